@@ -1,0 +1,138 @@
+"""Source positions, the errors that users see, and their rendering."""
+
+import difflib
+import importlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from types import ModuleType
+from typing import NamedTuple
+
+_EXCERPT_WIDTH = 140
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """The text of a spec file, or of a command-line value."""
+
+    name: str
+    text: str
+    standard: bool = False  # The standard blocks, which errors never blame first.
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.text.splitlines()
+
+
+class Position(NamedTuple):
+    """A span within one line. Lines and columns count from 1."""
+
+    source: Source
+    line: int = 1
+    column: int = 1
+    length: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.source.name}:{self.line}:{self.column}"
+
+    @property
+    def text(self) -> str:
+        """The whole source line."""
+        return self.source.lines[self.line - 1] if self.line <= len(self.source.lines) else ""
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    """One message about one place."""
+
+    position: Position
+    message: str
+    hint: str | None = None
+    path: str | None = None
+    notes: tuple[str, ...] = ()
+    severity: str = "error"
+
+    def __str__(self) -> str:
+        return "".join(text for text, _ in self.spans())
+
+    def spans(self) -> list[tuple[str, str]]:
+        """The rendered message as pieces of text, each with a rich style."""
+        colour = "bold red" if self.severity == "error" else "bold yellow"
+        spans = [(f"{self.position}: ", "bold"), (f"{self.severity}: ", colour), (printable(self.message), "bold")]
+        if self.position.text.strip():
+            excerpt, caret = _excerpt(self.position)
+            number = f"{self.position.line:>4}"
+            spans += [(f"\n{number} | ", "blue"), (excerpt, ""), (f"\n{' ' * len(number)} | ", "blue"), (caret, colour)]
+        if self.path:
+            spans.append((f"\n  in {self.path}", ""))
+        spans += [(f"\n  {printable(note)}", "") for note in self.notes]
+        if self.hint:
+            spans += [("\n  help: ", "bold cyan"), (printable(self.hint), "")]
+        return spans
+
+
+def _excerpt(position: Position) -> tuple[str, str]:
+    """The source line, cut to a window if it is long, and the carets that go under it."""
+    start = max(0, position.column - 1 - _EXCERPT_WIDTH // 2) if len(position.text) > _EXCERPT_WIDTH else 0
+    excerpt = printable(position.text[start : start + _EXCERPT_WIDTH])
+    indent = position.column - 1 - start
+    return excerpt, " " * indent + "^" * max(1, min(position.length, len(excerpt) - indent))
+
+
+def printable(text: str) -> str:
+    """Users' text with control characters blanked, so that it cannot drive the terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def quoted(text: str) -> str:
+    """Users' text for a message, cut short if it is long."""
+    return f"`{text}`" if len(text) <= 60 else f"`{text[:57]}...`"
+
+
+class ArchspecError(Exception):
+    """Something that the user can mend. The command line prints it without a traceback."""
+
+
+class SpecError(ArchspecError):
+    """The mistakes in a spec."""
+
+    def __init__(self, *diagnostics: Diagnostic) -> None:
+        super().__init__(*diagnostics)
+        self.diagnostics = diagnostics
+
+    def __str__(self) -> str:
+        return "\n\n".join(map(str, self.diagnostics))
+
+
+def error(position: Position, message: str, hint: str | None = None) -> SpecError:
+    """A single mistake, ready to raise."""
+    return SpecError(Diagnostic(position, message, hint))
+
+
+def closest(word: str, known: Iterable[str], aliases: Mapping[str, str] | None = None) -> str | None:
+    """The known word that was most likely meant. `aliases` maps other libraries' names to ours."""
+    candidates = {name.lower(): name for name in known}
+    word = word.lower()[:60]
+    if aliases and aliases.get(word) in candidates:
+        return aliases[word]
+    matches = difflib.get_close_matches(word, list(candidates)[:1000], n=1, cutoff=0.7)
+    return candidates[matches[0]] if matches else None
+
+
+def suggest(word: str, known: Iterable[str], what: str, aliases: Mapping[str, str] | None = None) -> str:
+    """A hint for an unknown word: the closest known one, or else the `what` that there are."""
+    names = list(known)
+    if match := closest(word, names, aliases):
+        return f"did you mean `{match}`?"
+    if not names:
+        return f"there are no {what}"
+    return f"the {what} are {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}"
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional package, or say which extra brings it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as missing:
+        package = (missing.name or module).partition(".")[0]
+        raise ArchspecError(f'this needs {package}: run `pip install ".[{extra}]"` in the archspec folder') from None

@@ -1,0 +1,1 @@
+"""The flat graph, its scope tree and its text form."""

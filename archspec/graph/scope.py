@@ -1,0 +1,80 @@
+"""The tree of layers as they ran, which gives every node its path."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, Optional
+
+from archspec.diagnostics import Position
+
+ScopeKind = Literal[
+    "network",  # The root.
+    "op",  # Holds one node, or none for an identity.
+    "group",  # Also a branch, and a pass, slice or dense copy that holds a list of layers.
+    "block",  # A call; `label` is the block's name.
+    "loop",  # `repeat` or `for`; its children are the passes, named 0, 1, ...
+    "concat",  # The children of the three joins are their live branches.
+    "add",
+    "multiply",
+    "dense_block",  # Its children are the copies. From the second on, each starts with a concat op named `input`.
+    "split",  # Its children are the slices' copies, each of which starts with a slice op named `part`.
+    "reuse",  # Holds a second run of the scope `reuses`, whose kind it would otherwise have.
+    "head",
+    "empty",  # Skipped by `when`, or a lone `from`.
+]
+
+
+class Call(NamedTuple):
+    block: str
+    position: Position
+
+
+@dataclass(eq=False, slots=True)
+class Scope:
+    """One run of one layer. Node ids index `Graph.nodes`."""
+
+    name: str
+    parent: Optional["Scope"] = field(repr=False)
+    position: Position = field(repr=False)  # Where the layer is written: the same for every pass and call.
+    input: int  # The node that it reads, after `from`.
+    start: int  # The nodes made inside it are range(start, stop).
+    stop: int = -1
+    output: int = -1  # The node that it passes on; for a head, its input.
+    kind: ScopeKind = "empty"
+    label: str = ""  # The op's key, the block's name, or else the kind.
+    arguments: Mapping[str, object] | None = None  # For a block, the values given at the call or by `defaults`.
+    reuses: Optional["Scope"] = field(default=None, repr=False)
+    children: dict[str, "Scope"] = field(default_factory=dict, repr=False)
+
+    def lineage(self) -> Iterator["Scope"]:
+        """This scope and those round it, from the inside out, without the root."""
+        scope = self
+        while scope.parent is not None:
+            yield scope
+            scope = scope.parent
+
+    def walk(self) -> Iterator["Scope"]:
+        """This scope and all inside it, in execution order."""
+        pending = [self]
+        while pending:
+            scope = pending.pop()
+            yield scope
+            pending += reversed(scope.children.values())
+
+    @property
+    def path(self) -> str:
+        return ".".join(reversed([scope.name for scope in self.lineage()]))
+
+    @property
+    def node_ids(self) -> range:
+        return range(self.start, self.stop)
+
+    @property
+    def calls(self) -> tuple[Call, ...]:
+        """The block calls that led here, the innermost first."""
+        callers = (scope for scope in self.lineage() if scope is not self and scope.arguments is not None)
+        return tuple(Call(scope.label, scope.position) for scope in callers)
+
+    @property
+    def user_position(self) -> Position:
+        """Where the layer is written, or for one inside a standard block, the user's call of that block."""
+        return next((scope.position for scope in self.lineage() if not scope.position.source.standard), self.position)

@@ -1,0 +1,77 @@
+"""What PyTorch, Keras and Caffe call our ops and fields, so that an error can suggest our name."""
+
+import re
+
+from archspec.ops import OPS
+
+_OP_NAMES = {
+    "conv": "convolution depthwiseconv",
+    "conv_transpose": "deconv deconvolution transposedconv",
+    "linear": "dense fc fullyconnected innerproduct",
+    "max_pool": "maxpooling pool pooling",
+    "avg_pool": "averagepooling averagepool avgpooling meanpool",
+    "global_avg_pool": "globalaveragepooling globalaveragepool gap",
+    "global_max_pool": "globalmaxpooling",
+    "batch_norm": "batchnormalization bn",
+    "layer_norm": "layernormalization ln",
+    "group_norm": "groupnormalization gn instancenorm",
+    "lrn": "localresponsenorm localresponsenormalization",
+    "silu": "swish",
+    "drop_path": "stochasticdepth",
+    "identity": "none null false noop skip",
+    "reshape": "view unflatten",
+    "pad": "zeropad zeropadding reflectionpad replicationpad constantpad",
+    "upsample": "upsampling interpolate resize",
+    "scale": "rescaling",
+    "concat": "concatenate cat",
+    "add": "sum residual",
+    "multiply": "mul",
+    "layers": "sequential",
+    "separable_conv": "separableconv",
+    "se": "squeezeexcitation squeezeexcite",
+}
+_OP_ALIASES = {key.replace("_", ""): key for key in OPS} | {
+    alias: key for key, aliases in _OP_NAMES.items() for alias in aliases.split()
+}
+
+_FIELD_NAMES = {
+    "out": "filters units out_channels out_features num_output channels features num_classes",
+    "kernel": "kernel_size pool_size ksize size k",
+    "stride": "strides",
+    "padding": "pad",
+    "dilation": "dilation_rate",
+    "groups": "num_groups group",
+    "bias": "use_bias",
+    "init": "kernel_initializer gamma_initializer",
+    "bias_init": "bias_initializer",
+    "eps": "epsilon",
+    "p": "rate prob drop_prob dropout_ratio",
+    "negative_slope": "alpha slope",
+    "size": "output_size local_size",
+    "scale": "scale_factor factor",
+    "mode": "interpolation",
+    "shape": "target_shape",
+    "amount": "padding pad",
+    "dim": "axis",
+    "stop": "end",
+    "by": "scale factor",
+    "shift": "offset",
+    "act": "activation",
+}
+FIELD_ALIASES = {field: frozenset(aliases.split()) for field, aliases in _FIELD_NAMES.items()}
+
+# Other libraries' fields that have no counterpart, with the reason.
+NEEDLESS_FIELDS = {
+    **dict.fromkeys(
+        ("in", "in_channels", "in_features", "num_features", "num_channels", "normalized_shape", "input_shape"),
+        "input sizes are inferred: leave it out",
+    ),
+    "inplace": "leave it out: `optimize` works in place wherever that is safe",
+    "activation": "an activation is a layer of its own, after this one",
+    "act": "an activation is a layer of its own, after this one; `conv_bn` has an `act`",
+}
+
+
+def our_op(word: str) -> str | None:
+    """Our key for another library's op, such as `nn.Conv2d` or `MaxPooling2D`."""
+    return _OP_ALIASES.get(re.sub(r"^.*\.|[123]d|_", "", word.lower()[-60:]))

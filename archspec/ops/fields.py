@@ -1,0 +1,103 @@
+"""The types of fields. Each accepts a value as people type it and refuses it in words that they can act on."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict
+
+_BOOLEAN_WORDS = {"yes": True, "no": False}
+
+
+class Fields(BaseModel):
+    """Named values from a spec, validated strictly."""
+
+    # Deferred, because a spec uses few of the ops and start-up time is a feature.
+    model_config = ConfigDict(frozen=True, strict=True, extra="forbid", defer_build=True)
+
+
+def show(value: object) -> str:
+    """A value as a spec would write it."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, tuple | list):
+        return f"[{', '.join(map(show, value[:8]))}{', ...' if len(value) > 8 else ''}]"
+    return str(value)[:60]
+
+
+def boolean(value: object) -> bool:
+    if isinstance(value, bool):
+        return value
+    if isinstance(value, str) and value.lower() in _BOOLEAN_WORDS:
+        return _BOOLEAN_WORDS[value.lower()]
+    raise ValueError(f"must be true or false, not {show(value)}")
+
+
+def number(value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise ValueError(f"must be a number, not {show(value)}")
+    return float(value)
+
+
+def whole(value: object, least: int | None = None) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | float) or value != int(value):
+        raise ValueError(f"must be a whole number, not {show(value)}")
+    if least is not None and value < least:
+        raise ValueError(f"must be at least {least}, not {show(value)}")
+    return int(value)
+
+
+def count(value: object) -> int:
+    return whole(value, least=1)
+
+
+def natural(value: object) -> int:
+    return whole(value, least=0)
+
+
+def positive(value: object) -> float:
+    if number(value) <= 0:
+        raise ValueError(f"must be greater than 0, not {show(value)}")
+    return number(value)
+
+
+def _non_negative(value: object) -> float:
+    if number(value) < 0:
+        raise ValueError(f"must be at least 0, not {show(value)}")
+    return number(value)
+
+
+def _probability(value: object) -> float:
+    if not 0 <= number(value) <= 1:
+        raise ValueError(f"must be between 0 and 1, not {show(value)}")
+    return number(value)
+
+
+def each(convert: Callable[[object], Any]) -> Callable[[object], Any]:
+    """A converter that takes one value or a list of them."""
+    return lambda value: tuple(map(convert, value)) if isinstance(value, tuple | list) else convert(value)
+
+
+def _padding(value: object) -> object:
+    if not isinstance(value, str):
+        return each(natural)(value)
+    if value.lower() not in ("valid", "same", "same_tf"):
+        raise ValueError(f"must be a number, one number per dimension, valid, same or same_tf, not {show(value)}")
+    return value.lower()
+
+
+# For `Annotated[Literal[...], AnyCase]`: option words are accepted in any letter case.
+AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+
+Boolean = Annotated[bool, BeforeValidator(boolean)]
+Integer = Annotated[int, BeforeValidator(lambda value: whole(value))]
+Count = Annotated[int, BeforeValidator(count)]
+Natural = Annotated[int, BeforeValidator(natural)]
+Number = Annotated[float, BeforeValidator(number)]
+Positive = Annotated[float, BeforeValidator(positive)]
+NonNegative = Annotated[float, BeforeValidator(_non_negative)]
+Probability = Annotated[float, BeforeValidator(_probability)]
+
+# One number for all spatial dimensions, or one for each.
+Sizes = Annotated[int | tuple[int, ...], BeforeValidator(each(count))]
+Margins = Annotated[int | tuple[int, ...], BeforeValidator(each(natural))]
+Padding = Annotated[int | tuple[int, ...] | Literal["valid", "same", "same_tf"], BeforeValidator(_padding)]

@@ -1,0 +1,116 @@
+"""Normalisations, and the affine scale."""
+
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+
+from archspec.ops.base import SPATIAL_RANKS, Op, OpError, Shape, channels_per_group, group_sources
+from archspec.ops.fields import Boolean, Count, NonNegative, Number, Positive, Probability, each, number
+
+Eps = Annotated[Positive, Field(description="Added to the variance.")]
+PerChannel = Annotated[float | tuple[float, ...], BeforeValidator(each(number))]
+
+_START_WORDS = {"zeros": 0, "pytorch": 1}  # So that the `init` words of convolutions mean the same here.
+Start = Annotated[Number, BeforeValidator(lambda value: _START_WORDS.get(str(value).lower(), value))]
+
+
+def _affine(input: Shape) -> dict[str, Shape]:
+    return {"weight": input[:1], "bias": input[:1]}
+
+
+class BatchNorm(Op):
+    """Batch normalisation."""
+
+    key = "batch_norm"
+    kind = "normalization"
+
+    eps: Eps = 1e-5
+    momentum: Probability = Field(default=0.1, description="Weight of each batch in the running statistics.")
+    affine: Boolean = Field(default=True, description="Whether to learn a weight and a bias.")
+    init: Start = Field(default=1.0, description="The weight's start value.")
+
+    def weights(self, input: Shape) -> dict[str, Shape]:
+        return _affine(input) if self.affine else {}
+
+    def buffers(self, input: Shape) -> dict[str, Shape]:
+        return {"running_mean": input[:1], "running_var": input[:1], "num_batches_tracked": ()}
+
+    def idle_fields(self) -> dict[str, str]:
+        return {} if self.affine else {"init": "`affine` is false"}
+
+
+class LayerNorm(Op):
+    """Normalises over the channels at each position."""
+
+    key = "layer_norm"
+    kind = "normalization"
+
+    eps: Eps = 1e-5
+
+    def weights(self, input: Shape) -> dict[str, Shape]:
+        return _affine(input)
+
+    def channel_sources(self, channel: int, input: Shape) -> range:
+        return range(input[0])
+
+
+class GroupNorm(Op):
+    """Normalises each group of channels over all its positions."""
+
+    key = "group_norm"
+    kind = "normalization"
+    reach = "statistics"
+
+    groups: Count = Field(description="Number of groups.")
+    eps: Eps = 1e-5
+
+    def output_shape(self, input: Shape, /, *others: Shape) -> Shape:
+        channels_per_group(input[0], self.groups)
+        return input
+
+    def weights(self, input: Shape) -> dict[str, Shape]:
+        return _affine(input)
+
+    def channel_sources(self, channel: int, input: Shape) -> range:
+        return group_sources(channel, input[0], input[0], self.groups)
+
+
+class Lrn(Op):
+    """Local response normalisation across channels."""
+
+    key = "lrn"
+    kind = "normalization"
+    ranks = SPATIAL_RANKS
+
+    size: Count = Field(description="Number of neighbouring channels.")
+    alpha: NonNegative = Field(default=1e-4, description="Factor on the mean of their squares.")
+    beta: Number = Field(default=0.75, description="Exponent.")
+    k: NonNegative = Field(default=1.0, description="Added before the exponent.")
+
+    def channel_sources(self, channel: int, input: Shape) -> range:
+        return range(max(0, channel - self.size // 2), min(input[0], channel + (self.size + 1) // 2))
+
+
+class Scale(Op):
+    """`x * by + shift`."""
+
+    key = "scale"
+    kind = "normalization"
+
+    by: PerChannel | None = Field(default=None, description="The factor, or one for each channel.")
+    shift: PerChannel | None = Field(default=None, description="The offset, or one for each channel.")
+    learn: Boolean = Field(default=False, description="Whether each that is given becomes a weight per channel.")
+
+    def output_shape(self, input: Shape, /, *others: Shape) -> Shape:
+        if self.by is None and self.shift is None:
+            raise OpError(
+                "scale needs `by`, `shift` or both", hint="for a learned factor, write `{by: 1, learn: true}`"
+            )
+        for field, value in (("by", self.by), ("shift", self.shift)):
+            if isinstance(value, tuple) and len(value) != input[0]:
+                raise OpError(f"{field} has {len(value)} values, but the input has {input[0]} channels", field)
+        return input
+
+    def weights(self, input: Shape) -> dict[str, Shape]:
+        given = {"weight": self.by, "bias": self.shift}
+        return {name: input[:1] for name, value in given.items() if self.learn and value is not None}

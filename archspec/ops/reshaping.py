@@ -1,0 +1,199 @@
+"""Ops that move, cut or resample values."""
+
+import math
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
+from archspec.ops.base import SPATIAL_RANKS, Op, OpError, Shape, channels_per_group, per_axis, show_shape
+from archspec.ops.fields import AnyCase, Count, Integer, Sizes, each, positive, show, whole
+
+
+def _sample_shape(value: object) -> Shape:
+    shape = tuple(map(whole, value)) if isinstance(value, tuple | list) else (whole(value),)
+    if not 1 <= len(shape) <= 4 or shape.count(-1) > 1 or any(size < 1 and size != -1 for size in shape):
+        raise ValueError(f"must be channels and up to 3 sizes, all positive but for one -1, not {show(value)}")
+    return shape
+
+
+def _amount(value: object) -> int | tuple[tuple[int, ...], ...]:
+    if not isinstance(value, tuple | list):
+        return whole(value)
+    # A bare pair can only be the two ends of a single axis; `margins` refuses it on other inputs.
+    pairs = value if any(isinstance(pair, tuple | list) for pair in value) else (value,)
+    if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
+        raise ValueError(f"must be a number, or one [before, after] per spatial dimension, not {show(value)}")
+    return tuple(tuple(map(whole, pair)) for pair in pairs)
+
+
+class Identity(Op):
+    """Passes its input on."""
+
+    key = "identity"
+    kind = "shape"
+
+
+class Flatten(Op):
+    """All values of a sample in one dimension."""
+
+    key = "flatten"
+    kind = "shape"
+    reach = "scramble"
+
+    def output_shape(self, input: Shape, /, *others: Shape) -> Shape:
+        return (math.prod(input),)
+
+    def sets_size(self) -> bool:
+        return True
+
+
+class Reshape(Op):
+    """The same values in another shape."""
+
+    key = "reshape"
+    kind = "shape"
+    reach = "scramble"
+
+    shape: Annotated[Shape, BeforeValidator(_sample_shape)] = Field(description="One sample's shape; -1 is the rest.")
+
+    def output_shape(self, input: Shape, /, *others: Shape) -> Shape:
+        rest = math.prod(input) // abs(math.prod(self.shape))
+        shape = tuple(rest if size == -1 else size for size in self.shape)
+        if math.prod(shape) != math.prod(input):
+            message = f"cannot reshape {show_shape(input)} ({math.prod(input)} values) to {show_shape(self.shape)}"
+            raise OpError(message, "shape", "the shape is one sample's, without the batch size")
+        return shape
+
+    def sets_size(self) -> bool:
+        return True
+
+
+class ChannelShuffle(Op):
+    """Interleaves the channels of equal groups."""
+
+    key = "channel_shuffle"
+    kind = "shape"
+
+    groups: Count = Field(description="Number of groups.")
+
+    def output_shape(self, input: Shape, /, *others: Shape) -> Shape:
+        channels_per_group(input[0], self.groups)
+        return input
+
+    def channel_sources(self, channel: int, input: Shape) -> tuple[int, ...]:
+        return (channel % self.groups * (input[0] // self.groups) + channel // self.groups,)
+
+
+class Slice(Op):
+    """`x[start:stop]` along one dimension, as in Python."""
+
+    key = "slice"
+    kind = "shape"
+    reach = "shift"
+
+    start: Integer = Field(default=0, description="The first index; a negative one counts from the end.")
+    stop: Integer | None = Field(default=None, description="The index after the last; the end if not given.")
+    dim: Integer = Field(default=0, description="0 is channels, 1 the first spatial dimension.")
+
+    def axis(self, input: Shape) -> int:
+        if not -len(input) <= self.dim < len(input):
+            message = f"dim {self.dim} is not a dimension of {show_shape(input)}"
+            raise OpError(message, "dim", "0 is channels; the batch is not counted")
+        return self.dim % len(input)
+
+    def kept(self, input: Shape) -> range:
+        """The indexes that remain along `axis`."""
+        return range(input[self.axis(input)])[self.start : self.stop]
+
+    def output_shape(self, input: Shape, /, *others: Shape) -> Shape:
+        axis, kept = self.axis(input), self.kept(input)
+        if not kept:
+            stop = "" if self.stop is None else self.stop
+            raise OpError(f"the slice {self.start}:{stop} of dimension {axis} of {show_shape(input)} is empty")
+        return (*input[:axis], len(kept), *input[axis + 1 :])
+
+    def channel_sources(self, channel: int, input: Shape) -> tuple[int, ...] | None:
+        return (self.kept(input)[channel],) if self.axis(input) == 0 else None
+
+
+class Pad(Op):
+    """Pads the spatial dimensions. A negative amount crops."""
+
+    key = "pad"
+    kind = "shape"
+    ranks = SPATIAL_RANKS
+    reach = "shift"
+
+    amount: Annotated[int | tuple[tuple[int, ...], ...], BeforeValidator(_amount)] = Field(
+        description="A number for all sides, or one `[before, after]` per spatial dimension."
+    )
+    mode: Annotated[Literal["constant", "reflect", "replicate", "circular"], AnyCase] = Field(
+        default="constant", description="What fills the border; `constant` is zeros."
+    )
+
+    def margins(self, input: Shape) -> tuple[tuple[int, ...], ...]:
+        """`(before, after)` for each spatial axis."""
+        rank = len(input) - 1
+        if isinstance(self.amount, int):
+            return ((self.amount, self.amount),) * rank
+        if len(self.amount) != rank:
+            message = f"amount needs one [before, after] for each of the {rank} spatial dimensions of the input"
+            raise OpError(message, "amount", f"for example {show([[0, 1]] * rank)}")
+        return self.amount
+
+    def output_shape(self, input: Shape, /, *others: Shape) -> Shape:
+        sizes = []
+        for size, margin in zip(input[1:], self.margins(input), strict=True):
+            if size + sum(min(0, amount) for amount in margin) < 1:
+                raise OpError(f"the map shrinks to nothing: {show(margin)} crops all of {show_shape(input)}", "amount")
+            if self.mode != "constant" and min(margin) < 0:
+                raise OpError(f"a negative amount crops, which `mode: {self.mode}` cannot do", "amount")
+            most = {"reflect": size - 1, "circular": size}.get(self.mode, math.inf)
+            if max(margin) > most:
+                raise OpError(f"{self.mode} can pad {show_shape(input)} by {most} at most, not {max(margin)}", "amount")
+            sizes.append(size + sum(margin))
+        return (input[0], *sizes)
+
+
+_LINEAR_MODES = ("linear", "bilinear", "trilinear")
+
+
+class Upsample(Op):
+    """Resizes the spatial dimensions, by `scale`, to `size`, or to the size of `like`."""
+
+    key = "upsample"
+    kind = "shape"
+    ranks = SPATIAL_RANKS
+    reach = "resize"
+
+    scale: Annotated[float | tuple[float, ...], BeforeValidator(each(positive))] | None = Field(
+        default=None, description="The factor; the size is rounded down."
+    )
+    size: Sizes | None = Field(default=None, description="Spatial size of the output.")
+    like: str | None = Field(default=None, description="A reference to the tensor whose spatial size it takes.")
+    mode: Annotated[Literal["nearest", "linear", "bilinear", "bicubic", "trilinear", "area"], AnyCase] = Field(
+        default="nearest", description="The interpolation, without `align_corners`."
+    )
+
+    def output_shape(self, input: Shape, /, *others: Shape) -> Shape:
+        """With `like`, the tensor that it names is the second input."""
+        if sum(value is not None for value in (self.scale, self.size, self.like)) != 1:
+            raise OpError("upsample needs exactly one of `scale`, `size` and `like`")
+        rank = len(input) - 1
+        if self.mode not in ("nearest", "area", _LINEAR_MODES[rank - 1]) and (self.mode, rank) != ("bicubic", 2):
+            message = f"mode {self.mode} does not fit the {rank} spatial dimensions of {show_shape(input)}"
+            raise OpError(message, "mode", f"use `{_LINEAR_MODES[rank - 1]}`")
+        if self.size is not None:
+            return (input[0], *per_axis(self.size, input, "size"))
+        if self.scale is None:
+            if len(others[0]) != len(input):
+                raise OpError(f"cannot resize {show_shape(input)} to the size of {show_shape(others[0])}", "like")
+            return (input[0], *others[0][1:])
+        factors = per_axis(self.scale, input, "scale")
+        sizes = tuple(math.floor(size * factor) for size, factor in zip(input[1:], factors, strict=True))
+        if min(sizes) < 1:
+            raise OpError(f"the map shrinks to nothing: {show_shape(input)} scaled by {show(self.scale)}", "scale")
+        return (input[0], *sizes)
+
+    def sets_size(self) -> bool:
+        return self.size is not None

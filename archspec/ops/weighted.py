@@ -1,0 +1,191 @@
+"""Convolutions and fully connected layers."""
+
+import math
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
+from archspec.ops.base import (
+    SPATIAL_RANKS,
+    Op,
+    OpError,
+    Shape,
+    channels_per_group,
+    group_sources,
+    per_axis,
+    show_shape,
+)
+from archspec.ops.fields import AnyCase, Boolean, Count, Margins, Number, Padding, Sizes, natural, show
+from archspec.ops.windows import Sliding, Window, resolve_windows
+
+
+def _connections(value: object) -> tuple[tuple[int, ...], ...]:
+    if not isinstance(value, tuple | list) or not all(isinstance(row, tuple | list) and row for row in value):
+        raise ValueError(f"must hold a list of input maps for each output map, not {show(value)}")
+    return tuple(tuple(map(natural, row)) for row in value)
+
+
+Out = Annotated[Count, Field(description="Output channels.")]
+Kernel = Annotated[Sizes, Field(description="Size of the kernel.")]
+Stride = Annotated[Sizes, Field(description="Step between positions.")]
+Dilation = Annotated[Sizes, Field(description="Step between the kernel's taps.")]
+Groups = Annotated[Count, Field(description="Separate groups of channels; `$channels` makes it depthwise.")]
+Bias = Annotated[Boolean, Field(description="Whether to add a learned bias.")]
+BiasInit = Annotated[Number | None, Field(description="The bias's start value, instead of PyTorch's random one.")]
+Init = Annotated[
+    Literal["pytorch", "he", "xavier", "trunc_normal", "zeros"], AnyCase, Field(description="How the weights start.")
+]
+Connections = Annotated[tuple[tuple[int, ...], ...], BeforeValidator(_connections)]
+
+_NO_BIAS = {"bias_init": "`bias` is false"}
+
+
+def _with_bias(weight: Shape, bias: bool, out: int) -> dict[str, Shape]:
+    return {"weight": weight, "bias": (out,)} if bias else {"weight": weight}
+
+
+class Conv(Sliding):
+    """Convolution."""
+
+    key = "conv"
+    kind = "convolution"
+
+    out: Out
+    kernel: Kernel
+    stride: Stride = 1
+    padding: Padding = Field(default=0, description="Zeros on each side, or `valid`, `same` or `same_tf`.")
+    dilation: Dilation = 1
+    groups: Groups = 1
+    bias: Bias = True
+    init: Init = "pytorch"
+    bias_init: BiasInit = None
+    connections: Connections | None = Field(default=None, description="The input maps that each output map reads.")
+
+    def windows(self, input: Shape) -> tuple[Window, ...]:
+        return resolve_windows(input, self.kernel, self.stride, self.padding, self.dilation)
+
+    def output_shape(self, input: Shape, /, *others: Shape) -> Shape:
+        channels_per_group(input[0], self.groups)
+        channels_per_group(self.out, self.groups, "output")
+        if self.connections is not None:
+            self._check_connections(self.connections, input[0])
+        return (self.out, *self.sizes(input))
+
+    def _check_connections(self, connections: Connections, channels: int) -> None:
+        if self.groups != 1:
+            raise OpError("`connections` and `groups` both say which maps are read; give one of them", "connections")
+        if len(connections) != self.out:
+            raise OpError(f"connections lists {len(connections)} output maps, but `out` is {self.out}", "connections")
+        for row in connections:
+            if max(row) >= channels or len(set(row)) < len(row):
+                raise OpError(f"{show(row)} must name different input maps from 0 to {channels - 1}", "connections")
+
+    def weights(self, input: Shape) -> dict[str, Shape]:
+        filters = (sum(map(len, self.connections)),) if self.connections else (self.out, input[0] // self.groups)
+        return _with_bias((*filters, *per_axis(self.kernel, input, "kernel")), self.bias, self.out)
+
+    def macs(self, input: Shape, output: Shape) -> int:
+        return math.prod(self.weights(input)["weight"]) * math.prod(output[1:])
+
+    def channel_sources(self, channel: int, input: Shape) -> range | tuple[int, ...]:
+        if self.connections:
+            return self.connections[channel]
+        return group_sources(channel, input[0], self.out, self.groups)
+
+    def idle_fields(self) -> dict[str, str]:
+        return {} if self.bias else _NO_BIAS
+
+
+class ConvTranspose(Op):
+    """Transposed convolution."""
+
+    key = "conv_transpose"
+    kind = "convolution"
+    ranks = SPATIAL_RANKS
+    reach = "spread"
+
+    out: Out
+    kernel: Kernel
+    stride: Stride = 1
+    padding: Margins = Field(default=0, description="Positions cut from each side of the output.")
+    output_padding: Margins = Field(default=0, description="Positions added at the end of the output.")
+    dilation: Dilation = 1
+    groups: Groups = 1
+    bias: Bias = True
+    init: Init = "pytorch"
+
+    def windows(self, input: Shape) -> tuple[Window, ...]:
+        """The windows of the convolution that this is the transpose of."""
+        return resolve_windows(input, self.kernel, self.stride, self.padding, self.dilation)
+
+    def output_shape(self, input: Shape, /, *others: Shape) -> Shape:
+        channels_per_group(input[0], self.groups)
+        channels_per_group(self.out, self.groups, "output")
+        extras = per_axis(self.output_padding, input, "output_padding")
+        sizes = []
+        for size, window, extra in zip(input[1:], self.windows(input), extras, strict=True):
+            if extra >= max(window.stride, window.dilation):
+                raise OpError("output_padding must be smaller than the stride or the dilation", "output_padding")
+            sizes.append((size - 1) * window.stride + window.extent - window.before - window.after + extra)
+        if min(sizes) < 1:
+            raise OpError(f"the map shrinks to nothing: the padding cuts away all of {show_shape(input)}", "padding")
+        return (self.out, *sizes)
+
+    def weights(self, input: Shape) -> dict[str, Shape]:
+        weight = (input[0], self.out // self.groups, *per_axis(self.kernel, input, "kernel"))
+        return _with_bias(weight, self.bias, self.out)
+
+    def macs(self, input: Shape, output: Shape) -> int:
+        return math.prod(self.weights(input)["weight"]) * math.prod(input[1:])
+
+    def channel_sources(self, channel: int, input: Shape) -> range:
+        return group_sources(channel, input[0], self.out, self.groups)
+
+
+class Linear(Op):
+    """Fully connected layer. It needs a flat input."""
+
+    key = "linear"
+    kind = "linear"
+    ranks = (0,)
+
+    out: Count = Field(description="Output features.")
+    bias: Bias = True
+    init: Init = "pytorch"
+    bias_init: BiasInit = None
+
+    def output_shape(self, input: Shape, /, *others: Shape) -> Shape:
+        return (self.out,)
+
+    def weights(self, input: Shape) -> dict[str, Shape]:
+        return _with_bias((self.out, input[0]), self.bias, self.out)
+
+    def macs(self, input: Shape, output: Shape) -> int:
+        return self.out * input[0]
+
+    def channel_sources(self, channel: int, input: Shape) -> range:
+        return range(input[0])
+
+    def idle_fields(self) -> dict[str, str]:
+        return {} if self.bias else _NO_BIAS
+
+
+class Rbf(Op):
+    """LeNet-5's output layer: minus the squared distance to each centre, a fixed and stored code of 1 and -1."""
+
+    key = "rbf"
+    kind = "linear"
+    ranks = (0,)
+
+    out: Count = Field(description="Number of centres.")
+
+    def output_shape(self, input: Shape, /, *others: Shape) -> Shape:
+        if (self.out - 1).bit_length() > input[0]:
+            raise OpError(f"{input[0]} features are too few to give {self.out} different centres", "out")
+        return (self.out,)
+
+    def buffers(self, input: Shape) -> dict[str, Shape]:
+        return {"centres": (self.out, input[0])}
+
+    def channel_sources(self, channel: int, input: Shape) -> range:
+        return range(input[0])

@@ -1,0 +1,67 @@
+"""The arithmetic of sliding windows, shared by convolutions and pools."""
+
+from abc import abstractmethod
+from typing import NamedTuple
+
+from archspec.ops.base import SPATIAL_RANKS, Op, OpError, Shape, per_axis, show_shape
+from archspec.ops.fields import Padding, Sizes
+
+
+class Window(NamedTuple):
+    """A sliding window along one axis, with the padding at each end."""
+
+    kernel: int
+    stride: int
+    dilation: int
+    before: int
+    after: int
+
+    @property
+    def extent(self) -> int:
+        return self.dilation * (self.kernel - 1) + 1
+
+    def steps(self, size: int, ceil_mode: bool = False) -> int:
+        """How many positions the window takes along an axis of `size`."""
+        room = size + self.before + self.after - self.extent
+        if not ceil_mode:
+            return room // self.stride + 1
+        steps = -(-room // self.stride) + 1
+        # torch drops a last window that would start beyond the input.
+        return steps - 1 if (steps - 1) * self.stride >= size + self.before else steps
+
+
+class Sliding(Op):
+    """An op that slides a window over the spatial axes."""
+
+    ranks = SPATIAL_RANKS
+    reach = "window"
+
+    @abstractmethod
+    def windows(self, input: Shape) -> tuple[Window, ...]:
+        """The window along each spatial axis."""
+
+    def sizes(self, input: Shape, ceil_mode: bool = False) -> Shape:
+        windows = self.windows(input)
+        sizes = tuple(window.steps(size, ceil_mode) for window, size in zip(windows, input[1:], strict=True))
+        if min(sizes) < 1:
+            extent = show_shape(tuple(window.extent for window in windows))
+            message = f"the map shrinks to nothing: {self.key} has a window of {extent}, but gets {show_shape(input)}"
+            raise OpError(message, hint="use a larger input, some padding, or fewer strides before this layer")
+        return sizes
+
+
+def resolve_windows(
+    input: Shape, kernel: Sizes, stride: Sizes, padding: Padding, dilation: Sizes
+) -> tuple[Window, ...]:
+    """Turn fields as written into one window per spatial axis."""
+    margins = per_axis(0 if isinstance(padding, str) else padding, input, "padding")
+    fields = per_axis(kernel, input, "kernel"), per_axis(stride, input, "stride"), per_axis(dilation, input, "dilation")
+    windows = []
+    for size, margin, taps, step, gap in zip(input[1:], margins, *fields, strict=True):
+        total = 2 * margin
+        if padding == "same":
+            total = gap * (taps - 1)
+        elif padding == "same_tf":
+            total = max(0, gap * (taps - 1) - (size - 1) % step)
+        windows.append(Window(taps, step, gap, total // 2, total - total // 2))
+    return tuple(windows)
