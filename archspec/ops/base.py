@@ -36,7 +36,7 @@ class OpError(Exception):
 class Op(Fields):
     """One operation. The defaults describe a weightless op that treats each value alone.
 
-    The docstring of a final class is the op's entry in the manual. Its first field is the one that a bare argument sets.
+    The docstring of a final class is the op's entry in the manual. A bare argument sets its first field.
     """
 
     key: ClassVar[str]

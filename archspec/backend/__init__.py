@@ -1,0 +1,1 @@
+"""From the graph to torch: modules, weights, export and import."""
