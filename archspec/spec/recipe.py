@@ -1,0 +1,115 @@
+"""The training recipe: what a spec's `train` key may hold."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from archspec.ops.fields import (
+    AnyCase,
+    Boolean,
+    Count,
+    Fields,
+    Natural,
+    NonNegative,
+    Positive,
+    Probability,
+    each,
+    number,
+    show,
+    whole,
+)
+
+# A rate or a decay that suits one optimizer is wrong for another by orders of magnitude.
+_OPTIMIZER_DEFAULTS = {
+    "sgd": {"learning_rate": 0.05, "weight_decay": 5e-4},
+    "adam": {"weight_decay": 0.0},
+    "adamw": {},
+}
+
+
+def _below_one(value: object) -> float:
+    if not 0 <= number(value) < 1:
+        raise ValueError(f"must be at least 0 and less than 1, not {show(value)}")
+    return number(value)
+
+
+def _share(value: object) -> float:
+    if not 0 < number(value) <= 1:
+        raise ValueError(f"must be greater than 0 and at most 1, not {show(value)}")
+    return number(value)
+
+
+_BelowOne = Annotated[float, BeforeValidator(_below_one)]
+_Share = Annotated[float, BeforeValidator(_share)]
+_Epochs = Annotated[int | tuple[int, ...], BeforeValidator(each(lambda value: whole(value, least=1)))]
+
+
+class Recipe(Fields):
+    """How a network is trained. Flags of `archspec train` override it."""
+
+    epochs: Count = Field(default=30, description="Passes over the training data.")
+    batch_size: Count = Field(default=128, description="Samples per step, over all processes together.")
+    optimizer: Annotated[Literal["sgd", "adam", "adamw"], AnyCase] = Field(
+        default="adamw", description="sgd, adam or adamw."
+    )
+    learning_rate: Positive = Field(
+        default=1e-3, description="The rate after the warm-up; for sgd the default is 0.05."
+    )
+    momentum: _BelowOne = Field(default=0.9, description="SGD's momentum, or Adam's first beta.")
+    nesterov: Boolean = Field(default=False, description="Nesterov's momentum, for sgd.")
+    weight_decay: NonNegative = Field(
+        default=0.01, description="Decay of all weights; the default is 5e-4 for sgd and 0 for adam."
+    )
+    schedule: Annotated[Literal["cosine", "step", "constant"], AnyCase] = Field(
+        default="cosine", description="cosine (down to 0), step or constant."
+    )
+    step_epochs: _Epochs = Field(
+        default=30,
+        description="For step: the epochs between drops of the rate, or a list of those after which it drops.",
+    )
+    step_factor: _Share = Field(default=0.1, description="For step: what each drop multiplies the rate by.")
+    warmup_epochs: NonNegative = Field(
+        default=0.0, description="Epochs, or a fraction, in which the rate rises from 0."
+    )
+    pretrained_rate: NonNegative = Field(
+        default=0.1, description="With `--partial`: the share of the rate for layers that were loaded; 0 freezes them."
+    )
+    label_smoothing: _BelowOne = Field(default=0.0, description="The share of each label spread over all classes.")
+    crop_padding: Natural = Field(default=0, description="Pad by this many pixels, then crop at a random place.")
+    crop_area: _Share = Field(
+        default=1.0, description="Crop at least this share of an image's area, and resize it to the input."
+    )
+    flip: Boolean = Field(default=False, description="Mirror half of the samples from left to right.")
+    color_jitter: Probability = Field(
+        default=0.0, description="The largest relative change of brightness, contrast and saturation."
+    )
+    validation: _Share = Field(
+        default=0.1, lt=1, description="The share of each class that is held out if the data has no validation split."
+    )
+    subset: Natural = Field(default=0, description="Use only this many of the training samples; 0 uses all.")
+    seed: Natural = Field(
+        default=0, lt=2**32, description="Decides the first weights, order, augmentation and dropout."
+    )
+    mixed_precision: Boolean = Field(default=True, description="On a GPU, compute in bfloat16, or else float16.")
+    memory_efficient: Boolean = Field(
+        default=False, description="Recompute the concatenations of dense blocks instead of storing them."
+    )
+
+    @model_validator(mode="after")
+    def _suit_optimizer(self) -> Self:
+        # Written past `model_fields_set`, so that these follow the optimizer if a flag changes it.
+        for name, value in _OPTIMIZER_DEFAULTS[self.optimizer].items():
+            if name not in self.model_fields_set:
+                self.__dict__[name] = value
+        return self
+
+    def idle_fields(self) -> dict[str, str]:
+        """The fields that other fields rob of their effect, each with the reason."""
+        idle = {}
+        if self.schedule != "step":
+            idle |= dict.fromkeys(("step_epochs", "step_factor"), f"the schedule is {self.schedule}, not step")
+        if self.nesterov and self.optimizer != "sgd":
+            idle["nesterov"] = f"the optimizer is {self.optimizer}, not sgd"
+        elif self.nesterov and not self.momentum:
+            idle["nesterov"] = "the momentum is 0"
+        return idle
