@@ -1,0 +1,134 @@
+"""Decides which node of one graph is which node of another.
+
+Paths alone cannot: inserting a layer renumbers its unnamed neighbours, and wrapping one moves all that is inside it.
+So the two scope trees are aligned level by level, and what is left between two aligned layers is aligned op by op.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from archspec.graph.graph import Graph, Node
+from archspec.graph.scope import Scope
+from archspec.ops.windows import Sliding
+
+Item = TypeVar("Item")
+
+_NUMBERED = ("loop", "dense_block", "split")
+_MAX_TABLE = 250_000
+
+
+def pair_nodes(before: Graph, after: Graph) -> dict[int, int]:
+    """For each node of `before` that `after` still has, its id there."""
+    return _Aligner(before, after).pairs()
+
+
+def settings(graph: Graph, node: Node) -> dict[str, object]:
+    """An op's fields in a form that is equal wherever the effect is: `3` and `[3, 3]`, `padding: same` and 1."""
+    fields = {name: value for name, value in node.op if name != "like"}  # A reference is an edge of the graph.
+    if isinstance(node.op, Sliding):
+        windows = node.op.windows(graph.input_shapes(node)[0])
+        # With a stride, TensorFlow's padding depends on the size, so it agrees with a number only by chance.
+        if fields["padding"] != "same_tf" or all(window.stride == 1 for window in windows):
+            fields["padding"] = tuple((window.before, window.after) for window in windows)
+        for name in fields.keys() & {"kernel", "stride", "dilation"}:
+            fields[name] = tuple(getattr(window, name) for window in windows)
+    return {name: _collapse(value) if name not in ("shape", "connections") else value for name, value in fields.items()}
+
+
+def _collapse(value: object) -> object:
+    return value[0] if isinstance(value, tuple) and len(set(value)) == 1 else value
+
+
+def align(left: Sequence[Item], right: Sequence[Item], score: Callable[[Item, Item], float]) -> list[tuple[int, int]]:
+    """The order-keeping pairs of indexes with the highest total score. A score of 0 forbids a pair."""
+    if not left or not right:
+        return []
+    if len(left) * len(right) > _MAX_TABLE:
+        # Exact alignment is quadratic. Aligning halves can miss a few pairs at the cut, which then show as changes.
+        row, column = len(left) // 2, len(right) // 2
+        later = align(left[row:], right[column:], score)
+        return align(left[:row], right[:column], score) + [(row + i, column + j) for i, j in later]
+    best = [[0.0] * (len(right) + 1) for _ in range(len(left) + 1)]
+    for i in reversed(range(len(left))):
+        for j in reversed(range(len(right))):
+            best[i][j] = max(best[i + 1][j], best[i][j + 1], best[i + 1][j + 1] + score(left[i], right[j]))
+    pairs, i, j = [], 0, 0
+    while i < len(left) and j < len(right):
+        if (gain := score(left[i], right[j])) and best[i][j] == best[i + 1][j + 1] + gain:
+            pairs.append((i, j))
+            i, j = i + 1, j + 1
+        elif best[i][j] == best[i + 1][j]:
+            i += 1
+        else:
+            j += 1
+    return pairs
+
+
+class _Aligner:
+    def __init__(self, before: Graph, after: Graph) -> None:
+        self.before, self.after = before, after
+        self.old_codes, self.new_codes = (
+            [(node.op.key, *settings(graph, node).values()) for node in graph.nodes] for graph in (before, after)
+        )
+        self.found: dict[int, int] = {}
+
+    def pairs(self) -> dict[int, int]:
+        for i, j in align(self.before.inputs, self.after.inputs, lambda old, new: 1 + (old.path == new.path)):
+            self.found[i] = j
+        self.pair_inside(self.before.root, self.after.root)
+        return self.found
+
+    def pair_inside(self, old: Scope, new: Scope) -> None:
+        left, right = _live(old), _live(new)
+        if (old.kind in _NUMBERED and new.kind in _NUMBERED) or _outline(left) == _outline(right):
+            pairs = [(i, i) for i, both in enumerate(zip(left, right, strict=False)) if self.layer_score(*both)]
+        else:
+            pairs = align(left, right, self.layer_score)
+        row = column = 0
+        for i, j in pairs:
+            self.pair_gap(left[row:i], right[column:j])
+            self.pair_inside(left[i], right[j])
+            row, column = i + 1, j + 1
+        self.pair_gap(left[row:], right[column:], _own_nodes(self.before, old), _own_nodes(self.after, new))
+
+    def pair_gap(
+        self, left: list[Scope], right: list[Scope], old_own: Sequence[Node] = (), new_own: Sequence[Node] = ()
+    ) -> None:
+        """Pair the ops of layers that found no partner, and those that the enclosing layers hold themselves."""
+        if left and right and all(scope.kind == "block" for scope in (*left, *right)):
+            left = right = []  # One block took another's place; that both hold a conv is chance.
+        old = [*(self.before.nodes[id] for scope in left for id in scope.node_ids), *old_own]
+        new = [*(self.after.nodes[id] for scope in right for id in scope.node_ids), *new_own]
+        self.found.update((old[i].id, new[j].id) for i, j in align(old, new, self.node_score))
+
+    def layer_score(self, old: Scope, new: Scope) -> float:
+        equal = old.stop - old.start == new.stop - new.start and (
+            self.old_codes[old.start : old.stop] == self.new_codes[new.start : new.stop]
+        )
+        if old.kind == new.kind == "block" and old.label != new.label and not equal:
+            related = len(old.children.keys() & new.children.keys()) * 2 >= min(len(old.children), len(new.children))
+            if not related:
+                return 0
+        # A name that the author chose says more than one that was counted out.
+        named = (1 if re.fullmatch(rf"({re.escape(old.label)}|group)(_\d+)?", old.name) else 4) * (old.name == new.name)
+        return named + 2 * (old.label == new.label) + 3 * equal
+
+    def node_score(self, old: Node, new: Node) -> float:
+        if old.op.key == new.op.key:
+            return 2 + 2 * (self.old_codes[old.id] == self.new_codes[new.id]) + (old.scope.name == new.scope.name)
+        return old.op.kind == new.op.kind != "shape"
+
+
+def _live(scope: Scope) -> list[Scope]:
+    return [child for child in scope.children.values() if child.node_ids]
+
+
+def _outline(scopes: list[Scope]) -> list[tuple[str, str]]:
+    return [(scope.name, scope.label) for scope in scopes]
+
+
+def _own_nodes(graph: Graph, scope: Scope) -> list[Node]:
+    """An op's node or a construct's join, either of which is the last node of its scope."""
+    last = graph.nodes[scope.stop - 1]
+    return [last] if scope.node_ids and last.scope is scope and last.inputs else []

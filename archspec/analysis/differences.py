@@ -1,0 +1,288 @@
+"""What was added, removed and changed between two graphs, told once per block."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from archspec.analysis.alignment import pair_nodes, settings
+from archspec.graph.graph import Graph, Node
+from archspec.graph.scope import Scope
+from archspec.ops.base import show_shape
+from archspec.ops.fields import show
+
+Status = Literal["added", "removed", "changed"]
+
+
+class Detail(NamedTuple):
+    """One field of one layer. An added or removed layer has only a `value`."""
+
+    name: str
+    value: object
+    former: object = None
+
+
+@dataclass(frozen=True)
+class Edit:
+    """One change at one place. Its scope is in the second graph, unless it was removed."""
+
+    status: Status
+    scope: Scope
+    layer: str
+    details: tuple[Detail, ...]
+    params: int
+    macs: int
+
+
+@dataclass(frozen=True)
+class Change:
+    """The same edit in every call of a block and every pass of a loop."""
+
+    status: Status
+    block: str  # Empty for the network's own layers.
+    path: str  # Within the block; `*` stands for several passes.
+    layer: str
+    detail: str
+    paths: tuple[str, ...]
+    params: int
+    macs: int
+
+
+@dataclass(frozen=True)
+class Marks:
+    """What a diagram of the second graph points out, by node id."""
+
+    added: frozenset[int] = frozenset()
+    changed: Mapping[int, str] = field(default_factory=dict)
+    removed: Mapping[int, tuple[str, ...]] = field(default_factory=dict)  # The layers that used to follow the node.
+    caption: str = ""
+
+
+class Difference:
+    """Two graphs with their nodes paired."""
+
+    def __init__(self, before: Graph, after: Graph) -> None:
+        self.before, self.after = before, after
+        self.forward = pair_nodes(before, after)
+        self.backward = {new: old for old, new in self.forward.items()}
+        self._old_origins, self._new_origins = _origins(before, self.forward), _origins(after, self.backward)
+
+    @cached_property
+    def changed(self) -> dict[int, tuple[Detail, ...]]:
+        """For each node of the second graph that is set or wired otherwise than in the first, how."""
+        details = {new.id: tuple(self._details(old, new)) for old, new in self.pairs() if new.inputs}
+        return {id: found for id, found in details.items() if found}
+
+    def pairs(self) -> Iterator[tuple[Node, Node]]:
+        return ((self.before.nodes[old], self.after.nodes[new]) for new, old in sorted(self.backward.items()))
+
+    def cost(self, old: Node, new: Node) -> tuple[int, int]:
+        """The change in parameters and in MACs from a node to its partner."""
+        return self.after.parameters(new) - self.before.parameters(old), self.after.macs(new) - self.before.macs(old)
+
+    @cached_property
+    def resized(self) -> list[tuple[Node, Node]]:
+        """The layers that stay as they are, but whose cost follows from a change elsewhere."""
+        return [(old, new) for old, new in self.pairs() if new.id not in self.changed and any(self.cost(old, new))]
+
+    @cached_property
+    def moved(self) -> list[tuple[Node, Node]]:
+        """The layers whose stored weights have other keys."""
+        moved = ((old, new) for old, new in self.pairs() if old.path != new.path and new.inputs)
+        return [(old, new) for old, new in moved if self.before.parameters(old) and self.after.parameters(new)]
+
+    @cached_property
+    def interface(self) -> list[Detail]:
+        """The changes to the inputs and outputs."""
+        old, new = _interface(self.before), _interface(self.after)
+        details = [Detail(name, new.get(name), old.get(name)) for name in old | new if old.get(name) != new.get(name)]
+        sources = {output.name: output.node for output in self.before.outputs}
+        for output in self.after.outputs:
+            if output.name in sources and not self._same_source(sources[output.name], output.node):
+                paths = self.after.nodes[output.node].path, self.before.nodes[sources[output.name]].path
+                details.append(Detail(f"source of {output.name}", *paths))
+        return details
+
+    @cached_property
+    def changes(self) -> list[Change]:
+        """The edits grouped by where they are written, in the order of the network."""
+        groups: defaultdict[tuple[object, ...], list[Edit]] = defaultdict(list)
+        for edit in self._edits():
+            block, parts = _place(edit.scope)
+            pattern = tuple("*" if part.isdigit() else part for part in parts)
+            names = [detail.name for detail in edit.details] if edit.status == "changed" else []
+            groups[edit.status, block, pattern, edit.layer, *names].append(edit)
+        return [_merge(edits) for edits in groups.values()]
+
+    def marks(self, caption: str = "") -> Marks:
+        removed: defaultdict[int, tuple[str, ...]] = defaultdict(tuple)
+        for edit in _unpaired(self.before, self.forward, self.before.root, "removed"):
+            removed[self._anchor(edit)] += (edit.layer,)
+        added = frozenset(node.id for node in self.after.nodes if node.id not in self.backward)
+        changed = {id: _describe([details]) for id, details in self.changed.items()}
+        for old, new in self.pairs():
+            if not new.inputs and old.shape != new.shape:
+                changed[new.id] = f"{show_shape(old.shape)} → {show_shape(new.shape)}"
+        return Marks(added, changed, dict(removed), caption)
+
+    def _edits(self) -> list[Edit]:
+        removed = _unpaired(self.before, self.forward, self.before.root, "removed")
+        added = _unpaired(self.after, self.backward, self.after.root, "added")
+        placed = [(self._anchor(edit) + 0.5, edit) for edit in removed]
+        placed += [(edit.scope.stop - 1, edit) for edit in added]
+        for old, new in self.pairs():
+            if details := self.changed.get(new.id):
+                placed.append((new.id, Edit("changed", new.scope, new.op.key, details, *self.cost(old, new))))
+        return [edit for _, edit in sorted(placed, key=lambda entry: entry[0])]
+
+    def _anchor(self, removed: Edit) -> int:
+        """The node of the second graph that a removed layer came after."""
+        origins = self._old_origins[removed.scope.stop - 1]
+        return self.forward[max(origins)] if origins else 0
+
+    def _same_source(self, old: int, new: int) -> bool:
+        """Whether two tensors come from the same node, looking through the layers that were added or removed."""
+        return any(self.forward[origin] in self._new_origins[new] for origin in self._old_origins[old])
+
+    def _details(self, old: Node, new: Node) -> Iterator[Detail]:
+        former, now = settings(self.before, old), settings(self.after, new)
+        if old.op.key != new.op.key:
+            yield Detail("op", new.op.key, old.op.key)
+        for name, value in now.items():
+            if name not in former:
+                if name in new.op.model_dump(exclude_defaults=True):
+                    yield Detail(name, getattr(new.op, name))
+            elif value != former[name] and getattr(old.op, name) != getattr(new.op, name):
+                yield Detail(name, _written(new, name), _written(old, name))
+        if len(old.inputs) != len(new.inputs):
+            yield Detail("inputs", len(new.inputs), len(old.inputs))
+        elif not all(map(self._same_source, old.inputs, new.inputs)):
+            yield Detail("reads", _sources(self.after, new), _sources(self.before, old))
+        if (None if old.shares is None else self.forward.get(old.shares, -1)) != new.shares:
+            yield Detail("weights", _owner(self.after, new), _owner(self.before, old))
+
+
+def _origins(graph: Graph, paired: Collection[int]) -> list[frozenset[int]]:
+    """For each node, the nearest paired nodes that it is computed from; for a paired node, itself."""
+    origins: list[frozenset[int]] = []
+    for node in graph.nodes:
+        sources = (origins[source] for source in node.inputs)
+        origins.append(frozenset([node.id]) if node.id in paired else frozenset().union(*sources))
+    return origins
+
+
+def _unpaired(graph: Graph, paired: Collection[int], scope: Scope, status: Status) -> Iterator[Edit]:
+    """The largest layers that have no node in the other graph, and the joins that have none."""
+    sign = 1 if status == "added" else -1
+    for child in scope.children.values():
+        if not child.node_ids:
+            continue
+        last = graph.nodes[child.stop - 1]
+        if not any(id in paired for id in child.node_ids):
+            nodes = graph.nodes[child.start : child.stop]
+            costs = sign * sum(map(graph.parameters, nodes)), sign * sum(map(graph.macs, nodes))
+            yield Edit(status, child, _label(child), _fields(graph, child), *costs)
+            continue
+        yield from _unpaired(graph, paired, child, status)
+        if last.scope is child and last.id not in paired:
+            yield Edit(status, child, last.op.key, (Detail("reads", _sources(graph, last)),), 0, 0)
+
+
+def _label(scope: Scope) -> str:
+    if scope.kind not in ("group", "loop"):
+        return scope.label
+    labels = list(dict.fromkeys(_label(child) for child in scope.children.values() if child.node_ids))
+    return ", ".join(labels[:3]) + (", ..." if len(labels) > 3 else "")
+
+
+def _fields(graph: Graph, scope: Scope) -> tuple[Detail, ...]:
+    """What tells a layer from others of its kind."""
+    last = graph.nodes[scope.stop - 1]
+    if scope.kind == "block":
+        arguments = (scope.arguments or {}).items()
+        return tuple(Detail(name, value) for name, value in arguments if type(value) in (int, float, str))
+    if len(scope.node_ids) > 1 or last.scope is not scope:
+        return ()
+    if len(last.inputs) > 1:
+        return (Detail("reads", _sources(graph, last)),)
+    return tuple(Detail(name, value) for name, value in last.op.model_dump(exclude_defaults=True).items())
+
+
+def _written(node: Node, name: str) -> object:
+    value = getattr(node.op, name)
+    return "default" if value is None else value
+
+
+def _sources(graph: Graph, node: Node) -> str:
+    """A node's inputs by the names that its own layer knows them under."""
+    around = set(node.scope.lineage())
+    names = []
+    for source in (graph.nodes[id] for id in node.inputs):
+        outside = [scope for scope in source.scope.lineage() if scope not in around]
+        whole = [scope for scope in outside if scope.output == source.id]
+        parts = [scope.name for scope in reversed(outside[max(len(whole) - 1, 0) :])]
+        names.append(".".join(parts) or source.path)
+    return " and ".join(names) if len(names) < 4 else f"{len(names)} tensors"
+
+
+def _owner(graph: Graph, node: Node) -> str:
+    return "its own" if node.shares is None else f"those of {graph.nodes[node.shares].path}"
+
+
+def _interface(graph: Graph) -> dict[str, str]:
+    entries = {
+        "input" if node.path == "input" else f"input {node.path}": show_shape(node.shape) for node in graph.inputs
+    }
+    for output in graph.outputs:
+        notes = ["training only"] * output.training_only
+        notes += [f"loss weight {output.loss_weight:g}"] * (output.loss_weight != 1)
+        entries[f"output {output.name}"] = ", ".join([show_shape(graph.nodes[output.node].shape), *notes])
+    return entries
+
+
+def _place(scope: Scope) -> tuple[str, list[str]]:
+    """The user's block that a layer is written in, and its path there."""
+    parts: list[str] = []
+    for outer in scope.lineage():
+        standard = any(child.position.source.standard for child in outer.children.values())
+        if parts and outer.kind == "block" and not standard:
+            return outer.label, parts
+        parts.insert(0, outer.name)
+    return "", parts
+
+
+def _merge(edits: Sequence[Edit]) -> Change:
+    first = edits[0]
+    path = ".".join(map(_passes, zip(*(_place(edit.scope)[1] for edit in edits), strict=True)))
+    detail = _describe([edit.details for edit in edits])
+    costs = sum(edit.params for edit in edits), sum(edit.macs for edit in edits)
+    paths = tuple(edit.scope.path for edit in edits)
+    return Change(first.status, _place(first.scope)[0], path, first.layer, detail, paths, *costs)
+
+
+def _passes(parts: tuple[str, ...]) -> str:
+    if len(set(parts)) == 1:
+        return parts[0]
+    indexes = sorted(set(map(int, parts)))
+    return f"{indexes[0]}-{indexes[-1]}" if indexes[-1] - indexes[0] + 1 == len(indexes) else "*"
+
+
+def _describe(cases: Sequence[Sequence[Detail]]) -> str:
+    """The details of several layers as one text, such as `out 64..512 → 128..1024, groups 1 → 32`."""
+    by_name: defaultdict[str, list[Detail]] = defaultdict(list)
+    for detail in (detail for case in cases for detail in case):
+        by_name[detail.name].append(detail)
+    texts = []
+    for name, details in by_name.items():
+        former = "" if details[0].former is None else f"{_values([detail.former for detail in details])} → "
+        texts.append(f"{'' if name == 'op' else name} {former}{_values([detail.value for detail in details])}".strip())
+    return ", ".join(texts)
+
+
+def _values(values: list[object]) -> str:
+    numbers = [value for value in values if isinstance(value, int | float) and not isinstance(value, bool)]
+    if len(numbers) == len(values) and len(set(numbers)) > 1:
+        return f"{min(numbers):g}..{max(numbers):g}"
+    texts = list(dict.fromkeys(map(show, values)))
+    return " or ".join(texts) if len(texts) < 3 else f"{texts[0]} and the like"
