@@ -57,3 +57,17 @@ layers:
   - flatten
   - dropout: $dropout
   - {name: classifier, linear: $classes}
+
+train:   # The paper gives no epochs, batch size, rate or weight decay; those are our choice.
+  epochs: 250
+  batch_size: 32
+  optimizer: sgd
+  learning_rate: 0.01
+  momentum: 0.9
+  weight_decay: 2e-4
+  schedule: step
+  step_epochs: 8
+  step_factor: 0.96
+  crop_area: 0.08
+  flip: true
+  color_jitter: 0.4

@@ -16,3 +16,5 @@ layers:
   - {name: f6, linear: 84}
   - $act
   - {name: classifier, linear: $classes}
+
+train: {epochs: 10, batch_size: 128, optimizer: adamw, learning_rate: 0.004, weight_decay: 0.05, warmup_epochs: 0.25}

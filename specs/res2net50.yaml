@@ -28,3 +28,16 @@ edits:
   - in: bottleneck
     replace: spatial
     with: {hierarchy: {stride: 1 if $early_stride else $stride, entry: $entry}}
+
+train:
+  epochs: 90
+  batch_size: 256
+  optimizer: sgd
+  learning_rate: 0.1
+  momentum: 0.9
+  weight_decay: 1e-4
+  schedule: step
+  step_epochs: 30
+  step_factor: 0.1
+  crop_area: 0.08
+  flip: true
