@@ -1,0 +1,103 @@
+"""What each op does to a strand along each axis, from the op's `reach`."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Protocol, cast
+
+from archspec.analysis.fields.strand import Rational, Strand
+from archspec.ops.base import Op, Shape, per_axis
+from archspec.ops.reshaping import Pad, Slice, Upsample
+from archspec.ops.windows import Sliding, Window
+
+_RADIUS = {"linear": 1, "bilinear": 1, "trilinear": 1, "bicubic": 2}
+
+
+class Step(Protocol):
+    """Hashable, so that equal axes are worked out once."""
+
+    def __call__(self, strand: Strand, /) -> Strand: ...
+
+
+@dataclass(frozen=True)
+class Sample:
+    """See `Strand.sample`."""
+
+    step: Rational = 1
+    offset: Rational = 0
+    radius: int = 0
+
+    def __call__(self, strand: Strand) -> Strand:
+        return strand.sample(self.step, self.offset, self.radius)
+
+
+@dataclass(frozen=True)
+class _Slide:
+    window: Window
+
+    def __call__(self, strand: Strand) -> Strand:
+        kernel, stride, dilation, before, _ = self.window
+        return strand.window(kernel, dilation, -before).sample(stride)
+
+
+@dataclass(frozen=True)
+class _Spread:
+    """Output o reads every input i for which `stride * i + dilation * tap - before` is o."""
+
+    window: Window
+
+    def __call__(self, strand: Strand) -> Strand:
+        kernel, stride, dilation, before, _ = self.window
+        if dilation == 1 and kernel >= stride:  # No gaps, so the runs stay few however often this is repeated.
+            first, last = Fraction(before - kernel + stride, stride), Fraction(before, stride)
+            return strand.between(Fraction(1, stride), first, last, kernel // stride)
+        return strand.spread(stride).window(kernel, dilation, before - self.window.extent + 1)
+
+
+@dataclass(frozen=True)
+class _Share:
+    """Output o reads from floor(o * ratio) to just before ceil((o + 1) * ratio), as in an adaptive pool."""
+
+    ratio: Fraction
+
+    def __call__(self, strand: Strand) -> Strand:
+        last = self.ratio - Fraction(1, self.ratio.denominator)
+        return strand.between(self.ratio, 0, last, int(last) + 1)
+
+
+def steps(op: Op, input: Shape, output: Shape) -> tuple[Step, ...]:
+    """One step per spatial axis, or none if every unit keeps its place."""
+    if op.reach in ("window", "spread"):
+        windows = cast(Sliding, op).windows(input)
+        if all(window == (1, 1, window.dilation, 0, 0) for window in windows):
+            return ()
+        return tuple(map(_Slide if op.reach == "window" else _Spread, windows))
+    if op.reach == "resize":
+        return _resize(op, input, output)
+    if isinstance(op, Slice):
+        axis, kept = op.axis(input), op.kept(input)
+        cut = Sample(kept.step, kept.start)
+        return tuple(cut if other == axis else Sample() for other in range(1, len(input))) if axis else ()
+    if op.reach == "shift":
+        return tuple(Sample(1, -before) for before, _ in cast(Pad, op).margins(input))
+    return ()
+
+
+def broadcast(input: Shape, output: Shape) -> tuple[Step, ...]:
+    """The steps that stretch a join's input of size 1 along an axis."""
+    if input[1:] == output[1:]:
+        return ()
+    return tuple(Sample(int(size == wanted)) for size, wanted in zip(input[1:], output[1:], strict=True))
+
+
+def _resize(op: Op, input: Shape, output: Shape) -> tuple[Step, ...]:
+    ratios = [Fraction(size, wanted) for size, wanted in zip(input[1:], output[1:], strict=True)]
+    if not isinstance(op, Upsample) or op.mode == "area":
+        return tuple(map(_Share, ratios))
+    if op.scale is not None:
+        # torch places units by the factor as given, not by the rounded size. 0.1 means a tenth.
+        factors = per_axis(op.scale, input, "scale")
+        given = [1 / (Fraction(factor).limit_denominator(10**6) or Fraction(factor)) for factor in factors]
+        ratios = [ratio if ratio == 1 else factor for ratio, factor in zip(ratios, given, strict=True)]
+    if op.mode == "nearest":
+        return tuple(map(Sample, ratios))
+    return tuple(Sample(ratio, (ratio - 1) / 2, _RADIUS[op.mode]) for ratio in ratios)

@@ -1,0 +1,111 @@
+"""The figures of one op."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from archspec.analysis.fields.measure import Field, Fields
+from archspec.graph.graph import Graph, Node
+from archspec.ops.base import Shape
+from archspec.ops.windows import Sliding
+
+
+@dataclass(frozen=True, slots=True)
+class Layer:
+    """The spatial figures are per axis, in input pixels, and None where no local path leads from an input."""
+
+    id: int
+    path: str
+    op: str
+    shape: Shape
+    params: int
+    macs: int
+    neurons: int
+    connections: int
+    training_only: bool
+    receptive_field: tuple[int, ...] | None  # The extent that the widest-seeing unit depends on.
+    smallest_field: tuple[int, ...] | None  # The same by the narrowest single path.
+    stride: tuple[float, ...] | None
+    offset: tuple[float, ...] | None  # The centre of the first unit's field; the first pixel is at 0.
+    is_global: bool
+    exact: bool  # False if a limit on the analysis's work made the spatial figures estimates.
+    by_input: tuple[Field, ...]
+
+    def to_dict(self, graph: Graph) -> dict[str, Any]:
+        entry = {
+            "path": self.path,
+            "op": self.op,
+            "shape": list(self.shape),
+            "params": self.params,
+            "macs": self.macs,
+            "neurons": self.neurons,
+            "connections": self.connections,
+            **_spatial(self.receptive_field, self.smallest_field, self.stride, self.offset),
+            "global": self.is_global,
+            "exact": self.exact,
+            "training_only": self.training_only,
+        }
+        if len(graph.inputs) > 1:
+            entry["by_input"] = {graph.nodes[field.input].path: _spatial(*field[1:]) for field in self.by_input}
+        return entry
+
+
+def _spatial(*figures: tuple[float, ...] | None) -> dict[str, list[float] | None]:
+    names = ("receptive_field", "smallest_field", "stride", "offset")
+    return {name: None if values is None else list(values) for name, values in zip(names, figures, strict=True)}
+
+
+def describe(graph: Graph, node: Node, params: int, macs: int, fields: Fields) -> Layer:
+    widest, smallest, stride, offset = _over_inputs(fields.by_input)[1:] if fields.by_input else (None,) * 4
+    return Layer(
+        node.id,
+        node.path,
+        node.op.key,
+        node.shape,
+        params,
+        macs,
+        math.prod(node.shape),
+        _connections(graph, node),
+        node.id in graph.training_only,
+        widest,
+        smallest,
+        stride,
+        offset,
+        fields.is_global,
+        fields.exact,
+        fields.by_input,
+    )
+
+
+def _over_inputs(fields: tuple[Field, ...]) -> Field:
+    """Along each axis, the figures for the input that is seen the widest; the smallest field is that of any."""
+    if len(fields) == 1:
+        return fields[0]
+    axes = range(len(fields[0].widest))
+    chosen = [max(fields, key=lambda field: field.widest[axis]) for axis in axes]
+    return Field(
+        chosen[0].input,
+        tuple(chosen[axis].widest[axis] for axis in axes),
+        tuple(min(field.smallest[axis] for field in fields) for axis in axes),
+        tuple(chosen[axis].stride[axis] for axis in axes),
+        tuple(chosen[axis].offset[axis] for axis in axes),
+    )
+
+
+def _connections(graph: Graph, node: Node) -> int:
+    """As LeCun counts them: the values read through a weight or a pool's window, and one for each biased output."""
+    if not node.inputs:
+        return 0
+    op, input, neurons = node.op, graph.nodes[node.inputs[0]].shape, math.prod(node.shape)
+    links = op.macs(input, node.shape)
+    if op.kind == "linear":
+        links = links or neurons * input[0]
+    elif op.kind == "pooling" and isinstance(op, Sliding):
+        links = neurons * math.prod(window.kernel for window in op.windows(input))
+    elif op.kind == "pooling" and op.reach == "resize":
+        # Neighbouring windows share a value wherever their border falls inside it.
+        sizes = zip(input[1:], node.shape[1:], strict=True)
+        links = input[0] * math.prod(size + wanted - math.gcd(size, wanted) for size, wanted in sizes)
+    elif op.kind == "pooling":
+        links = math.prod(input)
+    return links + neurons * ("bias" in op.weights(input))
