@@ -1,0 +1,38 @@
+"""The few modules that are known as a whole, because their functions do not say what they mean."""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+from archspec.ops.activations import DropPath
+from archspec.ops.base import Op
+from archspec.ops.pooling import AvgPool
+
+
+def known_op(module: Any) -> Op | None:
+    """The op that a module stands for, if it is not to be looked into."""
+    if type(module).__name__ == "AvgPool2dSame":  # timm's divides by a pooled mask to leave the padding out.
+        kernel, stride = (size[0] if size[0] == size[1] else size for size in (module.kernel_size, module.stride))
+        return AvgPool(kernel=kernel, stride=stride, padding="same_tf", count_include_pad=module.count_include_pad)
+    chance = drop_chance(module)
+    return DropPath(p=chance) if chance is not None and module.training else None
+
+
+def drop_chance(module: nn.Module) -> float | None:
+    """The chance with which a stochastic-depth module drops a sample; None for any other module."""
+    name = type(module).__name__
+    chance = {"StochasticDepth": getattr(module, "p", None), "DropPath": getattr(module, "drop_prob", None)}.get(name)
+    if not isinstance(chance, int | float) or not 0 <= chance < 1:
+        return None
+    return float(chance) if not chance or not module.training or _drops_samples(module, chance) else None
+
+
+def _drops_samples(module: nn.Module, chance: float) -> bool:
+    """Classes of these names are copied and changed, and no proof in eval mode would notice, so try it."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        result = module.forward(torch.ones(16384, 2, 1, 2)).flatten(1)
+    dropped = (result == 0).all(1)
+    scaled = torch.isclose(result[~dropped], torch.tensor(1 / (1 - chance)))
+    return bool(scaled.all()) and abs(float(dropped.float().mean()) - chance) < 0.02
