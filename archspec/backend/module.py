@@ -14,15 +14,14 @@ from archspec.backend.lowering import lower
 from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import Graph, Node, Output
 from archspec.ops.joins import Add, Concat, Join
-
-MAX_PARAMETERS = 2_000_000_000
+from archspec.spec import limits
 
 
 def build_module(
     graph: Graph,
     device: torch.device | str = "cpu",
     outputs: Sequence[str] = (),
-    max_parameters: int | None = MAX_PARAMETERS,
+    max_parameters: int | None = limits.PARAMETERS,
 ) -> fx.GraphModule:
     """A trainable module with a layer at each op's path. `outputs` are paths whose tensors it also returns."""
     if max_parameters is not None:

@@ -22,6 +22,9 @@ ScopeKind = Literal[
     "empty",  # Skipped by `when`, or a lone `from`.
 ]
 
+# Where a name came from: the spec's text, a count of its list's unnamed layers, or that count before an edit.
+Naming = Literal["written", "counted", "inherited"]
+
 
 class Call(NamedTuple):
     block: str
@@ -40,6 +43,7 @@ class Scope:
     stop: int = -1
     output: int = -1  # The node that it passes on; for a head, its input.
     kind: ScopeKind = "empty"
+    naming: Naming = "counted"
     label: str = ""  # The op's key, the block's name, or else the kind.
     arguments: Mapping[str, object] | None = None  # For a block, the values given at the call or by `defaults`.
     reuses: Optional["Scope"] = field(default=None, repr=False)

@@ -33,6 +33,10 @@ class OpError(Exception):
         self.hint = hint
 
 
+class SizeError(OpError):
+    """An op cannot run on its input's spatial size, so another input size might work."""
+
+
 class Op(Fields):
     """One operation. The defaults describe a weightless op that treats each value alone.
 

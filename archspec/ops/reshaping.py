@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from archspec.ops.base import SPATIAL_RANKS, Op, OpError, Shape, channels_per_group, per_axis, show_shape
+from archspec.ops.base import SPATIAL_RANKS, Op, OpError, Shape, SizeError, channels_per_group, per_axis, show_shape
 from archspec.ops.fields import AnyCase, Count, Integer, Sizes, each, positive, show, whole
 
 
@@ -61,7 +61,7 @@ class Reshape(Op):
         shape = tuple(rest if size == -1 else size for size in self.shape)
         if math.prod(shape) != math.prod(input):
             message = f"cannot reshape {show_shape(input)} ({math.prod(input)} values) to {show_shape(self.shape)}"
-            raise OpError(message, "shape", "the shape is one sample's, without the batch size")
+            raise SizeError(message, "shape", "the shape is one sample's, without the batch size")
         return shape
 
     def sets_size(self) -> bool:
@@ -145,12 +145,16 @@ class Pad(Op):
         sizes = []
         for size, margin in zip(input[1:], self.margins(input), strict=True):
             if size + sum(min(0, amount) for amount in margin) < 1:
-                raise OpError(f"the map shrinks to nothing: {show(margin)} crops all of {show_shape(input)}", "amount")
+                raise SizeError(
+                    f"the map shrinks to nothing: {show(margin)} crops all of {show_shape(input)}", "amount"
+                )
             if self.mode != "constant" and min(margin) < 0:
                 raise OpError(f"a negative amount crops, which `mode: {self.mode}` cannot do", "amount")
             most = {"reflect": size - 1, "circular": size}.get(self.mode, math.inf)
             if max(margin) > most:
-                raise OpError(f"{self.mode} can pad {show_shape(input)} by {most} at most, not {max(margin)}", "amount")
+                raise SizeError(
+                    f"{self.mode} can pad {show_shape(input)} by {most} at most, not {max(margin)}", "amount"
+                )
             sizes.append(size + sum(margin))
         return (input[0], *sizes)
 
@@ -192,7 +196,7 @@ class Upsample(Op):
         factors = per_axis(self.scale, input, "scale")
         sizes = tuple(math.floor(size * factor) for size, factor in zip(input[1:], factors, strict=True))
         if min(sizes) < 1:
-            raise OpError(f"the map shrinks to nothing: {show_shape(input)} scaled by {show(self.scale)}", "scale")
+            raise SizeError(f"the map shrinks to nothing: {show_shape(input)} scaled by {show(self.scale)}", "scale")
         return (input[0], *sizes)
 
     def sets_size(self) -> bool:

@@ -10,6 +10,7 @@ from archspec.ops.base import (
     Op,
     OpError,
     Shape,
+    SizeError,
     channels_per_group,
     group_sources,
     per_axis,
@@ -128,7 +129,7 @@ class ConvTranspose(Op):
                 raise OpError("output_padding must be smaller than the stride or the dilation", "output_padding")
             sizes.append((size - 1) * window.stride + window.extent - window.before - window.after + extra)
         if min(sizes) < 1:
-            raise OpError(f"the map shrinks to nothing: the padding cuts away all of {show_shape(input)}", "padding")
+            raise SizeError(f"the map shrinks to nothing: the padding cuts away all of {show_shape(input)}", "padding")
         return (self.out, *sizes)
 
     def weights(self, input: Shape) -> dict[str, Shape]:

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from typing import NamedTuple
 
-from archspec.ops.base import SPATIAL_RANKS, Op, OpError, Shape, per_axis, show_shape
+from archspec.ops.base import SPATIAL_RANKS, Op, Shape, SizeError, per_axis, show_shape
 from archspec.ops.fields import Padding, Sizes
 
 
@@ -46,7 +46,7 @@ class Sliding(Op):
         if min(sizes) < 1:
             extent = show_shape(tuple(window.extent for window in windows))
             message = f"the map shrinks to nothing: {self.key} has a window of {extent}, but gets {show_shape(input)}"
-            raise OpError(message, hint="use a larger input, some padding, or fewer strides before this layer")
+            raise SizeError(message, hint="use a larger input, some padding, or fewer strides before this layer")
         return sizes
 
 

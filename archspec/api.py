@@ -1,0 +1,129 @@
+"""What users call from Python. The torch side is imported only when it is needed."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from archspec.expand import Expansion, load_file, load_text
+from archspec.graph.graph import Graph
+from archspec.spec.limits import PARAMETERS
+from archspec.spec.loader import InputOverride
+from archspec.spec.syntax import Spec
+
+if TYPE_CHECKING:
+    import torch
+
+    from archspec.analysis import Analysis
+    from archspec.backend.export import Proof
+    from archspec.backend.images import Preprocessing
+    from archspec.backend.weights import LoadReport
+
+File = str | os.PathLike[str]
+
+
+def load(spec: File, params: Mapping[str, object] | None = None, input: InputOverride | None = None) -> Network:
+    """Load a spec file, or a bundled spec by its name. Raises SpecError if it has mistakes."""
+    return Network(load_file(spec, params, input))
+
+
+def loads(text: str, params: Mapping[str, object] | None = None, input: InputOverride | None = None) -> Network:
+    """Load a spec from its text. A path in `extends` starts from the current folder."""
+    return Network(load_text(text, params, input))
+
+
+@dataclass(frozen=True, repr=False)
+class Network:
+    """A checked spec."""
+
+    expansion: Expansion
+
+    @property
+    def graph(self) -> Graph:
+        return self.expansion.graph
+
+    @property
+    def spec(self) -> Spec:
+        return self.expansion.spec
+
+    @property
+    def name(self) -> str:
+        return self.graph.name
+
+    def text(self) -> str:
+        """The spec as one file that needs no other, with `extends`, edits and overrides applied."""
+        return self.expansion.text()
+
+    def analyze(self, batch: int = 1) -> Analysis:
+        """Shapes, parameters, MACs, receptive fields and memory, without torch."""
+        from archspec.analysis import analyze
+
+        return analyze(self.graph, batch)
+
+    def draw(self, path: File, **options: Any) -> None:
+        """Write a diagram in the format of the suffix. The options are those of `archspec draw`."""
+        from archspec.views.diagram import draw
+
+        draw(self.graph, Path(path), **options)
+
+    def compile(
+        self,
+        device: str | torch.device | None = None,
+        *,
+        weights: File | None = None,
+        partial: bool = False,
+        outputs: Sequence[str] = (),
+        memory_efficient: bool = False,
+        max_parameters: int | None = PARAMETERS,
+    ) -> torch.fx.GraphModule:
+        """A trainable module, in training mode, on `device` or else the best one there is.
+
+        `outputs` are paths of layers whose tensors it also returns. With `partial`, `weights` may come from a network
+        that differs, and what was loaded is reported on standard error.
+        """
+        from archspec.backend.devices import choose_device
+        from archspec.backend.memory_efficient import make_memory_efficient
+        from archspec.backend.module import build_module
+
+        model = build_module(self.graph, choose_device(device), outputs, max_parameters)
+        if weights is not None:
+            report = self.load_weights(model, weights, partial)
+            if partial:
+                print(report, file=sys.stderr)
+        return make_memory_efficient(model) if memory_efficient else model
+
+    def load_weights(self, model: torch.nn.Module, path: File, partial: bool = False) -> LoadReport:
+        """Fill a module that was compiled from this spec from a weights file."""
+        from archspec.backend.weights import load_weights
+
+        return load_weights(model, self.graph, Path(path), partial)
+
+    def save_weights(
+        self,
+        model: torch.nn.Module,
+        path: File,
+        preprocessing: Preprocessing | None = None,
+        classes: Sequence[str] | None = None,
+    ) -> None:
+        """Write the weights of a module that was compiled from this spec, together with the spec."""
+        from archspec.backend.weights import save_weights
+
+        save_weights(Path(path), model.state_dict(), self.expansion, preprocessing, classes)
+
+    def export(self, path: File, model: torch.fx.GraphModule | None = None) -> Proof:
+        """Write `.py`, `.onnx` or `.pt2`, after running it against `model`, which by default is freshly compiled."""
+        from archspec.backend.export import export
+
+        return export(self.graph, self.compile("cpu") if model is None else model, Path(path))
+
+    def __repr__(self) -> str:
+        return f"<Network {self.name!r}>"
+
+    def _repr_svg_(self) -> str:
+        from archspec.views.diagram import render
+
+        return render(self.graph, "svg").decode()

@@ -1,0 +1,107 @@
+"""The `archspec` command: finds the subcommand, and turns every foreseeable failure into one line."""
+
+import importlib
+import importlib.util
+import io
+import os
+import re
+import sys
+from typing import Annotated
+
+import typer
+
+from archspec.cli.messages import print_error
+from archspec.diagnostics import ArchspecError
+
+# By the panel of the help page that shows them. Each is the function `command` in the module of its name.
+COMMANDS = {
+    "Write a spec": ("list", "new", "check", "schema", "import"),
+    "Understand it": ("analyze", "draw", "diff", "compare"),
+    "Run it": ("compile", "bench", "weights", "predict"),
+    "Experiment": ("train", "evaluate", "explain"),
+}
+_MODULES = {"import": "import_model", "list": "list_specs"}
+
+_OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memory|bad_alloc|Cannot allocate memory")
+
+
+def build_app(only: str | None = None) -> typer.Typer:
+    """With `only`, just that command is imported, which keeps its start quick."""
+    app = typer.Typer(
+        name="archspec",
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_top)
+    panels = {name: panel for panel, names in COMMANDS.items() for name in names}
+    for name in [only] if only in panels else panels:
+        if not importlib.util.find_spec(f"archspec.cli.{_MODULES.get(name, name)}"):  # TEMPORARY
+            continue
+        module = importlib.import_module(f"archspec.cli.{_MODULES.get(name, name)}")
+        app.command(name, rich_help_panel=panels[name])(module.command)
+    return app
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"archspec {version('archspec-nn')}")
+        raise typer.Exit
+
+
+def _top(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """A compiler for CNN architectures: a short YAML spec becomes a torch module, an analysis or a diagram."""
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # A name in Chinese must not fail on a Latin-1 terminal.
+    try:
+        try:
+            build_app(sys.argv[1] if len(sys.argv) > 1 else None)(prog_name="archspec")
+        finally:
+            sys.stdout.flush()
+    except KeyboardInterrupt:
+        sys.exit(_interrupted())
+    except SystemExit as ending:
+        # typer turns Ctrl-C into this status without a word.
+        sys.exit(_interrupted() if ending.code == 130 else ending.code)
+    except BrokenPipeError:
+        _drop_output()
+        sys.exit(1)
+    except Exception as failure:
+        if (explained := _explain(failure)) is None:
+            raise
+        _drop_output()
+        print_error(explained)
+        sys.exit(1)
+
+
+def _interrupted() -> int:
+    print("interrupted", file=sys.stderr)
+    return 130
+
+
+def _drop_output() -> None:
+    """Keep Python from failing again, at exit, on output that cannot be written."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _explain(failure: Exception) -> ArchspecError | None:
+    """The one line for a failure that is not our own fault."""
+    if isinstance(failure, ArchspecError):
+        return failure
+    if isinstance(failure, MemoryError) or _OUT_OF_MEMORY.search(str(failure)):
+        return ArchspecError("out of memory: use a smaller batch, input or network")
+    if isinstance(failure, OSError):
+        return ArchspecError(
+            f"{failure.filename}: {failure.strerror}" if failure.filename else failure.strerror or failure
+        )
+    return None

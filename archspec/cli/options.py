@@ -1,0 +1,60 @@
+"""The arguments and options that several commands share."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from archspec.api import Network, load
+from archspec.spec.loader import InputOverride
+from archspec.spec.sources import SUFFIXES, bundled_specs
+
+
+def complete_spec(incomplete: str) -> list[str]:
+    """Bundled names and the spec files here. With no match, the shell completes paths by itself."""
+    files = [path.name for path in Path().iterdir() if path.suffix in SUFFIXES]
+    return [name for name in (*files, *bundled_specs()) if name.startswith(incomplete)]
+
+
+SpecArgument = Annotated[
+    str, typer.Argument(metavar="SPEC", help="A spec file, or a bundled spec's name.", autocompletion=complete_spec)
+]
+SpecsArgument = Annotated[
+    list[str],
+    typer.Argument(metavar="SPEC...", help="Spec files, or bundled specs' names.", autocompletion=complete_spec),
+]
+SetOption = Annotated[
+    list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Override a param. Repeat it for several.")
+]
+InputOption = Annotated[
+    list[str] | None,
+    typer.Option("--input", metavar="SHAPE", help="Override the input, as 3,32,32; one of several as NAME=3,32,32."),
+]
+DeviceOption = Annotated[
+    str | None, typer.Option("--device", metavar="DEVICE", help="cpu, cuda, cuda:N or mps. The default is the best.")
+]
+
+
+def load_network(spec: str | Path, settings: list[str] | None = None, inputs: list[str] | None = None) -> Network:
+    return load(spec, _assignments(settings or [], "--set", "classes=10"), _input_override(inputs or []))
+
+
+def _assignments(texts: list[str], option: str, example: str) -> dict[str, str]:
+    assignments: dict[str, str] = {}
+    for text in texts:
+        name, equals, value = (part.strip() for part in text.partition("="))
+        if not (name and equals and value):
+            raise typer.BadParameter(f"{text!r} is not NAME=VALUE, such as {example}", param_hint=option)
+        if name in assignments:
+            raise typer.BadParameter(f"{name} is given twice", param_hint=option)
+        assignments[name] = value
+    return assignments
+
+
+def _input_override(texts: list[str]) -> InputOverride | None:
+    # Tables and diagrams print shapes as 3x32x32, so people type that too.
+    texts = [re.sub(r"(?<=\d)x(?=[\dx]+$)", ",", text) for text in texts]
+    if len(texts) == 1 and "=" not in texts[0]:
+        return texts[0]
+    return _assignments(texts, "--input", "left=3,32,32") or None

@@ -1,0 +1,69 @@
+"""From a spec to its graph: scopes, constructs, references and the work budget."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from archspec.expand.expander import Expander
+from archspec.expand.network import evaluate_recipe, finish_graph, run_network
+from archspec.expand.sizes import suggest_sizes
+from archspec.graph.graph import Graph
+from archspec.spec.checks import check_effects, check_text
+from archspec.spec.loader import InputOverride, load_spec
+from archspec.spec.recipe import Recipe
+from archspec.spec.report import Report
+from archspec.spec.sources import SpecFile, open_spec, text_spec
+from archspec.spec.syntax import Spec
+from archspec.spec.writer import spec_text
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """A spec without mistakes, and what it stands for."""
+
+    spec: Spec
+    graph: Graph
+    written_recipe: Recipe | None
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.written_recipe or Recipe()
+
+    def text(self, recipe: Recipe | None = None) -> str:
+        """The spec as one file that needs no other, with `recipe`, if given, as its `train`."""
+        recipe = recipe or self.written_recipe
+        if recipe is None:
+            return spec_text(self.spec, {})
+        return spec_text(self.spec, recipe.model_dump(mode="json", exclude_unset=True, exclude={*recipe.idle_fields()}))
+
+
+def load_file(
+    spec: str | os.PathLike[str], params: Mapping[str, object] | None = None, input: InputOverride | None = None
+) -> Expansion:
+    """Load a file, or a bundled spec by its name. Raises SpecError with all the mistakes that can be told apart."""
+    return _load(open_spec(spec), params or {}, input)
+
+
+def load_text(
+    text: str, params: Mapping[str, object] | None = None, input: InputOverride | None = None, name: str = "network"
+) -> Expansion:
+    """As `load_file`, for a spec's text. `name` stands in for the file's name."""
+    return _load(text_spec(text, name), params or {}, input)
+
+
+def _load(file: SpecFile, params: Mapping[str, object], input: InputOverride | None) -> Expansion:
+    report = Report()
+    with report.raising(file.source):
+        spec = load_spec(file, params, input, report)
+        expander = Expander(spec, report)
+        run_network(expander)
+        suggest_sizes(expander)
+        graph = None if report else finish_graph(expander)
+        with report.recovering():
+            recipe = evaluate_recipe(expander)
+        # Last, because a mistake that was also met while running has the better message, with its path.
+        mentions = check_text(spec, report)
+        if not report.unreadable:
+            check_effects(spec, mentions, report)
+    assert graph is not None
+    return Expansion(spec, graph, recipe)

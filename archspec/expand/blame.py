@@ -1,0 +1,30 @@
+"""Gives a mistake its layer's path and the calls that led there."""
+
+from dataclasses import replace
+
+from archspec.diagnostics import Diagnostic
+from archspec.graph.scope import Call, Scope
+
+_MOST_CALLS = 6
+
+
+def in_context(diagnostic: Diagnostic, scope: Scope) -> Diagnostic:
+    """A mistake inside a standard block moves to the user's call, which is the part that they can change."""
+    if diagnostic.path is not None:
+        return diagnostic
+    position, notes, calls = diagnostic.position, list(diagnostic.notes), list(scope.calls)
+    if scope.position.source.standard:
+        inside = calls[0].block if calls else scope.label
+        notes.append(f"inside the standard block `{inside}`")
+    if position.source.standard:
+        position = scope.user_position
+    calls = [call for call in calls if not call.position.source.standard and call.position != position]
+    notes += [_called(call) for call in calls[:_MOST_CALLS]]
+    if len(calls) > _MOST_CALLS:
+        notes += ["...", _called(calls[-1])]
+    path = scope.path if len(scope.path) < 200 else f"{scope.path[:95]} ... {scope.path[-95:]}"
+    return replace(diagnostic, position=position, path=path, notes=tuple(notes))
+
+
+def _called(call: Call) -> str:
+    return f"`{call.block}` is called at {call.position}"

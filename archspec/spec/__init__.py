@@ -1,0 +1,1 @@
+"""From YAML to located syntax: expressions, extends, edits and the standard blocks."""

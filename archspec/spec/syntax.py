@@ -1,0 +1,193 @@
+"""A spec as written, with the position of every part. Shorthand is already normalised."""
+
+import ast
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
+
+from archspec.diagnostics import Position
+
+FORMAT = 1  # The version of the language that this release reads and writes.
+JOINS = ("concat", "add", "multiply")
+CONSTRUCTS = ("layers", *JOINS, "dense_block", "split", "reuse", "head")
+MODIFIERS = ("name", "when", "from", "repeat", "for")
+LOOP_VARIABLES = ("i", "first", "last")
+SHAPE_VARIABLES = ("channels", "size", "in_channels")
+
+
+class Word(str):
+    """Text in a spec. It keeps its position through params and loops, so a misspelt op is blamed where it stands."""
+
+    position: Position
+
+    @classmethod
+    def at(cls, text: str, position: Position) -> "Word":
+        word = cls(text)
+        word.position = position
+        return word
+
+
+@dataclass(frozen=True, slots=True)
+class Invalid:
+    """Stands where an error has already been reported."""
+
+    position: Position
+
+
+@dataclass(frozen=True, slots=True)
+class Constant:
+    position: Position
+    value: int | float | bool | Word
+
+
+@dataclass(frozen=True, slots=True)
+class Expression:
+    """In `tree`, a variable is a Name, and a bare word or boolean a Constant."""
+
+    position: Position
+    text: str
+    tree: ast.expr
+    steps: int  # The size of the tree.
+
+    def at(self, node: ast.expr) -> Position:
+        """The position of one part, where the text stands on one line."""
+        if self.position.length != len(self.text) or node.end_col_offset is None:
+            return self.position
+        length = node.end_col_offset - node.col_offset
+        return self.position._replace(column=self.position.column + node.col_offset, length=length)
+
+    def variables(self) -> list[tuple[str, Position]]:
+        names = sorted((node for node in ast.walk(self.tree) if isinstance(node, ast.Name)), key=lambda n: n.col_offset)
+        return [(node.id, self.at(node)) for node in names]
+
+    def words(self) -> list[str]:
+        constants = (node.value for node in ast.walk(self.tree) if isinstance(node, ast.Constant))
+        return [constant for constant in constants if isinstance(constant, Word)]
+
+
+@dataclass(frozen=True, slots=True)
+class ListValue:
+    position: Position
+    items: tuple["Value", ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Reference:
+    """A path to a tensor or layer. A part is a name or a computed index."""
+
+    position: Position
+    text: str
+    parts: tuple[str | Expression, ...]
+
+
+class Entry(NamedTuple):
+    """A value in a mapping, with the position of its key."""
+
+    position: Position
+    value: "Value"
+
+
+Entries: TypeAlias = Mapping[str, Entry]
+
+
+@dataclass(frozen=True, slots=True)
+class Loop:
+    """`repeat: count`, or `for: lists`."""
+
+    position: Position
+    count: "Value | None" = None
+    lists: Entries = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """An op, a block, or with a key such as `$act`, the layer in a parameter."""
+
+    key: str
+    arguments: Entries = field(default_factory=dict)
+    first: "Value | None" = None  # A bare argument, which sets the first field.
+
+
+@dataclass(frozen=True, slots=True)
+class Construct:
+    """Anything that holds layers. A group has the key `layers`."""
+
+    key: str
+    layers: tuple["Layer", ...]
+    fields: Entries = field(default_factory=dict)
+    fan: Loop | None = None  # For a join with one branch per pass.
+
+    @property
+    def has_branches(self) -> bool:
+        """Whether `layers` are branches, each a group, rather than a chain."""
+        return self.key in JOINS and self.fan is None
+
+
+@dataclass(frozen=True, slots=True)
+class Reuse:
+    target: "Value"
+
+
+Body: TypeAlias = Call | Construct | Reuse | Invalid | None  # None is a lone `from`.
+
+
+@dataclass(frozen=True, slots=True)
+class Layer:
+    position: Position  # Of its key.
+    name: str
+    body: Body
+    named: bool = False  # Whether the name was written.
+    when: "Value | None" = None
+    source: "Value | None" = None  # `from`
+    loop: Loop | None = None
+    inherited: bool = False  # An edit changed its list and left its name as it was.
+
+
+Value: TypeAlias = Constant | Expression | ListValue | Reference | Layer | Invalid
+
+
+@dataclass(frozen=True)
+class Block:
+    position: Position
+    params: Entries
+    layers: tuple[Layer, ...]
+    description: str = ""
+    standard: bool = False  # Shipped with the package, and not edited.
+    broken: bool = False  # It could not be parsed, so its calls cannot be checked.
+
+    @cached_property
+    def required(self) -> tuple[str, ...]:
+        return tuple(name for name, entry in self.params.items() if is_required(entry.value))
+
+
+@dataclass(frozen=True)
+class Spec:
+    """A spec with its `extends`, edits and overrides applied, and nothing evaluated."""
+
+    position: Position
+    name: str
+    description: str
+    source: str
+    inputs: Entries  # A single unnamed input is called `input`.
+    params: Entries
+    defaults: Mapping[str, Entries]
+    blocks: Mapping[str, Block]  # The standard ones included.
+    layers: tuple[Layer, ...]
+    train: Entries
+    # What the file itself and the overrides set, as opposed to what was inherited. Each must have an effect.
+    own_params: Mapping[str, Position]
+    own_defaults: Mapping[str, Position]
+    edited_blocks: Mapping[str, Position]
+
+
+def is_required(value: Value) -> bool:
+    return isinstance(value, Constant) and value.value == "required"
+
+
+def walk(layers: tuple[Layer, ...], prefix: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Layer]]:
+    """Every layer as written, with the path that an edit would use."""
+    for layer in layers:
+        yield (*prefix, layer.name), layer
+        if isinstance(layer.body, Construct):
+            yield from walk(layer.body.layers, (*prefix, layer.name))
