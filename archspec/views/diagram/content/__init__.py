@@ -1,0 +1,1 @@
+"""What a diagram shows: which layers fold into which boxes, and what the boxes say."""

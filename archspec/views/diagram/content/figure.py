@@ -1,0 +1,131 @@
+"""Choosing what one figure holds: an overview, and a panel for each distinct block in it."""
+
+from collections.abc import Hashable
+from string import ascii_uppercase
+
+from archspec.analysis.differences import Marks
+from archspec.diagnostics import ArchspecError
+from archspec.graph.graph import Graph
+from archspec.graph.scope import Scope
+from archspec.views.diagram.content import wording
+from archspec.views.diagram.content.boxes import Box, Flow, connect, count_drawn
+from archspec.views.diagram.content.chart import Figure, Panel
+from archspec.views.diagram.content.faces import Describer, block_title
+from archspec.views.diagram.content.folding import Folder, closed_boxes
+from archspec.views.diagram.content.wiring import Wiring, kind_of, original
+from archspec.views.tabular import show_count
+
+MOST_BOXES = 10_000
+_MOST_PANELS = 20
+
+
+def make_figure(graph: Graph, depth: int | None, block: str | None, color: str, marks: Marks | None) -> Figure:
+    wiring = Wiring(graph)
+    describer = Describer(wiring, color, marks)
+    marked = describer.marked
+    folder = Folder(wiring, marked)
+    scope = find_scope(graph, block)
+    flow = top_flow(folder, scope, depth)
+    notes = heading_notes(wiring, scope, marks)
+
+    blocks = _distinct_blocks(folder, flow, marked) if depth is None else []
+    if marked:
+        blocks = [uses for uses in blocks if not marked.isdisjoint(uses[0].scope.node_ids)]
+    if len(blocks) > _MOST_PANELS:
+        notes.append(f"{len(blocks) - _MOST_PANELS} more blocks are not opened here; --block PATH draws any of them.")
+    lettered = dict(zip(ascii_uppercase, blocks[:_MOST_PANELS], strict=False))
+    describer.tags = {use.scope.node_ids: letter for letter, uses in lettered.items() for use in uses}
+    panels = [_panel(describer, letter, uses) for letter, uses in lettered.items()]
+    return Figure(heading(graph, scope), notes, describer.chart([flow], is_overview=True), panels, describer.color)
+
+
+def find_scope(graph: Graph, block: str | None) -> Scope:
+    """The scope at a path, or else the first call of the block of that name."""
+    if block is None:
+        return graph.root
+    calls = (scope for scope in graph.root.walk() if scope.kind == "block" and scope.label == block and scope.node_ids)
+    scope = graph.root.children.get(block) or next(calls, None) or graph.scope(block)
+    if not scope.node_ids:
+        raise ArchspecError(f"there is nothing to draw at `{block}`: it only passes its input on")
+    return scope
+
+
+def top_flow(folder: Folder, scope: Scope, depth: int | None) -> Flow:
+    whole = scope.parent is None
+    if depth is not None:
+        boxes = folder.to_depth(scope, depth)
+    else:
+        boxes = folder.overview() if whole else folder.opened(scope)
+    check_size(count_drawn(boxes))
+    return connect(folder.wiring, scope, boxes, whole)
+
+
+def check_size(boxes: int) -> None:
+    if boxes > MOST_BOXES:
+        message = f"the diagram would have over {MOST_BOXES:,} boxes"
+        raise ArchspecError(f"{message}: draw a part with --block PATH, or fewer levels with --depth")
+
+
+def heading(graph: Graph, scope: Scope) -> str:
+    name = wording.shorten(graph.name, 60)
+    return name if scope.parent is None else f"{name}: {wording.shorten(scope.path, 60)}"
+
+
+def heading_notes(wiring: Wiring, scope: Scope, marks: Marks | None) -> list[str]:
+    graph = wiring.graph
+    whole = scope.parent is None
+    nodes = range(len(graph.nodes)) if whole else scope.node_ids
+    params, macs = wiring.params(nodes), wiring.macs(nodes)
+    inference = params - sum(graph.parameters(graph.nodes[id]) for id in graph.training_only if id in nodes)
+    figures = f"{show_count(params)} parameters"
+    if inference != params:
+        figures += f" ({show_count(inference)} in inference)"
+    figures += f" · {show_count(macs)} MACs per sample"
+    notes = [graph.description if whole else "", figures, marks.caption if marks else ""]
+    return [wording.shorten(note, 300) for note in notes if note.strip()]
+
+
+def _distinct_blocks(folder: Folder, top: Flow, marked: frozenset[int]) -> list[list[Flow]]:
+    """The flows of all closed boxes, grouped by what they would look like, outer blocks first."""
+    groups: dict[Hashable, list[Flow]] = {}
+    pending = list(closed_boxes(top.boxes))
+    for box in pending:  # It grows as blocks turn up inside blocks.
+        boxes = folder.opened(box.scope)
+        flow = connect(folder.wiring, box.scope, boxes)
+        name = original(box.scope).label if kind_of(box.scope) == "block" else ""
+        groups.setdefault((name, _look(folder.wiring, flow, marked)), []).append(flow)
+        pending += closed_boxes(boxes)
+    check_size(sum(len(uses[0].boxes) for uses in list(groups.values())[:_MOST_PANELS]))
+    # The forms of one block stay together.
+    titles = list(dict.fromkeys(block_title(uses[0].scope) for uses in groups.values()))
+    return sorted(groups.values(), key=lambda uses: titles.index(block_title(uses[0].scope)))
+
+
+def _look(wiring: Wiring, flow: Flow, marked: frozenset[int]) -> Hashable:
+    """Equal for flows that differ only in what a panel can say in words: sizes, and which activation or pool."""
+    nodes = wiring.graph.nodes
+
+    def look(box: Box) -> Hashable:
+        if box.is_end:
+            return box.form
+        is_marked = not marked.isdisjoint(box.nodes)
+        if box.form in ("layer", "join"):
+            ops = [nodes[id].op for id in box.nodes]
+            return is_marked, tuple(
+                (op.kind, op.reach) if op.kind in ("activation", "pooling") else op.key for op in ops
+            )
+        if box.form == "run":
+            inner = connect(wiring, flow.scope, box.period)
+            return is_marked, "run", _look(wiring, inner, marked)
+        return is_marked, box.form, kind_of(box.scope), block_title(box.scope) if kind_of(box.scope) == "block" else ""
+
+    return tuple(map(look, flow.boxes)), tuple((edge.source, edge.target) for edge in flow.edges)
+
+
+def _panel(describer: Describer, letter: str, uses: list[Flow]) -> Panel:
+    scope = uses[0].scope
+    path = wording.shorten(scope.path, 44)
+    notes = [f"{len(uses)} uses; sizes as in {path}" if len(uses) > 1 else f"at {path}"]
+    if costs := wording.costs(describer.wiring.params(scope.node_ids), describer.wiring.macs(scope.node_ids)):
+        notes.append(costs)
+    return Panel(letter, block_title(scope), notes, describer.chart(uses, is_overview=False))

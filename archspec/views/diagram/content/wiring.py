@@ -1,0 +1,115 @@
+"""Questions about stretches of a graph. Every box stands for a range of node ids, as every scope does."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import accumulate
+
+from archspec.graph.graph import Graph, Node
+from archspec.graph.scope import Scope
+from archspec.ops.joins import Concat
+from archspec.ops.reshaping import Upsample
+
+DENSE_LAYER = "dense layer"
+
+
+class Wiring:
+    """A graph with its edges as they are drawn."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.sources: list[tuple[int, ...]] = []
+        concats: dict[tuple[int, ...], int] = {}
+        for node in graph.nodes:
+            sources = node.inputs
+            if isinstance(node.op, Upsample):
+                sources = sources[:1]  # `like` lends a size, not values.
+            elif is_dense_concat(node):
+                # The concat before and one more layer: the same tensor, with edges that grow linearly.
+                concats[sources] = node.id
+                if sources[:-1] in concats:
+                    sources = (concats[sources[:-1]], sources[-1])
+            self.sources.append(sources)
+
+        self._last_use = list(range(len(graph.nodes)))
+        self.readers = [0] * len(graph.nodes)
+        uses = [(source, reader) for reader, sources in enumerate(self.sources) for source in sources]
+        for source, reader in uses + [(output.node, len(graph.nodes)) for output in graph.outputs]:
+            self._last_use[source] = reader
+            self.readers[source] += 1
+
+        self.lenders = {node.shares for node in graph.nodes if node.shares is not None and self.has_weights(node)}
+        self._params = [0, *accumulate(map(graph.parameters, graph.nodes))]
+        self._macs = [0, *accumulate(map(graph.macs, graph.nodes))]
+
+    def params(self, nodes: range) -> int:
+        return self._params[nodes.stop] - self._params[nodes.start]
+
+    def macs(self, nodes: range) -> int:
+        return self._macs[nodes.stop] - self._macs[nodes.start]
+
+    def has_weights(self, node: Node) -> bool:
+        return bool(node.inputs and node.op.weights(self.graph.nodes[node.inputs[0]].shape))
+
+    def entries(self, nodes: range) -> list[int]:
+        """The tensors from outside that `nodes` read, in the order of first use."""
+        return list(dict.fromkeys(source for id in nodes for source in self.sources[id] if source < nodes.start))
+
+    def exits(self, nodes: range) -> list[int]:
+        """The tensors among `nodes` that are read later or returned."""
+        return [id for id in nodes if self._last_use[id] >= nodes.stop]
+
+    def is_sealed(self, nodes: range) -> bool:
+        """Whether one tensor goes in and one comes out, so that a closed box hides no connection."""
+        return self.exits(nodes) == [nodes[-1]] and len(self.entries(nodes)) == 1
+
+    def feeds_only(self, source: int, reader: int) -> bool:
+        return self.readers[source] == 1 and self.sources[reader] == (source,)
+
+    def contents(self, scope: Scope) -> Iterator[Scope | Node]:
+        """What a scope directly holds, in execution order: the scopes that made nodes, and its own nodes."""
+        id = max(scope.start, len(self.graph.inputs))
+        for child in scope.children.values():
+            if child.start < id or not child.node_ids:
+                continue
+            yield from self.graph.nodes[id : child.start]
+            if kind_of(scope) == "dense_block":
+                yield from self._dense_copy(child)
+            else:
+                yield child
+            id = child.stop
+        yield from self.graph.nodes[id : scope.stop]
+
+    def _dense_copy(self, copy: Scope) -> Iterator[Scope | Node]:
+        """A copy's concat belongs to the block's wiring; the rest of it is drawn like a block of its own."""
+        first = self.graph.nodes[copy.start]
+        start = copy.start
+        if is_dense_concat(first):
+            yield first
+            start += 1
+        if start < copy.stop:
+            yield replace(copy, start=start, kind="block", label=DENSE_LAYER, reuses=None)
+
+
+def is_dense_concat(node: Node) -> bool:
+    return isinstance(node.op, Concat) and (node.scope.name == "input" or kind_of(node.scope) == "dense_block")
+
+
+def original(scope: Scope) -> Scope:
+    """The scope itself, or for a `reuse`, the one that it runs again."""
+    while scope.reuses is not None:
+        scope = scope.reuses
+    return scope
+
+
+def kind_of(scope: Scope) -> str:
+    return original(scope).kind
+
+
+def is_named(scope: Scope) -> bool:
+    """Whether the user chose the scope's name, rather than its key or its number."""
+    stem = re.sub(r"_\d+$", "", scope.name)
+    made_up = (scope.label, scope.kind, "group", "block", "ref", "reuse", "act", "input", "part", "")
+    if scope.kind == "loop":
+        made_up += tuple(child.label for child in scope.children.values())[:1]
+    return not scope.name.isdigit() and stem not in made_up and scope.name not in made_up

@@ -1,0 +1,147 @@
+"""One offline HTML page. Every level is laid out here, closed; the page's script only makes room for what opens."""
+
+import json
+from html import escape
+from importlib.resources import files
+from pathlib import PurePath
+from string import Template
+from typing import Any
+
+from archspec.analysis import analyze
+from archspec.analysis.differences import Marks
+from archspec.diagnostics import printable
+from archspec.graph.graph import Graph
+from archspec.graph.scope import Scope
+from archspec.ops.fields import show
+from archspec.views.diagram import style
+from archspec.views.diagram.content.boxes import Flow, connect
+from archspec.views.diagram.content.chart import Face
+from archspec.views.diagram.content.faces import Describer
+from archspec.views.diagram.content.figure import check_size, find_scope, heading, heading_notes, top_flow
+from archspec.views.diagram.content.folding import Folder
+from archspec.views.diagram.content.wiring import Wiring
+from archspec.views.diagram.content.wording import times
+from archspec.views.diagram.formats.svg import FONT_FAMILY, markup, svg
+from archspec.views.diagram.painting.faces import HEADER, frame_title, paint
+from archspec.views.diagram.painting.legend import legend_entries
+from archspec.views.diagram.painting.sketch import FRAME_PADDING, Placed, Sketch
+
+Json = dict[str, Any]
+
+
+def page(graph: Graph, depth: int | None, block: str | None, across: bool, color: str, marks: Marks | None) -> str:
+    wiring, scope = Wiring(graph), find_scope(graph, block)
+    describer = Describer(wiring, color, marks, with_frames=False)
+    folder = Folder(wiring, describer.marked, abridge=False)
+    levels = _Levels(folder, describer, across)
+    data = {
+        "across": across,
+        "header": HEADER,
+        "padding": FRAME_PADDING,
+        "top": levels.level(top_flow(folder, scope, depth), is_top=True),
+        "layers": levels.layers,
+    }
+    assets = files(__package__)
+    return Template(assets.joinpath("page.html").read_text("utf-8")).substitute(
+        title=escape(heading(graph, scope)),
+        notes=escape(" — ".join(heading_notes(wiring, scope, marks))),
+        legend="".join(svg(entry, "") for entry in legend_entries(levels.faces, describer.color)),
+        palette=f"--font: {FONT_FAMILY}; --ink: {style.INK}; --faint: {style.FAINT_INK}; --wire: {style.WIRE}; "
+        f"--arc: {style.ARC}; --rule: {style.RULE}; --frame: {style.FRAME};",
+        style=assets.joinpath("page.css").read_text("utf-8"),
+        script=assets.joinpath("page.js").read_text("utf-8"),
+        # No `<` may reach the parser, or a user's text could end the script element.
+        data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
+    )
+
+
+class _Levels:
+    """Lays out a flow and, in turn, what each of its boxes opens to."""
+
+    def __init__(self, folder: Folder, describer: Describer, across: bool) -> None:
+        self._folder, self._describer, self._across = folder, describer, across
+        self._graph = folder.wiring.graph
+        self._analysis = analyze(self._graph)
+        self.faces: list[Face] = []
+        self.layers: dict[int, Json] = {}  # What the side pane shows, by node id.
+
+    def level(self, flow: Flow, is_top: bool = False) -> Json:
+        chart = self._describer.chart([flow], is_overview=is_top, is_framed=not is_top)
+        self.faces += chart.faces
+        check_size(len(self.faces))
+        plan = Sketch(chart, self._across, is_framed=not is_top).plan()
+        return {
+            "size": _rounded(plan.width, plan.height),
+            "axis": round(plan.axis, 2),
+            "boxes": [self._box(placed, flow.scope) for placed in plan.boxes],
+            "wires": [[*wire, [_rounded(*point) for point in points]] for wire, points in plan.routes],
+            "labels": [[index, markup([text])] for index, text in plan.labels],
+        }
+
+    def _box(self, placed: Placed, within: Scope) -> Json:
+        face, box = placed.face, placed.face.box
+        entry: Json = {
+            "form": box.form,
+            "corner": _rounded(placed.x, placed.y),
+            "size": _rounded(placed.width, placed.height),
+            "markup": markup(paint(face, placed.width, placed.height)),
+            "nodes": [box.nodes.start, box.nodes.stop],
+        }
+        if box.form == "port":
+            return entry
+        if box.form in ("layer", "join", "terminal"):
+            self.layers |= {id: self._layer(id) for id in box.nodes}
+            return {**entry, "node": box.nodes.start if face.node is None else face.node}
+        parts = box.parts or self._folder.opened(box.scope)
+        inside = connect(self._folder.wiring, within if box.form == "run" else box.scope, parts)
+        title = frame_title(face)
+        return {
+            **entry,
+            "inside": self.level(inside),
+            "title": [markup(title.shapes), round(title.width, 2)],
+            "facts": self._block(face),
+        }
+
+    def _layer(self, id: int) -> Json:
+        node, layer = self._graph.nodes[id], self._analysis.layer(id)
+        field = times(layer.receptive_field or ())
+        fields = node.op.model_dump(exclude_defaults=True)
+        rows = {
+            "Op": node.op.key,
+            "Fields": ", ".join(f"{name}: {show(value)}" for name, value in fields.items()),
+            "Input": ", ".join(map(times, self._graph.input_shapes(node)[:8])) + ", …" * (len(node.inputs) > 8),
+            "Output": times(node.shape),
+            "Parameters": f"{layer.params:,}",
+            "MACs": f"{layer.macs:,}",
+            "Receptive field": " and ".join(filter(None, [field, "global" * layer.is_global])),
+            "Stride": times(layer.stride or ()),
+            "Weights of": self._graph.nodes[node.shares].path if node.shares is not None else "",
+            "Runs": "in training only" * layer.training_only,
+        }
+        return _facts(node.path, rows, node.scope if node.inputs else None)
+
+    def _block(self, face: Face) -> Json:
+        nodes, wiring = face.box.nodes, self._folder.wiring
+        rows = {
+            "Holds": face.title,
+            "Input": ", ".join(times(self._graph.nodes[id].shape) for id in wiring.entries(nodes)[:8]),
+            "Output": times(self._graph.nodes[nodes[-1]].shape),
+            "Parameters": f"{wiring.params(nodes):,}",
+            "MACs": f"{wiring.macs(nodes):,}",
+        }
+        return _facts(face.path, rows, face.box.scope)
+
+
+def _facts(path: str, rows: dict[str, str], scope: Scope | None) -> Json:
+    facts: Json = {"path": path, "rows": [row for row in rows.items() if row[1]]}
+    if scope is not None:
+        position = scope.user_position
+        # The page gets passed round, so it names the file but not its folder. A long line is cut near the layer.
+        start = max(0, position.column - 100) if len(position.text) > 300 else 0
+        text = printable(position.text[start : start + 300]).strip()
+        facts["source"] = [f"{PurePath(position.source.name).name}:{position.line}", text]
+    return facts
+
+
+def _rounded(x: float, y: float) -> list[float]:
+    return [round(x, 2), round(y, 2)]

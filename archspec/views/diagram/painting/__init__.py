@@ -1,0 +1,1 @@
+"""From charts to shapes and text at fixed places."""

@@ -1,0 +1,80 @@
+"""The palette, the type sizes, and how wide text is."""
+
+import unicodedata
+from bisect import bisect_right
+from functools import lru_cache
+from typing import NamedTuple
+
+FONTS = ("Helvetica", "Arial", "Liberation Sans", "DejaVu Sans", "sans-serif")
+HEADING, TITLE, SMALL = 16.0, 10.5, 9.0  # Points.
+
+INK = "#1b2028"
+FAINT_INK = "#48505c"
+WIRE = "#4a525e"
+ARC = "#0072b2"
+RULE = "#c3c9d1"
+PAPER = "#ffffff"
+FRAME = "#f7f8fa"
+
+
+class Color(NamedTuple):
+    fill: str
+    stroke: str
+    meaning: str = ""  # For the legend.
+
+
+_SHARE_STEPS = (0.01, 0.05, 0.1, 0.2, 0.4)
+
+# Tints of Okabe and Ito's colours for kinds. Every box also says in words what its colour says.
+PALETTE = {
+    "convolution": Color("#b3d7f2", "#0072b2", "convolution"),
+    "linear": Color("#e2b3d0", "#9c4678", "linear"),
+    "pooling": Color("#94d6bf", "#007a59", "pooling"),
+    "normalization": Color("#fbf5b7", "#9a8f12", "normalisation"),
+    "activation": Color("#f9c877", "#b07400", "activation"),
+    "regularization": Color("#ef9f78", "#b04a00", "dropout"),
+    "shape": Color("#f1f1f1", "#858585", "reshaping"),
+    "block": Color("#dde2ea", "#39465c", "block"),
+    "join": Color(PAPER, INK),
+    "terminal": Color(PAPER, WIRE),
+    "tag": Color("#39465c", "#39465c"),
+    "neutral": Color("#f6f7f8", "#8d949e"),
+    "added": Color("#94d6bf", "#007a59", "+ added"),
+    "changed": Color("#fbe38a", "#9a7400", "~ changed"),
+    "removed": Color("#ef9f78", "#b04a00", "− removed from here"),
+    "share0": Color("#fffaf2", "#a39a8c", "under 1%"),
+    "share1": Color("#feebcd", "#a8875a", "1–5%"),
+    "share2": Color("#fdd49e", "#a8733a", "5–10%"),
+    "share3": Color("#fdb77d", "#a55a24", "10–20%"),
+    "share4": Color("#fc9560", "#96400f", "20–40%"),
+    "share5": Color("#f4744f", "#7f2704", "40% or more"),
+}
+
+
+def share_color(share: float) -> str:
+    return f"share{bisect_right(_SHARE_STEPS, share)}"
+
+
+# The reader's machine picks the font, so boxes are sized for the widest that it is likely to pick, DejaVu Sans.
+# These are its advances in hundredths of an em, rounded up. Any other character is given the room of the widest.
+_ADVANCES = {
+    30: "'IJijl",
+    32: " ,.·",
+    37: "/:;\\|-f",
+    42: "()[]t!r",
+    55: '"*_`?csz–',
+    60: "FLkvxy",
+    64: "$0123456789EPSTYabdeghnopqu{}",
+    70: "ABCKRVXZ",
+    79: "NU&DGHOQ",
+    87: "#+<=>^w~×→−M",
+}
+_ADVANCE = {character: width / 100 for width, characters in _ADVANCES.items() for character in characters}
+_WIDEST = 1.1
+_BOLD = 1.16
+
+
+@lru_cache(maxsize=4096)
+def text_width(text: str, size: float, bold: bool = False) -> float:
+    letters = [letter for letter in unicodedata.normalize("NFD", text) if not unicodedata.combining(letter)]
+    return sum(_ADVANCE.get(letter, _WIDEST) for letter in letters) * size * (_BOLD if bold else 1)
