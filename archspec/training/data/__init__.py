@@ -1,0 +1,1 @@
+"""Reading data sets, fitting them to a network, and cutting them into batches."""

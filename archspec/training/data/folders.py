@@ -1,0 +1,77 @@
+"""Image files in a folder per class, with or without folders for the splits above them."""
+
+import dataclasses
+import re
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy
+
+from archspec.backend.images import IMAGE_SUFFIXES
+from archspec.diagnostics import ArchspecError
+from archspec.training.data.samples import SPLIT_WORDS, Array, Dataset, gather
+
+_SYSTEM_NAMES = frozenset({"__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini"})
+
+
+def read_folders(root: Path) -> Dataset:
+    folders = _split_folders(root)
+    ignored = [entry for entry in _entries(root) if entry.is_dir() and entry not in folders.values()] if folders else []
+    splits = {split: _read_classes(folder, ignored) for split, folder in (folders or {"train": root}).items()}
+    dataset = gather(str(root), splits)
+    if not ignored:
+        return dataset
+    examples = ", ".join(str(path.relative_to(root)) for path in ignored[:3])
+    more = f" and {len(ignored) - 3:,} more" if len(ignored) > 3 else ""
+    return dataclasses.replace(dataset, notes=(f"ignored {examples}{more}: not images in a class's folder",))
+
+
+def _split_folders(root: Path) -> dict[str, Path]:
+    """Folders such as `train` or `test_set`. One that holds images itself is a class, as of trains, or unlabelled."""
+    found: dict[str, Path] = {}
+    for folder in filter(Path.is_dir, _entries(root)):
+        splits = [SPLIT_WORDS[word] for word in re.findall(r"[a-z]+", folder.name.lower()) if word in SPLIT_WORDS]
+        inside = _entries(folder) if splits else []
+        if any(map(Path.is_dir, inside)) and not any(map(_is_image, inside)):
+            if splits[0] in found:
+                raise ArchspecError(f"both {found[splits[0]]} and {folder} could be the {splits[0]} split")
+            found[splits[0]] = folder
+    return found
+
+
+def _read_classes(folder: Path, ignored: list[Path]) -> tuple[Array, Array]:
+    """The images under a folder and their class names. What is passed over is added to `ignored`."""
+    paths: list[Path] = []
+    names: list[str] = []
+    for entry in _entries(folder):
+        files = list(_files(entry)) if entry.is_dir() else []
+        images = list(filter(_is_image, files))
+        ignored += [file for file in files if not _is_image(file)] if images else [entry]
+        paths += images
+        # macOS stores accents decomposed; a name that is not UTF-8 must still be printable.
+        names += [unicodedata.normalize("NFC", entry.name.encode(errors="replace").decode())] * len(images)
+    if not paths:
+        raise ArchspecError(
+            f"found no labelled data in {folder}: it needs a folder of images per class "
+            f"(such as {folder / 'cats' / '1.jpg'}), IDX files, a CIFAR archive or one .npz file"
+        )
+    return numpy.array(paths, dtype=object), numpy.array(names)
+
+
+def _entries(folder: Path) -> list[Path]:
+    """In a fixed order, and without what operating systems and editors leave behind."""
+    names = sorted(entry.name for entry in folder.iterdir())
+    return [folder / name for name in names if not name.startswith(".") and name not in _SYSTEM_NAMES]
+
+
+def _files(folder: Path) -> Iterator[Path]:
+    for entry in _entries(folder):
+        if not entry.is_dir():
+            yield entry
+        elif not folder.resolve().is_relative_to(entry.resolve()):  # A link back up would never end.
+            yield from _files(entry)
+
+
+def _is_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES

@@ -1,0 +1,86 @@
+"""The processes that share one run: several under torchrun, otherwise just this one."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
+
+import torch
+from torch import Tensor, distributed, nn
+
+from archspec.backend.devices import choose_device
+from archspec.diagnostics import ArchspecError
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Processes:
+    """Only the leader reads and writes the run folder, so that machines need not share a disk."""
+
+    device: torch.device
+    rank: int = 0
+    count: int = 1
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def on_leader(self, action: Callable[[], Result]) -> Result:
+        """Do something once. Every process gets its result, or raises its error."""
+        if self.count == 1:
+            return action()
+        outcome: list[Any] = [None, None]
+        if self.leads:
+            try:
+                outcome[0] = action()
+            except ArchspecError as failure:
+                outcome[1] = str(failure)
+        distributed.broadcast_object_list(outcome)
+        if outcome[1] is not None:
+            raise ArchspecError(outcome[1])
+        return cast(Result, outcome[0])
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        """The sum over all processes, on the CPU."""
+        if self.count > 1:
+            tensor = tensor.to(self.device, copy=True)
+            distributed.all_reduce(tensor)
+        return tensor.cpu()
+
+    def share_buffers(self, model: nn.Module) -> None:
+        """Give everyone the leader's BatchNorm statistics, which DistributedDataParallel does only before a step."""
+        if self.count > 1:
+            for buffer in model.buffers():
+                shared = buffer.contiguous()
+                distributed.broadcast(shared, 0)
+                buffer.copy_(shared)
+
+    def parallel(self, model: nn.Module) -> nn.Module:
+        if self.count == 1:
+            return model
+        return nn.parallel.DistributedDataParallel(model, [self.device] if self.device.type == "cuda" else None)
+
+
+@contextmanager
+def join_processes(device_name: str | None = None) -> Iterator[Processes]:
+    """Meet the other processes that torchrun started, if it started this one, and take a device."""
+    device = choose_device(device_name)
+    if device.type == "meta":
+        raise ArchspecError("the meta device computes nothing: use cpu, cuda or mps")
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1 or "RANK" not in os.environ:
+        yield Processes(device)
+        return
+    if device.type == "cuda":
+        if device.index is not None:
+            raise ArchspecError("under torchrun each process takes its own GPU: choose them with CUDA_VISIBLE_DEVICES")
+        device = choose_device(f"cuda:{os.environ.get('LOCAL_RANK', '0')}")
+        torch.cuda.set_device(device)
+    elif device.type != "cpu":
+        raise ArchspecError(f"several processes cannot share {device}: pass `--device cpu`, or run without torchrun")
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield Processes(device, distributed.get_rank(), distributed.get_world_size())
+    finally:
+        distributed.destroy_process_group()

@@ -1,0 +1,136 @@
+"""Writes a run folder so that it can be resumed wherever the process is killed.
+
+Each file is replaced whole. The record comes first and makes the folder a run. After an epoch the checkpoint comes
+first, and all the other files can be made again from it.
+"""
+
+import io
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock, Timeout
+from torch import Tensor
+
+from archspec.backend.images import Preprocessing
+from archspec.backend.weights import save_weights
+from archspec.diagnostics import ArchspecError
+from archspec.files import replacing, write_text
+from archspec.training import runs
+from archspec.training.plan import Plan
+from archspec.training.plots import plot_curves
+from archspec.training.runs import Epoch, Result, Run
+from archspec.views.tabular import csv_table
+
+_LOCK = ".lock"
+_UNFINISHED = ".partial-"  # How `replacing` names a file until it is whole.
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """The state after an epoch."""
+
+    model: dict[str, Tensor]
+    learner: dict[str, Any]
+    pretrained: list[str]
+    preprocessing: Preprocessing
+    history: list[Epoch]
+
+
+def check_free(folder: Path, resume: bool) -> None:
+    """Refuse a folder that holds anything, unless it is a run to resume."""
+    if runs.is_run(folder):
+        if not resume:
+            raise ArchspecError(
+                f"{folder} already holds a run; pass `--resume` to go on with it, or name another --out"
+            )
+    elif folder.exists() and (not folder.is_dir() or any(map(_is_content, folder.iterdir()))):
+        raise ArchspecError(f"{folder} exists and is not a run; name a new or empty folder with --out")
+
+
+def _is_content(path: Path) -> bool:
+    return path.name not in (_LOCK, ".DS_Store") and not path.name.startswith(_UNFINISHED)
+
+
+class RunWriter:
+    """Holds a lock on the folder, which the system lifts when the process ends in any way."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._lock = FileLock(folder / _LOCK, timeout=0)
+
+    def close(self) -> None:
+        self._lock.release(force=True)
+
+    def open(self, resume: bool) -> Run | None:
+        """The run to resume, if there is one."""
+        check_free(self.folder, resume)
+        if not runs.is_run(self.folder):
+            return None
+        runs.open_run(self.folder)  # Someone else's run.json gets no lock file beside it.
+        self._acquire()
+        return runs.open_run(self.folder)
+
+    def begin(self, plan: Plan) -> None:
+        if not self._lock.is_locked:
+            self._acquire()
+            check_free(self.folder, resume=False)  # Another process may have been quicker.
+        for leftover in [*self.folder.glob(f"{_UNFINISHED}*"), self.folder / runs.RESULT]:
+            leftover.unlink(missing_ok=True)
+        write_text(self.folder / runs.RECORD, plan.record.model_dump_json(indent=2) + "\n")
+        write_text(self.folder / runs.SPEC, plan.expansion.text())
+
+    def _acquire(self) -> None:
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self._lock.acquire()
+        except Timeout:
+            raise ArchspecError(f"another process is training in {self.folder}") from None
+        except OSError as failure:
+            raise ArchspecError(f"cannot write {self.folder}: {failure.strerror}") from None
+
+    def read_checkpoint(self) -> Checkpoint | None:
+        path = self.folder / runs.CHECKPOINT
+        if not path.exists():
+            if runs.weights_path(self.folder, "last").exists():
+                raise ArchspecError(f"cannot resume {self.folder} without its {runs.CHECKPOINT}")
+            return None
+        try:
+            stored = torch.load(path, map_location="cpu", weights_only=True)
+            preprocessing = Preprocessing.model_validate(stored["preprocessing"])
+            history = list(map(Epoch.model_validate, stored["history"]))
+            return Checkpoint(stored["model"], stored["learner"], stored["pretrained"], preprocessing, history)
+        except Exception:  # Unpickling can raise anything.
+            start = f"--weights {runs.weights_path(self.folder, 'last')}"
+            raise ArchspecError(f"{path} is damaged; start a new run from its weights with `{start}`") from None
+
+    def save(self, plan: Plan, checkpoint: Checkpoint) -> None:
+        stored = vars(checkpoint) | {
+            "preprocessing": checkpoint.preprocessing.model_dump(),
+            "history": [epoch.model_dump() for epoch in checkpoint.history],
+        }
+        buffer = io.BytesIO()  # torch's own writer would hide a full disk behind an assertion.
+        torch.save(stored, buffer)
+        with replacing(self.folder / runs.CHECKPOINT) as temporary, temporary.open("wb") as stream:
+            stream.write(buffer.getbuffer())
+            stream.flush()
+            os.fsync(stream.fileno())  # So that it also outlives a power cut.
+        self.publish(plan, checkpoint)
+
+    def publish(self, plan: Plan, checkpoint: Checkpoint) -> None:
+        """Write what follows from a checkpoint. Best weights of an earlier epoch were written before this one began."""
+        history = checkpoint.history
+        paths = [runs.weights_path(self.folder, "last")]
+        if runs.best_epoch(history) is history[-1]:
+            paths.append(runs.weights_path(self.folder, "best"))
+        for path in paths:
+            save_weights(path, checkpoint.model, plan.expansion, checkpoint.preprocessing, plan.record.data.classes)
+        write_text(self.folder / runs.METRICS, csv_table([epoch.model_dump() for epoch in history]))
+
+    def draw(self, plan: Plan, history: list[Epoch]) -> None:
+        plot_curves(self.folder / runs.CURVES, plan.record.name, history)
+
+    def finish(self, result: Result) -> None:
+        write_text(self.folder / runs.RESULT, result.model_dump_json(indent=2) + "\n")
