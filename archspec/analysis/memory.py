@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from archspec.graph.graph import Graph, Node
 from archspec.ops.base import Op, Shape
-from archspec.ops.normalization import GroupNorm, Scale
+from archspec.ops.normalization import GroupNorm, Lrn, Scale
 from archspec.ops.windows import Sliding
 
 _FLOAT, _INDEX = 4, 8
@@ -15,6 +15,7 @@ _MAX_POOLS = {"max_pool", "adaptive_max_pool", "global_max_pool"}
 # What autograd keeps. Any other op keeps its input, unless it only moves values.
 _KEEPS_OUTPUT = {"relu", "sigmoid", "tanh", "softmax"}
 _KEEPS_NOTHING = {"add", "concat", "global_avg_pool", "channel_mean", "dropout", "drop_path"}
+_MODES_THAT_KEEP = {"reflect", "replicate", "area"}
 
 
 @dataclass(frozen=True)
@@ -86,21 +87,27 @@ def _kept(graph: Graph, batch: int) -> int:
         if padded := _padded_copy(op, input):
             extra += padded * batch * _FLOAT
         else:
-            tensors.update(owners[kept] for kept in _kept_tensors(node, weighted))
+            tensors.update(owners[kept] for kept in _kept_tensors(node))
         extra += _kept_besides(node, input, batch)
     return extra + sum(math.prod(graph.nodes[tensor].shape) for tensor in tensors) * batch * _FLOAT
 
 
-def _kept_tensors(node: Node, weighted: bool) -> tuple[int, ...]:
+def _kept_tensors(node: Node) -> tuple[int, ...]:
     op = node.op
     if op.key in _KEEPS_OUTPUT:
         return (node.id,)
     if op.key == "channel_max":
         return (node.id, *node.inputs)
-    is_mean = op.key == "adaptive_avg_pool" and set(node.shape[1:]) == {1}
-    if op.key in _KEEPS_NOTHING or op.kind == "shape" or is_mean or (isinstance(op, Scale) and not weighted):
+    if isinstance(op, Scale):
+        keeps = op.learn and op.by is not None
+    elif op.kind == "shape":
+        keeps = getattr(op, "mode", None) in _MODES_THAT_KEEP
+    else:
+        is_mean = op.key == "adaptive_avg_pool" and set(node.shape[1:]) == {1}
+        keeps = op.key not in _KEEPS_NOTHING and not is_mean
+    if not keeps:
         return ()
-    return node.inputs
+    return node.inputs if op.kind == "join" else node.inputs[:1]
 
 
 def _padded_copy(op: Op, input: Shape) -> int:
@@ -122,13 +129,14 @@ def _kept_besides(node: Node, input: Shape, batch: int) -> int:
         return 2 * op.groups * batch * _FLOAT
     if op.key == "stochastic_pool" and isinstance(op, Sliding):
         windows = values * math.prod(window.kernel for window in op.windows(input))
-        return 3 * windows * _FLOAT + values * _INDEX
+        return 2 * windows * _FLOAT + values * _INDEX
+    if isinstance(op, Lrn):
+        return (3 * values + values // input[0] * (op.size - 1)) * _FLOAT
     floats = {
         "batch_norm": 2 * input[0],
         "layer_norm": 2 * values // input[0],
         "dropout": values if getattr(op, "p", 0) else 0,
         "multiply": values * (len(node.inputs) - 2),
-        "lrn": 3 * values + values // input[0] * (getattr(op, "size", 1) - 1 if op.key == "lrn" else 0),
         "rbf": values * input[0],
     }
-    return int(floats.get(op.key, 0)) * _FLOAT
+    return floats.get(op.key, 0) * _FLOAT

@@ -10,6 +10,8 @@ from archspec.ops.reshaping import Pad, Slice, Upsample
 from archspec.ops.windows import Sliding, Window
 
 _RADIUS = {"linear": 1, "bilinear": 1, "trilinear": 1, "bicubic": 2}
+# The ratios of input to output size for which torch ignores the factor. The linear modes do so for equal sizes.
+_BY_SIZE = {"nearest": (1, Fraction(1, 2)), "bicubic": ()}
 
 
 class Step(Protocol):
@@ -94,10 +96,13 @@ def _resize(op: Op, input: Shape, output: Shape) -> tuple[Step, ...]:
     if not isinstance(op, Upsample) or op.mode == "area":
         return tuple(map(_Share, ratios))
     if op.scale is not None:
-        # torch places units by the factor as given, not by the rounded size. 0.1 means a tenth.
+        # torch places units by the factor as given, not by the rounded size, but for its shortcuts. 0.1 means a tenth.
         factors = per_axis(op.scale, input, "scale")
         given = [1 / (Fraction(factor).limit_denominator(10**6) or Fraction(factor)) for factor in factors]
-        ratios = [ratio if ratio == 1 else factor for ratio, factor in zip(ratios, given, strict=True)]
+        ratios = [
+            ratio if ratio in _BY_SIZE.get(op.mode, (1,)) else factor
+            for ratio, factor in zip(ratios, given, strict=True)
+        ]
     if op.mode == "nearest":
         return tuple(map(Sample, ratios))
     return tuple(Sample(ratio, (ratio - 1) / 2, _RADIUS[op.mode]) for ratio in ratios)

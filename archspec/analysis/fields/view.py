@@ -9,7 +9,7 @@ from archspec.analysis.fields.steps import Step
 from archspec.analysis.fields.strand import MAX_RUNS, Rational, Strand, hull, unite
 
 # These keep the work for one node bounded. Past them a view is marked as not exact.
-_MAX_STRANDS = 12
+_MAX_STRANDS = 32
 _MAX_INPUTS = 16
 _MAX_STRIDE = 2**128
 

@@ -1,0 +1,59 @@
+"""An analysis for programs to read: JSON and CSV."""
+
+import json
+from typing import Any
+
+from archspec.analysis import Analysis
+from archspec.diagnostics import Diagnostic
+from archspec.ops.base import show_shape
+from archspec.views.folding import Row, fold
+from archspec.views.tabular import Cell, csv_table
+
+
+def analysis_json(analysis: Analysis, depth: int | None = None, advice: bool = False) -> str:
+    """`layers` always holds every op; a depth adds `folded`. Each entry of those takes one line."""
+    document = analysis.to_dict()
+    if depth is not None:
+        document["folded"] = [row.result.to_dict(analysis.graph) | _sums(row) for row in fold(analysis, depth)]
+    if advice:
+        document["advice"] = list(map(_advice, analysis.advice))
+
+    def text(value: object) -> str:
+        if isinstance(value, list) and value:
+            return "[\n    " + ",\n    ".join(map(json.dumps, value)) + "\n  ]"
+        return json.dumps(value)
+
+    return "{\n" + ",\n".join(f'  "{key}": {text(value)}' for key, value in document.items()) + "\n}\n"
+
+
+def _sums(row: Row) -> dict[str, Cell]:
+    figures = {"params": row.params, "macs": row.macs, "neurons": row.neurons, "connections": row.connections}
+    return {"path": row.path, "op": row.label, **figures}
+
+
+def _advice(advice: Diagnostic) -> dict[str, Any]:
+    place = {"file": advice.position.source.name, "line": advice.position.line, "column": advice.position.column}
+    return {**place, "path": advice.path, "message": advice.message, "help": advice.hint, "notes": advice.notes}
+
+
+def analysis_csv(analysis: Analysis, depth: int | None = None) -> str:
+    """Every figure as a plain number, so with a column for each axis. Without a depth, every op has a row."""
+    axes = range(max(len(node.shape) for node in analysis.graph.inputs) - 1)
+
+    def cells(row: Row) -> dict[str, Cell]:
+        layer = row.result
+        spatial = {
+            f"{figure}_{axis + 1}": values[axis] if values and axis < len(values) else None
+            for figure in ("receptive_field", "smallest_field", "stride", "offset")
+            for values in [getattr(layer, figure)]
+            for axis in axes
+        }
+        flags = {"global": layer.is_global, "exact": layer.exact, "training_only": layer.training_only}
+        return {
+            **_sums(row),
+            "shape": show_shape(layer.shape),
+            **spatial,
+            **{name: str(flag).lower() for name, flag in flags.items()},
+        }
+
+    return csv_table([cells(row) for row in fold(analysis, depth)])

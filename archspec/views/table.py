@@ -1,0 +1,99 @@
+"""An analysis as a table of layers, folded to a depth, with the totals below it."""
+
+from archspec.analysis import Analysis
+from archspec.analysis.analysis import MACS_NOTE
+from archspec.diagnostics import printable
+from archspec.ops.base import show_shape
+from archspec.views.folding import Row, fold, readable_depth
+from archspec.views.tabular import Cell, markdown_table, markdown_text, show_bytes, show_count, text_table
+
+
+def analysis_text(analysis: Analysis, depth: int | None = None, wide: bool = False) -> str:
+    """For the terminal. `wide` adds neurons, connections, the smallest field and the offset."""
+    cells, notes = _table(analysis, depth, wide)
+    totals = _totals(analysis)
+    width = max(map(len, totals))
+    parts = [
+        printable(_title(analysis)) + "\n",
+        text_table(cells) + "".join(f"{note}\n" for note in notes),
+        "".join(f"{name:{width}}  {value}\n" for name, value in totals.items()),
+    ]
+    return "\n".join(filter(None, parts))
+
+
+def analysis_markdown(analysis: Analysis, depth: int | None = None, wide: bool = False) -> str:
+    cells, notes = _table(analysis, depth, wide)
+    parts = [
+        f"### {markdown_text(_title(analysis))}\n",
+        markdown_table(cells),
+        *(f"{markdown_text(note)}\n" for note in notes),
+        "".join(f"- **{name}:** {markdown_text(value)}\n" for name, value in _totals(analysis).items()),
+    ]
+    return "\n".join(filter(None, parts))
+
+
+def _title(analysis: Analysis) -> str:
+    def listed(shapes: dict[str, tuple[int, ...]]) -> str:
+        return ", ".join(f"{name} {show_shape(shape)}" for name, shape in shapes.items())
+
+    return f"{analysis.name}: {listed(analysis.inputs)} to {listed(analysis.outputs)}"
+
+
+def _table(analysis: Analysis, depth: int | None, wide: bool) -> tuple[list[dict[str, Cell]], list[str]]:
+    """The cells, and the notes that explain them."""
+    depth = depth or readable_depth(analysis)
+    rows = fold(analysis, depth)
+    notes = []
+    if any(row.result.is_global and row.result.receptive_field for row in rows):
+        notes.append(
+            "A field with + is that of the local paths; the layer also sees the whole input, as through a pool."
+        )
+    if not all(row.result.exact for row in rows):
+        notes.append("A field with ~ is an estimate: the exact one is past the analysis's limits.")
+    if len(rows) < len(analysis.layers):
+        notes.append(
+            f"Folded to depth {depth}; --depth N goes deeper, and --all shows all {len(analysis.layers):,} ops."
+        )
+    return [_cells(row, wide) for row in rows], notes
+
+
+def _cells(row: Row, wide: bool) -> dict[str, Cell]:
+    layer = row.result
+    field = _per_axis(layer.receptive_field)
+    if layer.is_global:
+        field = f"{field}+" if field else "global"
+    cells: dict[str, Cell] = {
+        "Layer": row.path,
+        "Type": f"{row.label} (training)" if layer.training_only else row.label,
+        "Output": show_shape(layer.shape),
+        "Params": row.params,
+        "MACs": row.macs,
+        "Field": field if layer.exact else f"~{field}",
+        "Stride": _per_axis(layer.stride, merged=True),
+    }
+    if wide:
+        cells["Smallest"], cells["Offset"] = _per_axis(layer.smallest_field), _per_axis(layer.offset, merged=True)
+        cells["Neurons"], cells["Connections"] = row.neurons, row.connections
+    return cells
+
+
+def _per_axis(values: tuple[float, ...] | None, merged: bool = False) -> str:
+    texts = [str(value) if isinstance(value, int) else f"{value:.6g}" for value in values or ()]
+    return (texts[0] if len(set(texts)) == 1 else ", ".join(texts)) if merged else "x".join(texts)
+
+
+def _totals(analysis: Analysis) -> dict[str, str]:
+    def counted(count: int) -> str:
+        return f"{count:,} ({show_count(count)})" if count >= 1000 else str(count)
+
+    params, memory = counted(analysis.params), analysis.memory
+    if analysis.inference_params != analysis.params:
+        params += f"; {counted(analysis.inference_params)} without the training-only heads"
+    batch = f"at batch {memory.batch:,}"
+    return {
+        "Parameters": params,
+        "MACs": f"{counted(analysis.macs)}: {MACS_NOTE}",
+        "Weights": f"{show_bytes(memory.weights)} in float32",
+        "Inference": f"{show_bytes(memory.inference)} of activations at the peak, {batch}",
+        "Training": f"{show_bytes(memory.training)} of activations kept for the backward pass, {batch}",
+    }
