@@ -4,7 +4,6 @@ Paths alone cannot: inserting a layer renumbers its unnamed neighbours, and wrap
 So the two scope trees are aligned level by level, and what is left between two aligned layers is aligned op by op.
 """
 
-import re
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -111,8 +110,10 @@ class _Aligner:
             if not related:
                 return 0
         # A name that the author chose says more than one that was counted out.
-        named = (1 if re.fullmatch(rf"({re.escape(old.label)}|group)(_\d+)?", old.name) else 4) * (old.name == new.name)
-        return named + 2 * (old.label == new.label) + 3 * equal
+        named = (4 if old.naming == new.naming == "written" else 1) * (old.name == new.name)
+        # Weighted by size, or an equal activation would be kept at the price of a whole residual that moved past it.
+        size = min(len(old.node_ids), len(new.node_ids))
+        return (named + 2 * (old.label == new.label) + 3 * equal) * size.bit_length()
 
     def node_score(self, old: Node, new: Node) -> float:
         if old.op.key == new.op.key:

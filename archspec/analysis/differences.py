@@ -1,52 +1,15 @@
 """What was added, removed and changed between two graphs, told once per block."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, NamedTuple
 
 from archspec.analysis.alignment import pair_nodes, settings
+from archspec.analysis.changes import Change, Detail, Edit, Status, describe, group_edits
 from archspec.graph.graph import Graph, Node
 from archspec.graph.scope import Scope
 from archspec.ops.base import show_shape
-from archspec.ops.fields import show
-
-Status = Literal["added", "removed", "changed"]
-
-
-class Detail(NamedTuple):
-    """One field of one layer. An added or removed layer has only a `value`."""
-
-    name: str
-    value: object
-    former: object = None
-
-
-@dataclass(frozen=True)
-class Edit:
-    """One change at one place. Its scope is in the second graph, unless it was removed."""
-
-    status: Status
-    scope: Scope
-    layer: str
-    details: tuple[Detail, ...]
-    params: int
-    macs: int
-
-
-@dataclass(frozen=True)
-class Change:
-    """The same edit in every call of a block and every pass of a loop."""
-
-    status: Status
-    block: str  # Empty for the network's own layers.
-    path: str  # Within the block; `*` stands for several passes.
-    layer: str
-    detail: str
-    paths: tuple[str, ...]
-    params: int
-    macs: int
 
 
 @dataclass(frozen=True)
@@ -107,20 +70,14 @@ class Difference:
     @cached_property
     def changes(self) -> list[Change]:
         """The edits grouped by where they are written, in the order of the network."""
-        groups: defaultdict[tuple[object, ...], list[Edit]] = defaultdict(list)
-        for edit in self._edits():
-            block, parts = _place(edit.scope)
-            pattern = tuple("*" if part.isdigit() else part for part in parts)
-            names = [detail.name for detail in edit.details] if edit.status == "changed" else []
-            groups[edit.status, block, pattern, edit.layer, *names].append(edit)
-        return [_merge(edits) for edits in groups.values()]
+        return group_edits(self._edits())
 
     def marks(self, caption: str = "") -> Marks:
         removed: defaultdict[int, tuple[str, ...]] = defaultdict(tuple)
         for edit in _unpaired(self.before, self.forward, self.before.root, "removed"):
             removed[self._anchor(edit)] += (edit.layer,)
         added = frozenset(node.id for node in self.after.nodes if node.id not in self.backward)
-        changed = {id: _describe([details]) for id, details in self.changed.items()}
+        changed = {id: describe([details]) for id, details in self.changed.items()}
         for old, new in self.pairs():
             if not new.inputs and old.shape != new.shape:
                 changed[new.id] = f"{show_shape(old.shape)} → {show_shape(new.shape)}"
@@ -222,6 +179,8 @@ def _sources(graph: Graph, node: Node) -> str:
         outside = [scope for scope in source.scope.lineage() if scope not in around]
         whole = [scope for scope in outside if scope.output == source.id]
         parts = [scope.name for scope in reversed(outside[max(len(whole) - 1, 0) :])]
+        if parts and parts[0].isdigit() and outside[-1].parent is not None:
+            parts.insert(0, outside[-1].parent.name)
         names.append(".".join(parts) or source.path)
     return " and ".join(names) if len(names) < 4 else f"{len(names)} tensors"
 
@@ -239,50 +198,3 @@ def _interface(graph: Graph) -> dict[str, str]:
         notes += [f"loss weight {output.loss_weight:g}"] * (output.loss_weight != 1)
         entries[f"output {output.name}"] = ", ".join([show_shape(graph.nodes[output.node].shape), *notes])
     return entries
-
-
-def _place(scope: Scope) -> tuple[str, list[str]]:
-    """The user's block that a layer is written in, and its path there."""
-    parts: list[str] = []
-    for outer in scope.lineage():
-        standard = any(child.position.source.standard for child in outer.children.values())
-        if parts and outer.kind == "block" and not standard:
-            return outer.label, parts
-        parts.insert(0, outer.name)
-    return "", parts
-
-
-def _merge(edits: Sequence[Edit]) -> Change:
-    first = edits[0]
-    path = ".".join(map(_passes, zip(*(_place(edit.scope)[1] for edit in edits), strict=True)))
-    detail = _describe([edit.details for edit in edits])
-    costs = sum(edit.params for edit in edits), sum(edit.macs for edit in edits)
-    paths = tuple(edit.scope.path for edit in edits)
-    return Change(first.status, _place(first.scope)[0], path, first.layer, detail, paths, *costs)
-
-
-def _passes(parts: tuple[str, ...]) -> str:
-    if len(set(parts)) == 1:
-        return parts[0]
-    indexes = sorted(set(map(int, parts)))
-    return f"{indexes[0]}-{indexes[-1]}" if indexes[-1] - indexes[0] + 1 == len(indexes) else "*"
-
-
-def _describe(cases: Sequence[Sequence[Detail]]) -> str:
-    """The details of several layers as one text, such as `out 64..512 → 128..1024, groups 1 → 32`."""
-    by_name: defaultdict[str, list[Detail]] = defaultdict(list)
-    for detail in (detail for case in cases for detail in case):
-        by_name[detail.name].append(detail)
-    texts = []
-    for name, details in by_name.items():
-        former = "" if details[0].former is None else f"{_values([detail.former for detail in details])} → "
-        texts.append(f"{'' if name == 'op' else name} {former}{_values([detail.value for detail in details])}".strip())
-    return ", ".join(texts)
-
-
-def _values(values: list[object]) -> str:
-    numbers = [value for value in values if isinstance(value, int | float) and not isinstance(value, bool)]
-    if len(numbers) == len(values) and len(set(numbers)) > 1:
-        return f"{min(numbers):g}..{max(numbers):g}"
-    texts = list(dict.fromkeys(map(show, values)))
-    return " or ".join(texts) if len(texts) < 3 else f"{texts[0]} and the like"

@@ -1,0 +1,25 @@
+"""`archspec schema`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from archspec.files import write_text
+
+
+def command(
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write it to a file instead.")
+    ] = None,
+) -> None:
+    """Print the JSON Schema of a spec, which gives completion, hover text and checks in an editor."""
+    from archspec.views.schema import spec_schema
+
+    text = json.dumps(spec_schema(), indent=2) + "\n"
+    if output is None:
+        print(text, end="")
+    else:
+        write_text(output, text)
+        print(f"wrote {output}\nto use it, start a spec with: # yaml-language-server: $schema={output.as_posix()}")

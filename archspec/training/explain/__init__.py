@@ -1,0 +1,1 @@
+"""Pictures of what a trained network has learned, one file for each."""

@@ -1,0 +1,104 @@
+"""Several networks side by side, as rows and as a plot."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from archspec.analysis import Analysis
+from archspec.analysis.analysis import MACS_NOTE
+from archspec.graph.graph import Graph
+from archspec.ops.base import show_shape
+from archspec.views.figures import COLORS, caption, figure
+from archspec.views.tabular import Cell, show_bytes, show_count
+
+
+@dataclass(frozen=True)
+class Summary:
+    """One network's figures. Memory is in bytes, for `batch` samples."""
+
+    name: str
+    input: str
+    depth: int
+    params: int
+    inference_params: int
+    macs: int
+    receptive_field: str | None
+    batch: int
+    inference_memory: int
+    training_memory: int
+
+
+def summarize(name: str, analysis: Analysis) -> Summary:
+    last = analysis.feature_map
+    field = "x".join(f"{size:.10g}" for size in last.receptive_field) if last and last.receptive_field else None
+    return Summary(
+        name=name,
+        input=" and ".join(map(show_shape, analysis.inputs.values())),
+        depth=_depth(analysis.graph),
+        params=analysis.params,
+        inference_params=analysis.inference_params,
+        macs=analysis.macs,
+        receptive_field=f"{field} + global" if last and last.is_global else field,
+        batch=analysis.batch,
+        inference_memory=analysis.memory.inference,
+        training_memory=analysis.memory.training,
+    )
+
+
+def _depth(graph: Graph) -> int:
+    """The convolutions and linear layers on the longest path to the main output: the 50 of ResNet-50."""
+    depths: list[int] = []
+    for node in graph.nodes:
+        deepest = max((depths[source] for source in node.inputs), default=0)
+        depths.append(deepest + (node.op.kind in ("convolution", "linear")))
+    return depths[graph.outputs[0].node]
+
+
+def comparison_rows(summaries: Sequence[Summary]) -> list[dict[str, Cell]]:
+    first = summaries[0]
+    return [
+        {
+            "network": summary.name,
+            "input": summary.input,
+            "depth": summary.depth,
+            "parameters": summary.params,
+            "MACs": summary.macs,
+            "to first": " / ".join(map(_ratio, (summary.params, summary.macs), (first.params, first.macs))),
+            "field": summary.receptive_field,
+            "inference": show_bytes(summary.inference_memory),
+            "training": show_bytes(summary.training_memory),
+        }
+        for summary in summaries
+    ]
+
+
+def _ratio(value: int, first: int) -> str:
+    return f"{value / first:.2f}" if first else "-"
+
+
+def comparison_notes(batch: int) -> list[str]:
+    return [
+        f"MACs: {MACS_NOTE}.",
+        "Depth: those layers on the longest path. To first: parameters / MACs, as ratios.",
+        f"Field: the last map's receptive field. Inference, training: activation memory at batch {batch}.",
+    ]
+
+
+def plot_comparison(summaries: Sequence[Summary], path: Path) -> None:
+    """A bar for each network, in a panel for each cost."""
+    panels = {
+        "parameters": ([summary.params for summary in summaries], show_count),
+        "MACs for one sample": ([summary.macs for summary in summaries], show_count),
+        f"training memory at batch {summaries[0].batch}": ([each.training_memory for each in summaries], show_bytes),
+    }
+    with figure(path, 10, min(0.3 * len(summaries) + 0.7, 100)) as canvas:
+        row = canvas.subplots(1, len(panels), sharey=True)
+        for axes, colour, (title, (values, text)) in zip(row, COLORS, panels.items(), strict=False):
+            bars = axes.barh(range(len(values)), list(map(float, values)), height=0.65, color=colour)
+            axes.bar_label(bars, list(map(text, values)), padding=3)
+            axes.set(xlim=(0, 1.25 * max(*values, 1)), xticks=[])
+            axes.set_title(title, loc="left")
+            axes.tick_params(left=False)
+            axes.spines["bottom"].set_visible(False)
+        row[0].set_yticks(range(len(summaries)), [caption(summary.name, 60) for summary in summaries])
+        row[0].set_ylim(len(summaries) - 0.5, -0.5)

@@ -1,0 +1,114 @@
+"""A difference between two networks as text and as data."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+from archspec.analysis import analyze
+from archspec.analysis.analysis import MACS_NOTE
+from archspec.analysis.changes import Change, Detail, describe
+from archspec.analysis.differences import Difference
+from archspec.diagnostics import printable
+from archspec.ops.fields import Fields, show
+from archspec.views.tabular import Cell, show_count, text_table
+
+_SIGNS = {"added": "+", "removed": "-", "changed": "~"}
+
+
+def recipe_changes(before: Fields, after: Fields) -> list[Detail]:
+    former = dict(before)
+    return [Detail(name, value, former[name]) for name, value in after if value != former[name]]
+
+
+def difference_text(difference: Difference, names: tuple[str, str], recipe: list[Detail]) -> str:
+    heading = printable(f"{names[0]} → {names[1]}")
+    others = [_line(detail) for detail in difference.interface]
+    if recipe:
+        others.append(f"~ train: {describe([recipe])}")
+    if difference.moved:
+        old, new = difference.moved[0]
+        count = len(difference.moved)
+        others.append(f"{count} layer{'s' * (count > 1)} with weights changed path, such as {old.path} → {new.path}")
+    if not (rows := _rows(difference)):
+        if not others:
+            return f"{heading}\nno difference\n"
+        others.append("the layers are the same")
+    totals = [_total(name, *values) for name, values in _totals(difference).items()]
+    parts = [heading, text_table(rows).rstrip(), "\n".join(others), "\n".join([*totals, f"(MACs: {MACS_NOTE})"])]
+    return "\n\n".join(part for part in parts if part) + "\n"
+
+
+def _rows(difference: Difference) -> list[Mapping[str, Cell]]:
+    rows: list[dict[str, Cell]] = [
+        {
+            "": _SIGNS[change.status],
+            "in block": change.block,
+            "layer": change.path,
+            "change": _what(change),
+            "times": len(change.paths),
+            "parameters": change.params,
+            "MACs": change.macs,
+        }
+        for change in difference.changes
+    ]
+    if difference.resized:
+        resized = _resized(difference)
+        cells: dict[str, Cell] = {"": "", "in block": "", "layer": "other layers", "change": "get other shapes"}
+        rows.append(cells | {"times": resized["layers"], "parameters": resized["params"], "MACs": resized["macs"]})
+    in_blocks = any(row["in block"] for row in rows)
+    return [{title: cell for title, cell in row.items() if in_blocks or title != "in block"} for row in rows]
+
+
+def _what(change: Change) -> str:
+    if change.detail.startswith("op "):
+        return change.detail.removeprefix("op ")
+    return f"{change.layer}: {change.detail}" if change.detail else change.layer
+
+
+def _resized(difference: Difference) -> dict[str, int]:
+    costs = [difference.cost(old, new) for old, new in difference.resized]
+    return {"layers": len(costs), "params": sum(cost[0] for cost in costs), "macs": sum(cost[1] for cost in costs)}
+
+
+def _line(detail: Detail) -> str:
+    if detail.former is None:
+        return f"+ {detail.name}: {show(detail.value)}"
+    if detail.value is None:
+        return f"- {detail.name}: {show(detail.former)}"
+    return f"~ {detail.name}: {show(detail.former)} → {show(detail.value)}"
+
+
+def _totals(difference: Difference) -> dict[str, tuple[int, int]]:
+    before, after = analyze(difference.before), analyze(difference.after)
+    return {"parameters": (before.params, after.params), "MACs": (before.macs, after.macs)}
+
+
+def _total(name: str, before: int, after: int) -> str:
+    if before == after:
+        return f"{name}: {after:,}, unchanged"
+    share = f", {after / before - 1:+.2%}" if before else ""
+    return f"{name}: {before:,} → {after:,}, {after - before:+,}{share}"
+
+
+def difference_caption(difference: Difference, name: str) -> str:
+    """One line for a diagram of the second network."""
+    costs = (
+        f"same {unit}"
+        if after == before
+        else f"{'+' if after > before else '−'}{show_count(abs(after - before))} {unit}"
+        for unit, (before, after) in _totals(difference).items()
+    )
+    return f"against {name}: {', '.join(costs)}"
+
+
+def difference_data(difference: Difference, names: tuple[str, str], recipe: list[Detail]) -> dict[str, Any]:
+    """Ready for JSON. The costs of `changes` and `resized` add up to the change in the totals."""
+    sides = zip(("before", "after"), names, map(analyze, (difference.before, difference.after)), strict=True)
+    return {
+        **{side: {"name": name, "params": figures.params, "macs": figures.macs} for side, name, figures in sides},
+        "changes": [asdict(change) for change in difference.changes],
+        "resized": _resized(difference),
+        "moved": {old.path: new.path for old, new in difference.moved},
+        "interface": {name: {"before": old, "after": new} for name, new, old in difference.interface},
+        "train": {name: {"before": old, "after": new} for name, new, old in recipe},
+    }
