@@ -1,0 +1,1 @@
+"""The engines. Each turns a rewritten `Program` and an example into something that runs it."""

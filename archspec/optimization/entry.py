@@ -1,0 +1,36 @@
+"""What a model accepts. The checks stay outside the rewritten graph, so that every engine makes them."""
+
+import inspect
+import itertools
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor, fx
+
+from archspec.backend.boundary import CheckInput
+
+
+class Entry:
+    def __init__(self, model: fx.GraphModule, example: Tensor, working_dtype: torch.dtype | None) -> None:
+        stored = itertools.chain(model.parameters(), model.buffers())
+        witness = next((tensor for tensor in stored if tensor.is_floating_point()), example)
+        self.device, self.dtype = witness.device, witness.dtype
+        self.working_dtype = working_dtype or self.dtype
+        self.signature = inspect.signature(model.forward)
+        self.checks = {layer.name: layer for layer in model.modules() if isinstance(layer, CheckInput)}
+
+    def checked(self, positional: Sequence[Tensor], named: Mapping[str, Tensor]) -> tuple[Tensor, ...]:
+        """The inputs in order, once each is found to be one that the model takes."""
+        names = self.signature.parameters
+        if named:
+            positional = self.signature.bind(*positional, **named).args
+        if len(positional) != len(names):
+            raise TypeError(f"the model takes {len(names)} input(s) ({', '.join(names)}), not {len(positional)}")
+        for name, x in zip(names, positional, strict=True):
+            if not isinstance(x, Tensor):
+                raise TypeError(f"{name} must be a tensor, not {type(x).__name__}")
+            if x.device != self.device or x.dtype not in (self.dtype, self.working_dtype):
+                raise ValueError(f"{name} is {x.dtype} on {x.device}, but the model is {self.dtype} on {self.device}")
+            if name in self.checks:
+                self.checks[name].forward(x)
+        return tuple(positional)

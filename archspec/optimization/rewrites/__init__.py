@@ -1,0 +1,1 @@
+"""One file per rewrite of a `Program`. Each states its algebra and when it refuses."""

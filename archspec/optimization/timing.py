@@ -1,0 +1,56 @@
+"""Latency of a call, measured the same way wherever archspec reports or compares one."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import torch
+
+
+@dataclass(frozen=True)
+class Latency:
+    """Seconds per call: the median and the quartiles on either side of it."""
+
+    median: float
+    low: float
+    high: float
+    runs: int
+
+    def __str__(self) -> str:
+        return f"{self.median * 1e3:.2f} ms (quartiles {self.low * 1e3:.2f} to {self.high * 1e3:.2f}, {self.runs} runs)"
+
+
+def measure_latency(call: Callable[[], object], device: torch.device, *, seconds: float = 1.0) -> Latency:
+    """Time `call` for about `seconds`, and at least three times, after one call to warm up."""
+    time_call(call, device)
+    samples: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while len(samples) < 3 or time.perf_counter() < deadline:
+        samples.append(time_call(call, device))
+    low, median, high = statistics.quantiles(samples, n=4, method="inclusive")
+    return Latency(median, low, high, len(samples))
+
+
+def fastest(calls: Mapping[str, Callable[[], object]], device: torch.device) -> str:
+    """The name of the quickest call. They take turns, so that a busy moment slows all of them."""
+    if len(calls) == 1:
+        return next(iter(calls))
+    rounds = [
+        {name: measure_latency(call, device, seconds=0.1).median for name, call in calls.items()} for _ in range(5)
+    ]
+    return min(calls, key=lambda name: statistics.median(times[name] / min(times.values()) for times in rounds))
+
+
+def time_call(call: Callable[[], object], device: torch.device) -> float:
+    """Seconds until `call` has returned and the device has finished the work that it queued."""
+    _finish(device)
+    start = time.perf_counter()
+    call()
+    _finish(device)
+    return time.perf_counter() - start
+
+
+def _finish(device: torch.device) -> None:
+    if device.type != "cpu":
+        torch.accelerator.synchronize(device)
