@@ -1,9 +1,11 @@
 """Carries a PyTorch model's weights over to a spec, and proves that the two then compute the same."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from torch import Tensor, nn
 
+from archspec.backend.module import build_module
 from archspec.backend.tracing.differences import unpaired_message
 from archspec.backend.tracing.pairing import pair
 from archspec.backend.tracing.proof import Proof
@@ -18,6 +20,13 @@ class Carried:
     missing: tuple[str, ...]  # The spec's training-only layers that the model lacks; `state` has no keys for them.
     dropped: tuple[str, ...]  # The model's modules whose weights the spec has no use for, such as training-only heads.
     error: float | None = None  # After a proof, the largest difference of an output, relative to its size.
+
+    @property
+    def notes(self) -> Iterator[str]:
+        if self.dropped:
+            yield f"the spec has no place for the model's {_listed(self.dropped)}, which inference does not use"
+        if self.missing:
+            yield f"the model has no training-only heads, so {_listed(self.missing)} got fresh weights"
 
 
 def carry_weights(model: nn.Module, graph: Graph) -> Carried:
@@ -36,6 +45,17 @@ def prove(model: nn.Module, graph: Graph, own_weights: bool = False) -> Carried:
     proof = _paired(model, graph)
     error = proof.with_random_weights()
     return carried_by(proof, proof.with_own_weights() if own_weights else error)
+
+
+def complete_state(carried: Carried, graph: Graph) -> dict[str, Tensor]:
+    """A whole `state_dict`, with start values for the layers that the model lacks."""
+    if not carried.missing:
+        return carried.state
+    return build_module(graph, max_parameters=None).state_dict() | carried.state
+
+
+def _listed(paths: Sequence[str]) -> str:
+    return ", ".join(f"`{path}`" for path in paths[:3]) + (f" and {len(paths) - 3} more" if len(paths) > 3 else "")
 
 
 def _paired(model: nn.Module, graph: Graph) -> Proof:

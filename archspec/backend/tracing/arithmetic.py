@@ -56,7 +56,7 @@ def _join(builder: Builder, op: Join, left: View, right: View) -> View:
         return View(builder.add(op, *map(builder.settle, views)))
     lead = min(whole, key=lambda view: view.order is not None)
     steps = [
-        view.step if view is lead else builder.settle(View(view.step, _as_seen_by(lead, view.numbers), view.calls))
+        view.step if view is lead else builder.settle(builder.view(view.step, _as_seen_by(lead, view.numbers)))
         for view in views
     ]
     return View(builder.add(op, *steps), lead.order, lead.calls)
