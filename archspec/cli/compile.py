@@ -1,0 +1,96 @@
+"""`archspec compile`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from archspec.cli.options import DeviceOption, InputOption, SetOption, complete_spec, load_network
+from archspec.cli.predict import PartialOption, WeightsOption
+from archspec.diagnostics import ArchspecError, printable
+from archspec.files import default_output
+from archspec.spec.limits import PARAMETERS
+
+if TYPE_CHECKING:
+    import torch
+
+
+def command(
+    spec: Annotated[
+        str,
+        typer.Argument(
+            metavar="SPEC", help="A spec file, a bundled spec's name, or a run folder.", autocompletion=complete_spec
+        ),
+    ],
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="A .py, .onnx or .pt2 file. The default is build/NAME.py."),
+    ] = None,
+    weights: WeightsOption = None,
+    partial: PartialOption = False,
+    batch: Annotated[int, typer.Option(min=1, metavar="N", help="The size of the batch that is timed.")] = 1,
+    max_parameters: Annotated[
+        int, typer.Option(min=0, metavar="N", help="Refuse a network with more parameters, before allocating any.")
+    ] = PARAMETERS,
+    settings: SetOption = None,
+    inputs: InputOption = None,
+    device: DeviceOption = None,
+) -> None:
+    """Build the torch module, run it on the best device, and write it as Python, ONNX or a torch.export program.
+
+    Shapes are checked against the analysis, and the tuned inference path against the plain module. The file is kept
+    only if it gives the module's outputs. Python is trainable source without weights; the other two hold the weights.
+    """
+    from archspec.training.runs import is_run, open_run
+
+    if is_run(Path(spec)):
+        run = open_run(Path(spec))
+        spec, weights = str(run.spec_path), weights or run.weights_path("best")
+    if partial and weights is None:
+        raise typer.BadParameter("it needs --weights", param_hint="--partial")
+    network = load_network(spec, settings, inputs)
+
+    # torch is imported only once the spec is known to be right.
+    from archspec.backend.devices import choose_device
+    from archspec.backend.export import check_format
+    from archspec.optimization.trial import confirm_analysis, try_tuned
+
+    chosen, analysis = choose_device(device), network.analyze()
+    if chosen.type == "meta":
+        raise ArchspecError("the meta device runs nothing: use cpu, cuda, cuda:N or mps")
+    with default_output(output, network.name, ".py") as path:
+        check_format(path)
+        model = network.compile(chosen, weights=weights, partial=partial, max_parameters=max_parameters)
+        print(printable(network.name))
+        _show("device", _describe(chosen))
+        heads = analysis.params != analysis.inference_params
+        _show("parameters", f"{analysis.params:,}" + (f" ({analysis.inference_params:,} in eval mode)" * heads))
+        _show("MACs", f"{analysis.macs:,} (convolutions and linear layers, one sample, eval mode)")
+        confirm_analysis(network.graph, model, chosen)
+        _show("shapes", f"as analysed, in all {len(analysis.layers):,} layers")
+        trial = try_tuned(network.graph, model, chosen, batch, is_trained=weights is not None)
+        if trial.agreement.holds:
+            tuned = f"gives the plain module's outputs {trial.agreement}"
+            _show("tuned", tuned if trial.is_tuned else "no: the network magnifies rounding, so it runs as it is")
+            _show("latency", f"{trial.latency} for a batch of {batch}")
+        _show("wrote", str(network.export(path, model)))
+
+    if (path.suffix.lower() == ".py") == (weights is not None):
+        held = f"holds no weights; load {weights} into it" if weights else "holds untrained weights; see --weights"
+        print(printable(f"note: {path} {held}"), file=sys.stderr)
+    if not trial.agreement.holds:
+        raise ArchspecError(f"the tuned path does not give the plain module's outputs; {path} is not affected")
+
+
+def _show(label: str, text: str) -> None:
+    print(f"  {label:<12}{printable(text)}", flush=True)
+
+
+def _describe(device: "torch.device") -> str:
+    import torch
+
+    if device.type == "cuda":
+        return f"{device} ({torch.cuda.get_device_name(device)})"
+    threads = torch.get_num_threads()
+    return f"cpu ({threads} thread{'s' * (threads > 1)})" if device.type == "cpu" else str(device)
