@@ -110,8 +110,7 @@ class _Builder:
         return path
 
     def call(self, path: str, inputs: list[fx.Node]) -> fx.Node:
-        # fx names the variable after the path, and would let a layer called `self` hide the module.
-        return self.code.create_node("call_module", path, tuple(inputs), name="self_" if path == "self" else None)
+        return self.code.call_module(path, tuple(inputs))
 
 
 def class_name(name: str) -> str:

@@ -1,10 +1,13 @@
 """From a spec to its graph: scopes, constructs, references and the work budget."""
 
+import gc
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from archspec.expand.expander import Expander
+from archspec.expand.frames import UNKNOWN
 from archspec.expand.network import evaluate_recipe, finish_graph, run_network
 from archspec.expand.sizes import suggest_sizes
 from archspec.graph.graph import Graph
@@ -53,17 +56,28 @@ def load_text(
 
 def _load(file: SpecFile, params: Mapping[str, object], input: InputOverride | None) -> Expansion:
     report = Report()
-    with report.raising(file.source):
+    with report.raising(file.source), _collector_paused():
         spec = load_spec(file, params, input, report)
-        expander = Expander(spec, report)
-        run_network(expander)
-        suggest_sizes(expander)
-        graph = None if report else finish_graph(expander)
-        with report.recovering():
-            recipe = evaluate_recipe(expander)
-        # Last, because a mistake that was also met while running has the better message, with its path.
         mentions = check_text(spec, report)
         if not report.unreadable:
             check_effects(spec, mentions, report)
+        expander = Expander(spec, report)
+        output = run_network(expander)
+        suggest_sizes(expander)
+        is_whole = not (expander.failed or report.unreadable or UNKNOWN in (output, *expander.inputs.values()))
+        graph = finish_graph(expander) if is_whole else None
+        recipe = evaluate_recipe(expander)
     assert graph is not None
     return Expansion(spec, graph, recipe)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Expansion makes many objects and frees none, so Python's cycle collector would double its time for nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

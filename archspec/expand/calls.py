@@ -86,7 +86,8 @@ def _block(expander: Expander, scope: Scope, arguments: Arguments, tensor: int) 
     block = expander.spec.blocks[scope.label]
     expander.called.add(scope.label)
     bindings, mistakes = expander.values.bind_all(arguments, tensor)
-    expander.fail(SpecError(*mistakes), scope)
+    if len(bindings) < len(arguments):
+        expander.fail(SpecError(*mistakes), scope)
     scope.kind, scope.arguments = "block", {name: binding.value for name, binding in bindings.items()}
     activation = Activation(block.params, {**dict.fromkeys(arguments), **bindings}, tensor, scope, expander.top)
     return expander.sequence(block.layers, scope, activation.frame(), tensor)
@@ -101,15 +102,15 @@ def _op(expander: Expander, scope: Scope, arguments: Arguments, given: Arguments
     inputs = (tensor, expander.references.tensor(*arguments["like"], tensor)) if "like" in arguments else (tensor,)
     if UNKNOWN in inputs:
         raise DependentError
-    if isinstance(op, Identity):
+    if type(op) is Identity:
         return tensor
     try:
         output = expander.nodes.add(op, inputs, scope)
     except OpError as failure:
         position, notes = scope.position, tuple[str, ...]()
         if failure.field in arguments:
-            value, frame = arguments[failure.field]
-            position, notes = expander.values.bind(value, frame, tensor).position, expander.values.notes(value, frame)
+            binding = expander.values.bind(*arguments[failure.field], tensor)
+            position, notes = binding.position, expander.values.notes(binding.written, binding.frame)
         if isinstance(failure, SizeError):
             expander.size_errors.append(scope)
         raise SpecError(Diagnostic(position, str(failure), failure.hint, notes=notes)) from None

@@ -38,6 +38,7 @@ class Expander:
         self.top = Activation(spec.params, {}, 0, self.root, None)
         self.heads: dict[str, Output] = {}
         self.called: set[str] = set()
+        self.failed = False
         self.in_training_head = False
         self.training_heads: list[Scope] = []
         self.size_errors: list[Scope] = []  # The layers with a mistake that another input size might mend.
@@ -66,6 +67,7 @@ class Expander:
         if isinstance(failure, limits.LimitError):
             raise limits.LimitError(*diagnostics)
         self.report.add(*diagnostics)
+        self.failed = True
         return UNKNOWN
 
     def sequence(self, layers: tuple[Layer, ...], parent: Scope, frame: Frame, tensor: int) -> int:
@@ -102,7 +104,7 @@ class Expander:
         try:
             return self.loop(scope, body, loop, frame, tensor) if loop else self.body(scope, body, frame, tensor)
         except SpecError as failure:
-            frame.activation.incomplete |= isinstance(body, Construct | Invalid)
+            frame.activation.incomplete |= isinstance(body, Construct | Invalid) and not scope.children
             return self.fail(failure, scope)
 
     def body(self, scope: Scope, body: Body, frame: Frame, tensor: int) -> int:

@@ -6,7 +6,7 @@ from typing import NamedTuple, Optional
 
 from archspec.diagnostics import Position, SpecError
 from archspec.graph.scope import Scope
-from archspec.spec.syntax import Entries, Layer
+from archspec.spec.syntax import Entries, Layer, Value
 
 # Tensors are node ids. This one stands for a tensor that an earlier mistake has left unknown.
 UNKNOWN = -1
@@ -19,6 +19,8 @@ class DependentError(SpecError):
 class Binding(NamedTuple):
     value: object
     position: Position  # Where the user wrote it.
+    written: Value | None = None  # What they wrote there, and where it was evaluated.
+    frame: Optional["Frame"] = None
 
 
 @dataclass(eq=False, slots=True)
@@ -55,14 +57,14 @@ class Frame(NamedTuple):
     hidden: tuple[range, ...] = ()  # In a `reuse`, the visits since its first run, which that run could not see.
 
     def inside(self, scope: Scope) -> "Frame":
-        return self._replace(enclosing=Enclosing(scope, self.enclosing))
+        return Frame(self.activation, self.variables, Enclosing(scope, self.enclosing), *self[3:])
 
     def in_pass(self, index: int, count: int, position: Position, items: Mapping[str, Binding]) -> "Frame":
         variables = {**self.variables, **items}
         variables["i"] = Binding(index, position)
         variables["first"] = Binding(index == 0, position)
         variables["last"] = Binding(index == count - 1, position)
-        return self._replace(variables=variables)
+        return Frame(self.activation, variables, *self[2:])
 
     def lists(self) -> Iterator[Scope]:
         """The enclosing scopes of this block, from the inside out."""

@@ -60,12 +60,10 @@ class Values:
         raise DependentError
 
     def bind(self, value: Value, frame: Frame, tensor: int | None) -> Binding:
-        position = value.position
-        result = self.evaluate(value, frame, tensor)
-        if position.source.standard and isinstance(value, Expression) and isinstance(value.tree, ast.Name):
-            # A standard block only hands the user's argument on, so that is the place to blame.
-            position = (frame.activation.bindings.get(value.tree.id) or Binding(None, position)).position
-        return Binding(result, position)
+        if value.position.source.standard and isinstance(value, Expression) and isinstance(value.tree, ast.Name):
+            # A standard block only hands the user's argument on, so that stays the place to blame.
+            return self.variable(value.tree.id, value.position, frame, tensor)
+        return Binding(self.evaluate(value, frame, tensor), value.position, value, frame)
 
     def holds(self, when: Value, frame: Frame, tensor: int) -> bool:
         value = self.evaluate(when, frame, tensor)
@@ -80,6 +78,8 @@ class Values:
         if name in frame.variables:
             return frame.variables[name]
         own = frame.activation
+        if binding := own.bindings.get(name):
+            return binding
         if name in SHAPE_VARIABLES and (name != "in_channels" or own.outer is not None):
             return Binding(
                 self.shape_variable(name, position, own.input if name == "in_channels" else tensor), position
@@ -107,6 +107,9 @@ class Values:
     def param(self, activation: Activation, name: str) -> Binding:
         if name not in activation.bindings:
             entry = activation.declared[name]
+            if isinstance(entry.value, Constant) and not is_required(entry.value):
+                binding = activation.bindings[name] = Binding(entry.value.value, entry.value.position)
+                return binding
             if name in activation.pending:
                 cycle = [*activation.pending[activation.pending.index(name) :], name]
                 raise error(entry.value.position, f"`${name}` is defined by itself", " uses ".join(cycle))
@@ -128,9 +131,9 @@ class Values:
                 activation.bindings[name] = None
             finally:
                 activation.pending.pop()
-        if (binding := activation.bindings[name]) is None:
+        if (known := activation.bindings[name]) is None:
             raise DependentError
-        return binding
+        return known
 
     def bind_all(self, arguments: Arguments, tensor: int | None) -> tuple[dict[str, Binding], list[Diagnostic]]:
         """The arguments that can be evaluated, and the mistakes in the others."""
@@ -156,15 +159,15 @@ class Values:
         if not isinstance(result, dict) and len(bindings) == len(arguments):
             return result
         for name, (message, hint) in result.items() if isinstance(result, dict) else ():
-            notes = self.notes(*arguments[name]) if name in arguments else ()
+            binding = bindings.get(name, Binding(None, position))
             mistakes.append(
-                Diagnostic(bindings[name].position if name in bindings else position, message, hint, notes=notes)
+                Diagnostic(binding.position, message, hint, notes=self.notes(binding.written, binding.frame))
             )
         raise SpecError(*mistakes)
 
-    def notes(self, value: Value, frame: Frame) -> tuple[str, ...]:
+    def notes(self, value: Value | None, frame: Frame | None) -> tuple[str, ...]:
         """Where the params in an expression got their values, since that is often the place to mend."""
-        if not isinstance(value, Expression) or value.position.source.standard:
+        if not isinstance(value, Expression) or frame is None or value.position.source.standard:
             return ()
         activation = frame.activation
         visible: Mapping[str, Binding | None] = {

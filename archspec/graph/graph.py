@@ -1,5 +1,6 @@
 """The flat graph that a spec expands to, and that everything else reads."""
 
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +10,6 @@ import networkx
 from archspec.diagnostics import ArchspecError, suggest
 from archspec.graph.scope import Scope
 from archspec.ops.base import Op, Shape
-from archspec.ops.joins import Input
 
 MAIN_OUTPUT = "out"
 
@@ -50,7 +50,7 @@ class Graph:
     @cached_property
     def inputs(self) -> tuple[Node, ...]:
         """Each has its name as its path; a single unnamed one is `input`."""
-        return tuple(node for node in self.nodes if isinstance(node.op, Input))
+        return tuple(itertools.takewhile(lambda node: not node.inputs, self.nodes))
 
     @cached_property
     def digraph(self) -> "networkx.DiGraph[int]":

@@ -66,7 +66,11 @@ class Scope:
 
     @property
     def path(self) -> str:
-        return ".".join(reversed([scope.name for scope in self.lineage()]))
+        names, scope = [], self
+        while scope.parent is not None:
+            names.append(scope.name)
+            scope = scope.parent
+        return ".".join(names[::-1])
 
     @property
     def node_ids(self) -> range:

@@ -149,6 +149,13 @@ class LayerParser:
         finally:
             self.depth -= 1
 
+    def branch(self, element: Element) -> Layer:
+        """A join and its branch count as one level of nesting."""
+        self.depth -= isinstance(element, Items)
+        layer = self.layer(element)
+        self.depth += isinstance(element, Items)
+        return layer
+
     def mapping_layer(self, table: Table) -> Layer:
         values = table.values
         keys = [key for key in values if key not in MODIFIERS]
@@ -212,6 +219,8 @@ class LayerParser:
         return Construct(key, layers, self.entries(table))
 
     def call(self, key: str, element: Element) -> Call:
+        if type(element) is Element:
+            raise _ReportedError
         if isinstance(element, Table):
             return Call(key, self.entries(element, ["like"] if key == "upsample" else []))
         return Call(key, first=None if is_empty(element) else self.value(element))
@@ -233,7 +242,7 @@ class LayerParser:
             raise mismatch(
                 element, f"{key} takes a list or a mapping of branches", f"as in `{key}: [identity, from: x]`"
             )
-        branches = tuple(as_branch(self.layer(item), name, self.report) for name, item in written.items())
+        branches = tuple(as_branch(self.branch(item), name, self.report) for name, item in written.items())
         if len(branches) < 2:
             raise error(position, f"{key} needs at least two branches", "`identity` is a branch that changes nothing")
         return Construct(key, branches)

@@ -22,16 +22,17 @@ MODULE_ATTRIBUTES = frozenset(
     register_buffer register_forward_hook register_forward_pre_hook register_full_backward_hook
     register_full_backward_pre_hook register_load_state_dict_post_hook register_load_state_dict_pre_hook
     register_module register_parameter register_state_dict_post_hook register_state_dict_pre_hook requires_grad_
-    set_extra_state set_submodule share_memory state_dict to to_empty to_folder train training type xpu zero_grad
+    set_extra_state set_submodule shape_env share_memory state_dict to to_empty to_folder train training type xpu zero_grad
     """.split()  # noqa: SIM905
 )
 RESERVED = {
     **dict.fromkeys(MODULE_ATTRIBUTES, "an attribute of torch modules"),
     **dict.fromkeys(keyword.kwlist, "a Python keyword"),
+    "self": "the module itself in the generated code",
     **dict.fromkeys((*MODIFIERS, "layers", "input", "part", "previous"), "a word of the language"),
 }
 # An input's name becomes an argument of `forward`, whose code uses these.
-_RESERVED_FOR_INPUTS = ("self", "torch", "getattr")
+_RESERVED_FOR_INPUTS = ("torch", "getattr")
 
 
 def check_name(name: str, position: Position) -> str:

@@ -20,7 +20,9 @@ class Report:
 
     def add(self, *diagnostics: Diagnostic) -> None:
         for diagnostic in diagnostics:
-            self.diagnostics.setdefault(diagnostic.position, diagnostic)
+            known = self.diagnostics.setdefault(diagnostic.position, diagnostic)
+            if known.message == diagnostic.message and known.path is None:
+                self.diagnostics[diagnostic.position] = diagnostic  # Met again while running, now with its path.
             if len(self.diagnostics) == limits.ERRORS:
                 last = replace(diagnostic, notes=(*diagnostic.notes, f"the check stops at {limits.ERRORS} errors"))
                 del self.diagnostics[diagnostic.position]
@@ -54,7 +56,7 @@ class Report:
         except RecursionError:  # Each kind of nesting is bounded, but several kinds together can fill Python's stack.
             fatal = limits.too_deep(Position(source)).diagnostics
         if found := {*self.diagnostics.values(), *fatal}:
-            raise SpecError(*sorted(found, key=_place))
+            raise SpecError(*sorted(found, key=_place)) from None
 
 
 def _place(diagnostic: Diagnostic) -> tuple[str, int, int, str]:

@@ -6,6 +6,7 @@ import unicodedata
 import yaml
 
 from archspec.diagnostics import Position, Source, SpecError, error
+from archspec.spec import limits
 
 QUOTES_NEEDED = "inside {} or [], YAML needs quotes round an expression with `,` or `[`"
 
@@ -47,6 +48,8 @@ def explain(failure: yaml.YAMLError, source: Source, last_good_line: int) -> Spe
         position = Position(source, before.count("\n") + 1, len(before) - before.rfind("\n"))
         return error(position, f"a control character ({forbidden[0]!a}) is not YAML" if forbidden else "not YAML")
     position = Position(source, failure.problem_mark.line + 1, failure.problem_mark.column + 1)
+    if "nesting depth" in str(failure.problem):
+        return limits.exceeded(position, f"nesting {limits.DEPTH} deep")
     before, after = position.text[: position.column - 1], position.text[position.column - 1 :]
     if "tab" in str(failure.problem) or after.startswith("\t"):
         return error(position, "a tab is used here, but YAML is indented with spaces only", "replace tabs with spaces")

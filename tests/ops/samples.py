@@ -1,0 +1,158 @@
+"""For each op: fields to try, and the torch function that must give the same values.
+
+A judge takes the input, the op's layer (for its weights) and the number of spatial dimensions.
+"""
+
+import math
+
+import torch
+from torch.nn import functional
+
+
+def ranked(name, rank):
+    return getattr(functional, f"{name}{rank}d")
+
+
+def padded(x, before, after, value=0.0):
+    return functional.pad(x, [before, after] * (x.dim() - 2), value=value)
+
+
+def per_channel(values, x):
+    return values.view(-1, *[1] * (x.dim() - 2))
+
+
+def conv(before=0, after=0, **options):
+    return lambda x, layer, rank: ranked("conv", rank)(padded(x, before, after), layer.weight, layer.bias, **options)
+
+
+def connected(x, layer, rank):
+    first = ranked("conv", rank)(x[:, [3, 0]], layer.weight[None, :2])
+    second = ranked("conv", rank)(x[:, [1]], layer.weight[None, 2:])
+    return torch.cat([first, second], 1) + per_channel(layer.bias, x)
+
+
+def pool(name, *arguments, **options):
+    return lambda x, layer, rank: ranked(name, rank)(x, *arguments, **options)
+
+
+def expected_draw(**options):
+    def judge(x, layer, rank):
+        average = ranked("avg_pool", rank)
+        return (average(x.relu() ** 2, **options) / average(x.relu(), **options)).nan_to_num()
+
+    return judge
+
+
+def plain(function, *arguments, **options):
+    return lambda x, layer, rank: function(x, *arguments, **options)
+
+
+def batch_norm(eps):
+    return lambda x, layer, rank: functional.batch_norm(
+        x, layer.running_mean, layer.running_var, layer.weight, layer.bias, eps=eps
+    )
+
+
+def layer_norm(x, layer, rank):
+    normal = (x - x.mean(1, keepdim=True)) / (x.var(1, keepdim=True, correction=0) + 0.1).sqrt()
+    return normal * per_channel(layer.weight, x) + per_channel(layer.bias, x)
+
+
+def transposed(**options):
+    return lambda x, layer, rank: ranked("conv_transpose", rank)(x, layer.weight, layer.bias, **options)
+
+
+def pad(mode):
+    return lambda x, layer, rank: functional.pad(x, [2, 2] * rank, mode)
+
+
+# Inputs have 4 channels and the size 8 along each spatial dimension.
+SAMPLES = {
+    "conv": [
+        ("{out: 6, kernel: 3}", conv()),
+        ("{out: 6, kernel: 3, stride: 2, padding: 1, groups: 2, bias: false}", conv(1, 1, stride=2, groups=2)),
+        ("{out: 2, kernel: 3, dilation: 2, padding: same}", conv(2, 2, dilation=2)),
+        ("{out: 2, kernel: 4, stride: 3, padding: same}", conv(1, 2, stride=3)),
+        ("{out: 2, kernel: 3, stride: 2, padding: same_tf}", conv(0, 1, stride=2)),
+        ("{out: 2, kernel: 3, connections: [[3, 0], [1]]}", connected),
+    ],
+    "conv_transpose": [
+        ("{out: 3, kernel: 2, stride: 2}", transposed(stride=2)),
+        (
+            "{out: 2, kernel: 3, stride: 2, padding: 1, output_padding: 1, dilation: 2, groups: 2}",
+            transposed(stride=2, padding=1, output_padding=1, dilation=2, groups=2),
+        ),
+    ],
+    "linear": [("5", lambda x, layer, rank: x @ layer.weight.T + layer.bias)],
+    "rbf": [("5", lambda x, layer, rank: -(torch.cdist(x, layer.centres) ** 2))],
+    "max_pool": [
+        ("2", pool("max_pool", 2)),
+        ("{kernel: 3, stride: 2, ceil_mode: true}", pool("max_pool", 3, 2, ceil_mode=True)),
+        ("{kernel: 2, stride: 3, padding: 1, ceil_mode: true}", pool("max_pool", 2, 3, 1, ceil_mode=True)),
+        (
+            "{kernel: 2, stride: 1, dilation: 3, padding: same}",
+            lambda x, layer, rank: ranked("max_pool", rank)(padded(x, 1, 2, -math.inf), 2, 1, dilation=3),
+        ),
+    ],
+    "avg_pool": [
+        ("{kernel: 3, stride: 2, padding: 1, ceil_mode: true}", pool("avg_pool", 3, 2, 1, ceil_mode=True)),
+        ("{kernel: 3, stride: 1, padding: same}", pool("avg_pool", 3, 1, 1)),
+        (
+            "{kernel: 3, stride: 2, padding: same_tf, count_include_pad: false}",
+            pool("avg_pool", 3, 2, ceil_mode=True, count_include_pad=False),
+        ),
+    ],
+    "stochastic_pool": [
+        ("2", expected_draw(kernel_size=2)),
+        ("{kernel: 3, stride: 2, ceil_mode: true}", expected_draw(kernel_size=3, stride=2, ceil_mode=True)),
+        (
+            "{kernel: 2, stride: 3, padding: 1, ceil_mode: true}",
+            expected_draw(kernel_size=2, stride=3, padding=1, ceil_mode=True),
+        ),
+    ],
+    "adaptive_avg_pool": [("3", pool("adaptive_avg_pool", 3))],
+    "adaptive_max_pool": [("3", pool("adaptive_max_pool", 3))],
+    "global_avg_pool": [("{}", lambda x, layer, rank: x.mean(list(range(2, x.dim())), keepdim=True))],
+    "global_max_pool": [("{}", lambda x, layer, rank: x.amax(list(range(2, x.dim())), keepdim=True))],
+    "channel_mean": [("{}", plain(torch.mean, 1, keepdim=True))],
+    "channel_max": [("{}", lambda x, layer, rank: x.max(1, keepdim=True).values)],
+    "batch_norm": [("{}", batch_norm(1e-5)), ("{eps: 0.1, affine: false}", batch_norm(0.1))],
+    "layer_norm": [("0.1", layer_norm)],
+    "group_norm": [("2", lambda x, layer, rank: functional.group_norm(x, 2, layer.weight, layer.bias))],
+    "lrn": [("{size: 3, alpha: 0.5, k: 2}", plain(functional.local_response_norm, 3, alpha=0.5, k=2))],
+    "scale": [
+        ("{by: 0.1, shift: -1}", lambda x, layer, rank: x * 0.1 - 1),
+        ("{shift: [1, 2, 3, 4]}", lambda x, layer, rank: x + per_channel(torch.arange(1, 5), x)),
+        ("{by: 2, learn: true}", lambda x, layer, rank: x * per_channel(layer.weight, x)),
+        ("{shift: 0, learn: true}", lambda x, layer, rank: x + per_channel(layer.bias, x)),
+    ],
+    **{
+        key: [("{}", plain(getattr(functional, key)))]
+        for key in ("relu", "relu6", "silu", "mish", "hardswish", "hardsigmoid", "sigmoid", "tanh")
+    },
+    "leaky_relu": [("{}", plain(functional.leaky_relu)), ("0.2", plain(functional.leaky_relu, 0.2))],
+    "prelu": [(fields, lambda x, layer, rank: functional.prelu(x, layer.weight)) for fields in ("{}", "$channels")],
+    "elu": [("0.5", plain(functional.elu, 0.5))],
+    "gelu": [("{}", plain(functional.gelu)), ("tanh", plain(functional.gelu, approximate="tanh"))],
+    "softmax": [("{}", plain(torch.softmax, 1))],
+    "abs": [("{}", plain(torch.abs))],
+    "dropout": [("0.3", plain(torch.clone))],
+    "drop_path": [("0.3", plain(torch.clone))],
+    "identity": [("{}", plain(torch.clone))],
+    "flatten": [("{}", plain(torch.flatten, 1))],
+    "reshape": [("[2, -1]", lambda x, layer, rank: x.view(len(x), 2, -1))],
+    "channel_shuffle": [("2", lambda x, layer, rank: x[:, [0, 2, 1, 3]])],
+    "slice": [
+        ("{start: 1, stop: -1}", lambda x, layer, rank: x[:, 1:-1]),
+        ("{start: -3, stop: 99, dim: -1}", lambda x, layer, rank: x[..., -3:]),
+    ],
+    "pad": [
+        *((f"{{amount: 2, mode: {mode}}}", pad(mode)) for mode in ("constant", "reflect", "replicate", "circular")),
+        ("-1", lambda x, layer, rank: padded(x, -1, -1)),
+    ],
+    "upsample": [
+        ("2", plain(functional.interpolate, scale_factor=2)),
+        ("1.3", plain(functional.interpolate, scale_factor=1.3)),
+        ("{size: 5, mode: area}", plain(functional.interpolate, size=5, mode="area")),
+    ],
+}

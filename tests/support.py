@@ -1,0 +1,34 @@
+"""Helpers that tests of several areas share."""
+
+import subprocess
+import sys
+
+import pytest
+
+import archspec
+
+
+def run_cli(*arguments, **options):
+    """Run the command as a user does, in a process of its own."""
+    command = [sys.executable, "-m", "archspec", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, check=False, **options)
+
+
+def mistakes(text, **options):
+    """The diagnostics of a spec that must be refused."""
+    with pytest.raises(archspec.SpecError) as caught:
+        archspec.loads(text, **options)
+    return caught.value.diagnostics
+
+
+def randomize(model, seed=0):
+    """Give a model norms that are far from the identity, as fresh ones are not, so that a wrong one shows."""
+    import torch
+
+    generator = torch.Generator().manual_seed(seed)
+    with torch.no_grad():
+        for name, tensor in model.state_dict().items():
+            if tensor.is_floating_point() and tensor.dim() == 1:
+                noise = torch.rand(tensor.shape, generator=generator).to(tensor)
+                tensor.copy_(noise + 0.5 if name.endswith(("weight", "running_var")) else noise - 0.5)
+    return model
