@@ -1,9 +1,8 @@
 """Putting words and colours on boxes."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby, takewhile
+from itertools import groupby, pairwise, takewhile
 
 from archspec.analysis.differences import Marks
 from archspec.graph.scope import Scope
@@ -12,7 +11,7 @@ from archspec.views.diagram.content.boxes import Box, Flow, connect
 from archspec.views.diagram.content.chart import Chart, Chip, Face, Outline, Wire
 from archspec.views.diagram.content.folding import closed_boxes
 from archspec.views.diagram.content.merging import is_minor
-from archspec.views.diagram.content.wiring import Wiring, is_named, kind_of, original
+from archspec.views.diagram.content.wiring import DENSE_LAYER, Wiring, is_named, kind_of, original
 from archspec.views.diagram.style import share_color
 
 _JOINS: dict[str, Outline] = {"add": "add", "multiply": "multiply", "concat": "concat"}
@@ -66,15 +65,18 @@ class Describer:
             return self._end(box)
         if box.form == "run" and len(box.period) == 1:
             face = self._plain([part for use in uses for part in use.parts])
-            face.box, face.outline, face.title = box, "stack", f"{face.title} × {box.count}"
+            unit = f"[{face.title}]" if " " in face.title else face.title
+            face.box, face.outline, face.title = box, "stack", f"{unit} × {_counts(uses)}"
         else:
             face = self._plain(uses)
         face.training_only = box.nodes[-1] in self.wiring.graph.training_only
         face.path = (box.cover or box.scope).path
         if box.form not in ("join", "rest") or is_overview:
             face.caption = wording.shorten(_caption(box, within, is_overview))
-        if face.is_block and face.caption.startswith(face.title) and face.outline != "stack":
+        if face.is_block and face.caption.startswith(face.title):
             face.title, face.caption = face.caption, ""
+        elif face.title.startswith(f"{face.caption} "):
+            face.caption = ""
 
         if box.shown_inside and self.with_frames:
             flows = [
@@ -82,12 +84,12 @@ class Describer:
             ]
             face.outline, face.inside = "frame", self.chart(flows, is_overview, is_framed=True)
             if box.form == "run":
-                face.title, face.tags = f"× {box.count}", []
+                face.title, face.tags = f"× {_counts(uses)}", []
             return face
         if box.form == "join":
             face.caption = ""
         else:
-            self._add_sharing(face)
+            self._add_sharing(face, range(len(self.wiring.graph.nodes)) if is_overview else within.node_ids)
         self._add_costs(face, uses, is_overview)
         self._add_marks(face)
         if face.outline in _JOINS and (face.notes or face.after):
@@ -111,7 +113,8 @@ class Describer:
             return Face(box, "stack", "block", f"{len(box.period)} layers × {box.count}")
         passes = sum(bool(child.node_ids) for child in box.scope.children.values())
         if kind_of(box.scope) in ("loop", "dense_block") and passes > 1:
-            return Face(box, "stack", "block", f"{block_title(box.scope)} × {passes}", tags=self._tags(uses))
+            unit = DENSE_LAYER if kind_of(box.scope) == "dense_block" else block_title(box.scope)
+            return Face(box, "stack", "block", f"{unit} × {passes}", tags=self._tags(uses))
         return Face(box, "box", "block", block_title(box.scope), tags=self._tags(uses))
 
     def _layer(self, uses: Sequence[Box]) -> Face:
@@ -132,9 +135,7 @@ class Describer:
         closed = list(closed_boxes(tuple(uses)))
         letters = [self.tags[box.nodes] for box in closed if box.nodes in self.tags]
         stretches = [(letter, len(list(alike))) for letter, alike in groupby(letters)]
-        is_one_run = len(letters) == len(closed) and all(
-            a.nodes.stop == b.nodes.start for a, b in zip(closed, closed[1:], strict=False)
-        )
+        is_one_run = len(letters) == len(closed) and all(a.nodes.stop == b.nodes.start for a, b in pairwise(closed))
         if is_one_run and 1 < len(stretches) <= 3:
             return [Chip(letter + f" ×{count}" * (count > 1), "tag") for letter, count in stretches]
         return [Chip(letter, "tag") for letter in sorted(set(letters))]
@@ -153,16 +154,19 @@ class Describer:
             self._add_marks(face)
         return face
 
-    def _add_sharing(self, face: Face) -> None:
-        nodes = self.wiring.graph.nodes
-        weighted = [nodes[id] for id in face.box.nodes if self.wiring.has_weights(nodes[id])]
-        lenders = [node.shares for node in weighted if node.shares is not None and node.shares not in face.box.nodes]
-        lends = [node for node in weighted if node.id in self.wiring.lenders]
-        if weighted and len(lenders) == len(weighted):
-            reuse = next((scope for scope in weighted[0].scope.lineage() if scope.reuses), weighted[0].scope)
+    def _add_sharing(self, face: Face, visible: range) -> None:
+        """Mark a box whose weights are all those of another box among the `visible` nodes."""
+        nodes, own = self.wiring.graph.nodes, face.box.nodes
+
+        def is_elsewhere(id: int | None) -> bool:
+            return id is not None and id in visible and id not in own
+
+        weighted = [nodes[id] for id in own if self.wiring.has_weights(nodes[id])]
+        if weighted and all(is_elsewhere(node.shares) for node in weighted):
+            reuse = next(scope for scope in weighted[0].scope.lineage() if scope.reuses)
             face.notes.append(f"weights of {wording.shorten(original(reuse).name)}")
             face.shared = True
-        elif weighted and len(lends) == len(weighted):
+        elif weighted and all(any(map(is_elsewhere, self.wiring.borrowers.get(node.id, ()))) for node in weighted):
             face.notes.append("shared weights")
             face.shared = True
 
@@ -205,6 +209,10 @@ class Describer:
         face.after = [chip._replace(color="neutral") for chip in face.after]
 
 
+def _counts(runs: Sequence[Box]) -> str:
+    return wording.either(map(str, sorted(run.count for run in runs)))
+
+
 def block_title(scope: Scope) -> str:
     """A block's name; for a scope that calls none, the nearest name that says what it is."""
     scope = original(scope)
@@ -226,22 +234,27 @@ def _caption(box: Box, within: Scope, is_overview: bool) -> str:
     """In an overview, the path up to the last name that the user chose; in a panel, just that name."""
     if box.form == "run" and box.cover is None:
         first, last = (_caption(part, within, is_overview) for part in (box.parts[0], box.parts[-1]))
-        stem = os.path.commonprefix([first, last]).rpartition(".")[0]  # noqa: PTH206
-        return first if first == last else f"{first} – {last.removeprefix(stem).lstrip('.')}".strip(" –")
-    outer = box.cover or box.scope
-    inner = outer if box.form == "run" else box.scope
-    scopes = list(takewhile(lambda scope: scope is not within and scope.start >= within.start, inner.lineage()))
-    scopes = [scope for scope in scopes if len(scope.path) > len(within.path)]
+        if first == last or not (first and last):
+            return first
+        return f"{first} – {last.removeprefix(first.rpartition('.')[0] + '.')}"
+    inner = box.cover if box.form == "run" and box.cover else box.scope
+    depth = len(list(within.lineage()))
+    scopes = list(inner.lineage())[::-1][depth:]
     if not is_overview:
-        own = [scope for scope in scopes if scope.start >= box.nodes.start and scope.stop <= box.nodes.stop]
-        is_branch = [scope.parent is not None and scope.parent.kind == "concat" for scope in own]
-        return next(
-            (scope.name for scope, skip in zip(own, is_branch, strict=True) if is_named(scope) and not skip), ""
-        )
-    while (
-        scopes
-        and not is_named(scopes[0])
-        and not (scopes[0].name.isdigit() and len(scopes) > 1 and is_named(scopes[1]))
-    ):
-        scopes.pop(0)
-    return ".".join(scope.name for scope in reversed(scopes))
+        own = (scope for scope in reversed(scopes) if scope.start >= box.nodes.start and scope.stop <= box.nodes.stop)
+        # The name of a concat's branch is left out, since only the branches of one layer would show theirs.
+        return next((scope.name for scope in own if is_named(scope) and not _is_branch(scope)), "")
+    # What lies inside a block of one box, such as conv_bn, is not the user's to name.
+    scopes = list(takewhile(lambda scope: not scope.position.source.standard, scopes))
+    while scopes and not _identifies(scopes[-1]):
+        scopes.pop()
+    return ".".join(scope.name for scope in scopes)
+
+
+def _is_branch(scope: Scope) -> bool:
+    return scope.parent is not None and scope.parent.kind == "concat"
+
+
+def _identifies(scope: Scope) -> bool:
+    is_pass = scope.parent is not None and scope.parent.kind == "loop"
+    return is_named(scope) or is_pass or scope.kind == "dense_block"

@@ -54,8 +54,10 @@ def top_flow(folder: Folder, scope: Scope, depth: int | None) -> Flow:
     whole = scope.parent is None
     if depth is not None:
         boxes = folder.to_depth(scope, depth)
+    elif whole:
+        boxes = folder.overview()
     else:
-        boxes = folder.overview() if whole else folder.opened(scope)
+        boxes = folder.opened(scope)
     check_size(count_drawn(boxes))
     return connect(folder.wiring, scope, boxes, whole)
 
@@ -96,8 +98,9 @@ def _distinct_blocks(folder: Folder, top: Flow, marked: frozenset[int]) -> list[
         groups.setdefault((name, _look(folder.wiring, flow, marked)), []).append(flow)
         pending += closed_boxes(boxes)
     check_size(sum(len(uses[0].boxes) for uses in list(groups.values())[:_MOST_PANELS]))
-    # The forms of one block stay together.
-    titles = list(dict.fromkeys(block_title(uses[0].scope) for uses in groups.values()))
+    # The forms of one block stay together, and blocks with branches, which say the most, come first.
+    ranked = sorted(groups.values(), key=lambda uses: all(box.form != "join" for box in uses[0].boxes))
+    titles = list(dict.fromkeys(block_title(uses[0].scope) for uses in ranked))
     return sorted(groups.values(), key=lambda uses: titles.index(block_title(uses[0].scope)))
 
 
@@ -125,7 +128,9 @@ def _look(wiring: Wiring, flow: Flow, marked: frozenset[int]) -> Hashable:
 def _panel(describer: Describer, letter: str, uses: list[Flow]) -> Panel:
     scope = uses[0].scope
     path = wording.shorten(scope.path, 44)
-    notes = [f"{len(uses)} uses; sizes as in {path}" if len(uses) > 1 else f"at {path}"]
+    notes = [f"{len(uses)} uses; sizes as in", path] if len(uses) > 1 else [f"at {path}"] * (path != block_title(scope))
+    if len(path) < 20:
+        notes = [" ".join(notes)] * bool(notes)
     if costs := wording.costs(describer.wiring.params(scope.node_ids), describer.wiring.macs(scope.node_ids)):
         notes.append(costs)
     return Panel(letter, block_title(scope), notes, describer.chart(uses, is_overview=False))

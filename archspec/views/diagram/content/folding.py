@@ -8,12 +8,13 @@ from archspec.graph.graph import Node
 from archspec.graph.scope import Scope
 from archspec.views.diagram.content.boxes import Box, count_drawn, span
 from archspec.views.diagram.content.merging import family, fold_runs, merge_minor
-from archspec.views.diagram.content.wiring import DENSE_LAYER, Wiring, is_named, kind_of
+from archspec.views.diagram.content.wiring import DENSE_LAYER, Wiring, is_named, kind_of, original
 
 _FANS = ("concat", "add", "multiply", "split")
 _SMALL_OVERVIEW = 16  # Up to this many boxes, a block that is used once needs no panel of its own.
 _SHORT_CHAIN = 4
-_MOST_FRAMED = 24  # A frame cannot continue in the next column, so it must be short.
+_SHORT_LIST = 8
+_MOST_FRAMED = 48  # A frame cannot continue in the next column, so it must be short.
 _MOST_SIDE_BY_SIDE = 8
 _SHOWN_FIRST = 3
 
@@ -53,8 +54,9 @@ class Folder:
                 return boxes
             if depth <= 1:
                 return [Box("block", child.node_ids, child)]
-            is_unit = kind_of(child) == "block" or (is_named(child) and child.parent is self.wiring.graph.root)
-            if is_unit and 2 < count_drawn(boxes) <= 2 * _MOST_FRAMED and self._can_frame(child):
+            is_part = is_named(child) and child.parent is self.wiring.graph.root and child.kind != "loop"
+            is_unit = (kind_of(child) == "block" or is_part) and 1 < len(boxes) and count_drawn(boxes) <= _MOST_FRAMED
+            if is_unit and self.wiring.is_sealed(child.node_ids):
                 return [self._frame(child, boxes)]
             return boxes
 
@@ -79,7 +81,10 @@ class Folder:
             if len({tuple(self.wiring.graph.nodes[id].op.key for id in span(part)) for part in middle}) == 1:
                 parts[_SHOWN_FIRST:-2] = [self._rest(scope, middle, 1)]
         boxes = merge_minor(self.wiring, [box for part in parts for box in part], self._marked)
-        return fold_runs(self.wiring, boxes, self._marked, kind == "loop")
+        # In a block's short list, two layers are alike by chance, and may not be in its next use.
+        if kind == "loop" or place == self._as_stage or len(parts) > _SHORT_LIST:
+            return fold_runs(self.wiring, boxes, self._marked, kind == "loop")
+        return boxes
 
     def _rest(self, scope: Scope, parts: list[list[Box]], step: int) -> list[Box]:
         boxes = tuple(box for part in parts for box in part)
@@ -112,7 +117,7 @@ class Folder:
             boxes = self._gather(scope, self._as_stage)
         is_titled = (is_named(scope) or kind_of(scope) == "block") and kind_of(scope) != "loop"
         is_flat = not any(box.shown_inside for box in boxes)
-        if is_titled and is_flat and 1 < len(boxes) <= _MOST_FRAMED // 2 and self._can_frame(scope):
+        if is_titled and is_flat and 1 < len(boxes) <= _SMALL_OVERVIEW and self._can_frame(scope):
             return [self._frame(scope, boxes)]
         return boxes
 
@@ -121,15 +126,18 @@ class Folder:
         boxes, kind = self.opened(scope), kind_of(scope)
         if len(boxes) == 1 or kind == "loop" or not self.wiring.is_sealed(scope.node_ids):
             return False
-        if kind == "dense_block":
+        if kind == "dense_block" or original(scope) in self.wiring.reused:
             return True
         if 2 * len(scope.node_ids) > len(self.wiring.graph.nodes):
             return False  # It is most of the network, and the overview would say nothing.
         joins = sum(box.form == "join" for box in boxes)
+        loops = [self.opened(child) for child in scope.children.values() if child.kind == "loop"]
+        if kind == "group" and any(any(closed_boxes(loop)) for loop in loops):
+            return False  # A stage, whose number of blocks belongs in the overview.
         if joins:
             return kind != "group" or joins <= 3 or _is_pass(scope)
         stages = sum(_stage_count(box) for box in boxes)
-        if stages > 1 or _is_pass(scope):
+        if stages > 1 or (_is_pass(scope) and kind != "block"):
             return False
         is_repeated = is_named(scope) and any(map(_is_pass, scope.lineage()))
         return kind == "block" or is_repeated or len(boxes) > _SHORT_CHAIN

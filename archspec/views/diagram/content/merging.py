@@ -27,6 +27,9 @@ def merge_minor(wiring: Wiring, boxes: list[Box], marked: Set[int]) -> list[Box]
     def minor(box: Box) -> bool:
         return box.form == "layer" and all(is_minor(wiring, nodes[id]) for id in box.nodes)
 
+    def borrows(box: Box) -> bool:
+        return any(nodes[id].shares is not None for id in box.nodes)
+
     def fit(first: Box, second: Box) -> bool:
         last, next = first.nodes[-1], second.nodes[0]
         return (
@@ -34,11 +37,14 @@ def merge_minor(wiring: Wiring, boxes: list[Box], marked: Set[int]) -> list[Box]
             and len(first.nodes) + len(second.nodes) <= _MOST_MERGED
             and wiring.feeds_only(last, next)
             and (last in marked) == (next in marked)
-            and (nodes[last].shares is None) == (nodes[next].shares is None)
+            and (borrows(first) == borrows(second) or not any(wiring.has_weights(nodes[id]) for id in second.nodes))
         )
 
     def starts_with(box: Box, *kinds: str) -> bool:
         return nodes[box.nodes.start].op.kind in kinds
+
+    def prepares(box: Box) -> bool:
+        return starts_with(box, "normalization") or (starts_with(box, "activation") and box is joined[0])
 
     joined: list[Box] = []
     for box in boxes:
@@ -52,7 +58,7 @@ def merge_minor(wiring: Wiring, boxes: list[Box], marked: Set[int]) -> list[Box]
         before = merged[-1] if merged else None
         if before is None or not fit(before, box):
             merged.append(box)
-        elif minor(before) and starts_with(before, "normalization") and starts_with(box, "convolution", "linear"):
+        elif minor(before) and prepares(before) and starts_with(box, "convolution", "linear"):
             merged[-1] = replace(box, nodes=span([before, box]))
         elif minor(box) and not minor(before) and not starts_with(before, "shape"):
             normalizes_next = starts_with(box, "normalization") and following and starts_with(following, "convolution")

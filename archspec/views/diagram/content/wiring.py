@@ -1,6 +1,5 @@
 """Questions about stretches of a graph. Every box stands for a range of node ids, as every scope does."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import accumulate
@@ -38,7 +37,11 @@ class Wiring:
             self._last_use[source] = reader
             self.readers[source] += 1
 
-        self.lenders = {node.shares for node in graph.nodes if node.shares is not None and self.has_weights(node)}
+        self.reused = {original(scope) for scope in graph.root.walk() if scope.reuses}
+        self.borrowers: dict[int, list[int]] = {}  # For a node whose weights are shared, the others that use them.
+        for node in graph.nodes:
+            if node.shares is not None:
+                self.borrowers.setdefault(node.shares, []).append(node.id)
         self._params = [0, *accumulate(map(graph.parameters, graph.nodes))]
         self._macs = [0, *accumulate(map(graph.macs, graph.nodes))]
 
@@ -108,8 +111,4 @@ def kind_of(scope: Scope) -> str:
 
 def is_named(scope: Scope) -> bool:
     """Whether the user chose the scope's name, rather than its key or its number."""
-    stem = re.sub(r"_\d+$", "", scope.name)
-    made_up = (scope.label, scope.kind, "group", "block", "ref", "reuse", "act", "input", "part", "")
-    if scope.kind == "loop":
-        made_up += tuple(child.label for child in scope.children.values())[:1]
-    return not scope.name.isdigit() and stem not in made_up and scope.name not in made_up
+    return scope.naming == "written" and not scope.name.isdigit()

@@ -6,6 +6,7 @@ from archspec.diagnostics import printable
 from archspec.graph.graph import Graph, Node
 from archspec.ops.base import Op
 from archspec.ops.normalization import Scale
+from archspec.ops.pooling import AdaptivePool
 from archspec.ops.reshaping import Pad, Slice, Upsample
 from archspec.ops.weighted import Conv, ConvTranspose
 from archspec.ops.windows import Sliding, Window
@@ -56,6 +57,8 @@ def short_title(op: Op) -> str:
     if op.kind == "regularization":
         return f"{op_name(op)} {op.model_dump()['p']:.2g}"
     if isinstance(op, Scale) and not op.learn and not isinstance(op.by, tuple) and not isinstance(op.shift, tuple):
+        if op.by == -1 and op.shift:
+            return f"{op.shift:.4g} − x"
         factor = "" if op.by is None else f"× {op.by:.4g} "
         offset = "" if op.shift is None else f"{'−' if op.shift < 0 else '+'} {abs(op.shift):.4g}"
         return (factor + offset).strip()
@@ -79,6 +82,8 @@ def describe(graph: Graph, uses: Sequence[Node]) -> tuple[str, list[str]]:
         return f"upsample ×{times(op.scale if isinstance(op.scale, tuple) else [op.scale])}", [op.mode]
     if isinstance(op, Pad):
         return "crop" if min(map(min, op.margins(input))) < 0 else "pad", [op.mode] * (op.mode != "constant")
+    if isinstance(op, AdaptivePool):
+        return f"{either(op_name(use.op).removeprefix('adaptive ') for use in uses)} to {times(node.shape[1:])}", []
     if op.kind == "linear":
         return f"{op_name(op)} {node.shape[0]}", []
     if op.key == "channel_shuffle":

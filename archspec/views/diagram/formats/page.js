@@ -92,7 +92,8 @@ function paintWire(parent, layout, [source, target, style, route]) {
   const corners = points.slice(1, -1).map((corner, index) => {
     return `L${towards(corner, points[index], 5)}Q${corner} ${towards(corner, points[index + 2], 5)}`;
   });
-  const steps = style === "arc" ? `C${points.slice(1).join(" ")}` : `${corners.join("")}L${points.at(-1)}`;
+  const arc = `L${points[1]}C${points.slice(2).join(" ")}`;
+  const steps = style === "arc" ? arc : `${corners.join("")}L${points.at(-1)}`;
   add(parent, "path", { class: `wire ${style}`, d: `M${points[0]}${steps}` });
   if (style === "shared" || (end.box.form === "port" && layout.level !== data.top)) return;
   const [[fromX, fromY], [x, y]] = points.slice(-2);

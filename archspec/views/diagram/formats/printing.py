@@ -80,12 +80,10 @@ def _font_settings(folder: File) -> tuple[File, bool]:
 
         (folder / "font.ttf").write_bytes(ImageFont.load_default(10).font_bytes)  # type: ignore[union-attr]
     folders += [folder] if is_bare else [File("/System/Library/Fonts")]
-    preferred = "".join(f"<family>{name}</family>" for name in FONTS[1:])
     settings = folder / "fonts.conf"
     settings.write_text(
         f"<fontconfig>{''.join(f'<dir>{escape(str(each))}</dir>' for each in folders)}"
         '<cachedir prefix="xdg">fontconfig</cachedir>'
-        f"<alias><family>{FONTS[0]}</family><accept>{preferred}</accept></alias>"
         '<match target="font"><edit name="hinting"><bool>false</bool></edit></match></fontconfig>',
         encoding="utf-8",
     )
@@ -100,7 +98,7 @@ def _operations(shape: Rect | Path | Text, height: float, is_bare: bool) -> str:
 
     if isinstance(shape, Text):
         text = shape.text.translate(_ASCII) if is_bare else shape.text
-        font = _string(FONTS[0] + "-Bold" * shape.bold)
+        font = _string(",".join(FONTS) + ", Bold" * shape.bold)
         place = f"{shape.x:.2f} {height - shape.baseline:.2f} {0 if shape.anchor == 'middle' else -1} {shape.width:.2f}"
         return f"c {_string(shape.color)} F {shape.size} {font} T {place} {_string(text)}"
     curve = _outline(shape) if isinstance(shape, Rect) else _curve(shape)

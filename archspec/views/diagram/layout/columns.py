@@ -7,7 +7,7 @@ from collections import defaultdict
 from graphlib import TopologicalSorter
 from itertools import pairwise
 
-from archspec.views.diagram.layout.rows import Grid, Slot
+from archspec.views.diagram.layout.rows import Grid, Link, Slot
 
 _GAP = 14.0
 _SWEEPS = 6
@@ -16,8 +16,9 @@ _LIKE_LENGTHS = 3  # Rows by which the branches of a concat may differ and still
 
 def place_columns(grid: Grid) -> set[Slot]:
     """Set `x` throughout. Returns the joins whose branches are equals, as opposed to a trunk and a shortcut."""
-    joins, forks = _fans(grid)
-    ties = _tie(grid, joins, forks)
+    joins, forks, gated = _fans(grid)
+    ties = _tie(grid, joins, forks, gated)
+    forks -= {upper for upper, _ in gated}
     # A row with one slot separates the parts above and below it, so each stretch is solved alone.
     narrows = [index for index, row in enumerate(grid.rows) if len(row) == 1]
     for first, last in pairwise(sorted({0, *narrows, len(grid.rows) - 1})):
@@ -30,9 +31,10 @@ def place_columns(grid: Grid) -> set[Slot]:
     return joins
 
 
-def _fans(grid: Grid) -> tuple[set[Slot], set[Slot]]:
-    """The joins of equal branches, and the slots where those branches part."""
+def _fans(grid: Grid) -> tuple[set[Slot], set[Slot], set[Link]]:
+    """The joins of equal branches, the slots where those branches part, and the links that a gate acts on."""
     joins, forks = set(), set()
+    gated: set[Link] = set()
     dominators: list[int] = []
     for item, slot in zip(grid.items, grid.slots, strict=True):
         fork = item.sources[0] if item.sources else -1
@@ -42,16 +44,21 @@ def _fans(grid: Grid) -> tuple[set[Slot], set[Slot]]:
         dominators.append(fork)
         if item.join is None or len(item.sources) < 2:
             continue
+        if item.join == "gate" and fork == item.sources[0]:
+            lower = slot
+            while lower is slot or lower.is_lane:
+                gated.add((lower.above[0], lower))
+                lower = lower.above[0]
         slack = slot.row - 1 - min(grid.slots[source].row for source in item.sources)
         are_equals = fork not in item.sources and slack <= (_LIKE_LENGTHS if item.join == "bar" else 0)
         if len(item.sources) > 2 or are_equals:
             joins.add(slot)
             if fork >= 0:
                 forks.add(grid.slots[fork])
-    return joins, forks
+    return joins, forks, gated
 
 
-def _tie(grid: Grid, joins: set[Slot], forks: set[Slot]) -> dict[Slot, Slot]:
+def _tie(grid: Grid, joins: set[Slot], forks: set[Slot], gated: set[Link]) -> dict[Slot, Slot]:
     """For each slot that stands straight below another, that other."""
     # The number of items on the longest way down from each slot; the way to the first output is the trunk.
     remaining: dict[Slot, int] = {}
@@ -61,17 +68,18 @@ def _tie(grid: Grid, joins: set[Slot], forks: set[Slot]) -> dict[Slot, Slot]:
             rest = max((remaining[lower] for lower in slot.below), default=len(grid.items) * (slot is first_sink))
             remaining[slot] = rest + (not slot.is_lane)
 
-    def merit(link: tuple[Slot, Slot]) -> tuple[int, int]:
+    def merit(link: Link) -> tuple[int, int]:
         upper, lower = link
         length = grid.slots[upper.item].row + remaining[lower]
         plainness = 2 * (len(upper.below) == 1) + 2 * (len(lower.above) == 1)
         if upper.is_lane and upper is lower.above[0] and all(len(other.below) > 1 for other in lower.above):
             plainness += 3 * (not lower.is_lane)  # Nothing else would stand above this join.
-        return plainness, length
+        return plainness + 10 * (link in gated), length
 
     ties: dict[Slot, Slot] = {}
     for row in grid.rows:
-        links = [(upper, lower) for upper in row for lower in upper.below if upper not in forks and lower not in joins]
+        links = [(upper, lower) for upper in row for lower in upper.below]
+        links = [link for link in links if link in gated or (link[0] not in forks and link[1] not in joins)]
         chosen: list[tuple[int, int]] = []
         for upper, lower in sorted(links, key=merit, reverse=True):
             if all((upper.column - top) * (lower.column - bottom) > 0 for top, bottom in chosen):

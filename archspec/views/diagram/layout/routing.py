@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from archspec.views.diagram.layout.columns import place_columns
-from archspec.views.diagram.layout.rows import Grid, Item, Slot, make_grid
+from archspec.views.diagram.layout.rows import Grid, Item, Link, Slot, make_grid
 
 Point = tuple[float, float]
-Link = tuple[Slot, Slot]
+Heading = Literal["down", "up", "left", "right"]
 
 STUB = 11.0  # The straight end of a wire, which holds the arrowhead.
 _CLEARANCE = 5.0
@@ -26,6 +26,7 @@ class Spot(NamedTuple):
     y: float  # Its middle.
     left: float  # From the axis; more than the item asked for if it is a bar.
     right: float
+    heading: Heading = "down"  # Which way its labelled wire leaves.
 
 
 class Band(NamedTuple):
@@ -42,6 +43,7 @@ class Arrangement:
     spots: list[Spot]
     wires: dict[tuple[int, int], list[Point]]  # By source and target.
     bands: list[Band]
+    cut_wires: int = 0  # How many have to change columns.
 
     @property
     def left(self) -> float:

@@ -7,6 +7,9 @@ from typing import Literal
 
 _LANE_ROOM = 1.0
 
+# Every join takes wires from its sides. A bar can also widen, and the first source of a gate is the trunk.
+Join = Literal["round", "bar", "gate"]
+
 
 @dataclass(frozen=True)
 class Item:
@@ -16,7 +19,7 @@ class Item:
     right: float
     height: float
     sources: tuple[int, ...] = ()  # Earlier items.
-    join: Literal["round", "bar"] | None = None  # A join takes wires from its sides, and a bar can also widen.
+    join: Join | None = None
     label_left: float = 0  # The room that the label on its outgoing wire needs.
     label_right: float = 0
     label_height: float = 0
@@ -35,6 +38,9 @@ class Slot:
     below: list["Slot"] = field(default_factory=list)
     column: int = 0  # Its index in the row.
     x: float = 0
+
+
+Link = tuple[Slot, Slot]
 
 
 @dataclass

@@ -59,7 +59,7 @@ def wrap(tall: Arrangement, columns: int) -> Arrangement:
                 route += detours[cut][round(x, 2)]
             route.append(moved(*end))
     spots = [spot._replace(x=x, y=y) for spot in tall.spots for x, y in [moved(spot.x, spot.y)]]
-    return Arrangement(spots, wires, bands)
+    return Arrangement(spots, wires, bands, sum(map(len, detours)))
 
 
 def _choose_cuts(levels: list[float], passing: list[set[float]], height: float, columns: int) -> list[int]:

@@ -1,5 +1,6 @@
 """The legend, which explains what a figure uses and nothing else."""
 
+import math
 from collections.abc import Iterable
 
 from archspec.views.diagram.content.chart import Chip, Face
@@ -8,7 +9,7 @@ from archspec.views.diagram.painting.scene import Picture, Rect, Shape, Text
 from archspec.views.diagram.style import FAINT_INK, PALETTE, PAPER, WIRE, Color
 
 _LINE = 20.0
-_SPACING = 12.0
+_SPACING = 9.0
 
 
 def legend_entries(faces: Iterable[Face], color: str) -> list[Picture]:
@@ -42,15 +43,17 @@ def legend_entries(faces: Iterable[Face], color: str) -> list[Picture]:
 
 
 def legend(entries: list[Picture], width: float) -> Picture:
-    """The entries in as many lines as `width` calls for."""
+    """The entries in as many lines as `width` calls for, of about equal length."""
+    total = sum(entry.width + _SPACING for entry in entries)
+    even = total / math.ceil(total / (width + _SPACING))
     shapes: list[Shape] = []
     x = y = 0.0
     for entry in entries:
-        if x and x + entry.width > width:
+        if x and (x + entry.width > width or x > even):
             x, y = 0, y + _LINE
         shapes.append(entry.at(x, y))
         x += entry.width + _SPACING
-    return Picture(width, y + _LINE if entries else 0, shapes)
+    return Picture(width, y + _LINE, shapes)
 
 
 def _swatch(color: Color, meaning: str) -> Picture:

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Iterator
-from itertools import accumulate
 
 from archspec.views.diagram.content.chart import Chip, Figure, Panel
+from archspec.views.diagram.layout.packing import Packer, Packing, Tile, cells
 from archspec.views.diagram.painting.faces import chips
 from archspec.views.diagram.painting.legend import legend, legend_entries
 from archspec.views.diagram.painting.scene import Picture, Rect, Shape, Text, line
@@ -12,18 +12,22 @@ from archspec.views.diagram.painting.sketch import Sketch
 from archspec.views.diagram.style import FAINT_INK, HEADING, PAPER, RULE, SMALL, TITLE, text_width
 
 _MARGIN = 14.0
-_GAP = 14.0
+_GAP = 14
 _PADDING = 11.0
 _NOTE_LINE = 13.0
 _LEAST_WIDTH = 260.0
-_LONG_PANEL = 900.0
-_BEST_ASPECT = 1.2  # Width over height: it fits both a screen and the top of a page.
-_WRAP_COST = 0.22  # A second column must earn its detour.
+_LONG_PANEL = 1100.0
+_BEST_ASPECT = 1.35  # Width over height: it fits both a screen and the top of a page.
+_WORST_ASPECT = 2.3
+_OVERVIEW = -2  # Its tile; the panels have their indexes.
+_DISORDER_COST = 0.06  # Panels leave the order of their letters only to save this share of the area.
+_WRAP_COST = 0.35  # A second column must earn its detour, above all if one would fit a page.
+_TANGLE_COST = 0.3  # Skips that change columns too are hard to follow.
+_PAGE = 640.0
 
 
 def compose(figure: Figure, across: bool) -> Picture:
-    panels = [_panel(panel, across) for panel in figure.panels]
-    body = _body(Sketch(figure.overview, across), panels, across)
+    body = _body(figure, across)
     title = Text(0, HEADING / 2, figure.title, HEADING, bold=True, anchor="start")
     entries = legend_entries(figure.faces(), figure.color)
     width = max(body.width, title.width, _LEAST_WIDTH, *(entry.width for entry in entries))
@@ -57,76 +61,70 @@ def _break_lines(text: str, size: float, width: float) -> Iterator[str]:
     yield current
 
 
-def _panel(panel: Panel, across: bool) -> Picture:
-    sketch = Sketch(panel.chart, across)
-    is_long = sketch.length > _LONG_PANEL * (1.6 if across else 1)
-    columns = max(2, round(math.sqrt(sketch.length / sketch.breadth / 2))) if is_long else 1
-    chart = sketch.picture(columns)
-    tag = chips([Chip(panel.tag, "tag")])
-    texts = [
-        Text(_PADDING + tag.width + 5, _PADDING + tag.height / 2, panel.title, TITLE + 1, bold=True, anchor="start")
-    ]
-    y = _PADDING + tag.height + 2
-    for note in panel.notes:
-        texts.append(Text(_PADDING, y + _NOTE_LINE / 2, note, color=FAINT_INK, anchor="start"))
-        y += _NOTE_LINE - 1
-    width = max(chart.width + _PADDING, *(text.x + text.width for text in texts)) + _PADDING
-    y += _PADDING
-    shapes: list[Shape] = [tag.at(_PADDING, _PADDING), *texts, chart.at((width - chart.width) / 2, y)]
-    return Picture(width, y + chart.height + _PADDING, shapes)
+def _body(figure: Figure, across: bool) -> Picture:
+    """Of the ways to wrap the overview and to pack the panels, the one that wastes least and is best in shape."""
+    overview = Sketch(figure.overview, across, may_bend=True)
+    headings = [_panel_heading(panel) for panel in figure.panels]
+    sketches = [Sketch(panel.chart, across, may_bend=True) for panel in figure.panels]
+    tiles = tuple(_panel_shapes(index, *parts) for index, parts in enumerate(zip(headings, sketches, strict=True)))
+    orders = [tiles, *(sorted(tiles, key=lambda shapes: -shapes[0][:2][side]) for side in (0, 1))]
 
-
-def _body(overview: Sketch, panels: list[Picture], across: bool) -> Picture:
-    """Of the ways to wrap the overview and to shelve the panels, the one that wastes least and is best in shape."""
+    packer = Packer(_GAP)
+    options = []
     square = math.sqrt(overview.length / (overview.breadth + 2 * _GAP))
-    counts = {1, 2, 3} | {max(1, round(square * factor)) for factor in (0.6, 0.8, 1, 1.15)}
-    plans = {columns: overview.plan(columns) for columns in sorted(counts)}
-    widths = {
-        sum(panel.width + _GAP for panel in panels[start:stop])
-        for stop in range(len(panels) + 1)
-        for start in range(stop)
-    }
-    least = max((panel.width + _GAP for panel in panels), default=0)
-    shelves = [_shelve(panels, width) for width in sorted(widths) if width >= least] or [Picture(0, 0, [])]
-    gap = 2 * _GAP if panels else 0
+    for columns in sorted({1, 2, 3} | {max(1, round(square * factor)) for factor in (0.6, 0.8, 1, 1.2)}):
+        plan = overview.plan(columns)
+        margin = _PADDING if tiles else 0
+        lead = Packing(math.ceil(plan.width + margin), math.ceil(plan.height + margin), _OVERVIEW, columns)
+        detours = _WRAP_COST * min(3, (_PAGE / overview.length) ** 4) * math.log2(1 + plan.cut_wires)
+        tangle = _TANGLE_COST * max(0, plan.cut_wires - columns + 1) / columns
+        for order in orders:
+            penalty = detours + tangle + _DISORDER_COST * (order is not tiles)
+            options += [(_cost(packing) + penalty, packing) for packing in packer.pack(((lead,), *order))]
 
-    def size(columns: int, shelf: Picture) -> tuple[float, float]:
-        plan = plans[columns]
-        if across:
-            return max(plan.width, shelf.width), plan.height + gap + shelf.height
-        return plan.width + gap + shelf.width, max(plan.height, shelf.height)
-
-    def cost(choice: tuple[int, Picture]) -> float:
-        width, height = size(*choice)
-        width, height = max(width, _LEAST_WIDTH), height + 100  # With the heading and the legend.
-        misfit = abs(math.log(width / height / (_BEST_ASPECT * (1.4 if across else 1))))
-        return (
-            math.log(width * height) + 0.6 * misfit**2 + 5 * max(0.0, misfit - 0.7) + _WRAP_COST * math.log2(choice[0])
-        )
-
-    columns, shelf = min(((columns, shelf) for columns in plans for shelf in shelves), key=cost)
-    chart = overview.picture(columns)
-    beside = shelf.at(0, chart.height + gap) if across else shelf.at(chart.width + gap, 0)
-    return Picture(*size(columns, shelf), [chart.at(0, 0), beside])
-
-
-def _shelve(panels: list[Picture], width: float) -> Picture:
-    """The panels in reading order, in rows of at most `width`, with their borders stretched to a common grid."""
-    rows: list[list[Picture]] = [[]]
-    for panel in panels:
-        if rows[-1] and sum(other.width + _GAP for other in [*rows[-1], panel]) > width + 0.01:
-            rows.append([])
-        rows[-1].append(panel)
-    lengths = [sum(panel.width + _GAP for panel in row) - _GAP for row in rows]
+    _, packing = min(options, key=lambda option: option[0])
     shapes: list[Shape] = []
-    y = 0.0
-    for row, length in zip(rows, lengths, strict=True):
-        height = max(panel.height for panel in row)
-        spare = (max(lengths) - length) / len(row)
-        spare = spare if spare < 0.5 * length / len(row) else 0
-        for panel, x in zip(row, accumulate((panel.width + spare + _GAP for panel in row), initial=0.0), strict=False):
-            *heading, chart = panel.shapes
-            shapes.append(Rect(x, y, panel.width + spare, height, PAPER, RULE, 7, 0.9))
-            shapes += [Picture(0, 0, heading).at(x, y), Picture(0, 0, [chart]).at(x + spare / 2, y)]
-        y += height + _GAP
-    return Picture(max(lengths), y - _GAP, shapes)
+    for cell in cells(packing, 0, 0, packing.width, packing.height):
+        if cell.tile == _OVERVIEW:
+            chart = overview.picture(cell.shape)
+            shapes.append(chart.at(cell.x + (cell.width - margin - chart.width) / 2, cell.y))
+            continue
+        heading, chart = headings[cell.tile], sketches[cell.tile].picture(cell.shape)
+        spare = cell.height - heading.height - chart.height - _PADDING
+        shapes += [
+            Rect(cell.x, cell.y, cell.width, cell.height, PAPER, RULE, 7, 0.9),
+            heading.at(cell.x, cell.y),
+            chart.at(cell.x + (cell.width - chart.width) / 2, cell.y + heading.height + min(spare / 2, _GAP)),
+        ]
+    return Picture(packing.width, packing.height, shapes)
+
+
+def _cost(packing: Packing) -> float:
+    """The logarithm of the page's area, and more for a poor shape. The other costs are on the same scale."""
+    width, height = max(packing.width, _LEAST_WIDTH), packing.height + 100  # With the heading and the legend.
+    aspect = math.log(width / height)
+    misfit = 0.5 * (aspect - math.log(_BEST_ASPECT)) ** 2 + 8 * max(0, abs(aspect) - math.log(_WORST_ASPECT))
+    return math.log(width * height) + misfit
+
+
+def _panel_heading(panel: Panel) -> Picture:
+    tag = chips([Chip(panel.tag, "tag")])
+    y = _PADDING + tag.height / 2
+    texts = [Text(_PADDING + tag.width + 5, y, panel.title, TITLE + 1, bold=True, anchor="start")]
+    y += 3
+    for note in panel.notes:
+        y += _NOTE_LINE - 1
+        texts.append(Text(_PADDING, y, note, color=FAINT_INK, anchor="start"))
+    width = max(text.x + text.width for text in texts) + _PADDING
+    return Picture(width, y + 6 + _PADDING, [tag.at(_PADDING, _PADDING), *texts])
+
+
+def _panel_shapes(tile: int, heading: Picture, sketch: Sketch) -> Tile:
+    """A block reads best in one column, so only a very long one may wrap."""
+    most = max(2, round(math.sqrt(sketch.length / sketch.breadth))) if sketch.length > _LONG_PANEL else 1
+    shapes = []
+    for columns in sorted({1, min(2, most), most}):
+        plan = sketch.plan(columns)
+        width, height = max(heading.width, plan.width + 2 * _PADDING), heading.height + plan.height + _PADDING
+        shapes.append(Packing(math.ceil(width), math.ceil(height), tile, columns))
+    return tuple(shapes)

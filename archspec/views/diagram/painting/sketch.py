@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from archspec.views.diagram.content.chart import Chart, Face, Wire
-from archspec.views.diagram.layout.routing import Arrangement, arrange
-from archspec.views.diagram.layout.rows import Item
+from archspec.views.diagram.layout.horseshoe import horseshoe
+from archspec.views.diagram.layout.routing import Arrangement, Heading, arrange
+from archspec.views.diagram.layout.rows import Item, Join
 from archspec.views.diagram.layout.wrapping import wrap
 from archspec.views.diagram.painting.faces import HEADER, frame_title, measure, paint, paint_frame
 from archspec.views.diagram.painting.scene import Dash, Group, Path, Picture, Point, Shape, Text, arrow, line, rounded
@@ -13,8 +14,9 @@ from archspec.views.diagram.style import ARC, FAINT_INK, SMALL, text_width
 FRAME_PADDING = 9.0
 _LABEL_HEIGHT = 12.0
 _LABEL_GAP = 4.5
-_ARC_BULGE = 0.3  # For each point of its length.
-_EVEN_WIDTH_RANGE = 1.7  # Boxes that are nearly as wide as the widest are made as wide.
+_ARC_BULGE = 0.36  # For each point of its length.
+_JOINS: dict[str, Join] = {"concat": "bar", "multiply": "gate"}
+_EVEN_WIDTH_RANGE = 2.1  # Boxes that are nearly as wide as the widest are made as wide.
 
 
 class Placed(NamedTuple):
@@ -34,13 +36,14 @@ class Plan(NamedTuple):
     boxes: list[Placed]
     routes: list[tuple[Wire, list[Point]]]
     labels: list[tuple[int, Text]]  # With the box that each belongs to.
+    cut_wires: int
 
 
 class Sketch:
     """A chart laid out once, which can then be painted in any number of columns."""
 
-    def __init__(self, chart: Chart, across: bool, is_framed: bool = False) -> None:
-        """With `across`, it flows to the right."""
+    def __init__(self, chart: Chart, across: bool, is_framed: bool = False, may_bend: bool = False) -> None:
+        """With `across`, it flows to the right. If it `may_bend`, an encoder and a decoder form a U."""
         self.chart, self._across, self._is_framed = chart, across, is_framed
         self._inside = {face: Sketch(face.inside, across, is_framed=True) for face in chart.faces if face.inside}
         self._inner_plans = {face: sketch.plan() for face, sketch in self._inside.items()}
@@ -50,7 +53,10 @@ class Sketch:
         for wire in chart.wires:
             if wire.style in ("plain", "training"):
                 sources[wire.target].append(wire.source)
-        self._tall = arrange([self._item(index, tuple(row)) for index, row in enumerate(sources)])
+        items = [self._item(index, tuple(row)) for index, row in enumerate(sources)]
+        bent = horseshoe(items) if may_bend and not across else None
+        self._tall = bent or arrange(items)
+        self._may_wrap = not bent and not self._has_arcs
         self.length = self._tall.height
         self.breadth = self._tall.width
 
@@ -69,9 +75,12 @@ class Sketch:
     def _even_sizes(self, sizes: list[Point]) -> list[Point]:
         """Equal widths make a column look drawn rather than generated. Arcs need them, to clear every box."""
         outlines = ("box", "stack", "concat") if self._has_arcs else ("box", "stack")
-        members = [index for index, face in enumerate(self.chart.faces) if face.outline in outlines]
         if self._across and not self._has_arcs:
             return sizes
+        faces = self.chart.faces
+        members = [index for index, face in enumerate(faces) if face.outline in outlines]
+        if not all(faces[index].training_only for index in members):
+            members = [index for index in members if not faces[index].training_only]
         widest = float("inf")
         for index in sorted(members, key=lambda index: -self._turned(*sizes[index])[0]):
             breadth, length = self._turned(*sizes[index])
@@ -89,14 +98,14 @@ class Sketch:
         left = breadth / 2
         if face.inside:
             left = self._turned(*self._inner_origin(face, size[0]))[0] + self._inner_plans[face].axis
-        join = None if face.box.form != "join" else "bar" if face.outline == "concat" else "round"
+        join = _JOINS.get(face.outline, "round") if face.box.form == "join" else None
         width = text_width(face.shape, SMALL) + _LABEL_GAP if face.shape else 0
         height = _LABEL_HEIGHT + 1 if face.shape else 0
         room = (height, 0.0, width) if self._across else (0.0, width, height)
-        return Item(left, breadth - left, length, sources, join, *room)  # type: ignore[arg-type]
+        return Item(left, breadth - left, length, sources, join, *room)
 
     def plan(self, columns: int = 1) -> Plan:
-        layout = wrap(self._tall, columns) if columns > 1 and not self._has_arcs else self._tall
+        layout = wrap(self._tall, columns) if columns > 1 and self._may_wrap else self._tall
         left, top = layout.left, layout.top
 
         def on_page(x: float, y: float) -> Point:
@@ -108,25 +117,24 @@ class Sketch:
             corner = on_page(spot.x - spot.left, spot.y - length / 2)
             boxes.append(Placed(face, *corner, *self._turned(spot.left + spot.right, length)))
             if face.shape:
-                x, y = on_page(spot.x, spot.y + length / 2)
-                y += -_LABEL_HEIGHT / 2 - 1 if self._across else _LABEL_HEIGHT / 2 + 1.5
-                labels.append((index, Text(x + _LABEL_GAP, y, face.shape, color=FAINT_INK, anchor="start")))
+                labels.append(
+                    (index, _label(boxes[-1], on_page(spot.x, spot.y), "right" if self._across else spot.heading))
+                )
 
         routes = [(wire, self._route(wire, layout)) for wire in self.chart.wires]
         # A cubic reaches three quarters of the way to its control points.
-        reaches = [points[0][0] / 4 + points[1][0] * 3 / 4 + 1 for wire, points in routes if wire.style == "arc"]
+        reaches = [points[1][0] / 4 + points[2][0] * 3 / 4 + 1 for wire, points in routes if wire.style == "arc"]
         size = self._turned(max([layout.width, *(reach - left for reach in reaches)]), layout.height)
         on_sheet = [(wire, [on_page(*point) for point in points]) for wire, points in routes if points]
-        return Plan(*size, layout.spots[0].x - left, boxes, on_sheet, labels)
+        return Plan(*size, layout.spots[0].x - left, boxes, on_sheet, labels, layout.cut_wires)
 
     def _route(self, wire: Wire, layout: Arrangement) -> list[Point]:
         source, target = layout.spots[wire.source], layout.spots[wire.target]
         if wire.style == "arc":
-            start, end = (source.x + source.right, source.y), (target.x + target.right, target.y)
-            if self.chart.faces[wire.source].outline == "port":
-                start = (source.x, source.y)
-            reach = end[0] + _ARC_BULGE * (end[1] - start[1]) + 8
-            return [start, (reach, start[1]), (reach, end[1] - 0.12 * (reach - end[0])), end]
+            # A straight lead, which only the block's input needs, and then a cubic curve.
+            edge, bulge = target.x + target.right, _ARC_BULGE * (target.y - source.y) + 8
+            curve = [(edge + bulge, source.y), (edge + bulge, target.y), (edge, target.y)]
+            return [(source.x + source.right, source.y), (edge, source.y), *curve]
         if wire.style == "shared":
             # Only neighbours in a row can be tied by a line; their notes tell of the others.
             first, second = sorted((source, target))
@@ -145,12 +153,13 @@ class Sketch:
         plan = self.plan(columns)
         shapes: list[Shape] = []
         for wire, points in sorted(plan.routes, key=lambda route: route[0].style != "training"):
+            target = self.chart.faces[wire.target]
             dash: Dash = "dashed" if wire.style == "training" else "solid"
             if wire.style == "arc":
-                shapes += arrow([points[:1], points[1:]], ARC)
+                shapes += arrow([points[:1], points[1:2], points[2:]], ARC)
             elif wire.style == "shared":
                 shapes.append(line(*points, thickness=1.6, dash="dotted"))
-            elif self._is_framed and self.chart.faces[wire.target].outline == "port":
+            elif (self._is_framed and target.outline == "port") or self._runs_into(plan.boxes[wire.target]):
                 shapes.append(Path(rounded(points), dash=dash))
             else:
                 shapes += arrow(rounded(points), dash=dash)
@@ -158,6 +167,13 @@ class Sketch:
             if box.face.outline != "port":
                 shapes.append(Group(self._paint(box), box.x, box.y, {"path": box.face.path}))
         return Picture(plan.width, plan.height, shapes + [text for _, text in plan.labels])
+
+    def _runs_into(self, box: Placed) -> bool:
+        """Whether the wire to a frame can go on to the first box inside, past the title."""
+        if box.face not in self._inside:
+            return False
+        axis = self._inner_origin(box.face, box.width)[0] + self._inner_plans[box.face].axis
+        return self._across or frame_title(box.face).width < axis
 
     def _paint(self, box: Placed) -> list[Shape]:
         if box.face not in self._inside:
@@ -168,4 +184,19 @@ class Sketch:
         if self._across and x:  # The title is wider than the contents, whose wire must still reach the sides.
             level = y + self._inner_plans[box.face].axis
             shapes += [line((0, level), (x, level)), line((x + inner.width, level), (box.width, level))]
+        elif not self._across and self._runs_into(box):
+            axis = x + self._inner_plans[box.face].axis
+            shapes.append(line((axis, 0), (axis, y)))
         return shapes
+
+
+def _label(box: Placed, centre: Point, heading: Heading) -> Text:
+    """The shape of what leaves a box: to the right of an upright wire, or on top of a level one."""
+    half, width = _LABEL_HEIGHT / 2 + 1.5, text_width(box.face.shape, SMALL)
+    x, y = {
+        "down": (centre[0], box.y + box.height + half),
+        "up": (centre[0], box.y - half),
+        "right": (box.x + box.width, centre[1] - half),
+        "left": (box.x - width - 2 * _LABEL_GAP, centre[1] - half),
+    }[heading]
+    return Text(x + _LABEL_GAP, y, box.face.shape, color=FAINT_INK, anchor="start")

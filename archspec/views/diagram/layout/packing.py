@@ -1,0 +1,97 @@
+"""Packing rectangles into one by cutting it in two again and again, as Stockmeyer does for floor plans."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_MOST_KEPT = 12
+_MOST_STRETCH = 1.45  # Beyond this, a gap on the page is better than a border round nothing.
+
+
+class Packing(NamedTuple):
+    """One tile in one of its shapes, or two packings side by side or one above the other."""
+
+    width: int
+    height: int
+    tile: int = -1
+    shape: int = 0
+    halves: tuple["Packing", ...] = ()
+    is_stacked: bool = False
+
+
+Tile = tuple[Packing, ...]  # The shapes that it can take.
+
+
+class Cell(NamedTuple):
+    """The room that a tile gets, which is at least what it asked for."""
+
+    tile: int
+    shape: int
+    x: float
+    y: float
+    width: float
+    height: float
+
+
+class Packer:
+    """Finds the best packing of each width that keeps some tiles in reading order."""
+
+    def __init__(self, gap: int) -> None:
+        self._gap = gap
+        self._known: dict[tuple[Tile, ...], list[Packing]] = {}
+
+    def pack(self, tiles: tuple[Tile, ...]) -> list[Packing]:
+        if len(tiles) == 1:
+            return _unbeaten(list(tiles[0]))
+        if tiles not in self._known:
+            options = []
+            for middle in range(1, len(tiles)):
+                firsts, seconds = self.pack(tiles[:middle]), self.pack(tiles[middle:])
+                for first, second in _pairs(firsts, seconds, 1):
+                    size = first.width + self._gap + second.width, max(first.height, second.height)
+                    options.append(Packing(*size, halves=(first, second)))
+                for first, second in _pairs(firsts[::-1], seconds[::-1], 0):
+                    size = max(first.width, second.width), first.height + self._gap + second.height
+                    options.append(Packing(*size, halves=(first, second), is_stacked=True))
+            self._known[tiles] = _unbeaten(options)
+        return self._known[tiles]
+
+
+def _pairs(firsts: list[Packing], seconds: list[Packing], side: int) -> Iterator[tuple[Packing, Packing]]:
+    """Both lists shrink in `side`, which the larger of a pair decides, so only that one is worth exchanging."""
+    first = second = 0
+    while first < len(firsts) and second < len(seconds):
+        yield firsts[first], seconds[second]
+        if firsts[first][:2][side] > seconds[second][:2][side]:
+            first += 1
+        else:
+            second += 1
+
+
+def _unbeaten(options: list[Packing]) -> list[Packing]:
+    """From narrow and tall to wide and low, without those that another beats in both."""
+    kept: list[Packing] = []
+    for option in sorted(options, key=lambda option: (option.width, option.height)):
+        if not kept or option.height < kept[-1].height:
+            kept.append(option)
+    kept = sorted(kept, key=lambda option: option.width * option.height)[:_MOST_KEPT]
+    return sorted(kept, key=lambda option: option.width)
+
+
+def cells(packing: Packing, x: float, y: float, width: float, height: float) -> Iterator[Cell]:
+    """Share a rectangle among the tiles, with the spare room in proportion."""
+    if height > _MOST_STRETCH * packing.height:
+        height = packing.height
+    if not packing.halves:
+        yield Cell(packing.tile, packing.shape, x, y, width, height)
+        return
+    first, second = packing.halves
+    if packing.is_stacked:
+        spare = (height - packing.height) * first.height / (first.height + second.height)
+        offset = packing.height - second.height + spare
+        yield from cells(first, x, y, width, first.height + spare)
+        yield from cells(second, x, y + offset, width, height - offset)
+    else:
+        spare = (width - packing.width) * first.width / (first.width + second.width)
+        offset = packing.width - second.width + spare
+        yield from cells(first, x, y, first.width + spare, height)
+        yield from cells(second, x + offset, y, width - offset, height)
