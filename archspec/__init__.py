@@ -6,13 +6,23 @@ quickly.
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from archspec.api import Network, load, loads
+    from archspec.api import Network, from_module, load, loads
     from archspec.backend.images import Preprocessing
     from archspec.backend.weights import open_weights
     from archspec.diagnostics import ArchspecError, SpecError
     from archspec.optimization import optimize
 
-__all__ = ["ArchspecError", "Network", "Preprocessing", "SpecError", "load", "loads", "open_weights", "optimize"]
+__all__ = [
+    "ArchspecError",
+    "Network",
+    "Preprocessing",
+    "SpecError",
+    "from_module",
+    "load",
+    "loads",
+    "open_weights",
+    "optimize",
+]
 
 _HOMES = {
     "ArchspecError": "diagnostics",

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from archspec.analysis import Analysis
     from archspec.backend.export import Proof
     from archspec.backend.images import Preprocessing
+    from archspec.backend.importer.importing import Imported
     from archspec.backend.weights import LoadReport
 
 File = str | os.PathLike[str]
@@ -34,6 +35,17 @@ def load(spec: File, params: Mapping[str, object] | None = None, input: InputOve
 def loads(text: str, params: Mapping[str, object] | None = None, input: InputOverride | None = None) -> Network:
     """Load a spec from its text. A path in `extends` starts from the current folder."""
     return Network(load_text(text, params, input))
+
+
+def from_module(model: torch.nn.Module, input: Any, name: str = "") -> ImportedNetwork:
+    """Write a PyTorch model as a spec that is proved to equal it.
+
+    `input` is a sample's shape, an example batch, or a mapping of the inputs' names to either.
+    """
+    from archspec.backend.importer.importing import import_module
+
+    imported = import_module(model, input, name)
+    return ImportedNetwork(imported.expansion, imported)
 
 
 @dataclass(frozen=True, repr=False)
@@ -127,3 +139,22 @@ class Network:
         from archspec.views.diagram import render
 
         return render(self.graph, "svg").decode()
+
+
+@dataclass(frozen=True, repr=False)
+class ImportedNetwork(Network):
+    """A network that came from a PyTorch model, and still has that model's weights."""
+
+    imported: Imported
+
+    def text(self) -> str:
+        """The spec, laid out for people to edit."""
+        return self.imported.text
+
+    def state_dict(self) -> dict[str, torch.Tensor]:
+        """The model's tensors under the spec's keys."""
+        return dict(self.imported.state)
+
+    def save(self, path: File, weights: File | None = None) -> None:
+        """Write the spec and, if a file is named for them, the model's weights."""
+        self.imported.save(Path(path), None if weights is None else Path(weights))

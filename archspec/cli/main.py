@@ -1,5 +1,6 @@
 """The `archspec` command: finds the subcommand, and turns every foreseeable failure into one line."""
 
+import gc
 import importlib
 import importlib.util
 import io
@@ -62,7 +63,13 @@ def main() -> None:
         sys.stdout.reconfigure(errors="replace")  # A name in Chinese must not fail on a Latin-1 terminal.
     try:
         try:
-            build_app(sys.argv[1] if len(sys.argv) > 1 else None)(prog_name="archspec")
+            # Imports make many objects and no garbage, so collecting among them only costs time.
+            gc.disable()
+            app = build_app(sys.argv[1] if len(sys.argv) > 1 else None)
+            gc.freeze()
+            gc.set_threshold(50_000)
+            gc.enable()
+            app(prog_name="archspec")
         finally:
             sys.stdout.flush()
     except KeyboardInterrupt:

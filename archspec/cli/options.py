@@ -37,10 +37,10 @@ DeviceOption = Annotated[
 
 
 def load_network(spec: str | Path, settings: list[str] | None = None, inputs: list[str] | None = None) -> Network:
-    return load(spec, _assignments(settings or [], "--set", "classes=10"), _input_override(inputs or []))
+    return load(spec, parse_assignments(settings or [], "--set", "classes=10"), parse_inputs(inputs or []))
 
 
-def _assignments(texts: list[str], option: str, example: str) -> dict[str, str]:
+def parse_assignments(texts: list[str], option: str, example: str) -> dict[str, str]:
     assignments: dict[str, str] = {}
     for text in texts:
         name, equals, value = (part.strip() for part in text.partition("="))
@@ -52,9 +52,9 @@ def _assignments(texts: list[str], option: str, example: str) -> dict[str, str]:
     return assignments
 
 
-def _input_override(texts: list[str]) -> InputOverride | None:
+def parse_inputs(texts: list[str]) -> InputOverride | None:
     # Tables and diagrams print shapes as 3x32x32, so people type that too.
     texts = [re.sub(r"(?<=\d)x(?=[\dx]+$)", ",", text) for text in texts]
     if len(texts) == 1 and "=" not in texts[0]:
         return texts[0]
-    return _assignments(texts, "--input", "left=3,32,32") or None
+    return parse_assignments(texts, "--input", "left=3,32,32") or None

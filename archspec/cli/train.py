@@ -7,9 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from archspec.cli.options import DeviceOption, InputOption, SetOption, complete_spec
-from archspec.cli.options import _assignments as assignments
-from archspec.cli.options import _input_override as input_override
+from archspec.cli.options import DeviceOption, InputOption, SetOption, complete_spec, parse_assignments, parse_inputs
 from archspec.cli.sweep import SweepOption, parse_sweep
 from archspec.diagnostics import ArchspecError
 from archspec.ops.fields import show
@@ -73,7 +71,7 @@ def command(
         if not (spec or run.spec_path.is_file()):
             raise ArchspecError(f"{out} was stopped before it held its spec; repeat the whole command with --resume")
         spec, data = spec or str(run.spec_path), data or run.record.data.source
-    combinations = [assignments(each, "--sweep", "scale=4,6,8") for each in parse_sweep(sweep, settings)]
+    combinations = [parse_assignments(each, "--sweep", "scale=4,6,8") for each in parse_sweep(sweep, settings)]
     given = {name: value for name, value in recipe.items() if value is not None}
 
     from archspec.training.comparison import compare_runs
@@ -86,8 +84,8 @@ def command(
         spec=spec,
         data=data,
         out=out,
-        params=assignments(settings or [], "--set", "scale=4"),
-        input=input_override(inputs or []),
+        params=parse_assignments(settings or [], "--set", "scale=4"),
+        input=parse_inputs(inputs or []),
         overrides={name: parse_value(value) if isinstance(value, str) else value for name, value in given.items()},
         weights=open_run(weights).weights_path() if weights and is_run(weights) else weights,
         partial=partial,

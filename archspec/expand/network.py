@@ -82,10 +82,9 @@ def finish_graph(expander: Expander) -> Graph:
 
 def _check_all_is_read(expander: Expander, graph: Graph) -> None:
     """Whatever reaches no output ends in a node that nothing reads, and only that one is reported."""
-    results = {output.node for output in graph.outputs}
-    for index, readers in graph.digraph.out_degree:
-        node = graph.nodes[index]
-        if readers or index in results:
+    read = {output.node for output in graph.outputs}.union(*(node.inputs for node in graph.nodes))
+    for node in graph.nodes:
+        if node.id in read:
             continue
         if not node.inputs:
             hint = f"read it with `from: {node.path}`, or remove it"

@@ -4,12 +4,14 @@ import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-
-import networkx
+from typing import TYPE_CHECKING
 
 from archspec.diagnostics import ArchspecError, suggest
 from archspec.graph.scope import Scope
 from archspec.ops.base import Op, Shape
+
+if TYPE_CHECKING:
+    import networkx
 
 MAIN_OUTPUT = "out"
 
@@ -55,6 +57,8 @@ class Graph:
     @cached_property
     def digraph(self) -> "networkx.DiGraph[int]":
         """The dependencies between node ids. Treat it as read-only."""
+        import networkx  # Here, because importing it takes longer than checking a spec.
+
         digraph: networkx.DiGraph[int] = networkx.DiGraph()
         digraph.add_nodes_from(range(len(self.nodes)))
         digraph.add_edges_from((source, node.id) for node in self.nodes for source in node.inputs)
@@ -62,6 +66,8 @@ class Graph:
 
     def needed_for(self, results: Iterable[int]) -> set[int]:
         """The nodes that must run to give `results`, those included."""
+        import networkx
+
         layers = networkx.bfs_layers(self.digraph.reverse(copy=False), list(set(results)))
         return {node for layer in layers for node in layer}
 

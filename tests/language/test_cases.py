@@ -1,6 +1,7 @@
 """Runs the specs in the YAML files beside this one.
 
-A case gives a whole `spec`, or just `layers` (and `more` keys) for an input of 4x8x8, with the layers on line 2. It says:
+A case gives a whole `spec`, or just `layers` (and `more` keys) for an input of 4x8x8, with the layers on line 2.
+It says:
 
 - `expect`: keys of `analyze --json`; `last`: keys of its last layer; `paths`: all its layers' paths
 - `graph`: the graph's text form; `same_as`: layers that give the same ops and wiring
