@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from archspec.analysis.layer import Layer
 from archspec.diagnostics import Diagnostic, Position
+from archspec.expand.blame import in_context
 from archspec.graph.graph import Graph, Node
 from archspec.ops.base import Shape, show_shape
 from archspec.ops.weighted import Conv
@@ -60,7 +61,8 @@ def _diagnostic(findings: list[_Finding]) -> Diagnostic:
     saved = " and ".join(f"{amount:,} {what}" for what, amount in savings.items() if amount > 0)
     hint = f"{first.hint}, which saves {saved}{' in all' if others else ''}" if saved else first.hint
     notes = (f"and in {others:,} more {'layer' if others == 1 else 'layers'} from this line",) if others else ()
-    return Diagnostic(first.node.scope.user_position, first.message, hint, first.node.path, notes, severity="advice")
+    advice = Diagnostic(first.node.scope.user_position, first.message, hint, notes=notes, severity="advice")
+    return in_context(advice, first.node.scope)
 
 
 def _share_read(node: Node, input: Shape) -> float:
@@ -174,7 +176,7 @@ def _beyond_the_input(network: _Network) -> Iterator[_Finding]:
         layers = "this convolution" if len(late) == 1 else f"this convolution and {len(late) - 1:,} more"
         message = (
             f"the smallest field ({seen}) already exceeds the input ({input}), "
-            f"so {layers} ({params:,} parameters) can bring in nothing new"
+            f"so {layers} ({params:,} parameters) may add little"
         )
         yield _Finding(late[0], message, "drop an early stride or these layers, or use a larger input")
 

@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from archspec.analysis.fields.measure import Field, Fields
 from archspec.graph.graph import Graph, Node
-from archspec.ops.base import Shape
+from archspec.ops.base import Op, Shape
 from archspec.ops.windows import Sliding
 
 
@@ -32,7 +33,7 @@ class Layer:
     by_input: tuple[Field, ...]
 
     def to_dict(self, graph: Graph) -> dict[str, Any]:
-        entry = {
+        entry: dict[str, Any] = {
             "path": self.path,
             "op": self.op,
             "shape": list(self.shape),
@@ -65,7 +66,7 @@ def describe(graph: Graph, node: Node, params: int, macs: int, fields: Fields) -
         params,
         macs,
         math.prod(node.shape),
-        _connections(graph, node),
+        _connections(node.op, graph.nodes[node.inputs[0]].shape, node.shape) if node.inputs else 0,
         node.id in graph.training_only,
         widest,
         smallest,
@@ -92,19 +93,17 @@ def _over_inputs(fields: tuple[Field, ...]) -> Field:
     )
 
 
-def _connections(graph: Graph, node: Node) -> int:
+@lru_cache(maxsize=1024)
+def _connections(op: Op, input: Shape, output: Shape) -> int:
     """As LeCun counts them: the values read through a weight or a pool's window, and one for each biased output."""
-    if not node.inputs:
-        return 0
-    op, input, neurons = node.op, graph.nodes[node.inputs[0]].shape, math.prod(node.shape)
-    links = op.macs(input, node.shape)
+    neurons, links = math.prod(output), op.macs(input, output)
     if op.kind == "linear":
         links = links or neurons * input[0]
     elif op.kind == "pooling" and isinstance(op, Sliding):
         links = neurons * math.prod(window.kernel for window in op.windows(input))
     elif op.kind == "pooling" and op.reach == "resize":
         # Neighbouring windows share a value wherever their border falls inside it.
-        sizes = zip(input[1:], node.shape[1:], strict=True)
+        sizes = zip(input[1:], output[1:], strict=True)
         links = input[0] * math.prod(size + wanted - math.gcd(size, wanted) for size, wanted in sizes)
     elif op.kind == "pooling":
         links = math.prod(input)

@@ -47,7 +47,7 @@ def _owners(graph: Graph, training: bool) -> list[int]:
     """For each node, the node whose storage holds its result."""
     owners: list[int] = []
     for node in graph.nodes:
-        passes_on = node.op.kind == "regularization" and not (training and getattr(node.op, "p", 1))
+        passes_on = node.op.kind == "regularization" and (not training or getattr(node.op, "p", None) == 0)
         owners.append(owners[node.inputs[0]] if passes_on or node.op.key in _VIEWS else node.id)
     return owners
 

@@ -5,6 +5,7 @@ import textwrap
 from typing import Annotated
 
 import typer
+
 from archspec.cli.options import InputOption, SetOption, SpecArgument, load_network
 
 

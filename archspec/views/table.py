@@ -45,9 +45,7 @@ def _table(analysis: Analysis, depth: int | None, wide: bool) -> tuple[list[dict
     rows = fold(analysis, depth)
     notes = []
     if any(row.result.is_global and row.result.receptive_field for row in rows):
-        notes.append(
-            "A field with + is that of the local paths; the layer also sees the whole input, as through a pool."
-        )
+        notes.append("A field with + is that of the local paths; a global path also feeds the layer.")
     if not all(row.result.exact for row in rows):
         notes.append("A field with ~ is an estimate: the exact one is past the analysis's limits.")
     if len(rows) < len(analysis.layers):

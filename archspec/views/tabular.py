@@ -49,7 +49,7 @@ def markdown_text(text: str) -> str:
 def csv_table(rows: Rows) -> str:
     stream = io.StringIO()
     titles = _titles(rows)
-    lines = [titles, *([row.get(title) for title in titles] for row in rows)] if rows else []
+    lines: list[Sequence[Cell]] = [titles, *([row.get(title) for title in titles] for row in rows)] if rows else []
     csv.writer(stream, lineterminator="\n").writerows(map(_no_formula, line) for line in lines)
     return stream.getvalue()
 

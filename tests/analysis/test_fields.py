@@ -57,6 +57,12 @@ CASES = {
     ),
     "unequal strides": ([1, 16], "[add: [[avg_pool: 2], [conv: {out: 1, kernel: 9}]], avg_pool: 2]"),
     "gaps": ([1, 16], "[conv_transpose: {out: 1, kernel: 1, stride: 3}, conv: {out: 1, kernel: 3, dilation: 2}]"),
+    "a branch of gaps": (
+        [1, 5, 12],
+        "[add: [identity, [conv: {out: 1, kernel: [1, 5], padding: same}, pad: {amount: [[0, 1], [0, 0]]}, "
+        "conv_transpose: {out: 1, kernel: 1, stride: [2, 1], padding: [1, 0]}, "
+        "avg_pool: {kernel: 1, stride: [2, 1]}]]]",
+    ),
     "only gaps": (
         [1, 16],
         "[conv_transpose: {out: 1, kernel: 1, stride: 2, padding: 1}, conv: {out: 1, kernel: 1, stride: 2}]",
@@ -248,6 +254,13 @@ def test_random_graphs_with_padding(seeds):
 @pytest.mark.parametrize("seeds", [range(100), pytest.param(range(100, 3000), marks=pytest.mark.slow)])
 def test_random_graphs_whose_branches_differ_in_stride(seeds):
     judge_random_graphs(seeds, [1, 37], unpadded, most=37)
+
+
+def test_branches_whose_gaps_interleave_in_two_dimensions_are_flagged():
+    sparse = "conv_transpose: {out: 1, kernel: 1, stride: 2}"
+    graph = graph_of([1, 6, 6], f"[add: [[{sparse}], [{sparse}, pad: {{amount: [[1, -1], [4, -4]]}}]]]")
+    layer = analyze(graph).layers[-1]
+    assert extents(dependence(graph, layer.id)) == (1, 1) and not layer.exact
 
 
 def test_past_the_limit_on_runs_a_field_is_flagged_and_never_too_small(monkeypatch):

@@ -4,22 +4,22 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, chain
+from itertools import accumulate
 
 from archspec.analysis.fields.view import View, merge
 from archspec.ops.base import Op, Shape
 from archspec.ops.reshaping import Slice
 
-# Past this many runs, all channels are taken to see what any of them sees.
-MAX_RUNS = 4096
+# Past this many runs, or different views to move, all channels are taken to see what any of them sees.
+_MAX_RUNS, _MAX_VIEWS = 4096, 128
 
 Sources = range | tuple[int, ...]
 
 
 @dataclass(eq=False)
 class Channels:
-    counts: tuple[int, ...]
-    views: tuple[View, ...]
+    counts: Sequence[int]
+    views: Sequence[View]
     known_whole: View | None = None  # Saves merging again, and stays exact when the runs were too many to keep.
 
     @cached_property
@@ -34,18 +34,21 @@ class Channels:
         return self.known_whole
 
     @property
-    def distinct(self) -> Iterable[View]:
-        return {id(view): view for view in self.views}.values()
+    def distinct(self) -> Sequence[View]:
+        return self.views if len(self.views) == 1 else list({id(view): view for view in self.views}.values())
 
     def run(self, channel: int) -> int:
         return bisect_right(self.stops, channel)
 
     def mapped(self, change: Callable[[View], View]) -> "Channels":
-        changed = {id(view): change(view) for view in self.distinct}
+        distinct = self.distinct
+        if len(distinct) > _MAX_VIEWS:
+            return _blurred(sum(self.counts), change(self.whole))
+        changed = {id(view): change(view) for view in distinct}
         # Every change distributes over merging.
         known = self.known_whole
         whole = known and (changed.get(id(known)) or change(known))
-        return Channels(self.counts, tuple([changed[id(view)] for view in self.views]), whole)
+        return Channels(self.counts, [changed[id(view)] for view in self.views], whole)
 
     def read_by(self, op: Op, input: Shape, outputs: int) -> "Channels":
         """The channels that `op` makes of these, before it moves along any spatial axis."""
@@ -61,9 +64,11 @@ class Channels:
             return uniform(outputs, self.whole)
         if len(self.views) == 1:
             return self if outputs == input[0] else uniform(outputs, self.views[0])
+        if not isinstance(op, Slice) and len(self.distinct) > _MAX_VIEWS:
+            return _blurred(outputs, self.whole)
         if isinstance(first := sources(0), range) and first.step == 1:
             return self._read_in_order(sources, outputs)
-        if outputs > MAX_RUNS:
+        if outputs > _MAX_RUNS:
             return _blurred(outputs, self.whole)
         merged: dict[frozenset[int], View] = {}
         runs = []
@@ -102,10 +107,14 @@ def uniform(count: int, view: View) -> Channels:
 
 def concatenate(parts: Sequence[Channels]) -> Channels:
     whole = merge([part.whole for part in parts])
-    if sum([len(part.counts) for part in parts]) > MAX_RUNS:
+    if sum([len(part.counts) for part in parts]) > _MAX_RUNS:
         return _blurred(sum([sum(part.counts) for part in parts]), whole)
-    counts = tuple(chain.from_iterable([part.counts for part in parts]))
-    return Channels(counts, tuple(chain.from_iterable([part.views for part in parts])), whole)
+    counts: list[int] = []
+    views: list[View] = []
+    for part in parts:
+        counts += part.counts
+        views += part.views
+    return Channels(counts, views, whole)
 
 
 def overlay(parts: Sequence[Channels], count: int) -> Channels:
@@ -114,9 +123,9 @@ def overlay(parts: Sequence[Channels], count: int) -> Channels:
     varied = list(dict.fromkeys(part for part in parts if len(part.views) > 1))
     plain = [part.views[0] for part in parts if len(part.views) == 1]
     if not varied:
-        return Channels((count,), (merge(plain) if any(not view.exact for view in plain) else whole,), whole)
+        return uniform(count, whole) if all(view.exact for view in plain) else _blurred(count, whole)
     stops = sorted({stop for part in varied for stop in part.stops})
-    if len(stops) * len(varied) > 4 * MAX_RUNS:
+    if len(stops) * len(varied) > 4 * _MAX_RUNS or any(len(part.distinct) > _MAX_VIEWS for part in varied):
         return _blurred(count, whole)
     common = [merge(plain)] if plain else []
     merged: dict[tuple[int, ...], View] = {}
@@ -140,9 +149,9 @@ def _joined(runs: Iterable[tuple[int, View]], whole: View | None = None) -> Chan
         else:
             counts.append(count)
             views.append(view)
-    if len(views) > MAX_RUNS:
+    if len(views) > _MAX_RUNS:
         return _blurred(sum(counts), whole or merge(views))
-    return Channels(tuple(counts), tuple(views), whole)
+    return Channels(counts, views, whole)
 
 
 def _blurred(count: int, whole: View) -> Channels:

@@ -44,7 +44,7 @@ def measure_fields(graph: Graph) -> list[Fields]:
             # From the parts' figures, so that a long chain of concats does not measure each channel again.
             fields.append(_read(channels.whole, node.shape, [fields[source] for source in node.inputs]))
         else:
-            views = list(channels.distinct)
+            views = channels.distinct
             parts = [_read(view, node.shape) for view in views]
             fields.append(parts[0] if len(views) == 1 else _read(channels.whole, node.shape, parts))
         for source in node.inputs:

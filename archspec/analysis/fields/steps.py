@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import lru_cache
 from typing import Protocol, cast
 
 from archspec.analysis.fields.strand import Rational, Strand
@@ -66,6 +67,7 @@ class _Share:
         return strand.between(self.ratio, 0, last, int(last) + 1)
 
 
+@lru_cache(maxsize=1024)
 def steps(op: Op, input: Shape, output: Shape) -> tuple[Step, ...]:
     """One step per spatial axis, or none if every unit keeps its place."""
     if op.reach in ("window", "spread"):

@@ -35,6 +35,11 @@ class Strand(NamedTuple):
     def stride(self) -> Rational:
         return self.advance if self.period == 1 else Fraction(self.advance, self.period)
 
+    @property
+    def gaps(self) -> tuple[int, ...]:
+        """Where the runs of gaps start."""
+        return tuple(start for start, span in zip(self.starts, self.spans, strict=True) if not span)
+
     def at(self, unit: int) -> Span:
         periods, phase = divmod(unit, self.period)
         span = self.spans[bisect_right(self.starts, phase) - 1]
@@ -94,8 +99,8 @@ class Strand(NamedTuple):
 
         changes = repeats * len(self.starts) * (4 * radius + 2 if radius else 1)
         if min(period, changes) > MAX_RUNS:
-            band, rounding = self.band(), Fraction(scale - 1, scale)
-            span, lowest, highest = band.spans[0], offset - max(rounding, radius), offset + radius
+            band, back = self.band(), radius or Fraction(scale - 1, scale)
+            span, lowest, highest = band.spans[0], offset - back, offset + radius
             span = span and (span[0] + lowest * band.advance, span[1] + highest * band.advance)
             return _band(band.advance * step, span)
         units: Iterable[int] = range(period)

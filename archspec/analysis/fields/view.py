@@ -74,7 +74,8 @@ class View(NamedTuple):
                 axes.append(axes[-1] if square else sight.after(step))
             if any(_outgrown(strand) for sight in axes for strand in sight.strands):
                 return View({}, self.pooled, self.scrambled, exact=False)
-            moved[source] = tuple(axes)
+            if all(any(any(strand.spans) for strand in sight.strands) for sight in axes):  # Else only gaps are left.
+                moved[source] = tuple(axes)
         return View(moved, self.pooled, self.scrambled, self.exact)
 
 
@@ -98,18 +99,21 @@ def merge(views: Iterable[View]) -> View:
         columns = list(zip(*by_source[source], strict=True))
         result: list[Sight] = []
         for axis, column in enumerate(columns):
-            result.append(result[-1] if axis and column == columns[axis - 1] else _merge_sights(column))
+            result.append(result[-1] if axis and column == columns[axis - 1] else _merge_sights(column, len(columns)))
         merged[source] = tuple(result)
     return View(merged, any(pooled), any(scrambled), all(exact) and len(merged) == len(by_source))
 
 
-def _merge_sights(sights: Sequence[Sight]) -> Sight:
+def _merge_sights(sights: Sequence[Sight], rank: int) -> Sight:
     if len(sights) == 1:
         return sights[0]
-    strands = [unite(group) for group in _by_stride([strand for sight in sights for strand in sight.strands])]
+    parts = [strand for sight in sights for strand in sight.strands]
+    strands = list(map(unite, _by_stride(parts)))
     groups = _by_stride([path for sight in sights for path in sight.paths])
     paths = [path for group in groups for path in _narrowest(group)]
     complete = max(len(strands), len(paths)) <= _MAX_STRANDS and all(sight.complete for sight in sights)
+    if rank > 1 and len({(part.period, part.gaps) for part in parts if None in part.spans}) > 1:
+        complete = False  # The gaps may keep two branches from ever feeding one unit, which one axis cannot tell.
     if len(strands) > _MAX_STRANDS:
         plainest = min(strands, key=lambda strand: _plainness(strand.stride))
         others = sorted((strand for strand in strands if strand is not plainest), key=_width, reverse=True)
