@@ -53,8 +53,9 @@ class Learner:
     ) -> None:
         self.model, self.graph, self.recipe, self.processes = model, graph, recipe, processes
         device = processes.device
-        self.channels_last = device.type == "cuda" and all(len(node.shape) <= 3 for node in graph.nodes)
-        self.channels_last &= len(graph.inputs[0].shape) == 3
+        # CPUs gain from it as GPUs do. torch refuses it for a network with any 3-D convolution.
+        ranks = [len(node.shape) for node in graph.nodes]
+        self.channels_last = device.type in ("cuda", "cpu") and ranks[0] == max(ranks) == 3
         model.to(device)
         if self.channels_last:
             model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -111,7 +112,7 @@ class Learner:
         for group in self.optimizer.param_groups:
             group["lr"] = rate * group["share"]
         if self.channels_last:
-            samples = samples.contiguous(memory_format=torch.channels_last)
+            samples = samples.to(memory_format=torch.channels_last)
         with torch.autocast("cuda", self.half, enabled=self.half is not None):
             outputs = self.parallel(samples)
         loss = training_loss(self.graph, outputs, labels, self.recipe.label_smoothing)

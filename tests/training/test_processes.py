@@ -1,0 +1,67 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from archspec.training.evaluation import evaluate
+from archspec.training.runs import open_run
+from tests.training.toys import CPU, PLAIN, SPEC, same, train_toy, weights
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
+
+# A head that adds nothing to the loss, and batches that two processes cannot halve.
+IDLE_HEAD = PLAIN.replace("flatten", "flatten, head: {loss_weight: 0, layers: [linear: 2]}")
+UNEVEN = f"{IDLE_HEAD}train: {{epochs: 2, batch_size: 9, optimizer: sgd}}\n"
+
+
+def torchrun(folder, *arguments):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    finished = subprocess.run(
+        [sys.executable, *launch, *map(str, arguments)],
+        cwd=folder, env=environment, capture_output=True, text=True, timeout=600, check=False,
+    )  # fmt: skip
+    assert finished.returncode == 0, finished.stderr
+    return finished
+
+
+def test_two_processes(tmp_path):
+    train_toy(tmp_path, "alone", spec=UNEVEN)
+    (tmp_path / "normed.yaml").write_text(SPEC)
+    normed = ["train", "normed.yaml", "--data", "data.npz", "--schedule", "constant", "--out"]
+    commands = [
+        [*normed, "whole"],
+        ["train", "toy.yaml", "--data", "data.npz", "--out", "shared"],
+        [*normed, "broken", "--epochs", "1"],
+        [*normed, "broken", "--epochs", "3", "--resume"],
+        [*normed, "whole"],
+        [*normed, "diverged", "--lr", "1e30"],
+        ["evaluate", "whole", "--json"],
+    ]
+    finished = torchrun(tmp_path, Path(__file__).with_name("under_torchrun.py"), json.dumps(commands))
+    first, second = (torch.load(tmp_path / f"rank{rank}.pt", weights_only=True) for rank in (0, 1))
+
+    assert first["statuses"] == second["statuses"] == [0, 0, 0, 0, 1, 1, 0]
+    assert len(first["models"]) == 4 and all(map(same, first["models"], second["models"]))
+    assert first["writes"] and not second["writes"]
+    assert same(first["models"][0], weights(tmp_path / "whole"))
+    assert same(weights(tmp_path / "broken"), weights(tmp_path / "whole"))
+    torch.testing.assert_close(weights(tmp_path / "shared"), weights(tmp_path / "alone"))
+    assert len(finished.stdout.splitlines()) == 5
+    report = json.loads(finished.stdout.splitlines()[-1])
+    assert report["samples"] == 21
+    assert report["confusion"] == evaluate(open_run(tmp_path / "whole"), CPU).confusion
+
+
+@pytest.mark.slow
+def test_the_command_of_the_manual(tmp_path):
+    result = train_toy(tmp_path, "alone", spec=UNEVEN)
+    torchrun(tmp_path, "-m", "archspec", "train", "toy.yaml", "--data", "data.npz", "--out", "run", "--device", "cpu")
+    assert open_run(tmp_path / "run").result() == result
