@@ -56,7 +56,7 @@ def written(step: Step) -> Pass:
 
 def _with_rest(shape: Shape, input: Shape) -> Shape:
     """-1 in place of the size that follows from the channels, so that they can change."""
-    if math.prod(input[1:]) > 1:
+    if math.prod(input[1:]) > 1 and math.prod(shape) > max(shape):
         return shape
     rest = 0 if len(input) == 1 and shape[0] > 1 else shape.index(max(shape))
     return (*shape[:rest], -1, *shape[rest + 1 :])

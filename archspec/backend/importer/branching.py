@@ -24,7 +24,8 @@ def _gather(join: Layer, sequence: list[Layer], uses: Counter[Step]) -> list[Lay
     branches = [Layer("branch", (), step) for step in join.reads]
     wanted = [Counter([step]) for step in join.reads]
     visited: list[int] = []  # The branches that have taken layers with weights, the last to run first.
-    blocked = False
+    # A concatenation of the results along a chain reads best as that chain and then a list of references.
+    blocked = join.key == "concat" and sum(uses[step] > 1 for step in join.reads) > 2
     left = []
     for layer in reversed(sequence):
         place = next((place for place, own in enumerate(wanted) if own[layer.gives] == uses[layer.gives]), None)

@@ -36,6 +36,7 @@ class _Place:
     in_sum: bool = False
     at_input: bool = False  # The block's input arrives here.
     last: Slot | None = None  # The last layer with weights in this list.
+    label: str = ""  # The name of the branch that this list is.
 
 
 @dataclass
@@ -50,7 +51,10 @@ class Composer:
     optional: list[tuple[dict[str, Any], dict[Layer, bool], str, bool]] = field(default_factory=list)
 
     def compose(self) -> list[Any]:
-        layers = self._layers(self.template.children, _Place(list(self.template.members), at_input=True))
+        # Twice, so that a layer can use a param that only a later one shows to be needed.
+        for _ in range(2):
+            self.optional.clear()
+            layers = self._layers(self.template.children, _Place(list(self.template.members), at_input=True))
         for mapping, column, name, in_sum in sorted(self.optional, key=lambda entry: entry[2] != "residual"):
             mapping["when"] = self.parameters.condition(column, name, in_sum)
         return layers
@@ -63,7 +67,7 @@ class Composer:
     def _layer(self, slot: Slot, place: _Place) -> Any:
         layer = slot.layer
         names = {field: target.name for field, target in layer.references.items()}
-        mapping: dict[str, Any] = {"name": layer.name} if layer.name else {}
+        mapping: dict[str, Any] = {"name": name} if (name := _own_name(slot, place)) else {}
         if "from" in names:
             mapping["from"] = names.pop("from")
         inner = _Place(list(slot.members), place.branch, place.in_sum, place.at_input and "from" not in mapping)
@@ -87,9 +91,7 @@ class Composer:
             call_mapping = {key: self._arguments(slot, place, lists) | names}
             loop = self._loop(slot, lists)
             mapping |= loop | call_mapping if lists else call_mapping | loop
-        if self._note_when(mapping, slot, place, layer.name or layer.key):
-            return _short(mapping, keep=True)
-        return _short(mapping)
+        return _short(mapping, keep=self._note_when(mapping, slot, place, _flag_name(layer)))
 
     def _note_when(self, mapping: dict[str, Any], slot: Slot, place: _Place, name: str) -> bool:
         column = {use: use in slot.members for use in place.uses}
@@ -102,12 +104,8 @@ class Composer:
         branches: list[Any] = []
         for index, branch in enumerate(join.children):
             name = names[index] if names else ""
-            for slot in branch.children:
-                # The branch's name already says it.
-                if name and re.fullmatch(rf"{name}(_?\d+)?", slot.layer.name) and not slot.layer.referenced:
-                    slot.layer.name = ""
             hint, in_sum = name if join.layer.key == "concat" else place.branch, join.layer.key == "add"
-            inner = _Place(list(branch.members), hint, in_sum or place.in_sum, place.at_input)
+            inner = _Place(list(branch.members), hint, in_sum or place.in_sum, place.at_input, label=name)
             layers = self._layers(branch.children, inner)
             mapping: dict[str, Any] = {"layers": layers}
             if not branch.children and place.at_input and self.parameters.in_block:
@@ -128,7 +126,7 @@ class Composer:
             (sum(slot.layer.weights for slot in branch.children), len(list(branch.walk()))) for branch in join.children
         ]
         smaller = [size == min(sizes) for size in sizes]
-        if join.layer.key == "add" and sorted(smaller) == [False, True]:
+        if join.layer.key == "add" and sorted(smaller) == [False, True] and max(sizes)[0]:
             return ["shortcut" if small else "main" for small in smaller]
         if join.layer.key == "multiply" and sorted(size == (0, 1) for size in sizes) == [False, True]:
             return ["x" if small else "gate" for small in smaller]
@@ -189,9 +187,9 @@ class Composer:
         if all(map(first_apart, series.values())):
             first = express({use: values[0] for use, values in series.items()})
             rest = express({use: _any(values[1:]) for use, values in series.items()})
-            return (
-                "$first" if (first, rest) == (True, False) else f"{value_text(first)} if $first else {value_text(rest)}"
-            )
+            if isinstance(first, bool) and isinstance(rest, bool):
+                return "$first" if first else "not $first"
+            return f"{value_text(first)} if $first else {value_text(rest)}"
         variable = self.parameters.variable(name)
         filler = next(value for values in series.values() for value in values if value is not None)
         filled = {use: tuple(filler if value is None else value for value in values) for use, values in series.items()}
@@ -209,12 +207,31 @@ def _any(series: Series) -> Value | None:
     return next((value for value in series if value is not None), None)
 
 
+def _own_name(slot: Slot, place: _Place) -> str:
+    """A layer's name, unless that of its branch already says it."""
+    said = place.label and re.fullmatch(rf"{place.label}(_?\d+)?", slot.layer.name)
+    return "" if said and not any(member.referenced for member in slot.members.values()) else slot.layer.name
+
+
+def _short_name(layer: Layer) -> str:
+    """Its name; for a block without one, the initials, as `se` for `squeeze_excitation`."""
+    initials = "".join(word[0] for word in layer.key.split("_"))
+    return layer.name or ("" if layer.key in OPS or layer.key == "conv_bn" or len(initials) < 2 else initials)
+
+
+def _flag_name(layer: Layer) -> str:
+    out = layer.arguments.get("out")
+    expands = layer.arguments.get("kernel") == 1 and isinstance(out, int) and out > layer.passes[0].channels
+    return _short_name(layer) or ("expand" if expands else f"with_{layer.key}")
+
+
 def _parameter_names(slot: Slot, place: _Place, name: str, family: str, column: Column) -> list[str]:
-    own = slot.layer.name or place.branch
+    own = _short_name(slot.layer) if _own_name(slot, place) == slot.layer.name else ""
+    own = own or place.branch
     if family == WIDTH and all(value == use.gives.shape[0] for use, value in column.items()):
         return ["out"]
     if name == "out":
-        if place.branch and not slot.layer.name and slot is not place.last:
+        if own == place.branch != "" and slot is not place.last:
             return [f"{own}_inner"]
         return [own] if place.branch else ["width", *[f"{own}_width"] * bool(own)]
     name = "drop_path" if (slot.layer.key, name) == ("drop_path", "p") else name

@@ -102,7 +102,9 @@ def _segments(run: list[Layer]) -> list[list[Layer]]:
     for single, group in groupby(stages, key=lambda stage: len(stage) == 1):
         alike = list(group)
         calls = [layer for stage in alike for layer in stage]
-        listed = single and not numbered and len(calls) > 2 and len(_varying(calls)) <= _MOST_LISTS
+        varying = _varying(calls).values()
+        flat = not any(isinstance(value, tuple) for series in varying for value in series)
+        listed = single and flat and not numbered and len(calls) > 2 and len(varying) <= _MOST_LISTS
         segments += [calls] if listed else alike
     return segments
 

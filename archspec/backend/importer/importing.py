@@ -1,8 +1,10 @@
 """Imports a PyTorch model: traces it, refuses what the language cannot say, writes the spec and proves it."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from fractions import Fraction
 from pathlib import Path
 
 from torch import Tensor, nn
@@ -17,7 +19,7 @@ from archspec.backend.weights import save_weights
 from archspec.diagnostics import ArchspecError, SpecError
 from archspec.expand import Expansion, load_text
 from archspec.files import replacing
-from archspec.ops.base import Shape
+from archspec.ops.base import Op, Shape
 
 Input = Sequence[int] | Tensor  # One sample's shape, or an example batch.
 
@@ -78,7 +80,15 @@ def import_module(model: nn.Module, input: Input | Mapping[str, Input], name: st
     if ours != theirs:
         reason = f"it has {theirs:,} parameters and its spec {ours:,}, since layers share only a part of their weights"
         raise ArchspecError(f"cannot import {name}: {reason}")
+    if _training_settings(node.op for node in graph.nodes) != _training_settings(step.op for step in trace.steps):
+        raise ArchspecError(f"cannot import {name}: its spec would differ from it in dropout or BatchNorm momentum")
     return Imported(text, expansion, carried.state, error)
+
+
+def _training_settings(ops: Iterable[Op | None]) -> Counter[tuple[str, float]]:
+    """What only training shows, and so no comparison of outputs does."""
+    values = ((op.key, getattr(op, "p", 0) or getattr(op, "momentum", 0)) for op in ops if op is not None)
+    return Counter((key, float(Fraction(value).limit_denominator(10_000))) for key, value in values if value)
 
 
 def _shape(input: Input) -> Shape:

@@ -67,9 +67,15 @@ def _worthwhile(slots: tuple[Slot, ...], template: Slot, use: Layer) -> bool:
         return False
     layers = [slot for slot in everything if slot.layer.key != "branch"]
     matched = sum(use in slot.members and len(slot.members) > 1 for slot in layers)
-    added = sum(list(slot.members) == [use] for slot in layers)
-    lacking = sum(use not in slot.members and len(slot.members) == len(template.members) for slot in layers)
-    return added + lacking <= matched + 1 and matched > 0
+    whole = Slot(template.members | {use: use}, slots)
+    # The layers that get a `when` now: those that only this use has, and those that only it lacks.
+    optional = sum(
+        len(outer.members) > 1 and slot.members.keys() in ({use}, outer.members.keys() - {use})
+        for outer in whole.walk()
+        if use in outer.members
+        for slot in outer.children
+    )
+    return 0 < matched >= optional
 
 
 def _is_referenced(slot: Slot) -> bool:
@@ -89,7 +95,8 @@ def _as_residuals(layers: list[Layer]) -> Iterator[list[Layer]]:
     for start in range(len(layers)):
         for stop in range(start + 1, len(layers) + 1):
             span = layers[start:stop]
-            if not any(layer.referenced for layer in span):
+            later = (target for layer in walk(layers[stop:]) for target in layer.references.values())
+            if not any(target in span for target in later):
                 branch = Layer("branch", (), span[-1].gives, children=span)
                 yield [*layers[:start], Layer("add", span[0].reads, span[-1].gives, children=[branch]), *layers[stop:]]
 

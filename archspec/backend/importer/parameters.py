@@ -112,9 +112,11 @@ class Parameters:
             kept = all(use.gives.shape[0] == inputs[use] for use in column)
             if kept or len(distinct) > 1:
                 return "$in_channels"
-        if len(distinct) == 1:
-            return distinct.pop()
         relatives = {name: parameter.values for name, parameter in self.found.items() if parameter.family == family}
+        if len(distinct) == 1:
+            # A layer that only the strided uses have takes the block's stride.
+            same = (name for name, values in relatives.items() if column.items() <= values.items())
+            return next((f"${name}" for name in same if family == "stride" and 1 not in distinct), *distinct)
         for name, values in relatives.items():
             shared = [use for use in column if use in values]
             if all(values[use] == column[use] for use in shared) and len({column[use] for use in shared}) > 1:

@@ -63,8 +63,10 @@ def _choose_blocks(root: Layer) -> None:
     counts = Counter(layer.kind for layer in _everything(root.children) if layer.kind)
     for layer in _everything(root.children):
         branched = any(each.key in JOINS for each in layer.children)
-        dense = len(layer.children) > 1 and all(grown_by(each, ["module"]) for each in layer.children)
-        if layer.key == "module" and (dense or not (counts[layer.kind] > 1 or branched)):
+        # A class that only runs, or densely connects, some uses of another is a container too.
+        inner = {(grown_by(each, ["module"]) or each).kind for each in layer.children}
+        container = len(layer.children) > 1 and len(inner) == 1 and "" not in inner
+        if layer.key == "module" and (container or not (counts[layer.kind] > 1 or branched)):
             layer.key = "layers"
     # Plain containers that a function has filled alike are blocks too, unless they are parts of one or hold only calls.
     alike = defaultdict(list)
@@ -141,6 +143,7 @@ class _Writer:
             use.key, use.passes, use.children = key, [Pass(arguments, use.reads[0].shape[0])], []
 
     def _block_name(self, kind: str) -> str:
+        kind = re.sub("NeXt|Net|Nest|ViT", lambda word: word[0].lower(), kind)
         words = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z\d])(?=[A-Z][a-z])", "_", kind).lower()
         name = legal_name(words or "block")
         ours = (*OPS, *CONSTRUCTS, "conv_bn", "module", "branch", "reuse")

@@ -99,9 +99,10 @@ def settle_names(layers: list[Layer], reserved: Collection[str]) -> None:
         *(layer.key for layer in everything),
     }
     for layer in everything:
-        clashes = not layer.name or counts[layer.name] > 1 or re.sub(r"_\d+$", "", layer.name) in automatic
+        clashes = not layer.name or counts[layer.name] > 1 or re.sub(r"_\d+$", "", layer.name) in automatic - {"layers"}
         if clashes and (layer.referenced or (layer.key == "head" and layer.name != "head")):
             base = layer.name or ("group" if layer.key == "layers" else layer.key)
+            base += "_" * base[-1].isdigit()
             counts[layer.name] -= 1
             layer.name = next(name for number in count(1) if not counts[name := f"{base}{number}"])
             counts[layer.name] += 1

@@ -107,7 +107,7 @@ class _Recorder(TorchFunctionMode):
         tensors = [tensor for _, tensor in named_tensors((args, kwargs))]
         if not any(id(tensor) in self.views for tensor in tensors):
             return self._constant(name, tensors, func(*args, **kwargs))
-        if name in _READS or func.__name__ == "__float__":
+        if name in _READS:
             raise ArchspecError(f"{self.builder.calls[-1]} decides by the values in a tensor, which a spec cannot do")
         # Read before the call, which may overwrite its arguments.
         views = {id(tensor): self._view(tensor) for tensor in tensors if id(tensor) in self.views}

@@ -14,6 +14,8 @@ from archspec.diagnostics import ArchspecError
 def function_name(function: Callable[..., Any]) -> str:
     """`add` for `torch.add`, `add_` and `__add__`; for a tensor's attribute, the attribute's name."""
     name = getattr(function, "__name__", type(function).__name__)
+    if name == "__float__":  # It reads a value, where `float` is a cast.
+        return "item"
     return str(function.__self__.__name__ if name == "__get__" else name).strip("_")  # type: ignore[attr-defined]
 
 

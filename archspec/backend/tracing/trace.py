@@ -68,6 +68,8 @@ def _absorb(step: Step, first: Step) -> None:
     op, before = step.op, first.op
     if isinstance(op, Add | Multiply) and type(before) is type(op):
         step.inputs = first.inputs + step.inputs[1:]
+    elif isinstance(op, Reshape | Flatten) and isinstance(before, Reshape | Flatten):
+        step.inputs = first.inputs
     elif isinstance(op, GlobalAvgPool) and isinstance(before, AdaptiveAvgPool):
         if all(size in (1, own) for size, own in zip(first.shape, first.inputs[0].shape, strict=True)):
             step.inputs = first.inputs
