@@ -9,7 +9,7 @@ FONTS = ("Helvetica", "Arial", "Liberation Sans", "DejaVu Sans", "sans-serif")
 HEADING, TITLE, SMALL = 16.0, 10.5, 9.0  # Points.
 
 INK = "#1b2028"
-FAINT_INK = "#48505c"
+FAINT_INK = "#3b434e"
 WIRE = "#4a525e"
 ARC = "#0072b2"
 RULE = "#c3c9d1"
@@ -45,9 +45,9 @@ PALETTE = {
     "share0": Color("#fffaf2", "#a39a8c", "under 1%"),
     "share1": Color("#feebcd", "#a8875a", "1–5%"),
     "share2": Color("#fdd49e", "#a8733a", "5–10%"),
-    "share3": Color("#fdb77d", "#a55a24", "10–20%"),
-    "share4": Color("#fc9560", "#96400f", "20–40%"),
-    "share5": Color("#f4744f", "#7f2704", "40% or more"),
+    "share3": Color("#fdbb84", "#a55a24", "10–20%"),
+    "share4": Color("#fda068", "#96400f", "20–40%"),
+    "share5": Color("#fb8a5c", "#7f2704", "40% or more"),
 }
 
 

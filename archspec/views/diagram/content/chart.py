@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from archspec.views.diagram.content.boxes import Box
 
 Outline = Literal["box", "stack", "add", "multiply", "concat", "pill", "port", "frame"]
+WireStyle = Literal["plain", "training", "arc", "shared"]  # The last ties shared weights and carries no data.
 
 
 class Chip(NamedTuple):
@@ -45,7 +46,7 @@ class Face:
 class Wire(NamedTuple):
     source: int
     target: int
-    style: Literal["plain", "training", "arc", "shared"]  # Shared weights are no data, and need no route.
+    style: WireStyle
 
 
 @dataclass

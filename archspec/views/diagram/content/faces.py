@@ -1,18 +1,19 @@
-"""Putting words and colours on boxes."""
+"""Putting words on boxes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby, pairwise, takewhile
+from itertools import groupby, pairwise
 
 from archspec.analysis.differences import Marks
 from archspec.graph.scope import Scope
 from archspec.views.diagram.content import wording
 from archspec.views.diagram.content.boxes import Box, Flow, connect
-from archspec.views.diagram.content.chart import Chart, Chip, Face, Outline, Wire
+from archspec.views.diagram.content.chart import Chart, Chip, Face, Outline, Wire, WireStyle
+from archspec.views.diagram.content.coloring import color_by_change, color_by_share, marked_nodes
 from archspec.views.diagram.content.folding import closed_boxes
 from archspec.views.diagram.content.merging import is_minor
-from archspec.views.diagram.content.wiring import DENSE_LAYER, Wiring, is_named, kind_of, original
-from archspec.views.diagram.style import share_color
+from archspec.views.diagram.content.naming import block_title, caption
+from archspec.views.diagram.content.wiring import DENSE_LAYER, Wiring, kind_of, original
 
 _JOINS: dict[str, Outline] = {"add": "add", "multiply": "multiply", "concat": "concat"}
 _REST = {"dense_block": "dense layers", "split": "parts"}
@@ -29,9 +30,8 @@ class Describer:
     with_frames: bool = True
 
     def __post_init__(self) -> None:
-        self.marked: frozenset[int] = frozenset()
+        self.marked = marked_nodes(self.marks)
         if self.marks is not None:
-            self.marked = frozenset({*self.marks.added, *self.marks.changed, *self.marks.removed})
             self.color = "change"
 
     def chart(self, flows: Sequence[Flow], is_overview: bool, is_framed: bool = False) -> Chart:
@@ -42,8 +42,8 @@ class Describer:
         inputs = {edge.target: edge.tensor for edge in reversed(flow.edges)}
         for edge in flow.edges:
             source, target = faces[edge.source], faces[edge.target]
-            style = "arc" if edge.is_arc else "training" if target.training_only else "plain"
-            wires.append(Wire(edge.source, edge.target, style))  # type: ignore[arg-type]
+            style: WireStyle = "arc" if edge.is_arc else "training" if target.training_only else "plain"
+            wires.append(Wire(edge.source, edge.target, style))
             shape = graph.nodes[edge.tensor].shape
             is_news = edge.source not in inputs or graph.nodes[inputs[edge.source]].shape != shape
             is_wanted = is_news or target.box.is_end or (is_overview and source.is_block)
@@ -71,8 +71,8 @@ class Describer:
             face = self._plain(uses)
         face.training_only = box.nodes[-1] in self.wiring.graph.training_only
         face.path = (box.cover or box.scope).path
-        if box.form not in ("join", "rest") or is_overview:
-            face.caption = wording.shorten(_caption(box, within, is_overview))
+        if box.form not in ("join", "rest"):
+            face.caption = wording.shorten(caption(box, within, is_overview))
         if face.is_block and face.caption.startswith(face.title):
             face.title, face.caption = face.caption, ""
         elif face.title.startswith(f"{face.caption} "):
@@ -86,12 +86,10 @@ class Describer:
             if box.form == "run":
                 face.title, face.tags = f"× {_counts(uses)}", []
             return face
-        if box.form == "join":
-            face.caption = ""
-        else:
-            self._add_sharing(face, range(len(self.wiring.graph.nodes)) if is_overview else within.node_ids)
-        self._add_costs(face, uses, is_overview)
-        self._add_marks(face)
+        self._add_sharing(face, range(len(self.wiring.graph.nodes)) if is_overview else within.node_ids)
+        if is_overview and (costs := wording.costs(self.wiring.params(box.nodes), self.wiring.macs(box.nodes))):
+            face.notes.append(costs)
+        self._recolor(face, uses)
         if face.outline in _JOINS and (face.notes or face.after):
             face.outline = "pill"
         return face
@@ -133,12 +131,11 @@ class Describer:
     def _tags(self, uses: Sequence[Box]) -> list[Chip]:
         """The letters of the panels that open it: in order and counted for one run, else just each once."""
         closed = list(closed_boxes(tuple(uses)))
-        letters = [self.tags[box.nodes] for box in closed if box.nodes in self.tags]
+        letters = [self.tags.get(box.nodes, "") for box in closed]
         stretches = [(letter, len(list(alike))) for letter, alike in groupby(letters)]
-        is_one_run = len(letters) == len(closed) and all(a.nodes.stop == b.nodes.start for a, b in pairwise(closed))
-        if is_one_run and 1 < len(stretches) <= 3:
-            return [Chip(letter + f" ×{count}" * (count > 1), "tag") for letter, count in stretches]
-        return [Chip(letter, "tag") for letter in sorted(set(letters))]
+        if 1 < len(stretches) <= 3 and all(a.nodes.stop == b.nodes.start for a, b in pairwise(closed)):
+            return [Chip(letter + f" ×{count}" * (count > 1), "tag") for letter, count in stretches if letter]
+        return [Chip(letter, "tag") for letter in sorted(set(letters)) if letter]
 
     def _end(self, box: Box) -> Face:
         node = self.wiring.graph.nodes[box.nodes.start]
@@ -151,110 +148,32 @@ class Describer:
             face.notes = ["training only"] * output.training_only
             face.notes += [f"loss × {output.loss_weight:g}"] * (output.loss_weight != 1)
         elif not node.inputs:
-            self._add_marks(face)
+            self._recolor(face, [box])
         return face
 
     def _add_sharing(self, face: Face, visible: range) -> None:
-        """Mark a box whose weights are all those of another box among the `visible` nodes."""
+        """Mark a box whose weights are also those of another box among the `visible` nodes."""
         nodes, own = self.wiring.graph.nodes, face.box.nodes
 
         def is_elsewhere(id: int | None) -> bool:
             return id is not None and id in visible and id not in own
 
         weighted = [nodes[id] for id in own if self.wiring.has_weights(nodes[id])]
-        if weighted and all(is_elsewhere(node.shares) for node in weighted):
-            reuse = next(scope for scope in weighted[0].scope.lineage() if scope.reuses)
+        borrowed = [node for node in weighted if is_elsewhere(node.shares)]
+        lent = [node for node in weighted if any(map(is_elsewhere, self.wiring.borrowers.get(node.id, ())))]
+        if borrowed and len(borrowed) == len(weighted):
+            reuse = next(scope for scope in borrowed[0].scope.lineage() if scope.reuses)
             face.notes.append(f"weights of {wording.shorten(original(reuse).name)}")
-            face.shared = True
-        elif weighted and all(any(map(is_elsewhere, self.wiring.borrowers.get(node.id, ()))) for node in weighted):
-            face.notes.append("shared weights")
-            face.shared = True
+        elif borrowed or lent:
+            face.notes.append("shared weights" if len(lent) == len(weighted) else "some weights shared")
+        face.shared = bool(borrowed or lent)
 
-    def _add_costs(self, face: Face, uses: Sequence[Box], is_overview: bool) -> None:
-        if is_overview and (
-            text := wording.costs(self.wiring.params(face.box.nodes), self.wiring.macs(face.box.nodes))
-        ):
-            face.notes.append(text)
-        if self.color in ("params", "macs"):
-            cost = self.wiring.params if self.color == "params" else self.wiring.macs
-            share = sum(cost(use.nodes) for use in uses) / max(1, cost(range(len(self.wiring.graph.nodes))))
-            self._recolor(face, share_color(share))
-            if share:
-                percentage = "<0.1%" if share < 0.001 else f"{share:.1%}"
-                face.notes.append(f"{percentage} of {'params' if self.color == 'params' else 'MACs'}")
-
-    def _add_marks(self, face: Face) -> None:
-        if self.marks is None:
-            return
-        marks, nodes = self.marks, face.box.nodes
-        if all(id in marks.added for id in nodes):
-            self._recolor(face, "added")
-            face.notes.append("+ added")
-        elif face.is_block:
-            is_changed = not self.marked.isdisjoint(nodes)
-            self._recolor(face, "changed" if is_changed else "neutral")
-            face.notes += ["~ changed"] * is_changed
-        else:
-            notes = dict.fromkeys(f"~ {wording.shorten(marks.changed[id], 48)}" for id in nodes if id in marks.changed)
-            self._recolor(face, "changed" if notes else "neutral")
-            face.notes += list(notes)[:3]
-        if not face.is_block:
-            gone = list(dict.fromkeys(label for id in nodes for label in marks.removed.get(id, ())))
-            labels = gone if len(gone) <= 3 else [*gone[:2], f"{len(gone) - 2} more"]
-            face.after += [Chip(f"− {wording.shorten(label, 24)}", "removed") for label in labels]
-
-    def _recolor(self, face: Face, color: str) -> None:
-        face.color = color
-        face.before = [chip._replace(color="neutral") for chip in face.before]
-        face.after = [chip._replace(color="neutral") for chip in face.after]
+    def _recolor(self, face: Face, uses: Sequence[Box]) -> None:
+        if self.marks is not None:
+            color_by_change(face, self.marks, self.marked)
+        elif self.color != "kind" and not face.box.is_end:
+            color_by_share(self.wiring, face, uses, self.color)
 
 
 def _counts(runs: Sequence[Box]) -> str:
     return wording.either(map(str, sorted(run.count for run in runs)))
-
-
-def block_title(scope: Scope) -> str:
-    """A block's name; for a scope that calls none, the nearest name that says what it is."""
-    scope = original(scope)
-    if scope.kind == "block":
-        return wording.shorten(scope.label)
-    if scope.kind == "dense_block":
-        return "dense block"
-    if scope.kind == "loop":
-        labels = {child.label for child in scope.children.values() if child.node_ids}
-        if len(labels) == 1 and labels != {"group"}:
-            return wording.shorten(labels.pop())
-    named = scope.parent if scope.name.isdigit() and scope.parent else scope
-    if is_named(named):
-        return wording.shorten(named.name)
-    return {"add": "residual", "multiply": "gate", "concat": "branches", "split": "split"}.get(scope.kind, "block")
-
-
-def _caption(box: Box, within: Scope, is_overview: bool) -> str:
-    """In an overview, the path up to the last name that the user chose; in a panel, just that name."""
-    if box.form == "run" and box.cover is None:
-        first, last = (_caption(part, within, is_overview) for part in (box.parts[0], box.parts[-1]))
-        if first == last or not (first and last):
-            return first
-        return f"{first} – {last.removeprefix(first.rpartition('.')[0] + '.')}"
-    inner = box.cover if box.form == "run" and box.cover else box.scope
-    depth = len(list(within.lineage()))
-    scopes = list(inner.lineage())[::-1][depth:]
-    if not is_overview:
-        own = (scope for scope in reversed(scopes) if scope.start >= box.nodes.start and scope.stop <= box.nodes.stop)
-        # The name of a concat's branch is left out, since only the branches of one layer would show theirs.
-        return next((scope.name for scope in own if is_named(scope) and not _is_branch(scope)), "")
-    # What lies inside a block of one box, such as conv_bn, is not the user's to name.
-    scopes = list(takewhile(lambda scope: not scope.position.source.standard, scopes))
-    while scopes and not _identifies(scopes[-1]):
-        scopes.pop()
-    return ".".join(scope.name for scope in scopes)
-
-
-def _is_branch(scope: Scope) -> bool:
-    return scope.parent is not None and scope.parent.kind == "concat"
-
-
-def _identifies(scope: Scope) -> bool:
-    is_pass = scope.parent is not None and scope.parent.kind == "loop"
-    return is_named(scope) or is_pass or scope.kind == "dense_block"

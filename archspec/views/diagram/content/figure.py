@@ -10,8 +10,10 @@ from archspec.graph.scope import Scope
 from archspec.views.diagram.content import wording
 from archspec.views.diagram.content.boxes import Box, Flow, connect, count_drawn
 from archspec.views.diagram.content.chart import Figure, Panel
-from archspec.views.diagram.content.faces import Describer, block_title
+from archspec.views.diagram.content.faces import Describer
 from archspec.views.diagram.content.folding import Folder, closed_boxes
+from archspec.views.diagram.content.merging import Marked
+from archspec.views.diagram.content.naming import block_title
 from archspec.views.diagram.content.wiring import Wiring, kind_of, original
 from archspec.views.tabular import show_count
 
@@ -30,7 +32,7 @@ def make_figure(graph: Graph, depth: int | None, block: str | None, color: str, 
 
     blocks = _distinct_blocks(folder, flow, marked) if depth is None else []
     if marked:
-        blocks = [uses for uses in blocks if not marked.isdisjoint(uses[0].scope.node_ids)]
+        blocks = [uses for uses in blocks if any(id in marked for id in uses[0].scope.node_ids)]
     if len(blocks) > _MOST_PANELS:
         notes.append(f"{len(blocks) - _MOST_PANELS} more blocks are not opened here; --block PATH draws any of them.")
     lettered = dict(zip(ascii_uppercase, blocks[:_MOST_PANELS], strict=False))
@@ -87,7 +89,7 @@ def heading_notes(wiring: Wiring, scope: Scope, marks: Marks | None) -> list[str
     return [wording.shorten(note, 300) for note in notes if note.strip()]
 
 
-def _distinct_blocks(folder: Folder, top: Flow, marked: frozenset[int]) -> list[list[Flow]]:
+def _distinct_blocks(folder: Folder, top: Flow, marked: Marked) -> list[list[Flow]]:
     """The flows of all closed boxes, grouped by what they would look like, outer blocks first."""
     groups: dict[Hashable, list[Flow]] = {}
     pending = list(closed_boxes(top.boxes))
@@ -104,23 +106,22 @@ def _distinct_blocks(folder: Folder, top: Flow, marked: frozenset[int]) -> list[
     return sorted(groups.values(), key=lambda uses: titles.index(block_title(uses[0].scope)))
 
 
-def _look(wiring: Wiring, flow: Flow, marked: frozenset[int]) -> Hashable:
+def _look(wiring: Wiring, flow: Flow, marked: Marked) -> Hashable:
     """Equal for flows that differ only in what a panel can say in words: sizes, and which activation or pool."""
     nodes = wiring.graph.nodes
 
     def look(box: Box) -> Hashable:
         if box.is_end:
             return box.form
-        is_marked = not marked.isdisjoint(box.nodes)
+        marks = {marked.get(id) for id in box.nodes}
+        mark = None if marks == {None} else "added" if marks == {"added"} else "changed"
         if box.form in ("layer", "join"):
             ops = [nodes[id].op for id in box.nodes]
-            return is_marked, tuple(
-                (op.kind, op.reach) if op.kind in ("activation", "pooling") else op.key for op in ops
-            )
+            return mark, tuple((op.kind, op.reach) if op.kind in ("activation", "pooling") else op.key for op in ops)
         if box.form == "run":
             inner = connect(wiring, flow.scope, box.period)
-            return is_marked, "run", _look(wiring, inner, marked)
-        return is_marked, box.form, kind_of(box.scope), block_title(box.scope) if kind_of(box.scope) == "block" else ""
+            return mark, "run", _look(wiring, inner, marked)
+        return mark, box.form, kind_of(box.scope), block_title(box.scope) if kind_of(box.scope) == "block" else ""
 
     return tuple(map(look, flow.boxes)), tuple((edge.source, edge.target) for edge in flow.edges)
 

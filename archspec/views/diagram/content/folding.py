@@ -1,13 +1,13 @@
 """Deciding which scopes are drawn closed, which open in a frame, and which dissolve into their layers."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from archspec.graph.graph import Node
 from archspec.graph.scope import Scope
 from archspec.views.diagram.content.boxes import Box, count_drawn, span
-from archspec.views.diagram.content.merging import family, fold_runs, merge_minor
+from archspec.views.diagram.content.merging import Marked, family, fold_runs, merge_minor
 from archspec.views.diagram.content.wiring import DENSE_LAYER, Wiring, is_named, kind_of, original
 
 _FANS = ("concat", "add", "multiply", "split")
@@ -22,8 +22,8 @@ _SHOWN_FIRST = 3
 class Folder:
     """Turns scopes into lists of boxes."""
 
-    def __init__(self, wiring: Wiring, marked: Set[int] = frozenset(), abridge: bool = True) -> None:
-        """Layers that are `marked` stay apart from the others. To `abridge` is to leave out most of a wide fan."""
+    def __init__(self, wiring: Wiring, marked: Marked, abridge: bool = True) -> None:
+        """To `abridge` is to leave out most of a wide fan."""
         self.wiring = wiring
         self._marked = marked
         self._abridge = abridge
@@ -55,7 +55,7 @@ class Folder:
             if depth <= 1:
                 return [Box("block", child.node_ids, child)]
             is_part = is_named(child) and child.parent is self.wiring.graph.root and child.kind != "loop"
-            is_unit = (kind_of(child) == "block" or is_part) and 1 < len(boxes) and count_drawn(boxes) <= _MOST_FRAMED
+            is_unit = (kind_of(child) == "block" or is_part) and len(boxes) > 1 and count_drawn(boxes) <= _MOST_FRAMED
             if is_unit and self.wiring.is_sealed(child.node_ids):
                 return [self._frame(child, boxes)]
             return boxes

@@ -1,12 +1,14 @@
 """Making fewer boxes of a list: norms and activations join their layer, and repeats become one run."""
 
-from collections.abc import Hashable, Set
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 
 from archspec.graph.graph import Node
 from archspec.ops.reshaping import Flatten
 from archspec.views.diagram.content.boxes import Box, span
 from archspec.views.diagram.content.wiring import Wiring, is_named, kind_of, original
+
+Marked = Mapping[int, str]  # For each node that differs from another network's: added or changed.
 
 _MOST_MERGED = 5
 _LONGEST_PERIOD = 8
@@ -20,7 +22,7 @@ def is_minor(wiring: Wiring, node: Node) -> bool:
     return node.op.kind in ("normalization", "activation", "regularization")
 
 
-def merge_minor(wiring: Wiring, boxes: list[Box], marked: Set[int]) -> list[Box]:
+def merge_minor(wiring: Wiring, boxes: list[Box], marked: Marked) -> list[Box]:
     """Minor ops go with the layer before them, or in pre-activation style with the one after."""
     nodes = wiring.graph.nodes
 
@@ -36,7 +38,7 @@ def merge_minor(wiring: Wiring, boxes: list[Box], marked: Set[int]) -> list[Box]
             first.form == second.form == "layer"
             and len(first.nodes) + len(second.nodes) <= _MOST_MERGED
             and wiring.feeds_only(last, next)
-            and (last in marked) == (next in marked)
+            and (marked.get(last) == "added") == (marked.get(next) == "added")
             and (borrows(first) == borrows(second) or not any(wiring.has_weights(nodes[id]) for id in second.nodes))
         )
 
@@ -79,7 +81,7 @@ def family(box: Box) -> Hashable:
     return scope.position if scope.kind == "group" else (scope.kind,)
 
 
-def fold_runs(wiring: Wiring, boxes: list[Box], marked: Set[int], is_loop: bool) -> list[Box]:
+def fold_runs(wiring: Wiring, boxes: list[Box], marked: Marked, is_loop: bool) -> list[Box]:
     """Replace each stretch that repeats by one box."""
     nodes = wiring.graph.nodes
     if is_loop and len(boxes) > 1 and all(box.form == "block" for box in boxes):
@@ -108,7 +110,7 @@ def _run(parts: list[Box], count: int) -> Box:
     return Box("run", span(parts), parts[0].scope, parts=tuple(parts), count=count)
 
 
-def _likeness(wiring: Wiring, box: Box, marked: Set[int], keep_named: bool) -> Hashable:
+def _likeness(wiring: Wiring, box: Box, marked: Marked, keep_named: bool) -> Hashable:
     nodes = wiring.graph.nodes
     shape = nodes[box.nodes[-1]].shape
     if keep_named and is_named(box.cover or box.scope):
@@ -118,7 +120,7 @@ def _likeness(wiring: Wiring, box: Box, marked: Set[int], keep_named: bool) -> H
     if box.form in ("run", "frame"):
         return box.count, tuple(_likeness(wiring, part, marked, False) for part in box.period)
     reach = tuple(box.nodes.start - id for id in wiring.sources[box.nodes.start]) if box.form == "join" else ()
-    return shape, reach, tuple((nodes[id].op, nodes[id].shares, id in marked) for id in box.nodes)
+    return shape, reach, tuple((nodes[id].op, nodes[id].shares, marked.get(id)) for id in box.nodes)
 
 
 def _repeats(wiring: Wiring, boxes: list[Box], keys: list[int], start: int, period: int) -> int:

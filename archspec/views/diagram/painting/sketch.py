@@ -98,7 +98,7 @@ class Sketch:
         left = breadth / 2
         if face.inside:
             left = self._turned(*self._inner_origin(face, size[0]))[0] + self._inner_plans[face].axis
-        join = _JOINS.get(face.outline, "round") if face.box.form == "join" else None
+        join = _JOINS.get(face.title, "round") if face.box.form == "join" else None
         width = text_width(face.shape, SMALL) + _LABEL_GAP if face.shape else 0
         height = _LABEL_HEIGHT + 1 if face.shape else 0
         room = (height, 0.0, width) if self._across else (0.0, width, height)
