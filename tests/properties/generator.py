@@ -1,0 +1,211 @@
+"""Random specs over all ops and constructs. A few are wrong on purpose, where torch refuses them."""
+
+import random
+
+import torch
+
+from tests.properties.reference import REFUSALS, Place, Reference
+
+PLAIN = "relu relu6 leaky_relu elu gelu silu mish hardswish hardsigmoid sigmoid tanh softmax abs identity"
+ANY_RANK = f"{PLAIN} channel_mean channel_max batch_norm batch_norm layer_norm group_norm scale prelu dropout drop_path"
+SPATIAL = "max_pool stochastic_pool adaptive_max_pool global_avg_pool global_max_pool lrn"
+# Those whose gradient shows all that a unit depends on.
+LOCAL = "conv conv conv conv conv_transpose avg_pool adaptive_avg_pool pad upsample slice channel_shuffle"
+CONSTRUCTS = "group repeat for when concat add multiply fan split dense_block block reuse skip"
+
+
+class Generator:
+    """Follows a tensor through what it has written, so that the next layer mostly fits.
+
+    With `local`, the first spatial axis is long and only LOCAL ops are used, so that gradients can judge the field.
+    """
+
+    def __init__(self, seed, local=False):
+        self.random, self.local = random.Random(seed), local
+        self.pick = self.random.choice
+        self.blocks, self.count = {}, 0
+        self.probe = Reference(self.blocks)
+        self.reckless = not local and self.chance(0.15)
+
+    def chance(self, probability):
+        return self.random.random() < probability
+
+    def name(self):
+        self.count += 1
+        return f"n{self.count}"
+
+    def spec(self):
+        sizes = [
+            self.random.randint(2, 3) if self.local else self.random.randint(3, 9) for _ in range(self.pick([1, 2, 3]))
+        ]
+        shape = [
+            self.pick([2, 4] if self.local else [1, 3, 4, 6]),
+            self.random.randint(44, 50) if self.local else sizes[0],
+        ]
+        inputs = {"first": shape + sizes[1:]}
+        x = torch.rand(2, *inputs["first"], dtype=torch.float64)
+        place = Place("", {}, {"input": (x,), "second": (x,)})
+        layers = []
+        if not self.local and self.chance(0.15):
+            inputs["second"] = inputs["first"]
+            layers.append({"add": [[{"tanh": {}}], [{"from": "second"}]]})
+        for _ in range(self.random.randint(1, 3)):
+            more, x = self.chain(x, place, 2)
+            layers += more
+            if x is None:
+                break
+            if not self.local and self.chance(0.25):
+                head = {"training_only": self.chance(0.6), "layers": self.chain(x, place, 1)[0]}
+                layers.append({"name": self.name(), "head": head})
+        if not self.local and x is not None and self.chance(0.4):
+            layers += [{"flatten": {}}, {"linear": {"out": 6}}, *self.chain(x.new_ones(2, 6), place, 1)[0]]
+        return {"input": inputs, "blocks": self.blocks, "layers": layers}
+
+    def result(self, layers, x, place):
+        """What torch makes of the layers, or None if it refuses them."""
+        self.probe.state.clear()
+        try:
+            return self.probe.chain(layers, x, place)
+        except REFUSALS:
+            return None
+
+    def chain(self, x, place, depth):
+        layers = []
+        for _ in range(self.random.randint(1, 2)):
+            for _ in range(20):
+                more = self.construct(x, place, depth - 1) if depth and self.chance(0.5) else [self.op(x)]
+                y = self.result(more, x, place)
+                if y is None and self.reckless and self.chance(0.5):
+                    return layers + more, None
+                if y is not None and self.is_handy(y):
+                    layers, x = layers + more, y
+                    break
+        return layers or [{"identity": {}}], x
+
+    def is_handy(self, y):
+        if self.local:
+            return y.shape[1] <= 8 and 10 <= y.shape[2] <= 100 and y[0, 0, 0].numel() <= 16
+        return y.numel() <= 20_000 and y.shape[1] <= 24 and bool(y.isfinite().all())
+
+    def fitted(self, x, place, depth, like, channels=True):
+        """A chain that ends with the spatial size of `like`, and perhaps its channels."""
+        layers, y = self.chain(x, place, depth)
+        if y is not None and y.shape[2:] != like.shape[2:]:
+            layers.append({self.pick(["upsample", "adaptive_avg_pool"]): {"size": list(like.shape[2:])}})
+        if y is not None and channels and y.shape[1] != like.shape[1]:
+            layers.append(
+                {"conv": {"out": like.shape[1], "kernel": 1}} if y.dim() > 2 else {"linear": {"out": like.shape[1]}}
+            )
+        return layers
+
+    def construct(self, x, place, depth):
+        kind, count = self.pick(CONSTRUCTS.split()), self.pick([1, 2, 2, 3])
+        # Names are tried several times here, so each try has its own.
+        place = place._replace(named=dict(place.named))
+        sized = {"conv": {"out": "$item", "kernel": 1}} if x.dim() > 2 else {"linear": {"out": "$item"}}
+        sometimes = {
+            "scale": {"by": 2, "shift": 0, "learn": False},
+            "when": self.pick(["$first", "not $last", "$i == 1"]),
+        }
+        if kind in ("concat", "add", "multiply"):
+            first, y = self.chain(x, place, depth)
+            others = [
+                self.fitted(x, place, depth, x if y is None else y, kind != "concat") for _ in range(max(1, count - 1))
+            ]
+            if kind == "multiply" and self.chance(0.5):
+                others[0].append({"channel_mean" if self.local or x.dim() == 2 else "global_avg_pool": {}})
+            branches = [first, *others]
+            return [{kind: branches if self.chance(0.5) else dict(zip(["1x1", "x", "max"], branches, strict=False))}]
+        if kind == "split":
+            parts = self.divisor(x.shape[1])
+            staircase = {"add": [[{"identity": {}}], [{"from": "previous"}]], "when": "not $first"}
+            part = x[:, : max(1, x.shape[1] // parts)]
+            layers = [staircase] * self.chance(0.6) + self.fitted(part, place, depth, part)
+            return [
+                {"split": {"parts": parts, "layers": layers + [{"add": [[], [{"from": "part"}]]}] * self.chance(0.4)}}
+            ]
+        if kind == "block":
+            name, inner = self.name(), Place("", {}, {"input": (x,)})
+            layers = [{"add": [self.fitted(x, inner, depth, x), [{"from": "input"}]]}, sized]
+            self.blocks[name] = {"params": {"item": "required"}, "layers": layers}
+            return [{name: {"item": self.pick([2, "$channels"])}} for _ in range(min(count, 2))]
+        layers, name = self.fitted(x, place, depth, x), self.name()
+        return {
+            "group": [{"layers": layers}],
+            "repeat": [{"repeat": count - self.chance(0.1), "layers": [*layers, sometimes]}],
+            "for": [{"for": {"item": [x.shape[1]] * (count - 1) + [2]}, "layers": [*layers, sized]}],
+            "when": [{"when": f"$channels > {count}", "layers": layers}],
+            "fan": [{"concat": {"for": {"item": [1, 2, 3][:count]}, "layers": [*layers, sometimes, sized]}}],
+            "dense_block": [
+                {
+                    "dense_block": {
+                        "count": count,
+                        "layers": [{key: {**sized[key], "out": 2} for key in sized}, self.op(x)],
+                    }
+                }
+            ],
+            "reuse": [{"name": name, "layers": layers}, {"reuse": name, "repeat": min(count, 2)}],
+            "skip": [
+                {"name": name, "layers": layers},
+                self.op(x),
+                {"concat": [[{"upsample": {"like": name}}] if x.dim() > 2 else [], [{"from": name}]]},
+            ],
+        }[kind]
+
+    def divisor(self, number):
+        return self.pick([each for each in (1, 2, 3) if number % each == 0 or self.chance(0.1)])
+
+    def op(self, x):
+        if self.local:
+            key = self.pick([*LOCAL.split(), "channel_mean", "batch_norm", "scale"])
+        elif x.dim() == 2:
+            key = self.pick([*ANY_RANK.split(), *["linear", "rbf", "slice", "channel_shuffle"] * 3])
+        else:
+            key = self.pick([*ANY_RANK.split(), *SPATIAL.split(), *LOCAL.split() * 2, "reshape"])
+        return {key: self.fields(key, x)}
+
+    def fields(self, key, x):
+        pick, rank = self.pick, x.dim() - 2
+
+        def axes(*choices):
+            return pick(choices) if self.chance(0.6) else [pick(choices) for _ in range(rank)]
+
+        groups, dim = self.divisor(x.shape[1]), self.random.randint(0, rank)
+        window = {"kernel": axes(1, 2, 3, 3, 4), "stride": axes(1, 1, 2, 3), "padding": axes(0, 1, 1, 2)}
+        conv = {"out": groups * pick([1, 2]), "groups": groups, "dilation": axes(1, 1, 2), **window}
+        same = {"padding": pick(["same", "same_tf"])} if self.chance(0.5) else {}
+        pool = {**window, **(same or {"ceil_mode": self.chance(0.5)})}
+        smooth = ["linear", pick(["bilinear", "bicubic"]), "trilinear"][rank - 1]
+        size = [self.random.randint(max(1, length // 2), length + 2) for length in x.shape[2:]]
+        mode = "constant" if self.local else pick(["constant", "reflect", "replicate", "circular"])
+        return {
+            "conv": {**conv, **same, "bias": self.chance(0.5)},
+            "conv_transpose": {**conv, "output_padding": axes(0, 0, 1)},
+            "linear": {"out": pick([2, 6])},
+            "rbf": {"out": 2},
+            "max_pool": {**pool, "dilation": axes(1, 1, 2)},
+            "avg_pool": {**pool, "count_include_pad": self.chance(0.5)},
+            "stochastic_pool": pool,
+            "adaptive_avg_pool": {"size": size},
+            "adaptive_max_pool": {"size": size},
+            "batch_norm": {"eps": pick([1e-5, 0.1]), "affine": self.chance(0.8)},
+            "layer_norm": {"eps": 0.1},
+            "group_norm": {"groups": groups, "eps": 0.1},
+            "lrn": {"size": pick([2, 3]), "alpha": 0.5},
+            "scale": {"by": pick([0.5, -2]), "shift": pick([0, 1]), "learn": self.chance(0.5)},
+            "leaky_relu": {"negative_slope": pick([0.1, -0.5])},
+            "prelu": {"num_parameters": pick([1, "$channels"])},
+            "dropout": {"p": 0.5},
+            "drop_path": {"p": 0.5},
+            "reshape": {"shape": [x.shape[1], *reversed(x.shape[3:]), -1]},
+            "channel_shuffle": {"groups": groups},
+            "slice": {"start": pick([0, 1, -3]), "stop": pick([2, -1, 99, 99]), "dim": dim},
+            "pad": {
+                "amount": [[pick([0, 1, 3]), pick([0, 2, -(mode == "constant")])] for _ in range(rank)],
+                "mode": mode,
+            },
+            "upsample": {
+                **pick([{"scale": 2}, {"scale": 1.5}, {"size": size}]),
+                "mode": pick(["nearest", "area", smooth]),
+            },
+        }.get(key, {})

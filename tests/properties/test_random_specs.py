@@ -1,0 +1,132 @@
+"""torch judges random specs. For a long run: python -m tests.properties.test_random_specs FIRST_SEED LAST_SEED"""
+
+import json
+import sys
+from collections import Counter
+
+import pytest
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+import archspec
+from archspec.backend.export.python import load_source, python_source
+from archspec.ops import OPS
+from tests.properties.generator import Generator
+from tests.properties.reference import REFUSALS, Reference
+
+BUFFERS = ("running_mean", "running_var", "centres")
+
+
+def random_inputs(spec, batch):
+    return {name: torch.randn(batch, *shape, dtype=torch.float64) for name, shape in spec["input"].items()}
+
+
+def as_dict(outputs):
+    return outputs if isinstance(outputs, dict) else {"out": outputs}
+
+
+def assert_same(actual, expected, tolerance):
+    assert as_dict(actual).keys() == expected.keys()
+    for name, tensor in as_dict(actual).items():
+        assert tensor.shape == expected[name].shape
+        assert (tensor - expected[name]).abs().max() <= tolerance * max(1, expected[name].abs().max())
+
+
+def judge(seed):
+    """Returns what was judged, for the counts."""
+    torch.manual_seed(seed)
+    local = seed % 4 == 0
+    spec = Generator(seed, local).spec()
+    reference, inputs = Reference(spec["blocks"], positive=local), random_inputs(spec, 2)
+    try:
+        outputs = dict(reference.run(spec["layers"], inputs))
+    except REFUSALS:
+        with pytest.raises(archspec.SpecError):
+            archspec.loads(json.dumps(spec))
+        return ["refused"]
+    network = archspec.loads(json.dumps(spec))
+    judge_costs(network.analyze(), spec, reference, inputs)
+    if not all(tensor.isfinite().all() for tensor in outputs.values()):
+        return ["infinite"]  # A dilated max pool can see nothing but its padding.
+    live = {name: tensor for name, tensor in outputs.items() if name not in reference.training_only}
+    judge_modules(network, reference.state, tuple(inputs.values()), live)
+    return ["accepted", *(judge_field(network.analyze(), spec, reference) if local else ())]
+
+
+def judge_costs(analysis, spec, reference, inputs):
+    assert analysis.outputs == {name: tensor.shape[1:] for name, tensor in reference.outputs.items()}
+    assert analysis.params == sum(
+        tensor.numel() for key, tensor in reference.state.items() if not key.endswith(BUFFERS)
+    )
+    in_eval = [
+        {**layer, "when": False} if layer.get("head", {}).get("training_only") else layer for layer in spec["layers"]
+    ]
+    with FlopCounterMode(display=False) as flops:
+        reference.run(in_eval, inputs)
+    assert analysis.macs == flops.get_total_flops() // 2 // 2
+
+
+def judge_modules(network, state, inputs, expected):
+    model, twin = network.compile("cpu").double().eval(), load_source(python_source(network.graph)).double().eval()
+    assert {key for key in model.state_dict() if not key.endswith("num_batches_tracked")} == state.keys()
+    model.load_state_dict(state, strict=False)
+    twin.load_state_dict(model.state_dict())
+    with torch.no_grad():
+        assert_same(model(*inputs), expected, 1e-9)
+        assert_same(twin(*inputs), expected, 1e-9)
+        assert_same(archspec.optimize(model, inputs)(*inputs), expected, 1e-9)
+        # In float32 other kernels run, and rounding can add up, so the module's own error sets the scale.
+        single = tuple(x.float() for x in inputs)
+        plain = as_dict(model.float()(*single))
+        rounding = max((plain[name] - each).abs().max() / max(1, each.abs().max()) for name, each in expected.items())
+        assert_same(archspec.optimize(model, single)(*single), expected, 1e-4 + 30 * rounding)
+        torch.manual_seed(0)
+        in_training = as_dict(model.double().train()(*inputs))
+        twin.load_state_dict(model.state_dict())
+        torch.manual_seed(0)
+        assert_same(twin.train()(*inputs), in_training, 1e-9)
+
+
+def judge_field(analysis, spec, reference):
+    """Along the long axis, each sample of a batch stands for one channel and position of the output."""
+    layer = analysis.layer(analysis.graph.outputs[0].node)
+    channels, length = layer.shape[:2]
+    x = random_inputs(spec, channels * length)["first"].abs().requires_grad_()
+    y = reference.run(spec["layers"], {"first": x})["out"]
+    picked = torch.eye(channels * length, dtype=x.dtype).view(-1, channels, length, *[1] * (y.dim() - 3))
+    [gradient] = torch.autograd.grad(y, x, picked * (0.5 + torch.rand_like(y)))
+    seen = gradient.transpose(1, 2).flatten(2).abs().amax(2) > 0
+    pixels = torch.arange(seen.shape[1])
+    widest = int((pixels.where(seen, -1).amax(1) - pixels.where(seen, 10**6).amin(1)).max()) + 1
+    if not seen.any() or layer.is_global:
+        return []
+    assert widest <= layer.receptive_field[0]
+    # A wide field is clipped at the border, where gradients cannot show the rest of it.
+    if layer.exact and layer.receptive_field[0] <= seen.shape[1] // 3:
+        assert widest == layer.receptive_field[0]
+        return ["field equal"]
+    return ["field bounded"]
+
+
+@pytest.mark.parametrize("first", range(0, 120, 30))
+def test_random_specs(first):
+    counts = Counter(kind for seed in range(first, first + 30) for kind in judge(seed))
+    assert counts["accepted"] > 20
+    assert counts["field equal"] > 0
+
+
+def test_the_generator_reaches_every_op_and_construct():
+    text = json.dumps([Generator(seed).spec() for seed in range(150)])
+    keys = [*OPS, "concat", "add", "multiply", "dense_block", "split", "reuse", "head", "from", "when", "repeat", "for"]
+    assert [key for key in keys if f'"{key}":' not in text] == []
+
+
+if __name__ == "__main__":
+    totals = Counter()
+    for seed in range(int(sys.argv[1]), int(sys.argv[2])):
+        try:
+            totals.update(judge(seed))
+        except (Exception, pytest.fail.Exception) as failure:
+            totals["failed"] += 1
+            print(f"seed {seed}: {type(failure).__name__}: {str(failure)[:200]}", flush=True)
+    print(dict(totals))
