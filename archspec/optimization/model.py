@@ -37,7 +37,7 @@ class OptimizedModel:
     def __call__(self, *inputs: Tensor, **named: Tensor) -> Result:
         inputs = self._entry.checked(inputs, named)
         with _inference(self.device):
-            result = self._run(*(x.to(self.dtype) for x in inputs))
+            result = self._run(*(x.detach().to(self.dtype) for x in inputs))
         # The copy is an ordinary tensor, and shares no memory with an input.
         return map_result(lambda y: y.to(self._entry.dtype, memory_format=torch.contiguous_format, copy=True), result)
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from archspec.backend.agreement import Result, Runner, map_result
+from archspec.optimization.kernels.cudnn import timing_algorithms
 
 # Each graph holds its activations for good, so only the first few shapes get one.
 _MOST_GRAPHS = 4
@@ -48,24 +49,19 @@ class CudaGraphRunner:
 
     def _capture(self, inputs: tuple[Tensor, ...]) -> _Capture:
         fixed = tuple(x.clone() for x in inputs)
-        # Warm-up runs on a side stream, as capture will; cuDNN times its algorithms there and keeps the best.
-        stream, was_timing = torch.cuda.Stream(), torch.backends.cudnn.benchmark
+        # Warm-up runs on the side stream that capture will use, so that nothing is left to set up there.
+        stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
         stream.wait_stream(torch.cuda.current_stream())
-        torch.backends.cudnn.benchmark = was_timing or not torch.are_deterministic_algorithms_enabled()
-        try:
-            with torch.cuda.stream(stream):
-                for _ in range(_WARM_UP_CALLS):
-                    self.run(*fixed)
-            torch.cuda.current_stream().wait_stream(stream)
-            graph = torch.cuda.CUDAGraph()
-            # Capture updates the random generator's state, which must not become an inference tensor. Other threads,
-            # such as a data loader's, may go on using the device.
-            with (
-                torch.inference_mode(False),
-                torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"),
-                torch.inference_mode(),
-            ):
-                result = self.run(*fixed)
-        finally:
-            torch.backends.cudnn.benchmark = was_timing
+        with torch.cuda.stream(stream), timing_algorithms():
+            for _ in range(_WARM_UP_CALLS):
+                self.run(*fixed)
+        torch.cuda.current_stream().wait_stream(stream)
+        # Capture registers the random generator's state, which must not become an inference tensor. Other threads,
+        # such as a data loader's, may go on using the device.
+        with (
+            torch.inference_mode(False),
+            torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"),
+            torch.inference_mode(),
+        ):
+            result = self.run(*fixed)
         return _Capture(graph, fixed, result, torch.cuda.Event())

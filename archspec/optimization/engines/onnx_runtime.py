@@ -1,7 +1,8 @@
 """The `onnxruntime` engine: the rewritten graph, exported for one shape and run by ONNX Runtime on the CPU."""
 
-import io
+import tempfile
 import warnings
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -16,23 +17,24 @@ def build_onnx_runtime(program: Program, inputs: tuple[Tensor, ...]) -> Runner:
         raise ArchspecError("it runs only float32 on the CPU")
     onnxruntime = require("onnxruntime", "onnx")
     require("onnx", "onnx")
-    module, file = program.module(), io.BytesIO()
+    module = program.module()
     result = module(*(x[:1] for x in inputs))
     names = [f"input_{index}" for index in range(len(inputs))]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        torch.onnx.export(module, inputs, file, input_names=names, dynamo=False)
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     options.log_severity_level = 4  # Failures arrive as exceptions.
     # Its threads would otherwise spin on after a call, and slow whatever torch does next.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = onnxruntime.InferenceSession(file.getvalue(), options, providers=["CPUExecutionProvider"])
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        path = str(Path(folder, "model.onnx"))
+        # One shape is all that is needed, and for that the tracing exporter is much the quicker of torch's two.
+        torch.onnx.export(module, inputs, path, input_names=names, dynamo=False)
+        session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     keys = list(result) if isinstance(result, dict) else None
 
     def run(*tensors: Tensor) -> Result:
-        feed = {name: x.detach().contiguous().numpy() for name, x in zip(names, tensors, strict=True)}
+        feed = {name: x.contiguous().numpy() for name, x in zip(names, tensors, strict=True)}
         outputs = [torch.from_numpy(array) for array in session.run(None, feed)]
         return outputs[0] if keys is None else dict(zip(keys, outputs, strict=True))
 

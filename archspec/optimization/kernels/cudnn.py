@@ -3,6 +3,9 @@
 These ops of torch are undocumented, so each layer uses them only after they have run on its shape and agreed.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from torch import Tensor, nn
 
@@ -40,7 +43,22 @@ def cudnn_kernel(convolution: Convolution, shape: tuple[int, ...]) -> Kernel | N
         for size in (shape, fused.output_shape)
     )
     try:
-        error = max(relative_error(fused(x), plain(x)), relative_error(fused(x, residual), plain(x, residual)))
+        with timing_algorithms():
+            results = fused(x), fused(x, residual)
     except (AttributeError, RuntimeError, TypeError):
         return None
+    expected = plain(x[-1:]), plain(x[-1:], residual[-1:])
+    error = max(relative_error(ours[-1:], theirs) for ours, theirs in zip(results, expected, strict=True))
     return fused if error <= tolerance(weight.dtype, weight.device) else None
+
+
+@contextmanager
+def timing_algorithms() -> Iterator[None]:
+    """Makes cuDNN time its algorithms for each new convolution. torch remembers the best one afterwards."""
+    backend = torch.backends.cudnn
+    before = backend.benchmark
+    backend.benchmark = before or not (backend.deterministic or torch.are_deterministic_algorithms_enabled())
+    try:
+        yield
+    finally:
+        backend.benchmark = before

@@ -31,11 +31,11 @@ class OneDnnKernel(Kernel):
         packed = operators._reorder_convolution_weight(convolution.weight.contiguous(), *geometry, shape)
         self.arguments = (packed, convolution.bias, *geometry)
         self.convolve = operators._convolution_pointwise.default
-        self.accumulate = operators._convolution_pointwise_.binary if convolution.overwrites_residual else None
+        self.accumulate = operators._convolution_pointwise_.binary
         self.fused = _ACTIVATIONS.get(type(convolution.activation), _NO_ACTIVATION)  # type: ignore[arg-type]
         self.is_whole = convolution.activation is None or self.fused is not _NO_ACTIVATION
         # After an add, torch lets oneDNN apply only ReLU.
-        self.adds = self.is_whole and self.fused[0] in ("none", "relu") and self.accumulate is not None
+        self.adds = self.is_whole and self.fused[0] in ("none", "relu") and convolution.overwrites_residual
         self.shapes = (shape, (shape[0], len(convolution.weight), *convolution.output_size(shape[2:])))
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:

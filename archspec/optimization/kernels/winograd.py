@@ -18,7 +18,7 @@ from archspec.optimization.kernels.onednn import OneDnnKernel
 
 # Where the polynomials are evaluated, by the size of an input tile; infinity comes last. Opposite points keep the
 # transforms sparse, and 2/3 and 3/2 round about four times less than the customary 1 and 2.
-_POINTS = {1: [], 4: [0, 1, -1], 5: [0, 1, -1, 2], 6: [0, 2 / 3, -2 / 3, 3 / 2, -3 / 2]}
+_POINTS: dict[int, list[float]] = {1: [], 4: [0, 1, -1], 5: [0, 1, -1, 2], 6: [0, 2 / 3, -2 / 3, 3 / 2, -3 / 2]}
 # A larger input is cut up, which bounds the tables and keeps the transformed tiles in the cache.
 _MOST_TILES = 1024
 

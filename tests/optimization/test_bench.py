@@ -1,0 +1,34 @@
+import json
+
+import pytest
+
+from archspec.cli.bench import command
+from tests.support import run_cli
+
+
+def test_json_figures_agree_with_each_other():
+    result = run_cli("bench", "lenet5", "--batch", "4", "--seconds", "0", "--device", "cpu", "--json")
+    figures = json.loads(result.stdout)
+    latency = figures["latency_seconds"]
+    assert (figures["engine"], figures["batch"], result.stderr) == ("torch", 4, "")
+    assert 0 < latency["low"] <= latency["median"] <= latency["high"]
+    assert figures["samples_per_second"] == pytest.approx(4 / latency["median"])
+    assert figures["speedup"] == pytest.approx(figures["plain_latency_seconds"]["median"] / latency["median"])
+    assert figures["relative_error"] < 1e-4
+    assert 5e7 < figures["peak_memory_bytes"] < 5e9
+
+
+def test_text(capsys):
+    command("lenet5", dtype="bfloat16", seconds=0, device="cpu")
+    name, *lines = capsys.readouterr().out.splitlines()
+    rows = {line[:15].strip(): line[15:] for line in lines}
+    assert name == "lenet5"
+    assert rows["engine"].startswith("torch, bfloat16, ready in")
+    assert rows["latency"].endswith("3 runs) for a batch of 1")
+    assert float(rows["error"].split()[0]) > 1e-4
+
+
+def test_an_unknown_engine_is_wrong_usage():
+    result = run_cli("bench", "lenet5", "--engine", "tensorrt")
+    assert result.returncode == 2
+    assert "onnxruntime" in result.stderr
