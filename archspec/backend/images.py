@@ -89,7 +89,7 @@ def to_tensor(image: Image.Image) -> Tensor:
 
 
 def read_image(path: Path | str, channels: int = 3) -> Image.Image:
-    """A picture upright, in sRGB or grey, with 8 bits a channel, and on white unless `channels` leaves room for alpha."""
+    """A picture upright, in 8-bit sRGB or grey, and on white unless `channels` leaves room for alpha."""
     if channels not in _MODES:
         raise ArchspecError(f"cannot read {path} for a network with {channels} input channels: a picture has 1 to 4")
     try:

@@ -90,13 +90,13 @@ def load_classifier(
     report = load_weights(model, graph, file, partial)
     if partial:
         print(report, file=sys.stderr)
-    if report.preprocessing is None:
+    if report.preprocessing is None or report.preprocessing.size is None:
         raise ArchspecError(
-            f"{weights} does not say how to prepare a picture of {shape[0]} channels; "
-            "save it with `preprocessing=archspec.Preprocessing(mean=..., std=...)`"
+            f"{weights} does not say how to prepare a picture for the input {show_shape(shape)}; if it was trained on "
+            "such pictures, save it with `preprocessing=archspec.Preprocessing(size=..., mean=..., std=...)`"
         )
     classes = report.classes or tuple(map(str, range(scores[0])))
-    return Classifier(network, model.to(chosen).eval(), chosen, report.preprocessing.for_size(shape[1:]), classes)
+    return Classifier(network, model.to(chosen).eval(), chosen, report.preprocessing, classes)
 
 
 def _pictures(paths: list[Path]) -> list[Path]:

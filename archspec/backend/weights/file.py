@@ -42,8 +42,8 @@ class WeightsFile:
         except SpecError as failure:
             reason = failure.diagnostics[0].message
             raise ArchspecError(f"{self.path} is damaged: the spec in it does not load: {reason}") from None
-        if reason := misfit(self.state, graph):
-            raise ArchspecError(f"{self.path} is damaged: its tensors do not fit the spec in it: {reason}")
+        if reason := misfit(self.state, graph) or _misfit_at_ends(graph, self.preprocessing, self.classes):
+            raise ArchspecError(f"{self.path} is damaged: it does not fit the spec in it: {reason}")
         return graph
 
 
@@ -66,6 +66,17 @@ def misfit(state: Mapping[str, Tensor], graph: Graph) -> str | None:
     return next((f"{quoted(key)} belongs to no layer" for key in state if key not in shapes), None)
 
 
+def _misfit_at_ends(graph: Graph, preprocessing: Preprocessing | None, classes: Sequence[str] | None) -> str | None:
+    input, output = graph.inputs[0].shape, graph.nodes[graph.outputs[0].node].shape
+    if preprocessing is not None and preprocessing.channels != input[0]:
+        return f"the preprocessing is for {preprocessing.channels} channels, but the input is {show_shape(input)}"
+    if preprocessing is not None and preprocessing.size is not None and len(input) != 3:
+        return f"the preprocessing is for pictures, but the input is {show_shape(input)}"
+    if classes is not None and len(classes) != output[0]:
+        return f"{len(classes)} class names do not fit {output[0]} outputs"
+    return None
+
+
 def save_weights(
     path: Path | str,
     state: Mapping[str, Tensor],
@@ -77,15 +88,12 @@ def save_weights(
     graph = expansion.graph
     if reason := misfit(state, graph):
         raise ArchspecError(f"cannot write {path}: these are not the weights of {graph.name}: {reason}")
+    if reason := _misfit_at_ends(graph, preprocessing, classes):
+        raise ArchspecError(f"cannot write {path}: {reason}")
     metadata = {"format": FORMAT, "format_version": str(FORMAT_VERSION), "spec": expansion.text()}
     if preprocessing is not None:
-        if preprocessing.channels != (channels := graph.inputs[0].shape[0]):
-            reason = f"the preprocessing is for {preprocessing.channels} channels, but {graph.name} takes {channels}"
-            raise ArchspecError(f"cannot write {path}: {reason}")
         metadata["preprocessing"] = preprocessing.model_dump_json()
     if classes is not None:
-        if len(classes) != (scores := graph.nodes[graph.outputs[0].node].shape[0]):
-            raise ArchspecError(f"cannot write {path}: {len(classes)} class names do not fit {scores} outputs")
         metadata["classes"] = json.dumps([str(name) for name in classes])
     # Copies, since safetensors refuses tensors that share memory or are channels-last.
     tensors = {key: tensor.detach().to("cpu", copy=True).contiguous() for key, tensor in state.items()}

@@ -82,7 +82,7 @@ def _difference(file: WeightsFile, graph: Graph) -> str | None:
 
 
 def _steps(graph: Graph) -> tuple[list[tuple[Node, tuple[int, ...]]], list[int]]:
-    """The nodes without the dropouts, each with the places of those that it reads or shares; and the outputs' places."""
+    """The nodes but for dropouts, each with the places of those that it reads or shares; and the outputs' places."""
     steps: list[tuple[Node, tuple[int, ...]]] = []
     places: list[int] = []
     for node in graph.nodes:

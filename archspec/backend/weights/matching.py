@@ -12,6 +12,7 @@ from typing import NamedTuple
 from archspec.backend.weights.file import tensor_shapes
 from archspec.graph.graph import Graph, Node
 from archspec.graph.scope import Scope
+from archspec.ops.base import Op
 
 _NUMBERED = ("loop", "dense_block", "split")
 _MAX_TABLE = 250_000  # Alignment is quadratic. In longer lists that differ, only written names are followed.
@@ -30,6 +31,7 @@ class _Layer(NamedTuple):
     family: str  # Its name without the count.
     form: Hashable  # What is written for it.
     shapes: Hashable  # Those of the tensors in it.
+    feeder: Hashable  # For a norm or an activation, the form and shapes of the layer with weights that it follows.
 
 
 def match_layers(stored: Graph, graph: Graph) -> Matching:
@@ -50,10 +52,15 @@ def match_layers(stored: Graph, graph: Graph) -> Matching:
 
 def _layers(graph: Graph, parent: Scope) -> list[_Layer]:
     layers = []
+    feeder: Hashable = None
     for scope in parent.children.values():
         owned = (tensor_shapes(graph, graph.nodes[id]) for id in scope.node_ids)
         shapes = tuple(shape for tensors in owned for shape in tensors.values())
-        layers.append(_Layer(scope, re.sub(r"(^|_)\d+$", "", scope.name), _form(graph, scope), shapes))
+        family, form = re.sub(r"(^|_)\d+$", "", scope.name), _form(graph, scope)
+        follows = isinstance(form, Op) and form.kind in ("normalization", "activation")
+        layers.append(_Layer(scope, family, form, shapes, feeder if follows else None))
+        if shapes and not follows:
+            feeder = form, shapes
     return layers
 
 
@@ -97,10 +104,10 @@ def _pair(left: list[_Layer], right: list[_Layer], numbered: bool) -> tuple[Pair
         return _best_pairs([[score(i, j) for j in range(len(right))] for i in range(len(left))], len(right))
 
     if _names_stayed(left, right):
-        certain, _ = align(lambda old, new: _same_name(old, new) and _unchanged(old, new), _unchanged, _same_name)
+        certain, _ = align(_untouched, _unchanged, _same_name)
         return written | {(i, j) for i, j in certain if _same_name(left[i], right[j])}, certain
     # One difference can be read as layers changed in place or as layers moved along. Both readings must agree.
-    last = _same_name if numbered else _same_shapes
+    last = _same_name if numbered else _fits
     in_place, moved = align(_hold_weights, _unchanged, last), align(_unchanged_weights, _hold_weights, _unchanged, last)
     return written | (in_place[0] & moved[0]), in_place[1] | moved[1]
 
@@ -122,12 +129,17 @@ def _same_name(old: _Layer, new: _Layer) -> bool:
     return old.scope.name == new.scope.name
 
 
-def _same_shapes(old: _Layer, new: _Layer) -> bool:
-    return old.shapes == new.shapes
+def _fits(old: _Layer, new: _Layer) -> bool:
+    return (old.shapes, old.feeder) == (new.shapes, new.feeder)
 
 
 def _unchanged(old: _Layer, new: _Layer) -> bool:
     return old.form == new.form
+
+
+def _untouched(old: _Layer, new: _Layer) -> bool:
+    """An inserted layer never is, even where it has taken the name of one that was removed."""
+    return new.scope.naming == "inherited" and _same_name(old, new) and _unchanged(old, new)
 
 
 def _hold_weights(old: _Layer, new: _Layer) -> bool:
