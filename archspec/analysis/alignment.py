@@ -4,6 +4,7 @@ Paths alone cannot: inserting a layer renumbers its unnamed neighbours, and wrap
 So the two scope trees are aligned level by level, and what is left between two aligned layers is aligned op by op.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -73,9 +74,16 @@ class _Aligner:
         self.found: dict[int, int] = {}
 
     def pairs(self) -> dict[int, int]:
+        if self.old_codes == self.new_codes:
+            return {id: id for id in range(len(self.old_codes))}
         for i, j in align(self.before.inputs, self.after.inputs, lambda old, new: 1 + (old.path == new.path)):
             self.found[i] = j
         self.pair_inside(self.before.root, self.after.root)
+        # Equal ops between the same two pairs have only been grouped otherwise.
+        posts = [*sorted(self.found.items()), (len(self.old_codes), len(self.new_codes))]
+        for (old, new), (old_stop, new_stop) in itertools.pairwise(posts):
+            if self.old_codes[old + 1 : old_stop] == self.new_codes[new + 1 : new_stop]:
+                self.found.update(zip(range(old + 1, old_stop), range(new + 1, new_stop), strict=True))
         return self.found
 
     def pair_inside(self, old: Scope, new: Scope) -> None:

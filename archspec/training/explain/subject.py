@@ -53,7 +53,9 @@ class Subject:
 
     def name_of(self, node: Node) -> str:
         """The shortest path that gives a node, as `--layer` takes it."""
-        scopes = (scope for scope in node.scope.lineage() if scope.output == node.id and scope.kind != "head")
+        scopes = (
+            scope for scope in node.scope.lineage() if scope.output == node.id and scope.kind not in ("head", "loop")
+        )
         return min((scope.path for scope in scopes), key=len, default=node.path)
 
     def label(self, index: int) -> str:

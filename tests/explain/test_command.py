@@ -1,0 +1,109 @@
+import json
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy
+import pytest
+from PIL import Image
+from typer.testing import CliRunner
+
+import archspec
+from archspec.cli.main import build_app
+
+pytest.importorskip("matplotlib")
+pytest.importorskip("sklearn")
+
+CLASSES = ("_dark $x^$", "light & 'bright'")
+SPEC = """
+input: [3, 8, 8]
+params: {classes: 2}
+layers:
+  - conv_bn: {out: 2, kernel: 3}
+  - dense_block: {count: 2, layers: [conv_bn: {out: 2, kernel: 3}]}
+  - global_avg_pool
+  - flatten
+  - linear: $classes
+"""
+
+
+def cli(*arguments, status=0):
+    result = CliRunner().invoke(build_app(arguments[0]), list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("explained")
+    noise = numpy.random.default_rng(0)
+    for level, name in enumerate(CLASSES):
+        (folder / "data" / name).mkdir(parents=True)
+        for index in range(10):
+            pixels = noise.integers(0, 100, (8, 8, 3), dtype=numpy.uint8) + 150 * level
+            Image.fromarray(pixels).save(folder / "data" / name / f"{index}.png")
+    (folder / "net.yaml").write_text(SPEC)
+    cli("train", folder / "net.yaml", "--data", folder / "data", "--epochs", 1, "--out", folder / "run")
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def texts(path):
+    return "\n".join(ElementTree.parse(path).getroot().itertext())
+
+
+def test_a_run_alone_gives_every_picture(folder):
+    cli("explain", folder / "run")
+    names = sorted(path.name for path in Path("build").glob("*.png"))
+    assert names == [f"run-{picture}.png" for picture in ("cam", "channels", "dense", "filters", "tsne")]
+
+
+def test_a_spec_with_weights_and_an_image(folder):
+    image, weights = folder / "data" / CLASSES[1] / "0.png", folder / "run/best.safetensors"
+    options = ["--weights", weights, "--layer", "dense_block.0", "--class", CLASSES[0], "--input", "3,12,12"]
+    cli("explain", folder / "net.yaml", image, *options, "-o", "cam.svg")
+    assert "evidence at dense_block.0" in texts("cam.svg")
+    assert f"{CLASSES[0]}: " in texts("cam.svg")
+
+
+def test_class_names_stay_text(folder):
+    cli("explain", folder / "run", "--samples", 10, "-o", "tsne.svg")
+    assert "t-SNE of 10 samples" in texts("tsne.svg")
+    assert [texts("tsne.svg").count(name) for name in CLASSES] == [2, 2]  # On the cluster and in the legend.
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["-p", "filters", "--channel", "1"], "--channel is for"),
+        (["-o", "all.png"], "-o names one file"),
+        (["--layer", "conv_bn"], "--layer needs --picture"),
+        (["photo.png", "-o", "photo.png"], "would replace the image"),
+    ],
+)
+def test_options_without_effect_are_refused(folder, arguments, cause):
+    assert cause in cli("explain", folder / "run", *arguments, status=2).stderr
+
+
+def test_mistakes_name_their_cause_and_write_nothing(folder):
+    Path("broken.png").write_text("no picture")
+    for arguments, cause in [
+        ([folder / "net.yaml"], "a spec has no weights"),
+        ([folder / "run", "broken.png"], "cannot read broken.png"),
+        ([folder / "run", "-p", "cam", "--layer", "dense_blok"], "did you mean `dense_block`"),
+        ([folder / "run", "-p", "dense", "--layer", "conv_bn"], "has no dense_block"),
+        ([folder / "net.yaml", "--weights", folder / "run/best.safetensors", "-p", "tsne"], "--data"),
+    ]:
+        with pytest.raises(archspec.ArchspecError, match=cause):
+            cli("explain", *arguments)
+    assert not Path("build").exists()
+
+
+def test_compare_takes_a_run(folder):
+    (row,) = json.loads(cli("compare", folder / "run", "--json", "-o", "runs.png").stdout)
+    assert row["params"] == archspec.loads(SPEC).analyze().params
+    assert Path("runs.png").is_file()
+    assert "holds runs" in cli("compare", folder / "run", "lenet5", status=2).stderr.replace("\n", " ")
