@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from archspec.backend.export.onnx_file import require_onnx, write_onnx
-from archspec.backend.export.probe import Agreement
+from archspec.backend.export.probe import Agreement, least_favourable
 from archspec.backend.export.program_file import write_program
 from archspec.backend.export.python_file import write_python
 from archspec.diagnostics import ArchspecError
@@ -31,10 +31,7 @@ class Proof:
 
     @property
     def agreement(self) -> Agreement:
-        """The largest error. There is doubt only if no comparison was free of it."""
-        worst = max(self.comparisons.values(), key=lambda agreement: agreement.error)
-        doubts = [agreement.doubt for agreement in self.comparisons.values()]
-        return Agreement(worst.error, worst.allowed, doubts[0] if all(doubts) else "")
+        return least_favourable(self.comparisons.values())
 
     def __str__(self) -> str:
         return f"{self.path}, which gives the module's outputs {self.agreement}"

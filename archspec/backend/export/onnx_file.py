@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from archspec.backend.export.onnx_layers import replace_layers
 from archspec.backend.export.probe import Agreement, Reference, plain_copy, random_batch, random_copy
 from archspec.backend.export.program_file import capture, refusals
 from archspec.diagnostics import ArchspecError, require
@@ -33,7 +34,7 @@ def write_onnx(graph: Graph, model: nn.Module, path: Path) -> dict[str, Agreemen
         raise ArchspecError(f"`{shared}` names both an input and an output, which ONNX forbids; rename one of them")
 
     with refusals("the ONNX exporter"):
-        program = capture(graph, own.module)
+        program = capture(graph, replace_layers(own.module))
         translated = torch.onnx.export(program, opset_version=OPSET, optimize=False, verbose=False)
         assert translated is not None
         path.write_bytes(_finished(graph, translated, own.module, inputs, outputs))

@@ -6,6 +6,7 @@ translation of it can pass any comparison.
 
 import copy
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -37,6 +38,11 @@ class Agreement:
     def __str__(self) -> str:
         closeness = f"within {self.error:.0e}" if self.error else "exactly"
         return f"{closeness}, which says little: {self.doubt}" if self.doubt else closeness
+
+
+def least_favourable(agreements: Iterable[Agreement]) -> Agreement:
+    """One that fails, or else the largest error. One in doubt counts only if all are."""
+    return max(agreements, key=lambda agreement: (not agreement.holds, not agreement.doubt, agreement.error))
 
 
 class Reference:
