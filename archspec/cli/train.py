@@ -58,8 +58,10 @@ def command(
 ) -> None:
     """Train a network by its spec's recipe, and keep the weights, metrics and curves in a run folder.
 
-    Images are fitted to the spec's input, and the param `classes` is set from the data. The best epoch is chosen on a
-    validation split. --sweep takes params and recipe fields. For several GPUs, run the same command under torchrun.
+    Images are fitted to the spec's input, and `classes` is set from the data.
+    The best epoch is chosen on a validation split.
+    --sweep takes the spec's params and the recipe's fields.
+    For several GPUs, run the same command under torchrun.
     """
     from archspec.training.runs import is_run, open_run
 
@@ -102,7 +104,10 @@ def command(
     if processes.leads and len(diverged) < len(requests):
         comparison = compare_runs([each.out for each in requests if each not in diverged])
         print(
-            f"\n`archspec compare {out}` gives this table and a picture:", *comparison.notes, sep="\n", file=sys.stderr
+            f"\n`archspec compare {out} -o FILE.png` gives this table and a picture:",
+            *comparison.notes,
+            sep="\n",
+            file=sys.stderr,
         )
         print(comparison.table(), end="")
     if diverged:

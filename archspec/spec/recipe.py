@@ -105,7 +105,7 @@ class Recipe(Fields):
 
     def idle_fields(self) -> dict[str, str]:
         """The fields that other fields rob of their effect, each with the reason."""
-        idle = {}
+        idle: dict[str, str] = {}
         if self.schedule != "step":
             idle |= dict.fromkeys(("step_epochs", "step_factor"), f"the schedule is {self.schedule}, not step")
         if self.nesterov and self.optimizer != "sgd":

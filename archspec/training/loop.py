@@ -58,7 +58,7 @@ class Learner:
         self.channels_last = device.type in ("cuda", "cpu") and ranks[0] == max(ranks) == 3
         model.to(device)
         if self.channels_last:
-            model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            model.to(memory_format=torch.channels_last)
         self.frozen = {key.rpartition(".")[0] for key in pretrained if not recipe.pretrained_rate}
         self.optimizer = _optimizer(model, recipe, pretrained)
         self.half: torch.dtype | None = None

@@ -14,13 +14,12 @@ from archspec.backend.module import build_module
 from archspec.backend.weights import load_weights, open_weights
 from archspec.diagnostics import ArchspecError, require
 from archspec.ops.base import Shape
-from archspec.ops.fields import show
-from archspec.spec.recipe import Recipe
 from archspec.training import runs
 from archspec.training.data.batches import Batches
-from archspec.training.data.fitting import choose_geometry, describe_fit
+from archspec.training.data.fitting import are_pictures, choose_geometry, describe_fit
 from archspec.training.data.samples import Dataset
 from archspec.training.data.sources import read_dataset
+from archspec.training.lines import epoch_line, introduction
 from archspec.training.loop import Learner
 from archspec.training.overrides import override
 from archspec.training.plan import Plan, Request, check_same_run, make_plan
@@ -50,7 +49,8 @@ def train(
         expansion = request.load()
         override(expansion.recipe, (earlier.record.overrides if earlier else {}) | dict(request.overrides))
         require("matplotlib", "train")
-        plan = make_plan(request, read(request.data, expansion.graph.inputs[0].shape), earlier and earlier.record)
+        dataset = read(request.data, expansion.graph.inputs[0].shape)
+        plan = make_plan(request, dataset, earlier.record if earlier else None)
         checkpoint = None
         if earlier:
             processes.on_leader(lambda: check_same_run(plan, earlier))
@@ -89,7 +89,7 @@ class _Trainer:
         _check_batch_size(plan, processes)
         torch.manual_seed(self.recipe.seed)
         self.model = build_module(self.graph)
-        self.resumed = checkpoint
+        self.drawn = -math.inf
         self.history = list(checkpoint.history) if checkpoint else []
         self.pretrained, inherited = self.start_weights(checkpoint)
         self.preprocessing = self.prepare_data(inherited, workers)
@@ -117,6 +117,8 @@ class _Trainer:
 
     def prepare_data(self, inherited: Preprocessing | None, workers: int) -> Preprocessing:
         plan = self.plan
+        if inherited and bool(inherited.size) != are_pictures(plan.splits["train"]):
+            inherited = None  # A mean of pixels says nothing about values on another scale.
         geometry = choose_geometry(plan.splits["train"], plan.shape, self.recipe.crop_area < 1, inherited)
         self.batches = {
             split: Batches(samples, plan.shape, geometry, workers) for split, samples in plan.splits.items()
@@ -132,22 +134,27 @@ class _Trainer:
 
     def run(self) -> Result:
         plan, writer, on_leader = self.plan, self.writer, self.processes.on_leader
-        self.reporter.say(_introduction(plan, self.processes))
+        self.reporter.say(introduction(plan, self.processes))
         on_leader(lambda: writer.begin(plan))
-        if resumed := self.resumed:
-            on_leader(lambda: writer.publish(plan, resumed))
-            self.reporter.say(f"resuming after epoch {len(self.history)}")
-        drawn = time.monotonic() - _SECONDS_BETWEEN_DRAWINGS
-        for epoch in range(len(self.history) + 1, self.recipe.epochs + 1):
-            self.history.append(self.run_epoch(epoch))
-            draws = epoch < self.recipe.epochs and time.monotonic() - drawn > _SECONDS_BETWEEN_DRAWINGS
-            on_leader(lambda draws=draws: self.save(draws))  # type: ignore[misc]
-            drawn = time.monotonic() if draws else drawn
-            self.reporter.say(_epoch_line(self.history, self.recipe.epochs))
-        on_leader(lambda: writer.draw(plan, self.history))
+        try:
+            on_leader(self.save)  # After a kill, this also writes what the last checkpoint was to be followed by.
+            self.run_epochs()
+        except (Exception, KeyboardInterrupt) as failure:
+            if self.processes.leads and not self.history and not isinstance(failure, DivergedError):
+                writer.discard()
+            raise
+        on_leader(self.draw)
         result = self.test()
         on_leader(lambda: writer.finish(result))
         return result
+
+    def run_epochs(self) -> None:
+        if self.history:
+            self.reporter.say(f"resuming after epoch {len(self.history)}")
+        for epoch in range(len(self.history) + 1, self.recipe.epochs + 1):
+            self.history.append(self.run_epoch(epoch))
+            self.processes.on_leader(self.save)
+            self.reporter.say(epoch_line(self.history, self.recipe.epochs))
 
     def run_epoch(self, epoch: int) -> Epoch:
         start = time.perf_counter()
@@ -171,17 +178,21 @@ class _Trainer:
         )
 
     def diverged(self, what: str) -> DivergedError:
-        kept = "no epoch had ended, so there are no weights to keep"
-        if self.history:
-            self.processes.on_leader(lambda: self.writer.draw(self.plan, self.history))
-            kept = f"{self.writer.folder} keeps the state after epoch {len(self.history)}"
-        return DivergedError(f"{what}; {kept}. Try a lower --learning-rate, or --warmup-epochs, with another --out")
+        self.processes.on_leader(self.draw)
+        state = f"after epoch {len(self.history)}" if self.history else "from before it"
+        advice = "try a lower --learning-rate, or --warmup-epochs, with another --out"
+        return DivergedError(f"{what}; {self.writer.folder} keeps the state {state}; {advice}")
 
-    def save(self, draws: bool) -> None:
+    def save(self) -> None:
         state, learner = dict(self.model.state_dict()), self.learner.state()
         self.writer.save(self.plan, Checkpoint(state, learner, self.pretrained, self.preprocessing, self.history))
-        if draws:
+        if time.monotonic() - self.drawn > _SECONDS_BETWEEN_DRAWINGS:
+            self.draw()
+
+    def draw(self) -> None:
+        if self.history:
             self.writer.draw(self.plan, self.history)
+            self.drawn = time.monotonic()
 
     def test(self) -> Result:
         """The test split is looked at once, after the best epoch has been chosen."""
@@ -214,31 +225,3 @@ def _check_batch_size(plan: Plan, processes: Processes) -> None:
 
 def _not_finite(value: float) -> str:
     return "NaN" if math.isnan(value) else "infinite"
-
-
-def _introduction(plan: Plan, processes: Processes) -> str:
-    data, recipe, graph = plan.record.data, plan.record.recipe, plan.expansion.graph
-    counts = ", ".join(f"{count:,} {split}" for split, count in data.samples.items())
-    held = "" if "validation" in data.fingerprints else " (validation is held out of train)"
-    classes = ", ".join(data.classes[:10]) + ", ..." * (len(data.classes) > 10)
-    always = ("epochs", "batch_size", "optimizer", "learning_rate", "schedule", "seed")
-    fields = [
-        f"{name}={show(value)}"
-        for name, value in recipe
-        if name in always or value != Recipe.model_fields[name].default
-    ]
-    where = f"{processes.device.type} in {processes.count} processes" if processes.count > 1 else processes.device
-    return (
-        f"data: {counts}{held}\nclasses: {classes}\nrecipe: {' '.join(fields)}\n"
-        f"training {graph.name}, {sum(map(graph.parameters, graph.nodes)):,} parameters, on {where}"
-    )
-
-
-def _epoch_line(history: list[Epoch], epochs: int) -> str:
-    last = history[-1]
-    return (
-        f"epoch {last.epoch:>{len(str(epochs))}}/{epochs}  "
-        f"train loss {last.train_loss:.4f} top-1 {last.train_top1:7.2%}  "
-        f"validation loss {last.validation_loss:.4f} top-1 {last.validation_top1:7.2%}  {last.seconds:.1f} s"
-        f"{'  best' * (runs.best_epoch(history) is last)}"
-    )

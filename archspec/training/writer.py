@@ -6,6 +6,7 @@ first, and all the other files can be made again from it.
 
 import io
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,12 +26,13 @@ from archspec.training.runs import Epoch, Result, Run
 from archspec.views.tabular import csv_table
 
 _LOCK = ".lock"
+_LOCK_SECONDS = 8  # The decoding workers of a killed run hold its lock until they notice, which takes up to 5 s.
 _UNFINISHED = ".partial-"  # How `replacing` names a file until it is whole.
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """The state after an epoch."""
+    """The state after an epoch, or before the first."""
 
     model: dict[str, Tensor]
     learner: dict[str, Any]
@@ -59,7 +61,7 @@ class RunWriter:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._lock = FileLock(folder / _LOCK, timeout=0)
+        self._lock = FileLock(folder / _LOCK, timeout=_LOCK_SECONDS)
 
     def close(self) -> None:
         self._lock.release(force=True)
@@ -81,6 +83,13 @@ class RunWriter:
             leftover.unlink(missing_ok=True)
         write_text(self.folder / runs.RECORD, plan.record.model_dump_json(indent=2) + "\n")
         write_text(self.folder / runs.SPEC, plan.expansion.text())
+
+    def discard(self) -> None:
+        """Take back a run that failed in its first epoch, so that the mended command can use the same folder."""
+        last = runs.weights_path(self.folder, "last").name
+        with suppress(OSError):
+            for name in (runs.METRICS, last, runs.CHECKPOINT, runs.SPEC, runs.RECORD):
+                (self.folder / name).unlink(missing_ok=True)
 
     def _acquire(self) -> None:
         try:
@@ -117,13 +126,10 @@ class RunWriter:
             stream.write(buffer.getbuffer())
             stream.flush()
             os.fsync(stream.fileno())  # So that it also outlives a power cut.
-        self.publish(plan, checkpoint)
-
-    def publish(self, plan: Plan, checkpoint: Checkpoint) -> None:
-        """Write what follows from a checkpoint. Best weights of an earlier epoch were written before this one began."""
+        # If an earlier epoch is the best, its weights were written before the next one began.
         history = checkpoint.history
         paths = [runs.weights_path(self.folder, "last")]
-        if runs.best_epoch(history) is history[-1]:
+        if history and runs.best_epoch(history) is history[-1]:
             paths.append(runs.weights_path(self.folder, "best"))
         for path in paths:
             save_weights(path, checkpoint.model, plan.expansion, checkpoint.preprocessing, plan.record.data.classes)

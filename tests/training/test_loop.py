@@ -2,6 +2,7 @@ import copy
 
 import pytest
 import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.nn.functional import cross_entropy
 from torch.optim import lr_scheduler
 
@@ -9,6 +10,7 @@ from archspec.backend.module import build_module
 from archspec.diagnostics import ArchspecError, SpecError
 from archspec.expand import load_text
 from archspec.spec.recipe import Recipe
+from archspec.training.data.augmentation import augment
 from archspec.training.loop import Learner, count_steps, learning_rate
 from archspec.training.overrides import override, parse_value
 from archspec.training.processes import Processes
@@ -100,6 +102,16 @@ def test_bad_recipes_are_located(train):
     with pytest.raises(SpecError) as caught:
         load_text(f"{PLAIN}train: {train}")
     assert caught.value.diagnostics[0].position.line == 4
+
+
+def test_augmentation_and_loss_stay_on_a_fake_gpu():
+    graph, generator = load_text(SPEC).graph, torch.Generator()
+    recipe = Recipe(color_jitter=0.2, flip=True)
+    with FakeTensorMode():
+        batch = augment(torch.empty(4, 3, 8, 8, device="cuda"), recipe, generator)
+        outputs = dict.fromkeys(("out", "side"), torch.empty(4, 10, device="cuda", dtype=torch.float16))
+        loss = training_loss(graph, outputs, torch.empty(4, device="cuda", dtype=torch.int64), 0.1)
+    assert (batch.device.type, loss.device.type, loss.dtype) == ("cuda", "cuda", torch.float32)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -6,10 +6,12 @@ import sys
 import time
 from contextlib import closing, suppress
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from archspec.diagnostics import ArchspecError
+from archspec.training import loop, writer
 from archspec.training.runs import open_run
 from archspec.training.writer import RunWriter
 from tests.training.toys import SPEC, same, train_toy, weights, write_npz
@@ -63,13 +65,21 @@ def test_after_a_full_disk_the_folder_alone_resumes_a_fine_tuning(tmp_path, monk
     spec = SPEC.replace("  - flatten\n", "  - flatten\n  - {name: more, linear: 5}\n")
     train_toy(tmp_path, "whole", spec=spec, **fields)
     with monkeypatch.context() as patch, pytest.raises(ArchspecError, match="No space left"):
-        kill_at(patch, 6, OSError(errno.ENOSPC, "No space left on device"))
+        kill_at(patch, 9, OSError(errno.ENOSPC, "No space left on device"))
         train_toy(tmp_path, spec=spec, **fields)
     start.unlink()
     (tmp_path / "toy.yaml").unlink()
     status, _, err = cli("train", "--out", tmp_path / "run", "--resume")
     assert status == 0 and "resuming after epoch 1" in err
     assert_same_run(tmp_path / "run", tmp_path / "whole")
+
+
+@pytest.mark.parametrize("failure", [KeyboardInterrupt, MemoryError])
+def test_a_failure_in_the_first_epoch_frees_the_folder(tmp_path, monkeypatch, failure):
+    with monkeypatch.context() as patch, pytest.raises(failure):
+        patch.setattr(loop.Learner, "step", mock.Mock(side_effect=failure))
+        train_toy(tmp_path)
+    assert train_toy(tmp_path, overrides={"epochs": 1}).best_epoch == 1
 
 
 def test_a_run_resumes_only_as_itself_or_with_more_epochs(tmp_path):
@@ -88,7 +98,8 @@ def test_a_run_resumes_only_as_itself_or_with_more_epochs(tmp_path):
     assert_same_run(tmp_path / "run", tmp_path / "whole")
 
 
-def test_a_busy_or_damaged_run_is_left_alone(tmp_path):
+def test_a_busy_or_damaged_run_is_left_alone(tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "_LOCK_SECONDS", 0)
     train_toy(tmp_path, overrides={"epochs": 1})
     with closing(RunWriter(tmp_path / "run")) as other:
         other.open(resume=True)

@@ -20,7 +20,7 @@ FASHION = Path("/usr/share/datasets/fashion-mnist")
 def test_train_evaluate_and_predict_on_a_folder(tmp_path, cli, curves):
     (tmp_path / "toy.yaml").write_text(SPEC)
     names = ("=1+1 $a$", "<b>'é'", "_low [red]")
-    data, run = write_folders(tmp_path / "data", names, count=60), tmp_path / "run"
+    data, run = write_folders(tmp_path / "data", names, count=60), tmp_path / "data" / "run"
     status, out, err = cli("train", tmp_path / "toy.yaml", "--data", data, "--out", run, "--epochs", 4, "--no-flip",
                            "--input", "3,10,10")  # fmt: skip
     assert (status, out.count("\n")) == (0, 1)
@@ -32,6 +32,7 @@ def test_train_evaluate_and_predict_on_a_folder(tmp_path, cli, curves):
     assert Image.open(run / "curves.png").width > 500
     assert [row.epoch for row in open_run(run).history()] == [1, 2, 3, 4]
 
+    assert json.loads(cli("evaluate", run, "--json")[1])["samples"] == 6  # The run is not taken for a class.
     fresh = write_folders(tmp_path / "fresh", names, seed=1)
     report = json.loads(cli("evaluate", run, "--data", fresh, "--json", "-o", tmp_path / "matrix.svg")[1])
     assert (report["top1"], report["samples"], report["classes"]) == (1, 30, sorted(names))
@@ -74,6 +75,14 @@ def test_nan_stops_the_run_and_keeps_the_last_good_state(tmp_path, monkeypatch):
         train_toy(tmp_path)
     assert same(weights(tmp_path / "run"), weights(tmp_path / "one"))
     assert len(open_run(tmp_path / "run").history()) == 1
+
+
+def test_nan_in_the_first_epoch_keeps_the_first_weights(tmp_path):
+    with pytest.raises(DivergedError, match="in epoch 1"):
+        train_toy(tmp_path, overrides={"learning_rate": 1e30})
+    assert all(tensor.isfinite().all() for tensor in weights(tmp_path / "run").values())
+    with pytest.raises(ArchspecError, match=r"has no best\.safetensors"):
+        open_run(tmp_path / "run").weights_path()
 
 
 @pytest.mark.parametrize("share", [0, 0.1])

@@ -23,6 +23,8 @@ def check_augmentation(recipe: Recipe, shape: Shape, pixels: bool) -> None:
             raise ArchspecError(
                 f"the recipe's `{field}` is for pictures, and these samples of {show_shape(shape)} are not"
             )
+    if recipe.crop_area < 1:
+        require("torchvision", "train")
     if recipe.crop_padding and recipe.crop_padding >= min(shape[1:]):
         raise ArchspecError(f"crop_padding {recipe.crop_padding} would move samples of {show_shape(shape)} out of view")
 
@@ -55,7 +57,7 @@ def _shift(batch: Tensor, padding: int, generator: torch.Generator) -> Tensor:
     for axis, size in enumerate(batch.shape[2:], start=2):
         padded = padded.unfold(axis, size, 1)  # A view of every window, indexed by its corner.
     corners = torch.randint(2 * padding + 1, (batch.dim() - 2, len(batch)), generator=generator).to(batch.device)
-    return padded[(torch.arange(len(batch), device=batch.device), slice(None), *corners)]
+    return padded.movedim(1, batch.dim() - 1)[(torch.arange(len(batch), device=batch.device), *corners.unbind())]
 
 
 def _jitter(batch: Tensor, strength: float, generator: torch.Generator) -> Tensor:

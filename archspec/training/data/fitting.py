@@ -99,5 +99,4 @@ def _with_channels(batch: Tensor, channels: int) -> Tensor:
 
 
 def luminance(batch: Tensor) -> Tensor:
-    red, green, blue = batch.split(1, dim=1)
-    return 0.299 * red + 0.587 * green + 0.114 * blue
+    return 0.299 * batch[:, :1] + 0.587 * batch[:, 1:2] + 0.114 * batch[:, 2:]

@@ -11,6 +11,7 @@ import numpy
 from archspec.backend.images import IMAGE_SUFFIXES
 from archspec.diagnostics import ArchspecError
 from archspec.training.data.samples import SPLIT_WORDS, Array, Dataset, gather
+from archspec.training.runs import is_run
 
 _SYSTEM_NAMES = frozenset({"__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini"})
 
@@ -60,9 +61,10 @@ def _read_classes(folder: Path, ignored: list[Path]) -> tuple[Array, Array]:
 
 
 def _entries(folder: Path) -> list[Path]:
-    """In a fixed order, and without what operating systems and editors leave behind."""
+    """In a fixed order, without what systems and editors leave behind, or a run whose curves would become a class."""
     names = sorted(entry.name for entry in folder.iterdir())
-    return [folder / name for name in names if not name.startswith(".") and name not in _SYSTEM_NAMES]
+    entries = [folder / name for name in names if not name.startswith(".") and name not in _SYSTEM_NAMES]
+    return [entry for entry in entries if _is_image(entry) or not is_run(entry)]
 
 
 def _files(folder: Path) -> Iterator[Path]:
