@@ -87,7 +87,8 @@ function paintWire(parent, layout, [source, target, style, route]) {
   if (end.box.form === "join" && (offset < -NEAR || offset > end.size[ACROSS] + NEAR)) {
     // The branches have moved apart, beyond the ends of their concat, so this one turns in from the side.
     points[last][1 - ACROSS] += end.size[1 - ACROSS] / 2;
-    points.push(pair((axis) => (axis === ACROSS ? end.corner[axis] + (offset > 0) * end.size[axis] : points[last][axis])));
+    const side = end.corner[ACROSS] + (offset > 0 ? end.size[ACROSS] : 0);
+    points.push(pair((axis) => (axis === ACROSS ? side : points[last][axis])));
   }
   const corners = points.slice(1, -1).map((corner, index) => {
     return `L${towards(corner, points[index], 5)}Q${corner} ${towards(corner, points[index + 2], 5)}`;
@@ -98,7 +99,8 @@ function paintWire(parent, layout, [source, target, style, route]) {
   if (style === "shared" || (end.box.form === "port" && layout.level !== data.top)) return;
   const [[fromX, fromY], [x, y]] = points.slice(-2);
   const angle = (Math.atan2(y - fromY, x - fromX) * 180) / Math.PI;
-  add(parent, "path", { class: `tip ${style}`, d: "M0 0L-6 2.6V-2.6", transform: `translate(${x} ${y}) rotate(${angle})` });
+  const transform = `translate(${x} ${y}) rotate(${angle})`;
+  add(parent, "path", { class: `tip ${style}`, d: "M0 0L-6 2.6V-2.6", transform });
 }
 
 function paintBox(parent, { box, corner, size, inner, origin, anchor }) {
@@ -181,7 +183,9 @@ function select(target) {
   const facts = target.facts ?? data.layers[target];
   const list = html("dl", "");
   for (const [name, value] of facts.rows) list.append(html("dt", name), html("dd", value));
-  const source = facts.source ? [html("p", facts.source[0]), html("pre", facts.source[1])] : [];
+  const source = facts.lines.flatMap(([place, text], index) => {
+    return [html("p", index ? `called from ${place}` : place), html("pre", text)];
+  });
   byId("details").replaceChildren(html("h2", facts.path), list, ...source);
   highlight();
 }
@@ -199,7 +203,7 @@ const paths = [];
 for (const [box] of allBoxes()) {
   if (box.inside && box.facts.path) paths.push([box.facts.path, box]);
   const [start, stop] = box.nodes;
-  if (box.node === undefined || (box.form === "terminal" && data.layers[start].source)) continue;
+  if (box.node === undefined || (box.form === "terminal" && data.layers[start].lines.length)) continue;
   for (let id = start; id < stop; id++) paths.push([data.layers[id].path, id]);
 }
 

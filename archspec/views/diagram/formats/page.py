@@ -1,6 +1,7 @@
 """One offline HTML page. Every level is laid out here, closed; the page's script only makes room for what opens."""
 
 import json
+from dataclasses import replace
 from html import escape
 from importlib.resources import files
 from pathlib import PurePath
@@ -9,7 +10,7 @@ from typing import Any
 
 from archspec.analysis import analyze
 from archspec.analysis.differences import Marks
-from archspec.diagnostics import printable
+from archspec.diagnostics import Position, printable
 from archspec.graph.graph import Graph
 from archspec.graph.scope import Scope
 from archspec.ops.fields import show
@@ -20,13 +21,15 @@ from archspec.views.diagram.content.faces import Describer
 from archspec.views.diagram.content.figure import check_size, find_scope, heading, heading_notes, top_flow
 from archspec.views.diagram.content.folding import Folder
 from archspec.views.diagram.content.wiring import Wiring
-from archspec.views.diagram.content.wording import times
+from archspec.views.diagram.content.wording import shorten, times
 from archspec.views.diagram.formats.svg import FONT_FAMILY, markup, svg
 from archspec.views.diagram.painting.faces import HEADER, frame_title, paint
 from archspec.views.diagram.painting.legend import legend_entries
 from archspec.views.diagram.painting.sketch import FRAME_PADDING, Placed, Sketch
 
 Json = dict[str, Any]
+
+_MOST_LINES = 3
 
 
 def page(graph: Graph, depth: int | None, block: str | None, across: bool, color: str, marks: Marks | None) -> str:
@@ -65,20 +68,20 @@ class _Levels:
         self.faces: list[Face] = []
         self.layers: dict[int, Json] = {}  # What the side pane shows, by node id.
 
-    def level(self, flow: Flow, is_top: bool = False) -> Json:
-        chart = self._describer.chart([flow], is_overview=is_top, is_framed=not is_top)
+    def level(self, flow: Flow, is_top: bool = False, is_overview: bool = True) -> Json:
+        chart = self._describer.chart([flow], is_overview, is_framed=not is_top)
         self.faces += chart.faces
         check_size(len(self.faces))
         plan = Sketch(chart, self._across, is_framed=not is_top).plan()
         return {
             "size": _rounded(plan.width, plan.height),
             "axis": round(plan.axis, 2),
-            "boxes": [self._box(placed, flow.scope) for placed in plan.boxes],
+            "boxes": [self._box(placed, flow.scope, is_overview) for placed in plan.boxes],
             "wires": [[*wire, [_rounded(*point) for point in points]] for wire, points in plan.routes],
             "labels": [[index, markup([text])] for index, text in plan.labels],
         }
 
-    def _box(self, placed: Placed, within: Scope) -> Json:
+    def _box(self, placed: Placed, within: Scope, is_overview: bool) -> Json:
         face, box = placed.face, placed.face.box
         entry: Json = {
             "form": box.form,
@@ -94,10 +97,10 @@ class _Levels:
             return {**entry, "node": box.nodes.start if face.node is None else face.node}
         parts = box.parts or self._folder.opened(box.scope)
         inside = connect(self._folder.wiring, within if box.form == "run" else box.scope, parts)
-        title = frame_title(face)
+        title = frame_title(replace(face, caption=shorten(face.path, 48) if face.path != face.title else ""))
         return {
             **entry,
-            "inside": self.level(inside),
+            "inside": self.level(inside, is_overview=is_overview and box.form != "block"),
             "title": [markup(title.shapes), round(title.width, 2)],
             "facts": self._block(face),
         }
@@ -133,14 +136,19 @@ class _Levels:
 
 
 def _facts(path: str, rows: dict[str, str], scope: Scope | None) -> Json:
-    facts: Json = {"path": path, "rows": [row for row in rows.items() if row[1]]}
+    lines = []
     if scope is not None:
-        position = scope.user_position
-        # The page gets passed round, so it names the file but not its folder. A long line is cut near the layer.
-        start = max(0, position.column - 100) if len(position.text) > 300 else 0
-        text = printable(position.text[start : start + 300]).strip()
-        facts["source"] = [f"{PurePath(position.source.name).name}:{position.line}", text]
-    return facts
+        # Where it is written, and then the calls that led there.
+        positions = [scope.position, *(call.position for call in scope.calls)]
+        lines = [_source_line(position) for position in positions if not position.source.standard][:_MOST_LINES]
+    return {"path": path, "rows": [row for row in rows.items() if row[1]], "lines": lines}
+
+
+def _source_line(position: Position) -> list[str]:
+    """The page gets passed round, so it names the file but not its folder. A long line is cut near the layer."""
+    start = max(0, position.column - 100) if len(position.text) > 300 else 0
+    text = printable(position.text[start : start + 300]).strip()
+    return [f"{PurePath(position.source.name).name}:{position.line}", text]
 
 
 def _rounded(x: float, y: float) -> list[float]:

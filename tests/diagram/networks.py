@@ -1,0 +1,24 @@
+"""The networks that the diagrams are tried on: the bundled ones, and other kinds in specs/."""
+
+from functools import cache
+from pathlib import Path
+
+import archspec
+from archspec.spec.sources import bundled_specs
+
+BUNDLED = sorted(bundled_specs())
+OTHERS = {path.stem: path for path in sorted((Path(__file__).parent / "specs").glob("*.yaml"))}
+EVERY_LEVEL = 1000
+
+
+@cache
+def graph_of(name):
+    if name == "flat":
+        return flat([8 + index for index in range(150)])
+    return archspec.load(OTHERS.get(name, name)).graph
+
+
+def flat(widths):
+    """One list of twice as many layers as there are widths."""
+    layers = "".join(f"  - conv: {{out: {width}, kernel: 3, padding: 1}}\n  - relu\n" for width in widths)
+    return archspec.loads(f"input: [3, 16, 16]\nlayers:\n{layers}").graph
