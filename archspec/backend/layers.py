@@ -259,12 +259,12 @@ class Slice(nn.Module):
 class UpsampleLike(nn.Module):
     """Resizes its first input to the spatial size of its second."""
 
-    def __init__(self, mode: str = "nearest") -> None:
+    def __init__(self, mode: str = "nearest", align_corners: bool | None = None) -> None:
         super().__init__()
-        self.mode = mode
+        self.mode, self.align_corners = mode, align_corners
 
     def forward(self, x: Tensor, like: Tensor) -> Tensor:
-        resized: Tensor = functional.interpolate(x, size=like.shape[2:], mode=self.mode)
+        resized: Tensor = functional.interpolate(x, like.shape[2:], mode=self.mode, align_corners=self.align_corners)
         return resized
 
 

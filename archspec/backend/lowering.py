@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from archspec.backend import layers
-from archspec.ops import normalization, pooling, reshaping, weighted
+from archspec.ops import activations, normalization, pooling, reshaping, weighted
 from archspec.ops.base import Op, Shape, per_axis
 from archspec.ops.windows import Window
 
@@ -41,7 +41,6 @@ _DIRECT: dict[str, Callable[..., nn.Module]] = {
     "sigmoid": nn.Sigmoid,
     "tanh": nn.Tanh,
     "abs": layers.Abs,
-    "dropout": nn.Dropout,
     "drop_path": layers.DropPath,
     "lrn": nn.LocalResponseNorm,
     "identity": nn.Identity,
@@ -55,8 +54,8 @@ _DIRECT: dict[str, Callable[..., nn.Module]] = {
 @singledispatch
 def lower(op: Op, input: Shape) -> Construction:
     """The layer that runs `op` on samples of shape `input`. Joins have none."""
-    if op.key == "softmax":
-        return Construction(nn.Softmax, dim=1)
+    if op.key in ("softmax", "log_softmax"):
+        return Construction(nn.Softmax if op.key == "softmax" else nn.LogSoftmax, dim=1)
     return Construction(_DIRECT[op.key], **op.model_dump(exclude_defaults=True))
 
 
@@ -158,6 +157,12 @@ def _adaptive_pool(op: pooling.AdaptivePool | pooling.GlobalPool, input: Shape) 
 
 
 @lower.register
+def _dropout(op: activations.Dropout, input: Shape) -> Construction:
+    layer = _ranked("Dropout", input) if op.whole_maps and len(input) > 1 else nn.Dropout
+    return Construction(layer, **op.model_dump(include={"p"}, exclude_defaults=True))
+
+
+@lower.register
 def _batch_norm(op: normalization.BatchNorm, input: Shape) -> Construction:
     layer = Construction(
         _ranked("BatchNorm", input), input[0], **op.model_dump(exclude={"init"}, exclude_defaults=True)
@@ -173,13 +178,15 @@ def _layer_norm(op: normalization.LayerNorm, input: Shape) -> Construction:
 
 @lower.register
 def _group_norm(op: normalization.GroupNorm, input: Shape) -> Construction:
-    return Construction(nn.GroupNorm, op.groups, input[0], **op.model_dump(include={"eps"}, exclude_defaults=True))
+    return Construction(nn.GroupNorm, op.groups, input[0], **op.model_dump(exclude={"groups"}, exclude_defaults=True))
 
 
 @lower.register
 def _scale(op: normalization.Scale, input: Shape) -> Construction:
-    given = op.model_dump(exclude={"learn"}, exclude_defaults=True)
-    return Construction(layers.LearnedScale, input[0], **given) if op.learn else Construction(layers.Scale, **given)
+    given = op.model_dump(include={"by", "shift"}, exclude_defaults=True)
+    if not op.learn:
+        return Construction(layers.Scale, **given)
+    return Construction(layers.LearnedScale, 1 if op.shared else input[0], **given)
 
 
 @lower.register
@@ -207,7 +214,7 @@ def _pad(op: reshaping.Pad, input: Shape) -> Construction:
 
 @lower.register
 def _upsample(op: reshaping.Upsample, input: Shape) -> Construction:
-    mode = op.model_dump(include={"mode"}, exclude_defaults=True)
+    mode = op.model_dump(include={"mode", "align_corners"}, exclude_defaults=True)
     if op.scale is not None:
         return Construction(nn.Upsample, scale_factor=op.scale, **mode)
     if op.size is not None:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from archspec.ops.base import Op, OpError, Shape
-from archspec.ops.fields import AnyCase, Count, Number, Probability
+from archspec.ops.fields import AnyCase, Boolean, Count, Number, Probability
 
 
 class Activation(Op):
@@ -111,6 +111,15 @@ class Softmax(Activation):
         return range(input[0])
 
 
+class LogSoftmax(Activation):
+    """The logarithm of `softmax`."""
+
+    key = "log_softmax"
+
+    def channel_sources(self, channel: int, input: Shape) -> range:
+        return range(input[0])
+
+
 class Abs(Activation):
     """The absolute value."""
 
@@ -124,6 +133,7 @@ class Dropout(Op):
     kind = "regularization"
 
     p: Probability = Field(default=0.5, description="The chance that a value is dropped.")
+    whole_maps: Boolean = Field(default=False, description="Whether to drop whole channels, as `Dropout2d` does.")
 
 
 class DropPath(Op):

@@ -46,9 +46,10 @@ class LayerNorm(Op):
     kind = "normalization"
 
     eps: Eps = 1e-5
+    bias: Boolean = Field(default=True, description="Whether to learn a bias beside the weight.")
 
     def weights(self, input: Shape) -> dict[str, Shape]:
-        return _affine(input)
+        return _affine(input) if self.bias else {"weight": input[:1]}
 
     def channel_sources(self, channel: int, input: Shape) -> range:
         return range(input[0])
@@ -61,15 +62,16 @@ class GroupNorm(Op):
     kind = "normalization"
     reach = "statistics"
 
-    groups: Count = Field(description="Number of groups.")
+    groups: Count = Field(description="Number of groups; `$channels` makes it instance normalisation.")
     eps: Eps = 1e-5
+    affine: Boolean = Field(default=True, description="Whether to learn a weight and a bias.")
 
     def output_shape(self, input: Shape, /, *others: Shape) -> Shape:
         channels_per_group(input[0], self.groups)
         return input
 
     def weights(self, input: Shape) -> dict[str, Shape]:
-        return _affine(input)
+        return _affine(input) if self.affine else {}
 
     def channel_sources(self, channel: int, input: Shape) -> range:
         return group_sources(channel, input[0], input[0], self.groups)
@@ -100,6 +102,7 @@ class Scale(Op):
     by: PerChannel | None = Field(default=None, description="The factor, or one for each channel.")
     shift: PerChannel | None = Field(default=None, description="The offset, or one for each channel.")
     learn: Boolean = Field(default=False, description="Whether each that is given becomes a weight per channel.")
+    shared: Boolean = Field(default=False, description="Whether to learn one value for all channels instead.")
 
     def output_shape(self, input: Shape, /, *others: Shape) -> Shape:
         if self.by is None and self.shift is None:
@@ -107,10 +110,16 @@ class Scale(Op):
                 "scale needs `by`, `shift` or both", hint="for a learned factor, write `{by: 1, learn: true}`"
             )
         for field, value in (("by", self.by), ("shift", self.shift)):
+            if isinstance(value, tuple) and self.shared:
+                raise OpError(f"{field} has a value for each channel, but `shared` is true", field)
             if isinstance(value, tuple) and len(value) != input[0]:
                 raise OpError(f"{field} has {len(value)} values, but the input has {input[0]} channels", field)
         return input
 
     def weights(self, input: Shape) -> dict[str, Shape]:
         given = {"weight": self.by, "bias": self.shift}
-        return {name: input[:1] for name, value in given.items() if self.learn and value is not None}
+        shape = (1,) if self.shared else input[:1]
+        return {name: shape for name, value in given.items() if self.learn and value is not None}
+
+    def idle_fields(self) -> dict[str, str]:
+        return {} if self.learn else {"shared": "`learn` is false"}

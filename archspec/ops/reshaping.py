@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from archspec.ops.base import SPATIAL_RANKS, Op, OpError, Shape, SizeError, channels_per_group, per_axis, show_shape
-from archspec.ops.fields import AnyCase, Count, Integer, Sizes, each, positive, show, whole
+from archspec.ops.fields import AnyCase, Boolean, Count, Integer, Sizes, each, positive, show, whole
 
 
 def _sample_shape(value: object) -> Shape:
@@ -176,8 +176,9 @@ class Upsample(Op):
     size: Sizes | None = Field(default=None, description="Spatial size of the output.")
     like: str | None = Field(default=None, description="A reference to the tensor whose spatial size it takes.")
     mode: Annotated[Literal["nearest", "linear", "bilinear", "bicubic", "trilinear", "area"], AnyCase] = Field(
-        default="nearest", description="The interpolation, without `align_corners`."
+        default="nearest", description="The interpolation."
     )
+    align_corners: Boolean = Field(default=False, description="Whether the corner positions stay where they are.")
 
     def output_shape(self, input: Shape, /, *others: Shape) -> Shape:
         """With `like`, the tensor that it names is the second input."""
@@ -187,6 +188,10 @@ class Upsample(Op):
         if self.mode not in ("nearest", "area", _LINEAR_MODES[rank - 1]) and (self.mode, rank) != ("bicubic", 2):
             message = f"mode {self.mode} does not fit the {rank} spatial dimensions of {show_shape(input)}"
             raise OpError(message, "mode", f"use `{_LINEAR_MODES[rank - 1]}`")
+        if self.align_corners and self.mode in ("nearest", "area"):
+            raise OpError(
+                f"mode {self.mode} has no corners to align", "align_corners", "use a linear mode or `bicubic`"
+            )
         if self.size is not None:
             return (input[0], *per_axis(self.size, input, "size"))
         if self.scale is None:

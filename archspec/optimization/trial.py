@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, fx, nn
 
 from archspec.backend.boundary import CollectOutputs, WhenTraining
-from archspec.backend.export.probe import Agreement, Reference, random_batch, random_copy
+from archspec.backend.export.probe import Agreement, Reference, least_favourable, random_batch, random_copy
 from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import MAIN_OUTPUT, Graph, Node
 from archspec.ops.base import show_shape
@@ -71,7 +71,7 @@ def try_tuned(graph: Graph, model: fx.GraphModule, device: torch.device, batch: 
     fast, agreement = _compare(graph, random_copy(graph, model).to(device), example)
     if is_trained and agreement.holds:
         fast, own = _compare(graph, model.eval(), example)
-        agreement = own if not own.holds or own.error > agreement.error else agreement
+        agreement = least_favourable([agreement, own])
     return Trial(agreement, measure_latency(lambda: fast(*example), device), fast.engine != "eager")
 
 

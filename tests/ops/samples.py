@@ -55,7 +55,7 @@ def batch_norm(eps):
 
 def layer_norm(x, layer, rank):
     normal = (x - x.mean(1, keepdim=True)) / (x.var(1, keepdim=True, correction=0) + 0.1).sqrt()
-    return normal * per_channel(layer.weight, x) + per_channel(layer.bias, x)
+    return normal * per_channel(layer.weight, x) + (0 if layer.bias is None else per_channel(layer.bias, x))
 
 
 def transposed(**options):
@@ -117,13 +117,17 @@ SAMPLES = {
     "channel_mean": [("{}", plain(torch.mean, 1, keepdim=True))],
     "channel_max": [("{}", lambda x, layer, rank: x.max(1, keepdim=True).values)],
     "batch_norm": [("{}", batch_norm(1e-5)), ("{eps: 0.1, affine: false}", batch_norm(0.1))],
-    "layer_norm": [("0.1", layer_norm)],
-    "group_norm": [("2", lambda x, layer, rank: functional.group_norm(x, 2, layer.weight, layer.bias))],
+    "layer_norm": [("0.1", layer_norm), ("{eps: 0.1, bias: false}", layer_norm)],
+    "group_norm": [
+        ("2", lambda x, layer, rank: functional.group_norm(x, 2, layer.weight, layer.bias)),
+        ("{groups: 2, affine: false}", plain(functional.group_norm, 2)),
+    ],
     "lrn": [("{size: 3, alpha: 0.5, k: 2}", plain(functional.local_response_norm, 3, alpha=0.5, k=2))],
     "scale": [
         ("{by: 0.1, shift: -1}", lambda x, layer, rank: x * 0.1 - 1),
         ("{shift: [1, 2, 3, 4]}", lambda x, layer, rank: x + per_channel(torch.arange(1, 5), x)),
         ("{by: 2, learn: true}", lambda x, layer, rank: x * per_channel(layer.weight, x)),
+        ("{by: 2, shift: 1, learn: true, shared: true}", lambda x, layer, rank: x * layer.weight[0] + layer.bias[0]),
         ("{shift: 0, learn: true}", lambda x, layer, rank: x + per_channel(layer.bias, x)),
     ],
     **{
@@ -135,8 +139,9 @@ SAMPLES = {
     "elu": [("0.5", plain(functional.elu, 0.5))],
     "gelu": [("{}", plain(functional.gelu)), ("tanh", plain(functional.gelu, approximate="tanh"))],
     "softmax": [("{}", plain(torch.softmax, 1))],
+    "log_softmax": [("{}", plain(torch.log_softmax, 1))],
     "abs": [("{}", plain(torch.abs))],
-    "dropout": [("0.3", plain(torch.clone))],
+    "dropout": [("0.3", plain(torch.clone)), ("{whole_maps: true}", plain(torch.clone))],
     "drop_path": [("0.3", plain(torch.clone))],
     "identity": [("{}", plain(torch.clone))],
     "flatten": [("{}", plain(torch.flatten, 1))],

@@ -70,6 +70,23 @@ def test_drop_path_drops_whole_samples():
     assert samples.mean() == pytest.approx(1, abs=0.04)
 
 
+@pytest.mark.parametrize("shape", [[4, 3], [4, 3, 2], [4, 2, 2, 2]])
+def test_dropout_of_whole_maps(shape):
+    torch.manual_seed(0)
+    maps = compiled("dropout: {p: 0.2, whole_maps: true}", shape)(torch.ones(1000, *shape)).flatten(2)
+    assert torch.equal(maps.amin(2), maps.amax(2))
+    assert (maps[:, 0] != maps[:, 1]).any()
+    assert (maps == 0).float().mean() == pytest.approx(0.2, abs=0.03)
+
+
+@pytest.mark.parametrize("size", ["scale: 2.5", "size: 5", "like: input"])
+def test_aligned_corners(size):
+    model = compiled(
+        f"avg_pool: {{kernel: 1, stride: 4}}, upsample: {{{size}, mode: linear, align_corners: true}}", [1, 5]
+    )
+    assert model(torch.tensor([[[0.0, 9, 9, 9, 4]]])).tolist() == [[[0, 1, 2, 3, 4]]]
+
+
 def test_rbf_centres_are_distinct_signs_whatever_the_seed():
     first, second = (compiled("rbf: 16", [4]).state_dict()["rbf.centres"] for _ in range(2))
     assert torch.equal(first, second)

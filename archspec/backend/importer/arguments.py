@@ -86,7 +86,8 @@ def shared_defaults(layers: Iterable[Layer], batch_norm: dict[str, Value]) -> De
     counts: dict[tuple[str, str], Counter[Value]] = {}
     for layer in layers:
         for name in _SHARED.get(layer.key, ()):
-            if name not in layer.passes[0].implied and layer.arguments[name] != "identity":
+            own = layer.arguments[name] in ("identity", layer.passes[0].channels) and name in ("act", "groups")
+            if name not in layer.passes[0].implied and not own:
                 counts.setdefault((layer.key, name), Counter())[layer.arguments[name]] += 1
     usual = {place: count.most_common(1)[0][0] for place, count in counts.items() if max(count.values()) > 2}
     usual |= {("batch_norm", name): batch_norm[name] for name in _SHARED["batch_norm"] if batch_norm}

@@ -132,7 +132,7 @@ class Composer:
             return ["x" if small else "gate" for small in smaller]
         names = [_branch_name(branch) for branch in join.children]
         referenced = {slot.layer.name for slot in self.template.walk() if slot.layer.referenced}
-        if not all(names) and all(len(branch.children) <= 1 for branch in join.children):
+        if len(set(names) - {""}) < len(names) and all(len(branch.children) <= 1 for branch in join.children):
             return []
         taken = referenced | {name for name in names if names.count(name) > 1} | {""}
         numbered = (legal_name(f"branch{number + 1}", {*taken, *names}) for number in range(len(names)))

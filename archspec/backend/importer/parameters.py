@@ -114,9 +114,10 @@ class Parameters:
                 return "$in_channels"
         relatives = {name: parameter.values for name, parameter in self.found.items() if parameter.family == family}
         if len(distinct) == 1:
-            # A layer that only the strided uses have takes the block's stride.
+            # A layer that only some uses have, such as a projection, takes the block's stride and width.
             same = (name for name, values in relatives.items() if column.items() <= values.items())
-            return next((f"${name}" for name in same if family == "stride" and 1 not in distinct), *distinct)
+            own = (name for name in same if name == "out" or (family == "stride" and 1 not in distinct))
+            return next((f"${name}" for name in own), *distinct)
         for name, values in relatives.items():
             shared = [use for use in column if use in values]
             if all(values[use] == column[use] for use in shared) and len({column[use] for use in shared}) > 1:

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from archspec.backend.tracing.layers import Translation, pointwise
+from archspec.backend.tracing.activations import pointwise
 from archspec.backend.tracing.steps import Step, UnsupportedError
-from archspec.backend.tracing.views import BATCH, Builder, View, coordinates, numbering
+from archspec.backend.tracing.views import BATCH, Builder, Translation, View, coordinates, numbering
 from archspec.ops import OPS
 from archspec.ops.joins import Add, Concat, Join, Multiply
 from archspec.ops.normalization import Scale
@@ -69,12 +69,12 @@ def _scale(builder: Builder, view: View, field: str, operand: Learned | Tensor |
         count = operand.parameter.numel()
         channels = _as_seen_by(view, torch.arange(count).view(operand.shape)).flatten(1).squeeze(0)
         own = _as_seen_by(view, view.numbers // math.prod(view.step.shape[1:]) % view.step.shape[0]).flatten()
-        if count != view.step.shape[0] or not torch.equal(channels, own):
+        if count > 1 and (count != view.step.shape[0] or not torch.equal(channels, own)):
             raise UnsupportedError("with a weight that is not one value per channel")
         values = operand.parameter.detach().flatten()
         uniform = not values.is_meta and bool((values == values[0]).all())
         start = float(f"{float(values[0]):.6g}") if uniform else neutral
-        op = Scale.model_validate({field: start, "learn": True})
+        op = Scale.model_validate({field: start, "learn": True, "shared": count < view.step.shape[0]})
         return pointwise(builder, op, view, **{"weight" if field == "by" else "bias": operand.parameter})
     value: Any = operand
     if isinstance(operand, Tensor):

@@ -1,16 +1,15 @@
-"""PyTorch's layer functions as our ops. Each translation takes the arguments of the function that it stands for."""
+"""PyTorch's convolutions, norms and pools as our ops. Each translation takes its function's arguments."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from archspec.backend.tracing.steps import UnsupportedError
-from archspec.backend.tracing.views import Builder, View
+from archspec.backend.tracing.views import Builder, Translation, View
 from archspec.ops import OPS
-from archspec.ops.activations import Dropout, Prelu, Relu, Relu6, Softmax
 from archspec.ops.base import Op
 from archspec.ops.normalization import BatchNorm, GroupNorm, LayerNorm, Lrn
 from archspec.ops.pooling import AvgPool, MaxPool
@@ -18,7 +17,6 @@ from archspec.ops.reshaping import ChannelShuffle, Pad, Upsample
 from archspec.ops.weighted import Conv, ConvTranspose, Linear
 from archspec.ops.windows import Sliding
 
-Translation = Callable[..., View]
 Sizes = int | Sequence[int]
 Item = TypeVar("Item")
 
@@ -30,7 +28,7 @@ def _short(value: Item | Sequence[Item]) -> Any:
     return value[0] if len(set(value)) == 1 else tuple(value)
 
 
-def _learned(**tensors: object) -> dict[str, Tensor]:
+def learned(**tensors: object) -> dict[str, Tensor]:
     given = {name: tensor for name, tensor in tensors.items() if tensor is not None}
     learned = {name: tensor for name, tensor in given.items() if isinstance(tensor, nn.Parameter)}
     if len(learned) < len(given):
@@ -39,9 +37,9 @@ def _learned(**tensors: object) -> dict[str, Tensor]:
 
 
 def _affine(weight: object, bias: object) -> dict[str, Tensor]:
-    if weight is None or bias is None:
-        raise UnsupportedError("without a weight or without a bias")
-    return _learned(weight=weight, bias=bias)
+    if (weight is None) != (bias is None):
+        raise UnsupportedError("with only one of weight and bias")
+    return learned(weight=weight, bias=bias)
 
 
 def _slide(builder: Builder, op: Sliding, input: View, fill: float, **tensors: Tensor) -> View:
@@ -72,7 +70,7 @@ def _conv(
         if _short(dilation) != 1 or isinstance(padding, str):
             raise UnsupportedError("as a dilated or `same` blur")
         return _blur(builder, input, weight.shape[-1], _short(stride), _short(padding))
-    tensors = _learned(weight=weight, bias=bias)
+    tensors = learned(weight=weight, bias=bias)
     geometry = {"stride": _short(stride), "padding": _short(padding), "dilation": _short(dilation)}
     op = Conv(out=len(weight), kernel=_short(weight.shape[2:]), groups=groups, bias=bias is not None, **geometry)
     return _slide(builder, op, input, 0.0, **tensors)
@@ -108,7 +106,7 @@ def _conv_transpose(
     groups: int = 1,
     dilation: Sizes = 1,
 ) -> View:
-    tensors = _learned(weight=weight, bias=bias)
+    tensors = learned(weight=weight, bias=bias)
     sizes = {"stride": stride, "padding": padding, "output_padding": output_padding, "dilation": dilation}
     geometry = {name: _short(value) for name, value in (sizes | {"kernel": weight.shape[2:]}).items()}
     op = ConvTranspose(out=weight.shape[1] * groups, groups=groups, bias=bias is not None, **geometry)
@@ -116,7 +114,7 @@ def _conv_transpose(
 
 
 def _linear(builder: Builder, input: View, weight: Tensor, bias: Tensor | None = None) -> View:
-    tensors = _learned(weight=weight, bias=bias)
+    tensors = learned(weight=weight, bias=bias)
     source = builder.channels_at(input, -1)
     op: Op = Linear(out=len(weight), bias=bias is not None)
     if len(source.shape) > 1:
@@ -137,7 +135,7 @@ def _batch_norm(
 ) -> View:
     if running_mean is None or running_var is None or training:
         raise UnsupportedError("without running statistics")
-    tensors = {} if weight is None and bias is None else _affine(weight, bias)
+    tensors = _affine(weight, bias)
     op = BatchNorm(eps=eps, momentum=momentum, affine=bool(tensors))
     return View(builder.add(op, builder.settle(input), running_mean=running_mean, running_var=running_var, **tensors))
 
@@ -152,7 +150,10 @@ def _layer_norm(
 ) -> View:
     if len(normalized_shape) != 1:
         raise UnsupportedError("over more than the channels")
-    step = builder.add(LayerNorm(eps=eps), builder.channels_at(input, -1), **_affine(weight, bias))
+    if weight is None:
+        raise UnsupportedError("without a weight")
+    op = LayerNorm(eps=eps, bias=bias is not None)
+    step = builder.add(op, builder.channels_at(input, -1), **learned(weight=weight, bias=bias))
     return builder.channels_back(step, input, -1)
 
 
@@ -164,7 +165,24 @@ def _group_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> View:
-    return View(builder.add(GroupNorm(groups=num_groups, eps=eps), builder.settle(input), **_affine(weight, bias)))
+    op = GroupNorm(groups=num_groups, eps=eps, affine=weight is not None)
+    return View(builder.add(op, builder.settle(input), **_affine(weight, bias)))
+
+
+def _instance_norm(
+    builder: Builder,
+    input: View,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> View:
+    if running_mean is not None:
+        raise UnsupportedError("with running statistics")
+    return _group_norm(builder, input, input.shape[1], weight, bias, eps)
 
 
 def _lrn(builder: Builder, input: View, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> View:
@@ -241,58 +259,13 @@ def _interpolate(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> View:
-    if align_corners or antialias or mode == "nearest-exact":
-        raise UnsupportedError("with align_corners" if align_corners else "with antialias or nearest-exact")
+    if antialias or mode == "nearest-exact":
+        raise UnsupportedError("with antialias" if antialias else "with the mode nearest-exact")
     source = builder.settle(input)
-    op = Upsample(size=_short(size), scale=_short(scale_factor), mode=mode)
+    op = Upsample(size=_short(size), scale=_short(scale_factor), mode=mode, align_corners=bool(align_corners))
     if recompute_scale_factor:
-        op = Upsample(size=_short(op.infer(source.shape)[1:]), mode=mode)
+        op = Upsample(size=_short(op.infer(source.shape)[1:]), mode=mode, align_corners=op.align_corners)
     return View(builder.add(op, source))
-
-
-def pointwise(builder: Builder, op: Op, input: View, **tensors: Tensor) -> View:
-    view = builder.loosen(input)
-    return View(builder.add(op, view.step, **tensors), view.order, view.calls)
-
-
-def _activation(key: str) -> Translation:
-    def translate(builder: Builder, input: View, *values: object, inplace: bool = False, **named: object) -> View:
-        # A value beyond the op's fields is `inplace`, given by position.
-        fields = dict(zip(OPS[key].model_fields, values, strict=False)) | named
-        return pointwise(builder, OPS[key].model_validate(fields), input)
-
-    return translate
-
-
-def _clamp(builder: Builder, input: View, min: object = None, max: object = None) -> View:
-    if isinstance(min, Tensor) or isinstance(max, Tensor) or min != 0 or max not in (None, 6):
-        raise UnsupportedError("with limits other than those of relu and relu6")
-    return pointwise(builder, Relu() if max is None else Relu6(), input)
-
-
-def _hardtanh(builder: Builder, input: View, min_val: float = -1, max_val: float = 1, inplace: bool = False) -> View:
-    return _clamp(builder, input, min_val, max_val)
-
-
-def _prelu(builder: Builder, input: View, weight: Tensor) -> View:
-    tensors = _learned(weight=weight)
-    return View(builder.add(Prelu(num_parameters=weight.numel()), builder.settle(input), **tensors))
-
-
-def _softmax(builder: Builder, input: View, dim: int | None = None, _stacklevel: int = 3, dtype: object = None) -> View:
-    if dim is None:
-        dim = 0 if len(input.shape) == 3 else 1  # What torch still assumes.
-    return builder.channels_back(builder.add(Softmax(), builder.channels_at(input, dim)), input, dim)
-
-
-def _dropout(builder: Builder, input: View, p: float = 0.5, training: bool = True, inplace: bool = False) -> View:
-    return pointwise(builder, Dropout(p=p), input) if training and p else input
-
-
-def _other_dropout(builder: Builder, input: View, p: float = 0.5, training: bool = True, inplace: bool = False) -> View:
-    if training and p:
-        raise UnsupportedError
-    return input
 
 
 def _channel_shuffle(builder: Builder, input: View, groups: int) -> View:
@@ -300,7 +273,6 @@ def _channel_shuffle(builder: Builder, input: View, groups: int) -> View:
     return View(builder.add(ChannelShuffle(groups=groups), step))
 
 
-_ACTIVATIONS = "relu relu6 leaky_relu elu gelu silu mish hardswish hardsigmoid sigmoid tanh abs"
 _BY_RANK: dict[str, Translation] = {
     "conv": _conv,
     "conv_transpose": _conv_transpose,
@@ -308,11 +280,9 @@ _BY_RANK: dict[str, Translation] = {
     "avg_pool": _avg_pool,
     "adaptive_avg_pool": _adaptive_pool("avg"),
     "adaptive_max_pool": _adaptive_pool("max"),
-    "dropout": _other_dropout,
 }
 LAYERS: dict[str, Translation] = {
     **{f"{name}{rank}d": translation for name, translation in _BY_RANK.items() for rank in (1, 2, 3)},
-    **{key: _activation(key) for key in _ACTIVATIONS.split()},
     "linear": _linear,
     "batch_norm": _batch_norm,
     "layer_norm": _layer_norm,
@@ -320,12 +290,6 @@ LAYERS: dict[str, Translation] = {
     "local_response_norm": _lrn,
     "pad": _pad,
     "interpolate": _interpolate,
-    "clamp": _clamp,
-    "clip": _clamp,
-    "hardtanh": _hardtanh,
-    "prelu": _prelu,
-    "softmax": _softmax,
-    "dropout": _dropout,
-    "alpha_dropout": _other_dropout,
+    "instance_norm": _instance_norm,
     "channel_shuffle": _channel_shuffle,
 }

@@ -9,8 +9,9 @@ from pydantic import ValidationError
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from archspec.backend.tracing.activations import ACTIVATIONS, pointwise
 from archspec.backend.tracing.arithmetic import ARITHMETIC, Learned
-from archspec.backend.tracing.layers import LAYERS, pointwise
+from archspec.backend.tracing.layers import LAYERS
 from archspec.backend.tracing.modules import known_op
 from archspec.backend.tracing.running import borrowed, following, function_name, named_tensors, replace_tensors
 from archspec.backend.tracing.steps import ModuleCall, Result, Step, Trace, UnsupportedError
@@ -20,6 +21,7 @@ from archspec.ops.activations import DropPath
 from archspec.ops.base import Op, OpError, Shape, show_shape
 from archspec.ops.joins import Input
 
+_TRANSLATIONS = LAYERS | ACTIVATIONS | ARITHMETIC
 _RESHAPES = {"view", "view_as", "reshape", "reshape_as", "flatten", "unflatten", "squeeze", "unsqueeze"}
 _COPIES = {"contiguous", "clone", "to", "float", "double", "type", "type_as"}
 _PERMUTES = {"permute", "transpose", "swapaxes", "swapdims", "movedim", "moveaxis", "t", "T", "mT"}
@@ -44,7 +46,7 @@ def record(model: nn.Module, inputs: Mapping[str, Shape], training: bool) -> Tra
             reason = str(failure).strip().partition("\n")[0] or type(failure).__name__
             place = recorder.builder.calls[-1]
             raise ArchspecError(f"the model cannot run on an input of {shapes}: {place} fails: {reason}") from failure
-    results = [Result(name, recorder.finish(tensor)) for name, tensor in named_tensors(returned)]
+        results = [Result(name, recorder.finish(tensor)) for name, tensor in named_tensors(returned)]
     if not results:
         raise ArchspecError(f"the model returns {type(returned).__name__}, not a tensor or a tuple or dict of them")
     return Trace(steps, recorder.builder.steps, results)
@@ -129,9 +131,8 @@ class _Recorder(TorchFunctionMode):
         self, name: str, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], outputs: list[Tensor]
     ) -> list[View]:
         builder, first = self.builder, args[0] if args else kwargs.get("input")
-        if name in LAYERS or name in ARITHMETIC:
-            translation = LAYERS.get(name) or ARITHMETIC[name]
-            if name in LAYERS and not isinstance(first, View):
+        if translation := _TRANSLATIONS.get(name):
+            if name not in ARITHMETIC and not isinstance(first, View):
                 raise UnsupportedError("with weights that are computed")
             try:
                 inspect.signature(translation).bind(builder, *args, **kwargs)
@@ -205,7 +206,7 @@ class _Recorder(TorchFunctionMode):
     def _view(self, tensor: Tensor) -> View:
         _, version, view = self.views[id(tensor)]
         if version != tensor._version:
-            view = self._opaque("a tensor that was overwritten through another view of it", [view], tensor)
+            view = self._opaque("an in-place write through a slice or view", [view], tensor)
             self._keep(tensor, view)
         return view
 

@@ -50,7 +50,7 @@ def borrowed(model: nn.Module, training: bool) -> Iterator[None]:
     try:
         for module in modes:
             module.training = training and not isinstance(module, nn.modules.batchnorm._BatchNorm)
-        with torch.no_grad():
+        with torch.no_grad(), torch.device("cpu"):
             yield
     finally:
         for module, mode in modes.items():

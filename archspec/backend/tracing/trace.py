@@ -74,9 +74,9 @@ def _absorb(step: Step, first: Step) -> None:
         if all(size in (1, own) for size, own in zip(first.shape, first.inputs[0].shape, strict=True)):
             step.inputs = first.inputs
     elif isinstance(op, Scale) and isinstance(before, Scale):
-        fits = op.by is None and before.shift is None and op.learn == before.learn
+        fits = op.by is None and before.shift is None and (op.learn, op.shared) == (before.learn, before.shared)
         if fits:
-            step.op = Scale(by=before.by, shift=op.shift, learn=op.learn)
+            step.op = Scale(by=before.by, shift=op.shift, learn=op.learn, shared=op.shared)
             step.inputs, step.tensors = first.inputs, first.tensors | step.tensors
 
 

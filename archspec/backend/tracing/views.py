@@ -5,6 +5,7 @@ that numbers the result's values. A layer appears only when an op needs an arran
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import torch
@@ -43,6 +44,10 @@ class View:
     def shape(self) -> Shape:
         """The tensor's shape, with the batch."""
         return (BATCH, *self.step.shape) if self.order is None else tuple(self.order.shape)
+
+
+# Takes the builder, then a torch function's arguments with views in place of tensors that come from the input.
+Translation = Callable[..., View]
 
 
 @dataclass

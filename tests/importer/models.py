@@ -1,0 +1,51 @@
+"""Small models as users write them, and torch's verdict on an import."""
+
+import torch
+from torch import nn
+
+import archspec
+from tests.support import randomize
+
+
+class Model(nn.Module):
+    """`function(self, *inputs)` is its forward method, and the keywords are its attributes."""
+
+    def __init__(self, function, **parts):
+        super().__init__()
+        self.function = function
+        for name, part in parts.items():
+            setattr(self, name, part)
+
+    def forward(self, *inputs):
+        return self.function(self, *inputs)
+
+
+def conv(channels, out=None, kernel=3, **options):
+    return nn.Conv2d(channels, out or channels, kernel, padding=kernel // 2, **options)
+
+
+def tensors(result):
+    return (
+        [result] if isinstance(result, torch.Tensor) else list(result.values() if isinstance(result, dict) else result)
+    )
+
+
+def assert_same(model, compiled, *shapes):
+    inputs = [torch.randn(3, *shape, dtype=torch.float64) for shape in shapes]
+    with torch.no_grad():
+        expected = tensors(model.double().eval()(*[each.clone() for each in inputs]))
+        actual = tensors(compiled.double().eval()(*inputs))
+    assert len(actual) == len(expected)
+    for tensor in expected:
+        assert any(tensor.shape == other.shape and torch.allclose(tensor, other, atol=1e-9) for other in actual)
+
+
+def imported(model, shape=(4, 8, 8)):
+    """The spec's text, once torch has found that it and the weights give what the model does."""
+    network = archspec.from_module(randomize(model), shape)
+    compiled = archspec.loads(network.text()).compile("cpu")
+    compiled.load_state_dict(network.state_dict())
+    assert_same(model, compiled, *(shape.values() if isinstance(shape, dict) else [shape]))
+    assert sum(map(torch.numel, compiled.parameters())) == sum(map(torch.numel, model.parameters()))
+    assert max(map(len, network.text().splitlines())) <= 120
+    return network.text()
