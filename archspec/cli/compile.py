@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from archspec.cli.options import DeviceOption, InputOption, SetOption, complete_spec, load_network
-from archspec.cli.predict import PartialOption, WeightsOption
+from archspec.cli.models import ModelArgument, PartialOption, WeightsOption, open_model
+from archspec.cli.options import DeviceOption, InputOption, SetOption
 from archspec.diagnostics import ArchspecError, printable
 from archspec.files import default_output
 from archspec.spec.limits import PARAMETERS
@@ -17,12 +17,7 @@ if TYPE_CHECKING:
 
 
 def command(
-    spec: Annotated[
-        str,
-        typer.Argument(
-            metavar="SPEC", help="A spec file, a bundled spec's name, or a run folder.", autocompletion=complete_spec
-        ),
-    ],
+    spec: ModelArgument,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", metavar="FILE", help="A .py, .onnx or .pt2 file. The default is build/NAME.py."),
@@ -42,14 +37,8 @@ def command(
     Shapes are checked against the analysis, and the tuned inference path against the plain module. The file is kept
     only if it gives the module's outputs. Python is trainable source without weights; the other two hold the weights.
     """
-    from archspec.training.runs import is_run, open_run
-
-    if is_run(Path(spec)):
-        run = open_run(Path(spec))
-        spec, weights = str(run.spec_path), weights or run.weights_path("best")
-    if partial and weights is None:
-        raise typer.BadParameter("it needs --weights", param_hint="--partial")
-    network = load_network(spec, settings, inputs)
+    opened = open_model(spec, weights, partial, settings, inputs)
+    network, weights = opened.network, opened.weights
 
     # torch is imported only once the spec is known to be right.
     from archspec.backend.devices import choose_device
@@ -61,7 +50,10 @@ def command(
         raise ArchspecError("the meta device runs nothing: use cpu, cuda, cuda:N or mps")
     with default_output(output, network.name, ".py") as path:
         check_format(path)
-        model = network.compile(chosen, weights=weights, partial=partial, max_parameters=max_parameters)
+        if weights is None:
+            model = network.compile(chosen, max_parameters=max_parameters)
+        else:
+            model = opened.trained(max_parameters)[0].to(chosen)
         print(printable(network.name))
         _show("device", _describe(chosen))
         heads = analysis.params != analysis.inference_params

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from archspec.cli.options import DeviceOption, InputOption, SetOption, complete_spec, load_network
-from archspec.cli.predict import PartialOption, WeightsOption
+from archspec.cli.models import Model, ModelArgument, PartialOption, WeightsOption, open_model
+from archspec.cli.options import DeviceOption, InputOption, SetOption
 from archspec.diagnostics import ArchspecError, printable
 from archspec.files import default_output
 from archspec.views.figures import check_picture_path
@@ -40,10 +40,7 @@ _USERS = {
 
 
 def command(
-    spec: Annotated[
-        str,
-        typer.Argument(metavar="SPEC", help="A run folder, or a spec with --weights.", autocompletion=complete_spec),
-    ],
+    spec: ModelArgument,
     images: Annotated[list[Path] | None, typer.Argument(metavar="[IMAGE...]", help="Images for Grad-CAM.")] = None,
     pictures: Annotated[
         list[Picture] | None,
@@ -101,7 +98,7 @@ def command(
     if output is not None and output.resolve() in [image.resolve() for image in images or ()]:
         raise typer.BadParameter(f"-o would replace the image {output}")
     check_picture_path(output or Path("default.png"))
-    subject, name, own_data = _load(spec, weights, partial, settings, inputs, device)
+    subject, name, own_data = _load(open_model(spec, weights, partial, settings, inputs), device)
     if Picture.CAM in chosen and not (images or data or own_data):
         raise typer.BadParameter("Grad-CAM needs an IMAGE, or --data")
 
@@ -144,33 +141,14 @@ def _choose(pictures: list[Picture], options: list[str]) -> list[Picture]:
     return chosen
 
 
-def _load(
-    spec: str,
-    file: Path | None,
-    partial: bool,
-    settings: list[str] | None,
-    inputs: list[str] | None,
-    device: str | None,
-) -> tuple["Subject", str, str | None]:
+def _load(opened: Model, device: str | None) -> tuple["Subject", str, str | None]:
     """The trained network, the name for its pictures, and the data that it was trained on if that is known."""
-    from archspec.training.runs import find_runs, open_run
-
-    run = open_run(spec) if find_runs(Path(spec)) else None
-    network = load_network(run.spec_path if run else spec, settings, inputs)
-    if (file := file or (run.weights_path("best") if run else None)) is None:
-        raise ArchspecError("a spec has no weights: pass `--weights FILE`, or give a run folder in place of the spec")
+    network, run = opened.network, opened.run
+    model, report = opened.trained()
 
     from archspec.backend.devices import choose_device
     from archspec.training.explain.subject import Subject
 
-    chosen, model = choose_device(device), network.compile(device="cpu")
-    report = network.load_weights(model, file, partial)
-    if partial:
-        print(report, file=sys.stderr)
-    preprocessing, shape = report.preprocessing, network.graph.inputs[0].shape
-    if preprocessing is not None and preprocessing.size and len(shape) == 3:
-        preprocessing = preprocessing.for_size(shape[1:])
-    if not all(tensor.isfinite().all() for tensor in model.state_dict().values()):
-        raise ArchspecError(f"{file} holds values that are not finite: it may be from a run that diverged")
-    subject = Subject(network.graph, model.state_dict(), preprocessing, report.classes or (), chosen)
+    chosen = choose_device(device)
+    subject = Subject(network.graph, model.state_dict(), report.preprocessing, report.classes or (), chosen)
     return (subject, run.folder.resolve().name, run.record.data.source) if run else (subject, network.name, None)

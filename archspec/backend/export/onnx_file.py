@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from archspec.backend.agreement import Result
 from archspec.backend.export.onnx_layers import replace_layers
 from archspec.backend.export.probe import Agreement, Reference, plain_copy, random_batch, random_copy
 from archspec.backend.export.program_file import capture, refusals
 from archspec.diagnostics import ArchspecError, require
 from archspec.graph.graph import MAIN_OUTPUT, Graph
-from archspec.backend.agreement import Result
 
 OPSET = 18
 _LARGEST_FILE = 2**31 - 2**24  # Protocol buffers end at 2 GiB, and the graph needs room too.

@@ -34,7 +34,9 @@ class _AdaptivePool(nn.Module):
             width = max(map(len, windows))
             # A short window repeats its last position, which changes no maximum and gets no weight in a mean.
             places = torch.tensor([window[min(place, len(window) - 1)] for window in windows for place in range(width)])
-            shares = torch.tensor([[(place < len(window)) / len(window) for place in range(width)] for window in windows])
+            shares = torch.tensor(
+                [[(place < len(window)) / len(window) for place in range(width)] for window in windows]
+            )
             gathered = x.movedim(axis, -1).index_select(-1, places).unflatten(-1, (target, width))
             x = (gathered.amax(-1) if self.is_max else (gathered * shares).sum(-1)).movedim(-1, axis)
         return x

@@ -13,8 +13,8 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from archspec.graph.graph import Graph
 from archspec.backend.agreement import Result, map_result, relative_error, tolerance
+from archspec.graph.graph import Graph
 
 CPU = torch.device("cpu")
 Module = TypeVar("Module", bound=nn.Module)

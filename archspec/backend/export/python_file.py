@@ -5,11 +5,11 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from archspec.backend.agreement import relative_error
 from archspec.backend.export.probe import Agreement, Reference, random_batch, random_copy
 from archspec.backend.export.python import load_source, python_source
 from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import Graph
-from archspec.backend.agreement import relative_error
 
 
 @torch.no_grad()
