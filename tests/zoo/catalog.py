@@ -7,6 +7,7 @@ from pathlib import Path
 import timm
 import torchvision
 
+from archspec.expand import load_file
 from tests.zoo import plain
 
 SPECS = Path(__file__).parents[2] / "specs"
@@ -14,6 +15,11 @@ NAMES = sorted(path.stem for path in SPECS.glob("*.yaml"))
 
 # Measured on the library model that a row names, or else on a plain PyTorch model of the layer table.
 FIGURES = json.loads(Path(__file__).with_name("reference.json").read_text())
+
+# The other ImageNet networks run at 35x35: odd, so that a pool that rounds the wrong way shows.
+_SIZES = {"alexnet": 227, "inception_v1": 224, "inception_v3": 299, "se_inception_v3": 299, "inception_v2": 64}
+_SIZES |= dict.fromkeys(["inception_v4", "inception_resnet_v1", "inception_resnet_v2"], 75)
+_SIZES |= dict.fromkeys(["alexnet_torchvision", "googlenet", "sppnet", "xception"], 67)
 
 _FORMULA = "a PyTorch model of the formula"
 _JUDGES = {
@@ -40,6 +46,12 @@ def judge(case):
     library, name = row["reference"].split(":")
     create = timm.create_model if library == "timm" else torchvision.models.get_model
     return f"{library} `{name}`", partial(create, name, **row.get("kwargs", {}))
+
+
+def small_input(name):
+    """An input on which a spec runs quickly."""
+    shape = load_file(name).graph.inputs[0].shape
+    return [3, _SIZES.get(name, 35), _SIZES.get(name, 35)] if shape[-1] > 200 else list(shape)
 
 
 def name_and_params(case):

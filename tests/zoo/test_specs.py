@@ -13,14 +13,9 @@ from archspec.backend.layers import DropPath
 from archspec.backend.module import build_module
 from archspec.backend.transfer import carry_weights
 from archspec.expand import load_file
-from tests.zoo.catalog import FIGURES, NAMES, SPECS, judge, name_and_params
+from tests.zoo.catalog import FIGURES, NAMES, SPECS, judge, name_and_params, small_input
 
 CASES = sorted({*NAMES, *FIGURES})
-
-# The other ImageNet networks run at 35x35: odd, so that a pool that rounds the wrong way shows.
-SIZES = {"alexnet": 227, "inception_v1": 224, "inception_v3": 299, "se_inception_v3": 299, "inception_v2": 64}
-SIZES |= dict.fromkeys(["inception_v4", "inception_resnet_v1", "inception_resnet_v2"], 75)
-SIZES |= dict.fromkeys(["alexnet_torchvision", "googlenet", "sppnet", "xception"], 67)
 
 # Drawing each of VGG's 138 million weights afresh would take longer than the rest of its test. The length is a prime.
 NOISE = torch.rand(1_000_003, dtype=torch.float64, generator=torch.Generator().manual_seed(0)) * 2 - 1
@@ -28,11 +23,7 @@ NOISE = torch.rand(1_000_003, dtype=torch.float64, generator=torch.Generator().m
 
 def graph_of(case, small=False):
     name, params = name_and_params(case)
-    graph = load_file(name, params).graph
-    if small and graph.inputs[0].shape[-1] > 200:
-        size = SIZES.get(name, 35)
-        return load_file(name, params, [3, size, size]).graph
-    return graph
+    return load_file(name, params, small_input(name) if small else None).graph
 
 
 def batch_for(graph):

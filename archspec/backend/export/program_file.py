@@ -15,7 +15,7 @@ from archspec.graph.graph import Graph
 _TRACED_BATCH = 3  # The comparisons use 1 and 2, so a size that was frozen shows.
 
 
-def capture(graph: Graph, module: nn.Module) -> torch.export.ExportedProgram:
+def _capture(graph: Graph, module: nn.Module) -> torch.export.ExportedProgram:
     inputs = tuple(torch.zeros_like(x) for x in random_batch(graph, _TRACED_BATCH))
     batch = torch.export.Dim("batch")
     program = torch.export.export(module, inputs, dynamic_shapes=tuple({0: batch} for _ in inputs))
@@ -29,7 +29,7 @@ def write_program(graph: Graph, model: nn.Module, path: Path) -> dict[str, Agree
     own = Reference(plain_copy(model), random_batch(graph, 2))
     archive = io.BytesIO()  # torch's own writer reports a full disk as an internal error.
     with refusals("torch.export"):
-        torch.export.save(capture(graph, own.module), archive)
+        torch.export.save(_capture(graph, own.module), archive)
     path.write_bytes(archive.getbuffer())
     del archive
 
