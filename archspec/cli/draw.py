@@ -44,7 +44,7 @@ def command(
     every_op: Annotated[bool, typer.Option("--all", help="Fold nothing: draw every op.")] = False,
     block: Annotated[
         str | None,
-        typer.Option(metavar="PATH", help="Draw only the layer at this path, or the first call of this block."),
+        typer.Option(metavar="PATH", help="Draw only the layer at this path, or a typical call of this block."),
     ] = None,
     direction: Annotated[
         Direction, typer.Option(case_sensitive=False, help="Which way the data flows. TB is down and LR is right.")

@@ -38,7 +38,7 @@ def render(
     """A diagram's bytes.
 
     By default it is an overview with each distinct block opened beside it. `depth` instead opens every layer in place
-    to that many levels of its path. `block` draws only the layer at a path, or the first call of a block. `marks`
+    to that many levels of its path. `block` draws only the layer at a path, or a typical call of a block. `marks`
     colours the changes from another network.
     """
     across = _ACROSS[_choice("direction", direction, tuple(_ACROSS))]

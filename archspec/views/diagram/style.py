@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 FONTS = ("Helvetica", "Arial", "Liberation Sans", "DejaVu Sans", "sans-serif")
 HEADING, TITLE, SMALL = 16.0, 10.5, 9.0  # Points.
+DASHES = {"dashed": (4.0, 2.5), "dotted": (1.5, 2.0)}  # The lengths of a dash and of a gap.
 
 INK = "#1b2028"
 FAINT_INK = "#3b434e"
 WIRE = "#4a525e"
-ARC = "#0072b2"
+SKIP = "#0072b2"  # Skip connections.
 RULE = "#c3c9d1"
 PAPER = "#ffffff"
 FRAME = "#f7f8fa"
@@ -30,7 +31,7 @@ PALETTE = {
     "convolution": Color("#b3d7f2", "#0072b2", "convolution"),
     "linear": Color("#e2b3d0", "#9c4678", "linear"),
     "pooling": Color("#94d6bf", "#007a59", "pooling"),
-    "normalization": Color("#fbf5b7", "#9a8f12", "normalisation"),
+    "normalization": Color("#fbf5b7", "#9a8f12", "norm, scale"),
     "activation": Color("#f9c877", "#b07400", "activation"),
     "regularization": Color("#ef9f78", "#b04a00", "dropout"),
     "shape": Color("#f1f1f1", "#858585", "reshaping"),
@@ -41,7 +42,7 @@ PALETTE = {
     "neutral": Color("#f6f7f8", "#8d949e"),
     "added": Color("#94d6bf", "#007a59", "+ added"),
     "changed": Color("#fbe38a", "#9a7400", "~ changed"),
-    "removed": Color("#ef9f78", "#b04a00", "− removed from here"),
+    "removed": Color("#ef9f78", "#b04a00", "− removed after this"),
     "share0": Color("#fffaf2", "#a39a8c", "under 1%"),
     "share1": Color("#feebcd", "#a8875a", "1–5%"),
     "share2": Color("#fdd49e", "#a8733a", "5–10%"),

@@ -64,6 +64,16 @@ class Flow:
     boxes: list[Box]
     edges: list[Edge] = field(default_factory=list)
 
+    def skips(self) -> set[Edge]:
+        """The edges into a join from a box that another of its inputs is computed from."""
+        earlier = [0] * len(self.boxes)  # For each box, a bit for every box that leads to it.
+        indirect = [0] * len(self.boxes)  # The same, without the edges that end at it.
+        for source, target, *_ in self.edges:
+            earlier[target] |= earlier[source] | 1 << source
+            indirect[target] |= earlier[source]
+        joins = (edge for edge in self.edges if self.boxes[edge.target].form == "join")
+        return {edge for edge in joins if indirect[edge.target] >> edge.source & 1}
+
 
 def span(boxes: list[Box] | tuple[Box, ...]) -> range:
     return range(boxes[0].nodes.start, boxes[-1].nodes.stop)

@@ -7,7 +7,13 @@ from typing import Literal, NamedTuple
 from archspec.views.diagram.content.boxes import Box
 
 Outline = Literal["box", "stack", "add", "multiply", "concat", "pill", "port", "frame"]
-WireStyle = Literal["plain", "training", "arc", "shared"]  # The last ties shared weights and carries no data.
+WireStyle = Literal[
+    "plain",
+    "training",
+    "skip",  # It passes layers that lead to the same join.
+    "arc",  # A skip in a dense block.
+    "shared",  # It ties shared weights, and carries no data.
+]
 
 
 class Chip(NamedTuple):
@@ -32,8 +38,9 @@ class Face:
     tags: list[Chip] = field(default_factory=list)
     before: list[Chip] = field(default_factory=list)
     after: list[Chip] = field(default_factory=list)
+    removed: list[Chip] = field(default_factory=list)  # What followed it in another network.
     node: int | None = None  # The op that the title describes.
-    shape: str = ""  # Written on the outgoing wire.
+    label: str = ""  # Written on the outgoing wire: its shape, or the name of a join.
     training_only: bool = False
     shared: bool = False
     inside: "Chart | None" = None
@@ -54,9 +61,10 @@ class Chart:
     faces: list[Face]
     wires: list[Wire]
 
-    def walk(self) -> Iterator[Face]:
+    def walk(self) -> Iterator["Chart"]:
+        """This chart and those in its frames."""
+        yield self
         for face in self.faces:
-            yield face
             if face.inside:
                 yield from face.inside.walk()
 
@@ -67,6 +75,7 @@ class Panel:
 
     tag: str
     title: str
+    arguments: str  # Those that tell it from other forms of the block.
     notes: list[str]
     chart: Chart
 
@@ -79,6 +88,6 @@ class Figure:
     panels: list[Panel]
     color: str  # What the colours mean: kind, params, macs or change.
 
-    def faces(self) -> Iterator[Face]:
+    def charts(self) -> Iterator[Chart]:
         for chart in (self.overview, *(panel.chart for panel in self.panels)):
             yield from chart.walk()

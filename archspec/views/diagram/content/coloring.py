@@ -50,7 +50,7 @@ def color_by_change(face: Face, marks: Marks, marked: Marked) -> None:
         gone = list(dict.fromkeys(label for id in box.nodes for label in marks.removed.get(id, ())))
         if len(gone) > _MOST_LISTED:
             gone[_MOST_LISTED - 1 :] = [f"{len(gone) - _MOST_LISTED + 1} more"]
-        face.after += [Chip(f"− {shorten(label, 24)}", "removed") for label in gone]
+        face.removed = [Chip(f"− {shorten(label, 24)}", "removed") for label in gone]
 
 
 def _recolor(face: Face, color: str) -> None:

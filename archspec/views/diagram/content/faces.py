@@ -1,5 +1,6 @@
 """Putting words on boxes."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, pairwise
@@ -13,7 +14,7 @@ from archspec.views.diagram.content.coloring import color_by_change, color_by_sh
 from archspec.views.diagram.content.folding import closed_boxes
 from archspec.views.diagram.content.merging import is_minor
 from archspec.views.diagram.content.naming import block_title, caption
-from archspec.views.diagram.content.wiring import DENSE_LAYER, Wiring, kind_of, original
+from archspec.views.diagram.content.wiring import DENSE_LAYER, Wiring, is_named, kind_of, original
 
 _JOINS: dict[str, Outline] = {"add": "add", "multiply": "multiply", "concat": "concat"}
 _REST = {"dense_block": "dense layers", "split": "parts"}
@@ -40,16 +41,22 @@ class Describer:
         faces = [self._face(uses, flow.scope, is_overview) for uses in places]
         wires = []
         inputs = {edge.target: edge.tensor for edge in reversed(flow.edges)}
+        skips = flow.skips()
         for edge in flow.edges:
             source, target = faces[edge.source], faces[edge.target]
-            style: WireStyle = "arc" if edge.is_arc else "training" if target.training_only else "plain"
-            wires.append(Wire(edge.source, edge.target, style))
+            # What passes a gate is the trunk, and a split's slices are equals.
+            is_skip = edge in skips and kind_of(target.box.scope) not in ("multiply", "split")
+            style: WireStyle = "training" if target.training_only else "skip" if is_skip else "plain"
+            wires.append(Wire(edge.source, edge.target, "arc" if edge.is_arc else style))
             shape = graph.nodes[edge.tensor].shape
             is_news = edge.source not in inputs or graph.nodes[inputs[edge.source]].shape != shape
             is_wanted = is_news or target.box.is_end or (is_overview and source.is_block)
             is_outside = is_framed and "port" in (source.outline, target.outline)  # The frame's own wires say it.
             if is_wanted and not is_outside and edge.tensor == source.box.nodes[-1]:
-                source.shape = wording.times(shape)
+                source.label = wording.times(shape) + " each" * (source.box.form == "rest")
+        for face in faces:
+            if face.outline in ("add", "multiply") and face.caption:  # A circle has no room for its name.
+                face.label, face.caption = ": ".join(filter(None, [face.caption, face.label])), ""
         return Chart(faces, wires + self._shared_weights(faces))
 
     def _shared_weights(self, faces: list[Face]) -> list[Wire]:
@@ -73,6 +80,8 @@ class Describer:
         face.path = (box.cover or box.scope).path
         if box.form not in ("join", "rest"):
             face.caption = wording.shorten(caption(box, within, is_overview))
+        elif face.outline in ("add", "multiply") and is_named(box.scope) and box.scope is not within:
+            face.caption = wording.shorten(box.scope.name)
         if face.is_block and face.caption.startswith(face.title):
             face.title, face.caption = face.caption, ""
         elif face.title.startswith(f"{face.caption} "):
@@ -90,7 +99,7 @@ class Describer:
         if is_overview and (costs := wording.costs(self.wiring.params(box.nodes), self.wiring.macs(box.nodes))):
             face.notes.append(costs)
         self._recolor(face, uses)
-        if face.outline in _JOINS and (face.notes or face.after):
+        if face.outline in ("add", "multiply") and (face.notes or face.removed):
             face.outline = "pill"
         return face
 
@@ -99,8 +108,8 @@ class Describer:
         box, nodes = uses[0], self.wiring.graph.nodes
         if box.form == "join":
             node = nodes[box.nodes.start]
-            repeats = len(node.inputs) - len(set(node.inputs))
-            notes = [f"{len(node.inputs)} inputs, {repeats + 1} alike"] * bool(repeats)
+            repeats = max(Counter(node.inputs).values())  # One wire stands for them all.
+            notes = [f"reads a tensor {repeats} times"] * (repeats > 1)
             return Face(box, _JOINS[node.op.key], "join", node.op.key, notes=notes, node=node.id)
         if box.form == "layer":
             return self._layer(uses)
@@ -161,12 +170,12 @@ class Describer:
         weighted = [nodes[id] for id in own if self.wiring.has_weights(nodes[id])]
         borrowed = [node for node in weighted if is_elsewhere(node.shares)]
         lent = [node for node in weighted if any(map(is_elsewhere, self.wiring.borrowers.get(node.id, ())))]
-        if borrowed and len(borrowed) == len(weighted):
-            reuse = next(scope for scope in borrowed[0].scope.lineage() if scope.reuses)
-            face.notes.append(f"weights of {wording.shorten(original(reuse).name)}")
-        elif borrowed or lent:
-            face.notes.append("shared weights" if len(lent) == len(weighted) else "some weights shared")
         face.shared = bool(borrowed or lent)
+        if face.shared:
+            borrower = borrowed[0] if borrowed else nodes[self.wiring.borrowers[lent[0].id][0]]
+            reuse = next(scope for scope in borrower.scope.lineage() if scope.reuses)
+            extent = "shared" if len(weighted) in (len(borrowed), len(lent)) else "partly shared"
+            face.notes.append(f"{extent}: {wording.shorten(original(reuse).name)}")
 
     def _recolor(self, face: Face, uses: Sequence[Box]) -> None:
         if self.marks is not None:

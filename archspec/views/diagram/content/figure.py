@@ -1,5 +1,6 @@
 """Choosing what one figure holds: an overview, and a panel for each distinct block in it."""
 
+from collections import Counter
 from collections.abc import Hashable
 from string import ascii_uppercase
 
@@ -7,6 +8,7 @@ from archspec.analysis.differences import Marks
 from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import Graph
 from archspec.graph.scope import Scope
+from archspec.ops.fields import show
 from archspec.views.diagram.content import wording
 from archspec.views.diagram.content.boxes import Box, Flow, connect, count_drawn
 from archspec.views.diagram.content.chart import Figure, Panel
@@ -19,6 +21,7 @@ from archspec.views.tabular import show_count
 
 MOST_BOXES = 10_000
 _MOST_PANELS = 20
+_MOST_ARGUMENTS = 3
 
 
 def make_figure(graph: Graph, depth: int | None, block: str | None, color: str, marks: Marks | None) -> Figure:
@@ -37,16 +40,18 @@ def make_figure(graph: Graph, depth: int | None, block: str | None, color: str, 
         notes.append(f"{len(blocks) - _MOST_PANELS} more blocks are not opened here; --block PATH draws any of them.")
     lettered = dict(zip(ascii_uppercase, blocks[:_MOST_PANELS], strict=False))
     describer.tags = {use.scope.node_ids: letter for letter, uses in lettered.items() for use in uses}
-    panels = [_panel(describer, letter, uses) for letter, uses in lettered.items()]
+    panels = [_panel(describer, letter, uses, blocks) for letter, uses in lettered.items()]
     return Figure(heading(graph, scope), notes, describer.chart([flow], is_overview=True), panels, describer.color)
 
 
 def find_scope(graph: Graph, block: str | None) -> Scope:
-    """The scope at a path, or else the first call of the block of that name."""
+    """The scope at a path, or else the first call, in its most common form, of the block of that name."""
     if block is None:
         return graph.root
-    calls = (scope for scope in graph.root.walk() if scope.kind == "block" and scope.label == block and scope.node_ids)
-    scope = graph.root.children.get(block) or next(calls, None) or graph.scope(block)
+    calls = [scope for scope in graph.root.walk() if scope.kind == "block" and scope.label == block and scope.node_ids]
+    sizes = Counter(len(call.node_ids) for call in calls)
+    typical = max(calls, key=lambda call: sizes[len(call.node_ids)], default=None)
+    scope = graph.root.children.get(block) or typical or graph.scope(block)
     if not scope.node_ids:
         raise ArchspecError(f"there is nothing to draw at `{block}`: it only passes its input on")
     return scope
@@ -101,7 +106,8 @@ def _distinct_blocks(folder: Folder, top: Flow, marked: Marked) -> list[list[Flo
         pending += closed_boxes(boxes)
     check_size(sum(len(uses[0].boxes) for uses in list(groups.values())[:_MOST_PANELS]))
     # The forms of one block stay together, and blocks with branches, which say the most, come first.
-    ranked = sorted(groups.values(), key=lambda uses: all(box.form != "join" for box in uses[0].boxes))
+    nodes = folder.wiring.graph.nodes
+    ranked = sorted(groups.values(), key=lambda uses: all(nodes[id].op.kind != "join" for id in uses[0].scope.node_ids))
     titles = list(dict.fromkeys(block_title(uses[0].scope) for uses in ranked))
     return sorted(groups.values(), key=lambda uses: titles.index(block_title(uses[0].scope)))
 
@@ -126,12 +132,26 @@ def _look(wiring: Wiring, flow: Flow, marked: Marked) -> Hashable:
     return tuple(map(look, flow.boxes)), tuple((edge.source, edge.target) for edge in flow.edges)
 
 
-def _panel(describer: Describer, letter: str, uses: list[Flow]) -> Panel:
+def _panel(describer: Describer, letter: str, uses: list[Flow], blocks: list[list[Flow]]) -> Panel:
     scope = uses[0].scope
     path = wording.shorten(scope.path, 44)
-    notes = [f"{len(uses)} uses; sizes as in", path] if len(uses) > 1 else [f"at {path}"] * (path != block_title(scope))
-    if len(path) < 20:
-        notes = [" ".join(notes)] * bool(notes)
-    if costs := wording.costs(describer.wiring.params(scope.node_ids), describer.wiring.macs(scope.node_ids)):
-        notes.append(costs)
-    return Panel(letter, block_title(scope), notes, describer.chart(uses, is_overview=False))
+    title = block_title(scope)
+    place = f"{len(uses)} uses; sizes as in {path}" if len(uses) > 1 else f"at {path}" * (path != title)
+    costs = wording.costs(describer.wiring.params(scope.node_ids), describer.wiring.macs(scope.node_ids))
+    arguments = _telling_arguments(uses, [form for form in blocks if block_title(form[0].scope) == title])
+    return Panel(letter, title, arguments, list(filter(None, [place, costs])), describer.chart(uses, is_overview=False))
+
+
+def _telling_arguments(uses: list[Flow], forms: list[list[Flow]]) -> str:
+    """The arguments that tell one form of a block from its other `forms`: each has one value in each form."""
+
+    def values(form: list[Flow], name: str) -> set[object]:
+        given = ((use.scope.arguments or {}).get(name) for use in form)
+        return {value if isinstance(value, int | float | str) else None for value in given}
+
+    telling = []
+    for name, value in (uses[0].scope.arguments or {}).items():
+        by_form = [values(form, name) for form in forms]
+        if None not in values(uses, name) and len(set.union(*by_form)) > 1 and max(map(len, by_form)) == 1:
+            telling.append(f"{name}: {show(value)}")
+    return wording.shorten(", ".join(telling[:_MOST_ARGUMENTS]), 44)

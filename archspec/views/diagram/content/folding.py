@@ -53,7 +53,9 @@ class Folder:
             if len(boxes) == 1 and boxes[0].form in ("layer", "join"):
                 return boxes
             if depth <= 1:
-                return [Box("block", child.node_ids, child)]
+                # A mere wrapper is drawn as the loop that it holds, which can say how often it runs.
+                loops = (inner for inner in child.children.values() if inner.kind == "loop" and child.kind == "group")
+                return [Box("block", child.node_ids, next((x for x in loops if x.node_ids == child.node_ids), child))]
             is_part = is_named(child) and child.parent is self.wiring.graph.root and child.kind != "loop"
             is_unit = (kind_of(child) == "block" or is_part) and len(boxes) > 1 and count_drawn(boxes) <= _MOST_FRAMED
             if is_unit and self.wiring.is_sealed(child.node_ids):

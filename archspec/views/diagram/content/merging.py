@@ -4,6 +4,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import replace
 
 from archspec.graph.graph import Node
+from archspec.ops.pooling import AdaptivePool
 from archspec.ops.reshaping import Flatten
 from archspec.views.diagram.content.boxes import Box, span
 from archspec.views.diagram.content.wiring import Wiring, is_named, kind_of, original
@@ -18,7 +19,8 @@ _MOST_NAMED = 24  # In a longer list, even layers with names of their own fold i
 def is_minor(wiring: Wiring, node: Node) -> bool:
     """Whether papers mention the op in passing, with the layer next to it."""
     if isinstance(node.op, Flatten):
-        return node.shape[0] == wiring.graph.nodes[node.inputs[0]].shape[0]
+        source = wiring.graph.nodes[node.inputs[0]]  # Its shape must not be lost from the picture.
+        return node.shape[0] == source.shape[0] or isinstance(source.op, AdaptivePool)
     return node.op.kind in ("normalization", "activation", "regularization")
 
 

@@ -32,7 +32,7 @@ def caption(box: Box, within: Scope, is_overview: bool) -> str:
         if first == last or not (first and last):
             return first
         return f"{first} – {last.removeprefix(first.rpartition('.')[0] + '.')}"
-    inner = box.cover if box.form == "run" and box.cover else box.scope
+    inner = box.cover if box.cover and (box.form == "run" or box.scope.kind == "loop") else box.scope
     depth = len(list(within.lineage()))
     scopes = list(inner.lineage())[::-1][depth:]
     if not is_overview:

@@ -5,13 +5,14 @@ from html import escape
 import graphviz
 
 from archspec.views.diagram.content.chart import Chart, Face, Figure
-from archspec.views.diagram.style import ARC, FONTS, FRAME, PALETTE, RULE, SMALL, TITLE, WIRE
+from archspec.views.diagram.style import FONTS, FRAME, PALETTE, RULE, SKIP, SMALL, TITLE, WIRE
 
 _SYMBOLS = {"add": "+", "multiply": "×"}
 _WIRES = {
     "plain": {},
     "training": {"style": "dashed"},
-    "arc": {"color": ARC, "constraint": "false"},
+    "skip": {"color": SKIP},
+    "arc": {"color": SKIP, "constraint": "false"},
     "shared": {"style": "dotted", "dir": "none", "constraint": "false"},
 }
 
@@ -27,7 +28,8 @@ def dot(figure: Figure, across: bool) -> str:
     _add_chart(graph, figure.overview, "n")
     for panel in figure.panels:
         with graph.subgraph(name=f"cluster_{panel.tag}") as cluster:
-            cluster.attr(label=_label([f"{panel.tag}: {panel.title}", *panel.notes]), style="rounded", color=RULE)
+            label = _label([f"{panel.tag}: {panel.title}", panel.arguments, *panel.notes])
+            cluster.attr(label=label, style="rounded", color=RULE)
             _add_chart(cluster, panel.chart, panel.tag)
     return str(graph.source)
 
@@ -47,9 +49,9 @@ def _add_chart(graph: graphviz.Digraph, chart: Chart, prefix: str) -> tuple[str,
     labelled = set()
     for wire in chart.wires:
         attributes = dict(_WIRES[wire.style])
-        if wire.style in ("plain", "training") and wire.source not in labelled and chart.faces[wire.source].shape:
+        if wire.style not in ("arc", "shared") and wire.source not in labelled and chart.faces[wire.source].label:
             labelled.add(wire.source)
-            attributes["label"] = f" {chart.faces[wire.source].shape}"
+            attributes["label"] = f" {chart.faces[wire.source].label}"
         graph.edge(ends[wire.source][1], ends[wire.target][0], **attributes)
     return ends[0][0], ends[-1][1]
 
@@ -64,9 +66,9 @@ def _attributes(face: Face) -> dict[str, str]:
         return {**attributes, "label": _SYMBOLS[face.outline], "shape": "circle", "width": "0.3", "margin": "0"}
     if face.shared:
         attributes["peripheries"] = "2"
-    before, after = (", ".join(chip.text for chip in row) for row in (face.before, face.after))
+    before, after, removed = (", ".join(chip.text for chip in row) for row in (face.before, face.after, face.removed))
     title = " ".join([face.title, *(f"[{tag.text}]" for tag in face.tags)])
-    return {**attributes, "label": _label([face.caption, before, title, after, *face.notes])}
+    return {**attributes, "label": _label([face.caption, before, title, after, *face.notes, removed])}
 
 
 def _label(lines: list[str]) -> str:

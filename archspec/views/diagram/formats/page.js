@@ -178,6 +178,13 @@ function highlight() {
 
 const html = (name, textContent) => Object.assign(document.createElement(name), { textContent });
 
+// A long path breaks after a dot.
+function showPath(name, path) {
+  const element = html(name, "");
+  element.append(...path.split(/(?<=\.)/).flatMap((part) => [part, html("wbr", "")]));
+  return element;
+}
+
 function select(target) {
   selected = target;
   const facts = target.facts ?? data.layers[target];
@@ -186,7 +193,7 @@ function select(target) {
   const source = facts.lines.flatMap(([place, text], index) => {
     return [html("p", index ? `called from ${place}` : place), html("pre", text)];
   });
-  byId("details").replaceChildren(html("h2", facts.path), list, ...source);
+  byId("details").replaceChildren(showPath("h2", facts.path), list, ...source);
   highlight();
 }
 
@@ -214,7 +221,7 @@ function search() {
   const matches = paths.filter(([path]) => query && words.every((word) => path.toLowerCase().includes(word)));
   matches.sort(([first], [second]) => rank(first.toLowerCase()) - rank(second.toLowerCase()));
   const buttons = matches.slice(0, MOST_RESULTS).map(([path, target]) => {
-    return Object.assign(html("button", path), { onclick: () => reveal(target) });
+    return Object.assign(showPath("button", path), { onclick: () => reveal(target) });
   });
   const more = matches.length > MOST_RESULTS ? `${matches.length - MOST_RESULTS} more` : "";
   byId("results").replaceChildren(...buttons, html("p", query && !matches.length ? "No path matches." : more));

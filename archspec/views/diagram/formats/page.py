@@ -16,7 +16,7 @@ from archspec.graph.scope import Scope
 from archspec.ops.fields import show
 from archspec.views.diagram import style
 from archspec.views.diagram.content.boxes import Flow, connect
-from archspec.views.diagram.content.chart import Face
+from archspec.views.diagram.content.chart import Chart, Face
 from archspec.views.diagram.content.faces import Describer
 from archspec.views.diagram.content.figure import check_size, find_scope, heading, heading_notes, top_flow
 from archspec.views.diagram.content.folding import Folder
@@ -48,9 +48,9 @@ def page(graph: Graph, depth: int | None, block: str | None, across: bool, color
     return Template(assets.joinpath("page.html").read_text("utf-8")).substitute(
         title=escape(heading(graph, scope)),
         notes=escape(" — ".join(heading_notes(wiring, scope, marks))),
-        legend="".join(svg(entry, "") for entry in legend_entries(levels.faces, describer.color)),
+        legend="".join(svg(entry, "") for entry in legend_entries(levels.charts, describer.color)),
         palette=f"--font: {FONT_FAMILY}; --ink: {style.INK}; --faint: {style.FAINT_INK}; --wire: {style.WIRE}; "
-        f"--arc: {style.ARC}; --rule: {style.RULE}; --frame: {style.FRAME};",
+        f"--skip: {style.SKIP}; --rule: {style.RULE}; --frame: {style.FRAME};",
         style=assets.joinpath("page.css").read_text("utf-8"),
         script=assets.joinpath("page.js").read_text("utf-8"),
         # No `<` may reach the parser, or a user's text could end the script element.
@@ -65,13 +65,15 @@ class _Levels:
         self._folder, self._describer, self._across = folder, describer, across
         self._graph = folder.wiring.graph
         self._analysis = analyze(self._graph)
-        self.faces: list[Face] = []
+        self._boxes = 0
+        self.charts: list[Chart] = []
         self.layers: dict[int, Json] = {}  # What the side pane shows, by node id.
 
     def level(self, flow: Flow, is_top: bool = False, is_overview: bool = True) -> Json:
         chart = self._describer.chart([flow], is_overview, is_framed=not is_top)
-        self.faces += chart.faces
-        check_size(len(self.faces))
+        self.charts.append(chart)
+        self._boxes += len(chart.faces)
+        check_size(self._boxes)
         plan = Sketch(chart, self._across, is_framed=not is_top).plan()
         return {
             "size": _rounded(plan.width, plan.height),

@@ -9,18 +9,21 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from html import escape
+from itertools import pairwise
 from pathlib import Path as File
 
 from archspec.diagnostics import ArchspecError
-from archspec.views.diagram.painting.scene import Path, Picture, Point, Rect, Text, flatten
-from archspec.views.diagram.style import FONTS
+from archspec.views.diagram.painting.scene import Path, Picture, Point, Rect, Text, flatten, towards
+from archspec.views.diagram.style import DASHES, FONTS
 
 _DPI = 192
 _MOST_PIXELS = 60e6
 _LONGEST_SIDE = 32_000  # Cairo's limit, in pixels.
 _LEAST_DPI = 60
 _SECONDS = 120
+_ZOOM = 8  # Pango puts letters on whole pixels of the unscaled drawing, which at 9 points spaces them unevenly.
 _FONT_FOLDERS = ("/usr/share/fonts", "/usr/local/share/fonts", "~/.local/share/fonts", "~/.fonts")
 _ASCII = str.maketrans({"×": "x", "−": "-", "–": "-", "→": ">"})
 
@@ -45,10 +48,11 @@ def print_picture(picture: Picture, format: str) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         settings, is_bare = _font_settings(File(folder))
         drawing = " ".join(_operations(shape, height, is_bare) for shape in flatten(picture.shapes))
+        width, height = width * _ZOOM, height * _ZOOM
         page = {"pos": f"{width / 2},{height / 2}", "width": width / 72, "height": height / 72}
         job = {
             "format": format,
-            "graph": {"_background": drawing, "pad": 0, "margin": 0, "dpi": dpi},
+            "graph": {"_background": drawing, "pad": 0, "margin": 0, "dpi": dpi / _ZOOM},
             "page": {**page, "shape": "box", "style": "invis", "label": ""},
         }
         try:
@@ -94,17 +98,46 @@ def _operations(shape: Rect | Path | Text, height: float, is_bare: bool) -> str:
     """One shape in xdot, whose y grows upwards."""
 
     def points(steps: list[Point]) -> str:
-        return f"{len(steps)} " + " ".join(f"{x:.2f} {height - y:.2f}" for x, y in steps)
+        return f"{len(steps)} " + " ".join(f"{x * _ZOOM:.1f} {(height - y) * _ZOOM:.1f}" for x, y in steps)
 
     if isinstance(shape, Text):
         text = shape.text.translate(_ASCII) if is_bare else shape.text
         font = _string(",".join(FONTS) + ", Bold" * shape.bold)
-        place = f"{shape.x:.2f} {height - shape.baseline:.2f} {0 if shape.anchor == 'middle' else -1} {shape.width:.2f}"
-        return f"c {_string(shape.color)} F {shape.size} {font} T {place} {_string(text)}"
+        place = f"{shape.x * _ZOOM:.1f} {(height - shape.baseline) * _ZOOM:.1f} {0 if shape.anchor == 'middle' else -1}"
+        return f"c {_string(shape.color)} F {shape.size * _ZOOM} {font} T {place} {shape.width * _ZOOM:.1f} {_string(text)}"
     curve = _outline(shape) if isinstance(shape, Rect) else _curve(shape)
-    pen = f"S {_string(shape.dash)} S {_string(f'setlinewidth({shape.thickness})')}"
-    pen += f" c {_string(shape.stroke or '#00000000')}"
-    return f"{pen} C {_string(shape.fill)} b {points(curve)}" if shape.fill else f"{pen} B {points(curve)}"
+    operations = [f"S {_string(f'setlinewidth({shape.thickness * _ZOOM})')}"]
+    if shape.fill:
+        operations.append(f"c {_string('#00000000')} C {_string(shape.fill)} b {points(curve)}")
+    if shape.stroke:
+        operations.append(f"c {_string(shape.stroke)}")
+        if shape.dash == "solid":
+            operations.append(f"B {points(curve)}")
+        else:
+            operations += [f"L {points(dash)}" for dash in _dashes(curve, *DASHES[shape.dash])]
+    return " ".join(operations)
+
+
+def _dashes(curve: list[Point], dash: float, gap: float) -> Iterator[list[Point]]:
+    """Graphviz's own dashes have one length, which does not zoom."""
+    done = 0.0
+    for start, stop in pairwise(_polyline(curve)):
+        length = math.dist(start, stop)
+        begin = -(done % (dash + gap))
+        while begin < length:
+            if length and begin + dash > 0:
+                yield [towards(start, stop, max(begin, 0)), towards(start, stop, min(begin + dash, length))]
+            begin += dash + gap
+        done += length
+
+
+def _polyline(curve: list[Point]) -> Iterator[Point]:
+    """The ends and the middle of each cubic piece."""
+    yield curve[0]
+    for first in range(0, len(curve) - 1, 3):
+        xs, ys = zip(*curve[first : first + 4], strict=True)
+        yield (xs[0] + 3 * (xs[1] + xs[2]) + xs[3]) / 8, (ys[0] + 3 * (ys[1] + ys[2]) + ys[3]) / 8
+        yield curve[first + 3]
 
 
 def _string(text: str) -> str:

@@ -3,10 +3,10 @@
 from html import escape
 
 from archspec.views.diagram.painting.scene import Group, Path, Picture, Rect, Shape
-from archspec.views.diagram.style import FONTS
+from archspec.views.diagram.style import DASHES, FONTS
 
 FONT_FAMILY = ", ".join(f"'{name}'" if " " in name else name for name in FONTS)
-_DASHES = {"solid": "", "dashed": ' stroke-dasharray="4 2.5"', "dotted": ' stroke-dasharray="1.5 2"'}
+_DASHES = {"solid": ""} | {name: f' stroke-dasharray="{dash:g} {gap:g}"' for name, (dash, gap) in DASHES.items()}
 
 
 def svg(picture: Picture, title: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 _MOST_KEPT = 12
-_MOST_STRETCH = 1.45  # Beyond this, a gap on the page is better than a border round nothing.
+_MOST_STRETCH = 1.3  # Beyond this, a gap on the page is better than a border round nothing.
 
 
 class Packing(NamedTuple):
@@ -30,6 +30,7 @@ class Cell(NamedTuple):
     y: float
     width: float
     height: float
+    least_height: float
 
 
 class Packer:
@@ -77,21 +78,29 @@ def _unbeaten(options: list[Packing]) -> list[Packing]:
     return sorted(kept, key=lambda option: option.width)
 
 
-def cells(packing: Packing, x: float, y: float, width: float, height: float) -> Iterator[Cell]:
+def cells(packing: Packing, loose: int) -> list[Cell]:
+    """The tiles fill the packing, but short ones at the bottom only match each other. One tile is `loose` of that."""
+    filled = list(_share(packing, 0, 0, packing.width, packing.height))
+    last = [cell for cell in filled if cell.tile != loose and round(cell.y + cell.height) == packing.height]
+    short = [cell for cell in last if cell.height > _MOST_STRETCH * cell.least_height]
+    heights = {round(cell.y): cell.least_height for cell in sorted(short, key=lambda cell: cell.least_height)}
+    return [cell._replace(height=heights[round(cell.y)]) if cell in short else cell for cell in filled]
+
+
+def _share(packing: Packing, x: float, y: float, width: float, height: float) -> Iterator[Cell]:
     """Share a rectangle among the tiles, with the spare room in proportion."""
-    if height > _MOST_STRETCH * packing.height:
-        height = packing.height
     if not packing.halves:
-        yield Cell(packing.tile, packing.shape, x, y, width, height)
+        yield Cell(packing.tile, packing.shape, x, y, width, height, packing.height)
         return
     first, second = packing.halves
     if packing.is_stacked:
         spare = (height - packing.height) * first.height / (first.height + second.height)
+        spare *= height <= _MOST_STRETCH * packing.height
         offset = packing.height - second.height + spare
-        yield from cells(first, x, y, width, first.height + spare)
-        yield from cells(second, x, y + offset, width, height - offset)
+        yield from _share(first, x, y, width, first.height + spare)
+        yield from _share(second, x, y + offset, width, height - offset)
     else:
         spare = (width - packing.width) * first.width / (first.width + second.width)
         offset = packing.width - second.width + spare
-        yield from cells(first, x, y, first.width + spare, height)
-        yield from cells(second, x + offset, y, width - offset, height)
+        yield from _share(first, x, y, first.width + spare, height)
+        yield from _share(second, x + offset, y, width - offset, height)

@@ -84,7 +84,7 @@ def arrange(items: Sequence[Item]) -> Arrangement:
         labels_end = [(top + bottom + item.height) / 2 + item.label_height for item in boxes]
         level = max([bottom + _CLEARANCE, *labels_end]) + (_TURN if links else 0)
         # Level wires that touch would read as connected, so those cross on a slope.
-        drop = _SLOPE if _touch(links) else 0
+        drop = _SLOPE if _touch(links, sideways) else 0
         bends |= {(upper, lower): [(upper.x, level), (lower.x, level + drop)] for upper, lower in links}
         top = level + drop + STUB + (2 if links else 0)
 
@@ -153,11 +153,11 @@ def _enter_sideways(grid: Grid, links: list[Link], row: list[Slot]) -> set[Link]
     return found
 
 
-def _touch(links: list[Link]) -> bool:
+def _touch(links: list[Link], sideways: set[Link]) -> bool:
     """Whether level wires would meet others than those from the same source or to the same target."""
     nets: dict[tuple[Slot, bool], list[float]] = {}
     for upper, lower in links:
-        if len(upper.below) > 1 and len(lower.above) > 1:
+        if len(upper.below) > 1 and sum((other, lower) not in sideways for other in lower.above) > 1:
             return True
         nets.setdefault((upper, True) if len(upper.below) > 1 else (lower, False), []).extend((upper.x, lower.x))
     spans = sorted((min(ends), max(ends)) for ends in nets.values())

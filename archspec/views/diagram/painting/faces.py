@@ -50,16 +50,20 @@ def paint(face: Face, width: float, height: float) -> list[Shape]:
     return shapes
 
 
-def frame_title(face: Face) -> Picture:
-    """The line at the top of an open box."""
+def frame_title(face: Face, indent: float = 0) -> Picture:
+    """The line at the top of an open box. Its caption starts after `indent` at the earliest."""
     title = Text(8, HEADER / 2 + 1, face.title, SMALL + 0.5, bold=True, anchor="start")
-    caption = Text(title.x + title.width + 6, title.y, face.caption, color=FAINT_INK, anchor="start")
-    return Picture(caption.x + caption.width + 4, HEADER, [title, caption] if face.caption else [title])
+    caption = Text(max(title.x + title.width, indent) + 6, title.y, face.caption, color=FAINT_INK, anchor="start")
+    return Picture(
+        (caption.x + caption.width if face.caption else title.x + title.width) + 6,
+        HEADER,
+        [title, caption] if face.caption else [title],
+    )
 
 
-def paint_frame(face: Face, width: float, height: float) -> list[Shape]:
+def paint_frame(face: Face, width: float, height: float, indent: float) -> list[Shape]:
     dash: Dash = "dashed" if face.training_only else "solid"
-    return [Rect(0, 0, width, height, FRAME, RULE, 6, 0.9, dash), *frame_title(face).shapes]
+    return [Rect(0, 0, width, height, FRAME, RULE, 6, 0.9, dash), *frame_title(face, indent).shapes]
 
 
 def join_symbol(outline: str, fill: str = PAPER, dash: Dash = "solid") -> list[Shape]:
@@ -102,7 +106,8 @@ def _rows(face: Face) -> list[Picture]:
     rows += [chips(face.before)] if face.before else []
     rows += [title]
     rows += [chips(face.after)] if face.after else []
-    return rows + [small(note) for note in face.notes]
+    rows += [small(note) for note in face.notes]
+    return rows + ([chips(face.removed)] if face.removed else [])
 
 
 def _moved(shape: Shape, x: float, y: float) -> Shape:

@@ -1,24 +1,23 @@
 """The legend, which explains what a figure uses and nothing else."""
 
 import math
-from collections.abc import Iterable
 
-from archspec.views.diagram.content.chart import Chip, Face
+from archspec.views.diagram.content.chart import Chart, Chip
 from archspec.views.diagram.painting.faces import chips, join_symbol
-from archspec.views.diagram.painting.scene import Picture, Rect, Shape, Text
-from archspec.views.diagram.style import FAINT_INK, PALETTE, PAPER, WIRE, Color
+from archspec.views.diagram.painting.scene import Picture, Rect, Shape, Text, arrow
+from archspec.views.diagram.style import FAINT_INK, PALETTE, PAPER, SKIP, WIRE, Color
 
 _LINE = 20.0
 _SPACING = 9.0
 
 
-def legend_entries(faces: Iterable[Face], color: str) -> list[Picture]:
-    faces = list(faces)
+def legend_entries(charts: list[Chart], color: str) -> list[Picture]:
+    faces = [face for chart in charts for face in chart.faces]
     colors = {
         key
         for face in faces
         if not face.inside
-        for key in (face.color, *(chip.color for chip in face.before + face.after))
+        for key in (face.color, *(chip.color for chip in face.before + face.after + face.removed))
     }
     outlines = {face.outline for face in faces}
     entries = []
@@ -29,6 +28,8 @@ def legend_entries(faces: Iterable[Face], color: str) -> list[Picture]:
     for outline in ("add", "multiply"):
         if outline in outlines:
             entries.append(_entry(Picture(17, 17, join_symbol(outline)).at(0, 1.5), 17, outline))
+    if any(wire.style in ("skip", "arc") for chart in charts for wire in chart.wires):
+        entries.append(_entry(arrow([[(0, _LINE / 2)], [(17, _LINE / 2)]], SKIP), 17, "skip"))
     if any(face.training_only for face in faces):
         entries.append(_entry(Rect(0, 4.5, 17, 11, PAPER, WIRE, 2.5, dash="dashed"), 17, "training only"))
     if any(face.shared for face in faces):

@@ -96,7 +96,7 @@ def rounded(points: Sequence[Point]) -> list[list[Point]]:
     steps = [[points[0]]]
     for before, corner, after in zip(points, points[1:], points[2:], strict=False):
         radius = min(_CORNER, math.dist(before, corner) / 2, math.dist(corner, after) / 2)
-        near = [_towards(corner, end, radius * share) for end in (before, after) for share in (1, 0.45)]
+        near = [towards(corner, end, radius * share) for end in (before, after) for share in (1, 0.45)]
         steps += [[near[0]], [near[1], near[3], near[2]]]
     return [*steps, [points[-1]]]
 
@@ -108,10 +108,10 @@ def arrow(steps: list[list[Point]], color: str = WIRE, dash: Dash = "solid") -> 
     dx, dy = (tip[0] - before[0]) / length, (tip[1] - before[1]) / length
     x, y = tip[0] - dx * _ARROW_LENGTH, tip[1] - dy * _ARROW_LENGTH
     wings = [[(x + side * dy, y - side * dx)] for side in (_ARROW_HALF_WIDTH, -_ARROW_HALF_WIDTH)]
-    shaft = [*steps[:-1], [*steps[-1][:-1], _towards(tip, before, min(length, _ARROW_LENGTH - 1))]]
+    shaft = [*steps[:-1], [*steps[-1][:-1], towards(tip, before, min(length, _ARROW_LENGTH - 1))]]
     return [Path(shaft, color, dash=dash), Path([[tip], *wings], None, color)]
 
 
-def _towards(start: Point, end: Point, distance: float) -> Point:
+def towards(start: Point, end: Point, distance: float) -> Point:
     share = distance / (math.dist(start, end) or 1)
     return start[0] + (end[0] - start[0]) * share, start[1] + (end[1] - start[1]) * share

@@ -16,8 +16,9 @@ _GAP = 14
 _PADDING = 11.0
 _NOTE_LINE = 13.0
 _LEAST_WIDTH = 260.0
+_LEAST_HEADING = 175.0
 _LONG_PANEL = 1100.0
-_BEST_ASPECT = 1.35  # Width over height: it fits both a screen and the top of a page.
+_BEST_ASPECT = 1.15  # Width over height. A wider figure would be shrunk to fit a page or a README.
 _WORST_ASPECT = 2.3
 _OVERVIEW = -2  # Its tile; the panels have their indexes.
 _DISORDER_COST = 0.06  # Panels leave the order of their letters only to save this share of the area.
@@ -29,7 +30,7 @@ _PAGE = 640.0
 def compose(figure: Figure, across: bool) -> Picture:
     body = _body(figure, across)
     title = Text(0, HEADING / 2, figure.title, HEADING, bold=True, anchor="start")
-    entries = legend_entries(figure.faces(), figure.color)
+    entries = legend_entries(list(figure.charts()), figure.color)
     width = max(body.width, title.width, _LEAST_WIDTH, *(entry.width for entry in entries))
 
     shapes: list[Shape] = [title]
@@ -64,8 +65,8 @@ def _break_lines(text: str, size: float, width: float) -> Iterator[str]:
 def _body(figure: Figure, across: bool) -> Picture:
     """Of the ways to wrap the overview and to pack the panels, the one that wastes least and is best in shape."""
     overview = Sketch(figure.overview, across, may_bend=True)
-    headings = [_panel_heading(panel) for panel in figure.panels]
     sketches = [Sketch(panel.chart, across, may_bend=True) for panel in figure.panels]
+    headings = [_panel_heading(panel, each.plan().width) for panel, each in zip(figure.panels, sketches, strict=True)]
     tiles = tuple(_panel_shapes(index, *parts) for index, parts in enumerate(zip(headings, sketches, strict=True)))
     orders = [tiles, *(sorted(tiles, key=lambda shapes: -shapes[0][:2][side]) for side in (0, 1))]
 
@@ -84,17 +85,16 @@ def _body(figure: Figure, across: bool) -> Picture:
 
     _, packing = min(options, key=lambda option: option[0])
     shapes: list[Shape] = []
-    for cell in cells(packing, 0, 0, packing.width, packing.height):
+    for cell in cells(packing, _OVERVIEW):
         if cell.tile == _OVERVIEW:
             chart = overview.picture(cell.shape)
             shapes.append(chart.at(cell.x + (cell.width - margin - chart.width) / 2, cell.y))
             continue
         heading, chart = headings[cell.tile], sketches[cell.tile].picture(cell.shape)
-        spare = cell.height - heading.height - chart.height - _PADDING
         shapes += [
             Rect(cell.x, cell.y, cell.width, cell.height, PAPER, RULE, 7, 0.9),
             heading.at(cell.x, cell.y),
-            chart.at(cell.x + (cell.width - chart.width) / 2, cell.y + heading.height + min(spare / 2, _GAP)),
+            chart.at(cell.x + (cell.width - chart.width) / 2, cell.y + heading.height),
         ]
     return Picture(packing.width, packing.height, shapes)
 
@@ -107,12 +107,15 @@ def _cost(packing: Packing) -> float:
     return math.log(width * height) + misfit
 
 
-def _panel_heading(panel: Panel) -> Picture:
+def _panel_heading(panel: Panel, room: float) -> Picture:
     tag = chips([Chip(panel.tag, "tag")])
     y = _PADDING + tag.height / 2
     texts = [Text(_PADDING + tag.width + 5, y, panel.title, TITLE + 1, bold=True, anchor="start")]
+    if panel.arguments:
+        texts.append(Text(texts[0].x + texts[0].width + 2, y + 0.9, panel.arguments, color=FAINT_INK, anchor="start"))
     y += 3
-    for note in panel.notes:
+    room = max(room, _LEAST_HEADING, *(text_width(word, SMALL) for note in panel.notes for word in note.split()))
+    for note in (text for note in panel.notes for text in _break_lines(note, SMALL, room)):
         y += _NOTE_LINE - 1
         texts.append(Text(_PADDING, y, note, color=FAINT_INK, anchor="start"))
     width = max(text.x + text.width for text in texts) + _PADDING

@@ -1,5 +1,6 @@
 """Laying out and painting one chart."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from archspec.views.diagram.content.chart import Chart, Face, Wire
@@ -9,14 +10,14 @@ from archspec.views.diagram.layout.rows import Item, Join
 from archspec.views.diagram.layout.wrapping import wrap
 from archspec.views.diagram.painting.faces import HEADER, frame_title, measure, paint, paint_frame
 from archspec.views.diagram.painting.scene import Dash, Group, Path, Picture, Point, Shape, Text, arrow, line, rounded
-from archspec.views.diagram.style import ARC, FAINT_INK, SMALL, text_width
+from archspec.views.diagram.style import FAINT_INK, SKIP, SMALL, WIRE, text_width
 
 FRAME_PADDING = 9.0
 _LABEL_HEIGHT = 12.0
 _LABEL_GAP = 4.5
-_ARC_BULGE = 0.36  # For each point of its length.
+_ARC_BULGE = {False: 0.36, True: 0.14}  # For each point of its length, down and across.
 _JOINS: dict[str, Join] = {"concat": "bar", "multiply": "gate"}
-_EVEN_WIDTH_RANGE = 2.1  # Boxes that are nearly as wide as the widest are made as wide.
+_EVEN_WIDTH_RANGE = 3.2  # Boxes that are this many times narrower than the widest are still made as wide.
 
 
 class Placed(NamedTuple):
@@ -51,7 +52,7 @@ class Sketch:
         self._sizes = self._even_sizes([self._measure(face) for face in chart.faces])
         sources: list[list[int]] = [[] for _ in chart.faces]
         for wire in chart.wires:
-            if wire.style in ("plain", "training"):
+            if wire.style not in ("arc", "shared"):
                 sources[wire.target].append(wire.source)
         items = [self._item(index, tuple(row)) for index, row in enumerate(sources)]
         bent = horseshoe(items) if may_bend and not across else None
@@ -79,6 +80,8 @@ class Sketch:
             return sizes
         faces = self.chart.faces
         members = [index for index, face in enumerate(faces) if face.outline in outlines]
+        if not self._has_arcs:
+            members = [index for index in members if not _is_slight(faces[index])]
         if not all(faces[index].training_only for index in members):
             members = [index for index in members if not faces[index].training_only]
         widest = float("inf")
@@ -99,8 +102,8 @@ class Sketch:
         if face.inside:
             left = self._turned(*self._inner_origin(face, size[0]))[0] + self._inner_plans[face].axis
         join = _JOINS.get(face.title, "round") if face.box.form == "join" else None
-        width = text_width(face.shape, SMALL) + _LABEL_GAP if face.shape else 0
-        height = _LABEL_HEIGHT + 1 if face.shape else 0
+        width = text_width(face.label, SMALL) + _LABEL_GAP if face.label else 0
+        height = _LABEL_HEIGHT + 1 if face.label else 0
         room = (height, 0.0, width) if self._across else (0.0, width, height)
         return Item(left, breadth - left, length, sources, join, *room)
 
@@ -116,12 +119,14 @@ class Sketch:
             length = self._turned(*self._sizes[index])[1]
             corner = on_page(spot.x - spot.left, spot.y - length / 2)
             boxes.append(Placed(face, *corner, *self._turned(spot.left + spot.right, length)))
-            if face.shape:
+            if face.label:
                 labels.append(
                     (index, _label(boxes[-1], on_page(spot.x, spot.y), "right" if self._across else spot.heading))
                 )
 
-        routes = [(wire, self._route(wire, layout)) for wire in self.chart.wires]
+        # In painting order: where wires share a stretch, the plain one is on top.
+        wires = sorted(self.chart.wires, key=lambda wire: wire.style == "plain")
+        routes = [(wire, self._route(wire, layout)) for wire in wires]
         # A cubic reaches three quarters of the way to its control points.
         reaches = [points[1][0] / 4 + points[2][0] * 3 / 4 + 1 for wire, points in routes if wire.style == "arc"]
         size = self._turned(max([layout.width, *(reach - left for reach in reaches)]), layout.height)
@@ -132,7 +137,7 @@ class Sketch:
         source, target = layout.spots[wire.source], layout.spots[wire.target]
         if wire.style == "arc":
             # A straight lead, which only the block's input needs, and then a cubic curve.
-            edge, bulge = target.x + target.right, _ARC_BULGE * (target.y - source.y) + 8
+            edge, bulge = target.x + target.right, _ARC_BULGE[self._across] * (target.y - source.y) + 8
             curve = [(edge + bulge, source.y), (edge + bulge, target.y), (edge, target.y)]
             return [(source.x + source.right, source.y), (edge, source.y), *curve]
         if wire.style == "shared":
@@ -152,17 +157,17 @@ class Sketch:
     def picture(self, columns: int = 1) -> Picture:
         plan = self.plan(columns)
         shapes: list[Shape] = []
-        for wire, points in sorted(plan.routes, key=lambda route: route[0].style != "training"):
+        for wire, points in plan.routes:
             target = self.chart.faces[wire.target]
             dash: Dash = "dashed" if wire.style == "training" else "solid"
             if wire.style == "arc":
-                shapes += arrow([points[:1], points[1:2], points[2:]], ARC)
+                shapes += arrow([points[:1], points[1:2], points[2:]], SKIP)
             elif wire.style == "shared":
                 shapes.append(line(*points, thickness=1.6, dash="dotted"))
             elif (self._is_framed and target.outline == "port") or self._runs_into(plan.boxes[wire.target]):
                 shapes.append(Path(rounded(points), dash=dash))
             else:
-                shapes += arrow(rounded(points), dash=dash)
+                shapes += arrow(rounded(points), SKIP if wire.style == "skip" else WIRE, dash)
         for box in plan.boxes:
             if box.face.outline != "port":
                 shapes.append(Group(self._paint(box), box.x, box.y, {"path": box.face.path}))
@@ -173,30 +178,36 @@ class Sketch:
         if box.face not in self._inside:
             return False
         axis = self._inner_origin(box.face, box.width)[0] + self._inner_plans[box.face].axis
-        return self._across or frame_title(box.face).width < axis
+        fits_left = frame_title(replace(box.face, caption="")).width < axis
+        return self._across or (fits_left and frame_title(box.face, axis).width <= box.width)
 
     def _paint(self, box: Placed) -> list[Shape]:
         if box.face not in self._inside:
             return paint(box.face, box.width, box.height)
         inner = self._inside[box.face].picture()
         x, y = self._inner_origin(box.face, box.width)
-        shapes = [*paint_frame(box.face, box.width, box.height), inner.at(x, y)]
+        axis = x + self._inner_plans[box.face].axis if self._runs_into(box) and not self._across else 0
+        shapes = [*paint_frame(box.face, box.width, box.height, axis), inner.at(x, y)]
         if self._across and x:  # The title is wider than the contents, whose wire must still reach the sides.
             level = y + self._inner_plans[box.face].axis
             shapes += [line((0, level), (x, level)), line((x + inner.width, level), (box.width, level))]
-        elif not self._across and self._runs_into(box):
-            axis = x + self._inner_plans[box.face].axis
+        elif axis:
             shapes.append(line((axis, 0), (axis, y)))
         return shapes
 
 
+def _is_slight(face: Face) -> bool:
+    """Whether a box is one word, such as ReLU, which would draw the eye if it were as wide as the layers."""
+    return face.outline == "box" and not (face.is_block or face.notes or face.after) and len(face.title) < 10
+
+
 def _label(box: Placed, centre: Point, heading: Heading) -> Text:
-    """The shape of what leaves a box: to the right of an upright wire, or on top of a level one."""
-    half, width = _LABEL_HEIGHT / 2 + 1.5, text_width(box.face.shape, SMALL)
+    """The words on what leaves a box: to the right of an upright wire, or on top of a level one."""
+    half, width = _LABEL_HEIGHT / 2 + 1.5, text_width(box.face.label, SMALL)
     x, y = {
         "down": (centre[0], box.y + box.height + half),
         "up": (centre[0], box.y - half),
         "right": (box.x + box.width, centre[1] - half),
         "left": (box.x - width - 2 * _LABEL_GAP, centre[1] - half),
     }[heading]
-    return Text(x + _LABEL_GAP, y, box.face.shape, color=FAINT_INK, anchor="start")
+    return Text(x + _LABEL_GAP, y, box.face.label, color=FAINT_INK, anchor="start")
