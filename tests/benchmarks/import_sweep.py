@@ -1,6 +1,6 @@
 """Imports every torchvision classifier and one model of each convolutional family in timm, and counts the results.
 
-    python tests/benchmarks/import_sweep.py [--size 96] [--keep FOLDER] [MODEL...]
+    python tests/benchmarks/import_sweep.py [--size 64] FOLDER [MODEL...]
 
 A family is a module of `timm.models`. It is convolutional if most of its models mix positions without attention,
 recurrence or MLPs. Each is represented by a small model of its main line.
@@ -8,6 +8,7 @@ recurrence or MLPs. Each is represented by a small model of its main line.
 
 import argparse
 import statistics
+import time
 from pathlib import Path
 
 import torch
@@ -16,6 +17,7 @@ import torchvision
 from archspec.backend.importer.importing import import_module
 from archspec.backend.importer.libraries import library_model
 from archspec.diagnostics import ArchspecError
+from archspec.files import write_text
 
 FAMILIES = {
     "byobnet": "repvgg_a0",
@@ -64,32 +66,37 @@ FAMILIES = {
     "xception_aligned": "xception41",
 }
 TRANSFORMERS = ("vit_", "swin_", "maxvit_")
-FIXED_SIZE = (*TRANSFORMERS, "torchvision:inception_v3")  # They do not run on smaller pictures.
+# What does not run on small pictures; 0 is the model's own size.
+SIZES = {"torchvision:inception_v3": 0, **{f"timm:inception_{name}": 75 for name in ("v3", "v4", "resnet_v2")}}
 
 
-def attempt(source, size, keep):
-    """The number of lines, or None if the model is refused."""
+def imported_text(source, size):
     # The proof makes its own weights, so the large models need none. RegNet computes its widths with tensors.
     with torch.device("meta" if source.startswith("torchvision") and "regnet" not in source else "cpu"):
         library = library_model(source)
-    fixed = not size or any(word in source for word in FIXED_SIZE if source.startswith("torchvision"))
+    size = 0 if library.name.startswith(TRANSFORMERS) else size and SIZES.get(source, size)
+    return import_module(library.model, (3, size, size) if size else library.input, library.name, source).text
+
+
+def attempt(source, size, folder):
+    """The number of lines, or None if the model is refused."""
+    path, start = folder / f"{source.replace(':', '_')}.yaml", time.process_time()
     try:
-        imported = import_module(library.model, library.input if fixed else (3, size, size), library.name, source)
+        if not path.exists():
+            write_text(path, imported_text(source, size))
     except ArchspecError as refusal:
         print(f"{source:40} {refusal}", flush=True)
         return None
-    lines = imported.text.splitlines()
-    print(f"{source:40} {len(lines):4} lines of up to {max(map(len, lines))}, error {imported.error:.0e}", flush=True)
-    if keep:
-        imported.save(keep / f"{source.replace(':', '_')}.yaml")
+    lines, seconds = path.read_text().splitlines(), time.process_time() - start
+    print(f"{source:40} {len(lines):4} lines of up to {max(map(len, lines))}, {seconds:.0f} CPU seconds", flush=True)
     return len(lines)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path, help="for the specs; a model whose spec is there is not imported again")
     parser.add_argument("models", nargs="*", help="timm:NAME or torchvision:NAME, instead of the whole sweep")
-    parser.add_argument("--size", type=int, default=96, help="the pictures' side; 0 for each model's own")
-    parser.add_argument("--keep", type=Path, help="a folder for the specs")
+    parser.add_argument("--size", type=int, default=64, help="the pictures' side; 0 for each model's own")
     arguments = parser.parse_args()
     names = torchvision.models.list_models(torchvision.models)
     groups = {
@@ -98,7 +105,7 @@ def main():
         "timm families": [f"timm:{name}" for name in FAMILIES.values()],
     }
     for group, sources in ({"given": arguments.models} if arguments.models else groups).items():
-        lengths = list(filter(None, (attempt(source, arguments.size, arguments.keep) for source in sources)))
+        lengths = list(filter(None, (attempt(source, arguments.size, arguments.folder) for source in sources)))
         summary = f"{group}: {len(lengths)} of {len(sources)} import"
         if lengths:
             short = sum(length <= 200 for length in lengths)

@@ -24,6 +24,10 @@ def conv(channels, out=None, kernel=3, **options):
     return nn.Conv2d(channels, out or channels, kernel, padding=kernel // 2, **options)
 
 
+def weight(*shape):
+    return nn.Parameter(torch.randn(shape))
+
+
 def tensors(result):
     return (
         [result] if isinstance(result, torch.Tensor) else list(result.values() if isinstance(result, dict) else result)

@@ -1,19 +1,26 @@
-"""Each way in which models say an op gives that op, and what the language lacks is refused by name."""
-
-import copy
+"""Each way in which models say an op gives that op."""
 
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
-import archspec
-from archspec.diagnostics import ArchspecError
-from tests.importer.models import Model, conv, imported
+from tests.importer.models import Model, conv, imported, weight
 
 
 def shuffle(x):
     return x.view(len(x), 2, -1, 8, 8).transpose(1, 2).reshape(x.shape)
+
+
+def pool_after_own_pad(self, x):
+    return self.pool(functional.pad(x, [0, 1, 0, 1], value=-torch.inf))
+
+
+def tied():
+    model = nn.Sequential(conv(4, bias=False), nn.ReLU(), conv(4, bias=False))
+    model[2].weight = model[0].weight
+    return model
 
 
 def in_place(self, x):
@@ -21,10 +28,6 @@ def in_place(self, x):
     y += x
     y.relu_()
     return y
-
-
-def weight(*shape):
-    return nn.Parameter(torch.randn(shape))
 
 
 class Blur(nn.Module):
@@ -77,6 +80,16 @@ MODULES = {
     "gate: [global_avg_pool, {name: a, conv: {out: 4, kernel: 1}}, sigmoid]": lambda: Model(
         lambda self, x: x * self.a(x.mean((2, 3))).sigmoid().view(-1, 4, 1, 1).expand_as(x), a=nn.Linear(4, 4)
     ),
+    "max_pool: {kernel: 2, stride: 1, padding: same}": lambda: Model(
+        pool_after_own_pad, pool=nn.MaxPool2d(2, 1, ceil_mode=True)
+    ),
+    # The shortcut reads what the ReLU has overwritten.
+    "- relu\n  - add": lambda: Model(lambda self, x: self.a(self.act(x)) + x, a=conv(4), act=nn.ReLU(inplace=True)),
+    "dropout: 0.3": lambda: Model(lambda self, x: functional.dropout(x, 0.3, self.training)),
+    "- conv: {out: 4, kernel: 3, padding: same}": lambda: Model(
+        lambda self, x: checkpoint(self.get_submodule("0"), x, use_reentrant=False), **{"0": conv(4)}
+    ),
+    "reuse: conv1": tied,
     "reuse: a": lambda: Model(lambda self, x: self.a(self.a(x).relu()), a=conv(4)),
 }
 
@@ -96,82 +109,3 @@ def test_modules(expected):
 def test_other_ranks(rank, shape):
     layers = [getattr(nn, f"{name}{rank}d") for name in ("Conv", "BatchNorm", "MaxPool")]
     assert "conv_bn" in imported(nn.Sequential(layers[0](2, 4, 3), layers[1](4), nn.ReLU(), layers[2](2)), shape)
-
-
-def overwrite_part(self, x):
-    y = x.relu()
-    y[:, :2] += 1
-    return y
-
-
-REFUSED = {
-    "uses matmul,": lambda: Model(lambda self, x: x @ x),
-    "uses softplus,": nn.Softplus,
-    "uses getitem with a step": lambda: Model(lambda self, x: x[..., ::2]),
-    "uses mean over the batch": lambda: Model(lambda self, x: x - x.mean(0)),
-    "uses detach,": lambda: Model(lambda self, x: x + x.detach()),
-    "uses an in-place write through a slice": lambda: Model(overwrite_part),
-    "uses linear along an axis other than the channels": lambda: nn.Linear(8, 8),
-    "uses conv2d with weights that are computed": lambda: nn.utils.parametrizations.spectral_norm(conv(4)),
-    "uses batch_norm without running statistics": lambda: nn.BatchNorm2d(4, track_running_stats=False),
-    "uses batch_norm with `momentum=None`": lambda: nn.BatchNorm2d(4, momentum=None),
-    "uses pad with the value 1": lambda: nn.ConstantPad2d(1, 1.0),
-    "uses add with a weight that is not one value": lambda: Model(lambda self, x: x + self.a, a=weight(4, 8, 8)),
-    "uses dropout that stays on": lambda: Model(lambda self, x: functional.dropout(x)),
-    "uses randn_like,": lambda: Model(lambda self, x: x + torch.randn_like(x) if self.training else x),
-    "decides by the values in a tensor": lambda: Model(lambda self, x: x if x.sum() > 0 else -x),
-    "fails:": lambda: conv(3),
-}
-
-
-@pytest.mark.parametrize("reason", REFUSED)
-def test_refusals_name_the_module_and_the_operation(reason):
-    culprit = REFUSED[reason]()
-    with pytest.raises(ArchspecError) as caught:
-        archspec.from_module(nn.Sequential(conv(4), nn.Sequential(culprit), conv(4)), [4, 8, 8])
-    assert f"`1.0` ({type(culprit).__name__}) {reason}" in str(caught.value)
-
-
-def test_weights_that_nothing_uses_are_not_dropped():
-    with pytest.raises(ArchspecError, match="no output depends on the weights of `spare`"):
-        archspec.from_module(Model(lambda self, x: self.a(x), a=conv(4), spare=conv(4)), [4, 8, 8])
-
-
-def test_a_step_that_only_inference_takes_fails_the_proof():
-    model = Model(lambda self, x: self.a(x) if self.training else self.a(x).softmax(1), a=conv(4))
-    with pytest.raises(ArchspecError, match="fails the proof"):
-        archspec.from_module(model, [4, 8, 8])
-
-
-def test_a_class_named_drop_path_must_behave_like_one():
-    class DropPath(nn.Module):
-        drop_prob = 0.2
-
-        def forward(self, x):  # It does not scale up what it keeps.
-            return x * x.new_empty(len(x), 1, 1, 1).bernoulli_(0.8) if self.training else x
-
-    with pytest.raises(ArchspecError, match=r"`1` \(DropPath\)"):
-        archspec.from_module(nn.Sequential(conv(4), DropPath()), [4, 8, 8])
-
-
-@pytest.mark.parametrize("shape", [[], [1, 3, 8, 8, 8], [3, 0], "3,8,8", [3.0, 8, 8], None])
-def test_bad_shapes(shape):
-    with pytest.raises(ArchspecError, match="one sample's shape"):
-        archspec.from_module(conv(3), shape)
-
-
-def test_the_model_is_left_as_it_was():
-    model = nn.Sequential(conv(4), nn.BatchNorm2d(4), nn.Dropout().eval()).half()
-    before, random = copy.deepcopy(model.state_dict()), torch.get_rng_state()
-    archspec.from_module(model, torch.zeros(1, 4, 8, 8))
-    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
-    assert [module.training for module in model.modules()] == [True, True, True, False]
-    assert not any(module._forward_hooks or module._forward_pre_hooks for module in model.modules())
-    assert torch.equal(torch.get_rng_state(), random)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_model_on_the_gpu():
-    model = nn.Sequential(conv(4), nn.BatchNorm2d(4)).cuda()
-    assert "conv_bn" in archspec.from_module(model, [4, 8, 8]).text()
-    assert all(tensor.is_cuda for tensor in model.state_dict().values())

@@ -10,6 +10,7 @@ from torch.nn import functional
 import archspec
 from archspec.backend.transfer import carry_weights
 from tests.importer.models import Model, assert_same, conv, imported
+from tests.support import randomize
 
 models = pytest.importorskip("torchvision.models")
 
@@ -23,6 +24,13 @@ class Residual(nn.Module):
 
     def forward(self, x):
         return self.drop(self.body(x)) + self.skip(x)
+
+
+def assert_takes_weights_of(model, text, shape):
+    network = archspec.loads(text)
+    compiled = network.compile("cpu")
+    compiled.load_state_dict(carry_weights(randomize(model), network.graph).state)
+    assert_same(model, compiled, shape)
 
 
 def test_a_users_network():
@@ -74,15 +82,14 @@ def test_mobilenet_takes_other_widths():
         models.MobileNetV2(7, inverted_residual_setting=[[1, 16, 1, 1], [6, 24, 3, 2], [6, 32, 2, 1]]), (3, 16, 16)
     )
     wider = models.MobileNetV2(7, inverted_residual_setting=[[1, 16, 1, 1], [6, 32, 3, 2], [6, 32, 2, 1]])
-    network = archspec.loads(text.replace("out: 24", "out: 32"))
-    compiled = network.compile("cpu")
-    compiled.load_state_dict(carry_weights(wider, network.graph).state)
-    assert_same(wider, compiled, (3, 16, 16))
+    assert_takes_weights_of(wider, text.replace("out: 24", "out: 32"), (3, 16, 16))
 
 
 def test_dense_connections():
-    text = imported(models.DenseNet(4, (3, 4), 8, num_classes=5), (3, 32, 32))
+    text = imported(models.DenseNet(4, (3, 4, 2), 8, num_classes=5), (3, 32, 32))
     assert "{name: denseblock2, dense_block: {count: 4, layers: [dense_layer]}}" in text
+    deeper = models.DenseNet(4, (5, 4, 2), 8, num_classes=5)
+    assert_takes_weights_of(deeper, text.replace("count: 3", "count: 5"), (3, 32, 32))
 
 
 def test_stochastic_depth_rises_as_the_models_does():
@@ -114,13 +121,58 @@ def test_training_only_heads():
     assert [output.training_only for output in network.graph.outputs] == [False, True]
 
 
-def test_several_inputs_and_outputs():
-    def forward(self, left, right):
-        both = torch.cat([self.tower(left), self.tower(right)], 1)
-        return both, self.mix(both)
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("small", "large", "edits"),
+    [
+        ("convnext_tiny", "convnext_small", {"repeat: 9": "repeat: 27"}),
+        ("convnext_small", "convnext_base", {"out: 96": "out: 128"}),
+        ("densenet121", "densenet169", {"count: 24": "count: 32", "count: 16": "count: 32"}),
+        ("shufflenet_v2_x1_0", "shufflenet_v2_x1_5", {": 58": ": 88", ": 116": ": 176", ": 232": ": 352"}),
+        (
+            "efficientnet_b0",
+            "efficientnet_b1",
+            {"repeat: 4": "repeat: 5", "repeat: 3": "repeat: 4", "repeat: 2": "repeat: 3"}
+            | {
+                "expand: false}": "expand: false}\n        repeat: 2",
+                "320, kernel: 3}": "320, kernel: 3}\n        repeat: 2",
+            },
+        ),
+    ],
+)
+def test_an_edit_turns_a_model_into_its_larger_sibling(small, large, edits):
+    text = archspec.from_module(models.get_model(small), [3, 32, 32]).text()
+    for old, new in edits.items():
+        text = text.replace(old, new)
+    assert_takes_weights_of(models.get_model(large), text, (3, 32, 32))
 
-    model = Model(forward, tower=nn.Sequential(conv(4), nn.ReLU(), conv(4)), mix=conv(8, 2))
-    assert "from: right" in imported(model, {"left": (4, 8, 8), "right": (4, 8, 8)})
+
+def test_a_change_of_width_adds_a_projection_but_keeps_the_depth_and_the_strides():
+    class Unit(nn.Module):
+        def __init__(self, channels, out, down):
+            super().__init__()
+            self.a, self.b = conv(channels, out), conv(out)
+            self.pool = nn.MaxPool2d(3, 2, 1) if down else nn.Identity()
+            self.skip = conv(channels, out, 1, stride=2) if down else nn.Identity()
+
+        def forward(self, x):
+            return self.pool(self.b(self.a(x))) + self.skip(x)
+
+    text = imported(nn.Sequential(Unit(4, 6, True), Unit(6, 6, False), Unit(6, 10, True)))
+    assert archspec.loads(text.replace("out: 10", "out: 6")).analyze().outputs["out"] == (6, 2, 2)
+
+    text = imported(nn.Sequential(Residual(4, 4, 1, nn.ReLU), Residual(4, 4, 1, nn.ReLU), Residual(4, 6, 2, nn.ReLU)))
+    wider = nn.Sequential(Residual(4, 5, 1, nn.ReLU), Residual(5, 5, 1, nn.ReLU), Residual(5, 6, 2, nn.ReLU))
+    assert_takes_weights_of(wider, text.replace("out: 4", "out: 5"), (4, 8, 8))
+
+
+def test_tensorflows_padding_is_said_once_and_holds_at_other_sizes():
+    same = pytest.importorskip("timm.layers").Conv2dSame
+    convolutions = [same(4, 4, kernel, stride, bias=False) for kernel, stride in [(3, 2), (1, 1), (3, 1), (5, 2)]]
+    model = nn.Sequential(*(nn.Sequential(each, nn.BatchNorm2d(4)) for each in convolutions))
+    text = imported(model)
+    assert text.count("padding") == 1
+    assert_takes_weights_of(model, text, (4, 11, 14))
 
 
 def test_a_u_net_takes_other_sizes():

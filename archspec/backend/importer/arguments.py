@@ -24,21 +24,23 @@ _SHARED = {
     "layer_norm": ("eps",),
     "group_norm": ("groups", "eps"),
     "avg_pool": ("count_include_pad",),
-    "conv_bn": ("bias", "act"),
+    "conv_bn": ("bias", "act", "padding"),
 }
 
 Defaults = dict[str, dict[str, Value]]
 
 
-def written(step: Step) -> Pass:
+def written(step: Step, same: str) -> Pass:
+    """`same` is the word for a padding that both `same` and `same_tf` give at every size."""
     assert step.op is not None
     op, input = step.op, step.inputs[0].shape
     arguments: dict[str, Value] = op.model_dump(exclude_none=True)
     implied = set()
     if isinstance(op, Conv):
-        same = op.model_copy(update={"padding": "same"}).windows(input)
-        if op.windows(input) == same and (op.padding != "same_tf" or op.kernel == 1):
-            arguments["padding"] = "same"
+        either = op.kernel == 1 or op.stride == 1
+        fits = op.windows(input) == op.model_copy(update={"padding": "same"}).windows(input)
+        if fits and (either or op.padding != "same_tf"):
+            arguments["padding"] = same if either else "same"
             implied = {"padding"} if op.kernel == 1 else set()
     elif isinstance(op, Pool):
         implied = {"stride"} if op.stride == op.kernel and not op.pads_to_same else set()
@@ -93,7 +95,8 @@ def shared_defaults(layers: Iterable[Layer], batch_norm: dict[str, Value]) -> De
     usual |= {("batch_norm", name): batch_norm[name] for name in _SHARED["batch_norm"] if batch_norm}
     defaults: Defaults = {}
     for (key, name), value in sorted(usual.items()):
-        if value != declared_defaults(key).get(name):
+        # A number for the padding suits only one kernel.
+        if value != declared_defaults(key).get(name) and (name != "padding" or isinstance(value, str)):
             defaults.setdefault(key, {})[name] = value
     return defaults
 

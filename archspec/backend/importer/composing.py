@@ -33,7 +33,7 @@ class _Place:
 
     uses: Sequence[Layer]  # Those in which the layers round it run.
     branch: str = ""  # The name of the nearest concatenated branch.
-    in_sum: bool = False
+    in_shortcut: bool = False  # Or in any other branch of a sum but its main one.
     at_input: bool = False  # The block's input arrives here.
     last: Slot | None = None  # The last layer with weights in this list.
     label: str = ""  # The name of the branch that this list is.
@@ -55,8 +55,11 @@ class Composer:
         for _ in range(2):
             self.optional.clear()
             layers = self._layers(self.template.children, _Place(list(self.template.members), at_input=True))
-        for mapping, column, name, in_sum in sorted(self.optional, key=lambda entry: entry[2] != "residual"):
-            mapping["when"] = self.parameters.condition(column, name, in_sum)
+        self.parameters.complete_strides()
+        # Layers that go together share a flag, which gets the most telling of their names.
+        self.optional.sort(key=lambda entry: (entry[2] != "residual", entry[2].startswith("with_")))
+        for mapping, column, name, by_width in self.optional:
+            mapping["when"] = self.parameters.condition(column, name, by_width)
         return layers
 
     def _layers(self, slots: Sequence[Slot], place: _Place) -> list[Any]:
@@ -70,7 +73,7 @@ class Composer:
         mapping: dict[str, Any] = {"name": name} if (name := _own_name(slot, place)) else {}
         if "from" in names:
             mapping["from"] = names.pop("from")
-        inner = _Place(list(slot.members), place.branch, place.in_sum, place.at_input and "from" not in mapping)
+        inner = _Place(list(slot.members), place.branch, place.in_shortcut, place.at_input and "from" not in mapping)
         if layer.key in JOINS:
             mapping[layer.key] = self._branches(slot, inner)
         elif layer.key == "layers":
@@ -91,12 +94,16 @@ class Composer:
             call_mapping = {key: self._arguments(slot, place, lists) | names}
             loop = self._loop(slot, lists)
             mapping |= loop | call_mapping if lists else call_mapping | loop
-        return _short(mapping, keep=self._note_when(mapping, slot, place, _flag_name(layer)))
+        # An edit of the widths may add or remove a projection, but never depth or a downsampling.
+        fields = mapping.get(layer.key)
+        downsamples = isinstance(fields, dict) and isinstance(fields.get("stride"), int) and fields["stride"] > 1
+        by_width = layer.key == "drop_path" or (place.in_shortcut and not downsamples)
+        return _short(mapping, keep=self._note_when(mapping, slot, place, _flag_name(layer), by_width))
 
-    def _note_when(self, mapping: dict[str, Any], slot: Slot, place: _Place, name: str) -> bool:
+    def _note_when(self, mapping: dict[str, Any], slot: Slot, place: _Place, name: str, by_width: bool) -> bool:
         column = {use: use in slot.members for use in place.uses}
         if not all(column.values()):
-            self.optional.append((mapping, column, name, place.in_sum))
+            self.optional.append((mapping, column, name, by_width))
         return not all(column.values())
 
     def _branches(self, join: Slot, place: _Place) -> Any:
@@ -105,13 +112,13 @@ class Composer:
         for index, branch in enumerate(join.children):
             name = names[index] if names else ""
             hint, in_sum = name if join.layer.key == "concat" else place.branch, join.layer.key == "add"
-            inner = _Place(list(branch.members), hint, in_sum or place.in_sum, place.at_input, label=name)
+            inner = _Place(list(branch.members), hint, in_sum and name != "main", place.at_input, label=name)
             layers = self._layers(branch.children, inner)
             mapping: dict[str, Any] = {"layers": layers}
             if not branch.children and place.at_input and self.parameters.in_block:
                 mapping = {"from": "input"}
             flag = "residual" if name == "shortcut" else name or "branch"
-            if self._note_when(mapping, branch, _Place(place.uses, in_sum=in_sum), flag):
+            if self._note_when(mapping, branch, place, flag, in_sum):
                 branches.append(mapping)
             else:
                 # A `when` or a loop on the branch itself would mean something else.
@@ -208,9 +215,10 @@ def _any(series: Series) -> Value | None:
 
 
 def _own_name(slot: Slot, place: _Place) -> str:
-    """A layer's name, unless that of its branch already says it."""
-    said = place.label and re.fullmatch(rf"{place.label}(_?\d+)?", slot.layer.name)
-    return "" if said and not any(member.referenced for member in slot.members.values()) else slot.layer.name
+    """A layer's name, unless its key or the name of its branch already says it."""
+    name = slot.layer.name
+    said = name == slot.layer.key or (place.label and re.fullmatch(rf"{place.label}(_?\d+)?", name))
+    return "" if said and not any(member.referenced for member in slot.members.values()) else name
 
 
 def _short_name(layer: Layer) -> str:

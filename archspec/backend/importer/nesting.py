@@ -13,17 +13,19 @@ from archspec.ops.joins import Concat
 _NAMELESS = ("activation", "regularization", "shape", "join")  # Their modules' names say no more than their keys.
 
 
-def nest(trace: Trace, main: Step, heads: list[Result], classifiers: set[Step], batch_norm: dict[str, Value]) -> Layer:
+def nest(trace: Trace, main: Result, classifiers: set[Step], batch_norm: dict[str, Value]) -> Layer:
     """The whole model as a `module` layer."""
     _chain_concats(trace.steps)
     nester = _Nester(trace, classifiers, batch_norm)
     layers = nester.layers(trace.steps[len(trace.inputs) :], 0)
-    for head in heads:
+    for number, head in enumerate(trace.results):
+        if head is main:
+            continue
         place = next((place for place, layer in enumerate(layers) if layer.gives is head.step), -1)
         arguments: dict[str, Value] = {"training_only": head.training_only}
-        name = head.name or (layers[place].name if place >= 0 else "") or "head"
+        name = head.name or f"{'aux' if head.training_only else 'out'}{number}"
         layers.insert(place + 1, Layer("head", (head.step,), head.step, name, [Pass(arguments)], weights=1))
-    return Layer("module", tuple(trace.inputs.values()), main, children=with_branches(layers, main))
+    return Layer("module", tuple(trace.inputs.values()), main.step, children=with_branches(layers, main.step))
 
 
 def _chain_concats(steps: list[Step]) -> None:
@@ -41,13 +43,14 @@ def _chain_concats(steps: list[Step]) -> None:
 class _Nester:
     def __init__(self, trace: Trace, classifiers: set[Step], batch_norm: dict[str, Value]) -> None:
         self.classifiers, self.batch_norm = classifiers, batch_norm
+        self.same = "same_tf" if any(getattr(step.op, "padding", 0) == "same_tf" for step in trace.steps) else "same"
         self.order = {step: place for place, step in enumerate(trace.steps)}
         self.read_by = readers(trace.steps, trace.results)
-        users: dict[int, list[Step]] = defaultdict(list)
+        users: dict[tuple[int, ...], list[Step]] = defaultdict(list)
         members: dict[ModuleCall, set[Step]] = defaultdict(set)
         for step in trace.steps:
             if step.tensors:
-                users[id(next(iter(step.tensors.values())))].append(step)
+                users[tuple(map(id, step.tensors.values()))].append(step)
             for call in step.calls[1:]:
                 members[call].add(step)
         # The steps that run with the same weights, each mapped to all of them.
@@ -84,7 +87,7 @@ class _Nester:
         layer = Layer(step.op.key, step.inputs, step, order=self.order[step], weights=int(bool(step.tensors)))
         _rename(layer, name)
         if step.op.key not in JOINS:
-            layer.passes = [written(step)]
+            layer.passes = [written(step, self.same)]
         if step in self.classifiers:
             layer.arguments["out"] = CLASSES
         if step in self.sharers:

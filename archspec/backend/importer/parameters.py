@@ -65,15 +65,21 @@ class Parameters:
         self.found[name] = Parameter(family, dict(column), natural)
         return f"${name}"
 
+    def complete_strides(self) -> None:
+        """A use that lacks the strided layers has the stride 1, so that their `when` can follow from the stride."""
+        for parameter in self.found.values():
+            if parameter.family == "stride" and parameter.natural == 1:
+                parameter.values = dict.fromkeys(self.uses, 1) | parameter.values
+
     def variable(self, name: str) -> str:
         """A name for a loop's variable that hides nothing."""
         name = name if name in self.variables else self._free([name, f"each_{name}"])
         self.variables.add(name)
         return name
 
-    def condition(self, column: Mapping[Layer, bool], name: str, in_sum: bool) -> str:
-        """What to write for `when`. Shortcuts follow from strides and channels, so that they do after an edit too."""
-        for text, negation, truth in self._tests(in_sum):
+    def condition(self, column: Mapping[Layer, bool], name: str, by_width: bool) -> str:
+        """What to write for `when`. With `by_width` it may follow from the channels, as a shortcut's should."""
+        for text, negation, truth in self._tests(by_width):
             if all(use in truth for use in column):
                 if all(truth[use] == value for use, value in column.items()):
                     return text
@@ -83,14 +89,14 @@ class Parameters:
         self.found[name] = Parameter("flag", dict(column))
         return f"${name}"
 
-    def _tests(self, in_sum: bool) -> Iterator[tuple[str, str, Mapping[Layer, bool]]]:
+    def _tests(self, by_width: bool) -> Iterator[tuple[str, str, Mapping[Layer, bool]]]:
         """Conditions that are at hand, each with its negation and its truth in each use."""
         strides = [
             (f"${name} > 1", f"${name} == 1", {use: value != 1 for use, value in parameter.values.items()})
             for name, parameter in self.found.items()
             if parameter.family == "stride" and all(type(value) is int for value in parameter.values.values())
         ]
-        out = self._known({use: use.gives.shape[0] for use in self.uses}, WIDTH, None) if in_sum else None
+        out = self._known({use: use.gives.shape[0] for use in self.uses}, WIDTH, None) if by_width else None
         if out not in (None, "$in_channels"):
             widens = {use: use.gives.shape[0] != use.reads[0].shape[0] for use in self.uses}
             for strided, unstrided, truth in strides:

@@ -24,9 +24,8 @@ from archspec.spec.syntax import CONSTRUCTS
 def spec_text(trace: Trace, name: str, description: str) -> str:
     """The trace must hold only what the language can say."""
     main = _main_result(trace)
-    heads = [result for result in trace.results if result is not main]
     batch_norm, last_layers = usual_batch_norm(trace), classifiers(trace, main.step)
-    root = nest(trace, main.step, heads, last_layers, batch_norm)
+    root = nest(trace, main, last_layers, batch_norm)
     _choose_blocks(root)
     writer = _Writer(shared_defaults(_everything(root.children), batch_norm))
     writer.write_blocks(root)
@@ -131,9 +130,11 @@ class _Writer:
         parameters = Parameters(uses, in_block=True)
         layers = Composer(template, parameters, self.blocks, self.defaults).compose()
         defaults = {name: parameter.default(len(uses)) for name, parameter in parameters.found.items()}
+        # What a call must give comes first.
+        defaults = dict(sorted(defaults.items(), key=lambda item: item[1] is not None))
         key = self._block_name(kind)
         self.blocks[key] = Block(
-            {name: parameter.family for name, parameter in parameters.found.items()},
+            {name: parameters.found[name].family for name in defaults},
             {name: value for name, value in defaults.items() if value is not None},
         )
         declared = {name: "required" if value is None else value for name, value in defaults.items()}

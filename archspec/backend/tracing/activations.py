@@ -1,12 +1,13 @@
 """PyTorch's activations and dropouts as our ops. Each translation takes its function's arguments."""
 
+import math
 from typing import Any
 
 from torch import Tensor
 
 from archspec.backend.tracing.layers import learned
 from archspec.backend.tracing.steps import UnsupportedError
-from archspec.backend.tracing.views import Builder, Translation, View
+from archspec.backend.tracing.views import BATCH, Builder, Translation, View
 from archspec.ops import OPS
 from archspec.ops.activations import Dropout, LogSoftmax, Prelu, Relu, Relu6, Softmax
 from archspec.ops.base import Op
@@ -53,7 +54,11 @@ def _softmax(op: Op) -> Translation:
 
 
 def _dropout(builder: Builder, input: View, p: float = 0.5, training: bool = True, inplace: bool = False) -> View:
-    return pointwise(builder, Dropout(p=p), input) if training and p else input
+    if not (training and p):
+        return input
+    if input.numbers.numel() > BATCH * math.prod(input.step.shape):  # Each copy of a value is dropped by itself.
+        raise UnsupportedError("on a tensor whose values were repeated")
+    return pointwise(builder, Dropout(p=p), input)
 
 
 def _map_dropout(rank: int) -> Translation:

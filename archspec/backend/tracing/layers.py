@@ -43,15 +43,16 @@ def _affine(weight: object, bias: object) -> dict[str, Tensor]:
 
 
 def _slide(builder: Builder, op: Sliding, input: View, fill: float, **tensors: Tensor) -> View:
-    """Adds a window op. A pad that its own module works out as TensorFlow would becomes `padding: same_tf`."""
-    source = builder.settle(input)
-    own_pad = source.calls == builder.calls and source.fill == fill
-    if isinstance(source.op, Pad) and source.op.mode == "constant" and own_pad:
-        fields = op.model_dump()
-        same = type(op)(**fields | {"padding": "same_tf"})
-        before = source.inputs[0]
+    """Adds a window op, which takes in a pad before it where a word for its padding says the same."""
+    source, fields = builder.settle(input), op.model_dump()
+    own_pad = source.calls == builder.calls  # Then the module has worked it out from the size, as TensorFlow does.
+    if fields["stride"] == 1 and "ceil_mode" in fields:
+        fields["ceil_mode"] = False
+    takes_pad = fields["padding"] == 0 and not fields.get("ceil_mode") and source.fill == fill and (own_pad or fill)
+    if takes_pad and isinstance(source.op, Pad) and source.op.mode == "constant":
+        same, before = type(op)(**fields | {"padding": "same_tf" if own_pad else "same"}), source.inputs[0]
         margins = tuple((window.before, window.after) for window in same.windows(before.shape))
-        if fields["padding"] == 0 and not fields.get("ceil_mode") and margins == source.op.margins(before.shape):
+        if margins == source.op.margins(before.shape):
             op, source = same, before
     return View(builder.add(op, source, **tensors))
 

@@ -57,7 +57,7 @@ def probe(
     module: nn.Module, inputs: Sequence[Tensor], values: Values, training: bool, seen: Fingerprints | None = None
 ) -> list[tuple[str, Tensor]]:
     """A module's outputs. Training mode runs the heads, but drops nothing and uses the stored statistics."""
-    with borrowed(module, training):
+    with borrowed(module, training), torch.no_grad():
         for inner in module.modules():
             inner.training = inner.training and drop_chance(inner) is None
         copies = [tensor.clone() for tensor in inputs]  # A first layer may work in place.

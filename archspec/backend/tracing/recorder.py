@@ -13,7 +13,15 @@ from archspec.backend.tracing.activations import ACTIVATIONS, pointwise
 from archspec.backend.tracing.arithmetic import ARITHMETIC, Learned
 from archspec.backend.tracing.layers import LAYERS
 from archspec.backend.tracing.modules import known_op
-from archspec.backend.tracing.running import borrowed, following, function_name, named_tensors, replace_tensors
+from archspec.backend.tracing.running import (
+    borrowed,
+    following,
+    function_name,
+    named_tensors,
+    random_state,
+    replace_tensors,
+    writes_in_place,
+)
 from archspec.backend.tracing.steps import ModuleCall, Result, Step, Trace, UnsupportedError
 from archspec.backend.tracing.views import BATCH, Builder, View
 from archspec.diagnostics import ArchspecError
@@ -30,6 +38,7 @@ _CUTS = {"getitem", "split", "split_with_sizes", "tensor_split", "chunk", "narro
 _READS = {"bool", "item", "tolist", "numpy", "int", "index", "array", "equal", "allclose", "is_nonzero"}
 
 
+@torch.inference_mode(False)  # It also turns gradients on, so that a model which turns them off shows.
 def record(model: nn.Module, inputs: Mapping[str, Shape], training: bool) -> Trace:
     """Everything that one run does, steps that lead nowhere included."""
     recorder = _Recorder(model)
@@ -45,7 +54,7 @@ def record(model: nn.Module, inputs: Mapping[str, Shape], training: bool) -> Tra
             shapes = " and ".join(map(show_shape, inputs.values()))
             reason = str(failure).strip().partition("\n")[0] or type(failure).__name__
             place = recorder.builder.calls[-1]
-            raise ArchspecError(f"the model cannot run on an input of {shapes}: {place} fails: {reason}") from failure
+            raise ArchspecError(f"the model cannot run on samples of {shapes}: {place} fails: {reason}") from failure
         results = [Result(name, recorder.finish(tensor)) for name, tensor in named_tensors(returned)]
     if not results:
         raise ArchspecError(f"the model returns {type(returned).__name__}, not a tensor or a tuple or dict of them")
@@ -61,6 +70,7 @@ class _Recorder(TorchFunctionMode):
         self.derived: dict[int, tuple[Tensor, Learned | None]] = {}  # From weights; None if more than reshaped.
         self.running: list[tuple[nn.Module, Op | None]] = []
         self.idle = False  # Inside a module that is known as a whole, or in our own code.
+        self.random_state = random_state()
 
     def start(self, tensor: Tensor) -> Step:
         step = Step(Input(), (), tuple(tensor.shape[1:]), self.builder.calls)
@@ -75,9 +85,11 @@ class _Recorder(TorchFunctionMode):
         try:
             return self.builder.settle(view)
         except UnsupportedError:
-            return self._opaque("a permute or repeat of its output", [view], tensor).step
+            what = "a permute or repeat of its output" if tensor.dim() > 1 else "an output without a channel axis"
+            return self._opaque(what, [view], tensor).step
 
     def enter(self, module: nn.Module, call: ModuleCall) -> None:
+        self._refuse_chance()
         if self.running:
             self.builder.calls += (call,)
         was_idle, self.idle = self.idle, True
@@ -86,6 +98,7 @@ class _Recorder(TorchFunctionMode):
         self.idle = was_idle or op is not None
 
     def leave(self, module: nn.Module, arguments: tuple[Any, ...], result: Any) -> Any:
+        self._refuse_chance()
         _, op = self.running.pop()
         if op is not None:
             result = result.clone()  # It may have returned its input, which others still read as it was.
@@ -99,6 +112,12 @@ class _Recorder(TorchFunctionMode):
             self.builder.calls = self.builder.calls[:-1]
         return result
 
+    def _refuse_chance(self) -> None:
+        """One run shows only one outcome of `if random() < p`. Dropout draws nothing on tensors without data."""
+        before, self.random_state = self.random_state, random_state()
+        if before != self.random_state and not self.idle:
+            raise ArchspecError(f"{self.builder.calls[-1]} draws random numbers of its own, which a spec cannot do")
+
     def __torch_function__(
         self, func: Callable[..., Any], types: object, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
@@ -107,6 +126,8 @@ class _Recorder(TorchFunctionMode):
             return func(*args, **kwargs)
         name = function_name(func)
         tensors = [tensor for _, tensor in named_tensors((args, kwargs))]
+        if tensors and self._is_weight(tensors[0]) and writes_in_place(func):
+            raise ArchspecError(f"{self.builder.calls[-1]} changes its weights as it runs, which a spec cannot do")
         if not any(id(tensor) in self.views for tensor in tensors):
             return self._constant(name, tensors, func(*args, **kwargs))
         if name in _READS:
@@ -131,6 +152,10 @@ class _Recorder(TorchFunctionMode):
         self, name: str, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], outputs: list[Tensor]
     ) -> list[View]:
         builder, first = self.builder, args[0] if args else kwargs.get("input")
+        if not torch.is_grad_enabled():
+            raise UnsupportedError("under `no_grad` or in an `autograd.Function`")
+        if name == "batch_norm" and not isinstance(self.running[-1][0], nn.modules.batchnorm._BatchNorm):
+            raise UnsupportedError("outside a BatchNorm module")
         if translation := _TRANSLATIONS.get(name):
             if name not in ARITHMETIC and not isinstance(first, View):
                 raise UnsupportedError("with weights that are computed")
@@ -168,10 +193,9 @@ class _Recorder(TorchFunctionMode):
 
     def _count_batches(self, step: Step) -> None:
         """What a BatchNorm module keeps from the function that it calls."""
-        module = self.running[-1][0]
-        counter = getattr(module, "num_batches_tracked", None)
-        step.tensors["num_batches_tracked"] = torch.tensor(0) if counter is None else counter
-        if getattr(module, "momentum", 0) is None:
+        module: Any = self.running[-1][0]
+        step.tensors["num_batches_tracked"] = module.num_batches_tracked
+        if module.momentum is None:
             step.refusal = "batch_norm with `momentum=None`"
 
     def _constant(self, name: str, tensors: list[Tensor], result: Any) -> Any:

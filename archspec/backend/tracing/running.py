@@ -1,9 +1,14 @@
 """Running somebody else's model: in a chosen mode, knowing which module is at work, and leaving it as it was."""
 
+import pickle
+import random
+import re
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import numpy
 import torch
 from torch import Tensor, nn
 
@@ -42,20 +47,33 @@ def named_tensors(value: object, name: str = "") -> Iterator[tuple[str, Tensor]]
             yield from named_tensors(item, field)
 
 
+def writes_in_place(function: Callable[..., Any]) -> bool:
+    """Whether it changes its first argument, as `clamp_`, `*=` and an assignment to `.data` do."""
+    return bool(re.fullmatch(r".*[^_]_|__(set|setitem|iadd|isub|imul|itruediv)__", getattr(function, "__name__", "")))
+
+
+def random_state() -> object:
+    """Changes when Python, NumPy or torch on the CPU draws a number."""
+    return random.getstate(), pickle.dumps(numpy.random.get_state()), torch.get_rng_state().numpy().tobytes()
+
+
 @contextmanager
 def borrowed(model: nn.Module, training: bool) -> Iterator[None]:
-    """Puts a model in a mode, with its statistics frozen, and afterwards restores its modes and buffers."""
-    modes = {module: module.training for module in model.modules()}
-    saved = [(buffer, buffer.clone()) for buffer in model.buffers()]
+    """Puts a model in a mode, with its statistics frozen, and afterwards undoes what its run has stored in it."""
+    attributes = [vars(module) for module in model.modules()]
+    held = [value for own in attributes for value in own.values() if type(value) in (dict, OrderedDict, list)]
+    containers = [(container, container.copy()) for container in (*attributes, *held)]
+    buffers = [(buffer, buffer.clone()) for buffer in model.buffers()]
     try:
-        for module in modes:
+        for module in model.modules():
             module.training = training and not isinstance(module, nn.modules.batchnorm._BatchNorm)
-        with torch.no_grad(), torch.device("cpu"):
+        with torch.compiler.set_stance("force_eager"), torch.device("cpu"):
             yield
     finally:
-        for module, mode in modes.items():
-            module.training = mode
-        for buffer, values in saved:
+        for container, contents in containers:
+            container.clear()
+            (container.extend if isinstance(container, list) else container.update)(contents)
+        for buffer, values in buffers:
             buffer.data.copy_(values)
 
 

@@ -1,5 +1,6 @@
 """A model's trace, tidied so that one layer of ours is one step."""
 
+from collections import Counter
 from collections.abc import Mapping, Sized
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ from torch import nn
 
 from archspec.backend.tracing.recorder import record
 from archspec.backend.tracing.steps import Step, Trace, needed_for, readers
+from archspec.diagnostics import ArchspecError
 from archspec.ops.activations import Dropout, DropPath
 from archspec.ops.base import Shape
 from archspec.ops.joins import Add, Multiply
@@ -22,19 +24,31 @@ def trace_model(model: nn.Module, inputs: Mapping[str, Shape], training: bool = 
     if not training:
         return _tidied(evaluated)
     trace = _pruned(record(model, inputs, training=True))
-    always = {_identity(result.step) for result in evaluated.results}
-    results = [replace(result, training_only=_identity(result.step) not in always) for result in trace.results]
+    always = [_work(result.step) for result in evaluated.results]
+    results = [replace(result, training_only=_work(result.step) not in always) for result in trace.results]
     random = {step.calls[-1].path for step in evaluated.steps if isinstance(step.op, Dropout)}
     for step in trace.steps:
         if isinstance(step.op, Dropout) and step.calls[-1].path in random:
             step.refusal = "dropout that stays on in eval mode"
+    if not any(step.refusal for step in trace.steps):
+        _compare_modes(always, [_work(result.step) for result in results])
     return _tidied(replace(trace, results=results))
 
 
-def _identity(step: Step) -> tuple[Shape, frozenset[int]]:
-    """What tells an output from the others in both modes: its shape, and the weights that lead to it."""
-    tensors = (tensor for source in needed_for([step]) for tensor in source.tensors.values())
-    return step.shape, frozenset(id(tensor) for tensor in tensors if isinstance(tensor, nn.Parameter))
+def _work(result: Step) -> Counter[str]:
+    """What tells an output from the others in both modes: what each module does on the way, dropout apart."""
+    # A dropout can move the place at which a view becomes a step.
+    steps = (step for step in needed_for([result]) if not isinstance(step.op, Dropout | DropPath | Flatten | Reshape))
+    return Counter(f"{step} uses {step.op.key if step.op else step.refusal}" for step in steps)
+
+
+def _compare_modes(evaluated: list[Counter[str]], trained: list[Counter[str]]) -> None:
+    """Training may add dropout and further outputs, and nothing else."""
+    for work in evaluated:
+        if work not in trained:
+            nearest = min(trained, key=lambda other: ((work - other) + (other - work)).total())
+            extra, mode = (work - nearest, "eval") if work - nearest else (nearest - work, "training")
+            raise ArchspecError(f"{min(extra)} only in {mode} mode, which a spec cannot say")
 
 
 def _pruned(trace: Trace) -> Trace:
