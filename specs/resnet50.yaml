@@ -20,20 +20,16 @@ blocks:
             - name: spatial
               conv_bn: {out: $inner, kernel: 3, stride: 1 if $early_stride else $stride, groups: $cardinality}
             - {name: expand, conv_bn: {out: 4 * $width, kernel: 1, act: identity}}
-          shortcut:
-            - projection: {out: 4 * $width, stride: $stride}
+          shortcut: [projection: {out: 4 * $width, stride: $stride}]
       - relu
 
 layers:
   - name: stem
-    layers:
-      - conv_bn: {out: 64, kernel: 7, stride: 2}
-      - max_pool: {kernel: 3, stride: 2, padding: 1}
+    layers: [conv_bn: {out: 64, kernel: 7, stride: 2}, max_pool: {kernel: 3, stride: 2, padding: 1}]
   - name: stage
     for: {depth: $depths, width: $widths, down: [1, 2, 2, 2]}
     layers:
-      - $block: {width: $width, stride: $down if $first else 1, entry: $first}
-        repeat: $depth
+      - {repeat: $depth, $block: {width: $width, stride: $down if $first else 1, entry: $first}}
   - global_avg_pool
   - flatten
   - {name: classifier, linear: $classes}

@@ -115,7 +115,8 @@ def _pictures(paths: list[Path]) -> list[Path]:
         if not path.is_dir():
             pictures.append(path)
             continue
-        visible = (file for file in path.rglob("[!.]*") if file.is_file())
+        files = (file for file in path.rglob("*") if file.is_file())
+        visible = (file for file in files if not any(part.startswith(".") for part in file.relative_to(path).parts))
         if not (found := sorted(file for file in visible if file.suffix.lower() in IMAGE_SUFFIXES)):
             raise ArchspecError(f"there are no pictures in {path}")
         pictures += found

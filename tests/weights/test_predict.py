@@ -35,6 +35,8 @@ def pictures(tmp_path, monkeypatch):
     Image.new("RGB", (30, 20), "red").save("photos/a.png")
     Image.new("RGB", (20, 30), "blue").convert("CMYK").save("photos/b é.JPG")
     Path("photos/._a.png").write_text("left by macOS")
+    Path("photos/.thumbnails").mkdir()
+    Image.new("RGB", (3, 2)).save("photos/.thumbnails/a.png")
 
 
 def tiny(last, scores, preprocessing=PLAIN, classes=None):
@@ -59,6 +61,7 @@ def test_a_run_folder_stands_for_its_spec_and_best_weights():
     assert (
         result == run(folder / "spec.yaml", "--weights", folder / "best.safetensors", "photos/a.png", "--json").stdout
     )
+    assert result == run(folder / "spec.yaml", "--weights", folder, "photos/a.png", "--json").stdout
     assert {row["name"] for row in json.loads(result)[0]["classes"]} == {"high", "low", "middle"}
 
 
@@ -95,7 +98,9 @@ def test_a_new_classifier_does_not_take_the_old_names():
 
 
 def test_diverged_weights_give_no_prediction():
-    result = run(*tiny("identity", [0.0, float("nan")]))
+    with pytest.raises(ArchspecError, match="values that are not finite"):
+        run(*tiny("identity", [0.0, float("nan")]))
+    result = run(*tiny("scale: 1e9", [0.0, 1e38]))
     assert (result.exit_code, result.stdout) == (1, "")
     assert "not finite" in result.stderr
 

@@ -186,6 +186,6 @@ def test_spec_is_written_to_be_read(name):
     assert graph.description
     assert graph.source
     assert max(map(len, lines)) <= 120
-    assert len(lines) <= {"skip2net50": 10, "resnet50": 40}.get(name, 100)
+    assert len(lines) <= {"skip2net50": 10, "resnet50": 35}.get(name, 100)
     if name != "dcgan_generator":
         assert analyze(graph_of(f"{name} --set classes=7")).outputs["out"] == (7,)

@@ -82,7 +82,9 @@ def _statements(instances: list[Instance]) -> dict[Statement, _Rows] | None:
 
 def write_class(name: str, docstring: list[Line], instances: list[Instance]) -> list[Line]:
     """The text of a class. Each instance learns the call that constructs it."""
-    signature = Signature([instance.hints for instance in instances])
+    # A `ConvBn` that is used once should not hide its sizes either.
+    is_lone_layer = len(instances) == 1 and instances[0].family == "conv_bn"
+    signature = Signature([instance.hints for instance in instances], shows_sizes=is_lone_layer)
     members = merged_order(list(instance.members) for instance in instances) or []
     setup = [Line("super().__init__()")]
     for member in members:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from archspec.backend.export.python.layout import Clauses, Code, conditional, flat, followed, operand
-from archspec.backend.export.python.parameters import Column, Variables, is_constant, same
+from archspec.backend.export.python.parameters import Column, Signature, Variables, is_constant, same
 from archspec.backend.export.python.terms import CHANNELS, Parameter
 
 _MOST_CONDITIONS = 2
@@ -81,6 +81,9 @@ class Index:
         start = self.outer.express(starts, wanted, member)
         step = operand(self.outer.express(steps, Parameter("growth", wanted.role), "growth"))
         change = self.name if step == "1" else f"{step} * {self.name}"
+        if wanted.role == CHANNELS and not falls and isinstance(self.outer, Signature):
+            total = {row: starts[row] + steps[row] * self.counts[row] for row in starts}
+            self.outer.totals[f"{flat(start)} + {step} * {operand(self.count)}"] = total
         if start == "0" and not falls:
             return change
         return f"{operand(start) if isinstance(start, Clauses) else flat(start)} {'-' if falls else '+'} {change}"

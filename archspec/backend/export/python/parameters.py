@@ -64,9 +64,12 @@ def is_constant(column: Column) -> bool:
 
 
 class Signature:
-    """The parameters of one class. `hints` has, for each row, values that might serve as parameters."""
+    """The parameters of one class. `hints` has, for each row, values that might serve as parameters.
 
-    def __init__(self, hints: Sequence[Mapping[str, Any]] = ()) -> None:
+    A value that is the same in every row is written in place, unless the class `shows_sizes` and it is a size.
+    """
+
+    def __init__(self, hints: Sequence[Mapping[str, Any]] = (), shows_sizes: bool = False) -> None:
         self.rows, self.names = range(len(hints)), Names()
         offered: dict[str, dict[int, Any]] = {}
         for row, values in enumerate(hints):
@@ -74,18 +77,24 @@ class Signature:
                 offered.setdefault(name, {})[row] = value
         varied = {name: values for name, values in offered.items() if not is_constant(values)}
         self.offered = [_Variable(name, _EVIDENT_ROLES.get(name), values) for name, values in varied.items()]
+        steady = offered.items() if shows_sizes else ()
+        self.sizes = [
+            _Variable(name, _EVIDENT_ROLES[name], values) for name, values in steady if name in _EVIDENT_ROLES
+        ]
         self.used: list[_Variable] = []
+        self.totals: dict[str, Column] = {}  # Channels after a loop that widens its input, by their expressions.
 
     def express(self, column: Column, wanted: Parameter, member: str) -> Code:
         if is_constant(column):
-            return literal(next(iter(column.values())))
+            return self._constant(column, wanted)
         if found := next(self._explanations(column, wanted.role), None):
             template, variables = found
             return template.format(*(self._use(variable, wanted) for variable in variables))
         name = f"{member}_channels" if wanted.name in CHANNEL_WORDS else wanted.name
         for one in self.used[:_MOST_SEARCHED]:
             # The stride of a conv in some uses, and of a pool in the others, is one parameter.
-            if (one.hint, one.role) == (name, wanted.role) and one.values.keys().isdisjoint(column):
+            agree = (same(one.values.get(row, value), value) for row, value in column.items())
+            if (one.hint, one.role) == (name, wanted.role) and all(agree):
                 one.values = {**one.values, **column}
                 return one.name
         name = name if self.names.is_free(name) else f"{member}_{wanted.name}"
@@ -93,6 +102,16 @@ class Signature:
 
     def knows(self, flags: Column) -> bool:
         return any(self._explanations(flags, FLAG))
+
+    def _constant(self, column: Column, wanted: Parameter) -> Code:
+        value = next(iter(column.values()))
+        # Where a conv keeps its width, the two sizes are equal, and only the first argument is the input's.
+        for one in sorted(self.sizes, key=lambda one: (one.hint == "in_channels") != (wanted.name == "in_channels")):
+            if one.role == wanted.role and same(one.values[0], value):
+                return self._use(one, wanted)
+            if (one.role, wanted.role) == ("kernel", "padding") and same(one.values[0] // 2, value):
+                return f"{self._use(one, wanted)} // 2"
+        return literal(value)
 
     def _explanations(self, column: Column, role: str) -> Iterator[tuple[str, list[_Variable]]]:
         """Templates that give the column, each with the variables to fill it, the plainest first."""
@@ -119,6 +138,9 @@ class Signature:
             yield from (("{} > 1", [one]) for one in integers("stride") if gives(lambda stride: stride > 1, one))
             yield from (("{} == 1", [one]) for one in integers("stride") if gives(lambda stride: stride == 1, one))
         if role == CHANNELS and all(type(value) is int for value in column.values()):
+            for text, total in self.totals.items():
+                if column.keys() <= total.keys() and (template := _proportion(column, total)):
+                    yield (text if template == "1 * {}" else template.format(f"({text})")), []
             # A width that the block was given explains better than the width of its input.
             widths = sorted(integers(CHANNELS, None), key=lambda one: one.hint.endswith("_channels"))
             for factor, width in product(integers(None, _FACTOR), integers(CHANNELS)):

@@ -62,12 +62,12 @@ def _interface(graph: Graph) -> list[str]:
 
     inputs = [f"{node.path} {shown(node.id)}" if len(graph.inputs) > 1 else shown(node.id) for node in graph.inputs]
     heads = [
-        f"{output.name} {shown(output.node)}{' in training only' if output.training_only else ''}"
-        + ("" if output.loss_weight == 1 else f" with loss weight {output.loss_weight:g}")
+        f"`{output.name}` is {shown(output.node)}{', in training mode only' if output.training_only else ''}"
+        + ("." if output.loss_weight == 1 else f", with a loss weight of {output.loss_weight:g}.")
         for output in graph.outputs[1:]
     ]
-    further = f"With further outputs it returns a dict, which has that one as out: {'; '.join(heads)}." if heads else ""
-    return [f"Takes {' and '.join(inputs)}, and gives {shown(graph.outputs[0].node)}.", further]
+    further = ["When a head runs, the result is a dict that has this as `out`.", *heads] if heads else []
+    return [f"Takes {' and '.join(inputs)}, and gives {shown(graph.outputs[0].node)}.", " ".join(further)]
 
 
 def _docstring(paragraphs: list[str]) -> list[Line]:
