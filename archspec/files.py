@@ -16,10 +16,10 @@ _BUILD = Path("build")
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path with the same suffix, which takes the place of `path` if the block succeeds."""
     target = path.resolve()  # Write through a symbolic link rather than replace it.
-    if target.exists() and not target.is_file():
-        raise ArchspecError(f"cannot write {path}: it is {'a folder' if target.is_dir() else 'not a regular file'}")
     temporary = target.with_name(f".partial-{secrets.token_hex(4)}{path.suffix}")
     try:
+        if target.exists() and not target.is_file():
+            raise OSError(f"it is {'a folder' if target.is_dir() else 'not a regular file'}")
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield temporary

@@ -2,7 +2,6 @@
 
 import gc
 import importlib
-import importlib.util
 import io
 import os
 import re
@@ -37,8 +36,6 @@ def build_app(only: str | None = None) -> typer.Typer:
     app.callback()(_top)
     panels = {name: panel for panel, names in COMMANDS.items() for name in names}
     for name in [only] if only in panels else panels:
-        if not importlib.util.find_spec(f"archspec.cli.{_MODULES.get(name, name)}"):  # TEMPORARY
-            continue
         module = importlib.import_module(f"archspec.cli.{_MODULES.get(name, name)}")
         app.command(name, rich_help_panel=panels[name])(module.command)
     return app

@@ -1,0 +1,117 @@
+"""When the machine fails a command, it says so in one line and leaves earlier files whole."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import archspec
+from tests.support import run_cli
+
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses signals, user ids and resource limits")
+COMMAND = [sys.executable, "-m", "archspec"]
+
+
+@pytest.fixture(autouse=True)
+def earlier(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = [f"earlier.{suffix}" for suffix in ("svg", "png", "py", "onnx", "pt2")]
+    for name in names:
+        Path(name).write_text("mine")
+    yield
+    assert [Path(name).read_text() for name in names] == ["mine"] * len(names)
+    assert not list(Path().rglob(".partial*"))
+
+
+def one_line(result, status=1):
+    assert result.returncode == status, result.stderr
+    [line] = result.stderr.splitlines()
+    return line
+
+
+def run_after(preparation, *arguments):
+    program = f"{preparation}\nfrom archspec.cli.main import main\nmain()"
+    return subprocess.run([sys.executable, "-B", "-c", program, *arguments], capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    ("command", "file"),
+    [("draw", "earlier.svg"), ("draw", "earlier.png"), *(("compile", f"earlier.{s}") for s in ("py", "onnx", "pt2"))],
+)
+def test_a_disk_that_fills_up(command, file):
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (300, 300))"
+    assert one_line(run_after(limit, command, "lenet5", "-o", file)).startswith(f"error: cannot write {file}")
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs Linux's full device")
+def test_output_to_a_full_disk():
+    with Path("/dev/full").open("w") as full:
+        result = subprocess.run([*COMMAND, "analyze", "lenet5"], stdout=full, stderr=subprocess.PIPE, text=True)
+    assert one_line(result) == "error: No space left on device"
+
+
+def test_a_read_only_folder():
+    Path("locked").mkdir(mode=0o555)
+    network, user = archspec.load("lenet5"), os.geteuid()
+    network.draw("open.svg")  # Imports everything while it may still be read.
+    os.seteuid(user or 65534)  # Permissions do not bind root.
+    try:
+        with pytest.raises(archspec.ArchspecError, match=r"^cannot write locked/net.svg: Permission denied$"):
+            network.draw("locked/net.svg")
+    finally:
+        os.seteuid(user)
+
+
+def test_a_closed_pipe():
+    reader, writer = os.pipe()
+    os.close(reader)
+    result = subprocess.run([*COMMAND, "analyze", "resnet50", "--json"], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (result.returncode, result.stderr) == (1, b"")
+
+
+def test_ctrl_c():
+    process = subprocess.Popen(
+        [*COMMAND, "compile", "lenet5", "-o", "earlier.py"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background job inherits "ignore".
+    )
+    process.stdout.readline()
+    process.send_signal(signal.SIGINT)
+    assert (process.communicate()[1], process.returncode) == ("interrupted\n", 130)
+
+
+@pytest.mark.parametrize(
+    ("package", "extra", "arguments"),
+    [
+        ("timm", "models", ["import", "timm:resnet18"]),
+        ("matplotlib", "plots", ["compare", "lenet5", "-o", "earlier.png"]),
+        ("onnxruntime", "onnx", ["compile", "lenet5", "-o", "earlier.onnx"]),
+    ],
+)
+def test_a_missing_extra(package, extra, arguments):
+    line = one_line(run_after(f"import sys; sys.modules[{package!r}] = None", *arguments))
+    assert package in line
+    assert f".[{extra}]" in line
+
+
+def test_cuda_without_a_gpu():
+    result = run_cli("compile", "lenet5", "--device", "cuda", env={**os.environ, "CUDA_VISIBLE_DEVICES": ""})
+    assert one_line(result).startswith("error: device cuda is not available here")
+
+
+def test_out_of_memory():
+    result = run_cli("compile", "lenet5", "--batch", 10**12, "--device", "cpu", "-o", "earlier.py")
+    assert one_line(result).startswith("error: out of memory")
+
+
+def test_a_default_output_never_replaces_the_users_work():
+    assert run_cli("draw", "lenet5").returncode == run_cli("draw", "lenet5").returncode == 0
+    Path("build/lenet5.svg").write_text("retouched")
+    assert "-o build/lenet5.svg" in one_line(run_cli("draw", "lenet5"))
+    assert Path("build/lenet5.svg").read_text() == "retouched"
