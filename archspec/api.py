@@ -101,7 +101,8 @@ class Network:
         from archspec.backend.memory_efficient import make_memory_efficient
         from archspec.backend.module import build_module
 
-        model = build_module(self.graph, choose_device(device), outputs, max_parameters)
+        place = "meta" if str(device) == "meta" else choose_device(device)  # Meta gives shapes without memory.
+        model = build_module(self.graph, place, outputs, max_parameters)
         if weights is not None:
             report = self.load_weights(model, weights, partial)
             if partial:

@@ -19,6 +19,6 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
         device = torch.device(str(name).lower())
     except RuntimeError:
         raise ArchspecError(f"unknown device {quoted(str(name))}: use cpu, cuda, cuda:N or mps") from None
-    if device.type != "meta" and (device.index or 0) >= counts.get(device.type, 0):
+    if (device.index or 0) >= counts.get(device.type, 0):
         raise ArchspecError(f"device {device} is not available here; torch finds {' and '.join(present)}")
     return device

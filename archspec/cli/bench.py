@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from archspec.cli.options import DeviceOption, InputOption, SetOption, SpecArgument, load_network
-from archspec.diagnostics import ArchspecError, printable
+from archspec.diagnostics import printable
 from archspec.views.tabular import show_bytes, show_count
 
 
@@ -42,8 +42,6 @@ def command(
     from archspec.optimization.benchmark import run_benchmark
 
     chosen = choose_device(device)
-    if chosen.type == "meta":
-        raise ArchspecError("the meta device runs nothing: use cpu, cuda, cuda:N or mps")
     # A fresh network's signal fades into subnormal numbers, which are slow, and would hide an error.
     model = random_copy(network.graph, network.compile("cpu")).to(chosen)
     example = random_batch(network.graph, batch, device=chosen)

@@ -35,7 +35,7 @@ class Nodes:
         self.sized_by.append(1 << index if len(shape) > 1 else 0)
         return index
 
-    def add(self, op: Op, inputs: tuple[int, ...], scope: Scope, shares: int | None = None) -> int:
+    def add(self, op: Op, inputs: tuple[int, ...], scope: Scope) -> int:
         """Raises OpError if the op cannot run on these tensors."""
         shape = op.infer(*[self.nodes[tensor].shape for tensor in inputs])
         if math.prod(shape) >= limits.NUMBER:
@@ -43,7 +43,7 @@ class Nodes:
         self.node_budget.spend(scope.position)
         self.edge_budget.spend(scope.position, len(inputs))
         self.sized_by.append(self._size_sources(op, inputs))
-        self.nodes.append(Node(len(self.nodes), scope.path, op, inputs, shape, scope, shares))
+        self.nodes.append(Node(len(self.nodes), scope.path, op, inputs, shape, scope))
         return len(self.nodes) - 1
 
     def _size_sources(self, op: Op, inputs: tuple[int, ...]) -> int:

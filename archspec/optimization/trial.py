@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, fx, nn
 
+from archspec.backend.agreement import tolerance
 from archspec.backend.boundary import CollectOutputs, WhenTraining
 from archspec.backend.export.probe import Agreement, Reference, least_favourable, random_batch, random_copy
 from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import MAIN_OUTPUT, Graph, Node
 from archspec.ops.base import show_shape
 from archspec.ops.joins import Join
-from archspec.backend.agreement import tolerance
 from archspec.optimization.model import OptimizedModel, optimize
 from archspec.optimization.timing import Latency, measure_latency
 

@@ -23,8 +23,8 @@ number, or one for each spatial dimension. `padding` may also be a word:
 
 Max pools pad with minus infinity, and a pool with `same` must state its stride. `conv_transpose` takes numbers only.
 
-For `init`, `pytorch` is the layer's own; `he` is normal with variance 2 / fan-in; `xavier` is uniform; `trunc_normal` has
-a standard deviation of 0.02 and is cut at twice that.
+For `init`, `pytorch` is the layer's own; `he` is normal with variance 2 / fan-in; `xavier` is uniform; `trunc_normal`
+has a standard deviation of 0.02 and is cut at twice that.
 """
 
 BLOCKS = """\
