@@ -12,7 +12,7 @@ from archspec.cli.sweep import SweepOption, parse_sweep
 from archspec.diagnostics import ArchspecError
 from archspec.ops.fields import show
 from archspec.spec.recipe import Recipe
-from archspec.training.overrides import flag_name, parse_value
+from archspec.training.overrides import SHORT_NAMES, flag_name, parse_value
 
 if TYPE_CHECKING:
     from archspec.training.runs import Result
@@ -63,7 +63,7 @@ def command(
     --sweep takes the spec's params and the recipe's fields.
     For several GPUs, run the same command under torchrun.
     """
-    from archspec.training.runs import is_run, open_run
+    from archspec.training.runs import find_runs, open_run
 
     if not (spec and data):
         if not resume or sweep or seeds:
@@ -89,7 +89,7 @@ def command(
         params=parse_assignments(settings or [], "--set", "scale=4"),
         input=parse_inputs(inputs or []),
         overrides={name: parse_value(value) if isinstance(value, str) else value for name, value in given.items()},
-        weights=open_run(weights).weights_path() if weights and is_run(weights) else weights,
+        weights=open_run(weights).weights_path() if weights and find_runs(weights) else weights,
         partial=partial,
         resume=resume,
     )
@@ -122,9 +122,9 @@ def _summary(result: "Result") -> str:
 def _recipe_flag(name: str) -> inspect.Parameter:
     field, flag = Recipe.model_fields[name], flag_name(name)
     kind: Any = bool | None if field.annotation is bool else str | None
-    flags = [f"{flag}/--no-{flag[2:]}" if field.annotation is bool else flag, *["--lr"] * (name == "learning_rate")]
     option = typer.Option(
-        *flags,
+        f"{flag}/--no-{flag[2:]}" if field.annotation is bool else flag,
+        *(flag_name(short) for short, full in SHORT_NAMES.items() if full == name),
         metavar=None if field.annotation is bool else "WORD" if isinstance(field.default, str) else "N",
         help=field.description,
         show_default=f"the spec's, or {show(field.default)}",

@@ -62,10 +62,6 @@ class Comparison:
         plot_comparison(path, self.variants, self.split)
 
 
-def holds_runs(path: Path) -> bool:
-    return bool(find_runs(path))
-
-
 def compare_runs(paths: Sequence[Path]) -> Comparison:
     """Each path is a run folder, or a folder of them."""
     folders = {folder.resolve(): folder for path in paths for folder in find_runs(path) or [path]}

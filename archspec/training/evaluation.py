@@ -17,9 +17,8 @@ from archspec.training.data.sources import read_dataset
 from archspec.training.plan import divide
 from archspec.training.processes import Processes
 from archspec.training.progress import Reporter
-from archspec.training.runs import Run, RunRecord
+from archspec.training.runs import Run, RunRecord, same_place
 from archspec.training.scores import measure
-from archspec.training.trainer import default_workers
 from archspec.views.figures import caption
 from archspec.views.tabular import Cell, text_table
 
@@ -99,7 +98,7 @@ def evaluate(
     split, samples = _choose_samples(run.record, dataset, split, reporter)
     check_scale(dataset, samples, preprocessing)
     samples = _relabelled(run.record, dataset, samples, reporter)
-    batches = Batches(samples, shape, preprocessing, default_workers(processes, workers))
+    batches = Batches(samples, shape, preprocessing, processes.workers(workers))
     batch_size = math.ceil((batch_size or run.record.recipe.batch_size) / processes.count)
     scores = measure(model, graph, batches, preprocessing, processes, batch_size, reporter, with_confusion=True)
     if not math.isfinite(scores.loss):
@@ -127,7 +126,7 @@ def _choose_samples(record: RunRecord, dataset: Dataset, split: str | None, repo
         splits = divide(dataset, record.recipe)
     if split is None:
         split = "validation" if default_split(dataset) == "train" and "validation" in splits else default_split(dataset)
-        if split == "train" and (own or dataset.source == record.data.source):
+        if split == "train" and (own or same_place(dataset.source, record.data.source)):
             what = "holds only the samples" if own else "has changed, but still holds samples"
             raise ArchspecError(
                 f"{dataset.source} {what} that the run was trained on; name other data, or pass `--split train`"

@@ -10,6 +10,8 @@ from archspec.diagnostics import ArchspecError
 from archspec.expand import Expansion
 from archspec.spec.recipe import Recipe
 
+SHORT_NAMES = {"lr": "learning_rate"}
+
 
 def flag_name(field: str) -> str:
     return f"--{field.replace('_', '-')}"

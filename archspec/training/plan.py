@@ -17,7 +17,7 @@ from archspec.training.data.augmentation import check_augmentation
 from archspec.training.data.fitting import are_pictures, check_fit
 from archspec.training.data.samples import Dataset, Samples
 from archspec.training.overrides import flag_name, override, with_recipe
-from archspec.training.runs import DataRecord, Run, RunRecord, network_key
+from archspec.training.runs import DataRecord, Run, RunRecord, network_key, same_place
 from archspec.training.scores import check_classifier
 
 # Unless the recipe says otherwise, small data gets smaller batches, since an epoch of one step learns next to nothing.
@@ -142,7 +142,7 @@ def check_same_run(plan: Plan, run: Run) -> None:
         differences = [f"the data is not what {old.data.source} held when the run began"]
     elif run.spec_path.is_file() and network_key(run.graph()) != network_key(plan.expansion.graph):
         differences = [f"this is another network than {run.spec_path}"]
-    elif (old.weights, old.partial) != (new.weights, new.partial):
+    elif old.partial != new.partial or not same_place(old.weights, new.weights):
         differences = [f"it began from {old.weights or 'no weights file'}{' with --partial' * old.partial}"]
     if differences:
         raise ArchspecError(f"cannot resume {run.folder}: {'; '.join(differences)}; for a new run, name another --out")

@@ -13,6 +13,7 @@ from archspec.views.figures import COLORS, caption, figure
 from archspec.views.tabular import show_count
 
 _MARKERS = "osD^vP"
+_WIDEST_LINEAR = 20  # Costs further apart than this factor get a logarithmic axis.
 _MOST_NAMED_CLASSES = 40
 _MOST_COUNTED_CLASSES = 20
 
@@ -67,9 +68,12 @@ def plot_comparison(path: Path, variants: Sequence[Series], split: str) -> None:
         _over_epochs(accuracy, "validation top-1 (%)")
         for axes, title in ((by_params, "parameters"), (by_macs, "MACs")):
             axes.set(xlabel=title, ylabel=f"{split} top-1 (%)")
-            axes.set_xlim(0, 1.1 * axes.dataLim.xmax or 1)
+            if 0 < _WIDEST_LINEAR * axes.dataLim.xmin < axes.dataLim.xmax:
+                axes.set_xscale("log")
+            else:
+                axes.set_xlim(0, 1.1 * axes.dataLim.xmax or 1)
+                axes.locator_params(axis="x", nbins=5)
             axes.xaxis.set_major_formatter(lambda value, _: show_count(value))
-            axes.locator_params(axis="x", nbins=5)
         # Given outright, since matplotlib would hide a name that starts with an underscore.
         names = [caption(variant.name, 60) for variant in variants]
         canvas.legend(handles, names, loc="outside upper center", ncols=2)

@@ -42,6 +42,17 @@ class Processes:
             raise ArchspecError(outcome[1])
         return cast(Result, outcome[0])
 
+    def agree(self, value: object) -> bool:
+        """Whether every process has the same value."""
+        differs = self.on_leader(lambda: value) != value
+        return not self.sum(torch.tensor(int(differs)))
+
+    def workers(self, asked: int | None) -> int:
+        """How many processes decode images for this one. On the CPU they would only take cores from the network."""
+        if asked is not None or self.device.type == "cpu":
+            return asked or 0
+        return min(8, (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
+
     def sum(self, tensor: Tensor) -> Tensor:
         """The sum over all processes, on the CPU."""
         if self.count > 1:

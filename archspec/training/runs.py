@@ -126,6 +126,11 @@ def network_key(graph: Graph) -> Hashable:
     return tuple((node.path, node.op, node.inputs, node.shape, node.shares) for node in graph.nodes), graph.outputs
 
 
+def same_place(first: str | None, second: str | None) -> bool:
+    """Whether two recorded paths are one, however each was typed."""
+    return (first and os.path.realpath(first)) == (second and os.path.realpath(second))
+
+
 def is_run(path: str | os.PathLike[str]) -> bool:
     return os.path.isfile(Path(path) / RECORD)  # noqa: PTH113 (Path.is_file raises on a name that is too long)
 

@@ -2,13 +2,13 @@
 
 import functools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from archspec.diagnostics import ArchspecError
+from archspec.diagnostics import ArchspecError, quoted, suggest
 from archspec.spec.recipe import Recipe
 from archspec.training.data.sources import read_dataset
-from archspec.training.overrides import flag_name, override, parse_value
+from archspec.training.overrides import SHORT_NAMES, flag_name, override, parse_value
 from archspec.training.plan import Request
 from archspec.training.processes import Processes
 from archspec.training.progress import Reporter
@@ -22,8 +22,7 @@ def expand_sweep(request: Request, combinations: Sequence[Mapping[str, str]], se
     params = request.load().spec.params
     variants: dict[str, tuple[Request, int]] = {}
     for combination in combinations:
-        fields = {name: name.replace("-", "_") for name in combination if name not in params}
-        fields = {name: field for name, field in fields.items() if field in Recipe.model_fields}
+        fields = {name: _recipe_field(name, params) for name in combination if name not in params}
         for field in fields.values():
             if field in request.overrides or (field == "seed" and seeds):
                 raise ArchspecError(
@@ -55,6 +54,14 @@ def expand_sweep(request: Request, combinations: Sequence[Mapping[str, str]], se
     ]
 
 
+def _recipe_field(name: str, params: Iterable[str]) -> str:
+    field = SHORT_NAMES.get(name, name.replace("-", "_"))
+    if field not in Recipe.model_fields:
+        hint = suggest(name, [*params, *Recipe.model_fields], "names")
+        raise ArchspecError(f"--sweep: {quoted(name)} is neither a param of the spec nor a field of the recipe; {hint}")
+    return field
+
+
 def run_sweep(whole: Request, requests: Sequence[Request], processes: Processes, workers: int | None) -> list[Request]:
     """Train each in turn. One that diverges is a finding rather than the end of the sweep: those are returned."""
 
@@ -69,7 +76,8 @@ def run_sweep(whole: Request, requests: Sequence[Request], processes: Processes,
     read = functools.lru_cache(maxsize=1)(read_dataset)
     diverged = []
     for number, request in enumerate(requests, start=1):
-        reporter.say(f"{chr(10) * (number > 1)}run {number} of {len(requests)}: {request.out}")
+        gap = "\n" if number > 1 else ""
+        reporter.say(f"{gap}run {number} of {len(requests)}: {request.out}")
         try:
             train(request, processes, workers, read)
         except DivergedError as failure:

@@ -1,7 +1,7 @@
 """One run, from the request to its result."""
 
 import math
-import os
+import shlex
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -51,6 +51,8 @@ def train(
         require("matplotlib", "train")
         dataset = read(request.data, expansion.graph.inputs[0].shape)
         plan = make_plan(request, dataset, earlier.record if earlier else None)
+        if not processes.agree((plan.expansion.text(), plan.record.data.classes, plan.record.data.fingerprints)):
+            raise ArchspecError("the processes differ in their spec, recipe or data; give every machine the same")
         checkpoint = None
         if earlier:
             processes.on_leader(lambda: check_same_run(plan, earlier))
@@ -64,14 +66,7 @@ def train(
             checkpoint = processes.on_leader(writer.read_checkpoint)
         for note in plan.notes:
             reporter.say(note)
-        return _Trainer(plan, writer, processes, reporter, checkpoint, default_workers(processes, workers)).run()
-
-
-def default_workers(processes: Processes, workers: int | None) -> int:
-    """On the CPU, decoding in the background would only take cores from the network."""
-    if workers is not None or processes.device.type == "cpu":
-        return workers or 0
-    return min(8, (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
+        return _Trainer(plan, writer, processes, reporter, checkpoint, processes.workers(workers)).run()
 
 
 class _Trainer:
@@ -142,6 +137,8 @@ class _Trainer:
         except (Exception, KeyboardInterrupt) as failure:
             if self.processes.leads and not self.history and not isinstance(failure, DivergedError):
                 writer.discard()
+            elif isinstance(failure, KeyboardInterrupt):
+                self.reporter.say(f"to go on: archspec train --out {shlex.quote(str(writer.folder))} --resume")
             raise
         on_leader(self.draw)
         result = self.test()

@@ -3,17 +3,16 @@
 Usage: python tests/benchmarks/training_speed.py FASHION_MNIST_FOLDER [ROUNDS]
 
 The two take turns, so that a busy machine slows both. An epoch of ours runs from one checkpoint to the next, so it
-includes validation and writing the run folder. The plain loop only trains, on as many images as ours does.
+includes validation, writing the run folder and drawing the curves. The plain loop only trains, on as many images.
 """
 
-import itertools
-import statistics
 import sys
 import tempfile
 import time
 from pathlib import Path
 from unittest import mock
 
+import numpy
 import torch
 from torch import nn
 
@@ -48,22 +47,25 @@ def plain_loop(source):
 def main(source, rounds=3):
     plain_epoch, save, marks = plain_loop(source), trainer._Trainer.save, []
 
-    def save_then_take_turns(*arguments):
-        save(*arguments)
-        start = time.perf_counter()
-        if len(marks) < rounds:
+    def mark():
+        marks.append((time.perf_counter(), time.process_time()))
+
+    def save_then_take_turns(self):
+        save(self)
+        if self.history:  # The first save comes before any epoch.
+            mark()
             plain_epoch()
-        marks.append((start, time.perf_counter()))
+        mark()
 
     with tempfile.TemporaryDirectory() as out, mock.patch.object(trainer._Trainer, "save", save_then_take_turns):
-        trainer.train(
-            Request("lenet5", source, Path(out), overrides={"epochs": rounds + 1}), Processes(torch.device("cpu"))
+        request = Request("lenet5", source, Path(out), overrides={"epochs": rounds})
+        trainer.train(request, Processes(torch.device("cpu")))
+    print(f"{torch.get_num_threads()} threads")
+    for clock, seconds in zip(("wall", "CPU"), numpy.diff(marks, axis=0).T, strict=True):
+        ours, plain = seconds[::2], seconds[1::2]
+        print(
+            f"{clock} seconds: archspec {ours.round(2)}, plain {plain.round(2)}, ratio {ours.sum() / plain.sum():.2f}"
         )
-    ours = [after[0] - before[1] for before, after in itertools.pairwise(marks)]
-    plain = [end - start for start, end in marks[:rounds]]
-    for name, seconds in (("archspec", ours), ("plain loop", plain)):
-        print(f"{name:<11}", *(f"{each:.2f} s" for each in seconds))
-    print(f"ratio of the medians: {statistics.median(ours) / statistics.median(plain):.2f}")
 
 
 if __name__ == "__main__":

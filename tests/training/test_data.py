@@ -180,6 +180,15 @@ def test_split_folders_and_a_class_called_train(tmp_path):
     assert dataset.splits["validation"].labels.tolist() == [1] * 4
 
 
+def test_a_stray_image_does_not_turn_a_split_into_a_class(tmp_path):
+    for split in ("train", "val"):
+        root = write_folders(tmp_path / split)
+        (root / "cover.png").write_bytes((root / "high" / "000.png").read_bytes())
+    dataset = read(tmp_path)
+    assert (dataset.classes, set(dataset.splits)) == (("high", "low", "middle"), {"train", "validation"})
+    assert "cover.png" in dataset.notes[0]
+
+
 def test_what_is_no_data(tmp_path):
     (tmp_path / "photo.jpg").write_bytes(b"")
     for source, message in [(tmp_path, "folder of images per class"), (tmp_path / "photo.jpg", "name their folder")]:

@@ -47,8 +47,9 @@ def test_training_images_are_never_scored_unasked(tmp_path):
         assert (evaluation.split, evaluation.samples, evaluation.top1) == ("validation", 6, result.validation_top1)
     assert evaluate(run, CPU, split="train").samples == 54
     (data / "low" / "002.png").unlink()
-    with pytest.raises(ArchspecError, match="has changed, but still holds samples that the run was trained on"):
-        evaluate(run, CPU)
+    for source in (None, str(data / "low" / "..")):
+        with pytest.raises(ArchspecError, match="has changed, but still holds samples that the run was trained on"):
+            evaluate(run, CPU, source)
 
 
 def test_classes_are_matched_by_name(tmp_path):

@@ -6,6 +6,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.nn.functional import cross_entropy
 from torch.optim import lr_scheduler
 
+from archspec.backend.images import Preprocessing
 from archspec.backend.module import build_module
 from archspec.diagnostics import ArchspecError, SpecError
 from archspec.expand import load_text
@@ -104,14 +105,35 @@ def test_bad_recipes_are_located(train):
     assert caught.value.diagnostics[0].position.line == 4
 
 
-def test_augmentation_and_loss_stay_on_a_fake_gpu():
-    graph, generator = load_text(SPEC).graph, torch.Generator()
-    recipe = Recipe(color_jitter=0.2, flip=True)
-    with FakeTensorMode():
-        batch = augment(torch.empty(4, 3, 8, 8, device="cuda"), recipe, generator)
-        outputs = dict.fromkeys(("out", "side"), torch.empty(4, 10, device="cuda", dtype=torch.float16))
-        loss = training_loss(graph, outputs, torch.empty(4, device="cuda", dtype=torch.int64), 0.1)
-    assert (batch.device.type, loss.device.type, loss.dtype) == ("cuda", "cuda", torch.float32)
+def augmented_step(learner):
+    device, recipe = learner.processes.device, Recipe(color_jitter=0.2, flip=True, crop_padding=1)
+    images = augment(torch.empty(4, 1, 8, 8, device=device), recipe, torch.Generator())
+    labels = torch.zeros(4, dtype=torch.int64, device=device)
+    return learner.step(Preprocessing(mean=(0,), std=(1,)).normalize(images), labels, 0.1)
+
+
+def test_a_whole_step_stays_on_another_device():
+    graph = load_text(SPEC).graph
+    learner = Learner(build_module(graph), graph, Recipe(), Processes(torch.device("meta")))
+    assert augmented_step(learner).is_meta
+    assert {state["exp_avg"].device.type for state in learner.optimizer.state.values()} == {"meta"}
+
+
+@pytest.mark.skipif(not torch.version.cuda, reason="autocast needs torch's CUDA build")
+def test_a_fake_gpu_runs_forward_in_mixed_precision(monkeypatch):
+    graph = load_text(SPEC).graph
+    model, seen = build_module(graph), []
+    model.stem.conv.register_forward_hook(lambda _, inputs, output: seen.append(output.dtype))
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: True)
+    monkeypatch.setattr(torch.cuda.amp.common, "amp_definitely_not_available", lambda: False)
+    # Fake weights cannot be moved, and autograd needs a real GPU.
+    monkeypatch.setattr(model, "to", lambda *_, **__: model)
+    monkeypatch.setattr(torch.Tensor, "backward", lambda loss: seen.append(loss.dtype))
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        state = {key: torch.empty_like(tensor, device="cuda") for key, tensor in model.state_dict().items()}
+        model.load_state_dict(state, assign=True)
+        assert augmented_step(Learner(model, graph, Recipe(), Processes(torch.device("cuda")))).is_cuda
+    assert seen == [torch.bfloat16, torch.float32]
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

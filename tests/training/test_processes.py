@@ -10,7 +10,7 @@ import torch
 
 from archspec.training.evaluation import evaluate
 from archspec.training.runs import open_run
-from tests.training.toys import CPU, PLAIN, SPEC, same, train_toy, weights
+from tests.training.toys import CPU, PLAIN, SPEC, same, train_toy, weights, write_folders
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
 
@@ -43,12 +43,14 @@ def test_two_processes(tmp_path):
         [*normed, "broken", "--epochs", "3", "--resume"],
         [*normed, "whole"],
         [*normed, "diverged", "--lr", "1e30"],
+        [*normed, "unequal", "--seed", "RANK"],
         ["evaluate", "whole", "--json"],
     ]
     finished = torchrun(tmp_path, Path(__file__).with_name("under_torchrun.py"), json.dumps(commands))
     first, second = (torch.load(tmp_path / f"rank{rank}.pt", weights_only=True) for rank in (0, 1))
 
-    assert first["statuses"] == second["statuses"] == [0, 0, 0, 0, 1, 1, 0]
+    assert first["statuses"] == second["statuses"] == [0, 0, 0, 0, 1, 1, 1, 0]
+    assert "the processes differ" in finished.stderr and not (tmp_path / "unequal").exists()
     assert len(first["models"]) == 4 and all(map(same, first["models"], second["models"]))
     assert first["writes"] and not second["writes"]
     assert same(first["models"][0], weights(tmp_path / "whole"))
@@ -65,3 +67,14 @@ def test_the_command_of_the_manual(tmp_path):
     result = train_toy(tmp_path, "alone", spec=UNEVEN)
     torchrun(tmp_path, "-m", "archspec", "train", "toy.yaml", "--data", "data.npz", "--out", "run", "--device", "cpu")
     assert open_run(tmp_path / "run").result() == result
+
+
+@pytest.mark.slow
+def test_dense_blocks_with_workers_in_two_processes(tmp_path):
+    block = "dense_block: {count: 2, layers: [batch_norm, relu, conv: {out: 2, kernel: 1}]}"
+    (tmp_path / "dense.yaml").write_text(PLAIN.replace("flatten", f"{block}, flatten"))
+    write_folders(tmp_path / "data")
+    train = ["train", "dense.yaml", "--data", "data", "--epochs", "2", "--crop-area", "0.5", "--optimizer", "sgd"]
+    torchrun(tmp_path, "-m", "archspec", *train, "--out", "plain")
+    torchrun(tmp_path, "-m", "archspec", *train, "--out", "lean", "--workers", "1", "--memory-efficient")
+    torch.testing.assert_close(weights(tmp_path / "plain"), weights(tmp_path / "lean"))

@@ -67,6 +67,9 @@ def test_after_a_full_disk_the_folder_alone_resumes_a_fine_tuning(tmp_path, monk
     with monkeypatch.context() as patch, pytest.raises(ArchspecError, match="No space left"):
         kill_at(patch, 9, OSError(errno.ENOSPC, "No space left on device"))
         train_toy(tmp_path, spec=spec, **fields)
+    with monkeypatch.context() as patch, pytest.raises(Killed):  # The same file, typed otherwise, is no objection.
+        kill_at(patch, 0)
+        train_toy(tmp_path, spec=spec, resume=True, **fields | {"weights": start.parent / ".." / "base" / start.name})
     start.unlink()
     (tmp_path / "toy.yaml").unlink()
     status, _, err = cli("train", "--out", tmp_path / "run", "--resume")
@@ -80,6 +83,13 @@ def test_a_failure_in_the_first_epoch_frees_the_folder(tmp_path, monkeypatch, fa
         patch.setattr(loop.Learner, "step", mock.Mock(side_effect=failure))
         train_toy(tmp_path)
     assert train_toy(tmp_path, overrides={"epochs": 1}).best_epoch == 1
+
+
+def test_ctrl_c_says_how_to_go_on(tmp_path, monkeypatch, capsys):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        kill_at(patch, 9, KeyboardInterrupt)
+        train_toy(tmp_path, "my run")
+    assert f"archspec train --out '{tmp_path / 'my run'}' --resume" in capsys.readouterr().err
 
 
 def test_a_run_resumes_only_as_itself_or_with_more_epochs(tmp_path):

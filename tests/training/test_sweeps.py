@@ -38,16 +38,16 @@ def test_an_ablation_and_its_comparison(tmp_path, sweep):
 
 
 def test_a_mistake_in_the_last_value_is_found_first(tmp_path, sweep):
-    for values, message in [("width=2,0", "at least 1"), ("momentum=0.5,2", "--momentum"), ("widht=1,2", "`width`")]:
+    for values, message in [("width=2,0", "at least 1"), ("momentum=0.5,2", "--momentum"), ("epoch=1,2", "`epochs`")]:
         status, _, err = sweep("--sweep", values)
         assert status == 1 and message in err
     assert not (tmp_path / "sweep").exists()
 
 
 def test_a_sweep_over_the_recipe_outlives_a_divergence(tmp_path, sweep):
-    status, out, err = sweep("--sweep", "learning_rate=1e30,0.01", "--epochs", 1)
+    status, out, err = sweep("--sweep", "lr=1e30,0.01", "--epochs", 1)
     assert status == 1 and "test top-1" in out
-    assert err.splitlines()[-1].endswith("learning_rate=1e30")
+    assert err.splitlines()[-1].endswith("lr=1e30")
 
 
 def test_unlike_runs_are_never_averaged(tmp_path):

@@ -23,7 +23,7 @@ sys.addaudithook(lambda event, arguments: written.append(str(arguments[1])) if e
 with processes.join_processes("cpu") as joined:
     processes.join_processes = lambda _: nullcontext(joined)
     for command in json.loads(sys.argv[1]):
-        sys.argv = ["archspec", *command]
+        sys.argv = ["archspec", *(word.replace("RANK", os.environ["RANK"]) for word in command)]
         try:
             main()
         except SystemExit as ending:

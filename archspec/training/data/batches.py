@@ -1,6 +1,7 @@
 """One split as batches: from memory where it fits, else decoded as it is needed."""
 
 import math
+import multiprocessing
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -70,12 +71,24 @@ class Batches(Dataset[Tensor | ArchspecError]):
     def load(self, orders: Sequence[Order]) -> Iterator[tuple[Tensor, Tensor]]:
         """Each order's samples and labels."""
         slow = self._fitted is None or any(order.area < 1 for order in orders)
-        # A generator of its own, or the loader would draw from the one that dropout uses.
-        loader = DataLoader(self, None, sampler=orders, num_workers=self.workers * slow, generator=torch.Generator())
-        for order, batch in zip(orders, loader if slow else map(self.__getitem__, orders), strict=True):
+        for order, batch in zip(orders, self._loader(orders) if slow else map(self.__getitem__, orders), strict=True):
             if isinstance(batch, ArchspecError):
                 raise batch
             yield batch, torch.from_numpy(self.samples.labels[order.indexes])
+
+    def _loader(self, orders: Sequence[Order]) -> DataLoader[Tensor | ArchspecError]:
+        context = None
+        if self.workers and torch.distributed.is_initialized():  # NCCL can deadlock in a process that forks.
+            context = multiprocessing.get_context("forkserver")
+            context.set_forkserver_preload([__name__])
+        return DataLoader(
+            Batches(self.samples, self.shape, self.geometry),  # Workers need no copy of the fitted samples.
+            batch_size=None,
+            sampler=orders,
+            num_workers=self.workers,
+            multiprocessing_context=context,
+            generator=torch.Generator(),  # Or the loader would draw from the one that dropout uses.
+        )
 
     def in_order(self, batch_size: int, rank: int = 0, processes: int = 1) -> list[Order]:
         """One process's share. Nothing is padded, as DistributedSampler would, so each sample counts once."""

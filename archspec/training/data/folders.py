@@ -1,6 +1,7 @@
 """Image files in a folder per class, with or without folders for the splits above them."""
 
 import dataclasses
+import itertools
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -29,16 +30,22 @@ def read_folders(root: Path) -> Dataset:
 
 
 def _split_folders(root: Path) -> dict[str, Path]:
-    """Folders such as `train` or `test_set`. One that holds images itself is a class, as of trains, or unlabelled."""
+    """Folders such as `train` or `test_set`. One that mostly holds images itself is a class, or unlabelled."""
     found: dict[str, Path] = {}
     for folder in filter(Path.is_dir, _entries(root)):
         splits = [SPLIT_WORDS[word] for word in re.findall(r"[a-z]+", folder.name.lower()) if word in SPLIT_WORDS]
-        inside = _entries(folder) if splits else []
-        if any(map(Path.is_dir, inside)) and not any(map(_is_image, inside)):
+        if splits and _holds_classes(folder):
             if splits[0] in found:
                 raise ArchspecError(f"both {found[splits[0]]} and {folder} could be the {splits[0]} split")
             found[splits[0]] = folder
     return found
+
+
+def _holds_classes(folder: Path) -> bool:
+    """Whether more of a folder's images are in folders of their own than loose in it, as a stray one may be."""
+    inside = _entries(folder)
+    deeper = (file for entry in inside if entry.is_dir() for file in _files(entry) if _is_image(file))
+    return any(itertools.islice(deeper, sum(map(_is_image, inside)), None))
 
 
 def _read_classes(folder: Path, ignored: list[Path]) -> tuple[Array, Array]:
