@@ -36,7 +36,7 @@ class Area(NamedTuple):
         low, high = 0.0, 1.0
         for origin, stop, least, most in zip(start, end, self[:2], self[2:4], strict=True):
             least, most = least + SLACK, most - SLACK
-            if origin != stop:
+            if abs(origin - stop) > 1e-6:
                 shares = sorted((limit - origin) / (stop - origin) for limit in (least, most))
                 low, high = max(low, shares[0]), min(high, shares[1])
             elif not least < origin < most:
@@ -128,6 +128,8 @@ def _trace(path):
             controls = [points[-1], *given]
             for t in (step / 12 for step in range(1, 12)):
                 weights = ((1 - t) ** 3, 3 * t * (1 - t) ** 2, 3 * t * t * (1 - t), t**3)
-                points.append(tuple(sum(w * p[axis] for w, p in zip(weights, controls, strict=True)) for axis in (0, 1)))
+                points.append(
+                    tuple(sum(w * p[axis] for w, p in zip(weights, controls, strict=True)) for axis in (0, 1))
+                )
         points.append(given[-1])
     return points

@@ -10,7 +10,7 @@ HEADING, TITLE, SMALL = 16.0, 10.5, 9.0  # Points.
 DASHES = {"dashed": (4.0, 2.5), "dotted": (1.5, 2.0)}  # The lengths of a dash and of a gap.
 
 INK = "#1b2028"
-FAINT_INK = "#3b434e"
+FAINT_INK = "#343b46"
 WIRE = "#4a525e"
 SKIP = "#0072b2"  # Skip connections.
 RULE = "#c3c9d1"
@@ -70,12 +70,12 @@ _ADVANCES = {
     79: "NU&DGHOQ",
     87: "#+<=>^w~×→−M",
 }
-_ADVANCE = {character: width / 100 for width, characters in _ADVANCES.items() for character in characters}
-_WIDEST = 1.1
+_ADVANCE = {character: width for width, characters in _ADVANCES.items() for character in characters}
+_WIDEST = 110
 _BOLD = 1.16
 
 
 @lru_cache(maxsize=4096)
 def text_width(text: str, size: float, bold: bool = False) -> float:
     letters = [letter for letter in unicodedata.normalize("NFD", text) if not unicodedata.combining(letter)]
-    return sum(_ADVANCE.get(letter, _WIDEST) for letter in letters) * size * (_BOLD if bold else 1)
+    return sum(_ADVANCE.get(letter, _WIDEST) for letter in letters) / 100 * size * (_BOLD if bold else 1)

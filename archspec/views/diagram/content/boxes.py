@@ -38,9 +38,15 @@ class Box:
         return self.parts[: len(self.parts) // self.count]
 
     @property
+    def turns(self) -> list[tuple["Box", ...]]:
+        """The parts of each time that a run repeats; a frame has one."""
+        length = len(self.period)
+        return [self.parts[start : start + length] for start in range(0, len(self.parts), length)]
+
+    @property
     def shown_inside(self) -> tuple["Box", ...]:
         """The boxes that a still picture draws within this one."""
-        if self.form == "run" and len(self.period) > 1:
+        if self.form == "run" and (len(self.period) > 1 or self.parts[0].form == "frame"):
             return self.period
         return self.parts if self.form == "frame" else ()
 

@@ -88,9 +88,8 @@ class Describer:
             face.caption = ""
 
         if box.shown_inside and self.with_frames:
-            flows = [
-                connect(self.wiring, use.scope if use.form == "frame" else within, use.shown_inside) for use in uses
-            ]
+            turns = ((use.scope if use.form == "frame" else within, turn) for use in uses for turn in use.turns)
+            flows = [connect(self.wiring, scope, turn) for scope, turn in turns]
             face.outline, face.inside = "frame", self.chart(flows, is_overview, is_framed=True)
             if box.form == "run":
                 face.title, face.tags = f"× {_counts(uses)}", []

@@ -109,6 +109,8 @@ def fold_runs(wiring: Wiring, boxes: list[Box], marked: Marked, is_loop: bool) -
 
 
 def _run(parts: list[Box], count: int) -> Box:
+    if len(parts) == count and parts[0].form == "run":  # A run of runs is one longer run.
+        return _run([part for run in parts for part in run.parts], sum(run.count for run in parts))
     return Box("run", span(parts), parts[0].scope, parts=tuple(parts), count=count)
 
 

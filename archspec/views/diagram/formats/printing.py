@@ -18,7 +18,7 @@ from archspec.diagnostics import ArchspecError
 from archspec.views.diagram.painting.scene import Path, Picture, Point, Rect, Text, flatten, towards
 from archspec.views.diagram.style import DASHES, FONTS
 
-_DPI = 192
+_DPI = 150
 _MOST_PIXELS = 60e6
 _LONGEST_SIDE = 32_000  # Cairo's limit, in pixels.
 _LEAST_DPI = 60
@@ -104,7 +104,8 @@ def _operations(shape: Rect | Path | Text, height: float, is_bare: bool) -> str:
         text = shape.text.translate(_ASCII) if is_bare else shape.text
         font = _string(",".join(FONTS) + ", Bold" * shape.bold)
         place = f"{shape.x * _ZOOM:.1f} {(height - shape.baseline) * _ZOOM:.1f} {0 if shape.anchor == 'middle' else -1}"
-        return f"c {_string(shape.color)} F {shape.size * _ZOOM} {font} T {place} {shape.width * _ZOOM:.1f} {_string(text)}"
+        pen = f"c {_string(shape.color)} F {shape.size * _ZOOM} {font}"
+        return f"{pen} T {place} {shape.width * _ZOOM:.1f} {_string(text)}"
     curve = _outline(shape) if isinstance(shape, Rect) else _curve(shape)
     operations = [f"S {_string(f'setlinewidth({shape.thickness * _ZOOM})')}"]
     if shape.fill:

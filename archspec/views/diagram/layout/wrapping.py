@@ -37,6 +37,7 @@ def wrap(tall: Arrangement, columns: int) -> Arrangement:
         if first:
             for rank, (x, detour) in enumerate(detours[-1].items()):
                 detour += [(detour[-1][0], rank * _PITCH), (x + dx, rank * _PITCH)]
+                bands.append(Band(0, 0, x + dx, x + dx))
         if stop < len(levels):
             detours.append({})
             for rank, x in enumerate(sorted(passing[stop], reverse=True)):

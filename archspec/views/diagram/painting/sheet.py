@@ -115,9 +115,9 @@ def _panel_heading(panel: Panel, room: float) -> Picture:
         texts.append(Text(texts[0].x + texts[0].width + 2, y + 0.9, panel.arguments, color=FAINT_INK, anchor="start"))
     y += 3
     room = max(room, _LEAST_HEADING, *(text_width(word, SMALL) for note in panel.notes for word in note.split()))
-    for note in (text for note in panel.notes for text in _break_lines(note, SMALL, room)):
+    for text in (text for note in panel.notes for text in _break_lines(note, SMALL, room)):
         y += _NOTE_LINE - 1
-        texts.append(Text(_PADDING, y, note, color=FAINT_INK, anchor="start"))
+        texts.append(Text(_PADDING, y, text, color=FAINT_INK, anchor="start"))
     width = max(text.x + text.width for text in texts) + _PADDING
     return Picture(width, y + 6 + _PADDING, [tag.at(_PADDING, _PADDING), *texts])
 

@@ -1,0 +1,27 @@
+"""The pictures of the manual. To write them again: python -m tests.diagram.gallery"""
+
+from pathlib import Path
+
+from archspec.analysis.differences import Difference
+from archspec.views.diagram import render
+from archspec.views.differences import difference_caption
+from tests.diagram.networks import graph_of
+
+FOLDER = Path(__file__).parents[2] / "docs" / "images"
+
+
+def pictures():
+    """The bytes of each, by its path."""
+    difference = Difference(graph_of("res2net50"), graph_of("skip2net50"))
+    marks = difference.marks(difference_caption(difference, "res2net50"))
+    drawn = {name: render(graph_of(name)) for name in ("skip2net50", "inception_v1", "densenet121", "unet")}
+    drawn["cbam"] = render(graph_of("cbam_resnet50"), block="cbam")
+    drawn["resnet18_macs"] = render(graph_of("resnet18"), direction="right", color="macs")
+    drawn["skip2net50_diff"] = render(graph_of("skip2net50"), marks=marks)
+    return {FOLDER / f"{name}.svg": picture for name, picture in drawn.items()}
+
+
+if __name__ == "__main__":
+    FOLDER.mkdir(exist_ok=True)
+    for path, picture in pictures().items():
+        path.write_bytes(picture)

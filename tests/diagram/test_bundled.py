@@ -1,0 +1,46 @@
+"""Every bundled spec gives a true figure that fits a page."""
+
+import pytest
+
+from archspec.views.diagram import render
+from tests.diagram.inspection import Sheet
+from tests.diagram.networks import BUNDLED, EVERY_LEVEL, graph_of
+from tests.diagram.truth import judge
+
+
+@pytest.mark.parametrize("name", [*BUNDLED, "flat"])
+def test_the_default_fits_a_page(name):
+    sheet = judge(graph_of(name))
+    ink = sheet.ink()
+    sides = sorted((ink.right - ink.left, ink.bottom - ink.top))
+    assert max(sheet.page.right, sheet.page.bottom) <= 3000
+    assert sides[1] <= 3 * sides[0]
+    assert min(sheet.font_sizes) >= 9
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", BUNDLED)
+def test_the_other_views(name):
+    for view in [(None, "right"), (2, "down"), (4, "right"), (EVERY_LEVEL, "down")]:
+        judge(graph_of(name), *view)
+
+
+@pytest.mark.parametrize(("name", "convolutions"), [("resnet152", 155), ("densenet201", 200)])
+def test_a_deep_network_fully_opened(name, convolutions):
+    sheet = Sheet(render(graph_of(name), depth=EVERY_LEVEL))
+    assert sum(word.startswith("conv ") for word in sheet.words) == convolutions
+    assert sheet.flaws() == []
+
+
+@pytest.mark.parametrize(
+    ("shapes", "flaw"),
+    [
+        ('<text x="80" y="20" font-size="9">a long label</text>', "off the page"),
+        ('<text x="5" y="20" font-size="9">one</text><text x="9" y="24" font-size="9">two</text>', "overlaps"),
+        ('<text x="5" y="20" font-size="9">wide</text><rect x="0" y="0" width="15" height="50" stroke="a"/>', "border"),
+        ('<text x="5" y="20" font-size="9">word</text><path d="M10 0L10 50"/>', "a wire runs through"),
+    ],
+)
+def test_the_inspection_finds_flaws(shapes, flaw):
+    (found,) = Sheet(f'<svg width="100pt" height="50pt" viewBox="0 0 100 50">{shapes}</svg>').flaws()
+    assert flaw in found

@@ -1,0 +1,184 @@
+"""What a reader must see at a glance, and what the options change."""
+
+from itertools import pairwise
+
+import pytest
+
+import archspec
+from archspec.analysis.differences import Difference
+from archspec.views.diagram import render
+from archspec.views.diagram.content.figure import make_figure
+from archspec.views.diagram.style import FAINT_INK, PALETTE
+from tests.diagram.inspection import Sheet
+from tests.diagram.networks import graph_of
+from tests.diagram.truth import judge
+
+
+def sheet_of(name, **options):
+    sheet = Sheet(render(graph_of(name), **options))
+    assert sheet.flaws() == []
+    return sheet
+
+
+def figure_of(name):
+    return make_figure(graph_of(name), None, None, "kind", None)
+
+
+def wires(chart, style):
+    return [
+        (chart.faces[wire.source].title, chart.faces[wire.target].title) for wire in chart.wires if wire[2] == style
+    ]
+
+
+def test_an_overview_has_repeats_shapes_and_costs():
+    words = sheet_of("resnet50").words
+    assert [word for word in words if word.startswith("bottleneck ×")] == [f"bottleneck × {n}" for n in (3, 4, 6, 3)]
+    # 7,098,368 parameters are in layer3 of torchvision's.
+    assert {"25.6 M parameters · 4.09 G MACs per sample", "7.1 M params · 1.46 G MACs", "1024×14×14"} <= set(words)
+
+
+def test_the_legend_has_what_is_drawn_and_no_more():
+    meanings = {color.meaning for color in PALETTE.values()} | {"add", "multiply", "skip", "training only"}
+    assert meanings & set(sheet_of("lenet5").words) == {"convolution", "linear", "pooling", "activation", "reshaping"}
+
+
+@pytest.mark.parametrize(("direction", "across", "along"), [("down", "left", "top"), ("right", "top", "left")])
+def test_branches_stand_side_by_side_in_the_order_written(direction, across, along):
+    sheet = sheet_of("inception_v1", block="inception_3a", direction=direction)
+    firsts = [sheet.find(title)[0] for title in ("conv 1×1, 64", "conv 1×1, 96", "conv 1×1, 16", "max pool 3×3")]
+    assert firsts == sorted(firsts, key=lambda area: getattr(area, across))
+    assert all(getattr(area, along) < getattr(sheet.find("conv 5×5, 32")[0], along) for area in firsts)
+
+
+def test_each_form_of_a_block_is_opened_once_and_says_what_sets_it_apart():
+    projecting, plain = figure_of("resnet50").panels
+    assert (projecting.arguments, plain.arguments) == ("entry: true", "entry: false")
+    assert plain.notes[0] == "12 uses; sizes as in stage.0.block.1"
+    assert (wires(projecting.chart, "skip"), wires(plain.chart, "skip")) == ([], [("", "add")])
+
+
+def test_res2net_is_a_staircase_and_skip2net_adds_a_skip_to_each_step():
+    for name, skips in [("res2net50", []), ("skip2net50", [(f"part {part}", "add") for part in range(3)])]:
+        steps = sheet_of(name, block="hierarchy").find("conv 3×3, 26")
+        assert len(steps) == 3
+        assert all(a.right < b.left and a.bottom < b.top for a, b in pairwise(steps))
+        assert wires(make_figure(graph_of(name), None, "hierarchy", "kind", None).overview, "skip") == skips
+    assert len(sheet_of("skip2net50", block="hierarchy").find("skip")) == 3 + 1  # One is in the legend.
+
+
+def test_dense_connections_are_arcs():
+    chart = figure_of("densenet121").panels[0].chart
+    assert len(wires(chart, "arc")) == 1 + 2 + 3 + 4
+    assert [face.label for face in chart.faces if face.title == "3 more dense layers"] == ["32×56×56 each"]
+
+
+def test_a_gate_with_shared_weights():
+    chart = figure_of("cbam_resnet50").panels[-1].chart
+    assert [face.label.partition(":")[0] for face in chart.faces if face.outline == "multiply"] == [
+        "channel",
+        "spatial",
+    ]
+    assert [face.notes for face in chart.faces if face.shared] == [["shared: mlp"]] * 4
+    assert len(wires(chart, "shared")) == 2
+    assert not wires(chart, "skip")
+
+
+def test_only_training_only_heads_are_dashed():
+    faces = figure_of("inception_v1").overview.faces
+    assert [face.title for face in faces if face.training_only] == ["auxiliary", "auxiliary", "aux1", "aux2"]
+    assert b"stroke-dasharray" in render(graph_of("inception_v1"))
+    assert b"stroke-dasharray" not in render(graph_of("pyramid"))
+
+
+def test_a_u_net_is_a_u():
+    sheet = sheet_of("unet")
+    (input,), (bottom,), (output,) = map(sheet.find, ("input", "bottom", "output"))
+    assert input.right < output.left
+    assert bottom.top > max(input.bottom, output.bottom) + 500
+
+
+def test_a_repeated_stretch_names_every_form_of_its_blocks():
+    graph = archspec.loads("""
+input: [4, 8, 8]
+blocks:
+  unit:
+    params: {gated: required}
+    layers: [add: [identity, [conv_bn: {out: 4, kernel: 3}, {se: 2, when: $gated}]]]
+layers: [{repeat: 4, layers: [unit: $i > 1, max_pool: {kernel: 3, stride: 1, padding: 1}]}]
+""").graph
+    assert {"× 4", "gated: false", "gated: true"} <= set(judge(graph).words)
+
+
+def test_a_repeat_of_a_repeat_is_one():
+    graph = archspec.loads("input: [4, 8, 8]\nlayers: [{repeat: 2, layers: [{se: 2, repeat: 3}]}, relu]").graph
+    assert "se × 6" in judge(graph).words
+
+
+def test_depth_opens_layers_in_place():
+    shallow, stages, blocks = (sheet_of("resnet18", depth=depth).words for depth in (1, 2, 4))
+    assert "stem" in shallow and "conv 7×7 /2, 64" not in shallow
+    assert stages.count("basic × 2") == 4 and "conv 7×7 /2, 64" in stages
+    assert blocks.count("basic") == 8 and "opened in its panel" not in blocks
+
+
+def test_a_block_by_its_path_or_by_its_name():
+    assert {"resnet50: stage.1.block.0", "conv 1×1 /2, 512"} <= set(sheet_of("resnet50", block="stage.1.block.0").words)
+    assert "resnet50: stage.0.block.1" in sheet_of("resnet50", block="bottleneck").words
+    assert "linear 1000" in sheet_of("resnet50", block="classifier").words
+
+
+@pytest.mark.parametrize(
+    ("color", "share", "key"), [("params", "86.4% of params", "share5"), ("macs", "0.8% of MACs", "share0")]
+)
+def test_colour_by_share(color, share, key):
+    # VGG-16's two hidden layers have 119,545,856 of 138,357,544 parameters, and 119,537,664 of 15,470,264,320 MACs.
+    faces = make_figure(graph_of("vgg16"), None, None, color, None).overview.faces
+    assert [(face.notes[-1], face.color) for face in faces if face.caption == "hidden"] == [(share, key)]
+    assert {share, "40% or more"} <= set(sheet_of("vgg16", color=color).words)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "words"),
+    [
+        ("res2net50", "skip2net50", {"+ added": 6 + 1, "~ 5 changed": 1}),
+        ("vgg16", "vgg16_cifar", {"~ out 1000 → 10": 1, "− adaptive_avg_pool": 1, "+ added": 0}),
+        ("resnet18", "resnet34", {"+ 4 added": 1}),
+    ],
+)
+def test_changes_are_marked_in_words_too(before, after, words):
+    sheet = sheet_of(after, marks=Difference(graph_of(before), graph_of(after)).marks())
+    assert {word: len(sheet.find(word)) for word in words} == words
+
+
+def test_text_is_legible_on_every_colour():
+    def luminance(color):
+        channels = (int(color[start : start + 2], 16) / 255 for start in (1, 3, 5))
+        return sum(
+            share * ((c + 0.055) / 1.055) ** 2.4 for share, c in zip((0.2126, 0.7152, 0.0722), channels, strict=True)
+        )
+
+    # WCAG asks for a contrast of 4.5.
+    fills = [luminance(color.fill) + 0.05 for key, color in PALETTE.items() if key != "tag"]
+    assert min(fills) / (luminance(FAINT_INK) + 0.05) >= 4.5
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"block": "stage.7"}, "has no layer `stage.7`"),
+        ({"block": "stage.0.block.1.add.shortcut"}, "only passes its input on"),
+        ({"direction": "rigth"}, "did you mean `right`"),
+        ({"color": "flops"}, "unknown color"),
+        ({"depth": 0}, "at least 1"),
+    ],
+)
+def test_a_bad_option_names_its_cause(options, message):
+    with pytest.raises(archspec.ArchspecError, match=message):
+        render(graph_of("resnet50"), **options)
+
+
+def test_too_many_boxes_are_refused_but_fold_by_default():
+    graph = archspec.loads("input: [1, 4]\nlayers: [{max_pool: 1, repeat: 10001}]").graph
+    assert "[max pool k1] × 10001" in Sheet(render(graph)).words
+    with pytest.raises(archspec.ArchspecError, match="over 10,000 boxes"):
+        render(graph, depth=9)

@@ -1,0 +1,76 @@
+"""Checks that a figure shows its graph, and that its wires can be followed."""
+
+from itertools import combinations, pairwise
+
+import networkx
+
+from archspec.views.diagram import render
+from archspec.views.diagram.content.figure import make_figure
+from archspec.views.diagram.painting.sketch import Sketch
+from tests.diagram.inspection import Area, Sheet
+
+
+def check_wiring(graph, chart):
+    """No node is in two boxes, and one box leads to another just where the graph does."""
+    boxes = [face.box for face in chart.faces]
+    first = min(box.nodes.start for box in boxes if not box.is_end) if len(boxes) > 2 else len(graph.nodes)
+    exits = {index for index, box in enumerate(boxes) if box.output or (box.is_end and box.nodes.start >= first)}
+    held = [(id, index) for index, box in enumerate(boxes) if index not in exits for id in box.nodes]
+    holder = dict(held)
+    assert len(holder) == len(held)
+    real = {(holder[boxes[index].nodes.start], index) for index in exits}
+    for node in (graph.nodes[id] for id, index in held if not boxes[index].is_end):
+        sources = node.inputs[:1] if node.op.key == "upsample" else node.inputs
+        # A dense block that is cut by a chart's border is read through its last concat.
+        assert is_dense(node) or set(sources) <= holder.keys()
+        real |= {(holder[source], holder[node.id]) for source in sources if source in holder}
+    real = {(source, target) for source, target in real if source != target}
+    drawn = {(wire.source, wire.target) for wire in chart.wires if wire.style != "shared"}
+    if any(is_dense(graph.nodes[id]) for id in holder):  # It may be drawn as a chain of concats.
+        reach = networkx.transitive_closure_dag(networkx.DiGraph(drawn))
+        assert real <= set(reach.edges)
+    else:
+        assert drawn == real
+    return holder.keys()
+
+
+def is_dense(node):
+    return node.op.key == "concat" and node.scope.kind != "concat" and node.scope.label != "split"
+
+
+def check_routes(plan):
+    """Each wire joins its two boxes, passes through no box, and runs along no wire that carries something else."""
+    areas = [Area(box.x, box.y, box.x + box.width, box.y + box.height) for box in plan.boxes]
+    assert not any(first.meets(second) for first, second in combinations(areas, 2))
+    lines = {}
+    for wire, points in plan.routes:
+        assert areas[wire.source].holds(Area(*points[0], *points[0]))
+        # A frame's last wire ends on the frame's axis instead.
+        is_on_axis = plan.boxes[wire.target].face.outline == "port" and plan.axis in points[-1]
+        assert is_on_axis or areas[wire.target].holds(Area(*points[-1], *points[-1]))
+        for start, end in pairwise(points if wire.style != "arc" else ()):
+            assert not any(area.is_cut_by(start, end) for area in areas), wire
+            for axis in (0, 1):
+                if abs(start[axis] - end[axis]) < 0.01:
+                    stretch = sorted((start[1 - axis], end[1 - axis]))
+                    lines.setdefault((axis, round(start[axis])), []).append((*stretch, wire))
+    for first, second in (pair for line in lines.values() for pair in combinations(line, 2)):
+        if min(first[1], second[1]) - max(first[0], second[0]) > 0.5:
+            assert first[2].source == second[2].source or first[2].target == second[2].target, (first, second)
+
+
+def judge(graph, depth=None, direction="down"):
+    """Check one view of a graph in every way, and give its SVG as read."""
+    figure = make_figure(graph, depth, None, "kind", None)
+    assert sorted(check_wiring(graph, figure.overview)) == list(range(len(graph.nodes)))
+    for top in (figure.overview, *(panel.chart for panel in figure.panels)):
+        for chart in top.walk():
+            check_wiring(graph, chart)
+            sketch = Sketch(chart, direction == "right", is_framed=chart is not top, may_bend=chart is top)
+            for columns in (1, 3) if chart is top else (1,):
+                check_routes(sketch.plan(columns))
+    letters = {tag.text.split()[0] for chart in figure.charts() for face in chart.faces for tag in face.tags}
+    assert letters == {panel.tag for panel in figure.panels}
+    sheet = Sheet(render(graph, depth=depth, direction=direction))
+    assert not (flaws := sheet.flaws()), flaws
+    return sheet
