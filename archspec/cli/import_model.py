@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from archspec.cli.options import InputOption
-from archspec.cli.weights import CheckpointOption, TransformOption, check_distinct, print_notes
+from archspec.cli.weights import CheckpointOption, TransformOption, check_distinct, closeness, print_notes
 from archspec.diagnostics import ArchspecError
 
 
@@ -41,7 +41,7 @@ def command(
         print_notes(library.notes)
     facts = f"{len(imported.text.splitlines())} lines, {sum(map(graph.parameters, graph.nodes)):,} parameters"
     files = " and ".join(str(path) for path in (output, weights) if path)
-    summary = f"{f'Wrote {files}' if files else library.name}: {facts}; outputs agree to {imported.error:.0e}"
+    summary = f"{f'Wrote {files}' if files else library.name}: {facts}; outputs agree {closeness(imported.error)}"
     print(summary, file=sys.stdout if output else sys.stderr)
 
 

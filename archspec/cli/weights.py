@@ -63,7 +63,7 @@ def command(
     print_notes((*library.notes, *carried.notes))
     names = f", {len(library.classes)} class names" if library.classes else ""
     print(f"Wrote {path}: {sum(map(graph.parameters, graph.nodes)):,} parameters{names}; ", end="")
-    print(f"outputs agree with {source.strip()} to {carried.error:.0e}")
+    print(f"outputs agree with {source.strip()} {closeness(carried.error)}")
 
 
 def check_distinct(files: Mapping[str, Path | None]) -> None:
@@ -72,6 +72,10 @@ def check_distinct(files: Mapping[str, Path | None]) -> None:
     for (first, path), (second, other) in combinations(given, 2):
         if path == other:
             raise typer.BadParameter(f"{first} and {second} are the same file")
+
+
+def closeness(error: float | None) -> str:
+    return f"within {error:.0e}" if error else "exactly"
 
 
 def print_notes(notes: Iterable[str]) -> None:

@@ -6,6 +6,7 @@ from torch import nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
+import archspec
 from tests.importer.models import Model, conv, imported, weight
 
 
@@ -89,6 +90,7 @@ MODULES = {
     "- conv: {out: 4, kernel: 3, padding: same}": lambda: Model(
         lambda self, x: checkpoint(self.get_submodule("0"), x, use_reentrant=False), **{"0": conv(4)}
     ),
+    "drop_path: 0.2": lambda: archspec.loads("input: [4, 8, 8]\nlayers: [drop_path: 0.2]").compile("cpu"),
     "reuse: conv1": tied,
     "reuse: a": lambda: Model(lambda self, x: self.a(self.a(x).relu()), a=conv(4)),
 }

@@ -123,6 +123,10 @@ def test_an_output_needs_channels():
     assert "an output without a channel axis" in refusal(model)
 
 
+def test_an_unknown_operation_with_many_axes_at_the_end():
+    assert "uses unfold," in refusal(Model(lambda self, x: x.unfold(2, 2, 2).unfold(3, 2, 2).flatten(4)))
+
+
 def test_a_class_named_drop_path_must_behave_like_one():
     class DropPath(nn.Module):
         drop_prob = 0.2

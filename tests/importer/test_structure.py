@@ -175,6 +175,10 @@ def test_tensorflows_padding_is_said_once_and_holds_at_other_sizes():
     assert_takes_weights_of(model, text, (4, 11, 14))
 
 
+def test_a_last_layer_that_also_runs_earlier_is_no_classifier():
+    assert "classes" not in imported(Model(lambda self, x: self.a(self.a(x).relu()), a=conv(4, kernel=1)))
+
+
 def test_a_u_net_takes_other_sizes():
     def forward(self, x):
         skip = self.down(x)

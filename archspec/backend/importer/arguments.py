@@ -112,4 +112,8 @@ def classifiers(trace: Trace, main: Step) -> set[Step]:
         found[result.step] = set() if pending else last
     # A map is one of class scores only if a 1x1 convolution makes it.
     scores = math.prod(main.shape[1:]) == 1 or all(getattr(step.op, "kernel", 1) == 1 for step in found[main])
-    return set().union(*found.values()) if scores and found[main] else set()
+    layers = set().union(*found.values())
+    # A layer that also runs further in cannot change its width.
+    weights = {id(step.tensors["weight"]) for step in layers}
+    reused = any(id(step.tensors.get("weight")) in weights for step in trace.steps if step not in layers)
+    return layers if scores and found[main] and not reused else set()

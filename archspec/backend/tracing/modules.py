@@ -21,8 +21,9 @@ def known_op(module: Any) -> Op | None:
 
 def drop_chance(module: nn.Module) -> float | None:
     """The chance with which a stochastic-depth module drops a sample; None for any other module."""
-    name = type(module).__name__
-    chance = {"StochasticDepth": getattr(module, "p", None), "DropPath": getattr(module, "drop_prob", None)}.get(name)
+    if type(module).__name__ not in ("DropPath", "StochasticDepth"):
+        return None
+    chance = getattr(module, "drop_prob", getattr(module, "p", None))
     if not isinstance(chance, int | float) or not 0 <= chance < 1:
         return None
     return float(chance) if not chance or not module.training or _drops_samples(module, chance) else None

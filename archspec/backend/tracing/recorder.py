@@ -84,7 +84,7 @@ class _Recorder(TorchFunctionMode):
         view = self._view(tensor)
         try:
             return self.builder.settle(view)
-        except UnsupportedError:
+        except (UnsupportedError, OpError):
             what = "a permute or repeat of its output" if tensor.dim() > 1 else "an output without a channel axis"
             return self._opaque(what, [view], tensor).step
 
