@@ -84,7 +84,7 @@ class _Trainer:
         _check_batch_size(plan, processes)
         torch.manual_seed(self.recipe.seed)
         self.model = build_module(self.graph)
-        self.drawn = -math.inf
+        self.drawn = time.monotonic()
         self.history = list(checkpoint.history) if checkpoint else []
         self.pretrained, inherited = self.start_weights(checkpoint)
         self.preprocessing = self.prepare_data(inherited, workers)
