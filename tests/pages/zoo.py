@@ -25,7 +25,8 @@ archspec analyze res2net50 --set scale=8
 These are what `archspec analyze NAME` prints. Parameters include training-only heads. MACs are the multiplies of
 convolutions and linear layers for one sample in eval mode.
 
-`pytest tests/zoo` checks each spec in the ways that its row shows:
+`pytest tests/zoo -m ""` checks each spec in the ways that its row shows. Without `-m ""`, the outputs and gradients of
+some members of the larger families are left out.
 
 - **Figures**: parameters, MACs, and the shape, receptive field and stride of the last feature map equal those in
   `tests/zoo/reference.json`. They were measured on the library model, or else on a plain PyTorch model of the layer

@@ -17,6 +17,11 @@ from tests.zoo.catalog import FIGURES, NAMES, SPECS, judge, name_and_params, sma
 
 CASES = sorted({*NAMES, *FIGURES})
 
+# Each is a few lines of `extends`, with a relative that runs by default.
+SLOW = {"densenet161", "densenet169", "densenet201", "resnet101", "resnet152", "res2net101", "res2net50_cifar"}
+SLOW |= {"res2net50 --set scale=6", "res2net50 --set scale=8", "se_inception_v3", "vgg11", "vgg13", "vgg19"}
+SLOW |= {"resnet34", "res2net34", "skip2net34"}
+
 # Drawing each of VGG's 138 million weights afresh would take longer than the rest of its test. The length is a prime.
 NOISE = torch.rand(1_000_003, dtype=torch.float64, generator=torch.Generator().manual_seed(0)) * 2 - 1
 
@@ -91,19 +96,21 @@ def count(model):
     return sum(parameter.numel() for parameter in model.parameters())
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_spec(case):
-    torch.manual_seed(0)
-    analysis, row = analyze(graph_of(case)), FIGURES.get(case)
-    if row:
-        assert [list(shape) for shape in analysis.inputs.values()] == [row["input"]]
-        assert (analysis.params, analysis.macs) == (row["params"], row["macs"])
-        assert analysis.inference_params == row.get("inference_params", row["params"])
-        assert list(analysis.feature_map.shape) == row["feature_map"]
-        if row["receptive_field"]:
-            assert list(analysis.feature_map.receptive_field) == row["receptive_field"]
-            assert list(analysis.feature_map.stride) == row["stride"]
+@pytest.mark.parametrize("case", FIGURES)
+def test_figures(case):
+    analysis, row = analyze(graph_of(case)), FIGURES[case]
+    assert [list(shape) for shape in analysis.inputs.values()] == [row["input"]]
+    assert (analysis.params, analysis.macs) == (row["params"], row["macs"])
+    assert analysis.inference_params == row.get("inference_params", row["params"])
+    assert list(analysis.feature_map.shape) == row["feature_map"]
+    if row["receptive_field"]:
+        assert list(analysis.feature_map.receptive_field) == row["receptive_field"]
+        assert list(analysis.feature_map.stride) == row["stride"]
 
+
+@pytest.mark.parametrize("case", [pytest.param(case, marks=[pytest.mark.slow] * (case in SLOW)) for case in CASES])
+def test_outputs_and_gradients(case):
+    torch.manual_seed(0)
     graph = graph_of(case, small=True)
     if judge(case):
         module, outputs = checked_against(judge(case)[1], graph)
@@ -111,7 +118,7 @@ def test_spec(case):
         module, batch = build_module(graph).double(), batch_for(graph)
         randomize(module, batch)
         outputs = outputs_of(module, batch[:1])
-    assert count(module) == analysis.params
+    assert count(module) == analyze(graph).params
 
     sum((output * torch.randn_like(output)).sum() for output in outputs).backward()
     for name, parameter in module.named_parameters():
@@ -122,7 +129,7 @@ def test_spec(case):
 @pytest.mark.parametrize(
     ("case", "create"),
     [
-        ("mobilenet_v1 --set width=0.75", partial(timm.create_model, "mobilenetv1_100", channel_multiplier=0.75)),
+        ("mobilenet_v1 --set width=1.25", partial(timm.create_model, "mobilenetv1_125")),
         ("mobilenet_v2 --set width=0.35", partial(models.mobilenet_v2, width_mult=0.35)),
         ("mobilenet_v3_small --set width=0.75", partial(models.mobilenet_v3_small, width_mult=0.75)),
         ("shufflenet_v2 --set widths=[48,96,192]", models.shufflenet_v2_x0_5),

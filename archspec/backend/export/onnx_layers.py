@@ -54,7 +54,7 @@ def _sizes(x: Tensor) -> list[int]:
 
 
 def _cropped(x: Tensor, sizes: list[int]) -> Tensor:
-    return x[(..., *map(slice, sizes))]
+    return x[tuple(slice(size) for size in [None, None, *sizes])]
 
 
 def _adaptive_pool(layer: nn.Module, x: Tensor, *others: Tensor) -> Tensor:

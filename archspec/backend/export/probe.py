@@ -12,6 +12,7 @@ from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
 from archspec.backend.agreement import Result, map_result, relative_error, tolerance
 from archspec.graph.graph import Graph
@@ -88,7 +89,7 @@ def plain_copy(model: Module) -> Module:
 def random_copy(graph: Graph, model: Module) -> Module:
     """A plain copy with random weights and statistics, scaled so that the signal neither fades nor overflows."""
     module, generator = plain_copy(model), torch.Generator().manual_seed(0)
-    hooks = {}
+    hooks: dict[nn.Module, RemovableHandle] = {}
 
     def rescale(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
         hooks.pop(layer).remove()  # A reused layer is fitted to its first use.

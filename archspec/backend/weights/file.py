@@ -42,8 +42,8 @@ class WeightsFile:
         except SpecError as failure:
             reason = failure.diagnostics[0].message
             raise ArchspecError(f"{self.path} is damaged: the spec in it does not load: {reason}") from None
-        if reason := misfit(self.state, graph) or _misfit_at_ends(graph, self.preprocessing, self.classes):
-            raise ArchspecError(f"{self.path} is damaged: it does not fit the spec in it: {reason}")
+        if fault := misfit(self.state, graph) or _misfit_at_ends(graph, self.preprocessing, self.classes):
+            raise ArchspecError(f"{self.path} is damaged: it does not fit the spec in it: {fault}")
         return graph
 
 

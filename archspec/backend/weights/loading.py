@@ -121,7 +121,9 @@ def _plan(file: WeightsFile, graph: Graph, matching: Matching) -> tuple[dict[str
     sources: dict[str, str] = {}
     kept: dict[str, str] = {}
     reshaped: dict[str, str] = {}
-    added, uncertain, dropped = [], [], []
+    added: list[str] = []
+    uncertain: list[str] = []
+    dropped: list[str] = []
     for node in _owners(graph):
         if (old := partners.get(node.id)) is None:
             (uncertain if node.id in matching.doubtful else added).append(node.path)

@@ -72,7 +72,7 @@ def _alternatives(terms: Terms) -> list[dict[Any, Any]]:
     groups: dict[object, dict[Any, Any]] = {}
     for row, term in terms.items():
         made = term.call if isinstance(term, Instance) else term
-        head = made.callee if isinstance(made, Call) else made and (type(made), made.container)
+        head: object = made.callee if isinstance(made, Call) else made and (type(made), made.container)
         groups.setdefault(head, {})[row] = made
     for head, group in list(groups.items()):
         if isinstance(next(iter(group.values())), Named) and merged_order(map(_keys, group.values())) is None:
