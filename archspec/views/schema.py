@@ -48,7 +48,6 @@ def spec_schema() -> Schema:
     callables = {key: _described(_use(f"call_{key}"), call["description"]) for key, call in calls.items()}
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
-        "title": "archspec network",
         **_closed(_file_keys(callables)),
         "definitions": {
             # Anything but a single word, which is text: so a forgotten `$` is caught.
@@ -82,7 +81,7 @@ def _file_keys(callables: Schema) -> Schema:
         "params": _described(_PARAMS, "The block's arguments, each with its default or `required`."),
         "layers": _described(_use("layer"), _HELP["layers"]),
     }
-    keys = {
+    keys: dict[str, tuple[Schema, str]] = {
         "format": ({"const": FORMAT}, "The version of the language."),
         "name": (text, "The network's name; the file's if not given."),
         "description": (text, "A line of text."),
@@ -122,7 +121,7 @@ def _loops() -> Schema:
 
 def _layer(callables: Schema) -> Schema:
     layers = _described(_use("layer"), _HELP["layers"])
-    keys = {
+    keys: dict[str, Schema] = {
         "name": _SCALAR,
         "when": {"anyOf": _boolean()},
         **dict.fromkeys(("from", "reuse"), _SCALAR),

@@ -1,11 +1,10 @@
-"""How the analysis's time and memory grow from a tenth of the limits on nodes and edges up to those limits.
+"""How the analysis's time grows from a tenth of the limits on nodes and edges up to those limits.
 
-python tests/benchmarks/analysis_scaling.py
+python -m tests.benchmarks.analysis_scaling
 """
 
 import gc
 import time
-import tracemalloc
 
 from archspec.analysis import analyze
 from archspec.expand import load_text
@@ -32,17 +31,13 @@ def measure(layers):
     start = time.process_time()
     report(graph)
     seconds = time.process_time() - start
-    tracemalloc.start()
-    report(graph)
-    megabytes = tracemalloc.get_traced_memory()[1] / 1e6
-    tracemalloc.stop()
     edges = sum(len(node.inputs) for node in graph.nodes)
-    print(f"  {len(graph.nodes):,} nodes, {edges:,} edges: {seconds:.2f} CPU seconds, {megabytes:.0f} MB", flush=True)
-    return seconds, megabytes
+    print(f"  {len(graph.nodes):,} nodes, {edges:,} edges: {seconds:.2f} CPU seconds", flush=True)
+    return seconds
 
 
 if __name__ == "__main__":
     for name, (layers, *counts) in NETWORKS.items():
         print(name)
         small, large = (measure(layers.replace("N", str(count))) for count in counts)
-        print(f"  {large[0] / small[0]:.1f} times the time, {large[1] / small[1]:.1f} times the memory")
+        print(f"  {large / small:.1f} times the time")

@@ -72,6 +72,11 @@ def test_dense_connections_are_arcs():
     assert [face.label for face in chart.faces if face.title == "3 more dense layers"] == ["32×56×56 each"]
 
 
+def test_the_branches_that_are_left_out_keep_their_own_shapes():
+    graph = archspec.loads("input: [4]\nlayers: [concat: {repeat: 12, layers: [linear: $i + 1]}]").graph
+    assert {"8 more branches", "4 … 11 each", "linear 12"} <= set(judge(graph).words)
+
+
 def test_a_gate_with_shared_weights():
     chart = figure_of("cbam_resnet50").panels[-1].chart
     assert [face.label.partition(":")[0] for face in chart.faces if face.outline == "multiply"] == [

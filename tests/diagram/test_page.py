@@ -15,10 +15,11 @@ pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium on the 
 CLASHES = """() => {
   const page = document.querySelector("#diagram").getBoundingClientRect();
   const shared = (a, b, low, high) => Math.min(a[high], b[high]) - Math.max(a[low], b[low]);
+  const meet = (a, b) => shared(a, b, "left", "right") > 1 && shared(a, b, "top", "bottom") > 1;
   return ["#diagram text", "#diagram [role=button]"].flatMap((selector) => {
-    const areas = [...document.querySelectorAll(selector)].map((each) => [each.textContent, each.getBoundingClientRect()]);
+    const areas = [...document.querySelectorAll(selector)].map((it) => [it.textContent, it.getBoundingClientRect()]);
     return areas.flatMap(([text, a], index) => [
-      ...areas.slice(0, index).filter(([, b]) => shared(a, b, "left", "right") > 1 && shared(a, b, "top", "bottom") > 1),
+      ...areas.slice(0, index).filter(([, b]) => meet(a, b)),
       ...(a.left < page.left - 1 || a.right > page.right + 1 || a.bottom > page.bottom + 1 ? [["the border"]] : []),
     ].map(([other]) => `${text} meets ${other}`));
   });

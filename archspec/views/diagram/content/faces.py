@@ -53,7 +53,10 @@ class Describer:
             is_wanted = is_news or target.box.is_end or (is_overview and source.is_block)
             is_outside = is_framed and "port" in (source.outline, target.outline)  # The frame's own wires say it.
             if is_wanted and not is_outside and edge.tensor == source.box.nodes[-1]:
-                source.label = wording.times(shape) + " each" * (source.box.form == "rest")
+                source.label = wording.times(shape)
+            if source.box.form == "rest" and source.label and target.box.form == "join":
+                parts = (graph.nodes[id] for id in graph.nodes[target.box.nodes.start].inputs if id in source.box.nodes)
+                source.label = f"{wording.either(wording.times(part.shape) for part in parts)} each"
         for face in faces:
             if face.outline in ("add", "multiply") and face.caption:  # A circle has no room for its name.
                 face.label, face.caption = ": ".join(filter(None, [face.caption, face.label])), ""
