@@ -46,8 +46,6 @@ def command(
     from archspec.optimization.trial import confirm_analysis, try_tuned
 
     chosen, analysis = choose_device(device), network.analyze()
-    if chosen.type == "meta":
-        raise ArchspecError("the meta device runs nothing: use cpu, cuda, cuda:N or mps")
     with default_output(output, network.name, ".py") as path:
         check_format(path)
         if weights is None:

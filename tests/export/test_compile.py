@@ -95,7 +95,7 @@ def test_a_shape_that_is_not_as_analysed_is_named():
         (["lenet5", "-o", "a.pt"], "cannot tell the format"),
         (["lenet5", "--max-parameters", "1000"], "over the limit of 1,000"),
         (["lenet5", "--device", "tpu"], "unknown device"),
-        (["lenet5", "--device", "meta"], "runs nothing"),
+        (["lenet5", "--device", "meta"], "not available"),
         (["lenet5", *COLOURS[1:]], "another network"),
         (["lenet5", "--weights", "none.safetensors"], "cannot read none.safetensors"),
         ([FIXTURES], "name one of the runs in it"),

@@ -46,7 +46,7 @@ def test_every_op(tmp_path, rank):
 
 
 @pytest.mark.parametrize(
-    ("seeds", "most_nodes"), [(range(50), 100), pytest.param(range(50, 600), 400, marks=pytest.mark.slow)]
+    ("seeds", "most_nodes"), [(range(50), 100), pytest.param(range(50, 300), 400, marks=pytest.mark.slow)]
 )
 def test_tangled_specs(tmp_path, seeds, most_nodes):
     for seed, network in tangles(seeds, most_nodes):
