@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import numpy
 import pytest
@@ -59,3 +60,16 @@ def test_unlike_runs_are_never_averaged(tmp_path):
     assert [row["seeds"] for row in comparison.rows()] == [1, 1, 1]
     assert len({row["name"] for row in comparison.rows()}) == 3
     assert "not comparable" in comparison.notes[0] and "with the same seed" in comparison.notes[1]
+
+
+def test_more_seeds_keep_the_runs_that_exist(sweep):
+    assert sweep("--epochs", 1, "--seeds", 1)[0] == 0
+    status, out, err = sweep("--epochs", 1, "--seeds", 2, "--resume")
+    assert (status, err.count("already finished")) == (0, 1) and "±" in out
+
+
+@pytest.mark.parametrize("name", ["res2net_narrow.yaml", "skip2net_narrow.yaml"])
+def test_the_experiment_page_shows_its_spec_files(name):
+    docs = Path(__file__).parents[2] / "docs"
+    spec = (docs / "experiment" / name).read_text("utf-8")
+    assert f"# {name}\n{spec}```" in (docs / "experiment.md").read_text("utf-8")
