@@ -54,6 +54,7 @@ REFUSED = [
     ("uses batch_norm outside a BatchNorm module", lambda: Model(normalize_by_hand, a=nn.BatchNorm2d(4))),
     ("uses pad with the value 1", lambda: nn.ConstantPad2d(1, 1.0)),
     ("uses add with a weight that is not one value", lambda: Model(lambda self, x: x + self.a, a=weight(4, 8, 8))),
+    ("uses mul with a tensor that it makes", lambda: Model(lambda self, x: x * self.a.exp().neg_(), a=weight(1))),
     ("uses dropout that stays on", lambda: Model(lambda self, x: functional.dropout(x))),
     (
         "uses dropout on a tensor whose values were repeated",

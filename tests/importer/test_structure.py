@@ -28,7 +28,7 @@ class Residual(nn.Module):
 
 def assert_takes_weights_of(model, text, shape):
     network = archspec.loads(text)
-    compiled = network.compile("cpu")
+    compiled = network.compile("cpu").double()
     compiled.load_state_dict(carry_weights(randomize(model), network.graph).state)
     assert_same(model, compiled, shape)
 
@@ -86,9 +86,9 @@ def test_mobilenet_takes_other_widths():
 
 
 def test_dense_connections():
-    text = imported(models.DenseNet(4, (3, 4, 2), 8, num_classes=5), (3, 32, 32))
+    text = imported(models.DenseNet(4, (3, 4, 4), 8, num_classes=5), (3, 32, 32))
     assert "{name: denseblock2, dense_block: {count: 4, layers: [dense_layer]}}" in text
-    deeper = models.DenseNet(4, (5, 4, 2), 8, num_classes=5)
+    deeper = models.DenseNet(4, (5, 4, 4), 8, num_classes=5)
     assert_takes_weights_of(deeper, text.replace("count: 3", "count: 5"), (3, 32, 32))
 
 

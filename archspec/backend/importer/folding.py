@@ -102,8 +102,8 @@ def _segments(run: list[Layer]) -> list[list[Layer]]:
     for single, group in groupby(stages, key=lambda stage: len(stage) == 1):
         alike = list(group)
         calls = [layer for stage in alike for layer in stage]
-        varying = _varying(calls).values()
-        flat = not any(isinstance(value, tuple) for series in varying for value in series)
+        varying = _varying(calls)
+        flat = not any(isinstance(value, tuple) for series in varying.values() for value in series)
         listed = single and flat and not numbered and len(calls) > 2 and len(varying) <= _MOST_LISTS
         segments += [calls] if listed else alike
     return segments

@@ -26,6 +26,8 @@ class Parameter:
         values = list(self.values.values())
         if self.natural in values and self.family != WIDTH:
             return self.natural
+        if self.family == "p":  # Chances mostly differ from use to use, so that none is typical.
+            return Fraction(0)
         return None if self.family in (WIDTH, "count") and len(values) == uses else Counter(values).most_common(1)[0][0]
 
 

@@ -71,7 +71,8 @@ def _choose_blocks(root: Layer) -> None:
     alike = defaultdict(list)
     for layer in walk(root.children):
         own = [each for each in layer.children if each.weights and each.key not in ("module", "layers")]
-        if layer.key == "layers" and len(own) > 1 and not any(each.key == "layers" for each in layer.children):
+        plain = not any(each.key == "layers" or grown_by(each, ["module"]) for each in layer.children)
+        if layer.key == "layers" and len(own) > 1 and plain:
             alike[tuple(each.kind or each.key for each in layer.children)].append(layer)
     for number, layers in enumerate(layers for layers in alike.values() if len(layers) > 1):
         for layer in layers:

@@ -20,7 +20,7 @@ def value_text(value: Any) -> str:
         return f"[{', '.join(map(value_text, value))}]"
     if not isinstance(value, float | Fraction):
         return str(value)
-    if value == int(value) and abs(value) < 1e15:
+    if value == int(value) and -1e15 < value < 1e15:
         return str(int(value))
     decimal = re.sub(r"e(-?)\+?0*", r"e\1", repr(float(value)))
     simple = Fraction(value).limit_denominator(10_000)

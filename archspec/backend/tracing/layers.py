@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -18,10 +18,9 @@ from archspec.ops.weighted import Conv, ConvTranspose, Linear
 from archspec.ops.windows import Sliding
 
 Sizes = int | Sequence[int]
-Item = TypeVar("Item")
 
 
-def _short(value: Item | Sequence[Item]) -> Any:
+def _short(value: object) -> Any:
     """One number where every axis has the same."""
     if isinstance(value, str) or not isinstance(value, Sequence):
         return value
@@ -29,11 +28,9 @@ def _short(value: Item | Sequence[Item]) -> Any:
 
 
 def learned(**tensors: object) -> dict[str, Tensor]:
-    given = {name: tensor for name, tensor in tensors.items() if tensor is not None}
-    learned = {name: tensor for name, tensor in given.items() if isinstance(tensor, nn.Parameter)}
-    if len(learned) < len(given):
+    if not all(tensor is None or isinstance(tensor, nn.Parameter) for tensor in tensors.values()):
         raise UnsupportedError("with weights that are computed or fixed")
-    return learned
+    return {name: tensor for name, tensor in tensors.items() if isinstance(tensor, Tensor)}
 
 
 def _affine(weight: object, bias: object) -> dict[str, Tensor]:

@@ -71,6 +71,7 @@ class _Recorder(TorchFunctionMode):
         self.running: list[tuple[nn.Module, Op | None]] = []
         self.idle = False  # Inside a module that is known as a whole, or in our own code.
         self.random_state = random_state()
+        self.weight_storages = {parameter.untyped_storage() for parameter in model.parameters()}
 
     def start(self, tensor: Tensor) -> Step:
         step = Step(Input(), (), tuple(tensor.shape[1:]), self.builder.calls)
@@ -126,7 +127,7 @@ class _Recorder(TorchFunctionMode):
             return func(*args, **kwargs)
         name = function_name(func)
         tensors = [tensor for _, tensor in named_tensors((args, kwargs))]
-        if tensors and self._is_weight(tensors[0]) and writes_in_place(func):
+        if tensors and writes_in_place(func) and tensors[0].untyped_storage() in self.weight_storages:
             raise ArchspecError(f"{self.builder.calls[-1]} changes its weights as it runs, which a spec cannot do")
         if not any(id(tensor) in self.views for tensor in tensors):
             return self._constant(name, tensors, func(*args, **kwargs))
@@ -137,9 +138,11 @@ class _Recorder(TorchFunctionMode):
         result = func(*replace_tensors(args, self._hollow), **replace_tensors(kwargs, self._hollow))
         outputs = [args[0]] if name == "setitem" else [tensor for _, tensor in named_tensors(result)]
         if outputs:
-            given = replace_tensors((args, kwargs), lambda tensor: views.get(id(tensor)) or self._operand(name, tensor))
+            positional, named = replace_tensors(
+                (args, kwargs), lambda tensor: views.get(id(tensor)) or self._operand(name, tensor)
+            )
             try:
-                made, reason = self._translate(name, func, *given, outputs), name
+                made, reason = self._translate(name, func, positional, named, outputs), name
             except (UnsupportedError, OpError, ValidationError) as refusal:
                 made, reason = [], f"{name} {_explain(refusal)}".strip()
             weights = {str(place): tensor for place, tensor in enumerate(tensors) if self._is_weight(tensor)}
