@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from archspec.graph.graph import Graph, Node
+from archspec.ops.activations import Dropout
 from archspec.ops.base import Op, Shape
 from archspec.ops.normalization import GroupNorm, Lrn, Scale
 from archspec.ops.windows import Sliding
@@ -13,7 +14,7 @@ _FLOAT, _INDEX = 4, 8
 _VIEWS = {"flatten", "reshape", "slice"}
 _MAX_POOLS = {"max_pool", "adaptive_max_pool", "global_max_pool"}
 # What autograd keeps. Any other op keeps its input, unless it only moves values.
-_KEEPS_OUTPUT = {"relu", "sigmoid", "tanh", "softmax"}
+_KEEPS_OUTPUT = {"relu", "sigmoid", "tanh", "softmax", "log_softmax"}
 _KEEPS_NOTHING = {"add", "concat", "global_avg_pool", "channel_mean", "dropout", "drop_path"}
 _MODES_THAT_KEEP = {"reflect", "replicate", "area"}
 
@@ -132,10 +133,11 @@ def _kept_besides(node: Node, input: Shape, batch: int) -> int:
         return 2 * windows * _FLOAT + values * _INDEX
     if isinstance(op, Lrn):
         return (3 * values + values // input[0] * (op.size - 1)) * _FLOAT
+    if isinstance(op, Dropout):
+        return 0 if op.p == 0 else (input[0] * batch if op.whole_maps else values) * _FLOAT
     floats = {
         "batch_norm": 2 * input[0],
         "layer_norm": 2 * values // input[0],
-        "dropout": values if getattr(op, "p", 0) else 0,
         "multiply": values * (len(node.inputs) - 2),
         "rbf": values * input[0],
     }

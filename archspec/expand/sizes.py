@@ -1,5 +1,6 @@
 """Finds the nearest input sizes that work, for a shape error that comes from the size."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
@@ -13,6 +14,7 @@ from archspec.spec.report import Report
 
 _VISITS = 40_000  # For all tries together: about a second.
 _REACH = 600  # How far from the given size to look.
+_SHRINKS = "shrinks"  # In the message for a map that is too small.
 
 Sizes = tuple[int, ...]
 
@@ -33,18 +35,21 @@ def suggest_sizes(expander: Expander) -> None:
     visits = limits.Budget(_VISITS, "layer visits")
 
     @cache
-    def works(sizes: Sizes) -> bool:
+    def mistake(sizes: Sizes) -> str:
+        """The message of the first mistake at these sizes, or an empty one."""
+        if visits.spent >= _VISITS:
+            return "untried"
         trial = Expander(expander.spec, _FirstMistake())
         trial.visits = visits
         # Inputs of one size, such as a stereo pair, change together.
         resized = {name: (shape[0], *sizes) if shape[1:] == first[1:] else shape for name, shape in shapes.items()}
         try:
-            return visits.spent < _VISITS and run_network(trial, resized) >= 0
-        except SpecError:
-            return False
+            return "" if run_network(trial, resized) >= 0 else "no output"
+        except SpecError as error:
+            return error.diagnostics[0].message
 
-    shrinks = any("shrinks" in diagnostic.message for diagnostic in report.diagnostics.values())
-    found = _nearest(first[1:], works, shrinks)
+    shrinks = any(_SHRINKS in diagnostic.message for diagnostic in report.diagnostics.values())
+    found = _nearest(first[1:], mistake, shrinks)
     if found:
         inputs = " and ".join(show_shape((first[0], *sizes)) for sizes in found)
         note = (
@@ -54,8 +59,11 @@ def suggest_sizes(expander: Expander) -> None:
             report.diagnostics[position] = replace(diagnostic, notes=(*diagnostic.notes, note))
 
 
-def _nearest(sizes: Sizes, works: Callable[[Sizes], bool], shrinks: bool) -> list[Sizes]:
+def _nearest(sizes: Sizes, mistake: Callable[[Sizes], str], shrinks: bool) -> list[Sizes]:
     """At most one larger and one smaller size. A mismatch that only a tiny input hides is a missing stride."""
+
+    def works(sizes: Sizes) -> bool:
+        return not mistake(sizes)
 
     def larger(size: int) -> range:
         return range(size, size + _REACH if shrinks else min(size + _REACH, 2 * size + 1))
@@ -63,9 +71,16 @@ def _nearest(sizes: Sizes, works: Callable[[Sizes], bool], shrinks: bool) -> lis
     def smaller(size: int) -> range:
         return range(size, max(size - _REACH, size // 2), -1)
 
+    def first_square(lengths: range) -> int:
+        # What is too small at one size is so at every size below, so those can be passed over by halving.
+        large = (
+            bisect_left(lengths, True, key=lambda each: _SHRINKS not in mistake((each,) * len(sizes))) if shrinks else 0
+        )
+        return next((each for each in lengths[large:] if works((each,) * len(sizes))), lengths.start)
+
     def candidates(direction: Callable[[int], range]) -> Iterator[Sizes]:
         # Most networks treat all axes alike, so each axis can be searched by itself on a square input.
-        yield tuple(next((each for each in direction(size) if works((each,) * len(sizes))), size) for size in sizes)
+        yield tuple(first_square(direction(size)) for size in sizes)
         for axis, size in enumerate(sizes):
             yield from ((*sizes[:axis], each, *sizes[axis + 1 :]) for each in direction(size))
 

@@ -11,7 +11,7 @@ from archspec.backend.memory_efficient import Recomputed
 from archspec.optimization.program import Program, layer_of, shape_of, source_of
 from archspec.optimization.rewrites.weights import plain_convolution
 
-_IDLE = (boundary.CheckInput, layers.DropPath, nn.Dropout, nn.Identity)
+_IDLE = (boundary.CheckInput, layers.DropPath, nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.Identity)
 _PADDED = (layers.PaddedConv1d, layers.PaddedConv2d, layers.PaddedConv3d)
 
 

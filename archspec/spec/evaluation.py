@@ -122,7 +122,8 @@ class _Evaluation:
     def subscript(self, values: tuple[object, ...], index: ast.expr) -> object:
         if isinstance(index, ast.Slice):
             bounds = (index.lower, index.upper, index.step)
-            return values[slice(*(bound and integer(self.value(bound)) for bound in bounds))]
+            start, stop, step = (None if bound is None else integer(self.value(bound)) for bound in bounds)
+            return values[start:stop:step]
         place = integer(self.value(index))
         if not -len(values) <= place < len(values):
             raise ValueError(f"index {place} is outside a list of {len(values)} items")

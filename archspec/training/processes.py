@@ -78,8 +78,6 @@ class Processes:
 def join_processes(device_name: str | None = None) -> Iterator[Processes]:
     """Meet the other processes that torchrun started, if it started this one, and take a device."""
     device = choose_device(device_name)
-    if device.type == "meta":
-        raise ArchspecError("the meta device computes nothing: use cpu, cuda or mps")
     if int(os.environ.get("WORLD_SIZE", "1")) == 1 or "RANK" not in os.environ:
         yield Processes(device)
         return

@@ -73,6 +73,9 @@ for mode, scale in itertools.product(["nearest", "linear", "area"], [2, 3, 1.5, 
 for mode, scale in itertools.product(["nearest", "bilinear", "bicubic"], [[2, 3], [1.5, 0.5], [1, 5], [1.05, 2.1]]):
     size = [1, 8, 14 if scale[1] < 1 else 8]
     CASES[f"{mode} by {scale}"] = (size, f"[upsample: {{scale: {scale}, mode: {mode}}}, avg_pool: 2]")
+for size in (1, 12, 23, 24, 47, 70):
+    aligned = f"upsample: {{size: {size}, mode: linear, align_corners: true}}"
+    CASES[f"aligned corners to {size}"] = ([1, 48], f"[avg_pool: 2, {aligned}]")
 for size in (2, 5, 7, 24, 31):
     CASES[f"adaptive pool to {size}"] = ([1, 26], f"[conv: {{out: 1, kernel: 3}}, adaptive_avg_pool: {size}]")
 for kernel, stride, dilation in itertools.product([1, 2, 3, 4], [1, 2, 3], [1, 2, 3]):

@@ -69,7 +69,9 @@ def test_real_networks(name, size):
         *"batch_norm layer_norm dropout global_avg_pool global_max_pool channel_mean channel_max se cbam".split(),  # noqa: SIM905
         "group_norm: 2",
         "lrn: 5",
+        "log_softmax",
         "dropout: 0",
+        "dropout: {whole_maps: true}",
         "drop_path: 0.1",
         "scale: 2",
         "scale: {by: 1, learn: true}",

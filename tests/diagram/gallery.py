@@ -1,4 +1,4 @@
-"""The pictures of the manual. To write them again: python -m tests.diagram.gallery"""
+"""The pictures of the manual."""
 
 from pathlib import Path
 
@@ -19,9 +19,3 @@ def pictures():
     drawn["resnet18_macs"] = render(graph_of("resnet18"), direction="right", color="macs")
     drawn["skip2net50_diff"] = render(graph_of("skip2net50"), marks=marks)
     return {FOLDER / f"{name}.svg": picture for name, picture in drawn.items()}
-
-
-if __name__ == "__main__":
-    FOLDER.mkdir(exist_ok=True)
-    for path, picture in pictures().items():
-        path.write_bytes(picture)

@@ -106,4 +106,5 @@ def test_compare_takes_a_run(folder):
     (row,) = json.loads(cli("compare", folder / "run", "--json", "-o", "runs.png").stdout)
     assert row["params"] == archspec.loads(SPEC).analyze().params
     assert Path("runs.png").is_file()
-    assert "holds runs" in cli("compare", folder / "run", "lenet5", status=2).stderr.replace("\n", " ")
+    refusal = cli("compare", folder / "run", "lenet5", status=2).stderr
+    assert "holds runs" in " ".join(refusal.replace("│", "").split())

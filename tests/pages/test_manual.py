@@ -89,7 +89,7 @@ def test_the_python_api(tmp_path, monkeypatch):
 
 @each_page
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)", prose(page)):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)", re.sub(r"`[^`]*`", "", prose(page))):
         path = page.parent / target if target else page
         assert path.exists(), target
         if anchor:

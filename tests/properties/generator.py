@@ -6,8 +6,9 @@ import torch
 
 from tests.properties.reference import REFUSALS, Place, Reference
 
-PLAIN = "relu relu6 leaky_relu elu gelu silu mish hardswish hardsigmoid sigmoid tanh softmax abs identity"
-ANY_RANK = f"{PLAIN} channel_mean channel_max batch_norm batch_norm layer_norm group_norm scale prelu dropout drop_path"
+PLAIN = "relu relu6 leaky_relu elu gelu silu mish hardswish hardsigmoid sigmoid tanh abs identity"
+MIXING = "softmax log_softmax channel_mean channel_max"
+ANY_RANK = f"{PLAIN} {MIXING} batch_norm batch_norm layer_norm group_norm scale prelu dropout drop_path"
 SPATIAL = "max_pool stochastic_pool adaptive_max_pool global_avg_pool global_max_pool lrn"
 # Those whose gradient shows all that a unit depends on.
 LOCAL = "conv conv conv conv conv_transpose avg_pool adaptive_avg_pool pad upsample slice channel_shuffle"
@@ -178,6 +179,7 @@ class Generator:
         smooth = ["linear", pick(["bilinear", "bicubic"]), "trilinear"][rank - 1]
         size = [self.random.randint(max(1, length // 2), length + 2) for length in x.shape[2:]]
         mode = "constant" if self.local else pick(["constant", "reflect", "replicate", "circular"])
+        learned = {"learn": True, "shared": self.chance(0.3)}
         return {
             "conv": {**conv, **same, "bias": self.chance(0.5)},
             "conv_transpose": {**conv, "output_padding": axes(0, 0, 1)},
@@ -189,13 +191,14 @@ class Generator:
             "adaptive_avg_pool": {"size": size},
             "adaptive_max_pool": {"size": size},
             "batch_norm": {"eps": pick([1e-5, 0.1]), "affine": self.chance(0.8)},
-            "layer_norm": {"eps": 0.1},
-            "group_norm": {"groups": groups, "eps": 0.1},
+            "layer_norm": {"eps": 0.1, "bias": self.chance(0.7)},
+            "group_norm": {"groups": groups, "eps": 0.1, "affine": self.chance(0.7)},
             "lrn": {"size": pick([2, 3]), "alpha": 0.5},
-            "scale": {"by": pick([0.5, -2]), "shift": pick([0, 1]), "learn": self.chance(0.5)},
+            "scale": {"by": pick([0.5, -2]), "shift": pick([0, 1]), **pick([{}, learned, learned])},
+            "gelu": {"approximate": pick(["none", "tanh"])},
             "leaky_relu": {"negative_slope": pick([0.1, -0.5])},
             "prelu": {"num_parameters": pick([1, "$channels"])},
-            "dropout": {"p": 0.5},
+            "dropout": {"p": 0.5, "whole_maps": self.chance(0.3)},
             "drop_path": {"p": 0.5},
             "reshape": {"shape": [x.shape[1], *reversed(x.shape[3:]), -1]},
             "channel_shuffle": {"groups": groups},
@@ -206,6 +209,6 @@ class Generator:
             },
             "upsample": {
                 **pick([{"scale": 2}, {"scale": 1.5}, {"size": size}]),
-                "mode": pick(["nearest", "area", smooth]),
+                **pick([{}, {"mode": "area"}, {"mode": smooth, "align_corners": self.chance(0.4)}]),
             },
         }.get(key, {})

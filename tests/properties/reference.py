@@ -60,6 +60,7 @@ class Reference:
     def __init__(self, blocks, positive=False):
         self.blocks, self.positive = blocks, positive
         self.state, self.outputs, self.training_only = {}, {}, set()
+        self.longest_period = 1  # Of the pattern in which a resize reads the first spatial axis.
 
     def run(self, layers, inputs):
         named = {name: (x, None, None) for name, x in inputs.items()}
@@ -119,6 +120,10 @@ class Reference:
             result = getattr(self, f"op_{key}")(x, place, **fields)
         else:
             result = getattr(functional, key)(x, **fields)
+        if key in ("upsample", "adaptive_avg_pool"):
+            lengths = [each.shape[2] - fields.get("align_corners", 0) for each in (x, result)]
+            period = max(lengths) // max(1, math.gcd(*lengths))
+            self.longest_period = max(self.longest_period, period)
         if result.numel() == 0:
             raise RuntimeError("nothing is left")
         return result
@@ -231,17 +236,19 @@ class Reference:
         mean, variance = (self.tensor(place, name, x.shape[1]) for name in ("running_mean", "running_var"))
         return functional.batch_norm(x, mean, variance, *(self.affine(x, place) if affine else ()), eps=eps)
 
-    def op_layer_norm(self, x, place, eps):
-        return functional.layer_norm(x.transpose(1, -1), x.shape[1:2], *self.affine(x, place), eps).transpose(1, -1)
+    def op_layer_norm(self, x, place, eps, bias):
+        weights = self.affine(x, place) if bias else [self.tensor(place, "weight", x.shape[1])]
+        return functional.layer_norm(x.transpose(1, -1), x.shape[1:2], *weights, eps=eps).transpose(1, -1)
 
-    def op_group_norm(self, x, place, groups, eps):
-        return functional.group_norm(x, groups, *self.affine(x, place), eps)
+    def op_group_norm(self, x, place, groups, eps, affine):
+        return functional.group_norm(x, groups, *(self.affine(x, place) if affine else ()), eps=eps)
 
     def op_lrn(self, x, place, **fields):
         return functional.local_response_norm(x, **fields)
 
-    def op_scale(self, x, place, by, shift, learn):
-        by, shift = (per_channel(each, x) for each in self.affine(x, place)) if learn else (by, shift)
+    def op_scale(self, x, place, by, shift, learn=False, shared=False):
+        if learn:
+            by, shift = (per_channel(each, x) for each in self.affine(x[:, :1] if shared else x, place))
         return x * by + shift
 
     def op_prelu(self, x, place, num_parameters):
@@ -250,10 +257,13 @@ class Reference:
     def op_softmax(self, x, place):
         return x.softmax(1)
 
+    def op_log_softmax(self, x, place):
+        return x.log_softmax(1)
+
     def op_abs(self, x, place):
         return x.abs()
 
-    def op_identity(self, x, place, p=None):
+    def op_identity(self, x, place, **chances):
         return x
 
     op_dropout = op_drop_path = op_identity
@@ -273,6 +283,6 @@ class Reference:
     def op_pad(self, x, place, amount, mode):
         return functional.pad(x, [each for pair in reversed(amount) for each in pair], mode)
 
-    def op_upsample(self, x, place, mode="nearest", scale=None, size=None, like=None):
+    def op_upsample(self, x, place, mode="nearest", scale=None, size=None, like=None, align_corners=None):
         size = place.named[like][0].shape[2:] if like else size
-        return functional.interpolate(x, size, scale, mode)
+        return functional.interpolate(x, size, scale, mode, align_corners)

@@ -101,8 +101,9 @@ def judge_field(analysis, spec, reference):
     if not seen.any() or layer.is_global:
         return []
     assert widest <= layer.receptive_field[0]
-    # A wide field is clipped at the border, where gradients cannot show the rest of it.
-    if layer.exact and layer.receptive_field[0] <= seen.shape[1] // 3:
+    # Gradients end at the border. That hides part of a wide field, and of one whose widest phase comes only there.
+    is_inside = layer.receptive_field[0] <= seen.shape[1] // 3 and reference.longest_period <= 4
+    if widest == layer.receptive_field[0] or (layer.exact and is_inside):
         assert widest == layer.receptive_field[0]
         return ["field equal"]
     return ["field bounded"]

@@ -97,6 +97,10 @@ def _resize(op: Op, input: Shape, output: Shape) -> tuple[Step, ...]:
     ratios = [Fraction(size, wanted) for size, wanted in zip(input[1:], output[1:], strict=True)]
     if not isinstance(op, Upsample) or op.mode == "area":
         return tuple(map(_Share, ratios))
+    if op.align_corners:
+        sizes = zip(input[1:], output[1:], strict=True)
+        gaps = (Fraction(size - 1, wanted - 1) if wanted > 1 else Fraction(0) for size, wanted in sizes)
+        return tuple(Sample(gap, 0, _RADIUS[op.mode]) for gap in gaps)
     if op.scale is not None:
         # torch places units by the factor as given, not by the rounded size, but for its shortcuts. 0.1 means a tenth.
         factors = per_axis(op.scale, input, "scale")

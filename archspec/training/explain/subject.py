@@ -39,7 +39,7 @@ class Subject:
     def scores(self) -> Node:
         """The main output before any final softmax or sigmoid, whose gradient vanishes where the network is sure."""
         node = self.graph.nodes[self.graph.outputs[0].node]
-        return self.graph.nodes[node.inputs[0]] if node.op.key in ("softmax", "sigmoid") else node
+        return self.graph.nodes[node.inputs[0]] if node.op.key in ("softmax", "log_softmax", "sigmoid") else node
 
     def last_map(self) -> Node:
         """The last tensor before the classifier that still has more than one position."""
