@@ -1,5 +1,6 @@
 """Normalisations, and the affine scale."""
 
+import math
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field
@@ -67,7 +68,9 @@ class GroupNorm(Op):
     affine: Boolean = Field(default=True, description="Whether to learn a weight and a bias.")
 
     def output_shape(self, input: Shape, /, *others: Shape) -> Shape:
-        channels_per_group(input[0], self.groups)
+        # torch refuses this for one sample, and for more gives its bias whatever the input.
+        if channels_per_group(input[0], self.groups) * math.prod(input[1:]) == 1:
+            raise OpError("each group holds a single value, which normalises to 0", "groups", "use fewer groups")
         return input
 
     def weights(self, input: Shape) -> dict[str, Shape]:

@@ -20,6 +20,10 @@ def test_check_goes_on_after_a_wrong_spec(tmp_path):
     assert "`out`" in result.stderr
 
 
+def test_the_smallest_input_is_found_far_from_the_given_one():
+    assert "the nearest input that works is 3x299x299" in run_cli("check", "inception_v3", "--input", "3,32,32").stderr
+
+
 def test_overrides():
     result = run_cli("check", "resnet18", "--set", "classes=7", "--input", "1x64x64")
     assert "(1x64x64 -> 7;" in result.stdout

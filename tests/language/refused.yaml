@@ -92,9 +92,7 @@
 - name: the smallest input that does not shrink to nothing
   layers: "[{conv: {out: 1, kernel: 3, stride: 2}, repeat: 5}]"
   error: {mentions: [works is 4x63x63]}
-- name: the smallest input of a large network, far from the given one
-  spec: "{extends: inception_v3, input: [3, 32, 32]}"
-  error: {mentions: [works is 3x299x299]}
+- {name: one value to normalise, layers: "[global_avg_pool, group_norm: $channels]", error: {mentions: [single value]}}
 
 # Names
 - {name: a module's attribute, layers: "[{name: train, relu: {}}]", error: {mentions: [train_layer]}}

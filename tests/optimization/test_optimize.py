@@ -163,6 +163,15 @@ def test_bad_arguments():
         optimize(model, x)(x[:, :3])
 
 
+@needs_onnx
+def test_onnx_runtime_takes_layers_that_the_exporter_alone_does_not():
+    model, (x,) = build("[layer_norm, stochastic_pool: 2, adaptive_avg_pool: 3]")
+    model, x = model.float(), x.float()
+    fast = optimize(model, x, engine="onnxruntime")
+    assert fast.engine == "onnxruntime"
+    assert relative_error(fast(x), model(x)) < 1e-5
+
+
 @pytest.mark.parametrize(
     "name", [name if name == "skip2net18" else pytest.param(name, marks=pytest.mark.slow) for name in bundled_specs()]
 )

@@ -241,6 +241,7 @@ class Reference:
         return functional.layer_norm(x.transpose(1, -1), x.shape[1:2], *weights, eps=eps).transpose(1, -1)
 
     def op_group_norm(self, x, place, groups, eps, affine):
+        functional.group_norm(x[:1], groups)  # A network must take a single sample too.
         return functional.group_norm(x, groups, *(self.affine(x, place) if affine else ()), eps=eps)
 
     def op_lrn(self, x, place, **fields):
@@ -281,6 +282,9 @@ class Reference:
         return x.movedim(dim + 1, 0)[start:stop].movedim(0, dim + 1)
 
     def op_pad(self, x, place, amount, mode):
+        # Cropping alone must leave something, or the result is nothing but padding.
+        if not functional.pad(x, [min(each, 0) for pair in reversed(amount) for each in pair]).numel():
+            raise ValueError("cropped away")
         return functional.pad(x, [each for pair in reversed(amount) for each in pair], mode)
 
     def op_upsample(self, x, place, mode="nearest", scale=None, size=None, like=None, align_corners=None):

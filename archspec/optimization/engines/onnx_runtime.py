@@ -1,5 +1,6 @@
 """The `onnxruntime` engine: the rewritten graph, exported for one shape and run by ONNX Runtime on the CPU."""
 
+import copy
 import tempfile
 import warnings
 from pathlib import Path
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from archspec.backend.agreement import Result, Runner
+from archspec.backend.export.onnx_layers import replace_layers
 from archspec.diagnostics import ArchspecError, require
 from archspec.optimization.program import Program
 
@@ -17,7 +19,7 @@ def build_onnx_runtime(program: Program, inputs: tuple[Tensor, ...]) -> Runner:
         raise ArchspecError("it runs only float32 on the CPU")
     onnxruntime = require("onnxruntime", "onnx")
     require("onnx", "onnx")
-    module = program.module()
+    module = replace_layers(copy.deepcopy(program.module()))  # The other engines share the layers.
     result = module(*(x[:1] for x in inputs))
     names = [f"input_{index}" for index in range(len(inputs))]
 
