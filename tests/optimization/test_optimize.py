@@ -16,6 +16,9 @@ from archspec.backend.export.probe import random_batch, random_copy
 from archspec.diagnostics import ArchspecError
 from archspec.optimization import model as optimizing
 from archspec.optimization import optimize
+from archspec.optimization.engines import onnx_runtime
+from archspec.optimization.reading import read_program
+from archspec.optimization.rewrites.slice_batch import join_results
 from archspec.spec.sources import bundled_specs
 from tests.optimization.cases import build
 
@@ -161,6 +164,22 @@ def test_bad_arguments():
             optimize(*arguments, **options)
     with pytest.raises(ValueError, match="must have shape"):
         optimize(model, x)(x[:, :3])
+
+
+@needs_onnx
+@pytest.mark.parametrize(("batch", "mixes", "slices"), [(6, False, [6]), (7, False, []), (6, True, [])])
+def test_onnx_runtime_shares_a_batch_among_threads(batch, mixes, slices, monkeypatch):
+    joined = []
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    monkeypatch.setattr(onnx_runtime, "_LEAST_VALUES", 1)
+    monkeypatch.setattr(onnx_runtime, "join_results", lambda parts: joined.append(len(parts)) or join_results(parts))
+    model, inputs = build(SIAMESE, input={"left": [4, 9, 8], "b": [4, 9, 8]}, outputs=["a.conv", "add"], batch=batch)
+    model, inputs = model.float(), tuple(x.float() for x in inputs)
+    if mixes:
+        model.a.conv.register_forward_hook(lambda layer, inputs, y: y - y.mean(0))
+    run = onnx_runtime.build_onnx_runtime(read_program(model, inputs)[0], inputs)
+    assert relative_error(run(*inputs), model(*inputs)) < 1e-5
+    assert joined == slices
 
 
 @needs_onnx

@@ -1,30 +1,63 @@
-"""The `onnxruntime` engine: the rewritten graph, exported for one shape and run by ONNX Runtime on the CPU."""
+"""The `onnxruntime` engine: the rewritten graph, exported for one shape and run by ONNX Runtime on the CPU.
+
+Where a batch divides among the threads, each runs slices of its own, stays in its cache and waits for no other.
+"""
 
 import copy
+import math
 import tempfile
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from archspec.backend.agreement import Result, Runner
 from archspec.backend.export.onnx_layers import replace_layers
 from archspec.diagnostics import ArchspecError, require
-from archspec.optimization.program import Program
+from archspec.optimization.program import Program, is_known, shape_of
+from archspec.optimization.rewrites.slice_batch import join_results
+
+# Values that a slice must compute to be worth a call of its own.
+_LEAST_VALUES = 1_000_000
 
 
 def build_onnx_runtime(program: Program, inputs: tuple[Tensor, ...]) -> Runner:
     if not inputs[0].is_cpu or inputs[0].dtype != torch.float32:
         raise ArchspecError("it runs only float32 on the CPU")
+    module = replace_layers(copy.deepcopy(program.module()))  # The other engines share the layers.
+    threads = torch.get_num_threads()
+    samples = _samples_per_slice(program, module, len(inputs[0]), threads)
+    if samples is None:
+        return _session(module, inputs, threads)
+    run_slice = _session(module, tuple(x[:samples] for x in inputs), 1)
+
+    def run(*tensors: Tensor) -> Result:
+        with ThreadPoolExecutor(threads) as pool:
+            return join_results(list(pool.map(run_slice, *(x.split(samples) for x in tensors))))
+
+    return run
+
+
+def _samples_per_slice(program: Program, module: nn.Module, batch: int, threads: int) -> int | None:
+    """None if the batch should stay whole. A slice reads every weight, so it should compute at least as many values."""
+    share = batch // threads
+    values = sum(math.prod(shape_of(node)) for node in program.nodes)
+    if batch % threads or share * values < _LEAST_VALUES or not all(map(is_known, program.nodes)):
+        return None
+    enough = max(_LEAST_VALUES, sum(weight.numel() for weight in module.parameters()))
+    return next((count for count in range(1, share) if share % count == 0 and count * values >= enough), share)
+
+
+def _session(module: nn.Module, inputs: tuple[Tensor, ...], threads: int) -> Runner:
     onnxruntime = require("onnxruntime", "onnx")
     require("onnx", "onnx")
-    module = replace_layers(copy.deepcopy(program.module()))  # The other engines share the layers.
     result = module(*(x[:1] for x in inputs))
     names = [f"input_{index}" for index in range(len(inputs))]
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
+    options.intra_op_num_threads = threads
     options.log_severity_level = 4  # Failures arrive as exceptions.
     # Its threads would otherwise spin on after a call, and slow whatever torch does next.
     options.add_session_config_entry("session.force_spinning_stop", "1")

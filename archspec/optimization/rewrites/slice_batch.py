@@ -90,7 +90,11 @@ def _in_slices(run: Runner, inputs: tuple[Tensor, ...], budget: int) -> Result:
     samples = max(1, budget // max(1, math.prod(shape)))
     if batch <= samples or any(len(x) != batch for x in inputs):
         return run(*inputs)
-    results: list[Result] = [run(*part) for part in zip(*(x.split(samples) for x in inputs), strict=True)]
+    return join_results([run(*part) for part in zip(*(x.split(samples) for x in inputs), strict=True)])
+
+
+def join_results(results: list[Result]) -> Result:
+    """The result for a batch, from those for its slices."""
     if isinstance(results[0], dict):
         return {name: torch.cat([result[name] for result in results]) for name in results[0]}  # type: ignore[index]
     return torch.cat(results)  # type: ignore[arg-type]
