@@ -53,6 +53,8 @@ def explain(failure: yaml.YAMLError, source: Source, last_good_line: int) -> Spe
     before, after = position.text[: position.column - 1], position.text[position.column - 1 :]
     if "tab" in str(failure.problem) or after.startswith("\t"):
         return error(position, "a tab is used here, but YAML is indented with spaces only", "replace tabs with spaces")
+    if position.text.lstrip().startswith("```"):
+        return error(position, "this is a Markdown code fence, not YAML", "delete the lines that start with backticks")
     for line in range(last_good_line, position.line + 1):
         code = Position(source, line).text.partition("#")[0]
         column = next((column for column, character in enumerate(code) if character in _LOOKALIKES), None)

@@ -166,6 +166,7 @@
 - {name: an indexed list, spec: "input: [3]\nlayers:\n  - linear: [1, 2][0]", error: {line: 3, mentions: [quotes]}}
 - {name: a tab, spec: "input: [3]\nlayers:\n\t- relu", error: {line: 3, mentions: [tab]}}
 - {name: a curly quote, layers: "[linear: “4”]", error: {mentions: [curly quote]}}
+- {name: a code fence, spec: "```yaml\ninput: [3]\nlayers: [relu]\n```", error: {line: 1, mentions: [Markdown]}}
 - {name: a full-width colon in a field, layers: "[conv: {out：1, kernel: 1}]", error: {mentions: [full-width colon]}}
 - {name: a full-width colon after a key, spec: "input: [3]\nlayers：\n  - relu", error: {mentions: [full-width colon]}}
 - {name: a full-width colon on the first line, spec: "input： [3]\nlayers: [relu]", error: {line: 1, mentions: [full-width]}}
