@@ -11,7 +11,8 @@ from archspec.expand.frames import UNKNOWN
 from archspec.expand.network import evaluate_recipe, finish_graph, run_network
 from archspec.expand.sizes import suggest_sizes
 from archspec.graph.graph import Graph
-from archspec.spec.checks import check_effects, check_text
+from archspec.spec.checks import check_text
+from archspec.spec.effects import check_effects
 from archspec.spec.loader import InputOverride, load_spec
 from archspec.spec.recipe import Recipe
 from archspec.spec.report import Report

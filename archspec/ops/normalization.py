@@ -6,9 +6,17 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field
 
 from archspec.ops.base import SPATIAL_RANKS, Op, OpError, Shape, channels_per_group, group_sources
-from archspec.ops.fields import Boolean, Count, NonNegative, Number, Positive, Probability, each, number
+from archspec.ops.fields import Boolean, Count, NonNegative, Number, Probability, each, number, positive, show
 
-Eps = Annotated[Positive, Field(description="Added to the variance.")]
+
+def _eps(value: object) -> float:
+    # `batch_norm: 64`, from PyTorch's habit, would set this field.
+    if positive(value) >= 1:
+        raise ValueError(f"must be less than 1, not {show(value)}; the channels are inferred, so leave them out")
+    return positive(value)
+
+
+Eps = Annotated[float, BeforeValidator(_eps), Field(description="Added to the variance.")]
 PerChannel = Annotated[float | tuple[float, ...], BeforeValidator(each(number))]
 
 _START_WORDS = {"zeros": 0, "pytorch": 1}  # So that the `init` words of convolutions mean the same here.

@@ -114,7 +114,9 @@ def _build(engine: str, program: Program, inputs: tuple[Tensor, ...]) -> dict[st
             runners[name] = build_native(program, inputs)
             continue
         try:
-            runners[name] = _ForOneShape(_BUILDERS[name](program, inputs), program, inputs)
+            run = _BUILDERS[name](program, inputs)
+            run(*inputs)  # Some faults show only now.
+            runners[name] = _ForOneShape(run, program, inputs)
         except Exception as failure:  # Exporters and compilers raise classes of their own, for many reasons.
             if engine != "auto":
                 reason = str(failure).strip().partition("\n")[0]

@@ -6,7 +6,7 @@ The same walk finds what the text mentions.
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from archspec.diagnostics import Position, Source, SpecError, closest, error, quoted, suggest
+from archspec.diagnostics import Position, Source, SpecError, error, quoted, suggest
 from archspec.ops import OPS
 from archspec.ops.fields import Fields
 from archspec.spec.report import Report
@@ -34,6 +34,8 @@ class Mentions(NamedTuple):
     params: dict[str, set[Source]]  # The spec's params, each with the files that mention it.
     reachable: set[str]  # Those that are mentioned outside the blocks that nothing mentions.
     keys: set[str]  # Ops and blocks, and words that could name one.
+    always_given: dict[str, set[str]]  # For each key, the fields that every mention of it gives.
+    callers: dict[str, set[Source]]  # For each key, the files that call it.
 
 
 class _Sight(NamedTuple):
@@ -82,29 +84,10 @@ def check_text(spec: Spec, report: Report) -> Mentions:
     return mentions
 
 
-def check_effects(spec: Spec, mentions: Mentions, report: Report) -> None:
-    """Report the file's params and defaults that nothing mentions."""
-    for name, position in spec.own_params.items():
-        # A file may offer a block with its params, but setting a param of another file's unused block does nothing.
-        if name not in mentions.reachable and position.source not in mentions.params.get(name, ()):
-            owners = [key for key, block in spec.blocks.items() if name in block.params and key in mentions.keys]
-            hint = f"use it as `${name}`, or remove it"
-            if name in mentions.params:
-                hint = "only a block that this network never calls mentions it"
-            elif match := closest(name, [param for param in spec.params if param in mentions.params]):
-                hint = f"did you mean `{match}`?"
-            elif owners:
-                hint = f"`{owners[0]}` has its own `{name}`; set that with `defaults: {{{owners[0]}: {{{name}: ...}}}}`"
-            report.error(position, f"nothing uses the param {quoted(name)}", hint)
-    for key, position in spec.own_defaults.items():
-        if key not in mentions.keys:
-            report.error(position, f"nothing uses `{key}`, so its defaults have no effect")
-
-
 class _Walker:
     def __init__(self, spec: Spec, report: Report) -> None:
         self.spec, self.report = spec, report
-        self.mentions = Mentions({}, set(), set())
+        self.mentions = Mentions({}, set(), set(), {}, {})
         self.unwalked: set[str] = set()
 
     def mentioned_blocks(self, pending: dict[str, Block]) -> None:
@@ -114,9 +97,11 @@ class _Walker:
             for name in names:
                 self.block(pending.pop(name))
 
-    def mention(self, *keys: str) -> None:
+    def mention(self, *keys: str, given: Collection[str] = ()) -> None:
         self.mentions.keys.update(keys)
         self.unwalked.update(keys)
+        for key in keys:
+            self.mentions.always_given.setdefault(key, set(given)).intersection_update(given)
 
     def block(self, block: Block) -> None:
         sight = _Sight({*block.params, "in_channels"})
@@ -168,7 +153,8 @@ class _Walker:
         if call.key.startswith("$"):
             self.variable(call.key[1:], position, sight)
             return
-        self.mention(call.key)
+        self.mention(call.key, given=call.arguments)
+        self.mentions.callers.setdefault(call.key, set()).add(position.source)
         known = call.key in self.spec.blocks or call.key in OPS
         callee = signature(call.key, position, self.spec.blocks, () if known else self.visible(sight))
         arguments = callee.arguments(call)

@@ -8,7 +8,7 @@ from archspec.spec.layers import LayerParser, as_branch, mismatch
 from archspec.spec.names import name_layers
 from archspec.spec.reader import Element, Scalar
 from archspec.spec.report import Report
-from archspec.spec.syntax import Call, Constant, Construct, Layer, walk
+from archspec.spec.syntax import Call, Constant, Construct, Layer, Reference, Reuse, Value, walk
 
 _PAYLOAD_KEYS = {"after": "insert", "before": "insert", "replace": "with", "remove": None}
 _FORMS = "an edit is {after|before: PATH, insert: LAYERS}, {replace: PATH, with: LAYERS} or {remove: PATH}"
@@ -48,7 +48,19 @@ def _word(element: Element, message: str) -> Scalar:
 
 def apply_edit(edit: Edit, layers: Layers, report: Report, blocks_with: Callable[[str], list[str]]) -> Layers:
     """The layers after one edit. `blocks_with` gives the blocks that have a layer of some name, for a hint."""
-    return _change(layers, _find(edit, layers, blocks_with), edit, False, report)
+    return _change(layers, _find(edit, layers, blocks_with), edit, False, report, _referenced(layers))
+
+
+def _referenced(layers: Layers) -> set[str]:
+    """The names that references start from. An inserted layer that got one by counting would take their place."""
+    values: list[Value | None] = []
+    for _, layer in walk(layers):
+        values.append(layer.source)
+        if isinstance(layer.body, Reuse):
+            values.append(layer.body.target)
+        elif isinstance(layer.body, Call):
+            values += (entry.value for entry in layer.body.arguments.values())
+    return {str(value.parts[0]) for value in values if isinstance(value, Reference)}
 
 
 def _find(edit: Edit, layers: Layers, blocks_with: Callable[[str], list[str]]) -> tuple[str, ...]:
@@ -84,13 +96,15 @@ def _missing(position: Position, path: tuple[str, ...], part: str, layer: Layer)
     return error(position, f"`{'.'.join(path)}` has no layer {quoted(part)}", hint)
 
 
-def _change(layers: Layers, path: tuple[str, ...], edit: Edit, are_branches: bool, report: Report) -> Layers:
+def _change(
+    layers: Layers, path: tuple[str, ...], edit: Edit, are_branches: bool, report: Report, referenced: set[str]
+) -> Layers:
     index = next(index for index, layer in enumerate(layers) if layer.name == path[0])
     before, old, after = layers[:index], layers[index], layers[index + 1 :]
     new: Layers
     if len(path) > 1:
         assert isinstance(old.body, Construct)
-        inner = _change(old.body.layers, path[1:], edit, old.body.has_branches, report)
+        inner = _change(old.body.layers, path[1:], edit, old.body.has_branches, report, referenced)
         new = (replace(old, body=replace(old.body, layers=inner)),)
     elif are_branches:
         new = (_changed_branch(old, edit, report),)
@@ -99,7 +113,7 @@ def _change(layers: Layers, path: tuple[str, ...], edit: Edit, are_branches: boo
     elif edit.action == "remove":
         new = ()
     else:
-        inserted = name_layers(edit.layers, report, layers)
+        inserted = name_layers(edit.layers, report, layers, referenced)
         new = (old, *inserted) if edit.action == "after" else (*inserted, old)
     if len(path) == 1 and edit.action != "replace":
         kept = {id(layer) for layer in layers if not layer.inherited}

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Callable
 
 from archspec.diagnostics import Position, error
-from archspec.ops.fields import boolean
+from archspec.ops.fields import boolean, show
 from archspec.spec import limits
 from archspec.spec.functions import ARITHMETIC, FUNCTIONS, ORDERINGS, bounded, integer, items, kind_of, real
 from archspec.spec.syntax import Expression
@@ -46,6 +46,10 @@ def _equal(left: object, right: object) -> bool:
         return len(left) == len(right) and all(map(_equal, left, right))
     if isinstance(left, str) and isinstance(right, str):
         return left.lower() == right.lower()  # `ReLU` and `relu` are the same op.
+    for many, one in ((left, right), (right, left)):
+        # Python says no, but a stride of [1, 1] is a stride of 1.
+        if isinstance(many, tuple) and isinstance(one, int | float) and set(many) == {one}:
+            raise ValueError(f"{show(many)} is a list, so it never equals {show(one)}: compare its `max` or an item")
     try:
         if isinstance(left, bool) or isinstance(right, bool):
             return boolean(left) == boolean(right)

@@ -69,6 +69,7 @@ def load_spec(file: SpecFile, params: Mapping[str, object], input: InputOverride
         train=merged.train,
         own_params=own_params,
         own_defaults={call.key: position for position, call in own.defaults},
+        own_blocks=tuple(name for name in own.blocks if not any(name in other.blocks for other in documents[1:])),
         edited_blocks={edit.block.text: edit.block.position for edit in own.edits if edit.block},
     )
 

@@ -3,7 +3,7 @@
 import keyword
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import replace
 
 from archspec.diagnostics import Position, error, quoted
@@ -73,8 +73,10 @@ def check_variable_name(name: str, position: Position) -> None:
         raise error(position, f"{quoted(name)} cannot name a param: use letters, digits and `_`, a letter first", hint)
 
 
-def name_layers(layers: Iterable[Layer], report: Report, siblings: Iterable[Layer] = ()) -> tuple[Layer, ...]:
-    """Number the unnamed layers of a list (`conv`, `conv_2`), round the names that are written or `siblings` have."""
+def name_layers(
+    layers: Iterable[Layer], report: Report, siblings: Iterable[Layer] = (), avoided: Container[str] = ()
+) -> tuple[Layer, ...]:
+    """Number the unnamed layers of a list (`conv`, `conv_2`), round the names that are written, taken or `avoided`."""
     layers = tuple(layers)
     taken = {layer.name for layer in siblings}
     for layer in layers:
@@ -86,7 +88,7 @@ def name_layers(layers: Iterable[Layer], report: Report, siblings: Iterable[Laye
     named = []
     for layer in layers:
         name = layer.name
-        while not layer.named and (name in taken or name in RESERVED):
+        while not layer.named and (name in taken or name in avoided or name in RESERVED):
             counts[layer.name] += 1
             name = f"{layer.name}_{counts[layer.name] + 1}"
         taken.add(name)

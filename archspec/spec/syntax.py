@@ -178,6 +178,7 @@ class Spec:
     # What the file itself and the overrides set, as opposed to what was inherited. Each must have an effect.
     own_params: Mapping[str, Position]
     own_defaults: Mapping[str, Position]
+    own_blocks: tuple[str, ...]  # Those with a name that is not inherited.
     edited_blocks: Mapping[str, Position]
 
 

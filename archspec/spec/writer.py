@@ -58,8 +58,12 @@ def _without_unused(spec: Spec) -> Spec:
     while True:
         mentions = check_text(spec, Report())
         params = {name: entry for name, entry in spec.params.items() if name in mentions.params}
-        defaults = {key: entries for key, entries in spec.defaults.items() if key in mentions.keys}
-        if len(params) + len(defaults) == len(spec.params) + len(spec.defaults):
+        defaults: dict[str, Entries] = {}
+        for key, entries in spec.defaults.items():
+            given = mentions.always_given.get(key, entries)
+            if used := {name: entry for name, entry in entries.items() if name not in given}:
+                defaults[key] = used
+        if (params, defaults) == (spec.params, spec.defaults):
             return spec
         spec = replace(spec, params=params, defaults=defaults)
 

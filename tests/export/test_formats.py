@@ -60,6 +60,16 @@ def test_every_op_goes_into_onnx(outsider, tmp_path, rank):
     assert "If" not in {node.op_type for node in onnx.load(tmp_path / "a.onnx").graph.node}
 
 
+@pytest.mark.parametrize("scale", [0.7, 1.1, 1.4])
+@pytest.mark.parametrize("mode", ["nearest", "bilinear"])
+def test_a_fractional_upsample_goes_into_onnx(outsider, tmp_path, mode, scale):
+    layers = f"[upsample: {{scale: {scale}, mode: {mode}}}, flatten, linear: 3]"
+    network = archspec.loads(f"input: [2, 10, 7]\nlayers: {layers}")
+    model = network.compile("cpu").eval()
+    network.export(tmp_path / "a.onnx", model)
+    assert_agrees(outsider, tmp_path / "a.onnx", network, model)
+
+
 def signature(values):
     return {one.name: [dim.dim_param or dim.dim_value for dim in one.type.tensor_type.shape.dim] for one in values}
 

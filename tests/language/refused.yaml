@@ -93,6 +93,14 @@
   layers: "[{conv: {out: 1, kernel: 3, stride: 2}, repeat: 5}]"
   error: {mentions: [works is 4x63x63]}
 - {name: one value to normalise, layers: "[global_avg_pool, group_norm: $channels]", error: {mentions: [single value]}}
+- {name: channels for a norm, layers: "[batch_norm: 64]", error: {mentions: [channels are inferred]}}
+- {name: a list against its number, layers: "[{relu: {}, when: '[1, 1] == 1'}]", error: {mentions: [never equals]}}
+- name: a default that every standard block overrides
+  spec: "{extends: resnet18, defaults: {conv: {bias: true}}}"
+  error: {line: 1, mentions: [no effect, "defaults: {conv_bn: {bias"]}
+- name: a misspelt replacement for a block
+  spec: "{extends: resnet50, blocks: {botleneck: {layers: [relu]}}}"
+  error: {line: 1, mentions: ["replace `bottleneck`"]}
 
 # Names
 - {name: a module's attribute, layers: "[{name: train, relu: {}}]", error: {mentions: [train_layer]}}
@@ -130,7 +138,7 @@
   more: "params: {act: gelu}"
   error: {line: 3, mentions: ["defaults: {conv_bn: {act"]}
 - {name: a param of an uncalled block, spec: "extends: resnet18\nparams: {cardinality: 32}", error: {mentions: [never calls]}}
-- {name: a default, layers: "[relu]", more: "defaults: {batch_norm: {eps: 1}}", error: {line: 3, mentions: [no effect]}}
+- {name: a default, layers: "[relu]", more: "defaults: {batch_norm: {eps: 0.1}}", error: {line: 3, mentions: [no effect]}}
 - {name: an edit, spec: "extends: resnet50\nedits: [{in: se, remove: reduce}]", error: {mentions: [never called]}}
 - {name: an input, spec: "layers: [relu]\ninput: {a: [3], b: [3]}", error: {mentions: ["input `b`"]}}
 - {name: a from before a from, layers: "[{name: a, relu: {}}, from: input, from: a]", error: {mentions: [no output]}}

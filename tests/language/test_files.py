@@ -129,3 +129,25 @@ def test_the_resolved_text_of_a_bundled_spec_is_the_same_network(name):
     again = archspec.loads(network.text())
     assert graph_text(again.graph) == graph_text(network.graph)
     assert (again.name, again.expansion.recipe) == (name, network.expansion.recipe)
+
+
+@pytest.mark.parametrize("reader", ["add: [identity, from: conv]", "reuse: conv", "upsample: {like: conv}"])
+def test_an_inserted_layer_never_takes_over_a_reference(reader, tmp_path):
+    write(tmp_path / "base.yaml", f"input: [4, 8, 8]\nlayers: [conv: {{out: 4, kernel: 1}}, [tanh, {reader}]]")
+    edit = "extends: base.yaml\nedits: [{after: tanh, insert: {conv: {out: 4, kernel: 3, padding: 1}}}]"
+    network = archspec.load(write(tmp_path / "child.yaml", edit))
+    stem, _, inserted, last = network.graph.nodes[1:]
+    assert inserted.path == "group.conv_2"
+    assert stem.id in (*last.inputs, last.shares)
+
+
+def test_a_variant_may_offer_blocks_that_it_does_not_call():
+    blocks = "{se_bottleneck: {layers: [relu]}, bottleneck2: {layers: [relu]}}"
+    assert archspec.loads(f"extends: resnet50\nblocks: {blocks}").analyze().params == 25_557_032
+
+
+def test_an_inherited_default_may_lose_its_use(tmp_path):
+    layers = "[conv: {out: 2, kernel: 1}, conv_bn: {out: 2, kernel: 1}]"
+    write(tmp_path / "base.yaml", f"input: [4, 8, 8]\ndefaults: {{conv: {{bias: false}}}}\nlayers: {layers}")
+    network = archspec.load(write(tmp_path / "child.yaml", "extends: base.yaml\nedits: [remove: conv]"))
+    assert graph_text(archspec.loads(network.text()).graph) == graph_text(network.graph)

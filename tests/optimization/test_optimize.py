@@ -14,6 +14,7 @@ import archspec
 from archspec.backend.agreement import relative_error
 from archspec.backend.export.probe import random_batch, random_copy
 from archspec.diagnostics import ArchspecError
+from archspec.optimization import model as optimization_model
 from archspec.optimization import model as optimizing
 from archspec.optimization import optimize
 from archspec.optimization.engines import onnx_runtime
@@ -180,6 +181,13 @@ def test_onnx_runtime_shares_a_batch_among_threads(batch, mixes, slices, monkeyp
     run = onnx_runtime.build_onnx_runtime(read_program(model, inputs)[0], inputs)
     assert relative_error(run(*inputs), model(*inputs)) < 1e-5
     assert joined == slices
+
+
+def test_auto_passes_over_an_engine_that_fails_only_when_it_runs(monkeypatch):
+    for name in ("onnxruntime", "inductor"):
+        monkeypatch.setitem(optimization_model._BUILDERS, name, lambda program, inputs: lambda x: x[99])
+    model, (x,) = build(CLASSIFIER)
+    assert optimize(model, x, engine="auto").engine == "torch"
 
 
 @needs_onnx

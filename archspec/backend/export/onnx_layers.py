@@ -39,6 +39,8 @@ class _StandIn(nn.Module):
 def _stand_in(layer: nn.Module) -> Callable[..., Tensor] | None:
     if isinstance(layer, _ADAPTIVE_MAX + _ADAPTIVE_AVERAGE) or getattr(layer, "mode", None) == "area":
         return _adaptive_pool
+    if isinstance(layer, nn.Upsample) and not all(float(factor).is_integer() for factor in _factors(layer)):
+        return _fractional_upsample
     others: dict[type, Callable[..., Tensor]] = {
         layers.StochasticPool: _stochastic_pool,
         layers.ChannelLayerNorm: _layer_norm,
@@ -78,6 +80,25 @@ def _adaptive_pool(layer: nn.Module, x: Tensor, *others: Tensor) -> Tensor:
         weights = shares.view(target, width, *[1] * len(after))
         x = gathered.amax(axis + 1) if is_max else (gathered * weights).sum(axis + 1)
     return x
+
+
+def _factors(layer: nn.Upsample) -> tuple[float, ...]:
+    return layer.scale_factor if isinstance(layer.scale_factor, tuple) else (layer.scale_factor or 1,)
+
+
+def _fractional_upsample(layer: nn.Upsample, x: Tensor) -> Tensor:
+    """ONNX rounds the scale to float32, which can cost a row, or pick another neighbour."""
+    sizes, targets = _sizes(x), _sizes(layer(x))
+    if layer.mode == "nearest":
+        places = torch.arange(torch.Size(sizes).numel(), dtype=x.dtype).view(1, 1, *sizes)
+        picked = layer(places).flatten()
+        return x.flatten(2).index_select(2, torch.tensor(picked.long().tolist())).reshape(-1, int(x.shape[1]), *targets)
+    axes = zip(sizes, targets, _factors(layer) * (len(sizes) // len(_factors(layer))), strict=True)
+    # torch's linear modes copy an axis that keeps its size.
+    copies = layer.mode.endswith("linear")
+    raised = [1.0 if copies and size == target else factor * (1 + 2**-22) for size, target, factor in axes]
+    resized: Tensor = functional.interpolate(x, None, raised, layer.mode, layer.align_corners)
+    return _cropped(resized, targets)
 
 
 def _rounding_pool(layer: Any, x: Tensor) -> Tensor:
