@@ -103,17 +103,23 @@ class Network:
 
         place = "meta" if str(device) == "meta" else choose_device(device)  # Meta gives shapes without memory.
         model = build_module(self.graph, place, outputs, max_parameters)
+        if weights is None and place != "meta":
+            self._fill(model)
         if weights is not None:
             report = self.load_weights(model, weights, partial)
             if partial:
                 print(report, file=sys.stderr)
         return make_memory_efficient(model) if memory_efficient else model
 
-    def load_weights(self, model: torch.nn.Module, path: File, partial: bool = False) -> LoadReport:
-        """Fill a module that was compiled from this spec from a weights file."""
-        from archspec.backend.weights import load_weights
+    def _fill(self, model: torch.nn.Module) -> None:
+        """A spec has no weights of its own, so its module keeps the fresh ones."""
 
-        return load_weights(model, self.graph, Path(path), partial)
+    def load_weights(self, model: torch.nn.Module, path: File, partial: bool = False) -> LoadReport:
+        """Fill a module that was compiled from this spec from a weights file, or a run folder's best one."""
+        from archspec.backend.weights import load_weights
+        from archspec.training.runs import is_run, open_run
+
+        return load_weights(model, self.graph, open_run(path).weights_path() if is_run(path) else Path(path), partial)
 
     def save_weights(
         self,
@@ -128,7 +134,7 @@ class Network:
         save_weights(Path(path), model.state_dict(), self.expansion, preprocessing, classes)
 
     def export(self, path: File, model: torch.fx.GraphModule | None = None) -> Proof:
-        """Write `.py`, `.onnx` or `.pt2`, after running it against `model`, which by default is freshly compiled."""
+        """Write `.py`, `.onnx` or `.pt2`, after running it against `model`, which by default is `compile()`'s."""
         from archspec.backend.export import export
 
         return export(self.graph, self.compile("cpu") if model is None else model, Path(path))
@@ -156,6 +162,15 @@ class ImportedNetwork(Network):
         """The model's tensors under the spec's keys."""
         return dict(self.imported.state)
 
-    def save(self, path: File, weights: File | None = None) -> None:
-        """Write the spec and, if a file is named for them, the model's weights."""
-        self.imported.save(Path(path), None if weights is None else Path(weights))
+    def _fill(self, model: torch.nn.Module) -> None:
+        model.load_state_dict(self.imported.state)
+
+    def save(
+        self,
+        path: File,
+        weights: File | None = None,
+        preprocessing: Preprocessing | None = None,
+        classes: Sequence[str] | None = None,
+    ) -> None:
+        """Write the spec and, if a file is named for them, the model's weights with what `predict` needs."""
+        self.imported.save(Path(path), None if weights is None else Path(weights), preprocessing, classes)

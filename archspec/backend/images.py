@@ -78,9 +78,24 @@ class Preprocessing(BaseModel):
         shape = (-1, *[1] * (batch.dim() - 2))
         return (values - values.new_tensor(self.mean).view(shape)) / values.new_tensor(self.std).view(shape)
 
-    def prepare(self, path: Path | str) -> Tensor:
-        """The picture in a file as a batch of one, ready for the network."""
-        return self.normalize(self.fit(read_image(path, self.channels))[None])
+    def prepare(self, picture: Path | str | Image.Image) -> Tensor:
+        """A picture, or the one in a file, as a batch of one, ready for the network."""
+        return self.normalize(self.fit(read_image(picture, self.channels))[None])
+
+
+def find_pictures(paths: list[Path]) -> list[Path]:
+    """The files named, and the pictures in the folders named."""
+    pictures = []
+    for path in paths:
+        if not path.is_dir():
+            pictures.append(path)
+            continue
+        files = (file for file in path.rglob("*") if file.is_file())
+        visible = (file for file in files if not any(part.startswith(".") for part in file.relative_to(path).parts))
+        if not (found := sorted(file for file in visible if file.suffix.lower() in IMAGE_SUFFIXES)):
+            raise ArchspecError(f"there are no pictures in {path}")
+        pictures += found
+    return pictures
 
 
 def to_tensor(image: Image.Image) -> Tensor:
@@ -88,11 +103,13 @@ def to_tensor(image: Image.Image) -> Tensor:
     return torch.from_numpy(numpy.atleast_3d(numpy.array(image))).permute(2, 0, 1).contiguous()
 
 
-def read_image(path: Path | str, channels: int = 3) -> Image.Image:
+def read_image(path: Path | str | Image.Image, channels: int = 3) -> Image.Image:
     """A picture upright, in 8-bit sRGB or grey, and on white unless `channels` leaves room for alpha."""
     if channels not in _MODES:
         raise ArchspecError(f"cannot read {path} for a network with {channels} input channels: a picture has 1 to 4")
     try:
+        if isinstance(path, Image.Image):
+            return _as_shown(ImageOps.exif_transpose(path), _MODES[channels])
         with Image.open(path, formats=sorted(set(_FORMATS.values()))) as file:
             return _as_shown(ImageOps.exif_transpose(file), _MODES[channels])
     except UnidentifiedImageError:

@@ -41,7 +41,9 @@ _USERS = {
 
 def command(
     spec: ModelArgument,
-    images: Annotated[list[Path] | None, typer.Argument(metavar="[IMAGE...]", help="Images for Grad-CAM.")] = None,
+    images: Annotated[
+        list[Path] | None, typer.Argument(metavar="[IMAGE...]", help="Images, or folders of them, for Grad-CAM.")
+    ] = None,
     pictures: Annotated[
         list[Picture] | None,
         typer.Option("--picture", "-p", case_sensitive=False, help="Which picture to write. Repeat it for several."),
@@ -93,12 +95,17 @@ def command(
         raise typer.BadParameter("-o names one file, so choose one picture with --picture")
     if layer is not None and not chosen:
         raise typer.BadParameter("--layer needs --picture, or an IMAGE for Grad-CAM")
+    if images and any(path.is_dir() for path in images):
+        from archspec.backend.images import find_pictures
+
+        images = find_pictures(images)
     if len(images or ()) > _MAX_IMAGES or len(channels or ()) > _MAX_CHANNELS:
         raise typer.BadParameter(f"one picture holds at most {_MAX_IMAGES} images or {_MAX_CHANNELS} channels")
     if output is not None and output.resolve() in [image.resolve() for image in images or ()]:
         raise typer.BadParameter(f"-o would replace the image {output}")
     check_picture_path(output or Path("default.png"))
-    subject, name, own_data = _load(open_model(spec, weights, partial, settings, inputs), device)
+    opened = open_model(spec, weights, partial, settings, inputs)
+    subject, name, own_data = _load(opened if inputs else opened.at_stored_size(), device)
     if Picture.CAM in chosen and not (images or data or own_data):
         raise typer.BadParameter("Grad-CAM needs an IMAGE, or --data")
 

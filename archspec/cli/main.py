@@ -6,6 +6,7 @@ import io
 import os
 import re
 import sys
+import warnings
 from typing import Annotated
 
 import typer
@@ -58,6 +59,8 @@ def _top(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # A name in Chinese must not fail on a Latin-1 terminal.
+    # A library's file and line mean nothing to the user of a command.
+    warnings.formatwarning = lambda message, *place, **more: f"warning: {message}\n"
     try:
         try:
             # Imports make many objects and no garbage, so collecting among them only costs time.

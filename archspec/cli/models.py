@@ -1,15 +1,17 @@
 """Opens what the commands that run a network are given: a spec with a weights file, or a run folder."""
 
 import sys
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from archspec.api import Network
+from archspec.api import Network, loads
 from archspec.cli.options import complete_spec, load_network
-from archspec.diagnostics import ArchspecError
+from archspec.diagnostics import ArchspecError, SpecError
+from archspec.ops.base import show_shape
 from archspec.spec.limits import PARAMETERS
 from archspec.spec.sources import bundled_specs
 from archspec.training.runs import Run, find_runs, is_run, open_run
@@ -42,6 +44,24 @@ class Model:
     weights: Path | None
     partial: bool
     run: Run | None
+
+    def at_stored_size(self) -> "Model":
+        """The same for the input size in the weights file: at another, a classifier can be no better than chance."""
+        if self.weights is None or self.partial:
+            return self
+        from archspec.backend.weights import open_weights
+
+        stored = [node.shape for node in open_weights(self.weights).graph.inputs]
+        [written, *others] = (node.shape for node in self.network.graph.inputs)
+        if others or stored[0] == written or (stored[0][0], len(stored[0])) != (written[0], len(written)):
+            return self
+        with suppress(SpecError):  # Then it is another network, which loading will say.
+            resized = replace(self, network=loads(self.network.text(), input=stored[0]))
+            print(
+                f"note: using the weights' input size, {show_shape(stored[0])}; `--input` overrides it", file=sys.stderr
+            )
+            return resized
+        return self
 
     def trained(self, max_parameters: int = PARAMETERS) -> tuple["torch.fx.GraphModule", "LoadReport"]:
         """The module with its weights, on the CPU. A partial load is reported on standard error."""

@@ -37,8 +37,12 @@ def command(
     """
     if missing := next((path for path in images if not path.exists()), None):
         raise ArchspecError(f"cannot read {missing}: No such file or directory")
-    classifier = _load_classifier(open_model(spec, weights, partial, settings, inputs), device)
-    pictures, results = _pictures(images), []
+    opened = open_model(spec, weights, partial, settings, inputs)
+    classifier = _load_classifier(opened if inputs else opened.at_stored_size(), device)
+
+    from archspec.backend.images import find_pictures
+
+    pictures, results = find_pictures(images), []
     for picture in pictures:
         try:
             probabilities = classifier.probabilities(picture)
@@ -105,19 +109,3 @@ def _load_classifier(opened: Model, device: str | None) -> _Classifier:
 
     chosen, classes = choose_device(device), report.classes or tuple(map(str, range(scores[0])))
     return _Classifier(graph, module.to(chosen).eval(), chosen, report.preprocessing, classes)
-
-
-def _pictures(paths: list[Path]) -> list[Path]:
-    from archspec.backend.images import IMAGE_SUFFIXES
-
-    pictures = []
-    for path in paths:
-        if not path.is_dir():
-            pictures.append(path)
-            continue
-        files = (file for file in path.rglob("*") if file.is_file())
-        visible = (file for file in files if not any(part.startswith(".") for part in file.relative_to(path).parts))
-        if not (found := sorted(file for file in visible if file.suffix.lower() in IMAGE_SUFFIXES)):
-            raise ArchspecError(f"there are no pictures in {path}")
-        pictures += found
-    return pictures

@@ -17,6 +17,8 @@ def command(
     """Print the JSON Schema of a spec, which gives completion, hover text and checks in an editor."""
     from archspec.views.schema import spec_schema
 
+    if output is not None and output.suffix.lower() in (".yaml", ".yml"):
+        raise typer.BadParameter("the schema is JSON, so end the name in .json", param_hint="--output")
     text = json.dumps(spec_schema(), indent=2) + "\n"
     if output is None:
         print(text, end="")

@@ -49,14 +49,25 @@ def suggest_sizes(expander: Expander) -> None:
             return error.diagnostics[0].message
 
     shrinks = any(_SHRINKS in diagnostic.message for diagnostic in report.diagnostics.values())
-    found = _nearest(first[1:], mistake, shrinks)
-    if found:
-        inputs = " and ".join(show_shape((first[0], *sizes)) for sizes in found)
-        note = (
-            f"the nearest inputs that work are {inputs}" if found[1:] else f"the nearest input that works is {inputs}"
-        )
+    if note := _other_convention(first) or _nearest_note(first[0], _nearest(first[1:], mistake, shrinks)):
         for position, diagnostic in report.diagnostics.items():
             report.diagnostics[position] = replace(diagnostic, notes=(*diagnostic.notes, note))
+
+
+def _other_convention(shape: Sizes) -> str | None:
+    """A note for a picture's shape in Keras's order, or with the batch in front."""
+    if len(shape) == 3 and shape[2] in (1, 3) and min(shape[:2]) > 8:
+        return f"an input's channels come first: is {show_shape((shape[2], *shape[:2]))} meant?"
+    if len(shape) == 4 and shape[1] in (1, 3) and min(shape[2:]) > 8:
+        return f"an input has no batch size: is {show_shape(shape[1:])} meant?"
+    return None
+
+
+def _nearest_note(channels: int, found: list[Sizes]) -> str | None:
+    inputs = " and ".join(show_shape((channels, *sizes)) for sizes in found)
+    if found[1:]:
+        return f"the nearest inputs that work are {inputs}"
+    return f"the nearest input that works is {inputs}" if found else None
 
 
 def _nearest(sizes: Sizes, mistake: Callable[[Sizes], str], shrinks: bool) -> list[Sizes]:

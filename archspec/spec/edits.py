@@ -73,7 +73,7 @@ def _find(edit: Edit, layers: Layers, blocks_with: Callable[[str], list[str]]) -
     if not starts:
         hint = suggest(first, dict.fromkeys(path[-1] for path in written), "names there")
         if owners := blocks_with(first):
-            hint = f"it is in a block: write `in: {owners[0]}`"
+            hint = f"it is in a block: write {' or '.join(f'`in: {owner}`' for owner in owners[:4])}"
         raise error(position, f"no layer in {where} is named {quoted(first)}", hint)
     if len(starts) > 1:
         choices = ", ".join(".".join(path) for path in starts[:6])

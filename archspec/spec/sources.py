@@ -9,6 +9,8 @@ from archspec.diagnostics import Position, Source, closest, error, quoted
 from archspec.spec import limits
 
 SUFFIXES = (".yaml", ".yml", ".json")
+IN_A_RUN = "spec.yaml"  # A run folder stands for its spec.
+_MODEL_SUFFIXES = (".safetensors", ".pth", ".pt", ".pt2", ".onnx")
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel holds the specs inside the package; a checkout keeps them at the top, where users look for them.
@@ -29,7 +31,7 @@ def locate(name: str, folder: Path, position: Position) -> Path:
     bundled = bundled_specs()
     if name in bundled:
         return bundled[name]
-    candidates = [folder / name, *(folder / f"{name}{suffix}" for suffix in SUFFIXES)]
+    candidates = [folder / name, *(folder / f"{name}{suffix}" for suffix in SUFFIXES), folder / name / IN_A_RUN]
     # Unlike pathlib's, these tests do not raise for a name that is too long or a folder that cannot be read.
     for candidate in candidates:
         if os.path.isfile(candidate):  # noqa: PTH113
@@ -62,6 +64,8 @@ def open_spec(spec: str | os.PathLike[str]) -> SpecFile:
     """A spec as a user names it."""
     name = os.fspath(spec)
     position = Position(Source(name, ""))
+    if name.lower().endswith(_MODEL_SUFFIXES):
+        raise error(position, "this is not a spec", "name a spec or a run folder here; weights go after `--weights`")
     return read_file(locate(name, Path(), position), position)
 
 

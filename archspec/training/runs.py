@@ -14,11 +14,12 @@ from archspec.diagnostics import ArchspecError
 from archspec.expand import load_file
 from archspec.graph.graph import Graph
 from archspec.spec.recipe import Recipe
+from archspec.spec.sources import IN_A_RUN
 
 FORMAT_VERSION = 1
 
 RECORD = "run.json"
-SPEC = "spec.yaml"
+SPEC = IN_A_RUN
 METRICS = "metrics.csv"
 CURVES = "curves.png"
 CHECKPOINT = "checkpoint.pt"

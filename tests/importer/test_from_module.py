@@ -23,16 +23,10 @@ class Masked(nn.Module):
         return self.a(image) * mask
 
 
-def with_weights(network):
-    compiled = network.compile("cpu")
-    compiled.load_state_dict(network.state_dict())
-    return compiled
-
-
 @pytest.mark.parametrize("given", [{"mask": SHAPE, "image": SHAPE}, [SHAPE, SHAPE], (torch.zeros(1, *SHAPE),) * 2])
 def test_inputs_reach_the_arguments_of_their_names(given):
     model, image, mask = Masked(), torch.randn(1, *SHAPE), torch.randn(1, *SHAPE)
-    compiled = with_weights(archspec.from_module(model, given))
+    compiled = archspec.from_module(model, given).compile("cpu")
     torch.testing.assert_close(compiled(mask=mask, image=image), model(image, mask))
 
 
@@ -68,7 +62,7 @@ def test_outputs_are_named_by_key_or_place(pack, keys):
         return [x := layer(x) for layer in self.children()]
 
     model, x = Model(lambda self, x: pack(*maps(self, x)), a=conv(4), b=conv(4), c=conv(4)), torch.randn(1, *SHAPE)
-    outputs = with_weights(archspec.from_module(model, SHAPE))(x)
+    outputs = archspec.from_module(model, SHAPE).compile("cpu")(x)
     torch.testing.assert_close(outputs, dict(zip(keys, maps(model, x), strict=True)))
 
 
@@ -126,3 +120,11 @@ def test_a_model_on_the_gpu():
     model = nn.Sequential(conv(4), nn.BatchNorm2d(4)).cuda()
     assert "conv_bn" in archspec.from_module(model, SHAPE).text()
     assert all(tensor.is_cuda for tensor in model.state_dict().values())
+
+
+def test_what_is_compiled_or_exported_has_the_models_weights(tmp_path):
+    model, x = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU()).eval(), torch.randn(2, 3, 8, 8)
+    network = archspec.from_module(model, [3, 8, 8])
+    network.export(tmp_path / "a.pt2")
+    torch.testing.assert_close(network.compile("cpu")(x), model(x))
+    torch.testing.assert_close(torch.export.load(tmp_path / "a.pt2").module()(x), model(x))

@@ -101,6 +101,15 @@
 - name: a misspelt replacement for a block
   spec: "{extends: resnet50, blocks: {botleneck: {layers: [relu]}}}"
   error: {line: 1, mentions: ["replace `bottleneck`"]}
+- name: channels last
+  spec: "{input: [32, 32, 3], layers: [max_pool: 4]}"
+  error: {line: 1, mentions: [is 3x32x32 meant]}
+- name: a batch size
+  spec: "{input: [1, 3, 32, 32], layers: [max_pool: 4]}"
+  error: {line: 1, mentions: [no batch size, is 3x32x32 meant]}
+- name: an edit of a layer that several blocks have
+  spec: "{extends: resnet18, edits: [{replace: relu, with: gelu}]}"
+  error: {line: 1, mentions: ["`in: basic`"]}
 
 # Names
 - {name: a module's attribute, layers: "[{name: train, relu: {}}]", error: {mentions: [train_layer]}}

@@ -135,3 +135,40 @@ def test_pretrained_resnet18_sees_a_photograph_as_timm_does():
     expected = model(transform(Image.open("flower.png"))[None])[0].softmax(0).topk(5)
     assert [row["index"] for row in entry["classes"]] == expected.indices.tolist()
     assert [row["probability"] for row in entry["classes"]] == pytest.approx(expected.values.tolist(), abs=1e-3)
+
+
+def test_the_weights_size_counts_over_the_specs():
+    Path("peak.yaml").write_text("input: [1, 32, 32]\nlayers: [global_max_pool, flatten, linear: 2]")
+    small = archspec.load("peak.yaml", input=[1, 2, 2])
+    small.save_weights(small.compile("cpu"), "peak.safetensors", PLAIN)
+    dot = Image.new("L", (32, 32))
+    dot.putpixel((5, 5), 255)  # Scaling down blurs it away.
+    dot.save("dot.png")
+    arguments = ["peak.yaml", "--weights", "peak.safetensors", "dot.png", "--json"]
+    default, stored, written = (
+        run(*arguments, *more).stdout for more in ([], ["--input", "1,2,2"], ["--input", "1,32,32"])
+    )
+    assert default == stored != written
+
+
+def test_an_open_picture_is_prepared_like_its_file():
+    assert torch.equal(PLAIN.prepare(Image.open("photos/b é.JPG")), PLAIN.prepare("photos/b é.JPG"))
+
+
+def test_a_run_folder_stands_for_its_files_in_python():
+    state = archspec.load(FIXTURES / "run").compile("cpu", weights=FIXTURES / "run").state_dict()
+    torch.testing.assert_close(dict(state), archspec.open_weights(FIXTURES / "run" / "best.safetensors").state)
+
+
+@pytest.mark.parametrize("name", ["tiny.yaml", "tiny.pth"])
+def test_weights_take_no_name_of_another_kind_of_file(name):
+    tiny("identity", [0.0, 1.0])
+    network = archspec.load("tiny.yaml")
+    with pytest.raises(ArchspecError, match=r"end the name in \.safetensors"):
+        network.save_weights(network.compile("cpu"), name)
+    assert archspec.load("tiny.yaml").text() == network.text()
+
+
+def test_weights_in_place_of_the_spec():
+    with pytest.raises(ArchspecError, match="weights go after `--weights`"):
+        run(FIXTURES / "weights.safetensors", "photos")

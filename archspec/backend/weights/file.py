@@ -17,11 +17,15 @@ from archspec.expand import Expansion, load_text
 from archspec.files import write_bytes
 from archspec.graph.graph import Graph, Node
 from archspec.ops.base import Shape, show_shape
+from archspec.spec.sources import SUFFIXES
 
 FORMAT = "archspec-weights"
 FORMAT_VERSION = 1
 
-_CONVERT = "make one with `archspec weights SPEC --from timm:NAME --checkpoint {path} -o FILE`"
+_CONVERT = (
+    "make one with `archspec weights SPEC --from timm:NAME --checkpoint {path} -o FILE`, or for a state dict with "
+    "the spec's own keys, load it into `net.compile()` and call `net.save_weights`"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +90,8 @@ def save_weights(
 ) -> None:
     """Write the whole `state_dict` of a module that was compiled from `expansion`."""
     graph = expansion.graph
+    if (suffix := Path(path).suffix.lower()) in (*SUFFIXES, ".py", ".pth"):
+        raise ArchspecError(f"cannot write {path}: weights are no {suffix} file; end the name in .safetensors")
     if reason := misfit(state, graph):
         raise ArchspecError(f"cannot write {path}: these are not the weights of {graph.name}: {reason}")
     if reason := _misfit_at_ends(graph, preprocessing, classes):

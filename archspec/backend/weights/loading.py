@@ -34,7 +34,10 @@ def load_weights(
     elif partial:
         matching = match_layers(file.graph, graph)
     else:
-        hint = "to load the layers that they share, pass `--partial` (`partial=True` in Python)"
+        hint = (
+            "if that was made with `--set`, pass the same; "
+            "to load the layers that they share, pass `--partial` (`partial=True` in Python)"
+        )
         raise ArchspecError(f"{whose}, which is another network than this {graph.name}: {difference}; {hint}")
     sources, report = _plan(file, graph, matching)
     if difference and not sources:

@@ -29,7 +29,7 @@ def read_dataset(source: str, shape: Shape) -> Dataset:
     for name in DOWNLOADS:
         if source.lower().replace("-", "").replace("_", "") == name.replace("-", ""):
             return _download(name)
-    raise ArchspecError(f"no data at `{source}`: name a folder or a file, or one of {', '.join(DOWNLOADS)}")
+    raise ArchspecError(f"no data at `{source}`: give `--data` a folder or a file, or one of {', '.join(DOWNLOADS)}")
 
 
 def _read_path(path: Path, shape: Shape) -> Dataset:
