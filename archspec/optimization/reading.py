@@ -7,6 +7,7 @@ from torch import Tensor, fx, nn
 
 from archspec.backend import boundary, layers
 from archspec.backend.agreement import Result
+from archspec.backend.layout import may_see_only_padding
 from archspec.backend.memory_efficient import Recomputed
 from archspec.optimization.program import Program, layer_of, shape_of, source_of
 from archspec.optimization.rewrites.weights import plain_convolution
@@ -64,8 +65,12 @@ def _simplify(program: Program, node: fx.Node) -> None:
     if type(layer) in _IDLE:
         program.bypass(node, source_of(node))
     elif type(layer) in _PADDED:
-        padded = program.insert(node, layer.pad, [source_of(node)], _padded_shape(layer.pad, source_of(node)))
-        program.replace(node, plain_convolution(layer), [padded])
+        _pad_first(program, node, layer.pad, plain_convolution(layer))
+    elif type(layer) is nn.Conv2d and layer.padding_mode == "zeros" and may_see_only_padding(layer):
+        unpadded = plain_convolution(layer)
+        vars(unpadded)["padding"] = (0, 0)
+        pad = layers.WindowPadding(layer.padding, layer.kernel_size, layer.stride, layer.dilation)
+        _pad_first(program, node, pad, unpadded)
     elif type(layer) is boundary.CollectOutputs:
         named: Any = zip(layer.names, node.args, strict=True)
         live = {name: source for name, source in named if name not in layer.training_only}
@@ -75,5 +80,7 @@ def _simplify(program: Program, node: fx.Node) -> None:
             program.replace(node, boundary.CollectOutputs(tuple(live)), list(live.values()))
 
 
-def _padded_shape(pad: nn.Module, source: fx.Node) -> tuple[int, ...]:
-    return tuple(pad(torch.empty(1, *shape_of(source), device="meta")).shape[1:])
+def _pad_first(program: Program, node: fx.Node, pad: nn.Module, convolution: nn.Module) -> None:
+    source = source_of(node)
+    shape = pad(torch.empty(1, *shape_of(source), device="meta")).shape[1:]
+    program.replace(node, convolution, [program.insert(node, pad, [source], shape)])

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from archspec.backend.images import Preprocessing
+from archspec.backend.layout import may_see_only_padding
 from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import Graph
 from archspec.spec.recipe import Recipe
@@ -56,6 +57,7 @@ class Learner:
         # CPUs gain from it as GPUs do. torch refuses it for a network with any 3-D convolution.
         ranks = [len(node.shape) for node in graph.nodes]
         self.channels_last = device.type in ("cuda", "cpu") and ranks[0] == max(ranks) == 3
+        self.channels_last &= not any(map(may_see_only_padding, model.modules()))
         model.to(device)
         if self.channels_last:
             model.to(memory_format=torch.channels_last)

@@ -183,6 +183,16 @@ def test_onnx_runtime_shares_a_batch_among_threads(batch, mixes, slices, monkeyp
     assert joined == slices
 
 
+@pytest.mark.parametrize("window", ["kernel: 1, stride: [1, 2]", "kernel: [2, 1], stride: 2"])
+def test_a_convolution_that_sees_only_padding(window):
+    model, (x,) = build(
+        f"[conv: {{out: 16, groups: 2, padding: [0, 1], dilation: [1, 2], {window}}}]", (16, 36, 1), torch.float32
+    )
+    fast = optimize(model, x)
+    for each in (x, x.repeat(1, 1, 1, 5)):
+        assert relative_error(fast(each), model(each)) < 1e-5
+
+
 def test_auto_passes_over_an_engine_that_fails_only_when_it_runs(monkeypatch):
     for name in ("onnxruntime", "inductor"):
         monkeypatch.setitem(optimization_model._BUILDERS, name, lambda program, inputs: lambda x: x[99])
