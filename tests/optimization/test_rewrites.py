@@ -45,7 +45,7 @@ CASES = [
     (pool_first, "[conv: {out: 4, kernel: 1, bias: false}, avg_pool: {kernel: 3, padding: 1}]", "AvgPool2d Conv2d"),
     (pool_first, f"[{POINT}, avg_pool: {{kernel: 3, padding: 1}}]", "Conv2d AvgPool2d"),
     (pool_first, "[conv: {out: 4, kernel: 1, stride: 2}, avg_pool: 2]", "Conv2d AvgPool2d"),
-    (pool_first, "[conv: {out: 4, kernel: 1, padding: 1}, avg_pool: 2]", "Conv2d AvgPool2d"),
+    (pool_first, "[conv: {out: 4, kernel: 1, padding: 1}, avg_pool: 2]", "WindowPadding AvgPool2d Conv2d"),
     (pool_first, f"[{SPATIAL}, avg_pool: 2]", "Conv2d AvgPool2d"),
     (pool_first, f"[{POINT}, max_pool: 2]", "Conv2d MaxPool2d"),
     (pool_first, f"[{POINT}, add: [avg_pool: 2, max_pool: 2]]", "Conv2d AvgPool2d MaxPool2d add"),
@@ -78,6 +78,11 @@ def test_rewrite(rewrite, layers, expected):
 )
 def test_other_ranks(rewrite, layers, count, input):
     assert len(kinds(rewritten(rewrite, layers, input=input))) == count
+
+
+def test_a_pool_stays_behind_a_convolution_that_pads():
+    layers = "[conv: {out: 4, kernel: 1, padding: 1}, avg_pool: 2]"
+    assert kinds(rewritten(pool_first, layers, input=(4, 8))) == ["Conv1d", "AvgPool1d"]
 
 
 def test_clamp_is_refused_below_float32():
