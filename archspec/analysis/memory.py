@@ -65,7 +65,9 @@ def _peak(graph: Graph) -> int:
     for node in running:
         if owners[node.id] == node.id:
             alive += math.prod(node.shape)
-        peak = max(peak, alive)
+        # torch composes this one from several ops, and two of their results outlive the others.
+        partial = 2 * math.prod(node.shape) if isinstance(node.op, Lrn) else 0
+        peak = max(peak, alive + partial)
         for owner in {owners[source] for source in node.inputs}:
             if last_reader.get(owner) == node.id:
                 alive -= math.prod(graph.nodes[owner].shape)
