@@ -14,7 +14,6 @@ import archspec
 from archspec.backend.agreement import relative_error
 from archspec.backend.export.probe import random_batch, random_copy
 from archspec.diagnostics import ArchspecError
-from archspec.optimization import model as optimization_model
 from archspec.optimization import model as optimizing
 from archspec.optimization import optimize
 from archspec.optimization.engines import onnx_runtime
@@ -183,6 +182,15 @@ def test_onnx_runtime_shares_a_batch_among_threads(batch, mixes, slices, monkeyp
     assert joined == slices
 
 
+@needs_onnx
+def test_onnx_runtime_keeps_inputs_of_unequal_batches_whole(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    monkeypatch.setattr(onnx_runtime, "_LEAST_VALUES", 1)
+    model, (left, right) = build(SIAMESE, {"left": [4, 9, 8], "b": [4, 9, 8]}, torch.float32, batch=6)
+    fast = optimize(model, (left, right[:1]), engine="onnxruntime")
+    assert relative_error(fast(left, right[:1]), model(left, right[:1])) < 1e-5
+
+
 @pytest.mark.parametrize("window", ["kernel: 1, stride: [1, 2]", "kernel: [2, 1], stride: 2"])
 def test_a_convolution_that_sees_only_padding(window):
     model, (x,) = build(
@@ -195,7 +203,7 @@ def test_a_convolution_that_sees_only_padding(window):
 
 def test_auto_passes_over_an_engine_that_fails_only_when_it_runs(monkeypatch):
     for name in ("onnxruntime", "inductor"):
-        monkeypatch.setitem(optimization_model._BUILDERS, name, lambda program, inputs: lambda x: x[99])
+        monkeypatch.setitem(optimizing._BUILDERS, name, lambda program, inputs: lambda x: x[99])
     model, (x,) = build(CLASSIFIER)
     assert optimize(model, x, engine="auto").engine == "torch"
 

@@ -29,7 +29,7 @@ def build_onnx_runtime(program: Program, inputs: tuple[Tensor, ...]) -> Runner:
     module = replace_layers(copy.deepcopy(program.module()))  # The other engines share the layers.
     threads = torch.get_num_threads()
     samples = _samples_per_slice(program, module, len(inputs[0]), threads)
-    if samples is None:
+    if samples is None or len({len(x) for x in inputs}) > 1:  # A batch of one may be broadcast against the others.
         return _session(module, inputs, threads)
     run_slice = _session(module, tuple(x[:samples] for x in inputs), 1)
 
