@@ -103,12 +103,12 @@ class Network:
 
         place = "meta" if str(device) == "meta" else choose_device(device)  # Meta gives shapes without memory.
         model = build_module(self.graph, place, outputs, max_parameters)
-        if weights is None and place != "meta":
-            self._fill(model)
         if weights is not None:
             report = self.load_weights(model, weights, partial)
             if partial:
                 print(report, file=sys.stderr)
+        elif place != "meta":
+            self._fill(model)
         return make_memory_efficient(model) if memory_efficient else model
 
     def _fill(self, model: torch.nn.Module) -> None:

@@ -19,7 +19,7 @@ from archspec.training.runs import Run, find_runs, is_run, open_run
 if TYPE_CHECKING:
     import torch
 
-    from archspec.backend.weights import LoadReport
+    from archspec.backend.weights import LoadReport, WeightsFile
 
 ModelArgument = Annotated[
     str,
@@ -44,6 +44,7 @@ class Model:
     weights: Path | None
     partial: bool
     run: Run | None
+    file: "WeightsFile | None" = None  # The weights, once they have been read.
 
     def at_stored_size(self) -> "Model":
         """The same for the input size in the weights file: at another, a classifier can be no better than chance."""
@@ -51,17 +52,14 @@ class Model:
             return self
         from archspec.backend.weights import open_weights
 
-        stored = [node.shape for node in open_weights(self.weights).graph.inputs]
-        [written, *others] = (node.shape for node in self.network.graph.inputs)
-        if others or stored[0] == written or (stored[0][0], len(stored[0])) != (written[0], len(written)):
-            return self
-        with suppress(SpecError):  # Then it is another network, which loading will say.
-            resized = replace(self, network=loads(self.network.text(), input=stored[0]))
-            print(
-                f"note: using the weights' input size, {show_shape(stored[0])}; `--input` overrides it", file=sys.stderr
-            )
-            return resized
-        return self
+        file, network = open_weights(self.weights), self.network
+        stored, [written, *others] = file.graph.inputs[0].shape, (node.shape for node in network.graph.inputs)
+        if not others and stored != written and (stored[0], len(stored)) == (written[0], len(written)):
+            with suppress(SpecError):  # Then it is another network, which loading will say.
+                network = loads(network.text(), input=stored)
+                note = f"using the weights' input size, {show_shape(stored)}; `--input` overrides it"
+                print(f"note: {note}", file=sys.stderr)
+        return replace(self, network=network, file=file)
 
     def trained(self, max_parameters: int = PARAMETERS) -> tuple["torch.fx.GraphModule", "LoadReport"]:
         """The module with its weights, on the CPU. A partial load is reported on standard error."""
@@ -69,8 +67,10 @@ class Model:
             name = self.network.name
             folder = f"`./{name}` for the run folder of that name" if is_run(name) else "a run folder in its place"
             raise ArchspecError(f"a spec has no weights: pass `--weights FILE`, or give {folder}")
+        from archspec.backend.weights import load_weights
+
         module = self.network.compile("cpu", max_parameters=max_parameters)
-        report = self.network.load_weights(module, self.weights, self.partial)
+        report = load_weights(module, self.network.graph, self.file or self.weights, self.partial)
         if not all(tensor.isfinite().all() for tensor in module.state_dict().values()):
             raise ArchspecError(f"{self.weights} holds values that are not finite: it may be from a run that diverged")
         if self.partial:

@@ -60,7 +60,7 @@ def _check_blocks(spec: Spec, mentions: Mentions, report: Report) -> None:
 
 
 def _is_slip(name: str, other: str) -> bool:
-    """Relatives, such as `block35` and `block17` or `stage_a` and `stage_b`, differ in their digits or last word."""
+    """Relatives, such as `block35` and `block17` or `stage_a` and `stage_b`, differ in their digits or last letter."""
     if any(re.findall(marks, name) != re.findall(marks, other) for marks in (r"\d+", r"(?<=_).$")):
         return False
     likeness = difflib.SequenceMatcher(None, name.lower(), other.lower()).ratio()

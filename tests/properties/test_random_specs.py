@@ -78,10 +78,9 @@ def judge_modules(network, state, inputs, expected):
         # In float32 other kernels run, and rounding can add up, so the module's own error sets the scale.
         single = tuple(x.float() for x in inputs)
         plain = as_dict(model.float()(*single))
-        if not all(tensor.isfinite().all() for tensor in plain.values()):
-            return  # Products of products can overflow.
         rounding = max((plain[name] - each).abs().max() / max(1, each.abs().max()) for name, each in expected.items())
-        assert_same(archspec.optimize(model, single)(*single), expected, 1e-4 + 30 * rounding)
+        if all(tensor.isfinite().all() for tensor in plain.values()):  # Products of products can overflow.
+            assert_same(archspec.optimize(model, single)(*single), expected, 1e-4 + 30 * rounding)
         torch.manual_seed(0)
         in_training = as_dict(model.double().train()(*inputs))
         twin.load_state_dict(model.state_dict())
