@@ -6,11 +6,11 @@ quickly.
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from archspec.api import Network, from_module, load, loads
-    from archspec.backend.images import Preprocessing
-    from archspec.backend.weights import open_weights
+    from archspec.api.network import Network, from_module, load, loads
+    from archspec.data.images import Preprocessing
     from archspec.diagnostics import ArchspecError, SpecError
-    from archspec.optimization import optimize
+    from archspec.inference import optimize
+    from archspec.weights import open_weights
 
 __all__ = [
     "ArchspecError",
@@ -27,9 +27,9 @@ __all__ = [
 _HOMES = {
     "ArchspecError": "diagnostics",
     "SpecError": "diagnostics",
-    "Preprocessing": "backend.images",
-    "open_weights": "backend.weights",
-    "optimize": "optimization",
+    "Preprocessing": "data.images",
+    "open_weights": "weights",
+    "optimize": "inference",
 }
 
 
@@ -38,7 +38,7 @@ def __getattr__(name: str) -> object:
         raise AttributeError(f"module 'archspec' has no attribute {name!r}")
     from importlib import import_module
 
-    return getattr(import_module(f"archspec.{_HOMES.get(name, 'api')}"), name)
+    return getattr(import_module(f"archspec.{_HOMES.get(name, 'api.network')}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,1 +1,1 @@
-"""From the graph to torch: modules, weights, export and import."""
+"""From the graph to a torch.fx module."""

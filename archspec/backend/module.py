@@ -13,8 +13,8 @@ from archspec.backend import boundary
 from archspec.backend.lowering import lower
 from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import Graph, Node, Output
+from archspec.language.spec import limits
 from archspec.ops.joins import Add, Concat, Join
-from archspec.spec import limits
 
 
 def build_module(

@@ -38,8 +38,8 @@ def command(
     import torch
 
     from archspec.backend.devices import choose_device
-    from archspec.backend.export.probe import random_batch, random_copy
-    from archspec.optimization.benchmark import run_benchmark
+    from archspec.exporters.probe import random_batch, random_copy
+    from archspec.inference.benchmark import run_benchmark
 
     chosen = choose_device(device)
     # A fresh network's signal fades into subnormal numbers, which are slow, and would hide an error.

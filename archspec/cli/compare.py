@@ -13,7 +13,7 @@ from archspec.cli.options import InputOption, SetOption, complete_spec, load_net
 from archspec.cli.sharing import share
 from archspec.cli.sweep import SweepOption, parse_sweep, sweep_label
 from archspec.diagnostics import SpecError, printable
-from archspec.spec.sources import bundled_specs
+from archspec.language.spec.sources import bundled_specs
 from archspec.views.figures import check_picture_path
 from archspec.views.tabular import Rows, csv_table, markdown_table, text_table
 

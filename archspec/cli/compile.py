@@ -10,7 +10,7 @@ from archspec.cli.models import ModelArgument, PartialOption, WeightsOption, ope
 from archspec.cli.options import DeviceOption, InputOption, SetOption
 from archspec.diagnostics import ArchspecError, printable
 from archspec.files import default_output
-from archspec.spec.limits import PARAMETERS
+from archspec.language.spec.limits import PARAMETERS
 
 if TYPE_CHECKING:
     import torch
@@ -42,8 +42,8 @@ def command(
 
     # torch is imported only once the spec is known to be right.
     from archspec.backend.devices import choose_device
-    from archspec.backend.export import check_format
-    from archspec.optimization.trial import confirm_analysis, try_tuned
+    from archspec.exporters import check_format
+    from archspec.inference.trial import confirm_analysis, try_tuned
 
     chosen, analysis = choose_device(device), network.analyze()
     with default_output(output, network.name, ".py") as path:

@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from archspec.api import Network
+from archspec.api.network import Network
 from archspec.cli.options import InputOption, SetOption, complete_spec, load_network
 from archspec.cli.sharing import share
-from archspec.spec.loader import spec_files
+from archspec.language.spec.loader import spec_files
 
 _Side = tuple[str, Network]
 
@@ -46,7 +46,7 @@ def command(
     else:
         print(differences.difference_text(difference, (old_name, new_name), recipe), end="")
     if output is not None:
-        from archspec.views.diagram import draw
+        from archspec.diagram import draw
 
         draw(new.graph, output, marks=difference.marks(differences.difference_caption(difference, old_name)))
         typer.echo(f"wrote {output}", err=as_json)

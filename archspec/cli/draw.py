@@ -63,7 +63,7 @@ def command(
     if every_op and depth is not None:
         raise typer.BadParameter("give only one of --all and --depth")
 
-    from archspec.views.diagram import draw
+    from archspec.diagram import draw
 
     def draw_once() -> None:
         graph = load_network(spec, settings, inputs).graph

@@ -14,7 +14,7 @@ from archspec.files import default_output
 from archspec.views.figures import check_picture_path
 
 if TYPE_CHECKING:
-    from archspec.training.explain.subject import Subject
+    from archspec.explain.subject import Subject
 
 _MAX_IMAGES = 16
 _MAX_CHANNELS = 64
@@ -96,7 +96,7 @@ def command(
     if layer is not None and not chosen:
         raise typer.BadParameter("--layer needs --picture, or an IMAGE for Grad-CAM")
     if images and any(path.is_dir() for path in images):
-        from archspec.backend.images import find_pictures
+        from archspec.data.images import find_pictures
 
         images = find_pictures(images)
     if len(images or ()) > _MAX_IMAGES or len(channels or ()) > _MAX_CHANNELS:
@@ -109,8 +109,8 @@ def command(
     if Picture.CAM in chosen and not (images or data or own_data):
         raise typer.BadParameter("Grad-CAM needs an IMAGE, or --data")
 
-    from archspec.training.explain.pictures import WRITERS, Request
-    from archspec.training.progress import Reporter
+    from archspec.explain.pictures import WRITERS, Request
+    from archspec.progress import Reporter
 
     data, steps, samples = data or own_data, steps or Request.steps, samples or Request.samples
     request = Request(layer, images or (), target, channels or (), steps, data, samples, Reporter())
@@ -154,7 +154,7 @@ def _load(opened: Model, device: str | None) -> tuple["Subject", str, str | None
     model, report = opened.trained()
 
     from archspec.backend.devices import choose_device
-    from archspec.training.explain.subject import Subject
+    from archspec.explain.subject import Subject
 
     chosen = choose_device(device)
     subject = Subject(network.graph, model.state_dict(), report.preprocessing, report.classes or (), chosen)

@@ -28,8 +28,8 @@ def command(
     check_distinct({"--output": output, "--weights": weights, "--checkpoint": checkpoint})
     shape = _shape(inputs) if inputs else None
 
-    from archspec.backend.importer.importing import import_module
-    from archspec.backend.importer.libraries import library_model
+    from archspec.importers.importing import import_module
+    from archspec.importers.pytorch.libraries import library_model
 
     library = library_model(source, weights is not None, checkpoint, transform_input)
     imported = import_module(library.model, shape or library.input, library.name, source.strip())

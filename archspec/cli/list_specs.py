@@ -2,7 +2,7 @@
 
 import yaml
 
-from archspec.spec.sources import bundled_specs
+from archspec.language.spec.sources import bundled_specs
 
 
 def command() -> None:

@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from archspec.api import Network, loads
+from archspec.api.network import Network, loads
 from archspec.cli.options import complete_spec, load_network
 from archspec.diagnostics import ArchspecError, SpecError
+from archspec.language.spec.limits import PARAMETERS
+from archspec.language.spec.sources import bundled_specs, is_run
 from archspec.ops.base import show_shape
-from archspec.spec.limits import PARAMETERS
-from archspec.spec.sources import bundled_specs
-from archspec.training.runs import Run, find_runs, is_run, open_run
+from archspec.training.runs import Run, find_runs, open_run
 
 if TYPE_CHECKING:
     import torch
 
-    from archspec.backend.weights import LoadReport, WeightsFile
+    from archspec.weights import LoadReport, WeightsFile
 
 ModelArgument = Annotated[
     str,
@@ -50,7 +50,7 @@ class Model:
         """The same for the input size in the weights file: at another, a classifier can be no better than chance."""
         if self.weights is None or self.partial:
             return self
-        from archspec.backend.weights import open_weights
+        from archspec.weights import open_weights
 
         file, network = open_weights(self.weights), self.network
         stored, [written, *others] = file.graph.inputs[0].shape, (node.shape for node in network.graph.inputs)
@@ -67,7 +67,7 @@ class Model:
             name = self.network.name
             folder = f"`./{name}` for the run folder of that name" if is_run(name) else "a run folder in its place"
             raise ArchspecError(f"a spec has no weights: pass `--weights FILE`, or give {folder}")
-        from archspec.backend.weights import load_weights
+        from archspec.weights import load_weights
 
         module = self.network.compile("cpu", max_parameters=max_parameters)
         report = load_weights(module, self.network.graph, self.file or self.weights, self.partial)

@@ -10,10 +10,10 @@ import typer
 
 from archspec.cli.options import InputOption, SetOption, complete_spec, load_network
 from archspec.diagnostics import ArchspecError, SpecError
-from archspec.expand import load_text
 from archspec.files import write_text
-from archspec.spec.loader import spec_files
-from archspec.spec.sources import SUFFIXES, bundled_specs
+from archspec.language.expand import load_text
+from archspec.language.spec.loader import spec_files
+from archspec.language.spec.sources import SUFFIXES, bundled_specs
 
 
 def command(

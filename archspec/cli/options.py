@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from archspec.api import Network, load
-from archspec.spec.loader import InputOverride
-from archspec.spec.sources import SUFFIXES, bundled_specs
+from archspec.api.network import Network, load
+from archspec.language.spec.loader import InputOverride
+from archspec.language.spec.sources import SUFFIXES, bundled_specs
 
 
 def complete_spec(incomplete: str) -> list[str]:

@@ -17,7 +17,7 @@ from archspec.ops.base import show_shape
 if TYPE_CHECKING:
     import torch
 
-    from archspec.backend.images import Preprocessing
+    from archspec.data.images import Preprocessing
 
 
 def command(
@@ -40,7 +40,7 @@ def command(
     opened = open_model(spec, weights, partial, settings, inputs)
     classifier = _load_classifier(opened if inputs else opened.at_stored_size(), device)
 
-    from archspec.backend.images import find_pictures
+    from archspec.data.images import find_pictures
 
     pictures, results = find_pictures(images), []
     for picture in pictures:

@@ -4,9 +4,9 @@ import sys
 from collections.abc import Collection, Sequence
 
 from archspec.diagnostics import printable
-from archspec.spec.loader import load_spec
-from archspec.spec.report import Report
-from archspec.spec.sources import open_spec
+from archspec.language.spec.loader import load_spec
+from archspec.language.spec.report import Report
+from archspec.language.spec.sources import open_spec
 
 
 def share(specs: Sequence[str], combinations: Sequence[Sequence[str]]) -> list[tuple[str, list[str]]]:

@@ -10,8 +10,8 @@ import typer
 from archspec.cli.options import DeviceOption, InputOption, SetOption, complete_spec, parse_assignments, parse_inputs
 from archspec.cli.sweep import SweepOption, parse_sweep
 from archspec.diagnostics import ArchspecError
+from archspec.language.spec.recipe import Recipe
 from archspec.ops.fields import show
-from archspec.spec.recipe import Recipe
 from archspec.training.overrides import SHORT_NAMES, flag_name, parse_value
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from archspec.cli.messages import print_error
 from archspec.diagnostics import ArchspecError
-from archspec.spec.loader import spec_files
+from archspec.language.spec.loader import spec_files
 
 _INTERVAL = 0.1
 _SEARCH_INTERVAL = 0.5

@@ -50,9 +50,9 @@ def command(
     )
     network = load_network(spec, settings, inputs)
 
-    from archspec.backend.importer.libraries import library_model
-    from archspec.backend.transfer import complete_state, prove
-    from archspec.backend.weights import save_weights
+    from archspec.importers.pytorch.libraries import library_model
+    from archspec.importers.transfer import complete_state, prove
+    from archspec.weights import save_weights
 
     graph = network.graph
     with default_output(output, graph.name, ".safetensors") as path:

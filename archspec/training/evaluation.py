@@ -7,20 +7,20 @@ from typing import Any, Literal
 import numpy
 
 from archspec.backend.module import build_module
-from archspec.backend.weights import load_weights, open_weights
+from archspec.data.batches import Batches
+from archspec.data.evaluation import check_scale, default_split
+from archspec.data.fitting import check_fit
+from archspec.data.samples import Dataset, Samples
+from archspec.data.sources import read_dataset
 from archspec.diagnostics import ArchspecError, quoted, suggest
-from archspec.training.data.batches import Batches
-from archspec.training.data.evaluation import check_scale, default_split
-from archspec.training.data.fitting import check_fit
-from archspec.training.data.samples import Dataset, Samples
-from archspec.training.data.sources import read_dataset
+from archspec.progress import Reporter
 from archspec.training.plan import divide
 from archspec.training.processes import Processes
-from archspec.training.progress import Reporter
 from archspec.training.runs import Run, RunRecord, same_place
 from archspec.training.scores import measure
 from archspec.views.figures import caption
 from archspec.views.tabular import Cell, text_table
+from archspec.weights import load_weights, open_weights
 
 _WIDEST_MATRIX = 20
 

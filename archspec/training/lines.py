@@ -1,7 +1,7 @@
 """What a run says about itself as it goes."""
 
+from archspec.language.spec.recipe import Recipe
 from archspec.ops.fields import show
-from archspec.spec.recipe import Recipe
 from archspec.training.plan import Plan
 from archspec.training.processes import Processes
 from archspec.training.runs import Epoch, best_epoch

@@ -12,15 +12,15 @@ import numpy
 import torch
 from torch import Tensor, nn
 
-from archspec.backend.images import Preprocessing
 from archspec.backend.layout import may_see_only_padding
+from archspec.data.augmentation import augment
+from archspec.data.batches import Batches, Order
+from archspec.data.images import Preprocessing
 from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import Graph
-from archspec.spec.recipe import Recipe
-from archspec.training.data.augmentation import augment
-from archspec.training.data.batches import Batches, Order
+from archspec.language.spec.recipe import Recipe
+from archspec.progress import Reporter
 from archspec.training.processes import Processes
-from archspec.training.progress import Reporter
 from archspec.training.scores import logits, training_loss
 
 _STEPS_BETWEEN_CHECKS = 20  # Reading the loss makes a GPU wait.

@@ -7,8 +7,8 @@ from dataclasses import replace
 from pydantic import ValidationError
 
 from archspec.diagnostics import ArchspecError
-from archspec.expand import Expansion
-from archspec.spec.recipe import Recipe
+from archspec.language.expand import Expansion
+from archspec.language.spec.recipe import Recipe
 
 SHORT_NAMES = {"lr": "learning_rate"}
 

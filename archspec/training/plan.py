@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy
 
+from archspec.data.augmentation import check_augmentation
+from archspec.data.fitting import are_pictures, check_fit
+from archspec.data.samples import Dataset, Samples
 from archspec.diagnostics import ArchspecError, quoted
-from archspec.expand import Expansion, load_file
+from archspec.language.expand import Expansion, load_file
+from archspec.language.spec.loader import InputOverride
+from archspec.language.spec.recipe import Recipe
 from archspec.ops.base import Shape
 from archspec.ops.fields import show
-from archspec.spec.loader import InputOverride
-from archspec.spec.recipe import Recipe
-from archspec.training.data.augmentation import check_augmentation
-from archspec.training.data.fitting import are_pictures, check_fit
-from archspec.training.data.samples import Dataset, Samples
 from archspec.training.overrides import flag_name, override, with_recipe
 from archspec.training.runs import DataRecord, Run, RunRecord, network_key, same_place
 from archspec.training.scores import check_classifier

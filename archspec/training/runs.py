@@ -11,14 +11,14 @@ from typing import Any, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from archspec.diagnostics import ArchspecError
-from archspec.expand import load_file
 from archspec.graph.graph import Graph
-from archspec.spec.recipe import Recipe
-from archspec.spec.sources import IN_A_RUN
+from archspec.language.expand import load_file
+from archspec.language.spec.recipe import Recipe
+from archspec.language.spec.sources import IN_A_RUN, RUN_RECORD, is_run
 
 FORMAT_VERSION = 1
 
-RECORD = "run.json"
+RECORD = RUN_RECORD
 SPEC = IN_A_RUN
 METRICS = "metrics.csv"
 CURVES = "curves.png"
@@ -130,10 +130,6 @@ def network_key(graph: Graph) -> Hashable:
 def same_place(first: str | None, second: str | None) -> bool:
     """Whether two recorded paths are one, however each was typed."""
     return (first and os.path.realpath(first)) == (second and os.path.realpath(second))
-
-
-def is_run(path: str | os.PathLike[str]) -> bool:
-    return os.path.isfile(Path(path) / RECORD)  # noqa: PTH113 (Path.is_file raises on a name that is too long)
 
 
 def find_runs(path: Path) -> list[Path]:

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from archspec.backend.images import Preprocessing
+from archspec.data.batches import Batches
+from archspec.data.images import Preprocessing
 from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import Graph
 from archspec.ops.base import show_shape
-from archspec.training.data.batches import Batches
+from archspec.progress import SILENT, Reporter
 from archspec.training.processes import Processes
-from archspec.training.progress import SILENT, Reporter
 
 Outputs = Tensor | Mapping[str, Tensor]
 

@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from archspec.data.sources import read_dataset
 from archspec.diagnostics import ArchspecError, quoted, suggest
-from archspec.spec.recipe import Recipe
-from archspec.training.data.sources import read_dataset
+from archspec.language.spec.recipe import Recipe
+from archspec.language.spec.sources import is_run
+from archspec.progress import Reporter
 from archspec.training.overrides import SHORT_NAMES, flag_name, override, parse_value
 from archspec.training.plan import Request
 from archspec.training.processes import Processes
-from archspec.training.progress import Reporter
-from archspec.training.runs import is_run
 from archspec.training.trainer import DivergedError, train
 from archspec.training.writer import check_free
 

@@ -8,26 +8,26 @@ from contextlib import closing
 
 import torch
 
-from archspec.backend.images import Preprocessing
 from archspec.backend.memory_efficient import make_memory_efficient
 from archspec.backend.module import build_module
-from archspec.backend.weights import load_weights, open_weights
+from archspec.data.batches import Batches
+from archspec.data.fitting import are_pictures, choose_geometry, describe_fit
+from archspec.data.images import Preprocessing
+from archspec.data.samples import Dataset
+from archspec.data.sources import read_dataset
 from archspec.diagnostics import ArchspecError, require
 from archspec.ops.base import Shape
+from archspec.progress import Reporter
 from archspec.training import runs
-from archspec.training.data.batches import Batches
-from archspec.training.data.fitting import are_pictures, choose_geometry, describe_fit
-from archspec.training.data.samples import Dataset
-from archspec.training.data.sources import read_dataset
 from archspec.training.lines import epoch_line, introduction
 from archspec.training.loop import Learner
 from archspec.training.overrides import override
 from archspec.training.plan import Plan, Request, check_same_run, make_plan
 from archspec.training.processes import Processes
-from archspec.training.progress import Reporter
 from archspec.training.runs import Epoch, Result
 from archspec.training.scores import Scores, measure
 from archspec.training.writer import Checkpoint, RunWriter
+from archspec.weights import load_weights, open_weights
 
 _SECONDS_BETWEEN_DRAWINGS = 30  # Drawing the curves takes as long as a short epoch.
 

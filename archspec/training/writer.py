@@ -15,15 +15,16 @@ import torch
 from filelock import FileLock, Timeout
 from torch import Tensor
 
-from archspec.backend.images import Preprocessing
-from archspec.backend.weights import save_weights
+from archspec.data.images import Preprocessing
 from archspec.diagnostics import ArchspecError
 from archspec.files import replacing, write_text
+from archspec.language.spec.sources import is_run
 from archspec.training import runs
 from archspec.training.plan import Plan
 from archspec.training.plots import plot_curves
 from archspec.training.runs import Epoch, Result, Run
 from archspec.views.tabular import csv_table
+from archspec.weights import save_weights
 
 _LOCK = ".lock"
 _LOCK_SECONDS = 8  # The decoding workers of a killed run hold its lock until they notice, which takes up to 5 s.
@@ -43,7 +44,7 @@ class Checkpoint:
 
 def check_free(folder: Path, resume: bool) -> None:
     """Refuse a folder that holds anything, unless it is a run to resume."""
-    if runs.is_run(folder):
+    if is_run(folder):
         if not resume:
             raise ArchspecError(
                 f"{folder} already holds a run; pass `--resume` to go on with it, or name another --out"
@@ -69,7 +70,7 @@ class RunWriter:
     def open(self, resume: bool) -> Run | None:
         """The run to resume, if there is one."""
         check_free(self.folder, resume)
-        if not runs.is_run(self.folder):
+        if not is_run(self.folder):
             return None
         runs.open_run(self.folder)  # Someone else's run.json gets no lock file beside it.
         self._acquire()

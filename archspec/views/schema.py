@@ -10,14 +10,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from archspec.language.spec.loader import standard_blocks
+from archspec.language.spec.recipe import Recipe
+from archspec.language.spec.signatures import CONSTRUCT_FIELDS
+from archspec.language.spec.sources import bundled_specs
+from archspec.language.spec.syntax import FORMAT, MODIFIERS, Block, is_required
+from archspec.language.spec.writer import value_text
 from archspec.ops import OPS
 from archspec.ops.fields import Fields
-from archspec.spec.loader import standard_blocks
-from archspec.spec.recipe import Recipe
-from archspec.spec.signatures import CONSTRUCT_FIELDS
-from archspec.spec.sources import bundled_specs
-from archspec.spec.syntax import FORMAT, MODIFIERS, Block, is_required
-from archspec.spec.writer import value_text
 
 Schema = dict[str, Any]
 

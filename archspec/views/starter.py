@@ -7,10 +7,10 @@ from collections.abc import Callable, Collection, Iterator
 import yaml
 
 from archspec.diagnostics import printable
-from archspec.expand import Expansion
+from archspec.language.expand import Expansion
+from archspec.language.spec.syntax import Block, Call, Construct, Entries, Entry, Expression, Layer, Reuse, Value, walk
+from archspec.language.spec.writer import value_text
 from archspec.ops.fields import show
-from archspec.spec.syntax import Block, Call, Construct, Entries, Entry, Expression, Layer, Reuse, Value, walk
-from archspec.spec.writer import value_text
 
 _MAX_NAMES = 200  # For each list of layers; an imported network can have thousands.
 

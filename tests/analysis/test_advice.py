@@ -5,7 +5,7 @@ import re
 import pytest
 
 from archspec.analysis import analyze
-from archspec.expand import load_file, load_text
+from archspec.language.expand import load_file, load_text
 
 
 def analysis_of(layers, input=(16, 32, 32)):

@@ -9,7 +9,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from archspec.analysis import analyze
 from archspec.backend.module import build_module
-from archspec.expand import load_file, load_text
+from archspec.language.expand import load_file, load_text
 
 HEADS = """
 input: [2, 8, 8]

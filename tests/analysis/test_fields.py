@@ -9,7 +9,7 @@ import pytest
 from archspec.analysis import analyze
 from archspec.analysis.fields import strand
 from archspec.diagnostics import SpecError
-from archspec.expand import load_text
+from archspec.language.expand import load_text
 from archspec.ops import OPS
 from tests.analysis.gradients import bounds, dependence, extents, paths, smallest
 

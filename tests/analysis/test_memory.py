@@ -8,7 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from archspec.analysis import analyze
 from archspec.backend.module import build_module
 from archspec.diagnostics import ArchspecError
-from archspec.expand import load_file, load_text
+from archspec.language.expand import load_file, load_text
 
 
 def kept_for_backward(module, batch):

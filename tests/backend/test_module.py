@@ -10,7 +10,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 import archspec
 from archspec.backend.devices import choose_device
-from archspec.spec.names import MODULE_ATTRIBUTES
+from archspec.language.spec.names import MODULE_ATTRIBUTES
 from tests.support import randomize
 
 # One of each thing that is not a plain call of a torch.nn layer.

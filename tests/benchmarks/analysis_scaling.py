@@ -7,7 +7,7 @@ import gc
 import time
 
 from archspec.analysis import analyze
-from archspec.expand import load_text
+from archspec.language.expand import load_text
 from archspec.views.records import analysis_json
 from archspec.views.table import analysis_text
 

@@ -8,8 +8,8 @@ import tempfile
 import time
 
 import archspec
-from archspec.spec.sources import bundled_specs
-from archspec.views.diagram import render
+from archspec.diagram import render
+from archspec.language.spec.sources import bundled_specs
 from tests.benchmarks.processes import ARCHSPEC, measure
 
 FORMATS = ("svg", "pdf", "png", "html")

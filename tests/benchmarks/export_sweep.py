@@ -15,8 +15,8 @@ from pathlib import Path
 import torch
 
 import archspec
-from archspec.backend.export.probe import random_batch, random_copy
-from tests.export.outsider import Outsider
+from archspec.exporters.probe import random_batch, random_copy
+from tests.exporters.outsider import Outsider
 from tests.zoo.catalog import NAMES, small_input
 
 TOLERANCE = 1e-4

@@ -14,10 +14,10 @@ from pathlib import Path
 import torch
 import torchvision
 
-from archspec.backend.importer.importing import import_module
-from archspec.backend.importer.libraries import library_model
 from archspec.diagnostics import ArchspecError
 from archspec.files import write_text
+from archspec.importers.importing import import_module
+from archspec.importers.pytorch.libraries import library_model
 
 FAMILIES = {
     "byobnet": "repvgg_a0",

@@ -18,9 +18,9 @@ from pathlib import Path
 import torch
 
 import archspec
-from archspec.backend.agreement import relative_error
-from archspec.optimization.benchmark import peak_memory
-from archspec.optimization.timing import measure_latency
+from archspec.inference.benchmark import peak_memory
+from archspec.inference.timing import measure_latency
+from archspec.verification.agreement import relative_error
 from archspec.views.tabular import markdown_table
 from tests.benchmarks.networks import REFERENCES, images, spread, twins
 
@@ -155,7 +155,7 @@ def main():
     options.batches = options.batches or [1, 64 if on_gpu else 8]
 
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["timm", "torchvision", "archspec.api", "archspec.optimization"])
+    context.set_forkserver_preload(["timm", "torchvision", "archspec.api.network", "archspec.inference"])
     cases, rates = {}, []
     for name in options.networks:
         with tempfile.TemporaryDirectory() as temporary, torch.no_grad():

@@ -8,7 +8,7 @@ import torch
 import torchvision
 
 import archspec
-from archspec.backend.transfer import carry_weights
+from archspec.importers.transfer import carry_weights
 
 REFERENCES = {
     "resnet50": torchvision.models.resnet50,

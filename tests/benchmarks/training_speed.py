@@ -16,9 +16,9 @@ import numpy
 import torch
 from torch import nn
 
-from archspec.expand import load_file
+from archspec.data.sources import read_dataset
+from archspec.language.expand import load_file
 from archspec.training import trainer
-from archspec.training.data.sources import read_dataset
 from archspec.training.plan import Request, divide
 from archspec.training.processes import Processes
 

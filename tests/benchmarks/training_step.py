@@ -13,10 +13,10 @@ from functools import partial
 import torch
 
 from archspec.backend.memory_efficient import make_memory_efficient
-from archspec.optimization.timing import time_call
+from archspec.inference.timing import time_call
 from archspec.views.tabular import markdown_table
 from tests.benchmarks.networks import REFERENCES, images, spread, twins
-from tests.optimization.memory import LiveTensors
+from tests.inference.memory import LiveTensors
 
 
 def loss_of(model, x):

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from archspec.spec.sources import bundled_specs
+from archspec.language.spec.sources import bundled_specs
 from tests.support import run_cli
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from archspec.analysis.differences import Difference
-from archspec.views.diagram import render
+from archspec.diagram import render
 from archspec.views.differences import difference_caption
 from tests.diagram.networks import graph_of
 

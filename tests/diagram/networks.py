@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 
 import archspec
-from archspec.spec.sources import bundled_specs
+from archspec.language.spec.sources import bundled_specs
 
 BUNDLED = sorted(bundled_specs())
 OTHERS = {path.stem: path for path in sorted((Path(__file__).parent / "specs").glob("*.yaml"))}

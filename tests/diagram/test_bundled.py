@@ -2,7 +2,7 @@
 
 import pytest
 
-from archspec.views.diagram import render
+from archspec.diagram import render
 from tests.diagram.inspection import Sheet
 from tests.diagram.networks import BUNDLED, EVERY_LEVEL, graph_of
 from tests.diagram.truth import judge

@@ -6,9 +6,9 @@ import pytest
 
 import archspec
 from archspec.analysis.differences import Difference
-from archspec.views.diagram import render
-from archspec.views.diagram.content.figure import make_figure
-from archspec.views.diagram.style import FAINT_INK, PALETTE
+from archspec.diagram import render
+from archspec.diagram.content.figure import make_figure
+from archspec.diagram.style import FAINT_INK, PALETTE
 from tests.diagram.inspection import Sheet
 from tests.diagram.networks import graph_of
 from tests.diagram.truth import judge

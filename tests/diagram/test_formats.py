@@ -13,9 +13,9 @@ import pytest
 from PIL import Image, ImageColor
 
 import archspec
-from archspec.views.diagram import render
-from archspec.views.diagram.formats import printing
-from archspec.views.diagram.style import PALETTE
+from archspec.diagram import render
+from archspec.diagram.formats import printing
+from archspec.diagram.style import PALETTE
 from tests.diagram.inspection import Area, Sheet
 from tests.diagram.networks import HOSTILE, graph_of, hostile
 from tests.support import run_cli
@@ -118,7 +118,7 @@ def test_the_command_needs_no_system_graphviz(tmp_path):
 
 def test_drawing_imports_no_torch():
     code = (
-        "import sys, archspec; from archspec.views.diagram import render; graph = archspec.load('inception_v1').graph;"
+        "import sys, archspec; from archspec.diagram import render; graph = archspec.load('inception_v1').graph;"
         "[render(graph, format) for format in ('svg', 'pdf', 'dot', 'html')]; sys.exit('torch' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

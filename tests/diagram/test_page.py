@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from archspec.views.diagram import render
+from archspec.diagram import render
 from tests.diagram.networks import HOSTILE, graph_of, hostile
 
 sync_api = pytest.importorskip("playwright.sync_api")

@@ -4,10 +4,10 @@ import sys
 
 import pytest
 
-from archspec.views.diagram import render
+from archspec.diagram import render
 from tests.diagram.networks import EVERY_LEVEL, OTHERS, graph_of
 from tests.diagram.truth import judge
-from tests.export.tangles import tangles
+from tests.exporters.tangles import tangles
 
 VIEWS = [(None, "down"), (None, "right"), (2, "down"), (EVERY_LEVEL, "down"), (EVERY_LEVEL, "right")]
 

@@ -4,9 +4,9 @@ from itertools import combinations, pairwise
 
 import networkx
 
-from archspec.views.diagram import render
-from archspec.views.diagram.content.figure import make_figure
-from archspec.views.diagram.painting.sketch import Sketch
+from archspec.diagram import render
+from archspec.diagram.content.figure import make_figure
+from archspec.diagram.painting.sketch import Sketch
 from tests.diagram.inspection import Area, Sheet
 
 

@@ -6,10 +6,10 @@ import pytest
 import torch
 
 import archspec
-from archspec.backend.images import Preprocessing
-from archspec.backend.transfer import carry_weights
-from archspec.training.explain.grad_cam import grad_cam
-from archspec.training.explain.subject import Subject
+from archspec.data.images import Preprocessing
+from archspec.explain.grad_cam import grad_cam
+from archspec.explain.subject import Subject
+from archspec.importers.transfer import carry_weights
 
 pytestmark = pytest.mark.slow
 

@@ -6,11 +6,11 @@ import pytest
 import torch
 
 import archspec
-from archspec.backend.images import Preprocessing
-from archspec.training.explain import dense, embedding, filters, maximization
-from archspec.training.explain.grad_cam import grad_cam
-from archspec.training.explain.pictures import WRITERS, Request
-from archspec.training.explain.subject import Subject
+from archspec.data.images import Preprocessing
+from archspec.explain import dense, embedding, filters, maximization
+from archspec.explain.grad_cam import grad_cam
+from archspec.explain.pictures import WRITERS, Request
+from archspec.explain.subject import Subject
 from tests.support import randomize
 
 CLASSIFIER = "global_avg_pool, flatten, linear: 3"

@@ -8,8 +8,8 @@ import yaml
 
 import archspec
 from archspec.graph.text import graph_text
-from archspec.spec.loader import spec_files
-from archspec.spec.sources import bundled_specs
+from archspec.language.spec.loader import spec_files
+from archspec.language.spec.sources import bundled_specs
 from tests.support import mistakes
 
 TEXT = """\

@@ -64,5 +64,5 @@ def page():
     lines = [INTRODUCTION]
     for ops in families.values():
         lines += [f"## {inspect.getdoc(inspect.getmodule(ops[0])).splitlines()[0].rstrip('.')}", "", *family(ops)]
-    blocks = files("archspec.spec").joinpath("standard.yaml").read_text()
+    blocks = files("archspec.language.spec").joinpath("standard.yaml").read_text()
     return "\n".join([*lines, BLOCKS, "```yaml", blocks[blocks.index("blocks:") :] + "```", ""])

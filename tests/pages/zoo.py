@@ -3,7 +3,7 @@
 import re
 
 from archspec.analysis import analyze
-from archspec.expand import load_file
+from archspec.language.expand import load_file
 from archspec.ops.base import show_shape
 from tests.zoo.catalog import FIGURES, NAMES, SPECS, judge
 

@@ -4,7 +4,7 @@ import json
 import random
 import re
 
-from archspec.spec.sources import bundled_specs
+from archspec.language.spec.sources import bundled_specs
 
 TEXTS = [path.read_text("utf-8") for path in bundled_specs().values()]
 YAML_PIECES = [

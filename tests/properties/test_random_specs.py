@@ -9,7 +9,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import archspec
-from archspec.backend.export.python import load_source, python_source
+from archspec.exporters.python import load_source, python_source
 from archspec.ops import OPS
 from tests.properties.generator import Generator
 from tests.properties.reference import REFUSALS, Reference

@@ -4,14 +4,14 @@ import torch
 from PIL import Image
 from torchvision.transforms.v2 import functional as reference
 
+from archspec.data import batches as batches_module
+from archspec.data.augmentation import augment
+from archspec.data.batches import Batches, Order
+from archspec.data.fitting import choose_geometry, fit
+from archspec.data.samples import Samples
+from archspec.data.sources import read_dataset
 from archspec.diagnostics import ArchspecError
-from archspec.spec.recipe import Recipe
-from archspec.training.data import batches as batches_module
-from archspec.training.data.augmentation import augment
-from archspec.training.data.batches import Batches, Order
-from archspec.training.data.fitting import choose_geometry, fit
-from archspec.training.data.samples import Samples
-from archspec.training.data.sources import read_dataset
+from archspec.language.spec.recipe import Recipe
 from tests.training.toys import write_folders
 
 

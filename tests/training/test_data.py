@@ -10,9 +10,9 @@ import pytest
 import torch
 import torchvision
 
+from archspec.data.samples import Samples
+from archspec.data.sources import read_dataset
 from archspec.diagnostics import ArchspecError
-from archspec.training.data.samples import Samples
-from archspec.training.data.sources import read_dataset
 from tests.training.toys import stripes, write_folders
 
 SHAPE = (1, 8, 8)

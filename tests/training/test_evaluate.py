@@ -8,11 +8,11 @@ import torch
 from sklearn import metrics
 
 import archspec
-from archspec.backend.weights import open_weights
+from archspec.data.evaluation import labelled_batches
 from archspec.diagnostics import ArchspecError
-from archspec.training.data.evaluation import labelled_batches
 from archspec.training.evaluation import evaluate
 from archspec.training.runs import open_run
+from archspec.weights import open_weights
 from tests.training.toys import CPU, stripes, train_toy, write_folders
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "format1" / "run"

@@ -6,12 +6,12 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.nn.functional import cross_entropy
 from torch.optim import lr_scheduler
 
-from archspec.backend.images import Preprocessing
 from archspec.backend.module import build_module
+from archspec.data.augmentation import augment
+from archspec.data.images import Preprocessing
 from archspec.diagnostics import ArchspecError, SpecError
-from archspec.expand import load_text
-from archspec.spec.recipe import Recipe
-from archspec.training.data.augmentation import augment
+from archspec.language.expand import load_text
+from archspec.language.spec.recipe import Recipe
 from archspec.training.loop import Learner, count_steps, learning_rate
 from archspec.training.overrides import override, parse_value
 from archspec.training.processes import Processes

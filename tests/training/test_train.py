@@ -7,11 +7,11 @@ import pytest
 import torch
 from PIL import Image
 
-from archspec.backend.weights import open_weights
 from archspec.diagnostics import ArchspecError
 from archspec.training import loop
 from archspec.training.runs import open_run
 from archspec.training.trainer import DivergedError
+from archspec.weights import open_weights
 from tests.training.toys import PLAIN, SPEC, same, stripes, train_toy, weights, write_folders, write_npz
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")

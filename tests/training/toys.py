@@ -4,10 +4,10 @@ import numpy
 import torch
 from PIL import Image
 
-from archspec.backend.weights import open_weights
 from archspec.training.plan import Request
 from archspec.training.processes import Processes
 from archspec.training.trainer import train
+from archspec.weights import open_weights
 
 CPU = Processes(torch.device("cpu"))
 

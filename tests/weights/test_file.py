@@ -9,9 +9,9 @@ import safetensors.torch
 import torch
 
 import archspec
-from archspec.backend.images import Preprocessing
-from archspec.backend.weights import open_weights
+from archspec.data.images import Preprocessing
 from archspec.diagnostics import ArchspecError
+from archspec.weights import open_weights
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format1"
 

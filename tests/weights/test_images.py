@@ -8,7 +8,7 @@ from PIL import Image, ImageCms
 from sklearn.datasets import load_sample_image
 from torchvision.models import ResNet50_Weights
 
-from archspec.backend.images import Preprocessing, read_image
+from archspec.data.images import Preprocessing, read_image
 from archspec.diagnostics import ArchspecError
 
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}

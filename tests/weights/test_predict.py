@@ -12,8 +12,8 @@ from sklearn.datasets import load_sample_image
 from typer.testing import CliRunner
 
 import archspec
-from archspec.backend.images import Preprocessing
 from archspec.cli import predict
+from archspec.data.images import Preprocessing
 from archspec.diagnostics import ArchspecError
 from tests.support import run_cli
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import timm
 import torchvision
 
-from archspec.expand import load_file
+from archspec.language.expand import load_file
 from tests.zoo import plain
 
 SPECS = Path(__file__).parents[2] / "specs"

@@ -11,8 +11,8 @@ from torchvision import models
 from archspec.analysis import analyze
 from archspec.backend.layers import DropPath
 from archspec.backend.module import build_module
-from archspec.backend.transfer import carry_weights
-from archspec.expand import load_file
+from archspec.importers.transfer import carry_weights
+from archspec.language.expand import load_file
 from tests.zoo.catalog import FIGURES, NAMES, SPECS, judge, name_and_params, small_input
 
 CASES = sorted({*NAMES, *FIGURES})

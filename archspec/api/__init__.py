@@ -1,0 +1,1 @@
+"""What users call from Python. The torch side is imported only when it is needed."""

@@ -1,0 +1,177 @@
+"""A checked spec, and what can be done with it."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from archspec.graph.graph import Graph
+from archspec.language.expand import Expansion, load_file, load_text
+from archspec.language.spec.limits import PARAMETERS
+from archspec.language.spec.loader import InputOverride
+from archspec.language.spec.syntax import Spec
+
+if TYPE_CHECKING:
+    import torch
+
+    from archspec.analysis import Analysis
+    from archspec.data.images import Preprocessing
+    from archspec.exporters import Proof
+    from archspec.importers.importing import Imported
+    from archspec.weights import LoadReport
+
+File = str | os.PathLike[str]
+
+
+def load(spec: File, params: Mapping[str, object] | None = None, input: InputOverride | None = None) -> Network:
+    """Load a spec file, or a bundled spec by its name. Raises SpecError if it has mistakes."""
+    return Network(load_file(spec, params, input))
+
+
+def loads(text: str, params: Mapping[str, object] | None = None, input: InputOverride | None = None) -> Network:
+    """Load a spec from its text. A path in `extends` starts from the current folder."""
+    return Network(load_text(text, params, input))
+
+
+def from_module(model: torch.nn.Module, input: Any, name: str = "") -> ImportedNetwork:
+    """Write a PyTorch model as a spec that is proved to equal it.
+
+    `input` is a sample's shape, an example batch, or a mapping of the inputs' names to either.
+    """
+    from archspec.importers.importing import import_module
+
+    imported = import_module(model, input, name)
+    return ImportedNetwork(imported.expansion, imported)
+
+
+@dataclass(frozen=True, repr=False)
+class Network:
+    """A checked spec."""
+
+    expansion: Expansion
+
+    @property
+    def graph(self) -> Graph:
+        return self.expansion.graph
+
+    @property
+    def spec(self) -> Spec:
+        return self.expansion.spec
+
+    @property
+    def name(self) -> str:
+        return self.graph.name
+
+    def text(self) -> str:
+        """The spec as one file that needs no other, with `extends`, edits and overrides applied."""
+        return self.expansion.text()
+
+    def analyze(self, batch: int = 1) -> Analysis:
+        """Shapes, parameters, MACs, receptive fields and memory, without torch."""
+        from archspec.analysis import analyze
+
+        return analyze(self.graph, batch)
+
+    def draw(self, path: File, **options: Any) -> None:
+        """Write a diagram in the format of the suffix. The options are those of `archspec draw`."""
+        from archspec.diagram import draw
+
+        draw(self.graph, Path(path), **options)
+
+    def compile(
+        self,
+        device: str | torch.device | None = None,
+        *,
+        weights: File | None = None,
+        partial: bool = False,
+        outputs: Sequence[str] = (),
+        memory_efficient: bool = False,
+        max_parameters: int | None = PARAMETERS,
+    ) -> torch.fx.GraphModule:
+        """A trainable module, in training mode, on `device` or else the best one there is.
+
+        `outputs` are paths of layers whose tensors it also returns. With `partial`, `weights` may come from a network
+        that differs, and what was loaded is reported on standard error.
+        """
+        from archspec.backend.devices import choose_device
+        from archspec.backend.memory_efficient import make_memory_efficient
+        from archspec.backend.module import build_module
+
+        place = "meta" if str(device) == "meta" else choose_device(device)  # Meta gives shapes without memory.
+        model = build_module(self.graph, place, outputs, max_parameters)
+        if weights is not None:
+            report = self.load_weights(model, weights, partial)
+            if partial:
+                print(report, file=sys.stderr)
+        elif place != "meta":
+            self._fill(model)
+        return make_memory_efficient(model) if memory_efficient else model
+
+    def _fill(self, model: torch.nn.Module) -> None:
+        """A spec has no weights of its own, so its module keeps the fresh ones."""
+
+    def load_weights(self, model: torch.nn.Module, path: File, partial: bool = False) -> LoadReport:
+        """Fill a module that was compiled from this spec from a weights file, or a run folder's best one."""
+        from archspec.language.spec.sources import is_run
+        from archspec.training.runs import open_run
+        from archspec.weights import load_weights
+
+        return load_weights(model, self.graph, open_run(path).weights_path() if is_run(path) else Path(path), partial)
+
+    def save_weights(
+        self,
+        model: torch.nn.Module,
+        path: File,
+        preprocessing: Preprocessing | None = None,
+        classes: Sequence[str] | None = None,
+    ) -> None:
+        """Write the weights of a module that was compiled from this spec, together with the spec."""
+        from archspec.weights import save_weights
+
+        save_weights(Path(path), model.state_dict(), self.expansion, preprocessing, classes)
+
+    def export(self, path: File, model: torch.fx.GraphModule | None = None) -> Proof:
+        """Write `.py`, `.onnx` or `.pt2`, after running it against `model`, which by default is `compile()`'s."""
+        from archspec.exporters import export
+
+        return export(self.graph, self.compile("cpu") if model is None else model, Path(path))
+
+    def __repr__(self) -> str:
+        return f"<Network {self.name!r}>"
+
+    def _repr_svg_(self) -> str:
+        from archspec.diagram import render
+
+        return render(self.graph, "svg").decode()
+
+
+@dataclass(frozen=True, repr=False)
+class ImportedNetwork(Network):
+    """A network that came from a PyTorch model, and still has that model's weights."""
+
+    imported: Imported
+
+    def text(self) -> str:
+        """The spec, laid out for people to edit."""
+        return self.imported.text
+
+    def state_dict(self) -> dict[str, torch.Tensor]:
+        """The model's tensors under the spec's keys."""
+        return dict(self.imported.state)
+
+    def _fill(self, model: torch.nn.Module) -> None:
+        model.load_state_dict(self.imported.state)
+
+    def save(
+        self,
+        path: File,
+        weights: File | None = None,
+        preprocessing: Preprocessing | None = None,
+        classes: Sequence[str] | None = None,
+    ) -> None:
+        """Write the spec and, if a file is named for them, the model's weights with what `predict` needs."""
+        self.imported.save(Path(path), None if weights is None else Path(weights), preprocessing, classes)

@@ -1,7 +1,0 @@
-"""Weights files, and loading them into the network that they were saved from or into an edited one."""
-
-from archspec.backend.weights.file import WeightsFile, open_weights, save_weights
-from archspec.backend.weights.loading import load_weights
-from archspec.backend.weights.report import LoadReport
-
-__all__ = ["LoadReport", "WeightsFile", "load_weights", "open_weights", "save_weights"]

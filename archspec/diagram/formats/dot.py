@@ -1,0 +1,77 @@
+"""DOT: the same boxes and wires as a graph, for users who want Graphviz to lay it out or who will edit it."""
+
+from html import escape
+
+import graphviz
+
+from archspec.diagram.content.chart import Chart, Face, Figure
+from archspec.diagram.style import FONTS, FRAME, PALETTE, RULE, SKIP, SMALL, TITLE, WIRE
+
+_SYMBOLS = {"add": "+", "multiply": "×"}
+_WIRES = {
+    "plain": {},
+    "training": {"style": "dashed"},
+    "skip": {"color": SKIP},
+    "arc": {"color": SKIP, "constraint": "false"},
+    "shared": {"style": "dotted", "dir": "none", "constraint": "false"},
+}
+
+
+def dot(figure: Figure, across: bool) -> str:
+    font = {"fontname": FONTS[0]}
+    layout = {"rankdir": "LR" if across else "TB", "ordering": "in", "ranksep": "0.3", "labelloc": "t"}
+    graph = graphviz.Digraph(
+        graph_attr={**font, **layout, "label": _label([figure.title, *figure.notes])},
+        node_attr={**font, "fontsize": f"{TITLE:g}", "shape": "box", "height": "0.3"},
+        edge_attr={**font, "fontsize": f"{SMALL:g}", "color": WIRE, "arrowsize": "0.6"},
+    )
+    _add_chart(graph, figure.overview, "n")
+    for panel in figure.panels:
+        with graph.subgraph(name=f"cluster_{panel.tag}") as cluster:
+            label = _label([f"{panel.tag}: {panel.title}", panel.arguments, *panel.notes])
+            cluster.attr(label=label, style="rounded", color=RULE)
+            _add_chart(cluster, panel.chart, panel.tag)
+    return str(graph.source)
+
+
+def _add_chart(graph: graphviz.Digraph, chart: Chart, prefix: str) -> tuple[str, str]:
+    """Returns the names of its first and its last node."""
+    ends = []
+    for index, face in enumerate(chart.faces):
+        name = f"{prefix}{index}"
+        if face.inside:
+            with graph.subgraph(name=f"cluster_{name}") as cluster:
+                cluster.attr(label=_label([face.title, face.caption]), style="rounded", color=RULE, bgcolor=FRAME)
+                ends.append(_add_chart(cluster, face.inside, f"{name}_"))
+        else:
+            graph.node(name, **_attributes(face))
+            ends.append((name, name))
+    labelled = set()
+    for wire in chart.wires:
+        attributes = dict(_WIRES[wire.style])
+        if wire.style not in ("arc", "shared") and wire.source not in labelled and chart.faces[wire.source].label:
+            labelled.add(wire.source)
+            attributes["label"] = f" {chart.faces[wire.source].label}"
+        graph.edge(ends[wire.source][1], ends[wire.target][0], **attributes)
+    return ends[0][0], ends[-1][1]
+
+
+def _attributes(face: Face) -> dict[str, str]:
+    if face.outline == "port":
+        return {"shape": "point", "width": "0.03", "height": "0.03"}
+    color = PALETTE[face.color]
+    attributes = {"fillcolor": color.fill, "color": color.stroke, "tooltip": _label([face.path])}
+    attributes["style"] = "filled,rounded" + ",dashed" * face.training_only
+    if face.outline in _SYMBOLS:
+        return {**attributes, "label": _SYMBOLS[face.outline], "shape": "circle", "width": "0.3", "margin": "0"}
+    if face.shared:
+        attributes["peripheries"] = "2"
+    before, after, removed = (", ".join(chip.text for chip in row) for row in (face.before, face.after, face.removed))
+    title = " ".join([face.title, *(f"[{tag.text}]" for tag in face.tags)])
+    return {**attributes, "label": _label([face.caption, before, title, after, *face.notes, removed])}
+
+
+def _label(lines: list[str]) -> str:
+    """Graphviz gives a meaning to backslashes, to entities, and to a label within angle brackets."""
+    plain = (escape(line, quote=False).replace("\\", "\\\\").replace('"', "&quot;") for line in lines if line)
+    return str(graphviz.nohtml("\\n".join(plain)))

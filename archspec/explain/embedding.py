@@ -1,0 +1,98 @@
+"""A t-SNE of the features that the classifier reads."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from archspec.diagnostics import ArchspecError, require
+from archspec.explain.subject import Subject
+from archspec.graph.graph import Node
+from archspec.views.figures import COLORS, caption, figure
+
+_MIN_SAMPLES = 5
+_MAX_NAMED = 40
+
+
+@dataclass(frozen=True)
+class Embedding:
+    points: torch.Tensor  # Samples x 2.
+    labels: torch.Tensor
+    predictions: torch.Tensor  # Indexes of the network's classes, which need not be the data's.
+
+
+def feature_layer(subject: Subject) -> Node:
+    """The input of the last layer with weights on the way to the main output."""
+    graph = subject.graph
+    layers = [
+        id for id in graph.needed_for([subject.scores().id]) if graph.nodes[id].op.kind in ("linear", "convolution")
+    ]
+    if not layers:
+        raise ArchspecError(f"{graph.name} has no classifier; name the features with --layer")
+    return graph.nodes[graph.nodes[max(layers)].inputs[0]]
+
+
+def embed(subject: Subject, layer: Node, batches: Iterable[tuple[torch.Tensor, torch.Tensor]]) -> Embedding:
+    """Place the samples in a plane by their features at `layer`. A map counts by its mean."""
+    manifold = require("sklearn.manifold", "plots")
+    probe = subject.probe(features=layer, scores=subject.scores())
+    features, labels, predictions = [], [], []
+    with torch.no_grad():
+        for images, batch_labels in batches:
+            outputs = probe(images.to(subject.device))
+            means = {name: value.reshape(*value.shape[:2], -1).mean(2).cpu() for name, value in outputs.items()}
+            features.append(means["features"])
+            predictions.append(means["scores"].argmax(1))
+            labels.append(batch_labels)
+    if (count := sum(map(len, labels))) < _MIN_SAMPLES:
+        raise ArchspecError(f"a t-SNE needs at least {_MIN_SAMPLES} samples, but the data gave {count}")
+    table = torch.cat(features)
+    if not table.isfinite().all() or (table == table[0]).all():
+        raise ArchspecError(f"the features at `{subject.name_of(layer)}` are not finite, or the same for every sample")
+    start = "pca" if table.shape[1] > 1 else "random"
+    method = manifold.TSNE(perplexity=min(30, (count - 1) / 3), init=start, random_state=0)
+    return Embedding(torch.from_numpy(method.fit_transform(table.numpy())), torch.cat(labels), torch.cat(predictions))
+
+
+def disagreements(subject: Subject, found: Embedding, classes: Sequence[str]) -> torch.Tensor | None:
+    """Which samples the network puts in another class than their label, if it knows the data's classes."""
+    if not subject.classes or not set(classes) <= set(subject.classes):
+        return None
+    indexes = {name: index for index, name in enumerate(subject.classes)}
+    return torch.tensor([indexes[name] for name in classes])[found.labels] != found.predictions
+
+
+def draw_embedding(path: Path, subject: Subject, layer: Node, found: Embedding, classes: Sequence[str]) -> None:
+    present = found.labels.unique().tolist()
+    wrong = disagreements(subject, found, classes)
+    size = min(40, max(6, 20_000 / len(found.points)))
+    with figure(path, 8, 6.5) as canvas:
+        axes = canvas.subplots()
+        rainbow = require("matplotlib", "plots").colormaps["turbo"]
+        handles, names = [], []
+        for rank, label in enumerate(present):
+            colour = COLORS[rank] if len(present) <= len(COLORS) else rainbow(rank / (len(present) - 1))
+            points = found.points[found.labels == label]
+            handle = axes.scatter(*points.T.numpy(), s=size, color=colour, linewidths=0, alpha=0.85)
+            if len(present) <= _MAX_NAMED:
+                handles.append(handle)
+                names.append(caption(classes[label], 24))
+                box = {"boxstyle": "round,pad=0.2", "facecolor": "white", "edgecolor": colour, "alpha": 0.85}
+                axes.text(*_heart(points).tolist(), names[-1], ha="center", va="center", bbox=box)
+        if wrong is not None and wrong.any():
+            ring = {"facecolors": "none", "edgecolors": "black", "linewidths": 0.4}
+            handles.append(axes.scatter(*found.points[wrong].T.numpy(), s=size * 2.5, **ring))
+            names.append(f"predicted otherwise ({int(wrong.sum())})")
+        if handles:
+            # Given outright, since matplotlib would hide a label that starts with an underscore.
+            canvas.legend(handles, names, loc="outside right center", markerscale=1.5)
+        name = caption(subject.graph.name)
+        axes.set_title(f"{name}: t-SNE of {len(found.points):,} samples at {subject.name_of(layer)}")
+        axes.set_aspect("equal", adjustable="datalim")
+        axes.set_axis_off()
+
+
+def _heart(points: torch.Tensor) -> torch.Tensor:
+    """The point nearest to the others, which lies in a cluster even if the class has two."""
+    return points[torch.cdist(points, points[:500]).sum(1).argmin()]

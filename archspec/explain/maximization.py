@@ -1,0 +1,72 @@
+"""The input that excites a channel most, by gradient ascent (Olah et al., "Feature Visualization", 2017).
+
+Plain ascent finds noise. So the image is held as a spectrum that favours coarse structure, and shifted at each step.
+"""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import torch
+
+from archspec.diagnostics import ArchspecError
+from archspec.explain.subject import Subject
+from archspec.explain.tiles import draw_tiles
+from archspec.graph.graph import Node
+from archspec.progress import SILENT, Reporter
+from archspec.views.figures import caption
+
+_RATE = 0.08
+_COLOUR = 0.35  # In photographs the channels mostly move together.
+
+
+def maximize(
+    subject: Subject, layer: Node, channels: Sequence[int], steps: int, reporter: Reporter = SILENT
+) -> torch.Tensor:
+    """For each channel, pixels from 0 to 1 that make its mean over all positions large."""
+    for channel in channels:
+        if not 0 <= channel < layer.shape[0]:
+            raise ArchspecError(f"`{subject.name_of(layer)}` has the channels 0 to {layer.shape[0] - 1}, not {channel}")
+    # An activation that is off passes no gradient, and a softmax is raised by lowering the other classes.
+    while layer.op.kind in ("activation", "regularization") and layer.op.key != "abs":
+        layer = subject.graph.nodes[layer.inputs[0]]
+    if len(subject.graph.inputs[0].shape) == 1:
+        raise ArchspecError(f"{subject.graph.name} takes a flat input, which makes no picture")
+    probe = subject.probe(maps=layer)
+    rounds = (reporter.track(range(steps), steps, f"channel {channel}") for channel in channels)
+    return torch.stack([_ascend(subject, probe, *task) for task in zip(channels, rounds, strict=True)])
+
+
+def _ascend(subject: Subject, probe: torch.nn.Module, channel: int, steps: Iterable[int]) -> torch.Tensor:
+    shape = subject.graph.inputs[0].shape
+    sizes, axes = shape[1:], tuple(range(1, len(shape)))
+    random = torch.Generator().manual_seed(channel)
+    gain = _gain(sizes).to(subject.device)
+    spectrum = (0.01 * torch.randn(shape[0], *gain.shape, 2, generator=random)).to(subject.device).requires_grad_()
+
+    def pixels() -> torch.Tensor:
+        field = torch.fft.irfftn(torch.view_as_complex(spectrum) * gain, sizes, axes, norm="ortho")
+        return torch.sigmoid(torch.lerp(field.mean(0, keepdim=True), field, _COLOUR) if shape[0] == 3 else field)
+
+    optimizer = torch.optim.Adam([spectrum], _RATE, maximize=True)
+    for _ in steps:
+        shifts = [int(torch.randint(-(size // 24), size // 24 + 1, (), generator=random)) for size in sizes]
+        optimizer.zero_grad()
+        probe(subject.normalized(pixels().roll(shifts, axes))[None])[0, channel].mean().backward()
+        optimizer.step()
+    return pixels().detach().cpu()
+
+
+def _gain(sizes: Sequence[int]) -> torch.Tensor:
+    """One over the frequency, as in the spectra of photographs, scaled so that any size moves equally fast."""
+    axes = [*map(torch.fft.fftfreq, sizes[:-1]), torch.fft.rfftfreq(sizes[-1])]
+    frequency = torch.stack(torch.meshgrid(axes, indexing="ij")).norm(dim=0)
+    gain: torch.Tensor = 1 / frequency.clamp_min(1 / max(sizes))
+    return gain / gain.square().mean().sqrt() / 2
+
+
+def draw_maxima(path: Path, subject: Subject, layer: Node, channels: Sequence[int], images: torch.Tensor) -> None:
+    is_scores = layer.id >= subject.scores().id and layer.shape[0] == subject.scores().shape[0]
+    labels = [subject.label(channel) if is_scores else f"channel {channel}" for channel in channels]
+    tiles = [image[:, image.shape[1] // 2] if image.dim() == 4 else image for image in images]  # A volume's middle.
+    title = f"{caption(subject.graph.name)}: inputs that maximise {subject.name_of(layer)}"
+    draw_tiles(path, title, tiles, labels, inches=2)

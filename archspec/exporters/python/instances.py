@@ -1,0 +1,115 @@
+"""The terms for a network: one instance for each different use of a block or pass of a loop."""
+
+from typing import Any
+
+from archspec.backend.boundary import CheckInput
+from archspec.backend.lowering import Construction, lower
+from archspec.exporters.python.forward import ForwardWriter
+from archspec.exporters.python.parts import Part, read_parts
+from archspec.exporters.python.terms import IDENTITY, Call, Instance, Named, Passes, Term, call_for
+from archspec.graph.graph import Graph, Node
+from archspec.ops.base import Op, Shape
+
+_PASS_WORDS = {"split": "slice", "dense_block": "layer", "loop": "pass"}
+
+
+def read_instances(graph: Graph) -> list[Instance]:
+    """Each comes after those that it uses, so the network itself is last."""
+    reader = _Reader(graph)
+    root = read_parts(graph)
+    parts, pending = [], [root]
+    while pending:
+        parts.append(pending.pop())
+        if parts[-1].form != "again":
+            pending += parts[-1].children
+    for part in reversed(parts):
+        reader.read(part)
+    return list(reader.instances.values())
+
+
+class _Reader:
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.writer = graph, ForwardWriter(graph)
+        self.terms: dict[Part, Term | None] = {}
+        self.layers: dict[tuple[Op, Shape], Call] = {}
+        self.instances: dict[object, Instance] = {}
+
+    def read(self, part: Part) -> None:
+        term: Term | None = None
+        if part.form == "layer":
+            term = self.layer(part.own[0])
+        elif part.form != "again":
+            members = {child.name: self.terms.pop(child) for child in part.children}
+            if part.form == "class":
+                term = self.instance(part, {name: member for name, member in members.items() if member})
+            elif any(members.values()) or part.form == "container":
+                term = _container(part, members)
+        self.terms[part] = term
+
+    def layer(self, node: Node) -> Call:
+        owner = node if node.shares is None else self.graph.nodes[node.shares]
+        key = (owner.op, self.graph.nodes[owner.inputs[0]].shape)
+        if (layer := self.layers.get(key)) is None:
+            layer = self.layers[key] = call_for(lower(*key))
+        return layer
+
+    def instance(self, part: Part, members: dict[str, Term]) -> Instance:
+        if part.scope.parent is None:
+            members = {**self.checks(), **members}
+        family = part.scope.label if part.kind == "block" else part.site
+        forward = self.writer.write(part, family)
+        hints = self.hints(part)
+        key = (family, tuple(members.items()), forward, hints.get("in_channels"))
+        if (instance := self.instances.get(key)) is None:
+            uses = [used for member in members.values() for used in _instances(member)]
+            instance = Instance(family, *_description(part), members, forward, hints, uses)
+            self.instances[key] = instance
+        return instance
+
+    def checks(self) -> dict[str, Term]:
+        checks: dict[str, Term] = {}
+        for node in self.graph.inputs:
+            fixed = node.id in self.graph.fixed_inputs
+            checks[f"_check_{node.path}"] = call_for(Construction(CheckInput, node.path, node.shape, fixed=fixed))
+        return checks
+
+    def hints(self, part: Part) -> dict[str, Any]:
+        if part.scope.parent is None:
+            return {}
+        hints: dict[str, Any] = {"in_channels": self.graph.nodes[part.inputs[0]].shape[0]}
+        for name, value in (part.scope.arguments or {}).items():
+            if isinstance(value, int | float):
+                hints[name] = int(value) if isinstance(value, float) and value.is_integer() else value
+        return {**hints, "out_channels": hints.get("out_channels", self.graph.nodes[part.results[0]].shape[0])}
+
+
+def _container(part: Part, members: dict[str, Term | None]) -> Term:
+    name = part.container if part.form == "container" else "Layers"
+    if part.has_passes:
+        name = {"Chain": "nn.Sequential", "Layers": "nn.ModuleList"}.get(name, name)
+        return Passes(name, tuple(member or IDENTITY for member in members.values()))
+    # A branch without layers still gives the join its input.
+    kept = {key: member or IDENTITY for key, member in members.items() if member or name not in ("Chain", "Layers")}
+    return Named(name, tuple(kept.items()))
+
+
+def _instances(term: Term) -> list[Instance]:
+    if isinstance(term, Instance | Call):
+        return [term] if isinstance(term, Instance) else []
+    inner = term.passes if isinstance(term, Passes) else [member for _, member in term.members]
+    return [instance for member in inner for instance in _instances(member)]
+
+
+def _description(part: Part) -> tuple[str, str]:
+    """Words for the name of the class, and its docstring."""
+    scope, outer = part.scope, part.scope.parent
+    if outer is None or part.kind == "block":
+        return scope.label, ""
+    if not scope.name.isdigit():
+        return scope.name, ""
+    block = next((around.label for around in outer.lineage() if around.kind == "block"), "")
+    word = _PASS_WORDS.get(outer.kind, "branch")
+    summary = f"One {word} of `{outer.name}`{f' in the block `{block}`' if block else ''}."
+    if outer.name.rstrip("_0123456789") not in ("group", outer.kind, scope.kind):
+        return outer.name if outer.kind == "loop" else f"{outer.name} {word}", summary
+    return "dense layer" if outer.kind == "dense_block" else f"{block or outer.kind} {word}", summary

@@ -1,0 +1,80 @@
+"""The definitions and imports that an exported file needs, copied from our own source."""
+
+import ast
+import functools
+import inspect
+import sys
+from dataclasses import dataclass
+
+from archspec.backend import boundary, layers
+from archspec.exporters.python import containers
+
+_GENERATED_IMPORTS = "import math\nfrom collections.abc import Callable\nimport torch\nfrom torch import Tensor, nn"
+
+
+@dataclass(frozen=True)
+class _Definition:
+    text: str
+    needs: frozenset[str]
+    is_assignment: bool
+
+
+@dataclass(frozen=True)
+class _Library:
+    definitions: dict[str, _Definition]
+    imports: dict[str, tuple[str, str]]  # For each name, the module that it is from, if any, and its clause.
+
+
+def library_names() -> set[str]:
+    return {*_library().definitions, *_library().imports}
+
+
+def preamble(code: str) -> tuple[str, list[str]]:
+    """The imports, and the copies of our classes, that `code` needs."""
+    library = _library()
+    needed: set[str] = set()
+    pending = list(_names(ast.parse(code)))
+    while pending:
+        name = pending.pop()
+        if name not in needed and name in library.definitions:
+            pending += library.definitions[name].needs
+        needed.add(name)
+    copied = [definition for name, definition in library.definitions.items() if name in needed]
+    aliases = "\n".join(definition.text for definition in copied if definition.is_assignment)
+    texts = [definition.text for definition in copied if not definition.is_assignment]
+    return _imports([library.imports[name] for name in needed if name in library.imports]), [aliases, *texts]
+
+
+def _imports(wanted: list[tuple[str, str]]) -> str:
+    sections: list[list[str]] = [[], []]
+    modules: dict[str, list[str]] = {}
+    for module, clause in sorted(wanted):
+        if module:
+            modules.setdefault(module, []).append(clause)
+        else:
+            sections[clause.partition(".")[0] not in sys.stdlib_module_names].append(f"import {clause}")
+    for module, clauses in modules.items():
+        line = f"from {module} import {', '.join(clauses)}"
+        sections[module.partition(".")[0] not in sys.stdlib_module_names].append(line)
+    return "\n\n".join("\n".join(section) for section in sections if section)
+
+
+def _names(tree: ast.AST) -> frozenset[str]:
+    return frozenset(node.id for node in ast.walk(tree) if isinstance(node, ast.Name))
+
+
+@functools.cache
+def _library() -> _Library:
+    library = _Library({}, {})
+    for source in (_GENERATED_IMPORTS, *map(inspect.getsource, (boundary, layers, containers))):
+        lines = source.splitlines()
+        for node in ast.parse(source).body:
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                for alias in node.names:
+                    library.imports[alias.asname or alias.name] = (getattr(node, "module", ""), ast.unparse(alias))
+            elif isinstance(node, ast.ClassDef | ast.FunctionDef | ast.Assign):
+                first = min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
+                name = ast.unparse(node.targets[0]) if isinstance(node, ast.Assign) else node.name
+                text = "\n".join(lines[first - 1 : node.end_lineno])
+                library.definitions[name] = _Definition(text, _names(node), isinstance(node, ast.Assign))
+    return library

@@ -1,0 +1,1 @@
+"""From other tools' models to specs."""

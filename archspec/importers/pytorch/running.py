@@ -1,0 +1,97 @@
+"""Running somebody else's model: in a chosen mode, knowing which module is at work, and leaving it as it was."""
+
+import pickle
+import random
+import re
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy
+import torch
+from torch import Tensor, nn
+
+from archspec.diagnostics import ArchspecError
+from archspec.importers.steps import ModuleCall
+
+
+def function_name(function: Callable[..., Any]) -> str:
+    """`add` for `torch.add`, `add_` and `__add__`; for a tensor's attribute, the attribute's name."""
+    name = getattr(function, "__name__", type(function).__name__)
+    if name == "__float__":  # It reads a value, where `float` is a cast.
+        return "item"
+    return str(function.__self__.__name__ if name == "__get__" else name).strip("_")  # type: ignore[attr-defined]
+
+
+def replace_tensors(value: Any, change: Callable[[Tensor], object]) -> Any:
+    """A function's arguments with each tensor changed."""
+    if isinstance(value, Tensor):
+        return change(value)
+    if isinstance(value, dict):
+        return {key: replace_tensors(item, change) for key, item in value.items()}
+    if type(value) in (tuple, list):
+        return type(value)(replace_tensors(item, change) for item in value)
+    return value
+
+
+def named_tensors(value: object, name: str = "") -> Iterator[tuple[str, Tensor]]:
+    """The tensors in a result or in arguments, each with its key or field if it has one."""
+    if isinstance(value, Tensor):
+        yield name, value
+    elif isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from named_tensors(item, str(key))
+    elif isinstance(value, tuple | list):
+        for field, item in zip(getattr(value, "_fields", [name] * len(value)), value, strict=True):
+            yield from named_tensors(item, field)
+
+
+def writes_in_place(function: Callable[..., Any]) -> bool:
+    """Whether it changes its first argument, as `clamp_`, `*=` and an assignment to `.data` do."""
+    return bool(re.fullmatch(r".*[^_]_|__(set|setitem|iadd|isub|imul|itruediv)__", getattr(function, "__name__", "")))
+
+
+def random_state() -> object:
+    """Changes when Python, NumPy or torch on the CPU draws a number."""
+    return random.getstate(), pickle.dumps(numpy.random.get_state()), torch.get_rng_state().numpy().tobytes()
+
+
+@contextmanager
+def borrowed(model: nn.Module, training: bool) -> Iterator[None]:
+    """Puts a model in a mode, with its statistics frozen, and afterwards undoes what its run has stored in it."""
+    attributes = [vars(module) for module in model.modules()]
+    held = [value for own in attributes for value in own.values() if type(value) in (dict, OrderedDict, list)]
+    containers = [(container, container.copy()) for container in (*attributes, *held)]
+    buffers = [(buffer, buffer.clone()) for buffer in model.buffers()]
+    try:
+        for module in model.modules():
+            module.training = training and not isinstance(module, nn.modules.batchnorm._BatchNorm)
+        with torch.compiler.set_stance("force_eager"), torch.device("cpu"):
+            yield
+    finally:
+        for container, contents in containers:
+            container.clear()
+            (container.extend if isinstance(container, list) else container.update)(contents)
+        for buffer, values in buffers:
+            buffer.data.copy_(values)
+
+
+@contextmanager
+def following(
+    model: nn.Module,
+    enter: Callable[[nn.Module, ModuleCall], None],
+    leave: Callable[[nn.Module, tuple[Any, ...], Any], Any],
+) -> Iterator[None]:
+    """Calls `enter` and `leave` round every module's run. What `leave` returns, if anything, replaces the result."""
+    with ExitStack() as hooks:
+        for path, module in model.named_modules():
+            if isinstance(module, torch.jit.ScriptModule):
+                raise ArchspecError(f"`{path or 'the model'}` is TorchScript, which hides its ops: pass the original")
+
+            def before(module: nn.Module, arguments: object, path: str = path) -> None:
+                enter(module, ModuleCall(path, type(module).__name__, type(module) is nn.Sequential))
+
+            hooks.enter_context(module.register_forward_pre_hook(before, prepend=True))
+            hooks.enter_context(module.register_forward_hook(leave))
+        yield

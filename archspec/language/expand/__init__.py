@@ -1,0 +1,84 @@
+"""From a spec to its graph: scopes, constructs, references and the work budget."""
+
+import gc
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from archspec.graph.graph import Graph
+from archspec.language.expand.expander import Expander
+from archspec.language.expand.frames import UNKNOWN
+from archspec.language.expand.network import evaluate_recipe, finish_graph, run_network
+from archspec.language.expand.sizes import suggest_sizes
+from archspec.language.spec.checks import check_text
+from archspec.language.spec.effects import check_effects
+from archspec.language.spec.loader import InputOverride, load_spec
+from archspec.language.spec.recipe import Recipe
+from archspec.language.spec.report import Report
+from archspec.language.spec.sources import SpecFile, open_spec, text_spec
+from archspec.language.spec.syntax import Spec
+from archspec.language.spec.writer import spec_text
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """A spec without mistakes, and what it stands for."""
+
+    spec: Spec
+    graph: Graph
+    written_recipe: Recipe | None
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.written_recipe or Recipe()
+
+    def text(self, recipe: Recipe | None = None) -> str:
+        """The spec as one file that needs no other, with `recipe`, if given, as its `train`."""
+        recipe = recipe or self.written_recipe
+        if recipe is None:
+            return spec_text(self.spec, {})
+        return spec_text(self.spec, recipe.model_dump(mode="json", exclude_unset=True, exclude={*recipe.idle_fields()}))
+
+
+def load_file(
+    spec: str | os.PathLike[str], params: Mapping[str, object] | None = None, input: InputOverride | None = None
+) -> Expansion:
+    """Load a file, or a bundled spec by its name. Raises SpecError with all the mistakes that can be told apart."""
+    return _load(open_spec(spec), params or {}, input)
+
+
+def load_text(
+    text: str, params: Mapping[str, object] | None = None, input: InputOverride | None = None, name: str = "network"
+) -> Expansion:
+    """As `load_file`, for a spec's text. `name` stands in for the file's name."""
+    return _load(text_spec(text, name), params or {}, input)
+
+
+def _load(file: SpecFile, params: Mapping[str, object], input: InputOverride | None) -> Expansion:
+    report = Report()
+    with report.raising(file.source), _collector_paused():
+        spec = load_spec(file, params, input, report)
+        mentions = check_text(spec, report)
+        if not report.unreadable:
+            check_effects(spec, mentions, report)
+        expander = Expander(spec, report)
+        output = run_network(expander)
+        suggest_sizes(expander)
+        is_whole = not (expander.failed or report.unreadable or UNKNOWN in (output, *expander.inputs.values()))
+        graph = finish_graph(expander) if is_whole else None
+        recipe = evaluate_recipe(expander)
+    assert graph is not None
+    return Expansion(spec, graph, recipe)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Expansion makes many objects and frees none, so Python's cycle collector would double its time for nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

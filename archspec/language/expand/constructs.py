@@ -1,0 +1,151 @@
+"""Groups, joins, dense blocks, splits and heads."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, cast
+
+from archspec.diagnostics import error
+from archspec.graph.graph import MAIN_OUTPUT, Output
+from archspec.graph.scope import Scope, ScopeKind
+from archspec.language.expand.frames import UNKNOWN, DependentError, Frame
+from archspec.language.spec.signatures import DenseBlockFields, HeadFields, Model, SplitFields, model_signature
+from archspec.language.spec.syntax import Construct
+from archspec.ops.base import Op, show_shape
+from archspec.ops.joins import Add, Concat, Join, MismatchError, Multiply
+from archspec.ops.reshaping import Slice
+
+if TYPE_CHECKING:
+    from archspec.language.expand.expander import Expander
+
+_JOINS: dict[str, type[Join]] = {"concat": Concat, "add": Add, "multiply": Multiply}
+
+Branches = dict[str, int]  # The tensors to join, by the names that an error gives them.
+
+
+def construct(expander: Expander, scope: Scope, written: Construct, frame: Frame, tensor: int) -> int:
+    if written.key == "layers":
+        scope.kind = "group"
+        return expander.sequence(written.layers, scope, frame, tensor)
+    scope.kind = cast(ScopeKind, written.key)
+    run = {"dense_block": _dense_block, "split": _split, "head": _head}.get(written.key, _branches)
+    return run(expander, scope, written, frame, tensor)
+
+
+def _fields(
+    expander: Expander, model: type[Model], scope: Scope, written: Construct, frame: Frame, tensor: int
+) -> Model:
+    model_signature(written.key, model).check_complete(written.fields, scope.position)
+    arguments = {name: (entry.value, frame) for name, entry in written.fields.items()}
+    return expander.values.fields(model, arguments, tensor, scope.position)
+
+
+def _copy(expander: Expander, copy: Scope, written: Construct, frame: Frame, tensor: int) -> int:
+    """Run a construct's layers once, as the group `copy`."""
+    return expander.close(copy, expander.fill(copy, Construct("layers", written.layers), None, frame, tensor))
+
+
+def _branches(expander: Expander, scope: Scope, written: Construct, frame: Frame, tensor: int) -> int:
+    branches: Branches = {}
+    if written.fan is not None:
+        for index, inner in enumerate(expander.passes(written.fan, frame, tensor)):
+            copy = expander.open(str(index), scope.position, scope, tensor)
+            branches[f"branch {index}"] = _copy(expander, copy, written, inner, tensor)
+    for branch in written.layers if written.fan is None else ():
+        if (output := expander.layer(branch, scope, frame, tensor)) is None:
+            del scope.children[branch.name]
+            if not branch.name.isdigit():
+                frame.names[0][branch.name].pop()
+        else:
+            branches[f"branch {branch.name}" if branch.name.isdigit() else f"`{branch.name}`"] = output
+    if not branches:
+        raise error(scope.position, f"this {written.key} has no live branch", "put the `when` on the join itself")
+    return _join(expander, scope, _JOINS[written.key](), branches, scope)
+
+
+def _join(expander: Expander, scope: Scope, op: Join, branches: Branches, owner: Scope) -> int:
+    """`owner` is the construct that the user wrote, and `scope` is where the node goes."""
+    tensors = tuple(branches.values())
+    if UNKNOWN in tensors:
+        raise DependentError
+    if len(tensors) == 1:
+        return tensors[0]
+    try:
+        return expander.nodes.add(op, tensors, scope)
+    except MismatchError as failure:
+        first, second = (list(branches)[index] for index in failure.culprits)
+        left, right = (expander.nodes.shape(branches[name]) for name in (first, second))
+        hint = failure.hint
+        unchanged = [name for name in (first, second) if branches[name] == owner.input]
+        if left[1:] != right[1:]:
+            expander.size_errors.append(owner)
+        if isinstance(op, Add) and unchanged and len(left) == len(right) > 1:
+            small, large = (right, left) if unchanged == [first] else (left, right)
+            stride = max(round(wide / narrow) for wide, narrow in zip(large[1:], small[1:], strict=True))
+            if all(-(-wide // max(1, stride)) == narrow for wide, narrow in zip(large[1:], small[1:], strict=True)):
+                fields = f"{{out: {small[0]}, stride: {stride}}}" if stride > 1 else small[0]
+                hint = f"give {unchanged[0]} a projection: `projection: {fields}`"
+        message = f"{owner.kind} needs {failure}, but {first} is {show_shape(left)} and {second} is {show_shape(right)}"
+        raise error(owner.position, message, hint) from None
+
+
+def _implicit(expander: Expander, name: str, op: Op, copy: Scope) -> Scope:
+    """The scope of an op that the construct adds. Its name is reserved, so no layer has it."""
+    scope = expander.open(name, copy.position, copy, copy.input)
+    scope.kind, scope.label = "op", op.key
+    return scope
+
+
+def _dense_block(expander: Expander, scope: Scope, written: Construct, frame: Frame, tensor: int) -> int:
+    count = _fields(expander, DenseBlockFields, scope, written, frame, tensor).count
+    features: Branches = {"its input": tensor}
+    for index in range(count):
+        copy = expander.open(str(index), scope.position, scope, tensor)
+        if index > 0 and tensor != UNKNOWN:
+            joined = _implicit(expander, "input", Concat(), copy)
+            tensor = expander.close(joined, _join(expander, joined, Concat(), features, scope))
+        inner = frame.in_pass(index, count, scope.position, {})
+        features[f"copy {index}"] = tensor = _copy(expander, copy, written, inner, tensor)
+        if tensor == UNKNOWN:
+            raise DependentError
+    return _join(expander, scope, Concat(), features, scope)
+
+
+def _split(expander: Expander, scope: Scope, written: Construct, frame: Frame, tensor: int) -> int:
+    parts = _fields(expander, SplitFields, scope, written, frame, tensor).parts
+    width, rest = (0, 0) if tensor == UNKNOWN else divmod(expander.nodes.shape(tensor)[0], parts)
+    if rest:
+        message = f"{width * parts + rest} channels cannot be cut into {parts} equal parts"
+        hint = f"give the layer before it a multiple of {parts} channels, such as {(width + 1) * parts}"
+        raise error(written.fields["parts"].value.position, message, hint)
+    results: Branches = {}
+    previous = None
+    for index in range(parts):
+        copy, part = expander.open(str(index), scope.position, scope, tensor), tensor
+        if parts > 1 and tensor != UNKNOWN:
+            op = Slice(start=index * width, stop=(index + 1) * width)
+            cut = _implicit(expander, "part", op, copy)
+            part = expander.close(cut, expander.nodes.add(op, (tensor,), cut))
+        inner = frame.in_pass(index, parts, scope.position, {})._replace(part=part, previous=previous)
+        results[f"slice {index}"] = previous = _copy(expander, copy, written, inner, part)
+    return _join(expander, scope, Concat(), results, scope)
+
+
+def _head(expander: Expander, scope: Scope, written: Construct, frame: Frame, tensor: int) -> int:
+    fields = _fields(expander, HeadFields, scope, written, frame, tensor)
+    lineage = list(scope.lineage())[::-1]  # A branch's number counts as written, and a pass's does not.
+    own = next(each.name for each in reversed(lineage) if not each.name.isdigit())
+    name = ".".join([own, *(each.name for each in lineage if each.name.isdigit() and each.naming != "written")])
+    if own == MAIN_OUTPUT:
+        raise error(scope.position, f"a head cannot be named `{MAIN_OUTPUT}`: that is the main output")
+    if name in expander.heads:
+        hint = "give each head its own `name`; a block that is called twice goes inside two named heads"
+        raise error(scope.position, f"two heads are named `{name}`", hint)
+    training_only = fields.training_only or expander.in_training_head
+    expander.heads[name] = Output(name, UNKNOWN)  # Holds its place before the heads inside it.
+    outside, expander.in_training_head = expander.in_training_head, training_only
+    output = expander.sequence(written.layers, scope, frame, tensor)
+    expander.in_training_head = outside
+    expander.heads[name] = Output(name, output, training_only, fields.loss_weight)
+    if training_only and not outside:
+        expander.training_heads.append(scope)
+    return tensor

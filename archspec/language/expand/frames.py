@@ -1,0 +1,87 @@
+"""What a place in a spec can see while it runs: variables, enclosing lists, and the block's input."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple, Optional
+
+from archspec.diagnostics import Position, SpecError
+from archspec.graph.scope import Scope
+from archspec.language.spec.syntax import Entries, Layer, Value
+
+# Tensors are node ids. This one stands for a tensor that an earlier mistake has left unknown.
+UNKNOWN = -1
+
+
+class DependentError(SpecError):
+    """Something cannot be evaluated because of a mistake that has been reported already."""
+
+
+class Binding(NamedTuple):
+    value: object
+    position: Position  # Where the user wrote it.
+    written: Value | None = None  # What they wrote there, and where it was evaluated.
+    frame: Optional["Frame"] = None
+
+
+@dataclass(eq=False, slots=True)
+class Activation:
+    """One call of a block, or the top level. Declared defaults are evaluated when first used."""
+
+    declared: Entries
+    bindings: dict[str, Binding | None]  # None is a param whose value has a mistake.
+    input: int
+    scope: Scope
+    outer: Optional["Activation"]  # The top level, which every block sees after its own params.
+    pending: list[str] = field(default_factory=list)  # The params being evaluated, to catch a cycle.
+    names: dict[str, list[Scope]] = field(default_factory=dict)  # The layers that have run in it, by name.
+    incomplete: bool = False  # A mistake kept some of its layers from running, so a name may be missing.
+
+    def frame(self) -> "Frame":
+        return Frame(self, {}, Enclosing(self.scope, None), (self.names,))
+
+
+class Enclosing(NamedTuple):
+    """The lists round a place in the text. For a layer held in a param, they are not its scope's parents."""
+
+    scope: Scope
+    outer: Optional["Enclosing"]
+
+
+class Frame(NamedTuple):
+    activation: Activation
+    variables: Mapping[str, Binding]  # Those of the enclosing loops.
+    enclosing: Enclosing
+    names: tuple[dict[str, list[Scope]], ...]  # The activation's, after those of any `reuse` that is running.
+    part: int | None = None
+    previous: int | None = None
+    hidden: tuple[range, ...] = ()  # In a `reuse`, the visits since its first run, which that run could not see.
+
+    def inside(self, scope: Scope) -> "Frame":
+        return Frame(self.activation, self.variables, Enclosing(scope, self.enclosing), *self[3:])
+
+    def in_pass(self, index: int, count: int, position: Position, items: Mapping[str, Binding]) -> "Frame":
+        variables = {**self.variables, **items}
+        variables["i"] = Binding(index, position)
+        variables["first"] = Binding(index == 0, position)
+        variables["last"] = Binding(index == count - 1, position)
+        return Frame(self.activation, variables, *self[2:])
+
+    def lists(self) -> Iterator[Scope]:
+        """The enclosing scopes of this block, from the inside out."""
+        enclosing: Enclosing | None = self.enclosing
+        while enclosing is not None:
+            yield enclosing.scope
+            enclosing = enclosing.outer
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Closure:
+    """A layer as a value. It sees the variables of the place where it is written."""
+
+    layer: Layer
+    frame: Frame
+
+    def __str__(self) -> str:
+        return self.layer.name
+
+    __repr__ = __str__

@@ -1,0 +1,124 @@
+"""Expands a whole spec to its graph, and verifies what only the whole can show."""
+
+import itertools
+import math
+from collections.abc import Mapping
+
+from archspec.diagnostics import Diagnostic, SpecError, error
+from archspec.graph.graph import MAIN_OUTPUT, Graph, Output
+from archspec.graph.scope import Scope
+from archspec.language.expand.expander import Expander
+from archspec.language.expand.frames import UNKNOWN
+from archspec.language.spec import limits
+from archspec.language.spec.recipe import Recipe
+from archspec.language.spec.signatures import model_signature
+from archspec.language.spec.syntax import Call, Construct, Entry, Layer, walk
+from archspec.ops.base import Shape
+from archspec.ops.fields import count, show
+
+
+def run_network(expander: Expander, shapes: Mapping[str, Shape] | None = None) -> int:
+    """Run the spec's layers, on `shapes` if they are given, and return the main output."""
+    spec, report = expander.spec, expander.report
+    for name in spec.params:
+        with report.recovering():
+            expander.values.param(expander.top, name)
+    for name, entry in spec.inputs.items():
+        expander.inputs[name] = UNKNOWN
+        with report.recovering():
+            shape = shapes[name] if shapes else _input_shape(expander, entry)
+            expander.inputs[name] = expander.nodes.add_input(name, shape, expander.root)
+    expander.top.input = next(iter(expander.inputs.values()))
+    output = expander.sequence(spec.layers, expander.root, expander.top.frame(), expander.top.input)
+    return expander.close(expander.root, output)
+
+
+def _input_shape(expander: Expander, entry: Entry) -> Shape:
+    value = expander.values.evaluate(entry.value, expander.top.frame(), None)
+    sizes = value if isinstance(value, tuple) else (value,)
+    hint = "an input is channels and then up to 3 sizes, as in [3, 224, 224]; the batch size is never written"
+    if not 1 <= len(sizes) <= 4:
+        raise error(entry.value.position, f"{show(value)} is not the shape of one sample", hint)
+    try:
+        shape = tuple(map(count, sizes))
+    except ValueError as failure:
+        raise error(entry.value.position, f"an input's size {failure}", hint) from None
+    if math.prod(shape) >= limits.NUMBER:
+        raise limits.exceeded(entry.value.position, "2^63 for a number, here the values in a tensor")
+    return shape
+
+
+def evaluate_recipe(expander: Expander) -> Recipe | None:
+    """The `train` key's values, or None if there is no such key."""
+    spec = expander.spec
+    if not spec.train:
+        return None
+    entries = model_signature("train", Recipe).arguments(Call("train", spec.train))
+    arguments = {name: (entry.value, expander.top.frame()) for name, entry in entries.items()}
+    recipe = expander.values.fields(Recipe, arguments, None, next(iter(entries.values())).position)
+    for name, reason in recipe.idle_fields().items():
+        if name in entries and entries[name].position.source is spec.position.source:
+            raise error(entries[name].position, f"`{name}` has no effect, because {reason}")
+    return recipe
+
+
+def finish_graph(expander: Expander) -> Graph:
+    """The graph of a spec that ran without a mistake. Reports the parts of it that have no effect."""
+    spec = expander.spec
+    outputs = (Output(MAIN_OUTPUT, expander.root.output), *expander.heads.values())
+    nodes, fixed = tuple(expander.nodes.nodes), expander.nodes.fixed_inputs()
+    graph = Graph(spec.name, nodes, outputs, expander.root, fixed, spec.description, spec.source)
+    _check_all_is_read(expander, graph)
+    _check_training_heads(expander, graph)
+    for name, position in spec.edited_blocks.items():
+        if name not in expander.called:
+            expander.report.error(position, f"the block `{name}` is never called, so this edit has no effect")
+    for layers in (spec.layers, *(spec.blocks[name].layers for name in expander.called)):
+        chains = (layer.body for _, layer in walk(layers) if isinstance(layer.body, Construct))
+        for chain in (layers, *(body.layers for body in chains if not body.has_branches)):
+            _check_references_are_read(expander, chain)
+    return graph
+
+
+def _check_all_is_read(expander: Expander, graph: Graph) -> None:
+    """Whatever reaches no output ends in a node that nothing reads, and only that one is reported."""
+    read = {output.node for output in graph.outputs}.union(*(node.inputs for node in graph.nodes))
+    for node in graph.nodes:
+        if node.id in read:
+            continue
+        if not node.inputs:
+            hint = f"read it with `from: {node.path}`, or remove it"
+            expander.report.error(
+                expander.spec.inputs[node.path].position, f"nothing reads the input `{node.path}`", hint
+            )
+            continue
+        # The user knows the layer by the outermost name that they wrote for it.
+        scope = next((each for each in node.scope.lineage() if not each.position.source.standard), node.scope)
+        hint = "a later `from` passes it by: join it with `add` or `concat`, make it a `head`, or remove it"
+        message = f"the result of `{scope.path}` ({scope.label}) reaches no output"
+        expander.fail(error(scope.position, message, hint), scope)
+
+
+def _check_training_heads(expander: Expander, graph: Graph) -> None:
+    for head in expander.training_heads:
+        if needed := [index for index in head.node_ids if index not in graph.training_only]:
+            reader = _outside_reader(graph, head, needed)
+            message = (
+                f"`{graph.nodes[needed[-1]].path}` is read outside its training-only head, but does not run in eval"
+            )
+            note = f"the head is at {head.position}"
+            hint = "move the shared layers in front of the head"
+            expander.fail(SpecError(Diagnostic(reader.position, message, hint, notes=(note,))), reader)
+
+
+def _outside_reader(graph: Graph, head: Scope, needed: list[int]) -> Scope:
+    readers = [reader for reader in graph.digraph.successors(needed[-1]) if reader not in graph.training_only]
+    return graph.nodes[readers[0]].scope if readers else head
+
+
+def _check_references_are_read(expander: Expander, chain: tuple[Layer, ...]) -> None:
+    """A lone `from` makes no node, so the graph cannot show that the next layer passes it by."""
+    for layer, following in itertools.pairwise(chain):
+        if layer.body is None and not layer.named and following.source is not None and following.when is None:
+            hint = "to join both tensors, make each a branch: `concat: [from: a, from: b]`"
+            expander.report.error(layer.position, "this `from` reaches no output: the next layer has its own", hint)

@@ -1,0 +1,157 @@
+"""Finds what `from`, `reuse` and `like` name."""
+
+from collections.abc import Iterator, Mapping
+
+from archspec.diagnostics import SpecError, error, quoted, suggest
+from archspec.graph.scope import Scope
+from archspec.language.expand.frames import UNKNOWN, DependentError, Frame
+from archspec.language.expand.values import Values
+from archspec.language.spec.expressions import parse_reference
+from archspec.language.spec.functions import integer, kind_of
+from archspec.language.spec.syntax import Expression, Reference, Value, Word
+
+_TENSOR_WORDS = ("input", "part", "previous")
+
+
+class References:
+    def __init__(self, values: Values, inputs: Mapping[str, int]) -> None:
+        self.values, self.inputs = values, inputs
+        self.visit_of: dict[Scope, int] = {}  # When each scope began.
+
+    def tensor(self, value: Value, frame: Frame, arriving: int) -> int:
+        reference = self.reference(value, frame, arriving)
+        name = str(reference.parts[0])
+        if len(reference.parts) == 1 and name in _TENSOR_WORDS:
+            return self.tensor_word(reference, frame)
+        if len(reference.parts) == 1 and name in self.inputs:
+            if not self.written(name, frame):
+                return self.inputs[name]
+            if frame.activation.outer is None:
+                raise error(reference.position, f"`{name}` names both an input and a layer", "rename one of them")
+        return _Search(self, reference, frame, arriving).finished().output
+
+    def layer(self, value: Value, frame: Frame, arriving: int) -> Scope:
+        reference = self.reference(value, frame, arriving)
+        if reference.text in _TENSOR_WORDS or (
+            reference.text in self.inputs and not self.written(reference.text, frame)
+        ):
+            raise error(reference.position, f"`{reference.text}` is a tensor, not a layer", "read it with `from`")
+        return _Search(self, reference, frame, arriving).finished()
+
+    def reference(self, value: Value, frame: Frame, arriving: int) -> Reference:
+        """A reference as written, or one that a parameter holds."""
+        if isinstance(value, Reference):
+            return value
+        text = self.values.evaluate(value, frame, arriving)
+        if isinstance(text, Word) and isinstance(parsed := parse_reference(text, text.position), Reference):
+            return parsed
+        hint = "to join several tensors, make each a branch: `concat: [from: a, from: b]`"
+        message = f"a reference is the name of one earlier layer, not {kind_of(text)}"
+        raise error(value.position, message, hint if isinstance(text, tuple) else "give the layer a `name`")
+
+    def tensor_word(self, reference: Reference, frame: Frame) -> int:
+        tensor = {"input": frame.activation.input, "part": frame.part, "previous": frame.previous}[reference.text]
+        if frame.part is None and tensor is None:
+            raise error(reference.position, f"`{reference.text}` exists only inside a `split` of the same block")
+        if tensor is None:
+            raise error(reference.position, "the first slice has no `previous`", "add `when: not $first`")
+        return tensor
+
+    def visible(self, scope: Scope, frame: Frame) -> bool:
+        return not frame.hidden or not any(self.visit_of.get(scope, 0) in visits for visits in frame.hidden)
+
+    def written(self, name: str, frame: Frame) -> list[Scope]:
+        """The first few layers of that name that have begun in this block."""
+        found = []
+        for scope in (scope for names in frame.names for scope in names.get(name, ())):
+            self.values.budget.spend(scope.position)
+            if self.visible(scope, frame):
+                found.append(scope)
+            if len(found) == 4:
+                break
+        return found
+
+
+class _Search:
+    def __init__(self, references: References, reference: Reference, frame: Frame, arriving: int) -> None:
+        self.references, self.reference, self.frame, self.arriving = references, reference, frame, arriving
+        self.name = str(reference.parts[0])
+        self.enclosing = list(frame.lists())
+        references.values.budget.spend(reference.position, len(self.enclosing) + len(reference.parts))
+
+    def finished(self) -> Scope:
+        failure = None
+        for scope in self.enclosing:
+            if (start := self.child(scope, self.name)) is None:
+                continue
+            try:
+                return self.follow(start)
+            except SpecError as unfinished:
+                # A layer round the reference hides no finished one of the same name further out.
+                if not self.is_running(start):
+                    raise
+                failure = failure or unfinished
+        candidates = [scope for scope in self.references.written(self.name, self.frame) if not self.is_running(scope)]
+        if len(candidates) == 1 and not (failure and len(self.reference.parts) > 1):
+            return self.follow(candidates[0])
+        raise failure or self.not_unique(candidates)
+
+    def is_running(self, scope: Scope) -> bool:
+        return scope.stop < 0 or scope in self.enclosing
+
+    def child(self, scope: Scope, name: str) -> Scope | None:
+        child = scope.children.get(name)
+        return child if child is not None and self.references.visible(child, self.frame) else None
+
+    def follow(self, scope: Scope) -> Scope:
+        for part in self.reference.parts[1:]:
+            scope = self.step(scope, self.index(part) if isinstance(part, Expression) else part)
+        if self.is_running(scope) and scope.kind == "loop":
+            scope = self.step(scope, -1)
+        if self.is_running(scope):
+            hint = "a reference can only name something finished; the block's own input is `input`"
+            raise error(self.reference.position, f"`{scope.path}` is still running here", hint)
+        return scope
+
+    def index(self, expression: Expression) -> int:
+        try:
+            return integer(self.references.values.evaluate(expression, self.frame, self.arriving))
+        except ValueError as failure:
+            raise error(expression.position, str(failure)) from None
+
+    def step(self, scope: Scope, part: str | int) -> Scope:
+        name = str(part)
+        if isinstance(part, int) and part < 0:
+            finished = (child for child in self.newest_first(scope) if child.name.isdigit())
+            name = next((child.name for place, child in enumerate(finished, 1) if place == -part), name)
+        if (child := self.child(scope, name)) is not None:
+            return child
+        if scope.stop >= 0 and (scope.output == UNKNOWN or self.frame.activation.incomplete):
+            raise DependentError
+        names = [child.name for child in self.newest_first(scope)][::-1]
+        hint = suggest(name, names, "finished parts of it")
+        if names and names[0].isdigit() and not name.lstrip("-").isdigit():
+            hint = f"give the pass first, as in `{scope.name}.0.{name}` or `{scope.name}[-1].{name}`"
+        raise error(self.reference.position, f"`{scope.path}` has no finished {quoted(name)}", hint)
+
+    def newest_first(self, scope: Scope) -> Iterator[Scope]:
+        for child in reversed(scope.children.values()):
+            self.references.values.budget.spend(self.reference.position)
+            if self.references.visible(child, self.frame) and not self.is_running(child):
+                yield child
+
+    def not_unique(self, candidates: list[Scope]) -> SpecError:
+        position, activation = self.reference.position, self.frame.activation
+        if candidates:
+            skip = len(activation.scope.path) + 1 if activation.outer else 0
+            paths = ", ".join(scope.path[skip:] for scope in candidates)
+            return error(position, f"`{self.name}` is ambiguous", f"give more of the path, such as {paths}")
+        if activation.incomplete:
+            return DependentError()
+        known = [*(name for names in self.frame.names for name in names), *self.references.inputs, "input"]
+        hint = suggest(self.name, dict.fromkeys(known), "earlier names here")
+        if self.name in activation.declared or self.name in self.frame.variables:
+            hint = f"a parameter needs its `$`: `${self.name}`"
+        elif activation.outer is not None and self.name in activation.outer.names:
+            hint = "a reference never leaves its block; `input` is what the block was given"
+        return error(position, f"no earlier layer here is named {quoted(self.name)}", hint)

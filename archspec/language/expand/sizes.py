@@ -1,0 +1,99 @@
+"""Finds the nearest input sizes that work, for a shape error that comes from the size."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache
+
+from archspec.diagnostics import Diagnostic, SpecError
+from archspec.language.expand.expander import Expander
+from archspec.language.expand.network import run_network
+from archspec.language.spec import limits
+from archspec.language.spec.report import Report
+from archspec.ops.base import show_shape
+
+_VISITS = 40_000  # For all tries together: about a second.
+_REACH = 600  # How far from the given size to look.
+_SHRINKS = "shrinks"  # In the message for a map that is too small.
+
+Sizes = tuple[int, ...]
+
+
+class _FirstMistake(Report):
+    def add(self, *diagnostics: Diagnostic) -> None:
+        if diagnostics:
+            raise limits.LimitError(*diagnostics)
+
+
+def suggest_sizes(expander: Expander) -> None:
+    """Add a note to the report's errors if all of them are about sizes and a nearby input has none."""
+    report, paths = expander.report, {scope.path for scope in expander.size_errors}
+    if not report or not all(diagnostic.path in paths for diagnostic in report.diagnostics.values()):
+        return
+    shapes = {name: expander.nodes.shape(tensor) for name, tensor in expander.inputs.items()}
+    first = next(iter(shapes.values()))
+    visits = limits.Budget(_VISITS, "layer visits")
+
+    @cache
+    def mistake(sizes: Sizes) -> str:
+        """The message of the first mistake at these sizes, or an empty one."""
+        if visits.spent >= _VISITS:
+            return "untried"
+        trial = Expander(expander.spec, _FirstMistake())
+        trial.visits = visits
+        # Inputs of one size, such as a stereo pair, change together.
+        resized = {name: (shape[0], *sizes) if shape[1:] == first[1:] else shape for name, shape in shapes.items()}
+        try:
+            return "" if run_network(trial, resized) >= 0 else "no output"
+        except SpecError as error:
+            return error.diagnostics[0].message
+
+    shrinks = any(_SHRINKS in diagnostic.message for diagnostic in report.diagnostics.values())
+    if note := _other_convention(first) or _nearest_note(first[0], _nearest(first[1:], mistake, shrinks)):
+        for position, diagnostic in report.diagnostics.items():
+            report.diagnostics[position] = replace(diagnostic, notes=(*diagnostic.notes, note))
+
+
+def _other_convention(shape: Sizes) -> str | None:
+    """A note for a picture's shape in Keras's order, or with the batch in front."""
+    if len(shape) == 3 and shape[2] in (1, 3) and min(shape[:2]) > 8:
+        return f"an input's channels come first: is {show_shape((shape[2], *shape[:2]))} meant?"
+    if len(shape) == 4 and shape[1] in (1, 3) and min(shape[2:]) > 8:
+        return f"an input has no batch size: is {show_shape(shape[1:])} meant?"
+    return None
+
+
+def _nearest_note(channels: int, found: list[Sizes]) -> str | None:
+    inputs = " and ".join(show_shape((channels, *sizes)) for sizes in found)
+    if found[1:]:
+        return f"the nearest inputs that work are {inputs}"
+    return f"the nearest input that works is {inputs}" if found else None
+
+
+def _nearest(sizes: Sizes, mistake: Callable[[Sizes], str], shrinks: bool) -> list[Sizes]:
+    """At most one larger and one smaller size. A mismatch that only a tiny input hides is a missing stride."""
+
+    def works(sizes: Sizes) -> bool:
+        return not mistake(sizes)
+
+    def larger(size: int) -> range:
+        return range(size, size + _REACH if shrinks else min(size + _REACH, 2 * size + 1))
+
+    def smaller(size: int) -> range:
+        return range(size, max(size - _REACH, size // 2), -1)
+
+    def first_square(lengths: range) -> int:
+        # What is too small at one size is so at every size below, so those can be passed over by halving.
+        large = (
+            bisect_left(lengths, True, key=lambda each: _SHRINKS not in mistake((each,) * len(sizes))) if shrinks else 0
+        )
+        return next((each for each in lengths[large:] if works((each,) * len(sizes))), lengths.start)
+
+    def candidates(direction: Callable[[int], range]) -> Iterator[Sizes]:
+        # Most networks treat all axes alike, so each axis can be searched by itself on a square input.
+        yield tuple(first_square(direction(size)) for size in sizes)
+        for axis, size in enumerate(sizes):
+            yield from ((*sizes[:axis], each, *sizes[axis + 1 :]) for each in direction(size))
+
+    found = (next(filter(works, candidates(direction)), None) for direction in [larger, smaller][: 2 - shrinks])
+    return sorted(each for each in found if each)

@@ -1,0 +1,180 @@
+"""Evaluates values where they stand, and validates them as fields."""
+
+import ast
+from collections.abc import Mapping
+from dataclasses import replace
+
+from archspec.diagnostics import Diagnostic, Position, SpecError, error
+from archspec.language.expand.frames import UNKNOWN, Activation, Binding, Closure, DependentError, Frame
+from archspec.language.expand.nodes import Nodes
+from archspec.language.spec import limits
+from archspec.language.spec.checks import unknown_variable
+from archspec.language.spec.evaluation import condition, evaluate, measure
+from archspec.language.spec.report import Report
+from archspec.language.spec.signatures import Model, validate
+from archspec.language.spec.syntax import (
+    LOOP_VARIABLES,
+    SHAPE_VARIABLES,
+    Constant,
+    Expression,
+    Layer,
+    ListValue,
+    Reference,
+    Value,
+    Word,
+    is_required,
+)
+from archspec.ops.fields import show
+
+# A value as written, with the frame that it is evaluated in.
+Arguments = dict[str, tuple[Value, Frame]]
+
+
+class Values:
+    """`tensor` is always what arrives at the layer, for `$channels` and `$size`; None where no layer is."""
+
+    def __init__(self, nodes: Nodes, report: Report) -> None:
+        self.nodes, self.report = nodes, report
+        self.budget = limits.Budget(limits.STEPS, "steps in expressions")
+
+    def evaluate(self, value: Value, frame: Frame, tensor: int | None) -> object:
+        if isinstance(value, Expression):
+
+            def lookup(name: str, expression: Expression, node: ast.Name) -> object:
+                binding = frame.variables.get(name) or frame.activation.bindings.get(name)
+                return (binding or self.variable(name, expression.at(node), frame, tensor)).value
+
+            return evaluate(value, lookup, self.budget)
+        self.budget.spend(value.position)
+        match value:
+            case Constant():
+                return value.value
+            case ListValue():
+                items = tuple(self.evaluate(item, frame, tensor) for item in value.items)
+                measure(items, value.position, self.budget)
+                return items
+            case Layer():
+                return Closure(value, frame)
+            case Reference():
+                return Word.at(value.text, value.position)
+        raise DependentError
+
+    def bind(self, value: Value, frame: Frame, tensor: int | None) -> Binding:
+        if value.position.source.standard and isinstance(value, Expression) and isinstance(value.tree, ast.Name):
+            # A standard block only hands the user's argument on, so that stays the place to blame.
+            return self.variable(value.tree.id, value.position, frame, tensor)
+        return Binding(self.evaluate(value, frame, tensor), value.position, value, frame)
+
+    def holds(self, when: Value, frame: Frame, tensor: int) -> bool:
+        value = self.evaluate(when, frame, tensor)
+        try:
+            return condition(value)
+        except ValueError as failure:
+            forgotten = isinstance(when, Constant) and isinstance(value, str)
+            hint = f"a parameter needs its `$`: `${value}`" if forgotten else "compare it, as in `$stride > 1`"
+            raise SpecError(Diagnostic(when.position, str(failure), hint, notes=self.notes(when, frame))) from None
+
+    def variable(self, name: str, position: Position, frame: Frame, tensor: int | None) -> Binding:
+        if name in frame.variables:
+            return frame.variables[name]
+        own = frame.activation
+        if binding := own.bindings.get(name):
+            return binding
+        if name in SHAPE_VARIABLES and (name != "in_channels" or own.outer is not None):
+            return Binding(
+                self.shape_variable(name, position, own.input if name == "in_channels" else tensor), position
+            )
+        # In a param's own default, its name means the spec's param.
+        defining = own.outer is not None and own.pending[-1:] == [name] and name in own.outer.declared
+        if name in own.declared and not defining:
+            return self.param(own, name)
+        if own.outer is not None and name in own.outer.declared:
+            return self.param(own.outer, name)
+        raise unknown_variable(name, position, [*frame.variables, *own.declared, *(own.outer or own).declared])
+
+    def shape_variable(self, name: str, position: Position, tensor: int | None) -> object:
+        if tensor is None:
+            raise error(
+                position, f"`${name}` has no value here, since no tensor arrives", "use it in a layer or a block"
+            )
+        if tensor == UNKNOWN:
+            raise DependentError
+        if name != "size":
+            return self.nodes.shape(tensor)[0]
+        self.nodes.fix_size(tensor)
+        return self.nodes.shape(tensor)[1:]
+
+    def param(self, activation: Activation, name: str) -> Binding:
+        if name not in activation.bindings:
+            entry = activation.declared[name]
+            if isinstance(entry.value, Constant) and not is_required(entry.value):
+                binding = activation.bindings[name] = Binding(entry.value.value, entry.value.position)
+                return binding
+            if name in activation.pending:
+                cycle = [*activation.pending[activation.pending.index(name) :], name]
+                raise error(entry.value.position, f"`${name}` is defined by itself", " uses ".join(cycle))
+            if len(activation.pending) >= limits.DEPTH:
+                raise limits.exceeded(
+                    entry.position, f"nesting {limits.DEPTH} deep, here of params that use each other"
+                )
+            activation.pending.append(name)
+            try:
+                if is_required(entry.value):
+                    raise error(entry.position, f"the param `{name}` is required", f"give it with `--set {name}=...`")
+                tensor = activation.input if activation.outer else None
+                activation.bindings[name] = self.bind(entry.value, activation.frame(), tensor)
+            except SpecError as failure:
+                if activation.outer is not None:
+                    raise
+                # The mistake is the param's own, not that of the layer that happens to need it first.
+                self.report.recover(failure)
+                activation.bindings[name] = None
+            finally:
+                activation.pending.pop()
+        if (known := activation.bindings[name]) is None:
+            raise DependentError
+        return known
+
+    def bind_all(self, arguments: Arguments, tensor: int | None) -> tuple[dict[str, Binding], list[Diagnostic]]:
+        """The arguments that can be evaluated, and the mistakes in the others."""
+        bindings, mistakes = {}, list[Diagnostic]()
+        for name, (value, frame) in arguments.items():
+            try:
+                bindings[name] = self.bind(value, frame, tensor)
+            except limits.LimitError:
+                raise
+            except SpecError as failure:
+                mistakes += (
+                    replace(each, notes=each.notes or self.notes(value, frame)) for each in failure.diagnostics
+                )
+        return bindings, mistakes
+
+    def fields(self, model: type[Model], arguments: Arguments, tensor: int | None, position: Position) -> Model:
+        """Raises the mistakes of all fields together."""
+        bindings, mistakes = self.bind_all(arguments, tensor)
+        for binding in bindings.values():
+            if isinstance(binding.value, tuple):
+                measure(binding.value, binding.position, self.budget)
+        result = validate(model, {name: binding.value for name, binding in bindings.items()})
+        if not isinstance(result, dict) and len(bindings) == len(arguments):
+            return result
+        for name, (message, hint) in result.items() if isinstance(result, dict) else ():
+            binding = bindings.get(name, Binding(None, position))
+            mistakes.append(
+                Diagnostic(binding.position, message, hint, notes=self.notes(binding.written, binding.frame))
+            )
+        raise SpecError(*mistakes)
+
+    def notes(self, value: Value | None, frame: Frame | None) -> tuple[str, ...]:
+        """Where the params in an expression got their values, since that is often the place to mend."""
+        if not isinstance(value, Expression) or frame is None or value.position.source.standard:
+            return ()
+        activation = frame.activation
+        visible: Mapping[str, Binding | None] = {
+            **(activation.outer or activation).bindings,
+            **activation.bindings,
+            **frame.variables,
+        }
+        names = dict.fromkeys(name for name, _ in value.variables() if name not in LOOP_VARIABLES)
+        known = ((name, binding) for name in list(names)[:4] if (binding := visible.get(name)))
+        return tuple(f"${name} is {show(binding.value)}, from {binding.position}" for name, binding in known)

@@ -1,0 +1,119 @@
+"""One spec file, before anything is inherited."""
+
+from dataclasses import dataclass, field
+
+from archspec.diagnostics import Position, Source, SpecError, error
+from archspec.language.spec import names
+from archspec.language.spec.edits import Edit, parse_edit
+from archspec.language.spec.layers import LayerParser, is_empty, mismatch
+from archspec.language.spec.reader import Element, Items, Scalar, Table, read
+from archspec.language.spec.report import Report
+from archspec.language.spec.syntax import FORMAT, Block, Call, Entry, Layer
+from archspec.ops import OPS
+
+_TEXT_KEYS = ("name", "description", "source", "extends")
+_KEYS = (*_TEXT_KEYS, "format", "input", "params", "defaults", "blocks", "layers", "edits", "train")
+
+
+@dataclass
+class Document:
+    position: Position
+    texts: dict[str, Scalar] = field(default_factory=dict)
+    inputs: dict[str, Entry] | None = None
+    params: dict[str, Entry] = field(default_factory=dict)
+    defaults: list[tuple[Position, Call]] = field(default_factory=list)
+    blocks: dict[str, Block] = field(default_factory=dict)
+    layers: tuple[Layer, ...] | None = None
+    edits: list[Edit] = field(default_factory=list)
+    train: dict[str, Entry] = field(default_factory=dict)
+
+    def text(self, key: str) -> str:
+        return self.texts[key].text.strip() if key in self.texts else ""
+
+
+def parse_document(source: Source, report: Report) -> Document:
+    root = read(source, report)
+    if is_empty(root):
+        raise error(root.position, "this spec is empty", "a spec needs `input` and `layers`, or `extends`")
+    if not isinstance(root, Table):
+        raise mismatch(root, "a spec is a mapping with `input` and `layers`, or with `extends`")
+    _check_format(root)
+    parser = LayerParser(report)
+    document = Document(root.position._replace(length=1))
+    for key, element in parser.table(root, "a spec", _KEYS).values.items():
+        try:
+            _parse_key(document, key, root.keys[key], element, parser)
+        except SpecError as failure:
+            parser.invalid(failure, element.position)
+    return document
+
+
+def _check_format(root: Table) -> None:
+    written = root.values.get("format")
+    if written is not None and not (isinstance(written, Scalar) and written.text == str(FORMAT)):
+        raise error(written.position, f"this release reads specs of format {FORMAT} only", "upgrade archspec")
+
+
+def _parse_key(document: Document, key: str, position: Position, element: Element, parser: LayerParser) -> None:
+    if key in _TEXT_KEYS:
+        if not is_empty(element) or key == "extends":
+            document.texts[key] = _text(element, key)
+    elif key == "input":
+        document.inputs = _inputs(element, position, parser)
+    elif key == "params":
+        document.params = parser.variables(element, "`params`")
+    elif key == "defaults":
+        table = parser.table(element, "`defaults`")
+        for name, fields in table.values.items():
+            document.defaults.append(
+                (table.keys[name], parser.call(name.lower() if name.lower() in OPS else name, fields))
+            )
+    elif key == "blocks":
+        table = parser.table(element, "`blocks`")
+        document.blocks = {name: _block(name, table.keys[name], body, parser) for name, body in table.values.items()}
+    elif key == "layers":
+        if is_empty(element) or (isinstance(element, Items) and not element.items):
+            raise error(position, "`layers` is empty")
+        document.layers = parser.layers(element)
+    elif key == "edits" and not is_empty(element):
+        for item in element.items if isinstance(element, Items) else [element]:
+            try:
+                document.edits.append(parse_edit(item, parser))
+            except SpecError as failure:
+                parser.invalid(failure, item.position)
+    elif key == "train":
+        document.train = parser.entries(parser.table(element, "`train`"))
+
+
+def _text(element: Element, key: str) -> Scalar:
+    if not isinstance(element, Scalar):
+        raise mismatch(element, f"`{key}` must be text", "put it in quotes")
+    return element
+
+
+def _inputs(element: Element, position: Position, parser: LayerParser) -> dict[str, Entry]:
+    if not isinstance(element, Table):
+        return {"input": Entry(position, parser.value(element, position))}
+    if not element.keys:
+        raise error(position, "`input` is empty")
+    for name, name_position in element.keys.items():
+        with parser.report.recovering():
+            names.check_input_name(name, name_position)
+    return parser.entries(element)
+
+
+def _block(name: str, position: Position, element: Element, parser: LayerParser) -> Block:
+    with parser.report.recovering():
+        names.check_block_name(name, position)
+    try:
+        table = parser.table(element, f"the block `{name}`", ("params", "layers", "description"))
+        values = table.values
+        params = parser.variables(values["params"], "`params`") if "params" in values else {}
+        description = _text(values["description"], "description").text if "description" in values else ""
+        if len(table.keys) > len(values):
+            raise SpecError  # An unknown key has been reported, and the block cannot be trusted without it.
+        if "layers" not in values:
+            raise error(position, f"the block `{name}` needs `layers`")
+        return Block(position, params, parser.layers(values["layers"]), description, position.source.standard)
+    except SpecError as failure:
+        return Block(position, {}, (Layer(position, "invalid", parser.invalid(failure, position)),), broken=True)

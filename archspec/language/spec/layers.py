@@ -1,0 +1,268 @@
+"""The YAML tree to layers and values. A part that is wrong is reported and becomes Invalid, and parsing goes on."""
+
+import re
+from collections.abc import Collection
+from dataclasses import replace
+
+from archspec.diagnostics import Position, SpecError, closest, error, quoted, suggest
+from archspec.language.spec import limits, names, slips
+from archspec.language.spec.expressions import parse_reference, parse_value
+from archspec.language.spec.reader import Element, Items, Scalar, Table
+from archspec.language.spec.report import Report
+from archspec.language.spec.syntax import (
+    CONSTRUCTS,
+    JOINS,
+    MODIFIERS,
+    Body,
+    Call,
+    Construct,
+    Entry,
+    Invalid,
+    Layer,
+    ListValue,
+    Loop,
+    Reuse,
+    Value,
+)
+from archspec.ops import OPS
+
+_KEY = re.compile(r"\$?[\w.]+")
+_MODIFIER_ALIASES = {"if": "when", "times": "repeat", "n": "repeat", "count": "repeat", "input": "from"}
+
+
+class _ReportedError(SpecError):
+    """The reader has already reported what is wrong with this element."""
+
+
+def is_empty(element: Element) -> bool:
+    return isinstance(element, Scalar) and element.empty
+
+
+def mismatch(element: Element, message: str, hint: str | None = None) -> SpecError:
+    """The error for an element of the wrong form, unless a typing slip explains it better."""
+    if type(element) is Element:
+        return _ReportedError()
+    if isinstance(element, Scalar):
+        if slip := slips.foreign_character(element.text, element.position):
+            return slip
+        if element.folded:
+            hint = "this text runs on into the next line: check the indentation, and that each key has its `:`"
+        elif re.search(r"\w:\S", element.text):
+            hint = "YAML needs a space after a colon"
+        elif re.match(r"-\w", element.text):
+            hint = "YAML needs a space after a list's `-`"
+    return error(element.position, message, hint)
+
+
+def as_branch(layer: Layer, name: str, report: Report) -> Layer:
+    """A branch is a group that takes over the `when` of the layer written for it."""
+    if layer.loop is not None:
+        hint = "for a chain, wrap the layer in a list; for one branch per pass, give the join `for` and `layers`"
+        report.error(layer.loop.position, "a loop directly on a branch reads as both a chain and a fan-out", hint)
+    if isinstance(layer.body, Construct) and layer.body.key == "layers" and not layer.named:
+        return replace(layer, name=name, named=True)
+    inner = names.name_layers([replace(layer, when=None)], report)
+    return Layer(layer.position, name, Construct("layers", inner), named=True, when=layer.when)
+
+
+class LayerParser:
+    def __init__(self, report: Report) -> None:
+        self.report = report
+        self.depth = 0
+
+    def invalid(self, failure: SpecError, position: Position) -> Invalid:
+        self.report.recover(failure)
+        self.report.unreadable = True
+        return Invalid(position)
+
+    def table(self, element: Element, what: str, known: Collection[str] | None = None) -> Table:
+        """A mapping, which may be left empty. Keys that are not `known` are reported and dropped."""
+        if is_empty(element):
+            return Table(element.position, {}, {})
+        if not isinstance(element, Table):
+            raise mismatch(element, f"{what} must be a mapping" + (f" of {', '.join(known)}" if known else ""))
+        if known is None:
+            return element
+        for key, position in element.keys.items():
+            if key not in known:
+                beside = f"`{key}` is a modifier: it goes beside {what}, not inside" if key in MODIFIERS else None
+                hint = beside if beside and what in CONSTRUCTS else suggest(key, known, "keys")
+                self.invalid(error(position, f"unknown key {quoted(key)} in {what}", hint), position)
+        values = {key: value for key, value in element.values.items() if key in known}
+        return Table(element.position, values, element.keys)
+
+    def value(self, element: Element, key: Position | None = None, reference: bool = False) -> Value:
+        try:
+            if isinstance(element, Items):
+                return ListValue(element.position, tuple(map(self.value, element.items)))
+            if isinstance(element, Table):
+                return self.layer(element)
+            if not isinstance(element, Scalar):
+                raise _ReportedError
+            if element.empty or not element.text.strip():
+                hint = f"write `key: value`, with a space; {slips.QUOTES_NEEDED}"
+                raise error(key or element.position, "a value is missing here", hint)
+            return (parse_reference if reference else parse_value)(element.text, element.position)
+        except SpecError as failure:
+            return self.invalid(failure, element.position)
+
+    def entries(self, table: Table, references: Collection[str] = ()) -> dict[str, Entry]:
+        return {
+            key: Entry(table.keys[key], self.value(value, table.keys[key], key in references))
+            for key, value in table.values.items()
+        }
+
+    def variables(self, element: Element, what: str) -> dict[str, Entry]:
+        table = self.table(element, what)
+        for name, position in table.keys.items():
+            with self.report.recovering():
+                names.check_variable_name(name, position)
+        return self.entries(table)
+
+    def unnamed_layers(self, element: Element) -> list[Layer]:
+        return [self.layer(item) for item in (element.items if isinstance(element, Items) else [element])]
+
+    def layers(self, element: Element) -> tuple[Layer, ...]:
+        return names.name_layers(self.unnamed_layers(element), self.report)
+
+    def layer(self, element: Element) -> Layer:
+        """One layer. If it is unnamed, its name is the bare key, which its list has yet to number."""
+        if self.depth >= limits.DEPTH:
+            raise limits.exceeded(element.position, f"nesting {limits.DEPTH} deep")
+        self.depth += 1
+        try:
+            if isinstance(element, Items):
+                return Layer(element.position, "group", Construct("layers", self.layers(element)))
+            if isinstance(element, Table):
+                return self.mapping_layer(element)
+            if is_empty(element):
+                raise error(element.position, "a layer is missing here", "`identity` passes its input on")
+            if not isinstance(element, Scalar) or not (_KEY.fullmatch(element.text) and element.text.isascii()):
+                hint = "a layer is a word, a list, or a mapping such as `conv: {out: 8, kernel: 3}`"
+                raise mismatch(element, f"{quoted(getattr(element, 'text', ''))} is not a layer", hint)
+            nothing = Scalar(element.position, "", empty=True)
+            return self.mapping_layer(
+                Table(element.position, {element.text: nothing}, {element.text: element.position})
+            )
+        except SpecError as failure:
+            return Layer(element.position, "invalid", self.invalid(failure, element.position))
+        finally:
+            self.depth -= 1
+
+    def branch(self, element: Element) -> Layer:
+        """A join and its branch count as one level of nesting."""
+        self.depth -= isinstance(element, Items)
+        layer = self.layer(element)
+        self.depth += isinstance(element, Items)
+        return layer
+
+    def mapping_layer(self, table: Table) -> Layer:
+        values = table.values
+        keys = [key for key in values if key not in MODIFIERS]
+        position = table.keys[keys[0]] if keys else table.keys.get("from", table.position)
+        key = "ref" if not keys else keys[0].lower() if keys[0].lower() in (*OPS, *CONSTRUCTS) else keys[0]
+        body: Body = None
+        loop = None
+        try:
+            loop = self.loop(table)
+            if len(keys) > 1:
+                raise _several_keys(table, keys)
+            if keys:
+                body = self.body(key, values[keys[0]], position)
+            elif "from" not in values or loop is not None:
+                raise error(position, "this layer has no op, block or construct", "check the indentation and each `- `")
+        except SpecError as failure:
+            body = self.invalid(failure, position)
+        when = self.value(values["when"], table.keys["when"]) if "when" in values else None
+        source = self.value(values["from"], table.keys["from"], reference=True) if "from" in values else None
+        layer = Layer(position, "group" if key == "layers" else key.removeprefix("$"), body, False, when, source, loop)
+        if "name" in values:
+            with self.report.recovering():
+                if not isinstance(name := values["name"], Scalar):
+                    raise mismatch(name, "a name must be a word")
+                layer = replace(layer, name=name.text, named=True)  # Kept even if refused, for references to it.
+                names.check_name(name.text, name.position)
+        return layer
+
+    def loop(self, table: Table) -> Loop | None:
+        if "repeat" in table.values and "for" in table.values:
+            hint = "put one of them on a group: `{for: ..., layers: [{..., repeat: ...}]}`"
+            raise error(table.keys["repeat"], "`repeat` cannot stand beside `for`", hint)
+        if "repeat" in table.values:
+            return Loop(table.keys["repeat"], count=self.value(table.values["repeat"], table.keys["repeat"]))
+        if "for" not in table.values:
+            return None
+        if not (lists := self.variables(table.values["for"], "`for`")):
+            raise error(table.keys["for"], "`for` needs a variable and its list", "as in `for: {width: [64, 128]}`")
+        return Loop(table.keys["for"], lists=lists)
+
+    def body(self, key: str, element: Element, position: Position) -> Body:
+        if key not in CONSTRUCTS:
+            if not _KEY.fullmatch(key):
+                raise mismatch(Scalar(position, key), f"{quoted(key)} is not the name of an op or block")
+            return self.call(key, element)
+        if is_empty(element):
+            raise error(position, f"`{key}` is empty", "indent what belongs to it further than the key")
+        if key == "layers":
+            return Construct(key, self.layers(element))
+        if key == "reuse":
+            return Reuse(self.value(element, reference=True))
+        if key in JOINS:
+            return self.join(key, element, position)
+        if key == "head" and isinstance(element, Items):
+            return Construct(key, self.layers(element))
+        known = {"dense_block": ["count"], "split": ["parts"], "head": ["training_only", "loss_weight"]}[key]
+        table = self.table(element, key, [*known, "layers"])
+        if "layers" not in table.values:
+            raise error(position, f"{key} needs `layers`")
+        layers = self.layers(table.values.pop("layers"))
+        return Construct(key, layers, self.entries(table))
+
+    def call(self, key: str, element: Element) -> Call:
+        if type(element) is Element:
+            raise _ReportedError
+        if isinstance(element, Table):
+            return Call(key, self.entries(element, ["like"] if key == "upsample" else []))
+        return Call(key, first=None if is_empty(element) else self.value(element))
+
+    def join(self, key: str, element: Element, position: Position) -> Construct:
+        if isinstance(element, Table) and "layers" in element.values:
+            table = self.table(element, key, ["for", "repeat", "layers"])
+            if (fan := self.loop(table)) is None:
+                raise error(position, f"{key} with `layers` needs `for` or `repeat`, to make one branch per pass")
+            return Construct(key, self.layers(table.values["layers"]), fan=fan)
+        if isinstance(element, Table):
+            written = element.values
+            for name, name_position in element.keys.items():
+                with self.report.recovering():
+                    _check_branch_name(name, name_position)
+        elif isinstance(element, Items):
+            written = {str(index): item for index, item in enumerate(element.items)}
+        else:
+            raise mismatch(
+                element, f"{key} takes a list or a mapping of branches", f"as in `{key}: [identity, from: x]`"
+            )
+        branches = tuple(as_branch(self.branch(item), name, self.report) for name, item in written.items())
+        if len(branches) < 2:
+            raise error(position, f"{key} needs at least two branches", "`identity` is a branch that changes nothing")
+        return Construct(key, branches)
+
+
+def _check_branch_name(name: str, position: Position) -> None:
+    if name in MODIFIERS:
+        hint = "a modifier goes beside the join's key, or inside a branch"
+        raise error(position, f"`{name}` is a modifier, so it cannot name a branch", hint)
+    names.check_name(name, position)
+
+
+def _several_keys(table: Table, keys: list[str]) -> SpecError:
+    first = next((key for key in keys if key.lower() in (*OPS, *CONSTRUCTS)), keys[0])
+    extra = next(key for key in keys if key != first)
+    hint = "each layer starts with its own `- `"
+    if is_empty(table.values[first]) or extra in getattr(OPS.get(first.lower()), "model_fields", ()):
+        hint = f"if it belongs to `{first}`, put it inside: indent it further, or write `{first}: {{{extra}: ...}}`"
+    for key in keys:
+        if key.lower() not in OPS and (modifier := closest(key, MODIFIERS, _MODIFIER_ALIASES)):
+            return error(table.keys[key], f"unknown modifier {quoted(key)}", f"did you mean `{modifier}`?")
+    message = f"a layer has one op, block or construct, but this has {quoted(first)} and {quoted(extra)}"
+    return error(table.keys[extra], message, hint)

@@ -1,0 +1,119 @@
+"""What an op, block or construct takes, and the errors for a call that does not fit."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import TypeVar
+
+from pydantic import Field, ValidationError
+
+from archspec.diagnostics import Diagnostic, Position, SpecError, closest, error, quoted, suggest
+from archspec.language.spec.syntax import CONSTRUCTS, MODIFIERS, Block, Call, Entries, Entry, Word
+from archspec.ops import OPS
+from archspec.ops.aliases import FIELD_ALIASES, NEEDLESS_FIELDS, our_op
+from archspec.ops.fields import Boolean, Count, Fields, Natural, NonNegative, show
+
+Model = TypeVar("Model", bound=Fields)
+
+
+class DenseBlockFields(Fields):
+    count: Natural = Field(description="Number of copies.")
+
+
+class SplitFields(Fields):
+    parts: Count = Field(description="Number of equal slices.")
+
+
+class HeadFields(Fields):
+    training_only: Boolean = Field(default=False, description="Whether it is left out in eval mode.")
+    loss_weight: NonNegative = Field(default=1.0, description="Its weight in the training loss.")
+
+
+CONSTRUCT_FIELDS: dict[str, type[Fields]] = {"dense_block": DenseBlockFields, "split": SplitFields, "head": HeadFields}
+
+
+@dataclass(frozen=True)
+class Signature:
+    key: str
+    fields: Collection[str]  # In order.
+    required: tuple[str, ...]
+    noun: str = "field"
+    lenient: bool = False  # For a block that could not be parsed.
+
+    def arguments(self, call: Call) -> Entries:
+        """A call's arguments by name. Raises for those that do not exist."""
+        if self.lenient:
+            return {}
+        if call.first is not None:
+            if not self.fields:
+                raise error(call.first.position, f"{self.key} takes no argument", f"write just `{self.key}`")
+            return {next(iter(self.fields)): Entry(call.first.position, call.first)}
+        if unknown := [self._unknown(name, entry) for name, entry in call.arguments.items() if name not in self.fields]:
+            raise SpecError(*unknown)
+        return call.arguments
+
+    def check_complete(self, given: Collection[str], position: Position) -> None:
+        if missing := [name for name in self.required if name not in given]:
+            example = ", ".join(f"{name}: ..." for name in self.required[:6])
+            names = " and ".join(f"`{name}`" for name in missing[:6])
+            raise error(position, f"{self.key} needs {names}", f"write `{self.key}: {{{example}}}`")
+
+    def _unknown(self, name: str, entry: Entry) -> Diagnostic:
+        aliases = {alias: field for field, known in FIELD_ALIASES.items() if field in self.fields for alias in known}
+        if name in MODIFIERS:
+            hint = f"`{name}` is a modifier: it goes beside `{self.key}`, not inside it"
+        elif name in NEEDLESS_FIELDS and name not in aliases:
+            hint = NEEDLESS_FIELDS[name]
+        else:
+            hint = suggest(name, self.fields, f"{self.noun}s", aliases)
+        return Diagnostic(entry.position, f"{self.key} has no {self.noun} {quoted(name)}", hint)
+
+
+@cache
+def model_signature(key: str, model: type[Fields]) -> Signature:
+    fields = model.model_fields
+    return Signature(key, fields.keys(), tuple(name for name, field in fields.items() if field.is_required()))
+
+
+def signature(key: str, position: Position, blocks: Mapping[str, Block], variables: Iterable[str] = ()) -> Signature:
+    """The signature of the op or block called `key`. `variables` are the params in sight, for the hint."""
+    if key in blocks:
+        return Signature(key, blocks[key].params.keys(), blocks[key].required, "param", blocks[key].broken)
+    if key.lower() in OPS:
+        return model_signature(key.lower(), OPS[key.lower()])
+    if key in CONSTRUCTS:
+        raise error(position, f"`{key}` is a construct, and only an op or a block can stand here")
+    if key in variables:
+        hint = f"a parameter needs its `$`: `${key}`"
+    elif match := our_op(key) or closest(key, [*OPS, *blocks, *CONSTRUCTS, *MODIFIERS]):
+        hint = f"did you mean `{match}`?"
+    else:
+        hint = "a layer is an op, a standard block, or one of the spec's own `blocks`"
+    raise error(position, f"unknown op or block {quoted(key)}", hint)
+
+
+def validate(model: type[Model], values: Mapping[str, object]) -> Model | dict[str, tuple[str, str | None]]:
+    """The validated fields; or else, for each field that is wrong, a message and a hint. Missing ones are left out."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as failure:
+        problems: dict[str, tuple[str, str | None]] = {}
+        for detail in failure.errors(include_url=False):
+            name = str(detail["loc"][0]) if detail["loc"] else ""
+            if detail["type"] == "missing" or name in problems:
+                continue
+            value = values.get(name)
+            message = detail["msg"].removeprefix("Value error, ").replace("'", "")
+            if message.startswith("Input should"):
+                message = f"must{message.removeprefix('Input should')}, not {show(value)}"
+            problems[name] = (f"`{name}` {message}" if name else message, _value_hint(value, message))
+        return problems
+
+
+def _value_hint(value: object, message: str) -> str | None:
+    words = [item for item in (value if isinstance(value, tuple) else (value,)) if isinstance(item, Word)]
+    if words and words[0][0].isalpha() and ("number" in message or "true or false" in message):
+        return f"if {quoted(words[0])} is a parameter, it needs its `$`: `${words[0][:40]}`"
+    if isinstance(value, float) and "whole" in message:
+        return "use `//`, `round` or `make_divisible`"
+    return None

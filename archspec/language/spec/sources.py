@@ -1,0 +1,81 @@
+"""Finds and reads spec files, the user's and the bundled ones."""
+
+import json
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from archspec.diagnostics import Position, Source, closest, error, quoted
+from archspec.language.spec import limits
+
+SUFFIXES = (".yaml", ".yml", ".json")
+IN_A_RUN = "spec.yaml"  # A run folder stands for its spec.
+RUN_RECORD = "run.json"
+_MODEL_SUFFIXES = (".safetensors", ".pth", ".pt", ".pt2", ".onnx")
+
+_PACKAGE = Path(__file__).parents[2]
+# A wheel holds the specs inside the package; a checkout keeps them at the top, where users look for them.
+BUNDLED = _PACKAGE / "specs" if (_PACKAGE / "specs").is_dir() else _PACKAGE.parent / "specs"
+
+
+class SpecFile(NamedTuple):
+    source: Source
+    path: Path | None  # None for a spec given as text.
+
+
+def bundled_specs() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(BUNDLED.glob("*.yaml"))}
+
+
+def locate(name: str, folder: Path, position: Position) -> Path:
+    """The file that a path from `folder`, or a bundled spec's name, stands for."""
+    bundled = bundled_specs()
+    if name in bundled:
+        return bundled[name]
+    candidates = [folder / name, *(folder / f"{name}{suffix}" for suffix in SUFFIXES), folder / name / IN_A_RUN]
+    # Unlike pathlib's, these tests do not raise for a name that is too long or a folder that cannot be read.
+    for candidate in candidates:
+        if os.path.isfile(candidate):  # noqa: PTH113
+            return candidate
+    if os.path.exists(candidates[0]):  # noqa: PTH110
+        raise error(position, f"{quoted(name)} is not a regular file, so it cannot be a spec")
+    match = closest(Path(name).stem, bundled)
+    hint = f"did you mean the bundled `{match}`?" if match else "`archspec list` shows the bundled specs"
+    raise error(position, f"no such file or bundled spec: {quoted(name)}", hint)
+
+
+def read_file(path: Path, position: Position) -> SpecFile:
+    """`position` is blamed if the file cannot be opened."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(limits.FILE_BYTES + 1)
+    except OSError as failure:
+        raise error(position, f"cannot read {path}: {failure.strerror}") from None
+    if len(data) > limits.FILE_BYTES:
+        raise limits.exceeded(Position(Source(str(path), "")), "1 MB for a file")
+    try:
+        # YAML tells UTF-8, UTF-16 and UTF-32 apart by the same rule as JSON.
+        return SpecFile(Source(str(path), data.decode(json.detect_encoding(data))), path)
+    except UnicodeDecodeError as failure:
+        line = data.count(b"\n", 0, failure.start) + 1
+        raise error(Position(Source(str(path), ""), line), "this file is not UTF-8 text", "save it as UTF-8") from None
+
+
+def open_spec(spec: str | os.PathLike[str]) -> SpecFile:
+    """A spec as a user names it."""
+    name = os.fspath(spec)
+    position = Position(Source(name, ""))
+    if name.lower().endswith(_MODEL_SUFFIXES):
+        raise error(position, "this is not a spec", "name a spec or a run folder here; weights go after `--weights`")
+    return read_file(locate(name, Path(), position), position)
+
+
+def text_spec(text: str, name: str) -> SpecFile:
+    source = Source(name, text.removeprefix("\ufeff"))
+    if len(text) > limits.FILE_BYTES:
+        raise limits.exceeded(Position(source), "1 MB for a file")
+    return SpecFile(source, None)
+
+
+def is_run(path: str | os.PathLike[str]) -> bool:
+    return os.path.isfile(Path(path) / RUN_RECORD)  # noqa: PTH113 (Path.is_file raises on a name that is too long)

@@ -1,5 +1,0 @@
-"""The tuned inference path: rewrites of a compiled module's graph, and the engines that run the result."""
-
-from archspec.optimization.model import OptimizedModel, optimize
-
-__all__ = ["OptimizedModel", "optimize"]

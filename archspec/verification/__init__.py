@@ -1,0 +1,1 @@
+"""Whether two things compute the same: random weights, random inputs and tolerances."""

@@ -1,5 +1,0 @@
-"""Diagrams. `content` folds the graph into boxes, `layout` and `painting` place them, and `formats` writes files."""
-
-from archspec.views.diagram.drawing import draw, render
-
-__all__ = ["draw", "render"]

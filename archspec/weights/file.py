@@ -1,0 +1,149 @@
+"""The weights file: safetensors, with the spec that the weights belong to in its metadata."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import safetensors
+import safetensors.torch
+from pydantic import TypeAdapter, ValidationError
+from torch import Tensor
+
+from archspec.data.images import Preprocessing
+from archspec.diagnostics import ArchspecError, SpecError, quoted
+from archspec.files import write_bytes
+from archspec.graph.graph import Graph, Node
+from archspec.language.expand import Expansion, load_text
+from archspec.language.spec.sources import SUFFIXES
+from archspec.ops.base import Shape, show_shape
+
+FORMAT = "archspec-weights"
+FORMAT_VERSION = 1
+
+_CONVERT = (
+    "make one with `archspec weights SPEC --from timm:NAME --checkpoint {path} -o FILE`, or for a state dict with "
+    "the spec's own keys, load it into `net.compile()` and call `net.save_weights`"
+)
+
+
+@dataclass(frozen=True, eq=False)
+class WeightsFile:
+    """What a weights file holds."""
+
+    path: Path
+    state: dict[str, Tensor] = field(repr=False)
+    spec: str = field(repr=False)
+    preprocessing: Preprocessing | None
+    classes: tuple[str, ...] | None = field(repr=False)
+
+    @cached_property
+    def graph(self) -> Graph:
+        """The network that the weights were saved from."""
+        try:
+            graph = load_text(self.spec).graph
+        except SpecError as failure:
+            reason = failure.diagnostics[0].message
+            raise ArchspecError(f"{self.path} is damaged: the spec in it does not load: {reason}") from None
+        if fault := misfit(self.state, graph) or _misfit_at_ends(graph, self.preprocessing, self.classes):
+            raise ArchspecError(f"{self.path} is damaged: it does not fit the spec in it: {fault}")
+        return graph
+
+
+def tensor_shapes(graph: Graph, node: Node) -> dict[str, Shape]:
+    """The tensors that a node owns, by the last part of their `state_dict` keys."""
+    if not node.inputs or node.shares is not None:
+        return {}
+    input = graph.nodes[node.inputs[0]].shape
+    return {**node.op.weights(input), **node.op.buffers(input)}
+
+
+def misfit(state: Mapping[str, Tensor], graph: Graph) -> str | None:
+    """The first reason why `state` is not the `state_dict` of `graph`."""
+    shapes = {f"{node.path}.{key}": shape for node in graph.nodes for key, shape in tensor_shapes(graph, node).items()}
+    for key, shape in shapes.items():
+        if key not in state:
+            return f"`{key}` is missing"
+        if tuple(state[key].shape) != shape:
+            return f"`{key}` is {show_shape(tuple(state[key].shape))}, not {show_shape(shape)}"
+    return next((f"{quoted(key)} belongs to no layer" for key in state if key not in shapes), None)
+
+
+def _misfit_at_ends(graph: Graph, preprocessing: Preprocessing | None, classes: Sequence[str] | None) -> str | None:
+    input, output = graph.inputs[0].shape, graph.nodes[graph.outputs[0].node].shape
+    if preprocessing is not None and preprocessing.channels != input[0]:
+        return f"the preprocessing is for {preprocessing.channels} channels, but the input is {show_shape(input)}"
+    if preprocessing is not None and preprocessing.size is not None and len(input) != 3:
+        return f"the preprocessing is for pictures, but the input is {show_shape(input)}"
+    if classes is not None and len(classes) != output[0]:
+        return f"{len(classes)} class names do not fit {output[0]} outputs"
+    return None
+
+
+def save_weights(
+    path: Path | str,
+    state: Mapping[str, Tensor],
+    expansion: Expansion,
+    preprocessing: Preprocessing | None = None,
+    classes: Sequence[str] | None = None,
+) -> None:
+    """Write the whole `state_dict` of a module that was compiled from `expansion`."""
+    graph = expansion.graph
+    if (suffix := Path(path).suffix.lower()) in (*SUFFIXES, ".py", ".pth"):
+        raise ArchspecError(f"cannot write {path}: weights are no {suffix} file; end the name in .safetensors")
+    if reason := misfit(state, graph):
+        raise ArchspecError(f"cannot write {path}: these are not the weights of {graph.name}: {reason}")
+    if reason := _misfit_at_ends(graph, preprocessing, classes):
+        raise ArchspecError(f"cannot write {path}: {reason}")
+    metadata = {"format": FORMAT, "format_version": str(FORMAT_VERSION), "spec": expansion.text()}
+    if preprocessing is not None:
+        metadata["preprocessing"] = preprocessing.model_dump_json()
+    if classes is not None:
+        metadata["classes"] = json.dumps([str(name) for name in classes])
+    # Copies, since safetensors refuses tensors that share memory or are channels-last.
+    tensors = {key: tensor.detach().to("cpu", copy=True).contiguous() for key, tensor in state.items()}
+    write_bytes(Path(path), safetensors.torch.save(tensors, metadata))
+
+
+def open_weights(path: Path | str) -> WeightsFile:
+    """Read a weights file. Nothing in it can run code."""
+    path = Path(path)
+    try:
+        with path.open("rb") as stream:
+            start = stream.read(9)
+        with safetensors.safe_open(path, framework="pt") as file:
+            metadata = file.metadata() or {}
+            _check_format(path, metadata)
+            state = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (it is not a dict)
+    except OSError as failure:
+        raise ArchspecError(f"cannot read {path}: {failure.strerror or failure}") from None
+    except safetensors.SafetensorError:
+        if len(start) < 9 or start.endswith(b"{"):  # The header's length, then its JSON.
+            raise ArchspecError(f"{path} is cut short or damaged; copy or write it again") from None
+        hint = _CONVERT.format(path=path)
+        raise ArchspecError(f"{path} is not a safetensors file; if it is a PyTorch checkpoint, {hint}") from None
+    try:
+        preprocessing = TypeAdapter[Preprocessing | None](Preprocessing | None)
+        classes = TypeAdapter[tuple[str, ...] | None](tuple[str, ...] | None)
+        return WeightsFile(
+            path,
+            state,
+            metadata.get("spec", ""),
+            preprocessing.validate_json(metadata.get("preprocessing", "null")),
+            classes.validate_json(metadata.get("classes", "null")),
+        )
+    except ValidationError as failure:
+        reason = failure.errors()[0]["msg"]
+        raise ArchspecError(f"{path} is damaged: its preprocessing or class names cannot be read: {reason}") from None
+
+
+def _check_format(path: Path, metadata: Mapping[str, str]) -> None:
+    if metadata.get("format") != FORMAT:
+        raise ArchspecError(
+            f"{path} is not an archspec weights file, as it holds no spec; {_CONVERT.format(path=path)}"
+        )
+    if (version := metadata.get("format_version", "")) != str(FORMAT_VERSION):
+        raise ArchspecError(
+            f"{path} has weights format {quoted(version)}, but this archspec reads {FORMAT_VERSION}; upgrade archspec"
+        )

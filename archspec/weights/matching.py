@@ -1,0 +1,176 @@
+"""Decides which stored layer each layer of an edited network is, and says so only where the two specs leave no doubt.
+
+A name that the author wrote identifies a layer. The name of an unnamed one is a count (`conv`, `conv_2`), which shifts
+when a layer is put in or taken out before it, so unnamed layers are aligned by what they are and where they stand.
+"""
+
+import re
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from archspec.graph.graph import Graph, Node
+from archspec.graph.scope import Scope
+from archspec.ops.base import Op
+from archspec.weights.file import tensor_shapes
+
+_NUMBERED = ("loop", "dense_block", "split")
+_MAX_TABLE = 250_000  # Alignment is quadratic. In longer lists that differ, only written names are followed.
+
+Pairs = set[tuple[int, int]]
+
+
+@dataclass
+class Matching:
+    pairs: list[tuple[Node, Node]] = field(default_factory=list)  # Stored, then new.
+    doubtful: set[int] = field(default_factory=set)  # New nodes that could be more than one stored layer, or none.
+
+
+class _Layer(NamedTuple):
+    scope: Scope
+    family: str  # Its name without the count.
+    form: Hashable  # What is written for it.
+    shapes: Hashable  # Those of the tensors in it.
+    feeder: Hashable  # For a norm or an activation, the form and shapes of the layer with weights that it follows.
+
+
+def match_layers(stored: Graph, graph: Graph) -> Matching:
+    matching = Matching()
+    pending = [(stored.root, graph.root)]
+    while pending:
+        old, new = pending.pop()
+        if old.kind == new.kind == "op" and old.label == new.label and old.node_ids and new.node_ids:
+            matching.pairs.append((stored.nodes[old.stop - 1], graph.nodes[new.stop - 1]))
+            continue
+        left, right = _layers(stored, old), _layers(graph, new)
+        certain, possible = _pair(left, right, numbered=old.kind in _NUMBERED and new.kind in _NUMBERED)
+        pending += [(left[i].scope, right[j].scope) for i, j in certain]
+        for j in {j for _, j in possible} - {j for _, j in certain}:
+            matching.doubtful.update(right[j].scope.node_ids)
+    return matching
+
+
+def _layers(graph: Graph, parent: Scope) -> list[_Layer]:
+    layers = []
+    feeder: Hashable = None
+    for scope in parent.children.values():
+        owned = (tensor_shapes(graph, graph.nodes[id]) for id in scope.node_ids)
+        shapes = tuple(shape for tensors in owned for shape in tensors.values())
+        family, form = re.sub(r"(^|_)\d+$", "", scope.name), _form(graph, scope)
+        follows = isinstance(form, Op) and form.kind in ("normalization", "activation")
+        layers.append(_Layer(scope, family, form, shapes, feeder if follows else None))
+        if shapes and not follows:
+            feeder = form, shapes
+    return layers
+
+
+def _form(graph: Graph, scope: Scope) -> Hashable:
+    if scope.kind == "op":
+        return graph.nodes[scope.stop - 1].op if scope.node_ids else None
+    if scope.arguments is not None:
+        # By its arguments, so that a call is still known when its block has been edited.
+        plain = {name: value for name, value in scope.arguments.items() if isinstance(value, int | float | str | tuple)}
+        return scope.label, repr(sorted(plain.items()))
+    return scope.kind, tuple(_form(graph, child) for child in scope.children.values())
+
+
+def _pair(left: list[_Layer], right: list[_Layer], numbered: bool) -> tuple[Pairs, Pairs]:
+    """The pairs of two lists that are certain, and those that are possible."""
+    in_step = [(old.scope.name, old.form) == (new.scope.name, new.form) for old, new in zip(left, right, strict=False)]
+    # A loop that only runs longer or shorter, or with other values, has the same passes.
+    if (len(left) == len(right) and numbered) or (all(in_step) and (numbered or len(left) == len(right))):
+        return {(i, i) for i in range(len(in_step))}, set()
+
+    places = {old.scope.name: i for i, old in enumerate(left)}
+    written = {
+        (places[new.scope.name], j) for j, new in enumerate(right) if _is_written(new) and new.scope.name in places
+    }
+    claimed = {i for i, _ in written}
+    if len(left) * len(right) > _MAX_TABLE:
+        return written, {(places[new.scope.name], j) for j, new in enumerate(right) if new.scope.name in places}
+
+    def align(*criteria: Callable[[_Layer, _Layer], bool]) -> tuple[Pairs, Pairs]:
+        """Each criterion outweighs all those after it, and written names outweigh them all."""
+        base = min(len(left), len(right)) + 1
+
+        def score(i: int, j: int) -> int:
+            old, new = left[i], right[j]
+            if (i, j) in written:
+                return int(base ** (len(criteria) + 1))
+            if i in claimed or _is_written(new) or old.family != new.family:
+                return 0
+            return 1 + sum(base**rank for rank, holds in enumerate(reversed(criteria), start=1) if holds(old, new))
+
+        return _best_pairs([[score(i, j) for j in range(len(right))] for i in range(len(left))], len(right))
+
+    if _names_stayed(left, right):
+        certain, _ = align(_untouched, _unchanged, _same_name)
+        return written | {(i, j) for i, j in certain if _same_name(left[i], right[j])}, certain
+    # One difference can be read as layers changed in place or as layers moved along. Both readings must agree.
+    last = _same_name if numbered else _fits
+    in_place, moved = align(_hold_weights, _unchanged, last), align(_unchanged_weights, _hold_weights, _unchanged, last)
+    return written | (in_place[0] & moved[0]), in_place[1] | moved[1]
+
+
+def _is_written(layer: _Layer) -> bool:
+    return layer.scope.naming == "written" and not layer.scope.name.isdigit()
+
+
+def _names_stayed(left: list[_Layer], right: list[_Layer]) -> bool:
+    """Whether the list differs by `edits`, which rename nothing, and not by a change to the file that it is in."""
+    names = {old.scope.name for old in left}
+    unnamed = [new for new in right if not _is_written(new)]
+    known = {(new.family, new.scope.position.source) for new in unnamed if new.scope.name in names}
+    added = {(new.family, new.scope.position.source) for new in unnamed if new.scope.name not in names}
+    return any(new.scope.naming == "inherited" for new in unnamed) and not known & added
+
+
+def _same_name(old: _Layer, new: _Layer) -> bool:
+    return old.scope.name == new.scope.name
+
+
+def _fits(old: _Layer, new: _Layer) -> bool:
+    return (old.shapes, old.feeder) == (new.shapes, new.feeder)
+
+
+def _unchanged(old: _Layer, new: _Layer) -> bool:
+    return old.form == new.form
+
+
+def _untouched(old: _Layer, new: _Layer) -> bool:
+    """An inserted layer never is, even where it has taken the name of one that was removed."""
+    return new.scope.naming == "inherited" and _same_name(old, new) and _unchanged(old, new)
+
+
+def _hold_weights(old: _Layer, new: _Layer) -> bool:
+    """A layer that `when` has skipped counts too, since it holds a place in the count."""
+    return all(layer.shapes or layer.scope.kind == "empty" for layer in (old, new))
+
+
+def _unchanged_weights(old: _Layer, new: _Layer) -> bool:
+    return bool(old.shapes) and _unchanged(old, new)
+
+
+def _best_pairs(scores: list[list[int]], columns: int) -> tuple[Pairs, Pairs]:
+    """The pairs that are in every order-keeping alignment of the highest score, and those that are in any."""
+    before = _best_totals(scores, columns)
+    after = [row[::-1] for row in reversed(_best_totals([row[::-1] for row in reversed(scores)], columns))]
+    best = after[0][0]
+    certain, possible = set(), set()
+    for i, row in enumerate(scores):
+        pairs = {(i, j) for j, score in enumerate(row) if score and before[i][j] + score + after[i + 1][j + 1] == best}
+        possible |= pairs
+        if len(pairs) == 1 and all(before[i][j] + after[i + 1][j] < best for j in range(columns + 1)):
+            certain |= pairs
+    return certain, possible
+
+
+def _best_totals(scores: list[list[int]], columns: int) -> list[list[int]]:
+    """At [i][j], the highest score of an alignment of the first i rows with the first j columns."""
+    totals = [[0] * (columns + 1)]
+    for row in scores:
+        above, current = totals[-1], [0]
+        for j, score in enumerate(row):
+            current.append(max(current[j], above[j + 1], above[j] + score))
+        totals.append(current)
+    return totals

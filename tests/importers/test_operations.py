@@ -1,0 +1,113 @@
+"""Each way in which models say an op gives that op."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+
+import archspec
+from tests.importers.models import Model, conv, imported, weight
+
+
+def shuffle(x):
+    return x.view(len(x), 2, -1, 8, 8).transpose(1, 2).reshape(x.shape)
+
+
+def pool_after_own_pad(self, x):
+    return self.pool(functional.pad(x, [0, 1, 0, 1], value=-torch.inf))
+
+
+def tied():
+    model = nn.Sequential(conv(4, bias=False), nn.ReLU(), conv(4, bias=False))
+    model[2].weight = model[0].weight
+    return model
+
+
+def in_place(self, x):
+    y = self.a(x)
+    y += x
+    y.relu_()
+    return y
+
+
+class Blur(nn.Module):
+    def forward(self, x):
+        row = torch.tensor([0.25, 0.5, 0.25], dtype=x.dtype)
+        return functional.conv2d(x, torch.outer(row, row).expand(4, 1, 3, 3), stride=2, padding=1, groups=4)
+
+
+FUNCTIONS = {
+    "channel_shuffle: 2": shuffle,
+    "slice: {start: $channels // 2}": lambda x: shuffle(x).chunk(2, 1)[1],
+    "slice: {start: 1, dim: 2}": lambda x: x[..., 1:],
+    "global_avg_pool\n  - flatten": lambda x: x.mean(3).mean(2),
+    "global_max_pool": lambda x: x.flatten(2).max(-1).values,
+    "channel_max": lambda x: torch.max(x, dim=1, keepdim=True)[0],
+    "channel_mean\n  - scale: 4": lambda x: x.sum(1, keepdim=True),
+    "scale: {by: -1, shift: 1}": lambda x: 1 - x,
+    "scale: [1, 0.5, 0.25, 0.2]": lambda x: x / torch.tensor([1.0, 2, 4, 5]).view(4, 1, 1),
+    "relu6": lambda x: x.clamp(0, 6),
+    "leaky_relu: 0.2": lambda x: functional.leaky_relu(x, 0.2, True),
+    "multiply: [identity, identity]": lambda x: x**2,
+    "log_softmax": lambda x: functional.log_softmax(x.permute(0, 2, 3, 1), -1).permute(0, 3, 1, 2),
+    "pad: {amount: [[2, 3], [0, 1]], mode: reflect}": lambda x: functional.pad(x, [0, 1, 2, 3], "reflect"),
+    "align_corners: true": lambda x: functional.interpolate(x, scale_factor=2, mode="bilinear", align_corners=True),
+    "like: input": lambda x: x + functional.interpolate(functional.max_pool2d(x, 3), x.shape[2:]),
+    "reshape: [2, 128]": lambda x: x.view(-1, 2, 128),
+    "add: [[slice: {stop: $channels // 2}], ": lambda x: x.view(-1, 2, 2, 8, 8).sum(1),
+}
+MODULES = {
+    "conv_transpose: {out: 6, kernel: 3, stride: 2, output_padding: 1, groups: 2}": lambda: nn.ConvTranspose2d(
+        4, 6, 3, 2, 0, 1, 2
+    ),
+    "kernel: [2, 4], padding: same": lambda: nn.Conv2d(4, 4, (2, 4), padding="same"),
+    "mode: circular": lambda: nn.Conv2d(4, 4, 3, padding=1, padding_mode="circular"),
+    "group_norm: {groups: $channels, affine: false}": lambda: nn.InstanceNorm2d(4),
+    "prelu: $channels": lambda: nn.PReLU(4),
+    "lrn: {size: 3, k: 2}": lambda: nn.LocalResponseNorm(3, k=2),
+    "dropout: {p: 0.25, whole_maps: true}": lambda: nn.Dropout2d(0.25),
+    "avg_pool: {kernel: 2, stride: 1}": Blur,
+    "shortcut: identity\n  - relu": lambda: Model(in_place, a=conv(4)),
+    "scale: {by: 1, shift: 0, learn: true}": lambda: Model(
+        lambda self, x: self.a[:, None, None] * x + self.b, a=weight(4), b=weight(1, 4, 1, 1)
+    ),
+    "learn: true, shared: true": lambda: Model(lambda self, x: x * self.a, a=weight(1)),
+    "conv: {out: 5, kernel: 1}": lambda: Model(
+        lambda self, x: self.b(self.a(x.permute(0, 2, 3, 1))).permute(0, 3, 1, 2).mean(1, keepdim=True),
+        a=nn.LayerNorm(4, bias=False),
+        b=nn.Linear(4, 5),
+    ),
+    "gate: [global_avg_pool, {name: a, conv: {out: 4, kernel: 1}}, sigmoid]": lambda: Model(
+        lambda self, x: x * self.a(x.mean((2, 3))).sigmoid().view(-1, 4, 1, 1).expand_as(x), a=nn.Linear(4, 4)
+    ),
+    "max_pool: {kernel: 2, stride: 1, padding: same}": lambda: Model(
+        pool_after_own_pad, pool=nn.MaxPool2d(2, 1, ceil_mode=True)
+    ),
+    # The shortcut reads what the ReLU has overwritten.
+    "- relu\n  - add": lambda: Model(lambda self, x: self.a(self.act(x)) + x, a=conv(4), act=nn.ReLU(inplace=True)),
+    "dropout: 0.3": lambda: Model(lambda self, x: functional.dropout(x, 0.3, self.training)),
+    "- conv: {out: 4, kernel: 3, padding: same}": lambda: Model(
+        lambda self, x: checkpoint(self.get_submodule("0"), x, use_reentrant=False), **{"0": conv(4)}
+    ),
+    "drop_path: 0.2": lambda: archspec.loads("input: [4, 8, 8]\nlayers: [drop_path: 0.2]").compile("cpu"),
+    "reuse: conv1": tied,
+    "reuse: a": lambda: Model(lambda self, x: self.a(self.a(x).relu()), a=conv(4)),
+}
+
+
+@pytest.mark.parametrize("expected", FUNCTIONS)
+def test_functions(expected):
+    assert expected in imported(Model(lambda self, x: FUNCTIONS[expected](x)))
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize("expected", MODULES)
+def test_modules(expected):
+    assert expected in imported(MODULES[expected]())
+
+
+@pytest.mark.parametrize(("rank", "shape"), [(1, (2, 16)), (3, (2, 4, 6, 6))])
+def test_other_ranks(rank, shape):
+    layers = [getattr(nn, f"{name}{rank}d") for name in ("Conv", "BatchNorm", "MaxPool")]
+    assert "conv_bn" in imported(nn.Sequential(layers[0](2, 4, 3), layers[1](4), nn.ReLU(), layers[2](2)), shape)

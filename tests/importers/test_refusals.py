@@ -1,0 +1,138 @@
+"""What the language cannot say is refused by name, also where no comparison of outputs would show it."""
+
+import random
+
+import numpy
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+import archspec
+from archspec.diagnostics import ArchspecError
+from tests.importers.models import Model, conv, weight
+
+
+def overwrite_part(self, x):
+    y = x.relu()
+    y[:, :2] += 1
+    return y
+
+
+class ReversedGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return x
+
+    @staticmethod
+    def backward(context, gradient):
+        return -gradient
+
+
+def rarely_skipped(draw):
+    return lambda: Model(lambda self, x: x if self.training and draw() < 1e-9 else x + self.a(x), a=conv(4))
+
+
+def normalize_by_hand(self, x):
+    return functional.batch_norm(x, self.a.running_mean, self.a.running_var, self.a.weight, self.a.bias)
+
+
+REFUSED = [
+    ("uses matmul,", lambda: Model(lambda self, x: x @ x)),
+    ("uses softplus,", nn.Softplus),
+    ("uses alpha_dropout,", nn.AlphaDropout),
+    ("uses getitem with a step", lambda: Model(lambda self, x: x[..., ::2])),
+    ("uses mean over the batch", lambda: Model(lambda self, x: x - x.mean(0))),
+    ("uses detach,", lambda: Model(lambda self, x: x + x.detach())),
+    ("uses relu under `no_grad`", lambda: Model(torch.no_grad()(lambda self, x: x.relu()))),
+    ("uses view_as under `no_grad` or in an `autograd.", lambda: Model(lambda self, x: ReversedGradient.apply(x))),
+    ("uses an in-place write through a slice", lambda: Model(overwrite_part)),
+    ("uses linear along an axis other than the channels", lambda: nn.Linear(8, 8)),
+    ("uses conv2d with weights that are computed", lambda: nn.utils.parametrizations.spectral_norm(conv(4))),
+    ("uses batch_norm without running statistics", lambda: nn.BatchNorm2d(4, track_running_stats=False)),
+    ("uses batch_norm with `momentum=None`", lambda: nn.BatchNorm2d(4, momentum=None)),
+    ("uses batch_norm outside a BatchNorm module", lambda: Model(normalize_by_hand, a=nn.BatchNorm2d(4))),
+    ("uses pad with the value 1", lambda: nn.ConstantPad2d(1, 1.0)),
+    ("uses add with a weight that is not one value", lambda: Model(lambda self, x: x + self.a, a=weight(4, 8, 8))),
+    ("uses mul with a tensor that it makes", lambda: Model(lambda self, x: x * self.a.exp().neg_(), a=weight(1))),
+    ("uses dropout that stays on", lambda: Model(lambda self, x: functional.dropout(x))),
+    (
+        "uses dropout on a tensor whose values were repeated",
+        lambda: Model(lambda self, x: x * functional.dropout(x[:, :1].expand_as(x), training=self.training)),
+    ),
+    ("uses randn_like,", lambda: Model(lambda self, x: x + torch.randn_like(x) if self.training else x)),
+    ("uses scale only in training mode", lambda: Model(lambda self, x: 2 * x if self.training else x)),
+    ("uses softmax only in eval mode", lambda: Model(lambda self, x: x if self.training else x.softmax(1))),
+    ("draws random numbers", rarely_skipped(random.random)),
+    ("draws random numbers", rarely_skipped(numpy.random.rand)),
+    ("draws random numbers", rarely_skipped(lambda: torch.rand(1))),
+    ("decides by the values in a tensor", lambda: Model(lambda self, x: x if x.sum() > 0 else -x)),
+    ("fails:", lambda: conv(3)),
+]
+
+
+def refusal(model):
+    with pytest.raises(ArchspecError) as caught:
+        archspec.from_module(model, [4, 8, 8])
+    return str(caught.value)
+
+
+@pytest.mark.parametrize(("reason", "create"), REFUSED)
+def test_refusals_name_the_module_and_the_operation(reason, create):
+    culprit = create()
+    message = refusal(nn.Sequential(conv(4), nn.Sequential(culprit), conv(4)))
+    assert f"`1.0` ({type(culprit).__name__}) {reason}" in message
+
+
+@pytest.mark.parametrize(
+    "constrain", [lambda weight: weight.data.clamp_(-0.1, 0.1), lambda weight: setattr(weight, "data", weight / 2)]
+)
+def test_a_model_that_changes_its_weights_is_stopped_before_it_does(constrain):
+    def forward(self, x):
+        constrain(self.a)
+        return x * self.a
+
+    model = Model(forward, a=nn.Parameter(torch.ones(1)))
+    assert "changes its weights as it runs" in refusal(model)
+    assert model.a.item() == 1
+
+
+def test_weights_that_nothing_uses_are_not_dropped():
+    model = Model(lambda self, x: self.a(x), a=conv(4), spare=conv(4))
+    assert "no output depends on the weights of `spare`" in refusal(model)
+
+
+def test_layers_that_share_a_weight_but_not_the_bias():
+    model = nn.Sequential(conv(4), conv(4))
+    model[1].weight = model[0].weight
+    assert "it has 152 parameters and its spec 296" in refusal(model)
+
+
+def test_the_proof_finds_what_differs_between_the_modes_only_in_a_number():
+    model = Model(lambda self, x: self.a(x) * (2 if self.training else 2.00001), a=conv(4))
+    assert "fails the proof" in refusal(model)
+
+
+def test_lazy_layers_are_not_given_shapes():
+    model = nn.LazyConv2d(4, 3)
+    assert "`weight` is lazy" in refusal(model)
+    assert model.has_uninitialized_params()
+
+
+def test_an_output_needs_channels():
+    model = Model(lambda self, x: self.a(x.flatten(1)).squeeze(1), a=nn.Linear(256, 1))
+    assert "an output without a channel axis" in refusal(model)
+
+
+def test_an_unknown_operation_with_many_axes_at_the_end():
+    assert "uses unfold," in refusal(Model(lambda self, x: x.unfold(2, 2, 2).unfold(3, 2, 2).flatten(4)))
+
+
+def test_a_class_named_drop_path_must_behave_like_one():
+    class DropPath(nn.Module):
+        drop_prob = 0.2
+
+        def forward(self, x):  # It does not scale up what it keeps.
+            return x * x.new_empty(len(x), 1, 1, 1).bernoulli_(0.8) if self.training else x
+
+    assert "`1` (DropPath)" in refusal(nn.Sequential(conv(4), DropPath()))
