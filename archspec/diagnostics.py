@@ -3,12 +3,16 @@
 import difflib
 import importlib
 from collections.abc import Iterable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
 from types import ModuleType
 from typing import NamedTuple
 
 _EXCERPT_WIDTH = 140
+_FLAGS = {"params": "set", "patches": "with"}  # The arguments whose flags have other names.
+
+in_command = ContextVar("in_command", default=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +91,14 @@ def printable(text: str) -> str:
 def quoted(text: str) -> str:
     """Users' text for a message, cut short if it is long."""
     return f"`{text}`" if len(text) <= 60 else f"`{text[:57]}...`"
+
+
+def argument(name: str, value: object = None) -> str:
+    """An argument as its user would write it: `partial=True` in Python, and `--partial` in a command."""
+    if not in_command.get():
+        return f"`{name}=`" if value is None else f"`{name}={value!r}`"
+    flag = f"--{_FLAGS.get(name, name).replace('_', '-')}"
+    return f"`{flag}`" if value is None or value is True else f"`{flag} {value}`"
 
 
 class ArchspecError(Exception):

@@ -3,3 +3,12 @@ import os
 # The suite runs one worker per core, and more threads than cores make torch crawl.
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_collection_modifyitems(config, items):
+    if needy := [item for item in items if item.get_closest_marker("gpu")]:
+        import torch
+
+        if not torch.cuda.is_available():
+            config.hook.pytest_deselected(items=needy)
+            items[:] = [item for item in items if not item.get_closest_marker("gpu")]

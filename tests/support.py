@@ -1,7 +1,10 @@
 """Helpers that tests of several areas share."""
 
+import io
 import subprocess
 import sys
+from contextlib import redirect_stderr, redirect_stdout
+from unittest import mock
 
 import pytest
 
@@ -32,3 +35,16 @@ def randomize(model, seed=0):
                 noise = torch.rand(tensor.shape, generator=generator).to(tensor)
                 tensor.copy_(noise + 0.5 if name.endswith(("weight", "running_var")) else noise - 0.5)
     return model
+
+
+def invoke(*arguments):
+    """Run the command in this process, which spares importing torch again. The result is like `run_cli`'s."""
+    from archspec.cli.main import main
+
+    out, err, status = io.StringIO(), io.StringIO(), 0
+    with mock.patch("sys.argv", ["archspec", *map(str, arguments)]), redirect_stdout(out), redirect_stderr(err):
+        try:
+            main()
+        except SystemExit as ending:
+            status = ending.code or 0
+    return subprocess.CompletedProcess(arguments, status, out.getvalue(), err.getvalue())

@@ -27,12 +27,22 @@ if TYPE_CHECKING:
 File = str | os.PathLike[str]
 
 
-def load(spec: File, params: Mapping[str, object] | None = None, input: InputOverride | None = None) -> Network:
+def load(
+    spec: File,
+    params: Mapping[str, object] | None = None,
+    input: InputOverride | None = None,
+    patches: Sequence[File] = (),
+) -> Network:
     """Load a spec file, or a bundled spec by its name. Raises SpecError if it has mistakes."""
     return Network(load_file(spec, params, input))
 
 
-def loads(text: str, params: Mapping[str, object] | None = None, input: InputOverride | None = None) -> Network:
+def loads(
+    text: str,
+    params: Mapping[str, object] | None = None,
+    input: InputOverride | None = None,
+    patches: Sequence[File] = (),
+) -> Network:
     """Load a spec from its text. A path in `extends` starts from the current folder."""
     return Network(load_text(text, params, input))
 

@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from archspec.cli.messages import print_error
-from archspec.diagnostics import ArchspecError
+from archspec.diagnostics import ArchspecError, in_command
 
 # By the panel of the help page that shows them. Each is the function `command` in the module of its name.
 COMMANDS = {
@@ -51,9 +51,12 @@ def _show_version(asked: bool) -> None:
 
 
 def _top(
+    context: typer.Context,
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
-    """A compiler for CNN architectures: a short YAML spec becomes a torch module, an analysis or a diagram."""
+    """A compiler for network architectures: a short YAML spec becomes a torch module, an analysis or a diagram."""
+    token = in_command.set(True)
+    context.call_on_close(lambda: in_command.reset(token))
 
 
 def main() -> None:

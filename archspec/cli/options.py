@@ -31,13 +31,26 @@ InputOption = Annotated[
     list[str] | None,
     typer.Option("--input", metavar="SHAPE", help="Override the input, as 3,32,32; one of several as NAME=3,32,32."),
 ]
+WithOption = Annotated[
+    list[str] | None,
+    typer.Option("--with", metavar="FILE", help="Apply a patch. Repeat it for several.", autocompletion=complete_spec),
+]
+ForceOption = Annotated[
+    bool, typer.Option("--force", help="Replace a spec, weights, or Python that was edited or is not an export.")
+]
 DeviceOption = Annotated[
     str | None, typer.Option("--device", metavar="DEVICE", help="cpu, cuda, cuda:N or mps. The default is the best.")
 ]
 
 
-def load_network(spec: str | Path, settings: list[str] | None = None, inputs: list[str] | None = None) -> Network:
-    return load(spec, parse_assignments(settings or [], "--set", "classes=10"), parse_inputs(inputs or []))
+def load_network(
+    spec: str | Path,
+    settings: list[str] | None = None,
+    inputs: list[str] | None = None,
+    patches: list[str] | None = None,
+) -> Network:
+    params = parse_assignments(settings or [], "--set", "classes=10")
+    return load(spec, params, parse_inputs(inputs or []), patches or ())
 
 
 def parse_assignments(texts: list[str], option: str, example: str) -> dict[str, str]:
