@@ -1,6 +1,6 @@
 """The training recipe: what a spec's `train` key may hold."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -18,6 +18,10 @@ from archspec.ops.fields import (
     show,
     whole,
 )
+
+TaskName = Literal["classification", "multilabel", "regression", "segmentation", "restoration"]
+TASK_NAMES: tuple[TaskName, ...] = get_args(TaskName)
+LossName = Literal["cross_entropy", "focal", "dice", "dice_cross_entropy", "mse", "l1", "huber"]
 
 # A rate or a decay that suits one optimizer is wrong for another by orders of magnitude.
 _OPTIMIZER_DEFAULTS = {
@@ -39,6 +43,19 @@ def _share(value: object) -> float:
     return number(value)
 
 
+def _class_weights(value: object) -> object:
+    if isinstance(value, str) and value.lower() in ("none", "balanced"):
+        return value.lower()
+    weights = tuple(map(number, value)) if isinstance(value, tuple | list) else (value,)
+    if not all(isinstance(weight, int | float) and weight >= 0 for weight in weights) or not any(weights):
+        raise ValueError(f"must be none, balanced, or a weight of at least 0 for each class, not {show(value)}")
+    return tuple(map(number, weights))
+
+
+def _mask_value(value: object) -> object:
+    return value.lower() if isinstance(value, str) and value.lower() in ("auto", "none") else whole(value)
+
+
 _BelowOne = Annotated[float, BeforeValidator(_below_one)]
 _Share = Annotated[float, BeforeValidator(_share)]
 _Epochs = Annotated[int | tuple[int, ...], BeforeValidator(each(lambda value: whole(value, least=1)))]
@@ -47,8 +64,24 @@ _Epochs = Annotated[int | tuple[int, ...], BeforeValidator(each(lambda value: wh
 class Recipe(Fields):
     """How a network is trained. Flags of `archspec train` override it."""
 
+    task: Annotated[Literal["auto", TaskName], AnyCase] = Field(
+        default="auto", description=f"{', '.join(TASK_NAMES)}; auto infers it from the data and the output."
+    )
+    loss: Annotated[Literal["auto", LossName, "custom"], AnyCase] = Field(
+        default="auto",
+        description="cross_entropy, focal, dice or dice_cross_entropy for classes; mse, l1 or huber for values.",
+    )
+    class_weights: Annotated[Literal["none", "balanced"] | tuple[float, ...], BeforeValidator(_class_weights)] = Field(
+        default="none", description="Each class's weight in the loss: a list, or balanced for the inverse of its share."
+    )
+    ignore: Annotated[Literal["auto", "none"] | int, BeforeValidator(_mask_value)] = Field(
+        default="auto", description="The value in masks that is neither trained on nor scored, or none."
+    )
     epochs: Count = Field(default=30, description="Passes over the training data.")
     batch_size: Count = Field(default=128, description="Samples per step, over all processes together.")
+    accumulate: Count = Field(
+        default=1, description="Batches whose gradients make one update, for an effective batch that many times larger."
+    )
     optimizer: Annotated[Literal["sgd", "adam", "adamw"], AnyCase] = Field(
         default="adamw", description="sgd, adam or adamw."
     )
@@ -59,6 +92,14 @@ class Recipe(Fields):
     nesterov: Boolean = Field(default=False, description="Nesterov's momentum, for sgd.")
     weight_decay: NonNegative = Field(
         default=0.01, description="Decay of all weights; the default is 5e-4 for sgd and 0 for adam."
+    )
+    decay_norms: Boolean = Field(default=True, description="Whether weight decay also applies to norms and biases.")
+    clip_gradients: NonNegative = Field(default=0.0, description="The largest norm of all gradients; 0 sets no limit.")
+    ema: _BelowOne = Field(
+        default=0.0, description="The decay of a moving average of the weights, which is what is scored and kept."
+    )
+    patience: Natural = Field(
+        default=0, description="Stop after this many epochs without a better validation score; 0 never stops early."
     )
     schedule: Annotated[Literal["cosine", "step", "constant"], AnyCase] = Field(
         default="cosine", description="cosine (down to 0), step or constant."
@@ -83,6 +124,12 @@ class Recipe(Fields):
     color_jitter: Probability = Field(
         default=0.0, description="The largest relative change of brightness, contrast and saturation."
     )
+    auto_augment: Annotated[Literal["none", "rand", "trivial"], AnyCase] = Field(
+        default="none", description="rand for RandAugment, trivial for TrivialAugment, or none."
+    )
+    random_erasing: Probability = Field(default=0.0, description="The share of samples with a random box erased.")
+    mixup: NonNegative = Field(default=0.0, description="Mixup's alpha, such as 0.2; 0 turns it off.")
+    cutmix: NonNegative = Field(default=0.0, description="CutMix's alpha, such as 1; 0 turns it off.")
     validation: _Share = Field(
         default=0.1, lt=1, description="The share of each class that is held out if the data has no validation split."
     )
@@ -90,7 +137,10 @@ class Recipe(Fields):
     seed: Natural = Field(
         default=0, lt=2**32, description="Decides the first weights, order, augmentation and dropout."
     )
-    mixed_precision: Boolean = Field(default=True, description="On a GPU, compute in bfloat16, or else float16.")
+    mixed_precision: Boolean = Field(
+        default=True, description="Compute in bfloat16 where that is faster, or in float16 on a GPU that lacks it."
+    )
+    compile: Boolean = Field(default=False, description="Use torch.compile, which takes a minute or so to start.")
     memory_efficient: Boolean = Field(
         default=False, description="Recompute the concatenations of dense blocks instead of storing them."
     )

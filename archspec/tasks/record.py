@@ -1,0 +1,23 @@
+"""What a weights file and a run store of their task. Nothing here needs torch."""
+
+from typing import Annotated, Self
+
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, model_validator
+
+from archspec.language.spec.recipe import TaskName
+
+
+class TaskRecord(BaseModel):
+    """For regression and restoration, `output * std + mean` is in the targets' own units; without them, `output` is."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: TaskName
+    mean: tuple[FiniteFloat, ...] = ()  # For each channel of the output.
+    std: tuple[Annotated[FiniteFloat, Field(gt=0)], ...] = ()
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if len(self.mean) != len(self.std):
+            raise ValueError("mean and std must each have one value for each channel")
+        return self
