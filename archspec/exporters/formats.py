@@ -12,11 +12,11 @@ from torch import nn
 
 from archspec.diagnostics import ArchspecError
 from archspec.exporters.onnx_file import require_onnx, write_onnx
-from archspec.exporters.probe import Agreement, least_favourable
 from archspec.exporters.program_file import write_program
 from archspec.exporters.python_file import write_python
 from archspec.files import replacing
 from archspec.graph.graph import Graph
+from archspec.verification import Agreement, least_favourable
 
 # Each writes the file, runs it, and gives the comparisons that it made by their descriptions.
 _WRITERS = {".py": write_python, ".onnx": write_onnx, ".pt2": write_program}

@@ -8,10 +8,9 @@ from torch import Tensor, nn
 
 from archspec.diagnostics import ArchspecError, require
 from archspec.exporters.onnx_layers import replace_layers
-from archspec.exporters.probe import Agreement, Reference, plain_copy, random_batch, random_copy
 from archspec.exporters.program_file import refusals
 from archspec.graph.graph import MAIN_OUTPUT, Graph
-from archspec.verification.agreement import Result, Runner
+from archspec.verification import Agreement, Reference, Result, Runner, plain_copy, random_batch, random_copy
 
 OPSET = 18
 _LARGEST_FILE = 2**31 - 2**24  # Protocol buffers end at 2 GiB, and the graph needs room too.
@@ -26,8 +25,8 @@ def require_onnx() -> None:
 def write_onnx(graph: Graph, model: nn.Module, path: Path) -> dict[str, Agreement]:
     if 4 * sum(tensor.numel() for tensor in model.state_dict().values()) > _LARGEST_FILE:
         raise ArchspecError(f"the weights of {graph.name} exceed the 2 GiB that an ONNX file holds; export it as .pt2")
-    own = Reference(plain_copy(model), random_batch(graph, 2))
-    path.write_bytes(_translate(graph, own))
+    own = Reference(module := plain_copy(model), random_batch(graph, 2))
+    path.write_bytes(_translate(graph, module, own))
     run = _session(graph, str(path))
     comparisons = {
         "on the model's weights": own.judge(run(*own.inputs)),
@@ -35,12 +34,12 @@ def write_onnx(graph: Graph, model: nn.Module, path: Path) -> dict[str, Agreemen
     }
     del run
     # The same translation and the same folding, on weights that hide nothing.
-    random = Reference(random_copy(graph, model), own.inputs)
-    run = _session(graph, _translate(graph, random))
+    random = Reference(module := random_copy(graph, model), own.inputs)
+    run = _session(graph, _translate(graph, module, random))
     return {"on random weights": random.judge(run(*random.inputs)), **comparisons}
 
 
-def _translate(graph: Graph, reference: Reference) -> bytes:
+def _translate(graph: Graph, module: nn.Module, reference: Reference) -> bytes:
     """The file for the reference's module, which is changed. BatchNorm is folded into a convolution before it."""
     inputs = [node.path for node in graph.inputs]
     outputs = reference.expected if isinstance(reference.expected, dict) else {MAIN_OUTPUT: reference.expected}
@@ -50,7 +49,7 @@ def _translate(graph: Graph, reference: Reference) -> bytes:
     with refusals("the ONNX exporter"):
         # The tracing exporter is several times as quick as torch's other one, and a spec has no control flow to miss.
         torch.onnx.export(
-            replace_layers(reference.module),
+            replace_layers(module),
             tuple(x[:1] for x in reference.inputs),
             stream,  # type: ignore[arg-type]
             input_names=inputs,

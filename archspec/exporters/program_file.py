@@ -9,8 +9,8 @@ import torch
 from torch import nn
 
 from archspec.diagnostics import ArchspecError
-from archspec.exporters.probe import Agreement, Reference, plain_copy, random_batch, random_copy
 from archspec.graph.graph import Graph
+from archspec.verification import Agreement, Reference, plain_copy, random_batch, random_copy
 
 _TRACED_BATCH = 3  # The comparisons use 1 and 2, so a size that was frozen shows.
 
@@ -26,10 +26,10 @@ def _capture(graph: Graph, module: nn.Module) -> torch.export.ExportedProgram:
 
 @torch.no_grad()
 def write_program(graph: Graph, model: nn.Module, path: Path) -> dict[str, Agreement]:
-    own = Reference(plain_copy(model), random_batch(graph, 2))
+    own = Reference(module := plain_copy(model), random_batch(graph, 2))
     archive = io.BytesIO()  # torch's own writer reports a full disk as an internal error.
     with refusals("torch.export"):
-        torch.export.save(_capture(graph, own.module), archive)
+        torch.export.save(_capture(graph, module), archive)
     path.write_bytes(archive.getbuffer())
     del archive
 
@@ -39,8 +39,8 @@ def write_program(graph: Graph, model: nn.Module, path: Path) -> dict[str, Agree
         "on the model's weights": own.judge(loaded(*own.inputs)),
         "on a batch of one": own.judge(loaded(*(x[:1] for x in own.inputs)), samples=1),
     }
-    random = Reference(random_copy(graph, model), own.inputs)
-    loaded.load_state_dict(random.module.state_dict())
+    random = Reference(module := random_copy(graph, model), own.inputs)
+    loaded.load_state_dict(module.state_dict())
     return {"on random weights": random.judge(loaded(*random.inputs)), **comparisons}
 
 

@@ -6,10 +6,9 @@ import torch
 from torch import nn
 
 from archspec.diagnostics import ArchspecError
-from archspec.exporters.probe import Agreement, Reference, random_batch, random_copy
 from archspec.exporters.python import load_source, python_source
 from archspec.graph.graph import Graph
-from archspec.verification.agreement import relative_error
+from archspec.verification import Agreement, Reference, random_batch, random_copy, relative_error
 
 
 @torch.no_grad()
@@ -21,15 +20,15 @@ def write_python(graph: Graph, model: nn.Module, path: Path) -> dict[str, Agreem
     if differing := sorted(key for key, _ in ours.items() ^ theirs.items()):
         raise ArchspecError(f"Python is written from the spec, and this model differs from it at `{differing[0]}`")
 
-    reference = Reference(random_copy(graph, model), random_batch(graph, 2))
-    twin.load_state_dict(reference.module.state_dict())
+    reference = Reference(module := random_copy(graph, model), random_batch(graph, 2))
+    twin.load_state_dict(module.state_dict())
     results = twin.eval()(*reference.inputs)
     if isinstance(reference.expected, dict) and len(reference.expected) > len(graph.outputs):
         raise ArchspecError("Python is written from the spec, so it cannot have the model's further `outputs`")
     in_eval_mode = reference.judge(results)
 
     trained = []
-    for module in (twin, reference.module):
+    for module in (twin, module):
         torch.default_generator.manual_seed(0)  # The same dropout.
         trained.append(module.train()(*reference.inputs))
     in_training = Agreement(relative_error(*trained), reference.allowed, reference.doubt)

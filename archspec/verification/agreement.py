@@ -1,13 +1,39 @@
-"""How far a tuned result lies from the plain one, and how far it may."""
+"""How far one result lies from another, and how far it may."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
 Result = Tensor | dict[str, Tensor]
 Runner = Callable[..., Result]
+CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """How close a result came to the expected one. Both figures are relative to the largest value of an output."""
+
+    error: float
+    allowed: float
+    doubt: str = ""  # Why the comparison says little, if it does.
+
+    @property
+    def holds(self) -> bool:
+        return self.error <= self.allowed
+
+    def __str__(self) -> str:
+        closeness = f"within {self.error:.0e}" if self.error else "exactly"
+        return f"{closeness}, which says little: {self.doubt}" if self.doubt else closeness
+
+
+def least_favourable(agreements: Iterable[Agreement]) -> Agreement:
+    """One that fails, or else the largest error. One in doubt counts only if all are."""
+    return max(agreements, key=lambda agreement: (not agreement.holds, not agreement.doubt, agreement.error))
 
 
 def map_result(function: Callable[[Tensor], Tensor], result: Result) -> Result:
@@ -35,13 +61,26 @@ def relative_error(actual: Result, expected: Result) -> float:
     return math.inf if math.isnan(error) else error
 
 
-def tolerance(dtype: torch.dtype, device: torch.device) -> float:
-    """The relative error that rounding explains when a network computes in `dtype` on `device`."""
+def tolerance(dtype: torch.dtype, device: torch.device = CPU) -> float:
+    """The relative error that rounding explains when a network computes in `dtype` on `device`, as torch is set now."""
     if dtype == torch.float64:
-        return 1e-9
+        return 1e-9  # The least change that a spec can make, a BatchNorm's eps, lies far above.
     if dtype != torch.float32:
         return 2e-2
-    # Unless told otherwise, cuDNN rounds float32 to TF32's ten bits, in the plain model as in ours.
-    if device.type == "cuda" and torch.backends.cudnn.conv.fp32_precision == "tf32":  # type: ignore[attr-defined]
-        return 1e-2
-    return 1e-4
+    rounds = device.type == "cuda" and any(setting.fp32_precision == "tf32" for setting in _tf32_settings())
+    return 1e-2 if rounds else 1e-4
+
+
+@contextmanager
+def full_precision(device: torch.device = CPU) -> Iterator[None]:
+    """Turns off autocast, and TF32, whose ten bits are cuDNN's default for float32 and would hide a mistake."""
+    with ExitStack() as undo:
+        undo.enter_context(torch.autocast(device.type, enabled=False))
+        for setting in _tf32_settings() if device.type == "cuda" else ():
+            undo.callback(setattr, setting, "fp32_precision", setting.fp32_precision)
+            setting.fp32_precision = "ieee"
+        yield
+
+
+def _tf32_settings() -> tuple[Any, ...]:
+    return torch.backends.cudnn.conv, torch.backends.cuda.matmul  # type: ignore[attr-defined]

@@ -15,7 +15,7 @@ from pathlib import Path
 import torch
 
 import archspec
-from archspec.exporters.probe import random_batch, random_copy
+from archspec.verification import random_batch, random_copy
 from tests.exporters.outsider import Outsider
 from tests.zoo.catalog import NAMES, small_input
 

@@ -1,0 +1,48 @@
+"""A module's result on a batch, against which other results are judged."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from archspec.verification.agreement import (
+    Agreement,
+    Result,
+    Runner,
+    full_precision,
+    map_result,
+    relative_error,
+    tolerance,
+)
+
+_MARGIN = 10  # Two samples' results must lie this many times further apart than rounding may take one.
+
+
+class Reference:
+    """A function, a batch of at least two samples, its result, and the error that rounding explains."""
+
+    def __init__(self, function: Runner, inputs: tuple[Tensor, ...]) -> None:
+        self.inputs, self.device = inputs, inputs[0].device
+        with torch.no_grad(), full_precision(self.device):
+            least = tolerance(inputs[0].dtype, self.device)
+            self.expected = function(*(x.clone() for x in inputs))  # A first layer may work in place.
+            # Some networks magnify every small change, rounding included. This one is well above a layer's rounding.
+            nudged = function(*(x * (1 + least / 10 * x.mul(1e3).sin()) for x in inputs))
+        drift = relative_error(nudged, self.expected)
+        self.allowed, self.is_steady, self.doubt = max(least, drift), drift <= least, ""
+        tensors = self.expected.values() if isinstance(self.expected, dict) else [self.expected]
+        if not all(tensor.isfinite().all() for tensor in tensors):
+            self.allowed, self.doubt = math.inf, "the network's output is not finite"
+        elif min(relative_error(tensor[:1], tensor[-1:]) for tensor in tensors) < _MARGIN * self.allowed:
+            self.doubt = "an output hardly depends on the input" if self.is_steady else "the network magnifies rounding"
+
+    def check(self, function: Runner, samples: int | None = None, device: torch.device | None = None) -> Agreement:
+        """Run another function on the batch, or on its first `samples`, and compare. It may run on another `device`."""
+        device = device or self.device
+        with torch.no_grad(), full_precision(device):
+            return self.judge(function(*(x[:samples].to(device, copy=True) for x in self.inputs)), samples)
+
+    def judge(self, actual: Result, samples: int | None = None) -> Agreement:
+        """Compare a result for the whole batch, or for its first `samples`."""
+        error = relative_error(actual, map_result(lambda tensor: tensor[:samples], self.expected))
+        return Agreement(error, self.allowed, self.doubt)

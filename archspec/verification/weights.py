@@ -1,0 +1,83 @@
+"""Weights on which a mistake shows.
+
+A fresh BatchNorm is nearly the identity, and a fresh deep network gives little but its last bias, so a wrong
+translation of it can pass any comparison.
+"""
+
+import copy
+import math
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
+
+from archspec.graph.graph import Graph
+from archspec.verification.agreement import CPU
+from archspec.verification.inputs import random_batch
+
+Module = TypeVar("Module", bound=nn.Module)
+
+# For `random_like`. The first keeps the signal's size through ReLUs; the others are for networks that then overflow.
+GAINS = (2.0, 0.5, 0.05)
+
+
+def random_like(
+    tensor: Tensor, role: str, channels: int, seed: int, gain: float = GAINS[0], dtype: torch.dtype = torch.float32
+) -> Tensor:
+    """Values for a stored tensor of a layer that gives `channels`, for a check in `dtype`. They follow from `seed`."""
+    if role == "fixed" or not tensor.is_floating_point():
+        return tensor
+    centred = torch.empty(tensor.shape, dtype=torch.float32, device=CPU)
+    centred.uniform_(-1, 1, generator=torch.Generator().manual_seed(seed))
+    if role == "kernel":
+        return centred.mul_(math.sqrt(3 * gain * channels / tensor.numel())).to(dtype)
+    if role != "offset":
+        return (2**centred).to(dtype)
+    # Now and then large, to tell relu6 from relu. That drowns the input's share, which only float64 has digits for.
+    return (0.2 * centred + (7 * centred**41 if dtype == torch.float64 else 0)).to(dtype)
+
+
+def plain_copy(model: Module) -> Module:
+    """In float32 on the CPU, in eval mode."""
+    return copy.deepcopy(model).to(CPU, torch.float32).eval()
+
+
+@torch.no_grad()
+def random_copy(graph: Graph, model: Module) -> Module:
+    """A plain copy with random weights and statistics, scaled so that the signal neither fades nor overflows."""
+    module = plain_copy(model)
+    hooks: dict[nn.Module, RemovableHandle] = {}
+
+    def rescale(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
+        hooks.pop(layer).remove()  # A reused layer is fitted to its first use.
+        size = float(output.square().mean().sqrt())
+        if not 0 < size < math.inf:
+            return output
+        for parameter in layer.parameters():
+            parameter.div_(size)
+        again: Tensor = layer(*inputs)
+        return again
+
+    state = module.state_dict()
+    for node in graph.nodes:
+        if not node.inputs or node.shares is not None:
+            continue
+        shape = graph.nodes[node.inputs[0]].shape
+        roles = {name: _role(name, size) for name, size in (node.op.weights(shape) | node.op.buffers(shape)).items()}
+        for place, (name, role) in enumerate(roles.items()):
+            tensor = state[f"{node.path}.{name}"]
+            tensor.copy_(random_like(tensor, role, node.shape[0], seed=node.id * 64 + place))
+        if "kernel" in roles.values():
+            layer = module.get_submodule(node.path)
+            hooks[layer] = layer.register_forward_hook(rescale)
+    module(*random_batch(graph, 1, seed=1))
+    for hook in hooks.values():  # Those of training-only heads.
+        hook.remove()
+    return module
+
+
+def _role(name: str, shape: tuple[int, ...]) -> str:
+    if name in ("bias", "running_mean"):
+        return "offset"
+    return "fixed" if name == "centres" else "kernel" if len(shape) > 1 else "gain"
