@@ -1,63 +1,145 @@
 """Reading a PyTorch checkpoint as people save one, and loading it into a library's model."""
 
-import argparse
 import re
+import zipfile
+from collections import OrderedDict
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from archspec.diagnostics import ArchspecError, printable
+from archspec.diagnostics import ArchspecError, quoted
 
 State = dict[str, Tensor]
 
-_WRAPPERS = ("state_dict", "model_state_dict", "model", "net")  # Where training scripts put the weights.
-_PREFIXES = re.compile(r"^(module\.|_orig_mod\.)+")  # From DataParallel and torch.compile.
+_USUAL = ("state_dict", "model_state_dict", "model", "net", "params")  # Where training scripts put the weights.
+_AVERAGED = re.compile(r"(^|[._])ema($|[._])", re.IGNORECASE)
+_WRAPPING = re.compile(r"(^|(?<=\.))(_orig_mod|_checkpoint_wrapped_module)\.")  # torch.compile wraps parts too.
+_BOOKKEEPING = re.compile(r"criterion|loss|metric|n_averaged|total_ops|total_params")  # The last two are thop's.
 _OLD_DENSENET = re.compile(r"(denselayer\d+\.(?:norm|conv))\.([12]\.)")  # torchvision's own files say `norm.1`.
+# The format before torch 1.6 cannot be asked what it names, so these stand for what scripts usually stored.
+_USUAL_OBJECTS = ["argparse.Namespace", "numpy.dtype", "numpy.ndarray"] + [
+    f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("scalar", "_reconstruct")
+]
 
 
-def read_checkpoint(path: Path) -> State:
-    """A state dict from a safetensors file or from `torch.save`. Nothing in the file can run code."""
+class _Skipped:
+    """Takes the place of whatever else a script stored, so that none of its code is imported or run."""
+
+    def __init__(self, *arguments: object) -> None: ...
+
+    def __setstate__(self, state: object) -> None: ...
+
+
+class _SkippedMapping:
+    def __new__(cls, *arguments: object) -> Any:
+        return OrderedDict()  # torch's unpickler sets items only on its own kinds of dict.
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Every tensor in a file, by the keys that lead to it. A model's weights are those under some prefix."""
+
+    source: str
+    tensors: State
+
+    def weights_of(self, model: nn.Module, name: str) -> tuple[State, tuple[str, ...]]:
+        """The tensors of a model like this one under its own keys, and notes on what was chosen and left."""
+        keys = [key for key in model.state_dict() if not key.endswith("num_batches_tracked")]
+        prefixes = [key.removesuffix(keys[0]) for key in self.tensors if f".{key}".endswith(f".{keys[0]}")]
+        if not prefixes:
+            raise ArchspecError(f"{self.source} is not a checkpoint of {name}: it lacks `{keys[0]}`")
+        found = {prefix: sum(prefix + key in self.tensors for key in keys) for prefix in prefixes}
+        copies = [prefix for prefix in prefixes if found[prefix] == max(found.values())]
+        averaged = [prefix for prefix in copies if _AVERAGED.search(prefix)]
+        usual = [prefix for prefix in copies if set(prefix.split(".")) <= {*_USUAL, "module", ""}]
+        if len(best := averaged or usual or copies) > 1:
+            places = " and ".join(quoted(prefix.rstrip(".")) for prefix in best)
+            raise ArchspecError(f"{self.source} holds weights of {name} under {places}; save the one you mean alone")
+        [prefix] = best
+        state = {key.removeprefix(prefix): tensor for key, tensor in self.tensors.items() if key.startswith(prefix)}
+        own = set(keys)
+        state = {key: tensor for key, tensor in state.items() if key in own or not _BOOKKEEPING.search(key)}
+        # Beside a whole state dict are the optimizer and the like, which nobody expects to be loaded.
+        first = prefix.partition(".")[0]
+        beside = f"{first}." if first in _USUAL and first not in ("model", "net") else ""
+        left = [
+            key.removeprefix(beside)
+            for key in self.tensors
+            if key.startswith(beside) and key.removeprefix(prefix) not in state
+            if key.startswith(prefix) or not key.startswith(tuple(copies))
+        ]
+        notes = []
+        if len(copies) > 1:
+            notes.append(f"took the {'EMA ' * bool(averaged)}weights under {quoted(prefix.rstrip('.'))}")
+        if left:
+            more = f" and {len(left) - 3} more" if len(left) > 3 else ""
+            notes.append(f"left out {', '.join(map(quoted, left[:3]))}{more}, which {name} does not have")
+        return state, tuple(notes)
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    """From a safetensors file or from `torch.save`. Nothing in the file can run code."""
     try:
         with path.open("rb") as stream:
             is_safetensors = stream.read(9).endswith(b"{")
-            stream.seek(0)
-            # timm's training script stores its arguments beside the weights.
-            with torch.serialization.safe_globals([argparse.Namespace]):
-                loaded = (
-                    safetensors.torch.load_file(path)
-                    if is_safetensors
-                    else torch.load(stream, map_location="cpu", weights_only=True)
-                )
+        loaded = safetensors.torch.load_file(path) if is_safetensors else _unpickled(path)
     except MemoryError:
         raise
     except Exception as failure:  # A damaged pickle can raise nearly anything.
         if isinstance(failure, OSError) and failure.filename:
             raise ArchspecError(f"cannot read {path}: {failure.strerror}") from None
         raise ArchspecError(
-            f"cannot read {path}: it is cut short, or is not a state dict; a whole pickled model could run code and is "
-            "never loaded, so save `model.state_dict()` instead"
+            f"cannot read {path}: it is cut short, or is not a state dict; nothing in it may run code, so save "
+            "`model.state_dict()` alone"
         ) from None
-    return unwrapped(loaded, str(path))
+    return checkpoint_of(loaded, str(path))
 
 
-def unwrapped(loaded: object, source: str) -> State:
-    if isinstance(loaded, Mapping):
-        loaded = next((loaded[key] for key in _WRAPPERS if isinstance(loaded.get(key), Mapping)), loaded)
-    if not isinstance(loaded, Mapping) or not loaded or not all(isinstance(item, Tensor) for item in loaded.values()):
-        raise ArchspecError(f"{source} holds no state dict, either alone or under one of {', '.join(_WRAPPERS)}")
-    return {_OLD_DENSENET.sub(r"\1\2", _PREFIXES.sub("", str(key))): tensor for key, tensor in loaded.items()}
+def _unpickled(path: Path) -> object:
+    names = torch.serialization.get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else _USUAL_OBJECTS
+    stand_ins = [(_SkippedMapping if name.lower().endswith(("dict", "cfgnode")) else _Skipped, name) for name in names]
+    with torch.serialization.safe_globals([*stand_ins]), path.open("rb") as stream:
+        return torch.load(stream, map_location="cpu", weights_only=True)
 
 
-def stored_classes(state: State, model: nn.Module) -> int | None:
-    """The number of classes in a checkpoint, where it is not the model's."""
+def checkpoint_of(loaded: object, source: str) -> Checkpoint:
+    def tensors(item: object, prefix: str, depth: int) -> State:
+        if isinstance(item, Tensor):
+            return {_OLD_DENSENET.sub(r"\1\2", _WRAPPING.sub("", prefix[:-1])): item}
+        if not (isinstance(item, Mapping) and depth):
+            return {}
+        inner = (tensors(value, f"{prefix}{key}.", depth - 1) for key, value in item.items() if isinstance(key, str))
+        return {key: tensor for part in inner for key, tensor in part.items()}
+
+    if not isinstance(loaded, Mapping) or not (found := tensors(loaded, "", 3)):
+        raise ArchspecError(
+            f"{source} holds no state dict; a whole pickled model could run code and is never loaded, so save "
+            "`model.state_dict()` instead"
+        )
+    return Checkpoint(source, found)
+
+
+def outer_layers(model: nn.Module) -> tuple[tuple[str, Any], tuple[str, Any]]:
+    """The first and the last layer with filters, each with its name."""
     layers = [(name, layer) for name, layer in model.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
-    name, last = layers[-1]
-    stored = state.get(f"{name}.weight")
-    resized = stored is not None and stored.shape[1:] == last.weight.shape[1:] and len(stored) != len(last.weight)
-    return len(stored) if stored is not None and resized else None
+    return layers[0], layers[-1]
+
+
+def stored_sizes(state: State, model: nn.Module) -> tuple[int | None, int | None]:
+    """A checkpoint's numbers of input channels and of classes, each where it is not the model's."""
+
+    def resized(name: str, layer: Any, axis: int) -> int | None:
+        stored, own = state.get(f"{name}.weight", layer.weight).shape, layer.weight.shape
+        changed = [index for index, (old, new) in enumerate(zip(own, stored, strict=False)) if old != new]
+        return int(stored[axis]) if changed == [axis] else None
+
+    first, last = outer_layers(model)
+    return resized(*first, 1), resized(*last, 0)
 
 
 def load_checkpoint(model: nn.Module, state: State, source: str, name: str) -> None:
@@ -67,7 +149,7 @@ def load_checkpoint(model: nn.Module, state: State, source: str, name: str) -> N
     problems = [f"it lacks `{key}`" for key in own if key not in state]
     for key, tensor in state.items():
         if key not in own:
-            problems.append(f"it has `{printable(key)}`, which the model lacks")
+            problems.append(f"it has {quoted(key)}, which the model lacks")
         elif tensor.shape != own[key].shape:
             problems.append(f"its `{key}` is {list(tensor.shape)}, not {list(own[key].shape)}")
     if problems:

@@ -5,16 +5,26 @@ import math
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+import torch
 from torch import nn
 
 from archspec.data.images import Preprocessing
-from archspec.diagnostics import ArchspecError, closest, printable, quoted, require, suggest
+from archspec.diagnostics import ArchspecError, argument, closest, printable, quoted, require, suggest
 from archspec.graph.graph import Graph
 from archspec.ops.base import Shape
-from archspec.weights.checkpoints import State, load_checkpoint, read_checkpoint, stored_classes, unwrapped
+from archspec.weights.channels import adapt_preprocessing
+from archspec.weights.checkpoints import (
+    Checkpoint,
+    checkpoint_of,
+    load_checkpoint,
+    outer_layers,
+    read_checkpoint,
+    stored_sizes,
+)
 
 Fetched = TypeVar("Fetched")
 
@@ -48,7 +58,7 @@ def library_model(
     name, _, tag = name.strip().partition(".")
     ported = library.lower() == "torchvision" and name.lower() in _PORTED
     if not transform_input and not (ported and checkpoint):
-        raise ArchspecError("--no-transform-input is only for a checkpoint of torchvision's googlenet or inception_v3")
+        raise ArchspecError("only a checkpoint of torchvision's googlenet or inception_v3 has `transform_input`")
     if library.lower() == "timm":
         return _from_timm(name.lower(), tag, pretrained, checkpoint)
     return _from_torchvision(name.lower(), tag, pretrained, checkpoint, transform_input)
@@ -61,14 +71,19 @@ def _from_timm(name: str, tag: str, pretrained: bool, checkpoint: Path | None) -
     if tag and tag not in tags:
         raise ArchspecError(f"timm's {name} has no weights {quoted(tag)}: {suggest(tag, tags, 'published weights')}")
     full = f"{name}.{tag}" if tag else name
+    channels: int | None = None
+    notes: tuple[str, ...] = ()
     if pretrained and not checkpoint:
         if not tags:
-            raise ArchspecError(f"timm has published no weights for {name}; give your own with --checkpoint")
+            raise ArchspecError(
+                f"timm has published no weights for {name}; give your own with {argument('checkpoint')}"
+            )
         model = _download(f"timm:{full}", lambda: timm.create_model(full, pretrained=True))
     else:
-        model = _filled(lambda **options: timm.create_model(full, **options), f"timm:{full}", checkpoint)
+        stored = read_checkpoint(checkpoint) if checkpoint else None
+        model, channels, notes = _filled(partial(timm.create_model, full), f"timm:{full}", stored)
     config = model.pretrained_cfg
-    channels, height, width = config["input_size"]
+    channels, (height, width) = channels or config["input_size"][0], config["input_size"][1:]
     crop = config.get("crop_pct") or 0.875
     preprocessing = Preprocessing(
         mean=config["mean"],
@@ -79,7 +94,8 @@ def _from_timm(name: str, tag: str, pretrained: bool, checkpoint: Path | None) -
         interpolation=config["interpolation"],
     )
     classes = _timm_classes(timm, config) if model.num_classes == config["num_classes"] else None
-    notes = _assumed(f"timm:{name}.{config.get('tag', '')}".rstrip("."), classes) if checkpoint and not tag else ()
+    notes += _assumed(f"timm:{name}.{config.get('tag', '')}".rstrip("."), classes) if checkpoint and not tag else ()
+    preprocessing = adapt_preprocessing(preprocessing, channels)
     return LibraryModel(name, model.eval(), (channels, height, width), preprocessing, classes, notes)
 
 
@@ -102,18 +118,28 @@ def _from_torchvision(
         hint = suggest(tag, published, "published weights")
         raise ArchspecError(f"torchvision's {name} has no weights {quoted(tag)}: {hint}")
     weights, source = published[tag.upper() or "DEFAULT"], f"torchvision:{name}"
-    state = read_checkpoint(checkpoint) if checkpoint else None
+    stored = read_checkpoint(checkpoint) if checkpoint else None
     recognised = _published_as(checkpoint, published.values()) if checkpoint else None
     weights = recognised or weights
     if pretrained and not checkpoint:
         # torchvision itself would unpickle the file without `weights_only`.
-        state = unwrapped(_download(source, lambda: weights.get_state_dict(check_hash=True, weights_only=True)), source)
+        loaded = _download(source, lambda: weights.get_state_dict(check_hash=True, weights_only=True))
+        stored = checkpoint_of(loaded, "the download")
     transform = weights.transforms()
     size, resize = transform.crop_size[0], transform.resize_size[0]
     fixed: dict[str, object] = {"image_size": size} if name.startswith("vit_") else {}
     if name in _PORTED:
-        fixed = {"init_weights": False, "aux_logits": not state or any(key.startswith(_PORTED[name]) for key in state)}
-    model = _filled(lambda **options: models.get_model(name, **fixed, **options), source, checkpoint, state)
+        fixed = {"init_weights": False, "aux_logits": not stored or any(_PORTED[name] in key for key in stored.tensors)}
+
+    def build(in_chans: int | None = None, **options: int) -> Any:
+        model = models.get_model(name, **fixed, **options)
+        if in_chans:  # torchvision has no such option, so people replace the first convolution.
+            (_, stem), _ = outer_layers(model)
+            stem.in_channels = in_chans
+            stem.weight = nn.Parameter(torch.empty(stem.out_channels, in_chans, *stem.kernel_size))
+        return model
+
+    model, channels, notes = _filled(build, source, stored)
     halves = name in _PORTED and (transform_input or recognised)
     preprocessing = Preprocessing(
         mean=_HALVES if halves else transform.mean,
@@ -122,12 +148,14 @@ def _from_torchvision(
         resize=(resize, resize),
         interpolation=transform.interpolation.value,
     )
-    last = [layer for layer in model.modules() if isinstance(layer, nn.Linear | nn.Conv2d)][-1]
+    _, (_, last) = outer_layers(model)
     classes = tuple(weights.meta["categories"]) if len(last.weight) == len(weights.meta["categories"]) else None
-    notes = _assumed(f"{source}.{weights.name}", classes) if checkpoint and not recognised and not tag else ()
+    notes += _assumed(f"{source}.{weights.name}", classes) if checkpoint and not recognised and not tag else ()
     if checkpoint and halves and not recognised:
         notes += ("it is taken to expect `transform_input=True`, as those do; if not, pass --no-transform-input",)
-    return LibraryModel(name, model.eval(), (3, size, size), preprocessing, classes, notes)
+    channels = channels or 3
+    preprocessing = adapt_preprocessing(preprocessing, channels)
+    return LibraryModel(name, model.eval(), (channels, size, size), preprocessing, classes, notes)
 
 
 def _published_as(checkpoint: Path, published: Iterable[Any]) -> Any:
@@ -138,16 +166,19 @@ def _published_as(checkpoint: Path, published: Iterable[Any]) -> Any:
     return next((weights for weights, start in starts if start and digest.startswith(start[1])), None)
 
 
-def _filled(build: Callable[..., nn.Module], source: str, checkpoint: Path | None, state: State | None = None) -> Any:
-    """A new model, with the weights given and as many classes as they have."""
-    if state is None and checkpoint:
-        state = read_checkpoint(checkpoint)
+def _filled(
+    build: Callable[..., nn.Module], name: str, checkpoint: Checkpoint | None
+) -> tuple[Any, int | None, tuple[str, ...]]:
+    """A new model with a checkpoint's weights, classes and channels; the channels, if they are not the usual; notes."""
     model = build()
-    if state is not None:
-        if classes := stored_classes(state, model):
-            model = build(num_classes=classes)
-        load_checkpoint(model, state, str(checkpoint or "the download"), source)
-    return model
+    if checkpoint is None:
+        return model, None, ()
+    state, notes = checkpoint.weights_of(model, name)
+    channels, classes = stored_sizes(state, model)
+    if options := {option: size for option, size in (("in_chans", channels), ("num_classes", classes)) if size}:
+        model = build(**options)
+    load_checkpoint(model, state, checkpoint.source, name)
+    return model, channels, notes
 
 
 def _check_name(library: str, name: str, known: list[str], what: str = "model") -> None:
@@ -165,7 +196,7 @@ def _download(source: str, fetch: Callable[[], Fetched]) -> Fetched:
     except Exception as failure:  # Each library and HTTP client has errors of its own.
         reason = printable(str(failure).strip().partition("\n")[0])[:200] or type(failure).__name__
         raise ArchspecError(
-            f"cannot download the weights of {source} ({reason}); if you have the file, pass it with --checkpoint"
+            f"cannot download the weights of {source} ({reason}); if you have the file, pass {argument('checkpoint')}"
         ) from None
 
 
