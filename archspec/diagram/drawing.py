@@ -7,7 +7,7 @@ from archspec.analysis.differences import Marks
 from archspec.diagnostics import ArchspecError, quoted, suggest
 from archspec.diagram.content.figure import make_figure
 from archspec.diagram.formats.svg import svg
-from archspec.diagram.painting.sheet import compose
+from archspec.diagram.painting.figure import compose
 from archspec.files import write_bytes
 from archspec.graph.graph import Graph
 

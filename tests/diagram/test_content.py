@@ -26,7 +26,9 @@ def figure_of(name):
 
 def wires(chart, style):
     return [
-        (chart.faces[wire.source].title, chart.faces[wire.target].title) for wire in chart.wires if wire[2] == style
+        (chart.vertices[wire.source].title, chart.vertices[wire.target].title)
+        for wire in chart.wires
+        if wire[2] == style
     ]
 
 
@@ -69,7 +71,7 @@ def test_res2net_is_a_staircase_and_skip2net_adds_a_skip_to_each_step():
 def test_dense_connections_are_arcs():
     chart = figure_of("densenet121").panels[0].chart
     assert len(wires(chart, "arc")) == 1 + 2 + 3 + 4
-    assert [face.label for face in chart.faces if face.title == "3 more dense layers"] == ["32×56×56 each"]
+    assert [vertex.label for vertex in chart.vertices if vertex.title == "3 more dense layers"] == ["32×56×56 each"]
 
 
 def test_the_branches_that_are_left_out_keep_their_own_shapes():
@@ -79,18 +81,18 @@ def test_the_branches_that_are_left_out_keep_their_own_shapes():
 
 def test_a_gate_with_shared_weights():
     chart = figure_of("cbam_resnet50").panels[-1].chart
-    assert [face.label.partition(":")[0] for face in chart.faces if face.outline == "multiply"] == [
+    assert [vertex.label.partition(":")[0] for vertex in chart.vertices if vertex.outline == "multiply"] == [
         "channel",
         "spatial",
     ]
-    assert [face.notes for face in chart.faces if face.shared] == [["shared: mlp"]] * 4
+    assert [vertex.notes for vertex in chart.vertices if vertex.shared] == [["shared: mlp"]] * 4
     assert len(wires(chart, "shared")) == 2
     assert not wires(chart, "skip")
 
 
 def test_only_training_only_heads_are_dashed():
-    faces = figure_of("inception_v1").overview.faces
-    assert [face.title for face in faces if face.training_only] == ["auxiliary", "auxiliary", "aux1", "aux2"]
+    vertices = figure_of("inception_v1").overview.vertices
+    assert [vertex.title for vertex in vertices if vertex.training_only] == ["auxiliary", "auxiliary", "aux1", "aux2"]
     assert b"stroke-dasharray" in render(graph_of("inception_v1"))
     assert b"stroke-dasharray" not in render(graph_of("pyramid"))
 
@@ -137,8 +139,8 @@ def test_a_block_by_its_path_or_by_its_name():
 )
 def test_colour_by_share(color, share, key):
     # VGG-16's two hidden layers have 119,545,856 of 138,357,544 parameters, and 119,537,664 of 15,470,264,320 MACs.
-    faces = make_figure(graph_of("vgg16"), None, None, color, None).overview.faces
-    assert [(face.notes[-1], face.color) for face in faces if face.caption == "hidden"] == [(share, key)]
+    vertices = make_figure(graph_of("vgg16"), None, None, color, None).overview.vertices
+    assert [(vertex.notes[-1], vertex.color) for vertex in vertices if vertex.caption == "hidden"] == [(share, key)]
     assert {share, "40% or more"} <= set(sheet_of("vgg16", color=color).words)
 
 

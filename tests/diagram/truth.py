@@ -6,13 +6,13 @@ import networkx
 
 from archspec.diagram import render
 from archspec.diagram.content.figure import make_figure
-from archspec.diagram.painting.sketch import Sketch
+from archspec.diagram.painting.charts import ChartPainter
 from tests.diagram.inspection import Area, Sheet
 
 
 def check_wiring(graph, chart):
     """No node is in two boxes, and one box leads to another just where the graph does."""
-    boxes = [face.box for face in chart.faces]
+    boxes = [vertex.box for vertex in chart.vertices]
     first = min(box.nodes.start for box in boxes if not box.is_end) if len(boxes) > 2 else len(graph.nodes)
     exits = {index for index, box in enumerate(boxes) if box.output or (box.is_end and box.nodes.start >= first)}
     held = [(id, index) for index, box in enumerate(boxes) if index not in exits for id in box.nodes]
@@ -46,7 +46,7 @@ def check_routes(plan):
     for wire, points in plan.routes:
         assert areas[wire.source].holds(Area(*points[0], *points[0]))
         # A frame's last wire ends on the frame's axis instead.
-        is_on_axis = plan.boxes[wire.target].face.outline == "port" and plan.axis in points[-1]
+        is_on_axis = plan.boxes[wire.target].vertex.outline == "port" and plan.axis in points[-1]
         assert is_on_axis or areas[wire.target].holds(Area(*points[-1], *points[-1]))
         for start, end in pairwise(points if wire.style != "arc" else ()):
             assert not any(area.is_cut_by(start, end) for area in areas), wire
@@ -66,10 +66,10 @@ def judge(graph, depth=None, direction="down"):
     for top in (figure.overview, *(panel.chart for panel in figure.panels)):
         for chart in top.walk():
             check_wiring(graph, chart)
-            sketch = Sketch(chart, direction == "right", is_framed=chart is not top, may_bend=chart is top)
+            painter = ChartPainter(chart, direction == "right", is_framed=chart is not top, may_bend=chart is top)
             for columns in (1, 3) if chart is top else (1,):
-                check_routes(sketch.plan(columns))
-    letters = {tag.text.split()[0] for chart in figure.charts() for face in chart.faces for tag in face.tags}
+                check_routes(painter.plan(columns))
+    letters = {tag.text.split()[0] for chart in figure.charts() for vertex in chart.vertices for tag in vertex.tags}
     assert letters == {panel.tag for panel in figure.panels}
     sheet = Sheet(render(graph, depth=depth, direction=direction))
     assert not (flaws := sheet.flaws()), flaws

@@ -16,7 +16,7 @@ Form = Literal[
     "rest",  # `parts` are the `count` branches, slices or dense layers that are left out.
     "frame",  # An open scope, holding `parts`.
     "terminal",  # A named tensor that enters or leaves.
-    "port",  # Where the one tensor of a sealed scope enters or leaves; it is not drawn.
+    "port",  # Where the one tensor of a scope with one input and one output enters or leaves; it is not drawn.
 ]
 
 _MOST_DENSE_BOXES = 10
@@ -97,7 +97,7 @@ def connect(wiring: Wiring, scope: Scope, boxes: list[Box] | tuple[Box, ...], wh
         exits = [_end("terminal", graph.nodes[output.node], output) for output in graph.outputs]
     else:
         nodes = span(boxes)
-        form: Form = "port" if wiring.is_sealed(nodes) else "terminal"
+        form: Form = "port" if wiring.is_one_to_one(nodes) else "terminal"
         entries = [_end(form, graph.nodes[id]) for id in wiring.entries(nodes)]
         exits = [_end(form, graph.nodes[id]) for id in reversed(wiring.exits(nodes))]
     flow = Flow(scope, [*entries, *boxes, *exits])

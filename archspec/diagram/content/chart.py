@@ -25,7 +25,7 @@ class Chip(NamedTuple):
 
 
 @dataclass(eq=False)
-class Face:
+class Vertex:
     """What one box looks like and says."""
 
     box: Box
@@ -58,15 +58,15 @@ class Wire(NamedTuple):
 
 @dataclass
 class Chart:
-    faces: list[Face]
+    vertices: list[Vertex]
     wires: list[Wire]
 
     def walk(self) -> Iterator["Chart"]:
         """This chart and those in its frames."""
         yield self
-        for face in self.faces:
-            if face.inside:
-                yield from face.inside.walk()
+        for vertex in self.vertices:
+            if vertex.inside:
+                yield from vertex.inside.walk()
 
 
 @dataclass

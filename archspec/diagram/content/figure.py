@@ -9,8 +9,8 @@ from archspec.diagnostics import ArchspecError
 from archspec.diagram.content import wording
 from archspec.diagram.content.boxes import Box, Flow, connect, count_drawn
 from archspec.diagram.content.chart import Figure, Panel
-from archspec.diagram.content.faces import Describer
-from archspec.diagram.content.folding import Folder, closed_boxes
+from archspec.diagram.content.describing import Describer
+from archspec.diagram.content.folding import Folding, closed_boxes
 from archspec.diagram.content.merging import Marked
 from archspec.diagram.content.naming import block_title
 from archspec.diagram.content.wiring import Wiring, kind_of, original
@@ -28,12 +28,12 @@ def make_figure(graph: Graph, depth: int | None, block: str | None, color: str, 
     wiring = Wiring(graph)
     describer = Describer(wiring, color, marks)
     marked = describer.marked
-    folder = Folder(wiring, marked)
+    folding = Folding(wiring, marked)
     scope = find_scope(graph, block)
-    flow = top_flow(folder, scope, depth)
+    flow = top_flow(folding, scope, depth)
     notes = heading_notes(wiring, scope, marks)
 
-    blocks = _distinct_blocks(folder, flow, marked) if depth is None else []
+    blocks = _distinct_blocks(folding, flow, marked) if depth is None else []
     if marked:
         blocks = [uses for uses in blocks if any(id in marked for id in uses[0].scope.node_ids)]
     if len(blocks) > _MOST_PANELS:
@@ -57,16 +57,16 @@ def find_scope(graph: Graph, block: str | None) -> Scope:
     return scope
 
 
-def top_flow(folder: Folder, scope: Scope, depth: int | None) -> Flow:
+def top_flow(folding: Folding, scope: Scope, depth: int | None) -> Flow:
     whole = scope.parent is None
     if depth is not None:
-        boxes = folder.to_depth(scope, depth)
+        boxes = folding.to_depth(scope, depth)
     elif whole:
-        boxes = folder.overview()
+        boxes = folding.overview()
     else:
-        boxes = folder.opened(scope)
+        boxes = folding.opened(scope)
     check_size(count_drawn(boxes))
-    return connect(folder.wiring, scope, boxes, whole)
+    return connect(folding.wiring, scope, boxes, whole)
 
 
 def check_size(boxes: int) -> None:
@@ -94,19 +94,19 @@ def heading_notes(wiring: Wiring, scope: Scope, marks: Marks | None) -> list[str
     return [wording.shorten(note, 300) for note in notes if note.strip()]
 
 
-def _distinct_blocks(folder: Folder, top: Flow, marked: Marked) -> list[list[Flow]]:
+def _distinct_blocks(folding: Folding, top: Flow, marked: Marked) -> list[list[Flow]]:
     """The flows of all closed boxes, grouped by what they would look like, outer blocks first."""
     groups: dict[Hashable, list[Flow]] = {}
     pending = list(closed_boxes(top.boxes))
     for box in pending:  # It grows as blocks turn up inside blocks.
-        boxes = folder.opened(box.scope)
-        flow = connect(folder.wiring, box.scope, boxes)
+        boxes = folding.opened(box.scope)
+        flow = connect(folding.wiring, box.scope, boxes)
         name = original(box.scope).label if kind_of(box.scope) == "block" else ""
-        groups.setdefault((name, _look(folder.wiring, flow, marked)), []).append(flow)
+        groups.setdefault((name, _look(folding.wiring, flow, marked)), []).append(flow)
         pending += closed_boxes(boxes)
     check_size(sum(len(uses[0].boxes) for uses in list(groups.values())[:_MOST_PANELS]))
     # The forms of one block stay together, and blocks with branches, which say the most, come first.
-    nodes = folder.wiring.graph.nodes
+    nodes = folding.wiring.graph.nodes
     ranked = sorted(groups.values(), key=lambda uses: all(nodes[id].op.kind != "join" for id in uses[0].scope.node_ids))
     titles = list(dict.fromkeys(block_title(uses[0].scope) for uses in ranked))
     return sorted(groups.values(), key=lambda uses: titles.index(block_title(uses[0].scope)))

@@ -19,7 +19,7 @@ _MOST_SIDE_BY_SIDE = 8
 _SHOWN_FIRST = 3
 
 
-class Folder:
+class Folding:
     """Turns scopes into lists of boxes."""
 
     def __init__(self, wiring: Wiring, marked: Marked, abridge: bool = True) -> None:
@@ -58,7 +58,7 @@ class Folder:
                 return [Box("block", child.node_ids, next((x for x in loops if x.node_ids == child.node_ids), child))]
             is_part = is_named(child) and child.parent is self.wiring.graph.root and child.kind != "loop"
             is_unit = (kind_of(child) == "block" or is_part) and len(boxes) > 1 and count_drawn(boxes) <= _MOST_FRAMED
-            if is_unit and self.wiring.is_sealed(child.node_ids):
+            if is_unit and self.wiring.is_one_to_one(child.node_ids):
                 return [self._frame(child, boxes)]
             return boxes
 
@@ -98,7 +98,7 @@ class Folder:
     def _can_frame(self, scope: Scope) -> bool:
         # A head runs beside the trunk, and a frame there would push the trunk's boxes apart.
         in_head = any(outer.kind == "head" for outer in scope.lineage())
-        return not in_head and self.wiring.is_sealed(scope.node_ids)
+        return not in_head and self.wiring.is_one_to_one(scope.node_ids)
 
     def _as_detail(self, scope: Scope) -> list[Box]:
         boxes, kind = self.opened(scope), kind_of(scope)
@@ -108,7 +108,7 @@ class Folder:
             is_unit = scope.label == DENSE_LAYER or len(boxes) > 2 or any(box.form == "join" for box in boxes)
         else:
             is_unit = kind == "dense_block" or (_is_pass(scope) and any(box.form == "join" for box in boxes))
-        return [Box("block", scope.node_ids, scope)] if is_unit and self.wiring.is_sealed(scope.node_ids) else boxes
+        return [Box("block", scope.node_ids, scope)] if is_unit and self.wiring.is_one_to_one(scope.node_ids) else boxes
 
     def _as_stage(self, scope: Scope) -> list[Box]:
         if self._closes(scope):
@@ -126,7 +126,7 @@ class Folder:
     def _closes(self, scope: Scope) -> bool:
         """Whether the overview shows `scope` as one box."""
         boxes, kind = self.opened(scope), kind_of(scope)
-        if len(boxes) == 1 or kind == "loop" or not self.wiring.is_sealed(scope.node_ids):
+        if len(boxes) == 1 or kind == "loop" or not self.wiring.is_one_to_one(scope.node_ids):
             return False
         if kind == "dense_block" or original(scope) in self.wiring.reused:
             return True

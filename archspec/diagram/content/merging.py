@@ -136,7 +136,9 @@ def _repeats(wiring: Wiring, boxes: list[Box], keys: list[int], start: int, peri
     count, pattern = 1, keys[start : start + period]
     while keys[start + count * period : start + (count + 1) * period] == pattern:
         before, this = nodes(count - 1), nodes(count)
-        reads_before = wiring.entries(this) == [before[-1]] and wiring.is_sealed(this) and wiring.is_sealed(before)
+        reads_before = (
+            wiring.entries(this) == [before[-1]] and wiring.is_one_to_one(this) and wiring.is_one_to_one(before)
+        )
         if not reads_before or wiring.exits(range(before.start, this.stop)) != [this[-1]]:
             break
         count += 1

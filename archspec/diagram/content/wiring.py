@@ -62,7 +62,7 @@ class Wiring:
         """The tensors among `nodes` that are read later or returned."""
         return [id for id in nodes if self._last_use[id] >= nodes.stop]
 
-    def is_sealed(self, nodes: range) -> bool:
+    def is_one_to_one(self, nodes: range) -> bool:
         """Whether one tensor goes in and one comes out, so that a closed box hides no connection."""
         return self.exits(nodes) == [nodes[-1]] and len(self.entries(nodes)) == 1
 

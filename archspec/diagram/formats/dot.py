@@ -4,7 +4,7 @@ from html import escape
 
 import graphviz
 
-from archspec.diagram.content.chart import Chart, Face, Figure
+from archspec.diagram.content.chart import Chart, Figure, Vertex
 from archspec.diagram.style import FONTS, FRAME, PALETTE, RULE, SKIP, SMALL, TITLE, WIRE
 
 _SYMBOLS = {"add": "+", "multiply": "×"}
@@ -37,38 +37,40 @@ def dot(figure: Figure, across: bool) -> str:
 def _add_chart(graph: graphviz.Digraph, chart: Chart, prefix: str) -> tuple[str, str]:
     """Returns the names of its first and its last node."""
     ends = []
-    for index, face in enumerate(chart.faces):
+    for index, vertex in enumerate(chart.vertices):
         name = f"{prefix}{index}"
-        if face.inside:
+        if vertex.inside:
             with graph.subgraph(name=f"cluster_{name}") as cluster:
-                cluster.attr(label=_label([face.title, face.caption]), style="rounded", color=RULE, bgcolor=FRAME)
-                ends.append(_add_chart(cluster, face.inside, f"{name}_"))
+                cluster.attr(label=_label([vertex.title, vertex.caption]), style="rounded", color=RULE, bgcolor=FRAME)
+                ends.append(_add_chart(cluster, vertex.inside, f"{name}_"))
         else:
-            graph.node(name, **_attributes(face))
+            graph.node(name, **_attributes(vertex))
             ends.append((name, name))
     labelled = set()
     for wire in chart.wires:
         attributes = dict(_WIRES[wire.style])
-        if wire.style not in ("arc", "shared") and wire.source not in labelled and chart.faces[wire.source].label:
+        if wire.style not in ("arc", "shared") and wire.source not in labelled and chart.vertices[wire.source].label:
             labelled.add(wire.source)
-            attributes["label"] = f" {chart.faces[wire.source].label}"
+            attributes["label"] = f" {chart.vertices[wire.source].label}"
         graph.edge(ends[wire.source][1], ends[wire.target][0], **attributes)
     return ends[0][0], ends[-1][1]
 
 
-def _attributes(face: Face) -> dict[str, str]:
-    if face.outline == "port":
+def _attributes(vertex: Vertex) -> dict[str, str]:
+    if vertex.outline == "port":
         return {"shape": "point", "width": "0.03", "height": "0.03"}
-    color = PALETTE[face.color]
-    attributes = {"fillcolor": color.fill, "color": color.stroke, "tooltip": _label([face.path])}
-    attributes["style"] = "filled,rounded" + ",dashed" * face.training_only
-    if face.outline in _SYMBOLS:
-        return {**attributes, "label": _SYMBOLS[face.outline], "shape": "circle", "width": "0.3", "margin": "0"}
-    if face.shared:
+    color = PALETTE[vertex.color]
+    attributes = {"fillcolor": color.fill, "color": color.stroke, "tooltip": _label([vertex.path])}
+    attributes["style"] = "filled,rounded" + ",dashed" * vertex.training_only
+    if vertex.outline in _SYMBOLS:
+        return {**attributes, "label": _SYMBOLS[vertex.outline], "shape": "circle", "width": "0.3", "margin": "0"}
+    if vertex.shared:
         attributes["peripheries"] = "2"
-    before, after, removed = (", ".join(chip.text for chip in row) for row in (face.before, face.after, face.removed))
-    title = " ".join([face.title, *(f"[{tag.text}]" for tag in face.tags)])
-    return {**attributes, "label": _label([face.caption, before, title, after, *face.notes, removed])}
+    before, after, removed = (
+        ", ".join(chip.text for chip in row) for row in (vertex.before, vertex.after, vertex.removed)
+    )
+    title = " ".join([vertex.title, *(f"[{tag.text}]" for tag in vertex.tags)])
+    return {**attributes, "label": _label([vertex.caption, before, title, after, *vertex.notes, removed])}
 
 
 def _label(lines: list[str]) -> str:

@@ -13,16 +13,16 @@ from archspec.analysis.differences import Marks
 from archspec.diagnostics import Position, printable
 from archspec.diagram import style
 from archspec.diagram.content.boxes import Flow, connect
-from archspec.diagram.content.chart import Chart, Face
-from archspec.diagram.content.faces import Describer
+from archspec.diagram.content.chart import Chart, Vertex
+from archspec.diagram.content.describing import Describer
 from archspec.diagram.content.figure import check_size, find_scope, heading, heading_notes, top_flow
-from archspec.diagram.content.folding import Folder
+from archspec.diagram.content.folding import Folding
 from archspec.diagram.content.wiring import Wiring
 from archspec.diagram.content.wording import shorten, times
 from archspec.diagram.formats.svg import FONT_FAMILY, markup, svg
-from archspec.diagram.painting.faces import HEADER, frame_title, paint
+from archspec.diagram.painting.charts import FRAME_PADDING, ChartPainter, Placed
 from archspec.diagram.painting.legend import legend_entries
-from archspec.diagram.painting.sketch import FRAME_PADDING, Placed, Sketch
+from archspec.diagram.painting.vertices import HEADER, frame_title, paint
 from archspec.graph.graph import Graph
 from archspec.graph.scope import Scope
 from archspec.ops.fields import show
@@ -35,13 +35,13 @@ _MOST_LINES = 3
 def page(graph: Graph, depth: int | None, block: str | None, across: bool, color: str, marks: Marks | None) -> str:
     wiring, scope = Wiring(graph), find_scope(graph, block)
     describer = Describer(wiring, color, marks, with_frames=False)
-    folder = Folder(wiring, describer.marked, abridge=False)
-    levels = _Levels(folder, describer, across)
+    folding = Folding(wiring, describer.marked, abridge=False)
+    levels = _Levels(folding, describer, across)
     data = {
         "across": across,
         "header": HEADER,
         "padding": FRAME_PADDING,
-        "top": levels.level(top_flow(folder, scope, depth), is_top=True),
+        "top": levels.level(top_flow(folding, scope, depth), is_top=True),
         "layers": levels.layers,
     }
     assets = files(__package__)
@@ -61,9 +61,9 @@ def page(graph: Graph, depth: int | None, block: str | None, across: bool, color
 class _Levels:
     """Lays out a flow and, in turn, what each of its boxes opens to."""
 
-    def __init__(self, folder: Folder, describer: Describer, across: bool) -> None:
-        self._folder, self._describer, self._across = folder, describer, across
-        self._graph = folder.wiring.graph
+    def __init__(self, folding: Folding, describer: Describer, across: bool) -> None:
+        self._folding, self._describer, self._across = folding, describer, across
+        self._graph = folding.wiring.graph
         self._analysis = analyze(self._graph)
         self._boxes = 0
         self.charts: list[Chart] = []
@@ -72,9 +72,9 @@ class _Levels:
     def level(self, flow: Flow, is_top: bool = False, is_overview: bool = True) -> Json:
         chart = self._describer.chart([flow], is_overview, is_framed=not is_top)
         self.charts.append(chart)
-        self._boxes += len(chart.faces)
+        self._boxes += len(chart.vertices)
         check_size(self._boxes)
-        plan = Sketch(chart, self._across, is_framed=not is_top).plan()
+        plan = ChartPainter(chart, self._across, is_framed=not is_top).plan()
         return {
             "size": _rounded(plan.width, plan.height),
             "axis": round(plan.axis, 2),
@@ -84,27 +84,27 @@ class _Levels:
         }
 
     def _box(self, placed: Placed, within: Scope, is_overview: bool) -> Json:
-        face, box = placed.face, placed.face.box
+        vertex, box = placed.vertex, placed.vertex.box
         entry: Json = {
             "form": box.form,
             "corner": _rounded(placed.x, placed.y),
             "size": _rounded(placed.width, placed.height),
-            "markup": markup(paint(face, placed.width, placed.height)),
+            "markup": markup(paint(vertex, placed.width, placed.height)),
             "nodes": [box.nodes.start, box.nodes.stop],
         }
         if box.form == "port":
             return entry
         if box.form in ("layer", "join", "terminal"):
             self.layers |= {id: self._layer(id) for id in box.nodes}
-            return {**entry, "node": box.nodes.start if face.node is None else face.node}
-        parts = box.parts or self._folder.opened(box.scope)
-        inside = connect(self._folder.wiring, within if box.form == "run" else box.scope, parts)
-        title = frame_title(replace(face, caption=shorten(face.path, 48) if face.path != face.title else ""))
+            return {**entry, "node": box.nodes.start if vertex.node is None else vertex.node}
+        parts = box.parts or self._folding.opened(box.scope)
+        inside = connect(self._folding.wiring, within if box.form == "run" else box.scope, parts)
+        title = frame_title(replace(vertex, caption=shorten(vertex.path, 48) if vertex.path != vertex.title else ""))
         return {
             **entry,
             "inside": self.level(inside, is_overview=is_overview and box.form != "block"),
             "title": [markup(title.shapes), round(title.width, 2)],
-            "facts": self._block(face),
+            "facts": self._block(vertex),
         }
 
     def _layer(self, id: int) -> Json:
@@ -125,16 +125,16 @@ class _Levels:
         }
         return _facts(node.path, rows, node.scope if node.inputs else None)
 
-    def _block(self, face: Face) -> Json:
-        nodes, wiring = face.box.nodes, self._folder.wiring
+    def _block(self, vertex: Vertex) -> Json:
+        nodes, wiring = vertex.box.nodes, self._folding.wiring
         rows = {
-            "Holds": face.title,
+            "Holds": vertex.title,
             "Input": ", ".join(times(self._graph.nodes[id].shape) for id in wiring.entries(nodes)[:8]),
             "Output": times(self._graph.nodes[nodes[-1]].shape),
             "Parameters": f"{wiring.params(nodes):,}",
             "MACs": f"{wiring.macs(nodes):,}",
         }
-        return _facts(face.path, rows, face.box.scope)
+        return _facts(vertex.path, rows, vertex.box.scope)
 
 
 def _facts(path: str, rows: dict[str, str], scope: Scope | None) -> Json:

@@ -46,7 +46,7 @@ def _fans(grid: Grid) -> tuple[set[Slot], set[Slot], set[Link]]:
             continue
         if item.join == "gate" and fork == item.sources[0]:
             lower = slot
-            while lower is slot or lower.is_lane:
+            while lower is slot or lower.is_dummy:
                 gated.add((lower.above[0], lower))
                 lower = lower.above[0]
         slack = slot.row - 1 - min(grid.slots[source].row for source in item.sources)
@@ -66,14 +66,14 @@ def _tie(grid: Grid, joins: set[Slot], forks: set[Slot], gated: set[Link]) -> di
     for row in reversed(grid.rows):
         for slot in row:
             rest = max((remaining[lower] for lower in slot.below), default=len(grid.items) * (slot is first_sink))
-            remaining[slot] = rest + (not slot.is_lane)
+            remaining[slot] = rest + (not slot.is_dummy)
 
     def merit(link: Link) -> tuple[int, int]:
         upper, lower = link
         length = grid.slots[upper.item].row + remaining[lower]
         plainness = 2 * (len(upper.below) == 1) + 2 * (len(lower.above) == 1)
-        if upper.is_lane and upper is lower.above[0] and all(len(other.below) > 1 for other in lower.above):
-            plainness += 3 * (not lower.is_lane)  # Nothing else would stand above this join.
+        if upper.is_dummy and upper is lower.above[0] and all(len(other.below) > 1 for other in lower.above):
+            plainness += 3 * (not lower.is_dummy)  # Nothing else would stand above this join.
         return plainness + 10 * (link in gated), length
 
     ties: dict[Slot, Slot] = {}

@@ -78,10 +78,10 @@ def _unbeaten(options: list[Packing]) -> list[Packing]:
     return sorted(kept, key=lambda option: option.width)
 
 
-def cells(packing: Packing, loose: int) -> list[Cell]:
-    """The tiles fill the packing, but short ones at the bottom only match each other. One tile is `loose` of that."""
+def cells(packing: Packing, unbordered: int) -> list[Cell]:
+    """The tiles fill the packing, but short ones at the bottom only match each other. The `unbordered` one is left as is."""
     filled = list(_share(packing, 0, 0, packing.width, packing.height))
-    last = [cell for cell in filled if cell.tile != loose and round(cell.y + cell.height) == packing.height]
+    last = [cell for cell in filled if cell.tile != unbordered and round(cell.y + cell.height) == packing.height]
     short = [cell for cell in last if cell.height > _MOST_STRETCH * cell.least_height]
     heights = {round(cell.y): cell.least_height for cell in sorted(short, key=lambda cell: cell.least_height)}
     return [cell._replace(height=heights[round(cell.y)]) if cell in short else cell for cell in filled]

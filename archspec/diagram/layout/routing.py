@@ -73,7 +73,7 @@ def arrange(items: Sequence[Item]) -> Arrangement:
     sideways: set[Link] = set()
     top = 0.0
     for row, following in zip(grid.rows, [*grid.rows[1:], []], strict=True):
-        boxes = [items[slot.item] for slot in row if not slot.is_lane]
+        boxes = [items[slot.item] for slot in row if not slot.is_dummy]
         bottom = top + max((item.height for item in boxes), default=0)
         bands.append(Band(top, bottom, row[0].x - row[0].left, row[-1].x + row[-1].right))
 
@@ -103,7 +103,7 @@ def arrange(items: Sequence[Item]) -> Arrangement:
                 points = [(upper.x if lower in bars else spot.x, spot.y - items[lower.item].height / 2)]
                 points += reversed(bends.get((upper, lower), []))
             slot = upper
-            while slot.is_lane:
+            while slot.is_dummy:
                 points += reversed(bends.get((slot.above[0], slot), []))
                 slot = slot.above[0]
             points.append((slot.x, spots[slot.item].y + items[slot.item].height / 2))
@@ -133,12 +133,12 @@ def _enter_sideways(grid: Grid, links: list[Link], row: list[Slot]) -> set[Link]
     found = set()
     for upper, lower in links:
         item = grid.items[lower.item]
-        if lower.is_lane or item.join is None or abs(upper.x - lower.x) < item.left + STUB:
+        if lower.is_dummy or item.join is None or abs(upper.x - lower.x) < item.left + STUB:
             continue
         start, stop = min(upper.x, lower.x) - _CLEARANCE, max(upper.x, lower.x) + _CLEARANCE
         in_the_way = any(
             abs(other.x - upper.x) < _CLEARANCE and other.item != upper.item
-            if other.is_lane
+            if other.is_dummy
             else other is not lower and other.x + other.right > start and other.x - other.left < stop
             for other in row
         )

@@ -1,11 +1,11 @@
-"""Putting items in rows, in the order written, with a lane through each row that an edge passes."""
+"""Putting items in rows, in the order written, with a dummy slot in each row that an edge passes."""
 
 from bisect import bisect_right, insort
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-_LANE_ROOM = 1.0
+_DUMMY_ROOM = 1.0
 
 # Every join takes wires from its sides. A bar can also widen, and the first source of a gate is the trunk.
 Join = Literal["round", "bar", "gate"]
@@ -27,13 +27,13 @@ class Item:
 
 @dataclass(eq=False)
 class Slot:
-    """A place in a row: an item, or a lane that carries the item's result past the row."""
+    """A place in a row: an item, or a dummy that carries the item's result past the row."""
 
     item: int
     row: int
-    left: float = _LANE_ROOM
-    right: float = _LANE_ROOM
-    is_lane: bool = True
+    left: float = _DUMMY_ROOM
+    right: float = _DUMMY_ROOM
+    is_dummy: bool = True
     above: list["Slot"] = field(default_factory=list)
     below: list["Slot"] = field(default_factory=list)
     column: int = 0  # Its index in the row.
@@ -79,10 +79,10 @@ def _ranks(items: Sequence[Item]) -> list[int]:
 def _fill(items: Sequence[Item], ranks: list[int], sinks: list[int]) -> Grid:
     rows: list[list[Slot]] = [[] for _ in range(max(ranks) + 1)]
     slots = [
-        Slot(index, rank, max(item.left, item.label_left), max(item.right, item.label_right), is_lane=False)
+        Slot(index, rank, max(item.left, item.label_left), max(item.right, item.label_right), is_dummy=False)
         for index, (item, rank) in enumerate(zip(items, ranks, strict=True))
     ]
-    trails = [[slot] for slot in slots]  # All the edges from one item share its lanes.
+    trails = [[slot] for slot in slots]  # All the edges from one item share its dummies.
 
     def add(slot: Slot) -> None:
         slot.column = len(rows[slot.row])
@@ -98,10 +98,10 @@ def _fill(items: Sequence[Item], ranks: list[int], sinks: list[int]) -> Grid:
             continue
         trail = trails[source]
         while trail[-1].row < ranks[target] - 1:
-            lane = Slot(source, trail[-1].row + 1)
-            link(trail[-1], lane)
-            add(lane)
-            trail.append(lane)
+            dummy = Slot(source, trail[-1].row + 1)
+            link(trail[-1], dummy)
+            add(dummy)
+            trail.append(dummy)
         link(trail[ranks[target] - 1 - ranks[source]], slots[target])
     return Grid(items, rows, slots)
 

@@ -3,8 +3,8 @@
 import math
 
 from archspec.diagram.content.chart import Chart, Chip
-from archspec.diagram.painting.faces import chips, join_symbol
 from archspec.diagram.painting.scene import Picture, Rect, Shape, Text, arrow
+from archspec.diagram.painting.vertices import chips, join_symbol
 from archspec.diagram.style import FAINT_INK, PALETTE, PAPER, SKIP, WIRE, Color
 
 _LINE = 20.0
@@ -12,14 +12,14 @@ _SPACING = 9.0
 
 
 def legend_entries(charts: list[Chart], color: str) -> list[Picture]:
-    faces = [face for chart in charts for face in chart.faces]
+    vertices = [vertex for chart in charts for vertex in chart.vertices]
     colors = {
         key
-        for face in faces
-        if not face.inside
-        for key in (face.color, *(chip.color for chip in face.before + face.after + face.removed))
+        for vertex in vertices
+        if not vertex.inside
+        for key in (vertex.color, *(chip.color for chip in vertex.before + vertex.after + vertex.removed))
     }
-    outlines = {face.outline for face in faces}
+    outlines = {vertex.outline for vertex in vertices}
     entries = []
     if color in ("params", "macs"):
         colors |= {key for key in PALETTE if key.startswith("share")}
@@ -30,15 +30,15 @@ def legend_entries(charts: list[Chart], color: str) -> list[Picture]:
             entries.append(_entry(Picture(17, 17, join_symbol(outline)).at(0, 1.5), 17, outline))
     if any(wire.style in ("skip", "arc") for chart in charts for wire in chart.wires):
         entries.append(_entry(arrow([[(0, _LINE / 2)], [(17, _LINE / 2)]], SKIP), 17, "skip"))
-    if any(face.training_only for face in faces):
+    if any(vertex.training_only for vertex in vertices):
         entries.append(_entry(Rect(0, 4.5, 17, 11, PAPER, WIRE, 2.5, dash="dashed"), 17, "training only"))
-    if any(face.shared for face in faces):
+    if any(vertex.shared for vertex in vertices):
         rings: list[Shape] = [Rect(0, 4.5, 17, 11, PAPER, WIRE, 2.5), Rect(1.8, 6.3, 13.4, 7.4, PAPER, WIRE, 1.5, 0.6)]
         entries.append(_entry(rings, 17, "shared weights"))
-    if any(face.tags for face in faces):
+    if any(vertex.tags for vertex in vertices):
         tag = chips([Chip("A", "tag")], height=_LINE)
         entries.append(_entry(tag.shapes, tag.width, "opened in its panel"))
-    if any(face.node is not None and " /" in face.title for face in faces):
+    if any(vertex.node is not None and " /" in vertex.title for vertex in vertices):
         entries.append(_entry([], -5, "/2 is a stride of 2"))
     return entries
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from archspec.diagram.content.chart import Chip, Figure, Panel
 from archspec.diagram.layout.packing import Packer, Packing, Tile, cells
-from archspec.diagram.painting.faces import chips
+from archspec.diagram.painting.charts import ChartPainter
 from archspec.diagram.painting.legend import legend, legend_entries
 from archspec.diagram.painting.scene import Picture, Rect, Shape, Text, line
-from archspec.diagram.painting.sketch import Sketch
+from archspec.diagram.painting.vertices import chips
 from archspec.diagram.style import FAINT_INK, HEADING, PAPER, RULE, SMALL, TITLE, text_width
 
 _MARGIN = 14.0
@@ -64,10 +64,10 @@ def _break_lines(text: str, size: float, width: float) -> Iterator[str]:
 
 def _body(figure: Figure, across: bool) -> Picture:
     """Of the ways to wrap the overview and to pack the panels, the one that wastes least and is best in shape."""
-    overview = Sketch(figure.overview, across, may_bend=True)
-    sketches = [Sketch(panel.chart, across, may_bend=True) for panel in figure.panels]
-    headings = [_panel_heading(panel, each.plan().width) for panel, each in zip(figure.panels, sketches, strict=True)]
-    tiles = tuple(_panel_shapes(index, *parts) for index, parts in enumerate(zip(headings, sketches, strict=True)))
+    overview = ChartPainter(figure.overview, across, may_bend=True)
+    painters = [ChartPainter(panel.chart, across, may_bend=True) for panel in figure.panels]
+    headings = [_panel_heading(panel, each.plan().width) for panel, each in zip(figure.panels, painters, strict=True)]
+    tiles = tuple(_panel_shapes(index, *parts) for index, parts in enumerate(zip(headings, painters, strict=True)))
     orders = [tiles, *(sorted(tiles, key=lambda shapes: -shapes[0][:2][side]) for side in (0, 1))]
 
     packer = Packer(_GAP)
@@ -90,7 +90,7 @@ def _body(figure: Figure, across: bool) -> Picture:
             chart = overview.picture(cell.shape)
             shapes.append(chart.at(cell.x + (cell.width - margin - chart.width) / 2, cell.y))
             continue
-        heading, chart = headings[cell.tile], sketches[cell.tile].picture(cell.shape)
+        heading, chart = headings[cell.tile], painters[cell.tile].picture(cell.shape)
         shapes += [
             Rect(cell.x, cell.y, cell.width, cell.height, PAPER, RULE, 7, 0.9),
             heading.at(cell.x, cell.y),
@@ -122,12 +122,12 @@ def _panel_heading(panel: Panel, room: float) -> Picture:
     return Picture(width, y + 6 + _PADDING, [tag.at(_PADDING, _PADDING), *texts])
 
 
-def _panel_shapes(tile: int, heading: Picture, sketch: Sketch) -> Tile:
+def _panel_shapes(tile: int, heading: Picture, painter: ChartPainter) -> Tile:
     """A block reads best in one column, so only a very long one may wrap."""
-    most = max(2, round(math.sqrt(sketch.length / sketch.breadth))) if sketch.length > _LONG_PANEL else 1
+    most = max(2, round(math.sqrt(painter.length / painter.breadth))) if painter.length > _LONG_PANEL else 1
     shapes = []
     for columns in sorted({1, min(2, most), most}):
-        plan = sketch.plan(columns)
+        plan = painter.plan(columns)
         width, height = max(heading.width, plan.width + 2 * _PADDING), heading.height + plan.height + _PADDING
         shapes.append(Packing(math.ceil(width), math.ceil(height), tile, columns))
     return tuple(shapes)

@@ -3,13 +3,13 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from archspec.diagram.content.chart import Chart, Face, Wire
+from archspec.diagram.content.chart import Chart, Vertex, Wire
 from archspec.diagram.layout.horseshoe import horseshoe
 from archspec.diagram.layout.routing import Arrangement, Heading, arrange
 from archspec.diagram.layout.rows import Item, Join
 from archspec.diagram.layout.wrapping import wrap
-from archspec.diagram.painting.faces import HEADER, frame_title, measure, paint, paint_frame
 from archspec.diagram.painting.scene import Dash, Group, Path, Picture, Point, Shape, Text, arrow, line, rounded
+from archspec.diagram.painting.vertices import HEADER, frame_title, measure, paint, paint_frame
 from archspec.diagram.style import FAINT_INK, SKIP, SMALL, WIRE, text_width
 
 FRAME_PADDING = 9.0
@@ -21,7 +21,7 @@ _EVEN_WIDTH_RANGE = 3.2  # Boxes that are this many times narrower than the wide
 
 
 class Placed(NamedTuple):
-    face: Face
+    vertex: Vertex
     x: float
     y: float
     width: float
@@ -40,17 +40,19 @@ class Plan(NamedTuple):
     cut_wires: int
 
 
-class Sketch:
+class ChartPainter:
     """A chart laid out once, which can then be painted in any number of columns."""
 
     def __init__(self, chart: Chart, across: bool, is_framed: bool = False, may_bend: bool = False) -> None:
         """With `across`, it flows to the right. If it `may_bend`, an encoder and a decoder form a U."""
         self.chart, self._across, self._is_framed = chart, across, is_framed
-        self._inside = {face: Sketch(face.inside, across, is_framed=True) for face in chart.faces if face.inside}
-        self._inner_plans = {face: sketch.plan() for face, sketch in self._inside.items()}
+        self._inside = {
+            vertex: ChartPainter(vertex.inside, across, is_framed=True) for vertex in chart.vertices if vertex.inside
+        }
+        self._inner_plans = {vertex: painter.plan() for vertex, painter in self._inside.items()}
         self._has_arcs = any(wire.style == "arc" for wire in chart.wires)
-        self._sizes = self._even_sizes([self._measure(face) for face in chart.faces])
-        sources: list[list[int]] = [[] for _ in chart.faces]
+        self._sizes = self._even_sizes([self._measure(vertex) for vertex in chart.vertices])
+        sources: list[list[int]] = [[] for _ in chart.vertices]
         for wire in chart.wires:
             if wire.style not in ("arc", "shared"):
                 sources[wire.target].append(wire.source)
@@ -65,25 +67,25 @@ class Sketch:
         """From the layout's coordinates to the page's, and back."""
         return (y, x) if self._across else (x, y)
 
-    def _measure(self, face: Face) -> Point:
-        if face not in self._inner_plans:
-            return measure(face)
-        inner = self._inner_plans[face]
+    def _measure(self, vertex: Vertex) -> Point:
+        if vertex not in self._inner_plans:
+            return measure(vertex)
+        inner = self._inner_plans[vertex]
         if self._across:
-            return max(inner.width, frame_title(face).width), HEADER + inner.height + FRAME_PADDING
-        return max(inner.width + 2 * FRAME_PADDING, frame_title(face).width), HEADER + inner.height
+            return max(inner.width, frame_title(vertex).width), HEADER + inner.height + FRAME_PADDING
+        return max(inner.width + 2 * FRAME_PADDING, frame_title(vertex).width), HEADER + inner.height
 
     def _even_sizes(self, sizes: list[Point]) -> list[Point]:
         """Equal widths make a column look drawn rather than generated. Arcs need them, to clear every box."""
         outlines = ("box", "stack", "concat") if self._has_arcs else ("box", "stack")
         if self._across and not self._has_arcs:
             return sizes
-        faces = self.chart.faces
-        members = [index for index, face in enumerate(faces) if face.outline in outlines]
+        vertices = self.chart.vertices
+        members = [index for index, vertex in enumerate(vertices) if vertex.outline in outlines]
         if not self._has_arcs:
-            members = [index for index in members if not _is_slight(faces[index])]
-        if not all(faces[index].training_only for index in members):
-            members = [index for index in members if not faces[index].training_only]
+            members = [index for index in members if not _is_one_word(vertices[index])]
+        if not all(vertices[index].training_only for index in members):
+            members = [index for index in members if not vertices[index].training_only]
         widest = float("inf")
         for index in sorted(members, key=lambda index: -self._turned(*sizes[index])[0]):
             breadth, length = self._turned(*sizes[index])
@@ -92,18 +94,18 @@ class Sketch:
             sizes[index] = self._turned(widest, length)
         return sizes
 
-    def _inner_origin(self, face: Face, width: float) -> Point:
-        return (width - self._inner_plans[face].width) / 2, HEADER
+    def _inner_origin(self, vertex: Vertex, width: float) -> Point:
+        return (width - self._inner_plans[vertex].width) / 2, HEADER
 
     def _item(self, index: int, sources: tuple[int, ...]) -> Item:
-        face, size = self.chart.faces[index], self._sizes[index]
+        vertex, size = self.chart.vertices[index], self._sizes[index]
         breadth, length = self._turned(*size)
         left = breadth / 2
-        if face.inside:
-            left = self._turned(*self._inner_origin(face, size[0]))[0] + self._inner_plans[face].axis
-        join = _JOINS.get(face.title, "round") if face.box.form == "join" else None
-        width = text_width(face.label, SMALL) + _LABEL_GAP if face.label else 0
-        height = _LABEL_HEIGHT + 1 if face.label else 0
+        if vertex.inside:
+            left = self._turned(*self._inner_origin(vertex, size[0]))[0] + self._inner_plans[vertex].axis
+        join = _JOINS.get(vertex.title, "round") if vertex.box.form == "join" else None
+        width = text_width(vertex.label, SMALL) + _LABEL_GAP if vertex.label else 0
+        height = _LABEL_HEIGHT + 1 if vertex.label else 0
         room = (height, 0.0, width) if self._across else (0.0, width, height)
         return Item(left, breadth - left, length, sources, join, *room)
 
@@ -115,11 +117,11 @@ class Sketch:
             return self._turned(x - left, y - top)
 
         boxes, labels = [], []
-        for index, (face, spot) in enumerate(zip(self.chart.faces, layout.spots, strict=True)):
+        for index, (vertex, spot) in enumerate(zip(self.chart.vertices, layout.spots, strict=True)):
             length = self._turned(*self._sizes[index])[1]
             corner = on_page(spot.x - spot.left, spot.y - length / 2)
-            boxes.append(Placed(face, *corner, *self._turned(spot.left + spot.right, length)))
-            if face.label:
+            boxes.append(Placed(vertex, *corner, *self._turned(spot.left + spot.right, length)))
+            if vertex.label:
                 labels.append(
                     (index, _label(boxes[-1], on_page(spot.x, spot.y), "right" if self._across else spot.heading))
                 )
@@ -149,7 +151,7 @@ class Sketch:
             ends = [(first.x + first.right, first.y), (second.x - second.left, first.y)]
             return ends if first is source else ends[::-1]
         points, axis = layout.wires[wire.source, wire.target], layout.spots[0].x
-        if self._is_framed and self.chart.faces[wire.target].outline == "port" and abs(target.x - axis) > 0.1:
+        if self._is_framed and self.chart.vertices[wire.target].outline == "port" and abs(target.x - axis) > 0.1:
             # The wires outside a frame expect it to leave where it entered.
             return [*points[:-1], (target.x, target.y - 7), (axis, target.y - 7), (axis, target.y)]
         return points
@@ -158,7 +160,7 @@ class Sketch:
         plan = self.plan(columns)
         shapes: list[Shape] = []
         for wire, points in plan.routes:
-            target = self.chart.faces[wire.target]
+            target = self.chart.vertices[wire.target]
             dash: Dash = "dashed" if wire.style == "training" else "solid"
             if wire.style == "arc":
                 shapes += arrow([points[:1], points[1:2], points[2:]], SKIP)
@@ -169,45 +171,45 @@ class Sketch:
             else:
                 shapes += arrow(rounded(points), SKIP if wire.style == "skip" else WIRE, dash)
         for box in plan.boxes:
-            if box.face.outline != "port":
-                shapes.append(Group(self._paint(box), box.x, box.y, {"path": box.face.path}))
+            if box.vertex.outline != "port":
+                shapes.append(Group(self._paint(box), box.x, box.y, {"path": box.vertex.path}))
         return Picture(plan.width, plan.height, shapes + [text for _, text in plan.labels])
 
     def _runs_into(self, box: Placed) -> bool:
         """Whether the wire to a frame can go on to the first box inside, past the title."""
-        if box.face not in self._inside:
+        if box.vertex not in self._inside:
             return False
-        axis = self._inner_origin(box.face, box.width)[0] + self._inner_plans[box.face].axis
-        fits_left = frame_title(replace(box.face, caption="")).width < axis
-        return self._across or (fits_left and frame_title(box.face, axis).width <= box.width)
+        axis = self._inner_origin(box.vertex, box.width)[0] + self._inner_plans[box.vertex].axis
+        fits_left = frame_title(replace(box.vertex, caption="")).width < axis
+        return self._across or (fits_left and frame_title(box.vertex, axis).width <= box.width)
 
     def _paint(self, box: Placed) -> list[Shape]:
-        if box.face not in self._inside:
-            return paint(box.face, box.width, box.height)
-        inner = self._inside[box.face].picture()
-        x, y = self._inner_origin(box.face, box.width)
-        axis = x + self._inner_plans[box.face].axis if self._runs_into(box) and not self._across else 0
-        shapes = [*paint_frame(box.face, box.width, box.height, axis), inner.at(x, y)]
+        if box.vertex not in self._inside:
+            return paint(box.vertex, box.width, box.height)
+        inner = self._inside[box.vertex].picture()
+        x, y = self._inner_origin(box.vertex, box.width)
+        axis = x + self._inner_plans[box.vertex].axis if self._runs_into(box) and not self._across else 0
+        shapes = [*paint_frame(box.vertex, box.width, box.height, axis), inner.at(x, y)]
         if self._across and x:  # The title is wider than the contents, whose wire must still reach the sides.
-            level = y + self._inner_plans[box.face].axis
+            level = y + self._inner_plans[box.vertex].axis
             shapes += [line((0, level), (x, level)), line((x + inner.width, level), (box.width, level))]
         elif axis:
             shapes.append(line((axis, 0), (axis, y)))
         return shapes
 
 
-def _is_slight(face: Face) -> bool:
+def _is_one_word(vertex: Vertex) -> bool:
     """Whether a box is one word, such as ReLU, which would draw the eye if it were as wide as the layers."""
-    return face.outline == "box" and not (face.is_block or face.notes or face.after) and len(face.title) < 10
+    return vertex.outline == "box" and not (vertex.is_block or vertex.notes or vertex.after) and len(vertex.title) < 10
 
 
 def _label(box: Placed, centre: Point, heading: Heading) -> Text:
     """The words on what leaves a box: to the right of an upright wire, or on top of a level one."""
-    half, width = _LABEL_HEIGHT / 2 + 1.5, text_width(box.face.label, SMALL)
+    half, width = _LABEL_HEIGHT / 2 + 1.5, text_width(box.vertex.label, SMALL)
     x, y = {
         "down": (centre[0], box.y + box.height + half),
         "up": (centre[0], box.y - half),
         "right": (box.x + box.width, centre[1] - half),
         "left": (box.x - width - 2 * _LABEL_GAP, centre[1] - half),
     }[heading]
-    return Text(x + _LABEL_GAP, y, box.face.label, color=FAINT_INK, anchor="start")
+    return Text(x + _LABEL_GAP, y, box.vertex.label, color=FAINT_INK, anchor="start")

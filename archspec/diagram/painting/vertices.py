@@ -1,6 +1,6 @@
 """Measuring and painting one box."""
 
-from archspec.diagram.content.chart import Chip, Face
+from archspec.diagram.content.chart import Chip, Vertex
 from archspec.diagram.painting.scene import Dash, Group, Picture, Rect, Shape, Text, line
 from archspec.diagram.style import FAINT_INK, FRAME, INK, PALETTE, PAPER, RULE, SMALL, TITLE, text_width
 
@@ -12,37 +12,37 @@ _SMALL_LINE, _TITLE_LINE = 11.5, 14.0
 _CHIP_HEIGHT, _CHIP_GAP = 12.5, 3.0
 
 
-def measure(face: Face) -> tuple[float, float]:
+def measure(vertex: Vertex) -> tuple[float, float]:
     """The least width and height that hold a closed box's text."""
-    if face.outline == "port":
+    if vertex.outline == "port":
         return 0, 0
-    if face.outline in ("add", "multiply"):
+    if vertex.outline in ("add", "multiply"):
         return _CIRCLE, _CIRCLE
-    rows = _rows(face)
-    padding = _PADDING_X + (4 if face.outline == "pill" else 0)
-    behind = STACK if face.outline == "stack" else 0
+    rows = _rows(vertex)
+    padding = _PADDING_X + (4 if vertex.outline == "pill" else 0)
+    behind = STACK if vertex.outline == "stack" else 0
     height = sum(row.height for row in rows) + 2 * _PADDING_Y
     return max(row.width for row in rows) + 2 * padding + behind, height + behind
 
 
-def paint(face: Face, width: float, height: float) -> list[Shape]:
+def paint(vertex: Vertex, width: float, height: float) -> list[Shape]:
     """A closed box whose top left corner is the origin."""
-    color = PALETTE[face.color]
-    dash: Dash = "dashed" if face.training_only else "solid"
-    if face.outline == "port":
+    color = PALETTE[vertex.color]
+    dash: Dash = "dashed" if vertex.training_only else "solid"
+    if vertex.outline == "port":
         return []
-    if face.outline in ("add", "multiply"):
-        return join_symbol(face.outline, color.fill, dash)
+    if vertex.outline in ("add", "multiply"):
+        return join_symbol(vertex.outline, color.fill, dash)
     shapes: list[Shape] = []
-    radius = {"pill": 10.5, "concat": 3.0}.get(face.outline, 4.0)
-    body = Rect(0, 0, width, height, color.fill, color.stroke, radius, 1.1 if face.is_block else 0.8, dash)
-    if face.outline == "stack":
+    radius = {"pill": 10.5, "concat": 3.0}.get(vertex.outline, 4.0)
+    body = Rect(0, 0, width, height, color.fill, color.stroke, radius, 1.1 if vertex.is_block else 0.8, dash)
+    if vertex.outline == "stack":
         body = body._replace(width=width - STACK, height=height - STACK)
         shapes.append(body._replace(x=STACK, y=STACK, thickness=0.7))
     shapes.append(body)
-    if face.shared:
+    if vertex.shared:
         shapes.append(Rect(1.8, 1.8, body.width - 3.6, body.height - 3.6, color.fill, color.stroke, 2.5, 0.6))
-    rows = _rows(face)
+    rows = _rows(vertex)
     y = (body.height - sum(row.height for row in rows)) / 2
     for row in rows:
         shapes += [_moved(shape, (body.width - row.width) / 2, y) for shape in row.shapes]
@@ -50,20 +50,20 @@ def paint(face: Face, width: float, height: float) -> list[Shape]:
     return shapes
 
 
-def frame_title(face: Face, indent: float = 0) -> Picture:
+def frame_title(vertex: Vertex, indent: float = 0) -> Picture:
     """The line at the top of an open box. Its caption starts after `indent` at the earliest."""
-    title = Text(8, HEADER / 2 + 1, face.title, SMALL + 0.5, bold=True, anchor="start")
-    caption = Text(max(title.x + title.width, indent) + 6, title.y, face.caption, color=FAINT_INK, anchor="start")
+    title = Text(8, HEADER / 2 + 1, vertex.title, SMALL + 0.5, bold=True, anchor="start")
+    caption = Text(max(title.x + title.width, indent) + 6, title.y, vertex.caption, color=FAINT_INK, anchor="start")
     return Picture(
-        (caption.x + caption.width if face.caption else title.x + title.width) + 6,
+        (caption.x + caption.width if vertex.caption else title.x + title.width) + 6,
         HEADER,
-        [title, caption] if face.caption else [title],
+        [title, caption] if vertex.caption else [title],
     )
 
 
-def paint_frame(face: Face, width: float, height: float, indent: float) -> list[Shape]:
-    dash: Dash = "dashed" if face.training_only else "solid"
-    return [Rect(0, 0, width, height, FRAME, RULE, 6, 0.9, dash), *frame_title(face, indent).shapes]
+def paint_frame(vertex: Vertex, width: float, height: float, indent: float) -> list[Shape]:
+    dash: Dash = "dashed" if vertex.training_only else "solid"
+    return [Rect(0, 0, width, height, FRAME, RULE, 6, 0.9, dash), *frame_title(vertex, indent).shapes]
 
 
 def join_symbol(outline: str, fill: str = PAPER, dash: Dash = "solid") -> list[Shape]:
@@ -90,24 +90,24 @@ def chips(row: list[Chip], x: float = 0, height: float = _CHIP_HEIGHT + 2) -> Pi
     return Picture(x - _CHIP_GAP, height, shapes)
 
 
-def _rows(face: Face) -> list[Picture]:
+def _rows(vertex: Vertex) -> list[Picture]:
     def small(text: str) -> Picture:
         width = text_width(text, SMALL)
         return Picture(width, _SMALL_LINE, [Text(width / 2, _SMALL_LINE / 2, text, color=FAINT_INK)])
 
-    size = SMALL + 0.5 if face.outline == "concat" else TITLE
-    width = text_width(face.title, size, face.is_block)
-    height = _SMALL_LINE - 1 if face.outline == "concat" else _TITLE_LINE
-    tags = chips(face.tags, width + _CHIP_GAP, height)
+    size = SMALL + 0.5 if vertex.outline == "concat" else TITLE
+    width = text_width(vertex.title, size, vertex.is_block)
+    height = _SMALL_LINE - 1 if vertex.outline == "concat" else _TITLE_LINE
+    tags = chips(vertex.tags, width + _CHIP_GAP, height)
     title = Picture(
-        tags.width, height, [Text(width / 2, height / 2, face.title, size, bold=face.is_block), *tags.shapes]
+        tags.width, height, [Text(width / 2, height / 2, vertex.title, size, bold=vertex.is_block), *tags.shapes]
     )
-    rows = [small(face.caption)] if face.caption else []
-    rows += [chips(face.before)] if face.before else []
+    rows = [small(vertex.caption)] if vertex.caption else []
+    rows += [chips(vertex.before)] if vertex.before else []
     rows += [title]
-    rows += [chips(face.after)] if face.after else []
-    rows += [small(note) for note in face.notes]
-    return rows + ([chips(face.removed)] if face.removed else [])
+    rows += [chips(vertex.after)] if vertex.after else []
+    rows += [small(note) for note in vertex.notes]
+    return rows + ([chips(vertex.removed)] if vertex.removed else [])
 
 
 def _moved(shape: Shape, x: float, y: float) -> Shape:
