@@ -24,7 +24,7 @@ def command(
     inputs: InputOption = None,
     transform_input: TransformOption = True,
 ) -> None:
-    """Write a timm or torchvision model as a spec, after proving that the two compute the same."""
+    """Write a timm or torchvision model as a spec, after checking that the two compute the same."""
     check_distinct({"--output": output, "--weights": weights, "--checkpoint": checkpoint})
     shape = _shape(inputs) if inputs else None
 

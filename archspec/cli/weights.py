@@ -44,20 +44,20 @@ def command(
     settings: SetOption = None,
     inputs: InputOption = None,
 ) -> None:
-    """Carry a library model's weights over to a spec, after proving that the two compute the same."""
+    """Carry a library model's weights over to a spec, after checking that the two compute the same."""
     check_distinct(
         {"SPEC": Path(spec) if Path(spec).is_file() else None, "--output": output, "--checkpoint": checkpoint}
     )
     network = load_network(spec, settings, inputs)
 
     from archspec.importers.pytorch.libraries import library_model
-    from archspec.importers.transfer import complete_state, prove
+    from archspec.importers.transfer import carry_checked, complete_state
     from archspec.weights import save_weights
 
     graph = network.graph
     with default_output(output, graph.name, ".safetensors") as path:
         library = library_model(source, True, checkpoint, transform_input)
-        carried = prove(library.model, graph, own_weights=True)
+        carried = carry_checked(library.model, graph, own_weights=True)
         state = complete_state(carried, graph)
         save_weights(path, state, network.expansion, library.preprocessing_for(graph), library.classes)
     print_notes((*library.notes, *carried.notes))

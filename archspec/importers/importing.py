@@ -1,4 +1,4 @@
-"""Imports a PyTorch model: traces it, refuses what the language cannot say, writes the spec and proves it."""
+"""Imports a PyTorch model: traces it, refuses what the language cannot say, writes the spec and checks it."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,10 +13,10 @@ from torch import Tensor, nn
 from archspec.data.images import Preprocessing
 from archspec.diagnostics import ArchspecError, SpecError
 from archspec.files import replacing
+from archspec.importers.pytorch.checking import Check
 from archspec.importers.pytorch.inputs import Inputs, input_shapes
 from archspec.importers.pytorch.pairing import pair
-from archspec.importers.pytorch.proof import Proof
-from archspec.importers.pytorch.trace import trace_model
+from archspec.importers.pytorch.tracing import trace_model
 from archspec.importers.recovery.recovery import spec_text
 from archspec.importers.transfer import carried_by
 from archspec.language.expand import Expansion, load_text
@@ -49,7 +49,7 @@ class Imported:
 
 
 def import_module(model: nn.Module, input: Inputs, name: str = "", origin: str = "") -> Imported:
-    """A proved spec of a model, which is left as it was."""
+    """A checked spec of a model, which is left as it was."""
     if not isinstance(model, nn.Module):
         raise ArchspecError(f"only a torch.nn.Module can be imported, not {type(model).__name__}")
     model = _unwrapped(model)
@@ -81,15 +81,15 @@ def _import(model: nn.Module, inputs: Mapping[str, Shape], name: str, origin: st
     text = spec_text(trace, name, f"Imported from {origin}.")
     expansion = load_text(text)
     graph = expansion.graph
-    proof = Proof(model, trace, graph, pair(graph, trace))
-    carried = carried_by(proof)
-    if proof.pairing.complete and carried.dropped:
+    check = Check(model, trace, graph, pair(graph, trace))
+    carried = carried_by(check)
+    if check.pairing.complete and carried.dropped:
         reason = f"no output depends on the weights of `{carried.dropped[0]}`, so a spec would drop them"
         raise ArchspecError(f"{reason}; remove them from the model first")
     try:
-        error = proof.with_random_weights()
+        error = check.with_random_weights()
     except ArchspecError as failure:
-        raise ArchspecError(f"its spec fails the proof: {failure}") from None
+        raise ArchspecError(f"its spec fails the check: {failure}") from None
     ours, theirs = sum(map(graph.parameters, graph.nodes)), sum(each.numel() for each in model.parameters())
     if ours != theirs:
         raise ArchspecError(

@@ -1,4 +1,4 @@
-"""Carries a PyTorch model's weights over to a spec, and proves that the two then compute the same."""
+"""Carries a PyTorch model's weights over to a spec, and checks that the two then compute the same."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from archspec.backend.module import build_module
 from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import Graph
+from archspec.importers.pytorch.checking import Check
 from archspec.importers.pytorch.differences import unpaired_message
 from archspec.importers.pytorch.pairing import pair
-from archspec.importers.pytorch.proof import Proof
-from archspec.importers.pytorch.trace import trace_model
+from archspec.importers.pytorch.tracing import trace_model
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Carried:
     state: dict[str, Tensor]  # The model's tensors, not copied, under the spec's `state_dict` keys.
     missing: tuple[str, ...]  # The spec's training-only layers that the model lacks; `state` has no keys for them.
     dropped: tuple[str, ...]  # The model's modules whose weights the spec has no use for, such as training-only heads.
-    error: float | None = None  # After a proof, the largest difference of an output, relative to its size.
+    error: float | None = None  # After a check, the largest difference of an output, relative to its size.
 
     @property
     def notes(self) -> Iterator[str]:
@@ -31,20 +31,20 @@ class Carried:
 
 def carry_weights(model: nn.Module, graph: Graph) -> Carried:
     """Pairs the layers by their place in the graph. That their weights fit does not yet make the networks equal."""
-    proof = _paired(model, graph)
-    if not proof.pairing.complete:
-        raise ArchspecError(unpaired_message(graph, proof.pairing))
-    return carried_by(proof)
+    check = _paired(model, graph)
+    if not check.pairing.complete:
+        raise ArchspecError(unpaired_message(graph, check.pairing))
+    return carried_by(check)
 
 
-def prove(model: nn.Module, graph: Graph, own_weights: bool = False) -> Carried:
+def carry_checked(model: nn.Module, graph: Graph, own_weights: bool = False) -> Carried:
     """Pairs the layers and compares the networks on random weights, and if asked on the model's own as well.
 
     Raises ArchspecError, naming the first layer that differs.
     """
-    proof = _paired(model, graph)
-    error = proof.with_random_weights()
-    return carried_by(proof, proof.with_own_weights() if own_weights else error)
+    check = _paired(model, graph)
+    error = check.with_random_weights()
+    return carried_by(check, check.with_own_weights() if own_weights else error)
 
 
 def complete_state(carried: Carried, graph: Graph) -> dict[str, Tensor]:
@@ -58,15 +58,15 @@ def _listed(paths: Sequence[str]) -> str:
     return ", ".join(f"`{path}`" for path in paths[:3]) + (f" and {len(paths) - 3} more" if len(paths) > 3 else "")
 
 
-def _paired(model: nn.Module, graph: Graph) -> Proof:
+def _paired(model: nn.Module, graph: Graph) -> Check:
     trace = trace_model(model, {node.path: node.shape for node in graph.inputs}, training=bool(graph.training_only))
-    return Proof(model, trace, graph, pair(graph, trace))
+    return Check(model, trace, graph, pair(graph, trace))
 
 
-def carried_by(proof: Proof, error: float | None = None) -> Carried:
-    state = {key: tensor.detach().reshape(shape) for key, tensor, shape in proof.tensors()}
-    used = {id(tensor) for _, tensor, _ in proof.tensors()}
-    return Carried(state, tuple(node.path for node in proof.pairing.missing), _unused(proof.model, used, ""), error)
+def carried_by(check: Check, error: float | None = None) -> Carried:
+    state = {key: tensor.detach().reshape(shape) for key, tensor, shape in check.tensors()}
+    used = {id(tensor) for _, tensor, _ in check.tensors()}
+    return Carried(state, tuple(node.path for node in check.pairing.missing), _unused(check.model, used, ""), error)
 
 
 def _unused(module: nn.Module, used: set[int], path: str) -> tuple[str, ...]:

@@ -108,9 +108,9 @@ def test_layers_that_share_a_weight_but_not_the_bias():
     assert "it has 152 parameters and its spec 296" in refusal(model)
 
 
-def test_the_proof_finds_what_differs_between_the_modes_only_in_a_number():
+def test_the_check_finds_what_differs_between_the_modes_only_in_a_number():
     model = Model(lambda self, x: self.a(x) * (2 if self.training else 2.00001), a=conv(4))
-    assert "fails the proof" in refusal(model)
+    assert "fails the check" in refusal(model)
 
 
 def test_lazy_layers_are_not_given_shapes():

@@ -7,14 +7,14 @@ from torch import Tensor
 
 from archspec.importers.pytorch.layers import learned
 from archspec.importers.pytorch.views import BATCH, Builder, Translation, View
-from archspec.importers.steps import UnsupportedError
+from archspec.importers.trace import UnsupportedError
 from archspec.ops import OPS
 from archspec.ops.activations import Dropout, LogSoftmax, Prelu, Relu, Relu6, Softmax
 from archspec.ops.base import Op
 
 
 def pointwise(builder: Builder, op: Op, input: View, **tensors: Tensor) -> View:
-    view = builder.loosen(input)
+    view = builder.elementwise(input)
     return View(builder.add(op, view.step, **tensors), view.order, view.calls)
 
 
@@ -39,7 +39,7 @@ def _hardtanh(builder: Builder, input: View, min_val: float = -1, max_val: float
 
 def _prelu(builder: Builder, input: View, weight: Tensor) -> View:
     tensors = learned(weight=weight)
-    return View(builder.add(Prelu(num_parameters=weight.numel()), builder.settle(input), **tensors))
+    return View(builder.add(Prelu(num_parameters=weight.numel()), builder.materialize(input), **tensors))
 
 
 def _softmax(op: Op) -> Translation:
@@ -68,7 +68,7 @@ def _map_dropout(rank: int) -> Translation:
         # torch takes other inputs as single samples, but for dropout2d on a flat one.
         if len(input.shape) != rank + 2 and (rank, len(input.shape)) != (2, 2):
             raise UnsupportedError(f"on a tensor of {len(input.shape)} dimensions")
-        return View(builder.add(Dropout(p=p, whole_maps=len(input.shape) > 2), builder.settle(input)))
+        return View(builder.add(Dropout(p=p, whole_maps=len(input.shape) > 2), builder.materialize(input)))
 
     return translate
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from archspec.importers.pytorch.activations import pointwise
 from archspec.importers.pytorch.views import BATCH, Builder, Translation, View, coordinates, numbering
-from archspec.importers.steps import Step, UnsupportedError
+from archspec.importers.trace import TracedOp, UnsupportedError
 from archspec.ops import OPS
 from archspec.ops.joins import Add, Concat, Join, Multiply
 from archspec.ops.normalization import Scale
@@ -49,14 +49,14 @@ def _as_seen_by(view: View, values: Tensor) -> Tensor:
 
 
 def _join(builder: Builder, op: Join, left: View, right: View) -> View:
-    views = [builder.loosen(left), builder.loosen(right)]
+    views = [builder.elementwise(left), builder.elementwise(right)]
     size = math.prod(torch.broadcast_shapes(left.shape, right.shape))
     whole = [view for view in views if math.prod(view.shape) == BATCH * math.prod(view.step.shape) == size]
     if not whole or all(view.order is None for view in views):
-        return View(builder.add(op, *map(builder.settle, views)))
+        return View(builder.add(op, *map(builder.materialize, views)))
     lead = min(whole, key=lambda view: view.order is not None)
     steps = [
-        view.step if view is lead else builder.settle(builder.view(view.step, _as_seen_by(lead, view.numbers)))
+        view.step if view is lead else builder.materialize(builder.view(view.step, _as_seen_by(lead, view.numbers)))
         for view in views
     ]
     return View(builder.add(op, *steps), lead.order, lead.calls)
@@ -64,7 +64,7 @@ def _join(builder: Builder, op: Join, left: View, right: View) -> View:
 
 def _scale(builder: Builder, view: View, field: str, operand: Learned | Tensor | float) -> View:
     neutral = 1.0 if field == "by" else 0.0
-    view = builder.loosen(view)
+    view = builder.elementwise(view)
     if isinstance(operand, Learned):
         count = operand.parameter.numel()
         channels = _as_seen_by(view, torch.arange(count).view(operand.shape)).flatten(1).squeeze(0)
@@ -144,7 +144,7 @@ def _concat(builder: Builder, tensors: Sequence[object], dim: int = 0) -> View:
 
 def _stack(builder: Builder, tensors: Sequence[object], dim: int = 0) -> View:
     views = _views(tensors)
-    step = builder.settle(_concat(builder, views, 1))
+    step = builder.materialize(_concat(builder, views, 1))
     return builder.view(step, numbering(step.shape).unflatten(1, (len(views), -1)).movedim(1, dim))
 
 
@@ -175,7 +175,7 @@ def _reduce(builder: Builder, view: View, dim: int | Sequence[int] | None, keepd
     return _scale(builder, builder.view(step, order), "by", factor)
 
 
-def _pool(builder: Builder, source: Step, spans: Sequence[int], which: str) -> Step:
+def _pool(builder: Builder, source: TracedOp, spans: Sequence[int], which: str) -> TracedOp:
     channels, *sizes = spans
     if channels == 1 and tuple(sizes) == source.shape[1:] and sizes:
         return builder.add(OPS[f"global_{which}_pool"](), source)
@@ -185,7 +185,7 @@ def _pool(builder: Builder, source: Step, spans: Sequence[int], which: str) -> S
     return builder.add(OPS["channel_max" if which == "max" else "channel_mean"](), source) if channels > 1 else source
 
 
-def _sum_of_slices(builder: Builder, source: Step, parts: int) -> Step:
+def _sum_of_slices(builder: Builder, source: TracedOp, parts: int) -> TracedOp:
     width, left_over = divmod(source.shape[0], parts)
     if left_over:
         raise UnsupportedError("over a part of an axis")

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from archspec.graph.graph import Graph, Node
 from archspec.importers.pytorch.pairing import Pairing
-from archspec.importers.steps import Step, Trace
+from archspec.importers.trace import Trace, TracedOp
 from archspec.ops.activations import Dropout, DropPath
 from archspec.ops.base import Op, Shape, show_shape
 from archspec.ops.fields import show
@@ -56,7 +56,7 @@ def _hint(graph: Graph, node: Node, pairing: Pairing) -> str:
     return f"; carry the weights over with {pairing.instead[0].shape[0]} classes, then load them with `--partial`"
 
 
-def _lead_in(step: Step) -> list[Step]:
+def _lead_in(step: TracedOp) -> list[TracedOp]:
     """The steps without weights that come just before a step, and the step itself if it has none."""
     found = [] if step.tensors else [step]
     while step.inputs and not step.inputs[0].tensors and step.inputs[0].inputs:
@@ -72,7 +72,7 @@ def _meaning(op: Op, input: Shape) -> object:
     return op.model_dump(include={"eps", "groups", "stride", "padding", "output_padding", "dilation"}) or None
 
 
-def _step_meaning(step: Step) -> object:
+def _step_meaning(step: TracedOp) -> object:
     return step.op and _meaning(step.op, step.inputs[0].shape)
 
 
@@ -81,9 +81,9 @@ def _describe(op: Op) -> str:
     return op.key + (f" {{{', '.join(f'{name}: {show(value)}' for name, value in fields.items())}}}" if fields else "")
 
 
-def _op(step: Step) -> str:
+def _op(step: TracedOp) -> str:
     return step.refusal if step.op is None else _describe(step.op)
 
 
-def _step(step: Step) -> str:
+def _step(step: TracedOp) -> str:
     return f"{_op(step)} on {show_shape(step.inputs[0].shape)} in {step}"

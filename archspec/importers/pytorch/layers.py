@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from archspec.importers.pytorch.views import Builder, Translation, View
-from archspec.importers.steps import UnsupportedError
+from archspec.importers.trace import UnsupportedError
 from archspec.ops import OPS
 from archspec.ops.base import Op
 from archspec.ops.normalization import BatchNorm, GroupNorm, LayerNorm, Lrn
@@ -41,7 +41,7 @@ def _affine(weight: object, bias: object) -> dict[str, Tensor]:
 
 def _slide(builder: Builder, op: Sliding, input: View, fill: float, **tensors: Tensor) -> View:
     """Adds a window op, which takes in a pad before it where a word for its padding says the same."""
-    source, fields = builder.settle(input), op.model_dump()
+    source, fields = builder.materialize(input), op.model_dump()
     own_pad = source.calls == builder.calls  # Then the module has worked it out from the size, as TensorFlow does.
     if fields["stride"] == 1 and "ceil_mode" in fields:
         fields["ceil_mode"] = False
@@ -84,7 +84,7 @@ def _is_blur(weight: Tensor) -> bool:
 
 def _blur(builder: Builder, input: View, size: int, stride: Any, padding: Any) -> View:
     """A binomial filter, as in anti-aliased networks, is a row of 2x2 means."""
-    step = builder.settle(input)
+    step = builder.materialize(input)
     if padding:
         amount = padding if isinstance(padding, int) else tuple((side, side) for side in padding)
         step = builder.add(Pad(amount=amount), step)
@@ -108,7 +108,7 @@ def _conv_transpose(
     sizes = {"stride": stride, "padding": padding, "output_padding": output_padding, "dilation": dilation}
     geometry = {name: _short(value) for name, value in (sizes | {"kernel": weight.shape[2:]}).items()}
     op = ConvTranspose(out=weight.shape[1] * groups, groups=groups, bias=bias is not None, **geometry)
-    return View(builder.add(op, builder.settle(input), **tensors))
+    return View(builder.add(op, builder.materialize(input), **tensors))
 
 
 def _linear(builder: Builder, input: View, weight: Tensor, bias: Tensor | None = None) -> View:
@@ -135,7 +135,9 @@ def _batch_norm(
         raise UnsupportedError("without running statistics")
     tensors = _affine(weight, bias)
     op = BatchNorm(eps=eps, momentum=momentum, affine=bool(tensors))
-    return View(builder.add(op, builder.settle(input), running_mean=running_mean, running_var=running_var, **tensors))
+    return View(
+        builder.add(op, builder.materialize(input), running_mean=running_mean, running_var=running_var, **tensors)
+    )
 
 
 def _layer_norm(
@@ -164,7 +166,7 @@ def _group_norm(
     eps: float = 1e-5,
 ) -> View:
     op = GroupNorm(groups=num_groups, eps=eps, affine=weight is not None)
-    return View(builder.add(op, builder.settle(input), **_affine(weight, bias)))
+    return View(builder.add(op, builder.materialize(input), **_affine(weight, bias)))
 
 
 def _instance_norm(
@@ -184,7 +186,7 @@ def _instance_norm(
 
 
 def _lrn(builder: Builder, input: View, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> View:
-    return View(builder.add(Lrn(size=size, alpha=alpha, beta=beta, k=k), builder.settle(input)))
+    return View(builder.add(Lrn(size=size, alpha=alpha, beta=beta, k=k), builder.materialize(input)))
 
 
 def _max_pool(
@@ -225,7 +227,7 @@ def _adaptive_pool(which: str) -> Translation:
     def translate(builder: Builder, input: View, output_size: Sizes, return_indices: bool = False) -> View:
         if return_indices:
             raise UnsupportedError("with return_indices")
-        source = builder.settle(input)
+        source = builder.materialize(input)
         if not isinstance(output_size, int):
             output_size = [size or own for size, own in zip(output_size, source.shape[1:], strict=True)]
         if _short(output_size) == 1:
@@ -236,7 +238,7 @@ def _adaptive_pool(which: str) -> Translation:
 
 
 def _pad(builder: Builder, input: View, pad: Sequence[int], mode: Any = "constant", value: float | None = None) -> View:
-    source = builder.settle(input)
+    source = builder.materialize(input)
     rank = len(source.shape) - 1
     if any(pad[2 * rank :]):
         raise UnsupportedError("on the channels")
@@ -259,7 +261,7 @@ def _interpolate(
 ) -> View:
     if antialias or mode == "nearest-exact":
         raise UnsupportedError("with antialias" if antialias else "with the mode nearest-exact")
-    source = builder.settle(input)
+    source = builder.materialize(input)
     op = Upsample(size=_short(size), scale=_short(scale_factor), mode=mode, align_corners=bool(align_corners))
     if recompute_scale_factor:
         op = Upsample(size=_short(op.infer(source.shape)[1:]), mode=mode, align_corners=op.align_corners)
@@ -267,7 +269,7 @@ def _interpolate(
 
 
 def _channel_shuffle(builder: Builder, input: View, groups: int) -> View:
-    step = builder.settle(input)
+    step = builder.materialize(input)
     return View(builder.add(ChannelShuffle(groups=groups), step))
 
 

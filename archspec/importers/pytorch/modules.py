@@ -30,7 +30,7 @@ def drop_chance(module: nn.Module) -> float | None:
 
 
 def _drops_samples(module: nn.Module, chance: float) -> bool:
-    """Classes of these names are copied and changed, and no proof in eval mode would notice, so try it."""
+    """Classes of these names are copied and changed, and no check in eval mode would notice, so try it."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         result = module.forward(torch.ones(16384, 2, 1, 2)).flatten(1)

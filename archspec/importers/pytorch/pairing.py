@@ -10,7 +10,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 from archspec.graph.graph import Graph, Node
-from archspec.importers.steps import Step, Trace, needed_for
+from archspec.importers.trace import Trace, TracedOp, needed_for
 from archspec.ops.base import Op, Shape
 from archspec.ops.joins import Concat, Input
 
@@ -25,9 +25,9 @@ Feeds = dict[int, int]
 class Pairing:
     """Pairing stops at the first layer that has no partner."""
 
-    partners: dict[Node, Step] = field(default_factory=dict)
+    partners: dict[Node, TracedOp] = field(default_factory=dict)
     unpaired: Node | None = None  # The spec's layer at which it stopped.
-    instead: list[Step] = field(default_factory=list)  # What the model has there, or has left over at the end.
+    instead: list[TracedOp] = field(default_factory=list)  # What the model has there, or has left over at the end.
     missing: list[Node] = field(default_factory=list)  # Training-only layers that the model does not have at all.
 
     @property

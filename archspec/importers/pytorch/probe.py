@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from archspec.importers.pytorch.modules import drop_chance
 from archspec.importers.pytorch.running import borrowed, function_name, named_tensors, replace_tensors
-from archspec.importers.steps import Step, Trace
+from archspec.importers.trace import Trace, TracedOp
 from archspec.ops.weighted import ConvTranspose
 
 # Rounding in float64 stays far below this, and the least change that a spec can make, a BatchNorm's eps, far above.
@@ -115,7 +115,7 @@ def random_values(trace: Trace, gain: float) -> Values:
     return values
 
 
-def _draw(shape: torch.Size, name: str, step: Step, gain: float, generator: torch.Generator) -> Tensor:
+def _draw(shape: torch.Size, name: str, step: TracedOp, gain: float, generator: torch.Generator) -> Tensor:
     uniform = torch.rand(shape, generator=generator, device="cpu", dtype=torch.float32)
     if name == "weight" and step.op is not None and step.op.kind in ("convolution", "linear"):
         fan_in = shape.numel() / (step.shape[0] if isinstance(step.op, ConvTranspose) else shape[0])

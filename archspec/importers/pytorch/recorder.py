@@ -24,7 +24,7 @@ from archspec.importers.pytorch.running import (
     writes_in_place,
 )
 from archspec.importers.pytorch.views import BATCH, Builder, View
-from archspec.importers.steps import ModuleCall, Result, Step, Trace, UnsupportedError
+from archspec.importers.trace import ModuleCall, Result, Trace, TracedOp, UnsupportedError
 from archspec.ops.activations import DropPath
 from archspec.ops.base import Op, OpError, Shape, show_shape
 from archspec.ops.joins import Input
@@ -73,18 +73,18 @@ class _Recorder(TorchFunctionMode):
         self.random_state = random_state()
         self.weight_storages = {parameter.untyped_storage() for parameter in model.parameters()}
 
-    def start(self, tensor: Tensor) -> Step:
-        step = Step(Input(), (), tuple(tensor.shape[1:]), self.builder.calls)
+    def start(self, tensor: Tensor) -> TracedOp:
+        step = TracedOp(Input(), (), tuple(tensor.shape[1:]), self.builder.calls)
         self.builder.steps.append(step)
         self._keep(tensor, View(step))
         return step
 
-    def finish(self, tensor: Tensor) -> Step:
+    def finish(self, tensor: Tensor) -> TracedOp:
         if id(tensor) not in self.views:
             raise ArchspecError("the model returns a tensor that does not come from its input through torch functions")
         view = self._view(tensor)
         try:
-            return self.builder.settle(view)
+            return self.builder.materialize(view)
         except (UnsupportedError, OpError):
             what = "a permute or repeat of its output" if tensor.dim() > 1 else "an output without a channel axis"
             return self._opaque(what, [view], tensor).step
@@ -107,7 +107,7 @@ class _Recorder(TorchFunctionMode):
             if isinstance(op, DropPath):
                 self._keep(result, pointwise(self.builder, op, view))
             else:
-                self._keep(result, View(self.builder.add(op, self.builder.settle(view))))
+                self._keep(result, View(self.builder.add(op, self.builder.materialize(view))))
             self.idle = False
         if self.running:
             self.builder.calls = self.builder.calls[:-1]
@@ -192,9 +192,9 @@ class _Recorder(TorchFunctionMode):
         try:
             return cut(first)
         except UnsupportedError:  # After a shuffle, say, the part is a box only in the new arrangement.
-            return cut(View(builder.settle(first)))
+            return cut(View(builder.materialize(first)))
 
-    def _count_batches(self, step: Step) -> None:
+    def _count_batches(self, step: TracedOp) -> None:
         """What a BatchNorm module keeps from the function that it calls."""
         module: Any = self.running[-1][0]
         step.tensors["num_batches_tracked"] = module.num_batches_tracked
@@ -244,7 +244,7 @@ class _Recorder(TorchFunctionMode):
         """A step for what the language cannot say. Only an import minds it, and only if it reaches an output."""
         batched = output.dim() > 1 and len(output) == BATCH
         shape = tuple(output.shape[1:]) if batched else (-(-output.numel() // BATCH),)
-        step = Step(None, tuple(view.step for view in views), shape, self.builder.calls, weights or {}, what)
+        step = TracedOp(None, tuple(view.step for view in views), shape, self.builder.calls, weights or {}, what)
         self.builder.steps.append(step)
         if batched:
             return View(step)

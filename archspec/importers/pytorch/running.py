@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from archspec.diagnostics import ArchspecError
-from archspec.importers.steps import ModuleCall
+from archspec.importers.trace import ModuleCall
 
 
 def function_name(function: Callable[..., Any]) -> str:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from archspec.importers.steps import ModuleCall, Step, UnsupportedError
+from archspec.importers.trace import ModuleCall, TracedOp, UnsupportedError
 from archspec.ops.base import Op, Shape
 from archspec.ops.reshaping import ChannelShuffle, Flatten, Reshape, Slice
 
@@ -26,10 +26,10 @@ def numbering(shape: Shape) -> Tensor:
 class View:
     """A tensor of the model, as an arrangement of one step's values."""
 
-    step: Step
+    step: TracedOp
     order: Tensor | None = None  # The number of the value at each position; None for the step's own arrangement.
     calls: tuple[ModuleCall, ...] = ()  # Where it was last rearranged.
-    settled: Step | None = None  # The step that has this arrangement as its own, once something has needed it.
+    materialized: TracedOp | None = None  # The step that has this arrangement as its own, once something has needed it.
 
     def __post_init__(self) -> None:
         order, shape = self.order, self.step.shape
@@ -54,41 +54,41 @@ Translation = Callable[..., View]
 class Builder:
     """Collects steps, and makes those that turn a view into an op's input."""
 
-    steps: list[Step] = field(default_factory=list)
+    steps: list[TracedOp] = field(default_factory=list)
     calls: tuple[ModuleCall, ...] = ()
 
-    def add(self, op: Op, *inputs: Step, **tensors: Tensor) -> Step:
-        step = Step(op, inputs, op.infer(*(source.shape for source in inputs)), self.calls, tensors)
+    def add(self, op: Op, *inputs: TracedOp, **tensors: Tensor) -> TracedOp:
+        step = TracedOp(op, inputs, op.infer(*(source.shape for source in inputs)), self.calls, tensors)
         self.steps.append(step)
         return step
 
-    def view(self, step: Step, order: Tensor | None) -> View:
+    def view(self, step: TracedOp, order: Tensor | None) -> View:
         return View(step, order, self.calls)
 
-    def settle(self, view: View) -> Step:
+    def materialize(self, view: View) -> TracedOp:
         """A step whose result is arranged exactly as the view is."""
         if view.order is None:
             return view.step
-        if view.settled is None:
-            view.settled = self.add(_rearrangement(view.step.shape, view.order), view.step)
-            view.settled.calls = view.calls
-        return view.settled
+        if view.materialized is None:
+            view.materialized = self.add(_rearrangement(view.step.shape, view.order), view.step)
+            view.materialized.calls = view.calls
+        return view.materialized
 
-    def loosen(self, view: View) -> View:
+    def elementwise(self, view: View) -> View:
         """A view for an op that treats each value alone. Flattening stays where the model has it."""
-        return View(self.settle(view)) if len(view.shape) == 2 else view
+        return View(self.materialize(view)) if len(view.shape) == 2 else view
 
-    def channels_at(self, view: View, axis: int) -> Step:
+    def channels_at(self, view: View, axis: int) -> TracedOp:
         """A step whose channels are the view's `axis`, which may be the second or the last."""
         axis %= len(view.shape)
         if axis == 1:
-            return self.settle(view)
+            return self.materialize(view)
         last = numbering(view.step.shape).movedim(1, -1).reshape(-1, view.step.shape[0])
         if axis != len(view.shape) - 1 or not torch.equal(view.numbers.flatten(0, -2), last):
             raise UnsupportedError("along an axis other than the channels")
         return view.step
 
-    def channels_back(self, step: Step, like: View, axis: int) -> View:
+    def channels_back(self, step: TracedOp, like: View, axis: int) -> View:
         """Undoes `channels_at(like, axis)` for the op's result."""
         if axis % len(like.shape) == 1:
             return View(step)

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from fractions import Fraction
 
 from archspec.importers.recovery.text import flow_text
-from archspec.importers.recovery.tree import Layer, Pass, Value
-from archspec.importers.steps import Step, Trace
+from archspec.importers.recovery.tree import Pass, SpecLayer, Value
+from archspec.importers.trace import Trace, TracedOp
 from archspec.ops import OPS
 from archspec.ops.activations import Dropout, DropPath
 from archspec.ops.base import Op, Shape
@@ -30,7 +30,7 @@ _SHARED = {
 Defaults = dict[str, dict[str, Value]]
 
 
-def written(step: Step, same: str) -> Pass:
+def written(step: TracedOp, same: str) -> Pass:
     """`same` is the word for a padding that both `same` and `same_tf` give at every size."""
     assert step.op is not None
     op, input = step.op, step.inputs[0].shape
@@ -83,7 +83,7 @@ def usual_batch_norm(trace: Trace) -> dict[str, Value]:
     return norms.most_common(1)[0][0].model_dump() | {"affine": True} if norms else {}
 
 
-def shared_defaults(layers: Iterable[Layer], batch_norm: dict[str, Value]) -> Defaults:
+def shared_defaults(layers: Iterable[SpecLayer], batch_norm: dict[str, Value]) -> Defaults:
     """The spec's `defaults`."""
     counts: dict[tuple[str, str], Counter[Value]] = {}
     for layer in layers:
@@ -101,9 +101,9 @@ def shared_defaults(layers: Iterable[Layer], batch_norm: dict[str, Value]) -> De
     return defaults
 
 
-def classifiers(trace: Trace, main: Step) -> set[Step]:
+def classifiers(trace: Trace, main: TracedOp) -> set[TracedOp]:
     """The layers whose width is the number of classes: the last of each output that is as wide as the main one."""
-    found: dict[Step, set[Step]] = {}
+    found: dict[TracedOp, set[TracedOp]] = {}
     for result in trace.results:
         last, pending = set(), {result.step}
         while pending and all(step.shape[0] == main.shape[0] and step.inputs for step in pending):

@@ -2,16 +2,16 @@
 
 from collections import Counter
 
-from archspec.importers.recovery.tree import JOINS, Layer
-from archspec.importers.steps import Step
+from archspec.importers.recovery.tree import JOINS, SpecLayer
+from archspec.importers.trace import TracedOp
 
 _DEEPEST = 5  # Beyond this, references read better than further nesting.
 
 
-def with_branches(layers: list[Layer], output: Step) -> list[Layer]:
+def with_branches(layers: list[SpecLayer], output: TracedOp) -> list[SpecLayer]:
     """Layers with weights keep their order. What cannot move into a branch stays before it, to be referred to."""
     uses = Counter([output, *(step for layer in layers for step in layer.reads)])
-    sequence: list[Layer] = []
+    sequence: list[SpecLayer] = []
     for layer in layers:
         if layer.key in (*JOINS, "head") and not layer.children:
             sequence = _gather(layer, sequence, uses)
@@ -19,9 +19,9 @@ def with_branches(layers: list[Layer], output: Step) -> list[Layer]:
     return sequence
 
 
-def _gather(join: Layer, sequence: list[Layer], uses: Counter[Step]) -> list[Layer]:
+def _gather(join: SpecLayer, sequence: list[SpecLayer], uses: Counter[TracedOp]) -> list[SpecLayer]:
     """Gives a join its branches, and returns what is left of the layers before it."""
-    branches = [Layer("branch", (), step) for step in join.reads]
+    branches = [SpecLayer("branch", (), step) for step in join.reads]
     wanted = [Counter([step]) for step in join.reads]
     visited: list[int] = []  # The branches that have taken layers with weights, the last to run first.
     # A concatenation of the results along a chain reads best as that chain and then a list of references.

@@ -13,7 +13,7 @@ from archspec.importers.recovery.merging import Slot
 from archspec.importers.recovery.parameters import WIDTH, Column, Parameters, in_proportion
 from archspec.importers.recovery.references import legal_name
 from archspec.importers.recovery.text import value_text
-from archspec.importers.recovery.tree import JOINS, Layer, Value
+from archspec.importers.recovery.tree import JOINS, SpecLayer, Value
 from archspec.ops import OPS
 
 _WIDTHS = ("out", "start", "stop", "num_parameters")
@@ -31,7 +31,7 @@ class Block:
 class _Place:
     """Where a slot stands."""
 
-    uses: Sequence[Layer]  # Those in which the layers round it run.
+    uses: Sequence[SpecLayer]  # Those in which the layers round it run.
     branch: str = ""  # The name of the nearest concatenated branch.
     in_shortcut: bool = False  # Or in any other branch of a sum but its main one.
     at_input: bool = False  # The block's input arrives here.
@@ -48,7 +48,7 @@ class Composer:
     blocks: Mapping[str, Block]
     defaults: Defaults
     # Each `when` is worked out last, when all the params that it might follow from are known.
-    optional: list[tuple[dict[str, Any], dict[Layer, bool], str, bool]] = field(default_factory=list)
+    optional: list[tuple[dict[str, Any], dict[SpecLayer, bool], str, bool]] = field(default_factory=list)
 
     def compose(self) -> list[Any]:
         # Twice, so that a layer can use a param that only a later one shows to be needed.
@@ -180,7 +180,7 @@ class Composer:
         single = all(len(values) == 1 for values in series.values())
         channels = {use: member.passes[0].channels for use, member in slot.members.items()} if single else None
 
-        def express(column: Mapping[Layer, Value | None], suffix: str = "") -> Value:
+        def express(column: Mapping[SpecLayer, Value | None], suffix: str = "") -> Value:
             known: Column = {use: value for use, value in column.items() if value is not None}
             names = [each + suffix for each in _parameter_names(slot, place, name, family, known)]
             return self.parameters.express(known, family + suffix, names, default, channels)
@@ -221,13 +221,13 @@ def _own_name(slot: Slot, place: _Place) -> str:
     return "" if said and not any(member.referenced for member in slot.members.values()) else name
 
 
-def _short_name(layer: Layer) -> str:
+def _short_name(layer: SpecLayer) -> str:
     """Its name; for a block without one, the initials, as `se` for `squeeze_excitation`."""
     initials = "".join(word[0] for word in layer.key.split("_"))
     return layer.name or ("" if layer.key in OPS or layer.key == "conv_bn" or len(initials) < 2 else initials)
 
 
-def _flag_name(layer: Layer) -> str:
+def _flag_name(layer: SpecLayer) -> str:
     out = layer.arguments.get("out")
     expands = layer.arguments.get("kernel") == 1 and isinstance(out, int) and out > layer.passes[0].channels
     return _short_name(layer) or ("expand" if expands else f"with_{layer.key}")

@@ -6,7 +6,7 @@ from dataclasses import replace
 from fractions import Fraction
 from itertools import groupby
 
-from archspec.importers.recovery.tree import Layer, Pass, Value
+from archspec.importers.recovery.tree import Pass, SpecLayer, Value
 
 _LONGEST_PERIOD = 4
 _MOST_LISTS = 3  # A `for` with more lists than this reads worse than a line for each pass.
@@ -33,7 +33,7 @@ def first_apart(series: Series) -> bool:
     return constant(series[1:]) and not any(isinstance(value, str) and "{" in value for value in series)
 
 
-def fold(layers: list[Layer], blocks: Collection[str], in_block: bool) -> list[Layer]:
+def fold(layers: list[SpecLayer], blocks: Collection[str], in_block: bool) -> list[SpecLayer]:
     """`blocks` are the keys of block calls."""
     for layer in layers:
         layer.children = fold(layer.children, blocks, in_block)
@@ -43,7 +43,7 @@ def fold(layers: list[Layer], blocks: Collection[str], in_block: bool) -> list[L
             if child.key != "head":
                 layer.key, layer.passes, layer.children = child.key, child.passes, child.children
                 layer.name, layer.references = layer.name or child.name, layer.references | child.references
-    folded: list[Layer] = []
+    folded: list[SpecLayer] = []
     for run in _runs(_dense_blocks(layers, blocks), blocks):
         # A stage's blocks stay one layer whatever their arguments, so that all stages stay alike.
         whole = in_block and (not run[0].name or bool(re.search(r"_\d+$", run[0].name)))
@@ -55,13 +55,13 @@ def _stem(name: str) -> str:
     return re.sub(r"_?\d+$", "", name)
 
 
-def _follows(before: Layer, layer: Layer) -> bool:
+def _follows(before: SpecLayer, layer: SpecLayer) -> bool:
     return not before.referenced and not layer.references and _stem(before.name) == _stem(layer.name)
 
 
-def _runs(layers: list[Layer], blocks: Collection[str]) -> list[list[Layer]]:
+def _runs(layers: list[SpecLayer], blocks: Collection[str]) -> list[list[SpecLayer]]:
     """Each is one layer, or calls of one block in a row."""
-    runs: list[list[Layer]] = []
+    runs: list[list[SpecLayer]] = []
     for layer in layers:
         last = runs[-1][-1] if runs else None
         single = last is not None and len(layer.passes) == len(last.passes) == 1
@@ -72,19 +72,19 @@ def _runs(layers: list[Layer], blocks: Collection[str]) -> list[list[Layer]]:
     return runs
 
 
-def _columns(run: Sequence[Layer]) -> dict[str, Series]:
+def _columns(run: Sequence[SpecLayer]) -> dict[str, Series]:
     names = dict.fromkeys(name for layer in run for name in layer.arguments)
     return {name: [layer.arguments.get(name) for layer in run] for name in names}
 
 
-def _varying(run: Sequence[Layer]) -> dict[str, Series]:
+def _varying(run: Sequence[SpecLayer]) -> dict[str, Series]:
     return {name: series for name, series in _columns(run).items() if not constant(series) and not rising(series)}
 
 
-def _segments(run: list[Layer]) -> list[list[Layer]]:
+def _segments(run: list[SpecLayer]) -> list[list[SpecLayer]]:
     """Cuts a run into stages: like calls, after at most one that differs as it changes the size or the channels."""
     numbered = bool(re.search(r"[^_\d]\d+$", run[0].name))  # Named one by one, so worth keeping apart if they are few.
-    stages: list[list[Layer]] = []
+    stages: list[list[SpecLayer]] = []
     stop = len(run)
     while stop:
         start = stop - 1
@@ -98,7 +98,7 @@ def _segments(run: list[Layer]) -> list[list[Layer]]:
         start = stop - 1 if numbered and stop - start < 3 else start
         stages.insert(0, run[start:stop])
         stop = start
-    segments: list[list[Layer]] = []
+    segments: list[list[SpecLayer]] = []
     for single, group in groupby(stages, key=lambda stage: len(stage) == 1):
         alike = list(group)
         calls = [layer for stage in alike for layer in stage]
@@ -109,7 +109,7 @@ def _segments(run: list[Layer]) -> list[list[Layer]]:
     return segments
 
 
-def _joined(run: list[Layer]) -> Layer:
+def _joined(run: list[SpecLayer]) -> SpecLayer:
     """The last layer stands for the run, since references may point at it."""
     first, last = run[0], run[-1]
     if len(run) > 1:
@@ -118,7 +118,7 @@ def _joined(run: list[Layer]) -> Layer:
     return last
 
 
-def grown_by(layer: Layer, blocks: Collection[str]) -> Layer | None:
+def grown_by(layer: SpecLayer, blocks: Collection[str]) -> SpecLayer | None:
     """The call, if a layer appends one call's result to its input."""
     if layer.key != "concat" or [len(branch.children) for branch in layer.children] != [0, 1]:
         return None
@@ -126,8 +126,8 @@ def grown_by(layer: Layer, blocks: Collection[str]) -> Layer | None:
     return call if call.key in blocks and not call.references and len(call.passes) == 1 else None
 
 
-def _dense_blocks(layers: list[Layer], blocks: Collection[str]) -> list[Layer]:
-    runs: list[list[tuple[Layer, Layer | None]]] = []
+def _dense_blocks(layers: list[SpecLayer], blocks: Collection[str]) -> list[SpecLayer]:
+    runs: list[list[tuple[SpecLayer, SpecLayer | None]]] = []
     for layer in layers:
         call = grown_by(layer, blocks)
         before, previous = runs[-1][-1] if runs else (layer, None)
@@ -148,7 +148,7 @@ def _dense_blocks(layers: list[Layer], blocks: Collection[str]) -> list[Layer]:
     return result
 
 
-def _signature(layer: Layer) -> object:
+def _signature(layer: SpecLayer) -> object:
     """Equal for layers that one line can stand for."""
     if layer.children or layer.references or layer.referenced or len(layer.passes) > 1:
         return layer
@@ -157,10 +157,10 @@ def _signature(layer: Layer) -> object:
     return layer.key, re.sub(r"_\d+$", "", layer.name), layer.arguments, any_input or layer.passes[0].channels
 
 
-def _periods(layers: list[Layer]) -> list[Layer]:
+def _periods(layers: list[SpecLayer]) -> list[SpecLayer]:
     """Repeats of a few plain layers, as in VGG."""
     signatures = list(map(_signature, layers))
-    result: list[Layer] = []
+    result: list[SpecLayer] = []
     start = 0
     while start < len(layers):
         period, count = 1, 1
@@ -175,6 +175,6 @@ def _periods(layers: list[Layer]) -> list[Layer]:
             result.append(_joined(run))
         else:
             inner = [replace(layer, name=re.sub(r"_\d+$", "", layer.name)) for layer in run[:period]]
-            result.append(Layer("layers", run[0].reads, run[-1].gives, passes=[Pass()] * count, children=inner))
+            result.append(SpecLayer("layers", run[0].reads, run[-1].gives, passes=[Pass()] * count, children=inner))
         start += len(run)
     return result

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
-from archspec.importers.recovery.tree import JOINS, Layer, walk
+from archspec.analysis.alignment import align
+from archspec.importers.recovery.tree import JOINS, SpecLayer, walk
 from archspec.ops import OPS
 
 _LONGEST_RESIDUAL = 12  # Layers in a list, up to which every span is tried as the main branch of a sum.
@@ -14,15 +16,15 @@ _LONGEST_RESIDUAL = 12  # Layers in a list, up to which every span is tried as t
 class Slot:
     """One layer of a block as written, with what stands there in each use that has it."""
 
-    members: dict[Layer, Layer]  # By the module that is the use.
+    members: dict[SpecLayer, SpecLayer]  # By the module that is the use.
     children: tuple["Slot", ...]
 
     @classmethod
-    def of(cls, layer: Layer, use: Layer) -> "Slot":
+    def of(cls, layer: SpecLayer, use: SpecLayer) -> "Slot":
         return cls({use: layer}, tuple(cls.of(child, use) for child in layer.children))
 
     @property
-    def layer(self) -> Layer:
+    def layer(self) -> SpecLayer:
         """The first member, whose key, name and references all share."""
         return next(iter(self.members.values()))
 
@@ -37,7 +39,7 @@ class _Merged(NamedTuple):
     slots: tuple[Slot, ...]
 
 
-def templates(uses: Sequence[Layer]) -> list[Slot]:
+def templates(uses: Sequence[SpecLayer]) -> list[Slot]:
     """One slot for each block that is needed. Uses that are too unlike get blocks of their own."""
     found: list[Slot] = []
     # The fullest first, so that the others only lack layers.
@@ -52,11 +54,11 @@ def templates(uses: Sequence[Layer]) -> list[Slot]:
     return sorted(found, key=lambda template: -len(template.members))
 
 
-def _count(use: Layer, keys: Sequence[str]) -> int:
+def _count(use: SpecLayer, keys: Sequence[str]) -> int:
     return sum(layer.key in keys for layer in walk(use.children))
 
 
-def _worthwhile(slots: tuple[Slot, ...], template: Slot, use: Layer) -> bool:
+def _worthwhile(slots: tuple[Slot, ...], template: Slot, use: SpecLayer) -> bool:
     """Whether a merge keeps names apart, and matches more layers than it makes optional."""
     lists = [slots, *(inner.children for slot in slots for inner in slot.walk())]
     everything = [slot for siblings in lists for slot in siblings]
@@ -82,7 +84,7 @@ def _is_referenced(slot: Slot) -> bool:
     return any(member.referenced for member in slot.members.values())
 
 
-def _sequence(slots: Sequence[Slot], layers: list[Layer], use: Layer) -> _Merged:
+def _sequence(slots: Sequence[Slot], layers: list[SpecLayer], use: SpecLayer) -> _Merged:
     options = [layers]
     lacks_sum = any(slot.layer.key == "add" for slot in slots) and not any(layer.key == "add" for layer in layers)
     if lacks_sum and len(layers) <= _LONGEST_RESIDUAL:
@@ -90,35 +92,34 @@ def _sequence(slots: Sequence[Slot], layers: list[Layer], use: Layer) -> _Merged
     return max((_align(slots, option, use) for option in options), key=lambda merged: merged.score)
 
 
-def _as_residuals(layers: list[Layer]) -> Iterator[list[Layer]]:
+def _as_residuals(layers: list[SpecLayer]) -> Iterator[list[SpecLayer]]:
     """The list with some span as the only branch of a sum, which is how a residual block looks without its shortcut."""
     for start in range(len(layers)):
         for stop in range(start + 1, len(layers) + 1):
             span = layers[start:stop]
             later = (target for layer in walk(layers[stop:]) for target in layer.references.values())
             if not any(target in span for target in later):
-                branch = Layer("branch", (), span[-1].gives, children=span)
-                yield [*layers[:start], Layer("add", span[0].reads, span[-1].gives, children=[branch]), *layers[stop:]]
+                branch = SpecLayer("branch", (), span[-1].gives, children=span)
+                yield [
+                    *layers[:start],
+                    SpecLayer("add", span[0].reads, span[-1].gives, children=[branch]),
+                    *layers[stop:],
+                ]
 
 
-def _align(slots: Sequence[Slot], layers: Sequence[Layer], use: Layer) -> _Merged:
+def _align(slots: Sequence[Slot], layers: Sequence[SpecLayer], use: SpecLayer) -> _Merged:
     """The best common subsequence. What is left on either side becomes optional."""
-    fresh = [Slot.of(layer, use) for layer in layers]
-    row = [_Merged(0, tuple(fresh[:count])) for count in range(len(layers) + 1)]
-    for slot in slots:
-        above, row = row, [_Merged(0, (*row[0].slots, slot))]
-        for place, layer in enumerate(layers):
-            options = [
-                _Merged(row[place].score, (*row[place].slots, fresh[place])),
-                _Merged(above[place + 1].score, (*above[place + 1].slots, slot)),
-            ]
-            if match := _match(slot, layer, use):
-                options.insert(0, _Merged(above[place].score + match.score, above[place].slots + match.slots))
-            row.append(max(options, key=lambda merged: merged.score))
-    return row[-1]
+    match = cache(lambda slot, layer: _match(slot, layer, use) or _Merged(0, ()))
+    score, done, place = 0.0, 0, 0
+    merged: list[Slot] = []
+    for row, column in align(slots, layers, lambda slot, layer: match(slot, layer).score):
+        both = match(slots[row], layers[column])
+        merged += [*slots[done:row], *(Slot.of(layer, use) for layer in layers[place:column]), *both.slots]
+        score, done, place = score + both.score, row + 1, column + 1
+    return _Merged(score, (*merged, *slots[done:], *(Slot.of(layer, use) for layer in layers[place:])))
 
 
-def _match(slot: Slot, layer: Layer, use: Layer) -> _Merged | None:
+def _match(slot: Slot, layer: SpecLayer, use: SpecLayer) -> _Merged | None:
     if _form(slot.layer) != _form(layer):
         return None
     if layer.key in JOINS:
@@ -133,11 +134,11 @@ def _match(slot: Slot, layer: Layer, use: Layer) -> _Merged | None:
     return _Merged(own + inner.score, (Slot(slot.members | {use: layer}, inner.slots),))
 
 
-def _is_depthwise(layer: Layer) -> bool:
+def _is_depthwise(layer: SpecLayer) -> bool:
     return layer.arguments.get("groups") == layer.passes[0].channels
 
 
-def _orders(join: Layer) -> Iterator[list[Layer]]:
+def _orders(join: SpecLayer) -> Iterator[list[SpecLayer]]:
     """A join's branches in each order that means the same: an identity may stand anywhere in a sum."""
     yield join.children
     *others, last = join.children
@@ -149,7 +150,7 @@ def is_plain_activation(key: str) -> bool:
     return key in OPS and OPS[key].kind == "activation" and not OPS[key].model_fields
 
 
-def _form(layer: Layer) -> object:
+def _form(layer: SpecLayer) -> object:
     """What two layers must share to be written as one."""
     if layer.key == "branch":
         return layer.key

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from archspec.importers.recovery.arguments import CLASSES, CONV_BN, activation_text, written
 from archspec.importers.recovery.branching import with_branches
-from archspec.importers.recovery.tree import JOINS, Layer, Pass, Value
-from archspec.importers.steps import ModuleCall, Result, Step, Trace, readers
+from archspec.importers.recovery.tree import JOINS, Pass, SpecLayer, Value
+from archspec.importers.trace import ModuleCall, Result, Trace, TracedOp, readers
 from archspec.ops.joins import Concat
 
 _NAMELESS = ("activation", "regularization", "shape", "join")  # Their modules' names say no more than their keys.
 
 
-def nest(trace: Trace, main: Result, classifiers: set[Step], batch_norm: dict[str, Value]) -> Layer:
+def nest(trace: Trace, main: Result, classifiers: set[TracedOp], batch_norm: dict[str, Value]) -> SpecLayer:
     """The whole model as a `module` layer."""
     _chain_concats(trace.steps)
     nester = _Nester(trace, classifiers, batch_norm)
@@ -24,13 +24,13 @@ def nest(trace: Trace, main: Result, classifiers: set[Step], batch_norm: dict[st
         place = next((place for place, layer in enumerate(layers) if layer.gives is head.step), -1)
         arguments: dict[str, Value] = {"training_only": head.training_only}
         name = head.name or f"{'aux' if head.training_only else 'out'}{number}"
-        layers.insert(place + 1, Layer("head", (head.step,), head.step, name, [Pass(arguments)], weights=1))
-    return Layer("module", tuple(trace.inputs.values()), main.step, children=with_branches(layers, main.step))
+        layers.insert(place + 1, SpecLayer("head", (head.step,), head.step, name, [Pass(arguments)], weights=1))
+    return SpecLayer("module", tuple(trace.inputs.values()), main.step, children=with_branches(layers, main.step))
 
 
-def _chain_concats(steps: list[Step]) -> None:
+def _chain_concats(steps: list[TracedOp]) -> None:
     """Lets each concatenation of a growing list extend the one before, outside the module that it feeds."""
-    earlier: dict[tuple[Step, ...], Step] = {}
+    earlier: dict[tuple[TracedOp, ...], TracedOp] = {}
     for step in steps:
         if isinstance(step.op, Concat):
             earlier[step.inputs] = step
@@ -41,13 +41,13 @@ def _chain_concats(steps: list[Step]) -> None:
 
 
 class _Nester:
-    def __init__(self, trace: Trace, classifiers: set[Step], batch_norm: dict[str, Value]) -> None:
+    def __init__(self, trace: Trace, classifiers: set[TracedOp], batch_norm: dict[str, Value]) -> None:
         self.classifiers, self.batch_norm = classifiers, batch_norm
         self.same = "same_tf" if any(getattr(step.op, "padding", 0) == "same_tf" for step in trace.steps) else "same"
         self.order = {step: place for place, step in enumerate(trace.steps)}
         self.read_by = readers(trace.steps, trace.results)
-        users: dict[tuple[int, ...], list[Step]] = defaultdict(list)
-        members: dict[ModuleCall, set[Step]] = defaultdict(set)
+        users: dict[tuple[int, ...], list[TracedOp]] = defaultdict(list)
+        members: dict[ModuleCall, set[TracedOp]] = defaultdict(set)
         for step in trace.steps:
             if step.tensors:
                 users[tuple(map(id, step.tensors.values()))].append(step)
@@ -55,25 +55,25 @@ class _Nester:
                 members[call].add(step)
         # The steps that run with the same weights, each mapped to all of them.
         self.sharers = {step: steps for steps in users.values() if len(steps) > 1 for step in steps}
-        self.owners: dict[Step, Layer] = {}
+        self.owners: dict[TracedOp, SpecLayer] = {}
         self.ends = {call: ends for call, inside in members.items() if (ends := self._ends(inside))}
 
-    def _ends(self, inside: set[Step]) -> tuple[Step, Step] | None:
+    def _ends(self, inside: set[TracedOp]) -> tuple[TracedOp, TracedOp] | None:
         """The one tensor that some steps take and the one that they give, if that is all that links them to others."""
         taken = {source for step in inside for source in step.inputs} - inside
         given = {step for step in inside if any(reader not in inside for reader in self.read_by[step])}
         closed = all(other in inside for step in inside for other in self.sharers.get(step, ()))
         return (*taken, *given) if len(taken) == len(given) == 1 and closed else None  # type: ignore[return-value]
 
-    def layers(self, steps: list[Step], depth: int) -> list[Layer]:
+    def layers(self, steps: list[TracedOp], depth: int) -> list[SpecLayer]:
         """The layers of the module at `depth` in its steps' calls. Modules that do not nest leave only their names."""
-        parts: dict[ModuleCall | Step, list[Step]] = defaultdict(list)
+        parts: dict[ModuleCall | TracedOp, list[TracedOp]] = defaultdict(list)
         for step in steps:
             parts[next((call for call in step.calls[depth + 1 :] if call in self.ends), step)].append(step)
-        layers: list[Layer] = []
+        layers: list[SpecLayer] = []
         for part, inside in sorted(parts.items(), key=lambda item: self.order[item[1][-1]]):
             calls = inside[0].calls
-            if isinstance(part, Step):
+            if isinstance(part, TracedOp):
                 made = [self._leaf(part, _name(calls[-1], calls[depth]))]
             else:
                 made = self._module(part, inside, _name(part, calls[depth]))
@@ -82,9 +82,9 @@ class _Nester:
                     layers.append(layer)
         return layers
 
-    def _leaf(self, step: Step, name: str) -> Layer:
+    def _leaf(self, step: TracedOp, name: str) -> SpecLayer:
         assert step.op is not None
-        layer = Layer(step.op.key, step.inputs, step, order=self.order[step], weights=int(bool(step.tensors)))
+        layer = SpecLayer(step.op.key, step.inputs, step, order=self.order[step], weights=int(bool(step.tensors)))
         _rename(layer, name)
         if step.op.key not in JOINS:
             layer.passes = [written(step, self.same)]
@@ -97,7 +97,7 @@ class _Nester:
                 return replace(layer, key="reuse", name="", passes=[Pass()], references={"reuse": owner})
         return layer
 
-    def _module(self, call: ModuleCall, steps: list[Step], name: str) -> list[Layer]:
+    def _module(self, call: ModuleCall, steps: list[TracedOp], name: str) -> list[SpecLayer]:
         taken, given = self.ends[call]
         layers = self.layers(steps, steps[0].calls.index(call))
         weights = sum(layer.weights for layer in layers)
@@ -111,9 +111,9 @@ class _Nester:
                 _rename(layer, name if layer is named else "")
             return layers
         kind, children = "" if call.container else call.kind, with_branches(layers, given)
-        return [Layer("module", (taken,), given, name, [Pass()], children, kind, self.order[steps[0]], weights)]
+        return [SpecLayer("module", (taken,), given, name, [Pass()], children, kind, self.order[steps[0]], weights)]
 
-    def _fuse(self, first: Layer, second: Layer) -> bool:
+    def _fuse(self, first: SpecLayer, second: SpecLayer) -> bool:
         """Makes a convolution, its BatchNorm and their activation one `conv_bn`."""
         op = second.gives.op
         alone = second.reads == (first.gives,) and len(self.read_by[first.gives]) == 1
@@ -140,7 +140,7 @@ def _name(call: ModuleCall, parent: ModuleCall) -> str:
     return name if re.search("[A-Za-z]", name) else ""
 
 
-def _rename(layer: Layer, name: str) -> None:
+def _rename(layer: SpecLayer, name: str) -> None:
     op = layer.gives.op
     plain = op is not None and op.key == layer.key and not layer.weights
     nameless = op is not None and plain and (op.kind in _NAMELESS or not layer.arguments)

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from itertools import count
 
-from archspec.importers.recovery.tree import Layer, Value
+from archspec.importers.recovery.tree import SpecLayer, Value
 from archspec.language.spec.syntax import LOOP_VARIABLES, SHAPE_VARIABLES
 
-Column = Mapping[Layer, Value]  # A value for each use of the block in which it matters.
+Column = Mapping[SpecLayer, Value]  # A value for each use of the block in which it matters.
 
 WIDTH = "width"  # The family of every field that counts channels. Other fields are a family each.
 _UNAVAILABLE = {*LOOP_VARIABLES, *SHAPE_VARIABLES, "in_channels", "classes"}
@@ -18,7 +18,7 @@ _UNAVAILABLE = {*LOOP_VARIABLES, *SHAPE_VARIABLES, "in_channels", "classes"}
 @dataclass
 class Parameter:
     family: str
-    values: dict[Layer, Value]
+    values: dict[SpecLayer, Value]
     natural: Value | None = None  # The default of the field that it fills.
 
     def default(self, uses: int) -> Value | None:
@@ -35,7 +35,7 @@ class Parameter:
 class Parameters:
     """The params of one block. The network's own layers have one use and no `$in_channels`, and so get none."""
 
-    uses: Sequence[Layer]
+    uses: Sequence[SpecLayer]
     in_block: bool
     found: dict[str, Parameter] = field(default_factory=dict)
     variables: set[str] = field(default_factory=set)  # Of loops.
@@ -79,7 +79,7 @@ class Parameters:
         self.variables.add(name)
         return name
 
-    def condition(self, column: Mapping[Layer, bool], name: str, by_width: bool) -> str:
+    def condition(self, column: Mapping[SpecLayer, bool], name: str, by_width: bool) -> str:
         """What to write for `when`. With `by_width` it may follow from the channels, as a shortcut's should."""
         for text, negation, truth in self._tests(by_width):
             if all(use in truth for use in column):
@@ -91,7 +91,7 @@ class Parameters:
         self.found[name] = Parameter("flag", dict(column))
         return f"${name}"
 
-    def _tests(self, by_width: bool) -> Iterator[tuple[str, str, Mapping[Layer, bool]]]:
+    def _tests(self, by_width: bool) -> Iterator[tuple[str, str, Mapping[SpecLayer, bool]]]:
         """Conditions that are at hand, each with its negation and its truth in each use."""
         strides = [
             (f"${name} > 1", f"${name} == 1", {use: value != 1 for use, value in parameter.values.items()})
@@ -110,7 +110,7 @@ class Parameters:
             if parameter.family == "flag":
                 yield f"${name}", f"not ${name}", {use: bool(value) for use, value in parameter.values.items()}
 
-    def _in_channels(self) -> dict[Layer, int]:
+    def _in_channels(self) -> dict[SpecLayer, int]:
         return {use: use.reads[0].shape[0] for use in self.uses}
 
     def _known(self, column: Column, family: str, channels: Column | None) -> Value | None:

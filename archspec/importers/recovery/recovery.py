@@ -13,10 +13,10 @@ from archspec.importers.recovery.folding import fold, grown_by
 from archspec.importers.recovery.merging import Slot, templates
 from archspec.importers.recovery.nesting import nest
 from archspec.importers.recovery.parameters import Parameters
-from archspec.importers.recovery.references import legal_name, link, settle_names
+from archspec.importers.recovery.references import assign_names, legal_name, link
 from archspec.importers.recovery.text import entry_lines
-from archspec.importers.recovery.tree import JOINS, Layer, Pass, walk
-from archspec.importers.steps import Result, Trace, needed_for
+from archspec.importers.recovery.tree import JOINS, Pass, SpecLayer, walk
+from archspec.importers.trace import Result, Trace, needed_for
 from archspec.language.spec.syntax import CONSTRUCTS
 from archspec.ops import OPS
 
@@ -51,13 +51,13 @@ def _main_result(trace: Trace) -> Result:
     return min(live, key=lambda result: (result.name != "out", result.step in inner))
 
 
-def _everything(layers: list[Layer]) -> Iterator[Layer]:
+def _everything(layers: list[SpecLayer]) -> Iterator[SpecLayer]:
     for layer in layers:
         yield layer
         yield from _everything(layer.children)
 
 
-def _choose_blocks(root: Layer) -> None:
+def _choose_blocks(root: SpecLayer) -> None:
     """A module stays one, to become a block, if its class recurs or has branches. The others become groups."""
     counts = Counter(layer.kind for layer in _everything(root.children) if layer.kind)
     for layer in _everything(root.children):
@@ -79,7 +79,7 @@ def _choose_blocks(root: Layer) -> None:
             layer.key, layer.kind = "module", "Block" + " " * number
 
 
-def _spliced(layers: list[Layer], most: float) -> list[Layer]:
+def _spliced(layers: list[SpecLayer], most: float) -> list[SpecLayer]:
     """Without the groups that add nothing: those with no name, a whole branch, or more than `most` weighted layers."""
     result = []
     for layer in layers:
@@ -98,10 +98,10 @@ class _Writer:
         self.blocks: dict[str, Block] = {}
         self.written: dict[str, dict[str, Any]] = {}
 
-    def write_blocks(self, root: Layer) -> None:
+    def write_blocks(self, root: SpecLayer) -> None:
         """A block's params must be known before its callers can be compared, so the innermost come first."""
         while modules := [layer for layer in _everything(root.children) if layer.key == "module"]:
-            ready: dict[str, list[Layer]] = defaultdict(list)
+            ready: dict[str, list[SpecLayer]] = defaultdict(list)
             waiting = set()
             for module in modules:
                 if any(layer.key == "module" for layer in walk(module.children)):
@@ -115,16 +115,16 @@ class _Writer:
             for template in templates(ready[kind]):
                 self._write_block(kind, template)
 
-    def write_network(self, root: Layer, inputs: list[str]) -> list[Any]:
+    def write_network(self, root: SpecLayer, inputs: list[str]) -> list[Any]:
         self._finish(root, inputs, in_block=False)
         return Composer(Slot.of(root, root), Parameters([root], False), self.blocks, self.defaults).compose()
 
-    def _finish(self, module: Layer, inputs: list[str], in_block: bool) -> None:
+    def _finish(self, module: SpecLayer, inputs: list[str], in_block: bool) -> None:
         layers = _spliced(module.children, module.weights / 2 if in_block else math.inf)
-        visible = {step: Layer("input", (), step, name) for step, name in zip(module.reads, inputs, strict=True)}
+        visible = {step: SpecLayer("input", (), step, name) for step, name in zip(module.reads, inputs, strict=True)}
         link(layers, module.reads[0], module.gives, visible)
         module.children = fold(layers, self.blocks, in_block)
-        settle_names(module.children, inputs)
+        assign_names(module.children, inputs)
 
     def _write_block(self, kind: str, template: Slot) -> None:
         uses = sorted(template.members, key=lambda use: use.order)

@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from itertools import count
 
-from archspec.importers.recovery.tree import JOINS, Layer, walk
-from archspec.importers.steps import Step
+from archspec.importers.recovery.tree import JOINS, SpecLayer, walk
+from archspec.importers.trace import TracedOp
 from archspec.language.spec.names import RESERVED
 from archspec.ops.reshaping import Upsample
 
 
-def link(layers: list[Layer], current: Step, output: Step, visible: Mapping[Step, Layer]) -> None:
+def link(layers: list[SpecLayer], current: TracedOp, output: TracedOp, visible: Mapping[TracedOp, SpecLayer]) -> None:
     """`current` arrives at the list, and `output` must leave it. `visible` holds what a reference can reach."""
     visible = dict(visible)
     for layer in layers:
@@ -29,28 +29,28 @@ def link(layers: list[Layer], current: Step, output: Step, visible: Mapping[Step
         if layer.key != "head":
             current, visible[layer.gives] = layer.gives, layer
     if current is not output:
-        layers.append(Layer("from", (output,), output))
+        layers.append(SpecLayer("from", (output,), output))
         _refer(layers[-1], "from", visible[output])
 
 
-def _refer(layer: Layer, field: str, target: Layer) -> None:
+def _refer(layer: SpecLayer, field: str, target: SpecLayer) -> None:
     layer.references[field] = target
     target.referenced = True
 
 
-def _common_start(join: Layer, current: Step) -> Step:
+def _common_start(join: SpecLayer, current: TracedOp) -> TracedOp:
     starts = {_start(branch, current) for branch in join.children}
     return starts.pop() if len(starts) == 1 else current
 
 
-def _start(branch: Layer, current: Step) -> Step:
+def _start(branch: SpecLayer, current: TracedOp) -> TracedOp:
     if not branch.children:
         return branch.gives
     first = branch.children[0]
     return _common_start(first, current) if first.key in JOINS else first.reads[0]
 
 
-def _follow_size(layer: Layer, visible: Mapping[Step, Layer]) -> None:
+def _follow_size(layer: SpecLayer, visible: Mapping[TracedOp, SpecLayer]) -> None:
     """A size in a trace was mostly read off another tensor, and should follow the input's size here too."""
     op, (_, *before), (_, *after) = layer.gives.op, layer.reads[0].shape, layer.gives.shape
     if not isinstance(op, Upsample) or op.size is None:
@@ -77,7 +77,7 @@ def _numbered(name: str) -> Iterator[str]:
     yield from (f"{name}_{number}" for number in count(2))
 
 
-def settle_names(layers: list[Layer], reserved: Collection[str]) -> None:
+def assign_names(layers: list[SpecLayer], reserved: Collection[str]) -> None:
     """Names differ within a list. What is referred to has a name that nothing else in the block could have."""
     everything = list(walk(layers))
     for siblings in (layers, *(layer.children for layer in everything)):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
 
-from archspec.importers.steps import Step
+from archspec.importers.trace import TracedOp
 
 JOINS = ("add", "concat", "multiply")
 
@@ -23,30 +23,30 @@ class Pass:
 
 
 @dataclass(eq=False, repr=False)
-class Layer:
+class SpecLayer:
     """`key` is an op's, a block's, a construct's, `branch`, `from`, or `module` for one that may yet become a block."""
 
     key: str
-    reads: tuple[Step, ...]
-    gives: Step
+    reads: tuple[TracedOp, ...]
+    gives: TracedOp
     name: str = ""
     passes: list[Pass] = field(default_factory=lambda: [Pass()])  # More than one for a loop.
-    children: list["Layer"] = field(default_factory=list)  # A join's or head's are branches.
+    children: list["SpecLayer"] = field(default_factory=list)  # A join's or head's are branches.
     kind: str = ""  # The class of the module that it stands for; none for a plain container.
     order: int = 0  # Its place in the model's run.
     weights: int = 0  # How many layers with weights it holds.
-    references: dict[str, "Layer"] = field(default_factory=dict)  # By field: `from`, `like` or `reuse`.
+    references: dict[str, "SpecLayer"] = field(default_factory=dict)  # By field: `from`, `like` or `reuse`.
     referenced: bool = False
 
     @property
     def arguments(self) -> dict[str, Value]:
         return self.passes[0].arguments
 
-    def uses(self) -> Counter[Step]:
+    def uses(self) -> Counter[TracedOp]:
         """How often it reads each tensor from outside itself."""
         if self.key not in (*JOINS, "head") or not self.children:
             return Counter(self.reads)
-        total: Counter[Step] = Counter()
+        total: Counter[TracedOp] = Counter()
         for branch in self.children:
             total += Counter([branch.gives]) + sum((layer.uses() for layer in branch.children), Counter())
             for layer in branch.children:
@@ -59,7 +59,7 @@ class Layer:
         return 1 + max(inner, default=0) if self.key in JOINS else 0
 
 
-def walk(layers: Iterable[Layer]) -> Iterator[Layer]:
+def walk(layers: Iterable[SpecLayer]) -> Iterator[SpecLayer]:
     """The layers and all inside them, up to but not into modules."""
     for layer in layers:
         yield layer

@@ -1,4 +1,4 @@
-"""The proof that a spec, given a model's tensors, computes what the model does."""
+"""The check that a spec, given a model's tensors, computes what the model does."""
 
 import math
 from collections import defaultdict
@@ -16,7 +16,7 @@ from archspec.importers.pytorch.differences import difference_message, unpaired_
 from archspec.importers.pytorch.pairing import Pairing, stored_shapes
 from archspec.importers.pytorch.probe import TOLERANCE, Fingerprint, Fingerprints, Values, probe, random_values
 from archspec.importers.pytorch.views import BATCH
-from archspec.importers.steps import Trace
+from archspec.importers.trace import Trace
 from archspec.ops.joins import Join
 
 # The first keeps the signal's size through ReLUs. The others are for networks that would overflow with it.
@@ -28,7 +28,7 @@ class _InconclusiveError(ArchspecError):
 
 
 @dataclass(frozen=True, eq=False)
-class Proof:
+class Check:
     """Each check runs both networks in float64, and compares their outputs and those of every layer with weights."""
 
     model: nn.Module
@@ -74,9 +74,9 @@ class Proof:
         seen = Fingerprints()
         expected = [tensor for _, tensor in probe(self.model, inputs, values, training, seen)]
         if not all(math.isfinite(Fingerprint.of(tensor).norm) for tensor in expected):
-            raise _InconclusiveError("the model's output is not finite, so nothing can be proved about it")
+            raise _InconclusiveError("the model's output is not finite, so nothing can be checked about it")
         if must_vary and any(torch.equal(tensor[:1], tensor[1:]) for tensor in expected):
-            raise _InconclusiveError("the model's output does not depend on its input, so nothing can be proved")
+            raise _InconclusiveError("the model's output does not depend on its input, so nothing can be checked")
         actual, marks = self._run_spec(inputs, values, training)
         differing = {node for node, mark in marks.items() if mark not in seen and self.graph.nodes[node].inputs}
         for node in self.graph.nodes:

@@ -25,11 +25,11 @@ class ModuleCall:
 
 
 @dataclass(eq=False, repr=False)
-class Step:
+class TracedOp:
     """One op applied to tensors; it also stands for its result."""
 
     op: Op | None  # None where the language has no such op; `refusal` then says what the model does.
-    inputs: tuple["Step", ...]
+    inputs: tuple["TracedOp", ...]
     shape: Shape
     calls: tuple[ModuleCall, ...]  # The modules that were running, from the model inwards.
     tensors: dict[str, Tensor] = field(default_factory=dict)  # The model's own, under our op's names for them.
@@ -45,7 +45,7 @@ class Result:
     """One of the model's outputs."""
 
     name: str  # Its key or field, if it has one.
-    step: Step
+    step: TracedOp
     training_only: bool = False
 
 
@@ -53,12 +53,12 @@ class Result:
 class Trace:
     """Steps in execution order, the inputs first. Every other step reaches a result."""
 
-    inputs: dict[str, Step]
-    steps: list[Step]
+    inputs: dict[str, TracedOp]
+    steps: list[TracedOp]
     results: list[Result]
 
 
-def needed_for(results: Iterable[Step]) -> set[Step]:
+def needed_for(results: Iterable[TracedOp]) -> set[TracedOp]:
     """The steps that must run to give `results`, those included."""
     needed = set(results)
     pending = list(needed)
@@ -69,9 +69,9 @@ def needed_for(results: Iterable[Step]) -> set[Step]:
     return needed
 
 
-def readers(steps: Iterable[Step], results: Iterable[Result]) -> dict[Step, list[Step | Result]]:
+def readers(steps: Iterable[TracedOp], results: Iterable[Result]) -> dict[TracedOp, list[TracedOp | Result]]:
     """What reads each step, once for every time that it does."""
-    found: dict[Step, list[Step | Result]] = {}
+    found: dict[TracedOp, list[TracedOp | Result]] = {}
     for step in steps:
         found[step] = []
         for source in step.inputs:

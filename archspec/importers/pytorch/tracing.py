@@ -8,7 +8,7 @@ from torch import nn
 
 from archspec.diagnostics import ArchspecError
 from archspec.importers.pytorch.recorder import record
-from archspec.importers.steps import Step, Trace, needed_for, readers
+from archspec.importers.trace import Trace, TracedOp, needed_for, readers
 from archspec.ops.activations import Dropout, DropPath
 from archspec.ops.base import Shape
 from archspec.ops.joins import Add, Multiply
@@ -35,7 +35,7 @@ def trace_model(model: nn.Module, inputs: Mapping[str, Shape], training: bool = 
     return _tidied(replace(trace, results=results))
 
 
-def _work(result: Step) -> Counter[str]:
+def _work(result: TracedOp) -> Counter[str]:
     """What tells an output from the others in both modes: what each module does on the way, dropout apart."""
     # A dropout can move the place at which a view becomes a step.
     steps = (step for step in needed_for([result]) if not isinstance(step.op, Dropout | DropPath | Flatten | Reshape))
@@ -59,7 +59,7 @@ def _pruned(trace: Trace) -> Trace:
 def _tidied(trace: Trace) -> Trace:
     drops_paths = any(isinstance(step.op, DropPath) and step.op.p for step in trace.steps)
     read_by = readers(trace.steps, trace.results)
-    stand_ins: dict[Step, Step] = {}
+    stand_ins: dict[TracedOp, TracedOp] = {}
     for step in trace.steps:
         step.inputs = tuple(stand_ins.get(source, source) for source in step.inputs)
         # A drop_path of 0 stays beside others, so that the blocks round them stay alike.
@@ -77,7 +77,7 @@ def _tidied(trace: Trace) -> Trace:
     return _pruned(replace(trace, results=results))
 
 
-def _absorb(step: Step, first: Step) -> None:
+def _absorb(step: TracedOp, first: TracedOp) -> None:
     """Takes in the step before, which nothing else reads, where the two are one op of ours."""
     op, before = step.op, first.op
     if isinstance(op, Add | Multiply) and type(before) is type(op):
@@ -94,9 +94,9 @@ def _absorb(step: Step, first: Step) -> None:
             step.inputs, step.tensors = first.inputs, first.tensors | step.tensors
 
 
-def _unflattened(reshape: Step, read_by: Mapping[Step, Sized]) -> Step | None:
+def _unflattened(reshape: TracedOp, read_by: Mapping[TracedOp, Sized]) -> TracedOp | None:
     """Turns `flatten`, linear layers and a `reshape` back, as in many gates, into 1x1 convolutions; gives the last."""
-    chain: list[Step] = []
+    chain: list[TracedOp] = []
     step = reshape.inputs[0]
     while step.op is not None and len(step.inputs) == len(read_by[step]) == 1 and not isinstance(step.op, Flatten):
         chain.append(step)
