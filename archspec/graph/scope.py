@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, Optional
+from typing import Literal, NamedTuple, Optional, TypeAlias
 
 from archspec.diagnostics import Position
 
 ScopeKind = Literal[
-    "network",  # The root.
+    "network",  # The root, or a spec that runs as a layer; `label` is then that spec's name.
     "op",  # Holds one node, or none for an identity.
     "group",  # Also a branch, and a pass, slice or dense copy that holds a list of layers.
     "block",  # A call; `label` is the block's name.
@@ -15,6 +15,8 @@ ScopeKind = Literal[
     "concat",  # The children of the three joins are their live branches.
     "add",
     "multiply",
+    "bundle",  # Has branches as a join does, but makes no node.
+    "pick",  # Gives one member of the bundle that it reads.
     "dense_block",  # Its children are the copies. From the second on, each starts with a concat op named `input`.
     "split",  # Its children are the slices' copies, each of which starts with a slice op named `part`.
     "reuse",  # Holds a second run of the scope `reuses`, whose kind it would otherwise have.
@@ -24,6 +26,13 @@ ScopeKind = Literal[
 
 # Where a name came from: the spec's text, a count of its list's unnamed layers, or that count before an edit.
 Naming = Literal["written", "counted", "inherited"]
+
+Bundle: TypeAlias = dict[str, int]  # Node ids by the members' names, which for unnamed branches are "0", "1", ...
+Tensors: TypeAlias = int | Bundle  # What passes from one layer to the next.
+
+
+def node_ids_of(tensors: Tensors) -> tuple[int, ...]:
+    return (tensors,) if isinstance(tensors, int) else tuple(tensors.values())
 
 
 class Call(NamedTuple):
@@ -38,16 +47,36 @@ class Scope:
     name: str
     parent: Optional["Scope"] = field(repr=False)
     position: Position = field(repr=False)  # Where the layer is written: the same for every pass and call.
-    input: int  # The node that it reads, after `from`.
+    reads: Tensors  # After `from`.
     start: int  # The nodes made inside it are range(start, stop).
     stop: int = -1
-    output: int = -1  # The node that it passes on; for a head, its input.
+    gives: Tensors = -1  # What it passes on; for a head, what it reads.
     kind: ScopeKind = "empty"
     naming: Naming = "counted"
     label: str = ""  # The op's key, the block's name, or else the kind.
     arguments: Mapping[str, object] | None = None  # For a block, the values given at the call or by `defaults`.
+    params: Mapping[str, object] | None = None  # Those, and the declared defaults that it used.
+    inserted: bool = False  # An edit's `insert` put the layer there.
     reuses: Optional["Scope"] = field(default=None, repr=False)
     children: dict[str, "Scope"] = field(default_factory=dict, repr=False)
+
+    @property
+    def inputs(self) -> tuple[int, ...]:
+        return node_ids_of(self.reads)
+
+    @property
+    def outputs(self) -> tuple[int, ...]:
+        return node_ids_of(self.gives)
+
+    @property
+    def input(self) -> int:
+        """The node that it reads; of a bundle, the first."""
+        return self.inputs[0]
+
+    @property
+    def output(self) -> int:
+        """The node that it passes on; of a bundle, the first."""
+        return self.outputs[0]
 
     def lineage(self) -> Iterator["Scope"]:
         """This scope and those round it, from the inside out, without the root."""

@@ -13,7 +13,7 @@ from archspec.language.expand.network import evaluate_recipe, finish_graph, run_
 from archspec.language.expand.sizes import suggest_sizes
 from archspec.language.spec.checks import check_text
 from archspec.language.spec.effects import check_effects
-from archspec.language.spec.loader import InputOverride, load_spec
+from archspec.language.spec.loader import InputOverride, Patches, load_spec
 from archspec.language.spec.recipe import Recipe
 from archspec.language.spec.report import Report
 from archspec.language.spec.sources import SpecFile, open_spec, text_spec
@@ -33,6 +33,11 @@ class Expansion:
     def recipe(self) -> Recipe:
         return self.written_recipe or Recipe()
 
+    @property
+    def params(self) -> Mapping[str, object]:
+        """The values of the spec's params."""
+        return self.graph.root.params or {}
+
     def text(self, recipe: Recipe | None = None) -> str:
         """The spec as one file that needs no other, with `recipe`, if given, as its `train`."""
         recipe = recipe or self.written_recipe
@@ -42,23 +47,30 @@ class Expansion:
 
 
 def load_file(
-    spec: str | os.PathLike[str], params: Mapping[str, object] | None = None, input: InputOverride | None = None
+    spec: str | os.PathLike[str],
+    params: Mapping[str, object] | None = None,
+    input: InputOverride | None = None,
+    patches: Patches = (),
 ) -> Expansion:
     """Load a file, or a bundled spec by its name. Raises SpecError with all the mistakes that can be told apart."""
-    return _load(open_spec(spec), params or {}, input)
+    return _load(open_spec(spec), params or {}, input, patches)
 
 
 def load_text(
-    text: str, params: Mapping[str, object] | None = None, input: InputOverride | None = None, name: str = "network"
+    text: str,
+    params: Mapping[str, object] | None = None,
+    input: InputOverride | None = None,
+    patches: Patches = (),
+    name: str = "network",
 ) -> Expansion:
     """As `load_file`, for a spec's text. `name` stands in for the file's name."""
-    return _load(text_spec(text, name), params or {}, input)
+    return _load(text_spec(text, name), params or {}, input, patches)
 
 
-def _load(file: SpecFile, params: Mapping[str, object], input: InputOverride | None) -> Expansion:
+def _load(file: SpecFile, params: Mapping[str, object], input: InputOverride | None, patches: Patches) -> Expansion:
     report = Report()
     with report.raising(file.source), _collector_paused():
-        spec = load_spec(file, params, input, report)
+        spec = load_spec(file, params, input, report, patches)
         mentions = check_text(spec, report)
         if not report.unreadable:
             check_effects(spec, mentions, report)

@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from archspec.diagnostics import Diagnostic, Position, SpecError, error
-from archspec.graph.scope import Scope
+from archspec.graph.scope import Scope, Tensors
+from archspec.language.expand.bundles import single
 from archspec.language.expand.frames import UNKNOWN, Activation, Closure, DependentError, Frame
 from archspec.language.expand.values import Arguments
 from archspec.language.spec import limits
@@ -22,10 +23,10 @@ if TYPE_CHECKING:
     from archspec.language.expand.expander import Expander
 
 
-def call(expander: Expander, scope: Scope, written: Call, frame: Frame, tensor: int) -> int:
+def call(expander: Expander, scope: Scope, written: Call, frame: Frame, tensor: Tensors) -> Tensors:
     # `$block: {...}` may hold a layer with some arguments of its own, which may again be such a call.
     partial_calls = [(written, frame)]
-    key, position = written.key, scope.position
+    key, position, is_op = written.key, scope.position, written.is_op
     while key.startswith("$"):
         value = expander.values.variable(key[1:], position, partial_calls[-1][1], tensor).value
         if len(partial_calls) > limits.DEPTH:
@@ -34,13 +35,14 @@ def call(expander: Expander, scope: Scope, written: Call, frame: Frame, tensor: 
             key, position = str(value), value.position
         elif isinstance(value, Closure) and (inner := _plain_call(value.layer)):
             partial_calls.append((inner, value.frame))
-            key, position = inner.key, value.layer.position
+            key, position, is_op = inner.key, value.layer.position, inner.is_op
         elif isinstance(value, Closure | tuple) and any(each.arguments or each.first for each, _ in partial_calls):
             raise error(scope.position, f"`{key}` does not hold a single op or block, so it takes no arguments")
         else:
             return _run_value(expander, scope, value, position, partial_calls[-1][1], tensor)
-    visible = () if key in expander.spec.blocks or key in OPS else (*frame.variables, *frame.activation.declared)
-    callee = signature(key, position, expander.spec.blocks, visible)
+    blocks = {} if is_op else expander.spec.blocks
+    visible = () if key in blocks or key in OPS else (*frame.variables, *frame.activation.declared)
+    callee = signature(key, position, blocks, visible)
     given: Arguments = {}
     for each, its_frame in partial_calls:
         for name, entry in callee.arguments(each).items():
@@ -48,11 +50,12 @@ def call(expander: Expander, scope: Scope, written: Call, frame: Frame, tensor: 
                 raise error(entry.position, f"`{name}` is given here and again at {given[name][0].position}")
             given[name] = (entry.value, its_frame)
     arguments = given
-    if defaults := expander.spec.defaults.get(callee.key):
+    is_hidden = key not in blocks and callee.key in expander.spec.blocks  # Then the defaults are the block's.
+    if (defaults := expander.spec.defaults.get(callee.key)) and not is_hidden:
         arguments = {name: (entry.value, expander.top.frame()) for name, entry in defaults.items()} | given
     callee.check_complete(arguments, position)
     scope.label = callee.key
-    if callee.key in expander.spec.blocks:
+    if key in blocks:
         return _block(expander, scope, arguments, tensor)
     return _op(expander, scope, arguments, given, tensor)
 
@@ -62,14 +65,16 @@ def _plain_call(layer: Layer) -> Call | None:
     return layer.body if isinstance(layer.body, Call) and not modified else None
 
 
-def _run_value(expander: Expander, scope: Scope, value: object, position: Position, frame: Frame, tensor: int) -> int:
+def _run_value(
+    expander: Expander, scope: Scope, value: object, position: Position, frame: Frame, tensor: Tensors
+) -> Tensors:
     """A parameter that holds a list, a construct or a layer with modifiers runs as a group."""
     if isinstance(value, Closure) and not (value.layer.named or value.layer.when or value.layer.source):
         return expander.fill(scope, value.layer.body, value.layer.loop, value.frame, tensor)
     layers = []
     for item in value if isinstance(value, tuple) else (value,):
         if isinstance(item, Word):
-            key = item.lower() if item.lower() in OPS else str(item)
+            key = item.lower() if item.lower() in OPS and item not in expander.spec.blocks else str(item)
             layers.append(Closure(Layer(item.position, key, Call(key)), frame))
         elif isinstance(item, Closure):
             layers.append(item)
@@ -82,7 +87,7 @@ def _run_value(expander: Expander, scope: Scope, value: object, position: Positi
     return tensor
 
 
-def _block(expander: Expander, scope: Scope, arguments: Arguments, tensor: int) -> int:
+def _block(expander: Expander, scope: Scope, arguments: Arguments, tensor: Tensors) -> Tensors:
     block = expander.spec.blocks[scope.label]
     expander.called.add(scope.label)
     bindings, mistakes = expander.values.bind_all(arguments, tensor)
@@ -90,22 +95,27 @@ def _block(expander: Expander, scope: Scope, arguments: Arguments, tensor: int) 
         expander.fail(SpecError(*mistakes), scope)
     scope.kind, scope.arguments = "block", {name: binding.value for name, binding in bindings.items()}
     activation = Activation(block.params, {**dict.fromkeys(arguments), **bindings}, tensor, scope, expander.top)
-    return expander.sequence(block.layers, scope, activation.frame(), tensor)
+    output = expander.sequence(block.layers, scope, activation.frame(), tensor)
+    scope.params = activation.values()
+    return output
 
 
-def _op(expander: Expander, scope: Scope, arguments: Arguments, given: Arguments, tensor: int) -> int:
+def _op(expander: Expander, scope: Scope, arguments: Arguments, given: Arguments, tensor: Tensors) -> Tensors:
     scope.kind = "op"
     op = expander.values.fields(OPS[scope.label], arguments, tensor, scope.position)
     for name, reason in op.idle_fields().items():
         if name in given:  # One in `defaults` is meant for the other uses.
             raise error(given[name][0].position, f"`{name}` has no effect, because {reason}")
-    inputs = (tensor, expander.references.tensor(*arguments["like"], tensor)) if "like" in arguments else (tensor,)
-    if UNKNOWN in inputs:
-        raise DependentError
     if type(op) is Identity:
         return tensor
+    inputs = [single(expander.nodes, tensor, f"{op.key} needs one tensor, but gets", scope.position)]
+    if "like" in arguments:
+        like = expander.references.tensor(*arguments["like"], tensor)
+        inputs.append(single(expander.nodes, like, "`like` names one tensor, not", arguments["like"][0].position))
+    if UNKNOWN in inputs:
+        raise DependentError
     try:
-        output = expander.nodes.add(op, inputs, scope)
+        output = expander.nodes.add(op, tuple(inputs), scope)
     except OpError as failure:
         position, notes = scope.position, tuple[str, ...]()
         if failure.field in arguments:

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, cast
 
 from archspec.diagnostics import error
 from archspec.graph.graph import MAIN_OUTPUT, Output
-from archspec.graph.scope import Scope, ScopeKind
+from archspec.graph.scope import Scope, ScopeKind, Tensors
+from archspec.language.expand.bundles import single
 from archspec.language.expand.frames import UNKNOWN, DependentError, Frame
 from archspec.language.spec.signatures import DenseBlockFields, HeadFields, Model, SplitFields, model_signature
 from archspec.language.spec.syntax import Construct
@@ -19,10 +20,10 @@ if TYPE_CHECKING:
 
 _JOINS: dict[str, type[Join]] = {"concat": Concat, "add": Add, "multiply": Multiply}
 
-Branches = dict[str, int]  # The tensors to join, by the names that an error gives them.
+Branches = dict[str, Tensors]  # The tensors to join, by the names that an error gives them.
 
 
-def construct(expander: Expander, scope: Scope, written: Construct, frame: Frame, tensor: int) -> int:
+def construct(expander: Expander, scope: Scope, written: Construct, frame: Frame, tensor: Tensors) -> Tensors:
     if written.key == "layers":
         scope.kind = "group"
         return expander.sequence(written.layers, scope, frame, tensor)
@@ -32,41 +33,53 @@ def construct(expander: Expander, scope: Scope, written: Construct, frame: Frame
 
 
 def _fields(
-    expander: Expander, model: type[Model], scope: Scope, written: Construct, frame: Frame, tensor: int
+    expander: Expander, model: type[Model], scope: Scope, written: Construct, frame: Frame, tensor: Tensors
 ) -> Model:
     model_signature(written.key, model).check_complete(written.fields, scope.position)
     arguments = {name: (entry.value, frame) for name, entry in written.fields.items()}
     return expander.values.fields(model, arguments, tensor, scope.position)
 
 
-def _copy(expander: Expander, copy: Scope, written: Construct, frame: Frame, tensor: int) -> int:
+def _copy(expander: Expander, copy: Scope, written: Construct, frame: Frame, tensor: Tensors) -> Tensors:
     """Run a construct's layers once, as the group `copy`."""
     return expander.close(copy, expander.fill(copy, Construct("layers", written.layers), None, frame, tensor))
 
 
-def _branches(expander: Expander, scope: Scope, written: Construct, frame: Frame, tensor: int) -> int:
+def _branches(expander: Expander, scope: Scope, written: Construct, frame: Frame, tensor: Tensors) -> Tensors:
     branches: Branches = {}
     if written.fan is not None:
         for index, inner in enumerate(expander.passes(written.fan, frame, tensor)):
             copy = expander.open(str(index), scope.position, scope, tensor)
-            branches[f"branch {index}"] = _copy(expander, copy, written, inner, tensor)
+            branches[str(index)] = _copy(expander, copy, written, inner, tensor)
     for branch in written.layers if written.fan is None else ():
         if (output := expander.layer(branch, scope, frame, tensor)) is None:
             del scope.children[branch.name]
             if not branch.name.isdigit():
                 frame.names[0][branch.name].pop()
         else:
-            branches[f"branch {branch.name}" if branch.name.isdigit() else f"`{branch.name}`"] = output
+            branches[branch.name] = output
     if not branches:
         raise error(scope.position, f"this {written.key} has no live branch", "put the `when` on the join itself")
-    return _join(expander, scope, _JOINS[written.key](), branches, scope)
+    titled = {f"branch {name}" if name.isdigit() else f"`{name}`": output for name, output in branches.items()}
+    if written.key == "bundle":
+        return dict(zip(branches, _tensors(expander, titled, scope).values(), strict=True))
+    return _join(expander, scope, _JOINS[written.key](), titled, scope)
 
 
-def _join(expander: Expander, scope: Scope, op: Join, branches: Branches, owner: Scope) -> int:
-    """`owner` is the construct that the user wrote, and `scope` is where the node goes."""
-    tensors = tuple(branches.values())
-    if UNKNOWN in tensors:
+def _tensors(expander: Expander, branches: Branches, owner: Scope) -> dict[str, int]:
+    if UNKNOWN in branches.values():
         raise DependentError
+    need = "bundles do not nest" if owner.kind == "bundle" else f"{owner.kind} joins single tensors"
+    return {
+        name: each if isinstance(each, int) else single(expander.nodes, each, f"{need}, but {name} is", owner.position)
+        for name, each in branches.items()
+    }
+
+
+def _join(expander: Expander, scope: Scope, op: Join, results: Branches, owner: Scope) -> int:
+    """`owner` is the construct that the user wrote, and `scope` is where the node goes."""
+    branches = _tensors(expander, results, owner)
+    tensors = tuple(branches.values())
     if len(tensors) == 1:
         return tensors[0]
     try:
@@ -75,7 +88,7 @@ def _join(expander: Expander, scope: Scope, op: Join, branches: Branches, owner:
         first, second = (list(branches)[index] for index in failure.culprits)
         left, right = (expander.nodes.shape(branches[name]) for name in (first, second))
         hint = failure.hint
-        unchanged = [name for name in (first, second) if branches[name] == owner.input]
+        unchanged = [name for name in (first, second) if branches[name] == owner.reads]
         if left[1:] != right[1:]:
             expander.size_errors.append(owner)
         if isinstance(op, Add) and unchanged and len(left) == len(right) > 1:
@@ -90,12 +103,12 @@ def _join(expander: Expander, scope: Scope, op: Join, branches: Branches, owner:
 
 def _implicit(expander: Expander, name: str, op: Op, copy: Scope) -> Scope:
     """The scope of an op that the construct adds. Its name is reserved, so no layer has it."""
-    scope = expander.open(name, copy.position, copy, copy.input)
+    scope = expander.open(name, copy.position, copy, copy.reads)
     scope.kind, scope.label = "op", op.key
     return scope
 
 
-def _dense_block(expander: Expander, scope: Scope, written: Construct, frame: Frame, tensor: int) -> int:
+def _dense_block(expander: Expander, scope: Scope, written: Construct, frame: Frame, tensor: Tensors) -> Tensors:
     count = _fields(expander, DenseBlockFields, scope, written, frame, tensor).count
     features: Branches = {"its input": tensor}
     for index in range(count):
@@ -110,8 +123,9 @@ def _dense_block(expander: Expander, scope: Scope, written: Construct, frame: Fr
     return _join(expander, scope, Concat(), features, scope)
 
 
-def _split(expander: Expander, scope: Scope, written: Construct, frame: Frame, tensor: int) -> int:
+def _split(expander: Expander, scope: Scope, written: Construct, frame: Frame, tensor: Tensors) -> Tensors:
     parts = _fields(expander, SplitFields, scope, written, frame, tensor).parts
+    tensor = single(expander.nodes, tensor, "split needs one tensor, but gets", scope.position)
     width, rest = (0, 0) if tensor == UNKNOWN else divmod(expander.nodes.shape(tensor)[0], parts)
     if rest:
         message = f"{width * parts + rest} channels cannot be cut into {parts} equal parts"
@@ -130,7 +144,7 @@ def _split(expander: Expander, scope: Scope, written: Construct, frame: Frame, t
     return _join(expander, scope, Concat(), results, scope)
 
 
-def _head(expander: Expander, scope: Scope, written: Construct, frame: Frame, tensor: int) -> int:
+def _head(expander: Expander, scope: Scope, written: Construct, frame: Frame, tensor: Tensors) -> Tensors:
     fields = _fields(expander, HeadFields, scope, written, frame, tensor)
     lineage = list(scope.lineage())[::-1]  # A branch's number counts as written, and a pass's does not.
     own = next(each.name for each in reversed(lineage) if not each.name.isdigit())
@@ -145,6 +159,7 @@ def _head(expander: Expander, scope: Scope, written: Construct, frame: Frame, te
     outside, expander.in_training_head = expander.in_training_head, training_only
     output = expander.sequence(written.layers, scope, frame, tensor)
     expander.in_training_head = outside
+    output = single(expander.nodes, output, "a head gives one tensor, but this ends in", scope.position)
     expander.heads[name] = Output(name, output, training_only, fields.loss_weight)
     if training_only and not outside:
         expander.training_heads.append(scope)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from archspec.diagnostics import Position, SpecError, error
 from archspec.graph.graph import Output
-from archspec.graph.scope import Scope
-from archspec.language.expand import calls, constructs
+from archspec.graph.scope import Scope, Tensors
+from archspec.language.expand import bundles, calls, constructs
 from archspec.language.expand.blame import in_context
 from archspec.language.expand.frames import UNKNOWN, Activation, Binding, DependentError, Frame
 from archspec.language.expand.nodes import Nodes
@@ -15,7 +15,7 @@ from archspec.language.expand.values import Values
 from archspec.language.spec import limits
 from archspec.language.spec.functions import kind_of
 from archspec.language.spec.report import Report
-from archspec.language.spec.syntax import Body, Call, Construct, Invalid, Layer, Loop, Reuse, Spec
+from archspec.language.spec.syntax import Body, Call, Construct, Invalid, Layer, Loop, Pick, Reuse, Spec
 from archspec.ops.fields import natural
 
 
@@ -34,7 +34,7 @@ class Expander:
         self.values = Values(self.nodes, report)
         self.inputs: dict[str, int] = {}
         self.references = References(self.values, self.inputs)
-        self.root = Scope("", None, spec.position, input=0, start=0, kind="network", label="network")
+        self.root = Scope("", None, spec.position, reads=0, start=0, kind="network", label="network")
         self.top = Activation(spec.params, {}, 0, self.root, None)
         self.heads: dict[str, Output] = {}
         self.called: set[str] = set()
@@ -47,7 +47,7 @@ class Expander:
         self.runs: dict[Scope, Run] = {}
         self.originals: dict[Scope, Scope | None] = {}  # For each scope inside a `reuse`, its first run.
 
-    def open(self, name: str, position: Position, parent: Scope, tensor: int) -> Scope:
+    def open(self, name: str, position: Position, parent: Scope, tensor: Tensors) -> Scope:
         self.visits.spend(position)
         scope = parent.children[name] = Scope(name, parent, position, tensor, len(self.nodes.nodes))
         self.references.visit_of[scope] = self.visits.spent
@@ -56,8 +56,8 @@ class Expander:
             self.originals[scope] = original.children.get(name) if original else None
         return scope
 
-    def close(self, scope: Scope, output: int) -> int:
-        scope.output, scope.stop = output, len(self.nodes.nodes)
+    def close(self, scope: Scope, output: Tensors) -> Tensors:
+        scope.gives, scope.stop = output, len(self.nodes.nodes)
         scope.label = scope.label or scope.kind
         return output
 
@@ -70,7 +70,7 @@ class Expander:
         self.failed = True
         return UNKNOWN
 
-    def sequence(self, layers: tuple[Layer, ...], parent: Scope, frame: Frame, tensor: int) -> int:
+    def sequence(self, layers: tuple[Layer, ...], parent: Scope, frame: Frame, tensor: Tensors) -> Tensors:
         if self.depth >= limits.DEPTH:
             raise limits.too_deep(parent.position)
         self.depth += 1
@@ -80,16 +80,17 @@ class Expander:
         self.depth -= 1
         return tensor
 
-    def layer(self, layer: Layer, parent: Scope, frame: Frame, tensor: int) -> int | None:
+    def layer(self, layer: Layer, parent: Scope, frame: Frame, tensor: Tensors) -> Tensors | None:
         """A layer's output, or None if its `when` is false."""
         scope = self.open(layer.name, layer.position, parent, tensor)
         scope.naming = "written" if layer.named else "inherited" if layer.inherited else "counted"
+        scope.inserted = layer.inserted
         output = None
         try:
             if layer.when is None or self.values.holds(layer.when, frame, tensor):
                 if layer.source is not None:
-                    scope.input = self.references.tensor(layer.source, frame, tensor)
-                output = self.fill(scope, layer.body, layer.loop, frame, scope.input)
+                    scope.reads = self.references.tensor(layer.source, frame, tensor)
+                output = self.fill(scope, layer.body, layer.loop, frame, scope.reads)
         except SpecError as failure:
             frame.activation.incomplete |= isinstance(layer.body, Construct)
             output = self.fail(failure, scope)
@@ -98,7 +99,7 @@ class Expander:
             frame.names[0].setdefault(layer.name, []).append(scope)
         return output
 
-    def fill(self, scope: Scope, body: Body, loop: Loop | None, frame: Frame, tensor: int) -> int:
+    def fill(self, scope: Scope, body: Body, loop: Loop | None, frame: Frame, tensor: Tensors) -> Tensors:
         """Run a body inside an open scope. Mistakes are reported here, so that later layers are still checked."""
         self.runs[scope] = Run(body, loop, frame)
         try:
@@ -107,7 +108,7 @@ class Expander:
             frame.activation.incomplete |= isinstance(body, Construct | Invalid) and not scope.children
             return self.fail(failure, scope)
 
-    def body(self, scope: Scope, body: Body, frame: Frame, tensor: int) -> int:
+    def body(self, scope: Scope, body: Body, frame: Frame, tensor: Tensors) -> Tensors:
         match body:
             case Call():
                 return calls.call(self, scope, body, frame, tensor)
@@ -115,18 +116,23 @@ class Expander:
                 return constructs.construct(self, scope, body, frame.inside(scope), tensor)
             case Reuse():
                 return self.reuse(scope, self.references.layer(body.target, frame, tensor), tensor)
+            case Pick():
+                scope.kind = "pick"
+                return bundles.pick(
+                    self.nodes, tensor, self.values.evaluate(body.member, frame, tensor), scope.position
+                )
             case Invalid():
                 raise DependentError
         return tensor
 
-    def loop(self, scope: Scope, body: Body, loop: Loop, frame: Frame, tensor: int) -> int:
+    def loop(self, scope: Scope, body: Body, loop: Loop, frame: Frame, tensor: Tensors) -> Tensors:
         scope.kind = "loop"
         for index, inner in enumerate(self.passes(loop, frame.inside(scope), tensor)):
             one = self.open(str(index), scope.position, scope, tensor)
             tensor = self.close(one, self.fill(one, body, None, inner, tensor))
         return tensor
 
-    def passes(self, loop: Loop, frame: Frame, tensor: int) -> Iterator[Frame]:
+    def passes(self, loop: Loop, frame: Frame, tensor: Tensors) -> Iterator[Frame]:
         """The frame of each pass of a `repeat` or `for`."""
         lists: dict[str, tuple[object, ...]] = {}
         for name, entry in loop.lists.items():
@@ -145,7 +151,7 @@ class Expander:
             bindings = {name: Binding(items[index], loop.lists[name].value.position) for name, items in lists.items()}
             yield frame.in_pass(index, count, loop.position, bindings)
 
-    def count(self, loop: Loop, frame: Frame, tensor: int) -> int:
+    def count(self, loop: Loop, frame: Frame, tensor: Tensors) -> Tensors:
         assert loop.count is not None
         value = self.values.evaluate(loop.count, frame, tensor)
         try:
@@ -157,7 +163,7 @@ class Expander:
             self.visits.spend(loop.count.position, count)
         return count
 
-    def reuse(self, scope: Scope, target: Scope, tensor: int) -> int:
+    def reuse(self, scope: Scope, target: Scope, tensor: Tensors) -> Tensors:
         """Run the target's text again, rather than copy its nodes: a `from` in it must still read what it names."""
         if target.output == UNKNOWN:
             raise DependentError

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Optional
 
 from archspec.diagnostics import Position, SpecError
-from archspec.graph.scope import Scope
+from archspec.graph.scope import Scope, Tensors
 from archspec.language.spec.syntax import Entries, Layer, Value
 
 # Tensors are node ids. This one stands for a tensor that an earlier mistake has left unknown.
@@ -29,12 +29,15 @@ class Activation:
 
     declared: Entries
     bindings: dict[str, Binding | None]  # None is a param whose value has a mistake.
-    input: int
+    input: Tensors
     scope: Scope
     outer: Optional["Activation"]  # The top level, which every block sees after its own params.
     pending: list[str] = field(default_factory=list)  # The params being evaluated, to catch a cycle.
     names: dict[str, list[Scope]] = field(default_factory=dict)  # The layers that have run in it, by name.
     incomplete: bool = False  # A mistake kept some of its layers from running, so a name may be missing.
+
+    def values(self) -> dict[str, object]:
+        return {name: binding.value for name, binding in self.bindings.items() if binding}
 
     def frame(self) -> "Frame":
         return Frame(self, {}, Enclosing(self.scope, None), (self.names,))
@@ -52,8 +55,8 @@ class Frame(NamedTuple):
     variables: Mapping[str, Binding]  # Those of the enclosing loops.
     enclosing: Enclosing
     names: tuple[dict[str, list[Scope]], ...]  # The activation's, after those of any `reuse` that is running.
-    part: int | None = None
-    previous: int | None = None
+    part: Tensors | None = None
+    previous: Tensors | None = None
     hidden: tuple[range, ...] = ()  # In a `reuse`, the visits since its first run, which that run could not see.
 
     def inside(self, scope: Scope) -> "Frame":

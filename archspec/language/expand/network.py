@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from archspec.diagnostics import Diagnostic, SpecError, error
 from archspec.graph.graph import MAIN_OUTPUT, Graph, Output
-from archspec.graph.scope import Scope
+from archspec.graph.scope import Scope, Tensors
 from archspec.language.expand.expander import Expander
 from archspec.language.expand.frames import UNKNOWN
 from archspec.language.spec import limits
@@ -17,7 +17,7 @@ from archspec.ops.base import Shape
 from archspec.ops.fields import count, show
 
 
-def run_network(expander: Expander, shapes: Mapping[str, Shape] | None = None) -> int:
+def run_network(expander: Expander, shapes: Mapping[str, Shape] | None = None) -> Tensors:
     """Run the spec's layers, on `shapes` if they are given, and return the main output."""
     spec, report = expander.spec, expander.report
     for name in spec.params:
@@ -30,6 +30,7 @@ def run_network(expander: Expander, shapes: Mapping[str, Shape] | None = None) -
             expander.inputs[name] = expander.nodes.add_input(name, shape, expander.root)
     expander.top.input = next(iter(expander.inputs.values()))
     output = expander.sequence(spec.layers, expander.root, expander.top.frame(), expander.top.input)
+    expander.root.params = expander.top.values()
     return expander.close(expander.root, output)
 
 
@@ -65,7 +66,11 @@ def evaluate_recipe(expander: Expander) -> Recipe | None:
 def finish_graph(expander: Expander) -> Graph:
     """The graph of a spec that ran without a mistake. Reports the parts of it that have no effect."""
     spec = expander.spec
-    outputs = (Output(MAIN_OUTPUT, expander.root.output), *expander.heads.values())
+    last = expander.root.gives
+    members = {MAIN_OUTPUT: last} if isinstance(last, int) else last
+    for name in members.keys() & expander.heads.keys():
+        raise error(spec.layers[-1].position, f"`{name}` names both a head and a member of the last bundle")
+    outputs = (*itertools.starmap(Output, members.items()), *expander.heads.values())
     nodes, fixed = tuple(expander.nodes.nodes), expander.nodes.fixed_inputs()
     graph = Graph(spec.name, nodes, outputs, expander.root, fixed, spec.description, spec.source)
     _check_all_is_read(expander, graph)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from archspec.diagnostics import SpecError, error, quoted, suggest
-from archspec.graph.scope import Scope
+from archspec.graph.scope import Scope, Tensors
 from archspec.language.expand.frames import UNKNOWN, DependentError, Frame
 from archspec.language.expand.values import Values
 from archspec.language.spec.expressions import parse_reference
@@ -18,7 +18,7 @@ class References:
         self.values, self.inputs = values, inputs
         self.visit_of: dict[Scope, int] = {}  # When each scope began.
 
-    def tensor(self, value: Value, frame: Frame, arriving: int) -> int:
+    def tensor(self, value: Value, frame: Frame, arriving: Tensors) -> Tensors:
         reference = self.reference(value, frame, arriving)
         name = str(reference.parts[0])
         if len(reference.parts) == 1 and name in _TENSOR_WORDS:
@@ -28,9 +28,9 @@ class References:
                 return self.inputs[name]
             if frame.activation.outer is None:
                 raise error(reference.position, f"`{name}` names both an input and a layer", "rename one of them")
-        return _Search(self, reference, frame, arriving).finished().output
+        return _Search(self, reference, frame, arriving).finished().gives
 
-    def layer(self, value: Value, frame: Frame, arriving: int) -> Scope:
+    def layer(self, value: Value, frame: Frame, arriving: Tensors) -> Scope:
         reference = self.reference(value, frame, arriving)
         if reference.text in _TENSOR_WORDS or (
             reference.text in self.inputs and not self.written(reference.text, frame)
@@ -38,7 +38,7 @@ class References:
             raise error(reference.position, f"`{reference.text}` is a tensor, not a layer", "read it with `from`")
         return _Search(self, reference, frame, arriving).finished()
 
-    def reference(self, value: Value, frame: Frame, arriving: int) -> Reference:
+    def reference(self, value: Value, frame: Frame, arriving: Tensors) -> Reference:
         """A reference as written, or one that a parameter holds."""
         if isinstance(value, Reference):
             return value
@@ -49,7 +49,7 @@ class References:
         message = f"a reference is the name of one earlier layer, not {kind_of(text)}"
         raise error(value.position, message, hint if isinstance(text, tuple) else "give the layer a `name`")
 
-    def tensor_word(self, reference: Reference, frame: Frame) -> int:
+    def tensor_word(self, reference: Reference, frame: Frame) -> Tensors:
         tensor = {"input": frame.activation.input, "part": frame.part, "previous": frame.previous}[reference.text]
         if frame.part is None and tensor is None:
             raise error(reference.position, f"`{reference.text}` exists only inside a `split` of the same block")
@@ -73,7 +73,7 @@ class References:
 
 
 class _Search:
-    def __init__(self, references: References, reference: Reference, frame: Frame, arriving: int) -> None:
+    def __init__(self, references: References, reference: Reference, frame: Frame, arriving: Tensors) -> None:
         self.references, self.reference, self.frame, self.arriving = references, reference, frame, arriving
         self.name = str(reference.parts[0])
         self.enclosing = list(frame.lists())

@@ -7,6 +7,7 @@ from functools import cache
 
 from archspec.diagnostics import Diagnostic, SpecError
 from archspec.language.expand.expander import Expander
+from archspec.language.expand.frames import UNKNOWN
 from archspec.language.expand.network import run_network
 from archspec.language.spec import limits
 from archspec.language.spec.report import Report
@@ -44,7 +45,7 @@ def suggest_sizes(expander: Expander) -> None:
         # Inputs of one size, such as a stereo pair, change together.
         resized = {name: (shape[0], *sizes) if shape[1:] == first[1:] else shape for name, shape in shapes.items()}
         try:
-            return "" if run_network(trial, resized) >= 0 else "no output"
+            return "" if run_network(trial, resized) != UNKNOWN else "no output"
         except SpecError as error:
             return error.diagnostics[0].message
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from archspec.diagnostics import Diagnostic, Position, SpecError, error
+from archspec.graph.scope import Tensors
 from archspec.language.expand.frames import UNKNOWN, Activation, Binding, Closure, DependentError, Frame
 from archspec.language.expand.nodes import Nodes
 from archspec.language.spec import limits
@@ -19,7 +20,9 @@ from archspec.language.spec.syntax import (
     Expression,
     Layer,
     ListValue,
+    MappingValue,
     Reference,
+    Text,
     Value,
     Word,
     is_required,
@@ -37,7 +40,7 @@ class Values:
         self.nodes, self.report = nodes, report
         self.budget = limits.Budget(limits.STEPS, "steps in expressions")
 
-    def evaluate(self, value: Value, frame: Frame, tensor: int | None) -> object:
+    def evaluate(self, value: Value, frame: Frame, tensor: Tensors | None) -> object:
         if isinstance(value, Expression):
 
             def lookup(name: str, expression: Expression, node: ast.Name) -> object:
@@ -53,19 +56,23 @@ class Values:
                 items = tuple(self.evaluate(item, frame, tensor) for item in value.items)
                 measure(items, value.position, self.budget)
                 return items
+            case MappingValue():
+                return {name: self.evaluate(entry.value, frame, tensor) for name, entry in value.entries.items()}
+            case Text():
+                return value.text
             case Layer():
                 return Closure(value, frame)
             case Reference():
                 return Word.at(value.text, value.position)
         raise DependentError
 
-    def bind(self, value: Value, frame: Frame, tensor: int | None) -> Binding:
+    def bind(self, value: Value, frame: Frame, tensor: Tensors | None) -> Binding:
         if value.position.source.standard and isinstance(value, Expression) and isinstance(value.tree, ast.Name):
             # A standard block only hands the user's argument on, so that stays the place to blame.
             return self.variable(value.tree.id, value.position, frame, tensor)
         return Binding(self.evaluate(value, frame, tensor), value.position, value, frame)
 
-    def holds(self, when: Value, frame: Frame, tensor: int) -> bool:
+    def holds(self, when: Value, frame: Frame, tensor: Tensors) -> bool:
         value = self.evaluate(when, frame, tensor)
         try:
             return condition(value)
@@ -74,7 +81,7 @@ class Values:
             hint = f"a parameter needs its `$`: `${value}`" if forgotten else "compare it, as in `$stride > 1`"
             raise SpecError(Diagnostic(when.position, str(failure), hint, notes=self.notes(when, frame))) from None
 
-    def variable(self, name: str, position: Position, frame: Frame, tensor: int | None) -> Binding:
+    def variable(self, name: str, position: Position, frame: Frame, tensor: Tensors | None) -> Binding:
         if name in frame.variables:
             return frame.variables[name]
         own = frame.activation
@@ -92,13 +99,15 @@ class Values:
             return self.param(own.outer, name)
         raise unknown_variable(name, position, [*frame.variables, *own.declared, *(own.outer or own).declared])
 
-    def shape_variable(self, name: str, position: Position, tensor: int | None) -> object:
+    def shape_variable(self, name: str, position: Position, tensor: Tensors | None) -> object:
         if tensor is None:
             raise error(
                 position, f"`${name}` has no value here, since no tensor arrives", "use it in a layer or a block"
             )
         if tensor == UNKNOWN:
             raise DependentError
+        if not isinstance(tensor, int):
+            return tuple(self.shape_variable(name, position, member) for member in tensor.values())
         if name != "size":
             return self.nodes.shape(tensor)[0]
         self.nodes.fix_size(tensor)
@@ -135,7 +144,7 @@ class Values:
             raise DependentError
         return known
 
-    def bind_all(self, arguments: Arguments, tensor: int | None) -> tuple[dict[str, Binding], list[Diagnostic]]:
+    def bind_all(self, arguments: Arguments, tensor: Tensors | None) -> tuple[dict[str, Binding], list[Diagnostic]]:
         """The arguments that can be evaluated, and the mistakes in the others."""
         bindings, mistakes = {}, list[Diagnostic]()
         for name, (value, frame) in arguments.items():
@@ -149,7 +158,7 @@ class Values:
                 )
         return bindings, mistakes
 
-    def fields(self, model: type[Model], arguments: Arguments, tensor: int | None, position: Position) -> Model:
+    def fields(self, model: type[Model], arguments: Arguments, tensor: Tensors | None, position: Position) -> Model:
         """Raises the mistakes of all fields together."""
         bindings, mistakes = self.bind_all(arguments, tensor)
         for binding in bindings.values():

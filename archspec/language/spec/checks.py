@@ -21,9 +21,12 @@ from archspec.language.spec.syntax import (
     Layer,
     ListValue,
     Loop,
+    MappingValue,
+    Pick,
     Reference,
     Reuse,
     Spec,
+    Text,
     Value,
 )
 from archspec.ops import OPS
@@ -71,7 +74,7 @@ def check_text(spec: Spec, report: Report) -> Mentions:
             )
     for key, entries in spec.defaults.items():
         walker.entries(entries, _Sight())
-        if key in OPS:
+        if key not in spec.blocks and key in OPS:
             walker.constants(OPS[key], entries)
     pending = dict(spec.blocks)
     walker.mentioned_blocks(pending)
@@ -130,6 +133,8 @@ class _Walker:
                     self.construct(layer.body, layer.position, sight)
                 case Reuse():
                     self.value(layer.body.target, sight)
+                case Pick():
+                    self.value(layer.body.member, sight)
         except SpecError as failure:
             self.report.recover(failure)
 
@@ -155,10 +160,11 @@ class _Walker:
             return
         self.mention(call.key, given=call.arguments)
         self.mentions.callers.setdefault(call.key, set()).add(position.source)
-        known = call.key in self.spec.blocks or call.key in OPS
-        callee = signature(call.key, position, self.spec.blocks, () if known else self.visible(sight))
+        known = call.key in self.spec.blocks or call.is_op
+        blocks = {} if call.is_op else self.spec.blocks
+        callee = signature(call.key, position, blocks, () if known else self.visible(sight))
         arguments = callee.arguments(call)
-        if call.key in OPS:
+        if call.is_op:
             self.constants(OPS[call.key], arguments)
         if not is_value:  # A layer in a parameter can get the rest of its arguments where it is called.
             callee.check_complete({*arguments, *self.spec.defaults.get(call.key, ())}, position)
@@ -186,11 +192,13 @@ class _Walker:
         if isinstance(value, ListValue):
             for item in value.items:
                 self.value(item, sight, unseen)
+        elif isinstance(value, MappingValue):
+            self.entries(value.entries, sight)
         elif isinstance(value, Layer):
             self.layer(value, sight, is_value=True)
         elif isinstance(value, Constant | Expression):
             words = value.words() if isinstance(value, Expression) else [str(value.value)]
-            self.mention(*(word.lower() if word.lower() in OPS else word for word in words))
+            self.mention(*(word if word in self.spec.blocks else word.lower() for word in words))
         for name, position in _variables(value):
             self.variable(name, position, _Sight() if name == unseen else sight)
 
@@ -208,4 +216,4 @@ class _Walker:
 
 def _variables(value: Value) -> list[tuple[str, Position]]:
     parts = value.parts if isinstance(value, Reference) else (value,)
-    return [variable for part in parts if isinstance(part, Expression) for variable in part.variables()]
+    return [variable for part in parts if isinstance(part, Expression | Text) for variable in part.variables()]

@@ -1,5 +1,6 @@
 """One spec file, before anything is inherited."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from archspec.diagnostics import Position, Source, SpecError, error
@@ -9,10 +10,9 @@ from archspec.language.spec.layers import LayerParser, is_empty, mismatch
 from archspec.language.spec.reader import Element, Items, Scalar, Table, read
 from archspec.language.spec.report import Report
 from archspec.language.spec.syntax import FORMAT, Block, Call, Entry, Layer
-from archspec.ops import OPS
 
-_TEXT_KEYS = ("name", "description", "source", "extends")
-_KEYS = (*_TEXT_KEYS, "format", "input", "params", "defaults", "blocks", "layers", "edits", "train")
+_TEXT_KEYS = ("name", "description", "source")
+_KEYS = (*_TEXT_KEYS, "extends", "format", "input", "params", "defaults", "blocks", "layers", "edits", "train")
 
 
 @dataclass
@@ -31,14 +31,29 @@ class Document:
         return self.texts[key].text.strip() if key in self.texts else ""
 
 
-def parse_document(source: Source, report: Report) -> Document:
+def read_document(source: Source, report: Report) -> Table:
     root = read(source, report)
     if is_empty(root):
         raise error(root.position, "this spec is empty", "a spec needs `input` and `layers`, or `extends`")
     if not isinstance(root, Table):
         raise mismatch(root, "a spec is a mapping with `input` and `layers`, or with `extends`")
     _check_format(root)
-    parser = LayerParser(report)
+    return root
+
+
+def parents_of(root: Table) -> list[Scalar]:
+    """What a file `extends`, in order."""
+    if (element := root.values.get("extends")) is None:
+        return []
+    return [_text(item, "extends") for item in (element.items if isinstance(element, Items) else [element])]
+
+
+def block_names(root: Table) -> Collection[str]:
+    blocks = root.values.get("blocks")
+    return blocks.values if isinstance(blocks, Table) else ()
+
+
+def parse_document(root: Table, parser: LayerParser) -> Document:
     document = Document(root.position._replace(length=1))
     for key, element in parser.table(root, "a spec", _KEYS).values.items():
         try:
@@ -56,7 +71,7 @@ def _check_format(root: Table) -> None:
 
 def _parse_key(document: Document, key: str, position: Position, element: Element, parser: LayerParser) -> None:
     if key in _TEXT_KEYS:
-        if not is_empty(element) or key == "extends":
+        if not is_empty(element):
             document.texts[key] = _text(element, key)
     elif key == "input":
         document.inputs = _inputs(element, position, parser)
@@ -64,10 +79,7 @@ def _parse_key(document: Document, key: str, position: Position, element: Elemen
         document.params = parser.variables(element, "`params`")
     elif key == "defaults":
         table = parser.table(element, "`defaults`")
-        for name, fields in table.values.items():
-            document.defaults.append(
-                (table.keys[name], parser.call(name.lower() if name.lower() in OPS else name, fields))
-            )
+        document.defaults = [(table.keys[name], parser.call(name, fields)) for name, fields in table.values.items()]
     elif key == "blocks":
         table = parser.table(element, "`blocks`")
         document.blocks = {name: _block(name, table.keys[name], body, parser) for name, body in table.values.items()}

@@ -113,7 +113,7 @@ def _change(
     elif edit.action == "remove":
         new = ()
     else:
-        inserted = name_layers(edit.layers, report, layers, referenced)
+        inserted = name_layers((replace(each, inserted=True) for each in edit.layers), report, layers, referenced)
         new = (old, *inserted) if edit.action == "after" else (*inserted, old)
     if len(path) == 1 and edit.action != "replace":
         kept = {id(layer) for layer in layers if not layer.inherited}

@@ -29,8 +29,8 @@ def _check_params(spec: Spec, mentions: Mentions, report: Report) -> None:
 
 
 def _check_defaults(spec: Spec, mentions: Mentions, report: Report) -> None:
-    own = spec.position.source
     for key, position in spec.own_defaults.items():
+        own = position.source
         if key not in mentions.keys:
             report.error(position, f"nothing uses `{key}`, so its defaults have no effect")
         elif own not in mentions.callers.get(key, ()):  # The user sees it when a call of their own wins.

@@ -121,6 +121,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "floor": lambda value: math.floor(real(value)),
     "sqrt": _above(0, math.sqrt),
     "log2": _above(math.ulp(0), math.log2),
+    "gcd": lambda first, *rest: math.gcd(*map(integer, (first, *rest))),
     "range": _range,
     "make_divisible": _make_divisible,
 }

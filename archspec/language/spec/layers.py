@@ -1,7 +1,7 @@
 """The YAML tree to layers and values. A part that is wrong is reported and becomes Invalid, and parsing goes on."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from archspec.diagnostics import Position, SpecError, closest, error, quoted, suggest
@@ -10,8 +10,9 @@ from archspec.language.spec.expressions import parse_reference, parse_value
 from archspec.language.spec.reader import Element, Items, Scalar, Table
 from archspec.language.spec.report import Report
 from archspec.language.spec.syntax import (
+    BRANCHING,
+    BUILTIN,
     CONSTRUCTS,
-    JOINS,
     MODIFIERS,
     Body,
     Call,
@@ -21,7 +22,10 @@ from archspec.language.spec.syntax import (
     Layer,
     ListValue,
     Loop,
+    MappingValue,
+    Pick,
     Reuse,
+    Text,
     Value,
 )
 from archspec.ops import OPS
@@ -66,9 +70,17 @@ def as_branch(layer: Layer, name: str, report: Report) -> Layer:
 
 
 class LayerParser:
-    def __init__(self, report: Report) -> None:
-        self.report = report
+    def __init__(self, report: Report, blocks: Collection[str] = ()) -> None:
+        """`blocks` are the names of the spec's own blocks, which beat ops and constructs."""
+        self.report, self.blocks = report, blocks
         self.depth = 0
+
+    def builtin(self, key: str) -> str | None:
+        """The op or construct that a key names, if any."""
+        if key in self.blocks and names.is_free_for_blocks(key):
+            return None
+        key = key.lower().removeprefix(BUILTIN)
+        return key if key in OPS or key in CONSTRUCTS else None
 
     def invalid(self, failure: SpecError, position: Position) -> Invalid:
         self.report.recover(failure)
@@ -106,11 +118,35 @@ class LayerParser:
         except SpecError as failure:
             return self.invalid(failure, element.position)
 
-    def entries(self, table: Table, references: Collection[str] = ()) -> dict[str, Entry]:
-        return {
-            key: Entry(table.keys[key], self.value(value, table.keys[key], key in references))
-            for key, value in table.values.items()
-        }
+    def entries(self, table: Table, parse: Callable[[Element, Position], Value] | None = None) -> dict[str, Entry]:
+        parse = parse or self.value
+        return {key: Entry(table.keys[key], parse(value, table.keys[key])) for key, value in table.values.items()}
+
+    def text(self, element: Element, key: Position) -> Text:
+        if not isinstance(element, Scalar) or element.empty:
+            hint = "inside {} or [], and if it starts with `[`, YAML needs quotes round it"
+            raise mismatch(element if not is_empty(element) else Scalar(key, ""), "a line of text is needed here", hint)
+        if slip := slips.foreign_character(element.text, element.position):
+            raise slip
+        return Text(element.position, " ".join(element.text.split()) if "\n" in element.text else element.text)
+
+    def field(self, op: str, name: str, element: Element, key: Position) -> Value:
+        """The few fields that are not plain values are known by their op."""
+        match op, name:
+            case "upsample" | "rearrange", "like":
+                return self.value(element, key, reference=True)
+            case ("formula", "result") | ("rearrange", "pattern"):
+                return self.text(element, key)
+            case "formula", "let":
+                return MappingValue(element.position, self.entries(self.table(element, "`let`"), self.text))
+            case "formula", "weights":
+                return MappingValue(element.position, self.entries(self.table(element, "`weights`"), self.weight))
+            case "rearrange", "sizes":
+                return MappingValue(element.position, self.entries(self.table(element, "`sizes`")))
+        return self.value(element, key)
+
+    def weight(self, element: Element, key: Position) -> MappingValue:
+        return MappingValue(key, self.entries(self.table(element, "a weight", ("shape", "init"))))
 
     def variables(self, element: Element, what: str) -> dict[str, Entry]:
         table = self.table(element, what)
@@ -160,7 +196,7 @@ class LayerParser:
         values = table.values
         keys = [key for key in values if key not in MODIFIERS]
         position = table.keys[keys[0]] if keys else table.keys.get("from", table.position)
-        key = "ref" if not keys else keys[0].lower() if keys[0].lower() in (*OPS, *CONSTRUCTS) else keys[0]
+        key = "ref" if not keys else self.builtin(keys[0]) or keys[0]
         body: Body = None
         loop = None
         try:
@@ -168,7 +204,7 @@ class LayerParser:
             if len(keys) > 1:
                 raise _several_keys(table, keys)
             if keys:
-                body = self.body(key, values[keys[0]], position)
+                body = self.body(keys[0], values[keys[0]], position)
             elif "from" not in values or loop is not None:
                 raise error(position, "this layer has no op, block or construct", "check the indentation and each `- `")
         except SpecError as failure:
@@ -196,18 +232,20 @@ class LayerParser:
             raise error(table.keys["for"], "`for` needs a variable and its list", "as in `for: {width: [64, 128]}`")
         return Loop(table.keys["for"], lists=lists)
 
-    def body(self, key: str, element: Element, position: Position) -> Body:
-        if key not in CONSTRUCTS:
-            if not _KEY.fullmatch(key):
-                raise mismatch(Scalar(position, key), f"{quoted(key)} is not the name of an op or block")
-            return self.call(key, element)
+    def body(self, written: str, element: Element, position: Position) -> Body:
+        if (key := self.builtin(written)) not in CONSTRUCTS:
+            if not _KEY.fullmatch(written):
+                raise mismatch(Scalar(position, written), f"{quoted(written)} is not the name of an op or block")
+            return self.call(written, element)
         if is_empty(element):
             raise error(position, f"`{key}` is empty", "indent what belongs to it further than the key")
         if key == "layers":
             return Construct(key, self.layers(element))
         if key == "reuse":
             return Reuse(self.value(element, reference=True))
-        if key in JOINS:
+        if key == "pick":
+            return Pick(self.value(element))
+        if key in BRANCHING:
             return self.join(key, element, position)
         if key == "head" and isinstance(element, Items):
             return Construct(key, self.layers(element))
@@ -221,9 +259,16 @@ class LayerParser:
     def call(self, key: str, element: Element) -> Call:
         if type(element) is Element:
             raise _ReportedError
+        op = self.builtin(key) or ""
+        call = Call(op or key, is_op=op in OPS)
         if isinstance(element, Table):
-            return Call(key, self.entries(element, ["like"] if key == "upsample" else []))
-        return Call(key, first=None if is_empty(element) else self.value(element))
+            keys = element.keys
+            fields = {name: self.field(op, name, value, keys[name]) for name, value in element.values.items()}
+            return replace(call, arguments={name: Entry(keys[name], value) for name, value in fields.items()})
+        if is_empty(element):
+            return call
+        first = {"formula": "result", "rearrange": "pattern"}.get(op, "")
+        return replace(call, first=self.field(op, first, element, element.position))
 
     def join(self, key: str, element: Element, position: Position) -> Construct:
         if isinstance(element, Table) and "layers" in element.values:
@@ -243,7 +288,7 @@ class LayerParser:
                 element, f"{key} takes a list or a mapping of branches", f"as in `{key}: [identity, from: x]`"
             )
         branches = tuple(as_branch(self.branch(item), name, self.report) for name, item in written.items())
-        if len(branches) < 2:
+        if len(branches) < 2 and not (branches and key == "bundle"):
             raise error(position, f"{key} needs at least two branches", "`identity` is a branch that changes nothing")
         return Construct(key, branches)
 

@@ -3,6 +3,7 @@
 from archspec.diagnostics import Diagnostic, Position, SpecError
 
 FILE_BYTES = 1_000_000
+FILES = 256
 DEPTH = 64
 NUMBER = 2**63
 LIST_ITEMS = 10_000

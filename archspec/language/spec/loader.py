@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -10,45 +10,59 @@ from pathlib import Path
 
 from archspec.diagnostics import Position, Source, SpecError, error, quoted, suggest
 from archspec.language.spec import limits
-from archspec.language.spec.document import Document, parse_document
+from archspec.language.spec.document import Document, parse_document, read_document
 from archspec.language.spec.edits import Edit, apply_edit
+from archspec.language.spec.inheritance import Lineage
 from archspec.language.spec.layers import LayerParser
 from archspec.language.spec.reader import read
 from archspec.language.spec.report import Report
 from archspec.language.spec.signatures import signature
-from archspec.language.spec.sources import SUFFIXES, SpecFile, locate, open_spec, read_file
+from archspec.language.spec.sources import SpecFile, open_spec
 from archspec.language.spec.syntax import Block, Entry, Layer, Spec, walk
 
 # A shape, or for several inputs a shape by name. Text is read as a spec's own would be.
 InputOverride = Sequence[int] | str | Mapping[str, Sequence[int] | str]
+
+Patches = Sequence[str | os.PathLike[str]]
 
 STANDARD_FILE = Path(__file__).with_name("standard.yaml")
 
 
 @cache
 def standard_blocks() -> Mapping[str, Block]:
-    return parse_document(Source("standard blocks", STANDARD_FILE.read_text("utf-8"), standard=True), Report()).blocks
+    source, report = Source("standard blocks", STANDARD_FILE.read_text("utf-8"), standard=True), Report()
+    return parse_document(read_document(source, report), LayerParser(report)).blocks
 
 
-def spec_files(spec: str | os.PathLike[str]) -> list[Path]:
+def spec_files(spec: str | os.PathLike[str], patches: Patches = ()) -> list[Path]:
     """The files that a spec is made of, as far as they can be followed while it has mistakes."""
-    paths: list[Path] = []
-    with suppress(SpecError):
-        paths.extend(file.path for file in _files(open_spec(spec), Report(), []) if file.path)
-    return paths
+    lineage = Lineage(Report())
+    for name in (spec, *patches):
+        with suppress(SpecError):
+            lineage.add(open_spec(name))
+    return lineage.opened
 
 
-def load_spec(file: SpecFile, params: Mapping[str, object], input: InputOverride | None, report: Report) -> Spec:
+def load_spec(
+    file: SpecFile, params: Mapping[str, object], input: InputOverride | None, report: Report, patches: Patches = ()
+) -> Spec:
     """Mistakes go to `report`; those that leave nothing to go on with are raised."""
-    documents: list[Document] = []
-    for _ in _files(file, report, documents):
-        pass
-    own = documents[0]
+    lineage = Lineage(report)
+    lineage.add(file)
+    place = len(lineage.files) - 1
+    for patch in patches:
+        lineage.add(open_spec(patch))
+    documents = lineage.documents()
+    own, inherited, written = documents[place], documents[:place], documents[place:]
+    for document in written[1:]:
+        if document.layers is not None:
+            hint = "a patch holds blocks, params, defaults, edits or a recipe"
+            raise error(document.position, "this file has `layers`, so it is a network and not a patch", hint)
     merged = Document(own.position, blocks=dict(standard_blocks()))
-    for document in reversed(documents):
+    for document in documents:
         _merge(merged, document, report)
-    own_params = {name: entry.position for name, entry in own.params.items()}
-    own_params |= _override_params(merged, params, report)
+    own_params = {name: entry.position for document in written for name, entry in document.params.items()}
+    own_params |= _override_params(merged, params, lineage.parser())
     if input is not None:
         _override_input(merged, input, report)
     if merged.inputs is None or merged.layers is None:
@@ -68,34 +82,10 @@ def load_spec(file: SpecFile, params: Mapping[str, object], input: InputOverride
         layers=merged.layers,
         train=merged.train,
         own_params=own_params,
-        own_defaults={call.key: position for position, call in own.defaults},
-        own_blocks=tuple(name for name in own.blocks if not any(name in other.blocks for other in documents[1:])),
-        edited_blocks={edit.block.text: edit.block.position for edit in own.edits if edit.block},
+        own_defaults={call.key: position for document in written for position, call in document.defaults},
+        own_blocks=tuple(name for name in own.blocks if not any(name in other.blocks for other in inherited)),
+        edited_blocks={edit.block.text: edit.block.position for each in written for edit in each.edits if edit.block},
     )
-
-
-def _files(file: SpecFile, report: Report, documents: list[Document]) -> Iterator[SpecFile]:
-    """Yield a file and then those that it extends, each before it is parsed into `documents`."""
-    seen: list[Path] = []
-    while True:
-        yield file
-        documents.append(parse_document(file.source, report))
-        if (extends := documents[-1].texts.get("extends")) is None:
-            return
-        if file.path:
-            seen.append(file.path.resolve())
-        # A backslash is how Windows users write the path, and the spec should work wherever it is taken.
-        path = locate(extends.text.replace("\\", "/"), file.path.parent if file.path else Path(), extends.position)
-        if path.suffix.lower() not in SUFFIXES:
-            raise error(
-                extends.position, f"{quoted(extends.text)} is not a spec: its name must end in .yaml, .yml or .json"
-            )
-        if path.resolve() in seen:
-            cycle = " -> ".join(each.name for each in (*seen, path))
-            raise error(extends.position, f"a cycle of `extends`: {cycle}")
-        if len(documents) > limits.DEPTH:
-            raise limits.exceeded(extends.position, f"`extends` {limits.DEPTH} deep")
-        file = read_file(path, extends.position)
 
 
 def _merge(merged: Document, document: Document, report: Report) -> None:
@@ -141,10 +131,10 @@ def _fold_defaults(merged: Document, report: Report) -> dict[str, dict[str, Entr
     return defaults
 
 
-def _override_params(merged: Document, params: Mapping[str, object], report: Report) -> dict[str, Position]:
-    positions = {}
+def _override_params(merged: Document, params: Mapping[str, object], parser: LayerParser) -> dict[str, Position]:
+    positions, report = {}, parser.report
     for name, value in params.items():
-        entry = _override("--set", name, value, report)
+        entry = _override("--set", name, value, parser)
         if name in merged.params:
             merged.params[name], positions[name] = entry, entry.position
         elif not report.unreadable:
@@ -157,7 +147,7 @@ def _override_input(merged: Document, input: InputOverride, report: Report) -> N
     inputs = dict(merged.inputs or {})
     first = next(iter(inputs), "input")
     for name, shape in (input if isinstance(input, Mapping) else {first: input}).items():
-        entry = _override("--input", name, shape, report)
+        entry = _override("--input", name, shape, LayerParser(report))
         if inputs and name not in inputs:
             report.error(entry.position, f"the spec has no input {quoted(name)}", suggest(name, inputs, "inputs"))
         elif len(inputs) > 1 and not isinstance(input, Mapping):
@@ -169,11 +159,11 @@ def _override_input(merged: Document, input: InputOverride, report: Report) -> N
     merged.inputs = inputs
 
 
-def _override(option: str, name: str, value: object, report: Report) -> Entry:
+def _override(option: str, name: str, value: object, parser: LayerParser) -> Entry:
     """A value from outside goes through a file's reader, so it means the same and its errors have a place."""
     text = value if isinstance(value, str) else json.dumps(value, default=_plain)
     source = Source(f"{option} {name}", text)
-    return Entry(Position(source, length=len(text)), LayerParser(report).value(read(source, report)))
+    return Entry(Position(source, length=len(text)), parser.value(read(source, parser.report)))
 
 
 def _plain(value: object) -> object:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from archspec.diagnostics import Position, error, quoted
 from archspec.language.spec import slips
 from archspec.language.spec.report import Report
-from archspec.language.spec.syntax import CONSTRUCTS, LOOP_VARIABLES, MODIFIERS, SHAPE_VARIABLES, Layer
+from archspec.language.spec.syntax import LOOP_VARIABLES, MODIFIERS, ORIGINAL_CONSTRUCTS, SHAPE_VARIABLES, Layer
 from archspec.ops import OPS
 
 # Listed here because checking never imports torch. A test holds the list to torch's own.
@@ -50,9 +50,14 @@ def check_name(name: str, position: Position) -> str:
     return name
 
 
+def is_free_for_blocks(name: str) -> bool:
+    """A block beats every op and construct that was added after the first release, so that none breaks a spec."""
+    return name.lower() not in OPS and name.lower() not in ORIGINAL_CONSTRUCTS
+
+
 def check_block_name(name: str, position: Position) -> None:
     check_name(name, position)
-    if name.lower() in OPS or name.lower() in CONSTRUCTS:
+    if not is_free_for_blocks(name):
         raise error(position, f"`{name}` is built in, so a block cannot have that name", f"try `{name}_block`")
 
 

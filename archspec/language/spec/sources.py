@@ -22,14 +22,22 @@ class SpecFile(NamedTuple):
     source: Source
     path: Path | None  # None for a spec given as text.
 
+    @property
+    def is_bundled(self) -> bool:
+        return self.path is not None and self.path.is_relative_to(BUNDLED)
+
 
 def bundled_specs() -> dict[str, Path]:
     return {path.stem: path for path in sorted(BUNDLED.glob("*.yaml"))}
 
 
+def bundled_patches() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(BUNDLED.glob("patches/*.yaml"))}
+
+
 def locate(name: str, folder: Path, position: Position) -> Path:
-    """The file that a path from `folder`, or a bundled spec's name, stands for."""
-    bundled = bundled_specs()
+    """The file that a path from `folder`, or the name of a bundled spec or patch, stands for."""
+    bundled = bundled_specs() | bundled_patches()
     if name in bundled:
         return bundled[name]
     candidates = [folder / name, *(folder / f"{name}{suffix}" for suffix in SUFFIXES), folder / name / IN_A_RUN]
@@ -68,6 +76,15 @@ def open_spec(spec: str | os.PathLike[str]) -> SpecFile:
     if name.lower().endswith(_MODEL_SUFFIXES):
         raise error(position, "this is not a spec", "name a spec or a run folder here; weights go after `--weights`")
     return read_file(locate(name, Path(), position), position)
+
+
+def open_parent(name: str, position: Position, child: SpecFile) -> SpecFile:
+    """A spec as `extends` names it."""
+    # A backslash is how Windows users write the path, and the spec should work wherever it is taken.
+    path = locate(name.replace("\\", "/"), child.path.parent if child.path else Path(), position)
+    if path.suffix.lower() not in SUFFIXES:
+        raise error(position, f"{quoted(name)} is not a spec: its name must end in .yaml, .yml or .json")
+    return read_file(path, position)
 
 
 def text_spec(text: str, name: str) -> SpecFile:

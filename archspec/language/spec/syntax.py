@@ -1,6 +1,7 @@
 """A spec as written, with the position of every part. Shorthand is already normalised."""
 
 import ast
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,7 +11,10 @@ from archspec.diagnostics import Position
 
 FORMAT = 1  # The version of the language that this release reads and writes.
 JOINS = ("concat", "add", "multiply")
-CONSTRUCTS = ("layers", *JOINS, "dense_block", "split", "reuse", "head")
+BRANCHING = (*JOINS, "bundle")
+ORIGINAL_CONSTRUCTS = ("layers", *JOINS, "dense_block", "split", "reuse", "head")  # No block can have these names.
+CONSTRUCTS = (*ORIGINAL_CONSTRUCTS, "bundle", "pick")
+BUILTIN = "builtin."  # Before a key: the op or construct, even if a block has its name.
 MODIFIERS = ("name", "when", "from", "repeat", "for")
 LOOP_VARIABLES = ("i", "first", "last")
 SHAPE_VARIABLES = ("channels", "size", "in_channels")
@@ -67,6 +71,31 @@ class Expression:
 
 
 @dataclass(frozen=True, slots=True)
+class Text:
+    """A formula or a pattern, which its op parses."""
+
+    position: Position
+    text: str
+
+    def at(self, start: int, end: int) -> Position:
+        """The position of one part, where the text stands on one line."""
+        if self.position.length != len(self.text):
+            return self.position
+        return self.position._replace(column=self.position.column + start, length=end - start)
+
+    def variables(self) -> list[tuple[str, Position]]:
+        return [(match[1], self.at(*match.span())) for match in re.finditer(r"\$([A-Za-z]\w*)", self.text)]
+
+
+@dataclass(frozen=True, slots=True)
+class MappingValue:
+    """Only fields that an op declares so are mappings. Anywhere else, a mapping is a layer."""
+
+    position: Position
+    entries: "Entries"
+
+
+@dataclass(frozen=True, slots=True)
 class ListValue:
     position: Position
     items: tuple["Value", ...]
@@ -107,6 +136,7 @@ class Call:
     key: str
     arguments: Entries = field(default_factory=dict)
     first: "Value | None" = None  # A bare argument, which sets the first field.
+    is_op: bool = False  # It means the op, even if another file has a block of that name.
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,7 +151,7 @@ class Construct:
     @property
     def has_branches(self) -> bool:
         """Whether `layers` are branches, each a group, rather than a chain."""
-        return self.key in JOINS and self.fan is None
+        return self.key in BRANCHING and self.fan is None
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,7 +159,12 @@ class Reuse:
     target: "Value"
 
 
-Body: TypeAlias = Call | Construct | Reuse | Invalid | None  # None is a lone `from`.
+@dataclass(frozen=True, slots=True)
+class Pick:
+    member: "Value"
+
+
+Body: TypeAlias = Call | Construct | Reuse | Pick | Invalid | None  # None is a lone `from`.
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,9 +177,10 @@ class Layer:
     source: "Value | None" = None  # `from`
     loop: Loop | None = None
     inherited: bool = False  # An edit changed its list and left its name as it was.
+    inserted: bool = False
 
 
-Value: TypeAlias = Constant | Expression | ListValue | Reference | Layer | Invalid
+Value: TypeAlias = Constant | Expression | Text | ListValue | MappingValue | Reference | Layer | Invalid
 
 
 @dataclass(frozen=True)
