@@ -14,7 +14,7 @@ from archspec.graph.graph import Graph
 from archspec.graph.scope import Scope
 from archspec.ops.base import Shape
 
-MACS_NOTE = "multiplies of convolutions and linear layers, for one sample in eval mode"
+MACS_NOTE = "multiplies of convolutions, linear layers, attention and einsum, for one sample in eval mode"
 
 
 class Analysis:
@@ -41,16 +41,14 @@ class Analysis:
         """Trainable values, each once, training-only heads included."""
         return self._params_before[-1]
 
-    @cached_property
+    @property
     def inference_params(self) -> int:
-        """Those that eval mode uses, which may include weights that a training-only head was the first to use."""
-        running = (node for node in self.graph.nodes if node.id not in self.graph.training_only)
-        owners = {node.id if node.shares is None else node.shares for node in running}
-        return sum(self._params_before[owner + 1] - self._params_before[owner] for owner in owners)
+        """Those that eval mode uses."""
+        return self.graph.inference_parameters
 
     @property
     def macs(self) -> int:
-        """Multiplies of convolutions and linear layers, for one sample in eval mode."""
+        """Multiplies of convolutions, linear layers, attention and einsum, for one sample in eval mode."""
         return self._macs_before[-1]
 
     def params_in(self, scope: Scope) -> int:

@@ -2,13 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 from archspec.analysis.fields.measure import Field, Fields
 from archspec.graph.graph import Graph, Node
-from archspec.ops.base import Op, Shape
-from archspec.ops.windows import Sliding
+from archspec.ops.base import Shape
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +64,7 @@ def describe(graph: Graph, node: Node, params: int, macs: int, fields: Fields) -
         params,
         macs,
         math.prod(node.shape),
-        _connections(node.op, graph.nodes[node.inputs[0]].shape, node.shape) if node.inputs else 0,
+        node.op.links(graph.input_shapes(node), node.shape) if node.inputs else 0,
         node.id in graph.training_only,
         widest,
         smallest,
@@ -91,20 +89,3 @@ def _over_inputs(fields: tuple[Field, ...]) -> Field:
         tuple(chosen[axis].stride[axis] for axis in axes),
         tuple(chosen[axis].offset[axis] for axis in axes),
     )
-
-
-@lru_cache(maxsize=1024)
-def _connections(op: Op, input: Shape, output: Shape) -> int:
-    """As LeCun counts them: the values read through a weight or a pool's window, and one for each biased output."""
-    neurons, links = math.prod(output), op.macs(input, output)
-    if op.kind == "linear":
-        links = links or neurons * input[0]
-    elif op.kind == "pooling" and isinstance(op, Sliding):
-        links = neurons * math.prod(window.kernel for window in op.windows(input))
-    elif op.kind == "pooling" and op.reach == "resize":
-        # Neighbouring windows share a value wherever their border falls inside it.
-        sizes = zip(input[1:], output[1:], strict=True)
-        links = input[0] * math.prod(size + wanted - math.gcd(size, wanted) for size, wanted in sizes)
-    elif op.kind == "pooling":
-        links = math.prod(input)
-    return links + neurons * ("bias" in op.weights(input))

@@ -4,16 +4,19 @@ import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from archspec.diagnostics import ArchspecError, suggest
 from archspec.graph.scope import Scope
-from archspec.ops.base import Op, Shape
+from archspec.ops.base import Op, Shape, Stored
 
 if TYPE_CHECKING:
     import networkx
 
 MAIN_OUTPUT = "out"
+
+OutputKind = Literal["logits", "log_probabilities", "softmax", "sigmoid"]
+_OUTPUT_KINDS: dict[str, OutputKind] = {"softmax": "softmax", "log_softmax": "log_probabilities", "sigmoid": "sigmoid"}
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -27,6 +30,11 @@ class Node:
     shape: Shape
     scope: Scope  # An op's own scope, a join's construct, or the root for an input.
     shares: int | None = None  # The earlier node whose weights and buffers it uses.
+
+    @property
+    def value_inputs(self) -> tuple[int, ...]:
+        """The inputs whose values it reads. The others lend only their size."""
+        return self.inputs[: len(self.inputs) - self.op.size_inputs]
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,9 @@ class Graph:
     description: str = ""
     source: str = ""
 
+    def __deepcopy__(self, memo: object) -> "Graph":
+        return self  # Nothing changes it.
+
     @cached_property
     def inputs(self) -> tuple[Node, ...]:
         """Each has its name as its path; a single unnamed one is `input`."""
@@ -63,6 +74,48 @@ class Graph:
         digraph.add_nodes_from(range(len(self.nodes)))
         digraph.add_edges_from((source, node.id) for node in self.nodes for source in node.inputs)
         return digraph
+
+    def readers(self, node: int) -> list[int]:
+        """The nodes that have this one as an input, each once and in order."""
+        return list(self.digraph.successors(node))
+
+    @cached_property
+    def last_use(self) -> dict[int, int]:
+        """The last reader of each node that has one. Outputs live on after it."""
+        return {source: node.id for node in self.nodes for source in node.inputs}
+
+    def ancestors(self, node: int) -> set[int]:
+        return self.needed_for([node]) - {node}
+
+    @cached_property
+    def dominators(self) -> dict[int, int]:
+        """For each node, the last one that all its paths from the inputs pass through, where there is one."""
+        import networkx
+
+        digraph, start = self.digraph.copy(), -1
+        digraph.add_edges_from((start, node.id) for node in self.inputs)
+        return {node: last for node, last in networkx.immediate_dominators(digraph, start).items() if last != start}
+
+    @cached_property
+    def depth(self) -> int:
+        """The convolutions and linear layers on the longest path of values to the main output: ResNet-50's 50."""
+        depths: list[int] = []
+        for node in self.nodes:
+            deepest = max((depths[source] for source in node.value_inputs), default=0)
+            depths.append(deepest + (node.op.kind in ("convolution", "linear")))
+        return depths[self.outputs[0].node]
+
+    def output_activation(self, index: int = 0) -> Node | None:
+        """The softmax, log-softmax or sigmoid whose values an output gives in eval mode. Its input is the logits."""
+        node = self.nodes[self.outputs[index].node]
+        while node.op.passes_values:
+            node = self.nodes[node.inputs[0]]
+        return node if node.op.final_activation else None
+
+    def output_kind(self, index: int = 0) -> OutputKind:
+        """What an output's values are. `softmax` and `sigmoid` are probabilities."""
+        node = self.output_activation(index)
+        return _OUTPUT_KINDS[node.op.final_activation] if node else "logits"
 
     def needed_for(self, results: Iterable[int]) -> set[int]:
         """The nodes that must run to give `results`, those included."""
@@ -82,6 +135,19 @@ class Graph:
     def input_shapes(self, node: Node) -> tuple[Shape, ...]:
         return tuple(self.nodes[source].shape for source in node.inputs)
 
+    def stored(self, node: Node) -> dict[str, Stored]:
+        """The weights and buffers that a node uses, whether its own or another's."""
+        return node.op.stored(self.nodes[node.inputs[0]].shape) if node.inputs else {}
+
+    def owner(self, node: Node) -> Node:
+        """The node whose layer runs this one: itself, unless it reuses another's weights."""
+        return node if node.shares is None else self.nodes[node.shares]
+
+    @cached_property
+    def inference_parameters(self) -> int:
+        """Those that eval mode uses, which may include weights that a training-only head was the first to use."""
+        return sum(map(self.parameters, {self.owner(node) for node in self.nodes if node.id not in self.training_only}))
+
     def parameters(self, node: Node) -> int:
         """The trainable values that a node owns: none if it reuses another's."""
         return node.op.parameters(self.nodes[node.inputs[0]].shape) if node.inputs and node.shares is None else 0
@@ -90,7 +156,7 @@ class Graph:
         """A node's multiplies for one sample in eval mode."""
         if not node.inputs or node.id in self.training_only:
             return 0
-        return node.op.macs(self.nodes[node.inputs[0]].shape, node.shape)
+        return node.op.macs(self.input_shapes(node), node.shape)
 
     def scope(self, path: str) -> Scope:
         """The scope at a path that a user gave."""

@@ -1,12 +1,16 @@
 """What every op declares: its fields, shape rule, weights, work, and which inputs an output depends on."""
 
 import math
-from typing import ClassVar, Literal, TypeVar
+from collections.abc import Sequence
+from typing import ClassVar, Literal, NamedTuple, TypeVar
 
 from archspec.ops.fields import Fields, show
 
-Shape = tuple[int, ...]  # One sample: channels, then 0 to 3 spatial sizes.
-Kind = Literal["convolution", "linear", "pooling", "normalization", "activation", "regularization", "shape", "join"]
+Shape = tuple[int, ...]  # One sample: channels, then up to MAX_RANK spatial sizes.
+Kind = Literal[
+    "convolution", "linear", "attention", "pooling", "normalization", "activation", "regularization", "shape", "join",
+    "formula", "custom",
+]  # fmt: skip
 
 # Which input positions an output position depends on.
 Reach = Literal[
@@ -18,19 +22,62 @@ Reach = Literal[
     "global",  # All positions, and none in particular.
     "statistics",  # The same position, scaled by statistics of all positions.
     "scramble",  # The spatial axes lose their meaning.
+    "axes",  # The same value, on axes that were split, joined or moved: see `Rearrange.plan`.
+    "mix",  # All positions along some axes, and the same position along the others: see `Attention.layout`.
+    "terms",  # Whatever its terms reach: see `Formula.typed`.
+    "unknown",
 ]
 
-SPATIAL_RANKS = (1, 2, 3)
+Role = Literal[
+    "kernel",  # Each output sums `fan_in` products with it.
+    "gain",  # A factor for each channel.
+    "bias",  # An offset for each channel.
+    "free",  # Trained, with no fixed meaning.
+    "mean",
+    "variance",
+    "counter",  # A whole number.
+    "constant",  # Stored, and never changed.
+]
+
+MAX_RANK = 5
+SPATIAL_RANKS = (1, 2, 3)  # Those of torch's convolutions and pools.
+INDEX = 2  # An index takes the room of two values.
 Item = TypeVar("Item", int, float)
 
 
-class OpError(Exception):
-    """An op cannot run as written on its input."""
+class Stored(NamedTuple):
+    """A tensor in an op's `state_dict`."""
 
-    def __init__(self, message: str, field: str | None = None, hint: str | None = None) -> None:
+    shape: Shape
+    role: Role
+    fan_in: int = 1
+
+    @property
+    def trained(self) -> bool:
+        return self.role in ("kernel", "gain", "bias", "free")
+
+
+class Saved(NamedTuple):
+    """What autograd keeps of one op for the backward pass, apart from weights."""
+
+    inputs: Sequence[int] = ()  # By their places among the op's inputs.
+    output: bool = False
+    per_sample: int = 0  # The float32 values in its masks, indexes, statistics and partial results.
+    per_batch: int = 0  # The same, where the batch's size makes no difference.
+
+
+class OpError(Exception):
+    """An op cannot run as written on its input. `span` is the part of the field's text that is to blame."""
+
+    limit = False  # Whether it exceeds a limit on the work of checking.
+
+    def __init__(
+        self, message: str, field: str | None = None, hint: str | None = None, span: tuple[int, int] | None = None
+    ) -> None:
         super().__init__(message)
         self.field = field
         self.hint = hint
+        self.span = span
 
 
 class SizeError(OpError):
@@ -45,8 +92,32 @@ class Op(Fields):
 
     key: ClassVar[str]
     kind: ClassVar[Kind]
-    ranks: ClassVar[tuple[int, ...]] = (0, 1, 2, 3)  # The numbers of spatial dimensions that it accepts.
+    ranks: ClassVar[tuple[int, ...]] = tuple(range(MAX_RANK + 1))  # The numbers of spatial dimensions that it accepts.
     reach: ClassVar[Reach] = "point"
+    label: ClassVar[str] = ""  # Its name in a picture, where that is not its key.
+    reads_bundle: ClassVar[bool] = False  # Whether a bundle's members can be its inputs.
+    reshapes: ClassVar[bool] = False  # Whether it gives the same values in the same order.
+    is_random: ClassVar[bool] = False  # Whether it draws random numbers in training.
+
+    @property
+    def title(self) -> str:
+        """Its name in a picture."""
+        return self.label or self.key.replace("_", " ")
+
+    @property
+    def passes_values(self) -> bool:
+        """Whether in eval mode it gives all the values of its first input, perhaps in other places."""
+        return self.reshapes or self.kind == "regularization"
+
+    @property
+    def final_activation(self) -> str:
+        """`softmax`, `log_softmax` or `sigmoid` if it is that function of its input, and else nothing."""
+        return self.key if self.key in ("softmax", "log_softmax", "sigmoid") else ""
+
+    @property
+    def size_inputs(self) -> int:
+        """How many of its last inputs lend only their size. It reads the values of the others."""
+        return 0
 
     def infer(self, *inputs: Shape) -> Shape:
         """The output's shape. Raises OpError wherever torch would refuse."""
@@ -54,36 +125,63 @@ class Op(Fields):
         if rank not in self.ranks:
             if self.ranks == (0,):
                 message = f"{self.key} needs a flat input, but gets {show_shape(inputs[0])}"
-                raise OpError(message, hint="put `flatten` before it")
+                raise OpError(message, hint=self.flat_hint(inputs[0]))
             message = f"{self.key} cannot run on {show_shape(inputs[0])}, which has {rank or 'no'} spatial dimensions"
             raise OpError(message, hint=None if rank else "move it before `flatten`, or put `reshape` before it")
         return self.output_shape(*inputs)
 
+    def flat_hint(self, input: Shape) -> str:
+        return "put `flatten` before it"
+
     def output_shape(self, input: Shape, /, *others: Shape) -> Shape:
         return input
 
-    def weights(self, input: Shape) -> dict[str, Shape]:
-        """The trainable tensors, by their names in `state_dict`."""
+    def stored(self, input: Shape) -> dict[str, Stored]:
+        """Its weights and buffers, by their names in `state_dict`. `input` is its first input."""
         return {}
+
+    def weights(self, input: Shape) -> dict[str, Shape]:
+        """The stored tensors that are trained."""
+        return {name: tensor.shape for name, tensor in self.stored(input).items() if tensor.trained}
 
     def buffers(self, input: Shape) -> dict[str, Shape]:
         """The stored tensors that are not trained."""
-        return {}
+        return {name: tensor.shape for name, tensor in self.stored(input).items() if not tensor.trained}
 
     def parameters(self, input: Shape) -> int:
         return sum(map(math.prod, self.weights(input).values()))
 
-    def macs(self, input: Shape, output: Shape) -> int:
-        """Multiplies for one sample. Only convolutions and linear layers count."""
+    def macs(self, inputs: Sequence[Shape], output: Shape) -> int:
+        """Multiplies for one sample. Only those that are summed count: convolutions and products of matrices."""
         return 0
+
+    def links(self, inputs: Sequence[Shape], output: Shape) -> int:
+        """As LeCun counts them: the values read through a weight or a pool's window, and one for each biased output."""
+        biased = any(tensor.role == "bias" for tensor in self.stored(inputs[0]).values())
+        return self.macs(inputs, output) + biased * math.prod(output)
+
+    def saved(self, inputs: Sequence[Shape], output: Shape) -> Saved:
+        """What autograd keeps. An op that only moves values needs nothing."""
+        return Saved() if self.kind == "shape" else Saved(range(len(inputs)))
+
+    def workspace(self, inputs: Sequence[Shape], output: Shape) -> int:
+        """The values of one sample's partial results that are alive beside its output, in eval mode."""
+        return 0
+
+    def is_view(self, input: Shape, training: bool) -> bool:
+        """Whether its output lies in its first input's memory."""
+        return self.reshapes
 
     def channel_sources(self, channel: int, input: Shape) -> range | tuple[int, ...] | None:
         """The input channels that an output channel reads. None, for every channel, means just its own."""
         return None
 
+    def size_sources(self, inputs: Sequence[Shape]) -> Sequence[int]:
+        """The places of the inputs whose spatial size decides the output's size."""
+        return range(len(inputs) - self.size_inputs if self.size_inputs else 0, len(inputs))
+
     def sets_size(self) -> bool:
-        """Whether the output's spatial size is the same for every input size."""
-        return False
+        return not self.size_sources([(1, 1)] * (1 + self.size_inputs))
 
     def idle_fields(self) -> dict[str, str]:
         """The fields that other fields rob of their effect, each with the reason."""

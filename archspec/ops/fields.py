@@ -1,6 +1,6 @@
 """The types of fields. Each accepts a value as people type it and refuses it in words that they can act on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
@@ -21,6 +21,8 @@ def show(value: object) -> str:
         return str(value).lower()
     if isinstance(value, tuple | list):
         return f"[{', '.join(map(show, value[:8]))}{', ...' if len(value) > 8 else ''}]"
+    if isinstance(value, Mapping):
+        return f"{{{', '.join(f'{name}: {show(item)}' for name, item in list(value.items())[:8])}}}"
     return str(value)[:60]
 
 

@@ -1,8 +1,10 @@
 """The ops that only constructs make: the network's inputs, and the joins of branches."""
 
+import math
 from abc import abstractmethod
+from collections.abc import Sequence
 
-from archspec.ops.base import Op, OpError, Shape
+from archspec.ops.base import Op, OpError, Saved, Shape
 
 _SIZE_HINT = "check each branch's strides and padding; after rounding, `upsample: {like: NAME}` restores a size"
 
@@ -30,6 +32,9 @@ class Join(Op):
             if len(other) != len(input):
                 raise MismatchError("the same number of dimensions", 0, index, "`flatten` all branches or none")
         return self.joined((input, *others))
+
+    def saved(self, inputs: Sequence[Shape], output: Shape) -> Saved:
+        return Saved()
 
     @abstractmethod
     def joined(self, inputs: tuple[Shape, ...]) -> Shape:
@@ -75,3 +80,6 @@ class Multiply(Join):
                     hint = "a gate needs the channels of what it gates (`$in_channels` in a block), or 1"
                     raise MismatchError("sizes that are equal or 1", first, second, hint)
         return tuple(map(max, zip(*inputs, strict=True)))
+
+    def saved(self, inputs: Sequence[Shape], output: Shape) -> Saved:
+        return Saved(range(len(inputs)), per_sample=math.prod(output) * (len(inputs) - 2))

@@ -1,11 +1,12 @@
 """Normalisations, and the affine scale."""
 
 import math
+from collections.abc import Sequence
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from archspec.ops.base import SPATIAL_RANKS, Op, OpError, Shape, channels_per_group, group_sources
+from archspec.ops.base import SPATIAL_RANKS, Op, OpError, Saved, Shape, Stored, channels_per_group, group_sources
 from archspec.ops.fields import Boolean, Count, NonNegative, Number, Probability, each, number, positive, show
 
 
@@ -23,14 +24,15 @@ _START_WORDS = {"zeros": 0, "pytorch": 1}  # So that the `init` words of convolu
 Start = Annotated[Number, BeforeValidator(lambda value: _START_WORDS.get(str(value).lower(), value))]
 
 
-def _affine(input: Shape) -> dict[str, Shape]:
-    return {"weight": input[:1], "bias": input[:1]}
+def _affine(input: Shape) -> dict[str, Stored]:
+    return {"weight": Stored(input[:1], "gain"), "bias": Stored(input[:1], "bias")}
 
 
 class BatchNorm(Op):
     """Batch normalisation."""
 
     key = "batch_norm"
+    label = "BN"
     kind = "normalization"
 
     eps: Eps = 1e-5
@@ -38,11 +40,15 @@ class BatchNorm(Op):
     affine: Boolean = Field(default=True, description="Whether to learn a weight and a bias.")
     init: Start = Field(default=1.0, description="The weight's start value.")
 
-    def weights(self, input: Shape) -> dict[str, Shape]:
-        return _affine(input) if self.affine else {}
+    def stored(self, input: Shape) -> dict[str, Stored]:
+        return (_affine(input) if self.affine else {}) | {
+            "running_mean": Stored(input[:1], "mean"),
+            "running_var": Stored(input[:1], "variance"),
+            "num_batches_tracked": Stored((), "counter"),
+        }
 
-    def buffers(self, input: Shape) -> dict[str, Shape]:
-        return {"running_mean": input[:1], "running_var": input[:1], "num_batches_tracked": ()}
+    def saved(self, inputs: Sequence[Shape], output: Shape) -> Saved:
+        return Saved((0,), per_batch=2 * output[0])
 
     def idle_fields(self) -> dict[str, str]:
         return {} if self.affine else {"init": "`affine` is false"}
@@ -57,8 +63,11 @@ class LayerNorm(Op):
     eps: Eps = 1e-5
     bias: Boolean = Field(default=True, description="Whether to learn a bias beside the weight.")
 
-    def weights(self, input: Shape) -> dict[str, Shape]:
-        return _affine(input) if self.bias else {"weight": input[:1]}
+    def stored(self, input: Shape) -> dict[str, Stored]:
+        return _affine(input) if self.bias else {"weight": Stored(input[:1], "gain")}
+
+    def saved(self, inputs: Sequence[Shape], output: Shape) -> Saved:
+        return Saved((0,), per_sample=2 * math.prod(output[1:]))
 
     def channel_sources(self, channel: int, input: Shape) -> range:
         return range(input[0])
@@ -81,8 +90,11 @@ class GroupNorm(Op):
             raise OpError("each group holds a single value, which normalises to 0", "groups", "use fewer groups")
         return input
 
-    def weights(self, input: Shape) -> dict[str, Shape]:
+    def stored(self, input: Shape) -> dict[str, Stored]:
         return _affine(input) if self.affine else {}
+
+    def saved(self, inputs: Sequence[Shape], output: Shape) -> Saved:
+        return Saved((0,), per_sample=2 * self.groups)
 
     def channel_sources(self, channel: int, input: Shape) -> range:
         return group_sources(channel, input[0], input[0], self.groups)
@@ -92,6 +104,7 @@ class Lrn(Op):
     """Local response normalisation across channels."""
 
     key = "lrn"
+    label = "LRN"
     kind = "normalization"
     ranks = SPATIAL_RANKS
 
@@ -99,6 +112,12 @@ class Lrn(Op):
     alpha: NonNegative = Field(default=1e-4, description="Factor on the mean of their squares.")
     beta: Number = Field(default=0.75, description="Exponent.")
     k: NonNegative = Field(default=1.0, description="Added before the exponent.")
+
+    def saved(self, inputs: Sequence[Shape], output: Shape) -> Saved:
+        return Saved((0,), per_sample=(3 * output[0] + self.size - 1) * math.prod(output[1:]))
+
+    def workspace(self, inputs: Sequence[Shape], output: Shape) -> int:
+        return 2 * math.prod(output)  # torch composes it from several ops.
 
     def channel_sources(self, channel: int, input: Shape) -> range:
         return range(max(0, channel - self.size // 2), min(input[0], channel + (self.size + 1) // 2))
@@ -127,10 +146,13 @@ class Scale(Op):
                 raise OpError(f"{field} has {len(value)} values, but the input has {input[0]} channels", field)
         return input
 
-    def weights(self, input: Shape) -> dict[str, Shape]:
+    def stored(self, input: Shape) -> dict[str, Stored]:
         given = {"weight": self.by, "bias": self.shift}
-        shape = (1,) if self.shared else input[:1]
-        return {name: shape for name, value in given.items() if self.learn and value is not None}
+        tensors = _affine((1,) if self.shared else input)
+        return {name: tensor for name, tensor in tensors.items() if self.learn and given[name] is not None}
+
+    def saved(self, inputs: Sequence[Shape], output: Shape) -> Saved:
+        return Saved((0,) if self.learn and self.by is not None else ())
 
     def idle_fields(self) -> dict[str, str]:
         return {} if self.learn else {"shared": "`learn` is false"}

@@ -1,8 +1,11 @@
 """Pools over windows, over whole maps and over channels."""
 
+import math
+from collections.abc import Sequence
+
 from pydantic import Field
 
-from archspec.ops.base import SPATIAL_RANKS, Op, OpError, Shape, per_axis, show_shape
+from archspec.ops.base import INDEX, MAX_RANK, SPATIAL_RANKS, Op, OpError, Saved, Shape, per_axis, show_shape
 from archspec.ops.fields import Boolean, Padding, Sizes, show
 from archspec.ops.windows import Sliding, Window, resolve_windows
 
@@ -37,6 +40,9 @@ class Pool(Sliding):
             raise OpError(f"padding {show(self.padding)} is more than half of kernel {show(self.kernel)}", "padding")
         return (input[0], *self.sizes(input, self.rounds_up))
 
+    def links(self, inputs: Sequence[Shape], output: Shape) -> int:
+        return math.prod(output) * math.prod(window.kernel for window in self.windows(inputs[0]))
+
     def idle_fields(self) -> dict[str, str]:
         if self.ceil_mode and self.pads_to_same and self.stride != 1:
             return {"ceil_mode": f"`padding: {self.padding}` already makes the size ceil(size / stride)"}
@@ -52,6 +58,10 @@ class MaxPool(Pool):
 
     def windows(self, input: Shape) -> tuple[Window, ...]:
         return resolve_windows(input, self.kernel, self.stride or self.kernel, self.padding, self.dilation)
+
+    def saved(self, inputs: Sequence[Shape], output: Shape) -> Saved:
+        saved = super().saved(inputs, output)
+        return saved._replace(per_sample=saved.per_sample + INDEX * math.prod(output))
 
 
 class AvgPool(Pool):
@@ -74,6 +84,11 @@ class StochasticPool(Pool):
     """Draws one value per window in proportion to its size (negatives count as 0); in eval mode, the expected value."""
 
     key = "stochastic_pool"
+    is_random = True
+
+    def saved(self, inputs: Sequence[Shape], output: Shape) -> Saved:
+        saved = super().saved(inputs, output)
+        return saved._replace(per_sample=saved.per_sample + 2 * self.links(inputs, output) + INDEX * math.prod(output))
 
 
 class AdaptivePool(Op):
@@ -86,8 +101,13 @@ class AdaptivePool(Op):
     def output_shape(self, input: Shape, /, *others: Shape) -> Shape:
         return (input[0], *per_axis(self.size, input, "size"))
 
-    def sets_size(self) -> bool:
-        return True
+    def size_sources(self, inputs: Sequence[Shape]) -> Sequence[int]:
+        return ()
+
+    def links(self, inputs: Sequence[Shape], output: Shape) -> int:
+        # Neighbouring windows share a value wherever their border falls inside it.
+        sizes = zip(inputs[0][1:], output[1:], strict=True)
+        return output[0] * math.prod(size + wanted - math.gcd(size, wanted) for size, wanted in sizes)
 
 
 class AdaptiveAvgPool(AdaptivePool):
@@ -95,23 +115,32 @@ class AdaptiveAvgPool(AdaptivePool):
 
     key = "adaptive_avg_pool"
 
+    def saved(self, inputs: Sequence[Shape], output: Shape) -> Saved:
+        return Saved() if set(output[1:]) == {1} else Saved((0,))
+
 
 class AdaptiveMaxPool(AdaptivePool):
     """Max pool to a given size."""
 
     key = "adaptive_max_pool"
 
+    def saved(self, inputs: Sequence[Shape], output: Shape) -> Saved:
+        return Saved((0,), per_sample=INDEX * math.prod(output))
+
 
 class GlobalPool(Op):
     kind = "pooling"
-    ranks = SPATIAL_RANKS
+    ranks = tuple(range(1, MAX_RANK + 1))
     reach = "global"
 
     def output_shape(self, input: Shape, /, *others: Shape) -> Shape:
         return (input[0], *[1] * (len(input) - 1))
 
-    def sets_size(self) -> bool:
-        return True
+    def size_sources(self, inputs: Sequence[Shape]) -> Sequence[int]:
+        return ()
+
+    def links(self, inputs: Sequence[Shape], output: Shape) -> int:
+        return math.prod(inputs[0])
 
 
 class GlobalAvgPool(GlobalPool):
@@ -119,11 +148,17 @@ class GlobalAvgPool(GlobalPool):
 
     key = "global_avg_pool"
 
+    def saved(self, inputs: Sequence[Shape], output: Shape) -> Saved:
+        return Saved()
+
 
 class GlobalMaxPool(GlobalPool):
     """The largest value of each map. The spatial dimensions stay, with size 1."""
 
     key = "global_max_pool"
+
+    def saved(self, inputs: Sequence[Shape], output: Shape) -> Saved:
+        return Saved((0,), per_sample=INDEX * math.prod(output))
 
 
 class ChannelPool(Op):
@@ -131,6 +166,9 @@ class ChannelPool(Op):
 
     def output_shape(self, input: Shape, /, *others: Shape) -> Shape:
         return (1, *input[1:])
+
+    def links(self, inputs: Sequence[Shape], output: Shape) -> int:
+        return math.prod(inputs[0])
 
     def channel_sources(self, channel: int, input: Shape) -> range:
         return range(input[0])
@@ -141,8 +179,14 @@ class ChannelMean(ChannelPool):
 
     key = "channel_mean"
 
+    def saved(self, inputs: Sequence[Shape], output: Shape) -> Saved:
+        return Saved()
+
 
 class ChannelMax(ChannelPool):
     """The largest value over channels, as one channel."""
 
     key = "channel_max"
+
+    def saved(self, inputs: Sequence[Shape], output: Shape) -> Saved:
+        return Saved((0,), output=True)

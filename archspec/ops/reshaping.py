@@ -1,18 +1,31 @@
 """Ops that move, cut or resample values."""
 
 import math
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from archspec.ops.base import SPATIAL_RANKS, Op, OpError, Shape, SizeError, channels_per_group, per_axis, show_shape
+from archspec.ops.base import (
+    MAX_RANK,
+    SPATIAL_RANKS,
+    Op,
+    OpError,
+    Saved,
+    Shape,
+    SizeError,
+    channels_per_group,
+    per_axis,
+    show_shape,
+)
 from archspec.ops.fields import AnyCase, Boolean, Count, Integer, Sizes, each, positive, show, whole
+from archspec.ops.windows import check_border
 
 
 def _sample_shape(value: object) -> Shape:
     shape = tuple(map(whole, value)) if isinstance(value, tuple | list) else (whole(value),)
-    if not 1 <= len(shape) <= 4 or shape.count(-1) > 1 or any(size < 1 and size != -1 for size in shape):
-        raise ValueError(f"must be channels and up to 3 sizes, all positive but for one -1, not {show(value)}")
+    if not 1 <= len(shape) <= MAX_RANK + 1 or shape.count(-1) > 1 or any(size < 1 and size != -1 for size in shape):
+        raise ValueError(f"must be channels and up to {MAX_RANK} sizes, all positive but for one -1, not {show(value)}")
     return shape
 
 
@@ -39,12 +52,13 @@ class Flatten(Op):
     key = "flatten"
     kind = "shape"
     reach = "scramble"
+    reshapes = True
 
     def output_shape(self, input: Shape, /, *others: Shape) -> Shape:
         return (math.prod(input),)
 
-    def sets_size(self) -> bool:
-        return True
+    def size_sources(self, inputs: Sequence[Shape]) -> Sequence[int]:
+        return ()
 
 
 class Reshape(Op):
@@ -53,6 +67,7 @@ class Reshape(Op):
     key = "reshape"
     kind = "shape"
     reach = "scramble"
+    reshapes = True
 
     shape: Annotated[Shape, BeforeValidator(_sample_shape)] = Field(description="One sample's shape; -1 is the rest.")
 
@@ -64,8 +79,8 @@ class Reshape(Op):
             raise SizeError(message, "shape", "the shape is one sample's, without the batch size")
         return shape
 
-    def sets_size(self) -> bool:
-        return True
+    def size_sources(self, inputs: Sequence[Shape]) -> Sequence[int]:
+        return ()
 
 
 class ChannelShuffle(Op):
@@ -115,6 +130,9 @@ class Slice(Op):
     def channel_sources(self, channel: int, input: Shape) -> tuple[int, ...] | None:
         return (self.kept(input)[channel],) if self.axis(input) == 0 else None
 
+    def is_view(self, input: Shape, training: bool) -> bool:
+        return True
+
 
 class Pad(Op):
     """Pads the spatial dimensions. A negative amount crops."""
@@ -150,13 +168,12 @@ class Pad(Op):
                 )
             if self.mode != "constant" and min(margin) < 0:
                 raise OpError(f"a negative amount crops, which `mode: {self.mode}` cannot do", "amount")
-            most = {"reflect": size - 1, "circular": size}.get(self.mode, math.inf)
-            if max(margin) > most:
-                raise SizeError(
-                    f"{self.mode} can pad {show_shape(input)} by {most} at most, not {max(margin)}", "amount"
-                )
+            check_border(self.mode, input, size, max(margin), "amount")
             sizes.append(size + sum(margin))
         return (input[0], *sizes)
+
+    def saved(self, inputs: Sequence[Shape], output: Shape) -> Saved:
+        return Saved((0,) if self.mode in ("reflect", "replicate") else ())
 
 
 _LINEAR_MODES = ("linear", "bilinear", "trilinear")
@@ -204,5 +221,12 @@ class Upsample(Op):
             raise SizeError(f"the map shrinks to nothing: {show_shape(input)} scaled by {show(self.scale)}", "scale")
         return (input[0], *sizes)
 
-    def sets_size(self) -> bool:
-        return self.size is not None
+    @property
+    def size_inputs(self) -> int:
+        return int(self.like is not None)
+
+    def size_sources(self, inputs: Sequence[Shape]) -> Sequence[int]:
+        return super().size_sources(inputs) if self.size is None else ()
+
+    def saved(self, inputs: Sequence[Shape], output: Shape) -> Saved:
+        return Saved((0,) if self.mode == "area" else ())

@@ -1,6 +1,7 @@
 """Convolutions and fully connected layers."""
 
 import math
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
@@ -9,21 +10,43 @@ from archspec.ops.base import (
     SPATIAL_RANKS,
     Op,
     OpError,
+    Saved,
     Shape,
     SizeError,
+    Stored,
     channels_per_group,
     group_sources,
     per_axis,
     show_shape,
 )
-from archspec.ops.fields import AnyCase, Boolean, Count, Margins, Number, Padding, Sizes, natural, show
-from archspec.ops.windows import Sliding, Window, resolve_windows
+from archspec.ops.fields import (
+    AnyCase,
+    Boolean,
+    Count,
+    Margins,
+    Number,
+    Padding,
+    Sizes,
+    boolean,
+    natural,
+    positive,
+    show,
+)
+from archspec.ops.windows import Sliding, Window, check_border, resolve_windows
 
 
 def _connections(value: object) -> tuple[tuple[int, ...], ...]:
     if not isinstance(value, tuple | list) or not all(isinstance(row, tuple | list) and row for row in value):
         raise ValueError(f"must hold a list of input maps for each output map, not {show(value)}")
     return tuple(tuple(map(natural, row)) for row in value)
+
+
+def _standardize(value: object) -> bool | float:
+    if isinstance(value, bool | str):
+        return boolean(value)
+    if positive(value) >= 1:
+        raise ValueError(f"must be true, false or an `eps` below 1, not {show(value)}")
+    return positive(value)
 
 
 Out = Annotated[Count, Field(description="Output channels.")]
@@ -41,8 +64,9 @@ Connections = Annotated[tuple[tuple[int, ...], ...], BeforeValidator(_connection
 _NO_BIAS = {"bias_init": "`bias` is false"}
 
 
-def _with_bias(weight: Shape, bias: bool, out: int) -> dict[str, Shape]:
-    return {"weight": weight, "bias": (out,)} if bias else {"weight": weight}
+def _with_bias(weight: Shape, bias: bool, out: int) -> dict[str, Stored]:
+    kernel = {"weight": Stored(weight, "kernel", math.prod(weight) // out)}
+    return {**kernel, "bias": Stored((out,), "bias")} if bias else kernel
 
 
 class Conv(Sliding):
@@ -61,6 +85,18 @@ class Conv(Sliding):
     init: Init = "pytorch"
     bias_init: BiasInit = None
     connections: Connections | None = Field(default=None, description="The input maps that each output map reads.")
+    padding_mode: Annotated[Literal["zeros", "reflect", "replicate", "circular"], AnyCase] = Field(
+        default="zeros", description="What fills the padding."
+    )
+    standardize: Annotated[bool | float, BeforeValidator(_standardize)] = Field(
+        default=False,
+        description="Whether each filter is used with mean 0 and variance 1. A number is the `eps`; `true` means 1e-6.",
+    )
+
+    @property
+    def weight_eps(self) -> float:
+        """What standardisation adds to the variance of a filter; 0 if there is none."""
+        return 1e-6 if self.standardize is True else float(self.standardize)
 
     def windows(self, input: Shape) -> tuple[Window, ...]:
         return resolve_windows(input, self.kernel, self.stride, self.padding, self.dilation)
@@ -70,23 +106,38 @@ class Conv(Sliding):
         channels_per_group(self.out, self.groups, "output")
         if self.connections is not None:
             self._check_connections(self.connections, input[0])
+        if self.padding_mode != "zeros":
+            for size, window in zip(input[1:], self.windows(input), strict=True):
+                check_border(self.padding_mode, input, size, window.after, "padding_mode")
+        if self.standardize and self.stored(input)["weight"].fan_in == 1:
+            raise OpError("each filter holds a single weight, which standardises to 0", "standardize")
         return (self.out, *self.sizes(input))
+
+    def pads_a_copy(self, input: Shape) -> bool:
+        return self.padding_mode != "zeros" or super().pads_a_copy(input)
+
+    def saved(self, inputs: Sequence[Shape], output: Shape) -> Saved:
+        copy = math.prod(self.weights(inputs[0])["weight"]) + 2 * self.out if self.standardize else 0
+        saved = super().saved(inputs, output)._replace(per_batch=copy)
+        return saved._replace(inputs=(0,)) if self.padding_mode in ("reflect", "replicate") else saved
 
     def _check_connections(self, connections: Connections, channels: int) -> None:
         if self.groups != 1:
             raise OpError("`connections` and `groups` both say which maps are read; give one of them", "connections")
+        if self.standardize:
+            raise OpError("`standardize` needs whole filters, which `connections` takes apart", "standardize")
         if len(connections) != self.out:
             raise OpError(f"connections lists {len(connections)} output maps, but `out` is {self.out}", "connections")
         for row in connections:
             if max(row) >= channels or len(set(row)) < len(row):
                 raise OpError(f"{show(row)} must name different input maps from 0 to {channels - 1}", "connections")
 
-    def weights(self, input: Shape) -> dict[str, Shape]:
+    def stored(self, input: Shape) -> dict[str, Stored]:
         filters = (sum(map(len, self.connections)),) if self.connections else (self.out, input[0] // self.groups)
         return _with_bias((*filters, *per_axis(self.kernel, input, "kernel")), self.bias, self.out)
 
-    def macs(self, input: Shape, output: Shape) -> int:
-        return math.prod(self.weights(input)["weight"]) * math.prod(output[1:])
+    def macs(self, inputs: Sequence[Shape], output: Shape) -> int:
+        return math.prod(self.weights(inputs[0])["weight"]) * math.prod(output[1:])
 
     def channel_sources(self, channel: int, input: Shape) -> range | tuple[int, ...]:
         if self.connections:
@@ -94,13 +145,15 @@ class Conv(Sliding):
         return group_sources(channel, input[0], self.out, self.groups)
 
     def idle_fields(self) -> dict[str, str]:
-        return {} if self.bias else _NO_BIAS
+        unpadded = self.padding_mode != "zeros" and "padding" not in self.model_fields_set
+        return ({} if self.bias else _NO_BIAS) | ({"padding_mode": "there is no `padding`"} if unpadded else {})
 
 
 class ConvTranspose(Op):
     """Transposed convolution."""
 
     key = "conv_transpose"
+    label = "transposed conv"
     kind = "convolution"
     ranks = SPATIAL_RANKS
     reach = "spread"
@@ -132,12 +185,12 @@ class ConvTranspose(Op):
             raise SizeError(f"the map shrinks to nothing: the padding cuts away all of {show_shape(input)}", "padding")
         return (self.out, *sizes)
 
-    def weights(self, input: Shape) -> dict[str, Shape]:
+    def stored(self, input: Shape) -> dict[str, Stored]:
         weight = (input[0], self.out // self.groups, *per_axis(self.kernel, input, "kernel"))
         return _with_bias(weight, self.bias, self.out)
 
-    def macs(self, input: Shape, output: Shape) -> int:
-        return math.prod(self.weights(input)["weight"]) * math.prod(input[1:])
+    def macs(self, inputs: Sequence[Shape], output: Shape) -> int:
+        return math.prod(self.weights(inputs[0])["weight"]) * math.prod(inputs[0][1:])
 
     def channel_sources(self, channel: int, input: Shape) -> range:
         return group_sources(channel, input[0], self.out, self.groups)
@@ -155,14 +208,17 @@ class Linear(Op):
     init: Init = "pytorch"
     bias_init: BiasInit = None
 
+    def flat_hint(self, input: Shape) -> str:
+        return "put `flatten` before it; to act on each position or token instead, use `pointwise`"
+
     def output_shape(self, input: Shape, /, *others: Shape) -> Shape:
         return (self.out,)
 
-    def weights(self, input: Shape) -> dict[str, Shape]:
+    def stored(self, input: Shape) -> dict[str, Stored]:
         return _with_bias((self.out, input[0]), self.bias, self.out)
 
-    def macs(self, input: Shape, output: Shape) -> int:
-        return self.out * input[0]
+    def macs(self, inputs: Sequence[Shape], output: Shape) -> int:
+        return self.out * inputs[0][0]
 
     def channel_sources(self, channel: int, input: Shape) -> range:
         return range(input[0])
@@ -175,6 +231,7 @@ class Rbf(Op):
     """LeNet-5's output layer: minus the squared distance to each centre, a fixed and stored code of 1 and -1."""
 
     key = "rbf"
+    label = "RBF"
     kind = "linear"
     ranks = (0,)
 
@@ -185,8 +242,14 @@ class Rbf(Op):
             raise OpError(f"{input[0]} features are too few to give {self.out} different centres", "out")
         return (self.out,)
 
-    def buffers(self, input: Shape) -> dict[str, Shape]:
-        return {"centres": (self.out, input[0])}
+    def stored(self, input: Shape) -> dict[str, Stored]:
+        return {"centres": Stored((self.out, input[0]), "constant")}
+
+    def links(self, inputs: Sequence[Shape], output: Shape) -> int:
+        return self.out * inputs[0][0]
+
+    def saved(self, inputs: Sequence[Shape], output: Shape) -> Saved:
+        return Saved((0,), per_sample=self.out * inputs[0][0])
 
     def channel_sources(self, channel: int, input: Shape) -> range:
         return range(input[0])

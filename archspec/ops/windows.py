@@ -1,9 +1,11 @@
 """The arithmetic of sliding windows, shared by convolutions and pools."""
 
+import math
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from archspec.ops.base import SPATIAL_RANKS, Op, Shape, SizeError, per_axis, show_shape
+from archspec.ops.base import SPATIAL_RANKS, Op, Saved, Shape, SizeError, per_axis, show_shape
 from archspec.ops.fields import Padding, Sizes
 
 
@@ -40,6 +42,17 @@ class Sliding(Op):
     def windows(self, input: Shape) -> tuple[Window, ...]:
         """The window along each spatial axis."""
 
+    def pads_a_copy(self, input: Shape) -> bool:
+        """Whether torch cannot pad for it, so that it runs on a padded copy of its input."""
+        return any(window.before != window.after for window in self.windows(input))
+
+    def saved(self, inputs: Sequence[Shape], output: Shape) -> Saved:
+        input = inputs[0]
+        if not self.pads_a_copy(input):
+            return Saved((0,))
+        sizes = (size + at.before + at.after for size, at in zip(input[1:], self.windows(input), strict=True))
+        return Saved(per_sample=input[0] * math.prod(sizes))
+
     def sizes(self, input: Shape, ceil_mode: bool = False) -> Shape:
         windows = self.windows(input)
         sizes = tuple(window.steps(size, ceil_mode) for window, size in zip(windows, input[1:], strict=True))
@@ -48,6 +61,13 @@ class Sliding(Op):
             message = f"the map shrinks to nothing: {self.key} has a window of {extent}, but gets {show_shape(input)}"
             raise SizeError(message, hint="use a larger input, some padding, or fewer strides before this layer")
         return sizes
+
+
+def check_border(mode: str, input: Shape, size: int, amount: int, field: str) -> None:
+    """Refuse more padding than an axis of `size` has values for."""
+    most = {"reflect": size - 1, "circular": size}.get(mode, math.inf)
+    if amount > most:
+        raise SizeError(f"{mode} can pad {show_shape(input)} by {most} at most, not {amount}", field)
 
 
 def resolve_windows(

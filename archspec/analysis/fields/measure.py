@@ -32,7 +32,6 @@ class Fields(NamedTuple):
 
 def measure_fields(graph: Graph) -> list[Fields]:
     """The fields of every node, in order."""
-    last_reader = {source: node.id for node in graph.nodes for source in node.inputs}
     live: dict[int, Channels] = {}
     fields: list[Fields] = []
     for node in graph.nodes:
@@ -48,7 +47,7 @@ def measure_fields(graph: Graph) -> list[Fields]:
             parts = [_read(view, node.shape) for view in views]
             fields.append(parts[0] if len(views) == 1 else _read(channels.whole, node.shape, parts))
         for source in node.inputs:
-            if last_reader[source] == node.id:
+            if graph.last_use[source] == node.id:
                 live.pop(source, None)
     return fields
 
@@ -64,7 +63,7 @@ def _channels(graph: Graph, node: Node, inputs: Sequence[Channels]) -> Channels:
         return overlay([_stretched(part, shape, node.shape) for part, shape in stretched], count)
     # Further inputs, as of `upsample: {like: ...}`, give only their size.
     shape = graph.nodes[node.inputs[0]].shape
-    if op.reach == "scramble":
+    if op.reach in ("scramble", "axes", "mix", "terms", "unknown"):
         if shape == node.shape:
             return inputs[0]
         whole = inputs[0].whole
