@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -12,28 +12,40 @@ Sizes = tuple[int, ...]
 Layer = TypeVar("Layer", bound=nn.Module)
 
 
+def start_values(tensor: Tensor, init: str | float) -> Tensor:
+    """Fill a tensor with a number, or as one of a convolution's `init` words says. A flat one is a single filter."""
+    filters = tensor if tensor.dim() > 1 else tensor[None]
+    if init == "pytorch":
+        nn.init.kaiming_uniform_(filters, a=math.sqrt(5))
+    elif init == "he":
+        nn.init.kaiming_normal_(filters, nonlinearity="relu")
+    elif init == "xavier":
+        nn.init.xavier_uniform_(filters)
+    elif init == "trunc_normal":
+        nn.init.trunc_normal_(filters, std=0.02, a=-0.04, b=0.04)
+    else:
+        nn.init.constant_(tensor, 0.0 if init == "zeros" else float(init))
+    return tensor
+
+
 def initialized(layer: Layer, weight: str | float | None = None, bias: float | None = None) -> Layer:
     """Give a layer other start values than PyTorch's."""
-    parameters = dict(layer.named_parameters())
-    if weight == "he":
-        nn.init.kaiming_normal_(parameters["weight"], nonlinearity="relu")
-    elif weight == "xavier":
-        nn.init.xavier_uniform_(parameters["weight"])
-    elif weight == "trunc_normal":
-        nn.init.trunc_normal_(parameters["weight"], std=0.02, a=-0.04, b=0.04)
-    elif isinstance(weight, int | float):
-        nn.init.constant_(parameters["weight"], weight)
-    if bias is not None:
-        nn.init.constant_(parameters["bias"], bias)
+    for name, init in (("weight", weight), ("bias", bias)):
+        if init is not None:
+            start_values(layer.get_parameter(name).data, init)
     return layer
 
 
 class WindowPadding(nn.Module):
     """The padding that a sliding window needs, as `functional.pad` takes it. Any odd position goes at the end."""
 
-    def __init__(self, padding: str | Sizes, kernel: Sizes, stride: Sizes, dilation: Sizes) -> None:
+    mode = "constant"  # For those that were pickled without one.
+
+    def __init__(
+        self, padding: str | Sizes, kernel: Sizes, stride: Sizes, dilation: Sizes, mode: str = "constant"
+    ) -> None:
         super().__init__()
-        self.padding, self.kernel, self.stride, self.dilation = padding, kernel, stride, dilation
+        self.padding, self.kernel, self.stride, self.dilation, self.mode = padding, kernel, stride, dilation, mode
 
     def amounts(self, x: Tensor) -> list[int]:
         amounts: list[int] = []
@@ -47,7 +59,7 @@ class WindowPadding(nn.Module):
         return amounts
 
     def forward(self, x: Tensor, value: float = 0.0) -> Tensor:
-        return functional.pad(x, self.amounts(x), value=value)
+        return functional.pad(x, self.amounts(x), self.mode, value)
 
     def extra_repr(self) -> str:
         return str(self.padding)
@@ -75,6 +87,57 @@ class PaddedConv2d(PadsFirst, nn.Conv2d):
 
 class PaddedConv3d(PadsFirst, nn.Conv3d):
     pass
+
+
+class StandardizedConv(nn.Module):
+    """Makes a convolution use each filter with mean 0 and variance 1. `pad` is as in `PadsFirst`."""
+
+    def __init__(self, *arguments: object, eps: float, pad: WindowPadding | None = None, **options: object) -> None:
+        super().__init__(*arguments, **options)
+        self.eps, self.pad = eps, pad
+
+    def forward(self: Any, input: Tensor) -> Tensor:
+        weight = functional.layer_norm(self.weight, self.weight.shape[1:], eps=self.eps)
+        output: Tensor = self._conv_forward(input if self.pad is None else self.pad(input), weight, self.bias)
+        return output
+
+
+class StandardizedConv1d(StandardizedConv, nn.Conv1d):
+    pass
+
+
+class StandardizedConv2d(StandardizedConv, nn.Conv2d):
+    pass
+
+
+class StandardizedConv3d(StandardizedConv, nn.Conv3d):
+    pass
+
+
+class BatchNormNd(nn.BatchNorm1d):
+    """For more axes than torch has a class for."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input.flatten(2)).reshape(input.shape)
+
+
+class DropoutNd(nn.Dropout1d):
+    """Drops whole maps with more axes than torch has a class for."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input.flatten(2)).reshape(input.shape)
+
+
+class GlobalPoolNd(nn.Module):
+    """Runs a pool to one position on more axes than torch has a class for."""
+
+    def __init__(self, pool: nn.Module) -> None:
+        super().__init__()
+        self.pool = pool
+
+    def forward(self, x: Tensor) -> Tensor:
+        pooled: Tensor = self.pool(x.flatten(2))
+        return pooled.reshape(*x.shape[:2], *[1] * (x.dim() - 2))
 
 
 class PaddedPool(nn.Module):

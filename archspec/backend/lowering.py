@@ -7,8 +7,9 @@ from typing import Any
 
 from torch import nn
 
-from archspec.backend import layers
-from archspec.ops import activations, normalization, pooling, reshaping, weighted
+from archspec.backend import layers, tokens
+from archspec.backend.formula import FormulaLayer
+from archspec.ops import activations, attention, formula, normalization, pooling, rearranging, reshaping, weighted
 from archspec.ops.base import Op, Shape, per_axis
 from archspec.ops.windows import Window
 
@@ -52,8 +53,8 @@ _DIRECT: dict[str, Callable[..., nn.Module]] = {
 
 
 @singledispatch
-def lower(op: Op, input: Shape) -> Construction:
-    """The layer that runs `op` on samples of shape `input`. Joins have none."""
+def lower(op: Op, input: Shape, *others: Shape) -> Construction:
+    """The layer that runs `op` on samples of these shapes. Joins have none."""
     if op.key in ("softmax", "log_softmax"):
         return Construction(nn.Softmax if op.key == "softmax" else nn.LogSoftmax, dim=1)
     return Construction(_DIRECT[op.key], **op.model_dump(exclude_defaults=True))
@@ -61,7 +62,8 @@ def lower(op: Op, input: Shape) -> Construction:
 
 def _ranked(name: str, input: Shape, module: object = nn) -> Callable[..., nn.Module]:
     """`Conv` gives `Conv2d` for an input with two spatial dimensions."""
-    layer: Callable[..., nn.Module] = getattr(module, f"{name}{max(1, len(input) - 1)}d")
+    rank = max(1, len(input) - 1)
+    layer: Callable[..., nn.Module] = getattr(module, f"{name}{rank}d") if rank <= 3 else getattr(layers, f"{name}Nd")
     return layer
 
 
@@ -84,11 +86,10 @@ def _is_even(padding: object, windows: tuple[Window, ...]) -> bool:
     return all(window.before == window.after for window in windows)
 
 
-def _window_padding(padding: object, windows: tuple[Window, ...]) -> Construction:
+def _window_padding(padding: object, windows: tuple[Window, ...], mode: str = "zeros") -> Construction:
     kernel, stride, dilation, before, _ = zip(*windows, strict=True)
-    return Construction(
-        layers.WindowPadding, padding if padding in ("same", "same_tf") else before, kernel, stride, dilation
-    )
+    amount = padding if padding in ("same", "same_tf") else before
+    return Construction(layers.WindowPadding, amount, kernel, stride, dilation, *[mode] * (mode != "zeros"))
 
 
 def _initialized(layer: Construction, weight: str | float, bias: float | None = None) -> Construction:
@@ -98,39 +99,41 @@ def _initialized(layer: Construction, weight: str | float, bias: float | None = 
 
 
 @lower.register
-def _conv(op: weighted.Conv, input: Shape) -> Construction:
+def _conv(op: weighted.Conv, input: Shape, *others: Shape) -> Construction:
     windows = op.windows(input)
     options = op.model_dump(include={"groups", "bias"}, exclude_defaults=True)
+    pad, even = _window_padding(op.padding, windows, op.padding_mode), _is_even(op.padding, windows)
     if op.connections:
-        layer = Construction(layers.ConnectedConv, op.connections, _window_padding(op.padding, windows), **options)
-    elif _is_even(op.padding, windows):
-        layer = Construction(_ranked("Conv", input), input[0], op.out, **_window_options(windows, True), **options)
+        layer = Construction(layers.ConnectedConv, op.connections, pad, **options)
     else:
-        options = {**_window_options(windows, False), **options, "pad": _window_padding(op.padding, windows)}
-        layer = Construction(_ranked("PaddedConv", input, layers), input[0], op.out, **options)
+        options |= op.model_dump(include={"padding_mode"}, exclude_defaults=True) if even else {"pad": pad}
+        function = _ranked("Conv", input) if even else _ranked("PaddedConv", input, layers)
+        if op.standardize:
+            function, options["eps"] = _ranked("StandardizedConv", input, layers), op.weight_eps
+        layer = Construction(function, input[0], op.out, **_window_options(windows, even), **options)
     return _initialized(layer, op.init, op.bias_init if op.bias else None)
 
 
 @lower.register
-def _conv_transpose(op: weighted.ConvTranspose, input: Shape) -> Construction:
+def _conv_transpose(op: weighted.ConvTranspose, input: Shape, *others: Shape) -> Construction:
     options = _window_options(op.windows(input), True)
     options |= op.model_dump(include={"output_padding", "groups", "bias"}, exclude_defaults=True)
     return _initialized(Construction(_ranked("ConvTranspose", input), input[0], op.out, **options), op.init)
 
 
 @lower.register
-def _linear(op: weighted.Linear, input: Shape) -> Construction:
+def _linear(op: weighted.Linear, input: Shape, *others: Shape) -> Construction:
     layer = Construction(nn.Linear, input[0], op.out, **op.model_dump(include={"bias"}, exclude_defaults=True))
     return _initialized(layer, op.init, op.bias_init if op.bias else None)
 
 
 @lower.register
-def _rbf(op: weighted.Rbf, input: Shape) -> Construction:
+def _rbf(op: weighted.Rbf, input: Shape, *others: Shape) -> Construction:
     return Construction(layers.Rbf, input[0], op.out)
 
 
 @lower.register
-def _pool(op: pooling.MaxPool | pooling.AvgPool, input: Shape) -> Construction:
+def _pool(op: pooling.MaxPool | pooling.AvgPool, input: Shape, *others: Shape) -> Construction:
     windows = op.windows(input)
     is_max = isinstance(op, pooling.MaxPool)
     pool = _ranked("MaxPool" if is_max else "AvgPool", input)
@@ -146,24 +149,27 @@ def _pool(op: pooling.MaxPool | pooling.AvgPool, input: Shape) -> Construction:
 
 
 @lower.register
-def _stochastic_pool(op: pooling.StochasticPool, input: Shape) -> Construction:
+def _stochastic_pool(op: pooling.StochasticPool, input: Shape, *others: Shape) -> Construction:
     return Construction(layers.StochasticPool, _window_padding(op.padding, op.windows(input)), ceil_mode=op.rounds_up)
 
 
 @lower.register
-def _adaptive_pool(op: pooling.AdaptivePool | pooling.GlobalPool, input: Shape) -> Construction:
+def _adaptive_pool(op: pooling.AdaptivePool | pooling.GlobalPool, input: Shape, *others: Shape) -> Construction:
     is_max = isinstance(op, pooling.AdaptiveMaxPool | pooling.GlobalMaxPool)
-    return Construction(_ranked("AdaptiveMaxPool" if is_max else "AdaptiveAvgPool", input), _short(op.infer(input)[1:]))
+    name = "AdaptiveMaxPool" if is_max else "AdaptiveAvgPool"
+    if len(input) > 4:
+        return Construction(layers.GlobalPoolNd, Construction(_ranked(name, input[:2]), 1))
+    return Construction(_ranked(name, input), _short(op.infer(input)[1:]))
 
 
 @lower.register
-def _dropout(op: activations.Dropout, input: Shape) -> Construction:
+def _dropout(op: activations.Dropout, input: Shape, *others: Shape) -> Construction:
     layer = _ranked("Dropout", input) if op.whole_maps and len(input) > 1 else nn.Dropout
     return Construction(layer, **op.model_dump(include={"p"}, exclude_defaults=True))
 
 
 @lower.register
-def _batch_norm(op: normalization.BatchNorm, input: Shape) -> Construction:
+def _batch_norm(op: normalization.BatchNorm, input: Shape, *others: Shape) -> Construction:
     layer = Construction(
         _ranked("BatchNorm", input), input[0], **op.model_dump(exclude={"init"}, exclude_defaults=True)
     )
@@ -171,18 +177,18 @@ def _batch_norm(op: normalization.BatchNorm, input: Shape) -> Construction:
 
 
 @lower.register
-def _layer_norm(op: normalization.LayerNorm, input: Shape) -> Construction:
+def _layer_norm(op: normalization.LayerNorm, input: Shape, *others: Shape) -> Construction:
     layer = nn.LayerNorm if len(input) == 1 else layers.ChannelLayerNorm
     return Construction(layer, input[0], **op.model_dump(exclude_defaults=True))
 
 
 @lower.register
-def _group_norm(op: normalization.GroupNorm, input: Shape) -> Construction:
+def _group_norm(op: normalization.GroupNorm, input: Shape, *others: Shape) -> Construction:
     return Construction(nn.GroupNorm, op.groups, input[0], **op.model_dump(exclude={"groups"}, exclude_defaults=True))
 
 
 @lower.register
-def _scale(op: normalization.Scale, input: Shape) -> Construction:
+def _scale(op: normalization.Scale, input: Shape, *others: Shape) -> Construction:
     given = op.model_dump(include={"by", "shift"}, exclude_defaults=True)
     if not op.learn:
         return Construction(layers.Scale, **given)
@@ -190,18 +196,18 @@ def _scale(op: normalization.Scale, input: Shape) -> Construction:
 
 
 @lower.register
-def _reshape(op: reshaping.Reshape, input: Shape) -> Construction:
+def _reshape(op: reshaping.Reshape, input: Shape, *others: Shape) -> Construction:
     return Construction(layers.Reshape, op.infer(input))
 
 
 @lower.register
-def _slice(op: reshaping.Slice, input: Shape) -> Construction:
+def _slice(op: reshaping.Slice, input: Shape, *others: Shape) -> Construction:
     axis = op.axis(input)
     return Construction(layers.Slice, op.start, op.stop, **({"dim": axis + 1} if axis else {}))
 
 
 @lower.register
-def _pad(op: reshaping.Pad, input: Shape) -> Construction:
+def _pad(op: reshaping.Pad, input: Shape, *others: Shape) -> Construction:
     names = {
         "constant": "ZeroPad",
         "reflect": "ReflectionPad",
@@ -213,10 +219,28 @@ def _pad(op: reshaping.Pad, input: Shape) -> Construction:
 
 
 @lower.register
-def _upsample(op: reshaping.Upsample, input: Shape) -> Construction:
+def _upsample(op: reshaping.Upsample, input: Shape, *others: Shape) -> Construction:
     mode = op.model_dump(include={"mode", "align_corners"}, exclude_defaults=True)
     if op.scale is not None:
         return Construction(nn.Upsample, scale_factor=op.scale, **mode)
     if op.size is not None:
         return Construction(nn.Upsample, size=_short(per_axis(op.size, input, "size")), **mode)
     return Construction(layers.UpsampleLike, **mode)
+
+
+@lower.register
+def _formula(op: formula.Formula, input: Shape, *others: Shape) -> Construction:
+    return Construction(FormulaLayer, op, input, *others)
+
+
+@lower.register
+def _rearrange(op: rearranging.Rearrange, input: Shape, *others: Shape) -> Construction:
+    plan = op.plan(input, *others)
+    return Construction(tokens.Rearrange, plan.left, plan.right, dict(op.sizes), tuple(map(tuple, plan.solved)))
+
+
+@lower.register
+def _attention(op: attention.Attention, input: Shape, *others: Shape) -> Construction:
+    apart = op.layout(input, *others).apart
+    options = op.model_dump(exclude={"over"}, exclude_defaults=True)
+    return Construction(tokens.Attention, **options, **({"apart": apart} if apart else {}))

@@ -5,12 +5,14 @@ import math
 import operator
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import fx, nn
 
 from archspec.backend import boundary
 from archspec.backend.lowering import lower
+from archspec.backend.sizes import CheckSizes
 from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import Graph, Node, Output
 from archspec.language.spec import limits
@@ -34,14 +36,20 @@ def build_module(
         results[path] = Output(path, node)
     # Weights start on the CPU, so that one seed gives the same ones on every device.
     with torch.device("meta" if str(device) == "meta" else "cpu"):
-        module = _Builder(graph, list(results.values())).module()
+        module = _Builder(replace(graph, outputs=tuple(results.values()))).module()
     return module.to(device)
 
 
+def graph_of(model: nn.Module) -> Graph | None:
+    """The graph that a module was compiled from, with the outputs that it returns. Others' modules have none."""
+    return next((child.held.graph for child in model.children() if isinstance(child, CheckSizes)), None)
+
+
 def _check_size(graph: Graph, limit: int) -> None:
-    owners = (node for node in graph.nodes if node.inputs and node.shares is None)
-    stored = (shape for node in owners for shape in node.op.buffers(graph.nodes[node.inputs[0]].shape).values())
-    count = max(sum(map(graph.parameters, graph.nodes)), sum(map(math.prod, stored)))
+    stored = (tensor for node in graph.nodes if node.shares is None for tensor in graph.stored(node).values())
+    count = max(
+        sum(map(graph.parameters, graph.nodes)), sum(math.prod(each.shape) for each in stored if not each.trained)
+    )
     if count > limit:
         raise ArchspecError(
             f"{graph.name} has {count:,} parameters, over the limit of {limit:,}; "
@@ -50,22 +58,23 @@ def _check_size(graph: Graph, limit: int) -> None:
 
 
 class _Builder:
-    def __init__(self, graph: Graph, outputs: list[Output]) -> None:
-        self.graph, self.outputs = graph, outputs
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.outputs = graph, graph.outputs
         self.root = nn.Module()
         self.code = fx.Graph()
         self.values: list[fx.Node] = []
 
     def module(self) -> fx.GraphModule:
-        live = [output.node for output in self.outputs if not output.training_only]
-        always = self.graph.needed_for(live) if len(live) < len(self.outputs) else range(len(self.graph.nodes))
         arguments = [self.code.placeholder(node.path) for node in self.graph.inputs]
-        for node, argument in zip(self.graph.inputs, arguments, strict=True):
+        for node, argument in zip(self.graph.inputs[:-1], arguments, strict=False):
             check = boundary.CheckInput(node.path, node.shape, node.id in self.graph.fixed_inputs)
             self.values.append(self.call(self.attach(f"_check_{node.path}", check), [argument]))
+        last = self.attach(f"_check_{self.graph.inputs[-1].path}", CheckSizes(self.graph))
+        self.values.append(self.call(last, [arguments[-1], *self.values]))
         for node in self.graph.nodes[len(arguments) :]:
             inputs = [self.values[source] for source in node.inputs]
-            self.values.append(self.run(node, inputs) if node.id in always else self.run_in_training(node, inputs))
+            run = self.run_in_training if node.id in self.graph.training_only else self.run
+            self.values.append(run(node, inputs))
         self.code.output(self.collect())
         return fx.GraphModule(self.root, self.code, class_name=class_name(self.graph.name))
 
@@ -97,7 +106,7 @@ class _Builder:
         """The path of the layer that runs a node, which is made unless an earlier node owns it."""
         if node.shares is not None:
             return self.graph.nodes[node.shares].path
-        return self.attach(node.path, lower(node.op, self.graph.nodes[node.inputs[0]].shape).build())
+        return self.attach(node.path, lower(node.op, *self.graph.input_shapes(node)).build())
 
     def attach(self, path: str, layer: nn.Module) -> str:
         *containers, name = path.split(".")

@@ -1,8 +1,8 @@
 """What every op declares: its fields, shape rule, weights, work, and which inputs an output depends on."""
 
 import math
-from collections.abc import Sequence
-from typing import ClassVar, Literal, NamedTuple, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar
 
 from archspec.ops.fields import Fields, show
 
@@ -97,7 +97,13 @@ class Op(Fields):
     label: ClassVar[str] = ""  # Its name in a picture, where that is not its key.
     reads_bundle: ClassVar[bool] = False  # Whether a bundle's members can be its inputs.
     reshapes: ClassVar[bool] = False  # Whether it gives the same values in the same order.
+    needs_equal_shapes: ClassVar[bool] = False  # Whether it refuses inputs that torch would broadcast.
     is_random: ClassVar[bool] = False  # Whether it draws random numbers in training.
+
+    @classmethod
+    def restore(cls, fields: Mapping[str, Any]) -> Self:
+        """The op that `model_dump` gave these fields for."""
+        return cls(**fields)
 
     @property
     def title(self) -> str:
@@ -180,8 +186,15 @@ class Op(Fields):
         """The places of the inputs whose spatial size decides the output's size."""
         return range(len(inputs) - self.size_inputs if self.size_inputs else 0, len(inputs))
 
+    def size_rule(self, inputs: Sequence[Shape], output: Shape) -> Sequence[tuple[int, int]] | None:
+        """For each spatial axis `(offset, stride)`, if at any size the output's is `(size + offset) // stride`."""
+        keeps = self.reach in ("point", "statistics") or (self.size_inputs and self.reach == "resize")
+        return [(0, 1)] * (len(output) - 1) if keeps else None
+
     def sets_size(self) -> bool:
-        return not self.size_sources([(1, 1)] * (1 + self.size_inputs))
+        return (
+            not self.reads_bundle and self.reach != "axes" and not self.size_sources([(1, 1)] * (1 + self.size_inputs))
+        )
 
     def idle_fields(self) -> dict[str, str]:
         """The fields that other fields rob of their effect, each with the reason."""

@@ -58,6 +58,7 @@ class Add(Join):
     """Adds branches of equal shape."""
 
     key = "add"
+    needs_equal_shapes = True
 
     def joined(self, inputs: tuple[Shape, ...]) -> Shape:
         for index, shape in enumerate(inputs):

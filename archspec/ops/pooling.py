@@ -40,6 +40,9 @@ class Pool(Sliding):
             raise OpError(f"padding {show(self.padding)} is more than half of kernel {show(self.kernel)}", "padding")
         return (input[0], *self.sizes(input, self.rounds_up))
 
+    def size_rule(self, inputs: Sequence[Shape], output: Shape) -> Sequence[tuple[int, int]] | None:
+        return None if self.rounds_up else super().size_rule(inputs, output)
+
     def links(self, inputs: Sequence[Shape], output: Shape) -> int:
         return math.prod(output) * math.prod(window.kernel for window in self.windows(inputs[0]))
 

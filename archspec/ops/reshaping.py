@@ -130,6 +130,9 @@ class Slice(Op):
     def channel_sources(self, channel: int, input: Shape) -> tuple[int, ...] | None:
         return (self.kept(input)[channel],) if self.axis(input) == 0 else None
 
+    def size_rule(self, inputs: Sequence[Shape], output: Shape) -> Sequence[tuple[int, int]] | None:
+        return None if self.axis(inputs[0]) else [(0, 1)] * (len(output) - 1)
+
     def is_view(self, input: Shape, training: bool) -> bool:
         return True
 

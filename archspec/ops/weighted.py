@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import BeforeValidator, Field
 
@@ -59,6 +59,7 @@ BiasInit = Annotated[Number | None, Field(description="The bias's start value, i
 Init = Annotated[
     Literal["pytorch", "he", "xavier", "trunc_normal", "zeros"], AnyCase, Field(description="How the weights start.")
 ]
+INITS: tuple[str, ...] = get_args(get_args(Init)[0])
 Connections = Annotated[tuple[tuple[int, ...], ...], BeforeValidator(_connections)]
 
 _NO_BIAS = {"bias_init": "`bias` is false"}

@@ -42,6 +42,14 @@ class Sliding(Op):
     def windows(self, input: Shape) -> tuple[Window, ...]:
         """The window along each spatial axis."""
 
+    def size_rule(self, inputs: Sequence[Shape], output: Shape) -> Sequence[tuple[int, int]] | None:
+        # Both kinds of `same` give ceil(size / stride), though `same_tf` pads differently at each size.
+        same = getattr(self, "padding", None) in ("same", "same_tf")
+        return [
+            (at.stride + (-1 if same else at.before + at.after - at.extent), at.stride)
+            for at in self.windows(inputs[0])
+        ]
+
     def pads_a_copy(self, input: Shape) -> bool:
         """Whether torch cannot pad for it, so that it runs on a padded copy of its input."""
         return any(window.before != window.after for window in self.windows(input))

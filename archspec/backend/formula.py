@@ -1,0 +1,120 @@
+"""Runs a formula's terms on tensors."""
+
+import math
+import string
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from archspec.backend.layers import start_values
+from archspec.ops.base import Shape
+from archspec.ops.formula import Formula, terms
+from archspec.ops.formula.shapes import ARITHMETIC
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(torch, name, None) or getattr(functional, name) for name in terms.ELEMENTWISE},
+    **ARITHMETIC,
+    "sum": torch.sum,
+    "mean": torch.mean,
+    "max": torch.amax,
+    "min": torch.amin,
+}
+
+
+class FormulaLayer(nn.Module):
+    """Holds a formula's weights under their names. It runs on any sizes with the ranks of `inputs`."""
+
+    def __init__(self, op: Formula, *inputs: Shape) -> None:
+        super().__init__()
+        self._steps, self._result = op.typed(*inputs)
+        self._operands, self._weights = op.operands, tuple(weight.name for weight in op.trained)
+        for name, shape, init in op.trained:
+            self.register_parameter(name, nn.Parameter(start_values(torch.empty(shape), init)))
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        values = dict(zip(self._operands, inputs, strict=True))
+        for name in self._weights:
+            values[name] = getattr(self, name)
+        for name, term in self._steps:
+            values[name] = _run(term, values)
+        result: Tensor = _run(self._result, values)
+        return result
+
+    def extra_repr(self) -> str:
+        return "; ".join([*(f"{name} = {terms.text(term)}" for name, term in self._steps), terms.text(self._result)])
+
+
+def _run(term: terms.Term, values: Mapping[str, Any]) -> Any:
+    """A tensor or a number. Axes are counted from the end, so that what comes from weights needs no batch axis."""
+    if isinstance(term, terms.Name):
+        return values[term.name]
+    if isinstance(term, terms.Constant):
+        return term.value
+    arguments = [_run(argument, values) for argument in term.arguments]
+    if isinstance(term, terms.Reduce):
+        return _reduce(term, arguments[0])
+    if isinstance(term, terms.Einsum):
+        return _einsum(term, arguments)
+    if isinstance(term, terms.Index):
+        return arguments[0][(..., *[slice(cut.start, cut.stop, cut.step) for cut in term.cuts])]
+    rank = len(term.shape)
+    for place, argument in enumerate(term.arguments):
+        if 0 < len(argument.shape) < rank:
+            arguments[place] = arguments[place][(..., *[None] * (rank - len(argument.shape)))]
+    if isinstance(term, terms.Apply):
+        return _apply(term.function, arguments)
+    if term.batched:
+        batch = next(part.shape[0] for part in arguments if part.dim() > rank)
+        arguments = [part if part.dim() > rank else part.expand(batch, *part.shape) for part in arguments]
+    return _concat(arguments, term.axis - rank)
+
+
+def _concat(parts: list[Tensor], dim: int) -> Tensor:
+    # Tokens lie channels-last in memory, which `cat` keeps only for maps.
+    if dim < -1 or parts[0].dim() != 3 or all(part.stride(1) != 1 or part.shape[2] == 1 for part in parts):
+        return torch.cat(parts, dim)
+    return torch.cat([part.mT for part in parts], 1).mT
+
+
+def _apply(function: str, arguments: list[Any]) -> Any:
+    is_tensor = [isinstance(argument, Tensor) for argument in arguments]
+    if function in ARITHMETIC or all(is_tensor) or is_tensor == [True, False, False]:
+        return _FUNCTIONS[function](*arguments)
+    # A tensor without axes leaves the type of the result to the others.
+    tensors = [each for each in arguments if isinstance(each, Tensor)]
+    options: dict[str, Any] = {"dtype": torch.float64, "device": "cpu"}
+    if tensors:
+        options = {"dtype": tensors[0].dtype, "device": tensors[0].device}
+    whole = [each if isinstance(each, Tensor) else torch.full((), each, **options) for each in arguments]
+    return _FUNCTIONS[function](*whole)
+
+
+def _reduce(term: terms.Reduce, x: Tensor) -> Any:
+    dims = [int(axis) - len(term.arguments[0].shape) for axis in term.axes]
+    if term.function == "count":
+        return math.prod([x.shape[dim] for dim in dims])
+    if term.function == "var":
+        return x.var(dims, correction=0, keepdim=True)
+    if term.function != "softmax":
+        return _FUNCTIONS[term.function](x, dims, keepdim=True)
+    if len(dims) == 1:
+        return x.softmax(dims[0])
+    last = list(range(-len(dims), 0))
+    moved = x.movedim(dims, last)
+    return moved.flatten(last[0]).softmax(-1).reshape(moved.shape).movedim(last, dims)
+
+
+def _einsum(term: terms.Einsum, arguments: list[Tensor]) -> Tensor:
+    letters: dict[str, str] = {}
+    sides = []
+    for axes, batched in zip(
+        (*term.inputs, term.output), [each.batched for each in (*term.arguments, term)], strict=True
+    ):
+        sides.append(
+            "..." * batched + "".join([letters.setdefault(axis, string.ascii_letters[len(letters)]) for axis in axes])
+        )
+    result = torch.einsum(f"{','.join(sides[:-1])}->{sides[-1]}", *arguments)
+    return result if term.output else result[..., None]

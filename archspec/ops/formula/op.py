@@ -1,0 +1,169 @@
+"""Arithmetic on tensors."""
+
+import keyword
+import math
+import re
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple, Self
+
+from pydantic import Field, SkipValidation, model_serializer
+
+from archspec.diagnostics import quoted, suggest
+from archspec.ops.base import MAX_RANK, Op, OpError, Saved, Shape, Stored
+from archspec.ops.fields import count, number, show
+from archspec.ops.formula import costs
+from archspec.ops.formula.parser import Evaluate, parse
+from archspec.ops.formula.shapes import Typer
+from archspec.ops.formula.terms import Apply, Einsum, Index, Name, Program, Reduce, Term, text
+from archspec.ops.weighted import INITS
+
+
+class Weight(NamedTuple):
+    name: str
+    shape: Shape
+    init: float | str = "pytorch"
+
+
+class Formula(Op):
+    """An expression in which bare words are tensors: `x`, or the members of a bundle."""
+
+    key = "formula"
+    kind = "formula"
+    reach = "terms"
+    reads_bundle = True
+
+    result: SkipValidation[Term] = Field(description="The expression that it gives.")
+    let: SkipValidation[tuple[tuple[str, Term], ...]] = Field(default=(), description="Named steps, in order.")
+    trained: tuple[Weight, ...] = Field(default=(), description="`{NAME: {shape, init}}` for each trained tensor.")
+    operands: tuple[str, ...] = ("x",)
+
+    @classmethod
+    def parse(
+        cls,
+        result: str,
+        let: Mapping[str, str] | None = None,
+        weights: Mapping[str, Mapping[str, object]] | None = None,
+        operands: Sequence[str] = ("x",),
+        evaluate: Evaluate | None = None,
+    ) -> Self:
+        """`operands` name its inputs in order. Without `evaluate`, the texts can hold no `$`."""
+        fields = dict.fromkeys(operands, "result")  # Where each name is declared.
+        trained, steps = [], []
+        for name, settings in (weights or {}).items():
+            _declare(name, f"weights.{name}", fields)
+            trained.append(_weight(name, settings))
+        for name, written in (let or {}).items():
+            steps.append((name, parse(written, f"let.{name}", fields, evaluate)))
+            _declare(name, f"let.{name}", fields)
+        program = Program(tuple(steps), parse(result, "result", fields, evaluate))
+        used = {term.name for term in program.walk() if isinstance(term, Name)}
+        for name in reversed(fields):
+            if name not in used:
+                hint = "use it, or leave it out" + " of the bundle" * (name in operands and len(operands) > 1)
+                raise OpError(f"the formula does not use {quoted(name)}", fields[name], hint)
+        return cls.model_construct(
+            result=program.result, let=program.steps, trained=tuple(trained), operands=tuple(operands)
+        )
+
+    @classmethod
+    def restore(cls, fields: Mapping[str, Any]) -> Self:
+        return cls.parse(**fields)
+
+    @model_serializer
+    def _as_written(self) -> dict[str, object]:
+        """The arguments of `parse`, with the values in place of `$names`."""
+        weights = {weight.name: {"shape": weight.shape, "init": weight.init} for weight in self.trained}
+        fields = {"result": text(self.result), "let": {name: text(term) for name, term in self.let}, "weights": weights}
+        fields["operands"] = () if self.operands == ("x",) else self.operands
+        return {name: value for name, value in fields.items() if value}
+
+    @property
+    def program(self) -> Program:
+        """Without shapes."""
+        return Program(self.let, self.result)
+
+    @property
+    def size(self) -> int:
+        """The number of its terms, which the work of checking it grows with."""
+        return sum(1 for _ in self.program.walk())
+
+    def typed(self, *inputs: Shape) -> Program:
+        """With the shape of each term. Raises OpError where the shapes do not fit."""
+        return _typed(self, inputs)
+
+    def output_shape(self, input: Shape, /, *others: Shape) -> Shape:
+        return self.typed(input, *others).result.shape
+
+    @property
+    def final_activation(self) -> str:
+        match self.result:
+            case Apply("sigmoid", (Name(),)) | Reduce("softmax", (Name(),), (0,)) if not self.let:
+                return str(self.result.function)
+        return ""
+
+    def stored(self, input: Shape) -> dict[str, Stored]:
+        return {weight.name: Stored(weight.shape, "free") for weight in self.trained}
+
+    def macs(self, inputs: Sequence[Shape], output: Shape) -> int:
+        return sum(costs.einsum_macs(term) for term in self.typed(*inputs).walk() if isinstance(term, Einsum))
+
+    def saved(self, inputs: Sequence[Shape], output: Shape) -> Saved:
+        return costs.saved(self.typed(*inputs), self.operands)
+
+    def workspace(self, inputs: Sequence[Shape], output: Shape) -> int:
+        return costs.workspace(self.typed(*inputs))
+
+    def is_view(self, input: Shape, training: bool) -> bool:
+        return len(self.operands) == 1 and all(isinstance(term, Name | Index) for term in self.program.walk())
+
+    def size_sources(self, inputs: Sequence[Shape]) -> Sequence[int]:
+        """None if the result keeps its shape on inputs of twice the size, as after a mean over `space`."""
+        doubled = [(shape[0], *(2 * size for size in shape[1:])) for shape in inputs]
+        try:
+            return () if self.infer(*doubled) == self.infer(*inputs) else range(len(inputs))
+        except OpError:
+            return range(len(inputs))
+
+
+@lru_cache(maxsize=1024)
+def _typed(op: Formula, inputs: tuple[Shape, ...]) -> Program:
+    known: dict[str, Term] = {weight.name: Name(weight.name, shape=weight.shape) for weight in op.trained}
+    typer = Typer(
+        known | {name: Name(name, shape=at, batched=True) for name, at in zip(op.operands, inputs, strict=True)}
+    )
+    steps = tuple((name, typer.define(name, term, f"let.{name}")) for name, term in op.let)
+    result = typer.define("", op.result, "result")
+    if not result.batched:
+        raise OpError("the result is the same for every sample: it only counts the values of its input", "result")
+    return Program(steps, result)
+
+
+def _declare(name: str, field: str, fields: dict[str, str]) -> None:
+    if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) or keyword.iskeyword(name):
+        hint = "use letters, digits and `_`, a letter first, and no keyword of Python"
+        raise OpError(f"{quoted(name)} cannot name a tensor", field, hint)
+    if name in fields:
+        raise OpError(f"the formula already has a tensor named {quoted(name)}", field, "choose another name")
+    fields[name] = field
+
+
+def _weight(name: str, settings: object) -> Weight:
+    field, example = f"weights.{name}", f"write `{name}: {{shape: [$channels], init: 0}}`"
+    if not isinstance(settings, Mapping) or "shape" not in settings:
+        raise OpError(f"the weight {quoted(name)} needs a `shape`", field, example)
+    for unknown in settings.keys() - {"shape", "init"}:
+        raise OpError(f"a weight has no field {quoted(unknown)}", field, suggest(unknown, ("shape", "init"), "fields"))
+    written, init = settings["shape"], settings.get("init", "pytorch")
+    try:
+        shape = tuple(map(count, written if isinstance(written, tuple | list) else (written,)))
+    except ValueError as failure:
+        raise OpError(f"a size of {quoted(name)} {failure}", field, example) from None
+    if not 1 <= len(shape) <= MAX_RANK + 1 or math.prod(shape) >= 2**63:
+        raise OpError(f"a weight has 1 to {MAX_RANK + 1} axes and under 2^63 values, not {show(written)}", field)
+    if isinstance(init, str) and init.lower() in INITS:
+        return Weight(name, shape, init.lower())
+    try:
+        return Weight(name, shape, number(init))
+    except ValueError:
+        raise OpError(f"`init` must be a number or one of {', '.join(INITS)}, not {show(init)}", field) from None
