@@ -10,7 +10,7 @@ from archspec.ops.base import Op
 
 _VERSION = 1
 _UNNAMED: dict[str, type[Op]] = {op.key: op for op in (joins.Input, joins.Add, joins.Concat, joins.Multiply)}
-_SCOPE_FIELDS = ("input", "start", "stop", "output", "kind", "naming", "label")
+_SCOPE_FIELDS = ("reads", "start", "stop", "gives", "kind", "naming", "label")
 
 
 def to_record(graph: Graph) -> dict[str, Any]:
@@ -18,14 +18,18 @@ def to_record(graph: Graph) -> dict[str, Any]:
     places = {scope: place for place, scope in enumerate(graph.root.walk())}
     return {
         "version": _VERSION,
-        "name": graph.name,
+        "name": str(graph.name),
         "scopes": [
-            (scope.name, scope.parent and places[scope.parent], [getattr(scope, name) for name in _SCOPE_FIELDS])
+            (
+                str(scope.name),
+                scope.parent and places[scope.parent],
+                [_plain(getattr(scope, name)) for name in _SCOPE_FIELDS],
+            )
             for scope in places
         ],
         "nodes": [
             (
-                node.path,
+                str(node.path),
                 node.op.key,
                 _plain(node.op.model_dump(exclude_unset=True)),
                 node.inputs,
