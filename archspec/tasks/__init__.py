@@ -1,1 +1,39 @@
-"""What a network is trained for: the targets, loss and metrics of each task, and how its output is read."""
+"""What a network is trained for. Importing this needs no torch, since runs are compared without it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from archspec.diagnostics import ArchspecError
+from archspec.graph.graph import Graph
+from archspec.language.spec.recipe import Recipe, TaskName
+from archspec.ops.base import show_shape
+from archspec.tasks.record import TaskRecord
+
+if TYPE_CHECKING:
+    from archspec.tasks.base import Task
+
+
+def task_class(name: TaskName) -> type[Task]:
+    from archspec.tasks.classes import Classification, Multilabel, Segmentation
+    from archspec.tasks.values import Regression, Restoration
+
+    return {task.name: task for task in (Classification, Multilabel, Regression, Segmentation, Restoration)}[name]
+
+
+def open_task(
+    graph: Graph, classes: Sequence[str] | None = None, record: TaskRecord | None = None, recipe: Recipe | None = None
+) -> Task:
+    """The task of stored weights. Where they name none, it is the spec's, or else the one that the output implies."""
+    shape = graph.nodes[graph.outputs[0].node].shape
+    if record is None and recipe and recipe.task != "auto":
+        record = TaskRecord(name=recipe.task)
+    if record is None and math.prod(shape[1:]) > 1 and not classes:
+        raise ArchspecError(
+            f"{graph.name} gives {show_shape(shape)}, and its weights do not say what for; "
+            "write `train: {task: segmentation}` or `train: {task: restoration}` in the spec"
+        )
+    record = record or TaskRecord(name="segmentation" if math.prod(shape[1:]) > 1 else "classification")
+    return task_class(record.name)(graph, classes or (), record)

@@ -15,6 +15,7 @@ class TaskRecord(BaseModel):
     name: TaskName
     mean: tuple[FiniteFloat, ...] = ()  # For each channel of the output.
     std: tuple[Annotated[FiniteFloat, Field(gt=0)], ...] = ()
+    peak: Annotated[FiniteFloat, Field(gt=0)] | None = None  # The range of restored values that are not pixels.
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

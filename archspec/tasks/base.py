@@ -1,0 +1,120 @@
+"""What every task has, and the one reading of a network's output that training, scoring and predicting share."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy
+from numpy.typing import NDArray
+from torch import Tensor
+
+from archspec.diagnostics import ArchspecError
+from archspec.graph.graph import Graph, Node, Output
+from archspec.language.spec.recipe import LossName, TaskName
+from archspec.ops.base import Shape, show_shape
+from archspec.tasks.losses import Criterion
+from archspec.tasks.record import TaskRecord
+
+Outputs = Tensor | Mapping[str, Tensor]
+Rows = NDArray[Any]
+Scores = dict[str, Any]
+CustomLoss = Callable[[Tensor, Tensor], Tensor]
+
+
+class Task(ABC):
+    """`graph` is the network with the outputs that `read` needs, so build the module from that.
+
+    What `read` gives is called scores here: logits for classes, and values on the network's scale otherwise.
+    """
+
+    name: ClassVar[TaskName]
+    losses: ClassVar[tuple[LossName, ...]]  # The first is the default.
+    dense: ClassVar[bool] = False  # Whether there is a target at every position.
+    reads_logits: ClassVar[bool] = False
+    noun: ClassVar[str] = "classes"
+
+    def __init__(self, graph: Graph, classes: Sequence[str], record: TaskRecord) -> None:
+        self.network, self.record = graph, record
+        self.shape = graph.nodes[graph.outputs[0].node].shape
+        self.classes = tuple(classes) or tuple(map(str, range(self.count_classes(self.shape[0]))))
+        # A final softmax or sigmoid is passed over rather than undone, since it loses the digits that gradients need.
+        self.sources = [self._source(index) for index in range(len(graph.outputs))]
+        self.graph = replace(graph, outputs=tuple(dict.fromkeys((*graph.outputs, *self.sources))))
+        self.check_output(0)
+
+    def _source(self, index: int) -> Output:
+        output = self.network.outputs[index]
+        activation = self.network.output_activation(index) if self.reads_logits else None
+        return replace(output, name=f"{output.name} (logits)", node=activation.inputs[0]) if activation else output
+
+    @property
+    def node(self) -> Node:
+        """The node that gives the main output's scores."""
+        return self.graph.nodes[self.sources[0].node]
+
+    def count_classes(self, channels: int) -> int:
+        return channels
+
+    def check_output(self, index: int) -> None:
+        """Refuse an output unless it has a channel for each class, and positions just where the targets do."""
+        graph, output = self.network, self.network.outputs[index]
+        shape, count = graph.nodes[output.node].shape, len(self.classes)
+        positions = math.prod(shape[1:]) > 1
+        if count in (shape[0], self.count_classes(shape[0])) and positions == self.dense:
+            return
+        layer = "conv: {out: $classes, kernel: 1}" if self.dense else "linear: $classes"
+        pool = "`global_avg_pool`, `flatten` and " * (positions and not self.dense)
+        raise ArchspecError(
+            f"the data has {count} {self.noun}{' at each position' * self.dense} for {self.name}, but "
+            f"{f'the head `{output.name}`' if index else graph.name} gives {show_shape(shape)} values; "
+            f"end it in {pool}`{layer}`, with `classes` among the params, which is then set from the data"
+            f"{', or give it `loss_weight: 0`' * bool(index)}"
+        )
+
+    def read(self, outputs: Outputs, index: int = 0) -> Tensor:
+        """One output's scores in float32."""
+        tensor = outputs if isinstance(outputs, Tensor) else outputs[self.sources[index].name]
+        shape = self.graph.nodes[self.graph.outputs[index].node].shape
+        if not self.dense:
+            return tensor.flatten(1).float()
+        return (
+            tensor if self.graph.nodes[self.sources[index].node].shape == shape else tensor.reshape(-1, *shape)
+        ).float()
+
+    def training_loss(self, outputs: Outputs, targets: Tensor, criterion: Criterion) -> Tensor:
+        """The loss of each output times its `loss_weight`."""
+        terms = []
+        for index, output in enumerate(self.network.outputs):
+            # Even a head of weight 0 is part of the sum, since DistributedDataParallel waits for every gradient.
+            if output.loss_weight:
+                term = self.loss(self.read(outputs, index), targets, criterion, index)
+            else:
+                term = (outputs if isinstance(outputs, Tensor) else outputs[output.name]).float().mean()
+            terms.append(term if output.loss_weight == 1 else output.loss_weight * term)
+        return sum(terms[1:], terms[0])
+
+    def balanced_weights(self, counts: Rows, samples: int) -> Rows:
+        """The weights that give each class the same share of the loss."""
+        return numpy.asarray(counts.sum() / (numpy.count_nonzero(counts) * numpy.maximum(counts, 1)))
+
+    @abstractmethod
+    def loss(self, scores: Tensor, targets: Tensor, criterion: Criterion, index: int = 0) -> Tensor:
+        """The mean loss of a batch, for the output of that index."""
+
+    @abstractmethod
+    def tally(self, scores: Tensor, targets: Tensor, brief: bool = False) -> Tensor:
+        """A row for each sample, of what the metrics need; if `brief`, the first metric. It makes no GPU wait."""
+
+    @abstractmethod
+    def metrics(self, rows: Rows) -> Scores:
+        """The metrics that `METRICS` lists."""
+
+    def details(self, rows: Rows) -> Scores:
+        """What `evaluate` gives besides."""
+        return {}
+
+    @abstractmethod
+    def prediction(self, scores: Tensor, size: Shape, top: int | None) -> Scores:
+        """What `predict` gives for one sample, whose scores are a batch of one and whose own size is `size`."""

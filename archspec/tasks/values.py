@@ -1,0 +1,201 @@
+"""The tasks whose output is values: regression and restoration.
+
+A network learns best on values of about unit size, so the targets are scaled to it, and its output is scaled back.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple, Self
+
+import numpy
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from archspec.backend.lowering import lower
+from archspec.diagnostics import ArchspecError
+from archspec.graph.graph import Graph, Node
+from archspec.ops.base import Shape, show_shape
+from archspec.tasks.base import Rows, Scores, Task
+from archspec.tasks.losses import Criterion
+from archspec.tasks.record import TaskRecord
+from archspec.tasks.resizing import resized
+
+State = Mapping[str, Tensor]
+
+_SSIM_WINDOW = 7
+_MOST_PSNR = 100  # In dB, for an output that equals its target.
+
+
+class Statistics(NamedTuple):
+    """Of each channel of the training targets."""
+
+    mean: Rows
+    std: Rows
+    least: Rows
+    most: Rows
+
+
+class Estimating(Task):
+    losses = ("mse", "l1", "huber")
+    _scale: tuple[Tensor, Tensor] | None = None
+
+    def scaled_for(self, targets: Statistics, usual: tuple[Rows, Rows] | None = None) -> Self:
+        """With the scale that puts the targets within the output's reach. Any other gets `usual`, or else theirs."""
+        low, high = _output_range(self.network)
+        mean, std = usual or (targets.mean, targets.std)
+        if numpy.isfinite(high) and low <= targets.least.min() and targets.most.max() <= high:
+            mean, std = numpy.zeros_like(mean), numpy.ones_like(std)
+        elif numpy.isfinite(high):
+            std = (targets.most - targets.least) / (high - low)
+            mean = targets.least - low * std
+        elif numpy.isfinite(low):
+            mean = numpy.minimum(targets.least, 0)
+            std = numpy.hypot(targets.mean - mean, targets.std)
+        return self.rescaled(mean.tolist(), numpy.where(std > 0, std, 1).tolist())
+
+    def rescaled(self, mean: list[float], std: list[float]) -> Self:
+        record = TaskRecord(**self.record.model_dump() | {"mean": mean, "std": std})
+        return type(self)(self.network, self.classes, record)
+
+    def scale(self, like: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and the deviation, shaped to broadcast, and kept on the device so that no step copies them."""
+        if self._scale is None or self._scale[0].device != like.device:
+            shape = (-1, *[1] * (like.dim() - 2))
+            mean, std = (like.new_tensor(values) for values in (self.record.mean or [0], self.record.std or [1]))
+            self._scale = mean.view(shape), std.view(shape)
+        return self._scale
+
+    def values(self, scores: Tensor) -> Tensor:
+        """In the targets' own units."""
+        mean, std = self.scale(scores)
+        return scores * std + mean
+
+    def loss(self, scores: Tensor, targets: Tensor, criterion: Criterion, index: int = 0) -> Tensor:
+        scores = resized(scores, targets.shape[2:])  # For a head that ends at another size.
+        if criterion.custom:
+            return criterion.custom(self.values(scores), targets)
+        mean, std = self.scale(scores)
+        return criterion.distance(scores, (targets - mean) / std)
+
+
+class Regression(Estimating):
+    name = "regression"
+    noun = "targets"
+
+    def tally(self, scores: Tensor, targets: Tensor, brief: bool = False) -> Tensor:
+        return torch.stack([self.values(scores), targets], 1)
+
+    def metrics(self, rows: Rows) -> Scores:
+        return {key: values.mean() for key, values in self._by_target(rows).items()}
+
+    def details(self, rows: Rows) -> Scores:
+        metrics = self._by_target(rows).items()
+        targets = {name: {key: float(each[at]) for key, each in metrics} for at, name in enumerate(self.classes)}
+        return {"targets": targets}
+
+    def _by_target(self, rows: Rows) -> dict[str, Rows]:
+        values, targets = rows.astype(numpy.float64).swapaxes(0, 1)
+        squares, variances = ((values - targets) ** 2).mean(0), targets.var(0)
+        # A constant target has no R2; like scikit-learn, count it as 1 if it is met and else as 0.
+        unexplained = numpy.divide(squares, variances, out=numpy.sign(squares), where=variances > 0)
+        return {"mae": abs(values - targets).mean(0), "rmse": squares**0.5, "r2": 1 - unexplained}
+
+    def prediction(self, scores: Tensor, size: Shape, top: int | None) -> Scores:
+        return {"values": dict(zip(self.classes, self.values(scores)[0].tolist(), strict=True))}
+
+    def converted(self, state: State, to: "Regression") -> State | None:
+        """Weights that give the same values under the scale of `to`, if the last layers can take up the change."""
+        layers = [_last_affine(self.network, output.node) for output in self.network.outputs if output.loss_weight]
+        (mean, std), (new_mean, new_std) = (task.scale(torch.empty(1, 1, dtype=torch.float64)) for task in (self, to))
+        state = dict(state)
+        for layer in set(layers):
+            if layer is None:
+                return None
+            weight, bias = (state[f"{layer.path}.{name}"].cpu() for name in ("weight", "bias"))
+            state[f"{layer.path}.weight"] = (weight * (std / new_std).view(-1, *[1] * (weight.dim() - 1))).to(weight)
+            state[f"{layer.path}.bias"] = ((bias * std + mean - new_mean) / new_std).to(bias)
+        return state
+
+
+class Restoration(Estimating):
+    """Without a `peak`, the values are pixels from 0 to 1."""
+
+    name = "restoration"
+    noun = "channels"
+    dense = True
+
+    def check_output(self, index: int) -> None:
+        output = self.network.outputs[index]
+        shape = self.network.nodes[output.node].shape
+        if len(shape) < 2 or (len(shape), shape[0]) != (len(self.shape), self.shape[0]):
+            what = f"the head `{output.name}`" if index else self.network.name
+            raise ArchspecError(
+                f"{what} gives {show_shape(shape)} values, but restoration needs a picture or a signal"
+                + f" like the main output's {show_shape(self.shape)}; give it `loss_weight: 0`" * bool(index)
+            )
+
+    def restored(self, scores: Tensor) -> Tensor:
+        return self.values(scores) if self.record.peak else self.values(scores).clamp(0, 1)
+
+    def tally(self, scores: Tensor, targets: Tensor, brief: bool = False) -> Tensor:
+        if scores.shape != targets.shape:
+            sizes = (show_shape(tuple(tensor.shape[1:])) for tensor in (scores, targets))
+            raise ArchspecError("the network gives {} values for a target of {}".format(*sizes))
+        values, targets = (each / (self.record.peak or 1) for each in (self.restored(scores), targets))
+        psnr = (-10 * (values - targets).square().flatten(1).mean(1).log10()).clamp_max(_MOST_PSNR)
+        return torch.stack([psnr, psnr.new_zeros(len(psnr)) if brief else _ssim(values, targets)], 1)
+
+    def metrics(self, rows: Rows) -> Scores:
+        return dict(zip(("psnr", "ssim"), rows.mean(0, numpy.float64), strict=True))
+
+    def prediction(self, scores: Tensor, size: Shape, top: int | None) -> Scores:
+        return {"output": self.restored(scores)[0].contiguous().cpu().numpy()}
+
+
+def _ssim(first: Tensor, second: Tensor) -> Tensor:
+    """Each sample's structural similarity for a range of 1, with the uniform window of scikit-image's default."""
+    rank, side = first.dim() - 2, min(_SSIM_WINDOW, (min(first.shape[2:]) - 1) | 1, min(first.shape[2:]))
+    pool = (functional.avg_pool1d, functional.avg_pool2d, functional.avg_pool3d)[rank - 1]
+
+    def local(values: Tensor) -> Tensor:
+        for axis in range(rank):
+            values = pool(values, tuple(side if each == axis else 1 for each in range(rank)), 1)
+        return values
+
+    centre = second.mean(list(range(2, 2 + rank)), keepdim=True)  # Or float32 would lose a small variance.
+    x, y = first - centre, second - centre
+    mean_x, mean_y, unbiased = local(x), local(y), side**rank / max(1, side**rank - 1)
+    variances = unbiased * (local(x * x + y * y) - mean_x**2 - mean_y**2)
+    covariance = unbiased * (local(x * y) - mean_x * mean_y)
+    mean_x, mean_y = mean_x + centre, mean_y + centre
+    brightness = (2 * mean_x * mean_y + 0.01**2) / (mean_x**2 + mean_y**2 + 0.01**2)
+    return (brightness * (2 * covariance + 0.03**2) / (variances + 0.03**2)).flatten(1).mean(1)
+
+
+def _before_reshapes(graph: Graph, id: int) -> list[Node]:
+    """The nodes back from an output, up to the first that does more than reshape."""
+    nodes = [graph.nodes[id]]
+    while nodes[-1].op.reshapes:
+        nodes.append(graph.nodes[nodes[-1].inputs[0]])
+    return nodes
+
+
+def _output_range(graph: Graph) -> tuple[float, float]:
+    """The bounds that a last activation sets."""
+    node = _before_reshapes(graph, graph.outputs[0].node)[-1]
+    if graph.output_kind() == "softmax":
+        return 0, 1
+    if node.op.kind != "activation" or graph.stored(node) or graph.output_kind() == "log_probabilities":
+        return -numpy.inf, numpy.inf
+    values = lower(node.op, (1,)).build()(torch.tensor([[-2e4], [-1e4], [1e4], [2e4]])).flatten().tolist()
+    low = values[0] if values[0] == values[1] else -numpy.inf
+    return low, values[3] if values[2] == values[3] and numpy.isfinite(low) else numpy.inf
+
+
+def _last_affine(graph: Graph, id: int) -> Node | None:
+    """The linear layer that gives an output, if it has a bias and serves nothing else."""
+    nodes = _before_reshapes(graph, id)
+    layer = nodes[-1]
+    alone = all(len(graph.readers(node.id)) == (node.id != id) for node in nodes)
+    unshared = all(node.shares != layer.id for node in graph.nodes)
+    return layer if layer.op.kind == "linear" and "bias" in graph.stored(layer) and alone and unshared else None
