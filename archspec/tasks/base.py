@@ -39,19 +39,34 @@ class Task(ABC):
         self.network, self.record = graph, record
         self.shape = graph.nodes[graph.outputs[0].node].shape
         self.classes = tuple(classes) or tuple(map(str, range(self.count_classes(self.shape[0]))))
-        # A final softmax or sigmoid is passed over rather than undone, since it loses the digits that gradients need.
-        self.sources = [self._source(index) for index in range(len(graph.outputs))]
-        self.graph = replace(graph, outputs=tuple(dict.fromkeys((*graph.outputs, *self.sources))))
+        nodes = list(graph.nodes)
+        self.sources = [self._source(index, nodes) for index in range(len(graph.outputs))]
+        self.graph = graph
+        if added := [output for output in self.sources if output not in graph.outputs]:
+            self.graph = replace(graph, nodes=tuple(nodes), outputs=(*graph.outputs, *added))
         self.check_output(0)
 
-    def _source(self, index: int) -> Output:
-        output = self.network.outputs[index]
-        activation = self.network.output_activation(index) if self.reads_logits else None
-        return replace(output, name=f"{output.name} (logits)", node=activation.inputs[0]) if activation else output
+    def _source(self, index: int, nodes: list[Node]) -> Output:
+        """An output without its final softmax or sigmoid, which loses the digits that gradients need.
+
+        Reshapes that follow the activation are repeated on the logits, as further `nodes`.
+        """
+        output, activation = self.network.outputs[index], self.network.output_activation(index)
+        if not (activation and self.reads_logits):
+            return output
+        after, last = [nodes[output.node]], activation.inputs[0]
+        while after[-1] is not activation:
+            after.append(nodes[after[-1].inputs[0]])
+        for node in reversed(after[:-1]):
+            if not node.op.is_random:
+                path = f"_logits_{len(nodes)}"
+                nodes.append(replace(node, id=len(nodes), path=path, inputs=(last, *node.inputs[1:])))
+                last = nodes[-1].id
+        return replace(output, name=f"{output.name} (logits)", node=last)
 
     @property
     def node(self) -> Node:
-        """The node that gives the main output's scores."""
+        """The node of `graph` that gives the main output's scores."""
         return self.graph.nodes[self.sources[0].node]
 
     def count_classes(self, channels: int) -> int:
@@ -76,12 +91,7 @@ class Task(ABC):
     def read(self, outputs: Outputs, index: int = 0) -> Tensor:
         """One output's scores in float32."""
         tensor = outputs if isinstance(outputs, Tensor) else outputs[self.sources[index].name]
-        shape = self.graph.nodes[self.graph.outputs[index].node].shape
-        if not self.dense:
-            return tensor.flatten(1).float()
-        return (
-            tensor if self.graph.nodes[self.sources[index].node].shape == shape else tensor.reshape(-1, *shape)
-        ).float()
+        return (tensor if self.dense else tensor.flatten(1)).float()
 
     def training_loss(self, outputs: Outputs, targets: Tensor, criterion: Criterion) -> Tensor:
         """The loss of each output times its `loss_weight`."""
