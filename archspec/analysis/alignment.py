@@ -49,13 +49,11 @@ def align(left: Sequence[Item], right: Sequence[Item], score: Callable[[Item, It
         row, column = len(left) // 2, len(right) // 2
         later = align(left[row:], right[column:], score)
         return align(left[:row], right[:column], score) + [(row + i, column + j) for i, j in later]
-    best = [[0.0] * (len(right) + 1) for _ in range(len(left) + 1)]
-    for i in reversed(range(len(left))):
-        for j in reversed(range(len(right))):
-            best[i][j] = max(best[i + 1][j], best[i][j + 1], best[i + 1][j + 1] + score(left[i], right[j]))
+    scores = [[score(old, new) for new in right] for old in left]
+    best = _totals_after(scores)
     pairs, i, j = [], 0, 0
     while i < len(left) and j < len(right):
-        if (gain := score(left[i], right[j])) and best[i][j] == best[i + 1][j + 1] + gain:
+        if (gain := scores[i][j]) and best[i][j] == best[i + 1][j + 1] + gain:
             pairs.append((i, j))
             i, j = i + 1, j + 1
         elif best[i][j] == best[i + 1][j]:
@@ -63,6 +61,29 @@ def align(left: Sequence[Item], right: Sequence[Item], score: Callable[[Item, It
         else:
             j += 1
     return pairs
+
+
+def best_pairs(scores: Sequence[Sequence[float]]) -> tuple[set[tuple[int, int]], set[tuple[int, int]]]:
+    """The pairs that are in every order-keeping alignment of the highest score, and those that are in any."""
+    after = _totals_after(scores)
+    before = [row[::-1] for row in reversed(_totals_after([row[::-1] for row in reversed(scores)]))]
+    best = after[0][0]
+    certain, possible = set(), set()
+    for i, row in enumerate(scores):
+        pairs = {(i, j) for j, score in enumerate(row) if score and before[i][j] + score + after[i + 1][j + 1] == best}
+        possible |= pairs
+        if len(pairs) == 1 and all(before[i][j] + after[i + 1][j] < best for j in range(len(row) + 1)):
+            certain |= pairs
+    return certain, possible
+
+
+def _totals_after(scores: Sequence[Sequence[float]]) -> list[list[float]]:
+    """At [i][j], the highest score of an alignment of the rows from i on with the columns from j on."""
+    totals: list[list[float]] = [[0] * (len(scores[0]) + 1 if scores else 1) for _ in range(len(scores) + 1)]
+    for i, row in reversed(list(enumerate(scores))):
+        for j in reversed(range(len(row))):
+            totals[i][j] = max(totals[i + 1][j], totals[i][j + 1], totals[i + 1][j + 1] + row[j])
+    return totals
 
 
 class _Aligner:

@@ -35,7 +35,7 @@ class WhenTraining(nn.Module):
 
 
 class Join(nn.Module):
-    """A join as a layer, so that `WhenTraining` can run it."""
+    """A join as a layer, so that `WhenTraining` can run it, and so that `add` can refuse to broadcast."""
 
     def __init__(self, key: str) -> None:
         super().__init__()
@@ -44,6 +44,10 @@ class Join(nn.Module):
     def forward(self, *branches: Tensor) -> Tensor:
         if self.key == "concat":
             return torch.cat(branches, 1)
+        if self.key == "add" and not isinstance(branches[0], torch.fx.Proxy):
+            for branch in branches:
+                if branch.shape != branches[0].shape:
+                    raise ValueError(f"add needs equal shapes, not {list(branches[0].shape)} and {list(branch.shape)}")
         return functools.reduce(torch.add if self.key == "add" else torch.mul, branches)
 
 

@@ -89,6 +89,13 @@ class PaddedConv3d(PadsFirst, nn.Conv3d):
     pass
 
 
+class TokenConv(nn.Conv1d):
+    """A convolution with a kernel of 1 as a product of matrices, which leaves each token's channels side by side."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.linear(input.transpose(1, 2), self.weight.squeeze(2), self.bias).transpose(1, 2)
+
+
 class StandardizedConv(nn.Module):
     """Makes a convolution use each filter with mean 0 and variance 1. `pad` is as in `PadsFirst`."""
 

@@ -9,7 +9,17 @@ from torch import nn
 
 from archspec.backend import layers, tokens
 from archspec.backend.formula import FormulaLayer
-from archspec.ops import activations, attention, formula, normalization, pooling, rearranging, reshaping, weighted
+from archspec.ops import (
+    activations,
+    attention,
+    custom,
+    formula,
+    normalization,
+    pooling,
+    rearranging,
+    reshaping,
+    weighted,
+)
 from archspec.ops.base import Op, Shape, per_axis
 from archspec.ops.windows import Window
 
@@ -108,6 +118,8 @@ def _conv(op: weighted.Conv, input: Shape, *others: Shape) -> Construction:
     else:
         options |= op.model_dump(include={"padding_mode"}, exclude_defaults=True) if even else {"pad": pad}
         function = _ranked("Conv", input) if even else _ranked("PaddedConv", input, layers)
+        if len(input) == 2 and op.groups == 1 and windows[0] == (1, 1, 1, 0, 0):
+            function = layers.TokenConv
         if op.standardize:
             function, options["eps"] = _ranked("StandardizedConv", input, layers), op.weight_eps
         layer = Construction(function, input[0], op.out, **_window_options(windows, even), **options)
@@ -244,3 +256,8 @@ def _attention(op: attention.Attention, input: Shape, *others: Shape) -> Constru
     apart = op.layout(input, *others).apart
     options = op.model_dump(exclude={"over"}, exclude_defaults=True)
     return Construction(tokens.Attention, **options, **({"apart": apart} if apart else {}))
+
+
+@lower.register
+def _custom(op: custom.Custom, input: Shape, *others: Shape) -> Construction:
+    return Construction(op.layer, **op.arguments(input))

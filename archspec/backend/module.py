@@ -4,17 +4,20 @@ import functools
 import math
 import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import fx, nn
 
 from archspec.backend import boundary
 from archspec.backend.lowering import lower
-from archspec.backend.sizes import CheckSizes
+from archspec.backend.sizes import CheckSizes, HeldGraph
 from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import Graph, Node, Output
+from archspec.graph.parts import part_of
+from archspec.graph.sizes import may_broadcast
 from archspec.language.spec import limits
 from archspec.ops.joins import Add, Concat, Join
 
@@ -36,13 +39,80 @@ def build_module(
         results[path] = Output(path, node)
     # Weights start on the CPU, so that one seed gives the same ones on every device.
     with torch.device("meta" if str(device) == "meta" else "cpu"):
-        module = _Builder(replace(graph, outputs=tuple(results.values()))).module()
+        graph = replace(graph, outputs=tuple(results.values()))
+        module = _Builder(graph, lambda node: lower(node.op, *graph.input_shapes(node)).build()).module()
     return module.to(device)
 
 
 def graph_of(model: nn.Module) -> Graph | None:
     """The graph that a module was compiled from, with the outputs that it returns. Others' modules have none."""
     return next((child.held.graph for child in model.children() if isinstance(child, CheckSizes)), None)
+
+
+def lift(model: nn.Module, path: str) -> fx.GraphModule:
+    """The stage or block at `path` as a module of its own, which runs the model's layers and so shares its weights.
+
+    It takes what the layer reads, then any tensors that it takes from elsewhere.
+    """
+    graph = graph_of(model)
+    if graph is None:
+        raise ArchspecError("only a module from `compile` knows its layers; compile the spec and load the weights")
+    return _lifted(graph, path, model.get_submodule, model.training)
+
+
+def _lifted(graph: Graph, path: str, find: Callable[[str], nn.Module], training: bool) -> fx.GraphModule:
+    part, originals = part_of(graph, path)
+    module = _Builder(part, lambda node: find(graph.owner(originals[node.id]).path)).module()
+    module.training = training
+    return module
+
+
+class Part(nn.Module):
+    """The container of a stage's or a block's layers. A call runs them; the whole module calls only the layers."""
+
+    _held: HeldGraph
+    _path: str
+    _runner: tuple[list[nn.Module], nn.Module] | None = None
+
+    def forward(self, *inputs: torch.Tensor) -> Any:
+        layers = list(self.modules())  # One may have been replaced since the last call.
+        if self._runner is None or self._runner[0] != layers:
+            self._runner = layers, _lifted(self._held.graph, self._path, self._find, self.training)
+        return self._runner[1](*inputs)
+
+    def _find(self, path: str) -> nn.Module:
+        if not path.startswith(f"{self._path}."):
+            raise ArchspecError(f'`{self._path}` reuses `{path}`, so call `archspec.lift(model, "{self._path}")`')
+        return self.get_submodule(path.removeprefix(f"{self._path}."))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_runner": None}
+
+
+class CompiledModule(fx.GraphModule):
+    """fx makes plain containers whenever it copies or loads a module, so this one turns them into parts again."""
+
+    def _with_parts(self) -> "CompiledModule":
+        held = next((child.held for child in self.children() if isinstance(child, CheckSizes)), None)
+        paths = (str(node.target) for node in self.graph.nodes if held and node.op in ("call_module", "get_attr"))
+        for path in {path[: dot.start()] for path in paths for dot in re.finditer(r"\.", path)}:
+            if type(container := self.get_submodule(path)) is nn.Module:
+                container.__class__ = Part
+                vars(container).update(_held=held, _path=path)
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> fx.GraphModule:
+        return CompiledModule._with_parts(super().__deepcopy__(memo))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (*super().__reduce__(), type(self).__name__)
+
+
+def _unpickled(load: Callable[..., fx.GraphModule], arguments: tuple[Any, ...], name: str) -> fx.GraphModule:
+    plain = load(*arguments)
+    module = CompiledModule(plain, plain.graph, name)
+    vars(module).update({key: value for key, value in vars(plain).items() if key not in vars(module)})
+    return module._with_parts()
 
 
 def _check_size(graph: Graph, limit: int) -> None:
@@ -58,8 +128,9 @@ def _check_size(graph: Graph, limit: int) -> None:
 
 
 class _Builder:
-    def __init__(self, graph: Graph) -> None:
-        self.graph, self.outputs = graph, graph.outputs
+    def __init__(self, graph: Graph, make: Callable[[Node], nn.Module]) -> None:
+        self.graph, self.outputs, self.make = graph, graph.outputs, make
+        self.guarded = may_broadcast(graph)
         self.root = nn.Module()
         self.code = fx.Graph()
         self.values: list[fx.Node] = []
@@ -76,10 +147,10 @@ class _Builder:
             run = self.run_in_training if node.id in self.graph.training_only else self.run
             self.values.append(run(node, inputs))
         self.code.output(self.collect())
-        return fx.GraphModule(self.root, self.code, class_name=class_name(self.graph.name))
+        return CompiledModule(self.root, self.code, class_name(self.graph.name))._with_parts()
 
     def run(self, node: Node, inputs: list[fx.Node]) -> fx.Node:
-        if not isinstance(node.op, Join):
+        if not isinstance(node.op, Join) or node.id in self.guarded:
             return self.call(self.layer(node), inputs)
         if isinstance(node.op, Concat):
             return self.code.call_function(torch.cat, (inputs, 1))
@@ -87,11 +158,7 @@ class _Builder:
         return functools.reduce(lambda left, right: self.code.call_function(function, (left, right)), inputs)
 
     def run_in_training(self, node: Node, inputs: list[fx.Node]) -> fx.Node:
-        if isinstance(node.op, Join):
-            path = self.attach(f"{node.path}._join", boundary.Join(node.op.key))
-        else:
-            path = self.layer(node)
-        layer = self.code.create_node("get_attr", path, name=f"layer_{node.id}")
+        layer = self.code.create_node("get_attr", self.layer(node), name=f"layer_{node.id}")
         return self.call(self.attach("_when_training", boundary.WhenTraining()), [layer, *inputs])
 
     def collect(self) -> fx.Node:
@@ -104,9 +171,11 @@ class _Builder:
 
     def layer(self, node: Node) -> str:
         """The path of the layer that runs a node, which is made unless an earlier node owns it."""
+        if isinstance(node.op, Join):
+            return self.attach(f"{node.path}._join", boundary.Join(node.op.key))
         if node.shares is not None:
             return self.graph.nodes[node.shares].path
-        return self.attach(node.path, lower(node.op, *self.graph.input_shapes(node)).build())
+        return self.attach(node.path, self.make(node))
 
     def attach(self, path: str, layer: nn.Module) -> str:
         *containers, name = path.split(".")

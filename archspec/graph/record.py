@@ -7,6 +7,7 @@ from archspec.graph.graph import Graph, Node, Output
 from archspec.graph.scope import Scope
 from archspec.ops import find_op, joins
 from archspec.ops.base import Op
+from archspec.ops.fields import plain
 
 _VERSION = 1
 _UNNAMED: dict[str, type[Op]] = {op.key: op for op in (joins.Input, joins.Add, joins.Concat, joins.Multiply)}
@@ -23,7 +24,7 @@ def to_record(graph: Graph) -> dict[str, Any]:
             (
                 str(scope.name),
                 scope.parent and places[scope.parent],
-                [_plain(getattr(scope, name)) for name in _SCOPE_FIELDS],
+                [plain(getattr(scope, name)) for name in _SCOPE_FIELDS],
             )
             for scope in places
         ],
@@ -31,7 +32,7 @@ def to_record(graph: Graph) -> dict[str, Any]:
             (
                 str(node.path),
                 node.op.key,
-                _plain(node.op.model_dump(exclude_unset=True)),
+                plain(node.op.model_dump(exclude_unset=True)),
                 node.inputs,
                 node.shape,
                 places[node.scope],
@@ -39,16 +40,9 @@ def to_record(graph: Graph) -> dict[str, Any]:
             )
             for node in graph.nodes
         ],
-        "outputs": [_plain(vars(output)) for output in graph.outputs],
+        "outputs": [plain(vars(output)) for output in graph.outputs],
         "fixed_inputs": sorted(graph.fixed_inputs),
     }
-
-
-def _plain(value: Any) -> Any:
-    """Without the positions that the words of a spec carry."""
-    if isinstance(value, dict):
-        return {str(name): _plain(item) for name, item in value.items()}
-    return tuple(map(_plain, value)) if isinstance(value, tuple) else str(value) if isinstance(value, str) else value
 
 
 def from_record(record: dict[str, Any]) -> Graph:

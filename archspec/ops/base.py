@@ -25,7 +25,7 @@ Reach = Literal[
     "axes",  # The same value, on axes that were split, joined or moved: see `Rearrange.plan`.
     "mix",  # All positions along some axes, and the same position along the others: see `Attention.layout`.
     "terms",  # Whatever its terms reach: see `Formula.typed`.
-    "unknown",
+    "declared",  # A window if it declares one, and else unknown: see `Custom.declared_windows`.
 ]
 
 Role = Literal[

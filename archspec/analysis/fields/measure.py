@@ -63,7 +63,7 @@ def _channels(graph: Graph, node: Node, inputs: Sequence[Channels]) -> Channels:
         return overlay([_stretched(part, shape, node.shape) for part, shape in stretched], count)
     # Further inputs, as of `upsample: {like: ...}`, give only their size.
     shape = graph.nodes[node.inputs[0]].shape
-    if op.reach in ("scramble", "axes", "mix", "terms", "unknown"):
+    if op.reach in ("scramble", "axes", "mix", "terms", "declared"):
         if shape == node.shape:
             return inputs[0]
         whole = inputs[0].whole
