@@ -95,7 +95,7 @@ class CompiledModule(fx.GraphModule):
     def _with_parts(self) -> "CompiledModule":
         held = next((child.held for child in self.children() if isinstance(child, CheckSizes)), None)
         paths = (str(node.target) for node in self.graph.nodes if held and node.op in ("call_module", "get_attr"))
-        for path in {path[: dot.start()] for path in paths for dot in re.finditer(r"\.", path)}:
+        for path in {leaf[: dot.start()] for leaf in paths for dot in re.finditer(r"\.", leaf)}:
             if type(container := self.get_submodule(path)) is nn.Module:
                 container.__class__ = Part
                 vars(container).update(_held=held, _path=path)

@@ -84,6 +84,10 @@ class SizeError(OpError):
     """An op cannot run on its input's spatial size, so another input size might work."""
 
 
+class TooSmallError(SizeError):
+    """A map is too small for an op, as it is for any smaller input."""
+
+
 class Op(Fields):
     """One operation. The defaults describe a weightless op that treats each value alone.
 
@@ -192,8 +196,8 @@ class Op(Fields):
         return [(0, 1)] * (len(output) - 1) if keeps else None
 
     def sets_size(self) -> bool:
-        return (
-            not self.reads_bundle and self.reach != "axes" and not self.size_sources([(1, 1)] * (1 + self.size_inputs))
+        return self.reach not in ("axes", "terms", "mix", "declared") and not self.size_sources(
+            [(1, 1)] * (1 + self.size_inputs)
         )
 
     def idle_fields(self) -> dict[str, str]:

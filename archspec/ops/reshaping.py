@@ -14,6 +14,7 @@ from archspec.ops.base import (
     Saved,
     Shape,
     SizeError,
+    TooSmallError,
     channels_per_group,
     per_axis,
     show_shape,
@@ -166,7 +167,7 @@ class Pad(Op):
         sizes = []
         for size, margin in zip(input[1:], self.margins(input), strict=True):
             if size + sum(min(0, amount) for amount in margin) < 1:
-                raise SizeError(
+                raise TooSmallError(
                     f"the map shrinks to nothing: {show(margin)} crops all of {show_shape(input)}", "amount"
                 )
             if self.mode != "constant" and min(margin) < 0:
@@ -221,7 +222,9 @@ class Upsample(Op):
         factors = per_axis(self.scale, input, "scale")
         sizes = tuple(math.floor(size * factor) for size, factor in zip(input[1:], factors, strict=True))
         if min(sizes) < 1:
-            raise SizeError(f"the map shrinks to nothing: {show_shape(input)} scaled by {show(self.scale)}", "scale")
+            raise TooSmallError(
+                f"the map shrinks to nothing: {show_shape(input)} scaled by {show(self.scale)}", "scale"
+            )
         return (input[0], *sizes)
 
     @property

@@ -12,8 +12,8 @@ from archspec.ops.base import (
     OpError,
     Saved,
     Shape,
-    SizeError,
     Stored,
+    TooSmallError,
     channels_per_group,
     group_sources,
     per_axis,
@@ -183,7 +183,9 @@ class ConvTranspose(Op):
                 raise OpError("output_padding must be smaller than the stride or the dilation", "output_padding")
             sizes.append((size - 1) * window.stride + window.extent - window.before - window.after + extra)
         if min(sizes) < 1:
-            raise SizeError(f"the map shrinks to nothing: the padding cuts away all of {show_shape(input)}", "padding")
+            raise TooSmallError(
+                f"the map shrinks to nothing: the padding cuts away all of {show_shape(input)}", "padding"
+            )
         return (self.out, *sizes)
 
     def stored(self, input: Shape) -> dict[str, Stored]:

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from archspec.ops.base import SPATIAL_RANKS, Op, Saved, Shape, SizeError, per_axis, show_shape
+from archspec.ops.base import SPATIAL_RANKS, Op, Saved, Shape, TooSmallError, per_axis, show_shape
 from archspec.ops.fields import Padding, Sizes
 
 
@@ -67,7 +67,7 @@ class Sliding(Op):
         if min(sizes) < 1:
             extent = show_shape(tuple(window.extent for window in windows))
             message = f"the map shrinks to nothing: {self.key} has a window of {extent}, but gets {show_shape(input)}"
-            raise SizeError(message, hint="use a larger input, some padding, or fewer strides before this layer")
+            raise TooSmallError(message, hint="use a larger input, some padding, or fewer strides before this layer")
         return sizes
 
 
@@ -75,7 +75,7 @@ def check_border(mode: str, input: Shape, size: int, amount: int, field: str) ->
     """Refuse more padding than an axis of `size` has values for."""
     most = {"reflect": size - 1, "circular": size}.get(mode, math.inf)
     if amount > most:
-        raise SizeError(f"{mode} can pad {show_shape(input)} by {most} at most, not {amount}", field)
+        raise TooSmallError(f"{mode} can pad {show_shape(input)} by {most} at most, not {amount}", field)
 
 
 def resolve_windows(

@@ -18,7 +18,7 @@ layers:
   - name: stage
     repeat: 2
     layers:
-      - add: [identity, conv_bn: {out: 4, kernel: 3}]
+      - add: {skip: identity, conv_bn: [conv_bn: {out: 4, kernel: 3}]}
       - {name: side, head: {training_only: true, layers: [global_avg_pool]}, when: $first}
   - {name: up, layers: [max_pool: 2, concat: [upsample: {like: stem}, from: stem]]}
   - {name: again, layers: [slice: {stop: 4}, reuse: stage.1]}
@@ -30,7 +30,9 @@ def model():
     return randomize(archspec.loads(SPEC).compile("cpu", outputs=["stem", "stage.0", "stage", "up"])).eval()
 
 
-@pytest.mark.parametrize("copied", [lambda model: model, copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
+@pytest.mark.parametrize(
+    "copied", [lambda model: model, copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))]
+)
 def test_a_part_gives_what_it_gives_in_the_whole(model, copied):
     model = copied(copied(model))
     seen = model(torch.randn(2, 3, 10, 12))
@@ -54,7 +56,7 @@ def test_weights_are_shared_under_keys_of_its_own(model):
 def test_a_part_runs_a_layer_that_was_replaced(model):
     x = torch.randn(2, 4, 8, 8)
     model.get_submodule("stage.1")(x)
-    model.set_submodule("stage.1.add.conv_bn.act", torch.nn.Threshold(1e9, 0))
+    model.set_submodule("stage.1.add.conv_bn.conv_bn.act", torch.nn.Threshold(1e9, 0))
     assert torch.equal(model.get_submodule("stage.1")(x), x)
 
 

@@ -85,7 +85,10 @@ def test_checking_draws_no_random_numbers():
 
 
 def test_fields_arrive_as_annotated():
-    assert archspec.loads("input: [1, 4, 4]\nlayers: [gated: {out: 1, gains: [1, 2]}]").compile("cpu").gated.gains == [1.0, 2.0]
+    assert archspec.loads("input: [1, 4, 4]\nlayers: [gated: {out: 1, gains: [1, 2]}]").compile("cpu").gated.gains == [
+        1.0,
+        2.0,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -108,7 +111,10 @@ def test_a_block_of_the_same_name_wins():
     assert network.graph.nodes[-1].op.key == "relu"
 
 
-@pytest.mark.parametrize(("name", "layer", "words"), [("conv", Gated, "built in"), ("My Op", Gated, "needs a name"), ("f", len, "subclass"), ("gated", nn.ReLU, "both")])
+@pytest.mark.parametrize(
+    ("name", "layer", "words"),
+    [("conv", Gated, "built in"), ("My Op", Gated, "needs a name"), ("f", len, "subclass"), ("gated", nn.ReLU, "both")],
+)
 def test_refused_definitions(name, layer, words):
     with pytest.raises(ArchspecError, match=words):
         op(name)(layer)
@@ -123,7 +129,11 @@ def test_a_plugin_file(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "text", "words"),
-    [("bad.py", "\n1 / 0", "bad.py:2: ZeroDivisionError"), ("bad.py", "def", "SyntaxError"), ("json.py", "", "rename it")],
+    [
+        ("bad.py", "\n1 / 0", "bad.py:2: ZeroDivisionError"),
+        ("bad.py", "def", "SyntaxError"),
+        ("json.py", "", "rename it"),
+    ],
 )
 def test_a_bad_plugin_file(tmp_path, name, text, words):
     (tmp_path / name).write_text(text)
