@@ -9,7 +9,7 @@ from archspec.graph.graph import MAIN_OUTPUT, Output
 from archspec.graph.scope import Scope, ScopeKind, Tensors
 from archspec.language.expand.bundles import single
 from archspec.language.expand.frames import UNKNOWN, DependentError, Frame
-from archspec.language.spec.signatures import DenseBlockFields, HeadFields, Model, SplitFields, model_signature
+from archspec.language.spec.signatures import DenseBlockFields, HeadFields, Model, SplitFields
 from archspec.language.spec.syntax import Construct
 from archspec.ops.base import Op, show_shape
 from archspec.ops.joins import Add, Concat, Join, MismatchError, Multiply
@@ -35,9 +35,7 @@ def construct(expander: Expander, scope: Scope, written: Construct, frame: Frame
 def _fields(
     expander: Expander, model: type[Model], scope: Scope, written: Construct, frame: Frame, tensor: Tensors
 ) -> Model:
-    model_signature(written.key, model).check_complete(written.fields, scope.position)
-    arguments = {name: (entry.value, frame) for name, entry in written.fields.items()}
-    return expander.values.fields(model, arguments, tensor, scope.position)
+    return expander.values.fields(written.key, model, written.fields, frame, tensor, scope.position)
 
 
 def _copy(expander: Expander, copy: Scope, written: Construct, frame: Frame, tensor: Tensors) -> Tensors:
@@ -90,7 +88,7 @@ def _join(expander: Expander, scope: Scope, op: Join, results: Branches, owner: 
         hint = failure.hint
         unchanged = [name for name in (first, second) if branches[name] == owner.reads]
         if left[1:] != right[1:]:
-            expander.size_errors.append(owner)
+            expander.size_errors[owner] = failure
         if isinstance(op, Add) and unchanged and len(left) == len(right) > 1:
             small, large = (right, left) if unchanged == [first] else (left, right)
             stride = max(round(wide / narrow) for wide, narrow in zip(large[1:], small[1:], strict=True))
@@ -134,7 +132,8 @@ def _split(expander: Expander, scope: Scope, written: Construct, frame: Frame, t
     results: Branches = {}
     previous = None
     for index in range(parts):
-        copy, part = expander.open(str(index), scope.position, scope, tensor), tensor
+        copy = expander.open(str(index), scope.position, scope, tensor)
+        part: Tensors = tensor
         if parts > 1 and tensor != UNKNOWN:
             op = Slice(start=index * width, stop=(index + 1) * width)
             cut = _implicit(expander, "part", op, copy)

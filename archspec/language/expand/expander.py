@@ -16,6 +16,7 @@ from archspec.language.spec import limits
 from archspec.language.spec.functions import kind_of
 from archspec.language.spec.report import Report
 from archspec.language.spec.syntax import Body, Call, Construct, Invalid, Layer, Loop, Pick, Reuse, Spec
+from archspec.ops.base import OpError
 from archspec.ops.fields import natural
 
 
@@ -41,7 +42,7 @@ class Expander:
         self.failed = False
         self.in_training_head = False
         self.training_heads: list[Scope] = []
-        self.size_errors: list[Scope] = []  # The layers with a mistake that another input size might mend.
+        self.size_errors: dict[Scope, OpError] = {}  # The mistakes that another input size might mend.
         self.visits = limits.Budget(limits.VISITS, "layer visits")
         self.depth = 0
         self.runs: dict[Scope, Run] = {}
@@ -151,7 +152,7 @@ class Expander:
             bindings = {name: Binding(items[index], loop.lists[name].value.position) for name, items in lists.items()}
             yield frame.in_pass(index, count, loop.position, bindings)
 
-    def count(self, loop: Loop, frame: Frame, tensor: Tensors) -> Tensors:
+    def count(self, loop: Loop, frame: Frame, tensor: Tensors) -> int:
         assert loop.count is not None
         value = self.values.evaluate(loop.count, frame, tensor)
         try:

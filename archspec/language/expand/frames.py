@@ -6,6 +6,7 @@ from typing import NamedTuple, Optional
 
 from archspec.diagnostics import Position, SpecError
 from archspec.graph.scope import Scope, Tensors
+from archspec.language.spec.functions import DEFAULT
 from archspec.language.spec.syntax import Entries, Layer, Value
 
 # Tensors are node ids. This one stands for a tensor that an earlier mistake has left unknown.
@@ -37,7 +38,9 @@ class Activation:
     incomplete: bool = False  # A mistake kept some of its layers from running, so a name may be missing.
 
     def values(self) -> dict[str, object]:
-        return {name: binding.value for name, binding in self.bindings.items() if binding}
+        return {
+            name: binding.value for name, binding in self.bindings.items() if binding and binding.value is not DEFAULT
+        }
 
     def frame(self) -> "Frame":
         return Frame(self, {}, Enclosing(self.scope, None), (self.names,))

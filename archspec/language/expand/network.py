@@ -55,8 +55,8 @@ def evaluate_recipe(expander: Expander) -> Recipe | None:
     if not spec.train:
         return None
     entries = model_signature("train", Recipe).arguments(Call("train", spec.train))
-    arguments = {name: (entry.value, expander.top.frame()) for name, entry in entries.items()}
-    recipe = expander.values.fields(Recipe, arguments, None, next(iter(entries.values())).position)
+    position = next(iter(entries.values())).position
+    recipe = expander.values.fields("train", Recipe, entries, expander.top.frame(), None, position)
     for name, reason in recipe.idle_fields().items():
         if name in entries and entries[name].position.source is spec.position.source:
             raise error(entries[name].position, f"`{name}` has no effect, because {reason}")

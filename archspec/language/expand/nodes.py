@@ -1,21 +1,26 @@
 """The graph while it grows."""
 
 import math
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import reduce
+from operator import or_
 
 from archspec.graph.graph import Node
 from archspec.graph.scope import Scope
 from archspec.language.spec import limits
-from archspec.ops.base import Op, Shape
-from archspec.ops.joins import Add, Input
-from archspec.ops.reshaping import Upsample
+from archspec.ops.base import Op, OpError, Shape
+from archspec.ops.joins import Input
+
+Sources = tuple[int, ...]  # For each axis of a tensor, a bit for each input whose spatial size decides its length.
 
 
 class Nodes:
-    """Also follows which inputs decide each tensor's spatial size, to know which sizes the spec relies on."""
+    """Also follows which inputs decide each tensor's shape, to know which sizes the spec relies on."""
 
     def __init__(self) -> None:
         self.nodes: list[Node] = []
-        self.sized_by: list[int] = []  # For each node, a bit for each such input.
+        self.sources: list[Sources] = []
         self.fixed = 0
         self.node_budget = limits.Budget(limits.NODES, "nodes")
         self.edge_budget = limits.Budget(limits.EDGES, "edges")
@@ -26,37 +31,52 @@ class Nodes:
     def fixed_inputs(self) -> frozenset[int]:
         return frozenset(index for index in range(self.fixed.bit_length()) if self.fixed >> index & 1)
 
-    def fix_size(self, tensor: int) -> None:
-        self.fixed |= self.sized_by[tensor]
+    def fix_size(self, tensor: int, axes: slice = slice(None)) -> None:
+        self.fixed |= _union(self.sources[tensor][axes])
 
     def add_input(self, name: str, shape: Shape, root: Scope) -> int:
         index = len(self.nodes)
         self.nodes.append(Node(index, name, Input(), (), shape, root))
-        self.sized_by.append(1 << index if len(shape) > 1 else 0)
+        self.sources.append((0,) + (1 << index,) * (len(shape) - 1))
         return index
 
     def add(self, op: Op, inputs: tuple[int, ...], scope: Scope) -> int:
         """Raises OpError if the op cannot run on these tensors."""
-        shape = op.infer(*[self.nodes[tensor].shape for tensor in inputs])
+        shapes = [self.nodes[tensor].shape for tensor in inputs]
+        shape = op.infer(*shapes)
         if math.prod(shape) >= limits.NUMBER:
             raise limits.exceeded(scope.position, "2^63 for a number, here the values in a tensor")
         self.node_budget.spend(scope.position)
         self.edge_budget.spend(scope.position, len(inputs))
-        self.sized_by.append(self._size_sources(op, inputs))
+        self.sources.append(self._sources(op, inputs, shapes, shape))
         self.nodes.append(Node(len(self.nodes), scope.path, op, inputs, shape, scope))
         return len(self.nodes) - 1
 
-    def _size_sources(self, op: Op, inputs: tuple[int, ...]) -> int:
+    def _sources(self, op: Op, inputs: tuple[int, ...], shapes: list[Shape], shape: Shape) -> Sources:
+        given = [self.sources[tensor] for tensor in inputs]
         if op.reach == "scramble":
             self.fix_size(inputs[0])
-        if op.sets_size():
-            return 0
-        if len(inputs) == 1 or isinstance(op, Upsample):
-            return self.sized_by[inputs[-1]]
-        each = {self.sized_by[tensor] for tensor in inputs}
-        sources = 0
-        for bits in each:
-            sources |= bits
-        if 0 in each and isinstance(op, Add):
-            self.fixed |= sources  # At another size torch might broadcast, where the language refuses.
-        return sources
+        elif op.reach in ("axes", "terms", "unknown"):
+            with suppress(OpError):
+                return _moved_sources(op, given, shapes, shape)
+        deciding = {given[place][1:] for place in op.size_sources(shapes)}
+        if len(deciding) == 1 and len(spatial := next(iter(deciding))) == len(shape) - 1:
+            return (_union(each[0] for each in given), *spatial)
+        bits = _union(map(_union, deciding))
+        if op.needs_equal_shapes and not all(map(any, deciding)):
+            self.fixed |= bits  # One of the sizes is given by the spec, so no other input size fits it.
+        return (_union(each[0] for each in given), *[bits] * (len(shape) - 1))
+
+
+def _moved_sources(op: Op, given: list[Sources], shapes: list[Shape], shape: Shape) -> Sources:
+    """For an op that can turn positions into channels, see which axes grow when the inputs do."""
+    doubled = (
+        tuple(2 * size if bits else size for size, bits in zip(*pair, strict=True))
+        for pair in zip(shapes, given, strict=True)
+    )
+    bits = _union(map(_union, given))
+    return tuple(bits * (size != other) for size, other in zip(shape, op.infer(*doubled), strict=True))
+
+
+def _union(bits: Iterable[int]) -> int:
+    return reduce(or_, bits, 0)

@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from archspec.diagnostics import Diagnostic, Position, SpecError, error
 from archspec.graph.scope import Tensors
@@ -11,12 +11,15 @@ from archspec.language.expand.nodes import Nodes
 from archspec.language.spec import limits
 from archspec.language.spec.checks import unknown_variable
 from archspec.language.spec.evaluation import condition, evaluate, measure
+from archspec.language.spec.functions import DEFAULT
 from archspec.language.spec.report import Report
-from archspec.language.spec.signatures import Model, validate
+from archspec.language.spec.signatures import Model, model_signature, validate
 from archspec.language.spec.syntax import (
     LOOP_VARIABLES,
     SHAPE_VARIABLES,
     Constant,
+    Entries,
+    Entry,
     Expression,
     Layer,
     ListValue,
@@ -29,8 +32,19 @@ from archspec.language.spec.syntax import (
 )
 from archspec.ops.fields import show
 
-# A value as written, with the frame that it is evaluated in.
-Arguments = dict[str, tuple[Value, Frame]]
+Written = dict[str, tuple[Entry, Frame]]  # Arguments, each with the frame that it is evaluated in.
+
+
+@dataclass(slots=True)
+class Arguments:
+    """The arguments of one call. One that has a mistake is written, but has no binding."""
+
+    written: Written = field(default_factory=dict)
+    bindings: dict[str, Binding] = field(default_factory=dict)
+    mistakes: list[Diagnostic] = field(default_factory=list)
+
+    def values(self) -> dict[str, object]:
+        return {name: binding.value for name, binding in self.bindings.items()}
 
 
 class Values:
@@ -97,6 +111,8 @@ class Values:
             return self.param(own, name)
         if own.outer is not None and name in own.outer.declared:
             return self.param(own.outer, name)
+        if name == "default":
+            return Binding(DEFAULT, position)
         raise unknown_variable(name, position, [*frame.variables, *own.declared, *(own.outer or own).declared])
 
     def shape_variable(self, name: str, position: Position, tensor: Tensors | None) -> object:
@@ -108,10 +124,9 @@ class Values:
             raise DependentError
         if not isinstance(tensor, int):
             return tuple(self.shape_variable(name, position, member) for member in tensor.values())
-        if name != "size":
-            return self.nodes.shape(tensor)[0]
-        self.nodes.fix_size(tensor)
-        return self.nodes.shape(tensor)[1:]
+        axes = slice(1, None) if name == "size" else slice(1)
+        self.nodes.fix_size(tensor, axes)
+        return self.nodes.shape(tensor)[axes] if name == "size" else self.nodes.shape(tensor)[0]
 
     def param(self, activation: Activation, name: str) -> Binding:
         if name not in activation.bindings:
@@ -144,28 +159,39 @@ class Values:
             raise DependentError
         return known
 
-    def bind_all(self, arguments: Arguments, tensor: Tensors | None) -> tuple[dict[str, Binding], list[Diagnostic]]:
-        """The arguments that can be evaluated, and the mistakes in the others."""
-        bindings, mistakes = {}, list[Diagnostic]()
-        for name, (value, frame) in arguments.items():
+    def bind_all(self, written: Written, tensor: Tensors | None, arguments: Arguments) -> Arguments:
+        """Add to `arguments` those that it lacks."""
+        for name, (entry, frame) in written.items():
+            if name in arguments.written:
+                continue
             try:
-                bindings[name] = self.bind(value, frame, tensor)
+                if (binding := self.bind(entry.value, frame, tensor)).value is DEFAULT:
+                    continue
+                arguments.bindings[name] = binding
             except limits.LimitError:
                 raise
             except SpecError as failure:
-                mistakes += (
-                    replace(each, notes=each.notes or self.notes(value, frame)) for each in failure.diagnostics
-                )
-        return bindings, mistakes
+                notes = self.notes(entry.value, frame)
+                arguments.mistakes += (replace(each, notes=each.notes or notes) for each in failure.diagnostics)
+            arguments.written[name] = (entry, frame)
+        return arguments
 
-    def fields(self, model: type[Model], arguments: Arguments, tensor: Tensors | None, position: Position) -> Model:
+    def fields(
+        self, key: str, model: type[Model], entries: Entries, frame: Frame, tensor: Tensors | None, position: Position
+    ) -> Model:
+        """The fields of a construct or a recipe."""
+        arguments = self.bind_all({name: (entry, frame) for name, entry in entries.items()}, tensor, Arguments())
+        model_signature(key, model).check_complete(arguments.written, position)
+        return self.validated(model, arguments, position)
+
+    def validated(self, model: type[Model], arguments: Arguments, position: Position) -> Model:
         """Raises the mistakes of all fields together."""
-        bindings, mistakes = self.bind_all(arguments, tensor)
+        bindings, mistakes = arguments.bindings, arguments.mistakes
         for binding in bindings.values():
             if isinstance(binding.value, tuple):
                 measure(binding.value, binding.position, self.budget)
-        result = validate(model, {name: binding.value for name, binding in bindings.items()})
-        if not isinstance(result, dict) and len(bindings) == len(arguments):
+        result = validate(model, arguments.values())
+        if not isinstance(result, dict) and len(bindings) == len(arguments.written):
             return result
         for name, (message, hint) in result.items() if isinstance(result, dict) else ():
             binding = bindings.get(name, Binding(None, position))
@@ -176,7 +202,7 @@ class Values:
 
     def notes(self, value: Value | None, frame: Frame | None) -> tuple[str, ...]:
         """Where the params in an expression got their values, since that is often the place to mend."""
-        if not isinstance(value, Expression) or frame is None or value.position.source.standard:
+        if not isinstance(value, Expression | Text) or frame is None or value.position.source.standard:
             return ()
         activation = frame.activation
         visible: Mapping[str, Binding | None] = {

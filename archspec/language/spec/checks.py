@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from archspec.diagnostics import Position, Source, SpecError, error, quoted, suggest
 from archspec.language.spec.report import Report
-from archspec.language.spec.signatures import CONSTRUCT_FIELDS, model_signature, signature, validate
+from archspec.language.spec.signatures import CONSTRUCT_FIELDS, model_signature, signature, validate, written_fields
 from archspec.language.spec.syntax import (
+    LATER_VARIABLES,
     LOOP_VARIABLES,
     SHAPE_VARIABLES,
     Block,
@@ -75,7 +76,7 @@ def check_text(spec: Spec, report: Report) -> Mentions:
     for key, entries in spec.defaults.items():
         walker.entries(entries, _Sight())
         if key not in spec.blocks and key in OPS:
-            walker.constants(OPS[key], entries)
+            walker.constants(written_fields(OPS[key]), entries)
     pending = dict(spec.blocks)
     walker.mentioned_blocks(pending)
     mentions = walker.mentions
@@ -165,7 +166,7 @@ class _Walker:
         callee = signature(call.key, position, blocks, () if known else self.visible(sight))
         arguments = callee.arguments(call)
         if call.is_op:
-            self.constants(OPS[call.key], arguments)
+            self.constants(written_fields(OPS[call.key]), arguments)
         if not is_value:  # A layer in a parameter can get the rest of its arguments where it is called.
             callee.check_complete({*arguments, *self.spec.defaults.get(call.key, ())}, position)
 
@@ -207,7 +208,7 @@ class _Walker:
             return
         if name in self.spec.params:
             self.mentions.params.setdefault(name, set()).add(position.source)
-        else:
+        elif name not in LATER_VARIABLES:
             self.report.recover(unknown_variable(name, position, self.visible(sight)))
 
     def visible(self, sight: _Sight) -> list[str]:

@@ -5,7 +5,17 @@ from collections.abc import Callable
 
 from archspec.diagnostics import Position, error
 from archspec.language.spec import limits
-from archspec.language.spec.functions import ARITHMETIC, FUNCTIONS, ORDERINGS, bounded, integer, items, kind_of, real
+from archspec.language.spec.functions import (
+    ARITHMETIC,
+    DEFAULT,
+    FUNCTIONS,
+    ORDERINGS,
+    bounded,
+    integer,
+    items,
+    kind_of,
+    real,
+)
 from archspec.language.spec.syntax import Expression
 from archspec.ops.fields import boolean, show
 
@@ -42,6 +52,8 @@ def measure(value: object, position: Position, budget: limits.Budget) -> None:
 
 
 def _equal(left: object, right: object) -> bool:
+    if left is DEFAULT or right is DEFAULT:
+        return left is right
     if isinstance(left, tuple) and isinstance(right, tuple):
         return len(left) == len(right) and all(map(_equal, left, right))
     if isinstance(left, str) and isinstance(right, str):

@@ -13,6 +13,14 @@ from archspec.ops.fields import show
 Real = int | float
 
 
+class _Default:
+    def __repr__(self) -> str:
+        return "$default"
+
+
+DEFAULT = _Default()  # An argument with this value counts as not given.
+
+
 def bounded(value: Real, position: Position) -> Real:
     if not abs(value) < limits.NUMBER:
         raise limits.exceeded(position, "2^63 for a number")
@@ -21,6 +29,8 @@ def bounded(value: Real, position: Position) -> Real:
 
 def kind_of(value: object) -> str:
     """A value with its type, for a message."""
+    if value is DEFAULT:
+        return "`$default`"
     kinds = {bool: "the boolean", int: "the number", float: "the number", str: "the text", tuple: "the list"}
     return next((f"{name} {show(value)}" for kind, name in kinds.items() if isinstance(value, kind)), "a layer")
 

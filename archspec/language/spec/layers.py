@@ -80,7 +80,7 @@ class LayerParser:
         if key in self.blocks and names.is_free_for_blocks(key):
             return None
         key = key.lower().removeprefix(BUILTIN)
-        return key if key in OPS or key in CONSTRUCTS else None
+        return key if key in CONSTRUCTS or key in OPS else None
 
     def invalid(self, failure: SpecError, position: Position) -> Invalid:
         self.report.recover(failure)

@@ -10,7 +10,7 @@ from archspec.diagnostics import Position, error, quoted
 from archspec.language.spec import slips
 from archspec.language.spec.report import Report
 from archspec.language.spec.syntax import LOOP_VARIABLES, MODIFIERS, ORIGINAL_CONSTRUCTS, SHAPE_VARIABLES, Layer
-from archspec.ops import OPS
+from archspec.ops import ORIGINAL_OPS
 
 # Listed here because checking never imports torch. A test holds the list to torch's own.
 MODULE_ATTRIBUTES = frozenset(
@@ -52,7 +52,7 @@ def check_name(name: str, position: Position) -> str:
 
 def is_free_for_blocks(name: str) -> bool:
     """A block beats every op and construct that was added after the first release, so that none breaks a spec."""
-    return name.lower() not in OPS and name.lower() not in ORIGINAL_CONSTRUCTS
+    return name.lower() not in ORIGINAL_OPS and name.lower() not in ORIGINAL_CONSTRUCTS
 
 
 def check_block_name(name: str, position: Position) -> None:

@@ -3,15 +3,17 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import Field, ValidationError
 
 from archspec.diagnostics import Diagnostic, Position, SpecError, closest, error, quoted, suggest
 from archspec.language.spec.syntax import CONSTRUCTS, MODIFIERS, Block, Call, Entries, Entry, Word
-from archspec.ops import OPS
+from archspec.ops import OPS, find_op
 from archspec.ops.aliases import FIELD_ALIASES, NEEDLESS_FIELDS, our_op
+from archspec.ops.base import Op
 from archspec.ops.fields import Boolean, Count, Fields, Natural, NonNegative, show
+from archspec.ops.formula import Formula
 
 Model = TypeVar("Model", bound=Fields)
 
@@ -29,6 +31,20 @@ class HeadFields(Fields):
     loss_weight: NonNegative = Field(default=1.0, description="Its weight in the training loss.")
 
 
+class FormulaFields(Fields):
+    """What a spec writes for a formula. The op itself holds the parsed terms."""
+
+    result: str = Field(description="The expression that it gives. Bare words are tensors: `x`, or a bundle's members.")
+    let: dict[str, str] = Field(default={}, description="Named steps, in order.")
+    weights: dict[str, dict[str, Any]] = Field(
+        default={}, description="`{NAME: {shape, init}}` for each trained tensor."
+    )
+
+
+def written_fields(op: type[Op]) -> type[Fields]:
+    return FormulaFields if op is Formula else op
+
+
 CONSTRUCT_FIELDS: dict[str, type[Fields]] = {"dense_block": DenseBlockFields, "split": SplitFields, "head": HeadFields}
 
 
@@ -42,15 +58,21 @@ class Signature:
 
     def arguments(self, call: Call) -> Entries:
         """A call's arguments by name. Raises for those that do not exist."""
+        self.check_known(arguments := self.named(call))
+        return arguments
+
+    def named(self, call: Call) -> Entries:
         if self.lenient:
             return {}
-        if call.first is not None:
-            if not self.fields:
-                raise error(call.first.position, f"{self.key} takes no argument", f"write just `{self.key}`")
-            return {next(iter(self.fields)): Entry(call.first.position, call.first)}
-        if unknown := [self._unknown(name, entry) for name, entry in call.arguments.items() if name not in self.fields]:
+        if call.first is None:
+            return call.arguments
+        if not self.fields:
+            raise error(call.first.position, f"{self.key} takes no argument", f"write just `{self.key}`")
+        return {next(iter(self.fields)): Entry(call.first.position, call.first)}
+
+    def check_known(self, arguments: Entries) -> None:
+        if unknown := [self._unknown(name, entry) for name, entry in arguments.items() if name not in self.fields]:
             raise SpecError(*unknown)
-        return call.arguments
 
     def check_complete(self, given: Collection[str], position: Position) -> None:
         if missing := [name for name in self.required if name not in given]:
@@ -79,8 +101,8 @@ def signature(key: str, position: Position, blocks: Mapping[str, Block], variabl
     """The signature of the op or block called `key`. `variables` are the params in sight, for the hint."""
     if key in blocks:
         return Signature(key, blocks[key].params.keys(), blocks[key].required, "param", blocks[key].broken)
-    if key.lower() in OPS:
-        return model_signature(key.lower(), OPS[key.lower()])
+    if op := find_op(key.lower()):
+        return model_signature(op.key, written_fields(op))
     if key in CONSTRUCTS:
         raise error(position, f"`{key}` is a construct, and only an op or a block can stand here")
     if key in variables:

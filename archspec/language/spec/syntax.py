@@ -18,6 +18,7 @@ BUILTIN = "builtin."  # Before a key: the op or construct, even if a block has i
 MODIFIERS = ("name", "when", "from", "repeat", "for")
 LOOP_VARIABLES = ("i", "first", "last")
 SHAPE_VARIABLES = ("channels", "size", "in_channels")
+LATER_VARIABLES = ("run", "runs", "default")  # A spec's own params beat these.
 
 
 class Word(str):

@@ -1,0 +1,62 @@
+# How a spec's values reach formulas, patterns and attention. The form is explained in test_cases.py.
+
+- name: a formula takes the spec's values
+  layers: '[formula: "$act(x[:, : $size[0] // 2]) * $channels ** -0.5 + (2 if $flag else 1)"]'
+  more: "params: {act: tanh, flag: false}"
+  same_as: '[formula: "tanh(x[:, :4]) * 0.5 + 1"]'
+- name: the long form of a formula, on a bundle
+  spec: |
+    input: [6, 4, 4]
+    layers:
+      - name: norm
+        formula:
+          weights: {gamma: {shape: [$channels], init: 0}}
+          let:
+            strength: sqrt(sum(x ** 2, space))
+          result: x + gamma * strength
+      - bundle: {map: identity, style: [global_avg_pool, flatten, linear: 6]}
+      - formula: map * (1 + style)
+  expect: {params: 48, outputs: {out: [6, 4, 4]}}
+- name: a formula's weights can be reused
+  layers: "[{name: f, formula: {weights: {w: {shape: [$channels], init: 1}}, result: w * x}}, reuse: f]"
+  expect: {params: 4}
+- name: rearrange with sizes and like
+  spec: |
+    input: [12, 16, 16]
+    params: {r: 2}
+    layers:
+      - {name: large, rearrange: {pattern: (c p q) h w -> c (h p) (w q), sizes: {p: $r, q: $r}}}
+      - rearrange: c h w -> c (h w)
+      - rearrange: {pattern: c (h w) -> c h w, like: large}
+  last: {shape: [3, 32, 32]}
+- {name: attention on a bundle, layers: "[bundle: [identity, max_pool: 2, [max_pool: 2, slice: 2]], attention: 2]", last: {shape: [2, 8, 8]}}
+- name: a block named like a later op, round that op
+  layers: "[attention]"
+  more: |
+    defaults: {attention: {width: 2}}
+    blocks: {attention: {params: {width: 1}, layers: [conv: {out: 3 * $width, kernel: 1}, builtin.attention]}}
+  paths: attention.conv attention.attention
+  last: {shape: [2, 8, 8]}
+- name: $default counts as not given
+  layers: "[{$block: {out: 2, dilation: $default}}, conv: {out: 2, kernel: 3, stride: $step}]"
+  more: |
+    params: {block: plain, step: $default}
+    defaults: {conv: {stride: 2}}
+    blocks: {plain: {params: {out: required}, layers: [conv: {out: $out, kernel: 1, stride: 1}]}}
+  last: {shape: [2, 3, 3]}
+
+- {name: $default for a required field, layers: "[linear: $default]", error: {mentions: ["needs `out`"]}}
+- {name: an unknown param in a formula, layers: "[formula: x * $gian]", error: {mentions: ["$gian"]}}
+- {name: a division by zero in a formula, layers: "[formula: x * (1 // ($channels - 4))]", error: {mentions: [zero]}}
+- {name: a weight named like a module's attribute, layers: "[formula: {weights: {train: {shape: [1]}}, result: x * train}]", error: {mentions: [cannot be a name]}}
+- {name: a misspelt key of a weight, layers: "[formula: {weights: {w: {shpae: [1]}}, result: x * w}]", error: {mentions: ["`shape`?"]}}
+- {name: a formula on unnamed members, layers: "[bundle: [relu, tanh], formula: a * b]", error: {mentions: [by name]}}
+- name: a mistake in a step is blamed there
+  spec: |
+    input: [4, 8, 8]
+    layers:
+      - formula:
+          let:
+            a: x + y
+          result: a
+  error: {line: 5, mentions: ["`y`"]}
