@@ -1,4 +1,4 @@
-"""A compiler for CNN architectures.
+"""A compiler for network architectures.
 
 Nothing is imported until a name is used: conda imports an unrelated package of the same name, and `check` must start
 quickly.
@@ -6,6 +6,8 @@ quickly.
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from archspec.api.comparing import compare, diff, table
+    from archspec.api.fitting import fit
     from archspec.api.network import Network, from_module, load, loads
     from archspec.data.images import Preprocessing
     from archspec.diagnostics import ArchspecError, SpecError
@@ -17,28 +19,35 @@ __all__ = [
     "Network",
     "Preprocessing",
     "SpecError",
+    "compare",
+    "diff",
+    "fit",
     "from_module",
     "load",
     "loads",
     "open_weights",
     "optimize",
+    "table",
 ]
 
 _HOMES = {
-    "ArchspecError": "diagnostics",
-    "SpecError": "diagnostics",
-    "Preprocessing": "data.images",
-    "open_weights": "weights",
-    "optimize": "inference",
+    "api.comparing": ("compare", "diff", "table"),
+    "api.fitting": ("fit",),
+    "api.network": ("Network", "from_module", "load", "loads"),
+    "data.images": ("Preprocessing",),
+    "diagnostics": ("ArchspecError", "SpecError"),
+    "inference": ("optimize",),
+    "weights": ("open_weights",),
 }
 
 
 def __getattr__(name: str) -> object:
-    if name not in __all__:
-        raise AttributeError(f"module 'archspec' has no attribute {name!r}")
     from importlib import import_module
 
-    return getattr(import_module(f"archspec.{_HOMES.get(name, 'api.network')}"), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"archspec.{home}"), name)
+    raise AttributeError(f"module 'archspec' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -18,7 +18,7 @@ from archspec.language.spec.syntax import Spec
 if TYPE_CHECKING:
     import torch
 
-    from archspec.analysis import Analysis
+    from archspec.api.analysis import Analysis
     from archspec.data.images import Preprocessing
     from archspec.exporters import Proof
     from archspec.importers.importing import Imported
@@ -82,9 +82,9 @@ class Network:
 
     def analyze(self, batch: int = 1) -> Analysis:
         """Shapes, parameters, MACs, receptive fields and memory, without torch."""
-        from archspec.analysis import analyze
+        from archspec.api.analysis import Analysis
 
-        return analyze(self.graph, batch)
+        return Analysis(self.graph, batch)
 
     def draw(self, path: File, **options: Any) -> None:
         """Write a diagram in the format of the suffix. The options are those of `archspec draw`."""

@@ -6,13 +6,14 @@ from typing import Annotated
 
 import typer
 
-from archspec.cli.options import InputOption, SetOption, SpecArgument, load_network
+from archspec.cli.options import BatchOption, InputOption, LatexOption, MarkdownOption, SetOption, SpecArgument, WithOption, load_network, parse_format
 
 
 def command(
     spec: SpecArgument,
     settings: SetOption = None,
     inputs: InputOption = None,
+    patches: WithOption = None,
     depth: Annotated[
         int | None,
         typer.Option(min=1, metavar="N", help="Fold the table to paths of N parts. The default fits a page."),
@@ -21,32 +22,31 @@ def command(
     wide: Annotated[
         bool, typer.Option("--wide", help="Also show the smallest field, the offset, neurons and connections.")
     ] = False,
-    batch: Annotated[int, typer.Option(min=1, metavar="N", help="The batch size for the memory figures.")] = 1,
-    advice: Annotated[bool, typer.Option("--advice", help="Point at the lines with likely design slips.")] = False,
+    batch: BatchOption = 1,
+    advice: Annotated[bool, typer.Option("--advice", help="Point at the lines with likely design mistakes.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every op and every figure.")] = False,
-    markdown: Annotated[bool, typer.Option("--markdown", help="Print the table as Markdown.")] = False,
+    markdown: MarkdownOption = False,
+    latex: LatexOption = False,
     csv: Annotated[bool, typer.Option("--csv", help="Print CSV with every figure; every op unless --depth.")] = False,
 ) -> None:
     """Show each layer's shape, parameters, MACs and receptive field, and the memory that the network needs."""
-    if as_json + markdown + csv > 1:
-        raise typer.BadParameter("give only one of --json, --markdown and --csv")
+    form = parse_format(json=as_json, markdown=markdown, latex=latex, csv=csv)
     if every_op and depth is not None:
         raise typer.BadParameter("give only one of --all and --depth")
 
-    from archspec.analysis import analyze
     from archspec.views import records, table
 
-    analysis = analyze(load_network(spec, settings, inputs).graph, batch)
+    analysis = load_network(spec, settings, inputs, patches).analyze(batch)
     if as_json:
         sys.stdout.write(records.analysis_json(analysis, depth, advice))
     elif csv:
         sys.stdout.write(records.analysis_csv(analysis, depth))
     else:
-        view = table.analysis_markdown if markdown else table.analysis_text
+        view = {"text": table.analysis_text, "markdown": table.analysis_markdown, "latex": table.analysis_latex}[form]
         sys.stdout.write(view(analysis, sys.maxsize if every_op else depth, wide))
     if advice and not as_json:
-        text = "\n\n".join(map(str, analysis.advice)) or "No advice: none of the slips that archspec knows is here."
-        if csv:  # It would spoil the file.
+        text = "\n\n".join(map(str, analysis.advice)) or "No advice: none of the mistakes that archspec knows is here."
+        if csv or latex:  # It would spoil the file.
             print(text, file=sys.stderr)
         elif markdown:  # Indented, it is code whatever the quoted lines hold.
             print(f"\n#### Advice\n\n{textwrap.indent(text, '    ')}")

@@ -17,7 +17,7 @@ from archspec.diagnostics import ArchspecError, in_command
 # By the panel of the help page that shows them. Each is the function `command` in the module of its name.
 COMMANDS = {
     "Write a spec": ("list", "new", "check", "schema", "import"),
-    "Understand it": ("analyze", "draw", "diff", "compare"),
+    "Understand it": ("analyze", "draw", "diff", "compare", "table", "fit"),
     "Run it": ("compile", "bench", "weights", "predict"),
     "Experiment": ("train", "evaluate", "explain"),
 }

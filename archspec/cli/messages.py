@@ -11,6 +11,11 @@ def print_diagnostics(diagnostics: Iterable[Diagnostic]) -> None:
         _print([("\n" if index else "", ""), *diagnostic.spans()])
 
 
+def print_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        print(f"note: {printable(note)}", file=sys.stderr)
+
+
 def print_error(failure: ArchspecError) -> None:
     if isinstance(failure, SpecError):
         print_diagnostics(failure.diagnostics)

@@ -2,13 +2,16 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
 from archspec.api.network import Network, load
 from archspec.language.spec.loader import InputOverride
 from archspec.language.spec.sources import SUFFIXES, bundled_specs
+
+if TYPE_CHECKING:
+    from archspec.views.tabular import Format
 
 
 def complete_spec(incomplete: str) -> list[str]:
@@ -38,6 +41,11 @@ WithOption = Annotated[
 ForceOption = Annotated[
     bool, typer.Option("--force", help="Replace a spec, weights, or Python that was edited or is not an export.")
 ]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+MarkdownOption = Annotated[bool, typer.Option("--markdown", help="Print the table as Markdown.")]
+LatexOption = Annotated[bool, typer.Option("--latex", help="Print the table as LaTeX, for the booktabs package.")]
+CsvOption = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
+BatchOption = Annotated[int, typer.Option("--batch", min=1, metavar="N", help="The batch size for the memory figures.")]
 DeviceOption = Annotated[
     str | None, typer.Option("--device", metavar="DEVICE", help="cpu, cuda, cuda:N or mps. The default is the best.")
 ]
@@ -49,8 +57,21 @@ def load_network(
     inputs: list[str] | None = None,
     patches: list[str] | None = None,
 ) -> Network:
-    params = parse_assignments(settings or [], "--set", "classes=10")
-    return load(spec, params, parse_inputs(inputs or []), patches or ())
+    return load(spec, *overrides(settings, inputs, patches))
+
+
+def overrides(
+    settings: list[str] | None, inputs: list[str] | None, patches: list[str] | None
+) -> tuple[dict[str, str], InputOverride | None, list[str]]:
+    """--set, --input and --with as the API's `params`, `input` and `patches`."""
+    return parse_assignments(settings or [], "--set", "classes=10"), parse_inputs(inputs or []), patches or []
+
+
+def parse_format(**flags: bool) -> "Format":
+    chosen = [name for name, given in flags.items() if given]
+    if len(chosen) > 1:
+        raise typer.BadParameter(f"give only one of {' and '.join(f'--{name}' for name in chosen)}")
+    return cast("Format", chosen[0] if chosen else "text")
 
 
 def parse_assignments(texts: list[str], option: str, example: str) -> dict[str, str]:

@@ -2,23 +2,40 @@
 
 import itertools
 import math
+import re
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Annotated
 
 import typer
 
+from archspec.api.sweeps import MAX_COMBINATIONS
 from archspec.diagnostics import quoted
 
-MAX_COMBINATIONS = 1000
+_NUMBER = r"(-?\d{1,18}(?:\.\d{1,9})?)"
+_RANGE = re.compile(rf"{_NUMBER} *\.\. *{_NUMBER}(?: *: *{_NUMBER})?")
 
 SweepOption = Annotated[
     list[str] | None,
     typer.Option(
         "--sweep",
         metavar="NAME=A,B,...",
-        help="Take each of these values for a param, as in scale=4,6,8. Repeat it for all combinations.",
+        help="Take each value of a param or of the input: scale=4,6,8, scale=2..8, width=0.5..1:0.25, input=160,224. "
+        "Repeat it for all combinations.",
     ),
 ]
+
+
+def parse_axes(options: Sequence[str] | None) -> dict[str, list[str]]:
+    axes: dict[str, list[str]] = {}
+    for option in options or ():
+        name, equals, text = (part.strip() for part in option.partition("="))
+        if not (name and equals):
+            raise _refusal(f"{quoted(option)} is not a name and its values; write it like scale=4,6,8")
+        if name in axes:
+            raise _refusal(f"{quoted(name)} is also given by another --sweep")
+        axes[name] = parse_values(name, text)
+    return axes
 
 
 def parse_sweep(options: Sequence[str] | None, settings: Sequence[str] | None = None) -> list[list[str]]:
@@ -31,7 +48,7 @@ def parse_sweep(options: Sequence[str] | None, settings: Sequence[str] | None = 
             raise _refusal(f"{quoted(option)} is not a name and its values; write it like scale=4,6,8")
         if name in axes or name in fixed:
             raise _refusal(f"{quoted(name)} is also given by {'--set' if name in fixed else 'another --sweep'}")
-        axes[name] = _values(name, text)
+        axes[name] = parse_values(name, text)
     if (count := math.prod(map(len, axes.values()))) > MAX_COMBINATIONS:
         raise _refusal(f"these values make {count:,} combinations, over the limit of {MAX_COMBINATIONS:,}")
     choices = [[f"{name}={value}" for value in values] for name, values in axes.items()]
@@ -42,7 +59,7 @@ def sweep_label(combination: Sequence[str]) -> str:
     return " ".join(combination)
 
 
-def _values(name: str, text: str) -> list[str]:
+def parse_values(name: str, text: str) -> list[str]:
     """Cut at the commas outside brackets, so that a value can be a list, a layer or a call."""
     cuts, depth = [-1], 0
     for index, character in enumerate(text):
@@ -54,9 +71,24 @@ def _values(name: str, text: str) -> list[str]:
     values = [text[start + 1 : stop].strip() for start, stop in itertools.pairwise([*cuts, len(text)])]
     if "" in values:
         raise _refusal(f"{quoted(name)} has an empty value; write the values without spaces, like scale=4,6,8")
+    values = [item for value in values for item in _range(name, value)]
     if len(set(values)) < len(values):
         raise _refusal(f"{quoted(name)} has the same value twice; a list is one value if it is in brackets")
     return values
+
+
+def _range(name: str, text: str) -> list[str]:
+    """`2..4` is 2, 3 and 4, and `0.5..1:0.25` is 0.5, 0.75 and 1.0. Any other text is one value."""
+    if not (found := _RANGE.fullmatch(text)):
+        return [text]
+    if "." in found[1] + found[2] and not found[3]:
+        raise _refusal(f"the range {quoted(text)} of {quoted(name)} needs a step, as in 0.5..1:0.25")
+    first, last, step = (Decimal(number or 1) for number in found.groups())  # Decimals, so that 0.1 + 0.2 is 0.3.
+    if last < first or step <= 0:
+        raise _refusal(f"the range {quoted(text)} of {quoted(name)} must rise, by a step above 0")
+    if (count := int((last - first) / step) + 1) > MAX_COMBINATIONS:
+        raise _refusal(f"the range {quoted(text)} has {count:,} values, over the limit of {MAX_COMBINATIONS:,}")
+    return [f"{first + index * step:f}" for index in range(count)]
 
 
 def _refusal(message: str) -> typer.BadParameter:

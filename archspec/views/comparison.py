@@ -1,7 +1,7 @@
 """Several networks side by side, as rows and as a plot."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from archspec.analysis import Analysis
@@ -9,7 +9,7 @@ from archspec.analysis.analysis import MACS_NOTE
 from archspec.graph.graph import Graph
 from archspec.ops.base import show_shape
 from archspec.views.figures import COLORS, caption, figure
-from archspec.views.tabular import Cell, show_bytes, show_count
+from archspec.views.tabular import Cell, Table, show_bytes, show_count
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,11 @@ def _depth(graph: Graph) -> int:
     return depths[graph.outputs[0].node]
 
 
-def comparison_rows(summaries: Sequence[Summary]) -> list[dict[str, Cell]]:
+def comparison_table(summaries: Sequence[Summary], notes: Sequence[str]) -> Table:
+    return Table(list(map(asdict, summaries)), _cells(summaries), _footnotes(summaries[0].batch), notes)
+
+
+def _cells(summaries: Sequence[Summary]) -> list[dict[str, Cell]]:
     first = summaries[0]
     return [
         {
@@ -76,7 +80,7 @@ def _ratio(value: int, first: int) -> str:
     return f"{value / first:.2f}" if first else "-"
 
 
-def comparison_notes(batch: int) -> list[str]:
+def _footnotes(batch: int) -> list[str]:
     return [
         f"MACs: {MACS_NOTE}.",
         "Depth: those layers on the longest path. To first: parameters / MACs, as ratios.",

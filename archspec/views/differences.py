@@ -10,7 +10,7 @@ from archspec.analysis.changes import Change, Detail, describe
 from archspec.analysis.differences import Difference
 from archspec.diagnostics import printable
 from archspec.ops.fields import Fields, show
-from archspec.views.tabular import Cell, show_count, text_table
+from archspec.views.tabular import Cell, formatted, show_count, text_table
 
 _SIGNS = {"added": "+", "removed": "-", "changed": "~"}
 
@@ -20,7 +20,9 @@ def recipe_changes(before: Fields, after: Fields) -> list[Detail]:
     return [Detail(name, value, former[name]) for name, value in after if value != former[name]]
 
 
-def difference_text(difference: Difference, names: tuple[str, str], recipe: list[Detail]) -> str:
+def difference_text(
+    difference: Difference, names: tuple[str, str], recipe: list[Detail], html: bool = False
+) -> str:
     heading = printable(f"{names[0]} → {names[1]}")
     others = [_line(detail) for detail in difference.interface]
     if recipe:
@@ -31,9 +33,11 @@ def difference_text(difference: Difference, names: tuple[str, str], recipe: list
         others.append(f"{count} layer{'s' * (count > 1)} with weights changed path, such as {old.path} → {new.path}")
     if not (rows := _rows(difference)):
         if not others:
-            return f"{heading}\nno difference\n"
+            return formatted([], [heading, "no difference"], "html") if html else f"{heading}\nno difference\n"
         others.append("the layers are the same")
     totals = [_total(name, *values) for name, values in _totals(difference).items()]
+    if html:
+        return formatted([], [heading], "html") + formatted(rows, [*others, *totals], "html")
     parts = [heading, text_table(rows).rstrip(), "\n".join(others), "\n".join([*totals, f"(MACs: {MACS_NOTE})"])]
     return "\n\n".join(part for part in parts if part) + "\n"
 

@@ -2,10 +2,10 @@
 
 from archspec.analysis import Analysis
 from archspec.analysis.analysis import MACS_NOTE
-from archspec.diagnostics import printable
+from archspec.diagnostics import in_command, printable
 from archspec.ops.base import show_shape
 from archspec.views.folding import Row, fold, readable_depth
-from archspec.views.tabular import Cell, markdown_table, markdown_text, show_bytes, show_count, text_table
+from archspec.views.tabular import Cell, formatted, markdown_table, markdown_text, show_bytes, show_count, text_table
 
 
 def analysis_text(analysis: Analysis, depth: int | None = None, wide: bool = False) -> str:
@@ -32,6 +32,18 @@ def analysis_markdown(analysis: Analysis, depth: int | None = None, wide: bool =
     return "\n".join(filter(None, parts))
 
 
+def analysis_html(analysis: Analysis) -> str:
+    cells, notes = _table(analysis, None, False)
+    totals = [f"{name}: {value}" for name, value in _totals(analysis).items()]
+    return formatted([], [_title(analysis)], "html") + formatted(cells, [*notes, *totals], "html")
+
+
+def analysis_latex(analysis: Analysis, depth: int | None = None, wide: bool = False) -> str:
+    cells, notes = _table(analysis, depth, wide)
+    total: dict[str, Cell] = {"Layer": "Total", "Params": analysis.params, "MACs": analysis.macs}
+    return formatted([*cells, total], [_title(analysis), *notes, f"MACs: {MACS_NOTE}."], "latex")
+
+
 def _title(analysis: Analysis) -> str:
     def listed(shapes: dict[str, tuple[int, ...]]) -> str:
         return ", ".join(f"{name} {show_shape(shape)}" for name, shape in shapes.items())
@@ -49,9 +61,9 @@ def _table(analysis: Analysis, depth: int | None, wide: bool) -> tuple[list[dict
     if not all(row.result.exact for row in rows):
         notes.append("A field with ~ is an estimate: the exact one is past the analysis's limits.")
     if len(rows) < len(analysis.layers):
-        notes.append(
-            f"Folded to depth {depth}; --depth N goes deeper, and --all shows all {len(analysis.layers):,} ops."
-        )
+        ops = f"{len(analysis.layers):,} ops"
+        more = f"--depth N goes deeper, and --all shows all {ops}" if in_command.get() else f"`layers` has all {ops}"
+        notes.append(f"Folded to depth {depth}; {more}.")
     return [_cells(row, wide) for row in rows], notes
 
 

@@ -1,14 +1,53 @@
-"""Rows of values as aligned text, Markdown or CSV, and numbers as people read them."""
+"""Rows of values as aligned text, Markdown, HTML, LaTeX or CSV, and numbers as people read them."""
 
 import csv
+import html
 import io
+import json
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
 
 from archspec.diagnostics import printable
+from archspec.views.latex import latex_text, tabular
 
 Cell = str | int | float | None
 Rows = Sequence[Mapping[str, Cell]]  # Each maps the columns' titles to its cells.
+Format = Literal["text", "markdown", "html", "latex", "csv", "json"]
+
+
+@dataclass(frozen=True, repr=False)
+class Table:
+    """Figures for programs and for people. It prints as text, and a notebook shows it as a table."""
+
+    rows: Sequence[Mapping[str, Any]]  # Plain values, as in JSON and CSV.
+    cells: Rows  # The same as people read them. The first column holds names.
+    footnotes: Sequence[str] = ()
+    notes: Sequence[str] = ()  # What was left out or assumed. Commands print them on standard error.
+
+    def format(self, form: Format = "text") -> str:
+        if form == "json":
+            return json.dumps(self.rows, indent=2) + "\n"
+        return csv_table(self.rows) if form == "csv" else formatted(self.cells, self.footnotes, form)
+
+    def __repr__(self) -> str:
+        return self.format() + "".join(f"note: {printable(note)}\n" for note in self.notes)
+
+    def _repr_html_(self) -> str:
+        return self.format("html") + formatted([], self.notes, "html")
+
+
+def formatted(rows: Rows, footnotes: Sequence[str], form: Format) -> str:
+    """A table for people, with some lines below it. In LaTeX those are comments, to be used in a caption."""
+    lines = list(map(printable, footnotes))
+    if form == "latex":
+        return latex_table(rows) + "".join(f"% {line}\n" for line in lines)
+    if form == "html":
+        return html_table(rows) + "".join(f"<p>{_html_text(line)}</p>\n" for line in lines)
+    if form == "markdown":
+        return markdown_table(rows) + "".join(f"\n{markdown_text(line)}\n" for line in lines)
+    return text_table(rows) + "\n" * bool(lines) + "".join(f"{line}\n" for line in lines)
 
 
 def show_count(count: float) -> str:
@@ -44,6 +83,34 @@ def markdown_table(rows: Rows) -> str:
 def markdown_text(text: str) -> str:
     """Users' text, kept from becoming markup. An underscore inside a word is never markup."""
     return re.sub(r"[\\`*|<>\[\]&~#$]|(?<![^\W_])_|_(?![^\W_])", lambda found: f"\\{found[0]}", printable(text))
+
+
+def html_table(rows: Rows) -> str:
+    lines, numeric = _aligned(rows, markdown=False)
+
+    def row(line: Sequence[str], tag: str) -> str:
+        sides = ("right" if right else "left" for right in numeric)
+        cells = zip(sides, (_html_text(text.strip()) for text in line), strict=True)
+        return "<tr>" + "".join(f'<{tag} style="text-align: {side}">{text}</{tag}>' for side, text in cells) + "</tr>\n"
+
+    return f"<table>\n{row(lines[0], 'th')}{''.join(row(line, 'td') for line in lines[1:])}</table>\n" if rows else ""
+
+
+def _html_text(text: str) -> str:
+    return html.escape(text).replace("$", "<span>$</span>")  # Notebooks set what is between two bare ones as maths.
+
+
+def latex_table(rows: Rows) -> str:
+    lines, numeric = _aligned(rows, markdown=False)
+    titles, *body = ([_typeset(text.strip()) for text in line] for line in lines)
+    return tabular("".join("r" if right else "l" for right in numeric), [titles], body)
+
+
+def _typeset(text: str) -> str:
+    """A cell that starts with a shape gets multiplication signs."""
+    shape = re.match(r"~?[\d.]+(x[\d.]+)+(?![\w.])|", text)
+    assert shape
+    return latex_text(shape[0].replace("x", "×") + text[shape.end() :])
 
 
 def csv_table(rows: Rows) -> str:

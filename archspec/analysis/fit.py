@@ -1,0 +1,117 @@
+"""Finds the values that come nearest to a budget without passing it, in few tries of a cost that only rises or falls."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+Values = Mapping[str, object]
+Cost = Callable[[Values], int | None]  # None for values that make no network.
+
+_MOST = 1_000_000  # Steps of a value that has no range of its own.
+_MULTIPLES = (*range(1, 65), 100, 125, 128, 250, 256, 500, 1000)  # Of a step, that a value may have to be.
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The values of one param in order, by their number from 1 to `count`."""
+
+    value: Callable[[int], object]
+    count: int
+    start: int
+    is_given: bool = False
+
+    @staticmethod
+    def given(values: Sequence[object]) -> "Scale":
+        return Scale(lambda number: values[number - 1], len(values), (len(values) + 1) // 2, True)
+
+    @staticmethod
+    def around(value: object) -> "Scale | None":
+        """Whole numbers stay whole, others get three digits, and a list of whole numbers grows in proportion."""
+        if type(value) is int and value > 0:
+            return Scale(int, max(_MOST, value), value)
+        if type(value) is float and value > 0:
+            digits = 3 - math.floor(math.log10(value * 3))
+            return Scale(lambda number: round(number / 10**digits, digits), _MOST, round(value * 10**digits))
+        if isinstance(value, tuple) and value and all(type(item) is int and item > 0 for item in value):
+            items, most = value, max(value)
+            return Scale(lambda number: [max(1, round(item * number / most)) for item in items], _MOST, most)
+        return None
+
+
+def nearest(scales: Mapping[str, Scale], cost: Cost, budget: int) -> Values | None:
+    """Every combination of the given ranges is tried; params without one grow together, and then each by itself."""
+    free = [name for name, scale in scales.items() if not scale.is_given]
+    searched = free or [max(scales, key=lambda name: scales[name].count)]
+    others = {name: scale for name, scale in scales.items() if name not in searched}
+    found = []
+    for numbers in itertools.product(*(range(1, scale.count + 1) for scale in others.values())):
+        fixed = {name: scale.value(number) for (name, scale), number in zip(others.items(), numbers, strict=True)}
+        if values := _together({name: scales[name] for name in searched}, fixed, cost, budget):
+            found.append({name: values[name] for name in scales})
+    return max(found, key=lambda values: cost(values) or 0, default=None)
+
+
+def _together(scales: Mapping[str, Scale], fixed: Values, cost: Cost, budget: int) -> Values | None:
+    def values(numbers: Mapping[str, int]) -> Values:
+        return {**fixed, **{name: scales[name].value(number) for name, number in numbers.items()}}
+
+    def search(numbers: Callable[[int], Mapping[str, int]], scale: Scale, start: int) -> Mapping[str, int] | None:
+        best = _search(lambda number: cost(values(numbers(number))), scale.count, start, budget)
+        return None if best is None else numbers(best)
+
+    # The finest scale leads, and is the last to take up what is left of the budget.
+    names = sorted(scales, key=lambda name: scales[name].start)
+    lead = scales[names[-1]]
+
+    def in_proportion(number: int) -> dict[str, int]:
+        return {name: max(1, scale.start * number // lead.start) for name, scale in scales.items()}
+
+    best = search(in_proportion, lead, lead.start)
+    for name in reversed(names) if best and len(names) > 1 else ():
+        assert best
+        best = search(lambda number: {**best, name: number}, scales[name], best[name]) or best  # noqa: B023
+    return best and values(best)
+
+
+def _search(cost: Callable[[int], int | None], count: int, start: int, budget: int) -> int | None:
+    """The number from 1 to `count` whose cost is the highest within the budget."""
+    known: dict[int, int] = {}
+
+    def probe(aim: int, low: int, high: int) -> int | None:
+        """A number near `aim`, between `low` and `high`, that makes a network."""
+        for number in _near(min(max(aim, low + 1), high - 1), low, high, math.gcd(*known)):
+            if (spent := cost(number)) is not None:
+                known[number] = spent
+                return number
+        return None
+
+    first = probe(start, 0, count + 1)
+    if first is None:
+        return None
+    second = probe(first * 2, first, count + 1) or probe(first // 2, 0, first)
+    rises = second is None or (known[second] - known[first]) * (second - first) >= 0
+    for turn in itertools.count():
+        # The budget lies between these two.
+        low = max((number for number in known if (known[number] <= budget) == rises), default=0)
+        high = min((number for number in known if number > low), default=count + 1)
+        if low and high <= count:
+            # Costs are near powers of the value. Halving on every third turn bounds the tries where they are not.
+            share = math.log((budget + 1) / (known[low] + 1)) / math.log((known[high] + 1) / (known[low] + 1))
+            aim = round(low * (high / low) ** (0.5 if turn % 3 == 2 else share))
+        else:
+            aim = low * 2 if low else high // 2
+        if high - low < 2 or probe(aim, low, high) is None:
+            break
+    best = low if rises else high
+    if best not in known:
+        return None
+    # Widths are often rounded, so a rounder value may give the same network.
+    return next((plain for unit in (100, 10) if (plain := best - best % unit) and cost(plain) == known[best]), best)
+
+
+def _near(aim: int, low: int, high: int, factor: int) -> Iterator[int]:
+    """`aim`, then the numbers round it that groups or heads may ask for, with those like the ones that worked first."""
+    multiples = (1, max(factor, 1), *_MULTIPLES)
+    numbers = (aim // multiple * multiple + step for multiple in multiples for step in (0, multiple))
+    return iter(dict.fromkeys(number for number in numbers if low < number < high))
