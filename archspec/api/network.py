@@ -34,7 +34,7 @@ def load(
     patches: Sequence[File] = (),
 ) -> Network:
     """Load a spec file, or a bundled spec by its name. Raises SpecError if it has mistakes."""
-    return Network(load_file(spec, params, input))
+    return Network(load_file(spec, params, input, patches))
 
 
 def loads(
@@ -44,7 +44,7 @@ def loads(
     patches: Sequence[File] = (),
 ) -> Network:
     """Load a spec from its text. A path in `extends` starts from the current folder."""
-    return Network(load_text(text, params, input))
+    return Network(load_text(text, params, input, patches=patches))
 
 
 def from_module(model: torch.nn.Module, input: Any, name: str = "") -> ImportedNetwork:

@@ -67,7 +67,7 @@ class Variant:
             return set(replace(self, params={}, input=None).load().spec.params)
         file, report = open_spec(self.spec), Report()
         with report.raising(file.source):
-            return set(load_spec(file, {}, None, report).params)
+            return set(load_spec(file, {}, None, report, self.patches).params)
 
 
 def as_text(value: object) -> str:
