@@ -1,4 +1,4 @@
-"""Finds the values that come nearest to a budget without passing it, in few tries of a cost that only rises or falls."""
+"""Finds the values that come nearest to a budget without passing it, where the cost only rises or falls with each."""
 
 import itertools
 import math

@@ -6,7 +6,17 @@ from typing import Annotated
 
 import typer
 
-from archspec.cli.options import BatchOption, InputOption, LatexOption, MarkdownOption, SetOption, SpecArgument, WithOption, load_network, parse_format
+from archspec.cli.options import (
+    BatchOption,
+    InputOption,
+    LatexOption,
+    MarkdownOption,
+    SetOption,
+    SpecArgument,
+    WithOption,
+    load_network,
+    parse_format,
+)
 
 
 def command(

@@ -20,9 +20,7 @@ def recipe_changes(before: Fields, after: Fields) -> list[Detail]:
     return [Detail(name, value, former[name]) for name, value in after if value != former[name]]
 
 
-def difference_text(
-    difference: Difference, names: tuple[str, str], recipe: list[Detail], html: bool = False
-) -> str:
+def difference_text(difference: Difference, names: tuple[str, str], recipe: list[Detail], html: bool = False) -> str:
     heading = printable(f"{names[0]} → {names[1]}")
     others = [_line(detail) for detail in difference.interface]
     if recipe:

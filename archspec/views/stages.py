@@ -58,11 +58,13 @@ def _units(graph: Graph, scope: Scope) -> Iterator[tuple[Scope, Unit]]:
         if not (layers := _layers(graph, child)):
             continue
         passes = _running(child) if child.kind in ("loop", "dense_block") else []
-        alike = {(_layers(graph, each), graph.nodes[each.output].shape[1:]) for each in passes}
+        alike = {(_unit(graph, each), graph.nodes[each.output].shape[1:]) for each in passes}
         if len(alike) == 1 and not any(inner.kind == "loop" for inner in _chain(passes[0])):
             yield child, _unit(graph, passes[0])._replace(times=len(passes))
         elif child.kind == "dense_block":
             yield from ((each, _unit(graph, each)) for each in passes)
+        elif child.kind == "bundle":
+            yield from ((child, unit) for _, unit in _units(graph, child))
         elif len(layers) == 1 or _is_block(child):
             yield child, _unit(graph, child)
         else:
@@ -90,11 +92,14 @@ def _is_block(scope: Scope) -> bool:
 def _unit(graph: Graph, scope: Scope) -> Unit:
     """As in papers, the stride of a block goes without saying, since the output size shows it."""
     layers = _layers(graph, scope)
-    if len(layers) > _LINES or max(map(len, layers)) > _WIDTH:
-        named = next((inner for inner in scope.walk() if inner.kind == "block" and inner.stop == scope.stop), scope)
-        name = named.label if named.start == scope.start and named.kind == "block" else _stage_name(scope).split(".")[0]
+    if len(layers) > _LINES or max(map(len, layers), default=0) > _WIDTH or len(scope.outputs) > 1:
+        calls = (inner.label for inner in scope.walk() if inner.kind == "block" and inner.node_ids == scope.node_ids)
+        written = (outer.name for outer in scope.lineage() if outer.naming == "written" and not outer.name.isdigit())
+        name = next(itertools.chain(calls, written), scope.label)
         return Unit((f"{name}, {' / '.join(str(graph.nodes[id].shape[0]) for id in scope.outputs)}",))
-    return Unit(layers, is_block=True) if len(layers) > 1 else Unit(_layers(graph, scope, strides=True))
+    if len(layers) > 1 or any(inner.kind == "add" for inner in scope.walk()):
+        return Unit(layers, is_block=True)
+    return Unit(_layers(graph, scope, strides=True))
 
 
 def _layers(graph: Graph, scope: Scope, strides: bool = False) -> tuple[str, ...]:
@@ -109,13 +114,14 @@ def _layers(graph: Graph, scope: Scope, strides: bool = False) -> tuple[str, ...
     if scope.kind == "split" and parts:
         return (f"{len(scope.children)} slices: {'; '.join(parts[0])}",)
     if scope.kind in _PARALLEL and len(parts) > 1:
-        return ((" + " if scope.kind == "add" else " | ").join(map("; ".join, parts)),)
+        branches = (part[0] if len(part) == 1 else f"({'; '.join(part)})" for part in parts)
+        return ((" + " if scope.kind == "add" else " | ").join(branches),)
     return tuple(itertools.chain(*parts))
 
 
 def _is_gate(graph: Graph, scope: Scope) -> bool:
     """Whether a block keeps its input's shape and ends in a product or a formula, as attention modules do."""
-    *_, last = _chain(scope)
+    last = [scope, *_chain(scope)][-1]
     result = graph.nodes[scope.output]
     return result.shape == graph.nodes[scope.input].shape and (last.kind == "multiply" or result.op.kind == "formula")
 
