@@ -17,7 +17,7 @@ from archspec.diagnostics import ArchspecError, argument
 RUN_RECORD = "run.json"
 
 _BUILD = Path("build")
-_RUN_FILES = (RUN_RECORD, "spec.yaml", "metrics.csv", "curves.png", "checkpoint.pt", "result.json")
+_RUN_FILES = (RUN_RECORD, "spec.yaml", "metrics.csv", "curves.png", "checkpoint.pt", "result.json", "samples.npz")
 _SIGNATURE = b"# archspec replaces this file only while the lines above have the SHA-256 "
 _OUR_SCHEMA = re.compile(rb'\s*\{\s*"\$schema":\s*"https?://json-schema\.org/')
 _FOREIGN_ONNX = re.compile(rb"\x08.(?!\x12.archspec)", re.DOTALL)  # The IR version, and then the producer's name.

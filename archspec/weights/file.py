@@ -13,11 +13,12 @@ from torch import Tensor
 
 from archspec.data.images import Preprocessing
 from archspec.diagnostics import ArchspecError, SpecError, quoted
-from archspec.files import write_bytes
+from archspec.files import replacing
 from archspec.graph.graph import Graph, Node
 from archspec.language.expand import Expansion, load_text
 from archspec.language.spec.sources import SUFFIXES
 from archspec.ops.base import Shape, show_shape
+from archspec.tasks.record import TaskRecord
 
 FORMAT = "archspec-weights"
 FORMAT_VERSION = 1
@@ -37,6 +38,7 @@ class WeightsFile:
     spec: str = field(repr=False)
     preprocessing: Preprocessing | None
     classes: tuple[str, ...] | None = field(repr=False)
+    task: TaskRecord | None = None
 
     @cached_property
     def graph(self) -> Graph:
@@ -53,10 +55,7 @@ class WeightsFile:
 
 def tensor_shapes(graph: Graph, node: Node) -> dict[str, Shape]:
     """The tensors that a node owns, by the last part of their `state_dict` keys."""
-    if not node.inputs or node.shares is not None:
-        return {}
-    input = graph.nodes[node.inputs[0]].shape
-    return {**node.op.weights(input), **node.op.buffers(input)}
+    return {name: stored.shape for name, stored in graph.stored(node).items()} if node.shares is None else {}
 
 
 def misfit(state: Mapping[str, Tensor], graph: Graph) -> str | None:
@@ -76,7 +75,7 @@ def _misfit_at_ends(graph: Graph, preprocessing: Preprocessing | None, classes: 
         return f"the preprocessing is for {preprocessing.channels} channels, but the input is {show_shape(input)}"
     if preprocessing is not None and preprocessing.size is not None and len(input) != 3:
         return f"the preprocessing is for pictures, but the input is {show_shape(input)}"
-    if classes is not None and len(classes) != output[0]:
+    if classes is not None and len(classes) != output[0] and (len(classes), output[0]) != (2, 1):
         return f"{len(classes)} class names do not fit {output[0]} outputs"
     return None
 
@@ -87,6 +86,8 @@ def save_weights(
     expansion: Expansion,
     preprocessing: Preprocessing | None = None,
     classes: Sequence[str] | None = None,
+    task: TaskRecord | None = None,
+    force: bool = True,
 ) -> None:
     """Write the whole `state_dict` of a module that was compiled from `expansion`."""
     graph = expansion.graph
@@ -101,9 +102,17 @@ def save_weights(
         metadata["preprocessing"] = preprocessing.model_dump_json()
     if classes is not None:
         metadata["classes"] = json.dumps([str(name) for name in classes])
+    if task is not None:
+        metadata["task"] = task.model_dump_json()
     # Copies, since safetensors refuses tensors that share memory or are channels-last.
     tensors = {key: tensor.detach().to("cpu", copy=True).contiguous() for key, tensor in state.items()}
-    write_bytes(Path(path), safetensors.torch.save(tensors, metadata))
+    data = memoryview(safetensors.torch.save(tensors, metadata))
+    # safetensors writes the metadata in a random order. Sorted, equal weights are equal files.
+    length = int.from_bytes(data[:8], "little")
+    header = json.dumps(json.loads(bytes(data[8 : 8 + length])), sort_keys=True, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % 8)
+    with replacing(Path(path), force) as temporary, temporary.open("wb") as stream:
+        stream.writelines([len(header).to_bytes(8, "little"), header, data[8 + length :]])
 
 
 def open_weights(path: Path | str) -> WeightsFile:
@@ -115,7 +124,8 @@ def open_weights(path: Path | str) -> WeightsFile:
         with safetensors.safe_open(path, framework="pt") as file:
             metadata = file.metadata() or {}
             _check_format(path, metadata)
-            state = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (it is not a dict)
+            # Copies, since Windows cannot replace a file that is still mapped.
+            state = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118 (it is not a dict)
     except OSError as failure:
         raise ArchspecError(f"cannot read {path}: {failure.strerror or failure}") from None
     except safetensors.SafetensorError:
@@ -132,10 +142,11 @@ def open_weights(path: Path | str) -> WeightsFile:
             metadata.get("spec", ""),
             preprocessing.validate_json(metadata.get("preprocessing", "null")),
             classes.validate_json(metadata.get("classes", "null")),
+            TypeAdapter[TaskRecord | None](TaskRecord | None).validate_json(metadata.get("task", "null")),
         )
     except ValidationError as failure:
         reason = failure.errors()[0]["msg"]
-        raise ArchspecError(f"{path} is damaged: its preprocessing or class names cannot be read: {reason}") from None
+        raise ArchspecError(f"{path} is damaged: its task, preprocessing or class names cannot be read: {reason}") from None
 
 
 def _check_format(path: Path, metadata: Mapping[str, str]) -> None:

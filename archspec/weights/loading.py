@@ -8,11 +8,12 @@ from torch import nn
 
 from archspec.analysis.alignment import settings
 from archspec.data.images import Preprocessing
-from archspec.diagnostics import ArchspecError, SpecError, quoted
+from archspec.diagnostics import ArchspecError, SpecError, argument, quoted
 from archspec.graph.graph import Graph, Node
 from archspec.language.expand import load_text
 from archspec.ops.base import show_shape
 from archspec.ops.fields import show
+from archspec.weights.channels import adapt_filters, adapt_preprocessing
 from archspec.weights.file import WeightsFile, misfit, open_weights, tensor_shapes
 from archspec.weights.matching import Matching, match_layers
 from archspec.weights.report import LoadReport
@@ -35,8 +36,8 @@ def load_weights(
         matching = match_layers(file.graph, graph)
     else:
         hint = (
-            "if that was made with `--set`, pass the same; "
-            "to load the layers that they share, pass `--partial` (`partial=True` in Python)"
+            f"if that was made with {argument('params')}, pass the same; "
+            f"to load the layers that they share, pass {argument('partial', True)}"
         )
         raise ArchspecError(f"{whose}, which is another network than this {graph.name}: {difference}; {hint}")
     sources, report = _plan(file, graph, matching)
@@ -46,6 +47,8 @@ def load_weights(
         )
         raise ArchspecError(f"{whose}, of which no layer fits this {graph.name}: {reason}")
     state.update({key: file.state[source] for key, source in sources.items()})
+    for key in (f"{path}.weight" for path in report.adapted):
+        state[key] = adapt_filters(state[key], graph.inputs[0].shape[0])
     module.load_state_dict(state)
     return report
 
@@ -108,9 +111,24 @@ def _reshaping(stored: Graph, old: Node, graph: Graph, new: Node) -> str | None:
     for name in before:
         if after.get(name, before[name]) != before[name]:
             return f"{show_shape(before[name])} -> {show_shape(after[name])}"
-    if getattr(old.op, "connections", None) != getattr(new.op, "connections", None):
-        return "other connections"
-    return None
+    return "other connections" if dict(old.op).get("connections") != dict(new.op).get("connections") else None
+
+
+def _is_stem(graph: Graph, node: Node) -> bool:
+    """Whether it is a plain convolution of the first input's own channels, with a filter for each."""
+    weight = tensor_shapes(graph, node).get("weight", ())
+    if node.op.kind != "convolution" or node.op.reach != "window" or dict(node.op).get("connections"):
+        return False
+    before = graph.ancestors(node.id)
+    is_first = not any(graph.nodes[id].op.kind in ("convolution", "linear") for id in before)
+    return is_first and {weight[1]} == {graph.nodes[id].shape[0] for id in (0, *before)}
+
+
+def _takes_other_channels(stored: Graph, old: Node, graph: Graph, new: Node) -> bool:
+    if stored.inputs[0].shape[0] == graph.inputs[0].shape[0] or not (_is_stem(stored, old) and _is_stem(graph, new)):
+        return False
+    before, after = tensor_shapes(stored, old)["weight"], tensor_shapes(graph, new)["weight"]
+    return (before[0], before[2:]) == (after[0], after[2:])
 
 
 def _plan(file: WeightsFile, graph: Graph, matching: Matching) -> tuple[dict[str, str], LoadReport]:
@@ -124,15 +142,18 @@ def _plan(file: WeightsFile, graph: Graph, matching: Matching) -> tuple[dict[str
     sources: dict[str, str] = {}
     kept: dict[str, str] = {}
     reshaped: dict[str, str] = {}
+    adapted: dict[str, str] = {}
     added: list[str] = []
     uncertain: list[str] = []
     dropped: list[str] = []
     for node in _owners(graph):
         if (old := partners.get(node.id)) is None:
             (uncertain if node.id in matching.doubtful else added).append(node.path)
-        elif change := _reshaping(stored, old, graph, node):
+        elif (change := _reshaping(stored, old, graph, node)) and not _takes_other_channels(stored, old, graph, node):
             reshaped[node.path] = change
         else:
+            if change:
+                adapted[node.path] = f"{stored.inputs[0].shape[0]} -> {graph.inputs[0].shape[0]} input channels"
             before, after = tensor_shapes(stored, old), tensor_shapes(graph, node)
             kept[node.path] = old.path
             sources |= {f"{node.path}.{name}": f"{old.path}.{name}" for name in after if name in before}
@@ -151,8 +172,11 @@ def _plan(file: WeightsFile, graph: Graph, matching: Matching) -> tuple[dict[str
         reshaped=reshaped,
         uncertain=tuple(uncertain),
         moved={path: old for path, old in kept.items() if path != old},
-        preprocessing=_preprocessing(file, graph),
+        adapted=adapted,
+        preprocessing=_preprocessing(file, graph, bool(adapted)),
         classes=file.classes if same_classes else None,
+        task=file.task if same_classes else None,
+        fresh_output=bool(scorers[1][0]) and scorers[1][0] not in kept,
     )
 
 
@@ -163,8 +187,9 @@ def _scorer(graph: Graph) -> tuple[str, int]:
     return next((node.path for node in reversed(_owners(graph)) if node.id in needed), ""), output.shape[0]
 
 
-def _preprocessing(file: WeightsFile, graph: Graph) -> Preprocessing | None:
+def _preprocessing(file: WeightsFile, graph: Graph, adapted: bool) -> Preprocessing | None:
     old, new = file.graph.inputs[0].shape, graph.inputs[0].shape
-    if file.preprocessing is None or (old[0], len(old)) != (new[0], len(new)):
+    if file.preprocessing is None or len(old) != len(new) or (old[0] != new[0] and not adapted):
         return None
-    return file.preprocessing if file.preprocessing.size is None else file.preprocessing.for_size(new[1:])
+    preprocessing = adapt_preprocessing(file.preprocessing, new[0])
+    return preprocessing if preprocessing.size is None else preprocessing.for_size(new[1:])

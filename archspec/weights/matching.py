@@ -35,8 +35,35 @@ class _Layer(NamedTuple):
 
 
 def match_layers(stored: Graph, graph: Graph) -> Matching:
+    """A `network` that finds no partner on the other side may be that whole side, as a pretrained encoder is."""
+    whole = _match(stored, stored.root, graph, graph.root)
+    old_ids, new_ids = ({pair[side].id for pair in whole.pairs} for side in (0, 1))
+    nested = [(stored.root, scope) for scope in _networks(graph) if new_ids.isdisjoint(scope.node_ids)]
+    nested += [(scope, graph.root) for scope in _networks(stored) if old_ids.isdisjoint(scope.node_ids)]
+    for old, new in nested:
+        inner = _match(stored, old, graph, new)
+        fitting = sum(tensor_shapes(stored, a) == tensor_shapes(graph, b) != {} for a, b in inner.pairs)
+        owners = min(
+            sum(bool(tensor_shapes(side, side.nodes[id])) for id in scope.node_ids)
+            for side, scope in ((stored, old), (graph, new))
+        )
+        claimed = {b.id for _, b in inner.pairs}
+        if 2 * fitting > owners and sum(b.id in claimed for _, b in whole.pairs) < fitting:
+            # Outside it, an equal name is chance; but two nested networks may both take the stored one.
+            used = {a.id for a, _ in inner.pairs}
+            outside = [(a, b) for a, b in whole.pairs if a.id not in used or b.id not in new_ids]
+            pairs = [(a, b) for a, b in outside if b.id not in claimed] + inner.pairs
+            whole = Matching(pairs, whole.doubtful | inner.doubtful)
+    return whole
+
+
+def _networks(graph: Graph) -> list[Scope]:
+    return [scope for scope in graph.root.walk() if scope.kind == "network" and scope.parent]
+
+
+def _match(stored: Graph, old_root: Scope, graph: Graph, new_root: Scope) -> Matching:
     matching = Matching()
-    pending = [(stored.root, graph.root)]
+    pending = [(old_root, new_root)]
     while pending:
         old, new = pending.pop()
         if old.kind == new.kind == "op" and old.label == new.label and old.node_ids and new.node_ids:

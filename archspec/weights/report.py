@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from archspec.data.images import Preprocessing
+from archspec.tasks.record import TaskRecord
 
 
 @dataclass(frozen=True, repr=False)
@@ -20,8 +21,11 @@ class LoadReport:
     reshaped: Mapping[str, str] = field(default_factory=dict)  # With the change, such as "1000x2048 -> 10x2048".
     uncertain: tuple[str, ...] = ()  # Unnamed layers that the specs cannot tell from their neighbours.
     moved: Mapping[str, str] = field(default_factory=dict)  # The path in the file, for kept layers that had another.
+    adapted: Mapping[str, str] = field(default_factory=dict)  # Kept first layers, with the change in input channels.
     preprocessing: Preprocessing | None = None  # The file's, if it still fits the network.
     classes: tuple[str, ...] | None = None  # The file's, if the layer that scores them was kept.
+    task: TaskRecord | None = None  # Likewise.
+    fresh_output: bool = False  # Whether the last layer with weights before the main output got none.
 
     def __repr__(self) -> str:
         kept = set(self.kept)
@@ -29,6 +33,7 @@ class LoadReport:
         total = len(kept) + len(untouched) + len(self.reshaped) + len(self.uncertain)
         lines = [f"{self.path}: kept the weights of {len(kept)} of {total} layers"]
         lines += _section("moved", {path: f"was {old}" for path, old in self.moved.items()})
+        lines += _section("adapted", self.adapted)
         lines += _section("new", dict.fromkeys(self.new, ""))
         lines += _section("reshaped", self.reshaped)
         lines += _section("dropped", dict.fromkeys(self.dropped, ""))

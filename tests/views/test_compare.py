@@ -7,18 +7,25 @@ import pytest
 import typer
 
 import archspec
-from archspec.cli.sweep import parse_sweep
+from archspec.cli.sweep import parse_axes
 
 TINY = "input: [4]\nparams: {width: 2}\nlayers: [linear: $width]\n"
 
 
+def test_a_sweep_takes_lists_layers_and_ranges():
+    assert parse_axes(["a=1, 3..5", "b=[1,2],{leaky_relu: 0.1}", "c=0.1..0.35:0.1"]) == {
+        "a": ["1", "3", "4", "5"],
+        "b": ["[1,2]", "{leaky_relu: 0.1}"],
+        "c": ["0.1", "0.2", "0.3"],
+    }
+
+
 def test_a_sweep_is_the_product_of_its_options():
-    assert parse_sweep(None) == [[]]
-    assert parse_sweep(["a=1, 2", "b=[1,2],{leaky_relu: 0.1}"]) == [
-        ["a=1", "b=[1,2]"],
-        ["a=1", "b={leaky_relu: 0.1}"],
-        ["a=2", "b=[1,2]"],
-        ["a=2", "b={leaky_relu: 0.1}"],
+    network = archspec.loads("input: [2, 4, 4]\nparams: {width: 2}\nlayers: [conv: {out: $width, kernel: 1}]")
+    rows = archspec.compare([network], sweep={"width": range(1, 3), "input": [8, "3x5", (1, 2, 2)]}).rows
+    assert [(row["input"], row["macs"]) for row in rows] == [
+        *[("2x8x8", 128), ("2x3x5", 30), ("1x2x2", 4)],
+        *[("2x8x8", 256), ("2x3x5", 60), ("1x2x2", 8)],
     ]
 
 
@@ -30,13 +37,17 @@ def test_a_sweep_is_the_product_of_its_options():
         (["depths=3,4,6,3"], "same value twice"),
         (["depths=[3,4"], "brackets"),
         (["a=1", "a=2"], "another --sweep"),
-        (["fixed=1,2"], "--set"),
-        ([f"{name}=1,2,3,4,5,6,7,8" for name in "abcdefghijkl"], "over the limit"),
+        (["fixed=1,2"], "both `params=` and `sweep=`"),
+        ([f"{name}=1,2,3,4,5,6,7,8" for name in "abcdefghijkl"], "combinations"),
+        (["a=1..999999999"], "over the limit"),
+        (["a=0.5..1"], "needs a step"),
+        (["a=5..1"], "must rise"),
+        (["input=large"], "no input size"),
     ],
 )
 def test_a_bad_sweep_names_its_cause(options, cause):
-    with pytest.raises(typer.BadParameter, match=cause):
-        parse_sweep(options, ["fixed=3"])
+    with pytest.raises((typer.BadParameter, archspec.ArchspecError), match=cause):
+        archspec.compare(["lenet5"], {"fixed": 3}, sweep=parse_axes(options))
 
 
 def test_a_baseline_without_the_param_appears_once(cli):

@@ -159,4 +159,5 @@ def test_one_spec_is_compared_with_its_parent_or_its_overrides(cli):
     assert (data["before"]["name"], data["train"]["epochs"]["after"]) == ("lenet5", 77)
     assert "tanh → relu" in cli("diff", "lenet5", "--set", "act=relu").stdout
     assert "no difference" in cli("diff", "lenet5", "lenet5").stdout
-    assert "extends nothing" in cli("diff", "lenet5", status=2).stderr
+    with pytest.raises(archspec.ArchspecError, match="extends nothing"):
+        cli("diff", "lenet5")

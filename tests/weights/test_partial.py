@@ -173,3 +173,18 @@ def test_res2net_goes_into_skip2net_only_when_asked(tmp_path):
     with pytest.raises(ArchspecError, match="weights of `res2net50`, which is another network"):
         skip2net.load_weights(model, tmp_path / "w")
     assert skip2net.load_weights(model, tmp_path / "w", partial=True).loaded == model.state_dict().keys()
+
+
+@pytest.mark.parametrize("channels", [1, 2, 4, 7])
+def test_a_stem_is_adapted_to_other_channels_as_timm_does(channels, tmp_path):
+    from timm.models import adapt_input_conv
+
+    text = "input: [3, 8, 8]\nlayers: [pad: 1, conv_bn: {out: 3, kernel: 3}, conv: {out: 2, kernel: 1}]"
+    rgb = archspec.loads(text)
+    stored = rgb.compile("cpu")
+    rgb.save_weights(stored, tmp_path / "w", Preprocessing(mean=(0.1, 0.2, 0.6), std=(1, 1, 1)))
+    net = archspec.loads(text, input=[channels, 8, 8])
+    report = net.load_weights(model := net.compile("cpu"), tmp_path / "w", partial=True)
+    torch.testing.assert_close(model.conv_bn.conv.weight, adapt_input_conv(channels, stored.conv_bn.conv.weight))
+    assert f"adapted   conv_bn.conv (3 -> {channels} input channels)" in str(report)
+    assert report.preprocessing.mean == pytest.approx([0.3] if channels == 1 else ([0.1, 0.2, 0.6] * 3)[:channels])

@@ -1,0 +1,98 @@
+"""The architecture table, and tables as LaTeX and HTML."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+import archspec
+
+NAME = r"[*] 100% a_b & \input{x} #1 $y^2$ ~ <i> -- é 网"
+NAMED = f"name: '{NAME}'\ninput: [3, 8, 8]\nlayers: [{{name: first_conv, conv: {{out: 4, kernel: 3}}}}]"
+
+
+def column(table, name):
+    return [row[name] for row in table.rows]
+
+
+def test_the_resnets_read_as_in_their_paper(cli):
+    rows = json.loads(cli("table", "resnet18", "resnet50", "--json").stdout)
+    assert [row["output size"] for row in rows] == ["112x112", "56x56", "28x28", "14x14", "7x7", "1x1", None, None]
+    assert [row["resnet50"] for row in rows] == [
+        "7x7, 64, stride 2",
+        "3x3 max pool, stride 2 then [1x1, 64; 3x3, 64; 1x1, 256] x 3",
+        "[1x1, 128; 3x3, 128; 1x1, 512] x 4",
+        "[1x1, 256; 3x3, 256; 1x1, 1024] x 6",
+        "[1x1, 512; 3x3, 512; 1x1, 2048] x 3",
+        "global avg pool then fc, 1000",
+        25_557_032,
+        4_089_184_256,
+    ]
+    assert rows[2]["resnet18"] == "[3x3, 128; 3x3, 128] x 2"
+
+
+@pytest.mark.parametrize(
+    ("name", "cell"),
+    [
+        ("densenet121", "[1x1, 128; 3x3, 32] x 24"),
+        ("resnext50", "[1x1, 128; 3x3, 128, 32 groups; 1x1, 256] x 3"),
+        ("res2net50", "[1x1, 104; 4 slices: 3x3, 26; 1x1, 256] x 3"),
+        ("seresnet50", "[1x1, 64; 3x3, 64; 1x1, 256; se] x 3"),
+        ("mobilenet_v2", "[1x1, 384; 3x3 depthwise, 384; 1x1, 64] x 3"),
+        ("repvgg_a0", "[1x1, 192 + 3x3, 192] x 14"),
+        ("vgg16", "[3x3, 256] x 3"),
+        ("inception_v3", "[inception_b, 768] x 4"),
+    ],
+)
+def test_blocks_are_told_as_papers_tell_them(name, cell):
+    assert cell in str(archspec.table([name]))
+
+
+def test_only_the_pass_that_strides_says_so():
+    text = "input: [3, 8, 8]\nlayers: [{repeat: 3, conv_bn: {out: 4, kernel: 3, stride: 2 if $first else 1}}]"
+    assert column(archspec.table([archspec.loads(text)]), "network")[0] == "3x3, 4, stride 2 then [3x3, 4] x 2"
+
+
+def test_stages_of_one_resolution_share_a_row():
+    table = archspec.table(["vgg16", "resnet18"])
+    assert column(table, "output size")[:2] == ["224x224", "112x112"]
+    assert column(table, "resnet18")[:2] == ["", "7x7, 64, stride 2"]
+
+
+def test_names_stay_text_in_a_notebook():
+    network = archspec.loads(NAMED)
+    other = archspec.loads(NAMED.replace("out: 4", "out: 5"))
+    shown = [network.analyze(), archspec.compare([network]), archspec.table([network]), archspec.diff(network, other)]
+    for result in shown:
+        page = ElementTree.fromstring(f"<div>{result._repr_html_()}</div>")
+        assert NAME in "".join(page.itertext())
+        assert page.find("table/tr/td") is not None
+
+
+def test_names_stay_text_in_latex():
+    [row] = (line for line in archspec.compare([archspec.loads(NAMED)]).format("latex").splitlines() if "100" in line)
+    assert row.startswith(r"{[}{*}] 100\% a\_b \& \textbackslash{}input\{x\} \#1 \$y\textasciicircum{}2\$ ")
+    assert row.count(" & ") == 8
+    assert r"3$\times$8$\times$8" in row
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_latex_compiles(cli):
+    Path("named.yaml").write_text(NAMED)
+    commands = [
+        ("table", "resnet18", "resnet50", "res2net50"),
+        ("table", "named.yaml", "googlenet"),
+        ("analyze", "named.yaml", "--wide"),
+        ("analyze", "seresnet50"),
+        ("compare", "named.yaml", "resnet18"),
+    ]
+    tables = "\n\\bigskip\n\n".join(cli(*command, "--latex").stdout for command in commands)
+    Path("paper.tex").write_text(
+        rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{tables}\end{{document}}"
+    )
+    result = subprocess.run(["pdflatex", "-halt-on-error", "paper"], capture_output=True, errors="replace", check=False)
+    assert result.returncode == 0, result.stdout[-2000:]
