@@ -9,9 +9,12 @@ if TYPE_CHECKING:
     from archspec.api.comparing import compare, diff, table
     from archspec.api.fitting import fit
     from archspec.api.network import Network, from_module, load, loads
+    from archspec.backend.module import lift
+    from archspec.backend.plugins import op
     from archspec.data.images import Preprocessing
     from archspec.diagnostics import ArchspecError, SpecError
     from archspec.inference import optimize
+    from archspec.ops.registry import load_plugin
     from archspec.weights import open_weights
 
 __all__ = [
@@ -23,8 +26,11 @@ __all__ = [
     "diff",
     "fit",
     "from_module",
+    "lift",
     "load",
+    "load_plugin",
     "loads",
+    "op",
     "open_weights",
     "optimize",
     "table",
@@ -34,9 +40,12 @@ _HOMES = {
     "api.comparing": ("compare", "diff", "table"),
     "api.fitting": ("fit",),
     "api.network": ("Network", "from_module", "load", "loads"),
+    "backend.module": ("lift",),
+    "backend.plugins": ("op",),
     "data.images": ("Preprocessing",),
     "diagnostics": ("ArchspecError", "SpecError"),
     "inference": ("optimize",),
+    "ops.registry": ("load_plugin",),
     "weights": ("open_weights",),
 }
 

@@ -6,7 +6,7 @@ params: {scale: 4, base_width: 26}
 blocks:
   hierarchy:
     description: Filters each slice together with the result for the slice before. The last slice passes through.
-    params: {stride: 1, entry: false}   # In a stage's first block, the entry, the slices stay apart.
+    params: {stride: 1, entry: false, dilation: 1}   # In a stage's first block, the entry, the slices stay apart.
     layers:
       - split:
           parts: $scale
@@ -15,7 +15,7 @@ blocks:
               add: [identity, from: previous]
               when: not ($first or $last or $entry)
             - name: filter
-              conv_bn: {out: $channels, kernel: 3, stride: $stride, groups: $cardinality}
+              conv_bn: {out: $channels, kernel: 3, stride: $stride, dilation: $dilation, groups: $cardinality}
               when: not $last or $scale == 1
             - name: pool
               avg_pool: {kernel: 3, stride: $stride, padding: 1}
@@ -27,7 +27,11 @@ edits:
     with: {conv_bn: {out: $scale * $inner, kernel: 1, stride: $stride if $early_stride else 1}}
   - in: bottleneck
     replace: spatial
-    with: {hierarchy: {stride: 1 if $early_stride else $stride, entry: $entry}}
+    with:
+      hierarchy:
+        stride: 1 if $early_stride else $stride
+        entry: $entry
+        dilation: (ceil($dilation / 2) if $entry else $dilation) if $output_stride < 32 else $default
 
 train:
   epochs: 90

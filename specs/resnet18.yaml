@@ -5,12 +5,13 @@ params: {depths: [2, 2, 2, 2], block: basic}
 
 blocks:
   basic:
-    params: {width: required, stride: 1, entry: false}
+    params: {width: required, stride: 1, entry: false, dilation: 1}
     layers:
       - add:
           main:
-            - {name: first, conv_bn: {out: $width, kernel: 3, stride: $stride}}
-            - {name: second, conv_bn: {out: $width, kernel: 3, act: identity}}
+            - name: first
+              conv_bn: {out: $width, kernel: 3, stride: $stride, dilation: ceil($dilation / 2) if $entry else $dilation}
+            - {name: second, conv_bn: {out: $width, kernel: 3, dilation: $dilation, act: identity}}
           shortcut:
             - projection: {out: $width, stride: $stride}
       - relu

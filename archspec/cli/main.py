@@ -1,16 +1,21 @@
 """The `archspec` command: finds the subcommand, and turns every foreseeable failure into one line."""
 
+import functools
 import gc
 import importlib
+import inspect
 import io
 import os
 import re
 import sys
 import warnings
+from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+import archspec
 from archspec.cli.messages import print_error
 from archspec.diagnostics import ArchspecError, in_command
 
@@ -22,6 +27,11 @@ COMMANDS = {
     "Experiment": ("train", "evaluate", "explain"),
 }
 _MODULES = {"import": "import_model", "list": "list_specs"}
+
+_PluginOption = Annotated[
+    list[Path] | None,
+    typer.Option("--plugin", metavar="FILE", help="Run this Python file, for the ops that it defines."),
+]
 
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memory|bad_alloc|Cannot allocate memory")
 
@@ -38,8 +48,26 @@ def build_app(only: str | None = None) -> typer.Typer:
     panels = {name: panel for panel, names in COMMANDS.items() for name in names}
     for name in [only] if only in panels else panels:
         module = importlib.import_module(f"archspec.cli.{_MODULES.get(name, name)}")
-        app.command(name, rich_help_panel=panels[name])(module.command)
+        app.command(name, rich_help_panel=panels[name])(
+            module.command if name == "list" else _with_plugins(module.command)
+        )
     return app
+
+
+def _with_plugins(command: Callable[..., None]) -> Callable[..., None]:
+    """The command with one more option, `--plugin`, whose files are run before it."""
+
+    @functools.wraps(command)
+    def run(plugins: list[Path] | None = None, **options: object) -> None:
+        for path in plugins or ():
+            archspec.load_plugin(path)
+        command(**options)
+
+    signature = inspect.signature(command, eval_str=True)
+    option = inspect.Parameter("plugins", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=_PluginOption)
+    run.__signature__ = signature.replace(parameters=[*signature.parameters.values(), option])  # type: ignore[attr-defined]
+    run.__annotations__ = {**command.__annotations__, "plugins": _PluginOption}
+    return run
 
 
 def _show_version(asked: bool) -> None:

@@ -8,7 +8,7 @@ import typer
 
 from archspec.api.network import Network, load
 from archspec.language.spec.loader import InputOverride
-from archspec.language.spec.sources import SUFFIXES, bundled_specs
+from archspec.language.spec.sources import SUFFIXES, bundled_patches, bundled_specs
 
 if TYPE_CHECKING:
     from archspec.views.tabular import Format
@@ -18,6 +18,10 @@ def complete_spec(incomplete: str) -> list[str]:
     """Bundled names and the spec files here. With no match, the shell completes paths by itself."""
     files = [path.name for path in Path().iterdir() if path.suffix in SUFFIXES]
     return [name for name in (*files, *bundled_specs()) if name.startswith(incomplete)]
+
+
+def complete_patch(incomplete: str) -> list[str]:
+    return [name for name in bundled_patches() if name.startswith(incomplete)]
 
 
 SpecArgument = Annotated[
@@ -36,7 +40,7 @@ InputOption = Annotated[
 ]
 WithOption = Annotated[
     list[str] | None,
-    typer.Option("--with", metavar="FILE", help="Apply a patch. Repeat it for several.", autocompletion=complete_spec),
+    typer.Option("--with", metavar="FILE", help="Apply a patch. Repeat it for several.", autocompletion=complete_patch),
 ]
 ForceOption = Annotated[
     bool, typer.Option("--force", help="Replace a spec, weights, or Python that was edited or is not an export.")

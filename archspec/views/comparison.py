@@ -6,7 +6,6 @@ from pathlib import Path
 
 from archspec.analysis import Analysis
 from archspec.analysis.analysis import MACS_NOTE
-from archspec.graph.graph import Graph
 from archspec.ops.base import show_shape
 from archspec.views.figures import COLORS, caption, figure
 from archspec.views.tabular import Cell, Table, show_bytes, show_count
@@ -34,7 +33,7 @@ def summarize(name: str, analysis: Analysis) -> Summary:
     return Summary(
         name=name,
         input=" and ".join(map(show_shape, analysis.inputs.values())),
-        depth=_depth(analysis.graph),
+        depth=analysis.graph.depth,
         params=analysis.params,
         inference_params=analysis.inference_params,
         macs=analysis.macs,
@@ -43,15 +42,6 @@ def summarize(name: str, analysis: Analysis) -> Summary:
         inference_memory=analysis.memory.inference,
         training_memory=analysis.memory.training,
     )
-
-
-def _depth(graph: Graph) -> int:
-    """The convolutions and linear layers on the longest path to the main output: the 50 of ResNet-50."""
-    depths: list[int] = []
-    for node in graph.nodes:
-        deepest = max((depths[source] for source in node.inputs), default=0)
-        depths.append(deepest + (node.op.kind in ("convolution", "linear")))
-    return depths[graph.outputs[0].node]
 
 
 def comparison_table(summaries: Sequence[Summary], notes: Sequence[str]) -> Table:

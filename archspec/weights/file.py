@@ -146,7 +146,9 @@ def open_weights(path: Path | str) -> WeightsFile:
         )
     except ValidationError as failure:
         reason = failure.errors()[0]["msg"]
-        raise ArchspecError(f"{path} is damaged: its task, preprocessing or class names cannot be read: {reason}") from None
+        raise ArchspecError(
+            f"{path} is damaged: its task, preprocessing or class names cannot be read: {reason}"
+        ) from None
 
 
 def _check_format(path: Path, metadata: Mapping[str, str]) -> None:

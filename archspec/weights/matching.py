@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from archspec.analysis.alignment import best_pairs
 from archspec.graph.graph import Graph, Node
 from archspec.graph.scope import Scope
 from archspec.ops.base import Op
@@ -26,7 +27,7 @@ class Matching:
     doubtful: set[int] = field(default_factory=set)  # New nodes that could be more than one stored layer, or none.
 
 
-class _Layer(NamedTuple):
+class _Child(NamedTuple):
     scope: Scope
     family: str  # Its name without the count.
     form: Hashable  # What is written for it.
@@ -69,7 +70,7 @@ def _match(stored: Graph, old_root: Scope, graph: Graph, new_root: Scope) -> Mat
         if old.kind == new.kind == "op" and old.label == new.label and old.node_ids and new.node_ids:
             matching.pairs.append((stored.nodes[old.stop - 1], graph.nodes[new.stop - 1]))
             continue
-        left, right = _layers(stored, old), _layers(graph, new)
+        left, right = _children(stored, old), _children(graph, new)
         certain, possible = _pair(left, right, numbered=old.kind in _NUMBERED and new.kind in _NUMBERED)
         pending += [(left[i].scope, right[j].scope) for i, j in certain]
         for j in {j for _, j in possible} - {j for _, j in certain}:
@@ -77,7 +78,7 @@ def _match(stored: Graph, old_root: Scope, graph: Graph, new_root: Scope) -> Mat
     return matching
 
 
-def _layers(graph: Graph, parent: Scope) -> list[_Layer]:
+def _children(graph: Graph, parent: Scope) -> list[_Child]:
     layers = []
     feeder: Hashable = None
     for scope in parent.children.values():
@@ -85,7 +86,7 @@ def _layers(graph: Graph, parent: Scope) -> list[_Layer]:
         shapes = tuple(shape for tensors in owned for shape in tensors.values())
         family, form = re.sub(r"(^|_)\d+$", "", scope.name), _form(graph, scope)
         follows = isinstance(form, Op) and form.kind in ("normalization", "activation")
-        layers.append(_Layer(scope, family, form, shapes, feeder if follows else None))
+        layers.append(_Child(scope, family, form, shapes, feeder if follows else None))
         if shapes and not follows:
             feeder = form, shapes
     return layers
@@ -101,7 +102,7 @@ def _form(graph: Graph, scope: Scope) -> Hashable:
     return scope.kind, tuple(_form(graph, child) for child in scope.children.values())
 
 
-def _pair(left: list[_Layer], right: list[_Layer], numbered: bool) -> tuple[Pairs, Pairs]:
+def _pair(left: list[_Child], right: list[_Child], numbered: bool) -> tuple[Pairs, Pairs]:
     """The pairs of two lists that are certain, and those that are possible."""
     in_step = [(old.scope.name, old.form) == (new.scope.name, new.form) for old, new in zip(left, right, strict=False)]
     # A loop that only runs longer or shorter, or with other values, has the same passes.
@@ -116,7 +117,7 @@ def _pair(left: list[_Layer], right: list[_Layer], numbered: bool) -> tuple[Pair
     if len(left) * len(right) > _MAX_TABLE:
         return written, {(places[new.scope.name], j) for j, new in enumerate(right) if new.scope.name in places}
 
-    def align(*criteria: Callable[[_Layer, _Layer], bool]) -> tuple[Pairs, Pairs]:
+    def align(*criteria: Callable[[_Child, _Child], bool]) -> tuple[Pairs, Pairs]:
         """Each criterion outweighs all those after it, and written names outweigh them all."""
         base = min(len(left), len(right)) + 1
 
@@ -128,7 +129,7 @@ def _pair(left: list[_Layer], right: list[_Layer], numbered: bool) -> tuple[Pair
                 return 0
             return 1 + sum(base**rank for rank, holds in enumerate(reversed(criteria), start=1) if holds(old, new))
 
-        return _best_pairs([[score(i, j) for j in range(len(right))] for i in range(len(left))], len(right))
+        return best_pairs([[score(i, j) for j in range(len(right))] for i in range(len(left))])
 
     if _names_stayed(left, right):
         certain, _ = align(_untouched, _unchanged, _same_name)
@@ -139,11 +140,11 @@ def _pair(left: list[_Layer], right: list[_Layer], numbered: bool) -> tuple[Pair
     return written | (in_place[0] & moved[0]), in_place[1] | moved[1]
 
 
-def _is_written(layer: _Layer) -> bool:
+def _is_written(layer: _Child) -> bool:
     return layer.scope.naming == "written" and not layer.scope.name.isdigit()
 
 
-def _names_stayed(left: list[_Layer], right: list[_Layer]) -> bool:
+def _names_stayed(left: list[_Child], right: list[_Child]) -> bool:
     """Whether the list differs by `edits`, which rename nothing, and not by a change to the file that it is in."""
     names = {old.scope.name for old in left}
     unnamed = [new for new in right if not _is_written(new)]
@@ -152,52 +153,27 @@ def _names_stayed(left: list[_Layer], right: list[_Layer]) -> bool:
     return any(new.scope.naming == "inherited" for new in unnamed) and not known & added
 
 
-def _same_name(old: _Layer, new: _Layer) -> bool:
+def _same_name(old: _Child, new: _Child) -> bool:
     return old.scope.name == new.scope.name
 
 
-def _fits(old: _Layer, new: _Layer) -> bool:
+def _fits(old: _Child, new: _Child) -> bool:
     return (old.shapes, old.feeder) == (new.shapes, new.feeder)
 
 
-def _unchanged(old: _Layer, new: _Layer) -> bool:
+def _unchanged(old: _Child, new: _Child) -> bool:
     return old.form == new.form
 
 
-def _untouched(old: _Layer, new: _Layer) -> bool:
+def _untouched(old: _Child, new: _Child) -> bool:
     """An inserted layer never is, even where it has taken the name of one that was removed."""
     return new.scope.naming == "inherited" and _same_name(old, new) and _unchanged(old, new)
 
 
-def _hold_weights(old: _Layer, new: _Layer) -> bool:
+def _hold_weights(old: _Child, new: _Child) -> bool:
     """A layer that `when` has skipped counts too, since it holds a place in the count."""
     return all(layer.shapes or layer.scope.kind == "empty" for layer in (old, new))
 
 
-def _unchanged_weights(old: _Layer, new: _Layer) -> bool:
+def _unchanged_weights(old: _Child, new: _Child) -> bool:
     return bool(old.shapes) and _unchanged(old, new)
-
-
-def _best_pairs(scores: list[list[int]], columns: int) -> tuple[Pairs, Pairs]:
-    """The pairs that are in every order-keeping alignment of the highest score, and those that are in any."""
-    before = _best_totals(scores, columns)
-    after = [row[::-1] for row in reversed(_best_totals([row[::-1] for row in reversed(scores)], columns))]
-    best = after[0][0]
-    certain, possible = set(), set()
-    for i, row in enumerate(scores):
-        pairs = {(i, j) for j, score in enumerate(row) if score and before[i][j] + score + after[i + 1][j + 1] == best}
-        possible |= pairs
-        if len(pairs) == 1 and all(before[i][j] + after[i + 1][j] < best for j in range(columns + 1)):
-            certain |= pairs
-    return certain, possible
-
-
-def _best_totals(scores: list[list[int]], columns: int) -> list[list[int]]:
-    """At [i][j], the highest score of an alignment of the first i rows with the first j columns."""
-    totals = [[0] * (columns + 1)]
-    for row in scores:
-        above, current = totals[-1], [0]
-        for j, score in enumerate(row):
-            current.append(max(current[j], above[j + 1], above[j] + score))
-        totals.append(current)
-    return totals

@@ -36,7 +36,8 @@ def test_wrong_usage_exits_with_2(arguments):
 
 
 def test_list_names_every_bundled_spec():
-    assert [line.split()[0] for line in run_cli("list").stdout.splitlines()] == list(bundled_specs())
+    names = [line.partition("  ")[0] for line in run_cli("list").stdout.splitlines()]
+    assert names == [*bundled_specs(), "--with cifar", "--with skip2net"]
 
 
 @pytest.mark.parametrize(("variable", "coloured"), [("FORCE_COLOR", True), ("NO_COLOR", False)])

@@ -100,7 +100,7 @@ def test_strict_loading_refuses_another_network_and_leaves_the_module(saved, tex
     net = archspec.loads(text, params)
     model = net.compile("cpu")
     before = {key: tensor.clone() for key, tensor in model.state_dict().items()}
-    with pytest.raises(ArchspecError, match="--partial") as failure:
+    with pytest.raises(ArchspecError, match="partial=True") as failure:
         net.load_weights(model, saved[0])
     assert reason in str(failure.value)
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)

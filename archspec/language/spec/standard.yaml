@@ -66,3 +66,135 @@ blocks:
     params: {levels: [1, 2, 4]}
     layers:
       - concat: {for: {level: $levels}, layers: [adaptive_max_pool: $level, flatten]}
+
+  pointwise:
+    description: A linear layer on each position or token.
+    params: {out: required, bias: true}
+    layers:
+      - conv: {out: $out, kernel: 1, bias: $bias}
+
+  self_attention:
+    description: Multi-head self-attention between the positions of a map, with its two projections.
+    params: {heads: 1, bias: true, dropout: 0, over: $default}
+    layers:
+      - {name: qkv, pointwise: {out: 3 * $channels, bias: $bias}}
+      - attention: {heads: $heads, dropout: $dropout, over: $over}
+      - {name: project, pointwise: $channels}
+
+  feed_forward:
+    description: A two-layer MLP on each position or token.
+    params: {expansion: 4, hidden: int($expansion * $channels), act: gelu, dropout: 0}
+    layers:
+      - {name: expand, pointwise: $hidden}
+      - $act
+      - {dropout: $dropout, when: $dropout > 0}
+      - {name: project, pointwise: $in_channels}
+
+  transformer:
+    description: A pre-norm transformer layer, self-attention and then an MLP, each with a skip.
+    params: {heads: 1, expansion: 4, act: gelu, dropout: 0, drop_path: 0, over: $default}
+    layers:
+      - name: attend
+        add:
+          shortcut: identity
+          main:
+            - layer_norm
+            - self_attention: {heads: $heads, over: $over}
+            - {dropout: $dropout, when: $dropout > 0}
+            - {drop_path: $drop_path, when: $drop_path > 0}
+      - name: mlp
+        add:
+          shortcut: identity
+          main:
+            - layer_norm
+            - feed_forward: {expansion: $expansion, act: $act, dropout: $dropout}
+            - {dropout: $dropout, when: $dropout > 0}
+            - {drop_path: $drop_path, when: $drop_path > 0}
+
+  non_local:
+    description: A non-local block in its embedded Gaussian form. It starts as the identity.
+    params: {reduction: 2, hidden: "max(1, $channels // $reduction)"}
+    layers:
+      - add:
+          shortcut: identity
+          main:
+            - bundle: {query: [pointwise: $hidden], key: [pointwise: $hidden], value: [pointwise: $hidden]}
+            - attention: {scale: 1}
+            - {name: project, pointwise: $in_channels}
+            - batch_norm: {init: 0}
+
+  eca:
+    description: Efficient channel attention, a gate from a convolution across the channels.
+    params: {kernel: "max(3, int((log2($channels) + 1) / 2) // 2 * 2 + 1)"}
+    layers:
+      - bundle:
+          x: identity
+          gate:
+            - global_avg_pool
+            - flatten
+            - rearrange: c -> 1 c
+            - conv: {out: 1, kernel: $kernel, padding: same, bias: false}
+            - flatten
+      - formula: x * sigmoid(gate)
+
+  simam:
+    description: A gate without weights, open for the values that stand out in their map.
+    params: {eps: 1e-4}
+    layers:
+      - formula:
+          let:
+            energy: (x - mean(x, space)) ** 2
+            variance: sum(energy, space) / (count(x, space) - 1)
+          result: x * sigmoid(energy / (4 * (variance + $eps)) + 0.5)
+
+  grn:
+    description: Global response normalisation, from ConvNeXt V2.
+    params: {eps: 1e-6}
+    layers:
+      - formula:
+          weights: {gamma: {shape: [$channels], init: 0}, beta: {shape: [$channels], init: 0}}
+          let:
+            strength: sqrt(sum(x ** 2, space))
+          result: x + gamma * x * strength / (mean(strength, channels) + $eps) + beta
+
+  aspp:
+    description: Atrous spatial pyramid pooling, from DeepLab v3.
+    params: {out: 256, rates: [6, 12, 18], separable: false, dropout: 0.5}
+    layers:
+      - concat:
+          point: [conv_bn: {out: $out, kernel: 1}]
+          atrous:
+            - concat:
+                for: {rate: $rates}
+                layers:
+                  - name: depthwise
+                    conv: {out: $channels, kernel: 3, padding: same, dilation: $rate, groups: $channels, bias: false}
+                    when: $separable
+                  - conv_bn: {out: $out, kernel: 1 if $separable else 3, dilation: 1 if $separable else $rate}
+          image: [global_avg_pool, conv_bn: {out: $out, kernel: 1}, upsample: {like: input}]
+      - {name: project, conv_bn: {out: $out, kernel: 1}}
+      - {dropout: $dropout, when: $dropout > 0}
+
+  pixel_shuffle:
+    description: Trades channels for resolution, as torch's PixelShuffle does.
+    params: {scale: 2}
+    layers:
+      - {name: signal, when: len($size) == 1, rearrange: {pattern: (c p) w -> c (w p), sizes: {p: $scale}}}
+      - name: picture
+        when: len($size) not in [1, 3]
+        rearrange: {pattern: (c p q) h w -> c (h p) (w q), sizes: {p: $scale, q: $scale}}
+      - name: volume
+        when: len($size) == 3
+        rearrange: {pattern: (c p q r) d h w -> c (d p) (h q) (w r), sizes: {p: $scale, q: $scale, r: $scale}}
+
+  pixel_unshuffle:
+    description: Trades resolution for channels, as torch's PixelUnshuffle does.
+    params: {scale: 2}
+    layers:
+      - {name: signal, when: len($size) == 1, rearrange: {pattern: c (w p) -> (c p) w, sizes: {p: $scale}}}
+      - name: picture
+        when: len($size) not in [1, 3]
+        rearrange: {pattern: c (h p) (w q) -> (c p q) h w, sizes: {p: $scale, q: $scale}}
+      - name: volume
+        when: len($size) == 3
+        rearrange: {pattern: c (d p) (h q) (w r) -> (c p q r) d h w, sizes: {p: $scale, q: $scale, r: $scale}}
