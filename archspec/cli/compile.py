@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from archspec.cli.models import ModelArgument, PartialOption, WeightsOption, open_model
-from archspec.cli.options import DeviceOption, InputOption, SetOption
+from archspec.cli.options import DeviceOption, ForceOption, InputOption, SetOption
 from archspec.diagnostics import ArchspecError, printable
 from archspec.files import default_output
 from archspec.language.spec.limits import PARAMETERS
@@ -31,46 +31,47 @@ def command(
     settings: SetOption = None,
     inputs: InputOption = None,
     device: DeviceOption = None,
+    force: ForceOption = False,
 ) -> None:
     """Build the torch module, run it on the best device, and write it as Python, ONNX or a torch.export program.
 
-    Shapes are checked against the analysis, and the tuned inference path against the plain module. The file is kept
-    only if it gives the module's outputs. Python is trainable source without weights; the other two hold the weights.
+    Shapes are checked against the analysis, and the device and the tuned inference path against the CPU. The file is
+    kept only if it gives the module's outputs. Python is trainable source; only the other two hold weights.
     """
     opened = open_model(spec, weights, partial, settings, inputs)
+    opened = opened if inputs else opened.at_stored_size()
     network, weights = opened.network, opened.weights
 
     # torch is imported only once the spec is known to be right.
+    from archspec.api.compiling import check_analysis, try_device
     from archspec.backend.devices import choose_device
-    from archspec.exporters import check_format
-    from archspec.inference.trial import confirm_analysis, try_tuned
+    from archspec.exporters import check_target, export
 
     chosen, analysis = choose_device(device), network.analyze()
-    with default_output(output, network.name, ".py") as path:
-        check_format(path)
-        if weights is None:
-            model = network.compile(chosen, max_parameters=max_parameters)
-        else:
-            model = opened.trained(max_parameters)[0].to(chosen)
+    with default_output(output, network.name, ".py", force) as path:
+        check_target(path, force)
+        model = opened.trained(max_parameters)[0] if weights else network.compile("cpu", max_parameters=max_parameters)
         print(printable(network.name))
         _show("device", _describe(chosen))
         heads = analysis.params != analysis.inference_params
         _show("parameters", f"{analysis.params:,}" + (f" ({analysis.inference_params:,} in eval mode)" * heads))
-        _show("MACs", f"{analysis.macs:,} (convolutions and linear layers, one sample, eval mode)")
-        confirm_analysis(network.graph, model, chosen)
+        _show("MACs", f"{analysis.macs:,} (one sample, eval mode)")
+        check_analysis(network.graph, model)
         _show("shapes", f"as analysed, in all {len(analysis.layers):,} layers")
-        trial = try_tuned(network.graph, model, chosen, batch, is_trained=weights is not None)
-        if trial.agreement.holds:
-            tuned = f"gives the plain module's outputs {trial.agreement}"
+        trial = try_device(network.graph, model, chosen, batch, is_trained=weights is not None)
+        if trial.plain and trial.plain.holds:
+            _show("outputs", f"equal the CPU's {trial.plain}")
+        if not trial.fault:
+            tuned = f"gives the plain module's outputs {trial.tuned}"
             _show("tuned", tuned if trial.is_tuned else "no: the network magnifies rounding, so it runs as it is")
             _show("latency", f"{trial.latency} for a batch of {batch}")
-        _show("wrote", str(network.export(path, model)))
+        _show("wrote", str(export(network.graph, model, path, spec=network.text(), force=force)))
 
     if (path.suffix.lower() == ".py") == (weights is not None):
         held = f"holds no weights; load {weights} into it" if weights else "holds untrained weights; see --weights"
         print(printable(f"note: {path} {held}"), file=sys.stderr)
-    if not trial.agreement.holds:
-        raise ArchspecError(f"the tuned path does not give the plain module's outputs; {path} is not affected")
+    if trial.fault:
+        raise ArchspecError(f"{trial.fault}; {path} is not affected")
 
 
 def _show(label: str, text: str) -> None:

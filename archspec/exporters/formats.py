@@ -1,8 +1,9 @@
 """Writes a network in the format of a file's suffix, and keeps the file only if it computes what the module does."""
 
+import json
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,20 +11,23 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from archspec.data.images import Preprocessing
 from archspec.diagnostics import ArchspecError
-from archspec.exporters.onnx_file import require_onnx, write_onnx
 from archspec.exporters.program_file import write_program
 from archspec.exporters.python_file import write_python
-from archspec.files import replacing
+from archspec.files import check_replaceable, replacing
 from archspec.graph.graph import Graph
-from archspec.verification import Agreement, least_favourable
+from archspec.verification import Agreement, full_precision, least_favourable
+from archspec.weights.file import misfit
 
-# Each writes the file, runs it, and gives the comparisons that it made by their descriptions.
-_WRITERS = {".py": write_python, ".onnx": write_onnx, ".pt2": write_program}
+METADATA_VERSION = 1
+
+# Writes the file with the metadata that it can hold, runs it, and gives its checks by their descriptions.
+_Writer = Callable[[Graph, nn.Module, Path, Mapping[str, str]], dict[str, Agreement]]
 
 
 @dataclass(frozen=True)
-class Proof:
+class Export:
     """A file that was written, and its comparisons with the module, all of which held."""
 
     path: Path
@@ -37,38 +41,67 @@ class Proof:
         return f"{self.path}, which gives the module's outputs {self.agreement}"
 
 
-def check_format(path: Path) -> None:
+def check_target(path: Path, force: bool = False) -> None:
     """Refuse, before any long work, a file that cannot be written here."""
-    if path.suffix.lower() not in _WRITERS:
-        raise ArchspecError(f"cannot tell the format of {path}: end its name in .py, .onnx or .pt2")
-    if path.suffix.lower() == ".onnx":
-        require_onnx()
+    _writer(path)
+    if not force:
+        check_replaceable(path)
 
 
-def export(graph: Graph, model: nn.Module, path: Path) -> Proof:
-    """`model` was compiled from `graph`, and is left as it is."""
-    check_format(path)
-    if any(tensor.is_meta for tensor in model.state_dict().values()):
+def export(
+    graph: Graph,
+    model: nn.Module,
+    path: Path,
+    *,
+    spec: str | None = None,
+    preprocessing: Preprocessing | None = None,
+    classes: Sequence[str] | None = None,
+    force: bool = False,
+) -> Export:
+    """`model` was compiled from `graph`, and is left as it is. A file with weights also holds the other three."""
+    check_target(path, force)
+    state = model.state_dict()
+    if any(tensor.is_meta for tensor in state.values()):
         raise ArchspecError("a model on the meta device cannot be run, so it cannot be exported")
-    with replacing(path) as temporary, torch.random.fork_rng(devices=[]), _quiet():
-        comparisons = _WRITERS[path.suffix.lower()](graph, model, temporary)
-        for description, agreement in comparisons.items():
+    if reason := misfit(state, graph):
+        raise ArchspecError(f"cannot write {path}: the model was not compiled from {graph.name}: {reason}")
+    metadata = {
+        "format_version": str(METADATA_VERSION),
+        "spec": spec,
+        "preprocessing": preprocessing and preprocessing.model_dump_json(),
+        "classes": classes and json.dumps([str(name) for name in classes]),
+    }
+    with replacing(path, force) as temporary, torch.random.fork_rng(devices=[]), _quiet():
+        checks = _writer(path)(graph, model, temporary, {key: str(text) for key, text in metadata.items() if text})
+        for description, agreement in checks.items():
             if not agreement.holds:
                 raise ArchspecError(
                     f"{path} was not written: {description}, its outputs differ from the module's by "
                     f"{agreement.error:.1e}, where rounding explains {agreement.allowed:.0e}"
                 )
-    return Proof(path, comparisons)
+    return Export(path, checks)
+
+
+def _writer(path: Path) -> _Writer:
+    match path.suffix.lower():
+        case ".py":
+            return write_python
+        case ".pt2":
+            return write_program
+        case ".onnx":
+            from archspec.exporters.onnx_file import write_onnx  # It needs an extra.
+
+            return write_onnx
+    raise ArchspecError(f"cannot tell the format of {path}: end its name in .py, .onnx or .pt2")
 
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """The exporters talk of their own internals. Whatever matters shows in an exception or in the comparison."""
+    """torch's exporter talks of its own internals. Whatever matters shows in an exception or in a check."""
     before = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:
-        with warnings.catch_warnings(), torch.autocast("cpu", enabled=False):
-            warnings.simplefilter("ignore")
+        with warnings.catch_warnings(action="ignore"), full_precision(), torch.no_grad():
             yield
     finally:
         logging.disable(before)

@@ -12,6 +12,7 @@ from archspec.verification.agreement import (
 )
 from archspec.verification.inputs import random_batch, random_inputs
 from archspec.verification.reference import Reference
+from archspec.verification.sizes import other_sizes, small
 from archspec.verification.weights import GAINS, plain_copy, random_copy, random_like
 
 __all__ = [
@@ -23,11 +24,13 @@ __all__ = [
     "full_precision",
     "least_favourable",
     "map_result",
+    "other_sizes",
     "plain_copy",
     "random_batch",
     "random_copy",
     "random_inputs",
     "random_like",
     "relative_error",
+    "small",
     "tolerance",
 ]

@@ -1,4 +1,4 @@
-"""The inputs of a check: random batches, at sizes that are quick to run."""
+"""The inputs of a check: random batches."""
 
 from collections.abc import Sequence
 

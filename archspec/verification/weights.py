@@ -13,8 +13,10 @@ from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
 from archspec.graph.graph import Graph
+from archspec.ops.base import Role
 from archspec.verification.agreement import CPU
 from archspec.verification.inputs import random_batch
+from archspec.verification.sizes import small
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -23,16 +25,16 @@ GAINS = (2.0, 0.5, 0.05)
 
 
 def random_like(
-    tensor: Tensor, role: str, channels: int, seed: int, gain: float = GAINS[0], dtype: torch.dtype = torch.float32
+    tensor: Tensor, role: Role, channels: int, seed: int, gain: float = GAINS[0], dtype: torch.dtype = torch.float32
 ) -> Tensor:
     """Values for a stored tensor of a layer that gives `channels`, for a check in `dtype`. They follow from `seed`."""
-    if role == "fixed" or not tensor.is_floating_point():
+    if role in ("constant", "counter") or not tensor.is_floating_point():
         return tensor
     centred = torch.empty(tensor.shape, dtype=torch.float32, device=CPU)
     centred.uniform_(-1, 1, generator=torch.Generator().manual_seed(seed))
     if role == "kernel":
         return centred.mul_(math.sqrt(3 * gain * channels / tensor.numel())).to(dtype)
-    if role != "offset":
+    if role not in ("bias", "mean"):
         return (2**centred).to(dtype)
     # Now and then large, to tell relu6 from relu. That drowns the input's share, which only float64 has digits for.
     return (0.2 * centred + (7 * centred**41 if dtype == torch.float64 else 0)).to(dtype)
@@ -61,23 +63,14 @@ def random_copy(graph: Graph, model: Module) -> Module:
 
     state = module.state_dict()
     for node in graph.nodes:
-        if not node.inputs or node.shares is not None:
-            continue
-        shape = graph.nodes[node.inputs[0]].shape
-        roles = {name: _role(name, size) for name, size in (node.op.weights(shape) | node.op.buffers(shape)).items()}
+        roles = {name: stored.role for name, stored in graph.stored(node).items() if node.shares is None}
         for place, (name, role) in enumerate(roles.items()):
             tensor = state[f"{node.path}.{name}"]
             tensor.copy_(random_like(tensor, role, node.shape[0], seed=node.id * 64 + place))
-        if "kernel" in roles.values():
+        if roles and node.op.macs(graph.input_shapes(node), node.shape):
             layer = module.get_submodule(node.path)
             hooks[layer] = layer.register_forward_hook(rescale)
-    module(*random_batch(graph, 1, seed=1))
+    module(*random_batch(small(graph), 1, seed=1))
     for hook in hooks.values():  # Those of training-only heads.
         hook.remove()
     return module
-
-
-def _role(name: str, shape: tuple[int, ...]) -> str:
-    if name in ("bias", "running_mean"):
-        return "offset"
-    return "fixed" if name == "centres" else "kernel" if len(shape) > 1 else "gain"

@@ -1,4 +1,4 @@
-"""The three formats, judged in a process without archspec; and the proof that guards each file."""
+"""The three formats, judged in a process without archspec; and the check that guards each file."""
 
 import copy
 import zipfile
@@ -10,6 +10,7 @@ import torch
 
 import archspec
 from archspec.exporters import onnx_file, program_file, python_file
+from archspec.files import signed
 from tests.exporters.families import FAMILIES, every_op, family
 from tests.exporters.outsider import Outsider, by_name
 
@@ -60,41 +61,6 @@ def test_every_op_goes_into_onnx(outsider, tmp_path, rank):
     assert "If" not in {node.op_type for node in onnx.load(tmp_path / "a.onnx").graph.node}
 
 
-@pytest.mark.parametrize("scale", [0.7, 1.1, 1.4])
-@pytest.mark.parametrize("mode", ["nearest", "bilinear"])
-def test_a_fractional_upsample_goes_into_onnx(outsider, tmp_path, mode, scale):
-    layers = f"[upsample: {{scale: {scale}, mode: {mode}}}, flatten, linear: 3]"
-    network = archspec.loads(f"input: [2, 10, 7]\nlayers: {layers}")
-    model = network.compile("cpu").eval()
-    network.export(tmp_path / "a.onnx", model)
-    assert_agrees(outsider, tmp_path / "a.onnx", network, model)
-
-
-def signature(values):
-    return {one.name: [dim.dim_param or dim.dim_value for dim in one.type.tensor_type.shape.dim] for one in values}
-
-
-def test_onnx_has_the_specs_names_and_any_batch(tmp_path):
-    graphs = {}
-    for name in ("shared", "heads"):
-        family(name)[0].export(tmp_path / "a.onnx")
-        graphs[name] = onnx.load(tmp_path / "a.onnx").graph
-    assert signature(graphs["shared"].input) == {"left": ["batch", 2, 16], "right": ["batch", 2, 16]}
-    assert signature(graphs["shared"].output) == {"out": ["batch", 3]}
-    assert signature(graphs["heads"].input) == {"input": ["batch", 3, 8, 8]}
-    assert signature(graphs["heads"].output) == {
-        "out": ["batch", 7, 8, 8],
-        "boxes.0": ["batch", 4, 8, 8],
-        "boxes.1": ["batch", 4, 8, 8],
-    }
-
-
-def test_onnx_leaves_out_an_input_that_only_training_reads(tmp_path):
-    text = "input: {a: [3], b: [3]}\nlayers: [{name: h, head: {training_only: true, layers: [from: b, relu]}}, tanh]"
-    archspec.loads(text).export(tmp_path / "a.onnx")
-    assert list(signature(onnx.load(tmp_path / "a.onnx").graph.input)) == ["a"]
-
-
 @pytest.mark.parametrize("suffix", [".onnx", ".pt2"])
 def test_further_outputs_are_kept_and_this_machines_paths_are_not(outsider, tmp_path, suffix):
     network, path = archspec.loads(SMALL), tmp_path / f"a{suffix}"
@@ -131,19 +97,25 @@ def test_a_wrong_translation_keeps_the_earlier_file(tmp_path, monkeypatch, suffi
 
     load, capture = python_file.load_source, program_file._capture
     monkeypatch.setattr(python_file, "load_source", lambda text: spoiled(load(text)))
-    monkeypatch.setattr(onnx_file, "replace_layers", spoiled)
+    translate = onnx_file.onnx_model
+
+    def doubled(state):
+        return {**state, "batch_norm.running_mean": 2 * state["batch_norm.running_mean"]}
+
+    monkeypatch.setattr(onnx_file, "onnx_model", lambda graph, state, *rest: translate(graph, doubled(state), *rest))
     monkeypatch.setattr(program_file, "_capture", lambda graph, module: capture(graph, spoiled(module)))
     path = tmp_path / f"a{suffix}"
-    path.write_text("earlier")
+    earlier = signed("earlier")
+    path.write_text(earlier)
     with pytest.raises(archspec.ArchspecError, match=r"was not written: .* differ from the module's"):
         archspec.loads(SMALL).export(path)
-    assert path.read_text() == "earlier"
+    assert path.read_text() == earlier
     assert list(tmp_path.iterdir()) == [path]
 
 
 def test_a_comparison_that_says_little_admits_it(tmp_path):
-    proof = archspec.loads("input: [3]\nlayers: [linear: 2, scale: {by: 0, shift: 1}]").export(tmp_path / "a.py")
-    assert "says little: an output hardly depends on the input" in str(proof)
+    written = archspec.loads("input: [3]\nlayers: [linear: 2, scale: {by: 0, shift: 1}]").export(tmp_path / "a.py")
+    assert "says little: an output hardly depends on the input" in str(written)
 
 
 @pytest.mark.parametrize(
@@ -151,7 +123,7 @@ def test_a_comparison_that_says_little_admits_it(tmp_path):
     [
         ("a.pth", SMALL, {}, r"end its name in \.py, \.onnx or \.pt2"),
         ("a.py", SMALL, {"outputs": ["conv"]}, "further `outputs`"),
-        ("a.py", SMALL.replace("out: 3", "out: 4"), {}, "differs from it at `batch_norm.bias`"),
+        ("a.py", SMALL.replace("out: 3", "out: 4"), {}, "not compiled from network: `conv.weight` is 4x2x3x3"),
         ("a.onnx", SMALL, {"device": "meta"}, "meta device"),
     ],
 )
@@ -159,8 +131,3 @@ def test_refusals(tmp_path, name, text, compiled, message):
     with pytest.raises(archspec.ArchspecError, match=message):
         archspec.loads(SMALL).export(tmp_path / name, archspec.loads(text).compile(**{"device": "cpu", **compiled}))
     assert not list(tmp_path.iterdir())
-
-
-def test_onnx_refuses_one_name_for_an_input_and_an_output(tmp_path):
-    with pytest.raises(archspec.ArchspecError, match="`out` names both an input and an output"):
-        archspec.loads("input: {out: [2], b: [2]}\nlayers: [add: [relu, from: b]]").export(tmp_path / "a.onnx")

@@ -1,4 +1,5 @@
-"""The containers that exported Python is built from. It holds copies of them, so they may rely on torch alone.
+"""The containers that exported Python is built from. It holds copies of them, so they may rely only on
+torch and on the layers that it also copies.
 
 None has an attribute that `nn.Module` lacks, so any name that a spec accepts can be a layer's.
 """
@@ -7,6 +8,35 @@ import math
 
 import torch
 from torch import Tensor, nn
+
+from archspec.backend.layers import start_values
+
+
+def add(tensors: list[Tensor]) -> Tensor:
+    """At an input size that leaves the branches unequal, `+` alone might broadcast one against another."""
+    total = tensors[0]
+    for other in tensors[1:]:
+        if isinstance(other, Tensor) and other.shape[1:] != total.shape[1:]:
+            raise ValueError(f"cannot add {list(total.shape)} and {list(other.shape)}: use another input size")
+        total = total + other
+    return total
+
+
+def concat(parts: list[Tensor], dim: int) -> Tensor:
+    """A part without a batch axis serves each sample."""
+    batch = max(parts, key=Tensor.dim)
+    return torch.cat(
+        [part if part.dim() == batch.dim() else part.expand(batch.shape[0], *part.shape) for part in parts], dim
+    )
+
+
+def softmax(x: Tensor, dims: tuple[int, ...]) -> Tensor:
+    """Over several axes together."""
+    return (x - x.logsumexp(dims, keepdim=True)).exp()
+
+
+def trained(*shape: int, init: str | float = "pytorch") -> nn.Parameter:
+    return nn.Parameter(start_values(torch.empty(shape), init))
 
 
 class Layers(nn.Module):
@@ -32,8 +62,7 @@ class Add(Layers):
     """Adds the results of its branches."""
 
     def forward(self, x: Tensor) -> Tensor:
-        results: list[Tensor] = [branch(x) for branch in self.children()]
-        return sum(results[1:], start=results[0])
+        return add([branch(x) for branch in self.children()])
 
 
 class Multiply(Layers):

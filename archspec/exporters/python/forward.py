@@ -11,6 +11,7 @@ from archspec.exporters.python.parts import NO_PREVIOUS, Part, last_readers
 from archspec.exporters.python.steps import Step, Value, assignment, choose_variables
 from archspec.graph.graph import Graph, Node
 from archspec.graph.scope import Scope
+from archspec.graph.sizes import may_broadcast
 from archspec.ops.joins import Add, Concat
 from archspec.ops.reshaping import Slice
 
@@ -36,7 +37,7 @@ class ForwardWriter:
     """Holds what the classes of one graph have in common."""
 
     def __init__(self, graph: Graph) -> None:
-        self.graph, self.readers = graph, last_readers(graph)
+        self.graph, self.readers, self.may_broadcast = graph, last_readers(graph), may_broadcast(graph)
         self.input_names: dict[object, list[str]] = {}
 
     def write(self, unit: Part, family: object) -> Forward:
@@ -112,7 +113,7 @@ class _Body:
         for child in part.children:
             self.references[child.scope] = self.member(part.scope, child.scope, is_list)
         runs = find_runs(part, self.optional) if is_list and part.kind == "loop" else {}
-        forks = len(part.children) > 1 and part.kind in ("add", "multiply", "concat", "split", "dense_block")
+        forks = len(part.children) > 1 and part.kind in ("add", "multiply", "concat", "bundle", "split", "dense_block")
         own, done = part.own[::-1], part.start
         for child in part.children:
             if child.form == "absent" or child.start < done:
@@ -140,7 +141,8 @@ class _Body:
     def operation(self, node: Node, chain: str | None) -> None:
         """A join, or the slice for a copy in a split."""
         sources = [self.values[id] for id in node.inputs]
-        self.define(node.scope, [node.id], sources, chain, node.id, lambda names: _operation(node, names))
+        is_checked = node.id in self.writer.may_broadcast
+        self.define(node.scope, [node.id], sources, chain, node.id, lambda names: _operation(node, names, is_checked))
 
     def define(
         self,
@@ -205,7 +207,9 @@ class _Body:
         return f"{scope.parent.name}_{scope.name}" if scope.name.isdigit() and scope.parent else scope.name
 
 
-def _operation(node: Node, names: list[str]) -> Code:
+def _operation(node: Node, names: list[str], is_checked: bool) -> Code:
+    if is_checked:
+        return call("add", bracketed(names))
     if isinstance(node.op, Slice):
         is_simple = node.op.start == 0
         return f"{names[0]}[:, {'' if is_simple else node.op.start}:{'' if node.op.stop is None else node.op.stop}]"

@@ -1,14 +1,31 @@
 """The terms for a network: one instance for each different use of a block or pass of a loop."""
 
+import functools
 from typing import Any
 
 from archspec.backend.boundary import CheckInput
 from archspec.backend.lowering import Construction, lower
-from archspec.exporters.python.forward import ForwardWriter
+from archspec.exporters.python.formulas import formula_forward, rearrange_forward
+from archspec.exporters.python.forward import Forward, ForwardWriter
 from archspec.exporters.python.parts import Part, read_parts
-from archspec.exporters.python.terms import IDENTITY, Call, Instance, Named, Passes, Term, call_for
+from archspec.exporters.python.terms import (
+    CHANNELS,
+    IDENTITY,
+    Call,
+    Callee,
+    Instance,
+    Named,
+    Parameter,
+    Passes,
+    Term,
+    call_for,
+    imported_call,
+)
 from archspec.graph.graph import Graph, Node
 from archspec.ops.base import Op, Shape
+from archspec.ops.custom import Custom
+from archspec.ops.formula import Formula, Weight
+from archspec.ops.rearranging import Rearrange
 
 _PASS_WORDS = {"split": "slice", "dense_block": "layer", "loop": "pass"}
 
@@ -31,7 +48,7 @@ class _Reader:
     def __init__(self, graph: Graph) -> None:
         self.graph, self.writer = graph, ForwardWriter(graph)
         self.terms: dict[Part, Term | None] = {}
-        self.layers: dict[tuple[Op, Shape], Call] = {}
+        self.layers: dict[tuple[Op, tuple[Shape, ...]], Term] = {}
         self.instances: dict[object, Instance] = {}
 
     def read(self, part: Part) -> None:
@@ -46,12 +63,30 @@ class _Reader:
                 term = _container(part, members)
         self.terms[part] = term
 
-    def layer(self, node: Node) -> Call:
-        owner = node if node.shares is None else self.graph.nodes[node.shares]
-        key = (owner.op, self.graph.nodes[owner.inputs[0]].shape)
-        if (layer := self.layers.get(key)) is None:
-            layer = self.layers[key] = call_for(lower(*key))
-        return layer
+    def layer(self, node: Node) -> Term:
+        owner = self.graph.owner(node)
+        op, shapes = key = (owner.op, self.graph.input_shapes(owner))
+        if key not in self.layers:
+            if isinstance(op, Formula):
+                weights: dict[str, Term] = {weight.name: _weight(weight) for weight in op.trained}
+                self.layers[key] = self.written(owner, formula_forward(op, shapes), weights, "")
+            elif isinstance(op, Rearrange):
+                self.layers[key] = self.written(owner, rearrange_forward(op, shapes), {}, op.pattern)
+            elif isinstance(op, Custom):
+                self.layers[key] = imported_call(op.layer, op.arguments(shapes[0]))
+            else:
+                self.layers[key] = call_for(lower(op, *shapes))
+        return self.layers[key]
+
+    def written(self, node: Node, forward: Forward, members: dict[str, Term], summary: str) -> Instance:
+        """A layer whose code is written out. Those with the same code share a class."""
+        scope = node.scope
+        block = next((around.label for around in scope.lineage() if around.kind == "block"), "")
+        title = f"{scope.name if scope.naming == 'written' else block} {node.op.key}"
+        hints = {"in_channels": self.graph.input_shapes(node)[0][0]} if members else {}
+        key = (forward, tuple(members.items()), hints.get("in_channels"))
+        family = forward, tuple(members)
+        return self.instances.setdefault(key, Instance(family, title, summary, members, forward, hints, []))
 
     def instance(self, part: Part, members: dict[str, Term]) -> Instance:
         if part.scope.parent is None:
@@ -81,6 +116,16 @@ class _Reader:
             if isinstance(value, int | float):
                 hints[name] = int(value) if isinstance(value, float) and value.is_integer() else value
         return {**hints, "out_channels": hints.get("out_channels", self.graph.nodes[part.results[0]].shape[0])}
+
+
+def _weight(weight: Weight) -> Call:
+    return Call(_weight_maker(len(weight.shape)), (*weight.shape, weight.init))
+
+
+@functools.cache
+def _weight_maker(rank: int) -> Callee:
+    sizes = [Parameter("channels", CHANNELS), *[Parameter("size", CHANNELS)] * (rank - 1)]
+    return Callee("trained", (*sizes, Parameter("init", "init", "pytorch")), rank)
 
 
 def _container(part: Part, members: dict[str, Term | None]) -> Term:

@@ -4,9 +4,10 @@ import ast
 import functools
 import inspect
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from archspec.backend import boundary, layers
+from archspec.backend import boundary, layers, tokens
 from archspec.exporters.python import containers
 
 _GENERATED_IMPORTS = "import math\nfrom collections.abc import Callable\nimport torch\nfrom torch import Tensor, nn"
@@ -29,8 +30,8 @@ def library_names() -> set[str]:
     return {*_library().definitions, *_library().imports}
 
 
-def preamble(code: str) -> tuple[str, list[str]]:
-    """The imports, and the copies of our classes, that `code` needs."""
+def preamble(code: str, modules: Iterable[str]) -> tuple[str, list[str]]:
+    """The imports, and the copies of our classes, that `code` needs. `modules` are those of users' own ops."""
     library = _library()
     needed: set[str] = set()
     pending = list(_names(ast.parse(code)))
@@ -42,7 +43,8 @@ def preamble(code: str) -> tuple[str, list[str]]:
     copied = [definition for name, definition in library.definitions.items() if name in needed]
     aliases = "\n".join(definition.text for definition in copied if definition.is_assignment)
     texts = [definition.text for definition in copied if not definition.is_assignment]
-    return _imports([library.imports[name] for name in needed if name in library.imports]), [aliases, *texts]
+    imports = [library.imports[name] for name in needed if name in library.imports]
+    return _imports([*imports, *(("", module) for module in modules)]), [aliases, *texts]
 
 
 def _imports(wanted: list[tuple[str, str]]) -> str:
@@ -66,10 +68,10 @@ def _names(tree: ast.AST) -> frozenset[str]:
 @functools.cache
 def _library() -> _Library:
     library = _Library({}, {})
-    for source in (_GENERATED_IMPORTS, *map(inspect.getsource, (boundary, layers, containers))):
+    for source in (_GENERATED_IMPORTS, *map(inspect.getsource, (boundary, layers, tokens, containers))):
         lines = source.splitlines()
         for node in ast.parse(source).body:
-            if isinstance(node, ast.Import | ast.ImportFrom):
+            if isinstance(node, ast.Import | ast.ImportFrom) and "from archspec" not in lines[node.lineno - 1]:
                 for alias in node.names:
                     library.imports[alias.asname or alias.name] = (getattr(node, "module", ""), ast.unparse(alias))
             elif isinstance(node, ast.ClassDef | ast.FunctionDef | ast.Assign):

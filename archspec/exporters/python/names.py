@@ -7,9 +7,8 @@ from collections import Counter
 from collections.abc import Iterable
 
 # `input` and `filter` would be harmless as variables, but a reviewer's linter says otherwise.
-_RESERVED = frozenset(
-    [*dir(builtins), *keyword.kwlist, "self", "torch", "nn", "math", "initialized", "x", "layer", "l", "i", "j", "k"]
-)
+_OURS = ("self", "torch", "nn", "math", "initialized", "trained", "add", "x", "layer", "l", "i", "j", "k")
+_RESERVED = frozenset([*dir(builtins), *keyword.kwlist, *_OURS])
 
 
 class Names:

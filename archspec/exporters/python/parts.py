@@ -79,10 +79,7 @@ def read_parts(graph: Graph) -> Part:
 
 def last_readers(graph: Graph) -> list[int]:
     """For each node, the last node that reads it; beyond all nodes for an output."""
-    readers = [-1] * len(graph.nodes)
-    for node in graph.nodes:
-        for source in node.inputs:
-            readers[source] = node.id
+    readers = [graph.last_use.get(node.id, -1) for node in graph.nodes]
     for output in graph.outputs:
         readers[output.node] = len(graph.nodes)
     return readers
@@ -97,7 +94,7 @@ def _kind(scope: Scope) -> str:
 def _has_passes(scope: Scope) -> bool:
     """Whether the children are runs of one text, numbered from 0."""
     first, last = scope.children.get("0"), scope.children.get(str(len(scope.children) - 1))
-    if first is None or last is None or (_kind(scope) in _JOINS and first.position != last.position):
+    if first is None or last is None or (_kind(scope) in (*_JOINS, "bundle") and first.position != last.position):
         return False
     return all(name == str(index) for index, name in enumerate(scope.children))
 
@@ -149,10 +146,7 @@ class _Reader:
 
     def owner(self, node: Node) -> int:
         """The node whose stored tensors this one uses. A layer that has none is as good as its twin."""
-        if node.shares is None:
-            return node.id
-        shape = self.graph.nodes[node.inputs[0]].shape
-        return node.shares if node.op.weights(shape) or node.op.buffers(shape) else node.id
+        return self.graph.owner(node).id if node.shares is not None and self.graph.stored(node) else node.id
 
     def form(self, part: Part, is_pass: bool) -> Form:
         if part.scope.parent is None:
@@ -197,11 +191,10 @@ class _Reader:
     def is_same_layer(self, first: Node, second: Node) -> bool:
         if self.owner(second) != second.id:
             return self.owner(second) == self.owner(first)
-        shapes = [self.graph.nodes[node.inputs[0]].shape for node in (first, second)]
         if isinstance(first.op, Join):
             return True
-        stores = second.op.weights(shapes[1]) or second.op.buffers(shapes[1])
-        return not stores and _recipe(lower(first.op, shapes[0])) == _recipe(lower(second.op, shapes[1]))
+        ours, theirs = (_recipe(lower(node.op, *self.graph.input_shapes(node))) for node in (first, second))
+        return not self.graph.stored(second) and ours == theirs
 
     def container(self, part: Part) -> str:
         """The container that computes just what the part does, or an empty name."""

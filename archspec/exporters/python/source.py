@@ -6,13 +6,14 @@ from typing import Any
 from torch import nn
 
 from archspec.backend.module import class_name
-from archspec.diagnostics import printable
+from archspec.diagnostics import ArchspecError, printable
 from archspec.exporters.python.classes import share_classes, write_class
 from archspec.exporters.python.instances import read_instances
 from archspec.exporters.python.layout import Line, render
 from archspec.exporters.python.library import library_names, preamble
-from archspec.exporters.python.names import Names
+from archspec.exporters.python.names import Names, is_attribute
 from archspec.graph.graph import Graph
+from archspec.ops.custom import Custom
 
 _LONGEST_CLASS_NAME = 40
 _TEXT_WIDTH = 110
@@ -20,7 +21,8 @@ _TEXT_WIDTH = 110
 
 def python_source(graph: Graph) -> str:
     """A module that needs only torch, and whose last class is the network, with the same `state_dict` keys."""
-    names = Names(library_names())
+    modules = _plugin_modules(graph)
+    names = Names({*library_names(), *modules})
     network = _class_name(names, library_names(), graph.name, "Network")
     others = {*library_names(), network}
     instances = read_instances(graph)
@@ -33,10 +35,11 @@ def python_source(graph: Graph) -> str:
             lines = write_class(name, _docstring([group[0].summary]), group)
         classes.append(render(lines))
     code = "\n\n\n".join(classes)
-    imports, (aliases, *definitions) = preamble(code)
+    imports, (aliases, *definitions) = preamble(code, modules)
 
     about = [f"{graph.name}: {graph.description}" if graph.description else graph.name, graph.source]
-    usage = f"Written by archspec. `{network}()` needs only torch, and loads the same weights as the compiled spec."
+    needs = " and ".join(["torch", *sorted(modules)])
+    usage = f"Written by archspec. `{network}()` needs only {needs}, and loads the same weights as the compiled spec."
     opening = [render(_docstring([*about, usage])), imports, f'__all__ = ["{network}"]', aliases]
     return "\n\n\n".join(["\n\n".join(filter(None, opening)), *definitions, code]) + "\n"
 
@@ -47,6 +50,17 @@ def load_source(text: str, filename: str = "<exported>") -> nn.Module:
     exec(compile(text, filename, "exec"), namespace)
     network: nn.Module = namespace[namespace["__all__"][0]]()
     return network
+
+
+def _plugin_modules(graph: Graph) -> set[str]:
+    """The modules that the ops written in Python are imported from."""
+    layers = {node.op.layer: node.op.key for node in graph.nodes if isinstance(node.op, Custom)}
+    for layer, key in layers.items():
+        name = f"{layer.__module__}.{layer.__qualname__}"
+        if layer.__module__ == "__main__" or not all(map(is_attribute, name.split("."))):
+            hint = "define it at the top level of a file whose name is a Python name"
+            raise ArchspecError(f"exported Python cannot import the op `{key}` as `{name}`; {hint}")
+    return {layer.__module__ for layer in layers}
 
 
 def _class_name(names: Names, others: set[str], words: str, suffix: str) -> str:

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
@@ -94,6 +94,16 @@ def call_for(construction: Construction) -> Call:
     for name, value in construction.options.items():
         values[places[name]] = value
     return Call(callee, tuple(call_for(value) if isinstance(value, Construction) else value for value in values))
+
+
+def imported_call(layer: type, arguments: Mapping[str, Any]) -> Call:
+    """The call of a user's own class, by its module's name."""
+    return Call(_imported(f"{layer.__module__}.{layer.__qualname__}", tuple(arguments)), tuple(arguments.values()))
+
+
+@functools.cache
+def _imported(name: str, parameters: tuple[str, ...]) -> Callee:
+    return Callee(name, tuple(Parameter(one, _ROLES.get(one, one)) for one in parameters))
 
 
 @functools.cache

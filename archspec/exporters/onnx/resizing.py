@@ -1,0 +1,102 @@
+"""Adaptive pools and `upsample`, which must pick torch's positions at every size."""
+
+import math
+from typing import Any
+
+import numpy
+from onnx import TensorProto
+
+from archspec.exporters.onnx.windows import pad_spatial
+from archspec.exporters.onnx.writer import Writer
+from archspec.ops.base import Op, per_axis
+from archspec.ops.pooling import AdaptiveMaxPool
+from archspec.ops.reshaping import Upsample
+
+
+def adaptive_pool(w: Writer, op: Op, x: str) -> str:
+    kind, targets = "Max" if isinstance(op, AdaptiveMaxPool) else "Average", w.node.shape[1:]
+    if set(targets) == {1}:
+        return w(f"Global{kind}Pool", x)
+    return _pool_to(w, x, kind, [w.constant(target) for target in targets])
+
+
+def _pool_to(w: Writer, x: str, kind: str, targets: list[str]) -> str:
+    """ONNX's own pools have windows of one size only."""
+    shape = w.shapes[0]
+    if not w.variants and not any(size % target for size, target in zip(shape[1:], w.node.shape[1:], strict=True)):
+        kernel = [size // target for size, target in zip(shape[1:], w.node.shape[1:], strict=True)]
+        return w(f"{kind}Pool", x, kernel_shape=kernel, strides=kernel)
+    for axis, target in enumerate(targets, start=1):
+        size = w.size(x, shape, axis)
+        scaled = w("Unsqueeze", w("Mul", w("Range", 0, target, 1), size), [1])
+        first, last = w("Div", scaled, target), w("Div", w("Add", scaled, w("Sub", size, 1)), target)
+        places = w("Add", first, w("Range", 0, w("Add", w("Div", size, target), 2), 1))
+        # A short window repeats its last position, which changes no maximum and gets no share in a mean.
+        windows = w("Gather", x, w("Min", places, last), axis=axis + 1)
+        if kind == "Max":
+            x = w("ReduceMax", windows, [axis + 2], keepdims=0)
+            continue
+        inside = w("Cast", w("LessOrEqual", places, last), to=TensorProto.FLOAT)
+        shares = w("Div", inside, w("ReduceSum", inside, [1]))
+        shares = w("Reshape", shares, [0, 0, *[1] * (w.rank - axis)])
+        x = w("ReduceSum", w("Mul", windows, shares), [axis + 2], keepdims=0)
+    return x
+
+
+def upsample(w: Writer, op: Upsample, x: str, like: str | None = None) -> str:
+    shape = w.shapes[0]
+    factors = () if op.scale is None else per_axis(op.scale, shape, "scale")
+    if op.mode == "nearest":
+        options = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    else:
+        corners = "align_corners" if op.align_corners else "half_pixel"
+        options = {"mode": "cubic" if op.mode == "bicubic" else "linear", "coordinate_transformation_mode": corners}
+    if factors and op.mode != "area" and all(factor in range(1, 33) for factor in factors):
+        return w("Resize", x, None, [1.0, 1.0, *map(float, factors)], **options)
+
+    targets: Any = w.constant(list(w.node.shape[1:]))
+    if like is not None:
+        targets = w.sizes(like, w.shapes[1])
+    elif factors and w.variants:
+        exact = w("Mul", w("Cast", w.sizes(x, shape), to=TensorProto.DOUBLE), numpy.array(factors, numpy.float64))
+        targets = w("Cast", exact, to=TensorProto.INT64)
+    if op.mode == "area":
+        return _pool_to(w, x, "Average", [w("Gather", targets, axis) for axis in range(w.rank)])
+    if op.mode == "nearest" and (factors or _has_ties(w)):
+        return _nearest(w, x, targets, factors)
+    if not factors or op.align_corners:
+        return w("Resize", x, None, None, w("Concat", w("Shape", x, end=2), targets, axis=0), **options)
+    # A factor that float32 rounds down could cost a row, so it is raised, and what that adds is cut off.
+    raised: Any = [float(factor) * (1 + 2**-22) for factor in factors]
+    if op.mode != "bicubic":  # torch's linear modes copy an axis that keeps its size.
+        raised = w("Where", w("Equal", w.sizes(x, shape), targets), 1.0, raised)
+    elif 1 < max(factors) < 2:  # ONNX Runtime copies a map that keeps its size, and torch's bicubic mode does not.
+        x = pad_spatial(
+            w, x, [0, 0, *(math.ceil(1 / (factor - 1)) if factor > 1 else 0 for factor in factors)], "replicate"
+        )
+    resized = w("Resize", x, None, w("Concat", [1.0, 1.0], raised, axis=0), **options)
+    return w("Slice", resized, [0] * w.rank, targets, list(range(2, 2 + w.rank)))
+
+
+def _has_ties(w: Writer) -> bool:
+    """Whether a position can fall just on the border of two others, where torch and `Resize` round differently."""
+    graphs = (w.graph, *w.variants)
+    sizes = (zip(graph.nodes[w.node.inputs[0]].shape, graph.nodes[w.node.id].shape, strict=True) for graph in graphs)
+    ratios = ((old, new) for pairs in sizes for old, new in list(pairs)[1:])
+    return not all(old == 1 or abs(new - 2 * old) == 1 or math.log2(new / old).is_integer() for old, new in ratios)
+
+
+def _nearest(w: Writer, x: str, targets: str, factors: tuple[float, ...]) -> str:
+    """torch's own arithmetic, in float32."""
+    sizes, counts = (w("Cast", one, to=TensorProto.FLOAT) for one in (w.sizes(x, w.shapes[0]), targets))
+    steps: Any = w("Div", sizes, counts)
+    if factors:
+        ratios, steps = steps, [1 / factor for factor in factors]
+        if w.rank == 2:  # Its kernel for small maps ignores the factor along an axis that stays or doubles.
+            is_plain = w("Or", w("Equal", ratios, 1.0), w("Equal", ratios, 0.5))
+            steps = w("Where", w("And", is_plain, w("LessOrEqual", w("ReduceSum", counts), 128.0)), ratios, steps)
+    for axis in range(w.rank):
+        places = w("Mul", w("Range", 0.0, w("Gather", counts, axis), 1.0), w("Gather", steps, axis))
+        places = w("Min", places, w("Sub", w("Gather", sizes, axis), 1.0))
+        x = w("Gather", x, w("Cast", places, to=TensorProto.INT64), axis=axis + 2)
+    return x

@@ -1,0 +1,60 @@
+"""The sizes to check a network at: one that is quick to run, and others that show a size that was frozen."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+
+from archspec.graph.graph import Graph
+from archspec.graph.sizes import SizeRefused, resized
+
+Rule = Callable[[int, int], int]  # From a size and the number of its axis, the first spatial one being 1.
+
+_QUICK = 2**26  # Values that one sample makes in all layers: ResNet-50 at 224x224 makes about half as many.
+_NEAR: tuple[Rule, ...] = (
+    lambda size, axis: size + 1 + 6 * axis,
+    lambda size, axis: size + 32 * axis,
+    lambda size, axis: size + 2,
+    lambda size, axis: size - 1,
+    lambda size, axis: size + 12,
+)
+_FAR: tuple[Rule, ...] = (
+    lambda size, axis: 2 * size,
+    lambda size, axis: 3 * size if axis == 1 else size,
+    lambda size, axis: 3 * size if axis > 1 else size,
+    lambda size, axis: size + 64,
+)
+
+
+def small(graph: Graph) -> Graph:
+    """The network on smaller inputs, if it is slow to run and takes them. Remainders stay, and so does the rounding."""
+    if sum(math.prod(node.shape) for node in graph.nodes) <= _QUICK:
+        return graph
+
+    def shrunk(side: int) -> Rule:
+        return lambda size, axis: min(size, side + size % (side // 2))
+
+    return next(_resized(graph, (shrunk(2**power) for power in range(6, 16))), graph)
+
+
+def other_sizes(graph: Graph) -> list[Graph]:
+    """The network at some other sizes, a near and uneven one first. None if it takes only its own and a few beside."""
+    far = list(_resized(graph, _FAR))
+    return [*_resized(graph, _NEAR), *far] if far else []
+
+
+def _resized(graph: Graph, rules: Iterable[Rule]) -> Iterator[Graph]:
+    """Each rule is tried on all inputs together, and failing that on each alone."""
+    free = [node for node in graph.inputs if node.id not in graph.fixed_inputs]
+    for rule in rules:
+        for changed in [free, *([node] for node in free if len(free) > 1)]:
+            shapes = [
+                tuple(
+                    max(1, rule(size, axis)) if axis and node in changed else size
+                    for axis, size in enumerate(node.shape)
+                )
+                for node in graph.inputs
+            ]
+            if shapes != [node.shape for node in graph.inputs]:
+                with suppress(SizeRefused):
+                    yield resized(graph, shapes)
+                    break
