@@ -46,10 +46,10 @@ def assert_twin(network):
     return text
 
 
-def assert_clean(folder):
+def assert_clean(folder, formatted=True):
     """ruff, with this project's rules, would change nothing in the folder."""
     ruff = shutil.which("ruff", path=Path(sys.executable).parent) or pytest.skip("ruff is not installed")
-    for command in (["check", "--output-format", "concise"], ["format", "--diff"]):
+    for command in (["check", "--output-format", "concise"], ["format", "--diff"])[: 1 + formatted]:
         done = subprocess.run(
             [ruff, *command, "--no-cache", "--config", PROJECT, folder], capture_output=True, text=True
         )

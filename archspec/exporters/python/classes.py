@@ -100,10 +100,9 @@ def write_class(name: str, docstring: list[Line], instances: list[Instance]) -> 
     for instance, made in zip(instances, calls, strict=True):
         instance.call = made
     forward = instances[0].forward
+    constructor = [Line("def __init__", Brackets("(", ("self", *declared), ")"), " -> None:")]
     methods = [
-        Line("def __init__", Brackets("(", ("self", *declared), ")"), " -> None:"),
-        *indented(setup),
-        Line(""),
+        *([*constructor, *indented(setup), Line("")] if setup[1:] else []),
         Line("def forward", Brackets("(", ("self", *forward.parameters), ")"), f" -> {forward.annotation}:"),
         *indented(body),
     ]

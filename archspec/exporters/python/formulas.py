@@ -75,7 +75,7 @@ def _code(term: terms.Term, names: Mapping[str, str]) -> Code:
 def _apply(term: terms.Apply, names: Mapping[str, str]) -> Code:
     function, own, rank = term.function, terms.binding(term), len(term.shape)
     if function == "neg":
-        return Prefixed("-", _operand(term.arguments[0], names, own + 1))
+        return Prefixed("-", _operand(term.arguments[0], names, _ATOM))
     if function in terms.OPERATORS:
         leasts = (_ATOM, own - 1) if function == "**" else (own, own + 1)
         left, right = (_operand(one, names, least, rank) for one, least in zip(term.arguments, leasts, strict=True))
@@ -87,6 +87,8 @@ def _apply(term: terms.Apply, names: Mapping[str, str]) -> Code:
     if function in ("minimum", "maximum") and sum(tensors) == 1:
         tensor, bound = arguments if tensors[0] else arguments[::-1]
         return call("torch.clamp", tensor, Prefixed("max=" if function == "minimum" else "min=", bound))
+    if function in ("sqrt", "log", "exp") and not any(tensors):
+        return call(f"math.{function}", *arguments)
     if tensors != [True, False, False]:  # torch's functions take no plain numbers.
         arguments = [
             one if is_tensor else call("torch.as_tensor", one, "dtype=torch.float64")
@@ -127,11 +129,17 @@ def rearrange_forward(op: Rearrange, shapes: tuple[Shape, ...]) -> Forward:
     def product(group: tuple[str, ...]) -> str:
         return " * ".join(names[name] for name in group) or "1"
 
-    sizes = {"batch": "x.shape[0]", **{names[name]: str(size) for name, size in op.sizes}}
-    lines = [Line(f"{', '.join(sizes)} = ", ", ".join(sizes.values()))]
+    # An axis that is not split has its size from the tensor's shape.
+    plain = {each.axis: names[each.name] for each in plan.solved if not each.input and not each.divisors}
+    lines = [Line(f"batch, {', '.join(plain.get(axis, '_') for axis in range(len(plan.left)))} = ", "x.shape")]
+    if op.sizes:
+        lines.append(
+            Line(f"{', '.join(names[name] for name, _ in op.sizes)} = ", ", ".join(str(size) for _, size in op.sizes))
+        )
     for name, source, axis, divisors in plan.solved:
-        divisor = "".join(f" // {names[other]}" for other in divisors)
-        lines.append(Line(f"{names[name]} = ", f"{inputs[source]}.shape[{axis + 1}]{divisor}"))
+        if source or divisors:
+            divisor = "".join(f" // {names[other]}" for other in divisors)
+            lines.append(Line(f"{names[name]} = ", f"{inputs[source]}.shape[{axis + 1}]{divisor}"))
     split = call("x.reshape", "batch", *(names[name] for group in plan.left for name in group))
     if list(plan.order) != sorted(plan.order):
         order = ", ".join(str(axis + 1) for axis in (-1, *plan.order))
