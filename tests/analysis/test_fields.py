@@ -7,7 +7,7 @@ import random
 import pytest
 
 from archspec.analysis import analyze
-from archspec.analysis.fields import strand
+from archspec.analysis.fields import patterns
 from archspec.diagnostics import SpecError
 from archspec.language.expand import load_text
 from archspec.ops import OPS
@@ -267,7 +267,7 @@ def test_branches_whose_gaps_interleave_in_two_dimensions_are_flagged():
 
 
 def test_past_the_limit_on_runs_a_field_is_flagged_and_never_too_small(monkeypatch):
-    monkeypatch.setattr(strand, "MAX_RUNS", 3)
+    monkeypatch.setattr(patterns, "MAX_RUNS", 3)
     flagged = 0
     for name in CASES:
         graph = graph_of(*CASES[name])

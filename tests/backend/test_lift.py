@@ -63,7 +63,7 @@ def test_a_part_runs_a_layer_that_was_replaced(model):
 def test_refusals(model):
     with pytest.raises(ArchspecError, match="did you mean `stage`"):
         lift(model, "stag")
-    with pytest.raises(ArchspecError, match="archspec.lift"):
+    with pytest.raises(ArchspecError, match="lift"):
         model.again(torch.randn(1, 8, 4, 4))
     with pytest.raises(ArchspecError, match="from `compile`"):
         lift(torch.nn.ReLU(), "stage")

@@ -1,1 +1,1 @@
-"""Exact receptive fields: per axis (strand), per channel (view), per tensor (channels), over the graph (measure)."""
+"""Exact receptive fields: per axis (patterns), per channel (dependence), per tensor (channels), per graph (measure)."""

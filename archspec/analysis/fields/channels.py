@@ -1,4 +1,4 @@
-"""The views of all channels of a tensor, as runs of channels that see the same."""
+"""The dependences of all channels of a tensor, as runs of channels that see the same."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Sequence
@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 
-from archspec.analysis.fields.view import View, merge
+from archspec.analysis.fields.dependence import Dependence, merge
 from archspec.ops.base import Op, Shape
 from archspec.ops.reshaping import Slice
 
-# Past this many runs, or different views to move, all channels are taken to see what any of them sees.
-_MAX_RUNS, _MAX_VIEWS = 4096, 128
+# Past this many runs, or different dependences to move, all channels are taken to see what any of them sees.
+_MAX_RUNS, _MAX_DIFFERENT = 4096, 128
 
 Sources = range | tuple[int, ...]
 
@@ -19,36 +19,40 @@ Sources = range | tuple[int, ...]
 @dataclass(eq=False)
 class Channels:
     counts: Sequence[int]
-    views: Sequence[View]
-    known_whole: View | None = None  # Saves merging again, and stays exact when the runs were too many to keep.
+    dependences: Sequence[Dependence]
+    known_whole: Dependence | None = None  # Saves merging again, and stays exact when the runs were too many to keep.
 
     @cached_property
     def stops(self) -> list[int]:
         return list(accumulate(self.counts))
 
     @property
-    def whole(self) -> View:
+    def whole(self) -> Dependence:
         """What the channels see together."""
         if self.known_whole is None:
-            self.known_whole = merge(self.views)
+            self.known_whole = merge(self.dependences)
         return self.known_whole
 
     @property
-    def distinct(self) -> Sequence[View]:
-        return self.views if len(self.views) == 1 else list({id(view): view for view in self.views}.values())
+    def distinct(self) -> Sequence[Dependence]:
+        return (
+            self.dependences
+            if len(self.dependences) == 1
+            else list({id(dependence): dependence for dependence in self.dependences}.values())
+        )
 
     def run(self, channel: int) -> int:
         return bisect_right(self.stops, channel)
 
-    def mapped(self, change: Callable[[View], View]) -> "Channels":
+    def mapped(self, change: Callable[[Dependence], Dependence]) -> "Channels":
         distinct = self.distinct
-        if len(distinct) > _MAX_VIEWS:
-            return _blurred(sum(self.counts), change(self.whole))
-        changed = {id(view): change(view) for view in distinct}
+        if len(distinct) > _MAX_DIFFERENT:
+            return _estimated(sum(self.counts), change(self.whole))
+        changed = {id(dependence): change(dependence) for dependence in distinct}
         # Every change distributes over merging.
         known = self.known_whole
         whole = known and (changed.get(id(known)) or change(known))
-        return Channels(self.counts, [changed[id(view)] for view in self.views], whole)
+        return Channels(self.counts, [changed[id(dependence)] for dependence in self.dependences], whole)
 
     def read_by(self, op: Op, input: Shape, outputs: int) -> "Channels":
         """The channels that `op` makes of these, before it moves along any spatial axis."""
@@ -62,21 +66,21 @@ class Channels:
             return self
         if first == range(input[0]) == sources(outputs - 1):
             return uniform(outputs, self.whole)
-        if len(self.views) == 1:
-            return self if outputs == input[0] else uniform(outputs, self.views[0])
-        if not isinstance(op, Slice) and len(self.distinct) > _MAX_VIEWS:
-            return _blurred(outputs, self.whole)
+        if len(self.dependences) == 1:
+            return self if outputs == input[0] else uniform(outputs, self.dependences[0])
+        if not isinstance(op, Slice) and len(self.distinct) > _MAX_DIFFERENT:
+            return _estimated(outputs, self.whole)
         if isinstance(first := sources(0), range) and first.step == 1:
             return self._read_in_order(sources, outputs)
         if outputs > _MAX_RUNS:
-            return _blurred(outputs, self.whole)
-        merged: dict[frozenset[int], View] = {}
+            return _estimated(outputs, self.whole)
+        merged: dict[frozenset[int], Dependence] = {}
         runs = []
         for channel in range(outputs):
-            views = [self.views[self.run(source)] for source in sources(channel)]
-            key = frozenset(map(id, views))
+            dependences = [self.dependences[self.run(source)] for source in sources(channel)]
+            key = frozenset(map(id, dependences))
             if key not in merged:
-                merged[key] = merge(views)
+                merged[key] = merge(dependences)
             runs.append((1, merged[key]))
         return _joined(runs)
 
@@ -96,63 +100,68 @@ class Channels:
                 length *= 2
             unsure = range(channel + length // 2 + 1, min(channel + length, outputs))
             stop = unsure.start + bisect_left(unsure, True, key=lambda other: runs_read(other) != read)
-            runs.append((stop - channel, self.views[first] if first == last else merge(self.views[first : last + 1])))
+            runs.append(
+                (
+                    stop - channel,
+                    self.dependences[first] if first == last else merge(self.dependences[first : last + 1]),
+                )
+            )
             channel = stop
         return _joined(runs)
 
 
-def uniform(count: int, view: View) -> Channels:
-    return Channels((count,), (view,), view)
+def uniform(count: int, dependence: Dependence) -> Channels:
+    return Channels((count,), (dependence,), dependence)
 
 
 def concatenate(parts: Sequence[Channels]) -> Channels:
     whole = merge([part.whole for part in parts])
     if sum([len(part.counts) for part in parts]) > _MAX_RUNS:
-        return _blurred(sum([sum(part.counts) for part in parts]), whole)
+        return _estimated(sum([sum(part.counts) for part in parts]), whole)
     counts: list[int] = []
-    views: list[View] = []
+    dependences: list[Dependence] = []
     for part in parts:
         counts += part.counts
-        views += part.views
-    return Channels(counts, views, whole)
+        dependences += part.dependences
+    return Channels(counts, dependences, whole)
 
 
 def overlay(parts: Sequence[Channels], count: int) -> Channels:
     """The channels of a sum or product. A part with a single channel feeds all `count`."""
     whole = merge([part.whole for part in parts])
-    varied = list(dict.fromkeys(part for part in parts if len(part.views) > 1))
-    plain = [part.views[0] for part in parts if len(part.views) == 1]
+    varied = list(dict.fromkeys(part for part in parts if len(part.dependences) > 1))
+    plain = [part.dependences[0] for part in parts if len(part.dependences) == 1]
     if not varied:
-        return uniform(count, whole) if all(view.exact for view in plain) else _blurred(count, whole)
+        return uniform(count, whole) if all(dependence.exact for dependence in plain) else _estimated(count, whole)
     stops = sorted({stop for part in varied for stop in part.stops})
-    if len(stops) * len(varied) > 4 * _MAX_RUNS or any(len(part.distinct) > _MAX_VIEWS for part in varied):
-        return _blurred(count, whole)
+    if len(stops) * len(varied) > 4 * _MAX_RUNS or any(len(part.distinct) > _MAX_DIFFERENT for part in varied):
+        return _estimated(count, whole)
     common = [merge(plain)] if plain else []
-    merged: dict[tuple[int, ...], View] = {}
+    merged: dict[tuple[int, ...], Dependence] = {}
     runs = []
     for start, stop in zip([0, *stops], stops, strict=False):
-        views = [part.views[part.run(start)] for part in varied]
-        key = tuple(map(id, views))
+        dependences = [part.dependences[part.run(start)] for part in varied]
+        key = tuple(map(id, dependences))
         if key not in merged:
-            merged[key] = merge(views + common)
+            merged[key] = merge(dependences + common)
         runs.append((stop - start, merged[key]))
     return _joined(runs, whole)
 
 
-def _joined(runs: Iterable[tuple[int, View]], whole: View | None = None) -> Channels:
+def _joined(runs: Iterable[tuple[int, Dependence]], whole: Dependence | None = None) -> Channels:
     """Channels from runs, with equal neighbours joined."""
     counts: list[int] = []
-    views: list[View] = []
-    for count, view in runs:
-        if views and view == views[-1]:
+    dependences: list[Dependence] = []
+    for count, dependence in runs:
+        if dependences and dependence == dependences[-1]:
             counts[-1] += count
         else:
             counts.append(count)
-            views.append(view)
-    if len(views) > _MAX_RUNS:
-        return _blurred(sum(counts), whole or merge(views))
-    return Channels(counts, views, whole)
+            dependences.append(dependence)
+    if len(dependences) > _MAX_RUNS:
+        return _estimated(sum(counts), whole or merge(dependences))
+    return Channels(counts, dependences, whole)
 
 
-def _blurred(count: int, whole: View) -> Channels:
+def _estimated(count: int, whole: Dependence) -> Channels:
     return Channels((count,), (whole._replace(exact=False),), whole)

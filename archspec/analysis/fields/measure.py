@@ -1,12 +1,12 @@
-"""Carries views through the graph, and reads each tensor's figures from them."""
+"""Carries dependences through the graph, and reads each tensor's figures from them."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from archspec.analysis.fields.channels import Channels, concatenate, overlay, uniform
-from archspec.analysis.fields.steps import broadcast, steps
-from archspec.analysis.fields.strand import Rational
-from archspec.analysis.fields.view import Sight, View
+from archspec.analysis.fields.dependence import AxisField, Dependence
+from archspec.analysis.fields.moves import broadcast, moves
+from archspec.analysis.fields.patterns import Rational
 from archspec.graph.graph import Graph, Node
 from archspec.ops.base import Shape
 from archspec.ops.joins import Concat, Join
@@ -43,9 +43,9 @@ def measure_fields(graph: Graph) -> list[Fields]:
             # From the parts' figures, so that a long chain of concats does not measure each channel again.
             fields.append(_read(channels.whole, node.shape, [fields[source] for source in node.inputs]))
         else:
-            views = channels.distinct
-            parts = [_read(view, node.shape) for view in views]
-            fields.append(parts[0] if len(views) == 1 else _read(channels.whole, node.shape, parts))
+            dependences = channels.distinct
+            parts = [_read(dependence, node.shape) for dependence in dependences]
+            fields.append(parts[0] if len(dependences) == 1 else _read(channels.whole, node.shape, parts))
         for source in node.inputs:
             if graph.last_use[source] == node.id:
                 live.pop(source, None)
@@ -55,7 +55,7 @@ def measure_fields(graph: Graph) -> list[Fields]:
 def _channels(graph: Graph, node: Node, inputs: Sequence[Channels]) -> Channels:
     op, count = node.op, node.shape[0]
     if not inputs:
-        return uniform(count, View({node.id: (Sight(),) * (len(node.shape) - 1)} if node.shape[1:] else {}))
+        return uniform(count, Dependence({node.id: (AxisField(),) * (len(node.shape) - 1)} if node.shape[1:] else {}))
     if isinstance(op, Concat):
         return concatenate(inputs)
     if isinstance(op, Join):
@@ -67,40 +67,40 @@ def _channels(graph: Graph, node: Node, inputs: Sequence[Channels]) -> Channels:
         if shape == node.shape:
             return inputs[0]
         whole = inputs[0].whole
-        return uniform(count, View({}, whole.pooled, whole.scrambled or bool(whole.sights)))
+        return uniform(count, Dependence({}, whole.pooled, whole.scrambled or bool(whole.local)))
     channels = inputs[0].read_by(op, shape, count)
     if op.reach == "global" or (op.reach == "resize" and op.kind == "pooling" and set(node.shape[1:]) == {1}):
-        return uniform(count, View({}, pooled=True))
+        return uniform(count, Dependence({}, pooled=True))
     if op.reach == "statistics" and len(shape) > 1:
-        return channels.mapped(lambda view: view._replace(pooled=True))
-    moves = steps(op, shape, node.shape)
-    return channels.mapped(lambda view: view.after(moves)) if moves else channels
+        return channels.mapped(lambda dependence: dependence._replace(pooled=True))
+    found = moves(op, shape, node.shape)
+    return channels.mapped(lambda dependence: dependence.after(found)) if found else channels
 
 
 def _stretched(channels: Channels, shape: Shape, output: Shape) -> Channels:
-    moves = broadcast(shape, output)
-    return channels.mapped(lambda view: view.after(moves)) if moves else channels
+    found = broadcast(shape, output)
+    return channels.mapped(lambda dependence: dependence.after(found)) if found else channels
 
 
-def _read(view: View, shape: Shape, parts: Sequence[Fields] | None = None) -> Fields:
-    """The figures of a view. If it is that of several `parts` together, the widest unit is the widest of theirs."""
-    exact = view.exact and all([part.exact for part in parts or ()])  # noqa: C419 (faster on huge joins)
+def _read(dependence: Dependence, shape: Shape, parts: Sequence[Fields] | None = None) -> Fields:
+    """The figures of a dependence. If it is that of several `parts` together, the widest unit is the widest of theirs."""
+    exact = dependence.exact and all([part.exact for part in parts or ()])  # noqa: C419 (faster on huge joins)
     found = []
-    for source, sights in view.sights.items():
+    for source, along in dependence.local.items():
         axes: list[tuple[int, int, float, float]] = []
-        for axis, (sight, units) in enumerate(zip(sights, shape[1:], strict=True)):
-            if axis and sight is sights[axis - 1] and units == shape[axis]:
+        for axis, (field, units) in enumerate(zip(along, shape[1:], strict=True)):
+            if axis and field is along[axis - 1] and units == shape[axis]:
                 axes.append(axes[-1])
                 continue
-            extent, certain = sight.widest(units) if parts is None else (0, True)
+            extent, certain = field.widest(units) if parts is None else (0, True)
             exact = exact and certain
-            axes.append((extent, sight.narrowest(units), _plain(sight.stride()), _plain(sight.centre())))
+            axes.append((extent, field.narrowest(units), _plain(field.stride()), _plain(field.centre())))
         widest, smallest, stride, offset = zip(*axes, strict=True)
         if parts is not None:
             widest = _widest(field.widest for part in parts for field in part.by_input if field.input == source)
         if widest and all(widest):
             found.append(Field(source, widest, smallest, stride, offset))
-    return Fields(tuple(found), view.pooled or (view.scrambled and bool(found)), exact)
+    return Fields(tuple(found), dependence.pooled or (dependence.scrambled and bool(found)), exact)
 
 
 def _widest(extents: Iterable[tuple[int, ...]]) -> tuple[int, ...]:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-# Past this many runs in a period, a strand is replaced by the straight band that holds it.
+# Past this many runs in a period, a pattern is replaced by the straight band that holds it.
 MAX_RUNS = 4096
 
 Rational = int | Fraction  # Whole, except in such a band.
@@ -22,7 +22,7 @@ def hull(spans: Iterable[Span]) -> Span:
     return (min([first for first, _ in seen]), max([last for _, last in seen])) if seen else None
 
 
-class Strand(NamedTuple):
+class Pattern(NamedTuple):
     """What the units see by all the paths that have one stride."""
 
     period: int = 1
@@ -54,8 +54,8 @@ class Strand(NamedTuple):
         """Where runs start among the first `units` units, which are whole periods."""
         return [base + start for base in range(0, units, self.period) for start in self.starts]
 
-    def band(self) -> "Strand":
-        """The narrowest strand of period 1 that holds this one."""
+    def band(self) -> "Pattern":
+        """The narrowest pattern of period 1 that holds this one."""
         if self.period == 1:
             return self
         stride = self.stride
@@ -63,12 +63,12 @@ class Strand(NamedTuple):
         bounds = hull(span and (span[0] - stride * (stop - 1), span[1] - stride * start) for start, stop, span in runs)
         return _band(stride, bounds)
 
-    def window(self, taps: int, gap: int = 1, first: int = 0) -> "Strand":
+    def window(self, taps: int, gap: int = 1, first: int = 0) -> "Pattern":
         """Unit i reads `taps` units that lie `gap` apart, from unit i + `first` on."""
         if self.period == 1:
             span, last = self.spans[0], first + (taps - 1) * gap
             span = span and (span[0] + first * self.advance, span[1] + last * self.advance)
-            return Strand(1, self.advance, (0,), (span,), self.exact)
+            return Pattern(1, self.advance, (0,), (span,), self.exact)
         # Doubling keeps the cost logarithmic in the kernel's size.
         result, covered = self.sample(1, first), 1
         while covered < taps:
@@ -76,7 +76,7 @@ class Strand(NamedTuple):
             result, covered = unite([result, result.sample(1, more * gap)]), covered + more
         return result
 
-    def sample(self, step: Rational, offset: Rational = 0, radius: int = 0) -> "Strand":
+    def sample(self, step: Rational, offset: Rational = 0, radius: int = 0) -> "Pattern":
         """Unit i reads the unit at `step * i + offset`, rounded down.
 
         With a `radius`, a position between two units reads that many units on each side, as interpolation does.
@@ -84,7 +84,7 @@ class Strand(NamedTuple):
         if step == 1 and offset == 0:
             return self
         if step == 0:
-            return Strand(1, 0, (0,), (self.at(math.floor(offset)),), self.exact)
+            return Pattern(1, 0, (0,), (self.at(math.floor(offset)),), self.exact)
         repeats = step.numerator // math.gcd(step.numerator, self.period)
         period = repeats * self.period * step.denominator // step.numerator
         # Positions are counted in whole fractions of a unit, since Fraction is slow.
@@ -111,12 +111,12 @@ class Strand(NamedTuple):
             units = {(unit + by) % period for unit in reaching for by in range(2 if radius else 1)}
         return _tabulate(period, self.advance * repeats, units, seen, self.exact)
 
-    def between(self, step: Rational, first: Rational, last: Rational, least: int) -> "Strand":
+    def between(self, step: Rational, first: Rational, last: Rational, least: int) -> "Pattern":
         """Unit i reads from `step * i + first` to `step * i + last`, rounded down: `least` units, or one more."""
         stretches = self.window(least)
         return unite([stretches.sample(step, first), stretches.sample(step, last - least + 1)])
 
-    def spread(self, stride: int) -> "Strand":
+    def spread(self, stride: int) -> "Pattern":
         """The units moved `stride` apart, with gaps between them."""
         if stride == 1:
             return self
@@ -128,7 +128,7 @@ class Strand(NamedTuple):
 
         return _tabulate(source.period * stride, source.advance, units, seen, source.exact)
 
-    def fits_in(self, other: "Strand") -> bool:
+    def fits_in(self, other: "Pattern") -> bool:
         """Whether, moved along the input, this lies within `other` at every unit. The strides must be equal."""
         common = _common_runs([self, other])
         if common is None:
@@ -144,41 +144,43 @@ class Strand(NamedTuple):
         return not least or max(least) <= min(most)
 
 
-def unite(strands: Sequence[Strand]) -> Strand:
-    """What units see by any of several strands of equal stride."""
-    if len(strands) == 1:
-        return strands[0]
-    exact = all([strand.exact for strand in strands])  # noqa: C419 (a list is faster, and joins can be huge)
-    if max([strand.period for strand in strands]) == 1:
-        return Strand(1, strands[0].advance, (0,), (hull([strand.spans[0] for strand in strands]),), exact)
-    common = _common_runs(strands)
+def unite(patterns: Sequence[Pattern]) -> Pattern:
+    """What units see by any of several patterns of equal stride."""
+    if len(patterns) == 1:
+        return patterns[0]
+    exact = all([pattern.exact for pattern in patterns])  # noqa: C419 (a list is faster, and joins can be huge)
+    if max([pattern.period for pattern in patterns]) == 1:
+        return Pattern(1, patterns[0].advance, (0,), (hull([pattern.spans[0] for pattern in patterns]),), exact)
+    common = _common_runs(patterns)
     if common is None:
-        return unite([strand.band() for strand in strands])
+        return unite([pattern.band() for pattern in patterns])
     period, units = common
-    advance = strands[0].advance * (period // strands[0].period)
-    return _tabulate(period, advance, units, lambda unit: hull([strand.at(unit) for strand in strands]), exact)
+    advance = patterns[0].advance * (period // patterns[0].period)
+    return _tabulate(period, advance, units, lambda unit: hull([pattern.at(unit) for pattern in patterns]), exact)
 
 
-def _common_runs(strands: Sequence[Strand]) -> tuple[int, set[int]] | None:
-    """The period that strands share and where their runs start in it, unless those are too many."""
-    period = math.lcm(*{strand.period for strand in strands})
-    if any(period // strand.period * len(strand.starts) > MAX_RUNS for strand in strands):
+def _common_runs(patterns: Sequence[Pattern]) -> tuple[int, set[int]] | None:
+    """The period that patterns share and where their runs start in it, unless those are too many."""
+    period = math.lcm(*{pattern.period for pattern in patterns})
+    if any(period // pattern.period * len(pattern.starts) > MAX_RUNS for pattern in patterns):
         return None
-    units = {unit for strand in strands for unit in strand.breaks(period)}
+    units = {unit for pattern in patterns for unit in pattern.breaks(period)}
     return (period, units) if len(units) <= MAX_RUNS else None
 
 
-def _tabulate(period: int, advance: Rational, units: Iterable[int], seen: Callable[[int], Span], exact: bool) -> Strand:
-    """The strand in which each unit sees `seen(unit)`, which changes only at `units`."""
+def _tabulate(
+    period: int, advance: Rational, units: Iterable[int], seen: Callable[[int], Span], exact: bool
+) -> Pattern:
+    """The pattern in which each unit sees `seen(unit)`, which changes only at `units`."""
     starts, spans = [0], [seen(0)]
     for unit in sorted(units):
         if unit and (span := seen(unit)) != spans[-1]:
             starts.append(unit)
             spans.append(span)
-    return Strand(period, advance, tuple(starts), tuple(spans), exact)
+    return Pattern(period, advance, tuple(starts), tuple(spans), exact)
 
 
-def _band(stride: Rational, span: Span) -> Strand:
+def _band(stride: Rational, span: Span) -> Pattern:
     # Rounded outwards, so that denominators do not pile up from layer to layer.
     span = span and (Fraction(math.floor(span[0] * 256), 256), Fraction(math.ceil(span[1] * 256), 256))
-    return Strand(1, stride, (0,), (span,), exact=False)
+    return Pattern(1, stride, (0,), (span,), exact=False)

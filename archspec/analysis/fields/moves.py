@@ -1,11 +1,11 @@
-"""What each op does to a strand along each axis, from the op's `reach`."""
+"""What each op does to a pattern along each axis, from the op's `reach`."""
 
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
 from typing import Protocol, cast
 
-from archspec.analysis.fields.strand import Rational, Strand
+from archspec.analysis.fields.patterns import Pattern, Rational
 from archspec.ops.base import Op, Shape, per_axis
 from archspec.ops.reshaping import Pad, Slice, Upsample
 from archspec.ops.windows import Sliding, Window
@@ -15,31 +15,31 @@ _RADIUS = {"linear": 1, "bilinear": 1, "trilinear": 1, "bicubic": 2}
 _BY_SIZE = {"nearest": (1, Fraction(1, 2)), "bicubic": ()}
 
 
-class Step(Protocol):
+class Move(Protocol):
     """Hashable, so that equal axes are worked out once."""
 
-    def __call__(self, strand: Strand, /) -> Strand: ...
+    def __call__(self, pattern: Pattern, /) -> Pattern: ...
 
 
 @dataclass(frozen=True)
 class Sample:
-    """See `Strand.sample`."""
+    """See `Pattern.sample`."""
 
     step: Rational = 1
     offset: Rational = 0
     radius: int = 0
 
-    def __call__(self, strand: Strand) -> Strand:
-        return strand.sample(self.step, self.offset, self.radius)
+    def __call__(self, pattern: Pattern) -> Pattern:
+        return pattern.sample(self.step, self.offset, self.radius)
 
 
 @dataclass(frozen=True)
 class _Slide:
     window: Window
 
-    def __call__(self, strand: Strand) -> Strand:
+    def __call__(self, pattern: Pattern) -> Pattern:
         kernel, stride, dilation, before, _ = self.window
-        return strand.window(kernel, dilation, -before).sample(stride)
+        return pattern.window(kernel, dilation, -before).sample(stride)
 
 
 @dataclass(frozen=True)
@@ -48,12 +48,12 @@ class _Spread:
 
     window: Window
 
-    def __call__(self, strand: Strand) -> Strand:
+    def __call__(self, pattern: Pattern) -> Pattern:
         kernel, stride, dilation, before, _ = self.window
         if dilation == 1 and kernel >= stride:  # No gaps, so the runs stay few however often this is repeated.
             first, last = Fraction(before - kernel + stride, stride), Fraction(before, stride)
-            return strand.between(Fraction(1, stride), first, last, kernel // stride)
-        return strand.spread(stride).window(kernel, dilation, before - self.window.extent + 1)
+            return pattern.between(Fraction(1, stride), first, last, kernel // stride)
+        return pattern.spread(stride).window(kernel, dilation, before - self.window.extent + 1)
 
 
 @dataclass(frozen=True)
@@ -62,14 +62,14 @@ class _Share:
 
     ratio: Fraction
 
-    def __call__(self, strand: Strand) -> Strand:
+    def __call__(self, pattern: Pattern) -> Pattern:
         last = self.ratio - Fraction(1, self.ratio.denominator)
-        return strand.between(self.ratio, 0, last, int(last) + 1)
+        return pattern.between(self.ratio, 0, last, int(last) + 1)
 
 
 @lru_cache(maxsize=1024)
-def steps(op: Op, input: Shape, output: Shape) -> tuple[Step, ...]:
-    """One step per spatial axis, or none if every unit keeps its place."""
+def moves(op: Op, input: Shape, output: Shape) -> tuple[Move, ...]:
+    """One move per spatial axis, or none if every unit keeps its place."""
     if op.reach in ("window", "spread"):
         windows = cast(Sliding, op).windows(input)
         if all(window == (1, 1, window.dilation, 0, 0) for window in windows):
@@ -86,14 +86,14 @@ def steps(op: Op, input: Shape, output: Shape) -> tuple[Step, ...]:
     return ()
 
 
-def broadcast(input: Shape, output: Shape) -> tuple[Step, ...]:
-    """The steps that stretch a join's input of size 1 along an axis."""
+def broadcast(input: Shape, output: Shape) -> tuple[Move, ...]:
+    """The moves that stretch a join's input of size 1 along an axis."""
     if input[1:] == output[1:]:
         return ()
     return tuple(Sample(int(size == wanted)) for size, wanted in zip(input[1:], output[1:], strict=True))
 
 
-def _resize(op: Op, input: Shape, output: Shape) -> tuple[Step, ...]:
+def _resize(op: Op, input: Shape, output: Shape) -> tuple[Move, ...]:
     ratios = [Fraction(size, wanted) for size, wanted in zip(input[1:], output[1:], strict=True)]
     if not isinstance(op, Upsample) or op.mode == "area":
         return tuple(map(_Share, ratios))
