@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from archspec.analysis.fields.measure import Field, Fields
+from archspec.analysis.fields.measure import Field, Fields, widest_of
 from archspec.graph.graph import Graph, Node
 from archspec.ops.base import Shape
 
@@ -55,7 +55,7 @@ def _spatial(*figures: tuple[float, ...] | None) -> dict[str, list[float] | None
 
 
 def describe(graph: Graph, node: Node, params: int, macs: int, fields: Fields) -> Layer:
-    widest, smallest, stride, offset = _over_inputs(fields.by_input)[1:] if fields.by_input else (None,) * 4
+    widest, smallest, stride, offset = widest_of(fields.by_input)[1:] if fields.by_input else (None,) * 4
     return Layer(
         node.id,
         node.path,
@@ -73,19 +73,4 @@ def describe(graph: Graph, node: Node, params: int, macs: int, fields: Fields) -
         fields.is_global,
         fields.exact,
         fields.by_input,
-    )
-
-
-def _over_inputs(fields: tuple[Field, ...]) -> Field:
-    """Along each axis, the figures for the input that is seen the widest; the smallest field is that of any."""
-    if len(fields) == 1:
-        return fields[0]
-    axes = range(len(fields[0].widest))
-    chosen = [max(fields, key=lambda field: field.widest[axis]) for axis in axes]
-    return Field(
-        chosen[0].input,
-        tuple(chosen[axis].widest[axis] for axis in axes),
-        tuple(min(field.smallest[axis] for field in fields) for axis in axes),
-        tuple(chosen[axis].stride[axis] for axis in axes),
-        tuple(chosen[axis].offset[axis] for axis in axes),
     )

@@ -89,6 +89,9 @@ class Attention(Op):
             raise SizeError(f"the axes that it does not attend along need equal sizes, but {shapes}", "over")
         return (value[0], *query[1:])
 
+    def size_sources(self, inputs: Sequence[Shape]) -> Sequence[int]:
+        return (0,)
+
     def macs(self, inputs: Sequence[Shape], output: Shape) -> int:
         layout = self.layout(*inputs)
         return layout.pairs * (layout.key[0] + layout.value[0])

@@ -15,6 +15,7 @@ Kind = Literal[
 # Which input positions an output position depends on.
 Reach = Literal[
     "point",  # The same position.
+    "stack",  # The same position, in one of the inputs, whose channels follow one another.
     "window",  # A sliding window: see `Sliding.windows`.
     "spread",  # The transpose of a sliding window.
     "resize",  # A share of the input that follows from the two sizes.
@@ -192,7 +193,7 @@ class Op(Fields):
 
     def size_rule(self, inputs: Sequence[Shape], output: Shape) -> Sequence[tuple[int, int]] | None:
         """For each spatial axis `(offset, stride)`, if at any size the output's is `(size + offset) // stride`."""
-        keeps = self.reach in ("point", "statistics") or (self.size_inputs and self.reach == "resize")
+        keeps = self.reach in ("point", "stack", "statistics", "mix") or (self.size_inputs and self.reach == "resize")
         return [(0, 1)] * (len(output) - 1) if keeps else None
 
     def sets_size(self) -> bool:

@@ -45,6 +45,7 @@ class Concat(Join):
     """Joins the branches' channels, in the order written."""
 
     key = "concat"
+    reach = "stack"
 
     def joined(self, inputs: tuple[Shape, ...]) -> Shape:
         sizes = inputs[0][1:]

@@ -32,7 +32,7 @@ def dependence(graph, target, source=0, path=None, trials=1):
             inputs = [part if chosen in (None, index) else part.detach() for index, part in enumerate(inputs)]
             values[node.id] = JOINS[node.op.key](inputs)
         else:
-            layer = lower(node.op, graph.nodes[node.inputs[0]].shape).build().double().eval().requires_grad_(False)
+            layer = lower(node.op, *graph.input_shapes(node)).build().double().eval().requires_grad_(False)
             for weight in layer.parameters():
                 weight.uniform_(0.3, 0.7)  # Positive, so that no ReLU is off and nothing cancels.
             values[node.id] = layer(*inputs)

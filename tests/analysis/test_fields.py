@@ -11,6 +11,7 @@ from archspec.analysis.fields import patterns
 from archspec.diagnostics import SpecError
 from archspec.language.expand import load_text
 from archspec.ops import OPS
+from archspec.ops.base import Op
 from tests.analysis.gradients import bounds, dependence, extents, paths, smallest
 
 
@@ -284,6 +285,8 @@ def test_channel_ranges_only_move_forward():
     required = {"out": 6, "kernel": 1, "groups": 3, "size": 3, "p": 0.5, "shape": [12], "amount": 1}
     checked = 0
     for op_class in OPS.values():
+        if op_class.channel_sources is Op.channel_sources:
+            continue
         fields = op_class.model_fields
         given = {name: required.get(name, 2) for name in fields if fields[name].is_required() or name == "groups"}
         op, input = op_class(**given), (12, 4, 4)[: min(3, max(op_class.ranks) + 1)]

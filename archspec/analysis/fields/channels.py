@@ -11,7 +11,7 @@ from archspec.ops.base import Op, Shape
 from archspec.ops.reshaping import Slice
 
 # Past this many runs, or different dependences to move, all channels are taken to see what any of them sees.
-_MAX_RUNS, _MAX_DIFFERENT = 4096, 128
+MAX_CHANNEL_RUNS, MAX_DIFFERENT = 4096, 128
 
 Sources = range | tuple[int, ...]
 
@@ -34,6 +34,11 @@ class Channels:
         return self.known_whole
 
     @property
+    def any_one(self) -> Dependence:
+        """For a channel that is one of these, where it is not followed which."""
+        return self.dependences[0] if len(self.dependences) == 1 else self.whole._replace(exact=False)
+
+    @property
     def distinct(self) -> Sequence[Dependence]:
         return (
             self.dependences
@@ -44,9 +49,15 @@ class Channels:
     def run(self, channel: int) -> int:
         return bisect_right(self.stops, channel)
 
+    def every(self, step: int) -> "Channels":
+        """Every `step`-th channel, from the first."""
+        stops = [-(-stop // step) for stop in self.stops]
+        runs = zip([0, *stops], stops, self.dependences, strict=False)
+        return from_runs((stop - start, each) for start, stop, each in runs if stop > start)
+
     def mapped(self, change: Callable[[Dependence], Dependence]) -> "Channels":
         distinct = self.distinct
-        if len(distinct) > _MAX_DIFFERENT:
+        if len(distinct) > MAX_DIFFERENT:
             return _estimated(sum(self.counts), change(self.whole))
         changed = {id(dependence): change(dependence) for dependence in distinct}
         # Every change distributes over merging.
@@ -68,11 +79,11 @@ class Channels:
             return uniform(outputs, self.whole)
         if len(self.dependences) == 1:
             return self if outputs == input[0] else uniform(outputs, self.dependences[0])
-        if not isinstance(op, Slice) and len(self.distinct) > _MAX_DIFFERENT:
+        if not isinstance(op, Slice) and len(self.distinct) > MAX_DIFFERENT:
             return _estimated(outputs, self.whole)
         if isinstance(first := sources(0), range) and first.step == 1:
             return self._read_in_order(sources, outputs)
-        if outputs > _MAX_RUNS:
+        if outputs > MAX_CHANNEL_RUNS:
             return _estimated(outputs, self.whole)
         merged: dict[frozenset[int], Dependence] = {}
         runs = []
@@ -82,7 +93,7 @@ class Channels:
             if key not in merged:
                 merged[key] = merge(dependences)
             runs.append((1, merged[key]))
-        return _joined(runs)
+        return from_runs(runs)
 
     def _read_in_order(self, sources: Callable[[int], Sources], outputs: int) -> "Channels":
         """Ranges only move forward, so bisection finds the channels that read the same runs, however many they are."""
@@ -107,7 +118,7 @@ class Channels:
                 )
             )
             channel = stop
-        return _joined(runs)
+        return from_runs(runs)
 
 
 def uniform(count: int, dependence: Dependence) -> Channels:
@@ -116,7 +127,7 @@ def uniform(count: int, dependence: Dependence) -> Channels:
 
 def concatenate(parts: Sequence[Channels]) -> Channels:
     whole = merge([part.whole for part in parts])
-    if sum([len(part.counts) for part in parts]) > _MAX_RUNS:
+    if sum([len(part.counts) for part in parts]) > MAX_CHANNEL_RUNS:
         return _estimated(sum([sum(part.counts) for part in parts]), whole)
     counts: list[int] = []
     dependences: list[Dependence] = []
@@ -134,7 +145,7 @@ def overlay(parts: Sequence[Channels], count: int) -> Channels:
     if not varied:
         return uniform(count, whole) if all(dependence.exact for dependence in plain) else _estimated(count, whole)
     stops = sorted({stop for part in varied for stop in part.stops})
-    if len(stops) * len(varied) > 4 * _MAX_RUNS or any(len(part.distinct) > _MAX_DIFFERENT for part in varied):
+    if len(stops) * len(varied) > 4 * MAX_CHANNEL_RUNS or any(len(part.distinct) > MAX_DIFFERENT for part in varied):
         return _estimated(count, whole)
     common = [merge(plain)] if plain else []
     merged: dict[tuple[int, ...], Dependence] = {}
@@ -145,10 +156,10 @@ def overlay(parts: Sequence[Channels], count: int) -> Channels:
         if key not in merged:
             merged[key] = merge(dependences + common)
         runs.append((stop - start, merged[key]))
-    return _joined(runs, whole)
+    return from_runs(runs, whole)
 
 
-def _joined(runs: Iterable[tuple[int, Dependence]], whole: Dependence | None = None) -> Channels:
+def from_runs(runs: Iterable[tuple[int, Dependence]], whole: Dependence | None = None) -> Channels:
     """Channels from runs, with equal neighbours joined."""
     counts: list[int] = []
     dependences: list[Dependence] = []
@@ -158,7 +169,7 @@ def _joined(runs: Iterable[tuple[int, Dependence]], whole: Dependence | None = N
         else:
             counts.append(count)
             dependences.append(dependence)
-    if len(dependences) > _MAX_RUNS:
+    if len(dependences) > MAX_CHANNEL_RUNS:
         return _estimated(sum(counts), whole or merge(dependences))
     return Channels(counts, dependences, whole)
 

@@ -3,8 +3,10 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
+from archspec.analysis.fields.layouts import Layout
 from archspec.analysis.fields.moves import Move
 from archspec.analysis.fields.patterns import MAX_RUNS, Pattern, Rational, hull, unite
 
@@ -63,24 +65,30 @@ def _plainness(stride: Rational) -> tuple[bool, int, Rational]:
     return stride == 0, stride.denominator, stride
 
 
+Source = tuple[int, Layout]  # An input's node, and where the axes of the map that it led to now are.
+
+
 class Dependence(NamedTuple):
-    local: Mapping[int, tuple[AxisField, ...]]  # For each input that a local path leads from, one per axis.
+    """What the units of one channel depend on."""
+
+    local: Mapping[Source, tuple[AxisField, ...]]  # For each input that a local path leads from, one per axis.
     pooled: bool = False  # A global pool, or statistics of a whole map, feeds it.
     scrambled: bool = False  # A path leads here on which the spatial axes lost their meaning.
     exact: bool = True
+    unknown: bool = False  # A path leads here through an op that declares no receptive field.
 
     def after(self, moves: Sequence[Move]) -> "Dependence":
-        moved: dict[int, tuple[AxisField, ...]] = {}
+        moved: dict[Source, tuple[AxisField, ...]] = {}
         for source, along in self.local.items():
             axes: list[AxisField] = []
             for axis, (field, move) in enumerate(zip(along, moves, strict=True)):
                 square = axis and field is along[axis - 1] and move == moves[axis - 1]
                 axes.append(axes[-1] if square else field.after(move))
             if any(_outgrown(pattern) for field in axes for pattern in field.patterns):
-                return Dependence({}, self.pooled, self.scrambled, exact=False)
+                return self._replace(local={}, exact=False)
             if all(any(any(pattern.spans) for pattern in field.patterns) for field in axes):  # Else only gaps are left.
                 moved[source] = tuple(axes)
-        return Dependence(moved, self.pooled, self.scrambled, self.exact)
+        return Dependence(moved, *self[1:])
 
 
 def _outgrown(pattern: Pattern) -> bool:
@@ -93,19 +101,19 @@ def merge(dependences: Iterable[Dependence]) -> Dependence:
     distinct = list({id(dependence): dependence for dependence in dependences}.values())
     if len(distinct) == 1:
         return distinct[0]
-    along, pooled, scrambled, exact = zip(*distinct, strict=True)
-    by_source: dict[int, list[tuple[AxisField, ...]]] = defaultdict(list)
-    for seen in along:
+    local, pooled, scrambled, exact, unknown = zip(*distinct, strict=True)
+    by_source: dict[Source, list[tuple[AxisField, ...]]] = defaultdict(list)
+    for seen in local:
         for source, axes in seen.items():
             by_source[source].append(axes)
-    merged: dict[int, tuple[AxisField, ...]] = {}
-    for source in sorted(by_source)[:_MAX_INPUTS]:
+    merged: dict[Source, tuple[AxisField, ...]] = {}
+    for source in sorted(by_source, key=itemgetter(0))[:_MAX_INPUTS]:
         columns = list(zip(*by_source[source], strict=True))
         result: list[AxisField] = []
         for axis, column in enumerate(columns):
             result.append(result[-1] if axis and column == columns[axis - 1] else _merge_axis(column, len(columns)))
         merged[source] = tuple(result)
-    return Dependence(merged, any(pooled), any(scrambled), all(exact) and len(merged) == len(by_source))
+    return Dependence(merged, any(pooled), any(scrambled), all(exact) and len(merged) == len(by_source), any(unknown))
 
 
 def _merge_axis(along: Sequence[AxisField], rank: int) -> AxisField:

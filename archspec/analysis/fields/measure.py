@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from archspec.analysis.fields.channels import Channels, concatenate, overlay, uniform
+from archspec.analysis.fields.channels import uniform
 from archspec.analysis.fields.dependence import AxisField, Dependence
-from archspec.analysis.fields.moves import broadcast, moves
+from archspec.analysis.fields.layouts import map_sizes
 from archspec.analysis.fields.patterns import Rational
+from archspec.analysis.fields.reach import through
+from archspec.analysis.fields.tensors import Tensor
 from archspec.graph.graph import Graph, Node
 from archspec.ops.base import Shape
-from archspec.ops.joins import Concat, Join
 
 
 class Field(NamedTuple):
@@ -32,64 +33,41 @@ class Fields(NamedTuple):
 
 def measure_fields(graph: Graph) -> list[Fields]:
     """The fields of every node, in order."""
-    live: dict[int, Channels] = {}
+    live: dict[int, Tensor] = {}
     fields: list[Fields] = []
     for node in graph.nodes:
-        channels = live[node.id] = _channels(graph, node, [live[source] for source in node.inputs])
-        first = node.inputs[0] if node.inputs else None
-        if first is not None and channels is live[first] and node.shape[1:] == graph.nodes[first].shape[1:]:
-            fields.append(fields[first])
-        elif isinstance(node.op, Concat):
+        inputs = [live[source] for source in node.inputs]
+        channels, shape = live[node.id] = through(node.op, inputs, node.shape) if inputs else _input(node)
+        if inputs and channels is inputs[0].channels and shape[1:] == inputs[0].shape[1:]:
+            fields.append(fields[node.inputs[0]])
+        elif node.op.reach == "stack" and all(
+            layout is None for part in inputs for _, layout in part.channels.whole.local
+        ):
             # From the parts' figures, so that a long chain of concats does not measure each channel again.
-            fields.append(_read(channels.whole, node.shape, [fields[source] for source in node.inputs]))
+            fields.append(_read(channels.whole, shape, [fields[source] for source in node.inputs]))
         else:
-            dependences = channels.distinct
-            parts = [_read(dependence, node.shape) for dependence in dependences]
-            fields.append(parts[0] if len(dependences) == 1 else _read(channels.whole, node.shape, parts))
+            parts = [_read(dependence, shape) for dependence in channels.distinct]
+            fields.append(parts[0] if len(parts) == 1 else _read(channels.whole, shape, parts))
         for source in node.inputs:
             if graph.last_use[source] == node.id:
                 live.pop(source, None)
     return fields
 
 
-def _channels(graph: Graph, node: Node, inputs: Sequence[Channels]) -> Channels:
-    op, count = node.op, node.shape[0]
-    if not inputs:
-        return uniform(count, Dependence({node.id: (AxisField(),) * (len(node.shape) - 1)} if node.shape[1:] else {}))
-    if isinstance(op, Concat):
-        return concatenate(inputs)
-    if isinstance(op, Join):
-        stretched = zip(inputs, graph.input_shapes(node), strict=True)
-        return overlay([_stretched(part, shape, node.shape) for part, shape in stretched], count)
-    # Further inputs, as of `upsample: {like: ...}`, give only their size.
-    shape = graph.nodes[node.inputs[0]].shape
-    if op.reach in ("scramble", "axes", "mix", "terms", "declared"):
-        if shape == node.shape:
-            return inputs[0]
-        whole = inputs[0].whole
-        return uniform(count, Dependence({}, whole.pooled, whole.scrambled or bool(whole.local)))
-    channels = inputs[0].read_by(op, shape, count)
-    if op.reach == "global" or (op.reach == "resize" and op.kind == "pooling" and set(node.shape[1:]) == {1}):
-        return uniform(count, Dependence({}, pooled=True))
-    if op.reach == "statistics" and len(shape) > 1:
-        return channels.mapped(lambda dependence: dependence._replace(pooled=True))
-    found = moves(op, shape, node.shape)
-    return channels.mapped(lambda dependence: dependence.after(found)) if found else channels
-
-
-def _stretched(channels: Channels, shape: Shape, output: Shape) -> Channels:
-    found = broadcast(shape, output)
-    return channels.mapped(lambda dependence: dependence.after(found)) if found else channels
+def _input(node: Node) -> Tensor:
+    axes = (AxisField(),) * (len(node.shape) - 1)
+    return Tensor(uniform(node.shape[0], Dependence({(node.id, None): axes} if axes else {})), node.shape)
 
 
 def _read(dependence: Dependence, shape: Shape, parts: Sequence[Fields] | None = None) -> Fields:
-    """The figures of a dependence. If it is that of several `parts` together, the widest unit is the widest of theirs."""
+    """Its figures. If it is that of several `parts` together, the widest unit is the widest of theirs."""
     exact = dependence.exact and all([part.exact for part in parts or ()])  # noqa: C419 (faster on huge joins)
-    found = []
-    for source, along in dependence.local.items():
+    found: dict[int, list[Field]] = {}
+    for (source, layout), along in () if dependence.unknown else dependence.local.items():
         axes: list[tuple[int, int, float, float]] = []
-        for axis, (field, units) in enumerate(zip(along, shape[1:], strict=True)):
-            if axis and field is along[axis - 1] and units == shape[axis]:
+        sizes = shape[1:] if layout is None else map_sizes(layout, len(along))
+        for axis, (field, units) in enumerate(zip(along, sizes, strict=True)):
+            if axis and field is along[axis - 1] and units == sizes[axis - 1]:
                 axes.append(axes[-1])
                 continue
             extent, certain = field.widest(units) if parts is None else (0, True)
@@ -99,8 +77,29 @@ def _read(dependence: Dependence, shape: Shape, parts: Sequence[Fields] | None =
         if parts is not None:
             widest = _widest(field.widest for part in parts for field in part.by_input if field.input == source)
         if widest and all(widest):
-            found.append(Field(source, widest, smallest, stride, offset))
-    return Fields(tuple(found), dependence.pooled or (dependence.scrambled and bool(found)), exact)
+            found.setdefault(source, []).append(Field(source, widest, smallest, stride, offset))
+    is_global = dependence.pooled or (dependence.scrambled and bool(found))
+    # Paths in different layouts cannot be laid over one another, so the wider one stands for both.
+    exact = (exact and all(len(each) == 1 for each in found.values())) or (
+        is_global and not dependence.local and not dependence.unknown
+    )
+    return Fields(tuple(map(widest_of, found.values())), is_global, exact)
+
+
+def widest_of(fields: Sequence[Field]) -> Field:
+    """Along each axis, the figures of the widest; the smallest field is that of any. The most axes decide."""
+    if len(fields) == 1:
+        return fields[0]
+    axes = range(max(len(field.widest) for field in fields))
+    fields = [field for field in fields if len(field.widest) == len(axes)]
+    chosen = [max(fields, key=lambda field: field.widest[axis]) for axis in axes]
+    return Field(
+        chosen[0].input,
+        tuple(chosen[axis].widest[axis] for axis in axes),
+        tuple(min(field.smallest[axis] for field in fields) for axis in axes),
+        tuple(chosen[axis].stride[axis] for axis in axes),
+        tuple(chosen[axis].offset[axis] for axis in axes),
+    )
 
 
 def _widest(extents: Iterable[tuple[int, ...]]) -> tuple[int, ...]:

@@ -34,7 +34,7 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class _Slide:
+class Slide:
     window: Window
 
     def __call__(self, pattern: Pattern) -> Pattern:
@@ -74,7 +74,7 @@ def moves(op: Op, input: Shape, output: Shape) -> tuple[Move, ...]:
         windows = cast(Sliding, op).windows(input)
         if all(window == (1, 1, window.dilation, 0, 0) for window in windows):
             return ()
-        return tuple(map(_Slide if op.reach == "window" else _Spread, windows))
+        return tuple(map(Slide if op.reach == "window" else _Spread, windows))
     if op.reach == "resize":
         return _resize(op, input, output)
     if isinstance(op, Slice):
@@ -84,13 +84,6 @@ def moves(op: Op, input: Shape, output: Shape) -> tuple[Move, ...]:
     if op.reach == "shift":
         return tuple(Sample(1, -before) for before, _ in cast(Pad, op).margins(input))
     return ()
-
-
-def broadcast(input: Shape, output: Shape) -> tuple[Move, ...]:
-    """The moves that stretch a join's input of size 1 along an axis."""
-    if input[1:] == output[1:]:
-        return ()
-    return tuple(Sample(int(size == wanted)) for size, wanted in zip(input[1:], output[1:], strict=True))
 
 
 def _resize(op: Op, input: Shape, output: Shape) -> tuple[Move, ...]:

@@ -1,0 +1,148 @@
+"""What the channels of a tensor depend on, after each of the few things that ops do to axes."""
+
+from collections.abc import Callable, Collection, Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+from archspec.analysis.fields import layouts
+from archspec.analysis.fields.channels import Channels, concatenate, overlay, uniform
+from archspec.analysis.fields.dependence import AxisField, Dependence, merge
+from archspec.analysis.fields.layouts import FREE, Digit, Group
+from archspec.analysis.fields.moves import Move, Sample, Slide
+from archspec.analysis.fields.patterns import Pattern
+from archspec.ops.base import Shape
+from archspec.ops.rearranging import Plan
+from archspec.ops.windows import Window
+
+GLOBAL = Dependence({}, pooled=True)
+LOST = Dependence({}, scrambled=True, exact=False)
+
+Fields = Sequence[AxisField]
+
+
+class Tensor(NamedTuple):
+    channels: Channels
+    shape: Shape
+
+
+def moved(dependence: Dependence, moves: Sequence[Move], input: Shape, output: Shape) -> Dependence:
+    """After one move along each of the tensor's spatial axes."""
+    if all(layout is None for _, layout in dependence.local):
+        return dependence.after(moves)
+
+    def change(source: int, fields: Fields, groups: list[Group]) -> Dependence:
+        fields, sizes = list(fields), layouts.map_sizes(groups, len(fields))
+        for axis, move in enumerate(moves, start=1):
+            group = groups[axis]
+            if all(digit.axis == FREE for digit in group):
+                groups[axis] = layouts.fused([Digit(output[axis])])
+            elif len(group) == 1 and group[0].size == sizes[group[0].axis]:
+                fields[group[0].axis] = fields[group[0].axis].after(move)
+                groups[axis] = layouts.fused([group[0]._replace(size=output[axis])])
+            elif move(Pattern()) != Pattern() or input[axis] != output[axis]:
+                return LOST
+        return _placed(source, fields, groups)
+
+    return _each(dependence, input, change)
+
+
+def shifted(tensor: Tensor, moves: Sequence[Move], output: Shape) -> Tensor:
+    """`moved` for all channels."""
+    if not moves:
+        return Tensor(tensor.channels, output)
+    return Tensor(tensor.channels.mapped(lambda each: moved(each, moves, tensor.shape, output)), output)
+
+
+def mixed(tensor: Tensor, axes: Collection[int], sources: Sequence[int | None], output: Shape) -> Tensor:
+    """Each unit reads all positions along `axes`. Each of the output's axes is one of the tensor's, or a new one."""
+    shape = tensor.shape
+    covers_space = any(axes) and all(axis in axes or shape[axis] == 1 for axis in range(1, len(shape)))
+
+    def change(source: int, fields: Fields, groups: list[Group]) -> Dependence:
+        groups, blocks, exact = layouts.pooled(groups, axes, len(fields))
+        if (covers_space or max(blocks) > 1) and max(layouts.map_sizes(groups, len(fields))) == 1:
+            return GLOBAL
+        pools = (Slide(Window(block, block, 1, 0, 0)) for block in blocks)
+        fields = [field.after(pool) for field, pool in zip(fields, pools, strict=True)]
+        kept = [
+            groups[axis] if axis is not None and shape[axis] == size else layouts.fused([Digit(size)])
+            for axis, size in zip(sources, output, strict=True)
+        ]
+        return _placed(source, fields, kept)._replace(exact=exact)
+
+    def mix(dependence: Dependence) -> Dependence:
+        if covers_space and (dependence.scrambled or dependence.unknown):
+            dependence = Dependence(dependence.local, pooled=True)
+        return _each(dependence, shape, change)
+
+    channels = tensor.channels
+    if 0 in axes or sources[0] != 0 or shape[0] != output[0]:
+        channels = uniform(output[0], channels.whole if 0 in axes else channels.any_one)
+    return Tensor(channels.mapped(mix), output)
+
+
+def stretched(tensor: Tensor, output: Shape) -> Channels:
+    """As an operand of arithmetic: its axes of size 1, and those that it lacks at its end, broadcast."""
+    if tensor.shape[1:] == output[1:]:
+        return tensor.channels
+    return mixed(
+        tensor, (), [axis if axis < len(tensor.shape) else None for axis in range(len(output))], output
+    ).channels
+
+
+def combined(tensors: Sequence[Tensor], output: Shape) -> Tensor:
+    """Each unit reads its own position in all the tensors."""
+    return Tensor(overlay([stretched(tensor, output) for tensor in tensors], output[0]), output)
+
+
+def read_across_channels(tensor: Tensor, reads_all: bool) -> Tensor:
+    """For an op that mixes or moves channels, where those may stand for positions."""
+    if not any(layout and layout[0] for each in tensor.channels.distinct for _, layout in each.local):
+        return tensor
+    result = mixed(tensor, (0,), range(len(tensor.shape)), tensor.shape)
+    return (
+        result
+        if reads_all
+        else Tensor(uniform(tensor.shape[0], result.channels.whole._replace(exact=False)), tensor.shape)
+    )
+
+
+def joined(tensors: Sequence[Tensor], output: Shape) -> Tensor:
+    """One after another along the channels."""
+    parts = (read_across_channels(tensor, False) for tensor in tensors)
+    return Tensor(concatenate([stretched(part, (part.shape[0], *output[1:])) for part in parts]), output)
+
+
+def rearranged(tensor: Tensor, plan: Plan, output: Shape) -> Tensor:
+    def change(source: int, fields: Fields, groups: list[Group]) -> Dependence:
+        found = layouts.rearranged(groups, plan)
+        return LOST if found is None else _placed(source, fields, found)
+
+    channels = tensor.channels if plan.left[0] == plan.right[0] else uniform(output[0], tensor.channels.any_one)
+    return Tensor(channels.mapped(lambda each: _each(each, tensor.shape, change)), output)
+
+
+def _each(dependence: Dependence, shape: Shape, change: Callable[[int, Fields, list[Group]], Dependence]) -> Dependence:
+    local = dependence.local.items()
+    changed = [change(source, fields, layouts.spelled(layout, shape)) for (source, layout), fields in local]
+    return merge([dependence._replace(local={}), *changed]) if changed else dependence
+
+
+def _placed(source: int, fields: Fields, groups: Sequence[Group]) -> Dependence:
+    """In the plainest layout: where the tensor's axes are the map's again, that is none."""
+    fields, groups, sizes = list(fields), list(groups), layouts.map_sizes(groups, len(fields))
+    for axis, group in enumerate(groups[1:], start=1):
+        # Free digits below a whole axis of the map repeat its units, as upsampling does.
+        if len(group) == 2 and group[1].axis == FREE and group[0].size == sizes[group[0].axis]:
+            fields[group[0].axis] = fields[group[0].axis].after(Sample(Fraction(1, group[1].size)))
+            groups[axis] = (group[0]._replace(size=group[0].size * group[1].size),)
+    layout = tuple(group if any(digit.axis != FREE for digit in group) else () for group in groups)
+    own = [
+        (),
+        *(layouts.fused([Digit(size, axis)]) for axis, size in enumerate(layouts.map_sizes(layout, len(fields)))),
+    ]
+    if list(layout) != own:
+        return Dependence({(source, layout): tuple(fields)})
+    repeated = [bool(group) and not kept for group, kept in zip(groups[1:], layout[1:], strict=True)]
+    fields = [field.after(Sample(0)) if same else field for field, same in zip(fields, repeated, strict=True)]
+    return Dependence({(source, None): tuple(fields)})
