@@ -326,6 +326,20 @@ class Slice(nn.Module):
         return f"{self.start}:{self.stop}, dim={self.dim}"
 
 
+class Crop(nn.Module):
+    """A view of its first input with the size of its second along `dims`, where 2 is the first spatial one."""
+
+    def __init__(self, dims: Sizes, keep: str = "center") -> None:
+        super().__init__()
+        self.dims, self.keep = dims, keep
+
+    def forward(self, x: Tensor, like: Tensor) -> Tensor:
+        halves = {"first": 0, "center": 1, "last": 2}[self.keep]
+        for dim in self.dims:
+            x = x.narrow(dim, (x.shape[dim] - like.shape[dim]) * halves // 2, like.shape[dim])
+        return x
+
+
 class UpsampleLike(nn.Module):
     """Resizes its first input to the spatial size of its second."""
 

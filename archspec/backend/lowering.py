@@ -219,6 +219,12 @@ def _slice(op: reshaping.Slice, input: Shape, *others: Shape) -> Construction:
 
 
 @lower.register
+def _crop(op: reshaping.Crop, input: Shape, *others: Shape) -> Construction:
+    dims = tuple(axis + 1 for axis in op.axes(input))
+    return Construction(layers.Crop, dims, **op.model_dump(include={"keep"}, exclude_defaults=True))
+
+
+@lower.register
 def _pad(op: reshaping.Pad, input: Shape, *others: Shape) -> Construction:
     names = {
         "constant": "ZeroPad",

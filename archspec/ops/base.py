@@ -196,11 +196,6 @@ class Op(Fields):
         keeps = self.reach in ("point", "stack", "statistics", "mix") or (self.size_inputs and self.reach == "resize")
         return [(0, 1)] * (len(output) - 1) if keeps else None
 
-    def sets_size(self) -> bool:
-        return self.reach not in ("axes", "terms", "mix", "declared") and not self.size_sources(
-            [(1, 1)] * (1 + self.size_inputs)
-        )
-
     def idle_fields(self) -> dict[str, str]:
         """The fields that other fields rob of their effect, each with the reason."""
         return {}

@@ -21,7 +21,7 @@ def _finals(*families: object) -> dict[str, type[Op]]:
 
 OPS = _finals(weighted, pooling, normalization, activations, reshaping)
 # A block cannot have one of these names. Any op that comes later gives way to a spec's own names.
-ORIGINAL_OPS = frozenset(OPS)
+ORIGINAL_OPS = frozenset(OPS) - {"crop"}
 OPS |= _finals(formula, rearranging, attention)
 
 PLUGINS: dict[str, Path] = {}  # The files that `load_plugin` ran, by their modules' names.

@@ -1,6 +1,7 @@
 """Ops that move, cut or resample values."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Annotated, Literal
 
@@ -100,16 +101,28 @@ class ChannelShuffle(Op):
         return (channel % self.groups * (input[0] // self.groups) + channel // self.groups,)
 
 
-class Slice(Op):
+class Shift(Op):
+    """An op that cuts positions off the ends of a map, or adds some."""
+
+    kind = "shape"
+    reach = "shift"
+
+    @abstractmethod
+    def starts(self, input: Shape, output: Shape) -> Shape:
+        """Where on the input the output starts, along each spatial axis."""
+
+
+class Slice(Shift):
     """`x[start:stop]` along one dimension, as in Python."""
 
     key = "slice"
-    kind = "shape"
-    reach = "shift"
 
     start: Integer = Field(default=0, description="The first index; a negative one counts from the end.")
     stop: Integer | None = Field(default=None, description="The index after the last; the end if not given.")
     dim: Integer = Field(default=0, description="0 is channels, 1 the first spatial dimension.")
+
+    def starts(self, input: Shape, output: Shape) -> Shape:
+        return tuple(self.kept(input).start if axis == self.axis(input) else 0 for axis in range(1, len(input)))
 
     def axis(self, input: Shape) -> int:
         if not -len(input) <= self.dim < len(input):
@@ -138,13 +151,52 @@ class Slice(Op):
         return True
 
 
-class Pad(Op):
+class Crop(Shift):
+    """Cuts spatial dimensions down to the size that another tensor has along them."""
+
+    key = "crop"
+    ranks = tuple(range(1, MAX_RANK + 1))
+
+    like: str = Field(description="A reference to the tensor whose size it takes.")
+    keep: Annotated[Literal["center", "first", "last"], AnyCase] = Field(
+        default="center", description="The positions that stay. From the center, an odd one is cut at the end."
+    )
+    dim: Integer | None = Field(default=None, description="1 is the first spatial dimension; all if not given.")
+
+    @property
+    def size_inputs(self) -> int:
+        return 1
+
+    def axes(self, input: Shape) -> tuple[int, ...]:
+        if self.dim is None:
+            return tuple(range(1, len(input)))
+        if not 0 < abs(self.dim) < len(input):
+            raise OpError(f"dim {self.dim} is not a spatial dimension of {show_shape(input)}", "dim", "1 is the first")
+        return (self.dim % len(input),)
+
+    def output_shape(self, input: Shape, /, *others: Shape) -> Shape:
+        like, axes = others[0], self.axes(input)
+        if len(like) != len(input) or any(like[axis] > input[axis] for axis in axes):
+            message = f"cannot crop {show_shape(input)} to the size of {show_shape(like)}"
+            raise SizeError(message, "like", "`upsample: {like: ...}` resizes to any size")
+        return tuple(like[axis] if axis in axes else size for axis, size in enumerate(input))
+
+    def starts(self, input: Shape, output: Shape) -> Shape:
+        halves = {"first": 0, "center": 1, "last": 2}[self.keep]
+        return tuple((size - kept) * halves // 2 for size, kept in zip(input[1:], output[1:], strict=True))
+
+    def size_sources(self, inputs: Sequence[Shape]) -> Sequence[int]:
+        return (1,) if self.dim is None else (0, 1)
+
+    def is_view(self, input: Shape, training: bool) -> bool:
+        return True
+
+
+class Pad(Shift):
     """Pads the spatial dimensions. A negative amount crops."""
 
     key = "pad"
-    kind = "shape"
     ranks = SPATIAL_RANKS
-    reach = "shift"
 
     amount: Annotated[int | tuple[tuple[int, ...], ...], BeforeValidator(_amount)] = Field(
         description="A number for all sides, or one `[before, after]` per spatial dimension."
@@ -152,6 +204,9 @@ class Pad(Op):
     mode: Annotated[Literal["constant", "reflect", "replicate", "circular"], AnyCase] = Field(
         default="constant", description="What fills the border; `constant` is zeros."
     )
+
+    def starts(self, input: Shape, output: Shape) -> Shape:
+        return tuple(-before for before, _ in self.margins(input))
 
     def margins(self, input: Shape) -> tuple[tuple[int, ...], ...]:
         """`(before, after)` for each spatial axis."""

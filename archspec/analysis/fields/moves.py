@@ -7,7 +7,7 @@ from typing import Protocol, cast
 
 from archspec.analysis.fields.patterns import Pattern, Rational
 from archspec.ops.base import Op, Shape, per_axis
-from archspec.ops.reshaping import Pad, Slice, Upsample
+from archspec.ops.reshaping import Shift, Upsample
 from archspec.ops.windows import Sliding, Window
 
 _RADIUS = {"linear": 1, "bilinear": 1, "trilinear": 1, "bicubic": 2}
@@ -77,12 +77,8 @@ def moves(op: Op, input: Shape, output: Shape) -> tuple[Move, ...]:
         return tuple(map(Slide if op.reach == "window" else _Spread, windows))
     if op.reach == "resize":
         return _resize(op, input, output)
-    if isinstance(op, Slice):
-        axis, kept = op.axis(input), op.kept(input)
-        cut = Sample(kept.step, kept.start)
-        return tuple(cut if other == axis else Sample() for other in range(1, len(input))) if axis else ()
-    if op.reach == "shift":
-        return tuple(Sample(1, -before) for before, _ in cast(Pad, op).margins(input))
+    if isinstance(op, Shift) and (any(starts := op.starts(input, output)) or input[1:] != output[1:]):
+        return tuple(Sample(1, start) for start in starts)
     return ()
 
 

@@ -5,11 +5,11 @@ import re
 import warnings
 from collections.abc import Callable, Collection
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, cast
 
 from archspec.diagnostics import quoted, suggest
 from archspec.ops.base import OpError
-from archspec.ops.fields import show, whole
+from archspec.ops.fields import boolean, show, whole
 from archspec.ops.formula import terms
 from archspec.ops.formula.terms import ELEMENTWISE, ELLIPSIS, REDUCTIONS, Cut, Term
 
@@ -37,7 +37,6 @@ _HINTS: dict[type, str] = {
     ast.BitXor: "a power is `**`",
     ast.MatMult: _FUNCTION_HINTS["matmul"],
     ast.Attribute: "a formula has functions, not methods: `mean(x, space)`, `sigmoid(x)`",
-    ast.IfExp: "to choose between formulas, give each layer a `when`",
     ast.Compare: "a formula has no comparisons; it has `minimum`, `maximum` and `clamp`",
     ast.List: "for a constant in each channel, use the op `scale`",
 }
@@ -102,6 +101,8 @@ class _Parser:
             name = self.text(node.func)
             found = found | {node.func} if name in _TENSOR_FUNCTIONS or name[0] == "$" else found - {node.func}
         elif isinstance(node, ast.IfExp):
+            if tensor := next((at for at in ast.walk(node.test) if getattr(at, "id", None) in self.names), None):
+                raise self.error(cast(ast.Name, tensor), "a condition cannot read a tensor", _HINTS[ast.Compare])
             found.discard(node.test)
         if found or (isinstance(node, ast.Name) and not self.text(node).startswith("$")):
             self.with_tensors.add(node)
@@ -154,6 +155,11 @@ class _Parser:
                 return terms.Apply("neg", (self.term(operand),))
             case ast.UnaryOp(ast.UAdd(), operand):
                 return self.term(operand)
+            case ast.IfExp(test, chosen, other) if self.evaluate:
+                try:
+                    return self.term(chosen if boolean(self.evaluate(self.field, *self.span(test))) else other)
+                except ValueError as failure:
+                    raise self.error(test, f"the condition {failure}") from None
             case ast.Subscript():
                 return self.index(node)
             case ast.Call(func=ast.Name()):
