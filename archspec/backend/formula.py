@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 from torch.nn import functional
 
-from archspec.backend.layers import start_values
+from archspec.backend.layers import safe_view, start_values
 from archspec.ops.base import Shape
 from archspec.ops.formula import Formula, terms
 from archspec.ops.formula.shapes import ARITHMETIC
@@ -40,8 +40,7 @@ class FormulaLayer(nn.Module):
             values[name] = getattr(self, name)
         for name, term in self._steps:
             values[name] = _run(term, values)
-        result: Tensor = _run(self._result, values)
-        return result
+        return safe_view(_run(self._result, values))
 
     def extra_repr(self) -> str:
         return "; ".join([*(f"{name} = {terms.text(term)}" for name, term in self._steps), terms.text(self._result)])
@@ -66,29 +65,26 @@ def _run(term: terms.Term, values: Mapping[str, Any]) -> Any:
             arguments[place] = arguments[place][(..., *[None] * (rank - len(argument.shape)))]
     if isinstance(term, terms.Apply):
         return _apply(term.function, arguments)
-    if term.batched:
-        batch = next(part.shape[0] for part in arguments if part.dim() > rank)
-        arguments = [part if part.dim() > rank else part.expand(batch, *part.shape) for part in arguments]
-    return _concat(arguments, term.axis - rank)
-
-
-def _concat(parts: list[Tensor], dim: int) -> Tensor:
-    # Tokens lie channels-last in memory, which `cat` keeps only for maps.
-    if dim < -1 or parts[0].dim() != 3 or all(part.stride(1) != 1 or part.shape[2] == 1 for part in parts):
-        return torch.cat(parts, dim)
-    return torch.cat([part.mT for part in parts], 1).mT
+    if not term.batched:
+        return torch.cat(arguments, term.axis - rank)
+    has_batch = [argument.batched for argument in term.arguments]
+    batch = arguments[has_batch.index(True)].shape[0]
+    parts = [part if own else part.expand(batch, *[-1] * rank) for part, own in zip(arguments, has_batch, strict=True)]
+    if (rank, term.axis) == (2, 1):  # Tokens have their channels last in memory, which `cat` keeps only for maps.
+        return torch.cat([part.transpose(1, 2) for part in parts], 1).transpose(1, 2)
+    return torch.cat(parts, term.axis - rank)
 
 
 def _apply(function: str, arguments: list[Any]) -> Any:
-    is_tensor = [isinstance(argument, Tensor) for argument in arguments]
+    is_tensor = [isinstance(argument, Tensor | fx.Proxy) for argument in arguments]
     if function in ARITHMETIC or all(is_tensor) or is_tensor == [True, False, False]:
         return _FUNCTIONS[function](*arguments)
     # A tensor without axes leaves the type of the result to the others.
-    tensors = [each for each in arguments if isinstance(each, Tensor)]
+    tensors = [each for each, kept in zip(arguments, is_tensor, strict=True) if kept]
     options: dict[str, Any] = {"dtype": torch.float64, "device": "cpu"}
     if tensors:
         options = {"dtype": tensors[0].dtype, "device": tensors[0].device}
-    whole = [each if isinstance(each, Tensor) else torch.full((), each, **options) for each in arguments]
+    whole = [each if kept else torch.full((), each, **options) for each, kept in zip(arguments, is_tensor, strict=True)]
     return _FUNCTIONS[function](*whole)
 
 

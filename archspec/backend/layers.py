@@ -36,6 +36,11 @@ def initialized(layer: Layer, weight: str | float | None = None, bias: float | N
     return layer
 
 
+def safe_view(x: Tensor) -> Tensor:
+    """A copy on Apple's GPUs, where a convolution misreads a slice of a channels-last tensor (pytorch issue 180984)."""
+    return x.contiguous() if isinstance(x, Tensor) and x.device.type == "mps" else x
+
+
 class WindowPadding(nn.Module):
     """The padding that a sliding window needs, as `functional.pad` takes it. Any odd position goes at the end."""
 
@@ -320,7 +325,7 @@ class Slice(nn.Module):
         self.start, self.stop, self.dim = start, stop, dim
 
     def forward(self, x: Tensor) -> Tensor:
-        return x[(slice(None),) * self.dim + (slice(self.start, self.stop),)]
+        return safe_view(x[(slice(None),) * self.dim + (slice(self.start, self.stop),)])
 
     def extra_repr(self) -> str:
         return f"{self.start}:{self.stop}, dim={self.dim}"
@@ -337,7 +342,7 @@ class Crop(nn.Module):
         halves = {"first": 0, "center": 1, "last": 2}[self.keep]
         for dim in self.dims:
             x = x.narrow(dim, (x.shape[dim] - like.shape[dim]) * halves // 2, like.shape[dim])
-        return x
+        return safe_view(x)
 
 
 class UpsampleLike(nn.Module):

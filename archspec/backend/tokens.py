@@ -63,7 +63,7 @@ class Attention(nn.Module):
         p = self.dropout if self.training else 0.0
         q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
         result = functional.scaled_dot_product_attention(q, k, v, dropout_p=p, scale=self.scale).transpose(1, 2)
-        return result.reshape(*moved[0].shape[:-1], self.heads * v.shape[-1]).movedim(target, source)
+        return result.reshape(moved[0].shape[:-1] + (self.heads * v.shape[-1],)).movedim(target, source)  # noqa: RUF005
 
     def extra_repr(self) -> str:
         return f"heads={self.heads}" + f", apart={self.apart}" * bool(self.apart)
