@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN = .venv/bin
+TOO_OLD = archspec needs Python 3.11 or later, but $(PYTHON) is %d.%d; name a newer one, as in `make PYTHON=python3.12`
 
-.PHONY: demo test pages
+.PHONY: demo test gpu pages
 
 demo: .venv/.installed
 	$(BIN)/archspec compile specs/skip2net50.yaml
@@ -14,11 +15,17 @@ test: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -q
 
+# Every test and benchmark that needs a GPU, with a table of the results.
+gpu: .venv/.installed-dev
+	$(BIN)/python -m tests.benchmarks.gpu
+
 # Rewrites the pages under docs/ that are generated from the code.
 pages: .venv/.installed-dev
 	$(BIN)/python -m tests.pages
 
+# The version is checked first, since a .venv of an older Python would stay, and never work.
 $(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit("$(TOO_OLD)" % sys.version_info[:2] if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv .venv
 
 .venv/.installed: pyproject.toml | $(BIN)/python

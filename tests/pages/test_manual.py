@@ -15,7 +15,7 @@ from archspec.cli.main import main
 from tests.pages.commands import subcommands
 from tests.pages.manual import GENERATED, PAGES, ROOT, archspec_calls, examples, prose
 
-QUICK = {"list", "new", "check", "schema", "analyze", "draw", "diff", "compare"}
+QUICK = {"list", "new", "check", "schema", "analyze", "draw", "diff", "compare", "table", "fit"}
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
