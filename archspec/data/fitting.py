@@ -6,7 +6,8 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from archspec.data.images import Preprocessing, read_image, to_tensor
+from archspec.data.arrays import to_tensor
+from archspec.data.images import Preprocessing, read_image
 from archspec.data.samples import Array, Dataset, Samples
 from archspec.diagnostics import ArchspecError
 from archspec.ops.base import Shape, show_shape

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy
 
-from archspec.data.images import IMAGE_SUFFIXES
+from archspec.data.decoding import _FORMATS as IMAGE_SUFFIXES
 from archspec.data.samples import SPLIT_WORDS, Array, Dataset, gather
 from archspec.diagnostics import ArchspecError
 from archspec.language.spec.sources import is_run

@@ -1,23 +1,18 @@
-"""Reads a photo as a viewer shows it, and prepares it as the network's weights expect."""
+"""What turns a sample into a network's input. Weights files store it."""
 
-import io
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import numpy
 import torch
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import Image
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, PositiveInt, model_validator
 from torch import Tensor
+from torch.nn import functional
 
-from archspec.diagnostics import ArchspecError
-
-# Pillow also opens formats that are not photos, some of them by running other programs.
-_SUFFIXES = ".jpg .jpeg .jfif .png .bmp .gif .tif .tiff .webp .avif .pbm .pgm .ppm"
-_FORMATS = {suffix: format for suffix, format in Image.registered_extensions().items() if suffix in _SUFFIXES.split()}
-IMAGE_SUFFIXES = frozenset(_FORMATS)
-
-_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+from archspec.data.arrays import Array, as_floats, is_whole, to_image, to_tensor, with_channels
+from archspec.data.decoding import DEEP_WHITE, Decoded, Item, as_shown, decode, naming
+from archspec.ops.base import Shape, show_shape
 
 Size = tuple[PositiveInt, PositiveInt]  # Height, width.
 
@@ -33,6 +28,9 @@ class Preprocessing(BaseModel):
     resize: Size | None = None  # The same as `size` if None.
     keep_aspect: bool = True  # Whether the picture is scaled to cover `resize`, or stretched to it.
     interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] = "bilinear"
+    deep: bool = False  # Whether pictures of over 8 bits keep their depth.
+    tiled: bool = False  # Whether samples keep their own size, and the network is run on tiles of them.
+    others: tuple["Preprocessing", ...] = ()  # For the inputs after the first.
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -46,6 +44,11 @@ class Preprocessing(BaseModel):
     def channels(self) -> int:
         return len(self.mean)
 
+    @property
+    def each(self) -> tuple["Preprocessing", ...]:
+        """For each input."""
+        return (self, *self.others)
+
     def for_size(self, size: tuple[int, ...]) -> "Preprocessing":
         """The same steps for another input size, which show the network the same share of the picture."""
         resize = None
@@ -53,15 +56,91 @@ class Preprocessing(BaseModel):
             resize = [new * scaled // old for new, scaled, old in zip(size, self.resize, self.size, strict=True)]
         return Preprocessing.model_validate({**self.model_dump(), "size": size, "resize": resize})
 
-    def fit(self, image: Image.Image) -> Tensor:
-        """A picture, scaled and cropped, as bytes of shape (channels, height, width)."""
+    def normalize(self, batch: Tensor) -> Tensor:
+        """A batch as the network takes it. Bytes are first scaled to run from 0 to 1."""
+        values, shape = as_floats(batch), (-1, *[1] * (batch.dim() - 2))
+        mean, std = torch.tensor([self.mean, self.std]).to(values.device, non_blocking=True)
+        return (values - mean.view(shape)).div_(std.view(shape))
+
+    def prepare(self, picture: Path | str | Image.Image) -> Tensor:
+        """A picture, or the one in a file, as a batch of one, ready for the network."""
+        item = Path(picture) if isinstance(picture, str) else picture
+        with naming(item):
+            decoded = decode(item, (self.channels, 1, 1), self.deep, self._least)
+            return self.normalize(self._fit(decoded, (self.channels, *(self.size or decoded.size)), self.tiled)[None])
+
+    def read(self, item: Item, shape: Shape, whole: bool = False, least: Shape | None = None, name: str = "the sample") -> tuple[Tensor, Shape]:
+        """A sample for an input of `shape`, not yet normalised, and its own size.
+
+        If `whole`, it is neither scaled nor cropped, except that a JPEG may be reduced to what still covers `least`.
+        """
+        with naming(item if isinstance(item, Path) else name):
+            decoded = decode(item, shape, self.deep, least if whole else self._least)
+            if decoded.is_picture and not self.size:
+                raise ValueError("the weights do not say how to prepare a picture: they take values of another scale")
+            return self._fit(decoded, shape, whole), decoded.size
+
+    @property
+    def _least(self) -> Shape | None:
+        return None if self.tiled or self.interpolation == "nearest" else self.resize or self.size
+
+    def _fit(self, decoded: Decoded, shape: Shape, whole: bool) -> Tensor:
+        data = decoded.data
+        if isinstance(data, Image.Image):
+            shown = as_shown(data, shape[0])
+            return to_tensor(shown) if whole else self.fit(shown, decoded.size)
+        if not numpy.isfinite(data).all():
+            raise ValueError("it holds NaN or infinity")
+        if self.size and not decoded.is_picture:
+            data = self._as_pixels(data)
+        elif decoded.is_picture and (self.channels, self.mean[-1], self.std[-1]) == (4, 1, 1) and not self.deep:
+            # The fourth band was constant in training, as it always was before all bands of a TIFF were read.
+            data = data[:3]
+        return self.fit_batch(data[None], shape, whole)[0]
+
+    def _as_pixels(self, array: Array) -> Array:
+        """An array for weights that take pixels, in whichever type it was saved."""
+        low, high = array.min(), array.max()
+        if array.dtype == numpy.uint8 or array.dtype.kind == "b":
+            return array
+        if array.dtype.kind == "f" and (self.deep or -0.5 <= low <= high <= 1.5):  # Noise and resizing overshoot.
+            return array
+        if not self.deep and 0 <= low <= high <= 255 and is_whole(array):
+            return array.astype(numpy.uint8)
+        if array.dtype.kind in "iu" and (self.deep or array.dtype == numpy.uint16):
+            return array.astype(numpy.float32) / numpy.float32(DEEP_WHITE)
+        raise ValueError(f"its values run from {low:g} to {high:g}; pixels run from 0 to 1, or are whole up to 255")
+
+    def fit_batch(self, samples: Array, shape: Shape, whole: bool = False) -> Tensor:
+        """Samples of one size with their channels first: as bytes if they are pixels of 8 bits, and else as floats."""
+        eight_bits = samples.dtype == numpy.uint8 and self.size
+        batch = torch.from_numpy(numpy.require(samples, None if eight_bits else numpy.float32, "CW"))
+        if self.size:
+            batch = with_channels(batch / DEEP_WHITE if samples.dtype == numpy.uint16 else batch, shape[0])
+        if batch.shape[1] != shape[0] or (len(shape) != 3 and not whole and batch.shape[1:] != shape):
+            raise ValueError(f"it is {show_shape(tuple(batch.shape[1:]))}, and the network takes {show_shape(shape)}")
+        if whole or (batch.shape[1:] == shape and not self.resize):
+            return batch
+        if self.size and (self.resize or self.keep_aspect or self.interpolation != "bilinear"):
+            return torch.stack([self._fit_channels(sample) for sample in batch])
+        # This is Pillow's filter to within a grey level, and much quicker on many small images.
+        return functional.interpolate(batch, shape[1:], mode="bilinear", antialias=True).contiguous()
+
+    def _fit_channels(self, sample: Tensor) -> Tensor:
+        if len(sample) in (1, 3) and (sample.dtype == torch.uint8 or not self.deep):
+            return self.fit(to_image(sample))
+        return torch.cat([self.fit(Image.fromarray(channel.numpy())) for channel in sample])
+
+    def fit(self, image: Image.Image, own: Shape | None = None) -> Tensor:
+        """A picture, scaled and cropped, of shape (channels, height, width). `own` is its size before any reduction."""
         if self.size is None:
             return to_tensor(image)
+        own_height, own_width = own or (image.height, image.width)
         height, width = self.resize or self.size
-        if self.keep_aspect and height * image.width >= width * image.height:
-            width = height * image.width // image.height
+        if self.keep_aspect and height * own_width >= width * own_height:
+            width = height * own_width // own_height
         elif self.keep_aspect:
-            height = width * image.height // image.width
+            height = width * own_height // own_width
         top, left = round((height - self.size[0]) / 2), round((width - self.size[1]) / 2)
         # Only the part that is kept is scaled, so that a long thin picture never becomes a huge one.
         box = (
@@ -72,83 +151,16 @@ class Preprocessing(BaseModel):
         )
         return to_tensor(image.resize((self.size[1], self.size[0]), Image.Resampling[self.interpolation.upper()], box))
 
-    def normalize(self, batch: Tensor) -> Tensor:
-        """A batch as the network takes it. Bytes are first scaled to run from 0 to 1."""
-        values = batch / 255 if batch.dtype == torch.uint8 else batch.float()
-        shape = (-1, *[1] * (batch.dim() - 2))
-        return (values - values.new_tensor(self.mean).view(shape)) / values.new_tensor(self.std).view(shape)
-
-    def prepare(self, picture: Path | str | Image.Image) -> Tensor:
-        """A picture, or the one in a file, as a batch of one, ready for the network."""
-        return self.normalize(self.fit(read_image(picture, self.channels))[None])
-
 
 def find_pictures(paths: list[Path]) -> list[Path]:
-    """The files named, and the pictures in the folders named."""
-    pictures = []
-    for path in paths:
-        if not path.is_dir():
-            pictures.append(path)
-            continue
-        files = (file for file in path.rglob("*") if file.is_file())
-        visible = (file for file in files if not any(part.startswith(".") for part in file.relative_to(path).parts))
-        if not (found := sorted(file for file in visible if file.suffix.lower() in IMAGE_SUFFIXES)):
-            raise ArchspecError(f"there are no pictures in {path}")
-        pictures += found
-    return pictures
+    from archspec.data.inputs import find_files
 
-
-def to_tensor(image: Image.Image) -> Tensor:
-    """A picture's bytes, of shape (channels, height, width)."""
-    return torch.from_numpy(numpy.atleast_3d(numpy.array(image))).permute(2, 0, 1).contiguous()
+    return [file for path in paths for file in find_files(path, 2)]
 
 
 def read_image(path: Path | str | Image.Image, channels: int = 3) -> Image.Image:
     """A picture upright, in 8-bit sRGB or grey, and on white unless `channels` leaves room for alpha."""
-    if channels not in _MODES:
-        raise ArchspecError(f"cannot read {path} for a network with {channels} input channels: a picture has 1 to 4")
-    try:
-        if isinstance(path, Image.Image):
-            return _as_shown(ImageOps.exif_transpose(path), _MODES[channels])
-        with Image.open(path, formats=sorted(set(_FORMATS.values()))) as file:
-            return _as_shown(ImageOps.exif_transpose(file), _MODES[channels])
-    except UnidentifiedImageError:
-        kinds = ", ".join(sorted(set(_FORMATS.values())))
-        raise ArchspecError(f"cannot read {path}: it is not a picture in one of the formats {kinds}") from None
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as failure:
-        raise ArchspecError(f"cannot read {path}: {getattr(failure, 'strerror', None) or failure}") from None
-
-
-def _as_shown(image: Image.Image, mode: str) -> Image.Image:
-    image = _in_eight_bits(image)
-    alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
-    colours = _in_srgb(image if alpha is None else image.convert("RGBA").convert("RGB"))
-    if alpha is not None and mode.endswith("A"):
-        colours.putalpha(alpha)
-    elif alpha is not None:
-        colours = Image.composite(colours, Image.new("RGB", image.size, "white"), alpha)
-    return colours.convert(mode)
-
-
-def _in_eight_bits(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips deeper greys at 255, which leaves them nearly all white."""
-    if image.mode != "F" and not image.mode.startswith("I"):
-        return image
-    white = 1 if image.mode == "F" else 65535
-    values = numpy.asarray(image, dtype=numpy.float32)
-    if not 0 <= values.min() <= values.max() <= white:
-        raise ValueError(f"its values run from {values.min():g} to {values.max():g}, not within 0 to {white}")
-    return Image.fromarray((values * (255 / white)).round().astype(numpy.uint8))
-
-
-def _in_srgb(image: Image.Image) -> Image.Image:
-    """The colours as the embedded profile defines them. Like a viewer, it ignores a profile that does not fit."""
-    if image.mode not in ("RGB", "CMYK") or not image.info.get("icc_profile"):
-        return image
-    try:
-        profile = ImageCms.getOpenProfile(io.BytesIO(image.info["icc_profile"]))
-        if "sRGB" in ImageCms.getProfileDescription(profile):
-            return image
-        return ImageCms.profileToProfile(image, profile, ImageCms.createProfile("sRGB"), outputMode="RGB") or image
-    except ImageCms.PyCMSError:
-        return image
+    item = Path(path) if isinstance(path, str) else path
+    with naming(item):
+        data = decode(item, (channels, 1, 1), deep=False).data
+        return as_shown(data if isinstance(data, Image.Image) else to_image(torch.from_numpy(data)), channels)

@@ -1,0 +1,163 @@
+"""One split as batches on the device: from memory where it fits, and else read as it is needed."""
+
+import itertools
+import math
+import multiprocessing
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from archspec.data.arrays import Array, as_floats
+from archspec.data.augmenting import Batch, augment, erase_and_mix
+from archspec.data.columns import Column
+from archspec.data.dataset import Samples
+from archspec.data.images import Preprocessing
+from archspec.data.labels import Values
+from archspec.data.masks import Masks
+from archspec.data.sampling import Order, Sampler, Statistics, channel_statistics, joined
+from archspec.diagnostics import ArchspecError
+from archspec.graph.graph import Graph
+from archspec.language.spec.recipe import Recipe
+from archspec.progress import SILENT, Reporter
+
+__all__ = ["Batch", "Loader"]
+
+_MEMORY_BYTES = 2**30  # For each split, once fitted.
+_DEVICE_BYTES = 2**28  # A GPU's memory is mostly for the network.
+_CHUNK_VALUES = 2**23
+
+
+class Loader:
+    """`workers` are processes that decode and crop. They start when first needed, and last until `close`."""
+
+    def __init__(
+        self,
+        samples: Samples,
+        graph: Graph,
+        preprocessing: Preprocessing,
+        device: torch.device | str = "cpu",
+        workers: int = 0,
+        reporter: Reporter = SILENT,
+    ) -> None:
+        self.samples, self.preprocessing, self.device = samples, preprocessing, torch.device(device)
+        self.workers, self.reporter = workers, reporter
+        self.sampler = Sampler(samples, preprocessing, _MEMORY_BYTES // max(1, workers))
+        self._pinned = self.device.type == "cuda" and torch.cuda.is_available()
+        self._cache: list[Tensor] | None = None
+        self._orders: list[Order] = []
+        self._pool: DataLoader[list[Tensor] | ArchspecError] | None = None
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def close(self) -> None:
+        self._pool = self._cache = None  # torch ends the workers with their loader.
+
+    def training(self, shares: Sequence[Array], recipe: Recipe, seed: int) -> Iterator[Batch]:
+        """A batch for each array of indexes. All that is random follows from `seed`, whatever the number of workers."""
+        seeds = (int(numpy.random.SeedSequence((seed, step)).generate_state(1)[0]) for step in itertools.count())
+        orders = [Order(share, recipe, own) for share, own in zip(shares, seeds, strict=False)]
+        generator, count = torch.Generator().manual_seed(seed + 1), len(self.sampler.shapes)
+        for order, parts in zip(orders, self._load(orders), strict=True):
+            changed = [part if part.dtype == torch.int16 else as_floats(part) for part in parts[:count]]
+            batch = self._batch(augment(changed, self.sampler.pixels, recipe, generator) + parts[count:])
+            if recipe.random_erasing or recipe.mixup or recipe.cutmix:
+                with torch.random.fork_rng(devices=[]):  # Or these would draw from the generator that dropout uses.
+                    torch.default_generator.manual_seed(order.seed + 1)
+                    batch = erase_and_mix(batch, count == len(parts), recipe)
+            yield batch
+
+    def in_order(self, batch_size: int, rank: int = 0, processes: int = 1, full_size: bool = False) -> Iterator[Batch]:
+        """One process's share. Nothing is padded, as DistributedSampler would, so each sample counts once.
+
+        Samples that keep their own size come in runs of one size, with no more pixels than a batch of inputs has.
+        """
+        share, first = numpy.arange(rank, len(self), processes), self.samples.inputs[0]
+        sizes = first.sizes[self.samples.rows[share]]
+        full_size &= isinstance(self.samples.target, Masks) and bool((sizes != first.shape[1:]).any())
+        runs = [share]
+        if self.sampler.tiled or full_size:
+            runs = numpy.split(share, 1 + numpy.flatnonzero((sizes[1:] != sizes[:-1]).any(1)))
+        orders = []
+        for run in filter(len, runs):
+            pixels = first.sizes[self.samples.rows[run[0]]].prod() if self.sampler.tiled or full_size else 1
+            step = int(numpy.clip(batch_size * math.prod(first.shape[1:]) // pixels, 1, batch_size))
+            orders += [Order(run[at : at + step], None, int(run[at]), full_size) for at in range(0, len(run), step)]
+        return map(self._batch, self._load(orders))
+
+    def target_statistics(self) -> Statistics:
+        """The mean, standard deviation, least and greatest value of each column of numbers, or each channel."""
+        if isinstance(target := self.samples.target, Values):
+            return channel_statistics([torch.from_numpy(target.table[self.samples.rows])[..., None]])
+        return channel_statistics(self.sampler.evenly(-1))
+
+    def _batch(self, parts: list[Tensor]) -> Batch:
+        *inputs, targets = parts
+        if isinstance(self.samples.target, Masks):
+            targets = targets[:, 0].long()
+        elif isinstance(self.samples.target, Column):
+            targets = as_floats(targets)
+        steps = zip(self.preprocessing.each, inputs, strict=True)
+        return Batch(tuple(step.normalize(part) for step, part in steps), targets)
+
+    def _load(self, orders: list[Order]) -> Iterator[list[Tensor]]:
+        plain = all(map(self.sampler.is_plain, orders))
+        if plain and orders and (cache := self._cached()):
+            indexes = torch.from_numpy(numpy.concatenate([order.indexes for order in orders]))
+            on_device = indexes.to(cache[0].device, non_blocking=True).split([len(order.indexes) for order in orders])
+            batches: Iterable[list[Tensor]] = ([part.index_select(0, some) for part in cache] for some in on_device)
+        else:
+            batches = self._read(orders, self.workers)
+        for parts in batches:
+            pinned = (part.pin_memory() if self._pinned and part.is_cpu else part for part in parts)
+            yield [part.to(self.device, non_blocking=True) for part in pinned]
+
+    def _cached(self) -> list[Tensor]:
+        """All the samples, fitted, or nothing if they are too many."""
+        if self._cache is not None:
+            return self._cache
+        widths = [1 if column.dtype == numpy.uint8 else 4 for column in self.sampler.columns] + [2]
+        each = sum(math.prod(shape) * width for shape, width in zip(self.sampler.shapes, widths, strict=False))
+        self._cache = []
+        if each * len(self) <= _MEMORY_BYTES:
+            self.sampler.memory, memory = 0, self.sampler.memory  # Or it would keep a second copy.
+            rows = numpy.array_split(numpy.arange(len(self)), min(len(self), 1 + each * len(self) // _CHUNK_VALUES))
+            chunks = list(self.reporter.track(self._read(list(map(Order, rows)), 0), len(rows), "fitting the data"))
+            self.sampler.memory = memory
+            device = self.device if each * len(self) <= _DEVICE_BYTES else "cpu"
+            self._cache = [joined(part).to(device) for part in zip(*chunks, strict=True)]
+        return self._cache
+
+    def _read(self, orders: list[Order], workers: int) -> Iterator[list[Tensor]]:
+        if not workers:
+            yield from map(self.sampler.read, orders)
+            return
+        self._orders[:] = orders  # The loader reads this list anew for each epoch.
+        self._pool = self._pool or DataLoader(
+            self.sampler,  # type: ignore[arg-type]
+            batch_size=None,
+            sampler=self._orders,
+            num_workers=workers,
+            pin_memory=self._pinned,
+            persistent_workers=True,
+            multiprocessing_context=_context(),
+            generator=torch.Generator(),  # Or the loader would draw from the one that dropout uses.
+        )
+        for parts in self._pool:
+            if isinstance(parts, ArchspecError):
+                raise parts
+            yield parts
+
+
+def _context() -> multiprocessing.context.BaseContext | None:
+    """NCCL can deadlock in a process that forks."""
+    if not torch.distributed.is_available() or not torch.distributed.is_initialized():
+        return None
+    if "forkserver" not in multiprocessing.get_all_start_methods():
+        return multiprocessing.get_context("spawn")
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__])
+    return context

@@ -1,0 +1,177 @@
+"""From the columns of CSV files to each sample's inputs, and its label, its labels, its numbers or its mask."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy
+
+from archspec.data.arrays import Array
+from archspec.data.listing import examples, refuse, split_named, words
+from archspec.data.readers.csv_text import is_number, read_numbers
+from archspec.data.readers.layout import Layout, Part, Wanted, class_names, ignoring
+from archspec.data.readers.tables import TARGET_WORDS, Table
+from archspec.diagnostics import ArchspecError, quoted, suggest
+from archspec.language.spec.recipe import TaskName
+
+_MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "-", "?", "#value!", "#ref!", "#div/0!"})
+
+
+def read_tables(tables: dict[str, Table], wanted: Wanted) -> Layout:
+    first = tables.get("train") or next(iter(tables.values()))
+    if not first.rows or not (first.file_columns or not wanted.rank):
+        raise ArchspecError(f"{first.path} has no column that names files in {first.path.parent} or its folders")
+    inputs, targets = _roles(first, wanted)
+    as_text = len(targets) == 1 and wanted.task != "regression" and not _is_numeric(first.column(targets[0]))
+    as_text |= len(targets) == 1 and wanted.task == "multilabel" and not set(first.column(targets[0])) <= {"0", "1"}
+    problems: list[str] = []
+    unlabelled: list[Path] = []
+    splits: list[str] = []
+    columns: list[list[Any]] = [[] for _ in (*inputs, targets)]
+    for split, table in tables.items():
+        groups = [_same_columns(first, group, table) for group in (*inputs, targets)]
+        if split == "test" and not groups[-1]:
+            unlabelled.append(table.path)
+            continue
+        if not all(groups):
+            raise ArchspecError(f"{table.path} does not have the columns of {first.path}")
+        own = _splits_of(table, split, problems)
+        splits += own
+        for column, group in zip(columns, groups, strict=True):
+            if group[0] in table.file_columns:
+                column += _files(table, group[0], own, problems)
+            elif column is columns[-1] and as_text:
+                column += [(f"{table.path}:{row.line}", row.cells[group[0]]) for row in table.rows]
+            else:
+                column += read_numbers(table.path, table.rows, group, table.delimiter)
+    refuse(problems, "rows cannot be used")
+    names: Sequence[str] = [first.title(at) for at in targets]
+    task: TaskName | None = None
+    if targets[0] in first.file_columns:
+        task = "segmentation" if {"mask", "masks"} & set(words(names[0])) and not wanted.task else None
+    elif as_text:
+        labels, names, task = _text_labels(columns[-1], names[0], wanted.task)
+        columns[-1] = list(labels)
+    parts = {}
+    for split in dict.fromkeys(splits):
+        chosen = [[cell for cell, own in zip(column, splits, strict=True) if own == split] for column in columns]
+        *samples, last = (items if isinstance(items[0], Path) else numpy.array(items) for items in chosen)
+        parts[split] = Part(samples, last, [str(first.path)] * len(columns))
+    notes = (f"took the targets from {examples([quoted(first.title(at)) for at in targets], 8)} in {first.path.name}",)
+    notes += ignoring(unlabelled, first.path.parent, "it has no targets")
+    return Layout(parts, class_names(first.path.parent), task, notes, columns=names)
+
+
+def _is_numeric(cells: Sequence[str]) -> bool:
+    """Whether most are numbers, so that the rest are mistakes. A column of yes and no holds names."""
+    digits = [cell for cell in cells if cell[-1:].isdecimal() or cell[:1].isdecimal()]
+    return 2 * sum(is_number(cell.strip("%$€£° ")) for cell in digits) > sum(cell.lower() not in _MISSING for cell in cells)
+
+
+def _text_labels(cells: list[tuple[str, str]], title: str, task: TaskName | None) -> tuple[Array, list[str], TaskName]:
+    """From the place and text of each cell, a name for each sample, or else a row of 0 and 1 with the labels' names."""
+    distinct = {cell for _, cell in cells if cell}
+    separator = next((mark for mark in ";|," if any(mark in cell for cell in distinct)), " ")
+
+    def labels(cell: str) -> list[str]:
+        parts = (part.strip(" '\"") for part in re.sub(r"^\[(.*)\]$", r"\1", cell).split(separator))
+        return [part for part in parts if part]
+
+    uses = Counter(label for cell in distinct for label in labels(cell))
+    if task is None:
+        # Labels recur in other company, and the words of a class's name do not, or not by themselves.
+        combined = len(uses) < len(distinct) or any(uses[cell] > 1 for cell in distinct)
+        if combined and separator == " " and {"labels", "tags", "classes"} & set(words(title)):
+            example = next(cell for cell in sorted(distinct) if " " in cell)
+            raise ArchspecError(
+                f"{quoted(example)} in the column {quoted(title)} could be one class or several labels; "
+                "set the recipe's `task` to classification or multilabel"
+            )
+        task = "multilabel" if combined and separator != " " else "classification"
+    names = sorted(uses, key=lambda name: (name.isdecimal() and int(name), name)) if task == "multilabel" else sorted(distinct)
+    missing = _MISSING - {""} if task == "multilabel" else _MISSING
+    problems = [f"{place}: {quoted(cell) if cell else 'an empty cell'} is no label" for place, cell in cells if cell.lower() in missing]
+    spellings: dict[str, str] = {}
+    for name in names:
+        if len(name) > 1 and (other := spellings.setdefault(name.lower(), name)) != name:
+            rare = min(name, other, key=lambda each: sum(each in cell for _, cell in cells))
+            place = next(place for place, cell in cells if rare in cell)
+            problems.append(f"{place}: {quoted(name)} and {quoted(other)} differ only in case; spell them alike")
+    refuse(problems, "rows have no usable label")
+    if task != "multilabel":
+        return numpy.array([cell for _, cell in cells]), [], task
+    places, table = {name: at for at, name in enumerate(names)}, numpy.zeros((len(cells), len(names)), numpy.uint8)
+    for row, (_, cell) in zip(table, cells, strict=True):
+        row[[places[label] for label in labels(cell)]] = 1
+    return table, names, task
+
+
+def _roles(table: Table, wanted: Wanted) -> tuple[list[list[int]], list[int]]:
+    """The columns of each input, and those of the targets."""
+    titles = [table.title(at).lower() for at in range(len(table.header))]
+    for name in wanted.columns:
+        if name.lower() not in titles:
+            raise ArchspecError(f"{table.path} has no column {quoted(name)}; {suggest(name, filter(None, table.header), 'columns')}")
+    targets, free = [titles.index(name.lower()) for name in wanted.columns], table.free_columns
+    files = [at for at in table.file_columns if at not in targets]
+    marked = [at for at in (*free, *files) if set(words(titles[at])) & (TARGET_WORDS | ({"mask", "masks"} if at in files else set()))]
+    vectors = sum(shape[0] for shape in wanted.inputs.values() if len(shape) == 1)
+    if not targets and wanted.gives_map and len(files) > 1:
+        targets = [at for at in marked if at in files][:1] or files[-1:]
+    elif not targets and len(marked := [at for at in marked if at in free]) == 1:
+        targets = marked
+    elif not targets and (len(free) == vectors + 1 or all(is_number(table.rows[0].cells[at]) or _is_numeric(table.column(at)) for at in marked or free)):
+        targets = marked or free[vectors:]
+    if not targets:
+        raise ArchspecError(
+            f"{table.path} does not show which of {examples([quoted(table.title(at)) for at in free], 12) or 'no columns'} "
+            "hold the targets; name them in the recipe's `target_columns`"
+        )
+    files, free = [at for at in files if at not in targets], [at for at in free if at not in targets]
+    if vectors and len(free) != vectors:
+        raise ArchspecError(f"{table.path} has {len(free)} columns beside the targets, and the network takes {vectors} numbers")
+    if len(files) != (needed := sum(len(shape) > 1 for shape in wanted.inputs.values())):
+        if needed != 1 or len({str(table.files.find(table.rows[0].cells[at])) for at in files}) != 1:
+            raise ArchspecError(f"{table.path} has {len(files)} columns of input files, and the network takes {needed}")
+    inputs = []
+    for name, shape in wanted.inputs.items():
+        if len(shape) == 1:
+            inputs.append(free[: shape[0]])
+            del free[: shape[0]]
+        else:
+            inputs.append([files.pop(next((place for place, at in enumerate(files) if titles[at] == name.lower()), 0))])
+    return inputs, targets
+
+
+def _same_columns(first: Table, columns: list[int], other: Table) -> list[int]:
+    titles = [name.lower() for name in other.header]
+    if any(first.header) and any(titles) and first is not other:
+        found = [titles.index(name) for at in columns if (name := first.header[at].lower()) in titles]
+    else:
+        found = [at for at in columns if at < len(titles)]
+    return found if len(found) == len(columns) and any(any(other.column(at)) for at in found) else []
+
+
+def _splits_of(table: Table, split: str, problems: list[str]) -> list[str]:
+    if (at := table.split_column) is None:
+        return [split] * len(table.rows)
+    splits = [split_named(cell) for cell in table.column(at)]
+    problems += [
+        f"{table.path}:{row.line}: {quoted(row.cells[at])} is not train, validation or test"
+        for row, named in zip(table.rows, splits, strict=True)
+        if named is None
+    ]
+    return [named or split for named in splits]
+
+
+def _files(table: Table, at: int, splits: Sequence[str], problems: list[str]) -> list[Path]:
+    paths = []
+    for row, split in zip(table.rows, splits, strict=True):
+        found = table.files.find(row.cells[at], split) if row.cells[at] else []
+        if len(found) != 1:
+            fault = f"could be {found[0]} or {found[1]}" if found else f"is no file in {table.path.parent}"
+            problems.append(f"{table.path}:{row.line}: {quoted(row.cells[at])} {fault}")
+        paths += found[:1]
+    return paths

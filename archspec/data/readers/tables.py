@@ -1,0 +1,134 @@
+"""Finds the header, the rows and the columns of files in a CSV file."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+from archspec.data.decoding import is_sample, stem_of
+from archspec.data.listing import SPLIT_WORDS, entries, files_under, normal, split_named, words
+from archspec.data.readers.csv_text import Row, is_number, read_rows
+from archspec.data.readers.layout import Wanted
+from archspec.diagnostics import ArchspecError
+
+TABLE_SUFFIXES = (".csv", ".tsv")
+
+TARGET_WORDS = frozenset({"label", "labels", "class", "classes", "target", "targets", "category", "tags"})
+_ID_WORDS = frozenset({"id", "index", "idx", "unnamed", "no", "nr", "row"})
+_SPLIT_HEADERS = frozenset({"split", "set", "subset", "usage", "partition", "dataset", "fold", "phase"})
+
+
+class _Files:
+    """Finds the file that a cell means: by its path, or else by its name, with or without the suffix."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.named: dict[str, list[Path]] = {}
+        for file in filter(is_sample, files_under(folder)):
+            stem = normal(stem_of(file)).lower()
+            # A spreadsheet drops the zeros before a number.
+            for key in {normal(file.name).lower(), stem, stem.lstrip("0") or "0" if stem.isdecimal() else stem}:
+                self.named.setdefault(key, []).append(file)
+
+    def find(self, cell: str, split: str | None = None) -> list[Path]:
+        path = PurePosixPath(cell.replace("\\", "/"))
+        if is_sample(exact := self.folder / path) and os.path.isfile(exact):  # noqa: PTH113 (is_file can raise)
+            return [exact]
+        found = self.named.get(path.name.lower(), [])
+        for depth, part in enumerate(reversed(path.parts[:-1])):
+            narrower = [file for file in found if depth + 1 < len(file.parts) and normal(file.parts[-depth - 2]).lower() == part.lower()]
+            if not narrower:
+                # A path from another machine still finds its file, but not that of another folder that is here.
+                found = [] if not depth and (self.folder / path).parent.is_dir() else found
+                break
+            found = narrower
+        inner = {file: {split_named(part) for part in file.relative_to(self.folder).parts[:-1]} - {None} for file in found}
+        if len(found) > 1:
+            found = [file for file in found if (split or "train") in inner[file]] or found
+        return [file for file in found if path.name in (file.name, stem_of(file))] or found
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    header: list[str]  # Empty names if there is none.
+    rows: list[Row]
+    delimiter: str
+    files: _Files
+    file_columns: list[int]
+
+    def column(self, at: int) -> list[str]:
+        return [row.cells[at] for row in self.rows]
+
+    def title(self, at: int) -> str:
+        return self.header[at] or f"column {at + 1}"
+
+    @cached_property
+    def split_column(self) -> int | None:
+        for at, name in enumerate(self.header):
+            values = {cell.lower() for cell in self.column(at)}
+            if at not in self.file_columns and any(map(split_named, values)):
+                if set(words(name)) & _SPLIT_HEADERS or values <= set(SPLIT_WORDS):
+                    return at
+        return None
+
+    @cached_property
+    def free_columns(self) -> list[int]:
+        """Those that could hold inputs or targets."""
+        taken = {*self.file_columns, self.split_column}
+        free = [at for at in range(len(self.header)) if at not in taken and any(self.column(at))]
+        counting = [list(map(str, range(start, start + len(self.rows)))) for start in (0, 1)]
+        plain = [
+            at
+            for at in free
+            if not (set(words(self.header[at])) <= _ID_WORDS and (self.header[at] or self.column(at) in counting))
+        ]
+        return plain if any(self.header) or plain else free
+
+    @property
+    def plain_target(self) -> bool:
+        """Whether it is clear without a doubt what the table says about each file."""
+        free = self.free_columns
+        return len(free) == 1 or any(set(words(self.header[at])) & TARGET_WORDS for at in free)
+
+
+def open_table(path: Path, wanted: Wanted, files: _Files | None = None) -> Table:
+    rows, delimiter = read_rows(path)
+    rows = [row for row in rows if not row.cells[0].startswith("#") or any(row.cells[1:])]
+    files = files or _Files(path.parent)
+    probes = rows[:: max(1, len(rows) // 200)]
+    found = [
+        {tuple(files.find(row.cells[at])) for row in probes if row.cells[at]} - {()} if wanted.rank else set()
+        for at in range(len(rows[0].cells) if rows else 0)
+    ]
+    suffixed = [at for at, each in enumerate(found) if each and 2 * sum(is_sample(Path(row.cells[at])) for row in probes) >= len(each)]
+    # Numbers can be names of files too, so of the columns without suffixes only the likeliest counts.
+    likeliest = sorted(range(len(found)), key=lambda at: -len(found[at]))[:1]
+    columns = suffixed or [at for at in likeliest if 2 * len(found[at]) >= len(probes)]
+
+    def is_data(row: Row) -> bool:
+        if not columns:
+            return 2 * sum(map(is_number, row.cells)) >= sum(map(bool, row.cells)) > 1
+        cell = row.cells[columns[0]]
+        return is_sample(Path(cell)) or cell.isdecimal() or bool(cell and files.find(cell))
+
+    start = next((at for at, row in enumerate(rows) if is_data(row)), len(rows))
+    above = [row for row in rows[:start] if sum(map(bool, row.cells)) > 1 or (columns and row.cells[columns[0]])]
+    header = above[-1].cells if above else [""] * len(found)
+    body = [row for row in rows[start:] if row.cells != header]
+    while body and not is_data(body[-1]) and sum(map(bool, body[-1].cells)) == 1:  # Notes under the table.
+        body.pop()
+    return Table(path, header, body, delimiter, files, columns)
+
+
+def find_tables(root: Path, wanted: Wanted) -> dict[str, Table]:
+    """By split, the tables in a folder that give targets of its files, or of vectors."""
+    paths = [path for path in entries(root) if path.suffix.lower() in TABLE_SUFFIXES and "submission" not in words(path.stem)]
+    files = _Files(root) if paths else None
+    found: dict[str, Table] = {}
+    for table in (open_table(path, wanted, files) for path in paths):
+        if table.rows and (table.file_columns or not wanted.rank) and len(table.free_columns + table.file_columns) > 1:
+            split = split_named(table.path.stem) or "train"
+            if (other := found.setdefault(split, table)) is not table:
+                raise ArchspecError(f"both {other.path} and {table.path} could be the {split} split; name one as the data")
+    return found

@@ -1,0 +1,206 @@
+"""From what `--data` names to a data set whose every sample has been read once and fits the network."""
+
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy
+
+from archspec.data.arrays import Array, OnDisk, is_whole
+from archspec.data.columns import Column, Items, name_of, read_columns, survey
+from archspec.data.dataset import Dataset, Samples, Target
+from archspec.data.decoding import decode, naming
+from archspec.data.labels import are_flags, is_one_hot, read_labels, read_values
+from archspec.data.listing import SPLITS, refuse
+from archspec.data.masks import Masks, read_codes, read_masks
+from archspec.data.readers.downloads import DOWNLOADS, download, find_download
+from archspec.data.readers.finding import read_path
+from archspec.data.readers.layout import Layout, Wanted
+from archspec.data.readers.torch_datasets import keeping_generators, read_torch
+from archspec.diagnostics import ArchspecError, argument
+from archspec.graph.graph import Graph
+from archspec.language.spec.recipe import Recipe, TaskName
+from archspec.ops.base import show_shape
+from archspec.progress import SILENT, Reporter
+
+_DENSE = ("segmentation", "restoration")
+_SAY_WHICH = "set the recipe's `task`"
+
+
+def read_dataset(
+    source: Any,
+    graph: Graph,
+    recipe: Recipe | None = None,
+    validation: Any = None,
+    reporter: Reporter = SILENT,
+    task: TaskName | None = None,
+) -> Dataset:
+    """The data at a path, the data set of that name, or a torch Dataset. `validation` is another such source."""
+    recipe = recipe or Recipe()
+    task = task or (None if recipe.task == "auto" else recipe.task)
+    inputs, output = {node.path: node.shape for node in graph.inputs}, graph.nodes[graph.outputs[0].node].shape
+    wanted = Wanted(inputs, output, task, recipe.target_columns)
+    with keeping_generators():
+        name, layout = _find(source, wanted)
+        if validation is not None:
+            layout = _with_validation(name, layout, *_find(validation, wanted))
+        _check_lengths(name, layout)
+        splits = [split for split in SPLITS if split in layout.parts]
+        parts = [layout.parts[split] for split in splits]
+        columns = [
+            read_columns([part.inputs[at] for part in parts], [part.places[at] for part in parts], shape, reporter)
+            for at, shape in enumerate(inputs.values())
+        ]
+        items, places = [part.targets for part in parts], [part.places[-1] for part in parts]
+        given = _flat_targets(items, places, wanted, reporter)
+        task = task or layout.task or _infer(items[0], given, places[0], graph, wanted)
+        if (task in _DENSE) != (given is None):
+            kind = "a mask or a picture" if given is None else "a label or numbers"
+            raise ArchspecError(f"{name} gives {kind} for each sample, which is not what {task} needs")
+        targets: Sequence[Target]
+        classes, numbers, notes = tuple[str, ...](), None, list[str]()
+        if task == "segmentation":
+            targets, classes, numbers, notes = read_masks(items, places, wanted.rank, recipe.ignore, layout.names, reporter)
+        elif given is None:
+            targets = read_columns(items, places, output, reporter)
+        elif task == "classification":
+            names = layout.columns if len(layout.columns) > 1 else layout.names
+            targets, classes, numbers = read_labels(items, given, places, names)
+        else:
+            targets, classes = read_values(items, given, places, layout.columns or layout.names, task == "multilabel")
+    samples = {
+        split: Samples(tuple(each[at] for each in columns), targets[at], numpy.arange(len(items[at])), len(classes))
+        for at, split in enumerate(splits)
+    }
+    _check_sizes(list(samples.values()), places, wanted)
+    return Dataset(name, task, classes, samples, numbers, (*layout.notes, *notes))
+
+
+def _find(source: Any, wanted: Wanted) -> tuple[str, Layout]:
+    if not isinstance(source, str | os.PathLike):
+        return f"<{type(source).__name__}>", read_torch(source, wanted)
+    path = Path(source).expanduser()
+    try:
+        if source and path.exists():
+            return str(path.absolute()), read_path(path, wanted)
+    except OSError as failure:
+        raise ArchspecError(f"cannot read {failure.filename or path}: {failure.strerror or failure}") from None
+    if name := find_download(str(source)):
+        return name, download(name)
+    raise ArchspecError(
+        f"no data at `{source}`: give {argument('data')} a folder or a file, or one of {', '.join(DOWNLOADS)}"
+    )
+
+
+def _with_validation(name: str, layout: Layout, other_name: str, other: Layout) -> Layout:
+    if "validation" in layout.parts:
+        raise ArchspecError(f"{name} has a validation split of its own")
+    if len(other.parts) > 1 and "validation" not in other.parts:
+        raise ArchspecError(f"{other_name} has several splits, and none is for validation")
+    if (layout.names and other.names and layout.names != other.names) or layout.columns != other.columns:
+        raise ArchspecError(f"{name} and {other_name} must name the same classes or columns, in one order")
+    parts = {**layout.parts, "validation": other.parts.get("validation") or next(iter(other.parts.values()))}
+    return Layout(parts, layout.names, layout.task, (*layout.notes, *other.notes), layout.columns)
+
+
+def _check_lengths(name: str, layout: Layout) -> None:
+    if not layout.parts:
+        raise ArchspecError(f"{name} holds no samples with targets")
+    for split, part in layout.parts.items():
+        for items in part.inputs:
+            if len(items) != len(part.targets):
+                raise ArchspecError(
+                    f"{name}: the {split} split has {len(items):,} samples but {len(part.targets):,} labels"
+                )
+        if not len(part.targets):
+            raise ArchspecError(f"{name}: the {split} split is empty")
+
+
+def _flat_targets(items: list[Items], places: list[str], wanted: Wanted, reporter: Reporter) -> list[Array] | None:
+    """Each split's labels or numbers, or None if the targets are masks, pictures or signals."""
+    first = numpy.asarray(items[0][0]) if isinstance(items[0][0], numpy.ndarray | numpy.generic) else None
+    if first is None or (first.size > 1 and (wanted.task in _DENSE if wanted.task else wanted.gives_map)):
+        return None
+    if first.squeeze().ndim > 1 and not wanted.task:
+        raise ArchspecError(
+            f"{places[0]} has targets of {show_shape(first.shape)}, and the network gives {show_shape(wanted.output)}"
+        )
+
+    def look(item: Any) -> Array:
+        if numpy.shape(item) != first.shape:
+            raise ValueError(f"its target has the shape {list(numpy.shape(item))}, and the first has {list(first.shape)}")
+        return numpy.asarray(item)
+
+    return [
+        each[:] if isinstance(each, numpy.ndarray | OnDisk) else numpy.stack(survey([each], [where], look, reporter)[0])
+        for each, where in zip(items, places, strict=True)
+    ]
+
+
+def _infer(items: Items, given: list[Array] | None, where: str, graph: Graph, wanted: Wanted) -> TaskName:
+    if given is None:
+        return _infer_dense(items, where, wanted)
+    if given[0].dtype.kind not in "biuf":
+        return "classification"
+    if not all(map(is_whole, given)):
+        return "regression"
+    if given[0][0].size > 1:
+        if not all(map(are_flags, given)):
+            return "regression"
+        one_hot = all(is_one_hot(each.reshape(len(each), -1)) for each in given)
+        return "classification" if one_hot and graph.output_kind() != "sigmoid" else "multilabel"
+    distinct, outputs = len(numpy.unique(numpy.concatenate([each.ravel() for each in given]))), math.prod(wanted.output)
+    if outputs == 1 and distinct > 2:
+        return "regression"
+    if distinct > max(outputs, 20, sum(map(len, given)) // 3):
+        raise ArchspecError(f"{where} has {distinct:,} whole numbers, which could be classes or amounts; {_SAY_WHICH}")
+    return "classification"
+
+
+def _infer_dense(items: Items, where: str, wanted: Wanted) -> TaskName:
+    """Masks have few values, and pictures many."""
+    codes: set[int] = set()
+    for row in range(0, len(items), max(1, len(items) // 32)):
+        try:
+            with naming(where):
+                codes.update(numpy.unique(read_codes(items[row], wanted.rank)).tolist())
+        except ArchspecError:  # If it is no picture either, reading it as one will say so.
+            return "restoration"
+    channels, shape = wanted.output[0], next(iter(wanted.inputs.values()))
+    if len(codes) > max(64, channels + 1) or wanted.output[-1] > shape[-1]:
+        return "restoration"
+    if len(codes - {255}) <= max(2, channels):
+        return "segmentation"
+    try:
+        with naming(where):
+            fits = channels in (1, 3) and decode(items[0], wanted.output)
+    except ArchspecError:
+        fits = False
+    if fits:
+        raise ArchspecError(f"{where} has {len(codes)} values, and could hold masks or pictures; {_SAY_WHICH}")
+    return "segmentation"
+
+
+def _check_sizes(splits: Sequence[Samples], places: Sequence[str], wanted: Wanted) -> None:
+    """A mask has its input's size, and a picture is as much larger as the network's output is."""
+    problems = []
+    for samples, where in zip(splits, places, strict=True):
+        first, target = samples.inputs[0], samples.target
+        if not isinstance(target, Masks | Column):
+            continue
+        if len(wanted.output) != len(first.shape):
+            raise ArchspecError(
+                f"{where} needs an output with the axes of the input {show_shape(first.shape)}, "
+                f"and the network gives {show_shape(wanted.output)}"
+            )
+        expected = first.sizes * (wanted.output[1:] if isinstance(target, Column) else first.shape[1:]) / first.shape[1:]
+        wrong = numpy.flatnonzero((target.sizes != expected).any(1))
+        for row in wrong[: None if isinstance(target.items, list) else 1]:
+            own, input = (show_shape(tuple(column.sizes[row].tolist())) for column in (target, first))
+            why = f", from which the network makes {'x'.join(f'{side:g}' for side in expected[row])}"
+            problems.append(
+                f"{name_of(target.items, row, where)} is {own}, but its input is {input}{why * isinstance(target, Column)}"
+            )
+    refuse(problems, "targets have the wrong size")
