@@ -45,22 +45,31 @@ def check_augmentation(recipe: Recipe, samples: Samples, preprocessing: Preproce
     }
     for field, fits in applies.items():
         if not fits and getattr(recipe, field) != Recipe.model_fields[field].default:
-            raise ArchspecError(f"the recipe's `{field}` is for pictures, and these samples of {show_shape(shape)} are not")
+            raise ArchspecError(
+                f"the recipe's `{field}` is for pictures, and these samples of {show_shape(shape)} are not"
+            )
     if recipe.auto_augment != "none" and isinstance(samples.target, Column):
-        raise ArchspecError("the recipe's `auto_augment` would change what is to be restored; use `flip` or `color_jitter`")
+        raise ArchspecError(
+            "the recipe's `auto_augment` would change what is to be restored; use `flip` or `color_jitter`"
+        )
     if recipe.crop_area < 1 or recipe.auto_augment != "none" or recipe.random_erasing or recipe.mixup or recipe.cutmix:
         _transforms()
     if recipe.crop_padding and recipe.crop_padding >= min(shape[1:]):
         raise ArchspecError(f"crop_padding {recipe.crop_padding} would move samples of {show_shape(shape)} out of view")
     columns = [column for column in (*samples.inputs, samples.target) if isinstance(column, Column)]
-    cell = max((side // cells for side, cells in zip(shape[1:], grid([column.shape for column in columns]), strict=True)), default=1)
+    cell = max(
+        (side // cells for side, cells in zip(shape[1:], grid([column.shape for column in columns]), strict=True)),
+        default=1,
+    )
     if 0 < recipe.crop_padding < cell:
         raise ArchspecError(f"crop_padding must be at least {cell}, to move all inputs and targets by whole pixels")
 
 
 def grid(shapes: Sequence[Sequence[int]]) -> Shape:
     """The finest grid whose cells are whole pixels of all the shapes that have the first one's rank."""
-    return tuple(math.gcd(*sides) for sides in zip(*(shape[1:] for shape in shapes if len(shape) == len(shapes[0])), strict=True))
+    return tuple(
+        math.gcd(*sides) for sides in zip(*(shape[1:] for shape in shapes if len(shape) == len(shapes[0])), strict=True)
+    )
 
 
 def cut(shape: Sequence[int], cells: Shape, starts: Sequence[int], lengths: Sequence[int]) -> tuple[Any, ...]:
@@ -176,9 +185,13 @@ def erase_and_mix(batch: Batch, dense: bool, recipe: Recipe) -> Batch:
     cells = grid(shapes)[-2:]
     spatial = [at for at, part in enumerate(inputs) if part.dim() == inputs[0].dim()]
     for row in (torch.rand(len(targets)) < recipe.random_erasing).nonzero().flatten().tolist():
-        top, left, height, width, fill = transforms.RandomErasing.get_params(plane := _plane(cells), (0.02, 0.33), (0.3, 3.3), [0.0])
+        top, left, height, width, fill = transforms.RandomErasing.get_params(
+            plane := _plane(cells), (0.02, 0.33), (0.3, 3.3), [0.0]
+        )
         for at in spatial if fill is not plane else ():
-            inputs[at][row][cut(inputs[at].shape, cells, (top, left)[-len(cells) :], (height, width)[-len(cells) :])] = 0
+            inputs[at][row][
+                cut(inputs[at].shape, cells, (top, left)[-len(cells) :], (height, width)[-len(cells) :])
+            ] = 0
     if not (recipe.mixup or recipe.cutmix):
         return Batch(tuple(inputs), targets)
     if recipe.mixup and not (recipe.cutmix and torch.rand(()) < 0.5):

@@ -90,7 +90,9 @@ def survey(
         starts, work = range(0, len(items), 8), functools.partial(examine, items, where)
         parts = in_threads(work, starts) if isinstance(items, list) else map(work, starts)
         found.append(list(itertools.chain.from_iterable(reporter.track(parts, len(starts), "reading the data"))))
-    refuse([str(each) for split in found for each in split if isinstance(each, ArchspecError)], "samples are unreadable")
+    refuse(
+        [str(each) for split in found for each in split if isinstance(each, ArchspecError)], "samples are unreadable"
+    )
     return [[each for each in split if not isinstance(each, ArchspecError)] for split in found]
 
 

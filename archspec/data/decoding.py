@@ -131,7 +131,7 @@ def read_array(path: Path) -> Array:
 
 
 def upright(image: Image.Image) -> Image.Image:
-    """A loaded picture, turned as its EXIF orientation says. Pillow's `exif_transpose` fails on faults in other tags."""
+    """Loaded, and turned as its EXIF orientation says. Pillow's `exif_transpose` fails on faults in other tags."""
     image.load()  # Which turns a TIFF, and removes its tag.
     turns, mirrored = _UPRIGHT.get(_orientation(image), (0, False))
     if mirrored:

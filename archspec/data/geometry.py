@@ -26,7 +26,10 @@ def choose_preprocessing(
     """`inherited` is that of the pretrained weights, whose mean and spread are kept if they are on the same scale."""
     tiled = _is_tiled(dataset, recipe)
     bases = inherited.each if inherited and len(inherited.each) == len(train.inputs) else [None] * len(train.inputs)
-    bases = [base if base and bool(base.size) == _is_scaled(column) else None for base, column in zip(bases, train.inputs, strict=True)]
+    bases = [
+        base if base and bool(base.size) == _is_scaled(column) else None
+        for base, column in zip(bases, train.inputs, strict=True)
+    ]
     each = [
         _geometry(column, dataset, recipe, base).model_copy(update={"deep": column.deep, "tiled": tiled, "others": ()})
         for column, base in zip(train.inputs, bases, strict=True)
@@ -48,11 +51,11 @@ def _is_scaled(column: Column) -> bool:
 
 def _is_tiled(dataset: Dataset, recipe: Recipe) -> bool:
     if dataset.task not in ("segmentation", "restoration"):
-        if recipe.patches == "on":
+        if recipe.patches == "always":
             raise ArchspecError(f"the recipe's `patches` is for segmentation and restoration, not {dataset.task}")
         return False
     if recipe.patches != "auto":
-        return recipe.patches == "on"
+        return recipe.patches == "always"
     first = dataset.splits["train"].inputs[0]
     return dataset.task == "restoration" or len(first.shape) != 3 or bool((first.sizes == first.shape[1:]).all())
 
@@ -113,7 +116,10 @@ def _check_shape(column: Column, preprocessing: Preprocessing, where: str) -> No
         return
     else:
         rows = numpy.flatnonzero((column.sizes != shape[1:]).any(1))[: 1 if column.is_stacked else None]
-        wrong = [f"{name_of(column.items, row, where)} is {show_shape((shape[0], *column.sizes[row].tolist()))}" for row in rows]
+        wrong = [
+            f"{name_of(column.items, row, where)} is {show_shape((shape[0], *column.sizes[row].tolist()))}"
+            for row in rows
+        ]
     mend = f"which cannot be fitted to the input {show_shape(shape)}; resize the samples, or pass {argument('input')}"
     refuse([f"{problem}, {mend}" for problem in wrong], "samples do not fit")
 

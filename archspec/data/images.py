@@ -69,7 +69,9 @@ class Preprocessing(BaseModel):
             decoded = decode(item, (self.channels, 1, 1), self.deep, self._least)
             return self.normalize(self._fit(decoded, (self.channels, *(self.size or decoded.size)), self.tiled)[None])
 
-    def read(self, item: Item, shape: Shape, whole: bool = False, least: Shape | None = None, name: str = "the sample") -> tuple[Tensor, Shape]:
+    def read(
+        self, item: Item, shape: Shape, whole: bool = False, least: Shape | None = None, name: str = "the sample"
+    ) -> tuple[Tensor, Shape]:
         """A sample for an input of `shape`, not yet normalised, and its own size.
 
         If `whole`, it is neither scaled nor cropped, except that a JPEG may be reduced to what still covers `least`.

@@ -62,10 +62,14 @@ def find_inputs(items: Any, graph: Graph) -> list[Given]:
             with naming(path), numpy.load(path, allow_pickle=False) as arrays:
                 item = tuple(arrays[name] for name in names)
         if not isinstance(item, tuple | list) or len(item) != len(names):
-            raise ArchspecError(f"{graph.name} takes {', '.join(names)}: give a tuple or a mapping of them, or an .npz file")
+            raise ArchspecError(
+                f"{graph.name} takes {', '.join(names)}: give a tuple or a mapping of them, or an .npz file"
+            )
         columns = [_expand(as_item(part), shape) for part, shape in zip(item, shapes, strict=True)]
         if len(set(map(len, columns))) > 1:
-            raise ArchspecError(f"the inputs {', '.join(names)} hold {' and '.join(str(len(each)) for each in columns)} samples")
+            raise ArchspecError(
+                f"the inputs {', '.join(names)} hold {' and '.join(str(len(each)) for each in columns)} samples"
+            )
         for parts in zip(*columns, strict=True):
             found.append(Given(parts[0][0] or f"sample {len(found)}", tuple(part for _, part in parts)))
     return found
@@ -101,7 +105,9 @@ def _fits(batch: Any, shape: Shape) -> bool:
         return False
 
 
-def prepare_inputs(samples: Iterable[Given], graph: Graph, preprocessing: Preprocessing) -> Iterator[Prepared | ArchspecError]:
+def prepare_inputs(
+    samples: Iterable[Given], graph: Graph, preprocessing: Preprocessing
+) -> Iterator[Prepared | ArchspecError]:
     """In their order. A sample that cannot be read gives its error, so that the others can go on."""
     if len(preprocessing.each) != len(graph.inputs):
         raise ArchspecError(f"the weights do not say how to prepare each of the inputs of {graph.name}")

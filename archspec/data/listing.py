@@ -17,7 +17,7 @@ SPLIT_WORDS = {
 }
 
 _SYSTEM_NAMES = frozenset({"__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini", "$RECYCLE.BIN"})
-_JOINED = re.compile(rf"({'|'.join(SPLIT_WORDS)})(set|data|dataset|images|imgs|labels|masks|annot)")
+_JOINED = re.compile(rf"^({'|'.join(SPLIT_WORDS)})(set|data|dataset|images|imgs|labels|masks|annot)$")
 _DECATHLON = re.compile(r"(images|labels)(Tr|Ts)")  # As the Medical Segmentation Decathlon and nnU-Net name them.
 _MOST_LISTED = 50
 
@@ -48,7 +48,7 @@ def words(name: str) -> list[str]:
     if match := _DECATHLON.fullmatch(name):
         return [match[1], "train" if match[2] == "Tr" else "test"]
     found = [word.lower() for word in re.findall(r"t10k|[A-Z]+(?![a-z])|[^\W\d_][^\W\d_A-Z]*", name)]
-    return [part for word in found for part in (match.groups() if (match := _JOINED.fullmatch(word)) else (word,))]
+    return " ".join(_JOINED.sub(r"\1 \2", word) for word in found).split()
 
 
 def split_named(name: str) -> str | None:

@@ -129,17 +129,26 @@ def _look_at(item: Item, rank: int, by_colour: bool) -> _Found:
 
 
 def read_masks(
-    splits: Sequence[Items], places: Sequence[str], rank: int, ignore: str | int, names: Sequence[str], reporter: Reporter
+    splits: Sequence[Items],
+    places: Sequence[str],
+    rank: int,
+    ignore: str | int,
+    names: Sequence[str],
+    reporter: Reporter,
 ) -> tuple[list[Masks], tuple[str, ...], tuple[int, ...], list[str]]:
     """Each split's masks, the classes' names and codes, and notes. `names` name the indexes from 0."""
     found = survey(splits, places, lambda item: _look_at(item, rank, False), reporter)
     if by_colour := _palettes_disagree([mask for split in found for mask in split]):
         found = survey(splits, places, lambda item: _look_at(item, rank, True), reporter)
     masks = [mask for split in found for mask in split]
-    titles = [name_of(items, row, where) for items, where in zip(splits, places, strict=True) for row in range(len(items))]
+    titles = [
+        name_of(items, row, where) for items, where in zip(splits, places, strict=True) for row in range(len(items))
+    ]
     codes = numpy.unique(numpy.concatenate([mask.codes for mask in masks]))
     if len(codes) > _MOST_CLASSES:
-        raise ArchspecError(f"the masks, such as {titles[0]}, have {len(codes):,} colours or values: too many for classes")
+        raise ArchspecError(
+            f"the masks, such as {titles[0]}, have {len(codes):,} colours or values: too many for classes"
+        )
     tally = numpy.zeros((len(masks), len(codes)), numpy.uint32)
     for row, mask in zip(tally, masks, strict=True):
         row[numpy.searchsorted(codes, mask.codes)] = mask.counts
@@ -147,7 +156,9 @@ def read_masks(
     if _is_blurred(codes, tally.sum(0)):
         meant = numpy.where(codes < 128, 0, 255)
         notes.append("the masks are black and white with blurred edges, so they are divided at 128")
-    elif len(codes) > 2 and (lossy := [title for title in titles if title.lower().endswith((".jpg", ".jpeg"))]):
+    elif not set(codes.tolist()) <= {0, 255} and (
+        lossy := [title for title in titles if title.lower().endswith((".jpg", ".jpeg"))]
+    ):
         raise ArchspecError(f"JPEG has changed the values of masks such as {lossy[0]}; save them as PNG")
     ignored = _ignored(meant, ignore, tally, titles)
     if ignored.any():
@@ -170,7 +181,9 @@ def read_masks(
     results = []
     for items, split, part in zip(splits, found, tallies, strict=True):
         digests = numpy.array([mask.digest for mask in split], numpy.uint64)
-        results.append(Masks(items, digests, numpy.array([mask.size for mask in split]), codes, indexes, part, by_colour))
+        results.append(
+            Masks(items, digests, numpy.array([mask.size for mask in split]), codes, indexes, part, by_colour)
+        )
     return results, classes, tuple(numbers.tolist()), notes
 
 
@@ -189,15 +202,15 @@ def _palettes_disagree(masks: Sequence[_Found]) -> bool:
 
 def _is_blurred(codes: Array, pixels: Array) -> bool:
     """Whether the masks were black and white before JPEG or resizing."""
-    if codes[0] < 0 or codes[-1] > 255 or not ((codes >= 224) & (codes < 255)).any() or len(codes) < 8:
+    if codes[0] < 0 or codes[-1] > 255 or min((codes < 16).sum(), (codes >= 240).sum()) < 3:
         return False
-    return bool(pixels[(codes >= 32) & (codes < 224)].sum() < 0.25 * pixels.sum() and len(codes[codes >= 192]) > 2)
+    return bool(pixels[(codes >= 32) & (codes < 224)].sum() < pixels[codes >= 224].sum())
 
 
 def _ignored(codes: Array, ignore: str | int, tally: Array, titles: Sequence[str]) -> Array:
     if ignore != "auto":
         return numpy.isin(codes, () if isinstance(ignore, str) else (ignore, _COLOUR | ignore))
-    others = codes[(codes >= 0) & (codes != 255)]
+    others = numpy.unique(codes[(codes >= 0) & (codes != 255)])
     if codes.tolist() == [0, 1, 255] and not tally[:, 1:].all(1).any():
         one, white = (titles[int(tally[:, column].argmax())] for column in (1, 2))
         raise ArchspecError(

@@ -62,7 +62,9 @@ def read_dataset(
         targets: Sequence[Target]
         classes, numbers, notes = tuple[str, ...](), None, list[str]()
         if task == "segmentation":
-            targets, classes, numbers, notes = read_masks(items, places, wanted.rank, recipe.ignore, layout.names, reporter)
+            targets, classes, numbers, notes = read_masks(
+                items, places, wanted.rank, recipe.ignore, layout.names, reporter
+            )
         elif given is None:
             targets = read_columns(items, places, output, reporter)
         elif task == "classification":
@@ -130,7 +132,9 @@ def _flat_targets(items: list[Items], places: list[str], wanted: Wanted, reporte
 
     def look(item: Any) -> Array:
         if numpy.shape(item) != first.shape:
-            raise ValueError(f"its target has the shape {list(numpy.shape(item))}, and the first has {list(first.shape)}")
+            raise ValueError(
+                f"its target has the shape {list(numpy.shape(item))}, and the first has {list(first.shape)}"
+            )
         return numpy.asarray(item)
 
     return [
@@ -195,12 +199,14 @@ def _check_sizes(splits: Sequence[Samples], places: Sequence[str], wanted: Wante
                 f"{where} needs an output with the axes of the input {show_shape(first.shape)}, "
                 f"and the network gives {show_shape(wanted.output)}"
             )
-        expected = first.sizes * (wanted.output[1:] if isinstance(target, Column) else first.shape[1:]) / first.shape[1:]
+        expected = (
+            first.sizes * (wanted.output[1:] if isinstance(target, Column) else first.shape[1:]) / first.shape[1:]
+        )
         wrong = numpy.flatnonzero((target.sizes != expected).any(1))
         for row in wrong[: None if isinstance(target.items, list) else 1]:
             own, input = (show_shape(tuple(column.sizes[row].tolist())) for column in (target, first))
-            why = f", from which the network makes {'x'.join(f'{side:g}' for side in expected[row])}"
-            problems.append(
-                f"{name_of(target.items, row, where)} is {own}, but its input is {input}{why * isinstance(target, Column)}"
-            )
+            problem = f"{name_of(target.items, row, where)} is {own}, but its input is {input}"
+            if isinstance(target, Column):
+                problem += f", from which the network makes {'x'.join(f'{side:g}' for side in expected[row])}"
+            problems.append(problem)
     refuse(problems, "targets have the wrong size")

@@ -83,7 +83,10 @@ class Sampler:
                 if order.recipe or self.fetcher:
                     seed_all(order.seed)
                 each = map if self.fetcher or self.is_stacked else in_threads
-                samples = [self._changed(own, order.recipe) for own in each(lambda row: self._sample(row, order), rows.tolist())]
+                samples = [
+                    self._changed(own, order.recipe)
+                    for own in each(lambda row: self._sample(row, order), rows.tolist())
+                ]
             parts = [joined([each[None] for each in part]) for part in zip(*samples, strict=True)]
         if isinstance(target, Labels | Values) and not self.fetcher:
             parts.append(torch.from_numpy(target.table[rows]))

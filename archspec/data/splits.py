@@ -198,7 +198,9 @@ def choose_samples(
         if chose == len(samples) and not split:
             notes.append("the data has no test split: these are the validation samples, which chose the best epoch")
         elif 0 < chose < len(samples):
-            notes.append(f"{chose:,} of the {len(samples):,} samples are validation samples, which chose the best epoch")
+            notes.append(
+                f"{chose:,} of the {len(samples):,} samples are validation samples, which chose the best epoch"
+            )
         return name if name != "train" else "all" if len(samples) == len(splits[name]) else "unseen", samples, notes
     raise ArchspecError(
         f"{dataset.source} holds only the samples that the run was trained on{f' in its {split} split' * bool(split)}; "

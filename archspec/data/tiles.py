@@ -41,13 +41,18 @@ def by_tiles(run: Callable[..., Tensor], inputs: Sequence[Tensor], tile: Shape) 
     for first in range(0, len(boxes), together):
         some = boxes[first : first + together]
         windows = [(..., *(slice(at, at + side) for (at, _, _), side in zip(box, tile, strict=True))) for box in some]
-        parts = (torch.cat([part[window] if cut else part for window in windows]) for part, cut in zip(inputs, is_cut, strict=True))
+        parts = (
+            torch.cat([part[window] if cut else part for window in windows])
+            for part, cut in zip(inputs, is_cut, strict=True)
+        )
         output = run(*parts)
         scales = [math.ceil(own / side) for own, side in zip(output.shape[2:], tile, strict=True)]
         if output.shape[2:] != (full := tuple(side * scale for side, scale in zip(tile, scales, strict=True))):
             output = functional.interpolate(output, full, mode=("linear", "bilinear", "trilinear")[len(tile) - 1])
         if result is None:
-            result = output.new_empty(count, output.shape[1], *(side * scale for side, scale in zip(size, scales, strict=True)))
+            result = output.new_empty(
+                count, output.shape[1], *(side * scale for side, scale in zip(size, scales, strict=True))
+            )
         for box, own in zip(some, output.split(count), strict=True):
             spans = list(zip(box, scales, strict=True))
             place = (slice(start * scale, stop * scale) for (_, start, stop), scale in spans)

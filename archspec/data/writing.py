@@ -23,7 +23,9 @@ def class_colours(classes: Sequence[str]) -> Array:
     """The masks' own colours if they had any, and else black for the first class and a hue for each other."""
     if all(re.fullmatch("#[0-9a-f]{6}", name) for name in classes):
         return numpy.array([list(bytes.fromhex(name[1:])) for name in classes], numpy.uint8)
-    hues = [colorsys.hsv_to_rgb(index * _GOLDEN % 1, 0.85, 1 - 0.25 * (index // 8 % 3)) for index in range(len(classes) - 1)]
+    hues = [
+        colorsys.hsv_to_rgb(index * _GOLDEN % 1, 0.85, 1 - 0.25 * (index // 8 % 3)) for index in range(len(classes) - 1)
+    ]
     return (numpy.array([(0, 0, 0), *hues]) * 255).round().astype(numpy.uint8)
 
 

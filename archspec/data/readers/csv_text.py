@@ -17,7 +17,9 @@ _DELIMITERS = "\t;,|"
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
 # By decimal mark. Thousands are grouped by the other mark, a space or an apostrophe.
 _NUMBERS = {
-    point: re.compile(rf"[-+]?(?:[1-9]\d{{0,2}}(?:[{group} '’]\d{{3}})+|\d+|(?=[{point}]\d))(?:[{point}]\d*)?{_EXPONENT}")
+    point: re.compile(
+        rf"[-+]?(?:[1-9]\d{{0,2}}(?:[{group} '’]\d{{3}})+|\d+|(?=[{point}]\d))(?:[{point}]\d*)?{_EXPONENT}"
+    )
     for point, group in ((".", ","), (",", "."))
 }
 _FLAGS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
@@ -65,6 +67,10 @@ def _cleaned(cell: str) -> str:
     return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell  # Excel's way to keep leading zeros.
 
 
+def shown(cell: str) -> str:
+    return quoted(cell) if cell else "an empty cell"
+
+
 def is_number(cell: str) -> bool:
     return any(_number(cell, point) is not None for point in _NUMBERS)
 
@@ -80,14 +86,20 @@ def read_numbers(path: Path, rows: Sequence[Row], columns: Sequence[int], delimi
     """The numbers in some columns of each row. One decimal mark must fit all of them."""
     readings = {point: [[_number(row.cells[at], point) for at in columns] for row in rows] for point in _NUMBERS}
     faults = {
-        point: [(row, at) for row, values in zip(rows, table, strict=True) for at, value in zip(columns, values, strict=True) if value is None]
+        point: [
+            (row, at)
+            for row, values in zip(rows, table, strict=True)
+            for at, value in zip(columns, values, strict=True)
+            if value is None
+        ]
         for point, table in readings.items()
     }
     point = min(faults, key=lambda point: len(faults[point]))
-    refuse(
-        [f"{path}:{row.line}: {quoted(row.cells[at]) if row.cells[at] else 'an empty cell'} in column {at + 1} is not a plain number" for row, at in faults[point]],
-        "cells are not numbers",
-    )
+    problems = [
+        f"{path}:{row.line}: {shown(row.cells[at])} in column {at + 1} is not a plain number"
+        for row, at in faults[point]
+    ]
+    refuse(problems, "cells are not numbers")
     if not faults["."] and not faults[","]:
         for row, *both in zip(rows, *readings.values(), strict=True):
             for at, one, other in zip(columns, *both, strict=True):

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from archspec.data.decoding import is_sample
-from archspec.data.listing import entries, split_named
+from archspec.data.listing import entries, files_under, split_named
 from archspec.data.readers.cifar import find_cifar, read_cifar
 from archspec.data.readers.folders import read_folders
 from archspec.data.readers.idx import find_idx, read_idx
@@ -27,16 +27,20 @@ def read_path(path: Path, wanted: Wanted) -> Layout:
         return read_npz([path], wanted)
     if path.suffix.lower() in TABLE_SUFFIXES:
         return read_tables({"train": open_table(path, wanted)}, wanted)
-    hint = 'save the sheet as "CSV UTF-8"' if path.suffix.lower() in (".xlsx", ".xls", ".ods") else "for images, name their folder"
+    hint = (
+        'save the sheet as "CSV UTF-8"'
+        if path.suffix.lower() in (".xlsx", ".xls", ".ods")
+        else "for images, name their folder"
+    )
     raise ArchspecError(f"{path} is not an .npz file, a CSV file, an IDX file or a CIFAR archive; {hint}")
 
 
 def _read_folder(root: Path, wanted: Wanted) -> Layout:
     inside = entries(root)
     archives = [entry for entry in inside if entry.suffix.lower() == ".npz"]
-    if archives and not any(is_sample(entry) or entry.is_dir() for entry in inside if not entry.suffix):
-        if len(archives) == 1 or all(split_named(archive.stem) for archive in archives):
-            return read_npz(archives, wanted)
+    are_splits = len(archives) == 1 or all(split_named(archive.stem) for archive in archives)
+    if archives and are_splits and not any(map(is_sample, files_under(root))):
+        return read_npz(archives, wanted)
     tables = find_tables(root, wanted)
     if (wanted.gives_map or not tables) and (pairs := find_pairs(root, wanted)):
         return read_pairs(root, pairs, wanted)
@@ -44,7 +48,11 @@ def _read_folder(root: Path, wanted: Wanted) -> Layout:
         tables = {split: table for split, table in tables.items() if len(table.file_columns) > 1}
         if not tables and (reduced := read_reduced(root, wanted)):
             return reduced
-    if tables and (wanted.columns or wanted.task not in (None, "classification") or any(table.plain_target for table in tables.values())):
+    if tables and (
+        wanted.columns
+        or wanted.task not in (None, "classification")
+        or any(table.plain_target for table in tables.values())
+    ):
         return read_tables(tables, wanted)
     try:
         return read_folders(root, wanted.rank)

@@ -51,7 +51,8 @@ class Layout:
 def gather(source: str, splits: Mapping[str, tuple[Items, Array]], names: Sequence[str] = ()) -> Layout:
     """For samples with one input and one label."""
     parts = {
-        split: Part([items], labels, [f"the {split} split of {source}"] * 2) for split, (items, labels) in splits.items()
+        split: Part([items], labels, [f"the {split} split of {source}"] * 2)
+        for split, (items, labels) in splits.items()
     }
     return Layout(parts, names)
 

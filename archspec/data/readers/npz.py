@@ -1,5 +1,6 @@
 """numpy's .npz archives: pictures, signals, volumes or vectors, with any targets."""
 
+import os
 import re
 import shutil
 import tempfile
@@ -88,7 +89,7 @@ def _read_array(path: Path, archive: zipfile.ZipFile, key: str) -> Stacked:
         handle, name = tempfile.mkstemp(prefix="archspec-", suffix=".bin")
         array = OnDisk(Path(name), 0, shape, dtype, fortran)
         weakref.finalize(array, array.path.unlink, missing_ok=True)
-        with open(handle, "wb") as unpacked:
+        with os.fdopen(handle, "wb") as unpacked:
             shutil.copyfileobj(stream, unpacked)
         return array
 

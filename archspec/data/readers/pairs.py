@@ -37,7 +37,7 @@ def find_pairs(root: Path, wanted: Wanted) -> Folders:
     roles = {role for folders in found.values() for role in folders}
     if not (roles & {"masks", "targets"} and roles & set(wanted.inputs)):
         return {}
-    if not wanted.gives_map and not wanted.task in ("segmentation", "restoration"):
+    if not wanted.gives_map and wanted.task not in ("segmentation", "restoration"):
         if not any(words(folder.name)[:1] in (["images"], ["inputs"]) for _, _, folder in candidates):
             return {}  # Such as the classes `noisy` and `clean`.
         raise ArchspecError(
@@ -70,7 +70,7 @@ def _role(name: str, wanted: Wanted) -> str | None:
     roles = [("masks", _MASKS), ("targets", _TARGETS), (next(iter(wanted.inputs)), _INPUTS)]
     for role, known in roles:
         # One letter is a role only by itself: `X2` is a scale.
-        if any(word in known and (len(word) > 1 or not re.search(r"\d", name) and len(parts) == 1) for word in parts):
+        if any(word in known and (len(word) > 1 or (not re.search(r"\d", name) and len(parts) == 1)) for word in parts):
             return role
     return None
 
@@ -110,7 +110,11 @@ def _paired(folders: Sequence[Path], files: Sequence[list[Path]], problems: list
             for file in each:
                 stem = normal(stem_of(file))
                 stem = _AFFIX.sub("", stem.lower().strip()) if loosely else stem
-                stem = _FIRST_CHANNEL.sub("", stem) if loosely and folder is not folders[-1] and folder.name.endswith(("Tr", "Ts")) else stem
+                stem = (
+                    _FIRST_CHANNEL.sub("", stem)
+                    if loosely and folder is not folders[-1] and folder.name.endswith(("Tr", "Ts"))
+                    else stem
+                )
                 table.setdefault("/".join([*map(normal, file.parts[len(folder.parts) : -1]), stem]), []).append(file)
         return tables
 

@@ -10,7 +10,7 @@ import numpy
 
 from archspec.data.arrays import Array
 from archspec.data.listing import examples, refuse, split_named, words
-from archspec.data.readers.csv_text import is_number, read_numbers
+from archspec.data.readers.csv_text import is_number, read_numbers, shown
 from archspec.data.readers.layout import Layout, Part, Wanted, class_names, ignoring
 from archspec.data.readers.tables import TARGET_WORDS, Table
 from archspec.diagnostics import ArchspecError, quoted, suggest
@@ -67,7 +67,9 @@ def read_tables(tables: dict[str, Table], wanted: Wanted) -> Layout:
 def _is_numeric(cells: Sequence[str]) -> bool:
     """Whether most are numbers, so that the rest are mistakes. A column of yes and no holds names."""
     digits = [cell for cell in cells if cell[-1:].isdecimal() or cell[:1].isdecimal()]
-    return 2 * sum(is_number(cell.strip("%$€£° ")) for cell in digits) > sum(cell.lower() not in _MISSING for cell in cells)
+    return 2 * sum(is_number(cell.strip("%$€£° ")) for cell in digits) > sum(
+        cell.lower() not in _MISSING for cell in cells
+    )
 
 
 def _text_labels(cells: list[tuple[str, str]], title: str, task: TaskName | None) -> tuple[Array, list[str], TaskName]:
@@ -90,9 +92,13 @@ def _text_labels(cells: list[tuple[str, str]], title: str, task: TaskName | None
                 "set the recipe's `task` to classification or multilabel"
             )
         task = "multilabel" if combined and separator != " " else "classification"
-    names = sorted(uses, key=lambda name: (name.isdecimal() and int(name), name)) if task == "multilabel" else sorted(distinct)
+    names = (
+        sorted(uses, key=lambda name: (name.isdecimal() and int(name), name))
+        if task == "multilabel"
+        else sorted(distinct)
+    )
     missing = _MISSING - {""} if task == "multilabel" else _MISSING
-    problems = [f"{place}: {quoted(cell) if cell else 'an empty cell'} is no label" for place, cell in cells if cell.lower() in missing]
+    problems = [f"{place}: {shown(cell)} is no label" for place, cell in cells if cell.lower() in missing]
     spellings: dict[str, str] = {}
     for name in names:
         if len(name) > 1 and (other := spellings.setdefault(name.lower(), name)) != name:
@@ -108,33 +114,43 @@ def _text_labels(cells: list[tuple[str, str]], title: str, task: TaskName | None
     return table, names, task
 
 
-def _roles(table: Table, wanted: Wanted) -> tuple[list[list[int]], list[int]]:
-    """The columns of each input, and those of the targets."""
-    titles = [table.title(at).lower() for at in range(len(table.header))]
+def _target_columns(table: Table, wanted: Wanted, features: int) -> list[int]:
+    titles, free = [table.title(at).lower() for at in range(len(table.header))], table.free_columns
     for name in wanted.columns:
         if name.lower() not in titles:
-            raise ArchspecError(f"{table.path} has no column {quoted(name)}; {suggest(name, filter(None, table.header), 'columns')}")
-    targets, free = [titles.index(name.lower()) for name in wanted.columns], table.free_columns
-    files = [at for at in table.file_columns if at not in targets]
-    marked = [at for at in (*free, *files) if set(words(titles[at])) & (TARGET_WORDS | ({"mask", "masks"} if at in files else set()))]
+            hint = suggest(name, filter(None, table.header), "columns")
+            raise ArchspecError(f"{table.path} has no column {quoted(name)}; {hint}")
+    if wanted.columns:
+        return [titles.index(name.lower()) for name in wanted.columns]
+    if wanted.gives_map and len(files := table.file_columns) > 1:
+        return [at for at in files if set(words(titles[at])) & {*TARGET_WORDS, "mask", "masks"}][:1] or files[-1:]
+    marked = [at for at in free if set(words(titles[at])) & TARGET_WORDS]
+    plain = [at for at in marked if titles[at] in TARGET_WORDS]
+    columns = plain if len(plain) == 1 else marked or free[features:]
+    cells = [table.column(at) for at in columns]
+    if len(columns) == 1 or (columns and all(_is_numeric(each) or is_number(each[0]) for each in cells)):
+        return columns
+    raise ArchspecError(
+        f"{table.path} does not show which columns hold the targets; name them in the recipe's `target_columns`, "
+        f"from {examples([quoted(table.title(at)) for at in range(len(titles))], 12)}"
+    )
+
+
+def _roles(table: Table, wanted: Wanted) -> tuple[list[list[int]], list[int]]:
+    """The columns of each input, and those of the targets."""
     vectors = sum(shape[0] for shape in wanted.inputs.values() if len(shape) == 1)
-    if not targets and wanted.gives_map and len(files) > 1:
-        targets = [at for at in marked if at in files][:1] or files[-1:]
-    elif not targets and len(marked := [at for at in marked if at in free]) == 1:
-        targets = marked
-    elif not targets and (len(free) == vectors + 1 or all(is_number(table.rows[0].cells[at]) or _is_numeric(table.column(at)) for at in marked or free)):
-        targets = marked or free[vectors:]
-    if not targets:
-        raise ArchspecError(
-            f"{table.path} does not show which of {examples([quoted(table.title(at)) for at in free], 12) or 'no columns'} "
-            "hold the targets; name them in the recipe's `target_columns`"
-        )
+    targets, titles = _target_columns(table, wanted, vectors), [name.lower() for name in table.header]
+    files, free = table.file_columns, table.free_columns
     files, free = [at for at in files if at not in targets], [at for at in free if at not in targets]
     if vectors and len(free) != vectors:
-        raise ArchspecError(f"{table.path} has {len(free)} columns beside the targets, and the network takes {vectors} numbers")
-    if len(files) != (needed := sum(len(shape) > 1 for shape in wanted.inputs.values())):
-        if needed != 1 or len({str(table.files.find(table.rows[0].cells[at])) for at in files}) != 1:
-            raise ArchspecError(f"{table.path} has {len(files)} columns of input files, and the network takes {needed}")
+        raise ArchspecError(
+            f"{table.path} has {len(free)} columns beside the targets, and the network takes {vectors} numbers"
+        )
+    needed = sum(len(shape) > 1 for shape in wanted.inputs.values())
+    # A table may give both a file's name and its path.
+    distinct = {str(table.files.find(table.rows[0].cells[at])) for at in files}
+    if needed not in (len(files), len(distinct)):
+        raise ArchspecError(f"{table.path} has {len(files)} columns of input files, and the network takes {needed}")
     inputs = []
     for name, shape in wanted.inputs.items():
         if len(shape) == 1:

@@ -36,13 +36,19 @@ class _Files:
             return [exact]
         found = self.named.get(path.name.lower(), [])
         for depth, part in enumerate(reversed(path.parts[:-1])):
-            narrower = [file for file in found if depth + 1 < len(file.parts) and normal(file.parts[-depth - 2]).lower() == part.lower()]
+            narrower = [
+                file
+                for file in found
+                if depth + 1 < len(file.parts) and normal(file.parts[-depth - 2]).lower() == part.lower()
+            ]
             if not narrower:
                 # A path from another machine still finds its file, but not that of another folder that is here.
                 found = [] if not depth and (self.folder / path).parent.is_dir() else found
                 break
             found = narrower
-        inner = {file: {split_named(part) for part in file.relative_to(self.folder).parts[:-1]} - {None} for file in found}
+        inner = {
+            file: {split_named(part) for part in file.relative_to(self.folder).parts[:-1]} - {None} for file in found
+        }
         if len(found) > 1:
             found = [file for file in found if (split or "train") in inner[file]] or found
         return [file for file in found if path.name in (file.name, stem_of(file))] or found
@@ -67,9 +73,9 @@ class Table:
     def split_column(self) -> int | None:
         for at, name in enumerate(self.header):
             values = {cell.lower() for cell in self.column(at)}
-            if at not in self.file_columns and any(map(split_named, values)):
-                if set(words(name)) & _SPLIT_HEADERS or values <= set(SPLIT_WORDS):
-                    return at
+            titled = set(words(name)) & _SPLIT_HEADERS and any(map(split_named, values))
+            if at not in self.file_columns and (titled or values <= set(SPLIT_WORDS)):
+                return at
         return None
 
     @cached_property
@@ -101,7 +107,11 @@ def open_table(path: Path, wanted: Wanted, files: _Files | None = None) -> Table
         {tuple(files.find(row.cells[at])) for row in probes if row.cells[at]} - {()} if wanted.rank else set()
         for at in range(len(rows[0].cells) if rows else 0)
     ]
-    suffixed = [at for at, each in enumerate(found) if each and 2 * sum(is_sample(Path(row.cells[at])) for row in probes) >= len(each)]
+    suffixed = [
+        at
+        for at, each in enumerate(found)
+        if each and 2 * sum(is_sample(Path(row.cells[at])) for row in probes) >= len(each)
+    ]
     # Numbers can be names of files too, so of the columns without suffixes only the likeliest counts.
     likeliest = sorted(range(len(found)), key=lambda at: -len(found[at]))[:1]
     columns = suffixed or [at for at in likeliest if 2 * len(found[at]) >= len(probes)]
@@ -123,12 +133,16 @@ def open_table(path: Path, wanted: Wanted, files: _Files | None = None) -> Table
 
 def find_tables(root: Path, wanted: Wanted) -> dict[str, Table]:
     """By split, the tables in a folder that give targets of its files, or of vectors."""
-    paths = [path for path in entries(root) if path.suffix.lower() in TABLE_SUFFIXES and "submission" not in words(path.stem)]
+    paths = [
+        path for path in entries(root) if path.suffix.lower() in TABLE_SUFFIXES and "submission" not in words(path.stem)
+    ]
     files = _Files(root) if paths else None
     found: dict[str, Table] = {}
     for table in (open_table(path, wanted, files) for path in paths):
         if table.rows and (table.file_columns or not wanted.rank) and len(table.free_columns + table.file_columns) > 1:
             split = split_named(table.path.stem) or "train"
             if (other := found.setdefault(split, table)) is not table:
-                raise ArchspecError(f"both {other.path} and {table.path} could be the {split} split; name one as the data")
+                raise ArchspecError(
+                    f"both {other.path} and {table.path} could be the {split} split; name one as the data"
+                )
     return found

@@ -30,7 +30,10 @@ class Fetcher:
         if not isinstance(given, tuple | list) or len(given) != len(self.inputs) + 1:
             form = "input" if len(self.inputs) == 1 else f"({', '.join(self.inputs)})"
             raise ArchspecError(f"{type(self.dataset).__name__} must give ({form}, target) for each sample")
-        return [*map(as_item, given[:-1]), numpy.asarray(given[-1]) if isinstance(given[-1], str) else as_item(given[-1])]
+        return [
+            *map(as_item, given[:-1]),
+            numpy.asarray(given[-1]) if isinstance(given[-1], str) else as_item(given[-1]),
+        ]
 
     @contextlib.contextmanager
     def holding(self, row: int) -> Iterator[None]:
@@ -80,11 +83,15 @@ def keeping_generators() -> Iterator[None]:
 
 def read_torch(dataset: Any, wanted: Wanted) -> Layout:
     name = f"<{type(dataset).__name__}>"
-    if isinstance(dataset, DataLoader | IterableDataset) or not all(hasattr(dataset, m) for m in ("__len__", "__getitem__")):
+    if isinstance(dataset, DataLoader | IterableDataset) or not all(
+        hasattr(dataset, m) for m in ("__len__", "__getitem__")
+    ):
         hint = "; pass its `.dataset`" if isinstance(dataset, DataLoader) else ""
         raise ArchspecError(f"the data must be a path, or a torch Dataset with a length and indexes, not {name}{hint}")
     count = len(wanted.inputs) + 1
-    columns: list[Any] = [Fetched(fetcher, part) for fetcher in [Fetcher(dataset, list(wanted.inputs))] for part in range(count)]
+    columns: list[Any] = [
+        Fetched(fetcher, part) for fetcher in [Fetcher(dataset, list(wanted.inputs))] for part in range(count)
+    ]
     if type(dataset) is TensorDataset and len(dataset.tensors) == count:
         columns = [as_item(tensor) for tensor in dataset.tensors]
     inner = dataset

@@ -52,6 +52,11 @@ def _class_weights(value: object) -> object:
     return tuple(map(number, weights))
 
 
+def _column_names(value: object) -> object:
+    names = value if isinstance(value, tuple | list) else str(value).split(",")
+    return tuple(str(name).strip() for name in names if str(name).strip())
+
+
 def _mask_value(value: object) -> object:
     return value.lower() if isinstance(value, str) and value.lower() in ("auto", "none") else whole(value)
 
@@ -130,6 +135,12 @@ class Recipe(Fields):
     random_erasing: Probability = Field(default=0.0, description="The share of samples with a random box erased.")
     mixup: NonNegative = Field(default=0.0, description="Mixup's alpha, such as 0.2; 0 turns it off.")
     cutmix: NonNegative = Field(default=0.0, description="CutMix's alpha, such as 1; 0 turns it off.")
+    patches: Annotated[Literal["auto", "always", "never"], AnyCase] = Field(
+        default="auto", description="Train on patches at the samples' own scale, not on resized ones: always or never."
+    )
+    target_columns: Annotated[tuple[str, ...], BeforeValidator(_column_names)] = Field(
+        default=(), description="The columns of a CSV file that hold the targets, where that is not clear."
+    )
     validation: _Share = Field(
         default=0.1, lt=1, description="The share of each class that is held out if the data has no validation split."
     )

@@ -10,16 +10,12 @@ import pytest
 import torch
 import torchvision
 
-from archspec.data.samples import Samples
-from archspec.data.sources import read_dataset
 from archspec.diagnostics import ArchspecError
-from tests.training.toys import stripes, write_folders
-
-SHAPE = (1, 8, 8)
+from tests.data.support import network, noise, read, save, stripes, write_folders
 
 
-def read(path, shape=SHAPE):
-    return read_dataset(str(path), shape)
+def pixels(samples):
+    return samples.inputs[0].rows(samples.rows)
 
 
 def idx(array):
@@ -41,8 +37,8 @@ def test_idx_files(tmp_path, inner, suffix, joint):
     (tmp_path / "._train-images-idx3-ubyte").write_bytes(b"left by macOS")
     dataset = read(tmp_path)
     assert dataset.classes == ("0", "1", "2")
-    assert numpy.array_equal(dataset.splits["train"].items[:, 0], stripes(12)[0])
-    assert dataset.splits["test"].labels.tolist() == [0, 1, 2, 0, 1, 2]
+    assert numpy.array_equal(pixels(dataset.splits["train"])[:, 0], stripes(12)[0])
+    assert dataset.splits["test"].groups.tolist() == [0, 1, 2, 0, 1, 2]
 
 
 @pytest.mark.parametrize(
@@ -101,8 +97,8 @@ def test_cifar_packed_and_unpacked(tmp_path, name):
         dataset = read(path)
         assert dataset.classes == ("ship", "cat")
         for split in ("train", "test"):
-            assert numpy.array_equal(dataset.splits[split].items, PIXELS.reshape(4, 3, 32, 32))
-            assert dataset.splits[split].labels.tolist() == LABELS
+            assert numpy.array_equal(pixels(dataset.splits[split]), PIXELS.reshape(4, 3, 32, 32))
+            assert dataset.splits[split].groups.tolist() == LABELS
     (tmp_path / "cut.tar.gz").write_bytes((tmp_path / "packed.tar.gz").read_bytes()[:5000])
     with pytest.raises(ArchspecError, match="cut short"):
         read(tmp_path / "cut.tar.gz")
@@ -135,21 +131,20 @@ COLOURED = numpy.stack([IMAGES, IMAGES // 2, IMAGES // 3], 1)
 )
 def test_npz_as_people_save_it(tmp_path, arrays):
     numpy.savez(tmp_path / "data.npz", **arrays)
-    train = read(tmp_path / "data.npz", (3, 16, 16)).splits["train"]
-    assert train.items.dtype == numpy.uint8
-    assert numpy.array_equal(train.items, COLOURED)
-    assert train.labels.tolist() == CLASSES.tolist()
+    train = read(tmp_path / "data.npz", network((3, 16, 16))).splits["train"]
+    assert pixels(train).dtype == numpy.uint8
+    assert numpy.array_equal(pixels(train), COLOURED)
+    assert train.groups.tolist() == CLASSES.tolist()
 
 
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
         ({"arr_0": IMAGES, "arr_1": CLASSES}, "holds arr_0, arr_1; it needs `x` and `y`"),
-        ({"x": IMAGES, "y": CLASSES / 2}, "`y` must give one class per sample"),
         ({"x": IMAGES, "y": CLASSES - 1}, "has the label -1"),
         ({"x": IMAGES, "y": CLASSES.astype(object)}, "cannot read"),
         ({"x": IMAGES * numpy.nan, "y": CLASSES}, "`x` holds NaN"),
-        ({"x": IMAGES.reshape(6, 64), "y": CLASSES}, "samples of 64, which do not fit the input 1x8x8"),
+        ({"x": IMAGES.reshape(6, 64), "y": CLASSES}, "samples of 64 do not fit 1x8x8"),
         ({"x": IMAGES[:0], "y": CLASSES[:0]}, "is empty"),
     ],
 )
@@ -168,7 +163,7 @@ def test_folders_agree_with_torchvision_and_ignore_strays(tmp_path):
     dataset = read(root)
     train = dataset.splits["train"]
     assert list(dataset.classes) == expected.classes
-    assert list(zip(map(str, train.items), train.labels, strict=True)) == expected.samples
+    assert list(zip(map(str, train.inputs[0].items), train.groups, strict=True)) == expected.samples
     assert dataset.notes == (f"ignored low{os.sep}notes.txt: not images in a class's folder",)
 
 
@@ -177,7 +172,7 @@ def test_split_folders_and_a_class_called_train(tmp_path):
     write_folders(tmp_path / "a" / "val", ("train",), count=4)
     dataset = read(tmp_path / "a")
     assert dataset.classes == read(tmp_path / "a" / "training_set").classes == ("car", "train")
-    assert dataset.splits["validation"].labels.tolist() == [1] * 4
+    assert dataset.splits["validation"].groups.tolist() == [1] * 4
 
 
 def test_a_stray_image_does_not_turn_a_split_into_a_class(tmp_path):
@@ -212,14 +207,70 @@ def test_downloads_by_name(tmp_path, monkeypatch):
     monkeypatch.setattr(torchvision.datasets, "FashionMNIST", offline)
     dataset = read("CIFAR-10")
     assert (dataset.source, dataset.classes, len(dataset.splits["test"])) == ("cifar10", ("a", "b", "c"), 3)
-    assert numpy.array_equal(dataset.splits["train"].items, COLOURED)
+    assert numpy.array_equal(pixels(dataset.splits["train"]), COLOURED)
     with pytest.raises(ArchspecError, match=r"cannot download fashion-mnist \(no route\)"):
         read("fashion-mnist")
 
 
-def test_holding_out_keeps_every_class_on_both_sides():
-    samples = Samples(numpy.arange(123), numpy.repeat([0, 1, 2, 3], [100, 20, 2, 1]))
-    kept, held = samples.hold_out(0.1)
-    assert numpy.bincount(held.labels).tolist() == [10, 2, 1]
-    assert sorted([*kept.items, *held.items]) == list(range(123))
-    assert numpy.bincount(samples.limited(26).labels).tolist() == [20, 4, 1, 1]
+@pytest.mark.parametrize(
+    ("folders", "message"),
+    [
+        (
+            "bus car train/steam train/diesel",
+            "ambiguous: it could be a split with the classes diesel, steam, or a class",
+        ),
+        ("train test", "test, train in .* cannot be classes"),
+        ("TrainSet ValidationSet", "cannot be classes"),
+        ("train2017 val2017 test2017", "cannot be classes"),
+        ("seg_train seg_test", "cannot be classes"),
+        ("train_images testimages", "cannot be classes"),
+        ("train/images test/images", "cannot be classes"),
+        ("images/train images/val", "cannot be classes"),
+        ("cat dog test1", "test1 in .* cannot be classes"),
+        ("cat dog unlabeled", "cannot be classes"),
+        ("images masks", "paired with masks, but the network gives 3 values"),
+        ("train/images train/labels", "paired with masks"),
+        ("cat/train cat/test dog", "is a split, but .* is in none"),
+    ],
+)
+def test_splits_and_roles_are_never_classes(tmp_path, folders, message):
+    for folder in folders.split():
+        save(tmp_path / folder / "1.png", noise(8, 8))
+    with pytest.raises(ArchspecError, match=message):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("folders", "classes", "splits"),
+    [
+        ("mask no_mask", "mask no_mask", "train"),
+        ("clean noisy", "clean noisy", "train"),
+        ("valid invalid", "invalid valid", "train"),
+        ("test_tube beaker", "beaker test_tube", "train"),
+        ("a/train a/test b/train b/test", "a b", "train test"),
+        ("seg_train/seg_train/a seg_train/seg_train/b seg_test/seg_test/a seg_pred", "a b", "train test"),
+        ("images/a images/b", "a b", "train"),
+        ("train/images/a train/images/b val/images/a", "a b", "train validation"),
+        ("train/a train/b test", "a b", "train"),
+    ],
+)
+def test_layouts_of_class_folders(tmp_path, folders, classes, splits):
+    for folder in folders.split():
+        save(tmp_path / folder / "1.png", noise(8, 8))
+    dataset = read(tmp_path)
+    assert (list(dataset.classes), list(dataset.splits)) == (classes.split(), splits.split())
+
+
+def test_every_damaged_file_is_named(tmp_path):
+    write_folders(tmp_path / "train"), write_folders(tmp_path / "test")
+    for name in ("train/low/x.jpg", "train/high/y.jpg", "test/low/z.jpg"):
+        path = save(tmp_path / name, noise(64, 64))
+        path.write_bytes(path.read_bytes()[:900])
+    with pytest.raises(ArchspecError, match=r"(?s)3 samples.*y\.jpg.*x\.jpg.*z\.jpg"):
+        read(tmp_path)
+
+
+def test_links_that_lead_in_a_circle_end(tmp_path):
+    write_folders(tmp_path, ("a", "b"), 4)
+    (tmp_path / "a" / "up").symlink_to(tmp_path)
+    assert len(read(tmp_path).splits["train"]) == 4
