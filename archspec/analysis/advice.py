@@ -8,7 +8,7 @@ from typing import NamedTuple
 from archspec.analysis.layer import Layer
 from archspec.diagnostics import Diagnostic, Position
 from archspec.graph.graph import Graph, Node
-from archspec.language.expand.blame import in_context
+from archspec.language.expand.context import in_context
 from archspec.ops.base import Shape, show_shape
 from archspec.ops.weighted import Conv
 from archspec.ops.windows import Sliding

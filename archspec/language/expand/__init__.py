@@ -3,20 +3,21 @@
 import gc
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
+from archspec.diagnostics import SpecError
 from archspec.graph.graph import Graph
-from archspec.language.expand.expander import Expander
 from archspec.language.expand.frames import UNKNOWN
-from archspec.language.expand.network import evaluate_recipe, finish_graph, run_network
+from archspec.language.expand.network import evaluate_recipe, expand, finish_graph
+from archspec.language.expand.reach import EditReach, count_places
 from archspec.language.expand.sizes import suggest_sizes
-from archspec.language.spec.checks import check_text
-from archspec.language.spec.effects import check_effects
 from archspec.language.spec.loader import InputOverride, Patches, load_spec
 from archspec.language.spec.recipe import Recipe
 from archspec.language.spec.report import Report
 from archspec.language.spec.sources import SpecFile, open_spec, text_spec
+from archspec.language.spec.subnetworks import check_spec
 from archspec.language.spec.syntax import Spec
 from archspec.language.spec.writer import spec_text
 
@@ -28,6 +29,7 @@ class Expansion:
     spec: Spec
     graph: Graph
     written_recipe: Recipe | None
+    edits: tuple[EditReach, ...] = ()  # In order, with the inherited ones and those of the specs inside it.
 
     @property
     def recipe(self) -> Recipe:
@@ -53,7 +55,7 @@ def load_file(
     patches: Patches = (),
 ) -> Expansion:
     """Load a file, or a bundled spec by its name. Raises SpecError with all the mistakes that can be told apart."""
-    return _load(open_spec(spec), params or {}, input, patches)
+    return _load(open_spec(spec), params or {}, input, patches, Report())
 
 
 def load_text(
@@ -64,24 +66,33 @@ def load_text(
     name: str = "network",
 ) -> Expansion:
     """As `load_file`, for a spec's text. `name` stands in for the file's name."""
-    return _load(text_spec(text, name), params or {}, input, patches)
+    return _load(text_spec(text, name), params or {}, input, patches, Report())
 
 
-def _load(file: SpecFile, params: Mapping[str, object], input: InputOverride | None, patches: Patches) -> Expansion:
+def files_read(
+    spec: str | os.PathLike[str], params: Mapping[str, object] | None = None, patches: Patches = ()
+) -> list[Path]:
+    """All the files that a spec needs, also for its `network` layers, as far as its mistakes let them be found."""
     report = Report()
+    with suppress(SpecError):
+        _load(open_spec(spec), params or {}, None, patches, report)
+    return list(dict.fromkeys(report.files.paths))
+
+
+def _load(
+    file: SpecFile, params: Mapping[str, object], input: InputOverride | None, patches: Patches, report: Report
+) -> Expansion:
     with report.raising(file.source), _collector_paused():
         spec = load_spec(file, params, input, report, patches)
-        mentions = check_text(spec, report)
-        if not report.unreadable:
-            check_effects(spec, mentions, report)
-        expander = Expander(spec, report)
-        output = run_network(expander)
+        check_spec(spec, report)
+        expander = expand(spec, report)
         suggest_sizes(expander)
-        is_whole = not (expander.failed or report.unreadable or UNKNOWN in (output, *expander.inputs.values()))
-        graph = finish_graph(expander) if is_whole else None
+        ends = (expander.root.gives, *expander.top.inputs.values())
+        graph = None if expander.failed or report.unreadable or UNKNOWN in ends else finish_graph(expander)
+        edits = count_places(expander) if graph else ()
         recipe = evaluate_recipe(expander)
     assert graph is not None
-    return Expansion(spec, graph, recipe)
+    return Expansion(spec, graph, recipe, edits)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, cast
 
 from archspec.diagnostics import error
@@ -10,7 +11,7 @@ from archspec.graph.scope import Scope, ScopeKind, Tensors
 from archspec.language.expand.bundles import single
 from archspec.language.expand.frames import UNKNOWN, DependentError, Frame
 from archspec.language.spec.signatures import DenseBlockFields, HeadFields, Model, SplitFields
-from archspec.language.spec.syntax import Construct
+from archspec.language.spec.syntax import Construct, Layer
 from archspec.ops.base import Op, show_shape
 from archspec.ops.joins import Add, Concat, Join, MismatchError, Multiply
 from archspec.ops.reshaping import Slice
@@ -40,11 +41,13 @@ def _fields(
 
 def _copy(expander: Expander, copy: Scope, written: Construct, frame: Frame, tensor: Tensors) -> Tensors:
     """Run a construct's layers once, as the group `copy`."""
-    return expander.close(copy, expander.fill(copy, Construct("layers", written.layers), None, frame, tensor))
+    group = Layer(copy.position, copy.name, Construct("layers", written.layers))
+    return expander.close(copy, expander.fill(copy, group, frame, tensor))
 
 
 def _branches(expander: Expander, scope: Scope, written: Construct, frame: Frame, tensor: Tensors) -> Tensors:
     branches: Branches = {}
+    expander.counts[scope] = len(written.layers)
     if written.fan is not None:
         for index, inner in enumerate(expander.passes(written.fan, frame, tensor)):
             copy = expander.open(str(index), scope.position, scope, tensor)
@@ -89,10 +92,19 @@ def _join(expander: Expander, scope: Scope, op: Join, results: Branches, owner: 
         unchanged = [name for name in (first, second) if branches[name] == owner.reads]
         if left[1:] != right[1:]:
             expander.size_errors[owner] = failure
-        if isinstance(op, Add) and unchanged and len(left) == len(right) > 1:
+        if (
+            isinstance(op, Add)
+            and left[0] == right[0]
+            and (math.prod(left) == left[0]) != (math.prod(right) == left[0])
+        ):
+            hint = "to add one value per channel at every position, `bundle` the two and write `formula: a + b`"
+        elif isinstance(op, Add) and unchanged and len(left) == len(right) > 1:
             small, large = (right, left) if unchanged == [first] else (left, right)
             stride = max(round(wide / narrow) for wide, narrow in zip(large[1:], small[1:], strict=True))
-            if all(-(-wide // max(1, stride)) == narrow for wide, narrow in zip(large[1:], small[1:], strict=True)):
+            is_pooled = stride > 2 and math.prod(small[1:]) == 1
+            if not is_pooled and all(
+                -(-wide // max(1, stride)) == narrow for wide, narrow in zip(large[1:], small[1:], strict=True)
+            ):
                 fields = f"{{out: {small[0]}, stride: {stride}}}" if stride > 1 else small[0]
                 hint = f"give {unchanged[0]} a projection: `projection: {fields}`"
         message = f"{owner.kind} needs {failure}, but {first} is {show_shape(left)} and {second} is {show_shape(right)}"
@@ -107,7 +119,7 @@ def _implicit(expander: Expander, name: str, op: Op, copy: Scope) -> Scope:
 
 
 def _dense_block(expander: Expander, scope: Scope, written: Construct, frame: Frame, tensor: Tensors) -> Tensors:
-    count = _fields(expander, DenseBlockFields, scope, written, frame, tensor).count
+    count = expander.counts[scope] = _fields(expander, DenseBlockFields, scope, written, frame, tensor).count
     features: Branches = {"its input": tensor}
     for index in range(count):
         copy = expander.open(str(index), scope.position, scope, tensor)
@@ -122,7 +134,7 @@ def _dense_block(expander: Expander, scope: Scope, written: Construct, frame: Fr
 
 
 def _split(expander: Expander, scope: Scope, written: Construct, frame: Frame, tensor: Tensors) -> Tensors:
-    parts = _fields(expander, SplitFields, scope, written, frame, tensor).parts
+    parts = expander.counts[scope] = _fields(expander, SplitFields, scope, written, frame, tensor).parts
     tensor = single(expander.nodes, tensor, "split needs one tensor, but gets", scope.position)
     width, rest = (0, 0) if tensor == UNKNOWN else divmod(expander.nodes.shape(tensor)[0], parts)
     if rest:
@@ -144,6 +156,9 @@ def _split(expander: Expander, scope: Scope, written: Construct, frame: Frame, t
 
 
 def _head(expander: Expander, scope: Scope, written: Construct, frame: Frame, tensor: Tensors) -> Tensors:
+    if len(expander.context.networks) > 1:
+        scope.kind = "empty"  # The heads of a spec that runs as a layer are left out.
+        return tensor
     fields = _fields(expander, HeadFields, scope, written, frame, tensor)
     lineage = list(scope.lineage())[::-1]  # A branch's number counts as written, and a pass's does not.
     own = next(each.name for each in reversed(lineage) if not each.name.isdigit())

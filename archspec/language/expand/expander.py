@@ -1,66 +1,97 @@
 """Runs a spec's layers on shapes: modifiers, loops, lists and `reuse`. Calls and constructs have their own files."""
 
+from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 from archspec.diagnostics import Position, SpecError, error
 from archspec.graph.graph import Output
 from archspec.graph.scope import Scope, Tensors
-from archspec.language.expand import bundles, calls, constructs
-from archspec.language.expand.blame import in_context
-from archspec.language.expand.frames import UNKNOWN, Activation, Binding, DependentError, Frame
+from archspec.language.expand import bundles, calls, constructs, subnetworks
+from archspec.language.expand.aiming import Aims
+from archspec.language.expand.context import in_context
+from archspec.language.expand.frames import UNKNOWN, Activation, Binding, Context, DependentError, Frame
 from archspec.language.expand.nodes import Nodes
 from archspec.language.expand.references import References
+from archspec.language.expand.runs import Runs, Totals
 from archspec.language.expand.values import Values
 from archspec.language.spec import limits
 from archspec.language.spec.functions import kind_of
+from archspec.language.spec.names import Namer
 from archspec.language.spec.report import Report
-from archspec.language.spec.syntax import Body, Call, Construct, Invalid, Layer, Loop, Pick, Reuse, Spec
+from archspec.language.spec.syntax import Body, Call, Construct, Invalid, Layer, Loop, Pick, Reuse, Spec, Subnetwork
 from archspec.ops.base import OpError
 from archspec.ops.fields import natural
 
 
-class Run(NamedTuple):
+class Content(NamedTuple):
     """What a scope holds, kept so that `reuse` can run it again."""
 
-    body: Body
-    loop: Loop | None
+    layer: Layer
     frame: Frame
+    context: Context
 
 
 class Expander:
-    def __init__(self, spec: Spec, report: Report) -> None:
+    def __init__(self, spec: Spec, report: Report, totals: Totals) -> None:
         self.spec, self.report = spec, report
-        self.nodes = Nodes()
-        self.values = Values(self.nodes, report)
-        self.inputs: dict[str, int] = {}
-        self.references = References(self.values, self.inputs)
+        self.nodes, self.runs = Nodes(), Runs(totals)
+        self.values = Values(self.nodes, report, self.runs)
+        self.references = References(self.values)
+        self.aims = Aims(self)
         self.root = Scope("", None, spec.position, reads=0, start=0, kind="network", label="network")
-        self.top = Activation(spec.params, {}, 0, self.root, None)
+        self.top = Activation(spec, spec.params, {}, 0, self.root, None)
+        self.context = Context((self.top,))
+        self.untils: tuple[subnetworks.Until, ...] = ()
         self.heads: dict[str, Output] = {}
-        self.called: set[str] = set()
+        self.networks: list[Activation] = []  # The top level of each spec that has run.
+        self.called: dict[Spec, set[str]] = defaultdict(set)
         self.failed = False
         self.in_training_head = False
         self.training_heads: list[Scope] = []
         self.size_errors: dict[Scope, OpError] = {}  # The mistakes that another input size might mend.
         self.visits = limits.Budget(limits.VISITS, "layer visits")
         self.depth = 0
-        self.runs: dict[Scope, Run] = {}
+        self.contents: dict[Scope, Content] = {}
         self.originals: dict[Scope, Scope | None] = {}  # For each scope inside a `reuse`, its first run.
+        self.counts: dict[Scope, int] = {}  # Of the passes, slices, copies or branches in a scope.
+        self.lists: dict[Scope, tuple[Layer, ...]] = {}  # The layers that are written for a scope.
+        self.namers: dict[Scope, Namer] = {}  # For the layers that edits add to it while it runs.
 
     def open(self, name: str, position: Position, parent: Scope, tensor: Tensors) -> Scope:
         self.visits.spend(position)
-        scope = parent.children[name] = Scope(name, parent, position, tensor, len(self.nodes.nodes))
+        scope = self.runs.layer = parent.children[name] = Scope(name, parent, position, tensor, len(self.nodes.nodes))
         self.references.visit_of[scope] = self.visits.spent
         if parent in self.originals:
             original = self.originals[parent]
             self.originals[scope] = original.children.get(name) if original else None
+            self.runs.layer = self.first_run(scope)
         return scope
 
+    def finish(self, scope: Scope, output: Tensors) -> None:
+        if scope.stop < 0:  # An edit that adds layers after it has finished it already.
+            scope.gives, scope.stop = output, len(self.nodes.nodes)
+            scope.label = scope.label or scope.kind
+
     def close(self, scope: Scope, output: Tensors) -> Tensors:
-        scope.gives, scope.stop = output, len(self.nodes.nodes)
-        scope.label = scope.label or scope.kind
+        self.finish(scope, output)
+        if self.untils:
+            subnetworks.stop_if_last(self, scope)
         return output
+
+    def first_run(self, scope: Scope) -> Scope:
+        while original := self.originals.get(scope):
+            scope = original
+        return scope
+
+    @contextmanager
+    def within(self, **changes: Any) -> Iterator[None]:
+        outside, self.context = self.context, self.context._replace(**changes)
+        try:
+            yield
+        finally:
+            self.context = outside
 
     def fail(self, failure: SpecError, scope: Scope) -> int:
         """Report a mistake in a scope, whose output is then unknown."""
@@ -71,10 +102,19 @@ class Expander:
         self.failed = True
         return UNKNOWN
 
+    def run_spec(self, top: Activation) -> Tensors:
+        self.networks.append(top)
+        for name in top.declared:
+            with self.report.recovering():
+                self.values.param(top, name)
+        top.scope.params = top.values()
+        return self.sequence(top.spec.layers, top.scope, top.frame(), top.input)
+
     def sequence(self, layers: tuple[Layer, ...], parent: Scope, frame: Frame, tensor: Tensors) -> Tensors:
         if self.depth >= limits.DEPTH:
             raise limits.too_deep(parent.position)
         self.depth += 1
+        self.lists.setdefault(parent, layers)
         for layer in layers:
             output = self.layer(layer, parent, frame, tensor)
             tensor = tensor if output is None else output
@@ -82,31 +122,39 @@ class Expander:
         return tensor
 
     def layer(self, layer: Layer, parent: Scope, frame: Frame, tensor: Tensors) -> Tensors | None:
-        """A layer's output, or None if its `when` is false."""
+        """A layer's output, or None if it does not run."""
+        if layer.only and not self.aims.admits(layer, parent, frame):
+            return None
         scope = self.open(layer.name, layer.position, parent, tensor)
         scope.naming = "written" if layer.named else "inherited" if layer.inherited else "counted"
         scope.inserted = layer.inserted
-        output = None
-        try:
-            if layer.when is None or self.values.holds(layer.when, frame, tensor):
-                if layer.source is not None:
-                    scope.reads = self.references.tensor(layer.source, frame, tensor)
-                output = self.fill(scope, layer.body, layer.loop, frame, scope.reads)
-        except SpecError as failure:
-            frame.activation.incomplete |= isinstance(layer.body, Construct)
-            output = self.fail(failure, scope)
+        output = self.run(scope, layer, frame, tensor)
         self.close(scope, tensor if output is None else output)
         if not layer.name.isdigit():
             frame.names[0].setdefault(layer.name, []).append(scope)
         return output
 
-    def fill(self, scope: Scope, body: Body, loop: Loop | None, frame: Frame, tensor: Tensors) -> Tensors:
-        """Run a body inside an open scope. Mistakes are reported here, so that later layers are still checked."""
-        self.runs[scope] = Run(body, loop, frame)
+    def run(self, scope: Scope, written: Layer, frame: Frame, tensor: Tensors) -> Tensors | None:
+        """Apply a layer's edits and modifiers inside its open scope."""
         try:
-            return self.loop(scope, body, loop, frame, tensor) if loop else self.body(scope, body, frame, tensor)
+            layer = self.aims.edited(written, scope, frame) if written.edits else written
+            if layer is None or not (layer.when is None or self.values.holds(layer.when, frame, tensor)):
+                return None
+            scope.position = layer.position
+            if layer.source is not None:
+                scope.reads = tensor = self.references.tensor(layer.source, frame, tensor)
         except SpecError as failure:
-            frame.activation.incomplete |= isinstance(body, Construct | Invalid) and not scope.children
+            frame.activation.incomplete |= isinstance(written.body, Construct)
+            return self.fail(failure, scope)
+        return self.fill(scope, layer, frame, tensor)
+
+    def fill(self, scope: Scope, layer: Layer, frame: Frame, tensor: Tensors) -> Tensors:
+        """Run a layer's loop and body. Mistakes are reported here, so that later layers are still checked."""
+        self.contents.setdefault(scope, Content(layer, frame, self.context))
+        try:
+            return self.loop(scope, layer, frame, tensor) if layer.loop else self.body(scope, layer.body, frame, tensor)
+        except SpecError as failure:
+            frame.activation.incomplete |= isinstance(layer.body, Construct | Invalid) and not scope.children
             return self.fail(failure, scope)
 
     def body(self, scope: Scope, body: Body, frame: Frame, tensor: Tensors) -> Tensors:
@@ -122,15 +170,20 @@ class Expander:
                 return bundles.pick(
                     self.nodes, tensor, self.values.evaluate(body.member, frame, tensor), scope.position
                 )
+            case Subnetwork():
+                return subnetworks.run_subnetwork(self, scope, body, frame, tensor)
             case Invalid():
                 raise DependentError
         return tensor
 
-    def loop(self, scope: Scope, body: Body, loop: Loop, frame: Frame, tensor: Tensors) -> Tensors:
+    def loop(self, scope: Scope, layer: Layer, frame: Frame, tensor: Tensors) -> Tensors:
+        assert layer.loop is not None
         scope.kind = "loop"
-        for index, inner in enumerate(self.passes(loop, frame.inside(scope), tensor)):
-            one = self.open(str(index), scope.position, scope, tensor)
-            tensor = self.close(one, self.fill(one, body, None, inner, tensor))
+        each = Layer(layer.position, layer.name, layer.body, edits=layer.edits)
+        for index, inner in enumerate(self.passes(layer.loop, frame.inside(scope), tensor)):
+            one = self.open(str(index), layer.position, scope, tensor)
+            output = self.run(one, each, inner, tensor)
+            tensor = self.close(one, tensor if output is None else output)
         return tensor
 
     def passes(self, loop: Loop, frame: Frame, tensor: Tensors) -> Iterator[Frame]:
@@ -147,6 +200,7 @@ class Expander:
             each = ", ".join(f"{name} has {len(items)}" for name, items in list(lists.items())[:8])
             raise error(loop.position, f"the lists of a `for` must have equal length, but {each}")
         count = lengths.pop() if lists else self.count(loop, frame, tensor)
+        self.counts[frame.enclosing.scope] = count
         for index in range(count):
             self.values.budget.spend(loop.position, len(lists) + len(frame.variables) // 8)
             bindings = {name: Binding(items[index], loop.lists[name].value.position) for name, items in lists.items()}
@@ -168,17 +222,19 @@ class Expander:
         """Run the target's text again, rather than copy its nodes: a `from` in it must still read what it names."""
         if target.output == UNKNOWN:
             raise DependentError
-        if (run := self.runs.get(target)) is None:
+        if (content := self.contents.get(target)) is None:
             return tensor  # It was skipped.
         if self.depth >= limits.DEPTH:
             raise limits.too_deep(scope.position)
         self.depth += 1
         self.originals[scope] = target
         visit_of = self.references.visit_of
-        hidden = (*run.frame.hidden, range(visit_of[target], visit_of[scope] + 1))
-        frame = run.frame._replace(hidden=hidden, names=({}, *run.frame.names))
-        output = self.fill(scope, run.body, run.loop, frame, tensor)
+        hidden = (*content.frame.hidden, range(visit_of[target], visit_of[scope] + 1))
+        frame = content.frame._replace(hidden=hidden, names=({}, *content.frame.names))
+        self.runs.layer = self.first_run(scope)
+        with self.within(**content.context._asdict()):
+            output = self.fill(scope, content.layer, frame, tensor)
         self.depth -= 1
-        self.runs[scope] = run
+        self.contents[scope] = content
         scope.label, scope.kind, scope.reuses = scope.label or scope.kind, "reuse", target
         return output

@@ -7,7 +7,7 @@ from typing import NamedTuple, Optional
 from archspec.diagnostics import Position, SpecError
 from archspec.graph.scope import Scope, Tensors
 from archspec.language.spec.functions import DEFAULT
-from archspec.language.spec.syntax import Entries, Layer, Value
+from archspec.language.spec.syntax import Edit, Entries, Layer, Spec, Value, Word
 
 # Tensors are node ids. This one stands for a tensor that an earlier mistake has left unknown.
 UNKNOWN = -1
@@ -26,8 +26,9 @@ class Binding(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Activation:
-    """One call of a block, or the top level. Declared defaults are evaluated when first used."""
+    """One call of a block, or the top level of a spec. Declared defaults are evaluated when first used."""
 
+    spec: Spec
     declared: Entries
     bindings: dict[str, Binding | None]  # None is a param whose value has a mistake.
     input: Tensors
@@ -36,6 +37,11 @@ class Activation:
     pending: list[str] = field(default_factory=list)  # The params being evaluated, to catch a cycle.
     names: dict[str, list[Scope]] = field(default_factory=dict)  # The layers that have run in it, by name.
     incomplete: bool = False  # A mistake kept some of its layers from running, so a name may be missing.
+    inputs: dict[str, Tensors] = field(default_factory=dict)  # At the top level, the spec's named inputs.
+
+    @property
+    def top(self) -> "Activation":
+        return self.outer or self
 
     def values(self) -> dict[str, object]:
         return {
@@ -44,6 +50,14 @@ class Activation:
 
     def frame(self) -> "Frame":
         return Frame(self, {}, Enclosing(self.scope, None), (self.names,))
+
+
+class Context(NamedTuple):
+    """What is running round a layer, which decides the `every` edits that reach it."""
+
+    networks: tuple[Activation, ...]  # The top levels, from the outside in.
+    blocks: tuple[Activation, ...] = ()
+    edits: tuple[Edit, ...] = ()  # Those whose own layers are running.
 
 
 class Enclosing(NamedTuple):
@@ -72,12 +86,21 @@ class Frame(NamedTuple):
         variables["last"] = Binding(index == count - 1, position)
         return Frame(self.activation, variables, *self[2:])
 
+    def declares(self, name: str) -> bool:
+        return name in self.variables or name in self.activation.declared or name in self.activation.top.declared
+
     def lists(self) -> Iterator[Scope]:
         """The enclosing scopes of this block, from the inside out."""
         enclosing: Enclosing | None = self.enclosing
         while enclosing is not None:
             yield enclosing.scope
             enclosing = enclosing.outer
+
+
+class Argument(Word):
+    """A word that was given to a block. As a reference, it may name a layer at the place of that call."""
+
+    frame: Frame
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -9,29 +9,44 @@ from archspec.graph.graph import MAIN_OUTPUT, Graph, Output
 from archspec.graph.scope import Scope, Tensors
 from archspec.language.expand.expander import Expander
 from archspec.language.expand.frames import UNKNOWN
+from archspec.language.expand.runs import Totals
 from archspec.language.spec import limits
 from archspec.language.spec.recipe import Recipe
+from archspec.language.spec.report import Report
 from archspec.language.spec.signatures import model_signature
-from archspec.language.spec.syntax import Call, Construct, Entry, Layer, walk
+from archspec.language.spec.syntax import Call, Construct, Entry, Layer, Spec, walk
 from archspec.ops.base import Shape
 from archspec.ops.fields import count, show
+
+_ROUNDS = 4
+
+
+def expand(spec: Spec, report: Report) -> Expander:
+    """Run the spec, and again while the values of `$runs` that it assumed turn out wrong."""
+    totals: Totals = {}
+    known = dict(report.diagnostics)
+    for _ in range(_ROUNDS):
+        report.diagnostics = dict(known)
+        run_network(expander := Expander(spec, report, totals))
+        if expander.runs.were_right():
+            return expander
+        totals = expander.runs.found()
+    if not report:
+        position = next(value.position for value, total in totals.items() if expander.runs.read[value] != total)
+        raise error(position, "the number of runs of this layer depends on `$runs` itself")
+    return expander
 
 
 def run_network(expander: Expander, shapes: Mapping[str, Shape] | None = None) -> Tensors:
     """Run the spec's layers, on `shapes` if they are given, and return the main output."""
-    spec, report = expander.spec, expander.report
-    for name in spec.params:
-        with report.recovering():
-            expander.values.param(expander.top, name)
-    for name, entry in spec.inputs.items():
-        expander.inputs[name] = UNKNOWN
-        with report.recovering():
+    top = expander.top
+    for name, entry in expander.spec.inputs.items():
+        top.inputs[name] = UNKNOWN
+        with expander.report.recovering():
             shape = shapes[name] if shapes else _input_shape(expander, entry)
-            expander.inputs[name] = expander.nodes.add_input(name, shape, expander.root)
-    expander.top.input = next(iter(expander.inputs.values()))
-    output = expander.sequence(spec.layers, expander.root, expander.top.frame(), expander.top.input)
-    expander.root.params = expander.top.values()
-    return expander.close(expander.root, output)
+            top.inputs[name] = expander.nodes.add_input(name, shape, expander.root)
+    top.input = top.inputs[next(iter(top.inputs))]
+    return expander.close(expander.root, expander.run_spec(top))
 
 
 def _input_shape(expander: Expander, entry: Entry) -> Shape:
@@ -75,13 +90,11 @@ def finish_graph(expander: Expander) -> Graph:
     graph = Graph(spec.name, nodes, outputs, expander.root, fixed, spec.description, spec.source)
     _check_all_is_read(expander, graph)
     _check_training_heads(expander, graph)
-    for name, position in spec.edited_blocks.items():
-        if name not in expander.called:
-            expander.report.error(position, f"the block `{name}` is never called, so this edit has no effect")
-    for layers in (spec.layers, *(spec.blocks[name].layers for name in expander.called)):
-        chains = (layer.body for _, layer in walk(layers) if isinstance(layer.body, Construct))
-        for chain in (layers, *(body.layers for body in chains if not body.has_branches)):
-            _check_references_are_read(expander, chain)
+    for each in dict.fromkeys(top.spec for top in expander.networks):
+        for layers in (each.layers, *(each.blocks[name].layers for name in expander.called[each])):
+            chains = (layer.body for _, layer in walk(layers) if isinstance(layer.body, Construct))
+            for chain in (layers, *(body.layers for body in chains if not body.has_branches)):
+                _check_references_are_read(expander, chain)
     return graph
 
 

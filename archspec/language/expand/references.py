@@ -1,53 +1,77 @@
 """Finds what `from`, `reuse` and `like` name."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 from archspec.diagnostics import SpecError, error, quoted, suggest
 from archspec.graph.scope import Scope, Tensors
-from archspec.language.expand.frames import UNKNOWN, DependentError, Frame
+from archspec.language.expand.frames import UNKNOWN, Argument, DependentError, Frame
 from archspec.language.expand.values import Values
+from archspec.language.spec import limits
 from archspec.language.spec.expressions import parse_reference
 from archspec.language.spec.functions import integer, kind_of
+from archspec.language.spec.layout import is_stored
 from archspec.language.spec.syntax import Expression, Reference, Value, Word
 
 _TENSOR_WORDS = ("input", "part", "previous")
+Found = TypeVar("Found")
 
 
 class References:
-    def __init__(self, values: Values, inputs: Mapping[str, int]) -> None:
-        self.values, self.inputs = values, inputs
+    def __init__(self, values: Values) -> None:
+        self.values = values
         self.visit_of: dict[Scope, int] = {}  # When each scope began.
 
     def tensor(self, value: Value, frame: Frame, arriving: Tensors) -> Tensors:
-        reference = self.reference(value, frame, arriving)
-        name = str(reference.parts[0])
+        return self.resolve(self.tensor_at, value, frame, arriving)
+
+    def layer(self, value: Value, frame: Frame, arriving: Tensors) -> Scope:
+        return self.resolve(self.layer_at, value, frame, arriving)
+
+    def resolve(
+        self, find: Callable[[Reference, Frame, Tensors], Found], value: Value, frame: Frame, arriving: Tensors
+    ) -> Found:
+        """What a reference names, as written or as a parameter holds it."""
+        if isinstance(value, Reference):
+            return find(value, frame, arriving)
+        text = self.values.evaluate(value, frame, arriving)
+        if not (isinstance(text, Word) and isinstance(reference := parse_reference(text, text.position), Reference)):
+            hint = "to join several tensors, make each a branch: `concat: [from: a, from: b]`"
+            message = f"a reference is the name of one earlier layer, not {kind_of(text)}"
+            raise error(value.position, message, hint if isinstance(text, tuple) else "give the layer a `name`")
+        if not isinstance(text, Argument):
+            return find(reference, frame, arriving)
+        found, failures = [], []
+        for place in (frame, text.frame):
+            try:
+                found.append(find(reference, place, arriving))
+            except (limits.LimitError, DependentError):
+                raise
+            except SpecError as failure:
+                failures.append(failure)
+        if not found:
+            raise failures[-1]
+        if found[0] != found[-1] and not is_stored(text.position.source):
+            message = f"`{text}` names one thing here and another inside `{frame.activation.scope.label}`"
+            raise error(text.position, message, "give the layer that is meant a name that the other place lacks")
+        return found[0]
+
+    def tensor_at(self, reference: Reference, frame: Frame, arriving: Tensors) -> Tensors:
+        name, inputs = str(reference.parts[0]), frame.activation.top.inputs
         if len(reference.parts) == 1 and name in _TENSOR_WORDS:
             return self.tensor_word(reference, frame)
-        if len(reference.parts) == 1 and name in self.inputs:
+        if len(reference.parts) == 1 and name in inputs:
             if not self.written(name, frame):
-                return self.inputs[name]
+                return inputs[name]
             if frame.activation.outer is None:
                 raise error(reference.position, f"`{name}` names both an input and a layer", "rename one of them")
         return _Search(self, reference, frame, arriving).finished().gives
 
-    def layer(self, value: Value, frame: Frame, arriving: Tensors) -> Scope:
-        reference = self.reference(value, frame, arriving)
-        if reference.text in _TENSOR_WORDS or (
-            reference.text in self.inputs and not self.written(reference.text, frame)
-        ):
-            raise error(reference.position, f"`{reference.text}` is a tensor, not a layer", "read it with `from`")
+    def layer_at(self, reference: Reference, frame: Frame, arriving: Tensors) -> Scope:
+        name = reference.text
+        if name in _TENSOR_WORDS or (name in frame.activation.top.inputs and not self.written(name, frame)):
+            raise error(reference.position, f"`{name}` is a tensor, not a layer", "read it with `from`")
         return _Search(self, reference, frame, arriving).finished()
-
-    def reference(self, value: Value, frame: Frame, arriving: Tensors) -> Reference:
-        """A reference as written, or one that a parameter holds."""
-        if isinstance(value, Reference):
-            return value
-        text = self.values.evaluate(value, frame, arriving)
-        if isinstance(text, Word) and isinstance(parsed := parse_reference(text, text.position), Reference):
-            return parsed
-        hint = "to join several tensors, make each a branch: `concat: [from: a, from: b]`"
-        message = f"a reference is the name of one earlier layer, not {kind_of(text)}"
-        raise error(value.position, message, hint if isinstance(text, tuple) else "give the layer a `name`")
 
     def tensor_word(self, reference: Reference, frame: Frame) -> Tensors:
         tensor = {"input": frame.activation.input, "part": frame.part, "previous": frame.previous}[reference.text]
@@ -148,10 +172,12 @@ class _Search:
             return error(position, f"`{self.name}` is ambiguous", f"give more of the path, such as {paths}")
         if activation.incomplete:
             return DependentError()
-        known = [*(name for names in self.frame.names for name in names), *self.references.inputs, "input"]
+        known = [*(name for names in self.frame.names for name in names), *activation.top.inputs, "input"]
         hint = suggest(self.name, dict.fromkeys(known), "earlier names here")
         if self.name in activation.declared or self.name in self.frame.variables:
             hint = f"a parameter needs its `$`: `${self.name}`"
         elif activation.outer is not None and self.name in activation.outer.names:
-            hint = "a reference never leaves its block; `input` is what the block was given"
+            hint = (
+                "a reference never leaves its block; `input` is what the block was given, and a param can hold a name"
+            )
         return error(position, f"no earlier layer here is named {quoted(self.name)}", hint)

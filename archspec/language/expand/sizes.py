@@ -2,8 +2,10 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from typing import Literal
 
 from archspec.diagnostics import Diagnostic, SpecError
 from archspec.language.expand.expander import Expander
@@ -11,13 +13,13 @@ from archspec.language.expand.frames import UNKNOWN
 from archspec.language.expand.network import run_network
 from archspec.language.spec import limits
 from archspec.language.spec.report import Report
-from archspec.ops.base import show_shape
+from archspec.ops.base import TooSmallError, show_shape
 
 _VISITS = 40_000  # For all tries together: about a second.
 _REACH = 600  # How far from the given size to look.
-_SHRINKS = "shrinks"  # In the message for a map that is too small.
 
 Sizes = tuple[int, ...]
+Verdict = Literal["works", "too small", "fails"]
 
 
 class _FirstMistake(Report):
@@ -31,28 +33,30 @@ def suggest_sizes(expander: Expander) -> None:
     report, paths = expander.report, {scope.path for scope in expander.size_errors}
     if not report or not all(diagnostic.path in paths for diagnostic in report.diagnostics.values()):
         return
-    shapes = {name: expander.nodes.shape(tensor) for name, tensor in expander.inputs.items()}
+    shapes = {name: expander.nodes.shape(index) for index, name in enumerate(expander.spec.inputs)}
     first = next(iter(shapes.values()))
     visits = limits.Budget(_VISITS, "layer visits")
 
     @cache
-    def mistake(sizes: Sizes) -> str:
-        """The message of the first mistake at these sizes, or an empty one."""
+    def verdict(sizes: Sizes) -> Verdict:
         if visits.spent >= _VISITS:
-            return "untried"
-        trial = Expander(expander.spec, _FirstMistake())
+            return "fails"
+        trial = Expander(expander.spec, _FirstMistake(report.files), expander.runs.totals)
         trial.visits = visits
         # Inputs of one size, such as a stereo pair, change together.
         resized = {name: (shape[0], *sizes) if shape[1:] == first[1:] else shape for name, shape in shapes.items()}
-        try:
-            return "" if run_network(trial, resized) != UNKNOWN else "no output"
-        except SpecError as error:
-            return error.diagnostics[0].message
+        with suppress(SpecError):
+            if run_network(trial, resized) != UNKNOWN:
+                return "works"
+        return "too small" if _is_too_small(trial) else "fails"
 
-    shrinks = any(_SHRINKS in diagnostic.message for diagnostic in report.diagnostics.values())
-    if note := _other_convention(first) or _nearest_note(first[0], _nearest(first[1:], mistake, shrinks)):
-        for position, diagnostic in report.diagnostics.items():
-            report.diagnostics[position] = replace(diagnostic, notes=(*diagnostic.notes, note))
+    found = (_other_convention(first), _nearest_note(first[0], _nearest(first[1:], verdict, _is_too_small(expander))))
+    for position, diagnostic in report.diagnostics.items():
+        report.diagnostics[position] = replace(diagnostic, notes=(*diagnostic.notes, *filter(None, found)))
+
+
+def _is_too_small(expander: Expander) -> bool:
+    return any(isinstance(failure, TooSmallError) for failure in expander.size_errors.values())
 
 
 def _other_convention(shape: Sizes) -> str | None:
@@ -71,11 +75,11 @@ def _nearest_note(channels: int, found: list[Sizes]) -> str | None:
     return f"the nearest input that works is {inputs}" if found else None
 
 
-def _nearest(sizes: Sizes, mistake: Callable[[Sizes], str], shrinks: bool) -> list[Sizes]:
+def _nearest(sizes: Sizes, verdict: Callable[[Sizes], Verdict], shrinks: bool) -> list[Sizes]:
     """At most one larger and one smaller size. A mismatch that only a tiny input hides is a missing stride."""
 
     def works(sizes: Sizes) -> bool:
-        return not mistake(sizes)
+        return verdict(sizes) == "works"
 
     def larger(size: int) -> range:
         return range(size, size + _REACH if shrinks else min(size + _REACH, 2 * size + 1))
@@ -86,7 +90,7 @@ def _nearest(sizes: Sizes, mistake: Callable[[Sizes], str], shrinks: bool) -> li
     def first_square(lengths: range) -> int:
         # What is too small at one size is so at every size below, so those can be passed over by halving.
         large = (
-            bisect_left(lengths, True, key=lambda each: _SHRINKS not in mistake((each,) * len(sizes))) if shrinks else 0
+            bisect_left(lengths, True, key=lambda each: verdict((each,) * len(sizes)) != "too small") if shrinks else 0
         )
         return next((each for each in lengths[large:] if works((each,) * len(sizes))), lengths.start)
 

@@ -8,6 +8,7 @@ from archspec.diagnostics import Diagnostic, Position, SpecError, error
 from archspec.graph.scope import Tensors
 from archspec.language.expand.frames import UNKNOWN, Activation, Binding, Closure, DependentError, Frame
 from archspec.language.expand.nodes import Nodes
+from archspec.language.expand.runs import Counted, Runs
 from archspec.language.spec import limits
 from archspec.language.spec.checks import unknown_variable
 from archspec.language.spec.evaluation import condition, evaluate, measure
@@ -15,6 +16,7 @@ from archspec.language.spec.functions import DEFAULT
 from archspec.language.spec.report import Report
 from archspec.language.spec.signatures import Model, model_signature, validate
 from archspec.language.spec.syntax import (
+    LATER_VARIABLES,
     LOOP_VARIABLES,
     SHAPE_VARIABLES,
     Constant,
@@ -50,15 +52,22 @@ class Arguments:
 class Values:
     """`tensor` is always what arrives at the layer, for `$channels` and `$size`; None where no layer is."""
 
-    def __init__(self, nodes: Nodes, report: Report) -> None:
-        self.nodes, self.report = nodes, report
+    def __init__(self, nodes: Nodes, report: Report, runs: Runs) -> None:
+        self.nodes, self.report, self.runs = nodes, report, runs
         self.budget = limits.Budget(limits.STEPS, "steps in expressions")
 
     def evaluate(self, value: Value, frame: Frame, tensor: Tensors | None) -> object:
         if isinstance(value, Expression):
+            # Each run counts, also one that takes the other side of an `if`.
+            counter = (
+                Counted(frame.activation.top.scope.path, value.position, value.text) if value.counts_runs else None
+            )
+            run = self.runs.run(counter) if counter else 0
 
             def lookup(name: str, expression: Expression, node: ast.Name) -> object:
                 binding = frame.variables.get(name) or frame.activation.bindings.get(name)
+                if counter and name in ("run", "runs") and tensor is not None and not frame.declares(name):
+                    return run if name == "run" else self.runs.total(counter)
                 return (binding or self.variable(name, expression.at(node), frame, tensor)).value
 
             return evaluate(value, lookup, self.budget)
@@ -81,7 +90,8 @@ class Values:
         raise DependentError
 
     def bind(self, value: Value, frame: Frame, tensor: Tensors | None) -> Binding:
-        if value.position.source.standard and isinstance(value, Expression) and isinstance(value.tree, ast.Name):
+        is_standard = value.position.source.standard
+        if is_standard and isinstance(value, Expression) and isinstance(value.tree, ast.Name) and not value.counts_runs:
             # A standard block only hands the user's argument on, so that stays the place to blame.
             return self.variable(value.tree.id, value.position, frame, tensor)
         return Binding(self.evaluate(value, frame, tensor), value.position, value, frame)
@@ -113,7 +123,9 @@ class Values:
             return self.param(own.outer, name)
         if name == "default":
             return Binding(DEFAULT, position)
-        raise unknown_variable(name, position, [*frame.variables, *own.declared, *(own.outer or own).declared])
+        if name in LATER_VARIABLES:
+            raise error(position, f"`${name}` has no value here, since no layer runs", "use it in a layer or a block")
+        raise unknown_variable(name, position, [*frame.variables, *own.declared, *own.top.declared])
 
     def shape_variable(self, name: str, position: Position, tensor: Tensors | None) -> object:
         if tensor is None:
@@ -206,7 +218,7 @@ class Values:
             return ()
         activation = frame.activation
         visible: Mapping[str, Binding | None] = {
-            **(activation.outer or activation).bindings,
+            **activation.top.bindings,
             **activation.bindings,
             **frame.variables,
         }

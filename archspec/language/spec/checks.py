@@ -3,10 +3,13 @@
 The same walk finds what the text mentions.
 """
 
-from collections.abc import Collection, Iterable
+import ast
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from archspec.diagnostics import Position, Source, SpecError, error, quoted, suggest
+from archspec.language.spec.parts import Part, parts_of, variables_in
 from archspec.language.spec.report import Report
 from archspec.language.spec.signatures import CONSTRUCT_FIELDS, model_signature, signature, validate, written_fields
 from archspec.language.spec.syntax import (
@@ -17,6 +20,7 @@ from archspec.language.spec.syntax import (
     Call,
     Constant,
     Construct,
+    Edit,
     Entries,
     Expression,
     Layer,
@@ -24,37 +28,60 @@ from archspec.language.spec.syntax import (
     Loop,
     MappingValue,
     Pick,
-    Reference,
     Reuse,
     Spec,
-    Text,
-    Value,
+    Subnetwork,
+    Word,
 )
 from archspec.ops import OPS
 from archspec.ops.fields import Fields
 
 
-class Mentions(NamedTuple):
-    params: dict[str, set[Source]]  # The spec's params, each with the files that mention it.
-    reachable: set[str]  # Those that are mentioned outside the blocks that nothing mentions.
-    keys: set[str]  # Ops and blocks, and words that could name one.
-    always_given: dict[str, set[str]]  # For each key, the fields that every mention of it gives.
-    callers: dict[str, set[Source]]  # For each key, the files that call it.
+@dataclass
+class Mentions:
+    params: dict[str, set[Source]] = field(default_factory=dict)  # The spec's, each with the files that mention it.
+    reachable: set[str] = field(default_factory=set)  # Those mentioned outside the blocks that nothing mentions.
+    uses: dict[str, list[Entries]] = field(default_factory=dict)  # The arguments of each mention of an op or block.
+    changes: dict[str, list[Entries]] = field(default_factory=dict)  # What edits set on single calls of each key.
+    callers: dict[str, set[Source]] = field(default_factory=dict)  # For each key, the files that call it.
+    # For each param of a block and variable of a loop: the params in whose defaults it is used, and None for elsewhere.
+    users: dict[Position, set[Position | None]] = field(default_factory=dict)
+    loops: list[Loop] = field(default_factory=list)
+    networks: list[Subnetwork] = field(default_factory=list)
+    receivers: dict[str, set[str]] = field(default_factory=dict)  # For each `$name`, the names that may get its value.
+
+    def always_given(self, key: str) -> set[str]:
+        """The fields that every mention of an op or block gives, and with a value that cannot be `$default`."""
+        optional, pending = set[str](), ["default"]
+        while pending:
+            optional.add(name := pending.pop())
+            pending += self.receivers.get(name, set()) - optional
+        given = (
+            {name for name, entry in arguments.items() if optional.isdisjoint(dict(variables_in(entry.value)))}
+            for arguments in self.uses[key]
+        )
+        return set.intersection(*given)
 
 
-class _Sight(NamedTuple):
-    """The variables that can be used at one place, besides the spec's params."""
+class _Visible(NamedTuple):
+    """The variables that can be used at one place, besides the spec's params, with their declarations."""
 
-    block: Collection[str] = ()
-    loops: frozenset[str] = frozenset()
+    block: Mapping[str, Position | None] = {}
+    loops: Mapping[str, Position | None] = {}
+    own_default: str = ""  # The param whose default this is.
 
-    def inside(self, loop: Loop | None) -> "_Sight":
-        return self._replace(loops=self.loops.union(LOOP_VARIABLES, loop.lists if loop else ()))
+    def inside(self, loop: Loop | None) -> "_Visible":
+        own = {name: entry.position for name, entry in loop.lists.items()} if loop else {}
+        return self._replace(loops={**self.loops, **dict.fromkeys(LOOP_VARIABLES), **own})
+
+
+def _in_block(block: Block) -> _Visible:
+    return _Visible({"in_channels": None} | {name: entry.position for name, entry in block.params.items()})
 
 
 def unknown_variable(name: str, position: Position, known: Iterable[str]) -> SpecError:
     if name in LOOP_VARIABLES:
-        hint = "a block does not see its caller's loop: pass the value as an argument"
+        hint = "a block does not see its caller's loop: pass the value as an argument, or aim an edit with `at`"
         return error(position, f"`${name}` is used outside a loop, `split` or `dense_block`", hint)
     if name == "in_channels":
         return error(position, "`$in_channels` is used outside a block", "`$channels` is what arrives at this layer")
@@ -63,20 +90,23 @@ def unknown_variable(name: str, position: Position, known: Iterable[str]) -> Spe
 
 
 def check_text(spec: Spec, report: Report) -> Mentions:
-    walker = _Walker(spec, report)
-    walker.layers(spec.layers, _Sight())
-    for entries in (spec.inputs, spec.train):
-        walker.entries(entries, _Sight())
+    walker, top = _Walker(spec, report), _Visible()
+    walker.layers(spec.layers, top)
+    for entries in (spec.train, {} if spec.enclosing else spec.inputs):
+        walker.entries(entries, top)
     for name, entry in spec.params.items():
-        walker.value(entry.value, _Sight())
+        walker.entries({name: entry}, top)
         if isinstance(entry.value, Expression) and name in dict(entry.value.variables()):
-            report.error(
-                entry.value.position, f"`${name}` is defined by itself", "a param replaces the inherited one whole"
-            )
+            hint = "a param replaces the inherited one whole"
+            report.error(entry.value.position, f"`${name}` is defined by itself", hint)
     for key, entries in spec.defaults.items():
-        walker.entries(entries, _Sight())
+        walker.entries(entries, top)
         if key not in spec.blocks and key in OPS:
             walker.constants(written_fields(OPS[key]), entries)
+    for edit in spec.edits:
+        walker.value(edit.at, top)
+        if edit.every:
+            walker.edit(edit, _in_block(spec.blocks[edit.block]) if edit.block else top)
     pending = dict(spec.blocks)
     walker.mentioned_blocks(pending)
     mentions = walker.mentions
@@ -91,8 +121,9 @@ def check_text(spec: Spec, report: Report) -> Mentions:
 class _Walker:
     def __init__(self, spec: Spec, report: Report) -> None:
         self.spec, self.report = spec, report
-        self.mentions = Mentions({}, set(), set(), {}, {})
+        self.mentions = Mentions()
         self.unwalked: set[str] = set()
+        self.defining: Position | None = None
 
     def mentioned_blocks(self, pending: dict[str, Block]) -> None:
         """Walk, and take out of `pending`, the blocks that are mentioned, and those that they mention."""
@@ -101,83 +132,101 @@ class _Walker:
             for name in names:
                 self.block(pending.pop(name))
 
-    def mention(self, *keys: str, given: Collection[str] = ()) -> None:
-        self.mentions.keys.update(keys)
-        self.unwalked.update(keys)
-        for key in keys:
-            self.mentions.always_given.setdefault(key, set(given)).intersection_update(given)
+    def mention(self, key: str, arguments: Entries) -> None:
+        self.unwalked.add(key)
+        self.mentions.uses.setdefault(key, []).append(arguments)
 
     def block(self, block: Block) -> None:
-        sight = _Sight({*block.params, "in_channels"})
+        visible = _in_block(block)
         for name, entry in block.params.items():
-            # In a param's own default, its name means the spec's param.
-            self.value(entry.value, sight, unseen=name)
-        self.layers(block.layers, sight)
+            self.defining = entry.position
+            self.entries({name: entry}, visible._replace(own_default=name))
+        self.defining = None
+        self.layers(block.layers, visible)
 
-    def layers(self, layers: tuple[Layer, ...], sight: _Sight) -> None:
+    def layers(self, layers: tuple[Layer, ...], visible: _Visible) -> None:
         for layer in layers:
-            self.layer(layer, sight)
+            self.layer(layer, visible)
 
-    def layer(self, layer: Layer, sight: _Sight, is_value: bool = False) -> None:
+    def layer(self, layer: Layer, visible: _Visible, is_value: bool = False) -> None:
         for modifier, value in (("when", layer.when), ("from", layer.source)):
             if value is not None:
                 if layer.loop is not None:
                     self.check_beside_loop(modifier, value, layer.loop)
-                self.value(value, sight)
+                self.value(value, visible)
         if layer.loop is not None:
-            sight = self.loop(layer.loop, sight)
+            visible = self.loop(layer.loop, visible)
+        for edit in layer.edits:
+            self.edit(edit, visible)
+            if isinstance(layer.body, Call):
+                self.mentions.changes.setdefault(layer.body.key, []).append(edit.fields)
         try:
             match layer.body:
                 case Call():
-                    self.call(layer.body, layer.position, sight, is_value)
+                    self.call(layer.body, layer.position, visible, is_value)
                 case Construct():
-                    self.construct(layer.body, layer.position, sight)
-                case Reuse():
-                    self.value(layer.body.target, sight)
-                case Pick():
-                    self.value(layer.body.member, sight)
+                    self.construct(layer.body, layer.position, visible)
+                case Reuse(value) | Pick(value):
+                    self.value(value, visible)
+                case Subnetwork():
+                    self.network(layer.body, visible)
         except SpecError as failure:
             self.report.recover(failure)
 
-    def loop(self, loop: Loop, sight: _Sight) -> _Sight:
-        if loop.count is not None:
-            self.value(loop.count, sight)
-        self.entries(loop.lists, sight)
-        return sight.inside(loop)
+    def edit(self, edit: Edit, visible: _Visible) -> None:
+        self.layers(edit.layers, visible)
+        self.entries(edit.fields, visible)
 
-    def check_beside_loop(self, modifier: str, value: Value, loop: Loop) -> None:
-        for name, position in _variables(value):
+    def loop(self, loop: Loop, visible: _Visible) -> _Visible:
+        self.mentions.loops.append(loop)
+        self.value(loop.count, visible)
+        self.entries(loop.lists, visible)
+        return visible.inside(loop)
+
+    def check_beside_loop(self, modifier: str, value: Part, loop: Loop) -> None:
+        for name, position in variables_in(value):
             if name in LOOP_VARIABLES or name in loop.lists:
                 message = f"`${name}` in a `{modifier}` beside a loop could mean this loop or an outer one"
                 hint = f"nest them with `layers`: the loop outside and `{modifier}` inside applies it on each pass"
                 self.report.error(position, message, hint)
 
-    def call(self, call: Call, position: Position, sight: _Sight, is_value: bool) -> None:
-        self.entries(call.arguments, sight)
-        if call.first is not None:
-            self.value(call.first, sight)
+    def call(self, call: Call, position: Position, visible: _Visible, is_value: bool) -> None:
+        self.entries(call.arguments, visible)
+        self.value(call.first, visible)
         if call.key.startswith("$"):
-            self.variable(call.key[1:], position, sight)
+            self.variable(call.key[1:], position, visible)
             return
-        self.mention(call.key, given=call.arguments)
+        arguments = call.arguments
         self.mentions.callers.setdefault(call.key, set()).add(position.source)
-        known = call.key in self.spec.blocks or call.is_op
-        blocks = {} if call.is_op else self.spec.blocks
-        callee = signature(call.key, position, blocks, () if known else self.visible(sight))
-        arguments = callee.arguments(call)
+        try:
+            known = call.key in self.spec.blocks or call.is_op
+            blocks = {} if call.is_op else self.spec.blocks
+            callee = signature(call.key, position, blocks, () if known else self.names(visible))
+            arguments = callee.arguments(call)
+        finally:
+            self.mention(call.key, arguments)
+        self.receive(arguments if call.first else {})
         if call.is_op:
             self.constants(written_fields(OPS[call.key]), arguments)
-        if not is_value:  # A layer in a parameter can get the rest of its arguments where it is called.
+        # A layer in a parameter can get the rest of its arguments where it is called.
+        if not is_value:
             callee.check_complete({*arguments, *self.spec.defaults.get(call.key, ())}, position)
 
-    def construct(self, construct: Construct, position: Position, sight: _Sight) -> None:
-        self.entries(construct.fields, sight)
+    def construct(self, construct: Construct, position: Position, visible: _Visible) -> None:
+        self.entries(construct.fields, visible)
         if construct.fan is not None:
-            sight = self.loop(construct.fan, sight)
-        self.layers(construct.layers, sight.inside(None) if construct.key in ("split", "dense_block") else sight)
+            visible = self.loop(construct.fan, visible)
+        self.layers(construct.layers, visible.inside(None) if construct.key in ("split", "dense_block") else visible)
         if model := CONSTRUCT_FIELDS.get(construct.key):
             self.constants(model, construct.fields)
             model_signature(construct.key, model).check_complete(construct.fields, position)
+
+    def network(self, network: Subnetwork, visible: _Visible) -> None:
+        self.mentions.networks.append(network)
+        self.entries(network.params, visible)
+        self.value(network.until, visible)
+        if len(network.specs) != 1:  # Once it has run, a single one is written out in the place of `extends`.
+            self.value(network.extends, visible)
 
     def constants(self, model: type[Fields], entries: Entries) -> None:
         values = {name: entry.value.value for name, entry in entries.items() if isinstance(entry.value, Constant)}
@@ -185,36 +234,58 @@ class _Walker:
             for name, (message, hint) in problems.items():
                 self.report.error(entries[name].value.position, message, hint)
 
-    def entries(self, entries: Entries, sight: _Sight) -> None:
+    def entries(self, entries: Entries, visible: _Visible) -> None:
+        self.receive(entries)
         for entry in entries.values():
-            self.value(entry.value, sight)
+            self.value(entry.value, visible)
 
-    def value(self, value: Value, sight: _Sight, unseen: str | None = None) -> None:
-        if isinstance(value, ListValue):
-            for item in value.items:
-                self.value(item, sight, unseen)
-        elif isinstance(value, MappingValue):
-            self.entries(value.entries, sight)
-        elif isinstance(value, Layer):
-            self.layer(value, sight, is_value=True)
-        elif isinstance(value, Constant | Expression):
-            words = value.words() if isinstance(value, Expression) else [str(value.value)]
-            self.mention(*(word if word in self.spec.blocks else word.lower() for word in words))
-        for name, position in _variables(value):
-            self.variable(name, position, _Sight() if name == unseen else sight)
+    def receive(self, entries: Entries) -> None:
+        for name, entry in entries.items():
+            for variable, _ in variables_in(entry.value) if isinstance(entry.value, Expression | ListValue) else ():
+                self.mentions.receivers.setdefault(variable, set()).add(name)
 
-    def variable(self, name: str, position: Position, sight: _Sight) -> None:
-        if name in sight.loops or name in sight.block or name in SHAPE_VARIABLES[:2]:
-            return
-        if name in self.spec.params:
+    def value(self, value: Part, visible: _Visible) -> None:
+        match value:
+            case ListValue():
+                for item in value.items:
+                    self.value(item, visible)
+            case MappingValue():
+                self.entries(value.entries, visible)
+            case Layer():
+                self.layer(value, visible, is_value=True)
+            case Constant():
+                self.words([value.value] if isinstance(value.value, Word) else [])
+            case _:
+                for part in parts_of([value]):
+                    if isinstance(part, Expression):
+                        self.words(part.words())
+                        self.check_comparisons(part, visible)
+                for name, position in variables_in(value):
+                    self.variable(name, position, visible)
+
+    def words(self, words: Iterable[str]) -> None:
+        for word in words:
+            self.mention(word if word in self.spec.blocks else word.lower(), {})
+
+    def check_comparisons(self, expression: Expression, visible: _Visible) -> None:
+        """A word that is compared, and that is also a param's name, has nearly always lost its `$`."""
+        for comparison in (node for node in ast.walk(expression.tree) if isinstance(node, ast.Compare)):
+            for side in (comparison.left, *comparison.comparators):
+                for node in side.elts if isinstance(side, ast.List | ast.Tuple) else [side]:
+                    word = expression.text[node.col_offset : node.end_col_offset]
+                    if word in self.spec.params or visible.loops.get(word) or visible.block.get(word):
+                        hint = f"a parameter needs its `$`: `${word}`; for the word itself, write `'{word}'`"
+                        self.report.refuse(expression.at(node), f"`{word}` is text here, but also a param", hint)
+
+    def variable(self, name: str, position: Position, visible: _Visible) -> None:
+        # In a param's own default, its name means the spec's param.
+        if name in visible.loops or (name in visible.block and name != visible.own_default):
+            if declaration := visible.loops[name] if name in visible.loops else visible.block[name]:
+                self.mentions.users.setdefault(declaration, set()).add(self.defining)
+        elif name in self.spec.params:
             self.mentions.params.setdefault(name, set()).add(position.source)
-        elif name not in LATER_VARIABLES:
-            self.report.recover(unknown_variable(name, position, self.visible(sight)))
+        elif name not in (*SHAPE_VARIABLES[:2], *LATER_VARIABLES):
+            self.report.recover(unknown_variable(name, position, self.names(visible)))
 
-    def visible(self, sight: _Sight) -> list[str]:
-        return [*sorted(sight.loops), *sorted(sight.block), *self.spec.params]
-
-
-def _variables(value: Value) -> list[tuple[str, Position]]:
-    parts = value.parts if isinstance(value, Reference) else (value,)
-    return [variable for part in parts if isinstance(part, Expression | Text) for variable in part.variables()]
+    def names(self, visible: _Visible) -> list[str]:
+        return [*sorted(visible.loops), *sorted(visible.block.keys() - {visible.own_default}), *self.spec.params]

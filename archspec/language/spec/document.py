@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 from archspec.diagnostics import Position, Source, SpecError, error
 from archspec.language.spec import names
-from archspec.language.spec.edits import Edit, parse_edit
+from archspec.language.spec.edits import WrittenEdit, parse_edit
 from archspec.language.spec.layers import LayerParser, is_empty, mismatch
 from archspec.language.spec.reader import Element, Items, Scalar, Table, read
 from archspec.language.spec.report import Report
-from archspec.language.spec.syntax import FORMAT, Block, Call, Entry, Layer
+from archspec.language.spec.syntax import FORMAT, Block, Call, Entry, Layer, Word
 
 _TEXT_KEYS = ("name", "description", "source")
 _KEYS = (*_TEXT_KEYS, "extends", "format", "input", "params", "defaults", "blocks", "layers", "edits", "train")
@@ -24,7 +24,7 @@ class Document:
     defaults: list[tuple[Position, Call]] = field(default_factory=list)
     blocks: dict[str, Block] = field(default_factory=dict)
     layers: tuple[Layer, ...] | None = None
-    edits: list[Edit] = field(default_factory=list)
+    edits: list[WrittenEdit] = field(default_factory=list)
     train: dict[str, Entry] = field(default_factory=dict)
 
     def text(self, key: str) -> str:
@@ -41,11 +41,12 @@ def read_document(source: Source, report: Report) -> Table:
     return root
 
 
-def parents_of(root: Table) -> list[Scalar]:
+def parents_of(root: Table) -> list[Word]:
     """What a file `extends`, in order."""
     if (element := root.values.get("extends")) is None:
         return []
-    return [_text(item, "extends") for item in (element.items if isinstance(element, Items) else [element])]
+    names = (_text(item, "extends") for item in (element.items if isinstance(element, Items) else [element]))
+    return [Word.at(name.text, name.position) for name in names]
 
 
 def block_names(root: Table) -> Collection[str]:

@@ -1,43 +1,95 @@
 """A variant's changes to the layers that it inherits."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from archspec.diagnostics import Position, SpecError, error, quoted, suggest
+from archspec.language.spec.expressions import parse_pattern
 from archspec.language.spec.layers import LayerParser, as_branch, mismatch
 from archspec.language.spec.names import name_layers
-from archspec.language.spec.reader import Element, Scalar
+from archspec.language.spec.parts import variables_in
+from archspec.language.spec.reader import Element, Scalar, Table
 from archspec.language.spec.report import Report
-from archspec.language.spec.syntax import Call, Constant, Construct, Layer, Reference, Reuse, Value, walk
+from archspec.language.spec.signatures import CONSTRUCT_FIELDS, model_signature
+from archspec.language.spec.syntax import (
+    CONSTRUCTS,
+    Call,
+    Constant,
+    Construct,
+    Edit,
+    Layer,
+    Loop,
+    Reference,
+    Reuse,
+    Value,
+    Word,
+    walk,
+)
 
-_PAYLOAD_KEYS = {"after": "insert", "before": "insert", "replace": "with", "remove": None}
-_FORMS = "an edit is {after|before: PATH, insert: LAYERS}, {replace: PATH, with: LAYERS} or {remove: PATH}"
+PAYLOAD_KEYS = {"after": "insert", "before": "insert", "replace": "with", "change": "set", "remove": None}
+INSERTS = ("after", "before")
+_FORMS = (
+    "an edit is {after|before: PATH, insert: LAYERS}, {replace: PATH, with: LAYERS}, {change: PATH, set: FIELDS} "
+    "or {remove: PATH}"
+)
+_NO_INDEXES = 'the path follows the text, without loop indexes; limit the edit to some passes with `at: "stage[2:]"`'
 
 Layers = tuple[Layer, ...]
 
 
-@dataclass(frozen=True)
-class Edit:
-    action: str
-    path: Scalar
-    block: Scalar | None
-    layers: Layers  # Not yet numbered. A replacement is one layer, which may be a group.
+class WrittenEdit(NamedTuple):
+    """Its `set` is parsed once the target is known, since a formula's fields are read unlike a block's."""
+
+    edit: Edit
+    fields: Table | None
+    parser: LayerParser
+
+    def for_key(self, key: str) -> Edit:
+        return replace(self.edit, fields=self.parser.call(key, self.fields).arguments) if self.fields else self.edit
 
 
-def parse_edit(element: Element, parser: LayerParser) -> Edit:
-    table = parser.table(element, "an edit", [*_PAYLOAD_KEYS, "insert", "with", "in"])
-    actions = [key for key in table.values if key in _PAYLOAD_KEYS]
-    payload = _PAYLOAD_KEYS[actions[0]] if actions else None
-    if len(actions) != 1 or set(table.values) - {"in"} != {actions[0], payload} - {None}:
-        if len(table.keys) > len(table.values):
+def parse_edit(element: Element, parser: LayerParser) -> WrittenEdit:
+    table = parser.table(element, "an edit", [*PAYLOAD_KEYS, "insert", "with", "set", "in", "at"])
+    values = table.values
+    actions = [key for key in values if key in PAYLOAD_KEYS]
+    payload = PAYLOAD_KEYS[actions[0]] if actions else None
+    if len(actions) != 1 or set(values) - {"in", "at"} != {actions[0], payload} - {None}:
+        if len(table.keys) > len(values):
             raise SpecError  # An unknown key explains it, and has been reported.
-        raise error(table.position, f"this edit has {', '.join(table.values) or 'nothing'}", _FORMS)
-    layers: list[Layer] = []
-    if payload is not None:
-        written = table.values[payload]
-        layers = parser.unnamed_layers(written) if payload == "insert" else [parser.layer(written)]
-    block = _word(table.values["in"], "`in` names one block") if "in" in table.values else None
-    return Edit(actions[0], _word(table.values[actions[0]], f"`{actions[0]}` takes one path"), block, tuple(layers))
+        raise error(table.position, f"this edit has {', '.join(values) or 'nothing'}", _FORMS)
+    edit = _target(actions[0], values[actions[0]], parser)
+    if "in" in values:
+        block = _word(values["in"], "`in` names one block")
+        edit = replace(edit, block=Word.at(block.text, block.position))
+    if "at" in values:
+        at = _word(values["at"], "`at` takes one path")
+        edit = replace(edit, at=parse_pattern(at.text, at.position))
+    if payload == "insert":
+        edit = replace(
+            edit, layers=tuple(replace(each, inserted=True) for each in parser.unnamed_layers(values[payload]))
+        )
+    elif payload == "with":
+        edit = replace(edit, layers=(parser.layer(values[payload]),))
+        if edit.is_deferred and edit.layers[0].named:
+            raise error(
+                edit.layers[0].position, "with `at` or `every`, a replaced layer keeps its name", "remove `name`"
+            )
+    fields = parser.table(values["set"], "`set`") if payload == "set" else None
+    if fields is not None and not fields.keys:
+        raise error(table.keys["set"], "`set` is empty", "as in `set: {stride: 1}`")
+    return WrittenEdit(edit, fields, parser)
+
+
+def _target(action: str, element: Element, parser: LayerParser) -> Edit:
+    if not (isinstance(element, Table) and list(element.values) == ["every"]):
+        path = _word(element, f"`{action}` takes one path, or `{{every: KEY}}`")
+        return Edit(path.position, action, path.text)
+    written = _word(element.values["every"], "`every` names one op or block")
+    if (builtin := parser.builtin(written.text)) in CONSTRUCTS:
+        hint = "name it by its path, with `in: BLOCK` if it is in a block"
+        raise error(written.position, f"`every` takes an op or a block, and `{builtin}` is a construct", hint)
+    return Edit(written.position, action, builtin or written.text, every=True, is_op=builtin is not None)
 
 
 def _word(element: Element, message: str) -> Scalar:
@@ -46,12 +98,26 @@ def _word(element: Element, message: str) -> Scalar:
     return element
 
 
-def apply_edit(edit: Edit, layers: Layers, report: Report, blocks_with: Callable[[str], list[str]]) -> Layers:
-    """The layers after one edit. `blocks_with` gives the blocks that have a layer of some name, for a hint."""
-    return _change(layers, _find(edit, layers, blocks_with), edit, False, report, _referenced(layers))
+def locate_edit(written: WrittenEdit, layers: Layers, blocks_with: Callable[[str], list[str]]) -> tuple[Edit, Layer]:
+    """The edit with its path and fields, and its target. `blocks_with` gives the blocks with a layer of some name."""
+    by_path = dict(walk(layers))
+    path = _find(written.edit, by_path, blocks_with)
+    body = by_path[path].body
+    return replace(written.for_key(body.key if isinstance(body, Call) else ""), path=path), by_path[path]
 
 
-def _referenced(layers: Layers) -> set[str]:
+def apply_edit(edit: Edit, layers: Layers, report: Report) -> Layers:
+    """The layers after an edit that has been located. A deferred one is only attached to its target."""
+    return _change(layers, edit.path, edit, False, report, referenced_names(layers))
+
+
+def displaced_variables(edit: Edit, target: Layer) -> frozenset[str]:
+    """The variables that may lose their only use by an edit, which is then no slip of their author's."""
+    is_displaced = edit.action in ("replace", "remove") and not edit.is_deferred
+    return frozenset(name for name, _ in variables_in(target)) if is_displaced else frozenset()
+
+
+def referenced_names(layers: Layers) -> set[str]:
     """The names that references start from. An inserted layer that got one by counting would take their place."""
     values: list[Value | None] = []
     for _, layer in walk(layers):
@@ -63,13 +129,16 @@ def _referenced(layers: Layers) -> set[str]:
     return {str(value.parts[0]) for value in values if isinstance(value, Reference)}
 
 
-def _find(edit: Edit, layers: Layers, blocks_with: Callable[[str], list[str]]) -> tuple[str, ...]:
+def _find(
+    edit: Edit, written: dict[tuple[str, ...], Layer], blocks_with: Callable[[str], list[str]]
+) -> tuple[str, ...]:
     """The whole path of the edit's target."""
-    position = edit.path.position
-    first, *rest = edit.path.text.split(".")
-    written = dict(walk(layers))
+    position = edit.position
+    if "[" in edit.target:
+        raise error(position, f"{quoted(edit.target)} has a loop's index", _NO_INDEXES)
+    first, *rest = edit.target.split(".")
     starts = [(first,)] if (first,) in written else [path for path in written if path[-1] == first]
-    where = f"the block `{edit.block.text}`" if edit.block else "`layers`"
+    where = f"the block `{edit.block}`" if edit.block else "`layers`"
     if not starts:
         hint = suggest(first, dict.fromkeys(path[-1] for path in written), "names there")
         if owners := blocks_with(first):
@@ -90,7 +159,7 @@ def _missing(position: Position, path: tuple[str, ...], part: str, layer: Layer)
     inner = [inner.name for inner in layer.body.layers] if isinstance(layer.body, Construct) else []
     hint = suggest(part, inner, "layers in it")
     if part.isdigit() and not any(name.isdigit() for name in inner):
-        hint = "an edit follows the text, so its path has no loop indexes; `when` can limit a layer to some passes"
+        hint = _NO_INDEXES
     elif isinstance(layer.body, Call):
         hint = "an edit never goes through a call; change the block itself, with `in: BLOCK`"
     return error(position, f"`{'.'.join(path)}` has no layer {quoted(part)}", hint)
@@ -105,41 +174,70 @@ def _change(
     if len(path) > 1:
         assert isinstance(old.body, Construct)
         inner = _change(old.body.layers, path[1:], edit, old.body.has_branches, report, referenced)
-        new = (replace(old, body=replace(old.body, layers=inner)),)
-    elif are_branches:
-        new = (_changed_branch(old, edit, report),)
-    elif edit.action == "replace":
-        new = name_layers([_replacement(old, edit.layers[0])], report, (*before, *after))
-    elif edit.action == "remove":
-        new = ()
-    else:
-        inserted = name_layers((replace(each, inserted=True) for each in edit.layers), report, layers, referenced)
+        spared = displaced_variables(edit, dict(walk((old,)))[path]) if old.loop or old.body.fan else frozenset()
+        body = replace(old.body, layers=inner, fan=_sparing(old.body.fan, spared))
+        return (*before, replace(old, body=body, loop=_sparing(old.loop, spared)), *after)
+    if are_branches and edit.action in (*INSERTS, "change"):
+        raise _on_a_branch(old, edit)
+    if edit.action in INSERTS:
+        only = (*old.only, (edit, old.name)) if edit.at else old.only
+        inserted = name_layers((replace(each, only=only) for each in edit.layers), report, layers, referenced)
+        # `at` may also single out passes of the target's own loop.
+        old = replace(old, edits=(*old.edits, edit)) if edit.at and old.loop else old
         new = (old, *inserted) if edit.action == "after" else (*inserted, old)
-    if len(path) == 1 and edit.action != "replace":
-        kept = {id(layer) for layer in layers if not layer.inherited}
-        return tuple(replace(each, inherited=True) if id(each) in kept else each for each in (*before, *new, *after))
-    return (*before, *new, *after)
+    elif edit.is_deferred:
+        _check_fields(old, edit)
+        return (*before, replace(old, edits=(*old.edits, edit)), *after)
+    elif edit.action == "replace":
+        replaced = replacement(old, edit, are_branches, report)
+        return (*before, *(name_layers([replaced], report, (*before, *after))), *after)
+    elif are_branches:
+        # It stays as a branch that is never live, so that the numbered ones after it keep their paths.
+        new = (Layer(old.position, old.name, Construct("layers", ()), True, when=Constant(edit.position, False)),)
+    else:
+        new = ()
+    kept = {layer.name for layer in layers if not layer.inherited}
+    return tuple(replace(each, inherited=True) if each.name in kept else each for each in (*before, *new, *after))
 
 
-def _replacement(old: Layer, new: Layer) -> Layer:
+def _sparing(loop: Loop | None, variables: frozenset[str]) -> Loop | None:
+    return loop and replace(loop, once_used=loop.once_used | variables)
+
+
+def replacement(old: Layer, edit: Edit, is_branch: bool, report: Report) -> Layer:
+    new = as_branch(edit.layers[0], old.name, report) if is_branch else edit.layers[0]
     return replace(
         new,
         name=new.name if new.named else old.name,
         named=True,
         when=new.when or old.when,
         source=new.source or old.source,
-        loop=new.loop or (old.loop if new.body else None),
+        loop=new.loop or (_sparing(old.loop, displaced_variables(edit, old)) if new.body else None),
+        edits=tuple(each for each in old.edits if each.action in INSERTS),
+        only=old.only,
     )
 
 
-def _changed_branch(old: Layer, edit: Edit, report: Report) -> Layer:
-    position = edit.path.position
-    if edit.action == "replace":
-        return _replacement(old, as_branch(edit.layers[0], old.name, report))
-    if edit.action == "remove":
-        # It stays as a branch that is never live, so that the numbered ones after it keep their paths.
-        return Layer(old.position, old.name, Construct("layers", ()), named=True, when=Constant(position, False))
+def _check_fields(target: Layer, edit: Edit) -> None:
+    body = target.body
+    if isinstance(body, Construct) and body.key in CONSTRUCT_FIELDS:
+        model_signature(body.key, CONSTRUCT_FIELDS[body.key]).check_known(edit.fields)
+    elif edit.action == "change" and not isinstance(body, Call):
+        raise no_fields(target, edit)
+
+
+def no_fields(target: Layer, edit: Edit) -> SpecError:
+    inner = target.body.layers if isinstance(target.body, Construct) else ()
+    hint = f"name a layer inside it, such as `{target.name}.{inner[0].name}`" if inner else "`replace` it"
+    return error(
+        edit.position, f"`{target.name}` is not the call of an op or block, so it has no fields to change", hint
+    )
+
+
+def _on_a_branch(old: Layer, edit: Edit) -> SpecError:
+    if edit.action == "change":
+        return no_fields(old, edit)
     inner = old.body.layers if isinstance(old.body, Construct) else ()
     end = f", such as `{old.name}.{inner[-1 if edit.action == 'after' else 0].name}`" if inner else ""
     message = f"`{old.name}` is a branch, so an insert {edit.action} it could mean a longer branch or a new one"
-    raise error(position, message, f"name a layer inside the branch{end}; for a new branch, replace the join")
+    return error(edit.position, message, f"name a layer inside the branch{end}; for a new branch, replace the join")

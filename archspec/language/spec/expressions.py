@@ -1,16 +1,20 @@
 """Text to values, expressions and references. Python's parser reads an expression; only a whitelist of it is kept."""
 
 import ast
+import itertools
 import re
 import warnings
+from collections.abc import Callable
+from typing import TypeVar
 
 from archspec.diagnostics import Position, SpecError, closest, error, quoted, suggest
 from archspec.language.spec import limits, slips
 from archspec.language.spec.functions import ARITHMETIC, FUNCTIONS, ORDERINGS, bounded
-from archspec.language.spec.syntax import Constant, Expression, Reference, Word
+from archspec.language.spec.syntax import Constant, Expression, Pattern, Reference, Word
 
 _NUMBER = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _WORD = re.compile(r"\w+(\.\w+)*")
+_FILE = re.compile(r"(?i)[^$\n]+\.(yaml|yml|json)")
 _BOOLEANS = {"true": True, "false": False}
 _PATH_PART = re.compile(r"\.(\w+)|\[")
 _OPERATOR_HINTS = {
@@ -22,9 +26,13 @@ _OPERATOR_HINTS = {
     ast.IsNot: "write `!=`",
 }
 
+Index = TypeVar("Index")
+
 
 def parse_value(text: str, position: Position) -> Constant | Expression:
-    """A decimal number, a boolean, a single word, or else an expression."""
+    """A decimal number, a boolean, a single word, a spec file's path, or else an expression."""
+    if _FILE.fullmatch(text):
+        return Constant(position, Word.at(text, position))
     if slip := slips.foreign_character(text, position):
         raise slip
     text = " ".join(text.split()) if "\n" in text else text.strip()
@@ -40,10 +48,24 @@ def parse_value(text: str, position: Position) -> Constant | Expression:
 
 def parse_reference(text: str, position: Position) -> Reference | Constant | Expression:
     """A path such as `down[-1 - $i].skip`, or else an expression that gives a name."""
+    parts = _path(text, position, _parse_expression)
+    return Reference(position, text, parts) if parts else parse_value(text, position)
+
+
+def parse_pattern(text: str, position: Position) -> Pattern:
+    """A path whose brackets may also hold slices."""
+    if not (parts := _path(text, position, _index_or_slice)):
+        hint = 'write a path as `analyze` shows it, with an index or a slice for a loop: "stage[2:].block[-1]"'
+        raise slips.foreign_character(text, position) or error(position, f"{quoted(text)} is not a path", hint)
+    return Pattern(position, text, parts)
+
+
+def _path(text: str, position: Position, index: Callable[[str, Position], Index]) -> tuple[str | Index, ...]:
+    """The parts of a path, or none if the text is something else."""
     first = re.match(r"\w+", text, re.ASCII)
     if first is None:
-        return parse_value(text, position)
-    parts: list[str | Expression] = [first[0]]
+        return ()
+    parts: list[str | Index] = [first[0]]
     offset = first.end()
     while part := _PATH_PART.match(text, offset):
         if len(parts) > 3 * limits.DEPTH:
@@ -54,13 +76,17 @@ def parse_reference(text: str, position: Position) -> Reference | Constant | Exp
             continue
         end = _closing_bracket(text, offset, position)
         inner = position._replace(column=position.column + offset, length=end - offset)
-        parts.append(_parse_expression(text[offset:end].strip(), inner if position.length == len(text) else position))
+        parts.append(index(text[offset:end].strip(), inner if position.length == len(text) else position))
         offset = end + 1
-    if offset == len(text) and text.isascii():
-        return Reference(position, text, tuple(parts))
     if text.startswith((".$", ".-"), offset):
         raise error(position, f"{quoted(text)} is not a path", "a computed or negative index is in brackets: stage[$i]")
-    return parse_value(text, position)
+    return tuple(parts) if offset == len(text) and text.isascii() else ()
+
+
+def _index_or_slice(text: str, position: Position) -> Expression | tuple[Expression | None, ...]:
+    if not 1 <= text.count(":") <= 2:
+        return _parse_expression(text, position)
+    return tuple(_parse_expression(bound.strip(), position) if bound.strip() else None for bound in text.split(":"))
 
 
 def _closing_bracket(text: str, start: int, position: Position) -> int:
@@ -83,14 +109,14 @@ def _parse_expression(text: str, position: Position) -> Expression:
         with warnings.catch_warnings(action="ignore"):
             # `_` has the width of `$`, so columns stay true, and `$in` stops being a keyword.
             tree = ast.parse(text.replace("$", "_"), mode="eval").body
-    except (SyntaxError, ValueError) as failure:
-        if "nested" in str(failure):
+    except (SyntaxError, ValueError):
+        if max(itertools.accumulate((each in "([") - (each in ")]") for each in text), default=0) > limits.DEPTH:
             raise limits.exceeded(position, f"nesting {limits.DEPTH} deep") from None
         raise error(position, f"{quoted(text)} is not a valid expression", _syntax_hint(text)) from None
     except (RecursionError, MemoryError):
         raise limits.exceeded(position, f"nesting {limits.DEPTH} deep") from None
     whitelist = _Whitelist(Expression(position, text, tree, 0))
-    return Expression(position, text, whitelist.check(tree, 0), whitelist.steps)
+    return Expression(position, text, whitelist.check(tree, 0), whitelist.steps, "$run" in text)
 
 
 def _syntax_hint(text: str) -> str | None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from archspec.diagnostics import Position, SpecError, closest, error, quoted, suggest
 from archspec.language.spec import limits, names, slips
-from archspec.language.spec.expressions import parse_reference, parse_value
+from archspec.language.spec.expressions import parse_pattern, parse_reference, parse_value
 from archspec.language.spec.reader import Element, Items, Scalar, Table
 from archspec.language.spec.report import Report
 from archspec.language.spec.syntax import (
@@ -16,6 +16,7 @@ from archspec.language.spec.syntax import (
     MODIFIERS,
     Body,
     Call,
+    Constant,
     Construct,
     Entry,
     Invalid,
@@ -23,14 +24,23 @@ from archspec.language.spec.syntax import (
     ListValue,
     Loop,
     MappingValue,
+    Pattern,
     Pick,
     Reuse,
+    Subnetwork,
     Text,
     Value,
+    Word,
 )
 from archspec.ops import OPS
 
 _KEY = re.compile(r"\$?[\w.]+")
+_AXIS_NAMES = {"dim", "axis"}
+_AXIS_HINT = (
+    "a join takes only branches, and `concat` joins their channels; "
+    "for another axis, `bundle` them and write `formula: concat([a, b], 1)`"
+)
+NETWORK_KEYS = ("extends", "params", "until", "defaults", "blocks", "layers", "edits", "spec")
 _MODIFIER_ALIASES = {"if": "when", "times": "repeat", "n": "repeat", "count": "repeat", "input": "from"}
 
 
@@ -65,7 +75,8 @@ def as_branch(layer: Layer, name: str, report: Report) -> Layer:
         report.error(layer.loop.position, "a loop directly on a branch reads as both a chain and a fan-out", hint)
     if isinstance(layer.body, Construct) and layer.body.key == "layers" and not layer.named:
         return replace(layer, name=name, named=True)
-    inner = names.name_layers([replace(layer, when=None)], report)
+    body = replace(layer.body, is_branch=True) if isinstance(layer.body, Call) else layer.body
+    inner = names.name_layers([replace(layer, when=None, body=body)], report)
     return Layer(layer.position, name, Construct("layers", inner), named=True, when=layer.when)
 
 
@@ -234,7 +245,7 @@ class LayerParser:
 
     def body(self, written: str, element: Element, position: Position) -> Body:
         if (key := self.builtin(written)) not in CONSTRUCTS:
-            if not _KEY.fullmatch(written):
+            if written.isdigit() or not _KEY.fullmatch(written):
                 raise mismatch(Scalar(position, written), f"{quoted(written)} is not the name of an op or block")
             return self.call(written, element)
         if is_empty(element):
@@ -245,6 +256,8 @@ class LayerParser:
             return Reuse(self.value(element, reference=True))
         if key == "pick":
             return Pick(self.value(element))
+        if key == "network":
+            return self.network(element, position)
         if key in BRANCHING:
             return self.join(key, element, position)
         if key == "head" and isinstance(element, Items):
@@ -255,6 +268,31 @@ class LayerParser:
             raise error(position, f"{key} needs `layers`")
         layers = self.layers(table.values.pop("layers"))
         return Construct(key, layers, self.entries(table))
+
+    def network(self, element: Element, position: Position) -> Subnetwork:
+        if not isinstance(element, Table):
+            element = Table(position, {"extends": element}, {"extends": position})
+        table = self.table(element, "network", NETWORK_KEYS)
+        values = table.values
+        if not values.keys() & {"extends", "layers", "spec"}:
+            raise error(position, "network needs `extends`", "as in `network: {extends: resnet18, until: stage}`")
+        extends = self.parents(values.pop("extends")) if "extends" in values else None
+        params = self.variables(values.pop("params"), "`params`") if "params" in values else {}
+        until = self.until(values.pop("until"), table.keys["until"]) if "until" in values else None
+        return Subnetwork(position, extends, params, until, table)
+
+    def parents(self, element: Element) -> Value:
+        """Text without a `$` is a file's path, whatever characters it has."""
+        if isinstance(element, Items):
+            return ListValue(element.position, tuple(map(self.parents, element.items)))
+        if isinstance(element, Scalar) and not element.empty and "$" not in element.text:
+            return Constant(element.position, Word.at(element.text, element.position))
+        return self.value(element)
+
+    def until(self, element: Element, key: Position) -> Value | Pattern:
+        if isinstance(element, Scalar) and not element.empty and re.match(r"[\w.]+($|\[)", element.text):
+            return parse_pattern(element.text, element.position)
+        return self.value(element, key)
 
     def call(self, key: str, element: Element) -> Call:
         if type(element) is Element:
@@ -278,11 +316,17 @@ class LayerParser:
             return Construct(key, self.layers(table.values["layers"]), fan=fan)
         if isinstance(element, Table):
             written = element.values
+            for name in written.keys() & _AXIS_NAMES:
+                if isinstance(axis := written[name], Scalar) and axis.text.lstrip("-").isdigit():
+                    raise error(element.keys[name], f"{key} has no {quoted(name)}", _AXIS_HINT)
             for name, name_position in element.keys.items():
                 with self.report.recovering():
                     _check_branch_name(name, name_position)
         elif isinstance(element, Items):
             written = {str(index): item for index, item in enumerate(element.items)}
+            for item in element.items:
+                if isinstance(item, Table) and (name := next(iter(item.keys), "")) in _AXIS_NAMES - {*self.blocks}:
+                    raise error(item.keys[name], f"{key} has no {quoted(name)}", _AXIS_HINT)
         else:
             raise mismatch(
                 element, f"{key} takes a list or a mapping of branches", f"as in `{key}: [identity, from: x]`"
@@ -306,6 +350,8 @@ def _several_keys(table: Table, keys: list[str]) -> SpecError:
     hint = "each layer starts with its own `- `"
     if is_empty(table.values[first]) or extra in getattr(OPS.get(first.lower()), "model_fields", ()):
         hint = f"if it belongs to `{first}`, put it inside: indent it further, or write `{first}: {{{extra}: ...}}`"
+    if extra in _AXIS_NAMES and first.lower() in BRANCHING:
+        return error(table.keys[extra], f"{first} has no {quoted(extra)}", _AXIS_HINT)
     for key in keys:
         if key.lower() not in OPS and (modifier := closest(key, MODIFIERS, _MODIFIER_ALIASES)):
             return error(table.keys[key], f"unknown modifier {quoted(key)}", f"did you mean `{modifier}`?")

@@ -3,7 +3,8 @@
 from archspec.diagnostics import Diagnostic, Position, SpecError
 
 FILE_BYTES = 1_000_000
-FILES = 256
+FILES = 1_000
+TOTAL_BYTES = 8_000_000
 DEPTH = 64
 NUMBER = 2**63
 LIST_ITEMS = 10_000

@@ -8,17 +8,17 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from archspec.diagnostics import Position, Source, SpecError, error, quoted, suggest
+from archspec.diagnostics import Position, Source, SpecError, closest, error, quoted, suggest
 from archspec.language.spec import limits
-from archspec.language.spec.document import Document, parse_document, read_document
-from archspec.language.spec.edits import Edit, apply_edit
+from archspec.language.spec.document import Document, block_names, parse_document, read_document
 from archspec.language.spec.inheritance import Lineage
 from archspec.language.spec.layers import LayerParser
+from archspec.language.spec.merging import Merger
+from archspec.language.spec.names import is_typo
 from archspec.language.spec.reader import read
 from archspec.language.spec.report import Report
-from archspec.language.spec.signatures import signature
 from archspec.language.spec.sources import SpecFile, open_spec
-from archspec.language.spec.syntax import Block, Entry, Layer, Spec, walk
+from archspec.language.spec.syntax import Block, Entry, Spec
 
 # A shape, or for several inputs a shape by name. Text is read as a spec's own would be.
 InputOverride = Sequence[int] | str | Mapping[str, Sequence[int] | str]
@@ -31,120 +31,110 @@ STANDARD_FILE = Path(__file__).with_name("standard.yaml")
 @cache
 def standard_blocks() -> Mapping[str, Block]:
     source, report = Source("standard blocks", STANDARD_FILE.read_text("utf-8"), standard=True), Report()
-    return parse_document(read_document(source, report), LayerParser(report)).blocks
+    root = read_document(source, report)
+    return parse_document(root, LayerParser(report, block_names(root))).blocks
 
 
 def spec_files(spec: str | os.PathLike[str], patches: Patches = ()) -> list[Path]:
-    """The files that a spec is made of, as far as they can be followed while it has mistakes."""
+    """A spec's file and those that it extends, as far as they can be followed while it has mistakes."""
     lineage = Lineage(Report())
     for name in (spec, *patches):
         with suppress(SpecError):
             lineage.add(open_spec(name))
-    return lineage.opened
+    return lineage.report.files.paths
 
 
 def load_spec(
     file: SpecFile, params: Mapping[str, object], input: InputOverride | None, report: Report, patches: Patches = ()
 ) -> Spec:
     """Mistakes go to `report`; those that leave nothing to go on with are raised."""
-    lineage = Lineage(report)
+    lineage = Lineage(report, standard_blocks())
     lineage.add(file)
-    place = len(lineage.files) - 1
+    place = len(lineage.roots) - 1
     for patch in patches:
         lineage.add(open_spec(patch))
-    documents = lineage.documents()
+    spec = merge_lineage(lineage, place, Path(file.source.name).stem)
+    if input is not None:
+        spec = _override_input(spec, input, report)
+    if not spec.inputs:
+        raise _lacks("input", "add `input: [3, 224, 224]`, or `extends` another spec", spec.position, report)
+    return _override_params(spec, params, lineage.parser())
+
+
+def merge_lineage(lineage: Lineage, place: int, name: str) -> Spec:
+    """The spec of the file at `place`. Those before it are its parents, and those after it patches."""
+    report, documents = lineage.report, lineage.documents()
     own, inherited, written = documents[place], documents[:place], documents[place:]
     for document in written[1:]:
         if document.layers is not None:
             hint = "a patch holds blocks, params, defaults, edits or a recipe"
             raise error(document.position, "this file has `layers`, so it is a network and not a patch", hint)
-    merged = Document(own.position, blocks=dict(standard_blocks()))
-    for document in documents:
-        _merge(merged, document, report)
-    own_params = {name: entry.position for document in written for name, entry in document.params.items()}
-    own_params |= _override_params(merged, params, lineage.parser())
-    if input is not None:
-        _override_input(merged, input, report)
-    if merged.inputs is None or merged.layers is None:
-        if report.unreadable:
-            raise SpecError  # The key is probably misspelt or broken, which has been reported.
-        key, example = ("layers", "[conv: {out: 8, kernel: 3}]") if merged.inputs else ("input", "[3, 224, 224]")
-        raise error(own.position, f"this spec has no `{key}`", f"add `{key}: {example}`, or `extends` another spec")
+    if not any(document.layers for document in documents):
+        hint = "add `layers: [conv: {out: 8, kernel: 3}]`; a file without is a patch, for `extends` or `--with`"
+        raise _lacks("layers", hint, own.position, report)
+    merger = Merger(own.position, standard_blocks(), report)
+    for index, document in enumerate(documents):
+        merger.merge(document, is_own=index >= place or index in lineage.listed_patches)
+    merged = merger.merged
     return Spec(
         position=own.position,
-        name=own.text("name") or Path(file.source.name).stem,
+        name=own.text("name") or name,
         description=own.text("description"),
         source=own.text("source"),
-        inputs=merged.inputs,
+        inputs=merged.inputs or {},
         params=merged.params,
-        defaults=_fold_defaults(merged, report),
+        defaults=merger.defaults(),
         blocks=merged.blocks,
-        layers=merged.layers,
+        layers=merged.layers or (),
         train=merged.train,
-        own_params=own_params,
+        edits=tuple(merger.edits),
+        replay=merger.replay(),
+        overrides={},
+        enclosing=(),
+        own_params=_near_misses(documents, lineage.listed_patches)
+        | {name: entry.position for document in written for name, entry in document.params.items()},
         own_defaults={call.key: position for document in written for position, call in document.defaults},
         own_blocks=tuple(name for name in own.blocks if not any(name in other.blocks for other in inherited)),
-        edited_blocks={edit.block.text: edit.block.position for each in written for edit in each.edits if edit.block},
     )
 
 
-def _merge(merged: Document, document: Document, report: Report) -> None:
-    merged.inputs = document.inputs or merged.inputs
-    merged.layers = document.layers or merged.layers
-    merged.params |= document.params
-    merged.defaults += document.defaults
-    merged.blocks |= document.blocks
-    merged.train |= document.train
-    visits = limits.Budget(limits.VISITS, "layer visits")
-    for edit in document.edits:
-        try:
-            visits.spend(edit.path.position, sum(1 for _ in walk(_edit(merged, edit, report))))
-        except SpecError as failure:
-            report.recover(failure)
-            report.unreadable = True
+def _lacks(key: str, hint: str, position: Position, report: Report) -> SpecError:
+    # If some text is unreadable, the key is probably misspelt or broken, which has been reported.
+    return SpecError() if report.unreadable else error(position, f"this spec has no `{key}`", hint)
 
 
-def _edit(merged: Document, edit: Edit, report: Report) -> tuple[Layer, ...]:
-    """Apply an edit in place, and return the layers that it changed."""
-
-    def blocks_with(name: str) -> list[str]:
-        blocks = sorted(merged.blocks.items(), key=lambda item: item[1].standard)
-        return [key for key, block in blocks if any(layer.name == name for _, layer in walk(block.layers))]
-
-    if edit.block is None:
-        merged.layers = apply_edit(edit, merged.layers or (), report, blocks_with)
-        return merged.layers
-    name = edit.block.text
-    if name not in merged.blocks:
-        raise error(edit.block.position, f"no block is named {quoted(name)}", suggest(name, merged.blocks, "blocks"))
-    layers = apply_edit(edit, merged.blocks[name].layers, report, blocks_with)
-    merged.blocks[name] = replace(merged.blocks[name], layers=layers, standard=False)
-    return layers
+def _near_misses(documents: list[Document], patches: set[int]) -> dict[str, Position]:
+    """A patch may offer params that this network has no use for, but not ones that look like a typo of its own."""
+    found = {}
+    for place in patches:
+        earlier = {name for document in documents[:place] for name in document.params}
+        for name, entry in list(documents[place].params.items())[: limits.ERRORS]:
+            if name not in earlier and (match := closest(name, earlier)) and is_typo(name, match):
+                found[name] = entry.position
+    return found
 
 
-def _fold_defaults(merged: Document, report: Report) -> dict[str, dict[str, Entry]]:
-    defaults: dict[str, dict[str, Entry]] = {}
-    for position, call in merged.defaults:
-        with report.recovering():
-            arguments = signature(call.key, position, merged.blocks).arguments(call)
-            defaults.setdefault(call.key, {}).update(arguments)
-    return defaults
-
-
-def _override_params(merged: Document, params: Mapping[str, object], parser: LayerParser) -> dict[str, Position]:
-    positions, report = {}, parser.report
+def _override_params(spec: Spec, params: Mapping[str, object], parser: LayerParser) -> Spec:
+    entries = {}
     for name, value in params.items():
         entry = _override("--set", name, value, parser)
-        if name in merged.params:
-            merged.params[name], positions[name] = entry, entry.position
-        elif not report.unreadable:
-            hint = "use `--input`" if name == "input" else suggest(name, merged.params, "params")
-            report.error(entry.position, f"the spec has no param {quoted(name)}", hint)
-    return positions
+        if name in spec.params:
+            entries[name] = entry
+        elif not parser.report.unreadable:
+            hint = "use `--input`" if name == "input" else suggest(name, spec.params, "params")
+            parser.report.error(entry.position, f"the spec has no param {quoted(name)}", hint)
+    overrides = {name: entry.position.source.text for name, entry in entries.items()}
+    return replace(with_params(spec, entries), overrides=overrides)
 
 
-def _override_input(merged: Document, input: InputOverride, report: Report) -> None:
-    inputs = dict(merged.inputs or {})
+def with_params(spec: Spec, entries: Mapping[str, Entry]) -> Spec:
+    """Params that are set from outside must have an effect, as the file's own must."""
+    positions = {name: entry.position for name, entry in entries.items()}
+    return replace(spec, params={**spec.params, **entries}, own_params={**spec.own_params, **positions})
+
+
+def _override_input(spec: Spec, input: InputOverride, report: Report) -> Spec:
+    inputs = dict(spec.inputs)
     first = next(iter(inputs), "input")
     for name, shape in (input if isinstance(input, Mapping) else {first: input}).items():
         entry = _override("--input", name, shape, LayerParser(report))
@@ -156,7 +146,7 @@ def _override_input(merged: Document, input: InputOverride, report: Report) -> N
             )
         else:
             inputs[name] = entry
-    merged.inputs = inputs
+    return replace(spec, inputs=inputs)
 
 
 def _override(option: str, name: str, value: object, parser: LayerParser) -> Entry:

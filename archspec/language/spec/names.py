@@ -1,5 +1,6 @@
 """What layers, blocks, inputs and params may be called, and the names that unnamed layers get."""
 
+import difflib
 import keyword
 import re
 from collections import Counter
@@ -78,6 +79,14 @@ def check_variable_name(name: str, position: Position) -> None:
         raise error(position, f"{quoted(name)} cannot name a param: use letters, digits and `_`, a letter first", hint)
 
 
+def is_typo(name: str, other: str) -> bool:
+    """Relatives, such as `block35` and `block17` or `stage_a` and `stage_b`, differ in their digits or last letter."""
+    if any(re.findall(marks, name) != re.findall(marks, other) for marks in (r"\d+", r"(?<=_).$")):
+        return False
+    likeness = difflib.SequenceMatcher(None, name.lower(), other.lower()).ratio()
+    return abs(len(name) - len(other)) <= 1 and likeness >= 0.8
+
+
 def name_layers(
     layers: Iterable[Layer], report: Report, siblings: Iterable[Layer] = (), avoided: Container[str] = ()
 ) -> tuple[Layer, ...]:
@@ -89,13 +98,21 @@ def name_layers(
             report.error(layer.position, f"two layers of this list are named `{layer.name}`")
         elif layer.named:
             taken.add(layer.name)
-    counts: Counter[str] = Counter()
-    named = []
-    for layer in layers:
+    namer = Namer(taken, avoided)
+    return tuple(layer if layer.named else namer.name(layer) for layer in layers)
+
+
+class Namer:
+    """Gives out the free names of one list."""
+
+    def __init__(self, taken: set[str], avoided: Container[str] = ()) -> None:
+        self.taken, self.avoided = taken, avoided
+        self.counts: Counter[str] = Counter()
+
+    def name(self, layer: Layer) -> Layer:
         name = layer.name
-        while not layer.named and (name in taken or name in avoided or name in RESERVED):
-            counts[layer.name] += 1
-            name = f"{layer.name}_{counts[layer.name] + 1}"
-        taken.add(name)
-        named.append(layer if name == layer.name else replace(layer, name=name))
-    return tuple(named)
+        while name in self.taken or name in self.avoided or name in RESERVED:
+            self.counts[layer.name] += 1
+            name = f"{layer.name}_{self.counts[layer.name] + 1}"
+        self.taken.add(name)
+        return layer if name == layer.name else replace(layer, name=name)

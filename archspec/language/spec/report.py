@@ -3,15 +3,27 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 from archspec.diagnostics import Diagnostic, Position, Source, SpecError
 from archspec.language.spec import limits
+from archspec.language.spec.layout import is_stored
+
+
+class Files:
+    """The files that one check reads."""
+
+    def __init__(self) -> None:
+        self.paths: list[Path] = []  # Also those that turn out to be wrong.
+        self.count = limits.Budget(limits.FILES, "files for one spec")
+        self.bytes = limits.Budget(limits.TOTAL_BYTES, "bytes in all the files of a spec")
 
 
 class Report:
     """At most one mistake per position: a block that is called fifty times is wrong once."""
 
-    def __init__(self) -> None:
+    def __init__(self, files: Files | None = None) -> None:
+        self.files = files or Files()
         self.diagnostics: dict[Position, Diagnostic] = {}
         self.unreadable = False  # Some text could not be parsed, so what the spec mentions is not fully known.
 
@@ -31,6 +43,11 @@ class Report:
     def error(self, position: Position, message: str, hint: str | None = None) -> None:
         self.add(Diagnostic(position, message, hint))
 
+    def refuse(self, position: Position, message: str, hint: str | None = None) -> None:
+        """Report a mistake that earlier releases accepted, unless it is in a spec that archspec itself has stored."""
+        if not is_stored(position.source):
+            self.error(position, message, hint)
+
     def recover(self, failure: SpecError) -> None:
         """Note a mistake so that the caller can go on, unless it is a limit."""
         if isinstance(failure, limits.LimitError):
@@ -48,15 +65,15 @@ class Report:
     @contextmanager
     def raising(self, source: Source) -> Iterator[None]:
         """Raise all mistakes together at the end of the block, or when one ends it early."""
-        fatal: tuple[Diagnostic, ...] = ()
+        fatal = SpecError()
         try:
             yield
         except SpecError as failure:
-            fatal = failure.diagnostics
+            fatal = failure
         except RecursionError:  # Each kind of nesting is bounded, but several kinds together can fill Python's stack.
-            fatal = limits.too_deep(Position(source)).diagnostics
-        if found := {*self.diagnostics.values(), *fatal}:
-            raise SpecError(*sorted(found, key=_place)) from None
+            fatal = limits.too_deep(Position(source))
+        if found := {*self.diagnostics.values(), *fatal.diagnostics}:
+            raise type(fatal)(*sorted(found, key=_place)) from None
 
 
 def _place(diagnostic: Diagnostic) -> tuple[str, int, int, str]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,8 @@ IN_A_RUN = "spec.yaml"  # A run folder stands for its spec.
 RUN_RECORD = "run.json"
 _MODEL_SUFFIXES = (".safetensors", ".pth", ".pt", ".pt2", ".onnx")
 
+_ESCAPES = re.compile(r"\\\\|(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})")
+
 _PACKAGE = Path(__file__).parents[2]
 # A wheel holds the specs inside the package; a checkout keeps them at the top, where users look for them.
 BUNDLED = _PACKAGE / "specs" if (_PACKAGE / "specs").is_dir() else _PACKAGE.parent / "specs"
@@ -22,9 +25,9 @@ class SpecFile(NamedTuple):
     source: Source
     path: Path | None  # None for a spec given as text.
 
-    @property
-    def is_bundled(self) -> bool:
-        return self.path is not None and self.path.is_relative_to(BUNDLED)
+
+def is_bundled(source: Source) -> bool:
+    return Path(source.name).is_relative_to(BUNDLED)
 
 
 def bundled_specs() -> dict[str, Path]:
@@ -63,10 +66,20 @@ def read_file(path: Path, position: Position) -> SpecFile:
         raise limits.exceeded(Position(Source(str(path), "")), "1 MB for a file")
     try:
         # YAML tells UTF-8, UTF-16 and UTF-32 apart by the same rule as JSON.
-        return SpecFile(Source(str(path), data.decode(json.detect_encoding(data))), path)
+        return SpecFile(_source(str(path), data.decode(json.detect_encoding(data))), path)
     except UnicodeDecodeError as failure:
         line = data.count(b"\n", 0, failure.start) + 1
         raise error(Position(Source(str(path), ""), line), "this file is not UTF-8 text", "save it as UTF-8") from None
+
+
+def _source(name: str, text: str) -> Source:
+    """JSON escapes an emoji as two halves, which YAML only takes as one."""
+
+    def joined(escape: re.Match[str]) -> str:
+        character = json.loads(f'"{escape[0]}"')
+        return rf"\U{ord(character):08X}" if escape[1] else escape[0]
+
+    return Source(name, _ESCAPES.sub(joined, text))
 
 
 def open_spec(spec: str | os.PathLike[str]) -> SpecFile:
@@ -78,17 +91,17 @@ def open_spec(spec: str | os.PathLike[str]) -> SpecFile:
     return read_file(locate(name, Path(), position), position)
 
 
-def open_parent(name: str, position: Position, child: SpecFile) -> SpecFile:
-    """A spec as `extends` names it."""
+def open_parent(name: str, position: Position) -> SpecFile:
+    """A spec as `extends` names it, from the folder of the file in which the name is written."""
     # A backslash is how Windows users write the path, and the spec should work wherever it is taken.
-    path = locate(name.replace("\\", "/"), child.path.parent if child.path else Path(), position)
+    path = locate(name.replace("\\", "/"), Path(position.source.name).parent, position)
     if path.suffix.lower() not in SUFFIXES:
         raise error(position, f"{quoted(name)} is not a spec: its name must end in .yaml, .yml or .json")
     return read_file(path, position)
 
 
 def text_spec(text: str, name: str) -> SpecFile:
-    source = Source(name, text.removeprefix("\ufeff"))
+    source = _source(name, text.removeprefix("\ufeff"))
     if len(text) > limits.FILE_BYTES:
         raise limits.exceeded(Position(source), "1 MB for a file")
     return SpecFile(source, None)

@@ -5,15 +5,18 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
 
-from archspec.diagnostics import Position
+from archspec.diagnostics import Position, SpecError
+
+if TYPE_CHECKING:
+    from archspec.language.spec.reader import Table
 
 FORMAT = 1  # The version of the language that this release reads and writes.
 JOINS = ("concat", "add", "multiply")
 BRANCHING = (*JOINS, "bundle")
 ORIGINAL_CONSTRUCTS = ("layers", *JOINS, "dense_block", "split", "reuse", "head")  # No block can have these names.
-CONSTRUCTS = (*ORIGINAL_CONSTRUCTS, "bundle", "pick")
+CONSTRUCTS = (*ORIGINAL_CONSTRUCTS, "bundle", "pick", "network")
 BUILTIN = "builtin."  # Before a key: the op or construct, even if a block has its name.
 MODIFIERS = ("name", "when", "from", "repeat", "for")
 LOOP_VARIABLES = ("i", "first", "last")
@@ -22,12 +25,12 @@ LATER_VARIABLES = ("run", "runs", "default")  # A spec's own params beat these.
 
 
 class Word(str):
-    """Text in a spec. It keeps its position through params and loops, so a misspelt op is blamed where it stands."""
+    """Text in a spec. It keeps its position through params and loops, so an error points to where it stands."""
 
     position: Position
 
     @classmethod
-    def at(cls, text: str, position: Position) -> "Word":
+    def at(cls, text: str, position: Position) -> Self:
         word = cls(text)
         word.position = position
         return word
@@ -54,6 +57,7 @@ class Expression:
     text: str
     tree: ast.expr
     steps: int  # The size of the tree.
+    counts_runs: bool = False  # Whether it mentions `$run` or `$runs`.
 
     def at(self, node: ast.expr) -> Position:
         """The position of one part, where the text stands on one line."""
@@ -111,6 +115,15 @@ class Reference:
     parts: tuple[str | Expression, ...]
 
 
+@dataclass(frozen=True, slots=True)
+class Pattern:
+    """Paths such as `stage[2:].block[-1]`. A part is a name, an index, or a slice's bounds."""
+
+    position: Position
+    text: str
+    parts: tuple[str | Expression | tuple[Expression | None, ...], ...]
+
+
 class Entry(NamedTuple):
     """A value in a mapping, with the position of its key."""
 
@@ -128,6 +141,7 @@ class Loop:
     position: Position
     count: "Value | None" = None
     lists: Entries = field(default_factory=dict)
+    once_used: frozenset[str] = frozenset()  # The variables of the layers that edits have taken out of it.
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,6 +152,8 @@ class Call:
     arguments: Entries = field(default_factory=dict)
     first: "Value | None" = None  # A bare argument, which sets the first field.
     is_op: bool = False  # It means the op, even if another file has a block of that name.
+    is_branch: bool = False  # It is written as a whole branch, and not in a branch's list.
+    edits: tuple["Edit", ...] = ()  # Those that are aimed at this very run of it.
 
 
 @dataclass(frozen=True, slots=True)
@@ -165,7 +181,23 @@ class Pick:
     member: "Value"
 
 
-Body: TypeAlias = Call | Construct | Reuse | Pick | Invalid | None  # None is a lone `from`.
+@dataclass(frozen=True, slots=True, eq=False)
+class Subnetwork:
+    """A spec as a layer. It is parsed when `extends` is known, since the inherited blocks decide what its keys mean."""
+
+    position: Position
+    extends: "Value | None"
+    params: Entries
+    until: "Value | Pattern | None"
+    table: "Table"  # Its other keys.
+    loaded: dict[tuple[str, ...], "Spec | SpecError"] = field(default_factory=dict)  # By what it extends.
+
+    @property
+    def specs(self) -> dict[tuple[str, ...], "Spec"]:
+        return {parents: spec for parents, spec in self.loaded.items() if isinstance(spec, Spec)}
+
+
+Body: TypeAlias = Call | Construct | Reuse | Pick | Subnetwork | Invalid | None  # None is a lone `from`.
 
 
 @dataclass(frozen=True, slots=True)
@@ -179,6 +211,30 @@ class Layer:
     loop: Loop | None = None
     inherited: bool = False  # An edit changed its list and left its name as it was.
     inserted: bool = False
+    edits: tuple["Edit", ...] = ()  # Those that change it while it runs, in order.
+    only: tuple[tuple["Edit", str], ...] = ()  # It runs only where these inserts reach its neighbours of these names.
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Edit:
+    position: Position  # Of its target.
+    action: str
+    target: str  # A path, or with `every` the key of an op or block.
+    every: bool = False
+    is_op: bool = False  # Whether that key is an op's.
+    block: Word | None = None  # `in`
+    at: Pattern | None = None
+    layers: tuple[Layer, ...] = ()  # Not yet numbered. A replacement is one layer, which may be a group.
+    fields: Entries = field(default_factory=dict)  # `set`
+    # The rest is known once it is applied.
+    number: int = 0  # Its place among the spec's edits, from 1.
+    path: tuple[str, ...] = ()  # The target's whole path.
+    is_own: bool = False  # It is not inherited, so it must have an effect.
+
+    @property
+    def is_deferred(self) -> bool:
+        """Whether it takes effect while the spec runs, since the text alone does not show its places or fields."""
+        return self.every or self.at is not None or self.action == "change"
 
 
 Value: TypeAlias = Constant | Expression | Text | ListValue | MappingValue | Reference | Layer | Invalid
@@ -192,13 +248,22 @@ class Block:
     description: str = ""
     standard: bool = False  # Shipped with the package, and not edited.
     broken: bool = False  # It could not be parsed, so its calls cannot be checked.
+    once_used: frozenset[str] = frozenset()  # The variables of the layers that edits have taken out of it.
 
     @cached_property
     def required(self) -> tuple[str, ...]:
         return tuple(name for name, entry in self.params.items() if is_required(entry.value))
 
 
-@dataclass(frozen=True)
+class Replay(NamedTuple):
+    """The layers and blocks before the first deferred edit, and the edits from that one on."""
+
+    layers: tuple[Layer, ...]
+    blocks: Mapping[str, Block]
+    edits: tuple[Edit, ...]
+
+
+@dataclass(frozen=True, eq=False)
 class Spec:
     """A spec with its `extends`, edits and overrides applied, and nothing evaluated."""
 
@@ -212,11 +277,14 @@ class Spec:
     blocks: Mapping[str, Block]  # The standard ones included.
     layers: tuple[Layer, ...]
     train: Entries
+    edits: tuple[Edit, ...]  # Those that still have their place.
+    replay: Replay
+    overrides: Mapping[str, str]  # The params that were set from outside, as text.
+    enclosing: tuple[str, ...]  # For a `network`, where it and those round it are written.
     # What the file itself and the overrides set, as opposed to what was inherited. Each must have an effect.
     own_params: Mapping[str, Position]
     own_defaults: Mapping[str, Position]
     own_blocks: tuple[str, ...]  # Those with a name that is not inherited.
-    edited_blocks: Mapping[str, Position]
 
 
 def is_required(value: Value) -> bool:

@@ -3,10 +3,12 @@
 from collections.abc import Container
 from dataclasses import replace
 
-import yaml
-
 from archspec.language.spec.checks import check_text
+from archspec.language.spec.edits import PAYLOAD_KEYS
+from archspec.language.spec.layout import dump
+from archspec.language.spec.reader import Element, Items, Scalar, Table
 from archspec.language.spec.report import Report
+from archspec.language.spec.subnetworks import PARENTS_KEY
 from archspec.language.spec.syntax import (
     BUILTIN,
     FORMAT,
@@ -14,16 +16,19 @@ from archspec.language.spec.syntax import (
     Call,
     Constant,
     Construct,
+    Edit,
     Entries,
     Expression,
     Layer,
     ListValue,
     Loop,
     MappingValue,
+    Pattern,
     Pick,
     Reference,
     Reuse,
     Spec,
+    Subnetwork,
     Text,
     Value,
 )
@@ -31,32 +36,36 @@ from archspec.language.spec.syntax import (
 
 def spec_text(spec: Spec, train: dict[str, object]) -> str:
     """`train` is the recipe's values, which stand in for its text."""
+    about = {"format": FORMAT, "name": spec.name, "description": spec.description, "source": spec.source}
+    return dump(_filled(about | _document(spec) | {"train": train}))
+
+
+def _document(spec: Spec) -> dict[str, object]:
     spec = _without_unused(replace(spec, train={}))
-    writer = _Writer(spec.blocks)
+    writer, replay = _Writer(spec.blocks), spec.replay
     inputs = writer.entries(spec.inputs)
-    document = {
-        "format": FORMAT,
-        "name": spec.name,
-        "description": spec.description,
-        "source": spec.source,
-        "input": inputs.get("input", inputs),
+    return {
+        "input": inputs if "input" not in inputs else None if spec.enclosing else inputs["input"],
         "params": writer.entries(spec.params),
         "defaults": {key: writer.entries(entries) for key, entries in spec.defaults.items()},
-        "blocks": {name: writer.block(block) for name, block in spec.blocks.items() if not block.standard},
-        "layers": writer.layers(spec.layers) or ["identity"],
-        "train": train,
+        "blocks": {name: writer.block(block) for name, block in replay.blocks.items() if not block.standard},
+        "layers": writer.layers(replay.layers) or ["identity"],
+        "edits": [writer.edit(edit) for edit in replay.edits],
     }
-    return _dump({key: value for key, value in document.items() if value}, flow=None)
+
+
+def _filled(mapping: dict[str, object]) -> dict[str, object]:
+    return {key: value for key, value in mapping.items() if value}
+
+
+def edit_text(edit: Edit) -> str:
+    return dump(_Writer().edit(edit), flow=True, width=10**6).strip()
 
 
 def value_text(value: Value) -> str:
     """One value on one line, as it could stand after a key or `--set name=`."""
     plain = _Writer().value(value)
-    return plain if isinstance(plain, str) else _dump([plain], flow=True, width=10**6).strip()[1:-1]
-
-
-def _dump(data: object, flow: bool | None, width: int = 120) -> str:
-    return yaml.safe_dump(data, sort_keys=False, default_flow_style=flow, width=width, allow_unicode=True)
+    return plain if isinstance(plain, str) else dump([plain], flow=True, width=10**6).strip()[1:-1]
 
 
 def _without_unused(spec: Spec) -> Spec:
@@ -66,7 +75,7 @@ def _without_unused(spec: Spec) -> Spec:
         params = {name: entry for name, entry in spec.params.items() if name in mentions.params}
         defaults: dict[str, Entries] = {}
         for key, entries in spec.defaults.items():
-            given = mentions.always_given.get(key, entries)
+            given = mentions.always_given(key) if key in mentions.uses else entries
             if used := {name: entry for name, entry in entries.items() if name not in given}:
                 defaults[key] = used
         if (params, defaults) == (spec.params, spec.defaults):
@@ -77,7 +86,19 @@ def _without_unused(spec: Spec) -> Spec:
 def _automatic_name(layer: Layer) -> str:
     if isinstance(layer.body, Call | Construct):
         return "group" if layer.body.key == "layers" else layer.body.key.removeprefix("$")
-    return type(layer.body).__name__.lower() if layer.body else "ref"
+    return {Reuse: "reuse", Pick: "pick", Subnetwork: "network"}.get(type(layer.body), "ref")
+
+
+def _short(layer: dict[str, object]) -> object:
+    return next(iter(layer)) if list(layer.values()) == [{}] else layer
+
+
+def _plain(element: Element) -> object:
+    if isinstance(element, Table):
+        return {key: _plain(value) for key, value in element.values.items()}
+    if isinstance(element, Items):
+        return [_plain(item) for item in element.items]
+    return element.text if isinstance(element, Scalar) and not element.empty else None
 
 
 class _Writer:
@@ -87,17 +108,17 @@ class _Writer:
         self.blocks = blocks
 
     def block(self, block: Block) -> dict[str, object]:
-        optional = {"description": block.description, "params": self.entries(block.params)}
-        return {**{key: value for key, value in optional.items() if value}, "layers": self.layers(block.layers)}
+        optional: dict[str, object] = {"description": block.description, "params": self.entries(block.params)}
+        return {**_filled(optional), "layers": self.layers(block.layers)}
 
     def entries(self, entries: Entries) -> dict[str, object]:
         return {name: self.value(entry.value) for name, entry in entries.items()}
 
-    def value(self, value: Value) -> object:
+    def value(self, value: Value | Pattern) -> object:
         match value:
             case Constant():
                 return str(value.value) if isinstance(value.value, str) else value.value
-            case Expression() | Reference() | Text():
+            case Expression() | Reference() | Text() | Pattern():
                 return value.text
             case ListValue():
                 return [self.value(item) for item in value.items]
@@ -108,12 +129,8 @@ class _Writer:
         raise AssertionError("only a spec without mistakes is written")
 
     def layers(self, layers: tuple[Layer, ...]) -> list[object]:
-        written: list[object] = []
-        for layer in layers:
-            # An edit can leave a list whose names are not those that it would get if read afresh.
-            mapping = self.layer(layer, layer.name != _automatic_name(layer))
-            written.append(next(iter(mapping)) if list(mapping.values()) == [{}] else mapping)
-        return written
+        # An edit can leave a list whose names are not those that it would get if read afresh.
+        return [_short(self.layer(layer, layer.name != _automatic_name(layer))) for layer in layers]
 
     def layer(self, layer: Layer, with_name: bool) -> dict[str, object]:
         mapping: dict[str, object] = {"name": layer.name} if with_name else {}
@@ -127,8 +144,29 @@ class _Writer:
                 mapping["reuse"] = self.value(body.target)
             case Pick():
                 mapping[self.builtin("pick")] = self.value(body.member)
+            case Subnetwork():
+                mapping[self.builtin("network")] = self.network(body)
             case Construct():
                 mapping[self.builtin(body.key)] = self.construct(body)
+        return mapping
+
+    def network(self, network: Subnetwork) -> dict[str, object]:
+        extends = network.extends and self.value(network.extends)
+        call = {"params": self.entries(network.params), "until": network.until and self.value(network.until)}
+        specs = {key: _filled({"name": spec.name} | _document(spec)) for key, spec in network.specs.items()}
+        if len(specs) == 1:
+            return _filled({"spec": specs.popitem()[1], **call})
+        written = {"spec": [{PARENTS_KEY: " ".join(parents), **spec} for parents, spec in specs.items()]}
+        never_run = {key: _plain(value) for key, value in network.table.values.items()}
+        return _filled({"extends": extends, **(written if specs else never_run), **call})
+
+    def edit(self, edit: Edit) -> dict[str, object]:
+        target = self.builtin(edit.target) if edit.is_op else edit.target
+        mapping = _filled({"in": edit.block and str(edit.block), "at": edit.at and edit.at.text})
+        mapping[edit.action] = {"every": target} if edit.every else target
+        layers = [_short(self.layer(layer, layer.named)) for layer in edit.layers]
+        if key := PAYLOAD_KEYS[edit.action]:
+            mapping[key] = self.entries(edit.fields) if key == "set" else layers[0] if len(layers) == 1 else layers
         return mapping
 
     def builtin(self, key: str) -> str:

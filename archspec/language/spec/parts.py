@@ -1,0 +1,93 @@
+"""Everything that is written inside a layer or a value."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from archspec.diagnostics import Position
+from archspec.language.spec.syntax import (
+    Block,
+    Body,
+    Call,
+    Constant,
+    Construct,
+    Edit,
+    Entries,
+    Expression,
+    Layer,
+    ListValue,
+    Loop,
+    MappingValue,
+    Pattern,
+    Pick,
+    Reference,
+    Reuse,
+    Subnetwork,
+    Text,
+    Value,
+)
+
+Part = Value | Body | Loop | Pattern | Edit
+
+
+def parts_of(roots: Iterable[Part]) -> Iterator[Part]:
+    """The roots and all that they hold, in no particular order."""
+    pending = list(roots)
+    while pending:
+        if (part := pending.pop()) is not None:
+            yield part
+            pending += _children(part)
+
+
+def values_of(entries: Entries) -> list[Value]:
+    return [entry.value for entry in entries.values()]
+
+
+def _children(part: Part) -> Iterable[Part]:
+    match part:
+        case Layer():
+            return (part.when, part.source, part.loop, part.body, *part.edits)
+        case Call():
+            return (part.first, *values_of(part.arguments))
+        case Construct():
+            return (part.fan, *values_of(part.fields), *part.layers)
+        case Loop():
+            return (part.count, *values_of(part.lists))
+        case Subnetwork():
+            return (part.extends, part.until, *values_of(part.params))
+        case Edit():
+            return (*part.layers, *values_of(part.fields))
+        case Reuse(value) | Pick(value):
+            return (value,)
+        case ListValue():
+            return part.items
+        case MappingValue():
+            return values_of(part.entries)
+        case Reference() | Pattern():
+            bounds = (bound for each in part.parts for bound in (each if isinstance(each, tuple) else (each,)))
+            return [bound for bound in bounds if isinstance(bound, Expression)]
+    return ()
+
+
+def variables_in(*roots: Part) -> list[tuple[str, Position]]:
+    """Each `$name`, with its place."""
+    found = []
+    for part in parts_of(roots):
+        if isinstance(part, Expression | Text):
+            found += part.variables()
+        elif isinstance(part, Layer) and isinstance(part.body, Call) and part.body.key.startswith("$"):
+            found.append((part.body.key[1:], part.position))
+    return found
+
+
+def callable_blocks(roots: Iterable[Part], blocks: Mapping[str, Block]) -> list[str]:
+    """The blocks that the roots mention, and those that these mention."""
+    found: dict[str, None] = {}
+    pending = list(roots)
+    while pending:
+        for part in parts_of([pending.pop()]):
+            words = part.words() if isinstance(part, Expression) else []
+            words += [part.key] if isinstance(part, Call) else [str(part.value)] if isinstance(part, Constant) else []
+            for name in words:
+                if name in blocks and name not in found:
+                    found[name] = None
+                    pending += (*blocks[name].layers, *values_of(blocks[name].params))
+    return list(found)

@@ -1,0 +1,83 @@
+"""Loads the spec of a `network` layer."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from archspec.diagnostics import SpecError, error
+from archspec.language.spec import limits
+from archspec.language.spec.checks import check_text
+from archspec.language.spec.effects import check_effects
+from archspec.language.spec.inheritance import Lineage
+from archspec.language.spec.layers import mismatch
+from archspec.language.spec.loader import merge_lineage, standard_blocks, with_params
+from archspec.language.spec.reader import Items, Scalar, Table
+from archspec.language.spec.report import Report
+from archspec.language.spec.syntax import Constant, Entry, Spec, Subnetwork, Word
+
+PARENTS_KEY = "of"  # In a `spec` that is written out: what it stands for, where a layer extends several in turn.
+
+
+def check_spec(spec: Spec, report: Report) -> None:
+    """All that can be checked without running the spec."""
+    mentions = check_text(spec, report)
+    if not report.unreadable:
+        check_effects(spec, mentions, report)
+    for network in mentions.networks:
+        name = network.extends.value if isinstance(network.extends, Constant) else None
+        if network.extends is None or isinstance(name, Word):
+            with report.recovering():
+                load_subnetwork(network, (name,) if isinstance(name, Word) else (), spec, report)
+
+
+def load_subnetwork(network: Subnetwork, parents: tuple[Word, ...], outer: Spec, report: Report) -> Spec:
+    """The spec, loaded once for each value of `extends`. Raises its mistakes."""
+    if parents not in network.loaded:
+        inner = Report(report.files)
+        try:
+            with inner.raising(network.position.source):
+                spec = _load(network, parents, outer, inner)
+            network.loaded[parents] = spec
+        except limits.LimitError:
+            raise
+        except SpecError as failure:
+            network.loaded[parents] = failure
+    if isinstance(loaded := network.loaded[parents], SpecError):
+        raise loaded
+    return loaded
+
+
+def _load(network: Subnetwork, parents: tuple[Word, ...], outer: Spec, report: Report) -> Spec:
+    place = f"{network.position} {' '.join(parents)}"
+    if place in outer.enclosing:
+        raise error(network.position, "this network holds itself", "for recursion, use a block with a `when`")
+    if len(outer.enclosing) >= limits.DEPTH:
+        raise limits.too_deep(network.position)
+    report.files.count.spend(network.position)
+    lineage = Lineage(report, standard_blocks())
+    if (root := _written_out(network.table, parents)) is None:
+        lineage.add_parents(parents)
+    root = root or network.table
+    report.files.bytes.spend(network.position, root.size)
+    keys = [key for key in root.values if key not in ("spec", PARENTS_KEY)]
+    lineage.roots.append(Table(network.position, {key: root.values[key] for key in keys}, root.keys))
+    spec = merge_lineage(lineage, len(lineage.roots) - 1, Path(parents[0]).stem if parents else "network")
+    # The call gives these their values.
+    given = {name: Entry(at, Constant(at, Word.at("required", at))) for name, (at, _) in network.params.items()}
+    spec = replace(with_params(spec, given), train={}, enclosing=(*outer.enclosing, place))
+    check_spec(spec, report)
+    return spec
+
+
+def _written_out(table: Table, parents: tuple[Word, ...]) -> Table | None:
+    """The spec that `Network.text()` has put in the place of these parents."""
+    if (written := table.values.get("spec")) is None:
+        return None
+    if len(table.values) > 1:
+        raise error(table.keys["spec"], "a `spec` is whole, so only `params` and `until` can stand beside it")
+    for root in written.items if isinstance(written, Items) else [written]:
+        if not isinstance(root, Table) or "extends" in root.values:
+            raise mismatch(root, "`spec` holds a whole spec, as `text()` writes it", "name a file with `extends`")
+        key = root.values.get(PARENTS_KEY)
+        if (key.text if isinstance(key, Scalar) else "") == " ".join(parents):
+            return root
+    return None
