@@ -254,3 +254,29 @@
   layers: "[max_pool: {kernel: 3, stride: 2, padding: same}, conv_bn: {out: 1, kernel: 1}]"
   more: "defaults: {max_pool: {ceil_mode: true}, conv: {bias_init: 0}}"
   expect: {outputs: {out: [1, 4, 4]}}
+
+# Near to what is refused
+- name: a block that is called through a param may ignore an argument, and a loop its only variable
+  layers: "[{for: {pass: [1, 2]}, $block: {stride: 2}}]"
+  more: "params: {block: unit}\nblocks: {unit: {params: {stride: 1}, layers: [relu]}}"
+  same_as: "[relu, relu]"
+- name: an edit may take away the only use of a variable
+  layers: "[{for: {w: [4], s: [2]}, layers: [unit: {stride: $s}, scale: $w]}]"
+  more: |
+    blocks: {unit: {params: {stride: 1}, layers: [max_pool: $stride]}}
+    edits: [{in: unit, replace: max_pool, with: relu}, {remove: scale}]
+  same_as: "[relu]"
+- name: a quoted word is text, even if a param has that name
+  layers: "[{scale: $se, when: \"$kind == 'se'\"}]"
+  more: "params: {kind: se, se: 2}"
+  same_as: "[scale: 2]"
+- name: a name that only the caller has is the caller's, through any number of blocks
+  layers: "[{name: a, relu: {}}, tanh, outer: [a]]"
+  more: |
+    blocks:
+      outer: {params: {skips: required}, layers: [gate: "$skips[0]"]}
+      gate: {params: {skip: required}, layers: [multiply: [identity, from: $skip]]}
+  same_as: "[{name: a, relu: {}}, tanh, multiply: [identity, from: a]]"
+- name: JSON's escape for an emoji
+  spec: '{"description": "\ud83d\ude00", "input": [3], "layers": ["relu"]}'
+  paths: relu

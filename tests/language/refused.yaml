@@ -216,3 +216,40 @@
   layers: "[rleu]"
   more: "params: {unused: 1}"
   lines: [2, 3]
+
+# Another network, in silence
+- name: an argument that its block never uses
+  layers: "[unit: {stride: 2}]"
+  more: "blocks: {unit: {params: {stride: 1, step: $stride}, layers: [relu]}}"
+  error: {mentions: [never uses `stride`]}
+- name: an argument that a loop's variable hides
+  layers: "[unit: 2]"
+  more: "blocks: {unit: {params: {k: 1}, layers: [{for: {k: [3]}, scale: $k}]}}"
+  error: {mentions: [never uses `k`]}
+- name: a default that its block never uses
+  layers: "[unit]"
+  more: "blocks: {unit: {params: {stride: 1}, layers: [relu]}}\ndefaults: {unit: {stride: 2}}"
+  error: {line: 4, mentions: [never uses `stride`]}
+- {name: a loop's unused variable, layers: "[{for: {w: [4, 8], s: [1, 2]}, conv: {out: $w, kernel: 1}}]", error: {mentions: ["`$s`"]}}
+- name: a compared word that is a param
+  layers: "[$want, {relu: {}, when: '$act in [abs, want]'}]"
+  more: "params: {act: tanh, want: tanh}"
+  error: {mentions: ["`$want`"]}
+- name: a branch that holds a layer with a false when
+  layers: "[add: [relu, $extra]]"
+  more: "params: {extra: {tanh: {}, when: false}}"
+  error: {mentions: [leave it out, "[$extra]"]}
+- name: a name that both the caller and the block have
+  layers: "[{name: a, relu: {}}, tanh, gate: {skip: a}]"
+  more: "blocks: {gate: {params: {skip: required}, layers: [{name: a, abs: {}}, multiply: [identity, from: $skip]]}}"
+  error: {mentions: [another inside `gate`]}
+
+# Hints that must not mislead
+- {name: a pooled map added to its input, layers: "[add: [identity, global_avg_pool]]", error: {mentions: [formula]}}
+- {name: dim among the branches, layers: "[concat: {dim: 1, a: relu, b: tanh}]", error: {mentions: [another axis]}}
+- {name: dim in a list of branches, layers: "[concat: [relu, tanh, dim: 1]]", error: {mentions: [another axis]}}
+- {name: axis beside a join, layers: "[{concat: [relu, tanh], axis: 1}]", error: {mentions: [another axis]}}
+- name: an edit's hint names no block that is never called
+  layers: "[relu]"
+  more: "edits: [{remove: spatial}]"
+  error: {line: 3, mentions: [the names there are relu]}

@@ -5,6 +5,7 @@ It says:
 
 - `expect`: keys of `analyze --json`; `last`: keys of its last layer; `paths`: all its layers' paths
 - `graph`: the graph's text form; `same_as`: layers that give the same ops and wiring
+- `places`: how many each edit reached
 - `error`: the `line` to blame and texts that the one message `mentions`; `lines`: the lines of several errors
 """
 
@@ -17,7 +18,11 @@ import archspec
 from archspec.graph.text import graph_text
 from tests.support import mistakes
 
-CASES = [case for path in sorted(Path(__file__).parent.glob("*.yaml")) for case in yaml.safe_load(path.read_bytes())]
+CASES = [
+    case
+    for path in sorted(Path(__file__).parent.glob("*.yaml"))
+    for case in yaml.load(path.read_bytes(), yaml.CSafeLoader)
+]
 
 
 def text_of(case):
@@ -34,7 +39,7 @@ def cases(*keys):
     )
 
 
-@cases("expect", "last", "paths", "graph", "same_as")
+@cases("expect", "last", "paths", "graph", "same_as", "places")
 def test_accepted(case):
     network = archspec.loads(text_of(case))
     result = yaml.safe_load(yaml.safe_dump(network.analyze().to_dict()))
@@ -46,6 +51,8 @@ def test_accepted(case):
         assert graph_text(network.graph) == case["graph"]
     if "same_as" in case:
         assert structure(network.graph) == structure(archspec.loads(text_of({"layers": case["same_as"]})).graph)
+    if "places" in case:
+        assert [edit.places for edit in network.expansion.edits] == case["places"]
     # The resolved spec is what weights and runs store, so it must mean exactly the same.
     assert graph_text(archspec.loads(network.text()).graph) == graph_text(network.graph)
 

@@ -8,7 +8,7 @@ SPEC = """
 input: [4, 8, 6]
 params: {widths: [8, 16, 32], act: ReLU, in: 3}
 blocks:
-  keep: {params: {value: required, unused: [$widths, $act, $in]}, layers: []}
+  keep: {params: {value: required, unused: [$widths, $act, $in]}, layers: [{scale: $value, when: false}]}
 layers:
   - keep:
       value: "%s"

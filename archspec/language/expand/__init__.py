@@ -13,6 +13,7 @@ from archspec.language.expand.frames import UNKNOWN
 from archspec.language.expand.network import evaluate_recipe, expand, finish_graph
 from archspec.language.expand.reach import EditReach, count_places
 from archspec.language.expand.sizes import suggest_sizes
+from archspec.language.spec.effects import check_variables_are_used
 from archspec.language.spec.loader import InputOverride, Patches, load_spec
 from archspec.language.spec.recipe import Recipe
 from archspec.language.spec.report import Report
@@ -84,13 +85,14 @@ def _load(
 ) -> Expansion:
     with report.raising(file.source), _collector_paused():
         spec = load_spec(file, params, input, report, patches)
-        check_spec(spec, report)
+        mentions = check_spec(spec, report)
         expander = expand(spec, report)
         suggest_sizes(expander)
         ends = (expander.root.gives, *expander.top.inputs.values())
         graph = None if expander.failed or report.unreadable or UNKNOWN in ends else finish_graph(expander)
         edits = count_places(expander) if graph else ()
         recipe = evaluate_recipe(expander)
+        check_variables_are_used(spec, mentions, report)
     assert graph is not None
     return Expansion(spec, graph, recipe, edits)
 

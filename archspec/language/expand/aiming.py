@@ -131,7 +131,7 @@ class Aims:
 
     def why_nothing(self, edit: Edit) -> str:
         if edit in self.missed:
-            return f"`at` is the start of a path as `analyze` shows it, and this edit's places are like `{self.missed[edit]}`"
+            return f"`at` is the start of a path as `analyze` shows it; without it, one place is `{self.missed[edit]}`"
         if edit.every and edit.target not in self.keys:
             return suggest(edit.target, sorted(self.keys), "ops and blocks that run")
         return "its target never runs there, or an earlier edit has taken it away"

@@ -68,6 +68,8 @@ class Values:
                 binding = frame.variables.get(name) or frame.activation.bindings.get(name)
                 if counter and name in ("run", "runs") and tensor is not None and not frame.declares(name):
                     return run if name == "run" else self.runs.total(counter)
+                if name == "size" and node in expression.only_measured:
+                    return self.shape_variable(name, expression.at(node), tensor, relied_on=False)
                 return (binding or self.variable(name, expression.at(node), frame, tensor)).value
 
             return evaluate(value, lookup, self.budget)
@@ -127,7 +129,7 @@ class Values:
             raise error(position, f"`${name}` has no value here, since no layer runs", "use it in a layer or a block")
         raise unknown_variable(name, position, [*frame.variables, *own.declared, *own.top.declared])
 
-    def shape_variable(self, name: str, position: Position, tensor: Tensors | None) -> object:
+    def shape_variable(self, name: str, position: Position, tensor: Tensors | None, relied_on: bool = True) -> object:
         if tensor is None:
             raise error(
                 position, f"`${name}` has no value here, since no tensor arrives", "use it in a layer or a block"
@@ -135,9 +137,10 @@ class Values:
         if tensor == UNKNOWN:
             raise DependentError
         if not isinstance(tensor, int):
-            return tuple(self.shape_variable(name, position, member) for member in tensor.values())
+            return tuple(self.shape_variable(name, position, member, relied_on) for member in tensor.values())
         axes = slice(1, None) if name == "size" else slice(1)
-        self.nodes.fix_size(tensor, axes)
+        if relied_on:
+            self.nodes.fix_size(tensor, axes)
         return self.nodes.shape(tensor)[axes] if name == "size" else self.nodes.shape(tensor)[0]
 
     def param(self, activation: Activation, name: str) -> Binding:

@@ -12,8 +12,13 @@ def check_effects(spec: Spec, mentions: Mentions, report: Report) -> None:
     _check_params(spec, mentions, report)
     _check_defaults(spec, mentions, report)
     _check_blocks(spec, mentions, report)
-    _check_arguments(spec, mentions, report)
-    _check_loops(mentions, report)
+
+
+def check_variables_are_used(spec: Spec, mentions: Mentions, report: Report) -> None:
+    """Only for a spec without other mistakes, since a misspelt `$name` also leaves a variable unused."""
+    if not report:
+        _check_arguments(spec, mentions, report)
+        _check_loops(mentions, report)
 
 
 def _check_params(spec: Spec, mentions: Mentions, report: Report) -> None:
@@ -53,9 +58,9 @@ def _check_arguments(spec: Spec, mentions: Mentions, report: Report) -> None:
         )
         for arguments in (*uses, *changes, spec.defaults.get(key, {})) if unused else ():
             for name in unused.keys() & arguments.keys():
-                position = unused[name] if arguments[name].position.source.standard else arguments[name].position
                 hint = f"use `${name}` in the block, which declares it at {unused[name]}, or leave the argument out"
-                report.refuse(position, f"the block `{key}` never uses `{name}`, so this has no effect", hint)
+                if not (position := arguments[name].position).source.standard:
+                    report.refuse(position, f"the block `{key}` never uses `{name}`, so this has no effect", hint)
 
 
 def _unused_params(block: Block, mentions: Mentions) -> dict[str, Position]:

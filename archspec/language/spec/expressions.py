@@ -116,7 +116,8 @@ def _parse_expression(text: str, position: Position) -> Expression:
     except (RecursionError, MemoryError):
         raise limits.exceeded(position, f"nesting {limits.DEPTH} deep") from None
     whitelist = _Whitelist(Expression(position, text, tree, 0))
-    return Expression(position, text, whitelist.check(tree, 0), whitelist.steps, "$run" in text)
+    tree = whitelist.check(tree, 0)
+    return Expression(position, text, tree, whitelist.steps, "$run" in text, frozenset(whitelist.only_measured))
 
 
 def _syntax_hint(text: str) -> str | None:
@@ -138,6 +139,7 @@ class _Whitelist:
     def __init__(self, expression: Expression) -> None:
         self.expression = expression
         self.steps = 0
+        self.only_measured: list[ast.expr] = []
 
     def check(self, node: ast.expr, depth: int) -> ast.expr:
         self.steps += 1
@@ -209,6 +211,9 @@ class _Whitelist:
             raise error(self.expression.at(node), f"{name} takes its arguments without names")
         node.func = ast.copy_location(ast.Constant(name), node.func)
         node.args = [self.operand(argument, depth) for argument in node.args]
+        if name == "len":
+            for argument in node.args:
+                self.only_measured += [argument.value if isinstance(argument, ast.Subscript) else argument]
 
     def forgotten_dollar(self, node: ast.Constant) -> SpecError:
         word = str(node.value)

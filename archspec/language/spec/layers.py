@@ -9,6 +9,7 @@ from archspec.language.spec import limits, names, slips
 from archspec.language.spec.expressions import parse_pattern, parse_reference, parse_value
 from archspec.language.spec.reader import Element, Items, Scalar, Table
 from archspec.language.spec.report import Report
+from archspec.language.spec.signatures import written_fields
 from archspec.language.spec.syntax import (
     BRANCHING,
     BUILTIN,
@@ -144,7 +145,7 @@ class LayerParser:
     def field(self, op: str, name: str, element: Element, key: Position) -> Value:
         """The few fields that are not plain values are known by their op."""
         match op, name:
-            case "upsample" | "rearrange", "like":
+            case _, "like" if op in OPS and OPS[op].kind == "shape":
                 return self.value(element, key, reference=True)
             case ("formula", "result") | ("rearrange", "pattern"):
                 return self.text(element, key)
@@ -157,7 +158,10 @@ class LayerParser:
         return self.value(element, key)
 
     def weight(self, element: Element, key: Position) -> MappingValue:
-        return MappingValue(key, self.entries(self.table(element, "a weight", ("shape", "init"))))
+        table = self.table(element, "a weight", ("shape", "init"))
+        if len(table.keys) > len(table.values):
+            raise _ReportedError
+        return MappingValue(key, self.entries(table))
 
     def variables(self, element: Element, what: str) -> dict[str, Entry]:
         table = self.table(element, what)
@@ -305,7 +309,7 @@ class LayerParser:
             return replace(call, arguments={name: Entry(keys[name], value) for name, value in fields.items()})
         if is_empty(element):
             return call
-        first = {"formula": "result", "rearrange": "pattern"}.get(op, "")
+        first = next(iter(written_fields(OPS[op]).model_fields), "") if op in OPS else ""
         return replace(call, first=self.field(op, first, element, element.position))
 
     def join(self, key: str, element: Element, position: Position) -> Construct:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from archspec.diagnostics import SpecError, error
 from archspec.language.spec import limits
-from archspec.language.spec.checks import check_text
-from archspec.language.spec.effects import check_effects
+from archspec.language.spec.checks import Mentions, check_text
+from archspec.language.spec.effects import check_effects, check_variables_are_used
 from archspec.language.spec.inheritance import Lineage
 from archspec.language.spec.layers import mismatch
 from archspec.language.spec.loader import merge_lineage, standard_blocks, with_params
@@ -17,7 +17,7 @@ from archspec.language.spec.syntax import Constant, Entry, Spec, Subnetwork, Wor
 PARENTS_KEY = "of"  # In a `spec` that is written out: what it stands for, where a layer extends several in turn.
 
 
-def check_spec(spec: Spec, report: Report) -> None:
+def check_spec(spec: Spec, report: Report) -> Mentions:
     """All that can be checked without running the spec."""
     mentions = check_text(spec, report)
     if not report.unreadable:
@@ -27,6 +27,7 @@ def check_spec(spec: Spec, report: Report) -> None:
         if network.extends is None or isinstance(name, Word):
             with report.recovering():
                 load_subnetwork(network, (name,) if isinstance(name, Word) else (), spec, report)
+    return mentions
 
 
 def load_subnetwork(network: Subnetwork, parents: tuple[Word, ...], outer: Spec, report: Report) -> Spec:
@@ -59,12 +60,14 @@ def _load(network: Subnetwork, parents: tuple[Word, ...], outer: Spec, report: R
     root = root or network.table
     report.files.bytes.spend(network.position, root.size)
     keys = [key for key in root.values if key not in ("spec", PARENTS_KEY)]
-    lineage.roots.append(Table(network.position, {key: root.values[key] for key in keys}, root.keys))
+    lineage.roots.append(
+        Table(network.position, {key: root.values[key] for key in keys}, {key: root.keys[key] for key in keys})
+    )
     spec = merge_lineage(lineage, len(lineage.roots) - 1, Path(parents[0]).stem if parents else "network")
     # The call gives these their values.
     given = {name: Entry(at, Constant(at, Word.at("required", at))) for name, (at, _) in network.params.items()}
     spec = replace(with_params(spec, given), train={}, enclosing=(*outer.enclosing, place))
-    check_spec(spec, report)
+    check_variables_are_used(spec, check_spec(spec, report), report)
     return spec
 
 

@@ -58,6 +58,7 @@ class Expression:
     tree: ast.expr
     steps: int  # The size of the tree.
     counts_runs: bool = False  # Whether it mentions `$run` or `$runs`.
+    only_measured: frozenset[ast.expr] = frozenset()  # The parts of which `len` takes just the length.
 
     def at(self, node: ast.expr) -> Position:
         """The position of one part, where the text stands on one line."""
