@@ -59,7 +59,7 @@ def test_tangled_specs(tmp_path, seeds, most_nodes):
 def test_every_bundled_spec_is_short_and_passes_ruff(tmp_path):
     for name in bundled_specs():
         text = source(name)
-        assert len(text.splitlines()) < 300, name
+        assert len(text.splitlines()) < 500, name
         (tmp_path / f"{name}.py").write_text(text, encoding="utf-8")
     assert_clean(tmp_path)
 

@@ -37,7 +37,8 @@ class ForwardWriter:
     """Holds what the classes of one graph have in common."""
 
     def __init__(self, graph: Graph) -> None:
-        self.graph, self.readers, self.may_broadcast = graph, last_readers(graph), may_broadcast(graph)
+        self.graph, self.readers = graph, last_readers(graph)
+        self.checks_sums = bool(may_broadcast(graph))  # All or none, so that the uses of a block stay alike.
         self.input_names: dict[object, list[str]] = {}
 
     def write(self, unit: Part, family: object) -> Forward:
@@ -141,7 +142,7 @@ class _Body:
     def operation(self, node: Node, chain: str | None) -> None:
         """A join, or the slice for a copy in a split."""
         sources = [self.values[id] for id in node.inputs]
-        is_checked = node.id in self.writer.may_broadcast
+        is_checked = self.writer.checks_sums and node.op.needs_equal_shapes
         self.define(node.scope, [node.id], sources, chain, node.id, lambda names: _operation(node, names, is_checked))
 
     def define(

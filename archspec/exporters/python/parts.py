@@ -5,6 +5,7 @@ is no `Chain`, and is written out in the `forward` of the class round it.
 """
 
 import itertools
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -137,9 +138,10 @@ class _Reader:
         part = Part(scope, _kind(scope), start, input, children, own)
 
         read = itertools.chain(*(child.inputs for child in children), *(node.inputs for node in own))
-        part.inputs = sorted(dict.fromkeys(id for id in read if 0 <= id < start), key=lambda id: id != input)
+        given = scope.inputs if input == scope.input else (input,)
+        part.inputs = _in_order(dict.fromkeys(id for id in read if 0 <= id < start), given)
         made = itertools.chain(*(child.results for child in children), (node.id for node in own))
-        part.results = sorted((id for id in made if self.readers[id] >= stop), key=lambda id: (id != scope.output, id))
+        part.results = _in_order(sorted(id for id in made if self.readers[id] >= stop), scope.outputs)
         part.first_owner = min([start, *(child.first_owner for child in children), *map(self.owner, own)])
         part.height = 1 + max((child.height for child in children if child.form != "class"), default=-1)
         return part
@@ -161,11 +163,13 @@ class _Reader:
         if part.kind == "block":
             return "class"
         part.container = self.container(part) if part.site not in self.inline_sites else ""
-        first = part.children[0]
-        if first.name.isdigit():  # A class would have to reach its members by number.
+        first, *others = [child for child in part.children if child.kind != "pick"]
+        if _kind(part.scope.parent) == "bundle" and len(part.inputs) > 1:
+            wants_class = False  # Each branch reads the members in a way of its own.
+        elif first.name.isdigit():  # A class would have to reach its members by number.
             wants_class = is_pass and not part.container
         elif is_pass and part.container == "Chain":
-            wants_class = len(part.children) > 1 or first.kind not in ("op", "block")
+            wants_class = bool(others) or first.kind not in ("op", "block")
         else:
             wants_class = is_pass or part.height >= _DEEPEST
         return "class" if wants_class else "container" if part.container else "inline"
@@ -226,6 +230,12 @@ class _Reader:
             for copy, inputs in zip(part.children, offered, strict=True):
                 copy.form, copy.container, copy.inputs, copy.results = "class", "", inputs, copy.results or inputs[:1]
         return True
+
+
+def _in_order(ids: Iterable[int], first: Sequence[int]) -> list[int]:
+    """Those that are among `first` lead, in its order."""
+    places = {id: place for place, id in enumerate(first)}
+    return sorted(ids, key=lambda id: places.get(id, len(first)))
 
 
 def _recipe(value: object) -> object:
