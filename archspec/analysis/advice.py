@@ -34,7 +34,7 @@ class _Network:
         self.outputs = {output.node for output in graph.outputs}
         self.readers: list[list[Node]] = [[] for _ in graph.nodes]
         for node in graph.nodes:
-            for source in node.inputs if node.op.kind == "join" else node.inputs[:1]:
+            for source in node.value_inputs:
                 self.readers[source].append(node)
 
     def source(self, node: Node) -> Node:
@@ -109,8 +109,8 @@ def _idle_bias(network: _Network) -> Iterator[_Finding]:
     biased: dict[int, Node] = {}
     useful = set()  # With shared weights, one use that needs the bias is enough.
     for node in network.nodes:
-        if node.op.kind in ("convolution", "linear") and "bias" in node.op.weights(network.source(node).shape):
-            owner = node.id if node.shares is None else node.shares
+        if node.op.kind in ("convolution", "linear") and "bias" in network.graph.stored(node):
+            owner = network.graph.owner(node).id
             biased.setdefault(owner, node)
             if node.id in network.outputs or any(reader.op.key != "batch_norm" for reader in network.readers[node.id]):
                 useful.add(owner)
@@ -139,7 +139,7 @@ def _shortcut_start(network: _Network, end: Node) -> Node | None:
     convolutions = 0
     while end.inputs and not network.forks(end):
         convolutions += end.op.kind in ("convolution", "linear")
-        if convolutions > 1 or end.op.kind in ("activation", "join"):
+        if convolutions > 1 or (end.op.kind == "activation" or len(end.value_inputs) > 1):
             return None
         end = network.source(end)
     return end
@@ -162,7 +162,7 @@ def _beyond_the_input(network: _Network) -> Iterator[_Finding]:
             continue
         source = network.source(node)
         fields = network.layers[source.id].by_input
-        if fields and node.op.reach in ("spread", "resize") and node.shape[1:] > source.shape[1:]:
+        if fields and node.op.reach in ("spread", "resize", "axes") and node.shape[1:] > source.shape[1:]:
             break  # A decoder's convolutions are there to restore detail, not to see further.
         if isinstance(node.op, Conv) and fields and max(source.shape[1:]) > 1:
             sizes = (zip(field.smallest, network.nodes[field.input].shape[1:], strict=True) for field in fields)

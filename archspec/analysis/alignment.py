@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from archspec.graph.graph import Graph, Node
 from archspec.graph.scope import Scope
+from archspec.ops.base import Op
 from archspec.ops.windows import Sliding
 
 Item = TypeVar("Item")
@@ -23,9 +24,20 @@ def pair_nodes(before: Graph, after: Graph) -> dict[int, int]:
     return _Aligner(before, after).pairs()
 
 
+def written(op: Op, with_defaults: bool = True) -> dict[str, object]:
+    """An op's fields, and an entry such as `let.energy` for each item of a field that is a mapping."""
+    fields: dict[str, object] = {}
+    for name, value in op.model_dump(exclude_defaults=not with_defaults).items():
+        if isinstance(value, dict):
+            fields |= {f"{name}.{key}": item for key, item in value.items()}
+        elif name != "like":  # A reference is an edge of the graph.
+            fields[name] = value
+    return fields
+
+
 def settings(graph: Graph, node: Node) -> dict[str, object]:
     """An op's fields in a form that is equal wherever the effect is: `3` and `[3, 3]`, `padding: same` and 1."""
-    fields = {name: value for name, value in node.op if name != "like"}  # A reference is an edge of the graph.
+    fields = written(node.op)
     if isinstance(node.op, Sliding):
         windows = node.op.windows(graph.input_shapes(node)[0])
         # With a stride, TensorFlow's padding depends on the size, so it agrees with a number only by chance.
@@ -90,7 +102,7 @@ class _Aligner:
     def __init__(self, before: Graph, after: Graph) -> None:
         self.before, self.after = before, after
         self.old_codes, self.new_codes = (
-            [(node.op.key, *settings(graph, node).values()) for node in graph.nodes] for graph in (before, after)
+            [(node.op.key, settings(graph, node)) for node in graph.nodes] for graph in (before, after)
         )
         self.found: dict[int, int] = {}
 

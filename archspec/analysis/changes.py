@@ -120,5 +120,5 @@ def _values(values: list[object]) -> str:
     numbers = [value for value in values if isinstance(value, int | float) and not isinstance(value, bool)]
     if len(numbers) == len(values) and len(set(numbers)) > 1:
         return f"{min(numbers):g}..{max(numbers):g}"
-    texts = list(dict.fromkeys(map(show, values)))
+    texts = list(dict.fromkeys(value if isinstance(value, str) else show(value) for value in values))
     return " or ".join(texts) if len(texts) < 3 else f"{texts[0]} and the like"

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from archspec.analysis.alignment import pair_nodes, settings
+from archspec.analysis.alignment import pair_nodes, settings, written
 from archspec.analysis.changes import Change, Detail, Edit, Status, describe, group_edits
 from archspec.graph.graph import Graph, Node
 from archspec.graph.scope import Scope
@@ -102,16 +102,23 @@ class Difference:
         """Whether two tensors come from the same node, looking through the layers that were added or removed."""
         return any(self.forward[origin] in self._new_origins[new] for origin in self._old_origins[old])
 
-    def _details(self, old: Node, new: Node) -> Iterator[Detail]:
+    def _fields(self, old: Node, new: Node) -> Iterator[Detail]:
         former, now = settings(self.before, old), settings(self.after, new)
         if old.op.key != new.op.key:
             yield Detail("op", new.op.key, old.op.key)
+        before, after = written(old.op), written(new.op)
         for name, value in now.items():
             if name not in former:
-                if name in new.op.model_dump(exclude_defaults=True):
-                    yield Detail(name, getattr(new.op, name))
-            elif value != former[name] and getattr(old.op, name) != getattr(new.op, name):
-                yield Detail(name, _written(new, name), _written(old, name))
+                if name in written(new.op, with_defaults=False):
+                    yield Detail(name, after[name])
+            elif value != former[name] and before[name] != after[name]:
+                yield Detail(name, *("default" if each[name] is None else each[name] for each in (after, before)))
+        if old.op.key == new.op.key:
+            yield from (Detail(name, "none", value) for name, value in before.items() if name not in now)
+
+    def _details(self, old: Node, new: Node) -> Iterator[Detail]:
+        if old.op != new.op:
+            yield from self._fields(old, new)
         if len(old.inputs) != len(new.inputs):
             yield Detail("inputs", len(new.inputs), len(old.inputs))
         elif not all(map(self._same_source, old.inputs, new.inputs)):
@@ -161,14 +168,8 @@ def _fields(graph: Graph, scope: Scope) -> tuple[Detail, ...]:
         return tuple(Detail(name, value) for name, value in arguments if type(value) in (int, float, str))
     if len(scope.node_ids) > 1 or last.scope is not scope:
         return ()
-    if len(last.inputs) > 1:
-        return (Detail("reads", _sources(graph, last)),)
-    return tuple(Detail(name, value) for name, value in last.op.model_dump(exclude_defaults=True).items())
-
-
-def _written(node: Node, name: str) -> object:
-    value = getattr(node.op, name)
-    return "default" if value is None else value
+    reads = (Detail("reads", _sources(graph, last)),) if len(last.inputs) > 1 else ()
+    return (*(Detail(name, value) for name, value in written(last.op, with_defaults=False).items()), *reads)
 
 
 def _sources(graph: Graph, node: Node) -> str:

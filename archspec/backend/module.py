@@ -14,7 +14,7 @@ from torch import fx, nn
 from archspec.backend import boundary
 from archspec.backend.lowering import lower
 from archspec.backend.sizes import CheckSizes, HeldGraph
-from archspec.diagnostics import ArchspecError
+from archspec.diagnostics import ArchspecError, argument
 from archspec.graph.graph import Graph, Node, Output
 from archspec.graph.parts import part_of
 from archspec.graph.sizes import may_broadcast
@@ -123,7 +123,7 @@ def _check_size(graph: Graph, limit: int) -> None:
     if count > limit:
         raise ArchspecError(
             f"{graph.name} has {count:,} parameters, over the limit of {limit:,}; "
-            "raise it with `--max-parameters` (`max_parameters=` in Python)"
+            f"raise it with {argument('max_parameters')}"
         )
 
 

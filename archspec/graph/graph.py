@@ -1,7 +1,7 @@
 """The flat graph that a spec expands to, and that everything else reads."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
@@ -107,15 +107,18 @@ class Graph:
 
     def output_activation(self, index: int = 0) -> Node | None:
         """The softmax, log-softmax or sigmoid whose values an output gives in eval mode. Its input is the logits."""
-        node = self.nodes[self.outputs[index].node]
-        while node.op.passes_values:
-            node = self.nodes[node.inputs[0]]
-        return node if node.op.final_activation else None
+        return self._final_activation(index, lambda op: op.passes_values)
 
     def output_kind(self, index: int = 0) -> OutputKind:
-        """What an output's values are. `softmax` and `sigmoid` are probabilities."""
-        node = self.output_activation(index)
+        """What an output's values are. `softmax` and `sigmoid` are probabilities, also once pooled, cut or resized."""
+        node = self._final_activation(index, lambda op: op.kind in ("shape", "pooling", "regularization"))
         return _OUTPUT_KINDS[node.op.final_activation] if node else "logits"
+
+    def _final_activation(self, index: int, passes: Callable[[Op], bool]) -> Node | None:
+        node = self.nodes[self.outputs[index].node]
+        while node.inputs and passes(node.op):
+            node = self.nodes[node.inputs[0]]
+        return node if node.op.final_activation else None
 
     def needed_for(self, results: Iterable[int]) -> set[int]:
         """The nodes that must run to give `results`, those included."""

@@ -29,6 +29,15 @@ _OP_NAMES = {
     "layers": "sequential",
     "separable_conv": "separableconv",
     "se": "squeezeexcitation squeezeexcite",
+    "formula": "lambda einsum matmul subtract divide exp log sqrt softplus clamp",
+    "rearrange": "permute transpose",
+    "crop": "centercrop cropping",
+    "attention": "scaleddotproductattention sdpa",
+    "self_attention": "multiheadattention selfattention mha mhsa",
+    "transformer": "transformerencoderlayer",
+    "feed_forward": "mlp ffn feedforward",
+    "pixel_shuffle": "pixelshuffle depthtospace subpixel",
+    "pixel_unshuffle": "pixelunshuffle spacetodepth",
 }
 _OP_ALIASES = {key.replace("_", ""): key for key in OPS} | {
     alias: key for key, aliases in _OP_NAMES.items() for alias in aliases.split()
@@ -57,6 +66,9 @@ _FIELD_NAMES = {
     "by": "scale factor",
     "shift": "offset",
     "act": "activation",
+    "heads": "num_heads nhead n_heads",
+    "over": "dim dims axis axes",
+    "dropout": "dropout_p attn_drop",
 }
 FIELD_ALIASES = {field: frozenset(aliases.split()) for field, aliases in _FIELD_NAMES.items()}
 
@@ -66,6 +78,7 @@ NEEDLESS_FIELDS = {
         ("in", "in_channels", "in_features", "num_features", "num_channels", "normalized_shape", "input_shape"),
         "input sizes are inferred: leave it out",
     ),
+    "padding_mode": "only `conv` has it; elsewhere put `pad: {amount: 1, mode: reflect}` before an unpadded layer",
     "inplace": "leave it out: `optimize` works in place wherever that is safe",
     "activation": "an activation is a layer of its own, after this one",
     "act": "an activation is a layer of its own, after this one; `conv_bn` has an `act`",

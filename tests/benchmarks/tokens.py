@@ -47,9 +47,8 @@ def main():
         # In turns, and with each going first equally often.
         pairs = [(ours(), theirs()) if turn % 2 else (theirs(), ours())[::-1] for turn in range(options.rounds)]
         low, middle, high = statistics.quantiles([first / second for first, second in pairs])
-        print(
-            f"| {batch} | {statistics.median(pair[1] for pair in pairs) * 1e3:.0f} | {middle:.2f} ({low:.2f} to {high:.2f}) |"
-        )
+        milliseconds = statistics.median(pair[1] for pair in pairs) * 1e3
+        print(f"| {batch} | {milliseconds:.0f} | {middle:.2f} ({low:.2f} to {high:.2f}) |")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ A judge takes the input, the op's layer (for its weights) and the number of spat
 
 import math
 
+import einops
 import torch
 from torch.nn import functional
 
@@ -66,6 +67,49 @@ def pad(mode):
     return lambda x, layer, rank: functional.pad(x, [2, 2] * rank, mode)
 
 
+def bordered(before, after, mode, **options):
+    def judge(x, layer, rank):
+        return ranked("conv", rank)(
+            functional.pad(x, [before, after] * rank, mode), layer.weight, layer.bias, **options
+        )
+
+    return judge
+
+
+def standardized(eps, before, after):
+    def judge(x, layer, rank):
+        variance, mean = torch.var_mean(layer.weight, list(range(1, rank + 2)), correction=0, keepdim=True)
+        return ranked("conv", rank)(
+            padded(x, before, after), (layer.weight - mean) / (variance + eps).sqrt(), layer.bias
+        )
+
+    return judge
+
+
+def attended(query, key, value, heads=1, scale=None):
+    """Plain attention between all positions."""
+    q, k, v = (part.flatten(2).unflatten(1, (heads, -1)) for part in (query, key, value))
+    weights = (q.mT @ k * (scale or q.shape[2] ** -0.5)).softmax(-1)
+    return (v @ weights.mT).reshape(len(query), -1, *query.shape[2:])
+
+
+def along_last(x, layer, rank):
+    rows = x.movedim(1, -2).flatten(0, -3)
+    return attended(rows, rows, rows).unflatten(0, (len(x), *x.shape[2:-1])).movedim(-2, 1)
+
+
+# What the op of a sample reads, where that is not the input itself.
+BEFORE = {
+    "attention": "concat: [identity, identity, identity]",
+    "crop": "concat: [identity, identity], formula: 'concat([x, -x[..., :3]], -1)'",
+}
+
+
+def lengthened(x):
+    x = torch.cat([x, x], 1)
+    return torch.cat([x, -x[..., :3]], -1)
+
+
 # Inputs have 4 channels and the size 8 along each spatial dimension.
 SAMPLES = {
     "conv": [
@@ -74,6 +118,12 @@ SAMPLES = {
         ("{out: 2, kernel: 3, dilation: 2, padding: same}", conv(2, 2, dilation=2)),
         ("{out: 2, kernel: 4, stride: 3, padding: same}", conv(1, 2, stride=3)),
         ("{out: 2, kernel: 3, stride: 2, padding: same_tf}", conv(0, 1, stride=2)),
+        ("{out: 3, kernel: 1}", conv()),
+        ("{out: 2, kernel: 3, padding: 1, padding_mode: reflect}", bordered(1, 1, "reflect")),
+        ("{out: 2, kernel: 2, padding: same, padding_mode: replicate}", bordered(0, 1, "replicate")),
+        ("{out: 2, kernel: 3, stride: 2, padding: 2, padding_mode: circular}", bordered(2, 2, "circular", stride=2)),
+        ("{out: 2, kernel: 3, padding: 1, standardize: true}", standardized(1e-6, 1, 1)),
+        ("{out: 2, kernel: 2, padding: same, standardize: 0.01}", standardized(0.01, 0, 1)),
         ("{out: 2, kernel: 3, connections: [[3, 0], [1]]}", connected),
     ],
     "conv_transpose": [
@@ -150,6 +200,33 @@ SAMPLES = {
     "slice": [
         ("{start: 1, stop: -1}", lambda x, layer, rank: x[:, 1:-1]),
         ("{start: -3, stop: 99, dim: -1}", lambda x, layer, rank: x[..., -3:]),
+    ],
+    "crop": [
+        ("{like: input}", lambda x, layer, rank: lengthened(x)[..., 1:9]),
+        ("{like: input, keep: last, dim: -1}", lambda x, layer, rank: lengthened(x)[..., 3:]),
+    ],
+    "formula": [
+        ("x * tanh(softplus(x))", plain(functional.mish)),
+        (
+            "{weights: {gain: {shape: [$channels]}}, let: {centred: 'x - mean(x, channels)'}, result: gain * centred}",
+            lambda x, layer, rank: per_channel(layer.gain, x) * (x - x.mean(1, keepdim=True)),
+        ),
+        (
+            """{weights: {m: {shape: [3, 4]}}, result: 'einsum("d c, c ... -> d ...", m, x)'}""",
+            lambda x, layer, rank: (x.movedim(1, -1) @ layer.m.T).movedim(-1, 1),
+        ),
+    ],
+    "rearrange": [
+        (
+            "{pattern: (g c) ... -> (c g) ..., sizes: {g: 2}}",
+            plain(einops.rearrange, "b (g c) ... -> b (c g) ...", g=2),
+        ),
+        ("c ... -> (...) c", plain(einops.rearrange, "b c ... -> b (...) c")),
+    ],
+    "attention": [
+        ("2", lambda x, layer, rank: attended(x, x, x, 2)),
+        ("{scale: 0.1, dropout: 0.2}", lambda x, layer, rank: attended(x, x, x, scale=0.1)),
+        ("{over: -1}", along_last),
     ],
     "pad": [
         *((f"{{amount: 2, mode: {mode}}}", pad(mode)) for mode in ("constant", "reflect", "replicate", "circular")),

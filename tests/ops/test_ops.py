@@ -6,12 +6,18 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import archspec
 from archspec.ops import OPS
-from tests.ops.samples import SAMPLES
+from tests.ops.samples import BEFORE, SAMPLES
 from tests.support import mistakes, randomize
 
 
+def sizes(rank):
+    """Small ones where there are many."""
+    return [8] * rank if rank <= 3 else [2] * (rank - 1) + [8]
+
+
 def spec(key, fields, rank):
-    return f"input: {[4] + [8] * rank}\nlayers:\n  - {key}: {fields}"
+    before = f"\n  - [{BEFORE[key]}]" if key in BEFORE else ""
+    return f"input: {[4, *sizes(rank)]}\nlayers:{before}\n  - {key}: {fields}"
 
 
 @pytest.mark.parametrize(("key", "rank"), [(key, rank) for key, op in OPS.items() for rank in op.ranks])
@@ -19,7 +25,7 @@ def test_values_shape_parameters_and_macs(key, rank):
     for fields, judge in SAMPLES[key]:
         network = archspec.loads(spec(key, fields, rank))
         model = randomize(network.compile("cpu")).double().eval()
-        x = 4 * torch.randn(2, 4, *[8] * rank, dtype=torch.float64)
+        x = 4 * torch.randn(2, 4, *sizes(rank), dtype=torch.float64)
         with FlopCounterMode(display=False) as flops:
             expected = judge(x, getattr(model, key, None), rank)
         torch.testing.assert_close(model(x), expected)
@@ -32,7 +38,9 @@ def test_values_shape_parameters_and_macs(key, rank):
         assert declared == {name: tensor.shape for name, tensor in model.state_dict().items()}
 
 
-@pytest.mark.parametrize(("key", "rank"), [(key, rank) for key in OPS for rank in {0, 1, 2, 3} - {*OPS[key].ranks}])
+@pytest.mark.parametrize(
+    ("key", "rank"), [(key, rank) for key in OPS for rank in {0, 1, 2, 3, 4, 5} - {*OPS[key].ranks}]
+)
 def test_other_ranks_are_refused(key, rank):
     [mistake] = mistakes(spec(key, SAMPLES[key][0][0], rank))
     assert key in mistake.message
