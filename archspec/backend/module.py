@@ -137,9 +137,9 @@ class _Builder:
 
     def module(self) -> fx.GraphModule:
         arguments = [self.code.placeholder(node.path) for node in self.graph.inputs]
-        for node, argument in zip(self.graph.inputs[:-1], arguments, strict=False):
+        for node, given in zip(self.graph.inputs[:-1], arguments, strict=False):
             check = boundary.CheckInput(node.path, node.shape, node.id in self.graph.fixed_inputs)
-            self.values.append(self.call(self.attach(f"_check_{node.path}", check), [argument]))
+            self.values.append(self.call(self.attach(f"_check_{node.path}", check), [given]))
         last = self.attach(f"_check_{self.graph.inputs[-1].path}", CheckSizes(self.graph))
         self.values.append(self.call(last, [arguments[-1], *self.values]))
         for node in self.graph.nodes[len(arguments) :]:

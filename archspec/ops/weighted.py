@@ -252,7 +252,7 @@ class Rbf(Op):
         return self.out * inputs[0][0]
 
     def saved(self, inputs: Sequence[Shape], output: Shape) -> Saved:
-        return Saved((0,), per_sample=self.out * inputs[0][0])
+        return Saved(per_sample=self.out * inputs[0][0])
 
     def channel_sources(self, channel: int, input: Shape) -> range:
         return range(input[0])

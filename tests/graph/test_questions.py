@@ -69,7 +69,7 @@ def test_the_module_takes_just_the_sizes_that_the_spec_does(layers):
         try:
             expected = network(layers, size).graph
         except archspec.SpecError:
-            with pytest.raises(SizeRefused):
+            with pytest.raises(ValueError, match=r"cannot run on|fixes"):
                 model(torch.zeros(1, *size))
         else:
             assert graph_text(resized(graph, [size])) == graph_text(expected)

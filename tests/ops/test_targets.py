@@ -80,8 +80,7 @@ def copied(network, model, folder):
 
 
 def placed(network, model, folder):
-    with torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True):
-        outputs = network.compile("meta")(torch.empty(2, 4, 8, 8, device="meta"))
+    outputs = network.compile("meta")(torch.empty(2, 4, 8, 8, device="meta"))
     assert {name: tensor.shape[1:] for name, tensor in outputs.items()} == network.analyze().outputs
 
 
