@@ -17,6 +17,7 @@ from archspec.exporters.program_file import write_program
 from archspec.exporters.python_file import write_python
 from archspec.files import check_replaceable, replacing
 from archspec.graph.graph import Graph
+from archspec.tasks.record import TaskRecord
 from archspec.verification import Agreement, full_precision, least_favourable
 from archspec.weights.file import misfit
 
@@ -56,9 +57,10 @@ def export(
     spec: str | None = None,
     preprocessing: Preprocessing | None = None,
     classes: Sequence[str] | None = None,
+    task: TaskRecord | None = None,
     force: bool = False,
 ) -> Export:
-    """`model` was compiled from `graph`, and is left as it is. A file with weights also holds the other three."""
+    """`model` was compiled from `graph`, and is left as it is. A file with weights also holds the other four."""
     check_target(path, force)
     state = model.state_dict()
     if any(tensor.is_meta for tensor in state.values()):
@@ -69,6 +71,7 @@ def export(
         "format_version": str(METADATA_VERSION),
         "spec": spec,
         "preprocessing": preprocessing and preprocessing.model_dump_json(),
+        "task": task and task.model_dump_json(),
         "classes": classes and json.dumps([str(name) for name in classes]),
     }
     with replacing(path, force) as temporary, torch.random.fork_rng(devices=[]), _quiet():

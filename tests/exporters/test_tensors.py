@@ -43,6 +43,10 @@ LAYERS = [
         batch_norm, layer_norm, group_norm: 2, global_max_pool]""",
     "attention: {heads: 2, scale: 0.3, dropout: 0.1}",
     "attention: {over: 1}",
+    *(
+        f"layers: [pad: {{amount: [[1, 2], [3, 0]]}}, crop: {{like: input, {fields}}}]"
+        for fields in ("keep: first", "keep: last", "dim: -1", "keep: center")
+    ),
     "layers: [bundle: [identity, max_pool: 2, [max_pool: 2, conv: {out: 4, kernel: 1}]], attention: 2]",
     *(
         f"conv: {{out: 2, kernel: 3, stride: 2, padding: {padding}, padding_mode: {mode}, standardize: true}}"

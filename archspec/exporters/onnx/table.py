@@ -92,6 +92,16 @@ def _slice(w: Writer, op: reshaping.Slice, x: str) -> str:
     return w("Slice", x, [op.start], [END if op.stop is None else op.stop], [op.axis(w.shapes[0]) + 1])
 
 
+def _crop(w: Writer, op: reshaping.Crop, x: str, like: str) -> str:
+    axes = op.axes(w.shapes[0])
+    span, dims = (axes[0], axes[-1] + 1), [axis + 1 for axis in axes]
+    sizes = w.sizes(like, w.shapes[1], *span)
+    spare = w("Sub", w.sizes(x, w.shapes[0], *span), sizes)
+    starts = w("Div", w("Mul", spare, {"first": 0, "center": 1, "last": 2}[op.keep]), 2)
+    steps = w("Clip", w("Add", spare, 1), 0, 1)  # A step of 0 fails, where the other tensor is the larger.
+    return w("Slice", x, starts, w("Add", starts, sizes), dims, steps)
+
+
 def _pad(w: Writer, op: reshaping.Pad, x: str) -> str:
     before, after = zip(*op.margins(w.shapes[0]), strict=True)
     return windows.pad_spatial(w, x, before + after, op.mode)
@@ -150,6 +160,7 @@ TRANSLATIONS: dict[str, Translation] = {
     "reshape": lambda w, op, x: w("Reshape", x, [0, *w.node.shape]),
     "channel_shuffle": _channel_shuffle,
     "slice": _slice,
+    "crop": _crop,
     "pad": _pad,
     "upsample": resizing.upsample,
     "concat": lambda w, op, *inputs: w("Concat", *inputs, axis=1),
