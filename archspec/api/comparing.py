@@ -35,6 +35,8 @@ class Diff:
         (old_name, old), (new_name, new) = before, after
         self.names, self.notes = (old_name, new_name), tuple(notes)
         self._difference = Difference(old.graph, new.graph)
+        earlier = {reach.text for reach in old.expansion.edits}
+        self.edits = [reach for reach in new.expansion.edits if reach.text not in earlier]
         self._recipe = differences.recipe_changes(old.expansion.recipe, new.expansion.recipe)
 
     @property
@@ -43,7 +45,7 @@ class Diff:
 
     def to_dict(self) -> dict[str, Any]:
         """Ready for JSON."""
-        return differences.difference_data(self._difference, self.names, self._recipe)
+        return differences.difference_data(self._difference, self.names, self._recipe, self.edits)
 
     def draw(self, path: File, **options: Any) -> None:
         """Write a diagram of the second network with the changes marked."""
@@ -53,10 +55,10 @@ class Diff:
         draw(self._difference.after, Path(path), marks=marks, **options)
 
     def __repr__(self) -> str:
-        return differences.difference_text(self._difference, self.names, self._recipe)
+        return differences.difference_text(self._difference, self.names, self._recipe, self.edits)
 
     def _repr_html_(self) -> str:
-        return differences.difference_text(self._difference, self.names, self._recipe, html=True)
+        return differences.difference_text(self._difference, self.names, self._recipe, self.edits, html=True)
 
 
 def diff(
@@ -66,7 +68,7 @@ def diff(
     input: InputOverride | None = None,
     patches: Sequence[File] = (),
 ) -> Diff:
-    """From `a` to `b`, with the overrides on both. Without `b`: what the overrides change, or else what `a` changes."""
+    """From `a` to `b`, with the overrides on both. Without `b`: the overrides' changes, or else `a`'s own."""
     if b is not None:
         found, notes = variants([a, b], params, input, None, patches)
         return Diff(*named_networks(found), notes=notes)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from archspec.api.analysis import Analysis
     from archspec.data.images import Preprocessing
-    from archspec.exporters import Proof
+    from archspec.exporters import Export
     from archspec.importers.importing import Imported
     from archspec.weights import LoadReport
 
@@ -144,11 +144,13 @@ class Network:
 
         save_weights(Path(path), model.state_dict(), self.expansion, preprocessing, classes)
 
-    def export(self, path: File, model: torch.fx.GraphModule | None = None) -> Proof:
+    def export(self, path: File, model: torch.fx.GraphModule | None = None, *, force: bool = False) -> Export:
         """Write `.py`, `.onnx` or `.pt2`, after running it against `model`, which by default is `compile()`'s."""
         from archspec.exporters import export
 
-        return export(self.graph, self.compile("cpu") if model is None else model, Path(path))
+        return export(
+            self.graph, self.compile("cpu") if model is None else model, Path(path), spec=self.text(), force=force
+        )
 
     def __repr__(self) -> str:
         return f"<Network {self.name!r}>"

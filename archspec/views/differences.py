@@ -1,6 +1,6 @@
 """A difference between two networks as text and as data."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -9,6 +9,7 @@ from archspec.analysis.analysis import MACS_NOTE
 from archspec.analysis.changes import Change, Detail, describe
 from archspec.analysis.differences import Difference
 from archspec.diagnostics import printable
+from archspec.language.expand.reach import EditReach
 from archspec.ops.fields import Fields, show
 from archspec.views.tabular import Cell, formatted, show_count, text_table
 
@@ -20,7 +21,9 @@ def recipe_changes(before: Fields, after: Fields) -> list[Detail]:
     return [Detail(name, value, former[name]) for name, value in after if value != former[name]]
 
 
-def difference_text(difference: Difference, names: tuple[str, str], recipe: list[Detail], html: bool = False) -> str:
+def difference_text(
+    difference: Difference, names: tuple[str, str], recipe: list[Detail], edits: Sequence[EditReach], html: bool = False
+) -> str:
     heading = printable(f"{names[0]} → {names[1]}")
     others = [_line(detail) for detail in difference.interface]
     if recipe:
@@ -33,6 +36,7 @@ def difference_text(difference: Difference, names: tuple[str, str], recipe: list
         if not others:
             return formatted([], [heading, "no difference"], "html") if html else f"{heading}\nno difference\n"
         others.append("the layers are the same")
+    others += [printable(f"{edit.places:,} place{'s' * (edit.places != 1)}: {edit.text}") for edit in edits]
     totals = [_total(name, *values) for name, values in _totals(difference).items()]
     if html:
         return formatted([], [heading], "html") + formatted(rows, [*others, *totals], "html")
@@ -103,7 +107,9 @@ def difference_caption(difference: Difference, name: str) -> str:
     return f"against {name}: {', '.join(costs)}"
 
 
-def difference_data(difference: Difference, names: tuple[str, str], recipe: list[Detail]) -> dict[str, Any]:
+def difference_data(
+    difference: Difference, names: tuple[str, str], recipe: list[Detail], edits: Sequence[EditReach]
+) -> dict[str, Any]:
     """Ready for JSON. The costs of `changes` and `resized` add up to the change in the totals."""
     sides = zip(("before", "after"), names, map(analyze, (difference.before, difference.after)), strict=True)
     return {
@@ -112,5 +118,6 @@ def difference_data(difference: Difference, names: tuple[str, str], recipe: list
         "resized": _resized(difference),
         "moved": {old.path: new.path for old, new in difference.moved},
         "interface": {name: {"before": old, "after": new} for name, new, old in difference.interface},
+        "edits": [{"edit": edit.text, "position": str(edit.position), "places": edit.places} for edit in edits],
         "train": {name: {"before": old, "after": new} for name, new, old in recipe},
     }

@@ -23,14 +23,15 @@ archspec analyze res2net50 --set scale=8
 ## Figures
 
 These are what `archspec analyze NAME` prints. Parameters include training-only heads. MACs are the multiplies of
-convolutions and linear layers for one sample in eval mode.
+convolutions, linear layers and attention for one sample in eval mode.
 
 `pytest tests/zoo -m ""` checks each spec in the ways that its row shows. Without `-m ""`, the outputs and gradients of
 some members of the larger families are left out.
 
 - **Figures**: parameters, MACs, and the shape, receptive field and stride of the last feature map equal those in
   `tests/zoo/reference.json`. They were measured on the library model, or else on a plain PyTorch model of the layer
-  table. Receptive field and stride were not measured where a global pool feeds the map (SE, CBAM).
+  table. Receptive field and stride were not measured where a global pool feeds the map (SE, CBAM), nor
+  for the networks whose rows there hold only parameters and MACs.
 - **Same outputs as**: with random weights and statistics, in float64, the spec gives that model's outputs,
   training-only heads included. Models that are not a library's own are in `tests/zoo/plain.py`; they check the spec
   against our reading of the paper, not against the authors' code.
@@ -43,6 +44,11 @@ No published accuracy has been reproduced here.
 """
 
 READINGS = """\
+## Patches
+
+`--with cifar` fits any ResNet to CIFAR-10, with its recipe. `--with skip2net` makes any Res2Net a Skip2Net. Both also
+work in an `extends` list.
+
 ## Details that are our reading
 
 - `skip2net*`: Each slice gives `y[i] = K[i](x[i] + y[i-1]) + x[i]`, where `K[i]` is the 3x3, its BatchNorm and its
@@ -70,6 +76,10 @@ READINGS = """\
 - `deeply_supervised`: Every stage is 192 wide. The companions are pooled linear classifiers under cross-entropy with
   a fixed weight; the paper's are SVMs whose weight decays.
 - `sppnet`: The padding is chosen so that a 224x224 picture gives the paper's 13x13 map.
+- `unet`: Padded, and with BatchNorm. The paper crops its skips instead.
+- `espcn`: On all colours at once, where the paper takes only the luminance.
+- `vit_tiny`, `mixer_s16`: Their weights hold one entry for each patch, so `--input` changes the parameters.
+- `mobilevit_xxs`: Takes sides that are multiples of 64. timm resizes the maps of other sizes.
 - `dcgan_generator`: Half as wide as the paper's figure, with the projection as a transposed convolution.
 """
 
@@ -87,7 +97,7 @@ def page() -> str:
         checks = ["yes" if name in FIGURES else "", judge(name)[0] if judge(name) else ""]
         cells = [link, show_shape(graph.inputs[0].shape), f"{analysis.params:,}", f"{analysis.macs:,}", *checks]
         figures.append(f"| {' | '.join(cells)} |")
-        parent = re.search(r"^extends: (\w+)", (SPECS / f"{name}.yaml").read_text(), re.MULTILINE)
+        parent = re.search(r"^extends: \[?(\w+)", (SPECS / f"{name}.yaml").read_text(), re.MULTILINE)
         inherited = load_file(parent[1]).spec.params if parent else {}
         params = [f"`{param}`" for param in expansion.spec.params if param not in inherited]
         params += [f"see `{parent[1]}`"] if parent else []

@@ -119,3 +119,45 @@ def dcgan_generator():
         layers += [nn.ConvTranspose2d(inputs, outputs, 4, stride, padding, bias=False), nn.BatchNorm2d(outputs)]
         layers.append(nn.ReLU())
     return nn.Sequential(*layers, nn.ConvTranspose2d(64, 3, 4, 2, 1, bias=False), nn.Tanh())
+
+
+def espcn():
+    first = [nn.Conv2d(3, 64, 5, padding=2), nn.Tanh(), nn.Conv2d(64, 32, 3, padding=1), nn.Tanh()]
+    return nn.Sequential(*first, nn.Conv2d(32, 27, 3, padding=1), nn.PixelShuffle(3))
+
+
+class ZeroPadded(nn.Module):
+    def forward(self, x):
+        return functional.pad(x[..., ::2, ::2], (0, 0, 0, 0, x.shape[1] // 2, x.shape[1] // 2))
+
+
+def resnet20():
+    layers, inputs = [conv_bn(3, 16, 3)], 16
+    for width in [16] * 3 + [32] * 3 + [64] * 3:
+        block = Residual([conv_bn(inputs, width, 3, width // inputs), conv_bn(width, width, 3, relu=False)], 1, 1, 1)
+        block.shortcut = nn.Identity() if width == inputs else ZeroPadded()
+        layers, inputs = [*layers, block], width
+    return nn.Sequential(*layers, pooled_classifier(64, 10))
+
+
+class UNet(nn.Module):
+    def __init__(self):
+        super().__init__()
+        widths = [64, 128, 256, 512, 1024]
+
+        def double(inputs, outputs):
+            return nn.Sequential(conv_bn(inputs, outputs, 3), conv_bn(outputs, outputs, 3))
+
+        self.down = nn.ModuleList(map(double, [3, *widths], widths))
+        self.grow = nn.ModuleList(nn.ConvTranspose2d(2 * width, width, 2, 2) for width in widths[-2::-1])
+        self.up = nn.ModuleList(double(2 * width, width) for width in widths[-2::-1])
+        self.classifier = nn.Conv2d(64, 2, 1)
+
+    def forward(self, x):
+        skips = []
+        for level in self.down:
+            skips.append(level(functional.max_pool2d(skips[-1], 2) if skips else x))
+        x = skips.pop()
+        for grow, level in zip(self.grow, self.up, strict=True):
+            x = level(torch.cat([skips.pop(), grow(x)], 1))
+        return self.classifier(x)

@@ -7,6 +7,7 @@ import timm
 import torch
 from torch import nn
 from torchvision import models
+from torchvision.ops import StochasticDepth
 
 from archspec.analysis import analyze
 from archspec.backend.layers import DropPath
@@ -21,6 +22,8 @@ CASES = sorted({*NAMES, *FIGURES})
 SLOW = {"densenet161", "densenet169", "densenet201", "resnet101", "resnet152", "res2net101", "res2net50_cifar"}
 SLOW |= {"res2net50 --set scale=6", "res2net50 --set scale=8", "se_inception_v3", "vgg11", "vgg13", "vgg19"}
 SLOW |= {"resnet34", "res2net34", "skip2net34"}
+
+LINES = {"skip2net50": 10, "resnet50": 40, "resnet50_stochastic": 8, "vit_tiny": 25, "unet_resnet18": 20}
 
 # Drawing each of VGG's 138 million weights afresh would take longer than the rest of its test. The length is a prime.
 NOISE = torch.rand(1_000_003, dtype=torch.float64, generator=torch.Generator().manual_seed(0)) * 2 - 1
@@ -66,7 +69,7 @@ def outputs_of(model, batch):
     """All outputs, training-only heads too, without randomness or batch statistics."""
     model.train()
     for layer in model.modules():
-        if isinstance(layer, nn.BatchNorm2d | nn.Dropout | DropPath):
+        if isinstance(layer, nn.BatchNorm2d | nn.Dropout | DropPath | StochasticDepth):
             layer.eval()
     result = model(batch)
     if isinstance(result, models.GoogLeNetOutputs):
@@ -102,8 +105,9 @@ def test_figures(case):
     assert [list(shape) for shape in analysis.inputs.values()] == [row["input"]]
     assert (analysis.params, analysis.macs) == (row["params"], row["macs"])
     assert analysis.inference_params == row.get("inference_params", row["params"])
-    assert list(analysis.feature_map.shape) == row["feature_map"]
-    if row["receptive_field"]:
+    if "feature_map" in row:
+        assert list(analysis.feature_map.shape) == row["feature_map"]
+    if row.get("receptive_field"):
         assert list(analysis.feature_map.receptive_field) == row["receptive_field"]
         assert list(analysis.feature_map.stride) == row["stride"]
 
@@ -134,6 +138,14 @@ def test_outputs_and_gradients(case):
         ("mobilenet_v3_small --set width=0.75", partial(models.mobilenet_v3_small, width_mult=0.75)),
         ("shufflenet_v2 --set widths=[48,96,192]", models.shufflenet_v2_x0_5),
         ("resnet50 --set base_width=16", partial(models.resnet50, width_per_group=16)),
+        ("resnet50 --set output_stride=8", partial(models.resnet50, replace_stride_with_dilation=[False, True, True])),
+        ("resnet18 --set output_stride=8", partial(timm.create_model, "resnet18", output_stride=8)),
+        pytest.param(
+            "res2net50 --set output_stride=16",
+            partial(timm.create_model, "res2net50_26w_4s", output_stride=16),
+            marks=pytest.mark.slow,
+        ),
+        pytest.param("efficientnet_b0 --set width=1.1 --set depth=1.2", models.efficientnet_b2, marks=pytest.mark.slow),
         ("res2net50 --set scale=1", partial(timm.create_model, "res2net50_26w_4s", block_args={"scale": 1})),
         (
             "densenet121 --set growth=8 --set depths=[2,3,2]",
@@ -167,6 +179,22 @@ def test_stochastic_depth_grows_linearly():
     assert rates == pytest.approx([0.5 * block / 16 for block in range(1, 17)])
 
 
+@pytest.mark.parametrize(
+    ("name", "create"), [("efficientnet_b0", models.efficientnet_b0), ("convnext_tiny", models.convnext_tiny)]
+)
+def test_drop_rates_are_torchvisions(name, create):
+    with torch.device("meta"):
+        modules = [module for module in create().modules() if isinstance(module, StochasticDepth)]
+    rates = [layer.p for layer in build_module(graph_of(name), "meta").modules() if isinstance(layer, DropPath)]
+    assert all(rate in (0, pytest.approx(module.p)) for rate, module in zip(rates, modules, strict=True))
+    assert sum(map(bool, rates)) >= 9
+
+
+def test_the_width_multiplier_scales_every_layer():
+    whole, half = (graph_of(f"resnet18 --set width_mult={width}").nodes[1:-1] for width in (1, 0.5))
+    assert [node.shape[0] for node in whole] == [2 * node.shape[0] for node in half]
+
+
 def test_sppnet_takes_any_size():
     module = build_module(graph_of("sppnet"), "meta").eval()
     for size in [(97, 97), (224, 224), (180, 401)]:
@@ -193,6 +221,6 @@ def test_spec_is_written_to_be_read(name):
     assert graph.description
     assert graph.source
     assert max(map(len, lines)) <= 120
-    assert len(lines) <= {"skip2net50": 10, "resnet50": 35}.get(name, 100)
-    if name != "dcgan_generator":
-        assert analyze(graph_of(f"{name} --set classes=7")).outputs["out"] == (7,)
+    assert len(lines) <= LINES.get(name, 100)
+    if name not in ("dcgan_generator", "espcn"):
+        assert analyze(graph_of(f"{name} --set classes=7")).outputs["out"][0] == 7

@@ -137,6 +137,23 @@ blocks:
             - flatten
       - formula: x * sigmoid(gate)
 
+  coordinate_attention:
+    description: A gate for each row and one for each column, from their means.
+    params: {reduction: 32, hidden: "max(8, $channels // $reduction)", act: hardswish}
+    layers:
+      - name: mean
+        bundle:
+          rows: [formula: "mean(x, 2)"]
+          columns: [formula: "mean(x, 1)", rearrange: c 1 w -> c w 1]
+      - formula: concat([rows, columns], 1)
+      - {name: reduce, conv_bn: {out: $hidden, kernel: 1, bias: true, act: $act}}
+      - name: gate
+        bundle:
+          x: {from: input}
+          rows: [crop: {like: mean.rows, keep: first}, pointwise: $in_channels]
+          columns: [crop: {like: mean.columns, keep: last}, rearrange: c w 1 -> c 1 w, pointwise: $in_channels]
+      - formula: x * sigmoid(columns) * sigmoid(rows)
+
   simam:
     description: A gate without weights, open for the values that stand out in their map.
     params: {eps: 1e-4}
