@@ -6,7 +6,7 @@ import operator
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import fx, nn
@@ -102,7 +102,7 @@ class CompiledModule(fx.GraphModule):
         return self
 
     def __deepcopy__(self, memo: dict[int, Any]) -> fx.GraphModule:
-        return CompiledModule._with_parts(super().__deepcopy__(memo))
+        return cast(CompiledModule, super().__deepcopy__(memo))._with_parts()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (*super().__reduce__(), type(self).__name__)

@@ -219,7 +219,7 @@ def _saved(op: _PythonOp, input: Shape) -> Saved:
         return tensor.detach()
 
     hooks = torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor)
-    with _built(op, input, _run(op, input).device) as (layer, x), torch.enable_grad(), hooks:  # type: ignore[no-untyped-call]
+    with _built(op, input, _run(op, input).device) as (layer, x), torch.enable_grad(), hooks:
         x = x.requires_grad_().clone()
         y = layer.train()(x)
     sizes = {id(storage): storage.nbytes() // 4 for storage in kept}

@@ -121,6 +121,11 @@ class Op(Fields):
         return self.reshapes or self.kind == "regularization"
 
     @property
+    def pads_with_values(self) -> bool:
+        """Whether what it reads beyond the border comes from the map, and is no constant."""
+        return False
+
+    @property
     def final_activation(self) -> str:
         """`softmax`, `log_softmax` or `sigmoid` if it is that function of its input, and else nothing."""
         return self.key if self.key in ("softmax", "log_softmax", "sigmoid") else ""

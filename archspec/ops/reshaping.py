@@ -208,6 +208,10 @@ class Pad(Shift):
     def starts(self, input: Shape, output: Shape) -> Shape:
         return tuple(-before for before, _ in self.margins(input))
 
+    @property
+    def pads_with_values(self) -> bool:
+        return self.mode != "constant"
+
     def margins(self, input: Shape) -> tuple[tuple[int, ...], ...]:
         """`(before, after)` for each spatial axis."""
         rank = len(input) - 1

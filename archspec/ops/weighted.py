@@ -99,6 +99,10 @@ class Conv(Sliding):
         """What standardisation adds to the variance of a filter; 0 if there is none."""
         return 1e-6 if self.standardize is True else float(self.standardize)
 
+    @property
+    def pads_with_values(self) -> bool:
+        return self.padding_mode != "zeros"
+
     def windows(self, input: Shape) -> tuple[Window, ...]:
         return resolve_windows(input, self.kernel, self.stride, self.padding, self.dilation)
 
@@ -107,7 +111,7 @@ class Conv(Sliding):
         channels_per_group(self.out, self.groups, "output")
         if self.connections is not None:
             self._check_connections(self.connections, input[0])
-        if self.padding_mode != "zeros":
+        if self.pads_with_values:
             for size, window in zip(input[1:], self.windows(input), strict=True):
                 check_border(self.padding_mode, input, size, window.after, "padding_mode")
         if self.standardize and self.stored(input)["weight"].fan_in == 1:
@@ -115,7 +119,7 @@ class Conv(Sliding):
         return (self.out, *self.sizes(input))
 
     def pads_a_copy(self, input: Shape) -> bool:
-        return self.padding_mode != "zeros" or super().pads_a_copy(input)
+        return self.pads_with_values or super().pads_a_copy(input)
 
     def saved(self, inputs: Sequence[Shape], output: Shape) -> Saved:
         copy = math.prod(self.weights(inputs[0])["weight"]) + 2 * self.out if self.standardize else 0
@@ -146,7 +150,7 @@ class Conv(Sliding):
         return group_sources(channel, input[0], self.out, self.groups)
 
     def idle_fields(self) -> dict[str, str]:
-        unpadded = self.padding_mode != "zeros" and "padding" not in self.model_fields_set
+        unpadded = self.pads_with_values and "padding" not in self.model_fields_set
         return ({} if self.bias else _NO_BIAS) | ({"padding_mode": "there is no `padding`"} if unpadded else {})
 
 

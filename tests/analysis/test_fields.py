@@ -64,6 +64,14 @@ CASES = {
         "conv_transpose: {out: 1, kernel: 1, stride: [2, 1], padding: [1, 0]}, "
         "avg_pool: {kernel: 1, stride: [2, 1]}]]]",
     ),
+    "a branch that sees only padding along another axis": (
+        [1, 12, 1],
+        "[add: [identity, [conv: {out: 1, kernel: [5, 1], padding: [2, 1]}, avg_pool: {kernel: 1, stride: [1, 3]}]]]",
+    ),
+    "taps on either side of the map": (
+        [1, 12, 1],
+        "[concat: [identity, [conv: {out: 1, kernel: [5, 2], dilation: [1, 2], padding: [2, 1]}]]]",
+    ),
     "only gaps": (
         [1, 16],
         "[conv_transpose: {out: 1, kernel: 1, stride: 2, padding: 1}, conv: {out: 1, kernel: 1, stride: 2}]",

@@ -3,11 +3,12 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from operator import itemgetter
+from functools import reduce
+from operator import and_, itemgetter
 from typing import NamedTuple
 
 from archspec.analysis.fields.layouts import Layout
-from archspec.analysis.fields.moves import Move
+from archspec.analysis.fields.moves import Move, blind_units
 from archspec.analysis.fields.patterns import MAX_RUNS, Pattern, Rational, hull, unite
 
 # These keep the work for one node bounded. Past them a dependence is marked as not exact.
@@ -22,11 +23,12 @@ class AxisField(NamedTuple):
     patterns: tuple[Pattern, ...] = (Pattern(),)  # All paths together, with one pattern for each stride among them.
     paths: tuple[Pattern, ...] = (Pattern(),)  # The single paths that are, or may yet become, the narrowest.
     complete: bool = True
+    blind: int = 0  # A bit for each unit that is known to see only padding.
 
-    def after(self, move: Move) -> "AxisField":
+    def after(self, move: Move, blind: int = 0) -> "AxisField":
         patterns = tuple(map(move, self.patterns))
         return AxisField(
-            patterns, patterns if self.paths == self.patterns else tuple(map(move, self.paths)), self.complete
+            patterns, patterns if self.paths == self.patterns else tuple(map(move, self.paths)), self.complete, blind
         )
 
     def widest(self, units: int) -> tuple[int, bool]:
@@ -77,13 +79,18 @@ class Dependence(NamedTuple):
     exact: bool = True
     unknown: bool = False  # A path leads here through an op that declares no receptive field.
 
-    def after(self, moves: Sequence[Move]) -> "Dependence":
+    def after(self, moves: Sequence[Move], sizes: Sequence[tuple[int, int]], pads_with_values: bool) -> "Dependence":
+        """`sizes` has each axis's size before and after its move."""
         moved: dict[Source, tuple[AxisField, ...]] = {}
         for source, along in self.local.items():
             axes: list[AxisField] = []
-            for axis, (field, move) in enumerate(zip(along, moves, strict=True)):
-                square = axis and field is along[axis - 1] and move == moves[axis - 1]
-                axes.append(axes[-1] if square else field.after(move))
+            for axis, (field, move, size) in enumerate(zip(along, moves, sizes, strict=True)):
+                if axis and field is along[axis - 1] and (move, size) == (moves[axis - 1], sizes[axis - 1]):
+                    axes.append(axes[-1])
+                else:
+                    axes.append(field.after(move, 0 if pads_with_values else blind_units(move, field.blind, *size)))
+            if any(field.blind.bit_count() == units for field, (_, units) in zip(axes, sizes, strict=True)):
+                continue
             if any(_outgrown(pattern) for field in axes for pattern in field.patterns):
                 return self._replace(local={}, exact=False)
             if all(any(any(pattern.spans) for pattern in field.patterns) for field in axes):  # Else only gaps are left.
@@ -132,7 +139,7 @@ def _merge_axis(along: Sequence[AxisField], rank: int) -> AxisField:
         patterns = [plainest, *others[: _MAX_PATTERNS - 1]]
     if len(paths) > _MAX_PATTERNS:
         paths = sorted(paths, key=_width)[:_MAX_PATTERNS]
-    return AxisField(tuple(patterns), tuple(paths), complete)
+    return AxisField(tuple(patterns), tuple(paths), complete, reduce(and_, [field.blind for field in along]))
 
 
 def _by_stride(patterns: Iterable[Pattern]) -> Iterable[list[Pattern]]:

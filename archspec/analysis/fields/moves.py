@@ -1,11 +1,12 @@
 """What each op does to a pattern along each axis, from the op's `reach`."""
 
+import math
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
 from typing import Protocol, cast
 
-from archspec.analysis.fields.patterns import Pattern, Rational
+from archspec.analysis.fields.patterns import MAX_RUNS, Pattern, Rational, Span
 from archspec.ops.base import Op, Shape, per_axis
 from archspec.ops.reshaping import Shift, Upsample
 from archspec.ops.windows import Sliding, Window
@@ -80,6 +81,23 @@ def moves(op: Op, input: Shape, output: Shape) -> tuple[Move, ...]:
     if isinstance(op, Shift) and (any(starts := op.starts(input, output)) or input[1:] != output[1:]):
         return tuple(Sample(1, start) for start in starts)
     return ()
+
+
+@lru_cache(maxsize=1024)
+def blind_units(move: Move, blind: int, size: int, units: int) -> int:
+    """After a move along an axis of `size`, a bit for each unit that reads only padding and `blind` units."""
+    if max(size, units) > MAX_RUNS:
+        return 0
+    seeing, pattern = ~blind & (1 << size) - 1, move(Pattern())
+    gap = move.window.dilation if isinstance(move, Slide) else 1
+
+    def sees(span: Span) -> bool:
+        if span is None:
+            return False
+        first, last = math.floor(span[0]), math.ceil(span[1])
+        return any(seeing >> place & 1 for place in range(max(first, first % gap), min(last + 1, size), gap))
+
+    return sum(1 << unit for unit in range(units) if not sees(pattern.at(unit)))
 
 
 def _resize(op: Op, input: Shape, output: Shape) -> tuple[Move, ...]:

@@ -49,7 +49,7 @@ def through(op: Op, inputs: Sequence[Tensor], output: Shape) -> Tensor:
         if windows is None:
             return _uniform(Dependence({}, first.channels.whole.pooled, unknown=True, exact=False), output)
         return shifted(first, tuple(map(Slide, windows)), output)
-    return shifted(first, moves(op, shapes[0], output), output)
+    return shifted(first, moves(op, shapes[0], output), output, op.pads_with_values)
 
 
 def _uniform(dependence: Dependence, shape: Shape) -> Tensor:

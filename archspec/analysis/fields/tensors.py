@@ -25,10 +25,12 @@ class Tensor(NamedTuple):
     shape: Shape
 
 
-def moved(dependence: Dependence, moves: Sequence[Move], input: Shape, output: Shape) -> Dependence:
+def moved(
+    dependence: Dependence, moves: Sequence[Move], input: Shape, output: Shape, pads_with_values: bool = False
+) -> Dependence:
     """After one move along each of the tensor's spatial axes."""
     if all(layout is None for _, layout in dependence.local):
-        return dependence.after(moves)
+        return dependence.after(moves, list(zip(input[1:], output[1:], strict=True)), pads_with_values)
 
     def change(source: int, fields: Fields, groups: list[Group]) -> Dependence:
         fields, sizes = list(fields), layouts.map_sizes(groups, len(fields))
@@ -46,11 +48,13 @@ def moved(dependence: Dependence, moves: Sequence[Move], input: Shape, output: S
     return _each(dependence, input, change)
 
 
-def shifted(tensor: Tensor, moves: Sequence[Move], output: Shape) -> Tensor:
+def shifted(tensor: Tensor, moves: Sequence[Move], output: Shape, pads_with_values: bool = False) -> Tensor:
     """`moved` for all channels."""
     if not moves:
         return Tensor(tensor.channels, output)
-    return Tensor(tensor.channels.mapped(lambda each: moved(each, moves, tensor.shape, output)), output)
+    return Tensor(
+        tensor.channels.mapped(lambda each: moved(each, moves, tensor.shape, output, pads_with_values)), output
+    )
 
 
 def mixed(tensor: Tensor, axes: Collection[int], sources: Sequence[int | None], output: Shape) -> Tensor:
@@ -97,7 +101,7 @@ def combined(tensors: Sequence[Tensor], output: Shape) -> Tensor:
 
 def read_across_channels(tensor: Tensor, reads_all: bool) -> Tensor:
     """For an op that mixes or moves channels, where those may stand for positions."""
-    if not any(layout and layout[0] for each in tensor.channels.distinct for _, layout in each.local):
+    if not any(layout and layout[0] for _, layout in tensor.channels.whole.local):
         return tensor
     result = mixed(tensor, (0,), range(len(tensor.shape)), tensor.shape)
     return (

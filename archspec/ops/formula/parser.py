@@ -188,7 +188,9 @@ class _Parser:
             elif self.text(item) == "None":
                 raise self.error(item, "a slice cannot add an axis", "axes that a tensor lacks at its end count as 1")
             elif isinstance(item, ast.Slice):
-                cut = Cut(*(bound and self.integer(bound) for bound in (item.lower, item.upper, item.step)))
+                cut = Cut(
+                    *(None if bound is None else self.integer(bound) for bound in (item.lower, item.upper, item.step))
+                )
                 if cut.step is not None and cut.step < 1:
                     raise self.error(item, f"the step of a slice must be at least 1, not {cut.step}")
                 cuts.append(cut)
@@ -205,8 +207,8 @@ class _Parser:
             hint = _FUNCTION_HINTS.get(name) or suggest(name, _FUNCTIONS, "functions", _ALIASES)
             raise self.error(node.func, f"unknown function {quoted(name)}", hint)
         if node.keywords:
-            hint = f"write `{name}(x, AXES)`: {_AXES}; reduced axes stay" if name in REDUCTIONS else None
-            raise self.error(node, f"{name} takes its arguments without names", hint)
+            hint = f"write `{name}(x, AXES)`: {_AXES}; reduced axes stay"
+            raise self.error(node, f"{name} takes its arguments without names", hint if name in REDUCTIONS else None)
         match name, node.args:
             case "einsum", [ast.Constant(str()) as pattern, _, *_]:
                 return self.einsum(pattern, tuple(map(self.term, node.args[1:])))
