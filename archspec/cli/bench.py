@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from archspec.cli.options import DeviceOption, InputOption, SetOption, SpecArgument, load_network
+from archspec.cli.options import DeviceOption, InputOption, SetOption, SpecArgument, WithOption, load_network
 from archspec.diagnostics import printable
 from archspec.views.tabular import show_bytes, show_count
 
@@ -14,9 +14,12 @@ def command(
     spec: SpecArgument,
     batch: Annotated[int, typer.Option(min=1, metavar="N", help="Samples in each call.")] = 1,
     engine: Annotated[
-        Literal["torch", "onnxruntime", "inductor", "auto"],
-        typer.Option(help="What runs the tuned graph. auto times those that work here, which can take a minute."),
-    ] = "torch",
+        Literal["native", "torch", "onnxruntime", "inductor", "auto"] | None,
+        typer.Option(
+            help="What runs the tuned graph: native on the CPU and torch elsewhere, if not given. "
+            "auto times those that work here, which can take a minute."
+        ),
+    ] = None,
     dtype: Annotated[
         Literal["float32", "bfloat16", "float16"], typer.Option(help="The precision of the tuned path.")
     ] = "float32",
@@ -26,20 +29,21 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, in seconds and bytes.")] = False,
     settings: SetOption = None,
     inputs: InputOption = None,
+    patches: WithOption = None,
     device: DeviceOption = None,
 ) -> None:
     """Measure latency, throughput and memory on the tuned inference path, beside the plain float32 module.
 
     The weights are random. On the CPU, OMP_NUM_THREADS sets the number of threads.
     """
-    network = load_network(spec, settings, inputs)
+    network = load_network(spec, settings, inputs, patches)
 
     # torch is imported only once the spec is known to be right.
     import torch
 
     from archspec.backend.devices import choose_device
-    from archspec.exporters.probe import random_batch, random_copy
     from archspec.inference.benchmark import run_benchmark
+    from archspec.verification import random_batch, random_copy
 
     chosen = choose_device(device)
     # A fresh network's signal fades into subnormal numbers, which are slow, and would hide an error.

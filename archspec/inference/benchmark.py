@@ -24,7 +24,7 @@ class Benchmark:
 
 @torch.no_grad()
 def run_benchmark(
-    model: fx.GraphModule, inputs: tuple[Tensor, ...], engine: str, dtype: torch.dtype | None, seconds: float
+    model: fx.GraphModule, inputs: tuple[Tensor, ...], engine: str | None, dtype: torch.dtype | None, seconds: float
 ) -> Benchmark:
     """Time a model that is in eval mode, for `seconds` tuned and as long again plain."""
     device = inputs[0].device

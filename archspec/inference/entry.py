@@ -1,5 +1,6 @@
 """What a model accepts. The checks stay outside the rewritten graph, so that every engine makes them."""
 
+import copy
 import inspect
 import itertools
 from collections.abc import Mapping, Sequence
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor, fx
 
 from archspec.backend.boundary import CheckInput
+from archspec.backend.sizes import CheckSizes
 
 
 class Entry:
@@ -17,7 +19,7 @@ class Entry:
         self.device, self.dtype = witness.device, witness.dtype
         self.working_dtype = working_dtype or self.dtype
         self.signature = inspect.signature(model.forward)
-        self.checks = {layer.name: layer for layer in model.modules() if isinstance(layer, CheckInput)}
+        self.checks = {layer.name: copy.deepcopy(layer) for layer in model.children() if isinstance(layer, CheckInput)}
 
     def checked(self, positional: Sequence[Tensor], named: Mapping[str, Tensor]) -> tuple[Tensor, ...]:
         """The inputs in order, once each is found to be one that the model takes."""
@@ -26,11 +28,13 @@ class Entry:
             positional = self.signature.bind(*positional, **named).args
         if len(positional) != len(names):
             raise TypeError(f"the model takes {len(names)} input(s) ({', '.join(names)}), not {len(positional)}")
-        for name, x in zip(names, positional, strict=True):
+        for place, (name, x) in enumerate(zip(names, positional, strict=True)):
             if not isinstance(x, Tensor):
                 raise TypeError(f"{name} must be a tensor, not {type(x).__name__}")
             if x.device != self.device or x.dtype not in (self.dtype, self.working_dtype):
                 raise ValueError(f"{name} is {x.dtype} on {x.device}, but the model is {self.dtype} on {self.device}")
-            if name in self.checks:
-                self.checks[name].forward(x)
+            if isinstance(check := self.checks.get(name), CheckSizes):
+                check.forward(x, *positional[:place])
+            elif check is not None:
+                check.forward(x)
         return tuple(positional)

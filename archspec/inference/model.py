@@ -1,45 +1,69 @@
-"""`optimize`: rewrites a copy of a compiled module, gives it to an engine, and checks the result."""
+"""`optimize`: rewrites a compiled module's graph, gives it to an engine, and checks the result."""
 
 import copy
 import functools
+import itertools
+import math
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from typing import Any
 
 import torch
-from torch import Tensor, fx
+from torch import Tensor, fx, nn
 
+from archspec.backend.module import graph_of
 from archspec.diagnostics import ArchspecError, quoted, suggest
+from archspec.graph.sizes import resized
+from archspec.inference.engines.in_torch import build_torch, own_copy
 from archspec.inference.engines.inductor import build_inductor
 from archspec.inference.engines.native import build_native
 from archspec.inference.engines.onnx_runtime import build_onnx_runtime
 from archspec.inference.entry import Entry
-from archspec.inference.program import Program
-from archspec.inference.reading import read_program
-from archspec.inference.rewrites.fold_after import fold_after
-from archspec.inference.rewrites.fold_before import fold_before
-from archspec.inference.rewrites.pool_first import pool_first
+from archspec.inference.program import Program, program_of
+from archspec.inference.rewrites import rewritten
 from archspec.inference.timing import fastest
-from archspec.verification.agreement import Result, Runner, map_result, relative_error, tolerance
+from archspec.verification import Result, Runner, full_precision, map_result, relative_error, tolerance
 
-_BUILDERS = {"torch": build_native, "onnxruntime": build_onnx_runtime, "inductor": build_inductor}
+_BUILDERS = {
+    "native": build_native,
+    "torch": build_torch,
+    "onnxruntime": build_onnx_runtime,
+    "inductor": build_inductor,
+}
 ENGINES = (*_BUILDERS, "auto")
 DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
 class OptimizedModel:
-    """Computes what the model computed in eval mode when it was optimized, without gradients."""
+    """Computes what the model computed in eval mode when it was optimized, without gradients.
 
-    def __init__(self, entry: Entry, engine: str, run: Runner) -> None:
+    A copy or a pickle holds the rewritten network, and builds the engine again for its own machine.
+    """
+
+    def __init__(
+        self,
+        entry: Entry,
+        engine: str,
+        source: Program | nn.Module,
+        shapes: list[torch.Size],
+        run: Runner | None = None,
+    ) -> None:
         self.engine, self.device, self.dtype = engine, entry.device, entry.working_dtype
-        self._entry, self._run = entry, run
+        self._entry, self._source, self._shapes = entry, source, shapes
+        if isinstance(source, nn.Module):
+            run = functools.partial(_run_plain, source)
+        elif run is None:
+            with torch.inference_mode(False), torch.no_grad():
+                run = _BUILDERS[engine](
+                    source, tuple(torch.zeros(shape, dtype=self.dtype, device=self.device) for shape in shapes)
+                )
+        self._run = run
 
     def __call__(self, *inputs: Tensor, **named: Tensor) -> Result:
-        inputs = self._entry.checked(inputs, named)
-        with _inference(self.device):
-            result = self._run(*(x.detach().to(self.dtype) for x in inputs))
-        # The copy is an ordinary tensor, and shares no memory with an input.
-        return map_result(lambda y: y.to(self._entry.dtype, memory_format=torch.contiguous_format, copy=True), result)
+        result = self._run(*(x.detach().to(self.dtype) for x in self._entry.checked(inputs, named)))
+        return result if self.dtype == self._entry.dtype else map_result(lambda y: y.to(self._entry.dtype), result)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OptimizedModel, (self._entry, self.engine, self._source, self._shapes)
 
     def __repr__(self) -> str:
         return f"OptimizedModel(engine={self.engine!r}, device={self.device}, dtype={self.dtype})"
@@ -49,48 +73,102 @@ def optimize(
     model: fx.GraphModule,
     example: Tensor | tuple[Tensor, ...],
     *,
-    engine: str = "torch",
+    engine: str | None = None,
     dtype: torch.dtype | None = None,
 ) -> OptimizedModel:
     """A faster stand-in for `model.eval()`, tuned for inputs like `example` and right for any other.
 
-    `engine` is `torch`, `onnxruntime`, `inductor`, or `auto`, which times those that work here and keeps the best.
-    `dtype` is the precision to compute in; results come back in the model's own. The model is left as it is.
+    `engine` is `native`, which is the default on the CPU, `torch`, which is the default elsewhere, `onnxruntime`,
+    `inductor`, or `auto`, which times those that work here and keeps the best. `dtype` is the precision to compute in;
+    results come back in the model's own. The model is left as it is.
     """
     examples = tuple(example) if isinstance(example, tuple | list) else (example,)
     _check_arguments(model, examples, engine, dtype)
     entry = Entry(model, examples[0], dtype)
     if entry.dtype not in DTYPES or entry.device.type == "meta":
         raise ArchspecError(f"cannot optimize a model that computes in {entry.dtype} on {entry.device}")
+    if engine == "native" and entry.device.type != "cpu":
+        raise ArchspecError(f"the native engine runs on the CPU, but the model is on {entry.device}")
     examples = tuple(x.detach() for x in entry.checked(examples, {}))
-    plain = copy.deepcopy(model).eval().requires_grad_(False)
+    with torch.inference_mode(False), torch.no_grad():
+        fast, complaint = _tuned(model, entry, examples, engine or "native")
+    if complaint:
+        warnings.warn(complaint, stacklevel=2)
+    return fast
 
-    with _inference(entry.device):
-        program, expected = read_program(plain, tuple(x[:1].to(entry.dtype, copy=True) for x in examples))
-        for rewrite in (fold_after, fold_before, pool_first):
-            rewrite(program)
-        if entry.working_dtype != entry.dtype:
-            program = program.converted(entry.working_dtype)
-        inputs = tuple(x.to(entry.working_dtype, copy=True) for x in examples)
-        runners = _build(engine, program, inputs)
-        errors = {
-            name: relative_error(map_result(lambda y: y[:1], run(*inputs)), expected) for name, run in runners.items()
-        }
 
-        bound = max(tolerance(precision, entry.device) for precision in (entry.dtype, entry.working_dtype))
-        agreeing = {name: functools.partial(runners[name], *inputs) for name in runners if errors[name] <= bound}
-        chosen = fastest(agreeing, entry.device) if agreeing else min(errors, key=errors.__getitem__)
+def _tuned(
+    model: fx.GraphModule, entry: Entry, examples: tuple[Tensor, ...], engine: str
+) -> tuple[OptimizedModel, str]:
+    """The stand-in, and what to warn of."""
+    shapes, stored = [x.shape for x in examples], list(itertools.chain(model.parameters(), model.buffers()))
+
+    def untuned(reason: str) -> tuple[OptimizedModel, str]:
+        plain = copy.deepcopy(model).eval().requires_grad_(False).to(entry.working_dtype)
+        return OptimizedModel(entry, "eager", plain, shapes), f"{reason}, so the model runs untuned"
+
+    if (program := program_of(model)) is None:
+        return untuned(
+            "the module's code was edited, or it was pickled by an older archspec and its weights need a new `compile`"
+        )
+    judged = slice(None if program.layers else 1)  # A user's layer may mix the samples.
+    expected = _expected(model, stored, tuple(x[judged].to(entry.dtype) for x in examples), on_cpu=not program.layers)
+    program = rewritten(program).copied(entry.working_dtype, stored)
+    inputs = tuple(x.to(entry.working_dtype) for x in examples)
+    runners, errors = {}, {}
+    for name in _candidates(engine, entry):
+        try:
+            run = _BUILDERS[name](program, inputs)
+            with full_precision(entry.device):
+                errors[name] = relative_error(map_result(lambda y: y[judged], run(*inputs)), expected)
+            runners[name] = run
+        except Exception as failure:  # Exporters and compilers raise classes of their own, for many reasons.
+            if name in ("native", "torch"):
+                raise
+            if engine != "auto":
+                reason = str(failure).strip().partition("\n")[0]
+                raise ArchspecError(f"the {name} engine cannot run this model: {reason}") from failure
+
+    bound = max(map(tolerance, (entry.dtype, entry.working_dtype)))
+    agreeing = {name: functools.partial(runners[name], *inputs) for name in runners if errors[name] <= bound}
+    chosen = fastest(agreeing, entry.device) if agreeing else min(errors, key=errors.__getitem__)
+    fast = OptimizedModel(entry, chosen, program, shapes, runners[chosen])
     if agreeing:
-        return OptimizedModel(entry, chosen, runners[chosen])
-    difference = f"the tuned result differs from the model's by {errors[chosen]:.1e} on the example, over {bound:.0e}"
-    if entry.working_dtype != entry.dtype:
-        warnings.warn(f"in {entry.working_dtype}, {difference}", stacklevel=2)
-        return OptimizedModel(entry, chosen, runners[chosen])
-    warnings.warn(f"{difference}, so the model runs untuned", stacklevel=2)
-    return OptimizedModel(entry, "eager", plain)
+        return fast, ""
+    whose = "the model's" if entry.device.type == "cpu" or program.layers else "the model's on the CPU"
+    difference = f"the tuned result differs from {whose} by {errors[chosen]:.1e} on the example, over {bound:.0e}"
+    return (
+        untuned(difference) if entry.working_dtype == entry.dtype else (fast, f"in {entry.working_dtype}, {difference}")
+    )
 
 
-def _check_arguments(model: object, examples: tuple[object, ...], engine: str, dtype: torch.dtype | None) -> None:
+def _candidates(engine: str, entry: Entry) -> list[str]:
+    """The torch engine stands in where the native one has no kernels for the device or the precision."""
+    has_kernels = entry.device.type == "cpu" and entry.working_dtype == torch.float32
+    names = _BUILDERS if engine == "auto" else [engine]
+    return list(dict.fromkeys("torch" if name == "native" and not has_kernels else name for name in names))
+
+
+def _expected(model: nn.Module, stored: list[Tensor], inputs: tuple[Tensor, ...], on_cpu: bool) -> Result:
+    """The model's own result. A device's kernels can be wrong in the model as well, so the CPU judges where it can."""
+    if on_cpu and not inputs[0].is_cpu:
+        return _run_plain(copy.deepcopy(model).eval().cpu(), *(x.cpu() for x in inputs))
+    modes = {layer: layer.training for layer in model.modules()}
+    if any(modes.values()) or not on_cpu:  # Our layers change no tensor in eval mode, so this copy can share them.
+        model = copy.deepcopy(model, {id(tensor): tensor for tensor in stored} if on_cpu else None).eval()
+    with full_precision(inputs[0].device):
+        return _run_plain(model, *inputs)
+
+
+def _run_plain(model: nn.Module, *inputs: Tensor) -> Result:
+    """A user's first layer may work in place, and a result may be a view of an input."""
+    with torch.no_grad(), torch.autocast(inputs[0].device.type, enabled=False):
+        return map_result(own_copy, model(*(x.clone() for x in inputs)))
+
+
+def _check_arguments(
+    model: object, examples: tuple[object, ...], engine: str | None, dtype: torch.dtype | None
+) -> None:
     if not isinstance(model, fx.GraphModule):
         raise ArchspecError(
             f"optimize takes the module that `compile()` gives, not a {type(model).__name__}; "
@@ -98,7 +176,7 @@ def _check_arguments(model: object, examples: tuple[object, ...], engine: str, d
         )
     if model._forward_hooks or model._forward_pre_hooks:
         raise ArchspecError("optimize cannot keep a forward hook on the whole model; remove it, or put it on a layer")
-    if engine not in ENGINES:
+    if engine is not None and engine not in ENGINES:
         raise ArchspecError(f"unknown engine {quoted(str(engine))}: {suggest(str(engine), ENGINES, 'engines')}")
     if dtype is not None and dtype not in DTYPES:
         raise ArchspecError(f"dtype must be one of {', '.join(map(str, DTYPES))}, not {dtype!r}")
@@ -106,41 +184,22 @@ def _check_arguments(model: object, examples: tuple[object, ...], engine: str, d
         raise ArchspecError("the example must be a batch of at least one sample: a tensor, or a tuple of one per input")
 
 
-def _build(engine: str, program: Program, inputs: tuple[Tensor, ...]) -> dict[str, Runner]:
-    """The named engine, or for `auto` each that can run this program here."""
-    runners = {}
-    for name in _BUILDERS if engine == "auto" else [engine]:
-        if name == "torch":
-            runners[name] = build_native(program, inputs)
-            continue
-        try:
-            run = _BUILDERS[name](program, inputs)
-            run(*inputs)  # Some faults show only now.
-            runners[name] = _ForOneShape(run, program, inputs)
-        except Exception as failure:  # Exporters and compilers raise classes of their own, for many reasons.
-            if engine != "auto":
-                reason = str(failure).strip().partition("\n")[0]
-                raise ArchspecError(f"the {name} engine cannot run this model: {reason}") from failure
-    return runners
-
-
-class _ForOneShape:
-    """An engine that compiled for the example's shapes. Other shapes go to the torch engine, built when one comes."""
-
-    def __init__(self, run: Runner, program: Program, inputs: tuple[Tensor, ...]) -> None:
-        self.run, self.program, self.shapes = run, program, [x.shape for x in inputs]
-        self.run_others: Runner | None = None
-
-    def __call__(self, *inputs: Tensor) -> Result:
-        if [x.shape for x in inputs] == self.shapes:
-            return self.run(*inputs)
-        if self.run_others is None:
-            self.run_others = build_native(self.program, inputs)
-        return self.run_others(*inputs)
-
-
-@contextmanager
-def _inference(device: torch.device) -> Iterator[None]:
-    """A caller's autocast would lower the precision unasked."""
-    with torch.inference_mode(), torch.autocast(device.type, enabled=False):
-        yield
+def for_samples(model: nn.Module, example: Tensor, samples: int) -> Runner:
+    """`optimize(model, example)` on the CPU if `samples` like the example's repay its start, and else the model."""
+    graph = graph_of(model)
+    if (
+        graph is None
+        or not isinstance(model, fx.GraphModule)
+        or not example.is_cpu
+        or model._forward_hooks
+        or model._forward_pre_hooks
+    ):
+        return model
+    graph = resized(graph, [example.shape[1:]])
+    # Both in multiply-adds of the plain module, for which each value that it writes costs about as much as 40.
+    work = sum(graph.macs(node) + 40 * math.prod(node.shape) for node in graph.nodes)
+    start = 2e10 + 4e8 * len(graph.nodes)
+    if samples * work / 2 < start:
+        return model
+    with warnings.catch_warnings(action="ignore"):  # If it falls back, it is only as slow as the model.
+        return optimize(model, example)

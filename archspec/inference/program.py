@@ -1,105 +1,149 @@
-"""A module's eval-mode graph in the form that the rewrites work on."""
+"""A network in eval mode with its weights: what the rewrites change, and the engines run."""
 
 import copy
-import operator
-from collections.abc import Sequence
-from typing import Any
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import torch
-from torch import fx, nn
+from torch import Tensor, fx, nn
 
-from archspec.backend import boundary, layers
+from archspec.backend.memory_efficient import make_memory_efficient
+from archspec.backend.module import build_module, graph_of
+from archspec.graph.graph import Graph, Node, Output
+from archspec.ops.base import Op
+from archspec.ops.joins import Input, Join
 
-_OUR_MODULES = (boundary.__name__, layers.__name__, "archspec.inference.", "torch.nn.modules.")
-_JOINS = (operator.add, operator.mul, torch.cat)
+Weights = Mapping[str, Tensor]
 
 
+class Change(NamedTuple):
+    """Another way to compute a node."""
+
+    op: Op
+    inputs: tuple[int, ...]
+    weights: Weights
+
+
+@dataclass(frozen=True)
 class Program:
-    """An fx graph whose nodes carry their own layer and the shape of one sample of their result.
+    """Nothing changes a tensor in it, so copies share them. A rewrite must hold at every input size."""
 
-    A rewrite makes new layers and never changes one, so shared weights need no care, and copies are cheap.
-    Whatever it does must hold at every input size; shapes only tell it what pays.
-    """
+    graph: Graph
+    weights: Sequence[Weights]  # For each node, under the names that its op stores.
+    layers: Mapping[int, nn.Module]  # Those that a user wrote, changed or hooked. They run in place of their node's op.
 
-    def __init__(self, graph: fx.Graph) -> None:
-        self.graph = graph
+    def op(self, id: int) -> Op | None:
+        """None where a user's layer runs."""
+        return None if id in self.layers else self.graph.nodes[id].op
 
-    @property
-    def nodes(self) -> list[fx.Node]:
-        return list(self.graph.nodes)
+    def only_reader(self, id: int) -> Node | None:
+        """The one node that needs a result, if it is no output."""
+        readers = self.graph.readers(id)
+        is_private = len(readers) == 1 and all(output.node != id for output in self.graph.outputs)
+        return self.graph.nodes[next(iter(readers))] if is_private else None
 
-    def copy(self) -> "Program":
-        graph = fx.Graph()
-        graph.output(graph.graph_copy(self.graph, {}))
-        return Program(graph)
+    def changed(self, changes: Mapping[int, Change]) -> "Program":
+        nodes, weights = list(self.graph.nodes), list(self.weights)
+        for id, (op, inputs, weights[id]) in sorted(changes.items()):
+            nodes[id] = replace(
+                nodes[id], op=op, inputs=inputs, shape=op.infer(*(nodes[each].shape for each in inputs))
+            )
+        program = Program(replace(self.graph, nodes=tuple(nodes)), weights, self.layers)
+        return program.part(range(len(self.graph.inputs)), self.graph.outputs)
 
-    def converted(self, dtype: torch.dtype) -> "Program":
-        """A copy that computes in `dtype`."""
-        program = self.copy()
-        for node in program.nodes:
-            if "layer" in node.meta:
-                node.meta["layer"] = copy.deepcopy(node.meta["layer"]).to(dtype)
-        return program
+    def part(self, inputs: Sequence[int], outputs: Sequence[Output]) -> "Program":
+        """What it takes to compute `outputs` from the results of the nodes in `inputs`."""
+        nodes, needed = self.graph.nodes, {output.node for output in outputs}
+        for node in reversed(nodes):
+            if node.id in needed and node.id not in inputs:
+                needed.update(node.inputs)
+        inner = sorted(needed.difference(inputs))
+        ids = {old: new for new, old in enumerate([*inputs, *inner])}
+        kept = [replace(nodes[id], id=ids[id], op=Input(), inputs=(), shares=None) for id in inputs]
+        kept += [
+            replace(nodes[id], id=ids[id], inputs=tuple(map(ids.__getitem__, nodes[id].inputs)), shares=None)
+            for id in inner
+        ]
+        results = tuple(replace(output, node=ids[output.node]) for output in outputs)
+        fixed = frozenset(ids[id] for id in self.graph.fixed_inputs if id in inputs)
+        graph = replace(self.graph, nodes=tuple(kept), outputs=results, fixed_inputs=fixed)
+        weights: list[Weights] = [{} if id in inputs else self.weights[id] for id in ids]
+        return Program(graph, weights, {ids[id]: self.layers[id] for id in inner if id in self.layers})
 
-    def insert(self, before: fx.Node, layer: nn.Module, inputs: Sequence[fx.Node], shape: Sequence[int]) -> fx.Node:
-        with self.graph.inserting_before(before):
-            node = self.graph.create_node("call_module", type(layer).__name__.lower(), tuple(inputs))
-        node.meta = {"layer": layer.eval(), "shape": tuple(shape)}
-        return node
+    def copied(self, dtype: torch.dtype, borrowed: Iterable[Tensor]) -> "Program":
+        """With its weights in `dtype`, and copies in place of those that are `borrowed`."""
+        theirs = {tensor.data_ptr() for tensor in borrowed}
 
-    def replace(self, node: fx.Node, layer: nn.Module, inputs: Sequence[fx.Node]) -> fx.Node:
-        """Compute `node`'s result by `layer` instead."""
-        replacement = self.insert(node, layer, inputs, shape_of(node))
-        self.bypass(node, replacement)
-        return replacement
+        @functools.cache
+        def own(tensor: Tensor) -> Tensor:
+            return tensor.detach().to(
+                dtype if tensor.is_floating_point() else tensor.dtype, copy=tensor.data_ptr() in theirs
+            )
 
-    def bypass(self, node: fx.Node, replacement: fx.Node) -> None:
-        """Let the readers of `node` read `replacement`, and remove what only `node` needed."""
-        node.replace_all_uses_with(replacement)
-        unread = [node]
-        while unread:
-            dead = unread.pop()
-            sources = dead.all_input_nodes
-            self.graph.erase_node(dead)
-            unread += [source for source in sources if not source.users and source.op != "placeholder"]
-
-    def module(self) -> fx.GraphModule:
-        graph, root = self.copy().graph, nn.Module()
-        for index, node in enumerate(graph.nodes):
-            if "layer" in node.meta:
-                node.target = f"layer_{index}"
-                root.add_module(node.target, node.meta["layer"])
-        return fx.GraphModule(root, graph).eval()
-
-
-def shape_of(node: fx.Node) -> tuple[int, ...]:
-    """Channels and spatial sizes of the node's result on the example; empty if it is no tensor."""
-    shape: tuple[int, ...] = node.meta.get("shape", ())
-    return shape
+        weights = [{name: own(tensor) for name, tensor in each.items()} for each in self.weights]
+        layers = {id: layer.to(dtype).eval() for id, layer in copy.deepcopy(dict(self.layers)).items()}
+        return Program(self.graph, weights, layers)
 
 
-def layer_of(node: fx.Node) -> Any:
-    """The node's layer if its class is torch's or ours and no hook alters it; else None. Test its exact type."""
-    layer = node.meta.get("layer")
-    if layer is None or layer._forward_hooks or layer._forward_pre_hooks or "forward" in vars(layer):
+def program_of(model: fx.GraphModule) -> Program | None:
+    """It borrows the model's tensors and layers. None if the model has no graph, or no longer runs as that says."""
+    if (graph := graph_of(model)) is None:
         return None
-    return layer if type(layer).__module__.startswith(_OUR_MODULES) else None
+    fresh = build_module(graph, "meta", max_parameters=None)
+    if (calls := _calls(model)) != _calls(fresh) and calls != _calls(make_memory_efficient(fresh)):
+        return None
+    ours, theirs = (dict(module.named_modules(remove_duplicate=False)) for module in (fresh, model))
+    paths = {node.id: graph.owner(node).path for node in graph.nodes if node.inputs and not isinstance(node.op, Join)}
+    others = {name for name in ours if name.rpartition(".")[2].startswith("_")}  # The checks, joins and outputs.
+    if not all(_is_as_built(theirs.get(name), ours[name]) for name in others):
+        return None
+    nodes, passed = [], list(range(len(graph.nodes)))
+    weights: list[Weights] = [{} for _ in graph.nodes]
+    layers = {}
+    for node in graph.nodes:
+        nodes.append(replace(node, inputs=tuple(passed[source] for source in node.inputs)))
+        if node.id not in paths or node.id in graph.training_only:
+            continue
+        layer = theirs[paths[node.id]]
+        if node.op.kind == "custom" or not _is_as_built(layer, ours[paths[node.id]]):
+            layers[node.id] = layer
+        elif node.op.kind == "regularization":
+            passed[node.id] = nodes[-1].inputs[0]
+        else:
+            weights[node.id] = dict(layer.named_parameters()) | dict(layer.named_buffers())
+    outputs = [replace(output, node=passed[output.node]) for output in graph.outputs if not output.training_only]
+    return Program(replace(graph, nodes=tuple(nodes)), weights, layers).part(range(len(graph.inputs)), outputs)
 
 
-def is_known(node: fx.Node) -> bool:
-    """Whether the node is of a kind that archspec compiles, rather than something that a user put in."""
-    return node.op in ("placeholder", "output") or node.target in _JOINS or layer_of(node) is not None
+def _calls(model: fx.GraphModule) -> list[object]:
+    """Its code without the names of variables, which loading a pickle changes."""
+    places: dict[fx.Node, Any] = {}
+    calls: list[object] = []
+    for node in model.graph.nodes:
+        places[node] = node.target if node.op == "get_attr" else len(calls)
+        if node.op != "get_attr":
+            calls.append((node.target, fx.map_arg((node.args, node.kwargs), places.__getitem__)))
+    return calls
 
 
-def source_of(node: fx.Node) -> fx.Node:
-    return node.all_input_nodes[0]
-
-
-def only_reader(node: fx.Node) -> fx.Node | None:
-    return next(iter(node.users)) if len(node.users) == 1 else None
-
-
-def is_sum(node: fx.Node) -> bool:
-    """Whether the node adds two different tensors of one shape."""
-    terms = node.all_input_nodes
-    return node.target is operator.add and len(terms) == 2 and shape_of(terms[0]) == shape_of(terms[1])
+def _is_as_built(layer: Any, fresh: Any) -> bool:
+    """Whether only the values of its tensors differ from those of a new layer. Forward hooks count as a difference."""
+    if isinstance(fresh, Tensor):
+        return type(layer) is type(fresh) and layer.shape == fresh.shape
+    if type(layer) is not type(fresh):
+        return False
+    if isinstance(fresh, nn.Module):
+        ignored = {"training", "held", "momentum", "p"}  # No result in eval mode depends on them.
+        layer, fresh = (
+            {
+                name: value
+                for name, value in vars(each).items()
+                if name not in ignored and "state_dict" not in name and "backward" not in name
+            }
+            for each in (layer, fresh)
+        )
+    if isinstance(fresh, dict):
+        return layer.keys() == fresh.keys() and all(_is_as_built(layer[name], fresh[name]) for name in fresh)
+    return bool(layer == fresh)

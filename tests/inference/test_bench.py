@@ -10,7 +10,7 @@ def test_json_figures_agree_with_each_other():
     result = run_cli("bench", "lenet5", "--batch", "4", "--seconds", "0", "--device", "cpu", "--json")
     figures = json.loads(result.stdout)
     latency = figures["latency_seconds"]
-    assert (figures["engine"], figures["batch"], result.stderr) == ("torch", 4, "")
+    assert (figures["engine"], figures["batch"], result.stderr) == ("native", 4, "")
     assert 0 < latency["low"] <= latency["median"] <= latency["high"]
     assert figures["samples_per_second"] == pytest.approx(4 / latency["median"])
     assert figures["speedup"] == pytest.approx(figures["plain_latency_seconds"]["median"] / latency["median"])

@@ -5,17 +5,12 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from archspec.inference import optimize
-from archspec.inference.engines import cuda_graph, native
-from archspec.inference.kernels import choice
-from archspec.inference.kernels.convolution import Convolution, PlainKernel
-from archspec.inference.kernels.cudnn import cudnn_kernel
-from archspec.inference.reading import read_program
-from archspec.inference.rewrites.fold_after import fold_after
-from archspec.inference.rewrites.fold_before import fold_before
-from archspec.verification.agreement import relative_error
+from archspec.inference.engines import cuda_graph, in_torch
+from archspec.inference.program import Program, program_of
+from archspec.inference.rewrites import rewritten
+from archspec.verification import full_precision, relative_error
 from tests.inference.cases import build
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 pytestmark = pytest.mark.filterwarnings("error:.*tuned result differs")
 
 LAYERS = """
@@ -32,32 +27,23 @@ LAYERS = """
 
 def test_everything_lands_on_the_device(monkeypatch):
     """Fake tensors raise when an op mixes devices. They hold no values, so nothing is captured or compared."""
-    monkeypatch.setattr(native, "CudaGraphRunner", lambda run: run)
-    monkeypatch.setattr(choice, "cudnn_kernel", lambda *_: None)
-    model, _ = build(LAYERS, dtype=torch.float32)
-    with FakeTensorMode(allow_non_fake_inputs=True), torch.inference_mode():
-        for layer in model.modules():
-            for tensors in (layer._parameters, layer._buffers):
-                tensors |= {name: torch.empty_like(x, device="cuda") for name, x in tensors.items() if x is not None}
+    monkeypatch.setattr(in_torch, "CudaGraphRunner", lambda run: run)
+    program = program_of(build(LAYERS)[0])
+    with FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad():
+        weights = [{name: torch.empty_like(x, device="cuda") for name, x in each.items()} for each in program.weights]
         x = torch.empty(2, 4, 9, 8, device="cuda")
-        program, _ = read_program(model, (x,))
-        for rewrite in (fold_after, fold_before):
-            rewrite(program)
-        run = native.build_native(program, (x,))
+        run = in_torch.build_torch(rewritten(Program(program.graph, weights, {})), (x,))
         assert {result.device.type for result in run(x).values()} == {"cuda"}
-    assert {"PlainKernel", "Clamp", "Append", "MultiplyAdd"} <= {
-        type(layer).__name__ for layer in run.__self__.modules()
-    }
 
 
 @pytest.fixture
 def exact_cuda():
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+    with full_precision(torch.device("cuda")):
         model, (x,) = build(LAYERS, dtype=torch.float32)
         yield model.cuda(), x.cuda()
 
 
-@needs_gpu
+@pytest.mark.gpu
 @pytest.mark.parametrize("engine", ["torch", pytest.param("inductor", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("dtype", "bound"), [(torch.float32, 1e-4), (torch.bfloat16, 2e-2)])
 def test_replays_are_right_and_do_not_overwrite_each_other(exact_cuda, engine, dtype, bound):
@@ -69,7 +55,7 @@ def test_replays_are_right_and_do_not_overwrite_each_other(exact_cuda, engine, d
         assert relative_error(result, model(batch)) < bound
 
 
-@needs_gpu
+@pytest.mark.gpu
 def test_a_replay_runs_no_python(exact_cuda):
     calls, (_, x) = [], exact_cuda
     run = cuda_graph.CudaGraphRunner(lambda x: calls.append(1) or x + 1)
@@ -81,7 +67,7 @@ def test_a_replay_runs_no_python(exact_cuda):
     assert not calls
 
 
-@needs_gpu
+@pytest.mark.gpu
 def test_training_still_works_afterwards(exact_cuda):
     model, x = exact_cuda
     optimize(model, x)
@@ -90,8 +76,19 @@ def test_training_still_works_afterwards(exact_cuda):
     assert model.conv_bn.conv.weight.grad.any()
 
 
-@needs_gpu
-def test_cudnn_fuses_the_add_and_the_relu(exact_cuda):
-    weight, bias, x, residual = (torch.randn(size).cuda() for size in [(8, 8, 3, 3), 8, (2, 8, 6, 6), (2, 8, 6, 6)])
-    spec = Convolution(weight, bias, (1, 1), (1, 1), (1, 1), 1, torch.nn.ReLU())
-    assert relative_error(cudnn_kernel(spec, x.shape)(x, residual), PlainKernel(spec)(x, residual)) < 1e-4
+@pytest.mark.gpu
+def test_a_hook_fires_on_every_call(exact_cuda):
+    calls, (model, x) = [], exact_cuda
+    model.tanh.register_forward_hook(lambda *_: calls.append(1))
+    fast = optimize(model, x)
+    calls.clear()
+    fast(x), fast(x)
+    assert len(calls) == 2
+
+
+@pytest.mark.gpu
+def test_what_cannot_be_captured_runs_as_it_is(exact_cuda):
+    _, x = exact_cuda
+    run = cuda_graph.CudaGraphRunner(lambda x: x * x.max().item())
+    for each in (x, 2 * x):
+        torch.testing.assert_close(run(each), each * each.max())

@@ -1,4 +1,5 @@
 import copy
+import functools
 import pickle
 
 import pytest
@@ -6,8 +7,10 @@ import torch
 
 import archspec
 from archspec.backend.memory_efficient import make_memory_efficient
-from tests.inference.cases import build
+from tests.inference import cases
 from tests.inference.memory import LiveTensors
+
+build = functools.partial(cases.build, dtype=torch.float64)
 
 LAYERS = """
 - conv_bn: {out: 4, kernel: 3}

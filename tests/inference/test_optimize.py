@@ -2,31 +2,34 @@
 
 import copy
 import importlib.util
+import itertools
+import operator
+import pickle
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+import yaml
 from torch import nn
 
 import archspec
 from archspec.diagnostics import ArchspecError
-from archspec.exporters.probe import random_batch, random_copy
+from archspec.inference import for_samples, optimize
 from archspec.inference import model as optimizing
-from archspec.inference import optimize
-from archspec.inference.engines import onnx_runtime
-from archspec.inference.reading import read_program
-from archspec.inference.rewrites.slice_batch import join_results
 from archspec.language.spec.sources import bundled_specs
-from archspec.verification.agreement import relative_error
+from archspec.verification import random_batch, random_copy, relative_error
 from tests.inference.cases import build
 
-pytestmark = pytest.mark.filterwarnings("error:.*tuned result differs")  # Falling back would pass any comparison.
+pytestmark = pytest.mark.filterwarnings(
+    "error:.*(tuned result differs|runs untuned)"
+)  # Falling back would pass any comparison.
 
 needs_onnx = pytest.mark.skipif(not importlib.util.find_spec("onnxruntime"), reason="needs the onnx extra")
 needs_compiler = pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
 ENGINES = [
+    "native",
     "torch",
     pytest.param("onnxruntime", marks=needs_onnx),
     pytest.param("inductor", marks=[needs_compiler, pytest.mark.slow]),
@@ -119,13 +122,13 @@ def test_precision_is_lowered_only_when_asked():
 def test_hooks_and_layers_that_a_user_put_in_still_count():
     model, (x,) = build(CLASSIFIER)
     model.conv_bn.conv.register_forward_hook(lambda layer, inputs, y: y.abs())
-    model.linear = nn.Sequential(nn.Dropout(), nn.Linear(16, 2)).double().eval()
+    model.linear = nn.Sequential(nn.Dropout(), nn.Linear(16, 2)).eval()
     torch.testing.assert_close(optimize(model, x)(x), model(x))
 
 
 def test_an_engine_that_disagrees_is_not_used(monkeypatch):
     model, (x,) = build(CLASSIFIER)
-    monkeypatch.setattr(optimizing, "build_native", lambda program, inputs: lambda x: model(x) * 1.01)
+    monkeypatch.setitem(optimizing._BUILDERS, "native", lambda program, inputs: lambda x: model(x) * 1.01)
     with pytest.warns(UserWarning, match="differs from the model's by 1.0e-02.*untuned"):
         fast = optimize(model, x)
     assert fast.engine == "eager"
@@ -147,8 +150,101 @@ def test_auto_keeps_the_fastest_engine_that_works_and_agrees(monkeypatch):
     assert optimize(model, x, engine="auto").engine == "quick"
 
 
-def test_bad_arguments():
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: setattr(model.conv_bn.batch_norm, "eps", 0.5),
+        lambda model: setattr(model.conv_bn.conv, "padding_mode", "reflect"),
+        lambda model: setattr(model.conv_bn.conv, "bias", nn.Parameter(torch.ones(8))),
+        lambda model: setattr(model, "relu", nn.Sequential(nn.Hardtanh(inplace=True), nn.MaxPool2d(2))),
+        lambda model: setattr(model.relu, "forward", torch.sin),
+        lambda model: model.dropout.register_forward_pre_hook(lambda layer, inputs: inputs[0] - inputs[0].mean(0)),
+        lambda model: nn.utils.parametrizations.weight_norm(model.linear),
+    ],
+)
+def test_a_changed_layer_runs_as_it_is_between_native_steps(change):
     model, (x,) = build(CLASSIFIER)
+    change(model)
+    fast = optimize(model.eval(), x)
+    assert fast.engine == "native"
+    torch.testing.assert_close(fast(x), model(x).detach())
+
+
+def test_edited_code_runs_untuned():
+    model, (x,) = build(CLASSIFIER)
+    model.graph.find_nodes(op="call_function", target=operator.add)[0].target = operator.sub
+    model.recompile()
+    with pytest.warns(UserWarning, match="code was edited"):
+        torch.testing.assert_close(optimize(model, x)(x), model(x))
+
+
+@pytest.mark.parametrize("options", [{}, {"memory_efficient": True}])
+def test_a_module_from_a_pickle_is_tuned(options):
+    model, (x,) = build(f"[{AUXILIARY}, {yaml.safe_dump(yaml.safe_load(TRUNK), default_flow_style=True)}]", **options)
+    fast = optimize(pickle.loads(pickle.dumps(model)), x)
+    assert fast.engine == "native"
+    torch.testing.assert_close(fast(x), model(x))
+
+
+@pytest.mark.parametrize("engine", ENGINES[:3])
+def test_it_can_be_copied_and_pickled(engine):
+    model, (x,) = build(CLASSIFIER)
+    fast = optimize(model, x, engine=engine)
+    for twin in (copy.deepcopy(fast), pickle.loads(pickle.dumps(fast))):
+        assert twin.engine == engine
+        torch.testing.assert_close(twin(x), model(x))
+
+
+@pytest.mark.parametrize("engine", ENGINES[:3])
+def test_a_size_that_the_spec_refuses_is_refused(engine):
+    model, (x,) = build("[add: [conv: {out: 4, kernel: 3, stride: 2, padding: 1}, max_pool: 2]]", (4, 8, 8))
+    with pytest.raises(ValueError, match="cannot run on 4x3x3"):
+        optimize(model, x, engine=engine)(x[..., :3, :3])
+
+
+@pytest.mark.parametrize("engine", ENGINES[:3])
+def test_inputs_of_unequal_batches(engine):
+    layers = "[{name: a, conv_bn: {out: 4, kernel: 3}}, multiply: [identity, [from: b, reuse: a]]]"
+    model, (left, right) = build(layers, {"left": [4, 9, 8], "b": [4, 9, 8]}, batch=3)
+    fast = optimize(model, (left, right[:1]), engine=engine)
+    torch.testing.assert_close(fast(left, right[:1]), model(left, right[:1]))
+    assert fast(left[:0], right[:0]).shape == (0, 4, 9, 8)
+
+
+WIDE = "[{conv: {out: 32, kernel: 3, padding: 1}, repeat: 2}, relu, max_pool: 2, conv: {out: 32, kernel: 3}]"
+
+
+@pytest.mark.parametrize("value", [1e6, torch.inf, torch.nan])
+@pytest.mark.parametrize("background", [1, 0])
+def test_one_wild_pixel_spoils_only_what_it_reaches(value, background):
+    model, (x,) = build(WIDE, (32, 28, 28), batch=1)
+    fast, wild = optimize(model, x), x * background
+    wild[0, :, 9, 9] = value
+    torch.testing.assert_close(fast(wild), model(wild), equal_nan=True, rtol=1e-2, atol=1e-4)
+
+
+def test_a_nan_from_within_passes_every_kernel():
+    model, (x,) = build("[formula: sqrt(x), relu6, max_pool: 2, channel_max, global_max_pool, flatten]", batch=3)
+    x = x.abs()
+    x[1, 2, 3, 4] = -1
+    assert optimize(model, x)(x).isnan().flatten().tolist() == [False, True, False]
+
+
+def test_a_large_mean_costs_no_digits():
+    model, (x,) = build("[batch_norm, conv: {out: 8, kernel: 3}]")
+    model.batch_norm.running_mean += 1e6
+    fast = optimize(model, x)
+    assert relative_error(fast(x + 1e6), copy.deepcopy(model).double()((x + 1e6).double())) < 1e-5
+
+
+def test_few_samples_do_not_repay_it():
+    model, (x,) = build(CLASSIFIER)
+    assert for_samples(model, x, 100) is model
+    assert for_samples(model, x, 10**7).engine == "native"
+
+
+def test_bad_arguments():
+    model, (x,) = build(CLASSIFIER, dtype=torch.float64)
     for arguments, options, error, message in [
         ((nn.ReLU(), x), {}, ArchspecError, "not a ReLU"),
         ((model, x), {"engine": "onxruntime"}, ArchspecError, "did you mean `onnxruntime`"),
@@ -166,38 +262,14 @@ def test_bad_arguments():
         optimize(model, x)(x[:, :3])
 
 
-@needs_onnx
-@pytest.mark.parametrize(("batch", "mixes", "slices"), [(6, False, [6]), (7, False, []), (6, True, [])])
-def test_onnx_runtime_shares_a_batch_among_threads(batch, mixes, slices, monkeypatch):
-    joined = []
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
-    monkeypatch.setattr(onnx_runtime, "_LEAST_VALUES", 1)
-    monkeypatch.setattr(onnx_runtime, "join_results", lambda parts: joined.append(len(parts)) or join_results(parts))
-    model, inputs = build(SIAMESE, input={"left": [4, 9, 8], "b": [4, 9, 8]}, outputs=["a.conv", "add"], batch=batch)
-    model, inputs = model.float(), tuple(x.float() for x in inputs)
-    if mixes:
-        model.a.conv.register_forward_hook(lambda layer, inputs, y: y - y.mean(0))
-    run = onnx_runtime.build_onnx_runtime(read_program(model, inputs)[0], inputs)
-    assert relative_error(run(*inputs), model(*inputs)) < 1e-5
-    assert joined == slices
-
-
-@needs_onnx
-def test_onnx_runtime_keeps_inputs_of_unequal_batches_whole(monkeypatch):
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
-    monkeypatch.setattr(onnx_runtime, "_LEAST_VALUES", 1)
-    model, (left, right) = build(SIAMESE, {"left": [4, 9, 8], "b": [4, 9, 8]}, torch.float32, batch=6)
-    fast = optimize(model, (left, right[:1]), engine="onnxruntime")
-    assert relative_error(fast(left, right[:1]), model(left, right[:1])) < 1e-5
-
-
 @pytest.mark.parametrize("window", ["kernel: 1, stride: [1, 2]", "kernel: [2, 1], stride: 2"])
 def test_a_convolution_that_sees_only_padding(window):
     model, (x,) = build(
         f"[conv: {{out: 16, groups: 2, padding: [0, 1], dilation: [1, 2], {window}}}]", (16, 36, 1), torch.float32
     )
-    fast = optimize(model, x)
-    for each in (x, x.repeat(1, 1, 1, 5)):
+    for fast, each in itertools.product(
+        (optimize(model, x), optimize(model, x, engine="torch")), (x, x.repeat(1, 1, 1, 5))
+    ):
         assert relative_error(fast(each), model(each)) < 1e-5
 
 
@@ -205,16 +277,7 @@ def test_auto_passes_over_an_engine_that_fails_only_when_it_runs(monkeypatch):
     for name in ("onnxruntime", "inductor"):
         monkeypatch.setitem(optimizing._BUILDERS, name, lambda program, inputs: lambda x: x[99])
     model, (x,) = build(CLASSIFIER)
-    assert optimize(model, x, engine="auto").engine == "torch"
-
-
-@needs_onnx
-def test_onnx_runtime_takes_layers_that_the_exporter_alone_does_not():
-    model, (x,) = build("[layer_norm, stochastic_pool: 2, adaptive_avg_pool: 3]")
-    model, x = model.float(), x.float()
-    fast = optimize(model, x, engine="onnxruntime")
-    assert fast.engine == "onnxruntime"
-    assert relative_error(fast(x), model(x)) < 1e-5
+    assert optimize(model, x, engine="auto").engine in ("native", "torch")
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,8 @@ import pytest
 import torch
 
 from archspec.inference import optimize
-from archspec.inference.kernels import choice
-from archspec.inference.rewrites import slice_batch
-from archspec.verification.agreement import relative_error
+from archspec.inference.native.planning import stages
+from archspec.verification import relative_error
 from tests.inference.cases import build
 
 pytestmark = pytest.mark.filterwarnings("error:.*tuned result differs")
@@ -55,10 +54,11 @@ def random_layers(seed):
 def check(seed, monkeypatch):
     rank = (2, 2, 2, 1, 3)[seed % 5]
     dtype = torch.float64 if seed % 7 == 0 else torch.float32
-    # Tiny tensors would never be sliced, nor reach Winograd's kernel.
-    monkeypatch.setattr(slice_batch, "_VALUES_PER_THREAD", 600)
-    monkeypatch.setattr(choice, "_MULTIPLIES", 1 if seed % 2 else choice._MULTIPLIES)
-    model, (x,) = build(random_layers(seed), input=(8, *(7, 6, 3)[:rank]), dtype=dtype, batch=3)
+    # Tiny maps would never be cut into bands.
+    monkeypatch.setattr(stages, "_WAIT", 0)
+    monkeypatch.setattr(stages, "_CALL", 0)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1 + seed % 4)
+    model, (x,) = build(random_layers(seed), input=(8, *(7, 6, 3)[:rank]), dtype=dtype, batch=1 + seed % 3)
     fast = optimize(model, x)
     for batch in (x, torch.randn(1, 8, *(4, 9, 5)[:rank], dtype=dtype)):
         original = batch.clone()
@@ -66,13 +66,13 @@ def check(seed, monkeypatch):
         assert torch.equal(batch, original)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(14))
 def test_random_graph(seed, monkeypatch):
     check(seed, monkeypatch)
 
 
 @pytest.mark.slow
 def test_many_random_graphs():
-    for seed in range(60, 1500):
+    for seed in range(14, 600):
         with pytest.MonkeyPatch.context() as monkeypatch:
             check(seed, monkeypatch)

@@ -1,16 +1,17 @@
 """Replays a captured CUDA graph, which launches all of a network's kernels for the price of one."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from archspec.inference.kernels.cudnn import timing_algorithms
-from archspec.verification.agreement import Result, Runner, map_result
+from archspec.verification import Result, Runner, map_result, tolerance
 
 # Each graph holds its activations for good, so only the first few shapes get one.
-_MOST_GRAPHS = 4
+_MOST_GRAPHS = 5
 _WARM_UP_CALLS = 3
 
 
@@ -27,17 +28,24 @@ class CudaGraphRunner:
 
     def __init__(self, run: Runner) -> None:
         self.run = run
-        self.captures: dict[tuple[torch.Size, ...], _Capture] = {}
+        self.captures: dict[tuple[object, ...], _Capture | None] = {}
         self.lock = threading.Lock()
 
     def __call__(self, *inputs: Tensor) -> Result:
-        shapes = tuple(x.shape for x in inputs)
+        # A graph keeps the kernels that it was captured with, so TF32 on and off need one each.
+        shapes = (tolerance(torch.float32, inputs[0].device), *(x.shape for x in inputs))
         with self.lock, torch.cuda.device(inputs[0].device):
             if shapes not in self.captures:
                 if len(self.captures) == _MOST_GRAPHS or torch.cuda.is_current_stream_capturing():
                     return self.run(*inputs)
-                self.captures[shapes] = self._capture(inputs)
-            capture = self.captures[shapes]
+                try:
+                    self.captures[shapes] = self._capture(inputs)
+                except (
+                    RuntimeError
+                ):  # A layer waits for the device, or memory is short. A real fault comes again below.
+                    self.captures[shapes] = None
+            if (capture := self.captures[shapes]) is None:
+                return self.run(*inputs)
             # The call before may have been queued on another stream, and may still need the buffers.
             capture.finished.wait()
             for fixed, x in zip(capture.inputs, inputs, strict=True):
@@ -48,11 +56,12 @@ class CudaGraphRunner:
             return result
 
     def _capture(self, inputs: tuple[Tensor, ...]) -> _Capture:
-        fixed = tuple(x.clone() for x in inputs)
+        with torch.inference_mode(False):  # Later calls write to them, in any mode.
+            fixed = tuple(x.clone() for x in inputs)
         # Warm-up runs on the side stream that capture will use, so that nothing is left to set up there.
         stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
         stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream), timing_algorithms():
+        with torch.cuda.stream(stream), _timing_algorithms():
             for _ in range(_WARM_UP_CALLS):
                 self.run(*fixed)
         torch.cuda.current_stream().wait_stream(stream)
@@ -60,8 +69,20 @@ class CudaGraphRunner:
         # such as a data loader's, may go on using the device.
         with (
             torch.inference_mode(False),
+            torch.cuda.stream(stream),  # A capture that fails does not restore the caller's stream itself.
             torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"),
-            torch.inference_mode(),
         ):
             result = self.run(*fixed)
         return _Capture(graph, fixed, result, torch.cuda.Event())
+
+
+@contextmanager
+def _timing_algorithms() -> Iterator[None]:
+    """Makes cuDNN time its algorithms for each new convolution. torch remembers the best one afterwards."""
+    backend = torch.backends.cudnn
+    before = backend.benchmark
+    backend.benchmark = before or not (backend.deterministic or torch.are_deterministic_algorithms_enabled())
+    try:
+        yield
+    finally:
+        backend.benchmark = before

@@ -1,34 +1,28 @@
 """The `inductor` engine: `torch.compile` on the rewritten graph, with the weights frozen into it."""
 
-import copy
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from archspec.inference.engines.cuda_graph import CudaGraphRunner
-from archspec.inference.kernels.convolution import channels_last
+from archspec.inference.engines.in_torch import TorchRunner, captured, named, own_copy
 from archspec.inference.program import Program
-from archspec.verification.agreement import Result, Runner
+from archspec.verification import Runner
 
 
 def build_inductor(program: Program, inputs: tuple[Tensor, ...]) -> Runner:
-    """Compiles for the shapes of `inputs`. On the CPU that takes a C++ compiler, and on CUDA Triton."""
+    """Compiles for the shapes of `inputs`; others run uncompiled. It takes a C++ compiler, or on CUDA Triton."""
     from torch._inductor import config
 
-    module = copy.deepcopy(program.module())
-    for parameter in module.parameters():
-        parameter.data = channels_last(parameter.data)
-    on_cuda = inputs[0].is_cuda
-    compiled = torch.compile(module, dynamic=False, mode="max-autotune-no-cudagraphs" if on_cuda else None)
+    module, shapes = TorchRunner(program), [x.shape for x in inputs]
+    compiled = torch.compile(module, dynamic=False, mode="max-autotune-no-cudagraphs" if inputs[0].is_cuda else None)
 
-    def run_compiled(*tensors: Tensor) -> Result:
-        # Other strides than the example's would compile it again.
-        layouts = (torch.channels_last if x.ndim == 4 else torch.contiguous_format for x in tensors)
-        result: Result = compiled(*(x.clone(memory_format=to) for x, to in zip(tensors, layouts, strict=True)))
-        return result
+    def run(*tensors: Tensor) -> Sequence[Tensor]:
+        if [x.shape for x in tensors] != shapes:
+            return module.forward(*tensors)
+        # Freezing is read while the graph is traced. Other strides or modes than before would compile it again.
+        with config.patch(freezing=True), torch.inference_mode(), torch.autocast(tensors[0].device.type, enabled=False):
+            results: Sequence[Tensor] = compiled(*map(own_copy, tensors))
+        return results
 
-    run: Runner = CudaGraphRunner(run_compiled) if on_cuda else run_compiled
-    # Freezing is read while the graph is traced, before `torch.compile`'s own options apply.
-    with config.patch(freezing=True):
-        run(*inputs)
-    return run
+    return captured(program, named(program, run, copies=True), inputs)

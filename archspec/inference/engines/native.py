@@ -1,52 +1,166 @@
-"""The `torch` engine: fused kernels out of torch's own ops. It needs no compiler, and takes inputs of any size."""
+"""The `native` engine: generated machine code for what it has kernels for, and torch for the nodes between."""
 
 import functools
+import itertools
+import math
+import os
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import replace
 
+import numpy
 import torch
-from torch import Tensor, fx
+from torch import Tensor
 
-from archspec.inference.engines.cuda_graph import CudaGraphRunner
-from archspec.inference.kernels.choice import choose_kernel
-from archspec.inference.kernels.convolution import Convolution, Kernel
-from archspec.inference.program import Program, shape_of
-from archspec.inference.rewrites.clamp_first import clamp_first
-from archspec.inference.rewrites.dense_buffer import dense_buffer
-from archspec.inference.rewrites.fuse import fuse
-from archspec.inference.rewrites.in_place import in_place
-from archspec.inference.rewrites.precompute_affine import precompute_affine
-from archspec.inference.rewrites.slice_batch import SlicedRunner, plan_stages
-from archspec.verification.agreement import Runner
+from archspec.graph.graph import Output
+from archspec.graph.sizes import SizeRefused, resized
+from archspec.inference.engines.in_torch import Piece, Sequential, TorchRunner, named, own_copy
+from archspec.inference.native import target
+from archspec.inference.native.jit import Library
+from archspec.inference.native.plan import Plan
+from archspec.inference.native.planning.lowering import NeedsTorch
+from archspec.inference.native.planning.memory import Constants
+from archspec.inference.native.runtime import Executable
+from archspec.inference.native.views import Shape
+from archspec.inference.program import Program
+from archspec.verification import Runner
+
+_MOST_PLANS = 16
+_MOST_SIZES = 1000
+# Rounding spreads about 5e-8 of an outlier over its tile, which at this ratio is still well under 1e-4.
+_OUTLIER = 1024
+_Sizes = tuple[Shape, ...]
+_compiling = functools.cache(lambda process: threading.Lock())  # A child of `fork` must not find it held.
 
 
 def build_native(program: Program, inputs: tuple[Tensor, ...]) -> Runner:
-    example, program = inputs[0], program.copy()
-    clamp_first(program)
-    precompute_affine(program, example)
-    dense_buffer(program)
-    if not example.is_cpu:
-        _choose_kernels(program, len(example))
-        run = program.module().forward
-        return CudaGraphRunner(run) if example.is_cuda else run
-    stages = plan_stages(program, len(example))
-    for stage in stages:
-        _choose_kernels(stage.program, min(stage.samples, len(example)))
-    _keep_freed_memory()
-    return SlicedRunner(stages)
+    sized = replace(program, graph=resized(program.graph, [x.shape[1:] for x in inputs]))
+    batch = len(inputs[0])
+    try:
+        return named(program, Segment(sized, batch))
+    except NeedsTorch as failure:
+        declined = failure.nodes
+    graph, pieces = sized.graph, []
+    for in_torch, run in itertools.groupby(range(len(graph.inputs), len(graph.nodes)), declined.__contains__):
+        ids = list(run)
+        sources = sorted({source for id in ids for source in graph.nodes[id].inputs if source < ids[0]})
+        outputs = {output.node for output in graph.outputs}
+        results = [id for id in ids if id in outputs or max(graph.readers(id)) > ids[-1]]
+        part = sized.part(sources, [Output(str(id), id) for id in results])
+        pieces.append(Piece(TorchRunner(part) if in_torch else Segment(part, batch), sources, results))
+    return named(program, Sequential(graph, pieces), copies=True)
 
 
-def _choose_kernels(program: Program, batch: int) -> None:
-    def kernel_for(convolution: Convolution, source: fx.Node) -> Kernel:
-        return choose_kernel(convolution, (batch, *shape_of(source)))
+class Segment:
+    """Nodes that all have kernels. It is compiled for the example's size at once, and for another once that pays."""
 
-    fuse(program, kernel_for)
-    in_place(program)
+    def __init__(self, program: Program, batch: int) -> None:
+        self.program, self.target = program, target.host()
+        self._constants, self._library = Constants(), Library(self.target)
+        self._plans: dict[tuple[_Sizes, int, int], Executable] = {}
+        self._sized: dict[_Sizes, tuple[Program, int] | None] = {}
+        self._waited: dict[_Sizes, float] = {}  # Seconds that torch has spent on each size.
+        self._example = tuple(node.shape for node in program.graph.inputs)
+        start, threads = time.perf_counter(), torch.get_num_threads()
+        self._sized[self._example] = program, _samples_per_thread(program)
+        self._plan(self._example, self._passes(self._example, batch, threads)[0], threads)
+        self._compile_seconds = time.perf_counter() - start
+
+    @functools.cached_property
+    def _in_torch(self) -> TorchRunner:
+        return TorchRunner(self.program)
+
+    def _through_torch(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        return [own_copy(result) for result in self._in_torch(*inputs)]
+
+    def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
+        # A user's layer can hand on anything, and one input may be broadcast against the others' batch.
+        if not all(
+            type(x) is Tensor and x.dtype == torch.float32 and x.is_cpu and x.ndim > 1 and 0 < len(x) == len(inputs[0])
+            for x in inputs
+        ):
+            return self._through_torch(inputs)
+        sizes = tuple(tuple(x.shape[1:]) for x in inputs)
+        if sizes in self._sized:
+            return self._run(inputs, sizes) or self._through_torch(inputs)
+        start = time.perf_counter()
+        results = self._through_torch(inputs)
+        self._note(sizes, time.perf_counter() - start)
+        return results
+
+    def _note(self, sizes: _Sizes, seconds: float) -> None:
+        """Compiling when torch has taken half as long as that will costs at most three times the better choice."""
+        if len(self._waited) > _MOST_SIZES:
+            self._waited.clear()
+        self._waited[sizes] = waited = self._waited.get(sizes, 0) + seconds
+        if waited > self._compile_seconds / 2:
+            try:
+                program = replace(self.program, graph=resized(self.program.graph, sizes))
+                self._sized[sizes] = program, _samples_per_thread(program)
+            except SizeRefused:
+                self._sized[sizes] = None
+
+    def _run(self, inputs: Sequence[Tensor], sizes: _Sizes) -> Sequence[Tensor] | None:
+        if (sized := self._sized[sizes]) is None:
+            return None
+        batch, threads, graph = len(inputs[0]), torch.get_num_threads(), sized[0].graph
+        passes = self._passes(sizes, batch, threads)
+        try:
+            plans = [self._plan(sizes, samples, threads) for samples in passes]
+        except NeedsTorch:
+            self._sized[sizes] = None
+            return None
+        inputs = [x.resolve_neg().contiguous() for x in inputs]
+        if any(plan.needs_tame_input for plan in plans) and not all(map(_is_tame, inputs)):
+            return None
+        shapes = (graph.nodes[output.node].shape for output in graph.outputs)
+        results = [torch.empty(batch, *shape, dtype=torch.float32, device="cpu") for shape in shapes]
+        tensors = [(tensor.data_ptr(), tensor.nbytes // batch) for tensor in (*inputs, *results)]
+        for plan, first in zip(plans, itertools.accumulate(passes, initial=0), strict=False):
+            plan([address + first * size for address, size in tensors])
+        return results
+
+    def _passes(self, sizes: _Sizes, batch: int, threads: int) -> list[int]:
+        """The samples in each pass over the network."""
+        sized = self._sized[sizes]
+        assert sized is not None
+        whole, rest = divmod(batch, threads * sized[1])
+        return [threads * sized[1]] * whole + [rest] * (rest > 0)
+
+    def _plan(self, sizes: _Sizes, samples: int, threads: int) -> Executable:
+        key = sizes, samples, threads
+        if (executable := self._plans.get(key)) is None:
+            with (
+                _compiling(os.getpid()),
+                torch.no_grad(),
+                torch.inference_mode(False),
+                torch.autocast("cpu", enabled=False),
+            ):
+                sized = self._sized[sizes]
+                assert sized is not None
+                executable = self._plans.get(key) or Executable(
+                    Plan(sized[0], samples, threads, self.target, self._constants), self._library
+                )
+                self._plans = dict([*self._plans.items(), (key, executable)][-_MOST_PLANS:])
+        return executable
 
 
-@functools.cache
-def _keep_freed_memory() -> None:
-    """Free one block of just under 32 MB, untouched.
+def _samples_per_thread(program: Program) -> int:
+    """Enough that fetching the weights and starting a pass cost little beside the arithmetic; a power of two."""
+    graph = program.graph
+    values = sum(math.prod(node.shape) for node in graph.nodes)
+    work = sum(map(graph.macs, graph.nodes)) + 8 * values
+    wanted = (100 * sum(map(graph.parameters, graph.nodes)) + 20_000_000) / work
+    return 1 << min(7, max(0, math.ceil(math.log2(wanted))))
 
-    glibc keeps freed blocks up to the size of the largest that it has seen freed, to that limit (see mallopt(3)). Above
-    it, every activation is mapped afresh, and its page faults can cost more than the convolution that fills it.
-    """
-    torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
+
+def _is_tame(x: Tensor) -> bool:
+    """Whether all values are finite, and few of them tiny beside the largest. Zeros count as 1, like the biases."""
+    values = x.numpy().reshape(-1)
+    largest = float(max(values.max(), -values.min()))
+    some = numpy.abs(values[:: (len(values) >> 10) | 1])
+    small = numpy.count_nonzero(some < largest / _OUTLIER)
+    if largest < _OUTLIER:
+        small -= len(some) - numpy.count_nonzero(some)
+    return math.isfinite(largest) and 10 * small <= len(some)

@@ -5,30 +5,22 @@
 Refused when anything else reads the unscaled result. A layer that is reused gets folded weights for each use.
 """
 
-from torch import nn
-
-from archspec.inference.program import Program, layer_of, only_reader, source_of
-from archspec.inference.rewrites.weights import (
-    affine_of,
-    bias_of,
-    per_group,
-    scaled,
-    weighted_layer_of,
-    with_weights,
-)
-
-_TRANSPOSED = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
+from archspec.graph.graph import Node
+from archspec.inference.program import Change, Program
+from archspec.inference.rewrites.weights import affine_at, bias_of, per_group, scaled, weighted_op, with_weights
+from archspec.ops.weighted import ConvTranspose
 
 
-def fold_after(program: Program) -> None:
-    for node in program.nodes:
-        if (affine := affine_of(node)) is None or only_reader(source := source_of(node)) is not node:
-            continue
-        if (layer := weighted_layer_of(source)) is not None:
-            weight = scaled(layer.weight, affine.scale)
-        elif type(layer := layer_of(source)) in _TRANSPOSED:
-            weight = scaled(layer.weight, per_group(affine.scale, layer.groups, len(layer.weight)))
-        else:
-            continue
-        bias = affine.scale * bias_of(layer) + affine.shift
-        program.replace(node, with_weights(layer, weight, bias), [source_of(source)])
+def fold_after(program: Program, node: Node) -> dict[int, Change] | None:
+    if not node.inputs:
+        return None
+    source = program.graph.nodes[node.inputs[0]]
+    transposed, weights = program.op(source.id), program.weights[source.id]
+    op = transposed if isinstance(transposed, ConvTranspose) else weighted_op(program, source.id)
+    if op is None or program.only_reader(source.id) is not node or (affine := affine_at(program, node)) is None:
+        return None
+    factors = affine.scale
+    if isinstance(op, ConvTranspose):
+        factors = per_group(factors, op.groups, len(weights["weight"]))
+    bias = affine.scale * bias_of(weights) + affine.shift
+    return {node.id: with_weights(op, source.inputs, scaled(weights["weight"], factors), bias)}

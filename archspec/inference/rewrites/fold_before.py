@@ -2,41 +2,29 @@
 
     W (s * x + t) + b  =  (W s) x + (W t + b)
 
-Refused when anything else reads the scaled tensor, and when the convolution pads and `t` is not zero: the border would
-then hold zeros on the left side and `t` on the right.
+Refused when anything else reads the scaled tensor; when `t` is large, since the sum would lose the digits that the
+BatchNorm keeps; and when the convolution may pad with zeros and `t` is not zero, since the border would then hold
+zeros on the left side and `t` on the right.
 """
 
-from typing import Any
-
-from torch import nn
-
-from archspec.inference.program import Program, only_reader, source_of
-from archspec.inference.rewrites.weights import (
-    Affine,
-    affine_of,
-    bias_of,
-    exact,
-    per_group,
-    scaled,
-    weighted_layer_of,
-    with_weights,
-)
+from archspec.graph.graph import Node
+from archspec.inference.program import Change, Program
+from archspec.inference.rewrites.weights import affine_at, bias_of, exact, per_group, scaled, weighted_op, with_weights
+from archspec.ops.weighted import Conv
 
 
-def fold_before(program: Program) -> None:
-    for node in reversed(program.nodes):
-        if (affine := affine_of(node)) is None or (reader := only_reader(node)) is None:
-            continue
-        if (folded := absorbing(weighted_layer_of(reader), affine)) is not None:
-            program.replace(reader, folded, [source_of(node)])
-
-
-def absorbing(layer: Any, affine: Affine) -> nn.Module | None:
-    """A layer that computes `layer(affine(x))`, if there is one."""
-    if layer is None or (any(getattr(layer, "padding", ())) and affine.shift.any()):
+def fold_before(program: Program, node: Node) -> dict[int, Change] | None:
+    op = weighted_op(program, node.id)
+    if op is None or program.only_reader(node.inputs[0]) is not node:
         return None
-    outputs, inputs = layer.weight.shape[:2]
-    groups = getattr(layer, "groups", 1)
-    totals = exact(layer.weight).reshape(outputs, inputs, -1).sum(2)
-    bias = bias_of(layer) + (totals * per_group(affine.shift, groups, outputs)).sum(1)
-    return with_weights(layer, scaled(layer.weight, per_group(affine.scale, groups, outputs)), bias)
+    source = program.graph.nodes[node.inputs[0]]
+    if (affine := affine_at(program, source)) is None or affine.cancels:
+        return None
+    if isinstance(op, Conv) and op.padding_mode == "zeros" and affine.shift.any():
+        windows = op.windows(source.shape)
+        if any(window.after or (op.padding == "same_tf" and window.extent > 1) for window in windows):
+            return None
+    weight, groups = program.weights[node.id]["weight"], op.groups if isinstance(op, Conv) else 1
+    totals = exact(weight).reshape(*weight.shape[:2], -1).sum(2)
+    bias = bias_of(program.weights[node.id]) + (totals * per_group(affine.shift, groups, op.out)).sum(1)
+    return {node.id: with_weights(op, source.inputs, scaled(weight, per_group(affine.scale, groups, op.out)), bias)}

@@ -7,33 +7,29 @@ pool counts its padding and there is a bias: the border's weights then sum to le
 """
 
 import math
-from typing import Any
 
-from torch import nn
-
-from archspec.inference.program import Program, layer_of, only_reader, shape_of, source_of
-from archspec.inference.rewrites.weights import convolution_of
-
-_SLIDING = (nn.AvgPool1d, nn.AvgPool2d, nn.AvgPool3d)
-_ADAPTIVE = (nn.AdaptiveAvgPool1d, nn.AdaptiveAvgPool2d, nn.AdaptiveAvgPool3d)
+from archspec.graph.graph import Node
+from archspec.inference.program import Change, Program
+from archspec.inference.rewrites.weights import weighted_op
+from archspec.ops.pooling import AdaptiveAvgPool, AvgPool, GlobalAvgPool
+from archspec.ops.weighted import Conv
 
 
-def pool_first(program: Program) -> None:
-    for node in program.nodes:
-        convolution, reader = convolution_of(node), only_reader(node)
-        if convolution is None or reader is None or math.prod(shape_of(reader)) >= math.prod(shape_of(node)):
-            continue
-        if _commute(convolution, pool := layer_of(reader)):
-            source = source_of(node)
-            pooled = program.insert(reader, pool, [source], shape_of(source)[:1] + shape_of(reader)[1:])
-            program.replace(reader, convolution, [pooled])
-
-
-def _commute(convolution: Any, pool: Any) -> bool:
-    if {*convolution.kernel_size, *convolution.stride} != {1} or any(convolution.padding):
-        return False
-    if type(pool) not in _SLIDING:
-        return type(pool) in _ADAPTIVE
-    pads = any(pool.padding) if isinstance(pool.padding, tuple) else pool.padding > 0
-    is_mean = not (pads and pool.count_include_pad) and getattr(pool, "divisor_override", None) is None
-    return is_mean or convolution.bias is None
+def pool_first(program: Program, node: Node) -> dict[int, Change] | None:
+    pool = program.op(node.id)
+    if not isinstance(pool, AvgPool | AdaptiveAvgPool | GlobalAvgPool):
+        return None
+    source = program.graph.nodes[node.inputs[0]]
+    conv = weighted_op(program, source.id)
+    if not isinstance(conv, Conv) or program.only_reader(source.id) is not node:
+        return None
+    if any(window.kernel > 1 or window.stride > 1 or window.after for window in conv.windows(source.shape)):
+        return None
+    if math.prod(node.shape) >= math.prod(source.shape):
+        return None
+    pads = isinstance(pool, AvgPool) and (
+        pool.pads_to_same or any(window.after for window in pool.windows(source.shape))
+    )
+    if isinstance(pool, AvgPool) and pads and pool.count_include_pad and conv.bias:
+        return None
+    return {source.id: Change(pool, source.inputs, {}), node.id: Change(conv, node.inputs, program.weights[source.id])}

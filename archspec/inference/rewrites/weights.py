@@ -1,60 +1,68 @@
-"""Reading and remaking the layers that are linear in their input."""
+"""Reading and remaking the nodes that are linear in their input."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, fx, nn
+from torch import Tensor
 
-from archspec.backend.layers import LearnedScale, Scale
-from archspec.inference.program import layer_of, shape_of
+from archspec.graph.graph import Node
+from archspec.inference.program import Change, Program, Weights
+from archspec.ops.base import Op
+from archspec.ops.normalization import BatchNorm, Scale
+from archspec.ops.weighted import Conv, ConvTranspose, Linear
 
-CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
-_BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
+# Values near 1 that are centred on less than this lose under two digits if the centre is taken off only afterwards.
+_FAR = 64
 
 
-@dataclass(frozen=True)
-class Affine:
-    """`x * scale + shift` per channel, in float64 on the CPU whatever the model uses."""
+class Affine(NamedTuple):
+    """`(x - centre) * scale + bias` per channel, in float64 on the CPU whatever the model uses."""
 
+    centre: Tensor
     scale: Tensor
-    shift: Tensor
+    bias: Tensor
+
+    @property
+    def shift(self) -> Tensor:
+        return self.bias - self.centre * self.scale
+
+    @property
+    def cancels(self) -> bool:
+        """Whether `x * scale + shift` is the small difference of two large numbers."""
+        return bool(self.shift.abs().max() > _FAR)
 
 
 def exact(values: Any) -> Tensor:
     return torch.as_tensor(values.cpu() if isinstance(values, Tensor) else values, dtype=torch.float64, device="cpu")
 
 
-def affine_of(node: fx.Node) -> Affine | None:
-    """What a BatchNorm with stored statistics or a scale computes; None for any other node."""
-    layer = layer_of(node)
-    if type(layer) is Scale:
-        scale, shift = exact(layer.by), exact(layer.shift)
-    elif type(layer) is LearnedScale or (type(layer) in _BATCH_NORMS and layer.running_var is not None):
-        scale, shift = exact(1 if layer.weight is None else layer.weight), bias_of(layer)
-        if type(layer) is not LearnedScale:
-            scale = scale / (exact(layer.running_var) + layer.eps).sqrt()
-            shift = shift - exact(layer.running_mean) * scale
+def affine_of(op: Op | None, weights: Weights, channels: int) -> Affine | None:
+    """What a BatchNorm or a scale computes; None for any other op."""
+    if isinstance(op, BatchNorm):
+        scale = exact(weights.get("weight", 1)) / (exact(weights["running_var"]) + op.eps).sqrt()
+        parts = exact(weights["running_mean"]), scale, exact(weights.get("bias", 0))
+    elif isinstance(op, Scale):
+        by, shift = weights.get("weight", 1 if op.by is None else op.by), weights.get("bias", op.shift or 0)
+        parts = exact(0), exact(by), exact(shift)
     else:
         return None
-    return Affine(scale.expand(shape_of(node)[0]), shift.expand(shape_of(node)[0]))
+    return Affine(*(part.expand(channels) for part in parts))
 
 
-def bias_of(layer: nn.Module) -> Tensor:
-    return exact(0 if layer.bias is None else layer.bias)
+def affine_at(program: Program, node: Node) -> Affine | None:
+    return affine_of(program.op(node.id), program.weights[node.id], node.shape[0])
 
 
-def convolution_of(node: fx.Node) -> Any:
-    """The node's layer if it is a convolution that pads with a fixed number of zeros; else None."""
-    layer = layer_of(node)
-    is_plain = type(layer) in CONVOLUTIONS and layer.padding_mode == "zeros" and not isinstance(layer.padding, str)
-    return layer if is_plain else None
+def weighted_op(program: Program, id: int) -> Conv | Linear | None:
+    """The node's op if it uses one weight of [outputs, inputs, ...] as it is."""
+    op = program.op(id)
+    return (
+        op if isinstance(op, Linear) or (isinstance(op, Conv) and not op.connections and not op.standardize) else None
+    )
 
 
-def weighted_layer_of(node: fx.Node) -> Any:
-    """The same, or a linear layer on a flat input. Both hold their weight as [outputs, inputs, ...]."""
-    layer = layer_of(node)
-    return layer if type(layer) is nn.Linear and len(shape_of(node)) == 1 else convolution_of(node)
+def bias_of(weights: Weights) -> Tensor:
+    return exact(weights.get("bias", 0))
 
 
 def scaled(weight: Tensor, factors: Tensor) -> Tensor:
@@ -69,18 +77,6 @@ def per_group(values: Tensor, groups: int, rows: int) -> Tensor:
     return values.reshape(groups, -1).repeat_interleave(rows // groups, 0)
 
 
-def with_weights(layer: nn.Module, weight: Tensor, bias: Tensor | None, kind: type | None = None) -> nn.Module:
-    """A layer of the same geometry with other weights. No constructor runs, so no random number is drawn."""
-    remade: nn.Module = object.__new__(kind or type(layer))
-    vars(remade).update(vars(layer))
-    nn.Module.__init__(remade)
-    remade.weight = nn.Parameter(weight, requires_grad=False)
-    remade.register_parameter(
-        "bias", None if bias is None else nn.Parameter(bias.to(weight.dtype).to(weight.device), requires_grad=False)
-    )
-    return remade
-
-
-def plain_convolution(layer: Any) -> nn.Module:
-    """A padded convolution without its padding."""
-    return with_weights(layer, layer.weight, layer.bias, CONVOLUTIONS[layer.weight.ndim - 3])
+def with_weights(op: Conv | ConvTranspose | Linear, inputs: tuple[int, ...], weight: Tensor, bias: Tensor) -> Change:
+    bias = bias.expand(op.out).to(weight.dtype, copy=True).to(weight.device)
+    return Change(op.model_copy(update={"bias": True}), inputs, {"weight": weight, "bias": bias})

@@ -1,1 +1,0 @@
-"""Ways to compute a convolution together with the residual add and the activation that follow it."""

@@ -1,0 +1,93 @@
+"""The code that takes threads through a schedule.
+
+A thread claims tasks one by one: its own share of a stage first, and then what the others have not yet begun. A stage
+ends when its tasks are done, whoever did them, so a thread that starts late or has no core holds up nobody. Nothing is
+reset between runs: a claim is the number of the run, and the count of finished tasks only grows.
+
+The table holds the numbers of stages and tasks, the first task of each stage, the place of each task's first record,
+and the records. The state holds, each in a cache line of its own, the run's number, that count, and each task's claim.
+"""
+
+import functools
+from collections.abc import Callable
+
+from archspec.inference.native.ir import Function, Integer, Source, Value
+from archspec.inference.native.kernels.kernel import WORD
+from archspec.inference.native.target import LINE
+
+CLAIMS = 2  # The lines of the state before them.
+_SPINS = 200  # A waiting thread then offers its core to others, one of which may hold the task that it waits for.
+_LINGER = _SPINS + 500  # So long does a helper wait for another run, since waking it would take about as long.
+
+
+@functools.cache
+def driver(is_x86: bool) -> Source:
+    """`void(table, state, buffers, thread, threads, yield)`. Thread 0 starts a run, and returns when it is done."""
+    f = Function(1, "ptr", "ptr", "ptr", "i64", "i64", "ptr")
+    table, state, buffers, thread, threads, give_way = f.parameters
+    finished = f.at(state, LINE)
+
+    def word(index: Integer, base: Value = table) -> Value:
+        return f.load("i64", f.at(base, index, WORD))
+
+    def observe(pointer: Value) -> Value:
+        return f.emit("i64", f"load atomic i64, {pointer} acquire, align 8")
+
+    def wait(goes_on: Callable[[Value], Value]) -> None:
+        turns = [Value("i64", "0")]
+        with f.repeat(turns) as condition:
+            condition.append(goes_on(turns[0]))
+            with f.when(condition[0]):
+                f.intrinsic("void", *(["x86.sse2.pause"] if is_x86 else ["donothing"]))
+                with f.when(f.compare("icmp sgt", turns[0], _SPINS)):
+                    f.emit("i32", f"call i32 {give_way.name}()")
+            turns[0] = f.binary("add", turns[0], 1)
+
+    def attempt(task: Value, run: Value) -> None:
+        claim = f.at(f.at(state, CLAIMS * LINE), task, LINE)
+        with f.when(f.compare("icmp slt", observe(claim), run)):
+            before = f.emit("i64", f"atomicrmw max {claim}, {run} acq_rel")
+            with f.when(f.compare("icmp slt", before, run)):
+                record, end = (
+                    [f.at(table, word(task, records), WORD)],
+                    f.at(table, word(f.binary("add", task, 1), records), WORD),
+                )
+                with f.repeat(record) as condition:
+                    f.emit("void", f"call void {f.load('ptr', record[0]).name}({record[0]}, {buffers})")
+                    record[0] = f.at(record[0], word(1, record[0]), WORD)
+                    condition.append(f.compare("icmp ult", record[0], end))
+                f.emit("i64", f"atomicrmw add {finished}, i64 1 acq_rel")
+
+    stages, tasks, firsts = word(0), word(1), f.at(table, 2 * WORD)
+    records = f.at(firsts, f.binary("add", stages, 1), WORD)
+    is_leader = f.compare("icmp eq", thread, 0)
+    with f.when(is_leader):
+        f.emit("i64", f"atomicrmw add {state}, i64 1 acq_rel")
+    with f.repeat() as again:
+        run = observe(state)
+        earlier = f.binary("mul", f.binary("sub", run, 1), tasks)
+        with f.loop(stages) as stage:
+            first, end = word(stage, firsts), word(f.binary("add", stage, 1), firsts)
+            count = f.binary("sub", end, first)
+            start, stop = (
+                f.binary("udiv", f.binary("mul", count, f.binary("add", thread, step)), threads) for step in (0, 1)
+            )
+            own = f.binary("sub", stop, start)
+            with f.loop(count) as turn:
+                # Forwards through its own share; then backwards from its start, away from where the others work.
+                back = f.binary("add", f.binary("sub", stop, turn), f.binary("sub", count, 1))
+                place = f.select(
+                    f.compare("icmp slt", turn, own), f.binary("add", start, turn), f.binary("urem", back, count)
+                )
+                attempt(f.binary("add", first, place), run)
+            goal = f.binary("add", earlier, end)
+            wait(lambda _: f.compare("icmp slt", observe(finished), goal))
+        is_helper = f.compare("icmp ne", thread, 0)
+        with f.when(is_helper):
+            wait(
+                lambda turns: f.binary(
+                    "and", f.compare("icmp eq", observe(state), run), f.compare("icmp slt", turns, _LINGER)
+                )
+            )
+        again.append(f.binary("and", is_helper, f.compare("icmp ne", observe(state), run)))
+    return f.source()

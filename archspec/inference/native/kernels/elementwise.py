@@ -1,0 +1,41 @@
+"""A step that is only its epilogue: arithmetic that no earlier step could take, and copies between layouts."""
+
+import functools
+from collections.abc import Iterator
+
+from archspec.inference.native.ir import Source
+from archspec.inference.native.kernels.arithmetic import Arithmetic
+from archspec.inference.native.kernels.kernel import Kernel, merged, nests, pieces
+from archspec.inference.native.steps import Call, Reach, Step
+from archspec.inference.native.views import Box, Shape, View
+
+_VECTORS = 4
+
+
+class Elementwise(Step):
+    def sources(self) -> list[tuple[View, Reach | None]]:
+        return []
+
+    def kernel_cost(self, shape: Shape) -> float:
+        is_gathered = not all(view.has_adjacent_channels or not view.strides[-1] for view in self.epilogue.views)
+        return self.vectors(shape) * (2 * self.target.lanes if is_gathered else 1)
+
+    def calls(self, box: Box) -> Iterator[Call]:
+        # Vectors run along the axis on which the result is contiguous, since a gather is cheaper than a scatter.
+        strides = self.epilogue.stored[0].strides
+        order = sorted(range(len(box)), key=lambda axis: -strides[axis])
+        views = merged([view.crop(box).permute(order) for view in self.epilogue.views], len(box))
+        arithmetic = Arithmetic.of(self.epilogue.routine, views, is_one_position=True)
+        *outer, inner = map(range, views[0].shape)
+        for starts, width in pieces(inner, _VECTORS * self.target.lanes):
+            for operands, numbers in nests(views, [*outer, starts]):
+                yield Call(_kernel(self.target.lanes, width, arithmetic), operands, numbers)
+
+
+@functools.lru_cache(1024)
+def _kernel(lanes: int, width: int, arithmetic: Arithmetic) -> Source:
+    k = Kernel(lanes, len(arithmetic.layouts))
+    with k.nest() as pointers:
+        for vector, count in enumerate(k.counts(width)):
+            arithmetic.finish_vector(k, pointers, 0, vector * lanes, count, None)
+    return k.source()

@@ -1,0 +1,170 @@
+"""What all kernels share: their arguments, their loops, and loads and stores of part of a vector.
+
+A kernel is `void(ptr record, ptr buffers)`. The record holds a call's arguments as 64-bit integers, and `buffers` the
+address of each buffer. Only a tile's shape is compiled in, so that one kernel serves many layers, sizes and batches.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+from archspec.inference.native.ir import Function, Value
+from archspec.inference.native.steps import Address
+from archspec.inference.native.views import FLOAT, View
+
+# A record starts with the kernel's address, its own length, and the buffer, offset and stride for prefetching.
+HEADER = 5
+WORD = 8
+NEST = 4  # The loops round a tile.
+
+
+class Layout(NamedTuple):
+    """How a tile lies in a view, in bytes."""
+
+    position: int
+    lane: int
+    item: int
+
+    @staticmethod
+    def of(view: View, is_one_position: bool = False) -> "Layout":
+        lane = view.strides[-1] if view.shape[-1] > 1 else view.buffer.item
+        return Layout(0 if is_one_position else view.strides[-2], lane, view.buffer.item)
+
+
+FLOATS = Layout(0, FLOAT, FLOAT)
+
+
+class Loop(NamedTuple):
+    turns: int
+    strides: tuple[int, ...]  # One for each operand.
+
+
+def numbers_of(loops: Sequence[Loop]) -> list[int]:
+    return [number for loop in loops for number in (loop.turns, *loop.strides)]
+
+
+def nests(views: Sequence[View], ranges: Sequence[range]) -> Iterator[tuple[list[Address], list[int]]]:
+    """The operands and numbers for `Kernel.nest` to visit these indexes of the views, the first axis outermost."""
+    offsets, loops = [view.offset for view in views], []
+    for indexes, strides in zip(ranges, zip(*(view.strides for view in views), strict=True), strict=True):
+        if indexes.start:
+            offsets = [offset + indexes.start * stride for offset, stride in zip(offsets, strides, strict=True)]
+        if len(indexes) > 1:
+            loops.append(Loop(len(indexes), tuple(stride * indexes.step for stride in strides)))
+    # Loops that do not fit become further calls, so the shortest are taken out.
+    outside = [loops.pop(loops.index(min(loops))) for _ in range(len(loops) - NEST)]
+    numbers = numbers_of([Loop(1, (0,) * len(views))] * (NEST - len(loops)) + loops)
+    for turns in itertools.product(*(range(loop.turns) for loop in outside)):
+        moved = offsets
+        for turn, loop in zip(turns, outside, strict=True):
+            moved = [offset + turn * stride for offset, stride in zip(moved, loop.strides, strict=True)]
+        yield [Address(view.buffer, offset) for view, offset in zip(views, moved, strict=True)], numbers
+
+
+def pieces(indexes: range, size: int) -> Iterator[tuple[range, int]]:
+    """The starts of the whole pieces of `size`, then of the rest; each with the size of its pieces."""
+    end = indexes.stop - len(indexes) % size
+    if end > indexes.start:
+        yield range(indexes.start, end, size), size
+    if end < indexes.stop:
+        yield range(end, end + 1), indexes.stop - end
+
+
+def merged(views: Sequence[View], axes: int) -> list[View]:
+    """Views of one shape, in which the first `axes` axes are as few as all their strides allow, and at least one."""
+    shape, strides = views[0].shape, list(zip(*(view.strides for view in views), strict=True))
+    loops: list[Loop] = []
+    for size, steps in zip(shape[:axes], strides, strict=False):
+        if loops and loops[-1].strides == tuple(size * step for step in steps):
+            loops[-1] = Loop(loops[-1].turns * size, steps)
+        elif size > 1:
+            loops.append(Loop(size, steps))
+    loops = loops or [Loop(1, strides[axes - 1])]
+    shape = (*(loop.turns for loop in loops), *shape[axes:])
+    columns = zip(*(loop.strides for loop in loops), *strides[axes:], strict=True)
+    return [View(view.buffer, view.offset, shape, steps) for view, steps in zip(views, columns, strict=True)]
+
+
+class Kernel(Function):
+    """Arguments are taken in the order in which the call gives them: all operands, then the numbers."""
+
+    def __init__(self, lanes: int, operands: int) -> None:
+        super().__init__(lanes, "ptr", "ptr")
+        self.pointers = [self.address(HEADER + 2 * index) for index in range(operands)]
+        self._next = itertools.count(HEADER + 2 * operands)
+
+    def word(self, index: int) -> Value:
+        return self.load("i64", self.at(self.parameters[0], index * WORD))
+
+    def address(self, index: int) -> Value:
+        return self.at(self.load("ptr", self.at(self.parameters[1], self.word(index), WORD)), self.word(index + 1))
+
+    def number(self) -> Value:
+        return self.word(next(self._next))
+
+    @contextmanager
+    def walk(self, depth: int, pointers: Sequence[Value], *carried: list[Value]) -> Iterator[list[Value]]:
+        """Nested loops that move the pointers along, each described by the next `Loop` among the numbers."""
+        with ExitStack() as stack:
+            for _ in range(depth):
+                pointers = stack.enter_context(self._walk_once(list(pointers), carried))
+            yield list(pointers)
+
+    @contextmanager
+    def _walk_once(self, pointers: list[Value], carried: Sequence[list[Value]]) -> Iterator[list[Value]]:
+        turns, strides = self.number(), [self.number() for _ in pointers]
+        with self.loop(turns, pointers, *carried):
+            yield pointers
+            pointers[:] = map(self.at, pointers, strides)
+
+    @contextmanager
+    def nest(self, *carried: list[Value]) -> Iterator[list[Value]]:
+        """The loops that `nests` describes. It gives each operand's pointer at a tile."""
+        with self.walk(NEST, self.pointers, *carried) as pointers:
+            yield pointers
+
+    def counts(self, channels: int) -> list[int]:
+        """The lanes in use in each vector of a block of channels."""
+        return [min(self.lanes, channels - first) for first in range(0, channels, self.lanes)]
+
+    def read(self, pointer: Value, count: int | None = None, layout: Layout = FLOATS) -> Value:
+        """A vector of floats. No memory beyond the first `count` lanes is touched."""
+        count = count or self.lanes
+        scalar, code = ("float", "f32") if layout.item == FLOAT else ("i16", "i16")
+        type = f"<{self.lanes} x {scalar}>"
+        rest = Value("i32", "1"), self.first_lanes(count), Value(type, "zeroinitializer")
+        if layout.lane == 0 or count == 1:
+            vector = self.splat(self.load(scalar, pointer))
+        elif layout.lane != layout.item:
+            name = f"masked.gather.v{self.lanes}{code}.v{self.lanes}p0"
+            vector = self.intrinsic(type, name, self._spread(pointer, layout.lane), *rest)
+        elif count < self.lanes:
+            vector = self.intrinsic(type, f"masked.load.v{self.lanes}{code}.p0", pointer, *rest)
+        else:
+            vector = self.load(type, pointer)
+        if layout.item == FLOAT:
+            return vector
+        wide = self.cast("zext", vector, f"<{self.lanes} x i32>")
+        return self.cast("bitcast", self.binary("shl", wide, Value(wide.type, "splat (i32 16)")), self.vector)
+
+    def write(self, vector: Value, pointer: Value, count: int | None = None, layout: Layout = FLOATS) -> None:
+        count = count or self.lanes
+        scalar, code = ("float", "f32") if layout.item == FLOAT else ("i16", "i16")
+        if layout.item != FLOAT:
+            halves = self.intrinsic("<16 x bfloat>", "x86.avx512bf16.cvtneps2bf16.512", vector)
+            vector = self.cast("bitcast", halves, "<16 x i16>")
+        rest = Value("i32", "1"), self.first_lanes(count)
+        if count == 1:
+            self.store(self.emit(scalar, f"extractelement {vector}, i64 0"), pointer)
+        elif layout.lane != layout.item:
+            name = f"masked.scatter.v{self.lanes}{code}.v{self.lanes}p0"
+            self.intrinsic("void", name, vector, self._spread(pointer, layout.lane), *rest)
+        elif count < self.lanes:
+            self.intrinsic("void", f"masked.store.v{self.lanes}{code}.p0", vector, pointer, *rest)
+        else:
+            self.store(vector, pointer)
+
+    def _spread(self, pointer: Value, stride: int) -> Value:
+        offsets = self.listed("i64", (lane * stride for lane in range(self.lanes)))
+        return self.emit(f"<{self.lanes} x ptr>", f"getelementptr i8, {pointer}, {offsets}")

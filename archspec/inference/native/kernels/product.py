@@ -1,0 +1,228 @@
+"""The register-tiled product behind convolutions, linear layers, Winograd's algorithm and attention.
+
+A tile of positions times a few vectors of output channels stays in registers. For each input channel, the weights are
+loaded as vectors, and each position's value is broadcast and multiplied with them.
+"""
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from torch import Tensor
+from torch.nn import functional
+
+from archspec.inference.native.ir import Source
+from archspec.inference.native.kernels.arithmetic import Arithmetic
+from archspec.inference.native.kernels.kernel import Kernel, Layout, Loop, merged, nests, numbers_of, pieces
+from archspec.inference.native.kernels.sliding import Part, Sliding, Tile
+from archspec.inference.native.steps import Address, Call, Reach, Span
+from archspec.inference.native.target import Target
+from archspec.inference.native.views import FLOAT, Box, Shape, View, divide_up
+from archspec.ops.windows import Window
+
+WIDEST = 7  # The most taps along a tile that are written out. A wider window is a loop, and must not be padded there.
+POINT = Window(1, 1, 1, 0, 0)
+
+
+def pack_filters(weight: Tensor, groups: int, lanes: int) -> Tensor:
+    """As [group, vector of outputs, outer taps..., input, last tap, lane], which serves tiles of any shape."""
+    grouped = weight.movedim(1, -2).unflatten(0, (groups, -1))
+    if missing := -grouped.shape[1] % lanes:
+        grouped = functional.pad(grouped, (0, 0) * (grouped.ndim - 2) + (0, missing))
+    return grouped.unflatten(1, (-1, lanes)).movedim(2, -1)
+
+
+@functools.lru_cache(4096)
+def best_tile(registers: int, positions: int, vectors: int) -> tuple[float, int, int]:
+    """The cost for each input channel, and the positions and vectors of the tile that has the least."""
+
+    def cost(tile: int, block: int) -> float:
+        # A turn is bound by its multiplies, its loads, or the latency of one sum; loads also take issue slots.
+        return sum(
+            len(rows) * len(columns) * (max(size * count, 1.1 * (size + count), 8) + 0.1 * size + 0.4 * count + 0.5)
+            for rows, size in pieces(range(positions), tile)
+            for columns, count in pieces(range(vectors), block)
+        )
+
+    blocks = range(1, min(vectors, 6) + 1)
+    tiles = ((tile, block) for block in blocks for tile in range(1, min(positions, (registers - 1) // block - 1) + 1))
+    return min((cost(tile, block), tile, block) for tile, block in tiles)
+
+
+class Product(Sliding):
+    """`filters` has the axes of `pack_filters`. Where they differ from place to place, as in attention, `moves` has
+    their strides along the result's samples and spatial axes.
+    """
+
+    def __init__(
+        self,
+        target: Target,
+        shape: Shape,
+        source: View,
+        windows: Sequence[Window],
+        filters: View,
+        bias: View | None = None,
+        moves: Shape | None = None,
+    ) -> None:
+        super().__init__(target, shape, source, windows)
+        self.filters, self.bias, self.groups = filters, bias, filters.shape[0]
+        self.moves = moves or (0,) * len(shape[:-1])
+        self.mixes_channels = self.groups == 1
+        self.outputs, self.inputs = shape[-1] // self.groups, filters.shape[-3]
+        self.depth = self.inputs * math.prod(window.kernel for window in windows)
+        self.is_pointwise = all(window.kernel == 1 and not window.before and window.after <= 0 for window in windows)
+        self.is_constant = filters.buffer.data is not None
+        self.weight_bytes = filters.buffer.size if self.is_constant else 0
+
+    @property
+    def channels_at_once(self) -> int:
+        return self.outputs if self.groups > 1 else 2 * self.target.lanes
+
+    def sources(self) -> list[tuple[View, Reach | None]]:
+        return [*super().sources(), (self.filters, None)]
+
+    def kernel_cost(self, shape: Shape) -> float:
+        positions, outputs = math.prod(shape[:-1]), min(shape[-1], self.outputs)
+        shared = math.prod(size for size, move in zip(shape, self.moves, strict=False) if not move)
+        run = shared if self.is_pointwise and self.windows[-1].stride == 1 else shape[-2]
+        cost, _, _ = best_tile(self.target.registers, min(run, 448), divide_up(outputs, self.target.lanes))
+        return cost * self.depth * positions / min(run, 448) * shape[-1] / outputs
+
+    @functools.cached_property
+    def _views(self) -> list[View]:
+        """The operands along the axes of the result, with its channels as two: the group, and those within it."""
+        shape = (*self.shape[:-1], self.groups, self.outputs)
+        *corners, channel = self.corners.strides
+        group, vector, *_ = self.filters.strides
+        strides = (*self.moves, group, vector // self.target.lanes)
+        others = [self.bias.expand(self.shape)] if self.bias else []
+        return [
+            self.corners._replace(shape=shape, strides=(*corners, self.inputs * channel, 0)),
+            self.filters._replace(shape=shape, strides=strides),
+            *(view.split(-1, self.groups) for view in (*others, *self.epilogue.views)),
+        ]
+
+    def calls(self, box: Box) -> Iterator[Call]:
+        views, (*positions, channels) = self._views, box
+        if self.is_pointwise:
+            # Positions with the same filters are one run, as far as their strides allow. A tile lies along that.
+            whole, rank = (*positions, range(self.groups), range(self.outputs)), len(positions)
+            order = [*sorted(range(rank), key=lambda axis: not self.moves[axis]), rank, rank + 1]
+            views = merged([view.crop(whole).permute(order) for view in views], rank)
+            if views[1].strides[-3]:
+                views = [view.split(-3, view.shape[-3]) for view in views]
+            positions = list(map(range, views[0].shape[:-2]))
+        groups = range(channels.start // self.outputs, divide_up(channels.stop, self.outputs))
+        channels = channels if self.groups == 1 else range(self.outputs)
+        lanes = self.target.lanes
+        _, most, block = best_tile(self.target.registers, len(positions[-1]), divide_up(len(channels), lanes))
+        if self.is_pointwise:
+            outer = positions[:-1]
+            parts = [
+                Part((*outer, starts), (), Tile(size, (range(size),), 1, 1))
+                for starts, size in pieces(positions[-1], most)
+            ]
+        else:
+            parts = [part._replace(starts=(box[0], *part.starts)) for part in self.parts(box, most)]
+        for some_groups, some_channels in self._chunks(groups, channels, block * lanes):
+            weights = self._span(some_groups, some_channels)
+            for part in parts:
+                for starts, width in pieces(some_channels, block * lanes):
+                    yield from self._calls(views, part, some_groups, starts, width, weights)
+
+    def _chunks(self, groups: range, channels: range, width: int) -> Iterator[tuple[range, range]]:
+        """Groups and channels whose weights stay in the cache while all positions use them."""
+        fitting = self.target.cache // 8 // (self.depth * FLOAT)
+        if fitting >= len(channels):
+            step = fitting // len(channels)
+            yield from ((groups[first : first + step], channels) for first in range(0, len(groups), step))
+            return
+        step = max(1, fitting // width) * width
+        for group in groups:
+            yield from (
+                (range(group, group + 1), channels[first : first + step]) for first in range(0, len(channels), step)
+            )
+
+    def _span(self, groups: range, channels: range) -> Span | None:
+        group, vector, *_ = self.filters.strides
+        start = groups.start * group + channels.start // self.target.lanes * vector
+        stop = groups[-1] * group + divide_up(channels.stop, self.target.lanes) * vector
+        return (
+            Span(Address(self.filters.buffer, self.filters.offset + start), stop - start) if self.is_constant else None
+        )
+
+    def _calls(
+        self, views: Sequence[View], part: Part, groups: range, starts: range, width: int, weights: Span | None
+    ) -> Iterator[Call]:
+        source, filters, *others = views
+        _, vector, *taps, input, tap, _ = self.filters.strides
+        tile, vectors = part.tile, divide_up(width, self.target.lanes)
+        offsets, loops = self.tap_loops(part, [taps] * vectors)
+        unroll = (
+            next(
+                count
+                for count in (4, 2, 1)
+                if self.inputs % count == 0 and count * len(tile.taps) * tile.positions * vectors <= 64
+            )
+            if len(tile.taps) == 1
+            else 1
+        )
+        loops.append(Loop(self.inputs // unroll, (unroll * self.layout.lane, *[unroll * input] * vectors)))
+        if len(tile.taps) > WIDEST:
+            loops.insert(-1, Loop(len(tile.taps), (tile.dilation * self.layout.position, *[tap] * vectors)))
+            tile = tile._replace(taps=tile.taps[:1])
+        layouts = tuple(Layout(view.strides[-3], Layout.of(view).lane, view.buffer.item) for view in others)
+        layout = self.layout._replace(position=source.strides[-3]) if self.is_pointwise else self.layout
+        has_bias = self.bias is not None
+        design = _Design(tile, width, len(loops), unroll, layout, input, has_bias, self.is_constant)
+        kernel = _kernel(self.target.lanes, design, Arithmetic(self.epilogue.routine, layouts[has_bias:]))
+        moving = [source._replace(offset=source.offset + offsets[0])]
+        moving += [filters._replace(offset=filters.offset + offsets[1] + index * vector) for index in range(vectors)]
+        ranges = [*part.starts, groups, starts]
+        turns = math.prod(map(len, ranges)) * math.prod(loop.turns for loop in loops) * unroll * len(tile.taps)
+        for operands, numbers in nests([*moving, *others], ranges):
+            yield Call(kernel, operands, numbers + numbers_of(loops), weights, turns * self.is_constant)
+
+
+class _Design(NamedTuple):
+    tile: Tile
+    width: int  # Output channels.
+    loops: int  # Over taps, and last over input channels.
+    unroll: int  # Input channels in each turn.
+    source: Layout
+    input_stride: int  # Of the filters.
+    has_bias: bool
+    is_constant: bool  # Whether the filters are packed weights, which fill their last vector.
+
+
+@functools.lru_cache(1024)
+def _kernel(lanes: int, design: _Design, epilogue: Arithmetic) -> Source:
+    tile, layout, vectors = design.tile, design.source, divide_up(design.width, lanes)
+    k = Kernel(lanes, 1 + vectors + design.has_bias + len(epilogue.layouts))
+    counts, ahead, step = k.counts(design.width), [k.address(2)], k.word(4)
+    with k.nest(ahead) as pointers:
+        starts = [
+            k.read(k.at(pointers[1 + vectors], vector * lanes * FLOAT), count) if design.has_bias else k.constant(0)
+            for vector, count in enumerate(counts)
+        ]
+        totals = starts * tile.positions
+        if tile.taps:
+            with k.walk(design.loops, pointers[: 1 + vectors], totals, ahead) as (source, *filters):
+                for input in range(design.unroll):
+                    for tap, positions in enumerate(tile.taps):
+                        if design.is_constant:
+                            k.prefetch(ahead[0], level=2)
+                            ahead[0] = k.at(ahead[0], step)
+                        offset = input * design.input_stride + tap * lanes * FLOAT
+                        weights = [
+                            k.read(k.at(pointer, offset), lanes if design.is_constant else count)
+                            for pointer, count in zip(filters, counts, strict=True)
+                        ]
+                        for position in positions:
+                            at = k.at(source, tile.column(position, tap) * layout.position + input * layout.lane)
+                            value = k.read(at, 1, layout)
+                            for index, weight in enumerate(weights, start=position * vectors):
+                                totals[index] = k.fma(value, weight, totals[index])
+        epilogue.finish(k, pointers[-len(epilogue.layouts) :], totals, design.width)
+    return k.source()

@@ -1,0 +1,77 @@
+"""The native engine's table by op: each gives a view, or a term to be stored, from the views of its inputs."""
+
+from collections.abc import Sequence
+
+from archspec.graph.graph import Graph
+from archspec.inference.native.planning.fusion import Builder, Unsupported
+from archspec.inference.native.planning.lowering import attention, formula, moving, pointwise, pools, products
+from archspec.inference.native.planning.lowering.table import Use, lower, view_shape
+from archspec.inference.native.steps import Step
+from archspec.inference.native.terms import Term
+from archspec.inference.native.views import View, new_map
+from archspec.inference.program import Program
+from archspec.ops.joins import Concat
+
+__all__ = ["attention", "formula", "moving", "pointwise", "pools", "products"]  # They fill the table.
+
+_MOST_PLANES = 4  # An input with so few channels is read as it lies; another is first made channels-last.
+
+
+class NeedsTorch(Exception):
+    def __init__(self, nodes: set[int]) -> None:
+        self.nodes = nodes
+
+
+def lower_program(builder: Builder, program: Program, inputs: Sequence[View], outputs: Sequence[View]) -> list[Step]:
+    """Raises NeedsTorch with all the nodes that have no kernel."""
+    graph, samples = program.graph, inputs[0].shape[0]
+    homes, declined = _homes(graph, samples), set(program.layers)
+    values: list[View] = []
+    for node in graph.nodes:
+        builder.node, shape = node.path, view_shape(samples, node.shape)
+        sources = [values[source] for source in node.inputs]
+        value: Term | View = new_map(shape)
+        if not sources:
+            value = inputs[node.id] if node.shape[0] <= _MOST_PLANES else builder.channels_last(inputs[node.id])
+        elif isinstance(node.op, Concat):
+            value = homes[node.id]
+            for source, slot in zip(sources, _slots(graph, node.id, value), strict=True):
+                builder.store(source, slot)
+        elif node.id not in declined:
+            try:
+                value = lower(node.op, Use(builder, sources, graph.input_shapes(node), shape, program.weights[node.id]))
+            except Unsupported:
+                declined.add(node.id)
+        values.append(builder.store(value, homes.get(node.id) or (None if value.shape == shape else new_map(shape))))
+    if declined:
+        raise NeedsTorch(declined)
+    for output, view in zip(graph.outputs, outputs, strict=True):
+        builder.store(values[output.node], view)
+    return builder.finished()
+
+
+def _slots(graph: Graph, concat: int, whole: View) -> list[View]:
+    slots, start = [], 0
+    for shape in graph.input_shapes(graph.nodes[concat]):
+        slots.append(whole.narrow(-1, range(start, start + shape[0])))
+        start += shape[0]
+    return slots
+
+
+def _homes(graph: Graph, samples: int) -> dict[int, View]:
+    """Where concatenations lie, and within them their parts, which are then written in place."""
+    homes: dict[int, View] = {}
+    for node in reversed(graph.nodes):
+        if not isinstance(node.op, Concat):
+            continue
+        shape = view_shape(samples, node.shape)
+        # In a dense block, a later and longer concatenation has already put the same parts side by side.
+        if node.id not in homes and (first := homes.get(node.inputs[0])):
+            joined = first._replace(shape=shape)
+            if _slots(graph, node.id, joined) == [homes.get(part) for part in node.inputs]:
+                homes[node.id] = joined
+        for part, slot in zip(
+            node.inputs, _slots(graph, node.id, homes.setdefault(node.id, new_map(shape))), strict=True
+        ):
+            homes.setdefault(part, slot)
+    return homes

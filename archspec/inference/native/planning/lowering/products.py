@@ -1,0 +1,117 @@
+"""Convolutions and linear layers, and the choice of a kernel for each."""
+
+import itertools
+import math
+from collections.abc import Callable, Hashable, Sequence
+
+import torch
+from torch import Tensor
+
+from archspec.inference.native.kernels.depthwise import Depthwise, pack_depthwise
+from archspec.inference.native.kernels.product import POINT, WIDEST, Product, pack_filters
+from archspec.inference.native.kernels.winograd import Winograd, pack_winograd, winograd_cost
+from archspec.inference.native.planning.fusion import Unsupported
+from archspec.inference.native.planning.lowering.pools import MOST_TAPS, padded
+from archspec.inference.native.planning.lowering.table import Use, lower
+from archspec.inference.native.planning.stages import with_weights
+from archspec.inference.native.terms import Term, term_of
+from archspec.inference.native.views import FLOAT, Shape, View, divide_up, new_map
+from archspec.ops import weighted
+from archspec.ops.windows import Window
+
+
+@lower.register
+def _linear(op: weighted.Linear, use: Use) -> Term | View:
+    return _convolution(use, use.inputs[0], [POINT], 1, use.shape, lambda: use.weights["weight"][..., None])
+
+
+@lower.register
+def _conv(op: weighted.Conv, use: Use) -> Term | View:
+    if op.connections or op.standardize:
+        raise Unsupported
+    source, windows = use.inputs[0], op.windows(use.shapes[0])
+    if op.padding_mode != "zeros":
+        source, windows = _padded_first(use, source, windows, op.padding_mode)
+    return _convolution(use, source, windows, op.groups, use.shape, lambda: use.weights["weight"])
+
+
+def _padded_first(use: Use, source: View, windows: Sequence[Window], mode: str) -> tuple[View, tuple[Window, ...]]:
+    if any(window.before or window.after for window in windows):
+        source = padded(use.builder, source, [(window.before, window.after) for window in windows], mode)
+    return source, tuple(window._replace(before=0, after=0) for window in windows)
+
+
+@lower.register
+def _conv_transpose(op: weighted.ConvTranspose, use: Use) -> View:
+    """The positions of each phase of the stride are a plain convolution with some of the taps."""
+    windows, result, source = op.windows(use.shapes[0]), new_map(use.shape), use.inputs[0]
+    if math.prod(window.stride for window in windows) > MOST_TAPS:
+        raise Unsupported
+    axes = list(zip(windows, source.shape[1:], use.shape[1:], strict=False))
+    for phases in itertools.product(*(range(min(window.stride, count)) for window, _, count in axes)):
+        places = [range(phase, count, window.stride) for phase, (window, _, count) in zip(phases, axes, strict=True)]
+        part = result.crop((range(use.shape[0]), *places, range(op.out)))
+        found = [_phase(window, size, each) for (window, size, _), each in zip(axes, places, strict=True)]
+
+        def weight(found: list[tuple[list[int], Window]] = found) -> Tensor:
+            filters = use.weights["weight"].unflatten(0, (op.groups, -1)).transpose(1, 2).flatten(0, 1)
+            for axis, (taps, _) in enumerate(found, start=2):
+                filters = filters.index_select(axis, torch.tensor(taps, device="cpu"))
+            return filters
+
+        value: Term | View = use.per_channel("bias") if op.bias else term_of(0)
+        if all(taps for taps, _ in found):
+            value = _convolution(use, source, [window for _, window in found], op.groups, part.shape, weight, phases)
+        use.builder.store(value, part)
+    return result
+
+
+def _phase(window: Window, size: int, places: range) -> tuple[list[int], Window]:
+    """The taps that reach these places of a transposed convolution's result, and their window over its input."""
+    shifts = {tap: places.start + window.before - tap * window.dilation for tap in reversed(range(window.kernel))}
+    taps = [tap for tap, shift in shifts.items() if shift % window.stride == 0]
+    first, last = (shifts[tap] // window.stride for tap in (taps[0], taps[-1])) if taps else (0, 0)
+    dilation = window.dilation // math.gcd(window.dilation, window.stride)
+    return taps, Window(len(taps), 1, dilation, -first, len(places) + last - size)
+
+
+def _convolution(
+    use: Use,
+    source: View,
+    windows: Sequence[Window],
+    groups: int,
+    shape: Shape,
+    weight: Callable[[], Tensor],
+    name: Hashable = (),
+) -> Term | View:
+    builder, target = use.builder, use.builder.target
+    lanes, inputs, outputs = target.lanes, source.shape[-1] // groups, shape[-1] // groups
+    if groups > 1 and inputs == outputs < lanes and lanes % inputs == 0 and windows[-1].kernel * inputs <= MOST_TAPS:
+        packed = builder.constant(name, lambda: pack_depthwise(weight(), use.weights.get("bias", 0), lanes))
+        return builder.run(Depthwise(target, shape, source, windows, packed=packed, group=inputs))
+    bias = use.per_channel("bias") if "bias" in use.weights else None
+    if groups == 1 and (m := _winograd_size(use, windows, shape, inputs)):
+        packed = builder.constant((name, m), lambda: pack_winograd(weight(), m, lanes))
+        padding = [window.before for window in windows]
+        result = term_of(builder.run(Winograd(target, shape, builder.channels_last(source), padding, packed, m)))
+        return result + bias if bias else result
+    if windows[-1].kernel > WIDEST:
+        source, windows = _padded_first(use, source, windows, "zeros")
+    filters = builder.constant(name, lambda: pack_filters(weight(), groups, lanes))
+    return builder.run(Product(target, shape, source, windows, filters, bias))
+
+
+def _winograd_size(use: Use, windows: Sequence[Window], shape: Shape, inputs: int) -> int:
+    """The size of tile that costs least, or 0 for the direct product. A larger one has more weights to fetch."""
+    if (
+        len(windows) != 2
+        or any(window[:3] != (3, 1, 1) or not 0 <= window.before <= 1 for window in windows)
+        or inputs < 8
+    ):
+        return 0
+    target = use.builder.target
+    vectors = divide_up(shape[-1], target.lanes)
+    size = inputs * vectors * target.lanes * FLOAT
+    costs = {m: with_weights(winograd_cost(target, shape, inputs, m), (m + 2) ** 2 * size) for m in (2, 4)}
+    costs[0] = with_weights(math.prod(shape[:-1]) * 9 * inputs * vectors, 9 * size)
+    return min(costs, key=costs.__getitem__)

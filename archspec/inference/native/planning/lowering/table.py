@@ -1,0 +1,47 @@
+"""What the entries of the table are given."""
+
+from collections.abc import Callable, Sequence
+from functools import singledispatch
+from typing import NamedTuple
+
+from torch import Tensor
+
+from archspec.inference.native.planning.fusion import Builder, Unsupported
+from archspec.inference.native.terms import Term, term_of
+from archspec.inference.native.views import Shape, View
+from archspec.inference.program import Weights
+from archspec.ops.base import Op
+
+
+def view_shape(samples: int, shape: Shape) -> Shape:
+    """From a sample's shape, which has the channels first. A flat tensor gains one position."""
+    return (samples, *(shape[1:] or (1,)), shape[0])
+
+
+def view_axis(axis: int, shape: Shape) -> int:
+    """Where an axis of a sample lies in a view of that shape."""
+    return axis or len(shape) - 1
+
+
+class Use(NamedTuple):
+    """One use of an op."""
+
+    builder: Builder
+    inputs: Sequence[View]
+    shapes: Sequence[Shape]  # Of one sample of each input, as ops take them.
+    shape: Shape  # Of the result's view.
+    weights: Weights
+
+    @property
+    def x(self) -> Term:
+        return term_of(self.inputs[0])
+
+    def per_channel(self, name: str, make: Callable[[], Tensor] | None = None) -> View:
+        """A constant along the channels: by default the weight of that name."""
+        shape = (*(1 for _ in self.shape[1:]), -1)
+        return self.builder.constant(name, lambda: (make() if make else self.weights[name]).float().reshape(shape))
+
+
+@singledispatch
+def lower(op: Op, use: Use) -> Term | View:
+    raise Unsupported

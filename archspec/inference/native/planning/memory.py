@@ -1,0 +1,71 @@
+"""Gives buffers their places: maps take turns in one arena, and weights lie in order in large pages."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy
+import torch
+from torch import Tensor
+
+from archspec.inference.native.target import LINE
+from archspec.inference.native.views import Buffer, View, constant, round_up
+
+_SLAB = 32 << 20
+
+
+def allocate(size: int) -> Tensor:
+    """Bytes that start on a cache line. numpy asks for huge pages where the system has them; torch does not."""
+    memory = torch.from_numpy(numpy.empty(size + LINE, numpy.uint8))
+    return memory[-memory.data_ptr() % LINE :][:size]
+
+
+class Constants:
+    """Packed weights. A slab's pages count as memory only once they are written."""
+
+    def __init__(self) -> None:
+        self._views: dict[Hashable, View] = {}
+        self._free = allocate(0)
+        self._total = 0
+
+    def get(self, key: Hashable, make: Callable[[], Tensor]) -> View:
+        if key not in self._views:
+            tensor = make()
+            size = round_up(tensor.nbytes, LINE)
+            self._total += size
+            if size > len(self._free):
+                self._free = allocate(max(size, min(_SLAB, 16 * self._total)))
+            place, self._free = self._free[: tensor.nbytes], self._free[size:]
+            self._views[key] = constant(place.view(tensor.dtype).view(tensor.shape).copy_(tensor))
+        return self._views[key]
+
+
+class Life(NamedTuple):
+    size: int
+    first: int
+    last: int
+
+
+def place(lives: Mapping[Buffer, Life]) -> tuple[dict[Buffer, int], int]:
+    """Offsets at which no two buffers that live at the same time meet, and the size of all."""
+    offsets: dict[Buffer, int] = {}
+    live: list[tuple[int, int, int]] = []  # Start, end and last use.
+    total = 0
+    for buffer, (size, first, last) in sorted(lives.items(), key=lambda item: (item[1].first, -item[1].size)):
+        live, offset = [taken for taken in live if taken[2] >= first], 0
+        for start, end, _ in sorted(live):
+            if offset + size <= start:
+                break
+            offset = max(offset, end)
+        live.append((offset, offset + round_up(size, LINE), last))
+        offsets[buffer], total = offset, max(total, offset + size)
+    return offsets, total
+
+
+def lives_of(uses: Iterable[Sequence[tuple[Buffer, int]]]) -> dict[Buffer, Life]:
+    """From the buffers that are in use at each time, with the bytes that each then needs."""
+    lives: dict[Buffer, Life] = {}
+    for time, buffers in enumerate(uses):
+        for buffer, size in buffers:
+            earlier = lives.get(buffer, Life(size, time, time))
+            lives[buffer] = Life(max(size, earlier.size), earlier.first, time)
+    return lives

@@ -1,0 +1,120 @@
+"""Runs a plan's machine code: the memory for a run, and the threads that help the caller."""
+
+import ctypes
+import functools
+import os
+import queue
+import sys
+import threading
+from collections.abc import Callable, Sequence
+
+import numpy
+from torch import Tensor
+
+from archspec.inference.native.jit import Library
+from archspec.inference.native.kernels.driver import CLAIMS
+from archspec.inference.native.plan import Plan
+from archspec.inference.native.planning.memory import allocate
+from archspec.inference.native.planning.schedule import Arena
+from archspec.inference.native.target import LINE
+from archspec.inference.native.views import Buffer
+
+_Driver = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 6)  # ctypes releases the GIL for the call.
+
+
+@functools.cache
+def _give_way() -> int:
+    """The address of the system's function that offers the core to another thread."""
+    function = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield  # type: ignore[attr-defined,unused-ignore]
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+class _Helpers:
+    """Daemon threads for the whole process. A child of `fork` has none of its parent's, and starts its own."""
+
+    def __init__(self) -> None:
+        self.jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self.count, self.lock = 0, threading.Lock()
+
+    def grow(self, count: int) -> None:
+        while self.count < count:
+            try:
+                threading.Thread(target=self._serve, name="archspec", daemon=True).start()
+            except RuntimeError:  # At exit, or at the system's limit. The caller then does the work itself.
+                return
+            self.count += 1
+
+    def _serve(self) -> None:
+        while True:
+            self.jobs.get()()
+
+
+_helpers = functools.cache(lambda process: _Helpers())
+
+
+class Executable:
+    """Each call takes a workspace that no other is using."""
+
+    def __init__(self, plan: Plan, library: Library) -> None:
+        library.add(plan.sources())
+        self.library, self.table = library, plan.table(library.addresses)
+        self.driver = _Driver(library.addresses[plan.driver])
+        self.threads, self.tasks, self.buffers = plan.threads, plan.tasks, plan.buffers
+        self.shared, self.private = plan.schedule.shared, plan.schedule.private
+        self.needs_tame_input = plan.needs_tame_input
+        self._idle: list[Workspace] = []
+
+    def __call__(self, addresses: Sequence[int]) -> None:
+        """The addresses are those of the inputs, and then of the results."""
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            workspace = Workspace(self)
+        workspace.run(addresses)
+        self._idle.append(workspace)
+
+
+class Workspace:
+    """A helper may still be in the driver when a run has ended, so it holds on to all that the driver reads."""
+
+    def __init__(self, executable: Executable) -> None:
+        self._code, self._table, self._driver = executable.library, executable.table, executable.driver
+        self._memory: list[Tensor] = []
+        self._state = allocate((CLAIMS + executable.tasks) * LINE)
+        self._state.numpy().fill(0)
+        shared = self._addresses(executable.shared)
+        shared |= {buffer: buffer.data.data_ptr() for buffer in executable.buffers if buffer.data is not None}
+        threads = [shared | self._addresses(executable.private) for _ in range(executable.threads)]
+        self._buffers = numpy.array(
+            [[each.get(buffer, 0) for buffer in executable.buffers] for each in threads], numpy.int64
+        )
+        fixed = self._table.ctypes.data, self._state.data_ptr()
+        self._arguments = [
+            (*fixed, row.ctypes.data, thread, len(threads), _give_way()) for thread, row in enumerate(self._buffers)
+        ]
+        self._runs, self._present = 0, set[tuple[_Helpers, int]]()
+
+    def _addresses(self, arena: Arena) -> dict[Buffer, int]:
+        self._memory.append(allocate(arena.size))
+        return {buffer: self._memory[-1].data_ptr() + offset for buffer, offset in arena.offsets.items()}
+
+    def run(self, addresses: Sequence[int]) -> None:
+        self._buffers[:, : len(addresses)] = addresses
+        helpers = _helpers(os.getpid())
+        with helpers.lock:
+            self._runs += 1
+            helpers.grow(len(self._arguments) - 1)
+            for thread in range(1, min(len(self._arguments), helpers.count + 1)):
+                if (helpers, thread) not in self._present:
+                    self._present.add((helpers, thread))
+                    helpers.jobs.put(functools.partial(self._help, helpers, thread))
+        self._driver(*self._arguments[0])
+
+    def _help(self, helpers: _Helpers, thread: int) -> None:
+        while True:
+            runs = self._runs
+            self._driver(*self._arguments[thread])
+            with helpers.lock:
+                if self._runs == runs:  # Else a run may have started that counts on this helper.
+                    self._present.remove((helpers, thread))
+                    return

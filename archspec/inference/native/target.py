@@ -1,0 +1,44 @@
+"""The processor that code is generated for."""
+
+import functools
+from dataclasses import dataclass
+
+import llvmlite.binding as llvm
+import torch
+
+LINE = 64  # Bytes in a cache line.
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str
+    features: str  # As LLVM writes them: `+avx2,-sse4a`.
+    cache: int = 1 << 20  # Bytes that one core has to itself.
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @functools.cached_property
+    def lanes(self) -> int:
+        """The floats in a vector register."""
+        return 16 if self.has("avx512f") else 8 if self.has("avx") else 4
+
+    @functools.cached_property
+    def registers(self) -> int:
+        return 16 if self.is_x86 and self.lanes < 16 else 32
+
+
+@functools.cache
+def host() -> Target:
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot list them everywhere; the processor's name then implies them.
+        features = ""
+    # Apple's large second level is shared by a cluster of cores.
+    cache = min(torch.cpu.get_capabilities().get("l2_cache_size") or Target.cache, 2 << 20)
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features, cache)
