@@ -10,7 +10,8 @@ from types import ModuleType
 from typing import NamedTuple
 
 _EXCERPT_WIDTH = 140
-_FLAGS = {"params": "set", "patches": "with"}  # The arguments whose flags have other names.
+# The arguments whose flags have other names.
+_FLAGS = {"params": "set", "patches": "with", "target": "class", "channels": "channel"}
 
 in_command = ContextVar("in_command", default=False)
 

@@ -36,10 +36,12 @@ def run(tmp_path, monkeypatch, capsys):
 
 
 def follow(page, run, chosen):
-    """Do as the page says, in order. A spec whose first line is a file's name in a comment is saved as that file."""
+    """Do as the page says, in order. An example whose first line is a file's name in a comment is saved as that file."""
     for language, text in examples(page):
-        if language == "yaml" and (named := re.match(r"# (\S+\.yaml)\n", text)):
+        if named := re.match(r"# (\S+\.(?:yaml|py))\n", text):
             Path(named[1]).write_text(text[named.end() :])
+            if language == "python" and "@archspec.op" in text:
+                archspec.load_plugin(named[1])
         if language == "yaml" and re.search(r"^(input|extends):", text, re.MULTILINE) and "wrong.yaml" not in text:
             archspec.loads(text)
         for arguments in filter(chosen, archspec_calls(text) if language == "sh" else []):
