@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from archspec.cli.messages import print_error
-from archspec.cli.options import InputOption, SetOption, SpecsArgument, load_network
+from archspec.cli.options import InputOption, SetOption, SpecsArgument, WithOption, load_network
 from archspec.diagnostics import SpecError
 from archspec.ops.base import show_shape
 
@@ -14,25 +14,26 @@ def command(
     specs: SpecsArgument,
     settings: SetOption = None,
     inputs: InputOption = None,
+    patches: WithOption = None,
     watching: Annotated[bool, typer.Option("--watch", help="Check again whenever a file is saved.")] = False,
 ) -> None:
     """Validate specs, and report all their mistakes at once."""
 
     def check_all() -> bool:
-        verdicts = [_check(spec, settings, inputs) for spec in specs]
+        verdicts = [_check(spec, settings, inputs, patches) for spec in specs]
         return all(verdicts)
 
     if watching:
         from archspec.cli.watch import watch
 
-        watch(specs, check_all)
+        watch([*specs, *(patches or ())], check_all)
     elif not check_all():
         raise typer.Exit(1)
 
 
-def _check(spec: str, settings: list[str] | None, inputs: list[str] | None) -> bool:
+def _check(spec: str, settings: list[str] | None, inputs: list[str] | None, patches: list[str] | None) -> bool:
     try:
-        graph = load_network(spec, settings, inputs).graph
+        graph = load_network(spec, settings, inputs, patches).graph
     except SpecError as failure:
         print_error(failure)
         return False

@@ -8,12 +8,12 @@ from typing import Annotated
 
 import typer
 
-from archspec.cli.options import InputOption, SetOption, complete_spec, load_network
+from archspec.cli.options import InputOption, SetOption, WithOption, complete_spec, load_network
 from archspec.diagnostics import ArchspecError, SpecError
 from archspec.files import write_text
 from archspec.language.expand import load_text
 from archspec.language.spec.loader import spec_files
-from archspec.language.spec.sources import SUFFIXES, bundled_specs
+from archspec.language.spec.sources import SUFFIXES, bundled_patches, bundled_specs
 
 
 def command(
@@ -24,6 +24,7 @@ def command(
     ] = None,
     settings: SetOption = None,
     inputs: InputOption = None,
+    patches: WithOption = None,
 ) -> None:
     """Start a spec: a commented variant that lists the params and the paths that edits can use.
 
@@ -33,32 +34,41 @@ def command(
 
     if not Path(name).name.strip(". ") or name.endswith(("/", os.sep, ".json")):
         raise typer.BadParameter("give a name for a YAML file, such as my_net", param_hint="NAME")
-    if parent is None and (settings or inputs):
-        raise typer.BadParameter("--set and --input change the spec that --from names")
+    if parent is None and (settings or inputs or patches):
+        raise typer.BadParameter("--set, --input and --with change the spec that --from names")
     path = Path(name if name.lower().endswith(SUFFIXES) else f"{name}.yaml")
     if os.path.lexists(path):
         raise ArchspecError(f"{path} already exists; choose another name")
-    write_text(path, BLANK if parent is None else _variant(path, parent, settings or [], inputs or []))
+    write_text(path, BLANK if parent is None else _variant(path, parent, settings or [], inputs or [], patches or []))
     following = "analyze" if parent is None else "diff"
     print(f"wrote {path}\nedit it, then: archspec {following} {shlex.quote(str(path))}")
 
 
-def _variant(path: Path, parent: str, settings: list[str], inputs: list[str]) -> str:
+def _variant(path: Path, parent: str, settings: list[str], inputs: list[str], patches: list[str]) -> str:
     from archspec.views.starter import variant_text
 
-    expansion = load_network(parent, settings, inputs).expansion
-    file = spec_files(parent)[0].resolve()
-    if file.suffix.lower() not in SUFFIXES:
-        raise ArchspecError(f"{parent} cannot be extended: its name must end in .yaml, .yml or .json")
-    extends = parent if parent in bundled_specs() else Path(os.path.relpath(file, path.resolve().parent)).as_posix()
+    expansion = load_network(parent, settings, inputs, patches).expansion
+    files = {name: spec_files(name)[0].resolve() for name in (parent, *patches)}
+    for name, file in files.items():
+        if file.suffix.lower() not in SUFFIXES:
+            raise ArchspecError(f"{name} cannot be extended: its name must end in .yaml, .yml or .json")
+    bundled = bundled_specs() | bundled_patches()
+    extends = [name if name in bundled else _path_from(path.resolve().parent, file) for name, file in files.items()]
     values = {name.strip(): value for name, _, value in (setting.partition("=") for setting in settings)}
     shapes = {node.path: node.shape for node in expansion.graph.inputs} if inputs else None
 
     def works(lines: str) -> bool:
         try:
-            load_text(f"extends: {json.dumps(str(file), ensure_ascii=False)}\n{lines}", values, shapes)
+            load_text(
+                f"extends: {json.dumps(list(map(str, files.values())), ensure_ascii=False)}\n{lines}", values, shapes
+            )
         except SpecError:
             return False
         return True
 
     return variant_text(expansion, extends, values, bool(inputs), works)
+
+
+def _path_from(folder: Path, file: Path) -> str:
+    """On Windows, no relative path leads to another drive."""
+    return Path(os.path.relpath(file, folder) if file.anchor == folder.anchor else file).as_posix()

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from archspec.cli.options import ForceOption
 from archspec.files import write_text
 
 
@@ -13,6 +14,7 @@ def command(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write it to a file instead.")
     ] = None,
+    force: ForceOption = False,
 ) -> None:
     """Print the JSON Schema of a spec, which gives completion, hover text and checks in an editor."""
     from archspec.views.schema import spec_schema
@@ -23,5 +25,5 @@ def command(
     if output is None:
         print(text, end="")
     else:
-        write_text(output, text)
+        write_text(output, text, force)
         print(f"wrote {output}\nto use it, start a spec with: # yaml-language-server: $schema={output.as_posix()}")

@@ -8,16 +8,17 @@ import inspect
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pydantic import ValidationError
-
+from archspec.language.spec.edits import PAYLOAD_KEYS
 from archspec.language.spec.loader import standard_blocks
+from archspec.language.spec.names import is_free_for_blocks
 from archspec.language.spec.recipe import Recipe
-from archspec.language.spec.signatures import CONSTRUCT_FIELDS
-from archspec.language.spec.sources import bundled_specs
-from archspec.language.spec.syntax import FORMAT, MODIFIERS, Block, is_required
+from archspec.language.spec.signatures import CONSTRUCT_FIELDS, FormulaFields, accepts, written_fields
+from archspec.language.spec.sources import bundled_patches, bundled_specs
+from archspec.language.spec.syntax import CONSTRUCTS, FORMAT, JOINS, MODIFIERS, Block, is_required
 from archspec.language.spec.writer import value_text
 from archspec.ops import OPS
 from archspec.ops.fields import Fields
+from archspec.ops.weighted import INITS
 
 Schema = dict[str, Any]
 
@@ -32,6 +33,9 @@ _HELP = {
     "concat": f"Joins the branches' channels, in the order written. {_BRANCHES}",
     "add": f"Adds branches of equal shape. {_BRANCHES}",
     "multiply": f"Multiplies branches of equal rank; sizes of 1 are broadcast. {_BRANCHES}",
+    "bundle": f"Passes on the results of all its branches, under their names or numbers. {_BRANCHES}",
+    "pick": "Gives one member of a bundle, by its name or number.",
+    "network": "Runs another spec as a layer, without its heads. Its params, blocks and defaults are its own.",
     "dense_block": "Each copy of `layers` reads the block's input and all earlier copies, concatenated.",
     "split": "Runs `layers` on equal slices of the channels. Inside, `from: part` and `from: previous` exist.",
     "reuse": "Runs an earlier layer again with the same weights.",
@@ -43,16 +47,23 @@ _PARAMS = {"type": ["object", "null"], "propertyNames": {"pattern": r"^([A-Za-z]
 
 
 def spec_schema() -> Schema:
-    calls = {key: _model_call(op) for key, op in OPS.items()}
-    calls |= {name: _block_call(block) for name, block in standard_blocks().items()}
+    calls = {name: _block_call(block) for name, block in standard_blocks().items()}
+    calls |= {key: _model_call(written_fields(op), inspect.getdoc(op) or "") for key, op in OPS.items()}
     callables = {key: _described(_use(f"call_{key}"), call["description"]) for key, call in calls.items()}
+    keys = _file_keys(callables)
+    # A block may take the name of a standard block, or of a later op or construct, and give it other params.
+    names = [key for key in (*calls, *CONSTRUCTS) if is_free_for_blocks(key)]
+    own_names = {"type": "object", "not": {"propertyNames": {"not": {"enum": names}}}}
+    with_calls = {key: keys[key] for key in ("defaults", "blocks", "layers", "edits")}
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
-        **_closed(_file_keys(callables)),
+        **_closed(keys | {key: _described({}, schema["description"]) for key, schema in with_calls.items()}),
+        "if": {"properties": {"blocks": own_names}, "required": ["blocks"]},
+        "else": {"properties": with_calls},
         "definitions": {
             # Anything but a single word, which is text: so a forgotten `$` is caught.
             "expression": {"type": "string", "pattern": r"\W|^\d", "patternErrorMessage": "A param needs its `$`."},
-            "layer": _layer(callables),
+            "layer": _layer(callables, keys),
             "branches": _branches(),
             "edit": _edit(),
             **{f"call_{key}": call for key, call in calls.items()},
@@ -66,7 +77,9 @@ def _use(definition: str) -> Schema:
 
 def _described(schema: Schema, text: str) -> Schema:
     # Draft 7 ignores whatever stands beside a `$ref`.
-    return {"description": text, "markdownDescription": text, **({"allOf": [schema]} if "$ref" in schema else schema)}
+    rest = {key: value for key, value in schema.items() if key != "$ref"}
+    wrapped = {"allOf": [{"$ref": schema["$ref"]}]} if "$ref" in schema else {}
+    return {"description": text, "markdownDescription": text, **wrapped, **rest}
 
 
 def _closed(properties: Schema, types: Sequence[str] = ("object",)) -> Schema:
@@ -76,6 +89,7 @@ def _closed(properties: Schema, types: Sequence[str] = ("object",)) -> Schema:
 def _file_keys(callables: Schema) -> Schema:
     text = {"type": [*_SCALAR["type"], "null"]}
     shape = {"type": ["array", "string", "integer"], "minItems": 1, "maxItems": 4, "examples": [[3, 224, 224]]}
+    parent = {"anyOf": [{"enum": [*bundled_specs(), *bundled_patches()]}, {"type": "string"}]}
     block = {
         "description": _described(text, "A line of text."),
         "params": _described(_PARAMS, "The block's arguments, each with its default or `required`."),
@@ -87,8 +101,8 @@ def _file_keys(callables: Schema) -> Schema:
         "description": (text, "A line of text."),
         "source": (text, "The paper."),
         "extends": (
-            {"anyOf": [{"enum": list(bundled_specs())}, {"type": "string"}]},
-            "A spec to start from: a bundled one's name, or a path relative to this file.",
+            {"anyOf": [parent, {"type": "array", "items": parent}]},
+            "A spec to start from: a bundled one's name, or a path from this file. A list is merged from left to right.",
         ),
         "input": (
             {"anyOf": [shape, {"type": "object", "additionalProperties": shape}]},
@@ -119,13 +133,15 @@ def _loops() -> Schema:
     return {"repeat": _described(count, _HELP["repeat"]), "for": _described(lists, _HELP["for"])}
 
 
-def _layer(callables: Schema) -> Schema:
+def _layer(callables: Schema, file_keys: Schema) -> Schema:
     layers = _described(_use("layer"), _HELP["layers"])
     keys: dict[str, Schema] = {
         "name": _SCALAR,
         "when": {"anyOf": _boolean()},
-        **dict.fromkeys(("from", "reuse"), _SCALAR),
-        **dict.fromkeys(("concat", "add", "multiply"), _use("branches")),
+        **dict.fromkeys(("from", "reuse", "pick"), _SCALAR),
+        **dict.fromkeys(JOINS, {**_use("branches"), "minItems": 2, "minProperties": 2}),
+        "bundle": _use("branches"),
+        "network": _network(file_keys),
         **{
             key: {**_closed({**_fields(model), "layers": layers}), "required": ["layers"]}
             for key, model in CONSTRUCT_FIELDS.items()
@@ -147,6 +163,14 @@ def _layer(callables: Schema) -> Schema:
     return {"anyOf": [mapping, {"type": "array", "items": _use("layer")}, words, word]}
 
 
+def _network(file_keys: Schema) -> Schema:
+    keys = {key: file_keys[key] for key in ("extends", "defaults", "blocks", "layers", "edits")}
+    keys["params"] = _described(_PARAMS, "Values for its params, evaluated here.")
+    keys["until"] = _described(_SCALAR, "The path of the last layer to run, such as `stage.2`.")
+    keys["spec"] = _described({"type": ["object", "array"]}, "The whole spec, as weights files and runs store it.")
+    return {"anyOf": [_closed(keys), *file_keys["extends"]["anyOf"]]}
+
+
 def _one_body(modifiers: Sequence[str], allowed: int) -> Schema:
     """At most one key that is no modifier. Any key may be a block's name, so a misspelt modifier shows only so."""
     if not modifiers:
@@ -156,35 +180,41 @@ def _one_body(modifiers: Sequence[str], allowed: int) -> Schema:
 
 
 def _branches() -> Schema:
-    listed = {"type": "array", "minItems": 2, "items": _use("layer")}
+    listed = {"type": "array", "minItems": 1, "items": _use("layer")}
     named = {
         "type": "object",
-        "minProperties": 2,
+        "minProperties": 1,
         "propertyNames": {"not": {"enum": [*MODIFIERS, "layers"]}},
         "additionalProperties": _use("layer"),
     }
-    fan = _closed({**_loops(), "layers": _described(_use("layer"), "One branch.")})
-    return {"anyOf": [listed, named, {**fan, "required": ["layers"]}]}
+    fan_out = _closed({**_loops(), "layers": _described(_use("layer"), "One branch.")})
+    return {"anyOf": [listed, named, {**fan_out, "required": ["layers"]}]}
 
 
 def _edit() -> Schema:
+    every = _closed({"every": _described(_SCALAR, "Each call of this op or block that runs.")})
+    target = {"anyOf": [_SCALAR, {**every, "required": ["every"]}]}
     keys = {
         "in": (_SCALAR, "The block to change, and so every use of it. Without it, the spec's `layers`."),
-        "after": (_SCALAR, "The path of the layer that `insert` goes after."),
-        "before": (_SCALAR, "The path of the layer that `insert` goes before."),
+        "at": (_SCALAR, "Only the places whose path starts so, as in `stage[2:].block[-1]`."),
+        "after": (target, "The path of the layer that `insert` goes after, or `{every: KEY}`."),
+        "before": (target, "The path of the layer that `insert` goes before, or `{every: KEY}`."),
         "insert": (_use("layer"), "The new layers."),
-        "replace": (_SCALAR, "The path of the layer that `with` replaces. Its name and modifiers stay."),
+        "replace": (target, "The path of the layer that `with` replaces, or `{every: KEY}`. Name and modifiers stay."),
         "with": (_use("layer"), "The new layer."),
-        "remove": (_SCALAR, "The path of the layer to remove."),
+        "change": (target, "The path of the call whose fields `set` alters, or `{every: KEY}`."),
+        "set": ({"type": "object", "minProperties": 1}, "The new fields. The others stay."),
+        "remove": (target, "The path of the layer to remove, or `{every: KEY}`."),
     }
-    needs = {"after": ["insert"], "before": ["insert"], "replace": ["with"], "with": ["replace"]}
+    needs = {action: [payload] for action, payload in PAYLOAD_KEYS.items() if payload}
+    needs |= {"with": ["replace"], "set": ["change"]}
     return {**_closed({key: _described(*entry) for key, entry in keys.items()}), "dependencies": needs}
 
 
-def _model_call(model: type[Fields]) -> Schema:
+def _model_call(model: type[Fields], description: str) -> Schema:
     fields = _fields(model)
     first = next(iter(fields.values()))["anyOf"] if fields else []
-    return _described({"anyOf": [_closed(fields), *first, _NULL]}, inspect.getdoc(model) or "")
+    return _described({"anyOf": [_closed(fields), *first, _NULL]}, description)
 
 
 def _block_call(block: Block) -> Schema:
@@ -202,7 +232,7 @@ def _fields(model: type[Fields]) -> Schema:
         text = typed.get("description", "")
         if "default" not in typed:
             text += " Required."
-        elif typed["default"] is not None and "default" not in text:
+        elif typed["default"] not in (None, {}, []) and "default" not in text:
             text += f" Default: `{str(typed['default']).lower()}`."
         fields[name] = _described({"anyOf": list(_forms(model, name, typed))}, text.strip())
     return fields
@@ -210,14 +240,17 @@ def _fields(model: type[Fields]) -> Schema:
 
 def _forms(model: type[Fields], name: str, typed: Schema) -> Iterator[Schema]:
     """The ways to write a field, from the types that it has once evaluated."""
+    if model in (FormulaFields, OPS["rearrange"]) and name in ("let", "sizes", "weights"):
+        yield {"type": ["object", "null"], "additionalProperties": _weight() if name == "weights" else _SCALAR}
+        return
     members = typed.get("anyOf", [typed])
-    types = {member["type"] for member in members if "enum" not in member}
+    types = {member.get("type", "string") for member in members if "enum" not in member}
     if "string" in types:
         yield _SCALAR
         return
     # A validator may take words that the type does not show, such as batch_norm's `init: zeros`.
     words = [word for member in members for word in member.get("enum", ())]
-    words = words or [word for word in ("zeros", "pytorch") if _accepts(model, name, word)]
+    words = words or [word for word in ("zeros", "pytorch") if accepts(model, name, word)]
     if words:
         yield from ({"enum": words}, _any_case(words))
     if types & {"integer", "number", "array"}:
@@ -227,12 +260,10 @@ def _forms(model: type[Fields], name: str, typed: Schema) -> Iterator[Schema]:
     yield from _boolean() if "boolean" in types else [_use("expression")]
 
 
-def _accepts(model: type[Fields], name: str, value: object) -> bool:
-    try:
-        model.model_validate({name: value})
-    except ValidationError as failure:
-        return all(detail["loc"][:1] != (name,) for detail in failure.errors())
-    return True
+def _weight() -> Schema:
+    shape = _described({"type": ["array", "string", "integer"]}, "Its sizes, as in `[$channels]`.")
+    init = _described({"anyOf": [{"enum": list(INITS)}, _SCALAR]}, "A number, or one of conv's words.")
+    return {**_closed({"shape": shape, "init": init}), "required": ["shape"]}
 
 
 def _boolean() -> list[Schema]:

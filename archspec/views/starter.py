@@ -4,11 +4,24 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 
-import yaml
-
 from archspec.diagnostics import printable
 from archspec.language.expand import Expansion
-from archspec.language.spec.syntax import Block, Call, Construct, Entries, Entry, Expression, Layer, Reuse, Value, walk
+from archspec.language.expand.reach import block_calls
+from archspec.language.spec.layout import dump
+from archspec.language.spec.syntax import (
+    Block,
+    Call,
+    Construct,
+    Entries,
+    Entry,
+    Expression,
+    Layer,
+    Pick,
+    Reuse,
+    Subnetwork,
+    Value,
+    walk,
+)
 from archspec.language.spec.writer import value_text
 from archspec.ops.fields import show
 
@@ -51,14 +64,14 @@ layers:
 
 
 def variant_text(
-    parent: Expansion, extends: str, set_params: Collection[str], set_input: bool, works: Callable[[str], bool]
+    parent: Expansion, extends: list[str], set_params: Collection[str], set_input: bool, works: Callable[[str], bool]
 ) -> str:
     """A variant that spells out the params and the input that were set, and offers the rest as comments.
 
     `works` tells whether a variant with some lines after `extends` loads, so that nothing is offered that would not.
     """
-    spec = parent.spec
-    lines = [_assignment("description", f"A variant of {printable(spec.name)}."), _assignment("extends", extends), ""]
+    spec, parents = parent.spec, extends if extends[1:] else extends[0]
+    lines = [_assignment("description", f"A variant of {printable(spec.name)}."), _assignment("extends", parents), ""]
     shapes = {name: _inline(entry.value) for name, entry in spec.inputs.items()}
     if set_input:
         shapes = {node.path: show(node.shape) for node in parent.graph.inputs}
@@ -67,8 +80,9 @@ def variant_text(
     if params := list(_params(spec.params, set_params, works)):
         lines += ["# The inherited values. Remove a `#` to change one.", "params:", *params, ""]
     lines += [
-        "# Edits, in order: {after|before: PATH, insert: LAYERS}, {replace: PATH, with: LAYERS} or {remove: PATH}.",
-        "# With `in: BLOCK`, one changes a block, and so every use of it.",
+        "# Edits, in order: {after|before: PATH, insert: LAYERS}, {replace: PATH, with: LAYERS}, {remove: PATH}",
+        "# or {change: PATH, set: FIELDS}. With `in: BLOCK`, one changes a block, and so every use of it.",
+        '# `at: "stage[2:]"` limits one to some places, and {every: relu} can stand for a PATH.',
         "edits:",
         *(f"  # - {edit}" for edit in _examples(parent, works)),
         "",
@@ -80,8 +94,8 @@ def variant_text(
     return "\n".join(lines) + "\n"
 
 
-def _assignment(key: str, text: str) -> str:
-    return yaml.safe_dump({key: text}, width=10**6, allow_unicode=True).strip()
+def _assignment(key: str, value: str | list[str]) -> str:
+    return dump({key: value}, flow=None if isinstance(value, list) else False, width=10**6).strip()
 
 
 def _inline(value: Value) -> str:
@@ -110,7 +124,7 @@ def _remark(entry: Entry) -> str:
 
 def _called_blocks(parent: Expansion) -> dict[str, Block]:
     """The spec's own first, then the standard ones."""
-    called = {scope.label for scope in parent.graph.root.walk() if scope.kind == "block"}
+    called = block_calls(parent.graph.root)
     blocks = sorted(parent.spec.blocks.items(), key=lambda item: item[1].standard)
     return {name: block for name, block in blocks if name in called}
 
@@ -161,6 +175,10 @@ def _summary(layer: Layer) -> str:
         parts.append(body.key)
     elif isinstance(body, Reuse):
         parts.append(f"reuse: {value_text(body.target)}")
+    elif isinstance(body, Pick):
+        parts.append(f"pick: {value_text(body.member)}")
+    elif isinstance(body, Subnetwork):
+        parts.append(f"network: {value_text(body.extends)}" if body.extends else "network")
     parts = [part for part in parts if part != layer.name]
     if layer.loop is not None:
         variables = ", ".join(f"${name}" for name in layer.loop.lists)

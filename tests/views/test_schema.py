@@ -9,7 +9,8 @@ import archspec
 from archspec.language.spec import document
 from archspec.language.spec.loader import STANDARD_FILE
 from archspec.language.spec.recipe import Recipe
-from archspec.language.spec.sources import bundled_specs
+from archspec.language.spec.signatures import written_fields
+from archspec.language.spec.sources import bundled_patches, bundled_specs
 from archspec.language.spec.syntax import CONSTRUCTS, MODIFIERS
 from archspec.ops import OPS
 from archspec.views.schema import spec_schema
@@ -27,7 +28,7 @@ def test_the_command_prints_a_valid_schema(cli):
     assert json.loads(Path("schema.json").read_text()) == printed == SCHEMA
 
 
-@pytest.mark.parametrize("path", [*bundled_specs().values(), STANDARD_FILE], ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", [*bundled_specs().values(), *bundled_patches().values(), STANDARD_FILE], ids=lambda path: path.stem)
 def test_it_accepts_every_bundled_spec(path):
     VALIDATOR.validate(yaml.safe_load(path.read_text("utf-8")))
 
@@ -53,6 +54,11 @@ def test_it_accepts_what_new_writes(cli):
         "[relu, [tanh]]",
         "concat: {for: {k: [1, 3]}, layers: [conv_bn: {out: 2, kernel: $k}]}",
         "{name: side, head: [relu]}",
+        "bundle: [relu], pick: 0",
+        "formula: {weights: {w: {shape: [$channels], init: he}}, let: {y: w * x}, result: y + 1}",
+        "rearrange: {pattern: (c p) h w -> c (h p) w, sizes: {p: 2}}",
+        "conv: {out: 12, kernel: 1}, attention: {heads: 2, over: [1]}",
+        "network: {extends: [resnet18], params: {depths: [1, 1, 1, 1]}, until: stem}",
     ],
 )
 def test_it_accepts_what_check_accepts(layer):
@@ -79,6 +85,11 @@ def test_it_accepts_what_check_accepts(layer):
         "relu]\ntrain: {epoch: 3}",
         "mine]\nblocks: {mine: {layers: [dropout: {rate: 0.1}]}}",
         "mine]\nblocks: {mine: {param: {}, layers: [relu]}}",
+        "formula: {reslut: x}]",
+        "formula: {result: x * w, weights: {w: {size: [4]}}}]",
+        "network: {extends: resnet18, untl: stem}]",
+        "relu]\nedits: [{change: conv}]",
+        "relu]\nedits: [{remove: {evry: relu}}]",
         "relu]\nedits: [{after: relu, inserts: tanh}]",
         "relu]\nedits: [{replace: relu, with: {elu: {alfa: 1}}}]",
     ],
@@ -89,10 +100,22 @@ def test_it_refuses_slips_as_check_does(rest):
     assert not VALIDATOR.is_valid(yaml.safe_load(START + rest))
 
 
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "attention: {width: 2}]\nblocks: {attention: {params: {width: 1}, layers: [scale: $width]}}",
+        "relu]\nedits: [{at: conv, change: {every: conv}, set: {bias: false}}]",
+    ],
+)
+def test_it_accepts_own_names_and_aimed_edits(rest):
+    archspec.loads(START + rest)
+    VALIDATOR.validate(yaml.safe_load(START + rest))
+
+
 def test_every_word_of_the_language_has_hover_text():
     layer = SCHEMA["definitions"]["layer"]["anyOf"][0]["properties"]
     groups = [(SCHEMA["properties"], document._KEYS), (layer, [*OPS, *CONSTRUCTS, *MODIFIERS, "se"])]
     groups += [(SCHEMA["properties"]["train"]["properties"], Recipe.model_fields)]
-    groups += [(SCHEMA["definitions"][f"call_{key}"]["anyOf"][0]["properties"], OPS[key].model_fields) for key in OPS]
+    groups += [(SCHEMA["definitions"][f"call_{key}"]["anyOf"][0]["properties"], written_fields(OPS[key]).model_fields) for key in OPS]
     for properties, words in groups:
         assert [word for word in words if not properties[word]["description"]] == []

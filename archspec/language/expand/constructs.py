@@ -48,11 +48,11 @@ def _copy(expander: Expander, copy: Scope, written: Construct, frame: Frame, ten
 def _branches(expander: Expander, scope: Scope, written: Construct, frame: Frame, tensor: Tensors) -> Tensors:
     branches: Branches = {}
     expander.counts[scope] = len(written.layers)
-    if written.fan is not None:
-        for index, inner in enumerate(expander.passes(written.fan, frame, tensor)):
+    if written.fan_out is not None:
+        for index, inner in enumerate(expander.passes(written.fan_out, frame, tensor)):
             copy = expander.open(str(index), scope.position, scope, tensor)
             branches[str(index)] = _copy(expander, copy, written, inner, tensor)
-    for branch in written.layers if written.fan is None else ():
+    for branch in written.layers if written.fan_out is None else ():
         if (output := expander.layer(branch, scope, frame, tensor)) is None:
             del scope.children[branch.name]
             if not branch.name.isdigit():

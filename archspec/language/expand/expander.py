@@ -50,7 +50,7 @@ class Expander:
         self.failed = False
         self.in_training_head = False
         self.training_heads: list[Scope] = []
-        self.size_errors: dict[Scope, OpError] = {}  # The mistakes that another input size might mend.
+        self.size_errors: dict[Scope, OpError] = {}  # The mistakes that another input size might fix.
         self.visits = limits.Budget(limits.VISITS, "layer visits")
         self.depth = 0
         self.contents: dict[Scope, Content] = {}

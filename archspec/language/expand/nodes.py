@@ -63,8 +63,6 @@ class Nodes:
         if len(deciding) == 1 and len(spatial := next(iter(deciding))) == len(shape) - 1:
             return (_union(each[0] for each in given), *spatial)
         bits = _union(map(_union, deciding))
-        if op.needs_equal_shapes and not all(map(any, deciding)):
-            self.fixed |= bits  # One of the sizes is given by the spec, so no other input size fits it.
         return (_union(each[0] for each in given), *[bits] * (len(shape) - 1))
 
 

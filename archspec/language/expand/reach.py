@@ -27,7 +27,7 @@ def count_places(expander: Expander) -> tuple[EditReach, ...]:
     """For the spec's edits and those of the specs inside it. Reports any of their own that reaches nothing."""
     places: Counter[Edit] = Counter()
     for top in expander.networks:
-        owners = _owners(top.scope) if top.spec.edits else {}
+        owners = block_calls(top.scope) if top.spec.edits else {}
         for edit in top.spec.edits:
             places[edit] += 0 if edit.is_deferred else _runs_of_list(expander, edit, owners.get(edit.block, []))
     for spec in dict.fromkeys(top.spec for top in expander.networks):
@@ -42,7 +42,7 @@ def count_places(expander: Expander) -> tuple[EditReach, ...]:
     return tuple(EditReach(edit, count) for edit, count in places.items())
 
 
-def _owners(root: Scope) -> dict[str | None, list[Scope]]:
+def block_calls(root: Scope) -> dict[str | None, list[Scope]]:
     """The calls of each of a spec's blocks, and under None the spec itself."""
     owners: dict[str | None, list[Scope]] = {None: [root]}
     pending = list(root.children.values())

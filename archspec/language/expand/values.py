@@ -94,7 +94,7 @@ class Values:
     def bind(self, value: Value, frame: Frame, tensor: Tensors | None) -> Binding:
         is_standard = value.position.source.standard
         if is_standard and isinstance(value, Expression) and isinstance(value.tree, ast.Name) and not value.counts_runs:
-            # A standard block only hands the user's argument on, so that stays the place to blame.
+            # A standard block only hands the user's argument on, so that stays the place that errors point to.
             return self.variable(value.tree.id, value.position, frame, tensor)
         return Binding(self.evaluate(value, frame, tensor), value.position, value, frame)
 
@@ -110,6 +110,8 @@ class Values:
     def variable(self, name: str, position: Position, frame: Frame, tensor: Tensors | None) -> Binding:
         if name in frame.variables:
             return frame.variables[name]
+        if name == "default" and position.source.standard:
+            return Binding(DEFAULT, position)  # Whatever params the spec has.
         own = frame.activation
         if binding := own.bindings.get(name):
             return binding
@@ -216,7 +218,7 @@ class Values:
         raise SpecError(*mistakes)
 
     def notes(self, value: Value | None, frame: Frame | None) -> tuple[str, ...]:
-        """Where the params in an expression got their values, since that is often the place to mend."""
+        """Where the params in an expression got their values, since that is often the place to fix."""
         if not isinstance(value, Expression | Text) or frame is None or value.position.source.standard:
             return ()
         activation = frame.activation

@@ -214,8 +214,8 @@ class _Walker:
 
     def construct(self, construct: Construct, position: Position, visible: _Visible) -> None:
         self.entries(construct.fields, visible)
-        if construct.fan is not None:
-            visible = self.loop(construct.fan, visible)
+        if construct.fan_out is not None:
+            visible = self.loop(construct.fan_out, visible)
         self.layers(construct.layers, visible.inside(None) if construct.key in ("split", "dense_block") else visible)
         if model := CONSTRUCT_FIELDS.get(construct.key):
             self.constants(model, construct.fields)
@@ -282,7 +282,7 @@ class _Walker:
         if name in visible.loops or (name in visible.block and name != visible.own_default):
             if declaration := visible.loops[name] if name in visible.loops else visible.block[name]:
                 self.mentions.users.setdefault(declaration, set()).add(self.defining)
-        elif name in self.spec.params:
+        elif name in self.spec.params and not (name == "default" and position.source.standard):
             self.mentions.params.setdefault(name, set()).add(position.source)
         elif name not in (*SHAPE_VARIABLES[:2], *LATER_VARIABLES):
             self.report.recover(unknown_variable(name, position, self.names(visible)))

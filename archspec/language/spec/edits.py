@@ -112,7 +112,7 @@ def apply_edit(edit: Edit, layers: Layers, report: Report) -> Layers:
 
 
 def displaced_variables(edit: Edit, target: Layer) -> frozenset[str]:
-    """The variables that may lose their only use by an edit, which is then no slip of their author's."""
+    """The variables that may lose their only use by an edit, which is then no mistake of their author's."""
     is_displaced = edit.action in ("replace", "remove") and not edit.is_deferred
     return frozenset(name for name, _ in variables_in(target)) if is_displaced else frozenset()
 
@@ -174,8 +174,8 @@ def _change(
     if len(path) > 1:
         assert isinstance(old.body, Construct)
         inner = _change(old.body.layers, path[1:], edit, old.body.has_branches, report, referenced)
-        spared = displaced_variables(edit, dict(walk((old,)))[path]) if old.loop or old.body.fan else frozenset()
-        body = replace(old.body, layers=inner, fan=_sparing(old.body.fan, spared))
+        spared = displaced_variables(edit, dict(walk((old,)))[path]) if old.loop or old.body.fan_out else frozenset()
+        body = replace(old.body, layers=inner, fan_out=_sparing(old.body.fan_out, spared))
         return (*before, replace(old, body=body, loop=_sparing(old.loop, spared)), *after)
     if are_branches and edit.action in (*INSERTS, "change"):
         raise _on_a_branch(old, edit)

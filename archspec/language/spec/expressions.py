@@ -1,14 +1,13 @@
 """Text to values, expressions and references. Python's parser reads an expression; only a whitelist of it is kept."""
 
 import ast
-import itertools
 import re
 import warnings
 from collections.abc import Callable
 from typing import TypeVar
 
 from archspec.diagnostics import Position, SpecError, closest, error, quoted, suggest
-from archspec.language.spec import limits, slips
+from archspec.language.spec import limits, typos
 from archspec.language.spec.functions import ARITHMETIC, FUNCTIONS, ORDERINGS, bounded
 from archspec.language.spec.syntax import Constant, Expression, Pattern, Reference, Word
 
@@ -33,8 +32,8 @@ def parse_value(text: str, position: Position) -> Constant | Expression:
     """A decimal number, a boolean, a single word, a spec file's path, or else an expression."""
     if _FILE.fullmatch(text):
         return Constant(position, Word.at(text, position))
-    if slip := slips.foreign_character(text, position):
-        raise slip
+    if typo := typos.foreign_character(text, position):
+        raise typo
     text = " ".join(text.split()) if "\n" in text else text.strip()
     if _NUMBER.fullmatch(text):
         # Going through float first keeps a million digits from being parsed as an integer.
@@ -56,7 +55,7 @@ def parse_pattern(text: str, position: Position) -> Pattern:
     """A path whose brackets may also hold slices."""
     if not (parts := _path(text, position, _index_or_slice)):
         hint = 'write a path as `analyze` shows it, with an index or a slice for a loop: "stage[2:].block[-1]"'
-        raise slips.foreign_character(text, position) or error(position, f"{quoted(text)} is not a path", hint)
+        raise typos.foreign_character(text, position) or error(position, f"{quoted(text)} is not a path", hint)
     return Pattern(position, text, parts)
 
 
@@ -99,8 +98,8 @@ def _closing_bracket(text: str, start: int, position: Position) -> int:
 
 
 def _parse_expression(text: str, position: Position) -> Expression:
-    if slip := slips.foreign_character(text, position):
-        raise slip
+    if typo := typos.foreign_character(text, position):
+        raise typo
     if len(text) > 10 * limits.LIST_ITEMS:
         raise limits.exceeded(position, f"{10 * limits.LIST_ITEMS:,} characters in an expression")
     try:
@@ -110,7 +109,7 @@ def _parse_expression(text: str, position: Position) -> Expression:
             # `_` has the width of `$`, so columns stay true, and `$in` stops being a keyword.
             tree = ast.parse(text.replace("$", "_"), mode="eval").body
     except (SyntaxError, ValueError):
-        if max(itertools.accumulate((each in "([") - (each in ")]") for each in text), default=0) > limits.DEPTH:
+        if typos.open_brackets(text) > limits.DEPTH:
             raise limits.exceeded(position, f"nesting {limits.DEPTH} deep") from None
         raise error(position, f"{quoted(text)} is not a valid expression", _syntax_hint(text)) from None
     except (RecursionError, MemoryError):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from archspec.diagnostics import Position, SpecError, closest, error, quoted, suggest
-from archspec.language.spec import limits, names, slips
+from archspec.language.spec import limits, names, typos
 from archspec.language.spec.expressions import parse_pattern, parse_reference, parse_value
 from archspec.language.spec.reader import Element, Items, Scalar, Table
 from archspec.language.spec.report import Report
@@ -54,12 +54,12 @@ def is_empty(element: Element) -> bool:
 
 
 def mismatch(element: Element, message: str, hint: str | None = None) -> SpecError:
-    """The error for an element of the wrong form, unless a typing slip explains it better."""
+    """The error for an element of the wrong form, unless a typo explains it better."""
     if type(element) is Element:
         return _ReportedError()
     if isinstance(element, Scalar):
-        if slip := slips.foreign_character(element.text, element.position):
-            return slip
+        if typo := typos.foreign_character(element.text, element.position):
+            return typo
         if element.folded:
             hint = "this text runs on into the next line: check the indentation, and that each key has its `:`"
         elif re.search(r"\w:\S", element.text):
@@ -124,7 +124,7 @@ class LayerParser:
             if not isinstance(element, Scalar):
                 raise _ReportedError
             if element.empty or not element.text.strip():
-                hint = f"write `key: value`, with a space; {slips.QUOTES_NEEDED}"
+                hint = f"write `key: value`, with a space; {typos.QUOTES_NEEDED}"
                 raise error(key or element.position, "a value is missing here", hint)
             return (parse_reference if reference else parse_value)(element.text, element.position)
         except SpecError as failure:
@@ -138,8 +138,8 @@ class LayerParser:
         if not isinstance(element, Scalar) or element.empty:
             hint = "inside {} or [], and if it starts with `[`, YAML needs quotes round it"
             raise mismatch(element if not is_empty(element) else Scalar(key, ""), "a line of text is needed here", hint)
-        if slip := slips.foreign_character(element.text, element.position):
-            raise slip
+        if typo := typos.foreign_character(element.text, element.position):
+            raise typo
         return Text(element.position, " ".join(element.text.split()) if "\n" in element.text else element.text)
 
     def field(self, op: str, name: str, element: Element, key: Position) -> Value:
@@ -315,9 +315,9 @@ class LayerParser:
     def join(self, key: str, element: Element, position: Position) -> Construct:
         if isinstance(element, Table) and "layers" in element.values:
             table = self.table(element, key, ["for", "repeat", "layers"])
-            if (fan := self.loop(table)) is None:
+            if (fan_out := self.loop(table)) is None:
                 raise error(position, f"{key} with `layers` needs `for` or `repeat`, to make one branch per pass")
-            return Construct(key, self.layers(table.values["layers"]), fan=fan)
+            return Construct(key, self.layers(table.values["layers"]), fan_out=fan_out)
         if isinstance(element, Table):
             written = element.values
             for name in written.keys() & _AXIS_NAMES:

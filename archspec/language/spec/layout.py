@@ -13,7 +13,7 @@ def dump(data: object, flow: bool | None = None, width: int = 120) -> str:
 
 @lru_cache(maxsize=4)
 def is_stored(source: Source) -> bool:
-    """Such a spec has been checked by the rules of its day, and nobody can mend it inside a weights file."""
+    """Such a spec has been checked by the rules of its day, and nobody can change it inside a weights file."""
     text = source.text.replace("\r\n", "\n")
     try:
         return text.startswith("format: 1\nname: ") and dump(yaml.load(text, yaml.CSafeLoader)) == text

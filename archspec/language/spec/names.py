@@ -8,7 +8,7 @@ from collections.abc import Container, Iterable
 from dataclasses import replace
 
 from archspec.diagnostics import Position, error, quoted
-from archspec.language.spec import slips
+from archspec.language.spec import typos
 from archspec.language.spec.report import Report
 from archspec.language.spec.syntax import LOOP_VARIABLES, MODIFIERS, ORIGINAL_CONSTRUCTS, SHAPE_VARIABLES, Layer
 from archspec.ops import ORIGINAL_OPS
@@ -39,8 +39,8 @@ _RESERVED_FOR_INPUTS = ("torch", "getattr")
 
 def check_name(name: str, position: Position) -> str:
     """The name of a layer or branch, which must serve as a module's attribute and as a part of a path."""
-    if slip := slips.foreign_character(name, position):
-        raise slip
+    if typo := typos.foreign_character(name, position):
+        raise typo
     if name in RESERVED:
         raise error(position, f"`{name}` cannot be a name: it is {RESERVED[name]}", f"try `{name}_layer`")
     if not re.fullmatch(r"[A-Za-z0-9]\w*", name) or name.isdigit():

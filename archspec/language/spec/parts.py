@@ -48,7 +48,7 @@ def _children(part: Part) -> Iterable[Part]:
         case Call():
             return (part.first, *values_of(part.arguments))
         case Construct():
-            return (part.fan, *values_of(part.fields), *part.layers)
+            return (part.fan_out, *values_of(part.fields), *part.layers)
         case Loop():
             return (part.count, *values_of(part.lists))
         case Subnetwork():

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import yaml
 
 from archspec.diagnostics import Position, Source, error, quoted
-from archspec.language.spec import limits, slips
+from archspec.language.spec import limits, typos
 from archspec.language.spec.report import Report
 
 # One level of layers takes up to three of YAML: the layer's mapping, a mapping of branches, and a list.
@@ -26,7 +26,7 @@ class Element:
 class Scalar(Element):
     text: str
     empty: bool = False  # Nothing, or YAML's null.
-    folded: bool = False  # Unquoted text over several lines, which is usually a slip in indentation.
+    folded: bool = False  # Unquoted text over several lines, which is usually a mistake in indentation.
 
 
 @dataclass(slots=True)
@@ -46,7 +46,7 @@ def read(source: Source, report: Report) -> Element:
     try:
         documents = list(reader.documents())
     except yaml.YAMLError as failure:
-        raise slips.explain(failure, source, reader.line) from None
+        raise typos.explain(failure, source, reader.line) from None
     if len(documents) > 1:
         raise error(documents[1].position, "a second YAML document starts here", "a file holds one spec")
     return documents[0] if documents else Scalar(Position(source), "", empty=True)
@@ -118,7 +118,7 @@ class _Reader:
             for child in children:
                 if self.is_cut_at_comma(child):
                     return self.broken(
-                        child.position, slips.QUOTES_NEEDED, 'as in "max(8, $channels)"; a list is [3, 3]'
+                        child.position, typos.QUOTES_NEEDED, 'as in "max(8, $channels)"; a list is [3, 3]'
                     )
         height = 1 + max((child.height for child in children), default=0)
         collection = Items(position, children) if is_list else self.table(position, children)
@@ -137,8 +137,8 @@ class _Reader:
         for key, value in zip(children[::2], children[1::2], strict=True):
             if not isinstance(key, Scalar):
                 self.broken(key.position, "a key must be a word", "check the brackets and colons on this line")
-            elif slip := slips.foreign_character(key.text, key.position):
-                raise slip
+            elif typo := typos.foreign_character(key.text, key.position):
+                raise typo
             elif key.text == "<<":
                 merged += value.items if isinstance(value, Items) else [value]
             elif key.text in table.keys:

@@ -1,5 +1,6 @@
 """What an op, block or construct takes, and the errors for a call that does not fit."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -98,7 +99,7 @@ def model_signature(key: str, model: type[Fields]) -> Signature:
 
 
 def signature(key: str, position: Position, blocks: Mapping[str, Block], variables: Iterable[str] = ()) -> Signature:
-    """The signature of the op or block called `key`. `variables` are the params in sight, for the hint."""
+    """The signature of the op or block called `key`. `variables` are the visible params, for the hint."""
     if key in blocks:
         return Signature(key, blocks[key].params.keys(), blocks[key].required, "param", blocks[key].broken)
     if op := find_op(key.lower()):
@@ -126,16 +127,26 @@ def validate(model: type[Model], values: Mapping[str, object]) -> Model | dict[s
                 continue
             value = values.get(name)
             message = detail["msg"].removeprefix("Value error, ").replace("'", "")
-            if message.startswith("Input should"):
+            if detail["type"] != "value_error":  # In pydantic's words, and not ours.
                 message = f"must{message.removeprefix('Input should')}, not {show(value)}"
-            problems[name] = (f"`{name}` {message}" if name else message, _value_hint(value, message))
+            problems[name] = (f"`{name}` {message}" if name else message, _value_hint(model, name, value))
         return problems
 
 
-def _value_hint(value: object, message: str) -> str | None:
-    words = [item for item in (value if isinstance(value, tuple) else (value,)) if isinstance(item, Word)]
-    if words and words[0][0].isalpha() and ("number" in message or "true or false" in message):
+def accepts(model: type[Fields], name: str, value: object) -> bool:
+    """Whether one field takes a value."""
+    try:
+        model.model_validate({name: value})
+    except ValidationError as failure:
+        return all(detail["loc"][:1] != (name,) for detail in failure.errors())
+    return True
+
+
+def _value_hint(model: type[Fields], name: str, value: object) -> str | None:
+    items = value if isinstance(value, tuple) else (value,)
+    words = [item for item in items if isinstance(item, Word) and item[:1].isalpha()]
+    if name and words and any(accepts(model, name, other) for other in (1, 0.5, True)):
         return f"if {quoted(words[0])} is a parameter, it needs its `$`: `${words[0][:40]}`"
-    if isinstance(value, float) and "whole" in message:
+    if name and isinstance(value, float) and accepts(model, name, math.ceil(value)) and not accepts(model, name, 0.5):
         return "use `//`, `round` or `make_divisible`"
     return None

@@ -56,7 +56,7 @@ def locate(name: str, folder: Path, position: Position) -> Path:
 
 
 def read_file(path: Path, position: Position) -> SpecFile:
-    """`position` is blamed if the file cannot be opened."""
+    """An error points to `position` if the file cannot be opened."""
     try:
         with path.open("rb") as file:
             data = file.read(limits.FILE_BYTES + 1)

@@ -164,12 +164,12 @@ class Construct:
     key: str
     layers: tuple["Layer", ...]
     fields: Entries = field(default_factory=dict)
-    fan: Loop | None = None  # For a join with one branch per pass.
+    fan_out: Loop | None = None  # For a join with one branch per pass.
 
     @property
     def has_branches(self) -> bool:
         """Whether `layers` are branches, each a group, rather than a chain."""
-        return self.key in BRANCHING and self.fan is None
+        return self.key in BRANCHING and self.fan_out is None
 
 
 @dataclass(frozen=True, slots=True)

@@ -176,7 +176,7 @@ class _Writer:
         if construct.key == "layers":
             return self.layers(construct.layers)
         if not construct.has_branches:
-            fields = self.entries(construct.fields) | self.loop(construct.fan)
+            fields = self.entries(construct.fields) | self.loop(construct.fan_out)
             return {**fields, "layers": self.layers(construct.layers)}
         branches = {}
         for branch in construct.layers:

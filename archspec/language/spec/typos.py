@@ -1,5 +1,6 @@
-"""Names the typing slips behind YAML's syntax errors, whose own messages rarely do."""
+"""Names the typos behind YAML's syntax errors, whose own messages rarely do."""
 
+import itertools
 import re
 import unicodedata
 
@@ -48,10 +49,10 @@ def explain(failure: yaml.YAMLError, source: Source, last_good_line: int) -> Spe
         position = Position(source, before.count("\n") + 1, len(before) - before.rfind("\n"))
         return error(position, f"a control character ({forbidden[0]!a}) is not YAML" if forbidden else "not YAML")
     position = Position(source, failure.problem_mark.line + 1, failure.problem_mark.column + 1)
-    if "nesting depth" in str(failure.problem):
-        return limits.exceeded(position, f"nesting {limits.DEPTH} deep")
     before, after = position.text[: position.column - 1], position.text[position.column - 1 :]
-    if "tab" in str(failure.problem) or after.startswith("\t"):
+    if open_brackets(before) > 3 * limits.DEPTH:
+        return limits.exceeded(position, f"nesting {limits.DEPTH} deep")
+    if after.startswith("\t") or re.match(r" *\t", position.text):
         return error(position, "a tab is used here, but YAML is indented with spaces only", "replace tabs with spaces")
     if position.text.lstrip().startswith("```"):
         return error(position, "this is a Markdown code fence, not YAML", "delete the lines that start with backticks")
@@ -64,24 +65,30 @@ def explain(failure: yaml.YAMLError, source: Source, last_good_line: int) -> Spe
         return error(position, QUOTES_NEEDED, 'quote the whole expression, as in "$widths[0]"')
     if before.rstrip().endswith("]") and re.match(r"if\b|[-+*/=<>]", after):
         return error(position, "YAML needs quotes round an expression that starts with `[`")
-    return _unexplained(failure, position, before)
+    return _unexplained(failure, position, before, after)
 
 
-def _unexplained(failure: yaml.MarkedYAMLError, position: Position, before: str) -> SpecError:
+def open_brackets(text: str) -> int:
+    """The most that are open at once."""
+    return max(itertools.accumulate((each in "([{") - (each in ")]}") for each in text), default=0)
+
+
+def _unexplained(failure: yaml.MarkedYAMLError, position: Position, before: str, after: str) -> SpecError:
+    """YAML marks the start of what it was reading, and the character there tells what that was."""
     message = f"invalid YAML: {failure.problem}"
-    start = failure.context_mark
-    if start is not None and "flow" in str(failure.context):
-        opening = Position(position.source, start.line + 1, start.column + 1)
+    start = failure.context_mark or failure.problem_mark
+    assert start is not None
+    opening = Position(position.source, start.line + 1, start.column + 1)
+    first = opening.text[start.column : start.column + 1] if failure.context_mark else ""
+    if first in ("{", "["):
         if opening.line < position.line:
-            bracket = opening.text[start.column : start.column + 1]
-            return error(opening, f"this `{bracket}` is not closed, or a comma is missing before line {position.line}")
+            return error(opening, f"this `{first}` is not closed, or a comma is missing before line {position.line}")
         return error(position, message, "a comma or a closing bracket may be missing")
-    if start is not None and re.search("simple key|quoted scalar", str(failure.context)):
-        opening = Position(position.source, start.line + 1, start.column + 1)
-        if "quoted" in str(failure.context):
-            return error(opening, f"{message} in this quoted text", 'close the quote; in "...", `\\` starts an escape')
+    if isinstance(failure, yaml.scanner.ScannerError) and first in ("'", '"'):
+        return error(opening, f"{message} in this quoted text", 'close the quote; in "...", `\\` starts an escape')
+    if isinstance(failure, yaml.scanner.ScannerError) and opening.line < position.line:
         return error(opening, message, "a key is followed by a colon and a space, and a list item starts with `- `")
-    if "mapping values" in str(failure.problem):
+    if after.startswith(":"):
         several = ": " in before
         hint = "put text that holds `: ` in quotes, and several fields in {}" if several else None
         return error(position, message, hint or "check this line's indentation, and that the line above has its `:`")
