@@ -85,7 +85,7 @@ def variants(
 
     So a baseline without the swept param appears once. A name that no spec has stays, to be refused on loading.
     """
-    params, axes = params or {}, _axes(sweep or {})
+    params, axes = params or {}, sweep_axes(sweep or {})
     if twice := [name for name in axes if name in params]:
         raise ArchspecError(f"{quoted(twice[0])} is given by both {argument('params')} and {argument('sweep')}")
     bases = [Variant(spec, {}, input, patches) for spec in specs]
@@ -102,7 +102,7 @@ def variants(
     return found, notes
 
 
-def _axes(sweep: Sweep) -> dict[str, list[object]]:
+def sweep_axes(sweep: Sweep) -> dict[str, list[object]]:
     for name, values in sweep.items():
         if isinstance(values, str) or not isinstance(values, Iterable):
             raise ArchspecError(f"{argument('sweep')} needs a list of values for {quoted(name)}")

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from archspec.api.model import names_weights
 from archspec.cli.models import ModelArgument, PartialOption, WeightsOption, open_model
-from archspec.cli.options import DeviceOption, ForceOption, InputOption, SetOption
+from archspec.cli.options import DeviceOption, ForceOption, InputOption, SetOption, WithOption, load_network
 from archspec.diagnostics import ArchspecError, printable
 from archspec.files import default_output
 from archspec.language.spec.limits import PARAMETERS
@@ -30,6 +31,7 @@ def command(
     ] = PARAMETERS,
     settings: SetOption = None,
     inputs: InputOption = None,
+    patches: WithOption = None,
     device: DeviceOption = None,
     force: ForceOption = False,
 ) -> None:
@@ -38,9 +40,11 @@ def command(
     Shapes are checked against the analysis, and the device and the tuned inference path against the CPU. The file is
     kept only if it gives the module's outputs. Python is trainable source; only the other two hold weights.
     """
-    opened = open_model(spec, weights, partial, settings, inputs)
-    opened = opened if inputs else opened.at_stored_size()
-    network, weights = opened.network, opened.weights
+    opened = None
+    if weights or partial or names_weights(spec):
+        opened = open_model(spec, weights, partial, settings, inputs, patches, "cpu", max_parameters)
+    network = opened.network if opened else load_network(spec, settings, inputs, patches)
+    weights = opened.report.path if opened else None
 
     # torch is imported only once the spec is known to be right.
     from archspec.api.compiling import check_analysis, try_device
@@ -50,7 +54,7 @@ def command(
     chosen, analysis = choose_device(device), network.analyze()
     with default_output(output, network.name, ".py", force) as path:
         check_target(path, force)
-        model = opened.trained(max_parameters)[0] if weights else network.compile("cpu", max_parameters=max_parameters)
+        model = opened.module if opened else network.compile("cpu", max_parameters=max_parameters)
         print(printable(network.name))
         _show("device", _describe(chosen))
         heads = analysis.params != analysis.inference_params
@@ -65,7 +69,14 @@ def command(
             tuned = f"gives the plain module's outputs {trial.tuned}"
             _show("tuned", tuned if trial.is_tuned else "no: the network magnifies rounding, so it runs as it is")
             _show("latency", f"{trial.latency} for a batch of {batch}")
-        _show("wrote", str(export(network.graph, model, path, spec=network.text(), force=force)))
+        _show(
+            "wrote",
+            str(
+                opened.export(path, force)
+                if opened
+                else export(network.graph, model, path, spec=network.text(), force=force)
+            ),
+        )
 
     if (path.suffix.lower() == ".py") == (weights is not None):
         held = f"holds no weights; load {weights} into it" if weights else "holds untrained weights; see --weights"

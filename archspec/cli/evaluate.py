@@ -1,4 +1,4 @@
-"""`archspec evaluate`: a run's accuracy and confusion matrix."""
+"""`archspec evaluate`: a run's scores."""
 
 import json
 from pathlib import Path
@@ -6,41 +6,49 @@ from typing import Annotated, Literal
 
 import typer
 
+from archspec.cli.messages import print_notes
 from archspec.cli.options import DeviceOption
 from archspec.cli.train import DATA_HELP, WorkersOption
+from archspec.diagnostics import ArchspecError
 
 
 def command(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder, or a weights file.")],
     data: Annotated[str | None, typer.Option(metavar="PATH", help=f"{DATA_HELP} The default is the run's.")] = None,
     split: Annotated[
         Literal["test", "validation", "train"] | None,
         typer.Option(help="The default is test, or else whatever the run was not trained on."),
     ] = None,
     last: Annotated[bool, typer.Option("--last", help="Use the last epoch's weights instead of the best.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with the accuracies as fractions.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with shares as fractions.")] = False,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Draw the matrix as .png, .svg or .pdf.")
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Draw the confusion matrix as .png, .svg or .pdf."),
     ] = None,
-    batch_size: Annotated[int | None, typer.Option(min=1, metavar="N", help="The default is the recipe's.")] = None,
+    batch_size: Annotated[int | None, typer.Option(min=1, metavar="N", help="The default suits the network.")] = None,
     device: DeviceOption = None,
     workers: WorkersOption = None,
 ) -> None:
-    """Give a run's top-1 and top-5 accuracy and its confusion matrix."""
-    from archspec.training.runs import open_run
+    """Score a run by its task's metrics: accuracy with the confusion matrix, mAP, errors, IoU or PSNR."""
+    from archspec.api.model import open_model
+    from archspec.training.runs import find_weights
     from archspec.views.figures import check_picture_path
 
-    run = open_run(folder)
+    find_weights(folder)  # A folder that is no run is refused before torch is loaded.
     if output:
         check_picture_path(output)
 
-    from archspec.training.evaluation import evaluate
     from archspec.training.plots import plot_confusion
     from archspec.training.processes import join_processes
+    from archspec.training.reports import evaluation_text
 
-    with join_processes(device) as processes:
-        evaluation = evaluate(run, processes, data, split, "last" if last else "best", batch_size, workers)
+    processes = join_processes(device)
+    model = open_model(folder, last=last, device=processes.device)
+    if output and model.task != "classification":
+        raise ArchspecError(f"-o draws a classifier's confusion matrix, and {folder} is for {model.task}")
+    scores = model.evaluate(data, split=split, batch_size=batch_size, workers=workers, verbose=True)
     if processes.leads:
+        print_notes(scores["notes"])
         if output:
-            plot_confusion(output, evaluation.classes, evaluation.confusion)
-        print(json.dumps(evaluation.to_dict()) if as_json else str(evaluation).rstrip())
+            plot_confusion(output, scores["classes"], scores["confusion"])
+        print(json.dumps(scores) if as_json else evaluation_text(scores))

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from archspec.cli.models import Model, ModelArgument, PartialOption, WeightsOption, open_model
+from archspec.api.model import Model
+from archspec.cli.models import ModelArgument, PartialOption, WeightsOption, open_model
 from archspec.cli.options import DeviceOption, InputOption, SetOption
 from archspec.diagnostics import ArchspecError, printable
 from archspec.files import default_output
@@ -104,8 +105,8 @@ def command(
     if output is not None and output.resolve() in [image.resolve() for image in images or ()]:
         raise typer.BadParameter(f"-o would replace the image {output}")
     check_picture_path(output or Path("default.png"))
-    opened = open_model(spec, weights, partial, settings, inputs)
-    subject, name, own_data = _load(opened if inputs else opened.at_stored_size(), device)
+    opened = open_model(spec, weights, partial, settings, inputs, None, device)
+    subject, name, own_data = _load(opened)
     if Picture.CAM in chosen and not (images or data or own_data):
         raise typer.BadParameter("Grad-CAM needs an IMAGE, or --data")
 
@@ -148,14 +149,11 @@ def _choose(pictures: list[Picture], options: list[str]) -> list[Picture]:
     return chosen
 
 
-def _load(opened: Model, device: str | None) -> tuple["Subject", str, str | None]:
+def _load(opened: Model) -> tuple["Subject", str, str | None]:
     """The trained network, the name for its pictures, and the data that it was trained on if that is known."""
-    network, run = opened.network, opened.run
-    model, report = opened.trained()
+    network, run, state = opened.network, opened.run, opened.module.state_dict()
 
-    from archspec.backend.devices import choose_device
     from archspec.explain.subject import Subject
 
-    chosen = choose_device(device)
-    subject = Subject(network.graph, model.state_dict(), report.preprocessing, report.classes or (), chosen)
+    subject = Subject(network.graph, state, opened.preprocessing, opened.classes or (), opened.device)
     return (subject, run.folder.resolve().name, run.record.data.source) if run else (subject, network.name, None)

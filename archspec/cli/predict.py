@@ -1,111 +1,68 @@
 """`archspec predict`."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 
 from archspec.cli.messages import print_error
-from archspec.cli.models import Model, ModelArgument, PartialOption, WeightsOption, open_model
-from archspec.cli.options import DeviceOption, InputOption, SetOption
+from archspec.cli.models import ModelArgument, PartialOption, WeightsOption, open_model
+from archspec.cli.options import DeviceOption, InputOption, JsonOption, SetOption, WithOption
 from archspec.diagnostics import ArchspecError, printable
-from archspec.graph.graph import MAIN_OUTPUT, Graph
-from archspec.ops.base import show_shape
 
-if TYPE_CHECKING:
-    import torch
-
-    from archspec.data.images import Preprocessing
+_ARRAYS = ("mask", "output")
 
 
 def command(
     spec: ModelArgument,
-    images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="Pictures, or folders of them.")],
+    images: Annotated[
+        list[Path], typer.Argument(metavar="INPUT...", help="Pictures, signals or volumes, or folders of them.")
+    ],
+    out: Annotated[
+        Path | None,
+        typer.Option("--out", "--output", "-o", metavar="DIR", help="Write masks and pictures to this folder."),
+    ] = None,
     weights: WeightsOption = None,
     partial: PartialOption = False,
-    top: Annotated[int, typer.Option(min=1, metavar="N", help="How many classes to print for each picture.")] = 5,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    top: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="How many classes to print: 5 by default, or 20 labels.")
+    ] = None,
+    as_json: JsonOption = False,
     settings: SetOption = None,
     inputs: InputOption = None,
+    patches: WithOption = None,
     device: DeviceOption = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace files in DIR that are not predictions.")] = False,
 ) -> None:
-    """Print the likeliest classes of pictures, prepared as the weights file says.
+    """Give the classes, labels, values, masks or restored pictures of new samples, prepared as the weights say.
 
-    A picture that cannot be read is reported and skipped, and the command then exits with 1.
+    An input that cannot be read is reported and skipped, and the command then exits with 1.
     """
     if missing := next((path for path in images if not path.exists()), None):
         raise ArchspecError(f"cannot read {missing}: No such file or directory")
-    opened = open_model(spec, weights, partial, settings, inputs)
-    classifier = _load_classifier(opened if inputs else opened.at_stored_size(), device)
-
-    from archspec.data.images import find_pictures
-
-    pictures, results = find_pictures(images), []
-    for picture in pictures:
-        try:
-            probabilities = classifier.probabilities(picture)
-        except ArchspecError as failure:
-            print_error(failure)
-            continue
-        best = sorted(range(len(probabilities)), key=lambda index: -probabilities[index])[:top]
-        rows = [{"index": i, "name": classifier.classes[i], "probability": probabilities[i]} for i in best]
-        results.append({"image": str(picture), "classes": rows})
-        if not as_json:
-            print(printable(str(picture)))
-            for index in best:
-                print(f"  {probabilities[index]:6.1%}  {printable(classifier.classes[index])}")
+    model = open_model(spec, weights, partial, settings, inputs, patches, device)
+    if out is None and model.task == "restoration":
+        raise typer.BadParameter("it is missing; restored pictures and signals need a folder", param_hint="-o")
+    results, failed = [], False
+    for result in model.predictions(images, top=top, out=out, force=force):
+        if isinstance(result, ArchspecError):
+            print_error(result)
+            failed = True
+        elif as_json:
+            results.append({key: value for key, value in result.items() if key not in _ARRAYS})
+        else:
+            print(*map(printable, _lines(result)), sep="\n")
     if as_json:
         print(json.dumps(results, indent=2))
-    if len(results) < len(pictures):
+    if failed:
         raise typer.Exit(1)
 
 
-@dataclass(frozen=True)
-class _Classifier:
-    graph: Graph
-    module: "torch.nn.Module"  # In eval mode.
-    device: "torch.device"
-    preprocessing: "Preprocessing"
-    classes: tuple[str, ...]
-
-    def probabilities(self, picture: Path) -> list[float]:
-        import torch
-
-        with torch.no_grad():
-            output = self.module(self.preprocessing.prepare(picture).to(self.device))
-        scores = (output[MAIN_OUTPUT] if isinstance(output, dict) else output).flatten()
-        if not scores.isfinite().all():
-            raise ArchspecError(f"the scores for {picture} are not finite: the weights may be from a run that diverged")
-        if not _gives_probabilities(self.graph):
-            scores = scores.softmax(0) if len(scores) > 1 else scores.sigmoid()
-        return [float(score) for score in scores.cpu()]
-
-
-def _gives_probabilities(graph: Graph) -> bool:
-    node = graph.nodes[graph.outputs[0].node]
-    while node.op.key in ("flatten", "reshape"):
-        node = graph.nodes[node.inputs[0]]
-    return node.op.key in ("softmax", "sigmoid")
-
-
-def _load_classifier(opened: Model, device: str | None) -> _Classifier:
-    graph = opened.network.graph
-    shape, scores = graph.inputs[0].shape, graph.nodes[graph.outputs[0].node].shape
-    if len(graph.inputs) > 1 or len(shape) != 3:
-        shapes = " and ".join(show_shape(node.shape) for node in graph.inputs)
-        raise ArchspecError(f"{graph.name} takes {shapes}, not one picture of channels x height x width")
-    if any(size > 1 for size in scores[1:]):
-        raise ArchspecError(f"{graph.name} gives {show_shape(scores)}, not one score for each class")
-    module, report = opened.trained()
-    if report.preprocessing is None or report.preprocessing.size is None:
-        raise ArchspecError(
-            f"{opened.weights} does not say how to prepare a picture for the input {show_shape(shape)}; if it was "
-            "trained on such pictures, save it with `preprocessing=archspec.Preprocessing(size=..., mean=..., std=...)`"
-        )
-
-    from archspec.backend.devices import choose_device
-
-    chosen, classes = choose_device(device), report.classes or tuple(map(str, range(scores[0])))
-    return _Classifier(graph, module.to(chosen).eval(), chosen, report.preprocessing, classes)
+def _lines(result: Mapping[str, Any]) -> Iterator[str]:
+    yield result["image"]
+    yield from (f"  {row['probability']:6.1%}  {row['name']}" for row in result.get("classes", ()))
+    yield from (f"  {value:.6g}  {name}" for name, value in result.get("values", {}).items())
+    yield from (f"  {share:6.1%}  {name}" for name, share in result.get("shares", {}).items() if share)
+    yield from (f"  wrote {path}" for path in result.get("files", ()))

@@ -1,7 +1,6 @@
 """The `--sweep` option: every combination of several values for some params."""
 
 import itertools
-import math
 import re
 from collections.abc import Sequence
 from decimal import Decimal
@@ -36,27 +35,6 @@ def parse_axes(options: Sequence[str] | None) -> dict[str, list[str]]:
             raise _refusal(f"{quoted(name)} is also given by another --sweep")
         axes[name] = parse_values(name, text)
     return axes
-
-
-def parse_sweep(options: Sequence[str] | None, settings: Sequence[str] | None = None) -> list[list[str]]:
-    """One list of `name=value` texts per combination, to append to the `--set` options in `settings`."""
-    fixed = {setting.partition("=")[0].strip() for setting in settings or ()}
-    axes: dict[str, list[str]] = {}
-    for option in options or ():
-        name, equals, text = (part.strip() for part in option.partition("="))
-        if not (name and equals):
-            raise _refusal(f"{quoted(option)} is not a name and its values; write it like scale=4,6,8")
-        if name in axes or name in fixed:
-            raise _refusal(f"{quoted(name)} is also given by {'--set' if name in fixed else 'another --sweep'}")
-        axes[name] = parse_values(name, text)
-    if (count := math.prod(map(len, axes.values()))) > MAX_COMBINATIONS:
-        raise _refusal(f"these values make {count:,} combinations, over the limit of {MAX_COMBINATIONS:,}")
-    choices = [[f"{name}={value}" for value in values] for name, values in axes.items()]
-    return [list(combination) for combination in itertools.product(*choices)]
-
-
-def sweep_label(combination: Sequence[str]) -> str:
-    return " ".join(combination)
 
 
 def parse_values(name: str, text: str) -> list[str]:

@@ -51,11 +51,11 @@ def _is_scaled(column: Column) -> bool:
 
 def _is_tiled(dataset: Dataset, recipe: Recipe) -> bool:
     if dataset.task not in ("segmentation", "restoration"):
-        if recipe.patches == "always":
-            raise ArchspecError(f"the recipe's `patches` is for segmentation and restoration, not {dataset.task}")
+        if recipe.tiles == "always":
+            raise ArchspecError(f"the recipe's `tiles` is for segmentation and restoration, not {dataset.task}")
         return False
-    if recipe.patches != "auto":
-        return recipe.patches == "always"
+    if recipe.tiles != "auto":
+        return recipe.tiles == "always"
     first = dataset.splits["train"].inputs[0]
     return dataset.task == "restoration" or len(first.shape) != 3 or bool((first.sizes == first.shape[1:]).all())
 

@@ -19,6 +19,7 @@ from archspec.tasks.record import TaskRecord
 
 Outputs = Tensor | Mapping[str, Tensor]
 Rows = NDArray[Any]
+State = Mapping[str, Tensor]
 Scores = dict[str, Any]
 CustomLoss = Callable[[Tensor, Tensor], Tensor]
 
@@ -91,7 +92,11 @@ class Task(ABC):
     def read(self, outputs: Outputs, index: int = 0) -> Tensor:
         """One output's scores in float32."""
         tensor = outputs if isinstance(outputs, Tensor) else outputs[self.sources[index].name]
-        return (tensor if self.dense else tensor.flatten(1)).float()
+        scores, kind = (tensor if self.dense else tensor.flatten(1)).float(), self.network.output_kind(index)
+        if self.reads_logits and kind in ("softmax", "sigmoid") and not self.network.output_activation(index):
+            # Probabilities that were pooled or resized have no logits in the network.
+            return scores.clamp_min(1e-30).log() if kind == "softmax" else scores.logit(1e-7)
+        return scores
 
     def training_loss(self, outputs: Outputs, targets: Tensor, criterion: Criterion) -> Tensor:
         """The loss of each output times its `loss_weight`."""
@@ -109,6 +114,10 @@ class Task(ABC):
         """The weights that give each class the same share of the loss."""
         return numpy.asarray(counts.sum() / (numpy.count_nonzero(counts) * numpy.maximum(counts, 1)))
 
+    def as_stored(self, state: State) -> tuple[State, TaskRecord]:
+        """The weights and the record that a weights file gets."""
+        return state, self.record
+
     @abstractmethod
     def loss(self, scores: Tensor, targets: Tensor, criterion: Criterion, index: int = 0) -> Tensor:
         """The mean loss of a batch, for the output of that index."""
@@ -119,7 +128,7 @@ class Task(ABC):
 
     @abstractmethod
     def metrics(self, rows: Rows) -> Scores:
-        """The metrics that `METRICS` lists."""
+        """The metrics that `TASK_METRICS` lists."""
 
     def details(self, rows: Rows) -> Scores:
         """What `evaluate` gives besides."""

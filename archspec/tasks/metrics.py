@@ -28,7 +28,7 @@ class Metric:
 
 
 # The first is the one that runs are compared by.
-METRICS: dict[TaskName, tuple[Metric, ...]] = {
+TASK_METRICS: dict[TaskName, tuple[Metric, ...]] = {
     "classification": (
         Metric("top1", "top-1", "%"),
         Metric("top5", "top-5", "%"),

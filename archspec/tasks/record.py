@@ -16,6 +16,7 @@ class TaskRecord(BaseModel):
     mean: tuple[FiniteFloat, ...] = ()  # For each channel of the output.
     std: tuple[Annotated[FiniteFloat, Field(gt=0)], ...] = ()
     peak: Annotated[FiniteFloat, Field(gt=0)] | None = None  # The range of restored values that are not pixels.
+    deep: bool = False  # Whether restored pixels have 16 bits.
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -3,7 +3,7 @@
 A network learns best on values of about unit size, so the targets are scaled to it, and its output is scaled back.
 """
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy
@@ -12,15 +12,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from archspec.backend.lowering import lower
+from archspec.data.images import Preprocessing
 from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import Graph, Node
 from archspec.ops.base import Shape, show_shape
-from archspec.tasks.base import Rows, Scores, Task
+from archspec.tasks.base import Rows, Scores, State, Task
 from archspec.tasks.losses import Criterion
 from archspec.tasks.record import TaskRecord
 from archspec.tasks.resizing import resized
-
-State = Mapping[str, Tensor]
 
 _SSIM_WINDOW = 7
 _MOST_PSNR = 100  # In dB, for an output that equals its target.
@@ -39,10 +38,10 @@ class Estimating(Task):
     losses = ("mse", "l1", "huber")
     _scale: tuple[Tensor, Tensor] | None = None
 
-    def scaled_for(self, targets: Statistics, usual: tuple[Rows, Rows] | None = None) -> Self:
-        """With the scale that puts the targets within the output's reach. Any other gets `usual`, or else theirs."""
+    def scaled_for(self, targets: Statistics, inputs: Preprocessing, pixels: bool, deep: bool) -> Self:
+        """With the scale that standardises the targets, or puts them within the bounds of a last activation."""
         low, high = _output_range(self.network)
-        mean, std = usual or (targets.mean, targets.std)
+        mean, std = targets.mean, targets.std
         if numpy.isfinite(high) and low <= targets.least.min() and targets.most.max() <= high:
             mean, std = numpy.zeros_like(mean), numpy.ones_like(std)
         elif numpy.isfinite(high):
@@ -53,8 +52,8 @@ class Estimating(Task):
             std = numpy.hypot(targets.mean - mean, targets.std)
         return self.rescaled(mean.tolist(), numpy.where(std > 0, std, 1).tolist())
 
-    def rescaled(self, mean: list[float], std: list[float]) -> Self:
-        record = TaskRecord(**self.record.model_dump() | {"mean": mean, "std": std})
+    def rescaled(self, mean: Sequence[float], std: Sequence[float]) -> Self:
+        record = self.record.model_copy(update={"mean": tuple(mean), "std": tuple(std)})
         return type(self)(self.network, self.classes, record)
 
     def scale(self, like: Tensor) -> tuple[Tensor, Tensor]:
@@ -103,7 +102,12 @@ class Regression(Estimating):
     def prediction(self, scores: Tensor, size: Shape, top: int | None) -> Scores:
         return {"values": dict(zip(self.classes, self.values(scores)[0].tolist(), strict=True))}
 
-    def converted(self, state: State, to: "Regression") -> State | None:
+    def as_stored(self, state: State) -> tuple[State, TaskRecord]:
+        plain = self.rescaled((), ())  # So that the module and its exports give the targets' own units.
+        converted = self.converted(state, plain)
+        return (converted, plain.record) if converted else (state, self.record)
+
+    def converted(self, state: State, to: Estimating) -> dict[str, Tensor] | None:
         """Weights that give the same values under the scale of `to`, if the last layers can take up the change."""
         layers = [_last_affine(self.network, output.node) for output in self.network.outputs if output.loss_weight]
         (mean, std), (new_mean, new_std) = (task.scale(torch.empty(1, 1, dtype=torch.float64)) for task in (self, to))
@@ -133,6 +137,16 @@ class Restoration(Estimating):
                 f"{what} gives {show_shape(shape)} values, but restoration needs a picture or a signal"
                 + f" like the main output's {show_shape(self.shape)}; give it `loss_weight: 0`" * bool(index)
             )
+
+    def scaled_for(self, targets: Statistics, inputs: Preprocessing, pixels: bool, deep: bool) -> Self:
+        """Targets that are like the inputs are scaled like them, so that a skip from the input starts out right."""
+        if inputs.channels == len(targets.mean):
+            mean, std = numpy.array(inputs.mean), numpy.array(inputs.std)
+            if ((abs(targets.mean - mean) < 2 * std) & (targets.std < 8 * std) & (std < 8 * targets.std)).all():
+                targets = targets._replace(mean=mean, std=std)
+        peak = None if pixels else float(targets.most.max() - targets.least.min()) or 1.0
+        scaled = super().scaled_for(targets, inputs, pixels, deep)
+        return type(self)(self.network, self.classes, scaled.record.model_copy(update={"peak": peak, "deep": deep}))
 
     def restored(self, scores: Tensor) -> Tensor:
         return self.values(scores) if self.record.peak else self.values(scores).clamp(0, 1)

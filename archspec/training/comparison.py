@@ -11,19 +11,21 @@ from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import Graph
 from archspec.ops.base import show_shape
 from archspec.ops.fields import show
+from archspec.tasks.metrics import Metric
 from archspec.training.plots import Series, plot_comparison
-from archspec.training.runs import Run, best_epoch, find_runs, network_key, open_run
-from archspec.views.tabular import Cell, text_table
+from archspec.training.runs import Run, find_runs, network_key, open_run
+from archspec.views.tabular import Cell
 
 
 @dataclass(frozen=True)
 class Comparison:
-    split: str  # What the accuracies were measured on.
+    split: str  # What the scores were measured on.
+    metric: Metric
     variants: list[Series]
     notes: list[str]
 
     def rows(self) -> list[dict[str, Cell]]:
-        """Accuracies are fractions, and `std` is the sample standard deviation over the seeds."""
+        """Shares are fractions, and `std` is the sample standard deviation over the seeds."""
         return [
             {
                 "name": variant.name,
@@ -31,7 +33,7 @@ class Comparison:
                 "params": variant.params,
                 "macs": variant.macs,
                 "split": self.split,
-                "top1": statistics.mean(variant.scores),
+                self.metric.key: statistics.mean(variant.scores),
                 "std": variant.spread,
                 "min": min(variant.scores),
                 "max": max(variant.scores),
@@ -39,27 +41,24 @@ class Comparison:
             for variant in self.variants
         ]
 
-    def table(self) -> str:
-        rows: list[dict[str, Cell]] = [
-            {
-                "run": variant.name,
-                "seeds": len(variant.scores),
-                "parameters": variant.params,
-                "MACs": variant.macs,
-                f"{self.split} top-1 (%)": f"{100 * statistics.mean(variant.scores):.2f}"
-                + ("" if variant.spread is None else f" ± {100 * variant.spread:.2f}"),
-                "range": f"{100 * min(variant.scores):.2f} to {100 * max(variant.scores):.2f}"
-                if len(variant.scores) > 1
-                else None,
-            }
-            for variant in self.variants
-        ]
-        if all(variant.spread is None for variant in self.variants):
-            return text_table([{title: cell for title, cell in row.items() if title != "range"} for row in rows])
-        return text_table(rows) + "± is the standard deviation over seeds.\n"
+    def cells(self) -> list[dict[str, Cell]]:
+        """The rows as people read them."""
+        rows, number, title = [], self.metric.number, f"{self.split} {self.metric.heading}"
+        for variant in self.variants:
+            scores, mean = variant.scores, number(statistics.mean(variant.scores))
+            row: dict[str, Cell] = {"run": variant.name, "seeds": len(scores), "parameters": variant.params}
+            row |= {"MACs": variant.macs, title: mean}
+            if variant.spread is not None:
+                row[title] = f"{mean} ± {number(variant.spread)}"
+                row["range"] = f"{number(min(scores))} to {number(max(scores))}"
+            rows.append(row)
+        return rows
+
+    def footnotes(self) -> list[str]:
+        return ["± is the standard deviation over seeds."] * any(len(each.scores) > 1 for each in self.variants)
 
     def plot(self, path: Path) -> None:
-        plot_comparison(path, self.variants, self.split)
+        plot_comparison(path, self.variants, self.split, self.metric)
 
 
 def compare_runs(paths: Sequence[Path]) -> Comparison:
@@ -69,13 +68,17 @@ def compare_runs(paths: Sequence[Path]) -> Comparison:
     notes = [f"{run.folder} is left out, as no epoch of it has ended" for run in runs if not run.history()]
     if not (runs := [run for run in runs if run.history()]):
         raise ArchspecError("none of these runs has ended an epoch yet")
+    if other := next((run for run in runs if run.record.task != runs[0].record.task), None):
+        tasks = (f"{run.folder} is for {run.record.task}" for run in (runs[0], other))
+        raise ArchspecError(f"{' and '.join(tasks)}; compare runs of one task")
+    metric = runs[0].record.metrics[0]
     unfinished = [run for run in runs if run.result() is None]
     for run in unfinished:
         notes.append(f"{run.folder} has ended only {len(run.history())} of {run.record.recipe.epochs} epochs")
-    tested = all((result := run.result()) and result.test_top1 is not None for run in runs)
+    tested = all(getattr(run.result(), f"test_{metric.key}", None) is not None for run in runs)
     split = "test" if tested else "validation"
     if len({_judge(run, split) for run in runs}) > 1:
-        notes.append(f"the runs have different {split} samples, so their accuracies are not comparable")
+        notes.append(f"the runs have different {split} samples, so their scores are not comparable")
 
     groups: dict[Hashable, dict[int, Run]] = {}
     graphs: dict[Hashable, Graph] = {}
@@ -83,8 +86,8 @@ def compare_runs(paths: Sequence[Path]) -> Comparison:
         graph, record = run.graph(), run.record
         data = (record.data.fingerprints["train"], _judge(run, split))
         recipe = tuple(record.recipe.model_dump(exclude={"seed"}).items())
-        # Its own length is part of the key, so that a run that was cut short never drags down a mean.
-        key = (network_key(graph), record.name, recipe, data, record.weights, record.partial, len(run.history()))
+        length = len(run.history()) if run in unfinished else None  # A run that was cut short drags down no mean.
+        key = (network_key(graph), record.name, recipe, data, record.weights, record.partial, length)
         graphs[key] = graph
         twin = groups.setdefault(key, {}).setdefault(record.recipe.seed, run)
         if twin is not run:
@@ -95,20 +98,20 @@ def compare_runs(paths: Sequence[Path]) -> Comparison:
         analysis = analyze(graph)
         scores = [_score(run, split) for run in group]
         variants.append(Series(name, analysis.params, analysis.macs, scores, [run.history() for run in group]))
-    return Comparison(split, variants, notes)
+    return Comparison(split, metric, variants, notes)
 
 
 def _judge(run: Run, split: str) -> Hashable:
     """Equal for runs that were scored on the same samples."""
-    fingerprints, recipe = run.record.data.fingerprints, run.record.recipe
-    return fingerprints.get(split) or (fingerprints["train"], recipe.validation, recipe.subset)
+    data, recipe = run.record.data, run.record.recipe
+    if data.split_by == "content":
+        return data.scored[split]
+    return data.fingerprints.get(split) or (data.fingerprints["train"], recipe.validation, recipe.subset)
 
 
 def _score(run: Run, split: str) -> float:
-    result = run.result()
-    if split == "test" and result and result.test_top1 is not None:
-        return result.test_top1
-    return best_epoch(run.history()).validation_top1
+    scores = run.result() or run.record.best_epoch(run.history())
+    return scores.score(f"{split}_{run.record.metrics[0].key}")
 
 
 def _names(groups: list[list[Run]], graphs: list[Graph]) -> list[str]:
@@ -131,6 +134,6 @@ def _settings(run: Run, graph: Graph) -> dict[str, str]:
     settings |= {name: show(getattr(record.recipe, name)) for name in record.overrides if name != "seed"}
     if record.weights:
         settings["weights"] = Path(record.weights).name
-    if len(run.history()) < record.recipe.epochs:
+    if run.result() is None:
         settings["epochs"] = f"{len(run.history())}/{record.recipe.epochs}"
     return settings

@@ -2,34 +2,44 @@
 
 from archspec.language.spec.recipe import Recipe
 from archspec.ops.fields import show
-from archspec.training.plan import Plan
-from archspec.training.processes import Processes
-from archspec.training.runs import Epoch, best_epoch
+from archspec.training.runs import Epoch, Result, RunRecord
+
+_ALWAYS_SHOWN = ("epochs", "batch_size", "optimizer", "learning_rate", "schedule", "seed")
 
 
-def introduction(plan: Plan, processes: Processes) -> str:
-    data, recipe, graph = plan.record.data, plan.record.recipe, plan.expansion.graph
+def introduction(record: RunRecord, inferred: bool, noun: str) -> str:
+    data = record.data
+    lines = [f"task: {record.task}{' (inferred from the data and the output)' * inferred}"]
     counts = ", ".join(f"{count:,} {split}" for split, count in data.samples.items())
-    held = "" if "validation" in data.fingerprints else " (validation is held out of train)"
-    classes = ", ".join(data.classes[:10]) + ", ..." * (len(data.classes) > 10)
-    always = ("epochs", "batch_size", "optimizer", "learning_rate", "schedule", "seed")
+    lines.append(f"data: {counts}{' (validation is held out of train)' * ('validation' not in data.fingerprints)}")
+    if data.classes:
+        lines.append(f"{noun}: {', '.join(data.classes[:10])}{', ...' * (len(data.classes) > 10)}")
     fields = [
         f"{name}={show(value)}"
-        for name, value in recipe
-        if name in always or value != Recipe.model_fields[name].default
+        for name, value in record.recipe
+        if name in _ALWAYS_SHOWN or (name != "task" and value != Recipe.model_fields[name].default)
     ]
-    where = f"{processes.device.type} in {processes.count} processes" if processes.count > 1 else processes.device
-    return (
-        f"data: {counts}{held}\nclasses: {classes}\nrecipe: {' '.join(fields)}\n"
-        f"training {graph.name}, {sum(map(graph.parameters, graph.nodes)):,} parameters, on {where}"
-    )
+    return "\n".join([*lines, f"recipe: {' '.join(fields)}"])
 
 
-def epoch_line(history: list[Epoch], epochs: int) -> str:
-    last = history[-1]
-    return (
-        f"epoch {last.epoch:>{len(str(epochs))}}/{epochs}  "
-        f"train loss {last.train_loss:.4f} top-1 {last.train_top1:7.2%}  "
-        f"validation loss {last.validation_loss:.4f} top-1 {last.validation_top1:7.2%}  {last.seconds:.1f} s"
-        f"{'  best' * (best_epoch(history) is last)}"
+def epoch_line(record: RunRecord, history: list[Epoch]) -> str:
+    last, metric, epochs = history[-1], record.metrics[0], record.recipe.epochs
+    splits = (
+        f"{split} loss {last.score(f'{split}_loss'):.4f} {metric.title} "
+        f"{metric.show(last.score(f'{split}_{metric.key}')):>7}"
+        for split in ("train", "validation")
     )
+    best = "  best" * (record.best_epoch(history) is last)
+    return f"epoch {last.epoch:>{len(str(epochs))}}/{epochs}  {'  '.join(splits)}  {last.seconds:.1f} s{best}"
+
+
+def summary(record: RunRecord, result: Result) -> str:
+    """The first metric of each split, with the balanced accuracy beside it where that tells another story."""
+    metric, parts = record.metrics[0], []
+    for split in ("validation", "test"):
+        if (score := getattr(result, f"{split}_{metric.key}", None)) is not None:
+            balanced = getattr(result, f"{split}_balanced_accuracy", None)
+            differs = balanced is not None and abs(balanced - score) >= 0.005
+            beside = f" (balanced accuracy {balanced:.2%})" if differs else ""
+            parts.append(f"{split} {metric.title} {metric.show(score)}{beside}")
+    return f"the best epoch is {result.best_epoch}, with {', '.join(parts)}"

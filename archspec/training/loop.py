@@ -1,4 +1,4 @@
-"""The optimizer, its schedule, and one epoch of steps.
+"""One epoch of steps.
 
 Everything random in an epoch follows from the seed and the epoch's number, and the rate from the step's number. So
 weights and optimizer are all the state that there is, and a resumed run repeats an unbroken one.
@@ -6,35 +6,24 @@ weights and optimizer are all the state that there is, and a resumed run repeats
 
 import math
 from collections.abc import Collection
+from contextlib import nullcontext
 from typing import Any
 
 import numpy
 import torch
 from torch import Tensor, nn
 
-from archspec.backend.layout import may_see_only_padding
-from archspec.data.augmentation import augment
-from archspec.data.batches import Batches, Order
-from archspec.data.images import Preprocessing
-from archspec.diagnostics import ArchspecError
-from archspec.graph.graph import Graph
+from archspec.data.loader import Batch, Loader
 from archspec.language.spec.recipe import Recipe
 from archspec.progress import Reporter
+from archspec.tasks.base import Task
+from archspec.tasks.losses import Criterion
+from archspec.training.optimizer import MovingAverage, learning_rate, make_optimizer, restore_optimizer
 from archspec.training.processes import Processes
-from archspec.training.scores import logits, training_loss
+from archspec.training.scoring import Tally
+from archspec.training.tuning import choose_layout, choose_precision, forward_pass, in_layout, overwrite_where_free
 
-_STEPS_BETWEEN_CHECKS = 20  # Reading the loss makes a GPU wait.
-
-
-def learning_rate(recipe: Recipe, step: int, steps_per_epoch: int) -> float:
-    warmup = round(recipe.warmup_epochs * steps_per_epoch)
-    factor = min(1.0, (step + 1) / warmup) if warmup else 1.0
-    if recipe.schedule == "cosine" and step >= warmup:
-        factor = (1 + math.cos(math.pi * (step - warmup) / (recipe.epochs * steps_per_epoch - warmup))) / 2
-    elif recipe.schedule == "step":
-        done, drops = step // steps_per_epoch, recipe.step_epochs
-        factor *= recipe.step_factor ** (done // drops if isinstance(drops, int) else sum(done >= at for at in drops))
-    return recipe.learning_rate * factor
+_STEPS_BETWEEN_CHECKS = {"cpu": 20}  # Elsewhere, reading the loss would make the device wait, so an epoch's end does.
 
 
 def count_steps(samples: int, batch_size: int, processes: int) -> int:
@@ -50,97 +39,99 @@ class Learner:
     """A model with its optimizer. `pretrained` holds the `state_dict` keys that learn at the reduced rate."""
 
     def __init__(
-        self, model: nn.Module, graph: Graph, recipe: Recipe, processes: Processes, pretrained: Collection[str] = ()
+        self,
+        model: nn.Module,
+        task: Task,
+        criterion: Criterion,
+        recipe: Recipe,
+        processes: Processes,
+        pretrained: Collection[str] = (),
     ) -> None:
-        self.model, self.graph, self.recipe, self.processes = model, graph, recipe, processes
-        device = processes.device
-        # CPUs gain from it as GPUs do. torch refuses it for a network with any 3-D convolution.
-        ranks = [len(node.shape) for node in graph.nodes]
-        self.channels_last = device.type in ("cuda", "cpu") and ranks[0] == max(ranks) == 3
-        self.channels_last &= not any(map(may_see_only_padding, model.modules()))
-        model.to(device)
-        if self.channels_last:
-            model.to(memory_format=torch.channels_last)
+        self.model, self.task, self.criterion, self.recipe, self.processes = model, task, criterion, recipe, processes
+        self.layout = choose_layout(model.to(processes.device), task.graph, processes.device)
+        self.half = choose_precision(task.graph, recipe, processes.device)
+        overwrite_where_free(model, task.graph)
         self.frozen = {key.rpartition(".")[0] for key in pretrained if not recipe.pretrained_rate}
-        self.optimizer = _optimizer(model, recipe, pretrained)
-        self.half: torch.dtype | None = None
-        if device.type == "cuda" and recipe.mixed_precision:
-            self.half = torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+        self.optimizer = make_optimizer(model, task.graph, recipe, pretrained)
         self.scaler = torch.amp.GradScaler("cuda", enabled=self.half == torch.float16)
+        self.average = MovingAverage(model, recipe.ema) if recipe.ema else None
         self.parallel = processes.parallel(model)
+        self.forward = torch.compile(self.parallel) if recipe.compile else self.parallel
+
+    @property
+    def scored(self) -> nn.Module:
+        """The model that is scored and kept."""
+        return self.average.model if self.average else self.model
 
     def state(self) -> dict[str, Any]:
-        return {"optimizer": self.optimizer.state_dict(), "scaler": self.scaler.state_dict()}
+        average = self.average and (self.average.model.state_dict(), self.average.updates)
+        optimizer, scaler = self.optimizer.state_dict(), self.scaler.state_dict()
+        return {"optimizer": optimizer, "scaler": scaler, "average": average, "half": self.half is not None}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.optimizer.load_state_dict(state["optimizer"])
+        restore_optimizer(self.optimizer, state["optimizer"])
         if state["scaler"]:  # A run may move to a device that needs a scaler.
             self.scaler.load_state_dict(state["scaler"])
+        if self.average:
+            weights, self.average.updates = state["average"]
+            self.average.model.load_state_dict(weights)
+        if self.processes.device.type == "cpu" and not state.get("half"):  # What began in float32 stays in it.
+            self.half = None
 
-    def run_epoch(
-        self, epoch: int, batches: Batches, preprocessing: Preprocessing, reporter: Reporter
-    ) -> tuple[float, float, float]:
-        """The first step's rate, and the mean loss and accuracy. A loss that is not finite ends the epoch early."""
+    def run_epoch(self, epoch: int, loader: Loader, reporter: Reporter) -> tuple[float, Tally]:
+        """The first step's rate, and the training samples' tally. A loss that is not finite may end the epoch early."""
         recipe, processes = self.recipe, self.processes
-        shuffled = numpy.random.RandomState(_seed(recipe.seed, epoch)).permutation(len(batches))
-        steps = numpy.array_split(shuffled, count_steps(len(batches), recipe.batch_size, processes.count))
+        shuffled = numpy.random.RandomState(_seed(recipe.seed, epoch)).permutation(len(loader))
+        steps = numpy.array_split(shuffled, count_steps(len(loader), recipe.batch_size, processes.count))
         seed = _seed(recipe.seed, epoch, 1 + processes.rank)
         shares = [numpy.array_split(indexes, processes.count)[processes.rank] for indexes in steps]
-        orders = [Order(share, recipe.crop_area, _seed(seed, step)) for step, share in enumerate(shares)]
         torch.manual_seed(seed)
-        generator = torch.Generator().manual_seed(seed + 1)
         self.parallel.train()
         for path in self.frozen:  # Frozen weights are no use if BatchNorm's statistics drift under them.
             self.model.get_submodule(path).eval()
 
-        first = (epoch - 1) * len(steps)
-        totals = torch.zeros(2, device=processes.device)
-        loaded = reporter.track(batches.load(orders), len(orders), f"epoch {epoch}/{recipe.epochs}")
-        for step, (samples, labels) in enumerate(loaded):
-            samples = samples.to(processes.device, non_blocking=True)
-            samples = augment(samples / 255 if samples.dtype == torch.uint8 else samples, recipe, generator)
+        updates, tally = math.ceil(len(steps) / recipe.accumulate), Tally(self.task)
+        first, interval = (epoch - 1) * updates, _STEPS_BETWEEN_CHECKS.get(processes.device.type)
+        batches = reporter.track(loader.training(shares, recipe, seed), len(steps), f"epoch {epoch}/{recipe.epochs}")
+        for step, batch in enumerate(batches):
+            update, place = divmod(step, recipe.accumulate)
+            together = steps[step - place : step - place + recipe.accumulate]
             # Gradients are averaged over the processes, whose shares of a batch can differ by a sample.
-            weight = len(labels) * processes.count / len(steps[step])
-            rate = learning_rate(recipe, first + step, len(steps))
-            totals += self.step(preprocessing.normalize(samples), labels.to(processes.device), rate, weight)
-            if step % _STEPS_BETWEEN_CHECKS == 0 and not processes.sum(totals).isfinite().all():
+            weight = len(batch.targets) * processes.count / sum(map(len, together))
+            ends = place + 1 == len(together)
+            with nullcontext() if ends or processes.count == 1 else self.parallel.no_sync():  # type: ignore[operator]
+                self.backward(batch, weight, tally)
+            if ends:
+                self.update(learning_rate(recipe, first + update, updates))
+            if interval and step % interval == 0 and not all(processes.gather(tally.is_finite())):
                 break
-        processes.share_buffers(self.model)
-        loss, right = processes.sum(totals).tolist()
-        return learning_rate(recipe, first, len(steps)), loss / len(batches), right / len(batches)
+        for model in {self.model: None, self.scored: None}:
+            processes.share_buffers(model)
+        return learning_rate(recipe, first, updates), tally
 
-    def step(self, samples: Tensor, labels: Tensor, rate: float, weight: float = 1.0) -> Tensor:
-        """One update. Gives the batch's summed loss and its number of right answers."""
+    def backward(self, batch: Batch, weight: float, tally: Tally) -> None:
+        """Add a batch's gradients, times `weight`, to those that the next update takes."""
+        with forward_pass(self.processes.device, self.half, self.recipe.compile):
+            outputs = self.forward(*(in_layout(each, self.layout) for each in batch.inputs))
+        loss: Tensor = self.task.training_loss(outputs, batch.targets, self.criterion)
+        targets = batch.targets
+        if batch.others is not None:
+            loss = batch.share * loss + (1 - batch.share) * self.task.training_loss(
+                outputs, batch.others, self.criterion
+            )
+            targets = targets if batch.share >= 0.5 else batch.others
+        self.scaler.scale(loss * weight).backward()
+        with torch.no_grad():
+            tally.add(self.task.read(outputs), targets, loss, brief=True)
+
+    def update(self, rate: float) -> None:
         for group in self.optimizer.param_groups:
             group["lr"] = rate * group["share"]
-        if self.channels_last:
-            samples = samples.to(memory_format=torch.channels_last)
-        with torch.autocast("cuda", self.half, enabled=self.half is not None):
-            outputs = self.parallel(samples)
-        loss = training_loss(self.graph, outputs, labels, self.recipe.label_smoothing)
-        self.optimizer.zero_grad()
-        self.scaler.scale(loss * weight).backward()
+        if self.recipe.clip_gradients:
+            self.scaler.unscale_(self.optimizer)
+            nn.utils.clip_grad_norm_(self.model.parameters(), self.recipe.clip_gradients)
         self.scaler.step(self.optimizer)
         self.scaler.update()
-        with torch.no_grad():
-            return torch.stack([loss * len(labels), (logits(self.graph, outputs).argmax(1) == labels).sum()])
-
-
-def _optimizer(model: nn.Module, recipe: Recipe, pretrained: Collection[str]) -> torch.optim.Optimizer:
-    by_share: dict[float, list[nn.Parameter]] = {}
-    for key, parameter in model.named_parameters():
-        share = recipe.pretrained_rate if key in pretrained else 1.0
-        if share:
-            by_share.setdefault(share, []).append(parameter)
-        else:
-            parameter.requires_grad_(False)
-    if not by_share:
-        reason = "all were loaded, and `pretrained_rate: 0` freezes them" if pretrained else "it has none"
-        raise ArchspecError(f"the network has no weights to train: {reason}")
-    groups = [{"params": parameters, "share": share} for share, parameters in by_share.items()]
-    rate, decay = recipe.learning_rate, recipe.weight_decay
-    if recipe.optimizer == "sgd":
-        nesterov = recipe.nesterov and recipe.momentum > 0
-        return torch.optim.SGD(groups, rate, momentum=recipe.momentum, weight_decay=decay, nesterov=nesterov)
-    adam = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam
-    return adam(groups, rate, betas=(recipe.momentum, 0.999), weight_decay=decay)
+        self.optimizer.zero_grad()
+        if self.average:
+            self.average.update()

@@ -6,15 +6,11 @@ from dataclasses import replace
 
 from pydantic import ValidationError
 
-from archspec.diagnostics import ArchspecError
+from archspec.diagnostics import ArchspecError, argument, quoted, suggest
 from archspec.language.expand import Expansion
 from archspec.language.spec.recipe import Recipe
 
 SHORT_NAMES = {"lr": "learning_rate"}
-
-
-def flag_name(field: str) -> str:
-    return f"--{field.replace('_', '-')}"
 
 
 def parse_value(text: str) -> object:
@@ -29,16 +25,24 @@ def parse_value(text: str) -> object:
     return text
 
 
+def full_names(fields: Mapping[str, object]) -> dict[str, object]:
+    """Under the recipe's own names, and with values from numpy as plain ones. None leaves a field as it is."""
+    plain = {name: getattr(value, "tolist", lambda value=value: value)() for name, value in fields.items()}
+    return {SHORT_NAMES.get(name, name): value for name, value in plain.items() if value is not None}
+
+
 def override(recipe: Recipe, overrides: Mapping[str, object]) -> Recipe:
+    if unknown := next((name for name in overrides if name not in Recipe.model_fields), None):
+        raise ArchspecError(f"the recipe has no {quoted(unknown)}; {suggest(unknown, Recipe.model_fields, 'fields')}")
     try:
         changed = Recipe.model_validate({**recipe.model_dump(exclude_unset=True), **overrides})
     except ValidationError as failure:
         first = failure.errors()[0]
         reason = first["msg"].removeprefix("Value error, ").replace("Input should", "must")
-        raise ArchspecError(f"{flag_name(str(first['loc'][0]))} {reason}") from None
+        raise ArchspecError(f"{argument(str(first['loc'][0]))} {reason}") from None
     for field, reason in changed.idle_fields().items():
         if field in overrides:
-            raise ArchspecError(f"{flag_name(field)} would have no effect, since {reason}")
+            raise ArchspecError(f"{argument(field)} would have no effect, since {reason}")
     return changed
 
 

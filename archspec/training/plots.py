@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy
 
-from archspec.training.runs import Epoch, best_epoch
+from archspec.tasks.metrics import Metric
+from archspec.training.runs import Epoch, RunRecord
 from archspec.views.figures import COLORS, caption, figure
 from archspec.views.tabular import show_count
 
@@ -33,41 +34,43 @@ class Series:
         return statistics.stdev(self.scores) if len(self.scores) > 1 else None
 
 
-def plot_curves(path: Path, name: str, history: list[Epoch]) -> None:
-    epochs, best = [row.epoch for row in history], best_epoch(history)
-    with figure(path, 8, 3.2) as canvas:
-        loss, accuracy = canvas.subplots(1, 2)
+def plot_curves(path: Path, record: RunRecord, history: list[Epoch]) -> None:
+    epochs, best, metric = [row.epoch for row in history], record.best_epoch(history), record.metrics[0]
+    with figure(path, 8, 3.2, force=True) as canvas:
+        loss, quality = canvas.subplots(1, 2)
         for split, colour in zip(("train", "validation"), COLORS, strict=False):
             style = {"color": colour, "label": split, "marker": "." if len(history) <= 30 else None}
-            loss.plot(epochs, [getattr(row, f"{split}_loss") for row in history], **style)
-            accuracy.plot(epochs, [100 * getattr(row, f"{split}_top1") for row in history], **style)
-        label = f"best: {best.validation_top1:.2%}"
-        accuracy.plot(best.epoch, 100 * best.validation_top1, "o", color=COLORS[1], fillstyle="none", ms=9, label=label)
+            loss.plot(epochs, [row.score(f"{split}_loss") for row in history], **style)
+            quality.plot(epochs, [metric.factor * row.score(f"{split}_{metric.key}") for row in history], **style)
+        score = best.score(f"validation_{metric.key}")
+        label = f"best: {metric.show(score)}"
+        quality.plot(best.epoch, metric.factor * score, "o", color=COLORS[1], fillstyle="none", ms=9, label=label)
         _over_epochs(loss, "loss")
-        _over_epochs(accuracy, "top-1 (%)")
-        accuracy.legend()
-        canvas.suptitle(caption(name))
+        _over_epochs(quality, metric.heading)
+        quality.legend()
+        canvas.suptitle(caption(record.name))
 
 
-def plot_comparison(path: Path, variants: Sequence[Series], split: str) -> None:
-    """Above, each variant's mean curves within the range of its seeds. Below, its accuracy against its cost."""
+def plot_comparison(path: Path, variants: Sequence[Series], split: str, metric: Metric) -> None:
+    """Above, each variant's mean curves within the range of its seeds. Below, its score against its cost."""
     with figure(path, 8.5, 6.2 + 0.1 * len(variants)) as canvas:
-        (loss, accuracy), (by_params, by_macs) = canvas.subplots(2, 2)
+        (loss, quality), (by_params, by_macs) = canvas.subplots(2, 2)
         handles = []
         for index, variant in enumerate(variants):
             colour, marker = COLORS[index % len(COLORS)], _MARKERS[index % len(_MARKERS)]
             _band(loss, variant, "train_loss", 1, colour)
-            _band(accuracy, variant, "validation_top1", 100, colour)
-            mean, spread = 100 * statistics.mean(variant.scores), variant.spread and 100 * variant.spread
+            _band(quality, variant, f"validation_{metric.key}", metric.factor, colour)
+            mean, spread = metric.factor * statistics.mean(variant.scores), metric.factor * (variant.spread or 0)
+            scores = metric.factor * numpy.array(variant.scores)
             for axes, cost in ((by_params, variant.params), (by_macs, variant.macs)):
                 style = {"color": colour, "marker": marker, "capsize": 3, "fillstyle": "none", "ms": 7}
-                handle = axes.errorbar(cost, mean, spread, **style)
-                axes.plot([cost] * len(variant.scores), 100 * numpy.array(variant.scores), ".", color=colour, ms=3)
+                handle = axes.errorbar(cost, mean, spread or None, **style)
+                axes.plot([cost] * len(scores), scores, ".", color=colour, ms=3)
             handles.append(handle)
         _over_epochs(loss, "train loss")
-        _over_epochs(accuracy, "validation top-1 (%)")
+        _over_epochs(quality, f"validation {metric.heading}")
         for axes, title in ((by_params, "parameters"), (by_macs, "MACs")):
-            axes.set(xlabel=title, ylabel=f"{split} top-1 (%)")
+            axes.set(xlabel=title, ylabel=f"{split} {metric.heading}")
             if 0 < _WIDEST_LINEAR * axes.dataLim.xmin < axes.dataLim.xmax:
                 axes.set_xscale("log")
             else:
@@ -80,8 +83,9 @@ def plot_comparison(path: Path, variants: Sequence[Series], split: str) -> None:
 
 
 def _band(axes: Any, variant: Series, metric: str, scale: int, colour: str) -> None:
-    values = scale * numpy.array([[getattr(row, metric) for row in history] for history in variant.histories])
-    epochs = [row.epoch for row in variant.histories[0]]
+    by_epoch = list(zip(*variant.histories, strict=False))  # Up to the first seed that stopped early.
+    values = scale * numpy.array([[row.score(metric) for row in rows] for rows in by_epoch]).T
+    epochs = [rows[0].epoch for rows in by_epoch]
     axes.plot(epochs, values.mean(0), color=colour, marker="." if len(epochs) <= 30 else None)
     axes.fill_between(epochs, values.min(0), values.max(0), color=colour, alpha=0.15, linewidth=0)
 

@@ -1,16 +1,16 @@
 """The processes that share one run: several under torchrun, otherwise just this one."""
 
+import atexit
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
 import torch
-from torch import Tensor, distributed, nn
+from torch import distributed, nn
 
 from archspec.backend.devices import choose_device
-from archspec.diagnostics import ArchspecError
+from archspec.diagnostics import ArchspecError, argument
 
 Result = TypeVar("Result")
 
@@ -42,23 +42,21 @@ class Processes:
             raise ArchspecError(outcome[1])
         return cast(Result, outcome[0])
 
+    def gather(self, value: Result) -> list[Result]:
+        """Every process's value."""
+        values = [value] * self.count
+        if self.count > 1:
+            distributed.all_gather_object(values, value)
+        return values
+
     def agree(self, value: object) -> bool:
-        """Whether every process has the same value."""
-        differs = self.on_leader(lambda: value) != value
-        return not self.sum(torch.tensor(int(differs)))
+        return all(other == value for other in self.gather(value))
 
     def workers(self, asked: int | None) -> int:
         """How many processes decode images for this one. On the CPU they would only take cores from the network."""
         if asked is not None or self.device.type == "cpu":
             return asked or 0
         return min(8, (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
-
-    def sum(self, tensor: Tensor) -> Tensor:
-        """The sum over all processes, on the CPU."""
-        if self.count > 1:
-            tensor = tensor.to(self.device, copy=True)
-            distributed.all_reduce(tensor)
-        return tensor.cpu()
 
     def share_buffers(self, model: nn.Module) -> None:
         """Give everyone the leader's BatchNorm statistics, which DistributedDataParallel does only before a step."""
@@ -74,22 +72,22 @@ class Processes:
         return nn.parallel.DistributedDataParallel(model, [self.device] if self.device.type == "cuda" else None)
 
 
-@contextmanager
-def join_processes(device_name: str | None = None) -> Iterator[Processes]:
-    """Meet the other processes that torchrun started, if it started this one, and take a device."""
+def join_processes(device_name: str | torch.device | None = None) -> Processes:
+    """Take a device and, if torchrun started this process, meet the others. They stay together until they end."""
     device = choose_device(device_name)
     if int(os.environ.get("WORLD_SIZE", "1")) == 1 or "RANK" not in os.environ:
-        yield Processes(device)
-        return
+        return Processes(device)
     if device.type == "cuda":
-        if device.index is not None:
+        own = choose_device(f"cuda:{os.environ.get('LOCAL_RANK', '0')}")
+        if device.index not in (None, own.index):
             raise ArchspecError("under torchrun each process takes its own GPU: choose them with CUDA_VISIBLE_DEVICES")
-        device = choose_device(f"cuda:{os.environ.get('LOCAL_RANK', '0')}")
-        torch.cuda.set_device(device)
+        torch.cuda.set_device(device := own)
     elif device.type != "cpu":
-        raise ArchspecError(f"several processes cannot share {device}: pass `--device cpu`, or run without torchrun")
-    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    try:
-        yield Processes(device, distributed.get_rank(), distributed.get_world_size())
-    finally:
-        distributed.destroy_process_group()
+        raise ArchspecError(
+            f"several processes cannot share {device}: pass {argument('device', 'cpu')}, or run without torchrun"
+        )
+    if not distributed.is_initialized():
+        # Windows has no NCCL, and Gloo takes CUDA tensors too.
+        distributed.init_process_group("nccl" if device.type == "cuda" and distributed.is_nccl_available() else "gloo")
+        atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
+    return Processes(device, distributed.get_rank(), distributed.get_world_size())

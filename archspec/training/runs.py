@@ -10,17 +10,22 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from archspec.diagnostics import ArchspecError
+from archspec.data.record import DataRecord, Seen
+from archspec.diagnostics import ArchspecError, argument
+from archspec.files import RUN_RECORD, is_run
 from archspec.graph.graph import Graph
 from archspec.language.expand import load_file
-from archspec.language.spec.recipe import Recipe
-from archspec.language.spec.sources import IN_A_RUN, RUN_RECORD, is_run
+from archspec.language.spec.recipe import Recipe, TaskName
+from archspec.language.spec.sources import IN_A_RUN
+from archspec.tasks.metrics import TASK_METRICS, Metric
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Format 1 had only classification, and no list of its samples.
 
 RECORD = RUN_RECORD
 SPEC = IN_A_RUN
 METRICS = "metrics.csv"
+SPARE_METRICS = "metrics-latest.csv"  # Only while another program keeps the metrics from being replaced.
+SAMPLES = "samples.npz"
 CURVES = "curves.png"
 CHECKPOINT = "checkpoint.pt"
 RESULT = "result.json"
@@ -33,52 +38,70 @@ class _Stored(BaseModel):
 Stored = TypeVar("Stored", bound=_Stored)
 
 
-class DataRecord(_Stored):
-    source: str
-    classes: tuple[str, ...]
-    numbers: tuple[int, ...] | None  # Each class's label in the files, where labels are numbers.
-    fingerprints: dict[str, str]  # Of each split as it was read, before any of it was held out.
-    samples: dict[str, int]  # In each split as it was used.
-
-
 class RunRecord(_Stored):
     """What was asked for, and the recipe that came of it."""
 
     format: int = FORMAT_VERSION
     name: str
+    task: TaskName = "classification"
     params: dict[str, str]
     overrides: dict[str, Any]  # The recipe's fields that flags set.
     weights: str | None
     partial: bool
     recipe: Recipe
     data: DataRecord
+    validation: str | None = None  # Where the validation data is, if it was given apart.
+
+    @property
+    def metrics(self) -> tuple[Metric, ...]:
+        return TASK_METRICS[self.task]
+
+    def data_source(self) -> str:
+        if self.data.source.startswith("<"):  # As a torch Dataset is recorded.
+            raise ArchspecError(
+                f"the run was trained on a {self.data.source} from Python; pass it as {argument('data')}"
+            )
+        return self.data.source
+
+    def best_epoch(self, history: list["Epoch"]) -> "Epoch":
+        """By the task's first validation metric. The loss breaks the ties that small splits are full of."""
+        if self.task == "regression":  # Unlike the errors, the loss weighs targets of different units alike.
+            return min(history, key=lambda epoch: epoch.validation_loss)
+        balanced = self.task == "classification" and self.recipe.class_weights == "balanced"
+        key = "validation_balanced_accuracy" if balanced else f"validation_{self.metrics[0].key}"
+        return max(history, key=lambda epoch: (epoch.score(key), -epoch.validation_loss))
 
 
-class Epoch(_Stored):
-    """A row of the metrics. Accuracies are fractions, and `seconds` covers training and validation."""
+class _Scored(_Stored):
+    """Has the task's metrics as further fields, such as `validation_top1`. Shares are fractions."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, float | None]
+
+    def score(self, name: str) -> float:
+        if (value := getattr(self, name, None)) is None:
+            raise ArchspecError(f"a run is damaged: its scores lack `{name}`")
+        return float(value)
+
+
+class Epoch(_Scored):
+    """A row of the metrics. `seconds` covers training and validation."""
 
     epoch: int
     learning_rate: float
     train_loss: float
-    train_top1: float
     validation_loss: float
-    validation_top1: float
-    validation_top5: float
     seconds: float
 
+    def row(self) -> dict[str, Any]:
+        order = ("epoch", "learning", "train", "validation", "seconds")
+        return dict(sorted(self, key=lambda field: order.index(field[0].partition("_")[0])))
 
-class Result(_Stored):
-    """The scores of the best weights, written when the run ends."""
+
+class Result(_Scored):
+    """The scores of the best weights, written when the run ends. Without a test split, its scores are None."""
 
     best_epoch: int
-    validation_top1: float
-    test_top1: float | None = None
-    test_top5: float | None = None
-
-
-def best_epoch(history: list[Epoch]) -> Epoch:
-    """By validation accuracy; the loss breaks the ties that small splits are full of."""
-    return max(history, key=lambda epoch: (epoch.validation_top1, -epoch.validation_loss))
 
 
 @dataclass(frozen=True)
@@ -89,10 +112,6 @@ class Run:
     @property
     def spec_path(self) -> Path:
         return self.folder / SPEC
-
-    @property
-    def classes(self) -> tuple[str, ...]:
-        return self.record.data.classes
 
     def graph(self) -> Graph:
         return load_file(self.spec_path).graph
@@ -105,17 +124,41 @@ class Run:
         return path
 
     def history(self) -> list[Epoch]:
-        path = self.folder / METRICS
-        if not path.is_file():
+        paths = (self.folder / name for name in (SPARE_METRICS, METRICS))
+        if (path := next(filter(Path.is_file, paths), None)) is None:
             return []
         try:
-            return [Epoch.model_validate(row) for row in csv.DictReader(_read(path).splitlines())]
+            rows = csv.DictReader(_read(path).splitlines())
+            return [Epoch.model_validate({name: cell for name, cell in row.items() if cell}) for row in rows]
         except ValidationError as failure:
             raise _damaged(path, failure) from None
 
     def result(self) -> Result | None:
         """None until the run has ended."""
         return _parse(self.folder / RESULT, Result) if (self.folder / RESULT).is_file() else None
+
+    def has_begun(self) -> bool:
+        """False if it was killed before its first checkpoint, and so holds no more than the request."""
+        return (self.folder / CHECKPOINT).exists() or weights_path(self.folder, "last").exists()
+
+    def seen(self) -> Seen | None:
+        """The samples that its weights know, which a run of format 1 did not store."""
+        if self.record.data.split_by == "position" and not (self.folder / SAMPLES).exists():
+            return None
+        try:
+            return Seen.from_bytes((self.folder / SAMPLES).read_bytes())
+        except OSError as failure:
+            raise ArchspecError(f"cannot read {self.folder / SAMPLES}: {failure.strerror}") from None
+
+
+def find_weights(path: str | os.PathLike[str], which: Literal["best", "last"] = "best") -> tuple[Path, Run | None]:
+    """The weights file that a path stands for, which may be a run folder, and the run that wrote it if it is there."""
+    path = Path(path)
+    if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
+        run = open_run(path)
+        return run.weights_path(which), run
+    own = is_run(path.parent) and path in (weights_path(path.parent, "best"), weights_path(path.parent, "last"))
+    return path, open_run(path.parent) if own else None
 
 
 def weights_path(folder: Path, which: Literal["best", "last"]) -> Path:
@@ -150,9 +193,9 @@ def open_run(path: str | os.PathLike[str]) -> Run:
         version = json.loads(_read(folder / RECORD))["format"]
     except (ValueError, KeyError, TypeError):
         raise ArchspecError(f"{folder / RECORD} is damaged, or was not written by archspec") from None
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise ArchspecError(
-            f"{folder} has run format {version!r}, but this archspec reads {FORMAT_VERSION}; upgrade archspec"
+            f"{folder} has run format {version!r}, but this archspec reads up to {FORMAT_VERSION}; upgrade archspec"
         )
     return Run(folder, _parse(folder / RECORD, RunRecord))
 

@@ -6,6 +6,7 @@ first, and all the other files can be made again from it.
 
 import io
 import os
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,9 +17,10 @@ from filelock import FileLock, Timeout
 from torch import Tensor
 
 from archspec.data.images import Preprocessing
-from archspec.diagnostics import ArchspecError
-from archspec.files import replacing, write_text
-from archspec.language.spec.sources import is_run
+from archspec.diagnostics import ArchspecError, argument, require
+from archspec.files import is_run, replacing, write_bytes
+from archspec.progress import Reporter
+from archspec.tasks.record import TaskRecord
 from archspec.training import runs
 from archspec.training.plan import Plan
 from archspec.training.plots import plot_curves
@@ -40,17 +42,17 @@ class Checkpoint:
     pretrained: list[str]
     preprocessing: Preprocessing
     history: list[Epoch]
+    task: TaskRecord
 
 
 def check_free(folder: Path, resume: bool) -> None:
     """Refuse a folder that holds anything, unless it is a run to resume."""
     if is_run(folder):
         if not resume:
-            raise ArchspecError(
-                f"{folder} already holds a run; pass `--resume` to go on with it, or name another --out"
-            )
+            choices = f"pass {argument('resume', True)} to go on with it, or name another {argument('out')}"
+            raise ArchspecError(f"{folder} already holds a run; {choices}")
     elif folder.exists() and (not folder.is_dir() or any(map(_is_content, folder.iterdir()))):
-        raise ArchspecError(f"{folder} exists and is not a run; name a new or empty folder with --out")
+        raise ArchspecError(f"{folder} exists and is not a run; name a new or empty folder with {argument('out')}")
 
 
 def _is_content(path: Path) -> bool:
@@ -60,11 +62,15 @@ def _is_content(path: Path) -> bool:
 class RunWriter:
     """Holds a lock on the folder, which the system lifts when the process ends in any way."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, reporter: Reporter) -> None:
+        self.folder, self.reporter = folder, reporter
+        self._held: set[str] = set()
+        self._board: Any = None
         self._lock = FileLock(folder / _LOCK, timeout=_LOCK_SECONDS)
 
     def close(self) -> None:
+        if self._board:
+            self._board.close()
         self._lock.release(force=True)
 
     def open(self, resume: bool) -> Run | None:
@@ -82,14 +88,31 @@ class RunWriter:
             check_free(self.folder, resume=False)  # Another process may have been quicker.
         for leftover in [*self.folder.glob(f"{_UNFINISHED}*"), self.folder / runs.RESULT]:
             leftover.unlink(missing_ok=True)
-        write_text(self.folder / runs.RECORD, plan.record.model_dump_json(indent=2) + "\n")
-        write_text(self.folder / runs.SPEC, plan.expansion.text())
+        self._write(runs.RECORD, plan.record.model_dump_json(indent=2) + "\n")
+        self._write(runs.SPEC, plan.expansion.text())
+        self._write(runs.SAMPLES, plan.seen.to_bytes())
+
+    def _write(self, name: str, content: str | bytes) -> None:
+        write_bytes(self.folder / name, content.encode() if isinstance(content, str) else content, force=True)
+
+    def _unless_held(self, name: str, write: Callable[[], None]) -> bool:
+        """Write a file that people look at meanwhile. On Windows, a program that has it open prevents that."""
+        try:
+            write()
+        except ArchspecError as failure:
+            if not (isinstance(failure.__cause__, PermissionError) and (self.folder / name).exists()):
+                raise
+            if name not in self._held:
+                self.reporter.say(f"{self.folder / name} is open in another program, and stays as it is until closed")
+            self._held.add(name)
+            return False
+        return True
 
     def discard(self) -> None:
         """Take back a run that failed in its first epoch, so that the mended command can use the same folder."""
         last = runs.weights_path(self.folder, "last").name
         with suppress(OSError):
-            for name in (runs.METRICS, last, runs.CHECKPOINT, runs.SPEC, runs.RECORD):
+            for name in (runs.METRICS, last, runs.CHECKPOINT, runs.SAMPLES, runs.SPEC, runs.RECORD):
                 (self.folder / name).unlink(missing_ok=True)
 
     def _acquire(self) -> None:
@@ -111,33 +134,56 @@ class RunWriter:
             stored = torch.load(path, map_location="cpu", weights_only=True)
             preprocessing = Preprocessing.model_validate(stored["preprocessing"])
             history = list(map(Epoch.model_validate, stored["history"]))
-            return Checkpoint(stored["model"], stored["learner"], stored["pretrained"], preprocessing, history)
+            task = TaskRecord.model_validate(stored.get("task", {"name": "classification"}))
+            return Checkpoint(stored["model"], stored["learner"], stored["pretrained"], preprocessing, history, task)
         except Exception:  # Unpickling can raise anything.
-            start = f"--weights {runs.weights_path(self.folder, 'last')}"
-            raise ArchspecError(f"{path} is damaged; start a new run from its weights with `{start}`") from None
+            start = argument("weights", str(runs.weights_path(self.folder, "last")))
+            raise ArchspecError(f"{path} is damaged; start a new run from its weights with {start}") from None
 
-    def save(self, plan: Plan, checkpoint: Checkpoint) -> None:
+    def save(self, plan: Plan, checkpoint: Checkpoint, state: Mapping[str, Tensor], task: TaskRecord) -> None:
+        """`state` and `task` are what the weights files hold."""
         stored = vars(checkpoint) | {
             "preprocessing": checkpoint.preprocessing.model_dump(),
             "history": [epoch.model_dump() for epoch in checkpoint.history],
+            "task": checkpoint.task.model_dump(),
         }
         buffer = io.BytesIO()  # torch's own writer would hide a full disk behind an assertion.
         torch.save(stored, buffer)
-        with replacing(self.folder / runs.CHECKPOINT) as temporary, temporary.open("wb") as stream:
+        with replacing(self.folder / runs.CHECKPOINT, force=True) as temporary, temporary.open("wb") as stream:
             stream.write(buffer.getbuffer())
             stream.flush()
             os.fsync(stream.fileno())  # So that it also outlives a power cut.
         # If an earlier epoch is the best, its weights were written before the next one began.
         history = checkpoint.history
         paths = [runs.weights_path(self.folder, "last")]
-        if history and runs.best_epoch(history) is history[-1]:
+        if history and plan.record.best_epoch(history) is history[-1]:
             paths.append(runs.weights_path(self.folder, "best"))
+        classes = plan.record.data.classes or None
         for path in paths:
-            save_weights(path, checkpoint.model, plan.expansion, checkpoint.preprocessing, plan.record.data.classes)
-        write_text(self.folder / runs.METRICS, csv_table([epoch.model_dump() for epoch in history]))
+            save_weights(path, state, plan.expansion, checkpoint.preprocessing, classes, task, force=True)
+        table = csv_table([epoch.row() for epoch in history])
+        if self._unless_held(runs.METRICS, lambda: self._write(runs.METRICS, table)):
+            with suppress(OSError):
+                (self.folder / runs.SPARE_METRICS).unlink()
+        else:
+            self._unless_held(runs.SPARE_METRICS, lambda: self._write(runs.SPARE_METRICS, table))
+
+    def log(self, history: list[Epoch]) -> None:
+        """Give TensorBoard the last epoch, and at first all before it, in place of what it had."""
+        epochs = history[-1:] if self._board else history
+        if not self._board:
+            board = require("torch.utils.tensorboard", "tensorboard")
+            self._board = board.SummaryWriter(str(self.folder / "tensorboard"), purge_step=1)
+        for epoch in epochs:
+            for name, value in epoch.row().items():
+                split, _, metric = name.partition("_")
+                if name != "epoch":
+                    tag = f"{metric}/{split}" if split in ("train", "validation") else name
+                    self._board.add_scalar(tag, value, epoch.epoch)
+        self._board.flush()
 
     def draw(self, plan: Plan, history: list[Epoch]) -> None:
-        plot_curves(self.folder / runs.CURVES, plan.record.name, history)
+        self._unless_held(runs.CURVES, lambda: plot_curves(self.folder / runs.CURVES, plan.record, history))
 
     def finish(self, result: Result) -> None:
-        write_text(self.folder / runs.RESULT, result.model_dump_json(indent=2) + "\n")
+        self._write(runs.RESULT, result.model_dump_json(indent=2) + "\n")

@@ -108,7 +108,7 @@ def test_cutmix_and_erasing_in_any_rank(size):
 def test_masks_move_with_their_inputs(tmp_path, size, grown, fields):
     masks = noise(9, *(side + grown for side in size), below=3)
     data = npz(tmp_path, x=masks + 1.5, y=masks)
-    batch = augmented(data, dense((1, *size)), patches="always", **fields)
+    batch = augmented(data, dense((1, *size)), tiles="always", **fields)
     assert batch.targets.shape == (9, *size) and not numpy.array_equal(batch.targets, masks)
     assert torch.equal(batch.inputs[0][:, 0], torch.where(batch.targets == IGNORED, 0, batch.targets + 1.5))
 

@@ -45,7 +45,7 @@ def test_workers_under_spawn(tmp_path, monkeypatch):
     monkeypatch.setattr(loader_module, "_context", lambda: multiprocessing.get_context("spawn"))
     monkeypatch.setattr(npz_module, "_MEMORY_BYTES", 0)
     data = npz(tmp_path, x=noise(5, 12, 12), y=noise(5, 12, 12, below=3))
-    first, second = (augmented(data, dense(), workers=count, patches="always") for count in (0, 1))
+    first, second = (augmented(data, dense(), workers=count, tiles="always") for count in (0, 1))
     assert torch.equal(first.targets, second.targets)
 
 

@@ -5,15 +5,15 @@ from pathlib import Path
 import numpy
 import pytest
 import torch
+from PIL import Image
 from sklearn import metrics
 
 import archspec
-from archspec.data.evaluation import labelled_batches
+from archspec.api.model import open_model
 from archspec.diagnostics import ArchspecError
-from archspec.training.evaluation import evaluate
 from archspec.training.runs import open_run
 from archspec.weights import open_weights
-from tests.training.toys import CPU, stripes, train_toy, write_folders
+from tests.training.toys import stripes, train_toy, write_folders
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "format1" / "run"
 
@@ -41,39 +41,43 @@ def test_scores_are_scikit_learns(tmp_path, cli, classes):
 def test_training_images_are_never_scored_unasked(tmp_path):
     data = write_folders(tmp_path / "data", count=60)
     result = train_toy(tmp_path, data=data)
-    run = open_run(tmp_path / "run")
-    for source in (None, str(shutil.copytree(data, tmp_path / "moved"))):
-        evaluation = evaluate(run, CPU, source)
-        assert (evaluation.split, evaluation.samples, evaluation.top1) == ("validation", 6, result.validation_top1)
-    assert evaluate(run, CPU, split="train").samples == 54
-    (data / "low" / "002.png").unlink()
-    for source in (None, str(data / "low" / "..")):
-        with pytest.raises(ArchspecError, match="has changed, but still holds samples that the run was trained on"):
-            evaluate(run, CPU, source)
+    model = open_model(tmp_path / "run")
+    counts, moved = model.run.record.data.samples, shutil.copytree(data, tmp_path / "moved")
+    for source in (None, moved):
+        scores = model.evaluate(source)
+        assert (scores["split"], scores["samples"]) == ("validation", counts["validation"])
+        assert scores["top1"] == result.validation_top1
+    assert model.evaluate(split="train")["samples"] == counts["train"]
+    Image.new("L", (8, 8)).save(moved / "low" / "new.png")
+    for opened in (model, open_model(tmp_path / "run" / "last.safetensors")):
+        assert opened.evaluate(moved)["samples"] == counts["validation"] + 1
+
+
+def test_training_on_from_a_run_validates_on_nothing_that_it_learnt(tmp_path):
+    x, y = numpy.random.default_rng(0).integers(0, 256, (105, 8, 8), dtype=numpy.uint8), numpy.arange(105) % 2
+    numpy.savez(tmp_path / "first.npz", x=x[:100], y=y[:100])
+    numpy.savez(tmp_path / "more.npz", x=x, y=y)
+    train_toy(tmp_path, "first", data=tmp_path / "first.npz", overrides={"epochs": 1})
+    start = tmp_path / "first" / "last.safetensors"
+    train_toy(tmp_path, data=tmp_path / "more.npz", weights=start, overrides={"epochs": 1, "validation": 0.5})
+    before, after = (open_run(tmp_path / name).seen() for name in ("first", "run"))
+    assert not set(before.trained) & set(after.validated) and set(before.trained) <= set(after.trained)
 
 
 def test_classes_are_matched_by_name(tmp_path):
     fresh = write_folders(tmp_path / "fresh", seed=1)
     shutil.rmtree(fresh / "high")
-    assert evaluate(open_run(FIXTURE), CPU, str(fresh)).confusion == [[0, 0, 0], [0, 10, 0], [0, 0, 10]]
+    assert open_model(FIXTURE).evaluate(fresh)["confusion"] == [[0, 0, 0], [0, 10, 0], [0, 0, 10]]
     (fresh / "middle").rename(fresh / "midle")
-    with pytest.raises(ArchspecError, match="class `midle`, which the run lacks; did you mean `middle`"):
-        evaluate(open_run(FIXTURE), CPU, str(fresh))
+    with pytest.raises(ArchspecError, match="`midle`, which the model lacks; did you mean `middle`"):
+        open_model(FIXTURE).evaluate(fresh)
 
 
 def test_values_on_another_scale_are_refused(tmp_path):
     x, y = stripes(9)
     numpy.savez(tmp_path / "standardised.npz", x=(x - x.mean()) / x.std(), y=y, classes=["high", "middle", "low"])
     with pytest.raises(ArchspecError, match="must hold pixels"):
-        evaluate(open_run(FIXTURE), CPU, str(tmp_path / "standardised.npz"))
-
-
-def test_labelled_batches_take_from_every_class(tmp_path):
-    preprocessing = open_weights(FIXTURE / "best.safetensors").preprocessing
-    batches, classes = labelled_batches(str(write_folders(tmp_path)), (1, 8, 8), preprocessing, limit=6)
-    ((images, labels),) = batches
-    assert (classes, labels.tolist()) == (("high", "low", "middle"), [0, 0, 1, 1, 2, 2])
-    assert images.shape == (6, 1, 8, 8) and abs(images.mean()) < 0.2
+        open_model(FIXTURE).evaluate(tmp_path / "standardised.npz")
 
 
 def test_a_run_of_format_1_can_be_evaluated_compared_and_resumed(tmp_path, cli):
@@ -90,7 +94,7 @@ def test_a_run_of_format_1_can_be_evaluated_compared_and_resumed(tmp_path, cli):
 @pytest.mark.parametrize(
     ("file", "edit", "message"),
     [
-        ("run.json", lambda text: text.replace('"format": 1', '"format": 2'), "run format 2.*upgrade archspec"),
+        ("run.json", lambda text: text.replace('"format": 1', '"format": 3'), "run format 3.*upgrade archspec"),
         ("run.json", lambda text: text[:50], "run.json is damaged"),
         ("run.json", lambda text: text.replace('"classes"', '"labels"'), "damaged: data.classes"),
         ("metrics.csv", lambda text: text.replace(",", ";"), "metrics.csv is damaged"),

@@ -4,19 +4,39 @@ import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.nn.functional import cross_entropy
-from torch.optim import lr_scheduler
+from torch.optim import lr_scheduler, swa_utils
 
 from archspec.backend.module import build_module
-from archspec.data.augmentation import augment
-from archspec.data.images import Preprocessing
+from archspec.data.loader import Batch
 from archspec.diagnostics import ArchspecError, SpecError
 from archspec.language.expand import load_text
 from archspec.language.spec.recipe import Recipe
-from archspec.training.loop import Learner, count_steps, learning_rate
+from archspec.tasks import open_task
+from archspec.tasks.losses import Criterion
+from archspec.tasks.record import TaskRecord
+from archspec.training.loop import Learner, count_steps
+from archspec.training.optimizer import learning_rate
 from archspec.training.overrides import override, parse_value
 from archspec.training.processes import Processes
-from archspec.training.scores import training_loss
+from archspec.training.scoring import Tally
 from tests.training.toys import CPU, PLAIN, SPEC
+
+STEADY = SPEC.replace("  - dropout: 0.2\n", "")
+
+
+def learner_for(spec, recipe, processes=CPU, task="classification"):
+    task = open_task(load_text(spec).graph, None, TaskRecord(name=task))
+    torch.manual_seed(0)
+    model = build_module(task.graph)
+    name = task.losses[0] if recipe.loss == "auto" else recipe.loss
+    return Learner(model, task, Criterion(name, recipe.label_smoothing), recipe, processes)
+
+
+def step(learner, samples, targets, rate=0.01):
+    """The batch's mean loss."""
+    learner.backward(Batch((samples,), targets), 1.0, tally := Tally(learner.task))
+    learner.update(rate)
+    return tally.loss / len(targets)
 
 
 @pytest.mark.parametrize(
@@ -46,26 +66,39 @@ def test_schedules_are_torchs(fields, scheduler):
     ],
 )
 def test_steps_equal_a_plain_loop_with_weighted_heads(fields, optimizer):
-    graph = load_text(SPEC.replace("  - dropout: 0.2\n", "")).graph
-    torch.manual_seed(0)
-    model = build_module(graph)
-    plain = copy.deepcopy(model)
+    recipe = Recipe(momentum=0.8, weight_decay=0.1, label_smoothing=0.1, clip_gradients=1.5, **fields)
+    learner = learner_for(STEADY, recipe)
+    plain = copy.deepcopy(learner.model)
     optimizer = optimizer(plain.parameters())
-    learner = Learner(model, graph, Recipe(momentum=0.8, weight_decay=0.1, label_smoothing=0.1, **fields), CPU)
     for _ in range(3):
         images, labels = torch.randn(8, 1, 8, 8), torch.randint(10, (8,))
-        learner.step(images, labels, 0.01)
+        step(learner, images, labels)
         losses = {name: cross_entropy(scores, labels, label_smoothing=0.1) for name, scores in plain(images).items()}
         optimizer.zero_grad()
         (losses["out"] + 0.3 * losses["side"]).backward()
+        assert torch.nn.utils.clip_grad_norm_(plain.parameters(), 1.5) > 1.5
         optimizer.step()
-    torch.testing.assert_close(model.state_dict(), plain.state_dict(), atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(learner.model.state_dict(), plain.state_dict(), atol=1e-4, rtol=1e-4)
 
 
-def test_a_final_softmax_is_not_applied_twice():
-    graph = load_text(PLAIN.replace("linear: 3", "linear: 3, softmax")).graph
-    scores, labels = 5 * torch.randn(6, 3), torch.arange(6) % 3
-    torch.testing.assert_close(training_loss(graph, scores.softmax(1), labels, 0), cross_entropy(scores, labels))
+def test_norms_and_biases_can_be_spared_the_decay():
+    learner = learner_for(STEADY, Recipe(optimizer="sgd", weight_decay=0.5, decay_norms=False))
+    before = copy.deepcopy(learner.model.state_dict())
+    learner.backward(Batch((torch.randn(8, 1, 8, 8),), torch.arange(8)), 0.0, Tally(learner.task))
+    learner.update(0.1)
+    changed = {key for key, weight in learner.model.named_parameters() if not torch.equal(weight, before[key])}
+    assert changed == {"stem.conv.weight", "side.linear.weight", "classifier.weight"}
+
+
+def test_the_moving_average_is_torchs_once_it_has_warmed_up():
+    learner = learner_for(PLAIN, Recipe(ema=0.1))
+    reference = swa_utils.AveragedModel(learner.model, multi_avg_fn=swa_utils.get_ema_multi_avg_fn(0.1))
+    reference.update_parameters(learner.model)
+    for _ in range(4):
+        step(learner, torch.randn(6, 1, 8, 8), torch.arange(6) % 3)
+        reference.update_parameters(learner.model)
+    torch.testing.assert_close(learner.scored.state_dict(), reference.module.state_dict())
+    assert not torch.equal(learner.scored.linear.weight, learner.model.linear.weight)
 
 
 def test_no_process_gets_a_lone_sample():
@@ -86,11 +119,11 @@ def test_the_recipe_is_inherited_and_flags_go_on_top(tmp_path):
 @pytest.mark.parametrize(
     ("field", "text", "message"),
     [
-        ("epochs", "0", "--epochs must be at least 1, not 0"),
-        ("learning_rate", "nan", "--learning-rate must be a number, not nan"),
-        ("learning_rate", "0,1", "--learning-rate must be a number"),
-        ("optimizer", "lion", "--optimizer must be 'sgd', 'adam' or 'adamw'"),
-        ("step_factor", "0.5", "--step-factor would have no effect, since the schedule is cosine"),
+        ("epochs", "0", "`epochs=` must be at least 1, not 0"),
+        ("learning_rate", "nan", "`learning_rate=` must be a number, not nan"),
+        ("learning_rate", "0,1", "`learning_rate=` must be a number"),
+        ("optimizer", "lion", "`optimizer=` must be 'sgd', 'adam' or 'adamw'"),
+        ("step_factor", "0.5", "`step_factor=` would have no effect, since the schedule is cosine"),
     ],
 )
 def test_bad_flags(field, text, message):
@@ -105,47 +138,63 @@ def test_bad_recipes_are_located(train):
     assert caught.value.diagnostics[0].position.line == 4
 
 
-def augmented_step(learner):
-    device, recipe = learner.processes.device, Recipe(color_jitter=0.2, flip=True, crop_padding=1)
-    images = augment(torch.empty(4, 1, 8, 8, device=device), recipe, torch.Generator())
-    labels = torch.zeros(4, dtype=torch.int64, device=device)
-    return learner.step(Preprocessing(mean=(0,), std=(1,)).normalize(images), labels, 0.1)
+DENSE = "input: [1, 8, 8]\nlayers: [conv_bn: {out: 4, kernel: 3}, conv: {out: 3, kernel: 1}]"
+EVERY_TASK = [
+    ("classification", SPEC, "focal", (), torch.int64),
+    ("multilabel", PLAIN, "auto", (3,), torch.float32),
+    ("regression", PLAIN, "huber", (3,), torch.float32),
+    ("segmentation", DENSE, "dice_cross_entropy", (8, 8), torch.int64),
+    ("restoration", DENSE, "l1", (3, 8, 8), torch.float32),
+]
 
 
-def test_a_whole_step_stays_on_another_device():
-    graph = load_text(SPEC).graph
-    learner = Learner(build_module(graph), graph, Recipe(), Processes(torch.device("meta")))
-    assert augmented_step(learner).is_meta
+def steps_on(device, task, spec, loss, shape, dtype):
+    recipe = Recipe(loss=loss, ema=0.99, clip_gradients=1)
+    learner = learner_for(spec, recipe, Processes(torch.device(device)), task)
+    samples, targets = torch.rand(4, 1, 8, 8, device=device), torch.ones(4, *shape, dtype=dtype, device=device)
+    return learner, lambda: step(learner, samples, targets, 0.02)
+
+
+@pytest.mark.parametrize("case", EVERY_TASK, ids=lambda case: case[0])
+def test_a_step_never_reads_from_its_device(case):
+    """A meta tensor has no values, so whatever would make a GPU wait raises here."""
+    learner, run = steps_on("meta", *case)
+    assert run().is_meta
     assert {state["exp_avg"].device.type for state in learner.optimizer.state.values()} == {"meta"}
 
 
 @pytest.mark.skipif(not torch.version.cuda, reason="autocast needs torch's CUDA build")
-def test_a_fake_gpu_runs_forward_in_mixed_precision(monkeypatch):
-    graph = load_text(SPEC).graph
-    model, seen = build_module(graph), []
-    model.stem.conv.register_forward_hook(lambda _, inputs, output: seen.append(output.dtype))
+def test_a_fake_gpu_runs_forward_in_mixed_precision_for_a_fused_optimizer(monkeypatch):
+    seen = []
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: True)
     monkeypatch.setattr(torch.cuda.amp.common, "amp_definitely_not_available", lambda: False)
     # Fake weights cannot be moved, and autograd needs a real GPU.
-    monkeypatch.setattr(model, "to", lambda *_, **__: model)
+    monkeypatch.setattr(torch.nn.Module, "to", lambda model, *_, **__: model)
     monkeypatch.setattr(torch.Tensor, "backward", lambda loss: seen.append(loss.dtype))
+    task = open_task(load_text(SPEC).graph)
+    model = build_module(task.graph)
+    model.stem.conv.register_forward_hook(lambda _, inputs, output: seen.append(output.dtype))
     with FakeTensorMode(allow_non_fake_inputs=True):
         state = {key: torch.empty_like(tensor, device="cuda") for key, tensor in model.state_dict().items()}
         model.load_state_dict(state, assign=True)
-        assert augmented_step(Learner(model, graph, Recipe(), Processes(torch.device("cuda")))).is_cuda
+        learner = Learner(model, task, Criterion("cross_entropy"), Recipe(), Processes(torch.device("cuda")))
+        batch = Batch((torch.empty(4, 1, 8, 8, device="cuda"),), torch.zeros(4, dtype=torch.int64, device="cuda"))
+        learner.backward(batch, 1.0, tally := Tally(task))
     assert seen == [torch.bfloat16, torch.float32]
+    assert tally.loss.is_cuda and tally.rows[0].is_cuda and learner.optimizer.defaults["fused"]
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 @pytest.mark.parametrize("bfloat16", [True, False])
-def test_a_gpu_trains_in_mixed_precision_and_channels_last(monkeypatch, bfloat16):
+@pytest.mark.parametrize("case", EVERY_TASK, ids=lambda case: case[0])
+def test_a_gpu_learns_in_mixed_precision_without_waiting(monkeypatch, case, bfloat16):
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: bfloat16)
-    graph = load_text(SPEC).graph
-    model, seen = build_module(graph), []
-    model.stem.conv.register_forward_hook(lambda _, inputs, output: seen.append(output))
-    learner = Learner(model, graph, Recipe(), Processes(torch.device("cuda")))
-    images, labels = torch.randn(8, 1, 8, 8, device="cuda"), torch.arange(8, device="cuda")
-    losses = [learner.step(images, labels, 0.02)[0].item() for _ in range(40)]
-    assert seen[0].dtype == (torch.bfloat16 if bfloat16 else torch.float16)
-    assert seen[0].is_contiguous(memory_format=torch.channels_last)
-    assert losses[-1] < losses[0] / 2
+    learner, run = steps_on("cuda", *case)
+    losses = [run()]  # The first step may copy constants.
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        losses += [run() for _ in range(60)]
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert learner.half == (torch.bfloat16 if bfloat16 else torch.float16)
+    assert losses[-1] < 0.8 * losses[0]

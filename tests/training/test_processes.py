@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from archspec.training.evaluation import evaluate
+from archspec.api.model import open_model
 from archspec.training.runs import open_run
-from tests.training.toys import CPU, PLAIN, SPEC, same, train_toy, weights, write_folders
+from tests.training.toys import PLAIN, SPEC, same, train_toy, weights, write_folders
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
 
@@ -59,7 +59,7 @@ def test_two_processes(tmp_path):
     assert len(finished.stdout.splitlines()) == 5
     report = json.loads(finished.stdout.splitlines()[-1])
     assert report["samples"] == 21
-    assert report["confusion"] == evaluate(open_run(tmp_path / "whole"), CPU).confusion
+    assert report["confusion"] == open_model(tmp_path / "whole").evaluate()["confusion"]
 
 
 @pytest.mark.slow

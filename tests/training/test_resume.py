@@ -11,6 +11,7 @@ from unittest import mock
 import pytest
 
 from archspec.diagnostics import ArchspecError
+from archspec.progress import SILENT
 from archspec.training import loop, writer
 from archspec.training.runs import open_run
 from archspec.training.writer import RunWriter
@@ -65,7 +66,7 @@ def test_after_a_full_disk_the_folder_alone_resumes_a_fine_tuning(tmp_path, monk
     spec = SPEC.replace("  - flatten\n", "  - flatten\n  - {name: more, linear: 5}\n")
     train_toy(tmp_path, "whole", spec=spec, **fields)
     with monkeypatch.context() as patch, pytest.raises(ArchspecError, match="No space left"):
-        kill_at(patch, 9, OSError(errno.ENOSPC, "No space left on device"))
+        kill_at(patch, 10, OSError(errno.ENOSPC, "No space left on device"))
         train_toy(tmp_path, spec=spec, **fields)
     with monkeypatch.context() as patch, pytest.raises(Killed):  # The same file, typed otherwise, is no objection.
         kill_at(patch, 0)
@@ -80,24 +81,39 @@ def test_after_a_full_disk_the_folder_alone_resumes_a_fine_tuning(tmp_path, monk
 @pytest.mark.parametrize("failure", [KeyboardInterrupt, MemoryError])
 def test_a_failure_in_the_first_epoch_frees_the_folder(tmp_path, monkeypatch, failure):
     with monkeypatch.context() as patch, pytest.raises(failure):
-        patch.setattr(loop.Learner, "step", mock.Mock(side_effect=failure))
+        patch.setattr(loop.Learner, "update", mock.Mock(side_effect=failure))
         train_toy(tmp_path)
     assert train_toy(tmp_path, overrides={"epochs": 1}).best_epoch == 1
 
 
-def test_ctrl_c_says_how_to_go_on(tmp_path, monkeypatch, capsys):
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        kill_at(patch, 9, KeyboardInterrupt)
-        train_toy(tmp_path, "my run")
-    assert f"archspec train --out '{tmp_path / 'my run'}' --resume" in capsys.readouterr().err
+def test_ctrl_c_says_how_to_go_on(tmp_path, monkeypatch, cli):
+    kill_at(monkeypatch, 10, KeyboardInterrupt)
+    err = cli("train", "lenet5", "--data", write_npz(tmp_path / "data.npz"), "--out", tmp_path / "my run")[2]
+    assert f"archspec train --out '{tmp_path / 'my run'}' --resume" in err
+
+
+def test_a_spreadsheet_that_holds_the_metrics_open_does_not_end_the_run(tmp_path, monkeypatch):
+    replace, metrics = Path.replace, tmp_path / "run" / "metrics.csv"
+
+    def as_on_windows(source, target):
+        if target == metrics and metrics.exists():
+            raise PermissionError(errno.EACCES, "Access is denied")
+        return replace(source, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", as_on_windows)
+        train_toy(tmp_path, overrides={"epochs": 2})
+    assert len(open_run(tmp_path / "run").history()) == 2
+    train_toy(tmp_path, resume=True, overrides={"epochs": 3})
+    assert len(metrics.read_text().splitlines()) == 4 and list(metrics.parent.glob("*.csv")) == [metrics]
 
 
 def test_a_run_resumes_only_as_itself_or_with_more_epochs(tmp_path):
     train_toy(tmp_path, overrides={"epochs": 2, "schedule": "constant"})
     for fields, message in [
-        ({"overrides": {"learning_rate": 0.5}}, "--learning-rate was 0.02 and is now 0.5"),
-        ({"overrides": {"epochs": 1}}, "--epochs was 2 and is now 1"),
-        ({"spec": SPEC.replace("flip: true", "flip: false")}, "--flip was true and is now false"),
+        ({"overrides": {"learning_rate": 0.5}}, "`learning_rate=` was 0.02 and is now 0.5"),
+        ({"overrides": {"epochs": 1}}, "`epochs=` was 2 and is now 1"),
+        ({"spec": SPEC.replace("flip: true", "flip: false")}, "`flip=` was true and is now false"),
         ({"spec": SPEC.replace("loss_weight: 0.3", "loss_weight: 0.4")}, "another network"),
         ({"data": write_npz(tmp_path / "more.npz", train=63)}, "the data is not what"),
     ]:
@@ -111,7 +127,7 @@ def test_a_run_resumes_only_as_itself_or_with_more_epochs(tmp_path):
 def test_a_busy_or_damaged_run_is_left_alone(tmp_path, monkeypatch):
     monkeypatch.setattr(writer, "_LOCK_SECONDS", 0)
     train_toy(tmp_path, overrides={"epochs": 1})
-    with closing(RunWriter(tmp_path / "run")) as other:
+    with closing(RunWriter(tmp_path / "run", SILENT)) as other:
         other.open(resume=True)
         with pytest.raises(ArchspecError, match="another process is training"):
             train_toy(tmp_path, resume=True)

@@ -27,12 +27,13 @@ def test_train_evaluate_and_predict_on_a_folder(tmp_path, cli, curves):
     assert "set classes=3 from the data" in err and "fitted the images to the input 3x10x10" in err
     assert {path.name for path in run.iterdir() if path.name != ".lock"} == {
         *("run.json", "spec.yaml", "metrics.csv", "curves.png", "result.json"),
-        *("checkpoint.pt", "best.safetensors", "last.safetensors"),
+        *("checkpoint.pt", "samples.npz", "best.safetensors", "last.safetensors"),
     }
     assert Image.open(run / "curves.png").width > 500
     assert [row.epoch for row in open_run(run).history()] == [1, 2, 3, 4]
 
-    assert json.loads(cli("evaluate", run, "--json")[1])["samples"] == 6  # The run is not taken for a class.
+    held = open_run(run).record.data.samples["validation"]
+    assert json.loads(cli("evaluate", run, "--json")[1])["samples"] == held  # The run is not taken for a class.
     fresh = write_folders(tmp_path / "fresh", names, seed=1)
     report = json.loads(cli("evaluate", run, "--data", fresh, "--json", "-o", tmp_path / "matrix.svg")[1])
     assert (report["top1"], report["samples"], report["classes"]) == (1, 30, sorted(names))
@@ -59,7 +60,7 @@ def test_the_test_split_has_no_influence(tmp_path):
 
 def test_the_best_weights_are_those_of_the_best_validation_epoch(tmp_path):
     x, y = stripes(60)
-    numpy.savez(tmp_path / "worse.npz", x_train=x, y_train=y, x_val=x, y_val=(y + 1) % 3)
+    numpy.savez(tmp_path / "worse.npz", x_train=x, y_train=y, x_val=stripes(60, seed=1)[0], y_val=(y + 1) % 3)
     settings = {"data": tmp_path / "worse.npz", "spec": PLAIN}
     result = train_toy(tmp_path, **settings, overrides={"epochs": 3, "schedule": "constant", "learning_rate": 0.02})
     train_toy(tmp_path, "one", **settings, overrides={"epochs": 1, "schedule": "constant", "learning_rate": 0.02})
@@ -90,7 +91,7 @@ def test_fine_tuning_on_other_classes(tmp_path, share):
     train_toy(tmp_path, "base")
     start = tmp_path / "base" / "last.safetensors"
     data = write_folders(tmp_path / "two", ("up", "down"))
-    with pytest.raises(ArchspecError, match="--partial"):
+    with pytest.raises(ArchspecError, match="partial=True"):
         train_toy(tmp_path, data=data, weights=start)
     overrides = {"pretrained_rate": share, "epochs": 1, "batch_size": 64}
     train_toy(tmp_path, data=data, weights=start, partial=True, overrides=overrides)
@@ -131,15 +132,17 @@ def test_samples_that_are_not_pictures(tmp_path, shape):
     [
         (
             {"spec": PLAIN.replace("3]", "5]")},
-            r"has 3 classes, but plain gives 5 values; end it in `linear: \$classes`",
+            r"has 3 classes for classification, but plain gives 5 values; end it in `linear: \$classes`",
         ),
         ({"spec": SPEC.replace("[flatten, linear: $classes]", "[relu]")}, "head `side` gives 4x4x4.*loss_weight: 0"),
-        ({"params": {"classes": "4"}}, "has 3 classes; leave out `--set classes`"),
-        ({"spec": PLAIN, "input": (2, 8, 8)}, "cannot be fitted to the input 2x8x8"),
+        ({"params": {"classes": "4"}}, "has 3 classes, not 4; leave `classes` out"),
+        ({"overrides": {"loss": "mse"}}, "the loss mse is not for classification"),
+        ({"overrides": {"class_weights": [1, 2]}}, "2 weights for the 3 classes"),
+        ({"overrides": {"epoch": 2}}, "did you mean `epochs`"),
         ({"spec": PLAIN.replace("3]", "3, batch_norm]"), "overrides": {"batch_size": 1}}, "must be at least 2"),
         ({"overrides": {"crop_padding": 8}}, "out of view"),
         ({"overrides": {"subset": 3}}, "none is left to validate on"),
-        ({"partial": True}, "--partial needs"),
+        ({"partial": True}, "`partial=True` needs"),
         ({"weights": Path("absent.safetensors")}, "absent.safetensors"),
     ],
 )

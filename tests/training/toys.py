@@ -4,9 +4,9 @@ import numpy
 import torch
 from PIL import Image
 
-from archspec.training.plan import Request
+import archspec
+from archspec.api.training import train
 from archspec.training.processes import Processes
-from archspec.training.trainer import train
 from archspec.weights import open_weights
 
 CPU = Processes(torch.device("cpu"))
@@ -49,14 +49,11 @@ def write_folders(root, names=("high", "middle", "low"), count=30, seed=0):
     return root
 
 
-def request(folder, out="run", spec=SPEC, data=None, overrides=None, **fields):
+def train_toy(folder, out="run", spec=SPEC, data=None, overrides=None, params=None, input=None, **options):
+    """The run's result."""
     (folder / "toy.yaml").write_text(spec)
-    data = data or write_npz(folder / "data.npz")
-    return Request(str(folder / "toy.yaml"), str(data), folder / out, overrides=overrides or {}, **fields)
-
-
-def train_toy(folder, out="run", **fields):
-    return train(request(folder, out, **fields), CPU)
+    net, data = archspec.load(folder / "toy.yaml", params, input), data or write_npz(folder / "data.npz")
+    return train(net, data, folder / out, device="cpu", **(overrides or {}), **options).run.result()
 
 
 def weights(folder, which="last"):

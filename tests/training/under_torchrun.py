@@ -3,13 +3,12 @@
 import json
 import os
 import sys
-from contextlib import nullcontext
 from pathlib import Path
 
 import torch
 
 from archspec.cli.main import main
-from archspec.training import processes, trainer, writer
+from archspec.training import trainer, writer
 
 models, written, statuses = [], [], []
 test = trainer._Trainer.test
@@ -20,13 +19,11 @@ writer.plot_curves = lambda *_: None
 sys.addaudithook(lambda event, arguments: written.append(str(arguments[1])) if event == "os.rename" else None)
 
 # One meeting serves all the commands, since starting torchrun for each would take most of the suite's time.
-with processes.join_processes("cpu") as joined:
-    processes.join_processes = lambda _: nullcontext(joined)
-    for command in json.loads(sys.argv[1]):
-        sys.argv = ["archspec", *(word.replace("RANK", os.environ["RANK"]) for word in command)]
-        try:
-            main()
-        except SystemExit as ending:
-            statuses.append(ending.code or 0)
-    writes = [path for path in written if Path(path).is_relative_to(Path.cwd())]
-    torch.save({"models": models, "writes": writes, "statuses": statuses}, f"rank{os.environ['RANK']}.pt")
+for command in json.loads(sys.argv[1]):
+    sys.argv = ["archspec", *(word.replace("RANK", os.environ["RANK"]) for word in command), "--device", "cpu"]
+    try:
+        main()
+    except SystemExit as ending:
+        statuses.append(ending.code or 0)
+writes = [path for path in written if Path(path).is_relative_to(Path.cwd())]
+torch.save({"models": models, "writes": writes, "statuses": statuses}, f"rank{os.environ['RANK']}.pt")

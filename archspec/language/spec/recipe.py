@@ -135,7 +135,7 @@ class Recipe(Fields):
     random_erasing: Probability = Field(default=0.0, description="The share of samples with a random box erased.")
     mixup: NonNegative = Field(default=0.0, description="Mixup's alpha, such as 0.2; 0 turns it off.")
     cutmix: NonNegative = Field(default=0.0, description="CutMix's alpha, such as 1; 0 turns it off.")
-    patches: Annotated[Literal["auto", "always", "never"], AnyCase] = Field(
+    tiles: Annotated[Literal["auto", "always", "never"], AnyCase] = Field(
         default="auto", description="Train on patches at the samples' own scale, not on resized ones: always or never."
     )
     target_columns: Annotated[tuple[str, ...], BeforeValidator(_column_names)] = Field(

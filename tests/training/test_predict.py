@@ -79,7 +79,7 @@ def test_a_bad_picture_does_not_stop_the_others():
         ("identity", [0.0, 1.0], [0.7311, 0.2689]),
         ("softmax", [0.0, 1.0], [0.7311, 0.2689]),
         ("sigmoid", [0.0, 1.0], [0.7311, 0.5]),
-        ("identity", [-1.0], [0.2689]),
+        ("identity", [-1.0], [0.7311, 0.2689]),
     ],
 )
 def test_scores_become_probabilities_once(last, scores, expected):
@@ -88,13 +88,15 @@ def test_scores_become_probabilities_once(last, scores, expected):
 
 
 def test_a_class_name_cannot_drive_the_terminal():
-    assert run(*tiny("identity", [0.0], classes=["a\n\x1b[2J"])).stdout == "photos/a.png\n   50.0%  a  [2J\n"
+    assert (
+        run(*tiny("identity", [0.0], classes=["a\n\x1b[2J", "b"]), "--top", 1).stdout
+        == "photos/a.png\n   50.0%  a  [2J\n"
+    )
 
 
-def test_a_new_classifier_does_not_take_the_old_names():
-    result = run(*COLOURS, "photos/a.png", "--set", "classes=2", "--partial")
-    assert "reshaped  classifier (3x60 -> 2x60)" in result.stderr
-    assert {line.split()[1] for line in result.stdout.splitlines()[1:]} == {"0", "1"}
+def test_a_classifier_that_was_left_fresh_is_refused():
+    with pytest.raises(ArchspecError, match="its answers would be random"):
+        run(*COLOURS, "photos/a.png", "--set", "classes=2", "--partial")
 
 
 def test_diverged_weights_give_no_prediction():
@@ -114,8 +116,8 @@ def test_preprocessing_is_never_guessed(preprocessing):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["lenet5", "photos"], "pass `--weights FILE`"),
-        (["dcgan_generator", "photos"], "takes 100, not one picture"),
+        (["lenet5", "photos"], "a spec has no weights"),
+        ([*COLOURS, "photos", "-o", "masks"], "is for masks and pictures"),
         (["lenet5", "photos", *COLOURS[1:]], "another network"),
         ([*COLOURS, "missing.png"], "cannot read missing.png"),
     ],
@@ -169,6 +171,5 @@ def test_weights_take_no_name_of_another_kind_of_file(name):
     assert archspec.load("tiny.yaml").text() == network.text()
 
 
-def test_weights_in_place_of_the_spec():
-    with pytest.raises(ArchspecError, match="weights go after `--weights`"):
-        run(FIXTURES / "weights.safetensors", "photos")
+def test_a_weights_file_needs_no_spec():
+    assert run(FIXTURES / "weights.safetensors", "photos").stdout == run(*COLOURS, "photos").stdout

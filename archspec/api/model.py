@@ -1,0 +1,231 @@
+"""A network with its weights, and all that they need to be used."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from archspec.api.network import File, Network, loads
+from archspec.api.sweeps import Variant
+from archspec.diagnostics import ArchspecError, SpecError, argument
+from archspec.files import is_run
+from archspec.language.spec.limits import PARAMETERS
+from archspec.language.spec.loader import InputOverride
+from archspec.language.spec.sources import bundled_specs
+from archspec.ops.base import show_shape
+from archspec.progress import Reporter
+from archspec.tasks import open_task
+from archspec.training.runs import Run, find_runs, find_weights
+
+if TYPE_CHECKING:
+    import torch
+
+    from archspec.data.images import Preprocessing
+    from archspec.exporters import Export
+    from archspec.tasks.base import Task
+    from archspec.weights import LoadReport, WeightsFile
+
+
+def names_weights(source: File | Network) -> bool:
+    """Whether it is a run folder or a weights file. A bundled spec's name is neither, even beside such a folder."""
+    if isinstance(source, Network) or source in bundled_specs():
+        return False
+    return Path(source).suffix.lower() == ".safetensors" or bool(find_runs(Path(source)))
+
+
+def open_model(
+    source: File | Network,
+    weights: File | None = None,
+    *,
+    params: Mapping[str, object] | None = None,
+    input: InputOverride | None = None,
+    patches: Sequence[File] = (),
+    partial: bool = False,
+    last: bool = False,
+    device: str | torch.device | None = None,
+    max_parameters: int | None = PARAMETERS,
+) -> Model:
+    """Open a run folder or a weights file, or a spec with its `weights`. Of a run it takes the best, or the `last`."""
+    if weights is None and partial:
+        raise ArchspecError(f"{argument('partial', True)} needs {argument('weights')}")
+    is_file = names_weights(source) and not os.path.isdir(str(source))  # noqa: PTH112
+    path, run = find_weights(str(source), "last" if last else "best") if names_weights(source) else (None, None)
+    network = None if is_file else Variant(source, params or {}, input, patches).load()
+    if weights is not None:
+        path, run = find_weights(weights, "last" if last else "best")
+    if path is None:
+        name = str(source) if network is None else network.name
+        folder = f"`./{name}` for the run folder of that name" if is_run(name) else "a run folder in its place"
+        raise ArchspecError(f"a spec has no weights: pass {argument('weights')}, or give {folder}")
+    if last and not os.path.isdir(str(weights or source)):  # noqa: PTH112
+        raise ArchspecError(f"{argument('last', True)} is for a run folder, and {path} is a file")
+
+    from archspec.weights import open_weights
+
+    file, notes = open_weights(path), list[str]()
+    if network is None:
+        network = loads((file if weights is None else open_weights(str(source))).spec, params, input, patches)
+    if input is None and not partial:
+        network = _at_stored_size(network, file, notes)
+    return fill_model(network, file, run, device, partial, max_parameters, notes)
+
+
+def _at_stored_size(network: Network, file: WeightsFile, notes: list[str]) -> Network:
+    """At another size than it was trained at, a classifier can be no better than chance."""
+    stored, written = ({node.path: node.shape for node in graph.inputs} for graph in (file.graph, network.graph))
+    kinds = [[(shape[0], len(shape)) for shape in shapes.values()] for shapes in (stored, written)]
+    if list(stored.values()) != list(written.values()) and kinds[0] == kinds[1]:
+        with suppress(SpecError):  # Then it is another network, which loading will say.
+            network = loads(network.expansion.text(), input=dict(zip(written, stored.values(), strict=True)))
+            sizes = " and ".join(map(show_shape, stored.values()))
+            notes.append(f"using the weights' input size, {sizes}; {argument('input')} overrides it")
+    return network
+
+
+def fill_model(
+    network: Network,
+    file: WeightsFile,
+    run: Run | None,
+    device: str | torch.device | None,
+    partial: bool = False,
+    max_parameters: int | None = None,
+    notes: Sequence[str] = (),
+) -> Model:
+    import torch
+
+    from archspec.backend.devices import choose_device
+    from archspec.backend.module import build_module
+    from archspec.weights import load_weights
+
+    chosen = choose_device(device)
+    with torch.random.fork_rng(devices=[]):
+        module = build_module(network.graph, "cpu", max_parameters=max_parameters)
+    report = load_weights(module, network.graph, file, partial)
+    if not all(tensor.isfinite().all() for tensor in module.state_dict().values()):
+        raise ArchspecError(f"{file.path} holds values that are not finite: it may be from a run that diverged")
+    return Model(network, module.to(chosen).eval(), chosen, report, run, tuple(notes))
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Model:
+    """`module` is in eval mode, and takes what `preprocessing` gives. `report` says which weights were loaded."""
+
+    network: Network
+    module: torch.fx.GraphModule
+    device: torch.device
+    report: LoadReport
+    run: Run | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def preprocessing(self) -> Preprocessing | None:
+        return self.report.preprocessing
+
+    @property
+    def classes(self) -> tuple[str, ...] | None:
+        """The names of the classes, the labels or the regression's targets, if the weights have any."""
+        return self.report.classes
+
+    @property
+    def task(self) -> str:
+        return self._task().name
+
+    def predict(
+        self, inputs: Any, *, top: int | None = None, out: File | None = None, force: bool = False
+    ) -> list[dict[str, Any]]:
+        """A mapping for each input, with the keys of `predict --json` and any `mask` or `output` as an array.
+
+        Inputs are paths, folders, PIL images or arrays. With `out`, masks and pictures are also written to that folder.
+        """
+        results = []
+        for result in self.predictions(inputs, top=top, out=out, force=force):
+            if isinstance(result, ArchspecError):
+                raise result
+            results.append(result)
+        return results
+
+    def predictions(
+        self, inputs: Any, *, top: int | None = None, out: File | None = None, force: bool = False
+    ) -> Iterator[dict[str, Any] | ArchspecError]:
+        """As `predict`, but one at a time, and with an error in the place of an input that cannot be used."""
+        from archspec.data.inputs import find_inputs
+        from archspec.training.prediction import OutputFolder, predict
+
+        task, preprocessing, module = self._ready()
+        if out is not None and not task.dense:
+            raise ArchspecError(f"{argument('out')} is for masks and pictures, and {task.name} gives none")
+        if top is not None and (top < 1 or task.dense or not task.reads_logits):
+            raise ArchspecError(f"{argument('top')} is a count of at least 1, for classification and multilabel")
+        items = find_inputs(inputs, task.network)
+        folder = None if out is None else OutputFolder(Path(out), task, items, force)
+        for index, result in enumerate(predict(module, task, preprocessing, items, top, self.device)):
+            if folder and not isinstance(result, ArchspecError):
+                result["files"] = folder.write(index, result)
+            yield result
+
+    def evaluate(
+        self,
+        data: Any = None,
+        *,
+        split: str | None = None,
+        batch_size: int | None = None,
+        workers: int | None = None,
+        verbose: bool = False,
+    ) -> dict[str, Any]:
+        """A mapping with the keys of `evaluate --json`. Without `data`, a run is scored on its own."""
+        from archspec.training.evaluation import evaluate
+        from archspec.training.processes import join_processes
+
+        if batch_size is not None and batch_size < 1:
+            raise ArchspecError(f"{argument('batch_size')} must be at least 1, not {batch_size}")
+        processes = join_processes(self.device)
+        task, preprocessing, module = self._ready()
+        reporter, run, path = Reporter(silent=not (verbose and processes.leads)), self.run, self.report.path
+        recipe = run.record.recipe if run else self.network.expansion.recipe
+        scores = evaluate(
+            module, task, preprocessing, recipe, run, data, split, processes, batch_size, workers, reporter
+        )
+        return {"run": str(run.folder if run else path), "checkpoint": path.stem if run else None, **scores}
+
+    def explain(self, *inputs: Any, **options: Any) -> Any:
+        """Pictures of what the network has learned. The options are those of `archspec explain`."""
+        from archspec.api.explaining import explain
+
+        return explain(self, *inputs, **options)
+
+    def export(self, path: File, force: bool = False) -> Export:
+        """Write `.onnx` or `.pt2`, with the preprocessing and class names in its metadata, or `.py`."""
+        from archspec.exporters import export
+
+        about = {"preprocessing": self.preprocessing, "classes": self.classes, "task": self.report.task}
+        return export(self.network.graph, self.module, Path(path), spec=self.network.text(), force=force, **about)
+
+    def _task(self) -> Task:
+        if self.report.fresh_output:
+            raise ArchspecError(
+                f"the last layer of {self.network.name} is not among the weights of {self.report.path}, so its answers "
+                f"would be random; train it first, with {argument('weights')} and {argument('partial', True)}"
+            )
+        return open_task(self.network.graph, self.classes, self.report.task, self.network.expansion.recipe)
+
+    def _ready(self) -> tuple[Task, Preprocessing, torch.nn.Module]:
+        """With a module of the same weights that gives the outputs which the task reads."""
+        from archspec.backend.module import build_module
+
+        task, module, shape = self._task(), self.module, self.network.graph.inputs[0].shape
+        if self.preprocessing is None:
+            raise ArchspecError(
+                f"{self.report.path} does not say how to prepare a picture or an array for the input "
+                f"{show_shape(shape)}; save it with `preprocessing=archspec.Preprocessing(size=..., mean=..., std=...)`"
+            )
+        if task.graph is not self.network.graph:
+            module = build_module(task.graph, "meta", max_parameters=None)
+            module.load_state_dict(self.module.state_dict(), assign=True)
+        return task, self.preprocessing, module.eval()
+
+    def __repr__(self) -> str:
+        return f"<Model {self.network.name!r} from {str(self.report.path)!r}>"

@@ -1,0 +1,77 @@
+"""The optimizer, its schedule, and the moving average of the weights."""
+
+import copy
+import math
+from collections.abc import Collection
+from typing import Any
+
+import torch
+from torch import nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
+
+from archspec.diagnostics import ArchspecError
+from archspec.graph.graph import Graph
+from archspec.language.spec.recipe import Recipe
+
+
+def learning_rate(recipe: Recipe, step: int, steps_per_epoch: int) -> float:
+    warmup = round(recipe.warmup_epochs * steps_per_epoch)
+    factor = min(1.0, (step + 1) / warmup) if warmup else 1.0
+    if recipe.schedule == "cosine" and step >= warmup:
+        factor = (1 + math.cos(math.pi * (step - warmup) / (recipe.epochs * steps_per_epoch - warmup))) / 2
+    elif recipe.schedule == "step":
+        done, drops = step // steps_per_epoch, recipe.step_epochs
+        factor *= recipe.step_factor ** (done // drops if isinstance(drops, int) else sum(done >= at for at in drops))
+    return recipe.learning_rate * factor
+
+
+def make_optimizer(
+    model: nn.Module, graph: Graph, recipe: Recipe, pretrained: Collection[str]
+) -> torch.optim.Optimizer:
+    """Each group has the `share` of the rate at which it learns."""
+    roles = {f"{node.path}.{name}": each.role for node in graph.nodes for name, each in graph.stored(node).items()}
+    members: dict[tuple[float, bool], list[nn.Parameter]] = {}
+    for key, parameter in model.named_parameters():
+        if share := recipe.pretrained_rate if key in pretrained else 1.0:
+            decays = recipe.decay_norms or (roles.get(key) not in ("bias", "gain") and parameter.dim() > 1)
+            members.setdefault((share, decays), []).append(parameter)
+        else:
+            parameter.requires_grad_(False)
+    if not members:
+        reason = "all were loaded, and `pretrained_rate: 0` freezes them" if pretrained else "it has none"
+        raise ArchspecError(f"the network has no weights to train: {reason}")
+    groups: list[dict[str, Any]] = [
+        {"params": parameters, "share": share, "weight_decay": recipe.weight_decay * decays}
+        for (share, decays), parameters in members.items()
+    ]
+    rate, fused = recipe.learning_rate, groups[0]["params"][0].device.type in ("cpu", "cuda")
+    if recipe.optimizer == "sgd":
+        nesterov = recipe.nesterov and recipe.momentum > 0
+        return torch.optim.SGD(groups, rate, momentum=recipe.momentum, nesterov=nesterov, fused=fused)
+    adam = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam
+    return adam(groups, rate, betas=(recipe.momentum, 0.999), fused=fused)
+
+
+def restore_optimizer(optimizer: torch.optim.Optimizer, stored: dict[str, Any]) -> None:
+    optimizer.load_state_dict(stored)
+    # A fused step walks a weight and its moments as flat memory, and on another device the weight's layout can differ.
+    for parameter, state in optimizer.state.items():
+        for name in state.keys() - {"step"}:
+            if state[name] is not None:
+                state[name] = torch.empty_like(parameter).copy_(state[name])
+
+
+class MovingAverage:
+    """Of a model's weights and BatchNorm statistics, as a model of its own."""
+
+    def __init__(self, model: nn.Module, decay: float) -> None:
+        self.model, self.decay, self.updates = copy.deepcopy(model).requires_grad_(False), decay, 0
+        self._own, self._followed = (
+            [tensor for tensor in each.state_dict().values() if tensor.is_floating_point()]
+            for each in (self.model, model)
+        )
+
+    def update(self) -> None:
+        self.updates += 1
+        # The decay starts low, or a short run would end with little but its random first weights.
+        get_ema_multi_avg_fn(min(self.decay, self.updates / (self.updates + 9)))(self._own, self._followed, None)
