@@ -1,14 +1,14 @@
 """`archspec weights`."""
 
-import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from itertools import combinations
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from archspec.cli.options import InputOption, SetOption, SpecArgument, load_network
+from archspec.cli.messages import print_notes
+from archspec.cli.options import ForceOption, InputOption, SetOption, SpecArgument, WithOption, load_network
 from archspec.files import default_output
 
 CheckpointOption = Annotated[
@@ -43,25 +43,23 @@ def command(
     transform_input: TransformOption = True,
     settings: SetOption = None,
     inputs: InputOption = None,
+    patches: WithOption = None,
+    force: ForceOption = False,
 ) -> None:
     """Carry a library model's weights over to a spec, after checking that the two compute the same."""
     check_distinct(
         {"SPEC": Path(spec) if Path(spec).is_file() else None, "--output": output, "--checkpoint": checkpoint}
     )
-    network = load_network(spec, settings, inputs)
+    network = load_network(spec, settings, inputs, patches)
 
-    from archspec.importers.pytorch.libraries import library_model
-    from archspec.importers.transfer import carry_checked, complete_state
-    from archspec.weights import save_weights
+    from archspec.importers.transfer import write_weights
 
     graph = network.graph
-    with default_output(output, graph.name, ".safetensors") as path:
-        library = library_model(source, True, checkpoint, transform_input)
-        carried = carry_checked(library.model, graph, own_weights=True)
-        state = complete_state(carried, graph)
-        save_weights(path, state, network.expansion, library.preprocessing_for(graph), library.classes)
-    print_notes((*library.notes, *carried.notes))
-    names = f", {len(library.classes)} class names" if library.classes else ""
+    with default_output(output, graph.name, ".safetensors", force) as path:
+        # A default output that is still as we wrote it may be replaced.
+        carried = write_weights(network.expansion, source, path, checkpoint, transform_input, force or output is None)
+    print_notes(carried.notes)
+    names = f", {len(carried.classes)} class names" if carried.classes else ""
     print(f"Wrote {path}: {sum(map(graph.parameters, graph.nodes)):,} parameters{names}; ", end="")
     print(f"outputs agree with {source.strip()} {closeness(carried.error)}")
 
@@ -76,8 +74,3 @@ def check_distinct(files: Mapping[str, Path | None]) -> None:
 
 def closeness(error: float | None) -> str:
     return f"within {error:.0e}" if error else "exactly"
-
-
-def print_notes(notes: Iterable[str]) -> None:
-    for note in notes:
-        print(f"note: {note}", file=sys.stderr)

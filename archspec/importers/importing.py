@@ -1,9 +1,10 @@
 """Imports a PyTorch model: traces it, refuses what the language cannot say, writes the spec and checks it."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -12,15 +13,17 @@ from torch import Tensor, nn
 
 from archspec.data.images import Preprocessing
 from archspec.diagnostics import ArchspecError, SpecError
-from archspec.files import replacing
+from archspec.files import check_replaceable, replacing
 from archspec.importers.pytorch.checking import Check
 from archspec.importers.pytorch.inputs import Inputs, input_shapes
 from archspec.importers.pytorch.pairing import pair
 from archspec.importers.pytorch.tracing import trace_model
 from archspec.importers.recovery.recovery import spec_text
+from archspec.importers.trace import ModuleCall, Trace, TracedOp
 from archspec.importers.transfer import carried_by
 from archspec.language.expand import Expansion, load_text
-from archspec.ops.base import Op, Shape
+from archspec.ops.base import Op, Shape, show_shape
+from archspec.ops.rearranging import Rearrange
 from archspec.weights import save_weights
 
 
@@ -28,8 +31,11 @@ from archspec.weights import save_weights
 class Imported:
     text: str
     expansion: Expansion
-    state: dict[str, Tensor]  # The model's tensors, not copied, under the spec's `state_dict` keys.
+    state: dict[str, Tensor]  # The model's tensors under the spec's `state_dict` keys.
     error: float  # The largest difference of an output on random weights, relative to its size.
+    notes: tuple[str, ...] = ()  # What the spec leaves out, or does not follow.
+    preprocessing: Preprocessing | None = None  # For the weights, where their source says.
+    classes: Sequence[str] | None = None
 
     def save(
         self,
@@ -37,15 +43,19 @@ class Imported:
         weights: Path | None = None,
         preprocessing: Preprocessing | None = None,
         classes: Sequence[str] | None = None,
+        force: bool = False,
     ) -> None:
-        """Writes the spec, the model's weights, or both. If the weights cannot be written, the spec is not either."""
+        """Writes the spec, the model's weights, or both. If one cannot be written, the other is not either."""
         if spec and weights and spec.resolve() == weights.resolve():
             raise ArchspecError(f"the spec and the weights cannot both be written to {spec}")
         with ExitStack() as files:
             if spec is not None:
-                files.enter_context(replacing(spec)).write_bytes(self.text.encode())
+                if not force and spec.is_file() and spec.read_bytes() != self.text.encode():
+                    check_replaceable(spec)
+                files.enter_context(replacing(spec, force)).write_bytes(self.text.encode())
             if weights is not None:
-                save_weights(weights, self.state, self.expansion, preprocessing, classes)
+                preprocessing, classes = preprocessing or self.preprocessing, classes or self.classes
+                save_weights(weights, self.state, self.expansion, preprocessing, classes, force=force)
 
 
 def import_module(model: nn.Module, input: Inputs, name: str = "", origin: str = "") -> Imported:
@@ -55,7 +65,7 @@ def import_module(model: nn.Module, input: Inputs, name: str = "", origin: str =
     model = _unwrapped(model)
     name = name or type(model).__name__
     try:
-        return _import(model, input_shapes(model, input), name, origin or type(model).__name__)
+        return checked_spec(model, input_shapes(model, input), name, origin or type(model).__name__)
     except ArchspecError as failure:
         # A position would point into a text that the user has never seen.
         reason = failure.diagnostics[0].message if isinstance(failure, SpecError) else failure
@@ -69,38 +79,66 @@ def _unwrapped(model: Any) -> nn.Module:
     return inner if inner is model else _unwrapped(inner)
 
 
-def _import(model: nn.Module, inputs: Mapping[str, Shape], name: str, origin: str) -> Imported:
+def checked_spec(model: nn.Module, inputs: Mapping[str, Shape], name: str, origin: str) -> Imported:
+    """As `import_module`, with errors that give only the reason."""
     for key, tensor in (*model.named_parameters(), *model.named_buffers()):
         if isinstance(tensor, nn.parameter.UninitializedParameter | nn.parameter.UninitializedBuffer):
             raise ArchspecError(f"`{key}` is lazy and has no shape yet; run the model once first")
-    trace = trace_model(model, inputs)
-    if refused := [step for step in trace.steps if step.refusal]:
+    trace = trace_model(model, inputs, any_size=True)
+    if refused := trace.refused:
         others = len({step.refusal for step in refused}) - 1
         more = f" (nor {others} more of its operations)" if others else ""
         raise ArchspecError(f"{refused[0]} uses {refused[0].refusal}, which a spec cannot say{more}")
-    text = spec_text(trace, name, f"Imported from {origin}.")
-    expansion = load_text(text)
-    graph = expansion.graph
-    check = Check(model, trace, graph, pair(graph, trace))
-    carried = carried_by(check)
-    if check.pairing.complete and carried.dropped:
-        reason = f"no output depends on the weights of `{carried.dropped[0]}`, so a spec would drop them"
-        raise ArchspecError(f"{reason}; remove them from the model first")
+    text, expansion, check = _written(model, trace, name, origin)
     try:
         error = check.with_random_weights()
     except ArchspecError as failure:
         raise ArchspecError(f"its spec fails the check: {failure}") from None
-    ours, theirs = sum(map(graph.parameters, graph.nodes)), sum(each.numel() for each in model.parameters())
-    if ours != theirs:
-        raise ArchspecError(
-            f"it has {theirs:,} parameters and its spec {ours:,}, since layers share only a part of their weights"
-        )
-    if _training_settings(node.op for node in graph.nodes) != _training_settings(step.op for step in trace.steps):
+    notes = _unused(check)
+    if _training_settings(node.op for node in check.graph.nodes) != _training_settings(each.op for each in trace.steps):
         raise ArchspecError("its spec would differ from it in dropout or BatchNorm momentum")
-    return Imported(text, expansion, carried.state, error)
+    if trace.resizable and not (agree := check.at_another_size()):
+        if agree is False:
+            text, expansion, check = _written(model, _at_one_size(trace), name, origin)
+        sizes = " and ".join(map(show_shape, inputs.values()))
+        reason = trace.frozen or "what it does depends on the size"
+        notes.append(f"the spec takes only {sizes}, though the model takes other sizes: {reason}")
+    return Imported(text, expansion, carried_by(check).state, error, tuple(notes))
+
+
+def _written(model: nn.Module, trace: Trace, name: str, origin: str) -> tuple[str, Expansion, Check]:
+    text = spec_text(trace, name, f"Imported from {origin}.")
+    expansion = load_text(text)
+    return text, expansion, Check(model, trace, expansion.graph, pair(expansion.graph, trace))
+
+
+def _unused(check: Check) -> list[str]:
+    """Notes on the weights that the spec leaves out. Raises if it would have some twice."""
+    used: Counter[Tensor] = Counter()
+    for _, tensor, shape in check.tensors():
+        used[tensor.source] += math.prod(shape)
+    if twice := [key for key, each in check.model.named_parameters() if used[each] > each.numel()]:
+        raise ArchspecError(f"layers that differ share `{twice[0]}`, and a spec can share only whole layers")
+    left = [*carried_by(check).dropped]
+    left += [f"a part of {key}" for key, each in check.model.named_parameters() if 0 < used[each] < each.numel()]
+    return [f"left out, since no output depends on them: {', '.join(left)}"] if left else []
+
+
+def _at_one_size(trace: Trace) -> Trace:
+    """With a layer after each input that refuses any other size."""
+    guards = {}
+    for name, step in trace.inputs.items():
+        sizes = dict(zip("dhw"[4 - len(step.shape) :], step.shape[1:], strict=True))
+        axes, calls = " ".join(["c", *sizes]), (*step.calls, ModuleCall(f"{name}_size", "Size"))
+        op = Rearrange.model_validate({"pattern": f"{axes} -> {axes}", "sizes": sizes})
+        guards[step] = TracedOp(op, (step,), step.shape, calls)
+    later = trace.steps[len(guards) :]
+    for step in later:
+        step.inputs = tuple(guards.get(source, source) for source in step.inputs)
+    return replace(trace, steps=[*guards, *guards.values(), *later])
 
 
 def _training_settings(ops: Iterable[Op | None]) -> Counter[tuple[str, float]]:
     """What only training shows, and so no comparison of outputs does."""
-    values = ((op.key, getattr(op, "p", 0) or getattr(op, "momentum", 0)) for op in ops if op is not None)
+    values = ((op.key, getattr(op, name, 0)) for op in ops if op is not None for name in ("p", "dropout", "momentum"))
     return Counter((key, float(Fraction(value).limit_denominator(10_000))) for key, value in values if value)

@@ -1,8 +1,9 @@
 """The neutral graph that a trace gives: our ops, with the model's own module calls and tensors."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+import torch
 from torch import Tensor
 
 from archspec.ops.base import Op, Shape
@@ -19,9 +20,36 @@ class ModuleCall:
     path: str
     kind: str  # The name of its class.
     container: bool = False  # It only runs its children in a row, so its class says nothing about it.
+    leaf: bool = False  # It has no children.
 
     def __str__(self) -> str:
         return f"`{self.path}` ({self.kind})" if self.path else f"the forward method of {self.kind}"
+
+
+@dataclass(frozen=True, eq=False)
+class ModelTensor:
+    """A tensor of the model's `state_dict`, or some of its values in another order, as one of our ops stores them."""
+
+    source: Tensor
+    index: Tensor | None = None  # The place in the flattened source of each value; None for the source as it is.
+    name: str = ""  # The source's, within its module.
+
+    @property
+    def shape(self) -> Shape:
+        return tuple((self.source if self.index is None else self.index).shape)
+
+    @property
+    def identity(self) -> object:
+        """Equal for two uses of the same values."""
+        return id(self.source), None if self.index is None else hash(self.index.numpy().tobytes())
+
+    def transposed(self) -> "ModelTensor":
+        index = torch.arange(self.source.numel(), device="cpu").view(self.shape) if self.index is None else self.index
+        return replace(self, index=index.T.contiguous())
+
+    def of(self, values: Tensor) -> Tensor:
+        """Our tensor, given values for the whole source."""
+        return values if self.index is None else values.flatten()[self.index]
 
 
 @dataclass(eq=False, repr=False)
@@ -32,12 +60,19 @@ class TracedOp:
     inputs: tuple["TracedOp", ...]
     shape: Shape
     calls: tuple[ModuleCall, ...]  # The modules that were running, from the model inwards.
-    tensors: dict[str, Tensor] = field(default_factory=dict)  # The model's own, under our op's names for them.
+    tensors: dict[str, ModelTensor] = field(default_factory=dict)  # Under our op's names for them.
+    second_shape: Shape = ()  # Its shape at the second input size that was traced.
     refusal: str = ""
     fill: float = 0.0  # What a pad fills with. Only a max pool can take in anything but zero.
+    visible: bool = False  # Its result is one of the model's own tensors, and not a part of some function's work.
 
     def __str__(self) -> str:
         return str(self.calls[-1])
+
+    @property
+    def value_inputs(self) -> tuple["TracedOp", ...]:
+        """Without those that lend only their size."""
+        return self.inputs[: len(self.inputs) - (self.op.size_inputs if self.op else 0)] or self.inputs
 
 
 @dataclass(frozen=True)
@@ -56,6 +91,12 @@ class Trace:
     inputs: dict[str, TracedOp]
     steps: list[TracedOp]
     results: list[Result]
+    resizable: bool = False  # The model also ran at another input size.
+    frozen: str = ""  # What it did there that a spec cannot follow, if that is known.
+
+    @property
+    def refused(self) -> list[TracedOp]:
+        return [step for step in self.steps if step.refusal]
 
 
 def needed_for(results: Iterable[TracedOp]) -> set[TracedOp]:

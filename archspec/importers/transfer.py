@@ -1,32 +1,65 @@
 """Carries a PyTorch model's weights over to a spec, and checks that the two then compute the same."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from torch import Tensor, nn
 
 from archspec.backend.module import build_module
 from archspec.diagnostics import ArchspecError
+from archspec.files import check_replaceable
 from archspec.graph.graph import Graph
 from archspec.importers.pytorch.checking import Check
 from archspec.importers.pytorch.differences import unpaired_message
+from archspec.importers.pytorch.libraries import library_model
 from archspec.importers.pytorch.pairing import pair
 from archspec.importers.pytorch.tracing import trace_model
+from archspec.language.expand import Expansion
+from archspec.weights import open_weights, save_weights
 
 
 @dataclass(frozen=True)
 class Carried:
-    state: dict[str, Tensor]  # The model's tensors, not copied, under the spec's `state_dict` keys.
+    state: dict[str, Tensor]  # The model's tensors under the spec's `state_dict` keys.
     missing: tuple[str, ...]  # The spec's training-only layers that the model lacks; `state` has no keys for them.
     dropped: tuple[str, ...]  # The model's modules whose weights the spec has no use for, such as training-only heads.
     error: float | None = None  # After a check, the largest difference of an output, relative to its size.
+    assumed: tuple[str, ...] = ()
+    classes: tuple[str, ...] | None = None
 
     @property
     def notes(self) -> Iterator[str]:
+        yield from self.assumed
         if self.dropped:
             yield f"the spec has no place for the model's {_listed(self.dropped)}, which inference does not use"
         if self.missing:
             yield f"the model has no training-only heads, so {_listed(self.missing)} got fresh weights"
+
+
+def write_weights(
+    expansion: Expansion,
+    source: str,
+    path: Path,
+    checkpoint: Path | None = None,
+    transform_input: bool = True,
+    force: bool = False,
+) -> Carried:
+    """Writes the weights of `timm:NAME` or `torchvision:NAME`, or a checkpoint's of that model, for a spec."""
+    if not force and not _is_for(path, expansion):  # Before the download, since it could not come out the same.
+        check_replaceable(path)
+    graph, library = expansion.graph, library_model(source, True, checkpoint, transform_input)
+    carried = carry_checked(library.model, graph, own_weights=True)
+    fresh = build_module(graph, max_parameters=None).state_dict() if carried.missing else {}
+    save_weights(path, fresh | carried.state, expansion, library.preprocessing_for(graph), library.classes, force=force)
+    return replace(carried, assumed=library.notes, classes=library.classes)
+
+
+def _is_for(path: Path, expansion: Expansion) -> bool:
+    try:
+        return open_weights(path).spec == expansion.text()
+    except ArchspecError:
+        return False
 
 
 def carry_weights(model: nn.Module, graph: Graph) -> Carried:
@@ -47,13 +80,6 @@ def carry_checked(model: nn.Module, graph: Graph, own_weights: bool = False) -> 
     return carried_by(check, check.with_own_weights() if own_weights else error)
 
 
-def complete_state(carried: Carried, graph: Graph) -> dict[str, Tensor]:
-    """A whole `state_dict`, with start values for the layers that the model lacks."""
-    if not carried.missing:
-        return carried.state
-    return build_module(graph, max_parameters=None).state_dict() | carried.state
-
-
 def _listed(paths: Sequence[str]) -> str:
     return ", ".join(f"`{path}`" for path in paths[:3]) + (f" and {len(paths) - 3} more" if len(paths) > 3 else "")
 
@@ -64,8 +90,8 @@ def _paired(model: nn.Module, graph: Graph) -> Check:
 
 
 def carried_by(check: Check, error: float | None = None) -> Carried:
-    state = {key: tensor.detach().reshape(shape) for key, tensor, shape in check.tensors()}
-    used = {id(tensor) for _, tensor, _ in check.tensors()}
+    state = {key: tensor.of(tensor.source.detach()).reshape(shape) for key, tensor, shape in check.tensors()}
+    used = {id(tensor.source) for _, tensor, _ in check.tensors()}
     return Carried(state, tuple(node.path for node in check.pairing.missing), _unused(check.model, used, ""), error)
 
 

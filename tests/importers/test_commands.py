@@ -83,10 +83,10 @@ def test_import_prints_only_the_spec():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["timm:test_nfnet", "--input", "3,32,32"], r"`stem.conv1` \(ScaledStdConv2d\) uses conv2d with weights"),
+        ([TINY, "--arg", "width=2"], "only a model in a Python file"),
         (["timm:resnet5O"], "did you mean `resnet50`"),
         (["torchvision:resnet18.v9"], "has no weights"),
-        (["resnet18"], "write timm:NAME or torchvision:NAME"),
+        (["resnet18"], "write timm:NAME, torchvision:NAME, FILE.py:CLASS or FILE.onnx"),
         ([TINY, "--input", "1,32,32"], "cannot run on samples of 1x32x32: `conv_stem`"),
         ([TINY, "--input", "large"], "one sample's shape"),
         ([TINY, "--input", "3,32,32", "--checkpoint", "mine.pth", "--weights", "."], "it is a folder"),
@@ -94,7 +94,7 @@ def test_import_prints_only_the_spec():
 )
 def test_a_failed_import_leaves_the_old_file(arguments, message):
     with pytest.raises(ArchspecError, match=message):
-        run("import", *arguments, "-o", "net.yaml")
+        run("import", *arguments, "-o", "net.yaml", "--force")
     assert Path("net.yaml").read_text() == SPEC
     assert sorted(map(str, Path().iterdir())) == ["mine.pth", "net.yaml"]
 

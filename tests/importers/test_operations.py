@@ -11,7 +11,7 @@ from tests.importers.models import Model, conv, imported, weight
 
 
 def shuffle(x):
-    return x.view(len(x), 2, -1, 8, 8).transpose(1, 2).reshape(x.shape)
+    return x.view(len(x), 2, -1, *x.shape[2:]).transpose(1, 2).reshape(x.shape)
 
 
 def pool_after_own_pad(self, x):
@@ -44,17 +44,17 @@ FUNCTIONS = {
     "global_avg_pool\n  - flatten": lambda x: x.mean(3).mean(2),
     "global_max_pool": lambda x: x.flatten(2).max(-1).values,
     "channel_max": lambda x: torch.max(x, dim=1, keepdim=True)[0],
-    "channel_mean\n  - scale: 4": lambda x: x.sum(1, keepdim=True),
+    "sum(x, channels)": lambda x: x.sum(1, keepdim=True),
     "scale: {by: -1, shift: 1}": lambda x: 1 - x,
     "scale: [1, 0.5, 0.25, 0.2]": lambda x: x / torch.tensor([1.0, 2, 4, 5]).view(4, 1, 1),
     "relu6": lambda x: x.clamp(0, 6),
     "leaky_relu: 0.2": lambda x: functional.leaky_relu(x, 0.2, True),
-    "multiply: [identity, identity]": lambda x: x**2,
+    "formula: x ** 2": lambda x: x**2,
     "log_softmax": lambda x: functional.log_softmax(x.permute(0, 2, 3, 1), -1).permute(0, 3, 1, 2),
     "pad: {amount: [[2, 3], [0, 1]], mode: reflect}": lambda x: functional.pad(x, [0, 1, 2, 3], "reflect"),
     "align_corners: true": lambda x: functional.interpolate(x, scale_factor=2, mode="bilinear", align_corners=True),
     "like: input": lambda x: x + functional.interpolate(functional.max_pool2d(x, 3), x.shape[2:]),
-    "reshape: [2, 128]": lambda x: x.view(-1, 2, 128),
+    "reshape: [1, -1, 2]": lambda x: x.mean((2, 3)).relu().view(-1, 1, 2, 2),
     "add: [[slice: {stop: $channels // 2}], ": lambda x: x.view(-1, 2, 2, 8, 8).sum(1),
 }
 MODULES = {
@@ -73,7 +73,7 @@ MODULES = {
         lambda self, x: self.a[:, None, None] * x + self.b, a=weight(4), b=weight(1, 4, 1, 1)
     ),
     "learn: true, shared: true": lambda: Model(lambda self, x: x * self.a, a=weight(1)),
-    "conv: {out: 5, kernel: 1}": lambda: Model(
+    "pointwise: 5": lambda: Model(
         lambda self, x: self.b(self.a(x.permute(0, 2, 3, 1))).permute(0, 3, 1, 2).mean(1, keepdim=True),
         a=nn.LayerNorm(4, bias=False),
         b=nn.Linear(4, 5),

@@ -38,30 +38,27 @@ def normalize_by_hand(self, x):
 
 
 REFUSED = [
-    ("uses matmul,", lambda: Model(lambda self, x: x @ x)),
-    ("uses softplus,", nn.Softplus),
+    ("uses cumsum,", lambda: Model(lambda self, x: x.cumsum(2))),
+    ("uses flip,", lambda: Model(lambda self, x: x.flip(2))),
+    (
+        "uses matmul across the samples",
+        lambda: Model(lambda self, x: (x.flatten(1) @ x.flatten(1).T).sum(1).view(-1, 1, 1, 1) * x),
+    ),
+    ("uses mul with a table of fixed values", lambda: Model(lambda self, x: x * torch.eye(8))),
     ("uses alpha_dropout,", nn.AlphaDropout),
-    ("uses getitem with a step", lambda: Model(lambda self, x: x[..., ::2])),
     ("uses mean over the batch", lambda: Model(lambda self, x: x - x.mean(0))),
     ("uses detach,", lambda: Model(lambda self, x: x + x.detach())),
     ("uses relu under `no_grad`", lambda: Model(torch.no_grad()(lambda self, x: x.relu()))),
     ("uses view_as under `no_grad` or in an `autograd.", lambda: Model(lambda self, x: ReversedGradient.apply(x))),
     ("uses an in-place write through a slice", lambda: Model(overwrite_part)),
-    ("uses linear along an axis other than the channels", lambda: nn.Linear(8, 8)),
     ("uses conv2d with weights that are computed", lambda: nn.utils.parametrizations.spectral_norm(conv(4))),
     ("uses batch_norm without running statistics", lambda: nn.BatchNorm2d(4, track_running_stats=False)),
     ("uses batch_norm with `momentum=None`", lambda: nn.BatchNorm2d(4, momentum=None)),
     ("uses batch_norm outside a BatchNorm module", lambda: Model(normalize_by_hand, a=nn.BatchNorm2d(4))),
-    ("uses pad with the value 1", lambda: nn.ConstantPad2d(1, 1.0)),
-    ("uses add with a weight that is not one value", lambda: Model(lambda self, x: x + self.a, a=weight(4, 8, 8))),
-    ("uses mul with a tensor that it makes", lambda: Model(lambda self, x: x * self.a.exp().neg_(), a=weight(1))),
     ("uses dropout that stays on", lambda: Model(lambda self, x: functional.dropout(x))),
-    (
-        "uses dropout on a tensor whose values were repeated",
-        lambda: Model(lambda self, x: x * functional.dropout(x[:, :1].expand_as(x), training=self.training)),
-    ),
+    ("uses pad with the value 100", lambda: nn.ConstantPad2d(1, 100.0)),
     ("uses randn_like,", lambda: Model(lambda self, x: x + torch.randn_like(x) if self.training else x)),
-    ("uses scale only in training mode", lambda: Model(lambda self, x: 2 * x if self.training else x)),
+    ("uses mul only in training mode", lambda: Model(lambda self, x: 2 * x if self.training else x)),
     ("uses softmax only in eval mode", lambda: Model(lambda self, x: x if self.training else x.softmax(1))),
     ("draws random numbers", rarely_skipped(random.random)),
     ("draws random numbers", rarely_skipped(numpy.random.rand)),
@@ -97,15 +94,14 @@ def test_a_model_that_changes_its_weights_is_stopped_before_it_does(constrain):
     assert model.a.item() == 1
 
 
-def test_weights_that_nothing_uses_are_not_dropped():
-    model = Model(lambda self, x: self.a(x), a=conv(4), spare=conv(4))
-    assert "no output depends on the weights of `spare`" in refusal(model)
+def test_an_embedding_is_named_and_our_own_input_is_not_blamed():
+    assert "`0` (Embedding) uses embedding, which a spec cannot say" in refusal(nn.Sequential(nn.Embedding(9, 4)))
 
 
 def test_layers_that_share_a_weight_but_not_the_bias():
     model = nn.Sequential(conv(4), conv(4))
     model[1].weight = model[0].weight
-    assert "it has 152 parameters and its spec 296" in refusal(model)
+    assert "layers that differ share `0.weight`" in refusal(model)
 
 
 def test_the_check_finds_what_differs_between_the_modes_only_in_a_number():
@@ -125,7 +121,7 @@ def test_an_output_needs_channels():
 
 
 def test_an_unknown_operation_with_many_axes_at_the_end():
-    assert "uses unfold," in refusal(Model(lambda self, x: x.unfold(2, 2, 2).unfold(3, 2, 2).flatten(4)))
+    assert "uses unfold," in refusal(Model(lambda self, x: x.unfold(2, 3, 2).unfold(3, 3, 2).flatten(4)))
 
 
 def test_a_class_named_drop_path_must_behave_like_one():

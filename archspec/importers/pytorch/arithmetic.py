@@ -1,219 +1,247 @@
-"""Sums, products, concatenations and means of tensors as our joins, scales and pools."""
+"""Arithmetic and reductions on views: a join, scale or pool where one says it, and otherwise a formula."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from archspec.importers.pytorch.activations import pointwise
-from archspec.importers.pytorch.views import BATCH, Builder, Translation, View, coordinates, numbering
-from archspec.importers.trace import TracedOp, UnsupportedError
+from archspec.importers.pytorch.builder import Builder, Translation
+from archspec.importers.pytorch.functions import FUNCTIONS, REDUCTIONS, apply, reduction
+from archspec.importers.pytorch.recording import Value, replaced
+from archspec.importers.pytorch.views import (
+    Axis,
+    Layout,
+    Size,
+    View,
+    flat,
+    group_of,
+    size_of,
+    sizes_of,
+    split_by,
+    within_rank,
+)
+from archspec.importers.pytorch.weights import WeightTerms, fixed_term, uniform_value, varying_axes
+from archspec.importers.trace import ModelTensor, TracedOp, UnsupportedError
 from archspec.ops import OPS
-from archspec.ops.joins import Add, Concat, Join, Multiply
+from archspec.ops.activations import LogSoftmax
+from archspec.ops.base import MAX_RANK, Op
+from archspec.ops.formula import Formula
+from archspec.ops.formula.terms import Apply, Constant, Name, Reduce, Term
+from archspec.ops.joins import Add, Multiply
 from archspec.ops.normalization import Scale
 from archspec.ops.reshaping import Slice
 
 _MOST_CONSTANTS = 16  # More fixed values than an input has channels are weights in disguise, as in a frozen BatchNorm.
+_MOST_SLICES = 4
+_FIRST = Name("0")
 
 
-@dataclass(frozen=True)
-class Learned:
-    """A parameter, perhaps given further axes of size 1 so that it broadcasts."""
-
-    parameter: Tensor
-    shape: tuple[int, ...]
-
-
-Operand = View | Learned | Tensor | float
-
-
-def _as_seen_by(view: View, values: Tensor) -> Tensor:
-    """Values that broadcast against a view, arranged as its step is, with size 1 along axes where they are constant."""
-    if torch.broadcast_shapes(values.shape, view.shape) != view.shape:
-        raise UnsupportedError("to broadcast a tensor to a larger shape")
-    if view.order is None:
-        arranged = values[(None,) * (len(view.shape) - values.dim())]
-    elif view.order.numel() == BATCH * math.prod(view.step.shape):
-        arranged = values.new_empty(view.order.numel())
-        arranged[view.order] = values.expand(view.shape)
-        arranged = arranged.view(BATCH, *view.step.shape)
-    else:
-        raise UnsupportedError("on a tensor whose values were repeated")
-    for axis in range(arranged.dim()):
-        if bool((arranged == arranged.narrow(axis, 0, 1)).all()):
-            arranged = arranged.narrow(axis, 0, 1)
-    return arranged
-
-
-def _join(builder: Builder, op: Join, left: View, right: View) -> View:
-    views = [builder.elementwise(left), builder.elementwise(right)]
-    size = math.prod(torch.broadcast_shapes(left.shape, right.shape))
-    whole = [view for view in views if math.prod(view.shape) == BATCH * math.prod(view.step.shape) == size]
-    if not whole or all(view.order is None for view in views):
-        return View(builder.add(op, *map(builder.materialize, views)))
-    lead = min(whole, key=lambda view: view.order is not None)
+def elementwise(builder: Builder, function: Callable[..., Term], *args: Any, **kwargs: Any) -> View:
+    """Applies a function of each value alone. It gets terms in place of the tensors among the arguments."""
+    found: list[Any] = []
+    replaced((args, kwargs), View | Value | Tensor, found.append)
+    tensors = list({id(each): each for each in found}.values())
+    rank = max(len(each.shape) for each in tensors)
+    given = [each for each in tensors if isinstance(each, View)]
+    views = [replace(view, dims=((),) * (rank - len(view.dims)) + view.dims) for view in given]
+    if tables := [each for each in tensors if isinstance(each, Tensor) and uniform_value(each) is None]:
+        return _with_constants(builder, function, (args, kwargs), views[0], tables[0] if len(tensors) == 2 else None)
+    views = builder.aligned(views, [range(rank)] * len(views))
+    sizes = [max((1, *each.shape)[max(dim, -1 - len(each.shape))] for each in tensors) for dim in range(-rank, 0)]
+    dims = tuple(
+        max((view.dims[dim] for view in views), key=len) or group_of(Size.of(sizes[dim])) for dim in range(rank)
+    )
+    weights = {each: varying_axes(each, dims) for each in tensors if isinstance(each, Value)}
+    layout = _common_layout(builder, views, [*(set(view.axes) for view in views), *weights.values()], dims)
     steps = [
-        view.step if view is lead else builder.materialize(builder.view(view.step, _as_seen_by(lead, view.numbers)))
-        for view in views
+        builder.arrange(view, tuple(own if set(own) <= set(view.axes) else () for own in layout)) for view in views
     ]
-    return View(builder.add(op, *steps), lead.order, lead.calls)
+    terms = WeightTerms()
+
+    def operand(each: View | Value | Tensor | Size) -> Term:
+        if isinstance(each, Size):
+            return _count(each, steps)
+        if isinstance(each, Value):
+            return terms.laid_out(each, dims, layout, weights[each])
+        return Name(str(given.index(each))) if isinstance(each, View) else fixed_term(each)
+
+    args, kwargs = replaced((args, kwargs), View | Value | Tensor | Size, operand)
+    term = function(*args, **kwargs)
+    step = steps[0] if term == _FIRST else _step(builder, term, steps, layout, terms.tensors)
+    return View(step, views[0].batch, layout, dims)
 
 
-def _scale(builder: Builder, view: View, field: str, operand: Learned | Tensor | float) -> View:
-    neutral = 1.0 if field == "by" else 0.0
-    view = builder.elementwise(view)
-    if isinstance(operand, Learned):
-        count = operand.parameter.numel()
-        channels = _as_seen_by(view, torch.arange(count).view(operand.shape)).flatten(1).squeeze(0)
-        own = _as_seen_by(view, view.numbers // math.prod(view.step.shape[1:]) % view.step.shape[0]).flatten()
-        if count > 1 and (count != view.step.shape[0] or not torch.equal(channels, own)):
-            raise UnsupportedError("with a weight that is not one value per channel")
-        values = operand.parameter.detach().flatten()
-        uniform = not values.is_meta and bool((values == values[0]).all())
-        start = float(f"{float(values[0]):.6g}") if uniform else neutral
-        op = Scale.model_validate({field: start, "learn": True, "shared": count < view.step.shape[0]})
-        return pointwise(builder, op, view, **{"weight" if field == "by" else "bias": operand.parameter})
-    value: Any = operand
-    if isinstance(operand, Tensor):
-        if operand.is_meta:
-            raise UnsupportedError("with a tensor that it makes itself")
-        fixed = _as_seen_by(view, operand.detach().cpu().double())
-        if fixed.numel() != fixed.shape[1] or fixed.numel() > _MOST_CONSTANTS:
+def _common_layout(builder: Builder, views: Sequence[View], operands: Sequence[set[Axis]], dims: Layout) -> Layout:
+    """A grouping in which each operand has all of a dimension or nothing of it."""
+    # The earliest is mostly the trunk of a residual network, whose grouping should last.
+    lead, *others = sorted(views, key=lambda view: (-len(view.axes), _place(builder, view.step)))
+    layout = lead.stored
+    if len(dims) == 2 and dims[0] == (lead.batch,) and set(dims[1]) == set(lead.axes):
+        layout = dims[1:]  # Flattening stays where the model has it.
+    for other in (other for other in others if len(other.stored) == len(layout)):
+        fresh = [own if set(own).isdisjoint(flat(layout)) else () for own in other.stored]
+        layout = tuple(group or own for group, own in zip(layout, fresh, strict=True))
+    missing = set().union(*operands) - set(flat(layout))
+    layout += tuple(filter(None, (tuple(axis for axis in group if axis in missing) for group in dims)))
+    if any(lead.batch in operand for operand in operands):
+        raise UnsupportedError("across the samples of a batch")
+    layout = split_by(layout, lambda axis: [axis in operand for operand in operands])
+    return within_rank(layout, MAX_RANK, [group for group in layout if not all(set(group) <= own for own in operands)])
+
+
+def _place(builder: Builder, step: TracedOp) -> int:
+    return next(-place for place, other in enumerate(reversed(builder.steps)) if other is step)
+
+
+def _step(builder: Builder, term: Term, steps: list[TracedOp], layout: Layout, own: dict[str, ModelTensor]) -> TracedOp:
+    op: Op | None = None
+    match term:
+        case Apply("+" | "*" as sign, (Name(left), Name(right))) if not own:
+            inputs = steps[int(left)], steps[int(right)]
+            if sign == "*" or (inputs[0].shape, inputs[0].second_shape) == (inputs[1].shape, inputs[1].second_shape):
+                return builder.add(Add() if sign == "+" else Multiply(), *inputs)
+        case Apply("+" | "*" as sign, (Name("0"), Name(name)) | (Name(name), Name("0"))):
+            channels, shape = steps[0].shape[0], own[name].shape
+            if shape[0] == math.prod(shape) == own[name].source.numel() and shape[0] in (1, channels):
+                start = start_value(own[name].source)
+                fields = {"by" if sign == "*" else "shift": int(sign == "*") if start is None else start}
+                op = Scale.model_validate(fields | {"learn": True, "shared": shape[0] < channels})
+                return builder.add(op, steps[0], **{"weight" if sign == "*" else "bias": own[name]})
+        case Apply("+" | "*" as sign, (Name("0"), Constant(value)) | (Constant(value), Name("0"))):
+            op = Scale(by=value) if sign == "*" else Scale(shift=value)
+        case Apply("-" | "/" as sign, (Name("0"), Constant(value))) if value:
+            op = Scale(by=1 / value) if sign == "/" else Scale(shift=-value)
+        case Apply("-", (Constant(value), Name("0"))):
+            op = Scale(by=-1, shift=value)
+        case Apply("neg", (Name("0"),)):
+            op = Scale(by=-1)
+        case Apply("maximum", (Name("0"), Constant(0))) | Apply("clamp", (Name("0"), Constant(0), Constant(6))):
+            op = OPS["relu" if term.function == "maximum" else "relu6"]()
+        case Apply(key, (Name("0"),)) if key in OPS:
+            op = OPS[key]()
+    return builder.formula(term, steps, layout, **own) if op is None else builder.add(op, steps[0])
+
+
+def start_value(parameter: Tensor) -> float | None:
+    """How a weight starts, if it still has one value throughout."""
+    value = uniform_value(parameter)
+    return None if value is None or not math.isfinite(value) else float(f"{value:.6g}")
+
+
+def _with_constants(builder: Builder, function: Callable[..., Term], arguments: Any, view: View, table: Any) -> View:
+    """A few fixed values, one for each channel, as when a model normalises its own input."""
+    if table is None or table.is_meta or not max(table.shape) == table.numel() <= _MOST_CONSTANTS:
+        raise UnsupportedError("with a table of fixed values")
+    args, kwargs = replaced(arguments, View | Tensor, lambda each: Name("table") if each is table else _FIRST)
+    values = table.detach().cpu().double().flatten()
+    match function(*args, **kwargs):
+        case Apply("+" | "*" as sign, (Name(), Name())):
+            field = "by" if sign == "*" else "shift"
+        case Apply("-" | "/" as sign, (Name("0"), Name())):
+            field, values = ("by", 1 / values) if sign == "/" else ("shift", -values)
+        case _:
             raise UnsupportedError("with a table of fixed values")
-        value = fixed.item() if fixed.numel() == 1 else tuple(fixed.flatten().tolist())
-    return view if value == neutral else pointwise(builder, Scale.model_validate({field: value}), view)
+    view = builder.along(view, table.shape.index(table.numel()) - table.dim())
+    return view.holding(builder.add(Scale.model_validate({field: tuple(values.tolist())}), view.step))
 
 
-def _combine(builder: Builder, op: Join, field: str, left: Operand, right: Operand) -> View:
-    if isinstance(left, View) and isinstance(right, View):
-        return _join(builder, op, left, right)
-    view, other = (left, right) if isinstance(left, View) else (right, left)
-    assert isinstance(view, View) and not isinstance(other, View)
-    return _scale(builder, view, field, other)
+def _count(number: Size, inputs: list[TracedOp]) -> Term:
+    """A number that follows the input's size, in terms of a tensor's positions. That tensor joins `inputs`."""
+    for step, axes, count in _counts(inputs[0]):
+        term: Term = Reduce("count", (Name(str(inputs.index(step) if step in inputs else len(inputs))),), axes)
+        found = apply("-", term, (count - number).first) if not (count - number).varies else None
+        for power in (1, -1, 0.5, -0.5):
+            factor = number.first / count.first**power
+            if math.isclose(factor, number.second / count.second**power, rel_tol=1e-12):
+                found = apply("*", float(f"{factor:.14g}"), apply("**", term, power))
+        if found is not None:
+            inputs += [step] * (step not in inputs)
+            return found
+    raise UnsupportedError("with a number that it works out from the input's size")
 
 
-def _times(builder: Builder, operand: Operand, factor: float) -> Operand:
-    if factor == 1:
-        return operand
-    if isinstance(operand, Learned):
-        raise UnsupportedError("with a weight that it scales or negates")
-    return _scale(builder, operand, "by", factor) if isinstance(operand, View) else operand * factor
+def _counts(step: TracedOp, depth: int = 6) -> Iterator[tuple[TracedOp, Any, Size]]:
+    sizes = sizes_of(step.shape, step.second_shape)
+    yield step, "space", size_of(map(Axis, sizes[1:]))
+    yield from ((step, (axis,), size) for axis, size in enumerate(sizes))
+    for source in step.inputs[:2] if depth else ():
+        yield from _counts(source, depth - 1)
 
 
-def _add(builder: Builder, input: Operand, other: Operand, alpha: float = 1) -> View:
-    return _combine(builder, Add(), "shift", input, _times(builder, other, alpha))
+def reduce(builder: Builder, name: str, input: View, *args: Any, **kwargs: Any) -> View:
+    if any(isinstance(each, View | Value | Tensor) for each in args):
+        return elementwise(builder, FUNCTIONS[f"{name}imum"], input, *args)
+    dims, keep, correction = reduction(name, len(input.dims), *args, **kwargs)
+    view, function = input.coalesced(), REDUCTIONS[name]
+    axes = set(flat(view.dims[dim] for dim in dims))
+    if not axes <= set(view.axes):
+        raise UnsupportedError("over the batch" if view.batch in axes else "over repeated values")
+    left = tuple(() if dim in dims else group for dim, group in enumerate(view.dims) if keep or dim not in dims)
+    channels = view.stored[0]
+    if function in ("sum", "mean") and channels[1:] and axes == {channels[0]} and size_of(axes).first <= _MOST_SLICES:
+        step = _sum_of_slices(builder, view.step, size_of(axes).first, function)
+        return View(step, view.batch, (channels[1:], *view.stored[1:]), left)
+    layout = view.dims[1:] if len(view.dims) == 2 and view.dims[0] == (view.batch,) else view.stored
+    layout = split_by(layout, axes.__contains__)
+    layout = within_rank(layout, MAX_RANK, [group for group in layout if axes & set(group)])
+    if not axes and function in ("softmax", "var") and () not in layout:
+        layout += ((),)  # Over a single value, these two still do something.
+    source = builder.arrange(view, layout)
+    places = tuple(place for place, group in enumerate(layout) if axes & set(group))
+    places = places or (layout.index(()),) * (function in ("softmax", "var")) if () in layout else places
+    if function == "softmax":
+        return view.holding(_reduction_step(builder, function, source, places, layout), layout)
+    stored = tuple(() if place in places else group for place, group in enumerate(layout))
+    if not places:
+        return View(source, view.batch, stored, left)
+    step = _reduction_step(builder, function, source, places, stored)
+    if correction:
+        count = Reduce("count", (Name("1"),), "space" if places == tuple(range(1, len(layout))) else places)
+        step = builder.formula(
+            apply("/", apply("*", _FIRST, count), apply("-", count, correction)), [step, source], stored
+        )
+    return View(step, view.batch, stored, left)
 
 
-def _subtract(builder: Builder, input: Operand, other: Operand, alpha: float = 1) -> View:
-    return _add(builder, input, other, -alpha)
+def _reduction_step(builder: Builder, function: str, source: TracedOp, axes: tuple[int, ...], out: Layout) -> TracedOp:
+    match source.op:
+        case Formula(result=Reduce(inner, (Name("0"),), tuple(before))) if inner == function not in ("var", "softmax"):
+            source, axes = source.inputs[0], tuple(sorted({*axes, *before}))
+    spatial = axes[0] > 0 and (function == "softmax" or not flat(out[1:]))
+    spatial = spatial and all(place in axes or not group for place, group in enumerate(out) if place)
+    key = {"mean": "global_avg_pool", "max": "global_max_pool"}.get(function) if spatial else None
+    if axes == (0,) and (function == "softmax" or len(out) > 1):
+        key = {"mean": "channel_mean", "max": "channel_max", "softmax": "softmax"}.get(function)
+    if key and len(out) - 1 in OPS[key].ranks:
+        return builder.add(OPS[key](), source)
+    return builder.formula(Reduce(function, (_FIRST,), "space" if spatial else axes), [source], out)
 
 
-def _multiply(builder: Builder, input: Operand, other: Operand) -> View:
-    return _combine(builder, Multiply(), "by", input, other)
-
-
-def _divide(builder: Builder, input: View, other: Operand) -> View:
-    if isinstance(other, View | Learned):
-        raise UnsupportedError("to divide by a tensor")
-    return _scale(builder, input, "by", 1 / (other.double() if isinstance(other, Tensor) else other))
-
-
-def _power(builder: Builder, input: View, exponent: object = 2) -> View:
-    if not isinstance(exponent, int | float) or exponent != 2:
-        raise UnsupportedError("with an exponent other than 2")
-    return _join(builder, Multiply(), input, input)
-
-
-def _views(tensors: Sequence[object]) -> list[View]:
-    views = [tensor for tensor in tensors if isinstance(tensor, View)]
-    if len(views) < len(tensors):
-        raise UnsupportedError("with a tensor that does not come from the input")
-    return views
-
-
-def _concat(builder: Builder, tensors: Sequence[object], dim: int = 0) -> View:
-    views = _views(tensors)
-    if len(views) == 1:
-        return views[0]
-    step = builder.add(Concat(), *(builder.channels_at(view, dim) for view in views))
-    return builder.channels_back(step, views[0], dim)
-
-
-def _stack(builder: Builder, tensors: Sequence[object], dim: int = 0) -> View:
-    views = _views(tensors)
-    step = builder.materialize(_concat(builder, views, 1))
-    return builder.view(step, numbering(step.shape).unflatten(1, (len(views), -1)).movedim(1, dim))
-
-
-def _reduce(builder: Builder, view: View, dim: int | Sequence[int] | None, keepdim: bool, how: str) -> View:
-    """`how` is `avg`, `max` or `sum`."""
-    if dim is None or isinstance(dim, View | Tensor):
-        raise UnsupportedError("over the batch, or of two tensors")
-    axes = sorted(axis % len(view.shape) for axis in ([dim] if isinstance(dim, int) else dim))
-    shape = [1 if axis in axes else size for axis, size in enumerate(view.shape) if keepdim or axis not in axes]
-    count = math.prod(view.shape[axis] for axis in axes)
-    # Each row holds the numbers of the values that one result is made from.
-    rows = view.numbers.movedim(axes, list(range(-len(axes), 0))).reshape(-1, count)
-    source, whole = view.step, (BATCH, *view.step.shape)
-    spans = [int(places.unique().numel()) for places in coordinates(rows[0], whole)]
-    if spans[0] > 1 or rows.numel() != math.prod(whole):
-        raise UnsupportedError("over the batch or over repeated values")
-    if all(span in (1, size) for span, size in zip(spans, whole, strict=True)) and math.prod(spans) == count:
-        step = _pool(builder, source, spans[1:], "max" if how == "max" else "avg")
-        factor = count if how == "sum" else 1.0
-    elif how != "max" and rows[0].tolist() == [part * math.prod(source.shape) // count for part in range(count)]:
-        step = _sum_of_slices(builder, source, count)
-        factor = 1 if how == "sum" else 1 / count
-    else:
-        raise UnsupportedError("over a part of an axis")
-    # A row's first value lies where its result does.
-    first = coordinates(rows[:, 0], whole)
-    order = numbering(step.shape)[tuple(first)].view(shape)
-    return _scale(builder, builder.view(step, order), "by", factor)
-
-
-def _pool(builder: Builder, source: TracedOp, spans: Sequence[int], which: str) -> TracedOp:
-    channels, *sizes = spans
-    if channels == 1 and tuple(sizes) == source.shape[1:] and sizes:
-        return builder.add(OPS[f"global_{which}_pool"](), source)
-    if math.prod(sizes) > 1:
-        kept = tuple(size // span for size, span in zip(source.shape[1:], sizes, strict=True))
-        source = builder.add(OPS[f"adaptive_{which}_pool"].model_validate({"size": kept}), source)
-    return builder.add(OPS["channel_max" if which == "max" else "channel_mean"](), source) if channels > 1 else source
-
-
-def _sum_of_slices(builder: Builder, source: TracedOp, parts: int) -> TracedOp:
-    width, left_over = divmod(source.shape[0], parts)
-    if left_over:
-        raise UnsupportedError("over a part of an axis")
+def _sum_of_slices(builder: Builder, source: TracedOp, parts: int, function: str) -> TracedOp:
+    width = source.shape[0] // parts
     stops = [*range(width, source.shape[0], width), None]
     slices = [builder.add(Slice(start=part * width, stop=stop), source) for part, stop in enumerate(stops)]
-    return builder.add(Add(), *slices)
+    total = builder.add(Add(), *slices)
+    return total if function == "sum" else builder.add(Scale(by=1 / parts), total)
 
 
-def _reduction(how: str) -> Translation:
-    def translate(builder: Builder, input: View, dim: Any = None, keepdim: bool = False, **numpy: Any) -> View:
-        if numpy.keys() - {"axis", "keepdims"}:
-            raise UnsupportedError(f"with {', '.join(numpy)}")
-        return _reduce(builder, input, numpy.get("axis", dim), numpy.get("keepdims", keepdim), how)
+def _log_softmax(builder: Builder, input: View, *args: Any, **kwargs: Any) -> View:
+    view = builder.along(input, reduction("softmax", len(input.dims), *args, **kwargs).dims[0])
+    return view.holding(builder.add(LogSoftmax(), view.step))
 
-    return translate
+
+def _of_values(function: Callable[..., Term]) -> Translation:
+    return lambda builder, *args, **kwargs: elementwise(builder, function, *args, **kwargs)
+
+
+def _over_axes(name: str) -> Translation:
+    return lambda builder, *args, **kwargs: reduce(builder, name, *args, **kwargs)
 
 
 ARITHMETIC: dict[str, Translation] = {
-    **dict.fromkeys(("add", "radd", "iadd"), _add),
-    **dict.fromkeys(("sub", "subtract", "isub"), _subtract),
-    **dict.fromkeys(("mul", "multiply", "rmul", "imul"), _multiply),
-    **dict.fromkeys(("div", "divide", "true_divide", "truediv", "itruediv", "idiv"), _divide),
-    **dict.fromkeys(("pow", "square"), _power),
-    **dict.fromkeys(("cat", "concat", "concatenate"), _concat),
-    **dict.fromkeys(("max", "amax"), _reduction("max")),
-    "rsub": lambda builder, input, other: _subtract(builder, other, input),
-    "neg": lambda builder, input: _multiply(builder, input, -1),
-    "stack": _stack,
-    "mean": _reduction("avg"),
-    "sum": _reduction("sum"),
+    **{name: _of_values(function) for name, function in FUNCTIONS.items()},
+    **{name: _over_axes(name) for name in REDUCTIONS},
+    "log_softmax": _log_softmax,
 }

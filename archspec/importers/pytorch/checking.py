@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,14 +14,15 @@ from archspec.backend.module import build_module
 from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import Graph, Node
 from archspec.importers.pytorch.differences import difference_message, unpaired_message
-from archspec.importers.pytorch.pairing import Pairing, stored_shapes
+from archspec.importers.pytorch.pairing import Pairing
 from archspec.importers.pytorch.probe import TOLERANCE, Fingerprint, Fingerprints, Values, probe, random_values
-from archspec.importers.pytorch.views import BATCH
-from archspec.importers.trace import Trace
+from archspec.importers.pytorch.recording import BATCH
+from archspec.importers.trace import ModelTensor, Trace
+from archspec.ops.base import Shape
 from archspec.ops.joins import Join
+from archspec.verification import GAINS, other_sizes, random_inputs, relative_error
 
-# The first keeps the signal's size through ReLUs. The others are for networks that would overflow with it.
-_GAINS = (2.0, 0.5, 0.05)
+_SAMPLES = BATCH + 1  # Not as many as were traced, so that a number read off the batch shows.
 
 
 class _InconclusiveError(ArchspecError):
@@ -36,33 +38,43 @@ class Check:
     graph: Graph
     pairing: Pairing
 
-    def tensors(self) -> Iterator[tuple[str, Tensor, tuple[int, ...]]]:
+    def tensors(self) -> Iterator[tuple[str, ModelTensor, Shape]]:
         """Our `state_dict` keys, each with the model's tensor and our shape for it."""
-        for node, step in self.pairing.partners.items():
+        for (node, name), tensor in self.pairing.tensors.items():
             if node.shares is None:
-                for name, shape in stored_shapes(self.graph, node).items():
-                    yield f"{node.path}.{name}", step.tensors[name], shape
+                yield f"{node.path}.{name}", tensor, self.graph.stored(node)[name].shape
 
     def with_random_weights(self) -> float:
         """The largest difference of an output, relative to its size. Raises if the networks differ."""
-        for gain in _GAINS[:-1]:
-            try:
+        for gain in GAINS[:-1]:
+            with suppress(_InconclusiveError):
                 return self._check(random_values(self.trace, gain), must_vary=True)
-            except _InconclusiveError:
-                continue
-        return self._check(random_values(self.trace, _GAINS[-1]), must_vary=True)
+        return self._check(random_values(self.trace, GAINS[-1]), must_vary=True)
 
     def with_own_weights(self) -> float:
         return self._check(lambda tensor: tensor, must_vary=False)
+
+    def at_another_size(self) -> bool | None:
+        """Whether the two also agree at a second size that both take; None if there is none."""
+        for graph in other_sizes(self.graph):
+            inputs = random_inputs([node.shape for node in graph.inputs], 1, dtype=torch.float64)
+            for gain in GAINS:
+                values = random_values(self.trace, gain)
+                try:
+                    expected = [tensor for _, tensor in probe(self.model, inputs, values, False)]
+                except Exception:  # The model is the user's code, and may refuse a size in any way.
+                    break
+                if all(tensor.isfinite().all() for tensor in expected):
+                    actual = probe(self._module, inputs, self._our_values(values), False)
+                    return all(min(relative_error(own, other) for other in expected) <= TOLERANCE for _, own in actual)
+        return None
 
     @cached_property
     def _module(self) -> nn.Module:
         return build_module(self.graph, device="meta", max_parameters=None)
 
     def _check(self, values: Values, must_vary: bool) -> float:
-        generator = torch.Generator().manual_seed(0)
-        shapes = [(BATCH, *node.shape) for node in self.graph.inputs]
-        inputs = [torch.randn(shape, generator=generator, dtype=torch.float64, device="cpu") for shape in shapes]
+        inputs = random_inputs([node.shape for node in self.graph.inputs], _SAMPLES, dtype=torch.float64)
         heads = bool(self.graph.training_only) and not self.pairing.missing
         modes = (False, True) if heads else (False,)
         errors = [self._compare(inputs, values, training, must_vary) for training in modes]
@@ -74,23 +86,28 @@ class Check:
         seen = Fingerprints()
         expected = [tensor for _, tensor in probe(self.model, inputs, values, training, seen)]
         if not all(math.isfinite(Fingerprint.of(tensor).norm) for tensor in expected):
-            raise _InconclusiveError("the model's output is not finite, so nothing can be checked about it")
-        if must_vary and any(torch.equal(tensor[:1], tensor[1:]) for tensor in expected):
-            raise _InconclusiveError("the model's output does not depend on its input, so nothing can be checked")
+            raise _InconclusiveError("the model's output is not finite, so nothing can be compared")
+        if must_vary and any(torch.equal(tensor[:1], tensor[1:2]) for tensor in expected):
+            raise _InconclusiveError(
+                "the model's output does not depend on its input, so a comparison would show nothing"
+            )
         actual, marks = self._run_spec(inputs, values, training)
         differing = {node for node, mark in marks.items() if mark not in seen and self.graph.nodes[node].inputs}
+        visible = {node for node, step in self.pairing.partners.items() if step.visible}
         for node in self.graph.nodes:
-            if node is self.pairing.unpaired or (node in self.pairing.partners and node.id in differing):
+            if node is self.pairing.unpaired or (node.id in differing and node in visible):
                 if node.id in marks:
                     raise ArchspecError(difference_message(self.graph, self.trace, self.pairing, node, differing))
                 return 0.0  # It is in a head, which the run in training mode will come to.
         if self.pairing.instead:
             raise ArchspecError(unpaired_message(self.graph, self.pairing))
-        errors = {node: min(_error(tensor, other) for other in expected) for node, tensor in actual.items()}
+        errors = {node: min(relative_error(tensor, other) for other in expected) for node, tensor in actual.items()}
         for node, error in errors.items():
             if not error <= TOLERANCE:
                 raise ArchspecError(self._output_message(node, differing, expected))
-        if not training and any(min(_error(own, other) for own in actual.values()) > TOLERANCE for other in expected):
+        if not training and any(
+            min(relative_error(own, other) for own in actual.values()) > TOLERANCE for other in expected
+        ):
             raise ArchspecError(f"the model gives {len(expected)} outputs, but {self.graph.name} gives {len(actual)}")
         return max(errors.values())
 
@@ -103,19 +120,23 @@ class Check:
             f"but the model goes on from there, or rearranges it, and gives {shapes}"
         )
 
+    def _our_values(self, values: Values) -> Values:
+        """The values for our module's tensors, given those for the model's."""
+        own = self._module.state_dict(keep_vars=True)
+        sources = {id(own[key]): tensor for key, tensor, _ in self.tensors()}
+
+        def ours(tensor: Tensor) -> Tensor:
+            if source := sources.get(id(tensor)):
+                return source.of(values(source.source)).reshape(tensor.shape)
+            return torch.zeros(tensor.shape, dtype=tensor.dtype, device="cpu")  # Past the first unpaired layer.
+
+        return ours
+
     def _run_spec(
         self, inputs: Sequence[Tensor], values: Values, training: bool
     ) -> tuple[dict[Node, Tensor], dict[int, Fingerprint]]:
         """The spec's outputs, and the fingerprint of every node that ran."""
         graph, module = self.graph, self._module
-        own = module.state_dict(keep_vars=True)
-        sources = {id(own[key]): tensor for key, tensor, _ in self.tensors()}
-
-        def our_values(tensor: Tensor) -> Tensor:
-            if id(tensor) in sources:
-                return values(sources[id(tensor)]).reshape(tensor.shape)
-            return torch.zeros(tensor.shape, dtype=tensor.dtype, device="cpu")  # Past the first unpaired layer.
-
         # A layer that is reused runs once for each of its nodes, in their order.
         turns: dict[nn.Module, list[Node]] = defaultdict(list)
         for node in graph.nodes[len(graph.inputs) :]:
@@ -131,17 +152,10 @@ class Check:
 
         hooks = [layer.register_forward_hook(note) for layer in turns]
         try:
-            results = dict(probe(module, inputs, our_values, training))
+            results = dict(probe(module, inputs, self._our_values(values), training))
         finally:
             for hook in hooks:
                 hook.remove()
         nodes = {output.name: graph.nodes[output.node] for output in graph.outputs}
         actual = {nodes[name or graph.outputs[0].name]: tensor for name, tensor in results.items()}
         return actual, marks | {node.id: Fingerprint.of(tensor) for node, tensor in actual.items()}
-
-
-def _error(actual: Tensor, expected: Tensor) -> float:
-    if actual.shape != expected.shape:
-        return math.inf
-    error = float((actual - expected).abs().max()) / (float(expected.abs().max()) or 1.0)
-    return math.inf if math.isnan(error) else error

@@ -3,20 +3,23 @@
 import bisect
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from archspec.importers.pytorch.formulas import weight_uses
 from archspec.importers.pytorch.modules import drop_chance
-from archspec.importers.pytorch.running import borrowed, function_name, named_tensors, replace_tensors
-from archspec.importers.trace import Trace, TracedOp
-from archspec.ops.weighted import ConvTranspose
+from archspec.importers.pytorch.recording import replaced
+from archspec.importers.pytorch.running import borrowed, function_name, named_tensors
+from archspec.importers.trace import ModelTensor, Trace, TracedOp
+from archspec.ops.base import Stored
+from archspec.ops.formula import Formula
+from archspec.verification import random_like, tolerance
 
-# Rounding in float64 stays far below this, and the least change that a spec can make, a BatchNorm's eps, far above.
-TOLERANCE = 1e-8
+TOLERANCE = tolerance(torch.float64)
 
 Values = Callable[[Tensor], Tensor]  # The values to use in place of a tensor.
 
@@ -59,7 +62,9 @@ def probe(
     """A module's outputs. Training mode runs the heads, but drops nothing and uses the stored statistics."""
     with borrowed(module, training), torch.no_grad():
         for inner in module.modules():
-            inner.training = inner.training and drop_chance(inner) is None
+            inner.training = (
+                inner.training and drop_chance(inner) is None and not isinstance(inner, nn.MultiheadAttention)
+            )
         copies = [tensor.clone() for tensor in inputs]  # A first layer may work in place.
         with _Float64(values, {id(tensor) for tensor in (*module.parameters(), *module.buffers())}, seen):
             return list(named_tensors(module(*copies)))
@@ -76,10 +81,16 @@ class _Float64(TorchFunctionMode):
         name = function_name(func)
         if name in ("shape", "size", "dim", "ndim", "dtype", "numel"):
             return func(*args, **kwargs or {})
-        args, kwargs = replace_tensors((args, kwargs or {}), self._operand)
+        args, kwargs = replaced((args, kwargs or {}), Tensor, self._operand)
+        args, kwargs = replaced(
+            (args, kwargs), torch.dtype, lambda own: torch.float64 if own.is_floating_point else own
+        )
+        if name == "rms_norm" and "eps" in kwargs and kwargs["eps"] is None:  # It would follow the type.
+            kwargs["eps"] = torch.finfo(torch.float32).eps
+        kwargs |= {"dropout_p": 0.0} if "dropout_p" in kwargs else {}
         if name in _CASTS and args[0].is_floating_point():
             return args[0]
-        result = args[0].clone() if "dropout" in name else replace_tensors(func(*args, **kwargs), _widened)
+        result = args[0].clone() if "dropout" in name else replaced(func(*args, **kwargs), Tensor, _widened)
         if self.seen is not None:
             for _, tensor in named_tensors(result):
                 if tensor.is_floating_point():
@@ -95,33 +106,23 @@ def _widened(tensor: Tensor) -> Tensor:
 
 
 def random_values(trace: Trace, gain: float) -> Values:
-    """Random weights and statistics for a model. Each is made when it is needed, so no second model is ever held.
-
-    A fresh BatchNorm is nearly the identity and some start at zero, which would let a wrong network pass.
-    """
-    roles = {
-        id(tensor): (seed, name, step)
-        for seed, (step, name, tensor) in enumerate(
-            (step, name, tensor) for step in trace.steps for name, tensor in step.tensors.items()
-        )
-    }
+    """Random weights and statistics for a model. Each is made when it is needed, so no second model is ever held."""
+    kinds = {id(tensor.source): kind for step in trace.steps for tensor, kind in _stored(step)}
+    seeds = {key: seed for seed, key in enumerate(kinds)}
 
     def values(tensor: Tensor) -> Tensor:
-        if id(tensor) not in roles or not tensor.is_floating_point():
+        if id(tensor) not in kinds:
             return tensor
-        seed, name, step = roles[id(tensor)]
-        return _draw(tensor.shape, name, step, gain, torch.Generator().manual_seed(seed))
+        _, role, fan_in = kinds[id(tensor)]
+        return random_like(tensor, role, max(1, tensor.numel() // fan_in), seeds[id(tensor)], gain, torch.float64)
 
     return values
 
 
-def _draw(shape: torch.Size, name: str, step: TracedOp, gain: float, generator: torch.Generator) -> Tensor:
-    uniform = torch.rand(shape, generator=generator, device="cpu", dtype=torch.float32)
-    if name == "weight" and step.op is not None and step.op.kind in ("convolution", "linear"):
-        fan_in = shape.numel() / (step.shape[0] if isinstance(step.op, ConvTranspose) else shape[0])
-        return uniform.sub_(0.5).mul_(math.sqrt(12 * gain / fan_in))
-    if name in ("bias", "running_mean"):
-        # Mostly small, but now and then large enough to tell relu6 from relu.
-        centred = 2 * uniform - 1
-        return 0.2 * centred + 7 * centred**41
-    return uniform + 0.5
+def _stored(step: TracedOp) -> Iterator[tuple[ModelTensor, Stored]]:
+    if step.op is not None and step.tensors:
+        uses = weight_uses(step.op) if isinstance(step.op, Formula) else {}
+        for name, kind in step.op.stored(step.inputs[0].shape).items():
+            if name in uses:
+                kind = kind._replace(role=uses[name], fan_in=max(kind.shape))
+            yield step.tensors[name], kind

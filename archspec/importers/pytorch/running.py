@@ -24,17 +24,6 @@ def function_name(function: Callable[..., Any]) -> str:
     return str(function.__self__.__name__ if name == "__get__" else name).strip("_")  # type: ignore[attr-defined]
 
 
-def replace_tensors(value: Any, change: Callable[[Tensor], object]) -> Any:
-    """A function's arguments with each tensor changed."""
-    if isinstance(value, Tensor):
-        return change(value)
-    if isinstance(value, dict):
-        return {key: replace_tensors(item, change) for key, item in value.items()}
-    if type(value) in (tuple, list):
-        return type(value)(replace_tensors(item, change) for item in value)
-    return value
-
-
 def named_tensors(value: object, name: str = "") -> Iterator[tuple[str, Tensor]]:
     """The tensors in a result or in arguments, each with its key or field if it has one."""
     if isinstance(value, Tensor):
@@ -90,7 +79,15 @@ def following(
                 raise ArchspecError(f"`{path or 'the model'}` is TorchScript, which hides its ops: pass the original")
 
             def before(module: nn.Module, arguments: object, path: str = path) -> None:
-                enter(module, ModuleCall(path, type(module).__name__, type(module) is nn.Sequential))
+                enter(
+                    module,
+                    ModuleCall(
+                        path,
+                        type(module).__name__,
+                        type(module) is nn.Sequential,
+                        not any(True for _ in module.children()),
+                    ),
+                )
 
             hooks.enter_context(module.register_forward_pre_hook(before, prepend=True))
             hooks.enter_context(module.register_forward_hook(leave))

@@ -1,134 +1,179 @@
-"""Following a model's views, permutes and slices without turning each into a layer.
+"""A model's tensor as an arrangement of one step's result, so that its views and permutes need no layer each.
 
-A model's tensor is a step's result in some arrangement. To know which, every rearrangement is also applied to a tensor
-that numbers the result's values. A layer appears only when an op needs an arrangement that is not the step's own.
+As in einops, every dimension is a product of elementary axes. A view says how the same axes are grouped in the step's
+result and in the model's tensor. A layer appears only when an op needs a grouping that is not the step's own.
 """
 
+import itertools
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
-import torch
-from torch import Tensor
-
+from archspec.importers.pytorch.recording import BATCH
 from archspec.importers.trace import ModuleCall, TracedOp, UnsupportedError
-from archspec.ops.base import Op, Shape
-from archspec.ops.reshaping import ChannelShuffle, Flatten, Reshape, Slice
-
-BATCH = 2  # More than one sample, so that mixing samples shows.
+from archspec.ops.base import Shape
 
 
-def numbering(shape: Shape) -> Tensor:
-    return torch.arange(BATCH * math.prod(shape), dtype=torch.int32).view(BATCH, *shape)
+@dataclass(frozen=True)
+class Size:
+    """A number at each of the two input sizes that are traced. It follows the input if the two differ."""
 
+    first: int
+    second: int
 
-@dataclass(eq=False)
-class View:
-    """A tensor of the model, as an arrangement of one step's values."""
-
-    step: TracedOp
-    order: Tensor | None = None  # The number of the value at each position; None for the step's own arrangement.
-    calls: tuple[ModuleCall, ...] = ()  # Where it was last rearranged.
-    materialized: TracedOp | None = None  # The step that has this arrangement as its own, once something has needed it.
-
-    def __post_init__(self) -> None:
-        order, shape = self.order, self.step.shape
-        if order is not None and order.shape == (BATCH, *shape) and torch.equal(order, numbering(shape)):
-            self.order = None
+    @classmethod
+    def of(cls, number: "int | Size") -> "Size":
+        return number if isinstance(number, Size) else cls(number, number)
 
     @property
-    def numbers(self) -> Tensor:
-        return numbering(self.step.shape) if self.order is None else self.order
+    def varies(self) -> bool:
+        return self.first != self.second
+
+    def __add__(self, other: "Size") -> "Size":
+        return Size(self.first + other.first, self.second + other.second)
+
+    def __sub__(self, other: "Size") -> "Size":
+        return Size(self.first - other.first, self.second - other.second)
+
+    def __mul__(self, other: "Size") -> "Size":
+        return Size(self.first * other.first, self.second * other.second)
+
+    def __floordiv__(self, other: "Size") -> "Size":
+        return Size(self.first // other.first, self.second // other.second)
+
+    def divides(self, other: "Size") -> bool:
+        return not (other.first % self.first or other.second % self.second)
+
+
+ZERO, ONE = Size(0, 0), Size(1, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    size: Size  # Never 1: a dimension of that size is a group without axes.
+
+
+Group = tuple[Axis, ...]  # One dimension, the outermost axis first.
+Layout = tuple[Group, ...]
+
+
+def sizes_of(first: Shape, second: Shape) -> tuple[Size, ...]:
+    return tuple(itertools.starmap(Size, zip(first, second, strict=True)))
+
+
+def size_of(axes: Iterable[Axis]) -> Size:
+    return math.prod((axis.size for axis in axes), start=ONE)  # type: ignore[type-var, return-value]
+
+
+def group_of(size: Size) -> Group:
+    return () if size == ONE else (Axis(size),)
+
+
+def flat(layout: Iterable[Group]) -> Group:
+    return tuple(axis for group in layout for axis in group)
+
+
+def without(layout: Iterable[Group], axes: Iterable[Axis]) -> Layout:
+    """The other axes. A group that had only these is dropped."""
+    gone = set(axes)
+    return tuple(
+        tuple(axis for axis in group if axis not in gone) for group in layout if not group or set(group) - gone
+    )
+
+
+def split_by(layout: Iterable[Group], key: Callable[[Axis], object]) -> Layout:
+    """With each group cut into the runs of axes that have equal keys."""
+    return tuple(run for group in layout for run in [tuple(run) for _, run in itertools.groupby(group, key)] or [()])
+
+
+def isolated(layout: Layout, group: Group) -> Layout:
+    """With `group` as a dimension of its own, where its first axis was."""
+    if group in layout:
+        return layout
+    place = next((place for place, own in enumerate(layout) if group and group[0] in own), len(layout))
+    place += place < len(layout) and layout[place][0] not in group
+    return (*without(layout[:place], group), group, *without(layout[place:], group))
+
+
+def within_rank(layout: Layout, rank: int, keep: Iterable[Group] = ()) -> Layout:
+    """With spatial dimensions merged until there are at most `rank`. Those of fixed size are easiest to part again."""
+    kept = set(keep)
+    while len(layout) > rank + 1:
+        free = [place for place in range(1, len(layout)) if layout[place] not in kept]
+        if len(free) < 2:
+            raise UnsupportedError("on a tensor with too many dimensions")
+        first, second = sorted(sorted(free, key=lambda place: (bool(layout[place]), size_of(layout[place]).varies))[:2])
+        layout = (*layout[:first], layout[first] + layout[second], *layout[first + 1 : second], *layout[second + 1 :])
+    return layout
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    step: TracedOp
+    batch: Axis
+    stored: Layout  # One sample of the step's result.
+    dims: Layout  # The model's tensor. Along axes that are not stored, its values repeat.
+    calls: tuple[ModuleCall, ...] = ()  # Where it was last rearranged, unless an op has run since.
+
+    @classmethod
+    def of(cls, step: TracedOp) -> "View":
+        """The step's result as it is."""
+        batch, stored = Axis(Size.of(BATCH)), tuple(map(group_of, sizes_of(step.shape, step.second_shape)))
+        return cls(step, batch, stored, ((batch,), *stored))
+
+    @property
+    def sizes(self) -> tuple[Size, ...]:
+        return tuple(map(size_of, self.dims))
 
     @property
     def shape(self) -> Shape:
-        """The tensor's shape, with the batch."""
-        return (BATCH, *self.step.shape) if self.order is None else tuple(self.order.shape)
+        return tuple(size.first for size in self.sizes)
+
+    @property
+    def axes(self) -> Group:
+        """Those of one sample along which the values differ."""
+        return flat(self.stored)
+
+    def holding(self, step: TracedOp, stored: Layout | None = None) -> "View":
+        """The same tensor of the model, or one of its shape, in another step."""
+        return View(step, self.batch, self.stored if stored is None else stored, self.dims)
+
+    def substituted(self, parts: Mapping[Axis, Group]) -> "View":
+        def swap(layout: Layout) -> Layout:
+            return tuple(flat(parts.get(axis, (axis,)) for axis in group) for group in layout)
+
+        batch, *others = parts.get(self.batch, (self.batch,))
+        if others:
+            raise UnsupportedError("across the samples of a batch")
+        return replace(self, batch=batch, stored=swap(self.stored), dims=swap(self.dims))
+
+    def coalesced(self) -> "View":
+        """With one axis for each run of axes that both groupings have side by side."""
+        inner = {outer: axis for group in self.stored for outer, axis in itertools.pairwise(group)}
+        stored = {self.batch, *self.axes}
+        parts: dict[Axis, Group] = {}
+        for group in self.dims:
+            runs: list[list[Axis]] = []
+            for axis in group:
+                if runs and (inner.get(runs[-1][-1]) is axis or not {axis, runs[-1][-1]} & stored):
+                    runs[-1].append(axis)
+                else:
+                    runs.append([axis])
+            for run in (run for run in runs if run[1:]):
+                parts |= dict.fromkeys(run, ()) | {run[0]: (Axis(size_of(run)),)}
+        return self.substituted(parts) if parts else self
 
 
-# Takes the builder, then a torch function's arguments with views in place of tensors that come from the input.
-Translation = Callable[..., View]
-
-
-@dataclass
-class Builder:
-    """Collects steps, and makes those that turn a view into an op's input."""
-
-    steps: list[TracedOp] = field(default_factory=list)
-    calls: tuple[ModuleCall, ...] = ()
-
-    def add(self, op: Op, *inputs: TracedOp, **tensors: Tensor) -> TracedOp:
-        step = TracedOp(op, inputs, op.infer(*(source.shape for source in inputs)), self.calls, tensors)
-        self.steps.append(step)
-        return step
-
-    def view(self, step: TracedOp, order: Tensor | None) -> View:
-        return View(step, order, self.calls)
-
-    def materialize(self, view: View) -> TracedOp:
-        """A step whose result is arranged exactly as the view is."""
-        if view.order is None:
-            return view.step
-        if view.materialized is None:
-            view.materialized = self.add(_rearrangement(view.step.shape, view.order), view.step)
-            view.materialized.calls = view.calls
-        return view.materialized
-
-    def elementwise(self, view: View) -> View:
-        """A view for an op that treats each value alone. Flattening stays where the model has it."""
-        return View(self.materialize(view)) if len(view.shape) == 2 else view
-
-    def channels_at(self, view: View, axis: int) -> TracedOp:
-        """A step whose channels are the view's `axis`, which may be the second or the last."""
-        axis %= len(view.shape)
-        if axis == 1:
-            return self.materialize(view)
-        last = numbering(view.step.shape).movedim(1, -1).reshape(-1, view.step.shape[0])
-        if axis != len(view.shape) - 1 or not torch.equal(view.numbers.flatten(0, -2), last):
-            raise UnsupportedError("along an axis other than the channels")
-        return view.step
-
-    def channels_back(self, step: TracedOp, like: View, axis: int) -> View:
-        """Undoes `channels_at(like, axis)` for the op's result."""
-        if axis % len(like.shape) == 1:
-            return View(step)
-        return self.view(step, numbering(step.shape).movedim(1, -1).reshape(*like.shape[:-1], step.shape[0]))
-
-    def cut(self, view: View, kept: Tensor) -> View:
-        """The part of a view whose values have the numbers `kept`, which must be a box."""
-        step, whole = view.step, (BATCH, *view.step.shape)
-        if not kept.numel():
-            raise UnsupportedError("to take an empty part")
-        corners = zip(coordinates(kept.min(), whole), coordinates(kept.max(), whole), strict=True)
-        box = [slice(int(low), int(high) + 1) for low, high in corners]
-        inside = numbering(step.shape)[tuple(box)]
-        if len(inside) != BATCH or inside.numel() != kept.numel():
-            raise UnsupportedError("with a step, with indexes or on the batch")
-        for dim, (span, size) in enumerate(zip(box[1:], whole[1:], strict=True)):
-            if span.stop - span.start < size:
-                step = self.add(Slice(start=span.start, stop=span.stop if span.stop < size else None, dim=dim), step)
-        if torch.equal(inside, kept):
-            return View(step)
-        renumbered = torch.full((math.prod(whole),), -1, dtype=torch.int32)
-        renumbered[inside] = numbering(step.shape)
-        return self.view(step, renumbered[kept])
-
-
-def coordinates(numbers: Tensor, shape: Shape) -> list[Tensor]:
-    """The position along each axis of `shape` that each number stands for."""
-    return [numbers // math.prod(shape[axis + 1 :]) % size for axis, size in enumerate(shape)]
-
-
-def _rearrangement(shape: Shape, order: Tensor) -> Op:
-    own = numbering(shape)
-    if not 2 <= order.dim() <= 5 or len(order) != BATCH:
-        raise UnsupportedError("on a tensor that is not a batch of channels with up to 3 spatial dimensions")
-    if torch.equal(order.flatten(), own.flatten()):
-        return Flatten() if order.dim() == 2 else Reshape(shape=tuple(order.shape[1:]))
-    if order.shape == own.shape and shape[0] > 1:
-        # After a shuffle, the second channel is the first of the second group.
-        width = int(order[0, 1].min()) // math.prod(shape[1:])
-        fits = 0 < width < shape[0] and shape[0] % width == 0
-        if fits and torch.equal(order, own.unflatten(1, (-1, width)).transpose(1, 2).flatten(1, 2)):
-            return ChannelShuffle(groups=shape[0] // width)
-    raise UnsupportedError("on a tensor whose axes were permuted or repeated")
+def common_axes(groups: Sequence[Group]) -> list[dict[Axis, Group]] | None:
+    """Splits groups of one size into the same new axes. None if they cross, as 4 times 6 and 6 times 4 do."""
+    ends = [list(itertools.accumulate((axis.size for axis in group), operator.mul)) for group in groups]
+    cuts = [ONE, *sorted({end for own in ends for end in own}, key=lambda end: end.first * end.second)]
+    if not all(outer.divides(inner) for outer, inner in itertools.pairwise(cuts)):
+        return None
+    axes = [Axis(inner // outer) for outer, inner in itertools.pairwise(cuts)]
+    spans = (itertools.pairwise([0, *map(cuts.index, own)]) for own in ends)
+    return [
+        {axis: tuple(axes[start:stop]) for axis, (start, stop) in zip(group, own, strict=True)}
+        for group, own in zip(groups, spans, strict=True)
+    ]

@@ -4,10 +4,11 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from functools import reduce
 from itertools import takewhile
 from typing import Any
 
-from archspec.importers.recovery.arguments import Defaults, declared_defaults
+from archspec.importers.recovery.arguments import STANDARD, Defaults, declared_defaults
 from archspec.importers.recovery.folding import Series, constant, first_apart, rising
 from archspec.importers.recovery.merging import Slot
 from archspec.importers.recovery.parameters import WIDTH, Column, Parameters, in_proportion
@@ -16,7 +17,16 @@ from archspec.importers.recovery.text import value_text
 from archspec.importers.recovery.tree import JOINS, SpecLayer, Value
 from archspec.ops import OPS
 
-_WIDTHS = ("out", "start", "stop", "num_parameters")
+_WIDTHS = ("out", "start", "stop", "num_parameters", "hidden", "width")
+# What to call a param that stands for a part of a field.
+_PARTS = {
+    r"sizes\.g\d*": "groups",
+    r"sizes\..*": "window",
+    r"number\..*": "factor",
+    r".*\.init": "init",
+    r".*\.shape\.0": "width",
+    r".*\.shape\..*": "length",
+}
 
 
 @dataclass(frozen=True)
@@ -85,13 +95,15 @@ class Composer:
             call = slot.children[0]
             body = {call.layer.key: self._arguments(call, inner, {})}
             mapping["dense_block"] = {"count": self._count(slot, "count"), "layers": [_short(body)]}
+        elif layer.key == "pick":
+            mapping["pick"] = layer.arguments["member"]
         elif layer.key == "reuse":
             mapping |= names
         elif layer.key != "from":
             lists: dict[str, Value] = {}
             keys = {use: member.key for use, member in slot.members.items()}
             key = str(self.parameters.express(keys, "act", ["act"]))
-            call_mapping = {key: self._arguments(slot, place, lists) | names}
+            call_mapping = {key: _nested(self._arguments(slot, place, lists)) | names}
             loop = self._loop(slot, lists)
             mapping |= loop | call_mapping if lists else call_mapping | loop
         # An edit of the widths may add or remove a projection, but never depth or a downsampling.
@@ -129,6 +141,8 @@ class Composer:
 
     def _branch_names(self, join: Slot) -> list[str]:
         """None at all, for a list of branches, if they are single layers and some have no name."""
+        if join.layer.key == "bundle":
+            return list(join.layer.form)  # type: ignore[call-overload, no-any-return]
         sizes = [
             (sum(slot.layer.weights for slot in branch.children), len(list(branch.walk()))) for branch in join.children
         ]
@@ -167,16 +181,27 @@ class Composer:
             pairs = [(each.arguments[name], each.channels) for each in given]
             depthwise = all(each.arguments.get("groups") == each.channels > 1 for each in given)
             sliced = name in ("start", "stop") and all(each.arguments.get("dim") == 0 for each in given)
-            follows = sliced or name == "num_parameters" or (depthwise and name in ("out", "groups"))
+            positions = name in ("start", "stop") and not sliced
+            word = next((word for part, word in _PARTS.items() if re.fullmatch(part, name)), name)
+            follows = (
+                sliced or word in ("num_parameters", "hidden", "width") or (depthwise and name in ("out", "groups"))
+            )
             relative = in_proportion(pairs, "$channels", 8) if follows and not block else None
-            family = block.families[name] if block else WIDTH if name in _WIDTHS else name
-            arguments[name] = relative or self._argument(slot, place, name, family, defaults.get(name), lists)
+            family = block.families[name] if block else WIDTH if word in _WIDTHS and not positions else word
+            arguments[name] = relative or self._argument(slot, place, name, word, family, defaults.get(name), lists)
         return arguments
 
     def _argument(
-        self, slot: Slot, place: _Place, name: str, family: str, default: Value | None, lists: dict[str, Value]
+        self,
+        slot: Slot,
+        place: _Place,
+        field: str,
+        name: str,
+        family: str,
+        default: Value | None,
+        lists: dict[str, Value],
     ) -> Value:
-        series = {use: [each.arguments.get(name) for each in member.passes] for use, member in slot.members.items()}
+        series = {use: [each.arguments.get(field) for each in member.passes] for use, member in slot.members.items()}
         single = all(len(values) == 1 for values in series.values())
         channels = {use: member.passes[0].channels for use, member in slot.members.items()} if single else None
 
@@ -224,7 +249,7 @@ def _own_name(slot: Slot, place: _Place) -> str:
 def _short_name(layer: SpecLayer) -> str:
     """Its name; for a block without one, the initials, as `se` for `squeeze_excitation`."""
     initials = "".join(word[0] for word in layer.key.split("_"))
-    return layer.name or ("" if layer.key in OPS or layer.key == "conv_bn" or len(initials) < 2 else initials)
+    return layer.name or ("" if layer.key in (*OPS, *STANDARD) or len(initials) < 2 else initials)
 
 
 def _flag_name(layer: SpecLayer) -> str:
@@ -256,9 +281,29 @@ def _branch_name(branch: Slot) -> str:
     return name and legal_name(name)
 
 
+def _nested(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Fields with the parts that were handled by themselves, under names with dots, back in their places."""
+
+    def number(mark: re.Match[str]) -> str:
+        value = value_text(arguments[mark[1]])
+        return f"({value})" if " " in value else value
+
+    fields: dict[str, Any] = {}
+    for key, value in arguments.items():
+        *outer, last = key.split(".")
+        if key.startswith(("let.", "result")):
+            value = re.sub(r"\{(number\.\d+)\}", number, value)
+        elif last.isdigit():
+            value, last = (*reduce(lambda own, part: own.get(part, {}), outer, fields), value), outer.pop()
+        reduce(lambda own, part: own.setdefault(part, {}), outer, fields)[last] = value
+    fields.pop("number", None)
+    return fields
+
+
 def _short(mapping: dict[str, Any], keep: bool = False) -> Any:
     """`relu` for `{relu: {}}`, and `linear: 10` for `linear: {out: 10}`. With `keep`, it stays this very mapping."""
     for key, fields in mapping.items():
-        if key in OPS and key != "slice" and list(fields) == list(OPS[key].model_fields)[:1] != []:
+        declared = list(STANDARD.get(key) or (OPS[key].model_fields if key in OPS and key != "slice" else ()))
+        if declared and list(fields) == declared[:1]:
             mapping[key] = next(iter(fields.values()))
     return next(iter(mapping)) if not keep and list(mapping.values()) == [{}] else mapping

@@ -41,7 +41,12 @@ def fold(layers: list[SpecLayer], blocks: Collection[str], in_block: bool) -> li
             # In place, since references point at the group.
             child = layer.children[0]
             if child.key != "head":
-                layer.key, layer.passes, layer.children = child.key, child.passes, child.children
+                layer.key, layer.passes, layer.children, layer.form = (
+                    child.key,
+                    child.passes,
+                    child.children,
+                    child.form,
+                )
                 layer.name, layer.references = layer.name or child.name, layer.references | child.references
     folded: list[SpecLayer] = []
     for run in _runs(_dense_blocks(layers, blocks), blocks):
@@ -154,7 +159,13 @@ def _signature(layer: SpecLayer) -> object:
         return layer
     # Other layers may be written in terms of `$channels`, which must then be the same on each pass.
     any_input = "out" in layer.arguments and layer.arguments.get("groups", 1) == 1
-    return layer.key, re.sub(r"_\d+$", "", layer.name), layer.arguments, any_input or layer.passes[0].channels
+    return (
+        layer.key,
+        re.sub(r"_\d+$", "", layer.name),
+        layer.arguments,
+        any_input or layer.passes[0].channels,
+        layer.form,
+    )
 
 
 def _periods(layers: list[SpecLayer]) -> list[SpecLayer]:

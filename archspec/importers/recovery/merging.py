@@ -6,6 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from archspec.analysis.alignment import align
+from archspec.importers.recovery.arguments import STANDARD
 from archspec.importers.recovery.tree import JOINS, SpecLayer, walk
 from archspec.ops import OPS
 
@@ -122,7 +123,12 @@ def _align(slots: Sequence[Slot], layers: Sequence[SpecLayer], use: SpecLayer) -
 def _match(slot: Slot, layer: SpecLayer, use: SpecLayer) -> _Merged | None:
     if _form(slot.layer) != _form(layer):
         return None
-    if layer.key in JOINS:
+    if layer.key == "bundle":  # Its members keep their places.
+        if len(slot.children) != len(layer.children):
+            return None
+        pairs = [_match(*pair, use) or _Merged(0, ()) for pair in zip(slot.children, layer.children, strict=True)]
+        inner = _Merged(sum(pair.score for pair in pairs), tuple(pair.slots[0] for pair in pairs))
+    elif layer.key in JOINS:
         inner = max((_align(slot.children, each, use) for each in _orders(layer)), key=lambda merged: merged.score)
     else:
         inner = _sequence(slot.children, layer.children, use)
@@ -155,5 +161,5 @@ def _form(layer: SpecLayer) -> object:
     if layer.key == "branch":
         return layer.key
     references = {field: target.name for field, target in layer.references.items()}
-    fields = set(layer.arguments) if layer.key in OPS else None
-    return "activation" if is_plain_activation(layer.key) else layer.key, layer.name, references, fields
+    fields = set(layer.arguments) if layer.key in (*OPS, *STANDARD) else None
+    return "activation" if is_plain_activation(layer.key) else layer.key, layer.name, references, fields, layer.form

@@ -53,7 +53,9 @@ class Parameters:
         if known is not None:
             return known
         inputs = self._in_channels()
-        ratios = {use: Fraction(value, inputs[use]) for use, value in column.items() if type(value) is int}
+        ratios = {
+            use: Fraction(value, inputs[use]) for use, value in column.items() if type(value) is int and inputs[use]
+        }
         whole = len(ratios) == len(column) and all(ratio.denominator == 1 for ratio in ratios.values())
         if (
             family == WIDTH
@@ -98,7 +100,8 @@ class Parameters:
             for name, parameter in self.found.items()
             if parameter.family == "stride" and all(type(value) is int for value in parameter.values.values())
         ]
-        out = self._known({use: use.gives.shape[0] for use in self.uses}, WIDTH, None) if by_width else None
+        plain = all(use.gives.shape[0] and use.reads[0].shape[0] for use in self.uses)  # Neither is a bundle.
+        out = self._known({use: use.gives.shape[0] for use in self.uses}, WIDTH, None) if by_width and plain else None
         if out not in (None, "$in_channels"):
             widens = {use: use.gives.shape[0] != use.reads[0].shape[0] for use in self.uses}
             for strided, unstrided, truth in strides:

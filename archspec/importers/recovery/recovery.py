@@ -4,18 +4,20 @@ import json
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from typing import Any
 
-from archspec.importers.recovery.arguments import classifiers, shared_defaults, usual_batch_norm
+from archspec.importers.recovery.arguments import STANDARD, classifiers, shared_defaults, usual_batch_norm
+from archspec.importers.recovery.branching import is_u_shaped
+from archspec.importers.recovery.bundling import bundled
 from archspec.importers.recovery.composing import Block, Composer
 from archspec.importers.recovery.folding import fold, grown_by
+from archspec.importers.recovery.levels import with_loops
 from archspec.importers.recovery.merging import Slot, templates
 from archspec.importers.recovery.nesting import nest
 from archspec.importers.recovery.parameters import Parameters
 from archspec.importers.recovery.references import assign_names, legal_name, link
 from archspec.importers.recovery.text import entry_lines
-from archspec.importers.recovery.tree import JOINS, Pass, SpecLayer, walk
+from archspec.importers.recovery.tree import JOINS, Pass, SpecLayer, everything, walk
 from archspec.importers.trace import Result, Trace, needed_for
 from archspec.language.spec.syntax import CONSTRUCTS
 from archspec.ops import OPS
@@ -23,13 +25,16 @@ from archspec.ops import OPS
 
 def spec_text(trace: Trace, name: str, description: str) -> str:
     """The trace must hold only what the language can say."""
+    u_shaped, trace = is_u_shaped(trace.steps), bundled(trace)
     main = _main_result(trace)
     batch_norm, last_layers = usual_batch_norm(trace), classifiers(trace, main.step)
-    root = nest(trace, main, last_layers, batch_norm)
+    root = nest(trace, main, last_layers, batch_norm, u_shaped)
     _choose_blocks(root)
-    writer = _Writer(shared_defaults(_everything(root.children), batch_norm))
+    writer = _Writer(shared_defaults(everything(root.children), batch_norm))
     writer.write_blocks(root)
     layers = writer.write_network(root, list(trace.inputs))
+    if u_shaped:
+        layers = with_loops(layers, {layer.name for layer in walk(root.children)})
     shapes = {key: step.shape for key, step in trace.inputs.items()}
     lines = [
         f"name: {name if re.fullmatch(r'[A-Za-z][A-Za-z0-9_]*', name) else json.dumps(name)}",
@@ -51,16 +56,10 @@ def _main_result(trace: Trace) -> Result:
     return min(live, key=lambda result: (result.name != "out", result.step in inner))
 
 
-def _everything(layers: list[SpecLayer]) -> Iterator[SpecLayer]:
-    for layer in layers:
-        yield layer
-        yield from _everything(layer.children)
-
-
 def _choose_blocks(root: SpecLayer) -> None:
     """A module stays one, to become a block, if its class recurs or has branches. The others become groups."""
-    counts = Counter(layer.kind for layer in _everything(root.children) if layer.kind)
-    for layer in _everything(root.children):
+    counts = Counter(layer.kind for layer in everything(root.children) if layer.kind)
+    for layer in everything(root.children):
         branched = any(each.key in JOINS for each in layer.children)
         # A class that only runs, or densely connects, some uses of another is a container too.
         inner = {(grown_by(each, ["module"]) or each).kind for each in layer.children}
@@ -100,7 +99,7 @@ class _Writer:
 
     def write_blocks(self, root: SpecLayer) -> None:
         """A block's params must be known before its callers can be compared, so the innermost come first."""
-        while modules := [layer for layer in _everything(root.children) if layer.key == "module"]:
+        while modules := [layer for layer in everything(root.children) if layer.key == "module"]:
             ready: dict[str, list[SpecLayer]] = defaultdict(list)
             waiting = set()
             for module in modules:
@@ -148,5 +147,5 @@ class _Writer:
         kind = re.sub("NeXt|Net|Nest|ViT", lambda word: word[0].lower(), kind)
         words = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z\d])(?=[A-Z][a-z])", "_", kind).lower()
         name = legal_name(words or "block")
-        ours = (*OPS, *CONSTRUCTS, "conv_bn", "module", "branch", "reuse")
+        ours = (*OPS, *CONSTRUCTS, *STANDARD, "module", "branch", "reuse")
         return legal_name(f"{name}_module" if name in ours else name, self.blocks)

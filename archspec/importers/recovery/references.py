@@ -8,7 +8,6 @@ from itertools import count
 from archspec.importers.recovery.tree import JOINS, SpecLayer, walk
 from archspec.importers.trace import TracedOp
 from archspec.language.spec.names import RESERVED
-from archspec.ops.reshaping import Upsample
 
 
 def link(layers: list[SpecLayer], current: TracedOp, output: TracedOp, visible: Mapping[TracedOp, SpecLayer]) -> None:
@@ -24,8 +23,8 @@ def link(layers: list[SpecLayer], current: TracedOp, output: TracedOp, visible: 
                 link(branch.children, current if layer.key == "head" else start, branch.gives, visible)
         elif layer.key == "layers":
             link(layer.children, start, layer.gives, visible)
-        elif layer.key == "upsample":
-            _follow_size(layer, visible)
+        elif layer.reads[1:] and layer.key != "reuse":
+            _refer(layer, "like", visible[layer.reads[1]])
         if layer.key != "head":
             current, visible[layer.gives] = layer.gives, layer
     if current is not output:
@@ -48,21 +47,6 @@ def _start(branch: SpecLayer, current: TracedOp) -> TracedOp:
         return branch.gives
     first = branch.children[0]
     return _common_start(first, current) if first.key in JOINS else first.reads[0]
-
-
-def _follow_size(layer: SpecLayer, visible: Mapping[TracedOp, SpecLayer]) -> None:
-    """A size in a trace was mostly read off another tensor, and should follow the input's size here too."""
-    op, (_, *before), (_, *after) = layer.gives.op, layer.reads[0].shape, layer.gives.shape
-    if not isinstance(op, Upsample) or op.size is None:
-        return
-    alike = [target for step, target in visible.items() if list(step.shape[1:]) == after]
-    factors = {new / old for new, old in zip(after, before, strict=True)}
-    if alike:
-        _refer(layer, "like", alike[-1])
-        del layer.arguments["size"]
-    elif len(factors) == 1 and max(factors).is_integer():
-        layer.arguments["scale"] = int(max(factors))
-        del layer.arguments["size"]
 
 
 def legal_name(name: str, taken: Collection[str] = ()) -> str:

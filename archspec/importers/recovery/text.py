@@ -40,6 +40,8 @@ def flow_text(value: Any) -> str:
         items = (_pairs(item) if isinstance(item, dict) and len(item) == 1 else flow_text(item) for item in value)
         return f"[{', '.join(items)}]"
     text = value_text(value)
+    if '"' in text and not text.startswith(("{", '"')):  # An einsum's pattern.
+        return f"'{text}'"
     return json.dumps(text) if re.search(r"[,\[]", text) and not text.startswith(("{", '"')) else text
 
 
@@ -55,7 +57,9 @@ def entry_lines(key: str, value: Any, indent: int, spread: bool = False) -> list
         return [line]
     if isinstance(value, list):
         return [start, *(line for item in value for line in _item_lines(item, indent + 2))]
-    if isinstance(value, dict) and (spread or key in JOINS or _is_tall(value) or "layers" in value or key == "for"):
+    if isinstance(value, dict) and (
+        spread or key in (*JOINS, "for", "formula", "let", "weights") or _is_tall(value) or "layers" in value
+    ):
         return [start, *(line for name, item in value.items() for line in entry_lines(name, item, indent + 2))]
     return _wrapped(start, flow_text(value), indent + 2)
 
@@ -87,7 +91,7 @@ def _is_tall(value: Any) -> bool:
 
 def _wrapped(start: str, text: str, indent: int) -> list[str]:
     """A long list or mapping, broken after commas that are not inside quotes."""
-    pieces = re.findall(r'(?:"[^"]*"|[^",])+,?', text)
+    pieces = re.findall(r"""(?:'[^']*'|"[^"]*"|[^'",])+,?""", text)
     joined = " ".join(piece.strip().replace(" ", "\0") for piece in pieces)
     lines = textwrap.wrap(
         joined,

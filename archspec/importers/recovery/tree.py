@@ -7,7 +7,7 @@ from fractions import Fraction
 
 from archspec.importers.trace import TracedOp
 
-JOINS = ("add", "concat", "multiply")
+JOINS = ("add", "concat", "multiply", "bundle")
 
 # Text is written as it stands: a word, an expression or a layer. A Fraction is a chance, kept exact to find series.
 Value = bool | int | float | Fraction | str | tuple["Value", ...]
@@ -37,6 +37,7 @@ class SpecLayer:
     weights: int = 0  # How many layers with weights it holds.
     references: dict[str, "SpecLayer"] = field(default_factory=dict)  # By field: `from`, `like` or `reuse`.
     referenced: bool = False
+    form: object = None  # What else another layer of this key must have, to be written as the same one.
 
     @property
     def arguments(self) -> dict[str, Value]:
@@ -65,3 +66,10 @@ def walk(layers: Iterable[SpecLayer]) -> Iterator[SpecLayer]:
         yield layer
         if layer.key != "module":
             yield from walk(layer.children)
+
+
+def everything(layers: Iterable[SpecLayer]) -> Iterator[SpecLayer]:
+    """The layers and all inside them, also inside modules."""
+    for layer in layers:
+        yield layer
+        yield from everything(layer.children)
