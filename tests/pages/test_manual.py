@@ -4,6 +4,7 @@ import re
 import shutil
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy
 import pytest
@@ -12,6 +13,7 @@ from PIL import Image
 
 import archspec
 from archspec.cli.main import main
+from archspec.ops.registry import OPS, PLUGINS
 from tests.pages.commands import subcommands
 from tests.pages.manual import GENERATED, PAGES, ROOT, archspec_calls, examples, prose
 
@@ -32,7 +34,8 @@ def run(tmp_path, monkeypatch, capsys):
             main()
         return ending.value.code, capsys.readouterr().err
 
-    return run
+    with mock.patch.dict(OPS), mock.patch.dict(PLUGINS):  # A page may add ops.
+        yield run
 
 
 def follow(page, run, chosen):
