@@ -8,6 +8,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from archspec.api.comparing import compare, diff, table
     from archspec.api.fitting import fit
+    from archspec.api.model import Model, open_model
     from archspec.api.network import Network, from_module, load, loads
     from archspec.backend.module import lift
     from archspec.backend.plugins import op
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "ArchspecError",
+    "Model",
     "Network",
     "Preprocessing",
     "SpecError",
@@ -31,6 +33,7 @@ __all__ = [
     "load_plugin",
     "loads",
     "op",
+    "open_model",
     "open_weights",
     "optimize",
     "table",
@@ -39,6 +42,7 @@ __all__ = [
 _HOMES = {
     "api.comparing": ("compare", "diff", "table"),
     "api.fitting": ("fit",),
+    "api.model": ("Model", "open_model"),
     "api.network": ("Network", "from_module", "load", "loads"),
     "backend.module": ("lift",),
     "backend.plugins": ("op",),

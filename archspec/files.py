@@ -24,7 +24,7 @@ _FOREIGN_ONNX = re.compile(rb"\x08.(?!\x12.archspec)", re.DOTALL)  # The IR vers
 
 
 @contextmanager
-def replacing(path: Path, force: bool = True) -> Iterator[Path]:
+def replacing(path: Path, force: bool = False) -> Iterator[Path]:
     """Yield a temporary path with the same suffix, which takes the place of `path` if the block succeeds.
 
     Without `force`, a user's own work is replaced only by the same content.
@@ -47,12 +47,12 @@ def replacing(path: Path, force: bool = True) -> Iterator[Path]:
         raise ArchspecError(f"cannot write {path}: {failure.strerror or failure}") from failure
 
 
-def write_bytes(path: Path, data: bytes, force: bool = True) -> None:
+def write_bytes(path: Path, data: bytes, force: bool = False) -> None:
     with replacing(path, force) as temporary:
         temporary.write_bytes(data)
 
 
-def write_text(path: Path, text: str, force: bool = True) -> None:
+def write_text(path: Path, text: str, force: bool = False) -> None:
     write_bytes(path, text.encode(), force)
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from archspec.files import is_run
 from archspec.graph.graph import Graph
 from archspec.language.expand import Expansion, load_file, load_text
 from archspec.language.spec.limits import PARAMETERS
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
     import torch
 
     from archspec.api.analysis import Analysis
+    from archspec.api.model import Model
+    from archspec.api.sweeps import Sweep
+    from archspec.api.training import SweepResult
     from archspec.data.images import Preprocessing
     from archspec.exporters import Export
     from archspec.importers.importing import Imported
@@ -48,7 +52,7 @@ def loads(
 
 
 def from_module(model: torch.nn.Module, input: Any, name: str = "") -> ImportedNetwork:
-    """Write a PyTorch model as a spec that is proved to equal it.
+    """Write a PyTorch model as a spec that is checked to equal it.
 
     `input` is a sample's shape, an example batch, or a mapping of the inputs' names to either.
     """
@@ -126,11 +130,10 @@ class Network:
 
     def load_weights(self, model: torch.nn.Module, path: File, partial: bool = False) -> LoadReport:
         """Fill a module that was compiled from this spec from a weights file, or a run folder's best one."""
-        from archspec.language.spec.sources import is_run
-        from archspec.training.runs import open_run
+        from archspec.training.runs import find_weights
         from archspec.weights import load_weights
 
-        return load_weights(model, self.graph, open_run(path).weights_path() if is_run(path) else Path(path), partial)
+        return load_weights(model, self.graph, find_weights(path)[0], partial)
 
     def save_weights(
         self,
@@ -139,10 +142,32 @@ class Network:
         preprocessing: Preprocessing | None = None,
         classes: Sequence[str] | None = None,
     ) -> None:
-        """Write the weights of a module that was compiled from this spec, together with the spec."""
+        """Write the weights of a module that was compiled from this spec, together with the spec.
+
+        Like `torch.save` it replaces an older file, as a training loop needs, but never one in a run folder.
+        """
         from archspec.weights import save_weights
 
-        save_weights(Path(path), model.state_dict(), self.expansion, preprocessing, classes)
+        save_weights(
+            Path(path), model.state_dict(), self.expansion, preprocessing, classes, force=not is_run(Path(path).parent)
+        )
+
+    def train(self, data: Any, out: File, **options: Any) -> Model:
+        """Train into the run folder `out`, and give the best weights. The options are those of `archspec train`.
+
+        `data` is a path as for `--data`, or a torch Dataset of (input, target).
+        """
+        from archspec.api.training import train
+
+        return train(self, data, out, **options)
+
+    def sweep(
+        self, data: Any, out: File, values: Sweep | None = None, seeds: int | None = None, **options: Any
+    ) -> SweepResult:
+        """Train once for each combination of `values`, which names params and fields of the recipe, and each seed."""
+        from archspec.api.training import sweep
+
+        return sweep(self, data, out, values, seeds, **options)
 
     def export(self, path: File, model: torch.fx.GraphModule | None = None, *, force: bool = False) -> Export:
         """Write `.py`, `.onnx` or `.pt2`, after running it against `model`, which by default is `compile()`'s."""

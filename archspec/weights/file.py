@@ -87,7 +87,7 @@ def save_weights(
     preprocessing: Preprocessing | None = None,
     classes: Sequence[str] | None = None,
     task: TaskRecord | None = None,
-    force: bool = True,
+    force: bool = False,
 ) -> None:
     """Write the whole `state_dict` of a module that was compiled from `expansion`."""
     graph = expansion.graph
