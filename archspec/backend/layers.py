@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -92,64 +92,6 @@ class PaddedConv2d(PadsFirst, nn.Conv2d):
 
 class PaddedConv3d(PadsFirst, nn.Conv3d):
     pass
-
-
-class TokenConv(nn.Conv1d):
-    """A convolution with a kernel of 1 as a product of matrices, which leaves each token's channels side by side."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        return functional.linear(input.transpose(1, 2), self.weight.squeeze(2), self.bias).transpose(1, 2)
-
-
-class StandardizedConv(nn.Module):
-    """Makes a convolution use each filter with mean 0 and variance 1. `pad` is as in `PadsFirst`."""
-
-    def __init__(self, *arguments: object, eps: float, pad: WindowPadding | None = None, **options: object) -> None:
-        super().__init__(*arguments, **options)
-        self.eps, self.pad = eps, pad
-
-    def forward(self: Any, input: Tensor) -> Tensor:
-        weight = functional.layer_norm(self.weight, self.weight.shape[1:], eps=self.eps)
-        output: Tensor = self._conv_forward(input if self.pad is None else self.pad(input), weight, self.bias)
-        return output
-
-
-class StandardizedConv1d(StandardizedConv, nn.Conv1d):
-    pass
-
-
-class StandardizedConv2d(StandardizedConv, nn.Conv2d):
-    pass
-
-
-class StandardizedConv3d(StandardizedConv, nn.Conv3d):
-    pass
-
-
-class BatchNormNd(nn.BatchNorm1d):
-    """For more axes than torch has a class for."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        return super().forward(input.flatten(2)).reshape(input.shape)
-
-
-class DropoutNd(nn.Dropout1d):
-    """Drops whole maps with more axes than torch has a class for."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        return super().forward(input.flatten(2)).reshape(input.shape)
-
-
-class GlobalPoolNd(nn.Module):
-    """Runs a pool to one position on more axes than torch has a class for."""
-
-    def __init__(self, pool: nn.Module) -> None:
-        super().__init__()
-        self.pool = pool
-
-    def forward(self, x: Tensor) -> Tensor:
-        pooled: Tensor = self.pool(x.flatten(2))
-        return pooled.reshape(*x.shape[:2], *[1] * (x.dim() - 2))
 
 
 class PaddedPool(nn.Module):

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from archspec.backend import layers, tokens
+from archspec.backend import layers, tokens, variants
 from archspec.backend.formula import FormulaLayer
 from archspec.ops import (
     activations,
@@ -73,7 +73,7 @@ def lower(op: Op, input: Shape, *others: Shape) -> Construction:
 def _ranked(name: str, input: Shape, module: object = nn) -> Callable[..., nn.Module]:
     """`Conv` gives `Conv2d` for an input with two spatial dimensions."""
     rank = max(1, len(input) - 1)
-    layer: Callable[..., nn.Module] = getattr(module, f"{name}{rank}d") if rank <= 3 else getattr(layers, f"{name}Nd")
+    layer: Callable[..., nn.Module] = getattr(module, f"{name}{rank}d") if rank <= 3 else getattr(variants, f"{name}Nd")
     return layer
 
 
@@ -119,9 +119,9 @@ def _conv(op: weighted.Conv, input: Shape, *others: Shape) -> Construction:
         options |= op.model_dump(include={"padding_mode"}, exclude_defaults=True) if even else {"pad": pad}
         function = _ranked("Conv", input) if even else _ranked("PaddedConv", input, layers)
         if len(input) == 2 and op.groups == 1 and windows[0] == (1, 1, 1, 0, 0):
-            function = layers.TokenConv
+            function = variants.TokenConv
         if op.standardize:
-            function, options["eps"] = _ranked("StandardizedConv", input, layers), op.weight_eps
+            function, options["eps"] = _ranked("StandardizedConv", input, variants), op.weight_eps
         layer = Construction(function, input[0], op.out, **_window_options(windows, even), **options)
     return _initialized(layer, op.init, op.bias_init if op.bias else None)
 
@@ -170,8 +170,10 @@ def _adaptive_pool(op: pooling.AdaptivePool | pooling.GlobalPool, input: Shape, 
     is_max = isinstance(op, pooling.AdaptiveMaxPool | pooling.GlobalMaxPool)
     name = "AdaptiveMaxPool" if is_max else "AdaptiveAvgPool"
     if len(input) > 4:
-        return Construction(layers.GlobalPoolNd, Construction(_ranked(name, input[:2]), 1))
-    return Construction(_ranked(name, input), _short(op.infer(input)[1:]))
+        return Construction(variants.GlobalPoolNd, Construction(_ranked(name, input[:2]), 1))
+    size = op.infer(input)[1:]
+    pool = Construction(_ranked(name, input), _short(size))
+    return pool if size in ((1,), (1, 1)) else Construction(variants.PortablePool, pool, size)
 
 
 @lower.register

@@ -85,6 +85,11 @@ def test_what_cannot_be_followed_has_no_figures(layers):
     assert layer.receptive_field is None and not layer.exact
 
 
+PREPEND = "formula: {weights: {token: {shape: [4]}}, result: 'concat([token, x], 1)'}"
+
+
 def test_tokens_have_the_field_of_their_patch():
-    layer = analyze(graph_of([3, 32, 32], f"[conv: {{out: 4, kernel: 8, stride: 8}}, {TOKENS}, layer_norm]")).layers[-1]
+    layer = analyze(
+        graph_of([3, 32, 32], f"[conv: {{out: 4, kernel: 8, stride: 8}}, {TOKENS}, {PREPEND}, layer_norm]")
+    ).layers[-1]
     assert (layer.receptive_field, layer.stride) == ((8, 8), (8, 8))

@@ -15,8 +15,8 @@ import torch
 from archspec.backend.memory_efficient import make_memory_efficient
 from archspec.inference.timing import time_call
 from archspec.views.tabular import markdown_table
+from tests.backend.memory import LiveTensors
 from tests.benchmarks.networks import REFERENCES, images, spread, twins
-from tests.inference.memory import LiveTensors
 
 
 def loss_of(model, x):

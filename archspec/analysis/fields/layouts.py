@@ -20,6 +20,8 @@ class Digit(NamedTuple):
     place: int = 1
 
 
+LENGTHENED = Digit(2, -2)  # Marks an axis that has further positions, such as a class token. It cannot be split.
+
 Group = tuple[Digit, ...]  # The most significant first. No digit has size 1.
 # A group for each of the tensor's axes, empty if all its digits are free. None: the tensor is the map itself.
 Layout = tuple[Group, ...] | None
@@ -54,6 +56,8 @@ def map_sizes(groups: Sequence[Group], rank: int) -> Shape:
 
 def rearranged(groups: Sequence[Group], plan: Plan) -> list[Group] | None:
     """None if the pattern splits an axis elsewhere than between or within its digits."""
+    if any(LENGTHENED in group for group in groups):
+        return None
     named: dict[str, list[Digit]] = {}
     for names, group in zip(plan.left, groups, strict=True):
         digits = list(group)
@@ -81,11 +85,9 @@ def pooled(groups: Sequence[Group], axes: Collection[int], rank: int) -> tuple[l
     blocks = [max([at.place * at.size for at in digits if at.axis == axis], default=1) for axis in range(rank)]
 
     def after(digit: Digit) -> Digit:
+        if digit.axis < 0:
+            return digit
         block = blocks[digit.axis]
-        return (
-            Digit(digit.size)
-            if digit.axis == FREE or digit.place < block
-            else digit._replace(place=digit.place // block)
-        )
+        return Digit(digit.size) if digit.place < block else digit._replace(place=digit.place // block)
 
     return [fused(list(map(after, group))) for group in groups], blocks, map_sizes(mixed, rank) == tuple(blocks)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from archspec.analysis.fields import layouts
 from archspec.analysis.fields.channels import Channels, concatenate, overlay, uniform
 from archspec.analysis.fields.dependence import AxisField, Dependence, merge
-from archspec.analysis.fields.layouts import FREE, Digit, Group
+from archspec.analysis.fields.layouts import FREE, LENGTHENED, Digit, Group
 from archspec.analysis.fields.moves import Move, Sample, Slide
 from archspec.analysis.fields.patterns import Pattern
 from archspec.ops.base import Shape
@@ -41,7 +41,11 @@ def moved(
             elif len(group) == 1 and group[0].size == sizes[group[0].axis]:
                 fields[group[0].axis] = fields[group[0].axis].after(move)
                 groups[axis] = layouts.fused([group[0]._replace(size=output[axis])])
-            elif move(Pattern()) != Pattern() or input[axis] != output[axis]:
+            elif move(Pattern()) == Pattern() and input[axis] == output[axis]:
+                continue
+            elif isinstance(move, Sample) and move.step == 1 and input[axis] - output[axis] <= move.offset <= 0:
+                groups[axis] = group if LENGTHENED in group else (LENGTHENED, *group)
+            else:
                 return LOST
         return _placed(source, fields, groups)
 
@@ -137,7 +141,7 @@ def _placed(source: int, fields: Fields, groups: Sequence[Group]) -> Dependence:
     fields, groups, sizes = list(fields), list(groups), layouts.map_sizes(groups, len(fields))
     for axis, group in enumerate(groups[1:], start=1):
         # Free digits below a whole axis of the map repeat its units, as upsampling does.
-        if len(group) == 2 and group[1].axis == FREE and group[0].size == sizes[group[0].axis]:
+        if len(group) == 2 and group[0].axis >= 0 and group[1].axis == FREE and group[0].size == sizes[group[0].axis]:
             fields[group[0].axis] = fields[group[0].axis].after(Sample(Fraction(1, group[1].size)))
             groups[axis] = (group[0]._replace(size=group[0].size * group[1].size),)
     layout = tuple(group if any(digit.axis != FREE for digit in group) else () for group in groups)

@@ -7,8 +7,8 @@ import torch
 
 import archspec
 from archspec.backend.memory_efficient import make_memory_efficient
+from tests.backend.memory import LiveTensors
 from tests.inference import cases
-from tests.inference.memory import LiveTensors
 
 build = functools.partial(cases.build, dtype=torch.float64)
 
