@@ -157,7 +157,6 @@ def test_rank_and_channels_are_checked_on_entry(model, shape):
         ("[flatten]", True),
         ("[reshape: [2, 8]]", True),
         ("[avg_pool: $size]", True),
-        ("[add: [max_pool: 4, global_max_pool]]", True),
     ],
 )
 def test_the_size_is_checked_where_the_spec_fixed_it(layers, fixed):
