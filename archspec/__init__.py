@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from archspec.api.comparing import compare, diff, table
     from archspec.api.fitting import fit
     from archspec.api.model import Model, open_model
-    from archspec.api.network import Network, from_module, load, loads
+    from archspec.api.network import Network, from_module, import_model, load, loads
     from archspec.backend.module import lift
     from archspec.backend.plugins import op
     from archspec.data.images import Preprocessing
@@ -28,6 +28,7 @@ __all__ = [
     "diff",
     "fit",
     "from_module",
+    "import_model",
     "lift",
     "load",
     "load_plugin",
@@ -43,7 +44,7 @@ _HOMES = {
     "api.comparing": ("compare", "diff", "table"),
     "api.fitting": ("fit",),
     "api.model": ("Model", "open_model"),
-    "api.network": ("Network", "from_module", "load", "loads"),
+    "api.network": ("Network", "from_module", "import_model", "load", "loads"),
     "backend.module": ("lift",),
     "backend.plugins": ("op",),
     "data.images": ("Preprocessing",),

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 _EXCERPT_WIDTH = 140
 # The arguments whose flags have other names.
-_FLAGS = {"params": "set", "patches": "with", "target": "class", "channels": "channel"}
+_FLAGS = {"params": "set", "patches": "with", "target": "class", "channels": "channel", "arguments": "arg"}
 
 in_command = ContextVar("in_command", default=False)
 

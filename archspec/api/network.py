@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from archspec.data.images import Preprocessing
     from archspec.exporters import Export
     from archspec.importers.importing import Imported
+    from archspec.importers.transfer import Carried
     from archspec.weights import LoadReport
 
 File = str | os.PathLike[str]
@@ -59,6 +60,23 @@ def from_module(model: torch.nn.Module, input: Any, name: str = "") -> ImportedN
     from archspec.importers.importing import import_module
 
     imported = import_module(model, input, name)
+    return ImportedNetwork(imported.expansion, imported)
+
+
+def import_model(
+    source: File,
+    input: Any = None,
+    arguments: Mapping[str, object] | None = None,
+    *,
+    pretrained: bool = False,
+    checkpoint: File | None = None,
+    transform_input: bool = True,
+) -> ImportedNetwork:
+    """As `from_module`, for `timm:NAME`, `torchvision:NAME`, `FILE.onnx`, or `FILE.py:CLASS`, which runs that file."""
+    from archspec.importers.sources import import_source
+
+    stored = None if checkpoint is None else Path(checkpoint)
+    imported = import_source(str(source), input, arguments, pretrained, stored, transform_input)
     return ImportedNetwork(imported.expansion, imported)
 
 
@@ -152,6 +170,21 @@ class Network:
             Path(path), model.state_dict(), self.expansion, preprocessing, classes, force=not is_run(Path(path).parent)
         )
 
+    def carry_weights(
+        self,
+        source: str,
+        path: File,
+        *,
+        checkpoint: File | None = None,
+        transform_input: bool = True,
+        force: bool = False,
+    ) -> Carried:
+        """Write the weights of `timm:NAME` or `torchvision:NAME` for this spec, once the two compute the same."""
+        from archspec.importers.transfer import write_weights
+
+        stored = None if checkpoint is None else Path(checkpoint)
+        return write_weights(self.expansion, source, Path(path), stored, transform_input, force)
+
     def train(self, data: Any, out: File, **options: Any) -> Model:
         """Train into the run folder `out`, and give the best weights. The options are those of `archspec train`.
 
@@ -188,9 +221,14 @@ class Network:
 
 @dataclass(frozen=True, repr=False)
 class ImportedNetwork(Network):
-    """A network that came from a PyTorch model, and still has that model's weights."""
+    """A network that came from a PyTorch or ONNX model, and still has that model's weights."""
 
     imported: Imported
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the spec leaves out, or does not follow."""
+        return self.imported.notes
 
     def text(self) -> str:
         """The spec, laid out for people to edit."""
@@ -209,6 +247,7 @@ class ImportedNetwork(Network):
         weights: File | None = None,
         preprocessing: Preprocessing | None = None,
         classes: Sequence[str] | None = None,
+        force: bool = False,
     ) -> None:
         """Write the spec and, if a file is named for them, the model's weights with what `predict` needs."""
-        self.imported.save(Path(path), None if weights is None else Path(weights), preprocessing, classes)
+        self.imported.save(Path(path), None if weights is None else Path(weights), preprocessing, classes, force)

@@ -58,8 +58,8 @@ def _table(analysis: Analysis, depth: int | None, wide: bool) -> tuple[list[dict
     notes = []
     if any(row.result.is_global and row.result.receptive_field for row in rows):
         notes.append("A field with + is that of the local paths; a global path also feeds the layer.")
-    if not all(row.result.exact for row in rows):
-        notes.append("A field with ~ is an estimate: the exact one is past the analysis's limits.")
+    if any(row.result.receptive_field and not row.result.exact for row in rows):
+        notes.append("A field with ~ is an estimate.")
     if len(rows) < len(analysis.layers):
         ops = f"{len(analysis.layers):,} ops"
         more = f"--depth N goes deeper, and --all shows all {ops}" if in_command.get() else f"`layers` has all {ops}"
@@ -78,7 +78,7 @@ def _cells(row: Row, wide: bool) -> dict[str, Cell]:
         "Output": show_shape(layer.shape),
         "Params": row.params,
         "MACs": row.macs,
-        "Field": field if layer.exact else f"~{field}",
+        "Field": field if layer.exact else f"~{field}" if field else "unknown",
         "Stride": _per_axis(layer.stride, merged=True),
     }
     if wide:
