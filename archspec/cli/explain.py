@@ -3,22 +3,16 @@
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from archspec.api.model import Model
+from archspec.api.explaining import USERS, applicable_pictures, choose_pictures
 from archspec.cli.models import ModelArgument, PartialOption, WeightsOption, open_model
-from archspec.cli.options import DeviceOption, InputOption, SetOption
+from archspec.cli.options import DeviceOption, ForceOption, InputOption, SetOption, WithOption
 from archspec.diagnostics import ArchspecError, printable
 from archspec.files import default_output
 from archspec.views.figures import check_picture_path
-
-if TYPE_CHECKING:
-    from archspec.explain.subject import Subject
-
-_MAX_IMAGES = 16
-_MAX_CHANNELS = 64
 
 
 class Picture(StrEnum):
@@ -29,21 +23,11 @@ class Picture(StrEnum):
     CHANNELS = "channels"
 
 
-# The pictures that each option has an effect on. Without --picture, an option asks for the first.
-_USERS = {
-    "IMAGE": [Picture.CAM],
-    "--class": [Picture.CAM],
-    "--channel": [Picture.CHANNELS],
-    "--steps": [Picture.CHANNELS],
-    "--samples": [Picture.TSNE],
-    "--data": [Picture.TSNE, Picture.CAM],
-}
-
-
 def command(
     spec: ModelArgument,
     images: Annotated[
-        list[Path] | None, typer.Argument(metavar="[IMAGE...]", help="Images, or folders of them, for Grad-CAM.")
+        list[Path] | None,
+        typer.Argument(metavar="[SAMPLE...]", help="Pictures, signals or volumes, or folders of them, for Grad-CAM."),
     ] = None,
     pictures: Annotated[
         list[Picture] | None,
@@ -80,7 +64,9 @@ def command(
     ] = None,
     settings: SetOption = None,
     inputs: InputOption = None,
+    patches: WithOption = None,
     device: DeviceOption = None,
+    force: ForceOption = False,
 ) -> None:
     """Write pictures of what a trained network has learned.
 
@@ -88,43 +74,24 @@ def command(
     tsne (the features before the classifier, by class) and dense (a dense block's weight from each layer to each).
     Without --picture, it writes those that the other options are for, or else all that apply.
     """
-    values = (images, target, channels, steps, samples, data)
-    chosen = _choose(
-        pictures or [], [option for option, value in zip(_USERS, values, strict=True) if value is not None]
-    )
+    values = dict(zip(USERS, (images, target, channels, steps, samples, data), strict=True))
+    given = {name: value for name, value in values.items() if value is not None}
+    try:
+        chosen = choose_pictures(pictures or [], given)
+    except ArchspecError as failure:
+        raise typer.BadParameter(str(failure)) from None
     if output is not None and len(chosen) != 1:
         raise typer.BadParameter("-o names one file, so choose one picture with --picture")
     if layer is not None and not chosen:
-        raise typer.BadParameter("--layer needs --picture, or an IMAGE for Grad-CAM")
-    if images and any(path.is_dir() for path in images):
-        from archspec.data.images import find_pictures
-
-        images = find_pictures(images)
-    if len(images or ()) > _MAX_IMAGES or len(channels or ()) > _MAX_CHANNELS:
-        raise typer.BadParameter(f"one picture holds at most {_MAX_IMAGES} images or {_MAX_CHANNELS} channels")
-    if output is not None and output.resolve() in [image.resolve() for image in images or ()]:
-        raise typer.BadParameter(f"-o would replace the image {output}")
+        raise typer.BadParameter("--layer needs --picture, or a SAMPLE for Grad-CAM")
     check_picture_path(output or Path("default.png"))
-    opened = open_model(spec, weights, partial, settings, inputs, None, device)
-    subject, name, own_data = _load(opened)
-    if Picture.CAM in chosen and not (images or data or own_data):
-        raise typer.BadParameter("Grad-CAM needs an IMAGE, or --data")
-
-    from archspec.explain.pictures import WRITERS, Request
-    from archspec.progress import Reporter
-
-    data, steps, samples = data or own_data, steps or Request.steps, samples or Request.samples
-    request = Request(layer, images or (), target, channels or (), steps, data, samples, Reporter())
-    applicable = {
-        Picture.CAM: data is not None and len(subject.graph.inputs[0].shape) == 3,
-        Picture.TSNE: data is not None,
-        Picture.DENSE: any(scope.kind == "dense_block" for scope in subject.graph.root.walk()),
-    }
-    failed = False
-    for picture in chosen or [picture for picture in Picture if applicable.get(picture, True)]:
+    model = open_model(spec, weights, partial, settings, inputs, patches, device)
+    name, failed = model.run.folder.resolve().name if model.run else model.network.name, False
+    for picture in chosen or applicable_pictures(model):
+        own = {key: value for key, value in given.items() if picture in USERS[key][: 1 if images else None]}
         try:
-            with default_output(output, f"{name[:50]}-{picture}", ".png") as path:
-                WRITERS[picture](subject, request, path)
+            with default_output(output, f"{name[:50]}-{picture}", ".png", force) as path:
+                model.explain(picture=picture, out=path, layer=layer, verbose=True, **own)
             print(f"wrote {path}", flush=True)
         except ArchspecError as failure:
             if len(chosen) == 1:
@@ -133,27 +100,3 @@ def command(
             failed = True
     if failed:
         raise typer.Exit(1)
-
-
-def _choose(pictures: list[Picture], options: list[str]) -> list[Picture]:
-    """The pictures that were named or that the options ask for. An option that would have no effect is refused."""
-    chosen = list(dict.fromkeys(pictures))
-    for option in options:
-        users = [
-            picture for picture in _USERS[option] if (option, picture) != ("--data", "cam") or "IMAGE" not in options
-        ]
-        if not set(users) & set(chosen):
-            if pictures:
-                raise typer.BadParameter(f"{option} is for `--picture {users[0]}`, and has no effect here")
-            chosen.append(users[0])
-    return chosen
-
-
-def _load(opened: Model) -> tuple["Subject", str, str | None]:
-    """The trained network, the name for its pictures, and the data that it was trained on if that is known."""
-    network, run, state = opened.network, opened.run, opened.module.state_dict()
-
-    from archspec.explain.subject import Subject
-
-    subject = Subject(network.graph, state, opened.preprocessing, opened.classes or (), opened.device)
-    return (subject, run.folder.resolve().name, run.record.data.source) if run else (subject, network.name, None)

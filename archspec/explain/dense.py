@@ -7,8 +7,8 @@ from pathlib import Path
 
 import torch
 
-from archspec.diagnostics import ArchspecError
-from archspec.explain.subject import Subject
+from archspec.diagnostics import ArchspecError, argument
+from archspec.explain.trained import TrainedNetwork
 from archspec.graph.graph import Graph, Node
 from archspec.graph.scope import Scope
 from archspec.ops.weighted import Conv, Linear
@@ -36,19 +36,19 @@ def dense_blocks(graph: Graph, path: str | None = None) -> list[Scope]:
     if not blocks:
         raise ArchspecError(f"{graph.name if path is None else f'`{path}`'} has no dense_block")
     if len(blocks) > _MAX_BLOCKS:
-        raise ArchspecError(f"{len(blocks)} dense blocks do not fit one picture; choose some with --layer")
+        raise ArchspecError(f"{len(blocks)} dense blocks do not fit one picture; choose some with {argument('layer')}")
     return blocks
 
 
-def reliance(subject: Subject, block: Scope) -> Reliance:
-    graph, copies = subject.graph, list(block.children.values())
+def reliance(network: TrainedNetwork, block: Scope) -> Reliance:
+    graph, copies = network.graph, list(block.children.values())
     widths = [graph.nodes[id].shape[0] for id in (block.input, *(copy.output for copy in copies))]
     # From the second on, a copy starts with the concatenation that it reads.
     starts = [(copy.start if index else block.input, copy.node_ids) for index, copy in enumerate(copies)]
     weights = torch.full((len(widths), len(widths)), math.nan)
     for target, (start, within) in enumerate([*starts, (block.output, range(block.stop, len(graph.nodes)))]):
         if (reader := _reader(graph, start, within)) is not None:
-            per_channel = _mean_weights(subject, reader, graph.nodes[start].shape[0])
+            per_channel = _mean_weights(network, reader, graph.nodes[start].shape[0])
             weights[: target + 1, target] = torch.stack(
                 [part.mean() for part in per_channel.split(widths[: target + 1])]
             )
@@ -69,21 +69,23 @@ def _reader(graph: Graph, start: int, within: range) -> Node | None:
             return node
         same_width = node.shape[0] == graph.input_shapes(node)[0][0]
         depthwise = isinstance(node.op, Conv) and node.op.groups == node.shape[0]
-        if node.op.key == "flatten" or (same_width and (depthwise or node.op.kind in _KEEP_CHANNELS)):
+        if (node.op.reshapes and len(node.shape) == 1) or (
+            same_width and (depthwise or node.op.kind in _KEEP_CHANNELS)
+        ):
             carriers.add(node.id)
     return None
 
 
-def _mean_weights(subject: Subject, reader: Node, channels: int) -> torch.Tensor:
-    weight = subject.weight(reader).abs()
+def _mean_weights(network: TrainedNetwork, reader: Node, channels: int) -> torch.Tensor:
+    weight = network.weight(reader).abs()
     return weight.reshape(len(weight), channels, -1).mean((0, 2))
 
 
-def draw_reliance(path: Path, subject: Subject, blocks: Sequence[Reliance]) -> None:
+def draw_reliance(path: Path, network: TrainedNetwork, blocks: Sequence[Reliance]) -> None:
     columns = min(len(blocks), 4)
     rows = math.ceil(len(blocks) / columns)
     with figure(path, 3.4 * columns + 1, 3.4 * rows + 0.5) as canvas:
-        canvas.suptitle(f"{caption(subject.graph.name)}: weight from each source to each target")
+        canvas.suptitle(f"{caption(network.graph.name)}: weight from each source to each target")
         for index, block in enumerate(blocks):
             axes = canvas.add_subplot(rows, columns, index + 1)
             # Each target has its own scale, since weights shrink as the inputs grow in number.

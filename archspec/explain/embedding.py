@@ -6,8 +6,9 @@ from pathlib import Path
 
 import torch
 
-from archspec.diagnostics import ArchspecError, require
-from archspec.explain.subject import Subject
+from archspec.data.loader import Batch
+from archspec.diagnostics import ArchspecError, argument, require
+from archspec.explain.trained import TrainedNetwork
 from archspec.graph.graph import Node
 from archspec.views.figures import COLORS, caption, figure
 
@@ -22,50 +23,45 @@ class Embedding:
     predictions: torch.Tensor  # Indexes of the network's classes, which need not be the data's.
 
 
-def feature_layer(subject: Subject) -> Node:
+def feature_layer(network: TrainedNetwork) -> Node:
     """The input of the last layer with weights on the way to the main output."""
-    graph = subject.graph
-    layers = [
-        id for id in graph.needed_for([subject.scores().id]) if graph.nodes[id].op.kind in ("linear", "convolution")
-    ]
-    if not layers:
-        raise ArchspecError(f"{graph.name} has no classifier; name the features with --layer")
-    return graph.nodes[graph.nodes[max(layers)].inputs[0]]
+    if (classifier := network.classifier()) is None:
+        raise ArchspecError(f"{network.graph.name} has no classifier; name the features with {argument('layer')}")
+    return network.graph.nodes[classifier.inputs[0]]
 
 
-def embed(subject: Subject, layer: Node, batches: Iterable[tuple[torch.Tensor, torch.Tensor]]) -> Embedding:
+def embed(network: TrainedNetwork, layer: Node, batches: Iterable[Batch]) -> Embedding:
     """Place the samples in a plane by their features at `layer`. A map counts by its mean."""
     manifold = require("sklearn.manifold", "plots")
-    probe = subject.probe(features=layer, scores=subject.scores())
+    module = network.module_for(features=layer, scores=network.task.node)
     features, labels, predictions = [], [], []
     with torch.no_grad():
-        for images, batch_labels in batches:
-            outputs = probe(images.to(subject.device))
-            means = {name: value.reshape(*value.shape[:2], -1).mean(2).cpu() for name, value in outputs.items()}
-            features.append(means["features"])
-            predictions.append(means["scores"].argmax(1))
-            labels.append(batch_labels)
+        for batch in batches:
+            outputs = module(*(part.to(network.device) for part in batch.inputs))
+            features.append(outputs["features"].reshape(len(batch.targets), layer.shape[0], -1).mean(2).cpu())
+            predictions.append(network.logits(outputs["scores"]).argmax(1).cpu())
+            labels.append(batch.targets)
     if (count := sum(map(len, labels))) < _MIN_SAMPLES:
         raise ArchspecError(f"a t-SNE needs at least {_MIN_SAMPLES} samples, but the data gave {count}")
     table = torch.cat(features)
     if not table.isfinite().all() or (table == table[0]).all():
-        raise ArchspecError(f"the features at `{subject.name_of(layer)}` are not finite, or the same for every sample")
+        raise ArchspecError(f"the features at `{network.name_of(layer)}` are not finite, or the same for every sample")
     start = "pca" if table.shape[1] > 1 else "random"
     method = manifold.TSNE(perplexity=min(30, (count - 1) / 3), init=start, random_state=0)
     return Embedding(torch.from_numpy(method.fit_transform(table.numpy())), torch.cat(labels), torch.cat(predictions))
 
 
-def disagreements(subject: Subject, found: Embedding, classes: Sequence[str]) -> torch.Tensor | None:
+def disagreements(network: TrainedNetwork, found: Embedding, classes: Sequence[str]) -> torch.Tensor | None:
     """Which samples the network puts in another class than their label, if it knows the data's classes."""
-    if not subject.classes or not set(classes) <= set(subject.classes):
+    if not set(classes) <= set(network.task.classes):
         return None
-    indexes = {name: index for index, name in enumerate(subject.classes)}
+    indexes = {name: index for index, name in enumerate(network.task.classes)}
     return torch.tensor([indexes[name] for name in classes])[found.labels] != found.predictions
 
 
-def draw_embedding(path: Path, subject: Subject, layer: Node, found: Embedding, classes: Sequence[str]) -> None:
+def draw_embedding(path: Path, network: TrainedNetwork, layer: Node, found: Embedding, classes: Sequence[str]) -> None:
     present = found.labels.unique().tolist()
-    wrong = disagreements(subject, found, classes)
+    wrong = disagreements(network, found, classes)
     size = min(40, max(6, 20_000 / len(found.points)))
     with figure(path, 8, 6.5) as canvas:
         axes = canvas.subplots()
@@ -79,7 +75,7 @@ def draw_embedding(path: Path, subject: Subject, layer: Node, found: Embedding, 
                 handles.append(handle)
                 names.append(caption(classes[label], 24))
                 box = {"boxstyle": "round,pad=0.2", "facecolor": "white", "edgecolor": colour, "alpha": 0.85}
-                axes.text(*_heart(points).tolist(), names[-1], ha="center", va="center", bbox=box)
+                axes.text(*_medoid(points).tolist(), names[-1], ha="center", va="center", bbox=box)
         if wrong is not None and wrong.any():
             ring = {"facecolors": "none", "edgecolors": "black", "linewidths": 0.4}
             handles.append(axes.scatter(*found.points[wrong].T.numpy(), s=size * 2.5, **ring))
@@ -87,12 +83,12 @@ def draw_embedding(path: Path, subject: Subject, layer: Node, found: Embedding, 
         if handles:
             # Given outright, since matplotlib would hide a label that starts with an underscore.
             canvas.legend(handles, names, loc="outside right center", markerscale=1.5)
-        name = caption(subject.graph.name)
-        axes.set_title(f"{name}: t-SNE of {len(found.points):,} samples at {subject.name_of(layer)}")
+        name = caption(network.graph.name)
+        axes.set_title(f"{name}: t-SNE of {len(found.points):,} samples at {network.name_of(layer)}")
         axes.set_aspect("equal", adjustable="datalim")
         axes.set_axis_off()
 
 
-def _heart(points: torch.Tensor) -> torch.Tensor:
+def _medoid(points: torch.Tensor) -> torch.Tensor:
     """The point nearest to the others, which lies in a cluster even if the class has two."""
     return points[torch.cdist(points, points[:500]).sum(1).argmin()]

@@ -6,8 +6,8 @@ from pathlib import Path
 import torch
 
 from archspec.diagnostics import ArchspecError
-from archspec.explain.subject import Subject
-from archspec.explain.tiles import centred, draw_tiles
+from archspec.explain.grids import centred, draw_tiles
+from archspec.explain.trained import TrainedNetwork
 from archspec.graph.graph import Graph, Node
 from archspec.ops.weighted import Conv, Linear
 from archspec.views.figures import caption
@@ -38,20 +38,20 @@ def _filter_shape(graph: Graph, node: Node) -> tuple[int, ...] | None:
     if isinstance(node.op, Conv):
         shape = node.op.weights(graph.input_shapes(node)[0])["weight"][1:]
         return (1, *shape) if node.op.connections else shape
-    if isinstance(node.op, Linear) and (source := graph.nodes[node.inputs[0]]).op.key == "flatten":
+    if isinstance(node.op, Linear) and (source := graph.nodes[node.inputs[0]]).op.reshapes:
         shape = graph.input_shapes(source)[0]
         return shape if max(shape[1:], default=1) > 1 else None
     return None
 
 
-def filters(subject: Subject, layer: Node) -> Filters:
+def filters(network: TrainedNetwork, layer: Node) -> Filters:
     """A tile for each filter, or for each of its channels unless it reads the three of a colour image."""
-    shape = _filter_shape(subject.graph, layer)
+    shape = _filter_shape(network.graph, layer)
     assert shape is not None
-    weight = subject.weight(layer).reshape(-1, *shape)
+    weight = network.weight(layer).reshape(-1, *shape)
     if weight.dim() == 5:
         weight = torch.cat(weight.unbind(2), dim=3)  # The depth slices side by side.
-    colour = shape[0] == 3 == subject.graph.inputs[0].shape[0] and layer is filter_layer(subject.graph)
+    colour = shape[0] == 3 == network.graph.inputs[0].shape[0] and layer is filter_layer(network.graph)
     if colour or shape[0] == 1 or weight.dim() == 3:
         labels = [str(index) for index in range(len(weight))]
     else:
@@ -60,10 +60,10 @@ def filters(subject: Subject, layer: Node) -> Filters:
     return Filters(layer, list(weight[:MAX_TILES]), labels[:MAX_TILES], len(weight))
 
 
-def draw_filters(path: Path, subject: Subject, found: Filters) -> None:
+def draw_filters(path: Path, network: TrainedNetwork, found: Filters) -> None:
     # Each has its own scale, as a norm after the layer gives it, but a dead filter's noise is not blown up.
     floor = 0.05 * max(float(tile.abs().max()) for tile in found.tiles)
     tiles = [0.5 + (centred(tile) - 0.5) * min(1, float(tile.abs().max()) / (floor or 1)) for tile in found.tiles]
     share = f" (the first {len(tiles)} of {found.total})" if found.total > len(tiles) else ""
-    title = f"{caption(subject.graph.name)}: filters of {found.layer.path}{share}"
+    title = f"{caption(network.graph.name)}: filters of {found.layer.path}{share}"
     draw_tiles(path, title, tiles, found.labels, inches=0.7)

@@ -3,14 +3,15 @@
 Plain ascent finds noise. So the image is held as a spectrum that favours coarse structure, and shifted at each step.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import torch
 
 from archspec.diagnostics import ArchspecError
-from archspec.explain.subject import Subject
-from archspec.explain.tiles import draw_tiles
+from archspec.explain.grids import draw_tiles
+from archspec.explain.trained import TrainedNetwork
 from archspec.graph.graph import Node
 from archspec.progress import SILENT, Reporter
 from archspec.views.figures import caption
@@ -20,28 +21,32 @@ _COLOUR = 0.35  # In photographs the channels mostly move together.
 
 
 def maximize(
-    subject: Subject, layer: Node, channels: Sequence[int], steps: int, reporter: Reporter = SILENT
+    network: TrainedNetwork, layer: Node, channels: Sequence[int], steps: int, reporter: Reporter = SILENT
 ) -> torch.Tensor:
     """For each channel, pixels from 0 to 1 that make its mean over all positions large."""
     for channel in channels:
         if not 0 <= channel < layer.shape[0]:
-            raise ArchspecError(f"`{subject.name_of(layer)}` has the channels 0 to {layer.shape[0] - 1}, not {channel}")
+            raise ArchspecError(f"`{network.name_of(layer)}` has the channels 0 to {layer.shape[0] - 1}, not {channel}")
     # An activation that is off passes no gradient, and a softmax is raised by lowering the other classes.
-    while layer.op.kind in ("activation", "regularization") and layer.op.key != "abs":
-        layer = subject.graph.nodes[layer.inputs[0]]
-    if len(subject.graph.inputs[0].shape) == 1:
-        raise ArchspecError(f"{subject.graph.name} takes a flat input, which makes no picture")
-    probe = subject.probe(maps=layer)
+    while (layer.op.kind in ("activation", "regularization") and layer.op.key != "abs") or (
+        layer.op.passes_values and math.prod(layer.shape) == layer.shape[0] == network.graph.input_shapes(layer)[0][0]
+    ):
+        layer = network.graph.nodes[layer.inputs[0]]
+    if len(network.graph.inputs) > 1:
+        raise ArchspecError(f"{network.graph.name} has several inputs, so no one picture excites a channel")
+    if len(network.graph.inputs[0].shape) == 1:
+        raise ArchspecError(f"{network.graph.name} takes a flat input, which makes no picture")
+    module = network.module_for(maps=layer)
     rounds = (reporter.track(range(steps), steps, f"channel {channel}") for channel in channels)
-    return torch.stack([_ascend(subject, probe, *task) for task in zip(channels, rounds, strict=True)])
+    return torch.stack([_ascend(network, module, *task) for task in zip(channels, rounds, strict=True)])
 
 
-def _ascend(subject: Subject, probe: torch.nn.Module, channel: int, steps: Iterable[int]) -> torch.Tensor:
-    shape = subject.graph.inputs[0].shape
+def _ascend(network: TrainedNetwork, module: torch.nn.Module, channel: int, steps: Iterable[int]) -> torch.Tensor:
+    shape = network.graph.inputs[0].shape
     sizes, axes = shape[1:], tuple(range(1, len(shape)))
     random = torch.Generator().manual_seed(channel)
-    gain = _gain(sizes).to(subject.device)
-    spectrum = (0.01 * torch.randn(shape[0], *gain.shape, 2, generator=random)).to(subject.device).requires_grad_()
+    gain = _gain(sizes).to(network.device)
+    spectrum = (0.01 * torch.randn(shape[0], *gain.shape, 2, generator=random)).to(network.device).requires_grad_()
 
     def pixels() -> torch.Tensor:
         field = torch.fft.irfftn(torch.view_as_complex(spectrum) * gain, sizes, axes, norm="ortho")
@@ -51,7 +56,7 @@ def _ascend(subject: Subject, probe: torch.nn.Module, channel: int, steps: Itera
     for _ in steps:
         shifts = [int(torch.randint(-(size // 24), size // 24 + 1, (), generator=random)) for size in sizes]
         optimizer.zero_grad()
-        probe(subject.normalized(pixels().roll(shifts, axes))[None])[0, channel].mean().backward()
+        module(network.normalized(pixels().roll(shifts, axes))[None])[0, channel].mean().backward()
         optimizer.step()
     return pixels().detach().cpu()
 
@@ -64,9 +69,12 @@ def _gain(sizes: Sequence[int]) -> torch.Tensor:
     return gain / gain.square().mean().sqrt() / 2
 
 
-def draw_maxima(path: Path, subject: Subject, layer: Node, channels: Sequence[int], images: torch.Tensor) -> None:
-    is_scores = layer.id >= subject.scores().id and layer.shape[0] == subject.scores().shape[0]
-    labels = [subject.label(channel) if is_scores else f"channel {channel}" for channel in channels]
+def draw_maxima(
+    path: Path, network: TrainedNetwork, layer: Node, channels: Sequence[int], images: torch.Tensor
+) -> None:
+    last = network.main_nodes()[-1]
+    is_scores = layer.id >= last.id and math.prod(layer.shape) == last.shape[0] > 1
+    labels = [network.label(channel) if is_scores else f"channel {channel}" for channel in channels]
     tiles = [image[:, image.shape[1] // 2] if image.dim() == 4 else image for image in images]  # A volume's middle.
-    title = f"{caption(subject.graph.name)}: inputs that maximise {subject.name_of(layer)}"
+    title = f"{caption(network.graph.name)}: inputs that maximise {network.name_of(layer)}"
     draw_tiles(path, title, tiles, labels, inches=2)

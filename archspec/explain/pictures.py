@@ -1,114 +1,179 @@
-"""From what a user asked for to each picture, with the defaults for what was left unsaid."""
+"""From what a user asked for to each picture's data, with the defaults for what was left unsaid."""
 
+import functools
 import math
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import torch
 
-from archspec.data.evaluation import labelled_batches
+from archspec.data.augmenting import Batch
+from archspec.data.geometry import check_preprocessing
 from archspec.data.images import Preprocessing
-from archspec.diagnostics import ArchspecError
+from archspec.data.inputs import Given, prepare_inputs
+from archspec.data.loader import Loader
+from archspec.data.reading import read_dataset
+from archspec.data.splits import default_split
+from archspec.data.tiles import padded
+from archspec.diagnostics import ArchspecError, argument
 from archspec.explain import dense, embedding, filters, grad_cam, maximization
-from archspec.explain.subject import Subject
+from archspec.explain.trained import TrainedNetwork
 from archspec.graph.graph import Node
-from archspec.ops.base import show_shape
+from archspec.language.spec.recipe import Recipe
 from archspec.progress import SILENT, Reporter
 
-_SHOWN = 6  # Images or channels in a picture, unless they are named.
+_SHOWN = 6  # Samples or channels in a picture, unless they are named.
+_MOST_SHOWN = 16
 _BATCH = 16
 
 
 @dataclass(frozen=True)
-class Request:
+class Options:
     layer: str | None = None
-    images: Sequence[Path] = ()
+    inputs: Sequence[Given] = ()
     target: str | None = None
     channels: Sequence[int] = ()
     steps: int = 100
-    data: str | None = None
+    data: Any = None
     samples: int = 2000
+    recipe: Recipe | None = None  # Which says how to read the data.
     reporter: Reporter = SILENT
 
 
-def write_cam(subject: Subject, request: Request, path: Path) -> None:
-    shape = subject.graph.inputs[0].shape
-    if len(shape) != 3:
-        raise ArchspecError(f"Grad-CAM is drawn for 2-D inputs, but {subject.graph.name} takes {show_shape(shape)}")
-    layer = _layer(subject, request, subject.last_map)
-    target = None if request.target is None else subject.class_index(request.target)
-    if request.images:
-        if _preprocessing(subject).size is None:
-            raise ArchspecError("these weights were trained on arrays, not pictures; give samples with --data")
-        images = torch.cat([_preprocessing(subject).prepare(image) for image in request.images])
-        names = [image.name for image in request.images]
-    else:
-        images, names = _examples(subject, request)
-    grad_cam.draw_grad_cam(path, subject, layer, images, names, grad_cam.grad_cam(subject, images, layer, target))
+@dataclass(frozen=True, eq=False)
+class Explanation(Sequence[Any]):
+    """A picture's data, with an entry for each sample, channel or block. A notebook shows the picture."""
+
+    picture: str
+    layer: str | None
+    results: Sequence[Any] = field(repr=False)
+    draw: Callable[[Path], None] = field(repr=False)
+
+    def __len__(self) -> int:
+        return len(self.results)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.results[index]
+
+    def save(self, path: Path | str) -> None:
+        """Draw it, as .png, .svg or .pdf."""
+        self.draw(Path(path))
+
+    def _repr_png_(self) -> bytes:
+        with tempfile.TemporaryDirectory() as folder:
+            self.save(path := Path(folder, "picture.png"))
+            return path.read_bytes()
 
 
-def write_filters(subject: Subject, request: Request, path: Path) -> None:
-    filters.draw_filters(path, subject, filters.filters(subject, filters.filter_layer(subject.graph, request.layer)))
+def explain_cam(network: TrainedNetwork, options: Options) -> Explanation:
+    if network.task.name == "restoration":
+        raise ArchspecError("Grad-CAM shows the evidence for a class or a number, and restoration gives neither")
+    layer = _layer(network, options, lambda: grad_cam.default_layer(network))
+    target = None if options.target is None else network.class_index(options.target)
+    samples = _prepared(network, options.inputs) if options.inputs else _examples(network, options)
+    found = [grad_cam.grad_cam(network, _one_tile(network, inputs), layer, target, name) for name, inputs in samples]
+
+    def draw(path: Path) -> None:
+        if len(found) > _MOST_SHOWN:
+            raise ArchspecError(f"one picture holds at most {_MOST_SHOWN} samples, not {len(found)}")
+        grad_cam.draw_grad_cam(path, network, layer, found)
+
+    return Explanation("cam", network.name_of(layer), found, draw)
 
 
-def write_maxima(subject: Subject, request: Request, path: Path) -> None:
-    layer = _layer(subject, request, subject.last_map)
-    channels = request.channels or range(min(_SHOWN, layer.shape[0]))
-    images = maximization.maximize(subject, layer, channels, request.steps, request.reporter)
-    maximization.draw_maxima(path, subject, layer, channels, images)
+def explain_filters(network: TrainedNetwork, options: Options) -> Explanation:
+    found = filters.filters(network, filters.filter_layer(network.graph, options.layer))
+    draw = functools.partial(filters.draw_filters, network=network, found=found)
+    return Explanation("filters", found.layer.path, found.tiles, draw)
 
 
-def write_embedding(subject: Subject, request: Request, path: Path) -> None:
-    layer = _layer(subject, request, lambda: embedding.feature_layer(subject))
-    batches, classes = _batches(subject, request, request.samples)
-    tracked = request.reporter.track(batches, math.ceil(request.samples / _BATCH), "features")
-    embedding.draw_embedding(path, subject, layer, embedding.embed(subject, layer, tracked), classes)
+def explain_channels(network: TrainedNetwork, options: Options) -> Explanation:
+    layer = _layer(network, options, network.last_map)
+    channels = options.channels or range(min(_SHOWN, layer.shape[0]))
+    images = maximization.maximize(network, layer, channels, options.steps, options.reporter)
+    draw = functools.partial(maximization.draw_maxima, network=network, layer=layer, channels=channels, images=images)
+    return Explanation("channels", network.name_of(layer), list(images), draw)
 
 
-def write_reliance(subject: Subject, request: Request, path: Path) -> None:
-    blocks = dense.dense_blocks(subject.graph, request.layer)
-    dense.draw_reliance(path, subject, [dense.reliance(subject, block) for block in blocks])
+def explain_tsne(network: TrainedNetwork, options: Options) -> Explanation:
+    if network.task.name != "classification":
+        raise ArchspecError(f"a t-SNE colours the samples by their class, so it is not for {network.task.name}")
+    layer = _layer(network, options, lambda: embedding.feature_layer(network))
+    batches, classes = _batches(network, options, options.samples)
+    tracked = options.reporter.track(batches, math.ceil(options.samples / _BATCH), "features")
+    found = embedding.embed(network, layer, tracked)
+    draw = functools.partial(embedding.draw_embedding, network=network, layer=layer, found=found, classes=classes)
+    return Explanation("tsne", network.name_of(layer), [found], draw)
 
 
-WRITERS: dict[str, Callable[[Subject, Request, Path], None]] = {
-    "cam": write_cam,
-    "filters": write_filters,
-    "channels": write_maxima,
-    "tsne": write_embedding,
-    "dense": write_reliance,
+def explain_dense(network: TrainedNetwork, options: Options) -> Explanation:
+    blocks = [dense.reliance(network, block) for block in dense.dense_blocks(network.graph, options.layer)]
+    return Explanation(
+        "dense", options.layer, blocks, functools.partial(dense.draw_reliance, network=network, blocks=blocks)
+    )
+
+
+EXPLAINERS: dict[str, Callable[[TrainedNetwork, Options], Explanation]] = {
+    "cam": explain_cam,
+    "filters": explain_filters,
+    "dense": explain_dense,
+    "tsne": explain_tsne,
+    "channels": explain_channels,
 }
 
-
-def _layer(subject: Subject, request: Request, default: Callable[[], Node]) -> Node:
-    return default() if request.layer is None else subject.graph.result(request.layer)
+Named = tuple[str, Sequence[torch.Tensor]]  # A title, and each input as a batch of one.
 
 
-def _preprocessing(subject: Subject) -> Preprocessing:
-    if subject.preprocessing is None:
+def _layer(network: TrainedNetwork, options: Options, default: Callable[[], Node]) -> Node:
+    return default() if options.layer is None else network.graph.result(options.layer)
+
+
+def _preprocessing(network: TrainedNetwork) -> Preprocessing:
+    if network.preprocessing is None:
         raise ArchspecError(
             "the weights file does not say how to prepare a sample for this network; "
             "save it with `preprocessing=archspec.Preprocessing(mean=..., std=...)`"
         )
-    return subject.preprocessing
+    return network.preprocessing
 
 
-def _batches(
-    subject: Subject, request: Request, limit: int
-) -> tuple[Iterator[tuple[torch.Tensor, torch.Tensor]], tuple[str, ...]]:
-    if request.data is None:
-        raise ArchspecError("this picture needs samples: pass `--data PATH`")
-    return labelled_batches(request.data, subject.graph.inputs[0].shape, _preprocessing(subject), limit, _BATCH)
+def _prepared(network: TrainedNetwork, inputs: Sequence[Given]) -> Iterator[Named]:
+    for sample in prepare_inputs(inputs, network.graph, _preprocessing(network)):
+        if isinstance(sample, ArchspecError):
+            raise sample
+        yield Path(sample.name).name, sample.inputs
 
 
-def _examples(subject: Subject, request: Request) -> tuple[torch.Tensor, list[str]]:
-    """A few samples of the data, of different classes where it has them, and their labels as titles."""
-    batches, classes = _batches(subject, request, 4 * _SHOWN)
-    chosen: dict[int, torch.Tensor] = {}
-    for images, labels in batches:
-        for image, label in zip(images, labels.tolist(), strict=True):
-            chosen.setdefault(label, image)
-        if len(chosen) >= _SHOWN:
-            break
-    shown = sorted(chosen)[:_SHOWN]
-    return torch.stack([chosen[label] for label in shown]), [f"labelled {classes[label]}" for label in shown]
+def _one_tile(network: TrainedNetwork, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """Of a sample that keeps its own size, the middle."""
+    tiles = []
+    for tensor, node in zip(inputs, network.graph.inputs, strict=True):
+        tensor = padded(tensor, node.shape[1:])
+        for axis, side in enumerate(node.shape[1:], start=2):
+            tensor = tensor.narrow(axis, (tensor.shape[axis] - side) // 2, side)
+        tiles.append(tensor)
+    return tiles
+
+
+def _batches(network: TrainedNetwork, options: Options, limit: int) -> tuple[Iterator[Batch], tuple[str, ...]]:
+    if options.data is None:
+        raise ArchspecError(f"this picture needs samples: pass {argument('data')}")
+    graph, preprocessing = network.graph, _preprocessing(network)
+    dataset = read_dataset(options.data, graph, options.recipe, reporter=options.reporter, task=network.task.name)
+    check_preprocessing(dataset, graph, preprocessing)
+    samples = dataset.splits[default_split(dataset)].limited(limit)
+    return Loader(samples, graph, preprocessing).in_order(_BATCH), dataset.classes
+
+
+def _examples(network: TrainedNetwork, options: Options) -> list[Named]:
+    """A few samples of the data, of different classes where each has one."""
+    batches, classes = _batches(network, options, 4 * _SHOWN)
+    chosen: dict[int, Named] = {}
+    for batch in batches:
+        for row, target in enumerate(batch.targets):
+            key, title = (len(chosen), "") if target.dim() else (int(target), f"labelled {classes[target]}")
+            chosen.setdefault(key, (title, [part[row : row + 1] for part in batch.inputs]))
+    return [chosen[key] for key in sorted(chosen)[:_SHOWN]]

@@ -34,11 +34,11 @@ def test_copies_stay_on_one_side_whatever_their_name_or_format(tmp_path):
 
 
 def test_a_side_depends_on_nothing_but_the_content(tmp_path):
-    before = split(write_noise(tmp_path / "a", 100)).splits
-    after = split(write_noise(tmp_path / "a", 9, start=100), network((3, 16, 16))).splits
+    before = split(write_noise(tmp_path / "a", 110)).splits
+    after = split(write_noise(tmp_path / "a", 9, start=110), network((3, 16, 16))).splits
     assert all(names(before[each]) <= names(after[each]) for each in before)
-    arrays = numpy.stack([noise(8, 8, seed=index) for index in range(100)])[::-1]
-    same = split(npz(tmp_path, x=arrays.astype(float), y=numpy.arange(100) // 50)).splits["validation"]
+    arrays = numpy.stack([noise(8, 8, seed=index) for index in range(110)])[::-1]
+    same = split(npz(tmp_path, x=arrays.astype(float), y=numpy.arange(110) // 55)).splits["validation"]
     assert set(same.digests) == set(before["validation"].digests)
 
 

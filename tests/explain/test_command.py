@@ -10,9 +10,6 @@ from typer.testing import CliRunner
 import archspec
 from archspec.cli.main import build_app
 
-pytest.importorskip("matplotlib")
-pytest.importorskip("sklearn")
-
 CLASSES = ("_dark $x^$", "light & 'bright'")
 SPEC = """
 input: [3, 8, 8]
@@ -69,6 +66,17 @@ def test_a_spec_with_weights_and_an_image(folder):
     assert f"{CLASSES[0]}: " in texts("cam.svg")
 
 
+def test_from_python_it_gives_data_and_writes_nothing(folder):
+    model, image = archspec.open_model(folder / "run"), folder / "data" / CLASSES[1] / "0.png"
+    [evidence], [prediction] = model.explain(image), model.predict(image)
+    assert (evidence.label, evidence.heat.shape) == (prediction["classes"][0]["name"], (8, 8))
+    assert evidence.probability == pytest.approx(prediction["classes"][0]["probability"], abs=1e-4)
+    assert model.explain(picture="filters")[0].shape == (3, 3, 3) and not list(Path().iterdir())
+    assert all(parameter.requires_grad for parameter in model.module.parameters())
+    with pytest.raises(archspec.ArchspecError, match="`steps=` is for `picture='channels'`"):
+        model.explain(picture="cam", steps=3)
+
+
 def test_class_names_stay_text(folder):
     cli("explain", folder / "run", "--samples", 10, "-o", "tsne.svg")
     assert "t-SNE of 10 samples" in texts("tsne.svg")
@@ -78,10 +86,9 @@ def test_class_names_stay_text(folder):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["-p", "filters", "--channel", "1"], "--channel is for"),
+        (["-p", "filters", "--channel", "1"], "--channel` is for"),
         (["-o", "all.png"], "-o names one file"),
         (["--layer", "conv_bn"], "--layer needs --picture"),
-        (["photo.png", "-o", "photo.png"], "would replace the image"),
     ],
 )
 def test_options_without_effect_are_refused(folder, arguments, cause):
@@ -92,6 +99,7 @@ def test_mistakes_name_their_cause_and_write_nothing(folder):
     Path("broken.png").write_text("no picture")
     for arguments, cause in [
         ([folder / "net.yaml"], "a spec has no weights"),
+        ([folder / "run", "broken.png", "-o", "broken.png"], "would replace the image"),
         ([folder / "run", "broken.png"], "cannot read broken.png"),
         ([folder / "run", "-p", "cam", "--layer", "dense_blok"], "did you mean `dense_block`"),
         ([folder / "run", "-p", "dense", "--layer", "conv_bn"], "has no dense_block"),
