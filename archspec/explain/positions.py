@@ -16,7 +16,7 @@ def places(graph: Graph, layer: Node) -> Tensor:
     """
     numbers = torch.arange(math.prod(layer.shape[1:])).view(layer.shape[1:])
     node = layer
-    while node.inputs:
+    while node.inputs and numbers.dim():
         sources = [graph.nodes[id] for id in sorted(node.value_inputs)]
         moves = len(sources) == 1 and (node.op.passes_values or node.op.kind == "formula")
         if (moves and sources[0].shape != node.shape) or (node.op.passes_values and not node.op.is_random):

@@ -1,15 +1,23 @@
 """Pictures are read as a viewer shows them, and prepared as torchvision and timm prepare them."""
 
+import struct
+
+import imagecodecs
 import numpy
 import pytest
+import tifffile
 import timm.data
 import torch
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, ImageOps
+from scipy.io import wavfile
 from sklearn.datasets import load_sample_image
 from torchvision.models import ResNet50_Weights
 
+from archspec.data.decoding import decode
 from archspec.data.images import Preprocessing, read_image
+from archspec.data.inputs import find_inputs, prepare_inputs
 from archspec.diagnostics import ArchspecError
+from tests.data.support import everything, loader, network, noise, save
 
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
@@ -112,3 +120,104 @@ def test_a_long_thin_picture_is_cheap():
 def test_arrays_of_any_rank_are_normalised_by_channel():
     values = Preprocessing(mean=(1, 2), std=(2, 4)).normalize(torch.full((1, 2, 3), 10.0))
     assert values.tolist() == [[[4.5] * 3, [2.0] * 3]]
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_faulty_exif_tag_does_not_hide_the_orientation(photo, tmp_path, orientation):
+    # XResolution, which is a fraction, as text.
+    tags = struct.pack("<HHIHH", 0x0112, 3, 1, orientation, 0) + struct.pack("<HHI4s", 0x011A, 2, 3, b"72")
+    photo.reduce(8).save(tmp_path / "a.jpg", exif=b"Exif\0\0II*\0\x08\0\0\0\x02\0" + tags + bytes(4))
+    with Image.open(tmp_path / "a.jpg") as file:
+        expected = file.copy()
+    expected.info.clear()
+    expected.getexif()[0x0112] = orientation
+    assert distance(read_image(tmp_path / "a.jpg"), ImageOps.exif_transpose(expected)) == 0
+
+
+@pytest.mark.parametrize(("suffix", "channels"), [("png", 1), ("png", 3), ("tif", 1), ("tif", 3), ("tif", 5)])
+@pytest.mark.parametrize("side", [8, 12])
+def test_deep_pictures_keep_their_depth_in_training_and_predicting(tmp_path, suffix, channels, side):
+    for level in (51350, 51450):
+        array, path = (
+            numpy.full((side, side, channels), level, numpy.uint16).squeeze(),
+            tmp_path / f"{level}/a.{suffix}",
+        )
+        path.parent.mkdir()
+        options = {"photometric": "minisblack", "planarconfig": "contig"} if channels == 5 else {}
+        if suffix == "png":
+            path.write_bytes(imagecodecs.png_encode(array))
+        else:
+            tifffile.imwrite(path, array, compression="lzw", **options)
+    graph = network((channels, 8, 8))
+    source = loader(tmp_path, graph)
+    [batch] = source.in_order(2)
+    assert (batch.inputs[0] * 65535).round().flatten(1).unique(dim=1).tolist() == [[51350], [51450]]
+    predicted = [each.inputs[0] for each in prepare_inputs(find_inputs(tmp_path, graph), graph, source.preprocessing)]
+    assert torch.equal(torch.cat(predicted), batch.inputs[0])
+    if channels < 5:  # As weights that were stored without `deep` expect.
+        stored = Preprocessing(mean=[0] * channels, std=[1] * channels, size=(8, 8))
+        assert (stored.prepare(path) * 255).round(decimals=3).unique().tolist() == [200]
+
+
+@pytest.mark.parametrize(
+    ("bands", "options"),
+    [
+        (4, {"photometric": "rgb", "extrasamples": [0]}),
+        (4, {"photometric": "rgb", "extrasamples": [1]}),
+        (4, {"photometric": "minisblack", "planarconfig": "contig"}),
+        (2, {"photometric": "minisblack", "planarconfig": "contig"}),
+        (3, {"photometric": "minisblack", "planarconfig": "separate"}),
+        (13, {"photometric": "minisblack", "planarconfig": "separate"}),
+        (6, {"photometric": "minisblack"}),
+    ],
+)
+def test_every_band_of_a_tiff_is_read(tmp_path, bands, options):
+    array = noise(bands, 8, 9)
+    last = options.get("planarconfig") == "contig" or options["photometric"] == "rgb"
+    tifffile.imwrite(tmp_path / "a.tif", array.transpose(1, 2, 0) if last else array, **options)
+    steps = Preprocessing(mean=[0] * bands, std=[1] * bands, size=(8, 9))
+    assert torch.equal(steps.prepare(tmp_path / "a.tif")[0], torch.from_numpy(array) / 255)
+    with pytest.raises(ArchspecError, match="the network takes 7"):
+        Preprocessing(mean=[0] * 7, std=[1] * 7, size=(8, 9)).prepare(tmp_path / "a.tif")
+
+
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_a_large_jpeg_is_decoded_small_and_comes_out_alike(photo, tmp_path, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    photo.resize((1283, 851)).save(tmp_path / "a.jpg", exif=exif)
+    steps = Preprocessing(mean=[0] * 3, std=[1] * 3, size=(56, 56), resize=(64, 64))
+    decoded, whole = decode(tmp_path / "a.jpg", (3, 56, 56), least=(64, 64)), read_image(tmp_path / "a.jpg")
+    assert decoded.size == whole.size[::-1] and min(decoded.data.size) == 213
+    assert (steps.prepare(tmp_path / "a.jpg") - steps.prepare(whole)).abs().mean() < 1 / 255
+
+
+@pytest.mark.parametrize(("channels", "shape"), [(1, (3, 32, 32)), (3, (1, 10, 12)), (4, (3, 28, 28))])
+def test_arrays_in_any_form_are_fitted_as_their_files_are(tmp_path, channels, shape):
+    pixels, graph = noise(28, 28, channels).squeeze(), network(shape)
+    steps = Preprocessing(mean=[0] * shape[0], std=[1] * shape[0], size=shape[1:], keep_aspect=False)
+    first = torch.from_numpy(numpy.atleast_3d(pixels)).permute(2, 0, 1)
+    forms = [Image.fromarray(pixels), pixels, pixels / 255, pixels.astype(int), first, first[None] / 255]
+    forms += [save(tmp_path / "a.npy", pixels), save(tmp_path / "b.npy", numpy.stack([first] * 2))]
+    prepared = list(prepare_inputs(find_inputs(forms, graph), graph, steps))
+    assert len(prepared) == 9 and prepared[-1].name.endswith("b.npy[1]")
+    for each in prepared:
+        assert (each.inputs[0] - steps.prepare(save(tmp_path / "a.png", pixels))).abs().max() < 1.6 / 255
+    [failure] = prepare_inputs(find_inputs(pixels / 64 - 2, graph), graph, steps)
+    assert "sample 0: its values run from -2" in str(failure)
+
+
+def test_predicting_passes_over_the_files_that_training_does(tmp_path):
+    for name in ("a/1.png", "a/.2.png", ".cache/3.png", "__MACOSX/4.png", "run/curves.png"):
+        save(tmp_path / name, noise(8, 8))
+    (tmp_path / "run" / "run.json").write_text("{}")
+    assert [sample.name for sample in find_inputs(tmp_path, network())] == [str(tmp_path / "a" / "1.png")]
+
+
+def test_sound_files_run_from_minus_one_to_one(tmp_path):
+    for name, values in {"a": numpy.array([-32768, 0, 16384], "i2"), "b": numpy.array([0, 128, 192], "u1")}.items():
+        (tmp_path / name).mkdir()
+        wavfile.write(tmp_path / name / "1.wav", 8000, values)
+    assert everything(tmp_path, network((1, 3)))[0].tolist() == [[[-1, 0, 0.5]]] * 2
+    with pytest.raises(ArchspecError, match=r"1\.wav is 1x3, which cannot be fitted to the input 1x4"):
+        everything(tmp_path, network((1, 4)))

@@ -10,7 +10,7 @@ import numpy
 
 from archspec.data.arrays import Array
 from archspec.data.listing import examples, refuse, split_named, words
-from archspec.data.readers.csv_text import is_number, read_numbers, shown
+from archspec.data.readers.csv_text import Row, is_number, read_numbers, shown
 from archspec.data.readers.layout import Layout, Part, Wanted, class_names, ignoring
 from archspec.data.readers.tables import TARGET_WORDS, Table
 from archspec.diagnostics import ArchspecError, quoted, suggest
@@ -23,10 +23,13 @@ def read_tables(tables: dict[str, Table], wanted: Wanted) -> Layout:
     first = tables.get("train") or next(iter(tables.values()))
     if not first.rows or not (first.file_columns or not wanted.rank):
         raise ArchspecError(f"{first.path} has no column that names files in {first.path.parent} or its folders")
+    problems: list[str] = []
+    for table in tables.values():
+        _check_rows(table, problems)
+    refuse(problems, "rows cannot be used")
     inputs, targets = _roles(first, wanted)
     as_text = len(targets) == 1 and wanted.task != "regression" and not _is_numeric(first.column(targets[0]))
     as_text |= len(targets) == 1 and wanted.task == "multilabel" and not set(first.column(targets[0])) <= {"0", "1"}
-    problems: list[str] = []
     unlabelled: list[Path] = []
     splits: list[str] = []
     columns: list[list[Any]] = [[] for _ in (*inputs, targets)]
@@ -168,6 +171,25 @@ def _same_columns(first: Table, columns: list[int], other: Table) -> list[int]:
     else:
         found = [at for at in columns if at < len(titles)]
     return found if len(found) == len(columns) and any(any(other.column(at)) for at in found) else []
+
+
+def _check_rows(table: Table, problems: list[str]) -> None:
+    """Refuse a row that a stray delimiter has shifted, and files that are listed again with other targets."""
+    width = max((at + 1 for at, name in enumerate(table.header) if name), default=len(table.header))
+    ragged = width < len(table.header)
+    firsts: dict[tuple[str, ...], Row] = {}
+    for row in table.rows:
+        if ragged and any(row.cells[width:]):
+            problems.append(
+                f"{table.path}:{row.line} has more cells than the header; quote any that hold `{table.delimiter}`"
+            )
+        key = tuple(row.cells[at] for at in (*table.file_columns, table.split_column) if at is not None)
+        other = firsts.setdefault(key, row) if table.file_columns else row
+        if other is not row and any(row.cells[at] != other.cells[at] for at in table.free_columns):
+            problems.append(
+                f"{table.path}:{row.line}: {quoted(key[0])} is also on line {other.line}, with other values; "
+                "give each file one row"
+            )
 
 
 def _splits_of(table: Table, split: str, problems: list[str]) -> list[str]:

@@ -1,0 +1,136 @@
+"""CSV files as spreadsheets save them."""
+
+import numpy
+import pytest
+
+from archspec.diagnostics import ArchspecError
+from tests.data.support import dense, everything, network, noise, read, save
+
+ONE = network(layers="flatten, linear: 1")
+CLEAN = "file,label\nimages/001.png,café\nimages/002.png,dog\nimages/003.png,café\n"
+
+
+@pytest.fixture
+def table(tmp_path):
+    for index in (1, 2, 3):
+        save(tmp_path / "images" / f"00{index}.png", noise(8, 8, seed=index))
+
+    def write(text, encoding="utf-8", name="labels.csv"):
+        (tmp_path / name).write_bytes(text.encode(encoding))
+        return tmp_path / name
+
+    return write
+
+
+def summary(dataset, split="train"):
+    samples = dataset.splits[split]
+    return [path.stem for path in samples.inputs[0].items], dataset.classes, samples.target.table.tolist()
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        (CLEAN, "utf-8"),
+        (CLEAN.replace("\n", "\r\n"), "utf-8-sig"),
+        (CLEAN.replace(",", "\t"), "utf-16"),
+        (CLEAN.replace(",", ";").replace("/", "\\"), "utf-8"),
+        ("sep=;\n" + CLEAN.replace(",", " ; "), "utf-8"),
+        ("My pets,\nExported,2024-01-05\n,\n" + CLEAN.replace("\n", ",,\n") + ",,\nChecked by hand\n", "utf-8"),
+        (CLEAN.split("\n", 1)[1], "utf-8"),
+        (CLEAN.replace("images/", "C:\\Users\\me\\pets\\"), "utf-8"),
+        (CLEAN.replace("images/", "").replace("é", "e\u0301", 1), "utf-8"),
+        ("id,breed\n1,café\n2,dog\n3,café\n", "utf-8"),
+        (',Label,Width,Image\n0,café,8,"001.png"\n1,dog,8,002.PNG\n2,café,8,003.png\n', "utf-8"),
+    ],
+)
+def test_every_spelling_gives_the_same(table, text, encoding):
+    path = table(text, encoding)
+    for source in (path, path.parent):
+        assert summary(read(source)) == (["001", "002", "003"], ("café", "dog"), [0, 1, 0])
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "001.png,1234.5\n002.png,-0.25\n003.png,2e3",
+        "001.png;1234,5\n002.png;-0,25\n003.png;2000",
+        "001.png;1.234,50\n002.png;−0,25\n003.png;2.000,00",
+        '001.png,"1,234.50"\n002.png,-.25\n003.png,"2,000.00"',
+    ],
+)
+def test_numbers(table, rows):
+    dataset = read(table(f"file{rows[7]}age\n{rows}"), ONE)
+    assert (dataset.task, *summary(dataset)[1:]) == ("regression", ("age",), [[1234.5], [-0.25], [2000]])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "file,tags\n001.png,sea;sun\n002.png,sea\n003.png,",
+        'file,tags\n001.png,"sun, sea"\n002.png,sea\n003.png,',
+        "file,tags\n001.png,\"['sea', 'sun']\"\n002.png,['sea']\n003.png,[]",
+        "file,sea,sun\n001.png,1,1\n002.png,1,0\n003.png,0,0",
+        "file;sea;sun\n001.png;TRUE;TRUE\n002.png;TRUE;FALSE\n003.png;FALSE;FALSE",
+    ],
+)
+def test_several_labels(table, text):
+    dataset = read(table(text))
+    assert (dataset.task, *summary(dataset)[1:]) == ("multilabel", ("sea", "sun"), [[1, 1], [1, 0], [0, 0]])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.replace("001", "007").replace("003", "009"), r"(?s)csv:2: `images/007.png` is no file.*csv:4"),
+        ("id,label\n007,a\n002,b\n003,a", "csv:2: `007` is no file"),
+        (CLEAN.replace("dog", ""), "csv:3: an empty cell is no label"),
+        (CLEAN.replace("dog", "#N/A"), "csv:3: `#N/A` is no label"),
+        (CLEAN.replace("dog", "Café"), "csv:3: .* differ only in case"),
+        (CLEAN + "images/001.png,dog", "csv:5: `images/001.png` is also on line 2"),
+        ("file,age\n001.png,1.5\n002.png,n/a\n003.png,2", "csv:3: `n/a` in column 2 is not a plain number"),
+        ("file,age\n001.png,10%\n002.png,20%\n003.png,5%", "`10%` in column 2 is not a plain number"),
+        ('file,age\n001.png,"1,234"\n002.png,7\n003.png,2', "csv:2: `1,234` could be 1234 or 1.234"),
+        ("file,age\n001.png,1,5\n002.png,7\n003.png,2,25", "csv:2 has more cells than the header"),
+        ("file,owner,breed\n001.png,a,b\n002.png,c,d", "name them in the recipe's `target_columns`"),
+        ("file,tags\n001.png,sea sun\n002.png,sea\n003.png,sun", "one class or several labels"),
+        ("file,label,split\n001.png,a,train\n002.png,b,tset", "csv:3: `tset` is not train"),
+        ("name,label\nx,a\ny,b", "no column that names files"),
+        ("", "no column that names files"),
+    ],
+)
+def test_mistakes_name_their_line(table, text, message):
+    with pytest.raises(ArchspecError, match=message):
+        read(table(text))
+
+
+def test_another_encoding_is_named(table):
+    with pytest.raises(ArchspecError, match='csv:2 is not UTF-8 text; save the file as "CSV UTF-8"'):
+        read(table(CLEAN, "cp1252"))
+
+
+def test_columns_can_be_chosen_and_give_the_splits(table):
+    path = table("file,owner,x,y,set\n001.png,a,1.5,2,train\n002.png,b,3,4,Val\n003.png,c,5,6,train")
+    dataset = read(path, target_columns="y, x")
+    assert summary(dataset) == (["001", "003"], ("y", "x"), [[2, 1.5], [6, 5]])
+    assert summary(dataset.with_classes(("x", "y")), "validation")[2] == [[3, 4]]
+
+
+def test_split_folders_take_their_labels_from_the_table(tmp_path):
+    for name in ("train/1.png", "train/2.png", "test/1.png", "test/3.png"):
+        save(tmp_path / name, noise(8, 8))
+    (tmp_path / "train.csv").write_text("id,label\n1,3\n2,5\n")
+    (tmp_path / "test.csv").write_text("id\n1\n3\n")
+    (tmp_path / "sample_submission.csv").write_text("id,label\n1,0\n3,0\n")
+    dataset = read(tmp_path)
+    assert (dataset.classes, list(dataset.splits)) == (("3", "5"), ["train"])
+    assert dataset.splits["train"].inputs[0].items == [tmp_path / "train" / "1.png", tmp_path / "train" / "2.png"]
+    (tmp_path / "test.csv").write_text("label,id\n5,1\n3,3\n")
+    assert summary(read(tmp_path), "test") == (["1", "3"], ("3", "5"), [1, 0])
+    assert read(tmp_path).splits["test"].inputs[0].items[0] == tmp_path / "test" / "1.png"
+
+
+def test_a_table_of_masks_or_of_vectors(table, tmp_path):
+    save(tmp_path / "m.png", mask := noise(8, 8, below=3))
+    assert numpy.array_equal(everything(table("mask,image\nm.png,images/002.png"), dense())[1][0], mask)
+    inputs, labels = everything(table("Id,length,width,kind\n1,5.1,3.5,a\n2,4,3,b"), network((2,), "linear: 2"))
+    assert numpy.allclose(inputs, [[5.1, 3.5], [4, 3]]) and labels.tolist() == [0, 1]
