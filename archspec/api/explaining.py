@@ -82,7 +82,7 @@ def explain(
 ) -> Explanation:
     """The data of one picture: Grad-CAM, unless `picture` or the other arguments ask for another. `out` draws it."""
     values = dict(zip(USERS, (inputs, target, channels, steps, samples, data), strict=True))
-    given = {name: value for name, value in values.items() if value is not None}
+    given: dict[str, Any] = {name: value for name, value in values.items() if value is not None}
     picture, *others = choose_pictures([picture] if picture else [], given) or ["cam"]
     if others:
         raise ArchspecError(

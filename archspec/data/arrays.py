@@ -77,7 +77,7 @@ def digest(sample: Array) -> int:
 
 
 def _is_grey(sample: Array) -> bool:
-    return sample[0].tobytes() == sample[1].tobytes() == sample[2].tobytes()
+    return bool(sample[0].tobytes() == sample[1].tobytes() == sample[2].tobytes())
 
 
 def to_tensor(image: Image.Image) -> Tensor:

@@ -34,7 +34,8 @@ _UPRIGHT = {2: (0, True), 3: (2, False), 4: (2, True), 5: (1, True), 6: (3, Fals
 _DRAFT_MARGIN = 2
 
 Item = Path | Image.Image | Array
-Given, Result = TypeVar("Given"), TypeVar("Result")
+Given = TypeVar("Given")
+Result = TypeVar("Result")
 
 
 class Decoded(NamedTuple):
@@ -115,7 +116,6 @@ def open_picture(item: Path | Image.Image) -> contextlib.AbstractContextManager[
 
 def read_array(path: Path) -> Array:
     """A file of values, as it is stored."""
-    array: Array
     if suffix_of(path) in _TIFF:
         array = require("tifffile", "train").imread(path)
     elif suffix_of(path) == ".npy":
@@ -127,7 +127,7 @@ def read_array(path: Path) -> Array:
             array = (array.astype(numpy.float64) - limits.min) / ((limits.max - limits.min + 1) / 2) - 1
     else:
         array = numpy.asanyarray(require("nibabel", "train").load(path, mmap=False).dataobj)
-    return array
+    return numpy.asarray(array)
 
 
 def upright(image: Image.Image) -> Image.Image:
@@ -175,7 +175,7 @@ def _deep_colours(path: Path, image: Any) -> Array | None:
 def _tiff_bands(path: Path, shape: Shape, deep: bool) -> Array | None:
     """All of a TIFF's bands, unless it is an ordinary picture, which Pillow shows best."""
     if len(shape) != 3:
-        return channels_first(read_array(path)[None], shape)[0]
+        return numpy.asarray(channels_first(read_array(path)[None], shape)[0])
     tifffile = require("tifffile", "train")
     with tifffile.TiffFile(path) as file:
         series = file.series[0]

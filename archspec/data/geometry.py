@@ -1,5 +1,6 @@
 """Chooses how samples are brought to the network's input, in the way that `predict` will repeat."""
 
+import itertools
 import math
 
 import numpy
@@ -25,10 +26,11 @@ def choose_preprocessing(
 ) -> tuple[Preprocessing, list[str]]:
     """`inherited` is that of the pretrained weights, whose mean and spread are kept if they are on the same scale."""
     tiled = _is_tiled(dataset, recipe)
-    bases = inherited.each if inherited and len(inherited.each) == len(train.inputs) else [None] * len(train.inputs)
+    offered = inherited.each if inherited and len(inherited.each) == len(train.inputs) else ()
+    # The spread of ordinary photos says nothing about other values, or about deep pictures, whose range can be narrow.
     bases = [
-        base if base and bool(base.size) == _is_scaled(column) else None
-        for base, column in zip(bases, train.inputs, strict=True)
+        base if base and (bool(base.size), base.deep) == (_is_scaled(column), column.deep) else None
+        for base, column in itertools.zip_longest(offered, train.inputs)
     ]
     each = [
         _geometry(column, dataset, recipe, base).model_copy(update={"deep": column.deep, "tiled": tiled, "others": ()})
@@ -78,7 +80,7 @@ def _geometry(column: Column, dataset: Dataset, recipe: Recipe, base: Preprocess
 def _describe(column: Column, preprocessing: Preprocessing) -> str | None:
     shape, same = show_shape(column.shape), (column.sizes == column.shape[1:]).all()
     if preprocessing.tiled and not same:
-        return f"training on random patches of {shape}; whole samples are scored, by tiles"
+        return f"training on random patches of {shape}, at the samples' own scale; whole samples are scored, by tiles"
     if column.pictures:
         colours = {1: "grey", 3: "RGB"}.get(column.shape[0], "all bands")
         how = "scaled and cropped at the centre" if preprocessing.keep_aspect else "stretched"

@@ -59,7 +59,7 @@ class Preprocessing(BaseModel):
     def normalize(self, batch: Tensor) -> Tensor:
         """A batch as the network takes it. Bytes are first scaled to run from 0 to 1."""
         values, shape = as_floats(batch), (-1, *[1] * (batch.dim() - 2))
-        mean, std = torch.tensor([self.mean, self.std]).to(values.device, non_blocking=True)
+        mean, std = torch.tensor([self.mean, self.std]).to(values.device, non_blocking=True).unbind()
         return (values - mean.view(shape)).div_(std.view(shape))
 
     def prepare(self, picture: Path | str | Image.Image) -> Tensor:
@@ -116,7 +116,7 @@ class Preprocessing(BaseModel):
     def fit_batch(self, samples: Array, shape: Shape, whole: bool = False) -> Tensor:
         """Samples of one size with their channels first: as bytes if they are pixels of 8 bits, and else as floats."""
         eight_bits = samples.dtype == numpy.uint8 and self.size
-        batch = torch.from_numpy(numpy.require(samples, None if eight_bits else numpy.float32, "CW"))
+        batch = torch.from_numpy(numpy.require(samples, numpy.uint8 if eight_bits else numpy.float32, ["C", "W"]))
         if self.size:
             batch = with_channels(batch / DEEP_WHITE if samples.dtype == numpy.uint16 else batch, shape[0])
         if batch.shape[1] != shape[0] or (len(shape) != 3 and not whole and batch.shape[1:] != shape):

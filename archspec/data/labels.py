@@ -52,7 +52,7 @@ class Values:
 
     def relabelled(self, indexes: Array, classes: int) -> "Values":
         table = numpy.zeros((len(self.table), classes), numpy.float32)
-        table[:, indexes[indexes >= 0]] = self.table[:, indexes >= 0]
+        table[:, indexes] = self.table
         return Values(self.items, table, indexes[self.indexes])
 
 

@@ -27,7 +27,9 @@ __all__ = ["Batch", "Loader"]
 
 _MEMORY_BYTES = 2**30  # For each split, once fitted.
 _DEVICE_BYTES = 2**28  # A GPU's memory is mostly for the network.
-_CHUNK_VALUES = 2**23
+_CHUNK_BYTES = 2**23
+_EPOCH_PATCHES = 2**15  # The most in an epoch, unless there are more samples.
+_PATCHES_PER_READ = 8  # From samples that do not fit in memory.
 
 
 class Loader:
@@ -43,8 +45,16 @@ class Loader:
         reporter: Reporter = SILENT,
     ) -> None:
         self.samples, self.preprocessing, self.device = samples, preprocessing, torch.device(device)
-        self.workers, self.reporter = workers, reporter
-        self.sampler = Sampler(samples, preprocessing, _MEMORY_BYTES // max(1, workers))
+        self.reporter = reporter
+        self.sampler = Sampler(samples, preprocessing)
+        self._fits = self.sampler.size() <= _MEMORY_BYTES
+        # Patches are quicker cut from memory than sent from a worker.
+        self.workers = 0 if self.sampler.tiled and self._fits and not self.sampler.fetcher else workers
+        self.sampler.memory = _MEMORY_BYTES // max(1, self.workers)
+        # An epoch draws about as many patches from a sample as would cover it.
+        areas = self.sampler.areas().clip(max=None if self._fits else _PATCHES_PER_READ)
+        draws = (areas * min(1, _EPOCH_PATCHES / areas.sum())).round().clip(min=1).astype(numpy.int64)
+        self._draws = numpy.arange(len(samples)).repeat(draws)
         self._pinned = self.device.type == "cuda" and torch.cuda.is_available()
         self._cache: list[Tensor] | None = None
         self._orders: list[Order] = []
@@ -53,13 +63,18 @@ class Loader:
     def __len__(self) -> int:
         return len(self.samples)
 
+    @property
+    def epoch_length(self) -> int:
+        """The number of samples, or of patches, that the indexes of `training` range over."""
+        return len(self._draws)
+
     def close(self) -> None:
         self._pool = self._cache = None  # torch ends the workers with their loader.
 
     def training(self, shares: Sequence[Array], recipe: Recipe, seed: int) -> Iterator[Batch]:
         """A batch for each array of indexes. All that is random follows from `seed`, whatever the number of workers."""
         seeds = (int(numpy.random.SeedSequence((seed, step)).generate_state(1)[0]) for step in itertools.count())
-        orders = [Order(share, recipe, own) for share, own in zip(shares, seeds, strict=False)]
+        orders = [Order(self._drawn(share), recipe, own) for share, own in zip(shares, seeds, strict=False)]
         generator, count = torch.Generator().manual_seed(seed + 1), len(self.sampler.shapes)
         for order, parts in zip(orders, self._load(orders), strict=True):
             changed = [part if part.dtype == torch.int16 else as_floats(part) for part in parts[:count]]
@@ -69,6 +84,10 @@ class Loader:
                     torch.default_generator.manual_seed(order.seed + 1)
                     batch = erase_and_mix(batch, count == len(parts), recipe)
             yield batch
+
+    def _drawn(self, share: Array) -> Array:
+        repeats = 1 if self._fits else round(self.epoch_length / len(self))
+        return self._draws[share[::repeats]].repeat(repeats)[: len(share)]
 
     def in_order(self, batch_size: int, rank: int = 0, processes: int = 1, full_size: bool = False) -> Iterator[Batch]:
         """One process's share. Nothing is padded, as DistributedSampler would, so each sample counts once.
@@ -110,7 +129,7 @@ class Loader:
             on_device = indexes.to(cache[0].device, non_blocking=True).split([len(order.indexes) for order in orders])
             batches: Iterable[list[Tensor]] = ([part.index_select(0, some) for part in cache] for some in on_device)
         else:
-            batches = self._read(orders, self.workers)
+            batches = self._read(orders)
         for parts in batches:
             pinned = (part.pin_memory() if self._pinned and part.is_cpu else part for part in parts)
             yield [part.to(self.device, non_blocking=True) for part in pinned]
@@ -119,20 +138,19 @@ class Loader:
         """All the samples, fitted, or nothing if they are too many."""
         if self._cache is not None:
             return self._cache
-        widths = [1 if column.dtype == numpy.uint8 else 4 for column in self.sampler.columns] + [2]
-        each = sum(math.prod(shape) * width for shape, width in zip(self.sampler.shapes, widths, strict=False))
         self._cache = []
-        if each * len(self) <= _MEMORY_BYTES:
-            self.sampler.memory, memory = 0, self.sampler.memory  # Or it would keep a second copy.
-            rows = numpy.array_split(numpy.arange(len(self)), min(len(self), 1 + each * len(self) // _CHUNK_VALUES))
-            chunks = list(self.reporter.track(self._read(list(map(Order, rows)), 0), len(rows), "fitting the data"))
-            self.sampler.memory = memory
-            device = self.device if each * len(self) <= _DEVICE_BYTES else "cpu"
+        if self._fits:
+            size, reader = self.sampler.size(), Sampler(self.samples, self.preprocessing)  # Which keeps no second copy.
+            rows = numpy.array_split(numpy.arange(len(self)), min(len(self), 1 + size // _CHUNK_BYTES))
+            chunks = list(
+                self.reporter.track((reader.read(Order(some)) for some in rows), len(rows), "fitting the data")
+            )
+            device = self.device if size <= _DEVICE_BYTES else "cpu"
             self._cache = [joined(part).to(device) for part in zip(*chunks, strict=True)]
         return self._cache
 
-    def _read(self, orders: list[Order], workers: int) -> Iterator[list[Tensor]]:
-        if not workers:
+    def _read(self, orders: list[Order]) -> Iterator[list[Tensor]]:
+        if not self.workers:
             yield from map(self.sampler.read, orders)
             return
         self._orders[:] = orders  # The loader reads this list anew for each epoch.
@@ -140,7 +158,7 @@ class Loader:
             self.sampler,  # type: ignore[arg-type]
             batch_size=None,
             sampler=self._orders,
-            num_workers=workers,
+            num_workers=self.workers,
             pin_memory=self._pinned,
             persistent_workers=True,
             multiprocessing_context=_context(),

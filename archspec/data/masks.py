@@ -83,12 +83,12 @@ def _painted(image: Image.Image) -> Array:
     """What is transparent is background. Black paint on a transparent sheet shows only in the alpha."""
     *colours, alpha = numpy.asarray(image.convert("RGBA")).transpose(2, 0, 1)
     codes = _colour_codes(numpy.stack(colours))
-    return alpha if not codes.any() and alpha.min() < 255 else codes * (alpha >= 128)
+    return numpy.where(codes.any() or alpha.min() == 255, codes * (alpha >= 128), alpha)
 
 
 def _colour_codes(channels: Array) -> Array:
     red, green, blue = channels[:3].astype(numpy.int32)
-    return numpy.where((red == green) & (green == blue), red, _COLOUR | red << 16 | green << 8 | blue)
+    return numpy.asarray(numpy.where((red == green) & (green == blue), red, _COLOUR | red << 16 | green << 8 | blue))
 
 
 def _array_codes(array: Array, rank: int) -> Array:

@@ -1,6 +1,7 @@
 """Reads, fits and crops the samples of a batch on the CPU. This is all that a worker process does."""
 
 import contextlib
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -40,8 +41,8 @@ class Order(NamedTuple):
 class Sampler:
     """Gives each input, not yet normalised, and then the targets. Up to `memory` bytes of samples are kept."""
 
-    def __init__(self, samples: Samples, preprocessing: Preprocessing, memory: int = 0) -> None:
-        self.samples, self.memory = samples, memory
+    def __init__(self, samples: Samples, preprocessing: Preprocessing) -> None:
+        self.samples, self.memory = samples, 0
         self.columns, self.steps = list(samples.inputs), list(preprocessing.each)
         if isinstance(target := samples.target, Column):
             size = target.shape[1:] if target.pixels or target.pictures else None
@@ -55,6 +56,18 @@ class Sampler:
         items = self.columns[0].items
         self.fetcher = items.fetcher if isinstance(items, Fetched) else None
         self._kept: dict[tuple[int, bool, bool], list[Tensor]] = {}
+
+    def size(self) -> int:
+        """The bytes that all samples take once they are read."""
+        widths = [1 if column.dtype == numpy.uint8 else 4 for column in self.columns] + [2]
+        each = sum(math.prod(shape) * width for shape, width in zip(self.shapes, widths, strict=False))
+        return math.ceil(each * self.areas().sum())
+
+    def areas(self) -> Array:
+        """How many times each sample, as it is read, would fill the input."""
+        if not self.tiled:
+            return numpy.ones(len(self.samples))
+        return numpy.asarray(self.columns[0].sizes[self.samples.rows].prod(1) / math.prod(self.shapes[0][1:]))
 
     @property
     def is_stacked(self) -> bool:
@@ -83,10 +96,9 @@ class Sampler:
                 if order.recipe or self.fetcher:
                     seed_all(order.seed)
                 each = map if self.fetcher or self.is_stacked else in_threads
-                samples = [
-                    self._changed(own, order.recipe)
-                    for own in each(lambda row: self._sample(row, order), rows.tolist())
-                ]
+                runs = [list(run) for _, run in itertools.groupby(rows.tolist())]  # Patches of one sample.
+                read = each(lambda run: (self._sample(run[0], order), run), runs)
+                samples = [self._changed(own, order.recipe) for own, run in read for _ in run]
             parts = [joined([each[None] for each in part]) for part in zip(*samples, strict=True)]
         if isinstance(target, Labels | Values) and not self.fetcher:
             parts.append(torch.from_numpy(target.table[rows]))
@@ -135,11 +147,13 @@ class Sampler:
 
     def evenly(self, part: int) -> Iterator[Tensor]:
         """Batches of one input, or of the targets, from samples taken evenly, enough for their statistics."""
-        sizes = self.columns[part].sizes[self.samples.rows]
-        values = int(sizes.prod(1).mean()) * self.shapes[part][0] if self.tiled else math.prod(self.shapes[part])
+        values = math.ceil(self.areas().mean() * math.prod(self.shapes[part]))
         count = min(len(self.samples), max(16, _STATISTICS_VALUES // values))
         indexes = numpy.linspace(0, len(self.samples) - 1, count).astype(numpy.int64)
-        return (self.read(Order(some))[part] for some in numpy.array_split(indexes, count if self.tiled else 1))
+        step = max(1, count * values // _STATISTICS_VALUES) | 1  # Of very large samples, some values will do.
+        for some in numpy.array_split(indexes, count if self.tiled or step > 1 else 1):
+            batch = self.read(Order(some))[part]
+            yield batch if step == 1 else batch.reshape(*batch.shape[:2], -1)[..., ::step].clone()
 
 
 def joined(batches: Sequence[Tensor], axis: int = 0) -> Tensor:
@@ -150,8 +164,8 @@ def joined(batches: Sequence[Tensor], axis: int = 0) -> Tensor:
 
 def _patch(parts: list[Tensor], shapes: list[Shape]) -> list[Tensor]:
     """The same random part of each, in the network's shapes."""
-    tile, own = grid(shapes), parts[0].shape[1:]
-    cells = tuple(side * count // full for side, count, full in zip(own, tile, shapes[0][1:], strict=True))
+    tile = grid(shapes)
+    cells = [side * count // full for side, count, full in zip(parts[0].shape[1:], tile, shapes[0][1:], strict=True)]
     starts = [int(torch.randint(max(1, count - length + 1), ())) for count, length in zip(cells, tile, strict=True)]
     return [
         padded(part[cut(shape, tile, starts, tile)][None], shape[1:])[0] if len(shape) == len(shapes[0]) else part

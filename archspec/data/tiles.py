@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 from torch import Tensor
@@ -40,7 +40,7 @@ def by_tiles(run: Callable[..., Tensor], inputs: Sequence[Tensor], tile: Shape) 
     result: Tensor | None = None
     for first in range(0, len(boxes), together):
         some = boxes[first : first + together]
-        windows = [(..., *(slice(at, at + side) for (at, _, _), side in zip(box, tile, strict=True))) for box in some]
+        windows = [_index((at, at + side) for (at, _, _), side in zip(box, tile, strict=True)) for box in some]
         parts = (
             torch.cat([part[window] if cut else part for window in windows])
             for part, cut in zip(inputs, is_cut, strict=True)
@@ -55,11 +55,14 @@ def by_tiles(run: Callable[..., Tensor], inputs: Sequence[Tensor], tile: Shape) 
             )
         for box, own in zip(some, output.split(count), strict=True):
             spans = list(zip(box, scales, strict=True))
-            place = (slice(start * scale, stop * scale) for (_, start, stop), scale in spans)
-            kept = (slice((start - at) * scale, (stop - at) * scale) for (at, start, stop), scale in spans)
-            result[(..., *place)] = own[(..., *kept)]
+            kept = own[_index(((start - at) * scale, (stop - at) * scale) for (at, start, stop), scale in spans)]
+            result[_index((start * scale, stop * scale) for (_, start, stop), scale in spans)] = kept
     assert result is not None
     return result
+
+
+def _index(spans: Iterable[tuple[int, int]]) -> tuple[slice, ...]:
+    return slice(None), slice(None), *itertools.starmap(slice, spans)
 
 
 def _spans(length: int, side: int) -> list[tuple[int, int, int]]:

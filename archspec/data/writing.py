@@ -26,13 +26,13 @@ def class_colours(classes: Sequence[str]) -> Array:
     hues = [
         colorsys.hsv_to_rgb(index * _GOLDEN % 1, 0.85, 1 - 0.25 * (index // 8 % 3)) for index in range(len(classes) - 1)
     ]
-    return (numpy.array([(0, 0, 0), *hues]) * 255).round().astype(numpy.uint8)
+    return numpy.rint(numpy.array([(0, 0, 0), *hues]) * 255).astype(numpy.uint8)
 
 
 def mask_values(indexes: Tensor | Array, classes: Sequence[str]) -> Array:
     """Class indexes as the values that the training masks had, where those are the classes' names."""
     values = numpy.array(list(map(int, classes))) if all(map(str.isdecimal, classes)) else numpy.arange(len(classes))
-    return values.astype(numpy.min_scalar_type(values.max()))[numpy.asarray(torch.as_tensor(indexes).cpu())]
+    return numpy.take(values.astype(numpy.min_scalar_type(values.max())), torch.as_tensor(indexes).cpu().numpy())
 
 
 def write_mask(stem: Path, indexes: Tensor | Array, classes: Sequence[str]) -> Path:
@@ -55,7 +55,7 @@ def shown(item: Item, size: Sequence[int]) -> Image.Image:
         if isinstance(array, numpy.ndarray):
             data = channels_first(array[None], (array.size // (size[0] * size[1]), *size))[0]
         else:
-            data = decode(item, (0, *size)).data  # type: ignore[assignment]
+            data = decode(item, (0, *size)).data
         if isinstance(data, Image.Image):
             return as_shown(data, 3)
     values = data[: 3 if len(data) > 2 else 1].astype(numpy.float32)
@@ -66,7 +66,7 @@ def shown(item: Item, size: Sequence[int]) -> Image.Image:
 def write_overlay(path: Path, item: Item, indexes: Tensor | Array, classes: Sequence[str]) -> Path:
     """The picture, tinted by the colour of each pixel's class, unless that is black."""
     mask, colours = numpy.asarray(torch.as_tensor(indexes).cpu()), class_colours(classes)
-    share = (colours.any(1) * round(255 * _OVERLAY_SHARE)).astype(numpy.uint8)
+    share = numpy.where(colours.any(1), round(255 * _OVERLAY_SHARE), 0).astype(numpy.uint8)
     tint = Image.fromarray(colours[mask])
     return _write_image(path, Image.composite(tint, shown(item, mask.shape), Image.fromarray(share[mask])))
 

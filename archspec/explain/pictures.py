@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -58,7 +59,7 @@ class Explanation(Sequence[Any]):
     def __getitem__(self, index: Any) -> Any:
         return self.results[index]
 
-    def save(self, path: Path | str) -> None:
+    def save(self, path: str | os.PathLike[str]) -> None:
         """Draw it, as .png, .svg or .pdf."""
         self.draw(Path(path))
 

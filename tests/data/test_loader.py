@@ -90,6 +90,18 @@ def test_any_targets_from_arrays_and_torch_datasets(tmp_path, targets, graph, ta
         assert torch.equal(got[0], inputs) and numpy.allclose(got[1].flatten(), targets.flatten())
 
 
+@pytest.mark.parametrize(("memory", "length"), [(2**20, 25 + 1 + 4), (0, 8 + 1 + 4)])
+def test_an_epoch_draws_as_many_patches_as_cover_each_picture(tmp_path, monkeypatch, memory, length):
+    monkeypatch.setattr(loader_module, "_MEMORY_BYTES", memory)
+    for side in (40, 5, 16):
+        for folder in ("images", "targets"):
+            save(tmp_path / folder / f"{side}.png", noise(side, side))
+    source = loader(tmp_path, dense(out=1))
+    [batch] = source.training([numpy.arange(source.epoch_length)], Recipe(), 0)
+    assert batch.targets.shape == (length, 1, 8, 8) and torch.equal(batch.inputs[0], batch.targets)
+    assert len(batch.targets.unique(dim=0)) > 0.8 * length
+
+
 def test_a_task_that_is_in_doubt_must_be_named(tmp_path):
     for targets, graph in [(numpy.arange(50), network()), (noise(50, 8, 8, below=9), dense(out=1))]:
         with pytest.raises(ArchspecError, match=r"could .* set the recipe's `task`"):

@@ -37,8 +37,10 @@ def summary(dataset, split="train"):
         ("sep=;\n" + CLEAN.replace(",", " ; "), "utf-8"),
         ("My pets,\nExported,2024-01-05\n,\n" + CLEAN.replace("\n", ",,\n") + ",,\nChecked by hand\n", "utf-8"),
         (CLEAN.split("\n", 1)[1], "utf-8"),
+        (CLEAN.replace("\n", "\n(path),(name)\n", 1), "utf-8"),
         (CLEAN.replace("images/", "C:\\Users\\me\\pets\\"), "utf-8"),
         (CLEAN.replace("images/", "").replace("é", "e\u0301", 1), "utf-8"),
+        (",id,breed\n3,1,café\n1,2,dog\n2,3,café\n", "utf-8"),
         ("id,breed\n1,café\n2,dog\n3,café\n", "utf-8"),
         (',Label,Width,Image\n0,café,8,"001.png"\n1,dog,8,002.PNG\n2,café,8,003.png\n', "utf-8"),
     ],
@@ -124,6 +126,10 @@ def test_split_folders_take_their_labels_from_the_table(tmp_path):
     dataset = read(tmp_path)
     assert (dataset.classes, list(dataset.splits)) == (("3", "5"), ["train"])
     assert dataset.splits["train"].inputs[0].items == [tmp_path / "train" / "1.png", tmp_path / "train" / "2.png"]
+    (tmp_path / "val.csv").write_text("id,label\n1,3\n3,5\n")
+    with pytest.raises(ArchspecError, match="csv:3: `3` is no file"):
+        read(tmp_path)
+    (tmp_path / "val.csv").unlink()
     (tmp_path / "test.csv").write_text("label,id\n5,1\n3,3\n")
     assert summary(read(tmp_path), "test") == (["1", "3"], ("3", "5"), [1, 0])
     assert read(tmp_path).splits["test"].inputs[0].items[0] == tmp_path / "test" / "1.png"

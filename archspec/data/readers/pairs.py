@@ -8,15 +8,15 @@ from archspec.data.decoding import is_sample, stem_of
 from archspec.data.listing import SPLIT_WORDS, files_under, folders_in, normal, refuse, split_named, words
 from archspec.data.readers.layout import Layout, Part, Wanted, class_names, ignoring
 from archspec.diagnostics import ArchspecError
+from archspec.language.spec.recipe import TaskName
 from archspec.ops.base import show_shape
 
 _INPUTS = frozenset({"images", "image", "imgs", "img", "inputs", "input", "signals", "volumes", "lr", "noisy", "x"})
 _MASKS = frozenset({"masks", "mask", "labels", "label", "annotations", "annot", "ann", "segmentations", "trimaps"})
-_TARGETS = frozenset({"targets", "target", "hr", "clean", "gt", "y"})
+_TARGETS = frozenset({"targets", "target", "hr", "clean", "gt", "truth", "groundtruth", "y"})
 # What may follow or precede the shared part of two names, as in 001_mask.png, or DIV2K's 0001x2.png.
 _ROLE_WORDS = "|".join(sorted({*_INPUTS, *_MASKS, *_TARGETS, "seg", "segmentation", "l", "sat"}, key=len, reverse=True))
 _AFFIX = re.compile(rf"^({_ROLE_WORDS})[-_. ]?(?=\d)|^({_ROLE_WORDS})[-_. ]|[-_. ]({_ROLE_WORDS})$|(?<=\d)_?x[2-8]$")
-_FIRST_CHANNEL = re.compile(r"_0000$")  # nnU-Net's.
 
 Folders = dict[str, dict[str, Path]]  # By split and role. A role is an input's name, `masks` or `targets`.
 
@@ -25,9 +25,9 @@ def find_pairs(root: Path, wanted: Wanted) -> Folders:
     """The folders, if there are both inputs and targets."""
     found: Folders = {}
     candidates = list(_roles(root, wanted, None, None, 3))
+    first = next(iter(wanted.inputs))
     named = {(split, role) for split, role, _ in candidates if role}
     for split, role, folder in candidates:
-        first = next(iter(wanted.inputs))
         if role is None and (split, first) in named:
             continue
         if (other := found.setdefault(split or "train", {}).setdefault(role or first, folder)) != folder:
@@ -51,7 +51,7 @@ def _roles(
     folder: Path, wanted: Wanted, split: str | None, role: str | None, depth: int
 ) -> Iterator[tuple[str | None, str | None, Path]]:
     """The deepest folders whose paths name a split or a role."""
-    inner = []
+    inner: list[tuple[str | None, str | None, Path]] = []
     for entry in folders_in(folder) if depth else ():
         own_split, own_role = None if split else split_named(entry.name), None if role else _role(entry.name, wanted)
         if own_split or own_role or entry.name == folder.name:
@@ -97,8 +97,13 @@ def read_pairs(root: Path, found: Folders, wanted: Wanted) -> Layout:
         *inputs, targets = _paired(ordered, files, problems)
         parts[split] = Part(inputs, targets, list(map(str, ordered)))
     refuse(problems, "files are not paired")
-    task = "segmentation" if kind == "masks" and wanted.task is None else None
-    return Layout(parts, class_names(root), task, ignoring(ignored, root, "not samples with a target"))  # type: ignore[arg-type]
+    task: TaskName | None = "segmentation" if kind == "masks" and wanted.task is None else None
+    return Layout(parts, class_names(root), task, ignoring(ignored, root, "not samples with a target"))
+
+
+def _shared_part(file: Path) -> str:
+    stem = _AFFIX.sub("", normal(stem_of(file)).lower().strip())
+    return stem.removesuffix("_0000") if file.parent.name in ("imagesTr", "imagesTs") else stem  # nnU-Net's channel.
 
 
 def _paired(folders: Sequence[Path], files: Sequence[list[Path]], problems: list[str]) -> list[list[Path]]:
@@ -108,13 +113,7 @@ def _paired(folders: Sequence[Path], files: Sequence[list[Path]], problems: list
         tables: list[dict[str, list[Path]]] = [{} for _ in folders]
         for table, folder, each in zip(tables, folders, files, strict=True):
             for file in each:
-                stem = normal(stem_of(file))
-                stem = _AFFIX.sub("", stem.lower().strip()) if loosely else stem
-                stem = (
-                    _FIRST_CHANNEL.sub("", stem)
-                    if loosely and folder is not folders[-1] and folder.name.endswith(("Tr", "Ts"))
-                    else stem
-                )
+                stem = _shared_part(file) if loosely else normal(stem_of(file))
                 table.setdefault("/".join([*map(normal, file.parts[len(folder.parts) : -1]), stem]), []).append(file)
         return tables
 

@@ -1,6 +1,7 @@
 """From the columns of CSV files to each sample's inputs, and its label, its labels, its numbers or its mask."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,7 +23,8 @@ _MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "-", "?", "#value!
 def read_tables(tables: dict[str, Table], wanted: Wanted) -> Layout:
     first = tables.get("train") or next(iter(tables.values()))
     if not first.rows or not (first.file_columns or not wanted.rank):
-        raise ArchspecError(f"{first.path} has no column that names files in {first.path.parent} or its folders")
+        folder = first.path.absolute().parent
+        raise ArchspecError(f"{first.path} has no rows, or no column that names files in {folder} or its folders")
     problems: list[str] = []
     for table in tables.values():
         _check_rows(table, problems)
@@ -62,7 +64,9 @@ def read_tables(tables: dict[str, Table], wanted: Wanted) -> Layout:
         chosen = [[cell for cell, own in zip(column, splits, strict=True) if own == split] for column in columns]
         *samples, last = (items if isinstance(items[0], Path) else numpy.array(items) for items in chosen)
         parts[split] = Part(samples, last, [str(first.path)] * len(columns))
-    notes = (f"took the targets from {examples([quoted(first.title(at)) for at in targets], 8)} in {first.path.name}",)
+    notes: tuple[str, ...] = (
+        f"took the targets from {examples([quoted(first.title(at)) for at in targets], 8)} in {first.path.name}",
+    )
     notes += ignoring(unlabelled, first.path.parent, "it has no targets")
     return Layout(parts, class_names(first.path.parent), task, notes, columns=names)
 
@@ -104,10 +108,12 @@ def _text_labels(cells: list[tuple[str, str]], title: str, task: TaskName | None
     problems = [f"{place}: {shown(cell)} is no label" for place, cell in cells if cell.lower() in missing]
     spellings: dict[str, str] = {}
     for name in names:
-        if len(name) > 1 and (other := spellings.setdefault(name.lower(), name)) != name:
+        if len(name) > 1 and (other := spellings.setdefault(_plain(name), name)) != name:
             rare = min(name, other, key=lambda each: sum(each in cell for _, cell in cells))
             place = next(place for place, cell in cells if rare in cell)
-            problems.append(f"{place}: {quoted(name)} and {quoted(other)} differ only in case; spell them alike")
+            problems.append(
+                f"{place}: {quoted(name)} and {quoted(other)} differ only in case or punctuation; spell them alike"
+            )
     refuse(problems, "rows have no usable label")
     if task != "multilabel":
         return numpy.array([cell for _, cell in cells]), [], task
@@ -115,6 +121,10 @@ def _text_labels(cells: list[tuple[str, str]], title: str, task: TaskName | None
     for row, (_, cell) in zip(table, cells, strict=True):
         row[[places[label] for label in labels(cell)]] = 1
     return table, names, task
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).casefold()).rstrip(".")
 
 
 def _target_columns(table: Table, wanted: Wanted, features: int) -> list[int]:
@@ -209,7 +219,7 @@ def _files(table: Table, at: int, splits: Sequence[str], problems: list[str]) ->
     for row, split in zip(table.rows, splits, strict=True):
         found = table.files.find(row.cells[at], split) if row.cells[at] else []
         if len(found) != 1:
-            fault = f"could be {found[0]} or {found[1]}" if found else f"is no file in {table.path.parent}"
+            fault = f"could be {found[0]} or {found[1]}" if found else f"is no file in {table.path.absolute().parent}"
             problems.append(f"{table.path}:{row.line}: {quoted(row.cells[at])} {fault}")
         paths += found[:1]
     return paths

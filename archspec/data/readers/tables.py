@@ -23,34 +23,33 @@ class _Files:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.named: dict[str, list[Path]] = {}
-        for file in filter(is_sample, files_under(folder)):
+
+    @cached_property
+    def named(self) -> dict[str, list[Path]]:
+        named: dict[str, list[Path]] = {}
+        for file in filter(is_sample, files_under(self.folder)):
             stem = normal(stem_of(file)).lower()
-            # A spreadsheet drops the zeros before a number.
-            for key in {normal(file.name).lower(), stem, stem.lstrip("0") or "0" if stem.isdecimal() else stem}:
-                self.named.setdefault(key, []).append(file)
+            number = (stem.lstrip("0") or "0") if stem.isdecimal() else stem  # A spreadsheet drops leading zeros.
+            for key in {normal(file.name).lower(), stem, number}:
+                named.setdefault(key, []).append(file)
+        return named
 
     def find(self, cell: str, split: str | None = None) -> list[Path]:
         path = PurePosixPath(cell.replace("\\", "/"))
         if is_sample(exact := self.folder / path) and os.path.isfile(exact):  # noqa: PTH113 (is_file can raise)
             return [exact]
         found = self.named.get(path.name.lower(), [])
-        for depth, part in enumerate(reversed(path.parts[:-1])):
-            narrower = [
-                file
-                for file in found
-                if depth + 1 < len(file.parts) and normal(file.parts[-depth - 2]).lower() == part.lower()
-            ]
+        for depth, part in enumerate(reversed(path.parts[:-1]), start=2):
+            narrower = [file for file in found if normal("".join(file.parts[-depth:][:1])).lower() == part.lower()]
             if not narrower:
                 # A path from another machine still finds its file, but not that of another folder that is here.
-                found = [] if not depth and (self.folder / path).parent.is_dir() else found
+                found = [] if depth == 2 and os.path.isdir(exact.parent) else found  # noqa: PTH112
                 break
             found = narrower
-        inner = {
-            file: {split_named(part) for part in file.relative_to(self.folder).parts[:-1]} - {None} for file in found
-        }
-        if len(found) > 1:
-            found = [file for file in found if (split or "train") in inner[file]] or found
+        if split and len(path.parts) == 1:  # Splits may reuse a name, and the test folder holds only test samples.
+            places = {file: set(map(split_named, file.parts[len(self.folder.parts) : -1])) for file in found}
+            own = [file for file in found if split in places[file]]
+            found = own or [file for file in found if "test" not in places[file]]
         return [file for file in found if path.name in (file.name, stem_of(file))] or found
 
 
@@ -98,23 +97,27 @@ class Table:
         return len(free) == 1 or any(set(words(self.header[at])) & TARGET_WORDS for at in free)
 
 
+def _file_columns(rows: list[Row], files: _Files) -> list[int]:
+    columns = [[cell for cell in cells if cell] for cells in zip(*(row.cells for row in rows), strict=True)]
+    names = [[cell for cell in cells if is_sample(Path(cell))] for cells in columns]
+    if suffixed := [
+        at for at, own in enumerate(names) if 3 * len(own) >= len(columns[at]) and any(map(files.find, own))
+    ]:
+        return suffixed
+    # Without suffixes, labels and row numbers can be names of files too, so only the likeliest column counts.
+    found = [len({tuple(files.find(cell)) for cell in cells} - {()}) for cells in columns]
+    numbering = [set(words(cell)) <= _ID_WORDS - {"id"} and not cell.isdecimal() for cell in rows[0].cells]
+    likely = [at for at, count in enumerate(found) if 2 * count >= len(rows) - 1 and count]
+    return sorted(likely, key=lambda at: (numbering[at], -found[at]))[:1]
+
+
 def open_table(path: Path, wanted: Wanted, files: _Files | None = None) -> Table:
     rows, delimiter = read_rows(path)
     rows = [row for row in rows if not row.cells[0].startswith("#") or any(row.cells[1:])]
     files = files or _Files(path.parent)
     probes = rows[:: max(1, len(rows) // 200)]
-    found = [
-        {tuple(files.find(row.cells[at])) for row in probes if row.cells[at]} - {()} if wanted.rank else set()
-        for at in range(len(rows[0].cells) if rows else 0)
-    ]
-    suffixed = [
-        at
-        for at, each in enumerate(found)
-        if each and 2 * sum(is_sample(Path(row.cells[at])) for row in probes) >= len(each)
-    ]
-    # Numbers can be names of files too, so of the columns without suffixes only the likeliest counts.
-    likeliest = sorted(range(len(found)), key=lambda at: -len(found[at]))[:1]
-    columns = suffixed or [at for at in likeliest if 2 * len(found[at]) >= len(probes)]
+    width = len(rows[0].cells) if rows else 0
+    columns = _file_columns(probes, files) if wanted.rank and rows else []
 
     def is_data(row: Row) -> bool:
         if not columns:
@@ -123,8 +126,9 @@ def open_table(path: Path, wanted: Wanted, files: _Files | None = None) -> Table
         return is_sample(Path(cell)) or cell.isdecimal() or bool(cell and files.find(cell))
 
     start = next((at for at, row in enumerate(rows) if is_data(row)), len(rows))
-    above = [row for row in rows[:start] if sum(map(bool, row.cells)) > 1 or (columns and row.cells[columns[0]])]
-    header = above[-1].cells if above else [""] * len(found)
+    above = [row.cells for row in rows[:start] if sum(map(bool, row.cells)) > 1 or any(row.cells[at] for at in columns)]
+    # Titles above the header, and units below it, have fewer names.
+    header = max(reversed(above), key=lambda cells: sum(cell[:1] not in "([" for cell in cells), default=[""] * width)
     body = [row for row in rows[start:] if row.cells != header]
     while body and not is_data(body[-1]) and sum(map(bool, body[-1].cells)) == 1:  # Notes under the table.
         body.pop()

@@ -20,6 +20,7 @@ class Fetcher:
     def __init__(self, dataset: Any, inputs: Sequence[str]) -> None:
         self.dataset, self.inputs = dataset, inputs
         self.held: list[Any] | None = None
+        self.labels: dict[int, Any] = {}  # Of the seeded draws, which saves a second pass.
 
     def fetch(self, row: int) -> list[Any]:
         given = self.dataset[row]
@@ -59,8 +60,13 @@ class Fetched(Sequence[Any]):
             return self.fetcher.held[self.part]
         if row >= len(self):
             raise IndexError(row)
+        if self.part == len(self.fetcher.inputs) and row in self.fetcher.labels:
+            return self.fetcher.labels[row]
         seed_all(int(row))
-        return self.fetcher.fetch(int(row))[self.part]
+        parts = self.fetcher.fetch(int(row))
+        if isinstance(parts[-1], numpy.ndarray) and parts[-1].size <= 100:
+            self.fetcher.labels[row] = parts[-1].copy()
+        return parts[self.part]
 
 
 def seed_all(seed: int) -> None:
