@@ -5,7 +5,7 @@ import math
 
 import numpy
 
-from archspec.data.augmenting import check_augmentation
+from archspec.data.augmentation import check_augmentation
 from archspec.data.columns import Column, name_of
 from archspec.data.dataset import Dataset, Samples
 from archspec.data.images import Preprocessing

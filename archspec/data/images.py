@@ -79,7 +79,7 @@ class Preprocessing(BaseModel):
         with naming(item if isinstance(item, Path) else name):
             decoded = decode(item, shape, self.deep, least if whole else self._least)
             if decoded.is_picture and not self.size:
-                raise ValueError("the weights do not say how to prepare a picture: they take values of another scale")
+                raise ValueError("the weights file does not say how to prepare a picture, only arrays on another scale")
             return self._fit(decoded, shape, whole), decoded.size
 
     @property
@@ -152,17 +152,3 @@ class Preprocessing(BaseModel):
             (top + self.size[0]) * image.height / height,
         )
         return to_tensor(image.resize((self.size[1], self.size[0]), Image.Resampling[self.interpolation.upper()], box))
-
-
-def find_pictures(paths: list[Path]) -> list[Path]:
-    from archspec.data.inputs import find_files
-
-    return [file for path in paths for file in find_files(path, 2)]
-
-
-def read_image(path: Path | str | Image.Image, channels: int = 3) -> Image.Image:
-    """A picture upright, in 8-bit sRGB or grey, and on white unless `channels` leaves room for alpha."""
-    item = Path(path) if isinstance(path, str) else path
-    with naming(item):
-        data = decode(item, (channels, 1, 1), deep=False).data
-        return as_shown(data if isinstance(data, Image.Image) else to_image(torch.from_numpy(data)), channels)

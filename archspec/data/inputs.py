@@ -1,7 +1,7 @@
 """The samples that `predict` and `explain` are given: files, folders, pictures and arrays."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -98,6 +98,11 @@ def _expand(item: Item, shape: Shape) -> list[tuple[str, Item]]:
     return [(name and f"{name}[{row}]", sample) for row, sample in enumerate(array)]
 
 
+def _is_photo(item: Item) -> bool:
+    """Whether it can only be a picture. A TIFF may hold a volume."""
+    return isinstance(item, Image.Image) or (isinstance(item, Path) and is_sample(item, 2) and not is_sample(item, 3))
+
+
 def _fits(batch: Any, shape: Shape) -> bool:
     try:
         return channels_first(batch, shape) is not None
@@ -106,11 +111,15 @@ def _fits(batch: Any, shape: Shape) -> bool:
 
 
 def prepare_inputs(
-    samples: Iterable[Given], graph: Graph, preprocessing: Preprocessing
+    samples: Sequence[Given], graph: Graph, preprocessing: Preprocessing
 ) -> Iterator[Prepared | ArchspecError]:
     """In their order. A sample that cannot be read gives its error, so that the others can go on."""
     if len(preprocessing.each) != len(graph.inputs):
         raise ArchspecError(f"the weights do not say how to prepare each of the inputs of {graph.name}")
+
+    for step, items in zip(preprocessing.each, zip(*(sample.items for sample in samples), strict=True), strict=False):
+        if not step.size and any(map(_is_photo, items)):
+            raise ArchspecError("the weights file does not say how to prepare a picture, only values of another scale")
 
     def prepare(sample: Given) -> Prepared | ArchspecError:
         steps = list(zip(preprocessing.each, sample.items, graph.inputs, strict=True))

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from archspec.data.arrays import Array, as_floats
-from archspec.data.augmenting import Batch, augment, erase_and_mix
+from archspec.data.augmentation import Batch, augment, erase_and_mix
 from archspec.data.columns import Column
 from archspec.data.dataset import Samples
 from archspec.data.images import Preprocessing

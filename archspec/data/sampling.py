@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from archspec.data.arrays import Array, as_floats
-from archspec.data.augmenting import auto_augment, crop_area, cut, grid, resized
+from archspec.data.augmentation import auto_augment, crop_area, cut, grid, resized
 from archspec.data.columns import Column
 from archspec.data.dataset import Samples
 from archspec.data.decoding import in_threads

@@ -4,8 +4,8 @@ import torch
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as reference
 
-from archspec.data import augmenting
-from archspec.data.augmenting import Batch, auto_augment, crop_area, erase_and_mix
+from archspec.data import augmentation
+from archspec.data.augmentation import Batch, auto_augment, crop_area, erase_and_mix
 from archspec.data.dataset import IGNORED
 from archspec.diagnostics import ArchspecError
 from archspec.language.spec.recipe import Recipe
@@ -13,7 +13,7 @@ from tests.data.support import augmented, dense, network, noise, npz
 
 
 def augment(batch, recipe, generator):
-    return augmenting.augment([batch], [True], recipe, generator)[0]
+    return augmentation.augment([batch], [True], recipe, generator)[0]
 
 
 def seeded(seed=0):

@@ -13,8 +13,8 @@ from scipy.io import wavfile
 from sklearn.datasets import load_sample_image
 from torchvision.models import ResNet50_Weights
 
-from archspec.data.decoding import decode
-from archspec.data.images import Preprocessing, read_image
+from archspec.data.decoding import as_shown, decode, naming
+from archspec.data.images import Preprocessing
 from archspec.data.inputs import find_inputs, prepare_inputs
 from archspec.diagnostics import ArchspecError
 from tests.data.support import everything, loader, network, noise, save
@@ -25,6 +25,11 @@ IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 @pytest.fixture(scope="module")
 def photo():
     return Image.fromarray(load_sample_image("china.jpg"))
+
+
+def read_image(path, channels=3):
+    with naming(path):
+        return as_shown(decode(path, (channels, 1, 1), deep=False).data, channels)
 
 
 def distance(first, second):

@@ -1,14 +1,14 @@
 import json
+import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy
 import pytest
 from PIL import Image
-from typer.testing import CliRunner
 
 import archspec
-from archspec.cli.main import build_app
+from tests.support import invoke
 
 CLASSES = ("_dark $x^$", "light & 'bright'")
 SPEC = """
@@ -24,8 +24,8 @@ layers:
 
 
 def cli(*arguments, status=0):
-    result = CliRunner().invoke(build_app(arguments[0]), list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == status, result.output
+    result = invoke(*arguments)
+    assert result.returncode == status, result.stderr
     return result
 
 
@@ -103,10 +103,9 @@ def test_mistakes_name_their_cause_and_write_nothing(folder):
         ([folder / "run", "broken.png"], "cannot read broken.png"),
         ([folder / "run", "-p", "cam", "--layer", "dense_blok"], "did you mean `dense_block`"),
         ([folder / "run", "-p", "dense", "--layer", "conv_bn"], "has no dense_block"),
-        ([folder / "net.yaml", "--weights", folder / "run/best.safetensors", "-p", "tsne"], "--data"),
+        ([folder / "net.yaml", "--weights", shutil.copy(folder / "run/best.safetensors", "."), "-p", "tsne"], "--data"),
     ]:
-        with pytest.raises(archspec.ArchspecError, match=cause):
-            cli("explain", *arguments)
+        assert cause in cli("explain", *arguments, status=1).stderr
     assert not Path("build").exists()
 
 
@@ -114,5 +113,4 @@ def test_compare_takes_a_run(folder):
     (row,) = json.loads(cli("compare", folder / "run", "--json", "-o", "runs.png").stdout)
     assert row["params"] == archspec.loads(SPEC).analyze().params
     assert Path("runs.png").is_file()
-    refusal = cli("compare", folder / "run", "lenet5", status=2).stderr
-    assert "holds runs" in " ".join(refusal.replace("│", "").split())
+    assert "holds runs" in cli("compare", folder / "run", "lenet5", status=1).stderr

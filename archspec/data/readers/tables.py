@@ -82,19 +82,20 @@ class Table:
         """Those that could hold inputs or targets."""
         taken = {*self.file_columns, self.split_column}
         free = [at for at in range(len(self.header)) if at not in taken and any(self.column(at))]
+        if any(self.header):  # Rows' numbers have no title, or one such as `id`.
+            return [at for at in free if self.header[at] and not _is_id(self.header[at])]
         counting = [list(map(str, range(start, start + len(self.rows)))) for start in (0, 1)]
-        plain = [
-            at
-            for at in free
-            if not (set(words(self.header[at])) <= _ID_WORDS and (self.header[at] or self.column(at) in counting))
-        ]
-        return plain if any(self.header) or plain else free
+        return [at for at in free if self.column(at) not in counting] or free
 
     @property
     def plain_target(self) -> bool:
         """Whether it is clear without a doubt what the table says about each file."""
         free = self.free_columns
         return len(free) == 1 or any(set(words(self.header[at])) & TARGET_WORDS for at in free)
+
+
+def _is_id(title: str) -> bool:
+    return bool(words(title)) and set(words(title)) <= _ID_WORDS
 
 
 def _file_columns(rows: list[Row], files: _Files) -> list[int]:
