@@ -1,13 +1,13 @@
 """`archspec draw`."""
 
-import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from archspec.cli.options import InputOption, SetOption, SpecArgument, load_network
+from archspec.cli.options import InputOption, SetOption, SpecArgument, WithOption, load_network, overrides
+from archspec.cli.watch import watch
 from archspec.files import default_output
 
 
@@ -37,6 +37,7 @@ def command(
     ] = None,
     settings: SetOption = None,
     inputs: InputOption = None,
+    patches: WithOption = None,
     depth: Annotated[
         int | None,
         typer.Option(min=1, metavar="N", help="Open layers in place, down to paths of N parts, instead of in panels."),
@@ -55,25 +56,44 @@ def command(
             "--color", "--colour", case_sensitive=False, help="Colour by kind of layer, or by share of a cost."
         ),
     ] = Color.KIND,
+    bare: Annotated[bool, typer.Option("--bare", help="Leave out the title, legend, costs and captions.")] = False,
+    highlight: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Mark a block or a path, and quiet the rest. Repeat it for several."),
+    ] = None,
+    symbolic: Annotated[bool, typer.Option("--symbolic", help="Write a block's shapes as CxHxW and C/r.")] = False,
+    width: Annotated[
+        str | None,
+        typer.Option(
+            metavar="LENGTH", help="Fit a column, such as 8.5cm, 3.3in or 240pt, with text of 7 points or more."
+        ),
+    ] = None,
     follow: Annotated[
-        bool, typer.Option("--watch", help="Draw again whenever the spec, or one that it extends, is saved.")
+        bool,
+        typer.Option("--watch", help="Draw again whenever the spec, or one that it extends, is saved. A page follows."),
     ] = False,
 ) -> None:
     """Draw the network: an overview of its stages and, beside it, each distinct block opened once."""
-    if every_op and depth is not None:
-        raise typer.BadParameter("give only one of --all and --depth")
-
-    from archspec.diagram import draw
+    options: dict[str, Any] = {"depth": depth, "all": every_op, "block": block, "direction": direction, "color": color}
+    options |= {"bare": bare, "highlight": highlight, "symbolic": symbolic, "width": width}
 
     def draw_once() -> None:
-        graph = load_network(spec, settings, inputs).graph
-        with default_output(output, graph.name, ".svg") as path:
-            draw(graph, path, depth=sys.maxsize if every_op else depth, block=block, direction=direction, color=color)
+        network = load_network(spec, settings, inputs, patches)
+        with default_output(output, network.name, ".svg") as path:
+            network.draw(path, **options)
         print(f"wrote {path}")
 
-    if follow:
-        from archspec.cli.watch import watch
-
-        watch([spec], draw_once)
-    else:
+    params, _, files = overrides(settings, inputs, patches)
+    if not follow:
         draw_once()
+    elif output is None or output.suffix.lower() != ".html":
+        watch([spec], draw_once, files, params)
+    else:
+        from archspec.diagram.formats.live import LivePage
+
+        def draw_page() -> None:
+            page.draw(load_network(spec, settings, inputs, patches).graph, **options)
+            print(f"wrote {output}")
+
+        with LivePage(output) as page:
+            watch([spec], draw_page, files, params, page.show_errors)

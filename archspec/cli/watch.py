@@ -1,14 +1,14 @@
-"""Runs a command's work again whenever a spec, or one that it extends, is saved."""
+"""Runs a command's work again whenever a spec, or a file that it uses, is saved."""
 
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from archspec.cli.messages import print_error
 from archspec.diagnostics import ArchspecError
-from archspec.language.spec.loader import spec_files
+from archspec.language.expand import files_read
 
 _INTERVAL = 0.1
 _SEARCH_INTERVAL = 0.5
@@ -16,11 +16,17 @@ _SEARCH_INTERVAL = 0.5
 _Stamps = dict[Path, tuple[int, int, int, int] | None]
 
 
-def watch(specs: Sequence[str], action: Callable[[], object]) -> None:
-    """Run `action` now and after each save. Its errors are printed, and only Ctrl-C ends the loop."""
+def watch(
+    specs: Sequence[str],
+    action: Callable[[], object],
+    patches: Sequence[str] = (),
+    params: Mapping[str, object] | None = None,
+    report: Callable[[str], None] | None = None,
+) -> None:
+    """Run `action` now and after each save. Its errors are printed and given to `report`. Ctrl-C ends the loop."""
 
     def files() -> set[Path]:
-        return {path for spec in specs for path in spec_files(spec)}
+        return {path for spec in specs for path in files_read(spec, params, patches)}
 
     with suppress(KeyboardInterrupt):
         while True:
@@ -29,6 +35,8 @@ def watch(specs: Sequence[str], action: Callable[[], object]) -> None:
                 action()
             except ArchspecError as failure:
                 print_error(failure)
+                if report:
+                    report(str(failure))
             sys.stdout.flush()
             watched = f"{len(stamps)} file{'s' * (len(stamps) != 1)}"
             print(f"[{time.strftime('%H:%M:%S')}] watching {watched}; Ctrl-C stops\n", file=sys.stderr, flush=True)

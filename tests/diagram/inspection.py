@@ -61,9 +61,11 @@ def _font(bold):
 class Sheet:
     def __init__(self, svg):
         root = ElementTree.fromstring(svg)
-        assert root.get("viewBox") == f"0 0 {root.get('width')[:-2]} {root.get('height')[:-2]}"
         assert root.get("width").endswith("pt")
-        self.page = Area(0, 0, float(root.get("width")[:-2]), float(root.get("height")[:-2]))
+        self.page = Area(*map(float, root.get("viewBox").split()))
+        self.width = float(root.get("width")[:-2])  # On paper.
+        self.scale = self.width / self.page.right
+        assert abs(float(root.get("height")[:-2]) - self.scale * self.page.bottom) < 1
         self.texts, self.rects, self.segments, self.font_sizes = [], [], [], set()
         self._read(root, 0, 0)
 
@@ -93,11 +95,6 @@ class Sheet:
 
     def find(self, text):
         return [area for area in self.texts if area.text == text]
-
-    def ink(self):
-        """The area that is drawn on, without the margins."""
-        areas = self.texts + self.rects
-        return Area(*(pick(area[side] for area in areas) for side, pick in enumerate((min, min, max, max))))
 
     def flaws(self):
         found = [f"off the page: {area}" for area in self.texts + self.rects if not self.page.holds(area)]

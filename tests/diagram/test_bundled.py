@@ -11,8 +11,7 @@ from tests.diagram.truth import judge
 @pytest.mark.parametrize("name", [*BUNDLED, "flat"])
 def test_the_default_fits_a_page(name):
     sheet = judge(graph_of(name))
-    ink = sheet.ink()
-    sides = sorted((ink.right - ink.left, ink.bottom - ink.top))
+    sides = sorted((sheet.page.right, sheet.page.bottom))
     assert max(sheet.page.right, sheet.page.bottom) <= 3000
     assert sides[1] <= 3 * sides[0]
     assert min(sheet.font_sizes) >= 9

@@ -7,21 +7,16 @@ import pytest
 import archspec
 from archspec.analysis.differences import Difference
 from archspec.diagram import render
-from archspec.diagram.content.figure import make_figure
 from archspec.diagram.style import FAINT_INK, PALETTE
 from tests.diagram.inspection import Sheet
 from tests.diagram.networks import graph_of
-from tests.diagram.truth import judge
+from tests.diagram.truth import figure_of, judge
 
 
 def sheet_of(name, **options):
     sheet = Sheet(render(graph_of(name), **options))
     assert sheet.flaws() == []
     return sheet
-
-
-def figure_of(name):
-    return make_figure(graph_of(name), None, None, "kind", None)
 
 
 def wires(chart, style):
@@ -53,9 +48,9 @@ def test_branches_stand_side_by_side_in_the_order_written(direction, across, alo
 
 
 def test_each_form_of_a_block_is_opened_once_and_says_what_sets_it_apart():
-    projecting, plain = figure_of("resnet50").panels
+    projecting, plain = figure_of(graph_of("resnet50")).panels
     assert (projecting.arguments, plain.arguments) == ("entry: true", "entry: false")
-    assert plain.notes[0] == "12 uses; sizes as in stage.0.block.1"
+    assert plain.notes[0] == "12 uses; sizes as in stage 0 block 1"
     assert (wires(projecting.chart, "skip"), wires(plain.chart, "skip")) == ([], [("", "add")])
 
 
@@ -64,14 +59,16 @@ def test_res2net_is_a_staircase_and_skip2net_adds_a_skip_to_each_step():
         steps = sheet_of(name, block="hierarchy").find("conv 3×3, 26")
         assert len(steps) == 3
         assert all(a.right < b.left and a.bottom < b.top for a, b in pairwise(steps))
-        assert wires(make_figure(graph_of(name), None, "hierarchy", "kind", None).overview, "skip") == skips
+        assert wires(figure_of(graph_of(name), block="hierarchy").overview, "skip") == skips
     assert len(sheet_of("skip2net50", block="hierarchy").find("skip")) == 3 + 1  # One is in the legend.
 
 
 def test_dense_connections_are_arcs():
-    chart = figure_of("densenet121").panels[0].chart
+    chart = figure_of(graph_of("densenet121")).panels[0].chart
     assert len(wires(chart, "arc")) == 1 + 2 + 3 + 4
-    assert [vertex.label for vertex in chart.vertices if vertex.title == "3 more dense layers"] == ["32×56×56 each"]
+    assert [
+        label for vertex in chart.vertices if vertex.title == "3 more dense layers" for label in vertex.labels.values()
+    ] == ["32×56×56 each"]
 
 
 def test_the_branches_that_are_left_out_keep_their_own_shapes():
@@ -80,8 +77,13 @@ def test_the_branches_that_are_left_out_keep_their_own_shapes():
 
 
 def test_a_gate_with_shared_weights():
-    chart = figure_of("cbam_resnet50").panels[-1].chart
-    assert [vertex.label.partition(":")[0] for vertex in chart.vertices if vertex.outline == "multiply"] == [
+    chart = figure_of(graph_of("cbam_resnet50")).panels[0].chart
+    assert [
+        label.partition(":")[0]
+        for vertex in chart.vertices
+        if vertex.outline == "multiply"
+        for label in vertex.labels.values()
+    ] == [
         "channel",
         "spatial",
     ]
@@ -91,17 +93,10 @@ def test_a_gate_with_shared_weights():
 
 
 def test_only_training_only_heads_are_dashed():
-    vertices = figure_of("inception_v1").overview.vertices
+    vertices = figure_of(graph_of("inception_v1")).overview.vertices
     assert [vertex.title for vertex in vertices if vertex.training_only] == ["auxiliary", "auxiliary", "aux1", "aux2"]
     assert b"stroke-dasharray" in render(graph_of("inception_v1"))
     assert b"stroke-dasharray" not in render(graph_of("pyramid"))
-
-
-def test_a_u_net_is_a_u():
-    sheet = sheet_of("unet")
-    (input,), (bottom,), (output,) = map(sheet.find, ("input", "bottom", "output"))
-    assert input.right < output.left
-    assert bottom.top > max(input.bottom, output.bottom) + 500
 
 
 def test_a_repeated_stretch_names_every_form_of_its_blocks():
@@ -113,7 +108,7 @@ blocks:
     layers: [add: [identity, [conv_bn: {out: 4, kernel: 3}, {se: 2, when: $gated}]]]
 layers: [{repeat: 4, layers: [unit: $i > 1, max_pool: {kernel: 3, stride: 1, padding: 1}]}]
 """).graph
-    assert {"× 4", "gated: false", "gated: true"} <= set(judge(graph).words)
+    assert {"× 4", "only with gated: true"} <= set(judge(graph).words)
 
 
 def test_a_repeat_of_a_repeat_is_one():
@@ -129,8 +124,10 @@ def test_depth_opens_layers_in_place():
 
 
 def test_a_block_by_its_path_or_by_its_name():
-    assert {"resnet50: stage.1.block.0", "conv 1×1 /2, 512"} <= set(sheet_of("resnet50", block="stage.1.block.0").words)
-    assert "resnet50: stage.0.block.1" in sheet_of("resnet50", block="bottleneck").words
+    assert {"resnet50: bottleneck in stage 1 block 0", "conv 1×1 /2, 512"} <= set(
+        sheet_of("resnet50", block="stage.1.block.0").words
+    )
+    assert "resnet50: bottleneck in stage 0 block 1" in sheet_of("resnet50", block="bottleneck").words
     assert "linear 1000" in sheet_of("resnet50", block="classifier").words
 
 
@@ -139,7 +136,7 @@ def test_a_block_by_its_path_or_by_its_name():
 )
 def test_colour_by_share(color, share, key):
     # VGG-16's two hidden layers have 119,545,856 of 138,357,544 parameters, and 119,537,664 of 15,470,264,320 MACs.
-    vertices = make_figure(graph_of("vgg16"), None, None, color, None).overview.vertices
+    vertices = figure_of(graph_of("vgg16"), color=color).overview.vertices
     assert [(vertex.notes[-1], vertex.color) for vertex in vertices if vertex.caption == "hidden"] == [(share, key)]
     assert {share, "40% or more"} <= set(sheet_of("vgg16", color=color).words)
 

@@ -82,7 +82,7 @@ def test_a_layer_shows_its_figures_and_its_line(show):
     assert facts(page).items() >= expected.items()
     line = int(page.locator("#details p").first.inner_text().removeprefix("lenet5.yaml:"))
     written = graph.root.position.source.text.splitlines()[line - 1].strip()
-    assert "16" in written and page.locator("pre").first.inner_text() == written
+    assert "16" in written and page.locator("#details pre").first.inner_text() == written
     page.get_by_text("tanh").first.click()
     assert facts(page)["Op"] == "tanh"
 
@@ -93,7 +93,7 @@ def test_search_opens_the_way_to_a_path(show):
     assert page.locator("#details h2").inner_text() == path
     sync_api.expect(page.locator("#diagram .selected")).to_be_in_viewport()
     page.fill("#search", "nothing")
-    assert page.locator("#results").inner_text() == "No path matches."
+    assert page.locator("#results").inner_text() == "Nothing matches."
 
 
 @pytest.mark.parametrize(
@@ -114,5 +114,5 @@ def test_users_text_stays_text(show):
     page = show(hostile())
     page.get_by_text("linear 2").click()
     assert page.title() == page.inner_text("h1") == HOSTILE.replace("\n", " ")
-    assert "<!--</script><b id=x>" in page.inner_text("pre")
+    assert "<!--</script><b id=x>" in page.inner_text("#details pre")
     assert page.locator("#x").count() == 0

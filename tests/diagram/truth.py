@@ -6,7 +6,9 @@ import networkx
 
 from archspec.diagram import render
 from archspec.diagram.content.figure import make_figure
-from archspec.diagram.painting.charts import ChartPainter
+from archspec.diagram.painting.columns import Column
+from archspec.diagram.painting.options import lane_options
+from archspec.diagram.view import make_view
 from tests.diagram.inspection import Area, Sheet
 
 
@@ -20,7 +22,7 @@ def check_wiring(graph, chart):
     assert len(holder) == len(held)
     real = {(holder[boxes[index].nodes.start], index) for index in exits}
     for node in (graph.nodes[id] for id, index in held if not boxes[index].is_end):
-        sources = node.inputs[:1] if node.op.key == "upsample" else node.inputs
+        sources = node.value_inputs
         # A dense block that is cut by a chart's border is read through its last concat.
         assert is_dense(node) or set(sources) <= holder.keys()
         real |= {(holder[source], holder[node.id]) for source in sources if source in holder}
@@ -39,9 +41,16 @@ def is_dense(node):
 
 
 def check_routes(plan):
-    """Each wire joins its two boxes, passes through no box, and runs along no wire that carries something else."""
+    """Each wire joins its two boxes, passes through no box, and shares its line only with its own tensor."""
     areas = [Area(box.x, box.y, box.x + box.width, box.y + box.height) for box in plan.boxes]
     assert not any(first.meets(second) for first, second in combinations(areas, 2))
+    # A wire may cross the corner of a circle's square.
+    solid = [
+        Area(area.left + 3, area.top + 3, area.right - 3, area.bottom - 3)
+        if box.vertex.outline in ("add", "multiply")
+        else area
+        for area, box in zip(areas, plan.boxes, strict=True)
+    ]
     lines = {}
     for wire, points in plan.routes:
         assert areas[wire.source].holds(Area(*points[0], *points[0]))
@@ -49,28 +58,46 @@ def check_routes(plan):
         is_on_axis = plan.boxes[wire.target].vertex.outline == "port" and plan.axis in points[-1]
         assert is_on_axis or areas[wire.target].holds(Area(*points[-1], *points[-1]))
         for start, end in pairwise(points if wire.style != "arc" else ()):
-            assert not any(area.is_cut_by(start, end) for area in areas), wire
+            assert not any(area.is_cut_by(start, end) for area in solid), wire
             for axis in (0, 1):
                 if abs(start[axis] - end[axis]) < 0.01:
                     stretch = sorted((start[1 - axis], end[1 - axis]))
                     lines.setdefault((axis, round(start[axis])), []).append((*stretch, wire))
+    ends = {
+        (round(points[-1][0]), round(points[-1][1]), wire.source)
+        for wire, points in plan.routes
+        if wire.style not in ("arc", "shared")
+    }
+    assert len({end[:2] for end in ends}) == len(ends), "wires merge before a box"
     for first, second in (pair for line in lines.values() for pair in combinations(line, 2)):
         if min(first[1], second[1]) - max(first[0], second[0]) > 0.5:
-            assert first[2].source == second[2].source or first[2].target == second[2].target, (first, second)
+            assert first[2].source == second[2].source, (first, second)
 
 
-def judge(graph, depth=None, direction="down"):
+def figure_of(graph, **options):
+    return make_figure(graph, make_view(**options))
+
+
+def plans(chart, across=False, is_framed=False):
+    """Every way in which a chart may be laid out."""
+    column = Column(chart, across, is_framed)
+    if lanes := chart.lanes and lane_options(chart, make_view()):
+        return [option.plan for option in lanes]
+    return [column.plan(columns) for columns in ((1,) if is_framed else (1, 3))]
+
+
+def judge(graph, depth=None, direction="down", **options):
     """Check one view of a graph in every way, and give its SVG as read."""
-    figure = make_figure(graph, depth, None, "kind", None)
-    assert sorted(check_wiring(graph, figure.overview)) == list(range(len(graph.nodes)))
+    figure = figure_of(graph, depth=depth, **options)
+    if "block" not in options:
+        assert sorted(check_wiring(graph, figure.overview)) == list(range(len(graph.nodes)))
     for top in (figure.overview, *(panel.chart for panel in figure.panels)):
         for chart in top.walk():
             check_wiring(graph, chart)
-            painter = ChartPainter(chart, direction == "right", is_framed=chart is not top, may_bend=chart is top)
-            for columns in (1, 3) if chart is top else (1,):
-                check_routes(painter.plan(columns))
+            for plan in plans(chart, direction == "right", is_framed=chart is not top):
+                check_routes(plan)
     letters = {tag.text.split()[0] for chart in figure.charts() for vertex in chart.vertices for tag in vertex.tags}
     assert letters == {panel.tag for panel in figure.panels}
-    sheet = Sheet(render(graph, depth=depth, direction=direction))
+    sheet = Sheet(render(graph, depth=depth, direction=direction, **options))
     assert not (flaws := sheet.flaws()), flaws
     return sheet

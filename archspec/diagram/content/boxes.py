@@ -1,10 +1,11 @@
 """Boxes, and the flows that connect them."""
 
 from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from archspec.diagram.content.wiring import Wiring, is_dense_concat, kind_of
+from archspec.diagram.content.wiring import Wiring, is_dense_concat, is_pass, kind_of
 from archspec.graph.graph import Node, Output
 from archspec.graph.scope import Scope
 
@@ -69,6 +70,7 @@ class Flow:
     scope: Scope  # Names are relative to it.
     boxes: list[Box]
     edges: list[Edge] = field(default_factory=list)
+    lanes: dict[int, int] = field(default_factory=dict)  # Of each tensor, if each resolution has one.
 
     def skips(self) -> set[Edge]:
         """The edges into a join from a box that another of its inputs is computed from."""
@@ -77,19 +79,19 @@ class Flow:
         for source, target, *_ in self.edges:
             earlier[target] |= earlier[source] | 1 << source
             indirect[target] |= earlier[source]
-        joins = (edge for edge in self.edges if self.boxes[edge.target].form == "join")
+        joins = (edge for edge in self.edges if self.lanes or self.boxes[edge.target].form == "join")
         return {edge for edge in joins if indirect[edge.target] >> edge.source & 1}
 
 
-def span(boxes: list[Box] | tuple[Box, ...]) -> range:
+def span(boxes: Sequence[Box]) -> range:
     return range(boxes[0].nodes.start, boxes[-1].nodes.stop)
 
 
-def count_drawn(boxes: list[Box] | tuple[Box, ...]) -> int:
+def count_drawn(boxes: Sequence[Box]) -> int:
     return sum(count_drawn(box.shown_inside) or 1 for box in boxes)
 
 
-def connect(wiring: Wiring, scope: Scope, boxes: list[Box] | tuple[Box, ...], whole: bool = False) -> Flow:
+def connect(wiring: Wiring, scope: Scope, boxes: Sequence[Box], whole: bool = False) -> Flow:
     """Add the ends and the edges to consecutive boxes, which are the `whole` network or a piece of it."""
     graph = wiring.graph
     if whole:
@@ -98,8 +100,18 @@ def connect(wiring: Wiring, scope: Scope, boxes: list[Box] | tuple[Box, ...], wh
     else:
         nodes = span(boxes)
         form: Form = "port" if wiring.is_one_to_one(nodes) else "terminal"
-        entries = [_end(form, graph.nodes[id]) for id in wiring.entries(nodes)]
-        exits = [_end(form, graph.nodes[id]) for id in reversed(wiring.exits(nodes))]
+        entries = [
+            _end(form, graph.nodes[id])
+            for id in _in_order(
+                wiring.entries(nodes), () if is_pass(scope) and len(scope.inputs) == 1 else scope.inputs
+            )
+        ]
+        exits = [
+            _end(form, graph.nodes[id])
+            for id in _in_order(
+                wiring.exits(nodes), () if is_pass(scope) and len(scope.outputs) == 1 else scope.outputs
+            )
+        ]
     flow = Flow(scope, [*entries, *boxes, *exits])
     outside = {box.nodes.start: index for index, box in enumerate(entries)}
     starts = [box.nodes.start for box in boxes]
@@ -116,17 +128,24 @@ def connect(wiring: Wiring, scope: Scope, boxes: list[Box] | tuple[Box, ...], wh
             edges = [Edge(holder(tensor), target, tensor, holder(tensor) < target - 1) for tensor in node.inputs]
         else:
             edges = [Edge(holder(tensor), target, tensor) for tensor in wiring.sources[node.id]]
-        flow.edges += {edge.source: edge for edge in edges}.values()
+        # One wire stands for all the branches that are left out.
+        keys = (edge.source if flow.boxes[edge.source].form == "rest" else ~edge.tensor for edge in edges)
+        flow.edges += dict(zip(keys, edges, strict=True)).values()
     for target, box in enumerate(exits, start=len(entries) + len(boxes)):
         flow.edges.append(Edge(holder(box.nodes.start), target, box.nodes.start))
     return flow
+
+
+def _in_order(tensors: list[int], own: Sequence[int]) -> list[int]:
+    """What the scope itself reads or gives, and then what passes by `from`."""
+    return [id for id in dict.fromkeys([*own, *tensors]) if id in tensors]
 
 
 def _end(form: Form, node: Node, output: Output | None = None) -> Box:
     return Box(form, range(node.id, node.id + 1), node.scope, output=output)
 
 
-def _is_short_dense_block(wiring: Wiring, scope: Scope, boxes: list[Box] | tuple[Box, ...]) -> bool:
+def _is_short_dense_block(wiring: Wiring, scope: Scope, boxes: Sequence[Box]) -> bool:
     """Whether the boxes are one short column in which layers and concats take turns."""
     if kind_of(scope) != "dense_block" or len(boxes) > _MOST_DENSE_BOXES or span(boxes) != scope.node_ids:
         return False

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from archspec.diagram.content.boxes import Box
+from archspec.ops.formula.terms import Program
 
 Outline = Literal["box", "stack", "add", "multiply", "concat", "pill", "port", "frame"]
 WireStyle = Literal[
@@ -22,6 +23,8 @@ class Chip(NamedTuple):
     text: str
     color: str  # A key of the palette.
     node: int | None = None
+    is_optional: bool = False
+    is_marked: bool = False
 
 
 @dataclass(eq=False)
@@ -33,6 +36,7 @@ class Vertex:
     color: str
     title: str = ""
     path: str = ""
+    formula: Program | None = None  # Set in place of the title.
     caption: str = ""  # Its name, above the title.
     notes: list[str] = field(default_factory=list)
     tags: list[Chip] = field(default_factory=list)
@@ -40,7 +44,11 @@ class Vertex:
     after: list[Chip] = field(default_factory=list)
     removed: list[Chip] = field(default_factory=list)  # What followed it in another network.
     node: int | None = None  # The op that the title describes.
-    label: str = ""  # Written on the outgoing wire: its shape, or the name of a join.
+    labels: dict[int, str] = field(default_factory=dict)  # Written on the wire of each tensor that it gives.
+    lanes: range = range(1)
+    emphasis: Literal["", "marked", "quiet"] = ""
+    is_optional: bool = False  # Only some uses of the panel have it.
+    has_stride: bool = False  # Its title ends in one, as in /2.
     training_only: bool = False
     shared: bool = False
     inside: "Chart | None" = None
@@ -54,12 +62,16 @@ class Wire(NamedTuple):
     source: int
     target: int
     style: WireStyle
+    tensor: int = -1
+    lane: int = 0
 
 
 @dataclass
 class Chart:
     vertices: list[Vertex]
     wires: list[Wire]
+    lanes: list[str] = field(default_factory=list)  # The resolution of each, if it has lanes.
+    parts: dict[str, list[int]] | None = None  # The vertices of each named part, if parts get headings.
 
     def walk(self) -> Iterator["Chart"]:
         """This chart and those in its frames."""
@@ -78,6 +90,7 @@ class Panel:
     arguments: str  # Those that tell it from other forms of the block.
     notes: list[str]
     chart: Chart
+    is_marked: bool
 
 
 @dataclass
@@ -86,7 +99,6 @@ class Figure:
     notes: list[str]
     overview: Chart
     panels: list[Panel]
-    color: str  # What the colours mean: kind, params, macs or change.
 
     def charts(self) -> Iterator[Chart]:
         for chart in (self.overview, *(panel.chart for panel in self.panels)):

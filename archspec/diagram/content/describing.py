@@ -2,22 +2,36 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
 
-from archspec.analysis.differences import Marks
 from archspec.diagram.content import wording
 from archspec.diagram.content.boxes import Box, Flow, connect
-from archspec.diagram.content.chart import Chart, Chip, Outline, Vertex, Wire, WireStyle
+from archspec.diagram.content.chart import Chart, Chip, Outline, Vertex, Wire
 from archspec.diagram.content.coloring import color_by_change, color_by_share, marked_nodes
+from archspec.diagram.content.connecting import wire_up
+from archspec.diagram.content.emphasis import Emphasis
 from archspec.diagram.content.folding import closed_boxes
 from archspec.diagram.content.merging import is_minor
-from archspec.diagram.content.naming import block_title, caption
+from archspec.diagram.content.naming import block_title, caption, port_names
+from archspec.diagram.content.notation import Notation
 from archspec.diagram.content.wiring import DENSE_LAYER, Wiring, is_named, kind_of, original
-from archspec.graph.scope import Scope
+from archspec.diagram.view import View
+from archspec.graph.graph import MAIN_OUTPUT
 
 _JOINS: dict[str, Outline] = {"add": "add", "multiply": "multiply", "concat": "concat"}
 _REST = {"dense_block": "dense layers", "split": "parts"}
+
+
+@dataclass(frozen=True)
+class _Context:
+    """What the boxes of one chart have in common."""
+
+    flow: Flow
+    notation: Notation
+    is_overview: bool
+    is_marked: bool  # It lies within something that is marked as a whole.
+    optional: Mapping[range, str]
 
 
 @dataclass
@@ -25,42 +39,44 @@ class Describer:
     """Makes charts. A panel stands for many uses of a block, so each method takes what is at one place in all."""
 
     wiring: Wiring
-    color: str = "kind"
-    marks: Marks | None = None
+    view: View
     tags: Mapping[range, str] = field(default_factory=dict)  # The panel letter of each closed box, by its nodes.
     with_frames: bool = True
 
     def __post_init__(self) -> None:
-        self.marked = marked_nodes(self.marks)
-        if self.marks is not None:
-            self.color = "change"
+        self.marked = marked_nodes(self.view.marks)
+        self.emphasis = Emphasis(self.wiring.graph, self.view)
 
-    def chart(self, flows: Sequence[Flow], is_overview: bool, is_framed: bool = False) -> Chart:
-        flow, graph = flows[0], self.wiring.graph
-        places = zip(*(use.boxes for use in flows), strict=True)
-        vertices = [self._vertex(uses, flow.scope, is_overview) for uses in places]
-        wires = []
-        inputs = {edge.target: edge.tensor for edge in reversed(flow.edges)}
-        skips = flow.skips()
-        for edge in flow.edges:
-            source, target = vertices[edge.source], vertices[edge.target]
-            # What passes a gate is the trunk, and a split's slices are equals.
-            is_skip = edge in skips and kind_of(target.box.scope) not in ("multiply", "split")
-            style: WireStyle = "training" if target.training_only else "skip" if is_skip else "plain"
-            wires.append(Wire(edge.source, edge.target, "arc" if edge.is_arc else style))
-            shape = graph.nodes[edge.tensor].shape
-            is_news = edge.source not in inputs or graph.nodes[inputs[edge.source]].shape != shape
-            is_wanted = is_news or target.box.is_end or (is_overview and source.is_block)
-            is_outside = is_framed and "port" in (source.outline, target.outline)  # The frame's own wires say it.
-            if is_wanted and not is_outside and edge.tensor == source.box.nodes[-1]:
-                source.label = wording.times(shape)
-            if source.box.form == "rest" and source.label and target.box.form == "join":
-                parts = (graph.nodes[id] for id in graph.nodes[target.box.nodes.start].inputs if id in source.box.nodes)
-                source.label = f"{wording.either(wording.times(part.shape) for part in parts)} each"
-        for vertex in vertices:
-            if vertex.outline in ("add", "multiply") and vertex.caption:  # A circle has no room for its name.
-                vertex.label, vertex.caption = ": ".join(filter(None, [vertex.caption, vertex.label])), ""
-        return Chart(vertices, wires + self._shared_weights(vertices))
+    def chart(
+        self,
+        flows: Sequence[Flow],
+        notation: Notation,
+        is_overview: bool = False,
+        is_framed: bool = False,
+        places: Sequence[Sequence[Box]] = (),
+        optional: Mapping[range, str] | None = None,
+    ) -> Chart:
+        """`optional` says where each layer runs that only some of the flows have."""
+        flow = flows[0]
+        is_marked = self.emphasis.covers([box.nodes for use in flows for box in use.boxes if not box.is_end])
+        context = _Context(flow, notation, is_overview, is_marked, optional or {})
+        places = places or list(zip(*(use.boxes for use in flows), strict=True))
+        vertices = [self._vertex(uses, context) for uses in places]
+        for vertex, uses in zip(vertices, places, strict=True):
+            self.emphasis.apply(vertex, [use.nodes for use in uses], is_marked)
+        self._name_ends(flow, vertices)
+        chart = wire_up(self.wiring, flow, vertices, notation, is_overview, is_framed)
+        chart.wires += self._shared_weights(vertices)
+        return replace(chart, parts=None) if self.view.bare else chart
+
+    def _name_ends(self, flow: Flow, vertices: list[Vertex]) -> None:
+        sources = {edge.source for edge in flow.edges}
+        ends = [(vertex, index in sources) for index, vertex in enumerate(vertices) if not vertex.title]
+        for is_input in (True, False):
+            unnamed = [vertex for vertex, gives in ends if gives == is_input and vertex.box.form == "terminal"]
+            names = port_names(flow.scope, [vertex.box.nodes.start for vertex in unnamed], is_input)
+            for vertex, name in zip(unnamed, names, strict=True):
+                vertex.title = wording.shorten(name)
 
     def _shared_weights(self, vertices: list[Vertex]) -> list[Wire]:
         nodes = self.wiring.graph.nodes
@@ -71,16 +87,17 @@ class Describer:
         }
         return [Wire(lender, index, "shared") for lender, index in sorted(pairs) if lender != index]
 
-    def _vertex(self, uses: Sequence[Box], within: Scope, is_overview: bool) -> Vertex:
-        box = uses[0]
+    def _vertex(self, uses: Sequence[Box], context: _Context) -> Vertex:
+        box, within, is_overview = uses[0], context.flow.scope, context.is_overview
         if box.is_end:
-            return self._end(box)
+            return self._end(box, within.parent is None)
         if box.form == "run" and len(box.period) == 1:
-            vertex = self._plain([part for use in uses for part in use.parts])
-            unit = f"[{vertex.title}]" if " " in vertex.title else vertex.title
+            vertex = self._plain([part for use in uses for part in use.parts], context)
+            unit = f"[{vertex.title}]" if " " in vertex.title and not vertex.is_block else vertex.title
+            vertex.notes += [f"× {_counts(uses)}"] * bool(vertex.formula)
             vertex.box, vertex.outline, vertex.title = box, "stack", f"{unit} × {_counts(uses)}"
         else:
-            vertex = self._plain(uses)
+            vertex = self._plain(uses, context)
         vertex.training_only = box.nodes[-1] in self.wiring.graph.training_only
         vertex.path = (box.cover or box.scope).path
         if box.form not in ("join", "rest"):
@@ -89,25 +106,30 @@ class Describer:
             vertex.caption = wording.shorten(box.scope.name)
         if vertex.is_block and vertex.caption.startswith(vertex.title):
             vertex.title, vertex.caption = vertex.caption, ""
-        elif vertex.title.startswith(f"{vertex.caption} "):
+        elif self.view.bare or vertex.caption == vertex.title.partition(" ")[0].rstrip(","):
             vertex.caption = ""
+        vertex.caption = vertex.caption.removesuffix(f" {vertex.title}")
+        if box.nodes in context.optional:
+            vertex.is_optional = True
+            vertex.notes.append(context.optional[box.nodes])
 
         if box.shown_inside and self.with_frames:
             turns = ((use.scope if use.form == "frame" else within, turn) for use in uses for turn in use.turns)
             flows = [connect(self.wiring, scope, turn) for scope, turn in turns]
-            vertex.outline, vertex.inside = "frame", self.chart(flows, is_overview, is_framed=True)
+            vertex.outline, vertex.inside = "frame", self.chart(flows, context.notation, is_overview, is_framed=True)
             if box.form == "run":
                 vertex.title, vertex.tags = f"× {_counts(uses)}", []
             return vertex
         self._add_sharing(vertex, range(len(self.wiring.graph.nodes)) if is_overview else within.node_ids)
-        if is_overview and (costs := wording.costs(self.wiring.params(box.nodes), self.wiring.macs(box.nodes))):
-            vertex.notes.append(costs)
+        costs = wording.costs(self.wiring.params(box.nodes), self.wiring.macs(box.nodes))
+        if costs and is_overview and not self.view.bare:
+            vertex.notes += costs if context.flow.lanes else [" · ".join(costs)]  # Lanes are short of width.
         self._recolor(vertex, uses)
         if vertex.outline in ("add", "multiply") and (vertex.notes or vertex.removed):
             vertex.outline = "pill"
         return vertex
 
-    def _plain(self, uses: Sequence[Box]) -> Vertex:
+    def _plain(self, uses: Sequence[Box], context: _Context) -> Vertex:
         """The title and the colour."""
         box, nodes = uses[0], self.wiring.graph.nodes
         if box.form == "join":
@@ -116,7 +138,7 @@ class Describer:
             notes = [f"reads a tensor {repeats} times"] * (repeats > 1)
             return Vertex(box, _JOINS[node.op.key], "join", node.op.key, notes=notes, node=node.id)
         if box.form == "layer":
-            return self._layer(uses)
+            return self._layer(uses, context)
         if box.form == "rest":
             title = f"{box.count} more {_REST.get(kind_of(box.scope), 'branches')}"
             return Vertex(box, "stack", "block", title, tags=self._tags(uses))
@@ -126,19 +148,28 @@ class Describer:
         if kind_of(box.scope) in ("loop", "dense_block") and passes > 1:
             unit = DENSE_LAYER if kind_of(box.scope) == "dense_block" else block_title(box.scope)
             return Vertex(box, "stack", "block", f"{unit} × {passes}", tags=self._tags(uses))
-        return Vertex(box, "box", "block", block_title(box.scope), tags=self._tags(uses))
+        number = f" {box.scope.name}" * (box.scope.label == DENSE_LAYER and len(uses) == 1)
+        return Vertex(box, "box", "block", block_title(box.scope) + number, tags=self._tags(uses))
 
-    def _layer(self, uses: Sequence[Box]) -> Vertex:
+    def _layer(self, uses: Sequence[Box], context: _Context) -> Vertex:
         box, graph = uses[0], self.wiring.graph
-        places = [[graph.nodes[use.nodes[index]] for use in uses] for index in range(len(box.nodes))]
+        whole = [use for use in uses if len(use.nodes) == len(box.nodes)]
+        places = [[graph.nodes[use.nodes[index]] for use in whole] for index in range(len(box.nodes))]
         main = next((index for index, nodes in enumerate(places) if not is_minor(self.wiring, nodes[0])), 0)
-        chips = [
-            Chip(wording.either(wording.short_title(node.op) for node in nodes), nodes[0].op.kind, nodes[0].id)
-            for nodes in places
-        ]
-        title, notes = wording.describe(graph, places[main])
-        vertex = Vertex(box, "box", chips[main].color, title, notes=notes, node=chips[main].node)
-        vertex.before, vertex.after = chips[:main], chips[main + 1 :]
+        # A use that lacks a minor op may still have another stride or kernel.
+        key = places[main][0].op.key
+        others = (graph.nodes[id] for use in uses if len(use.nodes) != len(box.nodes) for id in use.nodes)
+        places[main] += [node for node in others if node.op.key == key]
+        words = wording.describe(graph, places[main], context.notation.sizes(places[main][0].id))
+        chips, notes = [], list(words.notes)
+        for node, *alike in places:
+            text = wording.either(wording.short_title(each.op) for each in (node, *alike))
+            where = context.optional.get(range(node.id, node.id + 1)) if len(places) > 1 else None
+            chips.append(Chip(text, node.op.kind, node.id, is_optional=bool(where)))
+            notes += [f"{node.op.title} {where}"] * bool(where)
+        vertex = Vertex(box, "box", chips[main].color, words.title, notes=notes, node=chips[main].node)
+        vertex.before, vertex.after, vertex.has_stride = chips[:main], chips[main + 1 :], words.has_stride
+        vertex.formula = words.formula
         return vertex
 
     def _tags(self, uses: Sequence[Box]) -> list[Chip]:
@@ -150,17 +181,18 @@ class Describer:
             return [Chip(letter + f" ×{count}" * (count > 1), "tag") for letter, count in stretches if letter]
         return [Chip(letter, "tag") for letter in sorted(set(letters)) if letter]
 
-    def _end(self, box: Box) -> Vertex:
+    def _end(self, box: Box, is_whole: bool) -> Vertex:
         node = self.wiring.graph.nodes[box.nodes.start]
         if box.form == "port":
             return Vertex(box, "port", "terminal", training_only=node.id in self.wiring.graph.training_only)
-        vertex = Vertex(box, "pill", "terminal", wording.shorten(node.path), node.path)
+        vertex = Vertex(box, "pill", "terminal", "", node.path)
         if output := box.output:
-            vertex.title = "output" if output is self.wiring.graph.outputs[0] else wording.shorten(output.name)
+            vertex.title = "output" if output.name == MAIN_OUTPUT else wording.shorten(output.name)
             vertex.training_only = output.training_only
             vertex.notes = ["training only"] * output.training_only
             vertex.notes += [f"loss × {output.loss_weight:g}"] * (output.loss_weight != 1)
-        elif not node.inputs:
+        elif not node.inputs and is_whole:
+            vertex.title = wording.shorten(node.path)
             self._recolor(vertex, [box])
         return vertex
 
@@ -182,10 +214,10 @@ class Describer:
             vertex.notes.append(f"{extent}: {wording.shorten(original(reuse).name)}")
 
     def _recolor(self, vertex: Vertex, uses: Sequence[Box]) -> None:
-        if self.marks is not None:
-            color_by_change(vertex, self.marks, self.marked)
-        elif self.color != "kind" and not vertex.box.is_end:
-            color_by_share(self.wiring, vertex, uses, self.color)
+        if self.view.marks is not None:
+            color_by_change(vertex, self.view.marks, self.marked)
+        elif self.view.color != "kind" and not vertex.box.is_end:
+            color_by_share(self.wiring, vertex, uses, self.view.color)
 
 
 def _counts(runs: Sequence[Box]) -> str:

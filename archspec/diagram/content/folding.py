@@ -1,12 +1,13 @@
 """Deciding which scopes are drawn closed, which open in a frame, and which dissolve into their layers."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from archspec.diagram.content.boxes import Box, count_drawn, span
+from archspec.diagram.content.boxes import Box, Flow, connect, count_drawn, span
 from archspec.diagram.content.merging import Marked, family, fold_runs, merge_minor
-from archspec.diagram.content.wiring import DENSE_LAYER, Wiring, is_named, kind_of, original
+from archspec.diagram.content.resolutions import lanes_of, without_frames
+from archspec.diagram.content.wiring import DENSE_LAYER, Wiring, is_branch, is_named, is_pass, kind_of, original
 from archspec.graph.graph import Node
 from archspec.graph.scope import Scope
 
@@ -25,9 +26,16 @@ class Folding:
     def __init__(self, wiring: Wiring, marked: Marked, abridge: bool = True) -> None:
         """To `abridge` is to leave out most of a wide fan."""
         self.wiring = wiring
-        self._marked = marked
+        self.marked = marked
         self._abridge = abridge
         self._opened: dict[tuple[str, range], list[Box]] = {}
+
+    def flow(self, scope: Scope, boxes: Sequence[Box], whole: bool = False) -> Flow:
+        """The boxes with their ends and edges, and in lanes if they keep several resolutions."""
+        unframed = without_frames(boxes)
+        flow = connect(self.wiring, scope, unframed, whole)
+        flow.lanes = lanes_of(self.wiring, flow)
+        return flow if flow.lanes or unframed == list(boxes) else connect(self.wiring, scope, boxes, whole)
 
     def overview(self) -> list[Box]:
         """The network as a sequence of stages."""
@@ -35,8 +43,10 @@ class Folding:
         boxes = self._gather(root, self._as_stage)
         uses = Counter(family(box) for box in closed_boxes(boxes))
         unique = [box for box in boxes if box.form == "block" and uses[family(box)] == 1]
+        unique = [box for box in unique if self.wiring.is_one_to_one(box.nodes)]
         opened = [self._frame(box.scope, self.opened(box.scope), box.cover) if box in unique else box for box in boxes]
-        return opened if count_drawn(opened) <= _SMALL_OVERVIEW else boxes
+        is_small = count_drawn(opened) <= _SMALL_OVERVIEW and not self.flow(root, boxes, whole=True).lanes
+        return opened if is_small else boxes
 
     def opened(self, scope: Scope) -> list[Box]:
         """A scope with its branches spread out and the blocks that it calls closed."""
@@ -62,7 +72,7 @@ class Folding:
                 return [self._frame(child, boxes)]
             return boxes
 
-        return merge_minor(self.wiring, [box for part in self._parts(scope, place) for box in part], self._marked)
+        return merge_minor(self.wiring, [box for part in self._parts(scope, place) for box in part], self.marked)
 
     def _parts(self, scope: Scope, place: Callable[[Scope], list[Box]]) -> Iterator[list[Box]]:
         """The boxes of each thing that `scope` holds."""
@@ -82,10 +92,10 @@ class Folding:
             middle = parts[_SHOWN_FIRST:-2]
             if len({tuple(self.wiring.graph.nodes[id].op.key for id in span(part)) for part in middle}) == 1:
                 parts[_SHOWN_FIRST:-2] = [self._rest(scope, middle, 1)]
-        boxes = merge_minor(self.wiring, [box for part in parts for box in part], self._marked)
+        boxes = merge_minor(self.wiring, [box for part in parts for box in part], self.marked)
         # In a block's short list, two layers are alike by chance, and may not be in its next use.
         if kind == "loop" or place == self._as_stage or len(parts) > _SHORT_LIST:
-            return fold_runs(self.wiring, boxes, self._marked, kind == "loop")
+            return fold_runs(self.wiring, boxes, self.marked, kind == "loop")
         return boxes
 
     def _rest(self, scope: Scope, parts: list[list[Box]], step: int) -> list[Box]:
@@ -100,20 +110,38 @@ class Folding:
         in_head = any(outer.kind == "head" for outer in scope.lineage())
         return not in_head and self.wiring.is_one_to_one(scope.node_ids)
 
+    def _can_close(self, scope: Scope) -> bool:
+        """Several tensors may enter and leave a block, and a pass that hands on what it got, with a port for each."""
+        if self.wiring.is_one_to_one(scope.node_ids):
+            return True
+        exits = self.wiring.exits(scope.node_ids)
+        if kind_of(scope) == "block":
+            return set(exits) <= set(scope.outputs)  # What is read from within it must stay in sight.
+        is_repeated = scope.parent is not None and is_pass(scope) and len(scope.parent.children) > 1
+        nodes, entries = self.wiring.graph.nodes, self.wiring.entries(scope.node_ids)
+        return (
+            is_repeated
+            and len(exits) > 1
+            and sorted(nodes[id].shape for id in entries) == sorted(nodes[id].shape for id in exits)
+        )
+
+    def _joins(self, boxes: list[Box]) -> int:
+        return sum(box.form == "join" or len(self.wiring.entries(box.nodes)) > 1 for box in boxes)
+
     def _as_detail(self, scope: Scope) -> list[Box]:
         boxes, kind = self.opened(scope), kind_of(scope)
         if len(boxes) == 1:
             return boxes
         if kind == "block":
-            is_unit = scope.label == DENSE_LAYER or len(boxes) > 2 or any(box.form == "join" for box in boxes)
+            is_unit = scope.label == DENSE_LAYER or len(boxes) > 2 or self._joins(boxes) > 0
         else:
-            is_unit = kind == "dense_block" or (_is_pass(scope) and any(box.form == "join" for box in boxes))
-        return [Box("block", scope.node_ids, scope)] if is_unit and self.wiring.is_one_to_one(scope.node_ids) else boxes
+            is_unit = kind == "dense_block" or (is_pass(scope) and self._joins(boxes) > 0)
+        return [Box("block", scope.node_ids, scope)] if is_unit and self._can_close(scope) else boxes
 
     def _as_stage(self, scope: Scope) -> list[Box]:
         if self._closes(scope):
             return [Box("block", scope.node_ids, scope)]
-        if kind_of(scope) == "block" and any(box.form == "join" for box in self.opened(scope)):
+        if kind_of(scope) == "block" and self._joins(self.opened(scope)):
             boxes = self.opened(scope)
         else:
             boxes = self._gather(scope, self._as_stage)
@@ -126,27 +154,25 @@ class Folding:
     def _closes(self, scope: Scope) -> bool:
         """Whether the overview shows `scope` as one box."""
         boxes, kind = self.opened(scope), kind_of(scope)
-        if len(boxes) == 1 or kind == "loop" or not self.wiring.is_one_to_one(scope.node_ids):
+        if len(boxes) == 1 or kind == "loop" or not self._can_close(scope):
             return False
         if kind == "dense_block" or original(scope) in self.wiring.reused:
             return True
         if 2 * len(scope.node_ids) > len(self.wiring.graph.nodes):
             return False  # It is most of the network, and the overview would say nothing.
-        joins = sum(box.form == "join" for box in boxes)
+        if not self.wiring.is_one_to_one(scope.node_ids):
+            return True
+        joins = self._joins(boxes)
         loops = [self.opened(child) for child in scope.children.values() if child.kind == "loop"]
         if kind == "group" and any(any(closed_boxes(loop)) for loop in loops):
             return False  # A stage, whose number of blocks belongs in the overview.
         if joins:
-            return kind != "group" or joins <= 3 or _is_pass(scope)
+            return kind != "group" or joins <= 3 or is_pass(scope)
         stages = sum(_stage_count(box) for box in boxes)
-        if stages > 1 or (_is_pass(scope) and kind != "block"):
+        if stages > 1 or (is_pass(scope) and kind != "block"):
             return False
-        is_repeated = is_named(scope) and any(map(_is_pass, scope.lineage()))
+        is_repeated = is_named(scope) and not is_branch(scope) and any(map(is_pass, scope.lineage()))
         return kind == "block" or is_repeated or len(boxes) > _SHORT_CHAIN
-
-
-def _is_pass(scope: Scope) -> bool:
-    return scope.parent is not None and kind_of(scope.parent) == "loop"
 
 
 def _stage_count(box: Box) -> int:
@@ -156,7 +182,7 @@ def _stage_count(box: Box) -> int:
     return (2 if kind_of(box.scope) == "dense_block" else 1) if box.form == "block" else 0
 
 
-def closed_boxes(boxes: list[Box] | tuple[Box, ...]) -> Iterator[Box]:
+def closed_boxes(boxes: Sequence[Box]) -> Iterator[Box]:
     """Every use of a closed scope, also those that runs and frames hold."""
     for box in boxes:
         if box.form == "block":

@@ -6,8 +6,6 @@ from dataclasses import replace
 from archspec.diagram.content.boxes import Box, span
 from archspec.diagram.content.wiring import Wiring, is_named, kind_of, original
 from archspec.graph.graph import Node
-from archspec.ops.pooling import AdaptivePool
-from archspec.ops.reshaping import Flatten
 
 Marked = Mapping[int, str]  # For each node that differs from another network's: added or changed.
 
@@ -18,9 +16,11 @@ _MOST_NAMED = 24  # In a longer list, even layers with names of their own fold i
 
 def is_minor(wiring: Wiring, node: Node) -> bool:
     """Whether papers mention the op in passing, with the layer next to it."""
-    if isinstance(node.op, Flatten):
+    if node.op.reshapes and len(node.shape) == 1:
         source = wiring.graph.nodes[node.inputs[0]]  # Its shape must not be lost from the picture.
-        return node.shape[0] == source.shape[0] or isinstance(source.op, AdaptivePool)
+        return node.shape[0] == source.shape[0] or (source.op.kind == "pooling" and source.op.reach != "window")
+    if node.op.size_inputs and node.shape == wiring.graph.nodes[node.inputs[0]].shape:
+        return True  # It does something only at other image sizes.
     return node.op.kind in ("normalization", "activation", "regularization")
 
 
@@ -47,6 +47,9 @@ def merge_minor(wiring: Wiring, boxes: list[Box], marked: Marked) -> list[Box]:
     def starts_with(box: Box, *kinds: str) -> bool:
         return nodes[box.nodes.start].op.kind in kinds
 
+    def reshapes(box: Box) -> bool:
+        return starts_with(box, "shape") and nodes[box.nodes.start].op.reach != "resize"
+
     def prepares(box: Box) -> bool:
         return starts_with(box, "normalization") or (starts_with(box, "activation") and box is joined[0])
 
@@ -64,7 +67,7 @@ def merge_minor(wiring: Wiring, boxes: list[Box], marked: Marked) -> list[Box]:
             merged.append(box)
         elif minor(before) and prepares(before) and starts_with(box, "convolution", "linear"):
             merged[-1] = replace(box, nodes=span([before, box]))
-        elif minor(box) and not minor(before) and not starts_with(before, "shape"):
+        elif minor(box) and not minor(before) and not reshapes(before):
             normalizes_next = starts_with(box, "normalization") and following and starts_with(following, "convolution")
             if normalizes_next and starts_with(before, "normalization"):
                 merged.append(box)
@@ -80,7 +83,7 @@ def family(box: Box) -> Hashable:
     scope = original(box.scope)
     if scope.kind == "block":
         return scope.label
-    return scope.position if scope.kind == "group" else (scope.kind,)
+    return scope.position if kind_of(scope) == "group" else (scope.kind,)
 
 
 def fold_runs(wiring: Wiring, boxes: list[Box], marked: Marked, is_loop: bool) -> list[Box]:
@@ -136,10 +139,11 @@ def _repeats(wiring: Wiring, boxes: list[Box], keys: list[int], start: int, peri
     count, pattern = 1, keys[start : start + period]
     while keys[start + count * period : start + (count + 1) * period] == pattern:
         before, this = nodes(count - 1), nodes(count)
-        reads_before = (
-            wiring.entries(this) == [before[-1]] and wiring.is_one_to_one(this) and wiring.is_one_to_one(before)
-        )
-        if not reads_before or wiring.exits(range(before.start, this.stop)) != [this[-1]]:
+        handed = wiring.exits(before)
+        reads_before = sorted(wiring.entries(this)) == handed and len(wiring.entries(before)) == len(handed)
+        if not reads_before or wiring.exits(range(before.start, this.stop)) != wiring.exits(this):
+            break
+        if len(wiring.exits(this)) != len(handed) or (len(handed) > 1 and period > 1):
             break
         count += 1
     return count

@@ -1,13 +1,14 @@
 """Questions about stretches of a graph. Every box stands for a range of node ids, as every scope does."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from itertools import accumulate
 
 from archspec.graph.graph import Graph, Node
 from archspec.graph.scope import Scope
-from archspec.ops.joins import Concat
-from archspec.ops.reshaping import Upsample
+from archspec.ops.base import Shape
 
 DENSE_LAYER = "dense layer"
 
@@ -20,16 +21,15 @@ class Wiring:
         self.sources: list[tuple[int, ...]] = []
         concats: dict[tuple[int, ...], int] = {}
         for node in graph.nodes:
-            sources = node.inputs
-            if isinstance(node.op, Upsample):
-                sources = sources[:1]  # `like` lends a size, not values.
-            elif is_dense_concat(node):
+            sources = node.value_inputs
+            if is_dense_concat(node):
                 # The concat before and one more layer: the same tensor, with edges that grow linearly.
                 concats[sources] = node.id
                 if sources[:-1] in concats:
                     sources = (concats[sources[:-1]], sources[-1])
             self.sources.append(sources)
 
+        # Not the graph's own readers: a wire is not drawn for a size, or for each input of a dense concat.
         self._last_use = list(range(len(graph.nodes)))
         self.readers = [0] * len(graph.nodes)
         uses = [(source, reader) for reader, sources in enumerate(self.sources) for source in sources]
@@ -52,7 +52,29 @@ class Wiring:
         return self._macs[nodes.stop] - self._macs[nodes.start]
 
     def has_weights(self, node: Node) -> bool:
-        return bool(node.inputs and node.op.weights(self.graph.nodes[node.inputs[0]].shape))
+        return any(tensor.trained for tensor in self.graph.stored(node).values())
+
+    @cached_property
+    def levels(self) -> list[int]:
+        """For each tensor, how often its resolution has been halved. What is no map keeps the level of its source."""
+        nodes, rank = self.graph.nodes, max(len(node.shape) for node in self.graph.inputs)
+        known: dict[Shape, int] = {}  # So that a size which comes back has the same level.
+        levels: list[int] = []
+        for node in nodes:
+            size, source = node.shape[1:], node.inputs[0] if node.inputs else 0
+            level = min((levels[id] for id in node.value_inputs), default=0)
+            before = nodes[source].shape[1:]
+            steps = [round(math.log2(old / new)) for old, new in zip(before, size, strict=False)]
+            resamples = not node.inputs or node.op.reach in ("window", "resize", "spread")
+            if len(node.shape) == rank > 1 and (min(size) > 1 or (resamples and max(map(abs, steps), default=0) == 1)):
+                if len(before) == len(size) and (resamples or (len(set(steps)) == 1 and _keeps_count(node, nodes))):
+                    level += max(steps, key=abs)
+                elif len(before) != len(size) and known:  # Tokens that are a map again.
+                    first = next(iter(known))
+                    level = known[first] + round(math.log2(math.prod(first) / math.prod(size)) / len(size))
+                level = known.setdefault(size, level)
+            levels.append(level)
+        return levels
 
     def entries(self, nodes: range) -> list[int]:
         """The tensors from outside that `nodes` read, in the order of first use."""
@@ -94,8 +116,13 @@ class Wiring:
             yield replace(copy, start=start, kind="block", label=DENSE_LAYER, reuses=None)
 
 
+def _keeps_count(node: Node, nodes: tuple[Node, ...]) -> bool:
+    """Whether it only moves values, as a pixel shuffle does, and crops or multiplies none."""
+    return math.prod(node.shape) == math.prod(nodes[node.inputs[0]].shape)
+
+
 def is_dense_concat(node: Node) -> bool:
-    return isinstance(node.op, Concat) and (node.scope.name == "input" or kind_of(node.scope) == "dense_block")
+    return node.op.kind == "join" and (node.scope.name == "input" or kind_of(node.scope) == "dense_block")
 
 
 def original(scope: Scope) -> Scope:
@@ -106,7 +133,17 @@ def original(scope: Scope) -> Scope:
 
 
 def kind_of(scope: Scope) -> str:
-    return original(scope).kind
+    """A spec that runs as a layer is drawn as any other group."""
+    kind = original(scope).kind
+    return "group" if kind == "network" and scope.parent else kind
+
+
+def is_branch(scope: Scope) -> bool:
+    return scope.parent is not None and kind_of(scope.parent) in ("concat", "add", "multiply", "bundle")
+
+
+def is_pass(scope: Scope) -> bool:
+    return scope.parent is not None and kind_of(scope.parent) == "loop"
 
 
 def is_named(scope: Scope) -> bool:

@@ -5,9 +5,11 @@ from html import escape
 import graphviz
 
 from archspec.diagram.content.chart import Chart, Figure, Vertex
-from archspec.diagram.style import FONTS, FRAME, PALETTE, RULE, SKIP, SMALL, TITLE, WIRE
+from archspec.diagram.style import ACCENT, FONTS, FRAME, PALETTE, QUIET_INK, RULE, SKIP, SMALL, TITLE, WIRE
+from archspec.diagram.view import View
 
 _SYMBOLS = {"add": "+", "multiply": "×"}
+_EMPHASES = {"": {}, "marked": {"color": ACCENT, "penwidth": "2"}, "quiet": {"fontcolor": QUIET_INK}}
 _WIRES = {
     "plain": {},
     "training": {"style": "dashed"},
@@ -17,11 +19,17 @@ _WIRES = {
 }
 
 
-def dot(figure: Figure, across: bool) -> str:
+def dot(figure: Figure, view: View) -> str:
     font = {"fontname": FONTS[0]}
-    layout = {"rankdir": "LR" if across else "TB", "ordering": "in", "ranksep": "0.3", "labelloc": "t"}
+    layout = {
+        "rankdir": "LR" if view.across or figure.overview.lanes else "TB",
+        "ordering": "in",
+        "ranksep": "0.3",
+        "labelloc": "t",
+    }
+    size = {"size": f"{view.width / 72:.3f},200"} if view.width else {}
     graph = graphviz.Digraph(
-        graph_attr={**font, **layout, "label": _label([figure.title, *figure.notes])},
+        graph_attr={**font, **layout, **size, "label": "" if view.bare else _label([figure.title, *figure.notes])},
         node_attr={**font, "fontsize": f"{TITLE:g}", "shape": "box", "height": "0.3"},
         edge_attr={**font, "fontsize": f"{SMALL:g}", "color": WIRE, "arrowsize": "0.6"},
     )
@@ -29,7 +37,7 @@ def dot(figure: Figure, across: bool) -> str:
     for panel in figure.panels:
         with graph.subgraph(name=f"cluster_{panel.tag}") as cluster:
             label = _label([f"{panel.tag}: {panel.title}", panel.arguments, *panel.notes])
-            cluster.attr(label=label, style="rounded", color=RULE)
+            cluster.attr(label=label, style="rounded", color=ACCENT if panel.is_marked else RULE)
             _add_chart(cluster, panel.chart, panel.tag)
     return str(graph.source)
 
@@ -49,9 +57,9 @@ def _add_chart(graph: graphviz.Digraph, chart: Chart, prefix: str) -> tuple[str,
     labelled = set()
     for wire in chart.wires:
         attributes = dict(_WIRES[wire.style])
-        if wire.style not in ("arc", "shared") and wire.source not in labelled and chart.vertices[wire.source].label:
-            labelled.add(wire.source)
-            attributes["label"] = f" {chart.vertices[wire.source].label}"
+        if wire.style != "arc" and wire.tensor not in labelled and wire.tensor in chart.vertices[wire.source].labels:
+            labelled.add(wire.tensor)
+            attributes["label"] = _label([f" {chart.vertices[wire.source].labels[wire.tensor]}"])
         graph.edge(ends[wire.source][1], ends[wire.target][0], **attributes)
     return ends[0][0], ends[-1][1]
 
@@ -59,9 +67,10 @@ def _add_chart(graph: graphviz.Digraph, chart: Chart, prefix: str) -> tuple[str,
 def _attributes(vertex: Vertex) -> dict[str, str]:
     if vertex.outline == "port":
         return {"shape": "point", "width": "0.03", "height": "0.03"}
-    color = PALETTE[vertex.color]
+    color = PALETTE["quiet" if vertex.emphasis == "quiet" else vertex.color]
     attributes = {"fillcolor": color.fill, "color": color.stroke, "tooltip": _label([vertex.path])}
-    attributes["style"] = "filled,rounded" + ",dashed" * vertex.training_only
+    attributes["style"] = "filled,rounded" + (",dashed" if vertex.training_only else ",dotted" * vertex.is_optional)
+    attributes |= _EMPHASES[vertex.emphasis]
     if vertex.outline in _SYMBOLS:
         return {**attributes, "label": _SYMBOLS[vertex.outline], "shape": "circle", "width": "0.3", "margin": "0"}
     if vertex.shared:

@@ -4,86 +4,120 @@ import json
 from dataclasses import replace
 from html import escape
 from importlib.resources import files
-from pathlib import PurePath
 from string import Template
-from typing import Any
 
-from archspec.analysis import analyze
-from archspec.analysis.differences import Marks
-from archspec.diagnostics import Position, printable
 from archspec.diagram import style
-from archspec.diagram.content.boxes import Flow, connect
-from archspec.diagram.content.chart import Chart, Vertex
+from archspec.diagram.content.boxes import Flow
+from archspec.diagram.content.chart import Chart
 from archspec.diagram.content.describing import Describer
 from archspec.diagram.content.figure import check_size, find_scope, heading, heading_notes, top_flow
 from archspec.diagram.content.folding import Folding
-from archspec.diagram.content.wiring import Wiring
-from archspec.diagram.content.wording import shorten, times
+from archspec.diagram.content.naming import place
+from archspec.diagram.content.notation import Notation, notation_for
+from archspec.diagram.content.wiring import Wiring, is_pass
+from archspec.diagram.content.wording import shorten
+from archspec.diagram.formats.facts import Facts, Json
 from archspec.diagram.formats.svg import FONT_FAMILY, markup, svg
-from archspec.diagram.painting.charts import FRAME_PADDING, ChartPainter, Placed
+from archspec.diagram.painting.columns import FRAME_PADDING, Column
 from archspec.diagram.painting.legend import legend_entries
+from archspec.diagram.painting.options import lane_options
+from archspec.diagram.painting.plan import Placed, is_quiet
+from archspec.diagram.painting.scene import Path, Rect, Shape, Text
 from archspec.diagram.painting.vertices import HEADER, frame_title, paint
+from archspec.diagram.view import View
 from archspec.graph.graph import Graph
 from archspec.graph.scope import Scope
-from archspec.ops.fields import show
 
-Json = dict[str, Any]
-
-_MOST_LINES = 3
+_SCRIPTS = ("diagram.js", "page.js")
+_COLORS = ("INK", "FAINT_INK", "WIRE", "QUIET_WIRE", "SKIP", "RULE", "FRAME", "ACCENT")
 
 
-def page(graph: Graph, depth: int | None, block: str | None, across: bool, color: str, marks: Marks | None) -> str:
-    wiring, scope = Wiring(graph), find_scope(graph, block)
-    describer = Describer(wiring, color, marks, with_frames=False)
+def page(graph: Graph, view: View) -> str:
+    wiring, scope = Wiring(graph), find_scope(graph, view.block)
+    describer = Describer(wiring, view, with_frames=False)
     folding = Folding(wiring, describer.marked, abridge=False)
-    levels = _Levels(folding, describer, across)
+    levels, notation = _Levels(folding, describer), notation_for(wiring, scope, view.symbolic)
+    top = levels.level(top_flow(folding, scope, view.depth), notation, is_overview=True, is_framed=False)
+    levels.facts.add_scopes(scope)
     data = {
-        "across": across,
         "header": HEADER,
         "padding": FRAME_PADDING,
-        "top": levels.level(top_flow(folding, scope, depth), is_top=True),
-        "layers": levels.layers,
+        "scale": max(style.LEAST_SCALE, min(1, view.width / top["size"][0])) if view.width else 1,
+        "top": top,
+        "facts": levels.facts.entries,
+        "layers": levels.facts.layers,
     }
-    assets = files(__package__)
-    return Template(assets.joinpath("page.html").read_text("utf-8")).substitute(
-        title=escape(heading(graph, scope)),
-        notes=escape(" — ".join(heading_notes(wiring, scope, marks))),
-        legend="".join(svg(entry, "") for entry in legend_entries(levels.charts, describer.color)),
-        palette=f"--font: {FONT_FAMILY}; --ink: {style.INK}; --faint: {style.FAINT_INK}; --wire: {style.WIRE}; "
-        f"--skip: {style.SKIP}; --rule: {style.RULE}; --frame: {style.FRAME};",
-        style=assets.joinpath("page.css").read_text("utf-8"),
-        script=assets.joinpath("page.js").read_text("utf-8"),
-        # No `<` may reach the parser, or a user's text could end the script element.
-        data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
+    notes = "" if view.bare else " — ".join(heading_notes(wiring, scope, view, notation))
+    legend = "".join(svg(entry, "") for entry in legend_entries(levels.charts, view))
+    return _fill(heading(graph, scope), data, "" if view.bare else heading(graph, scope), notes, legend)
+
+
+def empty_page(title: str) -> str:
+    top = {"across": False, "size": [0, 0], "axis": 0, "boxes": [], "wires": [], "labels": [], "backdrop": []}
+    return _fill(title, {"scale": 1, "top": top, "facts": [], "layers": {}})
+
+
+def asset(name: str) -> str:
+    return files(__package__).joinpath(name).read_text("utf-8")
+
+
+def _fill(title: str, data: Json, heading: str = "", notes: str = "", legend: str = "") -> str:
+    colors = "".join(f" --{name.lower().replace('_', '-')}: {getattr(style, name)};" for name in _COLORS)
+    return Template(asset("page.html")).substitute(
+        title=escape(title),
+        heading=escape(heading),
+        notes=escape(notes),
+        legend=legend,
+        palette=f"--font: {FONT_FAMILY};{colors}",
+        style=asset("page.css"),
+        script="\n".join(map(asset, _SCRIPTS)),
+        data=script_data(data),
     )
+
+
+def script_data(data: object) -> str:
+    """No `<` may reach the parser, or a user's text could end the script element."""
+    return json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
 
 
 class _Levels:
     """Lays out a flow and, in turn, what each of its boxes opens to."""
 
-    def __init__(self, folding: Folding, describer: Describer, across: bool) -> None:
-        self._folding, self._describer, self._across = folding, describer, across
-        self._graph = folding.wiring.graph
-        self._analysis = analyze(self._graph)
+    def __init__(self, folding: Folding, describer: Describer) -> None:
+        self._folding, self._describer, self._view = folding, describer, describer.view
         self._boxes = 0
         self.charts: list[Chart] = []
-        self.layers: dict[int, Json] = {}  # What the side pane shows, by node id.
+        self.facts = Facts(folding.wiring, self._view.marks)
 
-    def level(self, flow: Flow, is_top: bool = False, is_overview: bool = True) -> Json:
-        chart = self._describer.chart([flow], is_overview, is_framed=not is_top)
+    def level(self, flow: Flow, notation: Notation, is_overview: bool, is_framed: bool) -> Json:
+        """If it `is_framed`, the wires outside run on into it."""
+        is_framed = is_framed and not flow.lanes and flow.boxes[0].form == "port"
+        chart = self._describer.chart([flow], notation, is_overview, is_framed)
         self.charts.append(chart)
         self._boxes += len(chart.vertices)
         check_size(self._boxes)
-        plan = ChartPainter(chart, self._across, is_framed=not is_top).plan()
+        if not is_overview and not self._view.bare:
+            for vertex in chart.vertices:
+                if vertex.is_block and is_pass(scope := vertex.box.cover or vertex.box.scope):
+                    vertex.title += f" {scope.name}" * (vertex.box.form == "block")
+        options = lane_options(chart, self._view) if chart.lanes else []
+        plan = options[0].plan if options else Column(chart, self._view.across, is_framed).plan()
         return {
+            "across": plan.across,
+            "framed": is_framed,
+            "lanes": bool(options),
             "size": _rounded(plan.width, plan.height),
             "axis": round(plan.axis, 2),
-            "boxes": [self._box(placed, flow.scope, is_overview) for placed in plan.boxes],
-            "wires": [[*wire, [_rounded(*point) for point in points]] for wire, points in plan.routes],
-            "labels": [[index, markup([text])] for index, text in plan.labels],
+            "boxes": [self._box(placed, flow, notation, is_overview) for placed in plan.boxes],
+            "wires": [
+                [wire.source, wire.target, wire.style, is_quiet(plan, wire), [_rounded(*point) for point in points]]
+                for wire, points in plan.routes
+            ],
+            "labels": [[index, _rounded(text.x, text.y), markup([text])] for index, text in plan.labels],
+            "backdrop": list(map(_backdrop, plan.backdrop)),
         }
 
-    def _box(self, placed: Placed, within: Scope, is_overview: bool) -> Json:
+    def _box(self, placed: Placed, flow: Flow, notation: Notation, is_overview: bool) -> Json:
         vertex, box = placed.vertex, placed.vertex.box
         entry: Json = {
             "form": box.form,
@@ -91,66 +125,45 @@ class _Levels:
             "size": _rounded(placed.width, placed.height),
             "markup": markup(paint(vertex, placed.width, placed.height)),
             "nodes": [box.nodes.start, box.nodes.stop],
+            "tall": len(vertex.lanes) > 1,
         }
         if box.form == "port":
             return entry
         if box.form in ("layer", "join", "terminal"):
-            self.layers |= {id: self._layer(id) for id in box.nodes}
-            return {**entry, "node": box.nodes.start if vertex.node is None else vertex.node}
-        parts = box.parts or self._folding.opened(box.scope)
-        inside = connect(self._folding.wiring, within if box.form == "run" else box.scope, parts)
-        title = frame_title(replace(vertex, caption=shorten(vertex.path, 48) if vertex.path != vertex.title else ""))
-        return {
-            **entry,
-            "inside": self.level(inside, is_overview=is_overview and box.form != "block"),
+            words = {chip.node: chip.text for chip in vertex.before + vertex.after}
+            main = box.nodes.start if vertex.node is None else vertex.node
+            own = " ".join([vertex.title, *(note for note in vertex.notes if not note[0].isdigit())])
+            return entry | {"fact": {id: self.facts.layer(id, words.get(id, own)) for id in box.nodes}[main]}
+        path, scope = vertex.path, box.scope
+        if box.form == "run" and box.cover is None:
+            last = box.parts[-1]
+            path = f"{path} – {(last.cover or last.scope).path}"
+        fact = self.facts.block(path, box.nodes, vertex.title, scope)
+        inside = self._folding.flow(
+            flow.scope if box.form == "run" else scope, box.parts or self._folding.opened(scope)
+        )
+        if box.form == "block":
+            notation = notation_for(self._folding.wiring, scope, self._view.symbolic)
+        title = frame_title(replace(vertex, caption=vertex.caption or self._caption(scope, vertex.title)))
+        return entry | {
+            "inside": self.level(inside, notation, is_overview and box.form != "block", is_framed=not flow.lanes),
             "title": [markup(title.shapes), round(title.width, 2)],
-            "facts": self._block(vertex),
+            "fact": fact,
         }
 
-    def _layer(self, id: int) -> Json:
-        node, layer = self._graph.nodes[id], self._analysis.layer(id)
-        field = times(layer.receptive_field or ())
-        fields = node.op.model_dump(exclude_defaults=True)
-        rows = {
-            "Op": node.op.key,
-            "Fields": ", ".join(f"{name}: {show(value)}" for name, value in fields.items()),
-            "Input": ", ".join(map(times, self._graph.input_shapes(node)[:8])) + ", …" * (len(node.inputs) > 8),
-            "Output": times(node.shape),
-            "Parameters": f"{layer.params:,}",
-            "MACs": f"{layer.macs:,}",
-            "Receptive field": " and ".join(filter(None, [field, "global" * layer.is_global])),
-            "Stride": times(layer.stride or ()),
-            "Weights of": self._graph.nodes[node.shares].path if node.shares is not None else "",
-            "Runs": "in training only" * layer.training_only,
-        }
-        return _facts(node.path, rows, node.scope if node.inputs else None)
-
-    def _block(self, vertex: Vertex) -> Json:
-        nodes, wiring = vertex.box.nodes, self._folding.wiring
-        rows = {
-            "Holds": vertex.title,
-            "Input": ", ".join(times(self._graph.nodes[id].shape) for id in wiring.entries(nodes)[:8]),
-            "Output": times(self._graph.nodes[nodes[-1]].shape),
-            "Parameters": f"{wiring.params(nodes):,}",
-            "MACs": f"{wiring.macs(nodes):,}",
-        }
-        return _facts(vertex.path, rows, vertex.box.scope)
+    def _caption(self, scope: Scope, title: str) -> str:
+        return "" if self._view.bare or place(scope) == title else shorten(place(scope), 48)
 
 
-def _facts(path: str, rows: dict[str, str], scope: Scope | None) -> Json:
-    lines = []
-    if scope is not None:
-        # Where it is written, and then the calls that led there.
-        positions = [scope.position, *(call.position for call in scope.calls)]
-        lines = [_source_line(position) for position in positions if not position.source.standard][:_MOST_LINES]
-    return {"path": path, "rows": [row for row in rows.items() if row[1]], "lines": lines}
-
-
-def _source_line(position: Position) -> list[str]:
-    """The page gets passed round, so it names the file but not its folder. A long line is cut near the layer."""
-    start = max(0, position.column - 100) if len(position.text) > 300 else 0
-    text = printable(position.text[start : start + 300]).strip()
-    return [f"{PurePath(position.source.name).name}:{position.line}", text]
+def _backdrop(shape: Shape) -> Json:
+    """By the points that move when a box opens."""
+    if isinstance(shape, Rect):
+        corners = [_rounded(shape.x, shape.y), _rounded(shape.x + shape.width, shape.y + shape.height)]
+        return {"points": corners, "fill": shape.fill}
+    if isinstance(shape, Path):
+        return {"points": [_rounded(*step[0]) for step in shape.steps]}
+    assert isinstance(shape, Text)
+    return {"points": [_rounded(shape.x, shape.y)], "markup": markup([shape._replace(x=0, y=0)])}
 
 
 def _rounded(x: float, y: float) -> list[float]:

@@ -14,9 +14,9 @@ from html import escape
 from itertools import pairwise
 from pathlib import Path as File
 
-from archspec.diagnostics import ArchspecError
+from archspec.diagnostics import ArchspecError, argument
 from archspec.diagram.painting.scene import Path, Picture, Point, Rect, Text, flatten, towards
-from archspec.diagram.style import DASHES, FONTS
+from archspec.diagram.style import DASHES, FONTS, MATH_FONTS
 
 _DPI = 150
 _MOST_PIXELS = 60e6
@@ -25,7 +25,7 @@ _LEAST_DPI = 60
 _SECONDS = 120
 _ZOOM = 8  # Pango puts letters on whole pixels of the unscaled drawing, which at 9 points spaces them unevenly.
 _FONT_FOLDERS = ("/usr/share/fonts", "/usr/local/share/fonts", "~/.local/share/fonts", "~/.fonts")
-_ASCII = str.maketrans({"×": "x", "−": "-", "–": "-", "→": ">"})
+_ASCII = str.maketrans({"×": "x", "−": "-", "–": "-", "→": ">", "′": "'", "″": '"'})
 
 # A process of its own, because the font settings are read from the environment, once.
 _PAINTER = """
@@ -44,7 +44,9 @@ def print_picture(picture: Picture, format: str) -> bytes:
     if format == "png":
         dpi = min(_DPI, 72 * math.sqrt(_MOST_PIXELS / (width * height)), 72 * _LONGEST_SIDE / max(width, height))
         if dpi < _LEAST_DPI:
-            raise ArchspecError("the diagram is too large to read as a PNG: write .svg or .pdf, or use --block PATH")
+            raise ArchspecError(
+                f"the diagram is too large to read as a PNG: write .svg or .pdf, or use {argument('block')}"
+            )
     with tempfile.TemporaryDirectory() as folder:
         settings, is_bare = _font_settings(File(folder))
         drawing = " ".join(_operations(shape, height, is_bare) for shape in flatten(picture.shapes))
@@ -52,7 +54,7 @@ def print_picture(picture: Picture, format: str) -> bytes:
         page = {"pos": f"{width / 2},{height / 2}", "width": width / 72, "height": height / 72}
         job = {
             "format": format,
-            "graph": {"_background": drawing, "pad": 0, "margin": 0, "dpi": dpi / _ZOOM},
+            "graph": {"_background": drawing, "pad": 0, "margin": 0, "dpi": dpi * picture.scale / _ZOOM},
             "page": {**page, "shape": "box", "style": "invis", "label": ""},
         }
         try:
@@ -65,7 +67,9 @@ def print_picture(picture: Picture, format: str) -> bytes:
                 check=False,
             )
         except subprocess.TimeoutExpired:
-            raise ArchspecError(f"painting took over {_SECONDS} seconds: write .svg, or use --block PATH") from None
+            raise ArchspecError(
+                f"painting took over {_SECONDS} seconds: write .svg, or use {argument('block')}"
+            ) from None
     if result.returncode or not result.stdout:
         cause = result.stderr.decode(errors="replace").strip().rpartition("\n")[2] or f"status {result.returncode}"
         raise ArchspecError(f"Graphviz could not write {format.upper()} ({cause}); .svg needs no Graphviz")
@@ -102,7 +106,8 @@ def _operations(shape: Rect | Path | Text, height: float, is_bare: bool) -> str:
 
     if isinstance(shape, Text):
         text = shape.text.translate(_ASCII) if is_bare else shape.text
-        font = _string(",".join(FONTS) + ", Bold" * shape.bold)
+        family = ",".join(FONTS if shape.font == "text" else MATH_FONTS)
+        font = _string(family + ", Bold" * shape.bold + ", Italic" * (shape.font == "variable"))
         place = f"{shape.x * _ZOOM:.1f} {(height - shape.baseline) * _ZOOM:.1f} {0 if shape.anchor == 'middle' else -1}"
         pen = f"c {_string(shape.color)} F {shape.size * _ZOOM} {font}"
         return f"{pen} T {place} {shape.width * _ZOOM:.1f} {_string(text)}"

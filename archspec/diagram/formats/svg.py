@@ -3,16 +3,24 @@
 from html import escape
 
 from archspec.diagram.painting.scene import Group, Path, Picture, Rect, Shape
-from archspec.diagram.style import DASHES, FONTS
+from archspec.diagram.style import DASHES, FONTS, MATH_FONTS
 
-FONT_FAMILY = ", ".join(f"'{name}'" if " " in name else name for name in FONTS)
+FONT_FAMILY, _MATH_FAMILY = (
+    ", ".join(f"'{name}'" if " " in name else name for name in each) for each in (FONTS, MATH_FONTS)
+)
+_FONTS = {
+    "text": "",
+    "math": f' font-family="{_MATH_FAMILY}"',
+    "variable": f' font-family="{_MATH_FAMILY}" font-style="italic"',
+}
 _DASHES = {"solid": ""} | {name: f' stroke-dasharray="{dash:g} {gap:g}"' for name, (dash, gap) in DASHES.items()}
 
 
 def svg(picture: Picture, title: str) -> str:
     width, height = number(picture.width), number(picture.height)
+    size = f'width="{number(picture.width * picture.scale)}pt" height="{number(picture.height * picture.scale)}pt"'
     return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}pt" height="{height}pt" viewBox="0 0 {width} {height}"'
+        f'<svg xmlns="http://www.w3.org/2000/svg" {size} viewBox="0 0 {width} {height}"'
         f' font-family="{FONT_FAMILY}" text-rendering="geometricPrecision" role="img">\n'
         f"<title>{escape(title)}</title>\n{markup(picture.shapes)}\n</svg>\n"
     )
@@ -39,7 +47,9 @@ def _element(shape: Shape) -> str:
         letters = ["M", *("L" if len(step) == 1 else "C" for step in shape.steps[1:])]
         steps = (" ".join(number(value) for point in step for value in point) for step in shape.steps)
         return f'<path d="{"".join(map(str.__add__, letters, steps))}"{_paint(shape)}/>'
-    style = ' font-weight="bold"' * shape.bold + ' text-anchor="middle"' * (shape.anchor == "middle")
+    style = (
+        ' font-weight="bold"' * shape.bold + ' text-anchor="middle"' * (shape.anchor == "middle") + _FONTS[shape.font]
+    )
     place = f'x="{number(shape.x)}" y="{number(shape.baseline)}"'
     return f'<text {place} font-size="{number(shape.size)}" fill="{shape.color}"{style}>{escape(shape.text)}</text>'
 

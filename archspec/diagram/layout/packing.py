@@ -36,13 +36,13 @@ class Cell(NamedTuple):
 class Packer:
     """Finds the best packing of each width that keeps some tiles in reading order."""
 
-    def __init__(self, gap: int) -> None:
-        self._gap = gap
+    def __init__(self, gap: int, widest: float) -> None:
+        self._gap, self._widest = gap, widest
         self._known: dict[tuple[Tile, ...], list[Packing]] = {}
 
     def pack(self, tiles: tuple[Tile, ...]) -> list[Packing]:
         if len(tiles) == 1:
-            return _unbeaten(list(tiles[0]))
+            return _unbeaten(list(tiles[0]), self._widest)
         if tiles not in self._known:
             options = []
             for middle in range(1, len(tiles)):
@@ -53,7 +53,7 @@ class Packer:
                 for first, second in _pairs(firsts[::-1], seconds[::-1], 0):
                     size = max(first.width, second.width), first.height + self._gap + second.height
                     options.append(Packing(*size, halves=(first, second), is_stacked=True))
-            self._known[tiles] = _unbeaten(options)
+            self._known[tiles] = _unbeaten(options, self._widest)
         return self._known[tiles]
 
 
@@ -68,18 +68,18 @@ def _pairs(firsts: list[Packing], seconds: list[Packing], side: int) -> Iterator
             second += 1
 
 
-def _unbeaten(options: list[Packing]) -> list[Packing]:
+def _unbeaten(options: list[Packing], widest: float) -> list[Packing]:
     """From narrow and tall to wide and low, without those that another beats in both."""
     kept: list[Packing] = []
     for option in sorted(options, key=lambda option: (option.width, option.height)):
-        if not kept or option.height < kept[-1].height:
+        if option.width <= widest and (not kept or option.height < kept[-1].height):
             kept.append(option)
-    kept = sorted(kept, key=lambda option: option.width * option.height)[:_MOST_KEPT]
-    return sorted(kept, key=lambda option: option.width)
+    smallest = sorted(kept[1:], key=lambda option: option.width * option.height)[:_MOST_KEPT]
+    return sorted(kept[:1] + smallest, key=lambda option: option.width)
 
 
 def cells(packing: Packing, unbordered: int) -> list[Cell]:
-    """The tiles fill the packing, but short ones at the bottom only match each other. The `unbordered` one is left as is."""
+    """The tiles fill the packing, but short ones at the bottom only match each other, if they have a border."""
     filled = list(_share(packing, 0, 0, packing.width, packing.height))
     last = [cell for cell in filled if cell.tile != unbordered and round(cell.y + cell.height) == packing.height]
     short = [cell for cell in last if cell.height > _MOST_STRETCH * cell.least_height]

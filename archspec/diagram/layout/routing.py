@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from archspec.diagram.layout.columns import place_columns
 from archspec.diagram.layout.rows import Grid, Item, Link, Slot, make_grid
-
-Point = tuple[float, float]
-Heading = Literal["down", "up", "left", "right"]
+from archspec.diagram.layout.spacing import PORT, Area, Point, dock
 
 STUB = 11.0  # The straight end of a wire, which holds the arrowhead.
 _CLEARANCE = 5.0
@@ -26,7 +24,6 @@ class Spot(NamedTuple):
     y: float  # Its middle.
     left: float  # From the axis; more than the item asked for if it is a bar.
     right: float
-    heading: Heading = "down"  # Which way its labelled wire leaves.
 
 
 class Band(NamedTuple):
@@ -71,21 +68,24 @@ def arrange(items: Sequence[Item]) -> Arrangement:
     bands: list[Band] = []
     bends: dict[Link, list[Point]] = {}
     sideways: set[Link] = set()
+    landings: dict[Link, float] = {}
     top = 0.0
     for row, following in zip(grid.rows, [*grid.rows[1:], []], strict=True):
         boxes = [items[slot.item] for slot in row if not slot.is_dummy]
         bottom = top + max((item.height for item in boxes), default=0)
         bands.append(Band(top, bottom, row[0].x - row[0].left, row[-1].x + row[-1].right))
 
-        links = [(upper, lower) for upper in row for lower in upper.below if abs(upper.x - lower.x) > _NEAR]
-        links = [link for link in links if link[1] not in bars]
+        links = [(upper, lower) for upper in row for lower in upper.below if lower not in bars]
         sideways |= _enter_sideways(grid, links, following)
-        links = [link for link in links if link not in sideways]
+        for lower in (lower for lower in following if lower not in bars):
+            uppers = sorted((upper for upper in lower.above if (upper, lower) not in sideways), key=lambda slot: slot.x)
+            landings |= zip(((upper, lower) for upper in uppers), _spread(grid, lower, uppers), strict=True)
+        links = [link for link in links if link in landings and abs(link[0].x - landings[link]) > _NEAR]
         labels_end = [(top + bottom + item.height) / 2 + item.label_height for item in boxes]
         level = max([bottom + _CLEARANCE, *labels_end]) + (_TURN if links else 0)
         # Level wires that touch would read as connected, so those cross on a slope.
-        drop = _SLOPE if _touch(links, sideways) else 0
-        bends |= {(upper, lower): [(upper.x, level), (lower.x, level + drop)] for upper, lower in links}
+        drop = _SLOPE if _touch({link: landings[link] for link in links}) else 0
+        bends |= {link: [(link[0].x, level), (landings[link], level + drop)] for link in links}
         top = level + drop + STUB + (2 if links else 0)
 
     spots = []
@@ -100,7 +100,11 @@ def arrange(items: Sequence[Item]) -> Arrangement:
             if (upper, lower) in sideways:
                 points = [(spot.x - spot.left if upper.x < spot.x else spot.x + spot.right, spot.y), (upper.x, spot.y)]
             else:
-                points = [(upper.x if lower in bars else spot.x, spot.y - items[lower.item].height / 2)]
+                x, half = landings.get((upper, lower), upper.x), items[lower.item].height / 2
+                points = [(x, spot.y - half)]
+                if abs(x - spot.x) > _NEAR and items[lower.item].join != "bar":
+                    box = Area(spot.x - spot.left, spot.y - half, spot.x + spot.right, spot.y + half)
+                    points = dock(box, (x, spot.y - PORT), (x, box.top - STUB))[::-1]
                 points += reversed(bends.get((upper, lower), []))
             slot = upper
             while slot.is_dummy:
@@ -109,6 +113,20 @@ def arrange(items: Sequence[Item]) -> Arrangement:
             points.append((slot.x, spots[slot.item].y + items[slot.item].height / 2))
             wires[upper.item, lower.item] = points[::-1]
     return Arrangement(spots, wires, bands)
+
+
+def _spread(grid: Grid, lower: Slot, uppers: list[Slot]) -> list[float]:
+    """Where each wire meets the top of a box. They stay apart, or three terms would look like two."""
+    if len(uppers) < 2:
+        return [lower.x] * len(uppers)
+    item = grid.items[lower.item]
+    reach = min(item.left, item.right) - _CLEARANCE - 1 if item.join == "bar" else PORT * max(1, len(uppers) // 2)
+    pitch = min(PORT, 2 * reach / (len(uppers) - 1))
+    xs: list[float] = []
+    for later, upper in zip(reversed(range(len(uppers))), uppers, strict=True):
+        least = xs[-1] + pitch if xs else lower.x - reach
+        xs.append(min(max(upper.x, least), lower.x + reach - later * pitch))
+    return xs
 
 
 def _reach(bar: Slot) -> tuple[float, float]:
@@ -129,9 +147,9 @@ def _widen(bar: Slot, row: list[Slot]) -> bool:
 
 def _enter_sideways(grid: Grid, links: list[Link], row: list[Slot]) -> set[Link]:
     """The links that can run down into the row of their join and turn into its side, as a shortcut does."""
-    taken: list[tuple[float, float, Slot]] = []
+    taken: list[tuple[float, float]] = []
     found = set()
-    for upper, lower in links:
+    for upper, lower in sorted(links, key=lambda link: -abs(link[0].x - link[1].x)):
         item = grid.items[lower.item]
         if lower.is_dummy or item.join is None or abs(upper.x - lower.x) < item.left + STUB:
             continue
@@ -143,22 +161,17 @@ def _enter_sideways(grid: Grid, links: list[Link], row: list[Slot]) -> set[Link]
             for other in row
         )
         # Two wires may leave one source to opposite sides, but otherwise must not share a line.
-        overlaps = any(
-            min(stop, end) - max(start, begin) > 2 * _CLEARANCE + _NEAR and join is not lower
-            for begin, end, join in taken
-        )
+        overlaps = any(min(stop, end) - max(start, begin) > 2 * _CLEARANCE + _NEAR for begin, end in taken)
         if not in_the_way and not overlaps:
-            taken.append((start, stop, lower))
+            taken.append((start, stop))
             found.add((upper, lower))
     return found
 
 
-def _touch(links: list[Link], sideways: set[Link]) -> bool:
-    """Whether level wires would meet others than those from the same source or to the same target."""
-    nets: dict[tuple[Slot, bool], list[float]] = {}
-    for upper, lower in links:
-        if len(upper.below) > 1 and sum((other, lower) not in sideways for other in lower.above) > 1:
-            return True
-        nets.setdefault((upper, True) if len(upper.below) > 1 else (lower, False), []).extend((upper.x, lower.x))
+def _touch(landings: dict[Link, float]) -> bool:
+    """Whether level wires would meet others than those from the same source."""
+    nets: dict[Slot, list[float]] = {}
+    for (upper, _), x in landings.items():
+        nets.setdefault(upper, [upper.x]).append(x)
     spans = sorted((min(ends), max(ends)) for ends in nets.values())
     return any(second[0] < first[1] + _CLEARANCE for first, second in pairwise(spans))

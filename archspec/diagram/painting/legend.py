@@ -3,27 +3,31 @@
 import math
 
 from archspec.diagram.content.chart import Chart, Chip
+from archspec.diagram.content.wording import shorten
 from archspec.diagram.painting.scene import Picture, Rect, Shape, Text, arrow
-from archspec.diagram.painting.vertices import chips, join_symbol
-from archspec.diagram.style import FAINT_INK, PALETTE, PAPER, SKIP, WIRE, Color
+from archspec.diagram.painting.vertices import MARKED, chips, join_symbol
+from archspec.diagram.style import ACCENT, FAINT_INK, PALETTE, PAPER, SKIP, WIRE, Color
+from archspec.diagram.view import View
 
 _LINE = 20.0
 _SPACING = 9.0
 
 
-def legend_entries(charts: list[Chart], color: str) -> list[Picture]:
+def legend_entries(charts: list[Chart], view: View) -> list[Picture]:
+    if view.bare:
+        return []
     vertices = [vertex for chart in charts for vertex in chart.vertices]
     colors = {
         key
         for vertex in vertices
-        if not vertex.inside
+        if not vertex.inside and vertex.emphasis != "quiet"
         for key in (vertex.color, *(chip.color for chip in vertex.before + vertex.after + vertex.removed))
     }
     outlines = {vertex.outline for vertex in vertices}
     entries = []
-    if color in ("params", "macs"):
+    if view.color in ("params", "macs"):
         colors |= {key for key in PALETTE if key.startswith("share")}
-        entries.append(_entry([], -5, f"Share of {'parameters' if color == 'params' else 'MACs'}, over all uses:"))
+        entries.append(_entry([], -5, f"Share of {'parameters' if view.color == 'params' else 'MACs'}, over all uses:"))
     entries += [_swatch(entry, entry.meaning) for key, entry in PALETTE.items() if key in colors and entry.meaning]
     for outline in ("add", "multiply"):
         if outline in outlines:
@@ -32,13 +36,19 @@ def legend_entries(charts: list[Chart], color: str) -> list[Picture]:
         entries.append(_entry(arrow([[(0, _LINE / 2)], [(17, _LINE / 2)]], SKIP), 17, "skip"))
     if any(vertex.training_only for vertex in vertices):
         entries.append(_entry(Rect(0, 4.5, 17, 11, PAPER, WIRE, 2.5, dash="dashed"), 17, "training only"))
+    if any(vertex.is_optional for vertex in vertices):
+        entries.append(_entry(Rect(0, 4.5, 17, 11, PAPER, WIRE, 2.5, 1.3, "dotted"), 17, "in some uses"))
+    marked = (each.is_marked for vertex in vertices for each in vertex.before + vertex.after)
+    if any(marked) or any(vertex.emphasis == "marked" for vertex in vertices):
+        meaning = shorten(", ".join(view.highlight)) or "inserted by an edit"
+        entries.append(_entry(Rect(0, 4.5, 17, 11, PAPER, ACCENT, 2.5, MARKED), 17, meaning))
     if any(vertex.shared for vertex in vertices):
         rings: list[Shape] = [Rect(0, 4.5, 17, 11, PAPER, WIRE, 2.5), Rect(1.8, 6.3, 13.4, 7.4, PAPER, WIRE, 1.5, 0.6)]
         entries.append(_entry(rings, 17, "shared weights"))
     if any(vertex.tags for vertex in vertices):
         tag = chips([Chip("A", "tag")], height=_LINE)
         entries.append(_entry(tag.shapes, tag.width, "opened in its panel"))
-    if any(vertex.node is not None and " /" in vertex.title for vertex in vertices):
+    if any(vertex.has_stride for vertex in vertices):
         entries.append(_entry([], -5, "/2 is a stride of 2"))
     return entries
 

@@ -44,6 +44,7 @@ class Text(NamedTuple):
     color: str = INK
     bold: bool = False
     anchor: Literal["start", "middle"] = "middle"
+    font: Literal["text", "math", "variable"] = "text"
 
     @property
     def width(self) -> float:
@@ -71,6 +72,7 @@ class Picture(NamedTuple):
     width: float
     height: float
     shapes: list[Shape]
+    scale: float = 1  # At which a whole figure is printed.
 
     def at(self, x: float, y: float) -> Group:
         return Group(self.shapes, x, y)

@@ -1,11 +1,25 @@
 """Measuring and painting one box."""
 
 from archspec.diagram.content.chart import Chip, Vertex
+from archspec.diagram.painting.mathematics import typeset
 from archspec.diagram.painting.scene import Dash, Group, Picture, Rect, Shape, Text, line
-from archspec.diagram.style import FAINT_INK, FRAME, INK, PALETTE, PAPER, RULE, SMALL, TITLE, text_width
+from archspec.diagram.style import (
+    ACCENT,
+    FAINT_INK,
+    FRAME,
+    INK,
+    PALETTE,
+    PAPER,
+    QUIET_INK,
+    RULE,
+    SMALL,
+    TITLE,
+    text_width,
+)
 
 HEADER = 19.0  # The height of a frame's title.
 STACK = 3.0  # How far the sheet behind a repeated box shows.
+MARKED = 2.0  # The thickness of the border of what is pointed out.
 _CIRCLE = 17.0
 _PADDING_X, _PADDING_Y = 6.0, 3.5
 _SMALL_LINE, _TITLE_LINE = 11.5, 14.0
@@ -27,15 +41,18 @@ def measure(vertex: Vertex) -> tuple[float, float]:
 
 def paint(vertex: Vertex, width: float, height: float) -> list[Shape]:
     """A closed box whose top left corner is the origin."""
-    color = PALETTE[vertex.color]
-    dash: Dash = "dashed" if vertex.training_only else "solid"
+    color = PALETTE["quiet" if vertex.emphasis == "quiet" else vertex.color]
+    stroke, thickness = (
+        (ACCENT, MARKED) if vertex.emphasis == "marked" else (color.stroke, 1.1 if vertex.is_block else 0.8)
+    )
+    dash: Dash = "dashed" if vertex.training_only else "dotted" if vertex.is_optional else "solid"
     if vertex.outline == "port":
         return []
     if vertex.outline in ("add", "multiply"):
-        return join_symbol(vertex.outline, color.fill, dash)
+        return join_symbol(vertex.outline, color.fill, dash, stroke if vertex.emphasis else INK)
     shapes: list[Shape] = []
     radius = {"pill": 10.5, "concat": 3.0}.get(vertex.outline, 4.0)
-    body = Rect(0, 0, width, height, color.fill, color.stroke, radius, 1.1 if vertex.is_block else 0.8, dash)
+    body = Rect(0, 0, width, height, color.fill, stroke, radius, max(thickness, 1.3 * vertex.is_optional), dash)
     if vertex.outline == "stack":
         body = body._replace(width=width - STACK, height=height - STACK)
         shapes.append(body._replace(x=STACK, y=STACK, thickness=0.7))
@@ -52,8 +69,10 @@ def paint(vertex: Vertex, width: float, height: float) -> list[Shape]:
 
 def frame_title(vertex: Vertex, indent: float = 0) -> Picture:
     """The line at the top of an open box. Its caption starts after `indent` at the earliest."""
-    title = Text(8, HEADER / 2 + 1, vertex.title, SMALL + 0.5, bold=True, anchor="start")
-    caption = Text(max(title.x + title.width, indent) + 6, title.y, vertex.caption, color=FAINT_INK, anchor="start")
+    title = Text(8, HEADER / 2 + 1, vertex.title, SMALL + 0.5, _ink(vertex, INK), True, "start")
+    caption = Text(
+        max(title.x + title.width, indent) + 6, title.y, vertex.caption, color=_ink(vertex, FAINT_INK), anchor="start"
+    )
     return Picture(
         (caption.x + caption.width if vertex.caption else title.x + title.width) + 6,
         HEADER,
@@ -63,51 +82,72 @@ def frame_title(vertex: Vertex, indent: float = 0) -> Picture:
 
 def paint_frame(vertex: Vertex, width: float, height: float, indent: float) -> list[Shape]:
     dash: Dash = "dashed" if vertex.training_only else "solid"
-    return [Rect(0, 0, width, height, FRAME, RULE, 6, 0.9, dash), *frame_title(vertex, indent).shapes]
+    stroke, thickness = (ACCENT, MARKED) if vertex.emphasis == "marked" else (RULE, 0.9)
+    return [Rect(0, 0, width, height, FRAME, stroke, 6, thickness, dash), *frame_title(vertex, indent).shapes]
 
 
-def join_symbol(outline: str, fill: str = PAPER, dash: Dash = "solid") -> list[Shape]:
+def join_symbol(outline: str, fill: str = PAPER, dash: Dash = "solid", ink: str = INK) -> list[Shape]:
     middle = _CIRCLE / 2
     strokes = [(4.6, 0.0), (0.0, 4.6)] if outline == "add" else [(3.4, 3.4), (3.4, -3.4)]
     return [
-        Rect(0, 0, _CIRCLE, _CIRCLE, fill, INK, middle, 1.0, dash),
-        *(line((middle - x, middle - y), (middle + x, middle + y), stroke=INK, thickness=1.1) for x, y in strokes),
+        Rect(0, 0, _CIRCLE, _CIRCLE, fill, ink, middle, 1.0, dash),
+        *(line((middle - x, middle - y), (middle + x, middle + y), stroke=ink, thickness=1.1) for x, y in strokes),
     ]
 
 
-def chips(row: list[Chip], x: float = 0, height: float = _CHIP_HEIGHT + 2) -> Picture:
+def chips(row: list[Chip], x: float = 0, height: float = _CHIP_HEIGHT + 2, is_quiet: bool = False) -> Picture:
     """Chips side by side, from `x` on."""
     shapes: list[Shape] = []
     for chip in row:
-        color, is_tag = PALETTE[chip.color], chip.color == "tag"
+        color, is_tag = PALETTE["quiet" if is_quiet else chip.color], chip.color == "tag"
         width = max(_CHIP_HEIGHT, text_width(chip.text, SMALL, is_tag) + 6)
+        stroke, thickness = (ACCENT, MARKED - 0.6) if chip.is_marked else (color.stroke, 0.5 + chip.is_optional / 2)
+        body = Rect(x, (height - _CHIP_HEIGHT) / 2, width, _CHIP_HEIGHT, color.fill, stroke, 3, thickness)
         parts: list[Shape] = [
-            Rect(x, (height - _CHIP_HEIGHT) / 2, width, _CHIP_HEIGHT, color.fill, color.stroke, 3, 0.5),
-            Text(x + width / 2, height / 2, chip.text, SMALL, PAPER if is_tag else INK, is_tag),
+            body._replace(dash="dotted") if chip.is_optional else body,
+            Text(
+                x + width / 2, height / 2, chip.text, SMALL, QUIET_INK if is_quiet else PAPER if is_tag else INK, is_tag
+            ),
         ]
         shapes += parts if chip.node is None else [Group(parts, data={"node": str(chip.node)})]
         x += width + _CHIP_GAP
     return Picture(x - _CHIP_GAP, height, shapes)
 
 
+def is_one_word(vertex: Vertex) -> bool:
+    """Such a box, as for a ReLU, would draw the eye if it were as wide as the layers."""
+    return vertex.outline == "box" and not (vertex.is_block or vertex.notes or vertex.after) and len(vertex.title) < 10
+
+
+def _ink(vertex: Vertex, usual: str) -> str:
+    return QUIET_INK if vertex.emphasis == "quiet" else usual
+
+
 def _rows(vertex: Vertex) -> list[Picture]:
     def small(text: str) -> Picture:
         width = text_width(text, SMALL)
-        return Picture(width, _SMALL_LINE, [Text(width / 2, _SMALL_LINE / 2, text, color=FAINT_INK)])
+        return Picture(width, _SMALL_LINE, [Text(width / 2, _SMALL_LINE / 2, text, color=_ink(vertex, FAINT_INK))])
+
+    def minor(row: list[Chip]) -> list[Picture]:
+        return [chips(row, is_quiet=vertex.emphasis == "quiet")] if row else []
 
     size = SMALL + 0.5 if vertex.outline == "concat" else TITLE
     width = text_width(vertex.title, size, vertex.is_block)
     height = _SMALL_LINE - 1 if vertex.outline == "concat" else _TITLE_LINE
-    tags = chips(vertex.tags, width + _CHIP_GAP, height)
-    title = Picture(
-        tags.width, height, [Text(width / 2, height / 2, vertex.title, size, bold=vertex.is_block), *tags.shapes]
+    tags = chips(vertex.tags, width + _CHIP_GAP, height, vertex.emphasis == "quiet")
+    words = Text(width / 2, height / 2, vertex.title, size, _ink(vertex, INK), vertex.is_block)
+    title = (
+        typeset(vertex.formula, words.color) if vertex.formula else [Picture(tags.width, height, [words, *tags.shapes])]
     )
-    rows = [small(vertex.caption)] if vertex.caption else []
-    rows += [chips(vertex.before)] if vertex.before else []
-    rows += [title]
-    rows += [chips(vertex.after)] if vertex.after else []
-    rows += [small(note) for note in vertex.notes]
-    return rows + ([chips(vertex.removed)] if vertex.removed else [])
+    captions = [small(vertex.caption)] if vertex.caption else []
+    return [
+        *captions,
+        *minor(vertex.before),
+        *title,
+        *minor(vertex.after),
+        *map(small, vertex.notes),
+        *minor(vertex.removed),
+    ]
 
 
 def _moved(shape: Shape, x: float, y: float) -> Shape:

@@ -1,0 +1,42 @@
+"""Which resolution each tensor has, and whether a flow keeps several at once."""
+
+import math
+from collections.abc import Sequence
+
+from archspec.diagram.content.boxes import Box, Flow
+from archspec.diagram.content.wiring import Wiring
+
+_MOST_BOXES = 400  # Beyond this, routing lanes takes seconds.
+
+
+def lanes_of(wiring: Wiring, flow: Flow) -> dict[int, int]:
+    """The lane of each tensor on a wire, from the finest resolution down. Empty if one column serves better."""
+    if len(flow.boxes) > _MOST_BOXES or not _needs_lanes(wiring, flow):
+        return {}
+    levels = sorted({wiring.levels[edge.tensor] for edge in flow.edges})
+    return {edge.tensor: levels.index(wiring.levels[edge.tensor]) for edge in flow.edges}
+
+
+def _needs_lanes(wiring: Wiring, flow: Flow) -> bool:
+    """Whether a box gives several tensors, or resolutions enter, leave or are rejoined side by side."""
+    graph, boxes, levels = wiring.graph, flow.boxes, wiring.levels
+    edges = [edge for edge in flow.edges if boxes[edge.target].nodes[-1] not in graph.training_only]
+    given = {(edge.source, edge.tensor) for edge in edges if boxes[edge.source].form in ("block", "run")}
+    if len(given) > len(dict(given)):
+        return True
+    maps = [edge for edge in edges if math.prod(graph.nodes[edge.tensor].shape[1:]) > 1]
+    entering = {levels[edge.tensor] for edge in maps if boxes[edge.source].is_end}
+    leaving = {levels[edge.tensor] for edge in maps if boxes[edge.target].is_end}
+    if len(entering) > 1 or len(leaving) > 1:
+        return True
+    rising = (edge for edge in maps if levels[boxes[edge.target].nodes[-1]] < levels[edge.tensor])
+    return any(
+        other.source < edge.target <= other.target and levels[other.tensor] < levels[edge.tensor]
+        for edge in rising
+        for other in maps
+    )
+
+
+def without_frames(boxes: Sequence[Box]) -> list[Box]:
+    """A frame would hold boxes of several lanes."""
+    return [inner for box in boxes for inner in (without_frames(box.parts) if box.shown_inside else [box])]
