@@ -34,6 +34,8 @@ def open_model(
     device: str | None = None,
     max_parameters: int = PARAMETERS,
 ) -> api.Model:
+    if partial and weights is None:
+        raise typer.BadParameter("it needs --weights", param_hint="--partial")
     params, input, patches = overrides(settings, inputs, patches)
     model = api.open_model(
         spec,

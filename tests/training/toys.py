@@ -49,6 +49,24 @@ def write_folders(root, names=("high", "middle", "low"), count=30, seed=0):
     return root
 
 
+def toy_task(task, size, count=72):
+    """A spec's text, and inputs with targets that it learns in a few steps."""
+    generator = numpy.random.default_rng(0)
+    hidden = generator.standard_normal((count, 2, *[1] * len(size))).astype(numpy.float32)
+    x = generator.standard_normal((count, 2, *size)).astype(numpy.float32)
+    layers = "conv: {out: $classes, kernel: 1}"
+    if task == "segmentation":
+        y = (x[:, 0] > x[:, 1]).astype(numpy.uint8)
+    elif task == "restoration":
+        y = 20 * x[:, ::-1] + 530
+    else:
+        x, hidden, layers = 0.3 * x + hidden, hidden.reshape(count, 2), "global_avg_pool, flatten, linear: $classes"
+        flags = (hidden > 0).astype(numpy.int64)
+        y = {"classification": hidden.argmax(1), "multilabel": flags, "regression": hidden * [900, 0.01] + [5e4, 0]}[task]
+    recipe = "train: {epochs: 4, batch_size: 8, learning_rate: 0.15}"
+    return f"input: {[2, *size]}\nparams: {{classes: 2}}\nlayers: [{layers}]\n{recipe}\n", 20 * x + 500, y
+
+
 def train_toy(folder, out="run", spec=SPEC, data=None, overrides=None, params=None, input=None, **options):
     """The run's result."""
     (folder / "toy.yaml").write_text(spec)
