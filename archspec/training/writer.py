@@ -4,8 +4,8 @@ Each file is replaced whole. The record comes first and makes the folder a run. 
 first, and all the other files can be made again from it.
 """
 
-import io
 import os
+import shutil
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from filelock import FileLock, Timeout
 from torch import Tensor
+from torch.utils.serialization import config
 
 from archspec.data.images import Preprocessing
 from archspec.diagnostics import ArchspecError, argument, require
@@ -57,6 +58,17 @@ def check_free(folder: Path, resume: bool) -> None:
 
 def _is_content(path: Path) -> bool:
     return path.name not in (_LOCK, ".DS_Store") and not path.name.startswith(_UNFINISHED)
+
+
+def _dump(stored: dict[str, Any], path: Path) -> None:
+    # torch.load never reads the checksums, which take half of the time.
+    with path.open("wb") as stream, config.patch({"save.compute_crc32": False}):  # type: ignore[attr-defined]
+        try:
+            torch.save(stored, stream)
+        except RuntimeError as failure:  # torch hides a full disk behind an assertion.
+            raise failure.__context__ or failure from None
+        stream.flush()
+        os.fsync(stream.fileno())  # So that it also outlives a power cut.
 
 
 class RunWriter:
@@ -147,20 +159,15 @@ class RunWriter:
             "history": [epoch.model_dump() for epoch in checkpoint.history],
             "task": checkpoint.task.model_dump(),
         }
-        buffer = io.BytesIO()  # torch's own writer would hide a full disk behind an assertion.
-        torch.save(stored, buffer)
-        with replacing(self.folder / runs.CHECKPOINT, force=True) as temporary, temporary.open("wb") as stream:
-            stream.write(buffer.getbuffer())
-            stream.flush()
-            os.fsync(stream.fileno())  # So that it also outlives a power cut.
-        # If an earlier epoch is the best, its weights were written before the next one began.
-        history = checkpoint.history
-        paths = [runs.weights_path(self.folder, "last")]
-        if history and plan.record.best_epoch(history) is history[-1]:
-            paths.append(runs.weights_path(self.folder, "best"))
+        with replacing(self.folder / runs.CHECKPOINT, force=True) as temporary:
+            _dump(stored, temporary)
+        history, last = checkpoint.history, runs.weights_path(self.folder, "last")
         classes = plan.record.data.classes or None
-        for path in paths:
-            save_weights(path, state, plan.expansion, checkpoint.preprocessing, classes, task, force=True)
+        save_weights(last, state, plan.expansion, checkpoint.preprocessing, classes, task, force=True)
+        # If an earlier epoch is the best, its weights were written before the next one began.
+        if history and plan.record.best_epoch(history) is history[-1]:
+            with replacing(runs.weights_path(self.folder, "best"), force=True) as temporary:
+                shutil.copyfile(last, temporary)
         table = csv_table([epoch.row() for epoch in history])
         if self._unless_held(runs.METRICS, lambda: self._write(runs.METRICS, table)):
             with suppress(OSError):

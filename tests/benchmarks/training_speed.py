@@ -1,77 +1,84 @@
-"""Times epochs of `archspec train lenet5` against a plain PyTorch loop over tensors in memory.
+"""An epoch of `net.train` against the library's model in a plain float32 loop over tensors in memory.
 
-Usage: python tests/benchmarks/training_speed.py FASHION_MNIST_FOLDER [ROUNDS]
+    python -m tests.benchmarks.training_speed [--networks ...] [--device cuda] [--samples 320] [--epochs 2]
 
-They take turns, so that a busy machine slows all. An epoch of ours runs from one checkpoint to the next, so it
-includes validation and writing the run folder. The plain loop only trains, on as many images.
+Our epoch runs from one checkpoint to the next, so it includes validation on a tenth as many samples and writing the run
+folder. The plain loop only trains. Each side has a process of its own, and its first epoch is not counted.
 """
 
-import sys
+import argparse
+import multiprocessing
+import statistics
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from unittest import mock
 
 import numpy
 import torch
-from torch import nn
+import torchvision
 
-from archspec.data.sources import read_dataset
-from archspec.language.expand import load_file
-from archspec.training import trainer
-from archspec.training.plan import Request, divide
-from archspec.training.processes import Processes
+import archspec
+from archspec.views.tabular import markdown_table
 
-LAYOUTS = {"plain loop": torch.contiguous_format, "plain loop in channels-last": torch.channels_last}
+LIBRARY_NAMES = {"resnext50": "resnext50_32x4d", "shufflenet_v2": "shufflenet_v2_x1_0"}
 
 
-def plain_loop(train, batch_size, layout):
-    """A function that runs one epoch."""
-    images = nn.functional.pad(torch.from_numpy(train.items) / 255, [2] * 4)
-    images, labels = (images - images.mean()) / images.std(), torch.from_numpy(train.labels)
-    images = images.clone(memory_format=layout)  # One channel fits either layout, and torch goes by the strides.
-    model = nn.Sequential(
-        *(nn.Conv2d(1, 6, 5), nn.Tanh(), nn.MaxPool2d(2), nn.Conv2d(6, 16, 5), nn.Tanh(), nn.MaxPool2d(2)),
-        *(nn.Flatten(), nn.Linear(400, 120), nn.Tanh(), nn.Linear(120, 84), nn.Tanh(), nn.Linear(84, 10)),
-    ).to(memory_format=layout)
-    optimizer = torch.optim.SGD(model.parameters(), 0.01, 0.9)
+def noise(count, size, seed):
+    generator = numpy.random.default_rng(seed)
+    return generator.integers(0, 256, (count, 3, size, size), numpy.uint8), numpy.arange(count) % 10
 
-    def epoch():
-        for indexes in torch.randperm(len(labels)).split(batch_size):
+
+def plain(name, options):
+    images, labels = (torch.from_numpy(each).to(options.device) for each in noise(options.samples, options.size, 0))
+    images = (images / 255 - 0.5) / 0.29
+    model = torchvision.models.get_model(LIBRARY_NAMES.get(name, name), num_classes=10).to(options.device)
+    optimizer, ends = torch.optim.AdamW(model.parameters()), []
+    for _ in range(options.epochs):
+        for indexes in torch.randperm(len(labels), device=options.device).split(options.batch):
             optimizer.zero_grad()
-            nn.functional.cross_entropy(model(images[indexes]), labels[indexes]).backward()
+            loss = torch.nn.functional.cross_entropy(model(images[indexes]), labels[indexes])
+            loss.backward()
             optimizer.step()
+        loss.item()
+        ends.append(time.perf_counter())
+    return min(numpy.diff(ends))
 
-    return epoch
+
+def ours(name, options, mixed_precision):
+    net, ends = archspec.load(name, input=[3, options.size, options.size]), []
+    (x, y), (x_val, y_val) = noise(options.samples, options.size, 0), noise(options.samples // 10, options.size, 1)
+    with tempfile.TemporaryDirectory() as folder:
+        numpy.savez(data := Path(folder, "noise.npz"), x_train=x, y_train=y, x_val=x_val, y_val=y_val)
+        recipe = {"epochs": options.epochs, "batch_size": options.batch, "mixed_precision": mixed_precision}
+        net.train(data, Path(folder, "run"), device=options.device, on_epoch=lambda _: ends.append(time.perf_counter()), **recipe)
+    return min(numpy.diff(ends))
 
 
-def main(source, rounds=3):
-    recipe = load_file("lenet5").recipe
-    train = divide(read_dataset(source, (1, 32, 32)), recipe)["train"]
-    rivals = {name: plain_loop(train, recipe.batch_size, layout) for name, layout in LAYOUTS.items()}
-    save, marks = trainer._Trainer.save, []
+def alone(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
-    def mark():
-        marks.append((time.perf_counter(), time.process_time()))
 
-    def save_then_take_turns(self):
-        save(self)
-        mark()
-        if self.history:  # The first save comes before any epoch.
-            for epoch in rivals.values():
-                epoch()
-                mark()
-
-    with tempfile.TemporaryDirectory() as out, mock.patch.object(trainer._Trainer, "save", save_then_take_turns):
-        request = Request("lenet5", source, Path(out), overrides={"epochs": rounds})
-        trainer.train(request, Processes(torch.device("cpu")))
-    print(f"{torch.get_num_threads()} threads")
-    for clock, seconds in zip(("wall", "CPU"), numpy.diff(marks, axis=0).T, strict=True):
-        ours, *others = seconds.reshape(rounds, -1).T
-        print(f"{clock} seconds of archspec: {ours.round(2)}")
-        for name, theirs in zip(rivals, others, strict=True):
-            print(f"  of the {name}: {theirs.round(2)}; archspec takes {ours.sum() / theirs.sum():.2f} times as long")
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--networks", nargs="+", default=["resnet34", "mobilenet_v2", "densenet121"])
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--samples", type=int, help="By default 320 on the CPU, and else 3200.")
+    for name, default in {"size": 112, "batch": 32, "epochs": 2}.items():
+        parser.add_argument(f"--{name}", type=int, default=default)
+    options = parser.parse_args()
+    options.samples = options.samples or (320 if options.device == "cpu" else 3200)
+    rows, ratios = [], {"default": [], "float32": []}
+    for name in options.networks:
+        seconds = alone(plain, name, options)
+        for kind, each in ratios.items():
+            each.append(seconds / alone(ours, name, options, kind == "default"))
+        row = {f"times as fast, {kind}": f"{each[-1]:.2f}" for kind, each in ratios.items()}
+        rows.append({"network": name, "plain loop, s": f"{seconds:.1f}", **row})
+    means = {f"times as fast, {kind}": f"{statistics.geometric_mean(each):.2f}" for kind, each in ratios.items()}
+    print(markdown_table([*rows, {"network": "geometric mean", **means}]))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], *map(int, sys.argv[2:]))
+    main()

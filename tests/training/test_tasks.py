@@ -89,7 +89,7 @@ def test_a_regression_module_gives_the_targets_own_units_and_trains_on_from_them
     assert more.evaluate()["mae"] == pytest.approx(model.evaluate()["mae"], rel=1e-3)
 
 
-@pytest.mark.parametrize("last", ["sigmoid", "tanh", "softplus"])
+@pytest.mark.parametrize("last", ["sigmoid", "tanh", "relu"])
 def test_targets_are_brought_within_the_bounds_of_a_last_activation(tmp_path, last):
     net, data, _, y = prepared(tmp_path, "regression")
     net = archspec.loads(toy_task("regression", (8, 6))[0].replace("$classes]", f"$classes, {last}]"))
@@ -110,7 +110,7 @@ def scenes(tmp_path):
     return tmp_path / "data"
 
 
-@pytest.mark.parametrize(("tiles", "last"), [("never", "2, kernel: 1}"), ("always", "1, kernel: 3}, sigmoid")])
+@pytest.mark.parametrize(("tiles", "last"), [("never", "2, kernel: 1}"), ("always", "1, kernel: 3, padding: 1}, sigmoid")])
 def test_masks_have_the_pictures_own_size_and_replace_nobodys_files(tmp_path, scenes, tiles, last):
     net = archspec.loads(f"input: [1, 16, 16]\nlayers: [conv: {{out: {last}]")
     model = net.train(scenes, tmp_path / "run", epochs=8, lr=0.2, tiles=tiles, loss="dice_cross_entropy", device="cpu")
@@ -126,7 +126,7 @@ def test_masks_have_the_pictures_own_size_and_replace_nobodys_files(tmp_path, sc
 
 
 def test_pictures_of_one_name_get_files_of_their_own(tmp_path, scenes):
-    net = archspec.loads("input: [1, 8, 8]\nlayers: [conv: {out: 4, kernel: 3}, pixel_shuffle: 2]")
+    net = archspec.loads("input: [1, 8, 8]\nlayers: [conv: {out: 4, kernel: 3, padding: 1}, pixel_shuffle: 2]")
     sharp = numpy.random.default_rng(0).integers(0, 256, (8, 1, 16, 16), numpy.uint8)
     numpy.savez(tmp_path / "pairs.npz", x=sharp[..., ::2, ::2], y=sharp)
     model = net.train(tmp_path / "pairs.npz", tmp_path / "run", epochs=1, device="cpu")
@@ -142,9 +142,9 @@ def test_pictures_of_one_name_get_files_of_their_own(tmp_path, scenes):
 @pytest.mark.parametrize(
     ("layers", "expected"),
     [
-        ("conv: {out: 2, kernel: 5}", (45, 512)),
+        ("conv: {out: 2, kernel: 5, padding: same}", (45, 512)),
         ("add: [identity, [max_pool: 2, upsample: 2]]", (32, 512)),
-        ("conv: {out: 2, kernel: 5, dilation: 4}", (16, 16)),
+        ("conv: {out: 2, kernel: 5, dilation: 5, padding: same}", (16, 16)),
         ("multiply: [identity, global_avg_pool]", (16, 16)),
     ],
 )

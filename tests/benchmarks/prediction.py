@@ -1,0 +1,67 @@
+"""`archspec predict` on photographs, against the plain module on one picture at a time, each decoded in full.
+
+    python -m tests.benchmarks.prediction [--photographs 500] [--sizes 640x480 4000x3000] [--released FOLDER]
+
+Both are timed as commands, with their start. `--released` names a checkout of another version, to time that as well.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from PIL import Image
+from skimage import data
+
+import archspec
+from archspec.views.tabular import markdown_table
+
+PLAIN = """
+import pathlib, sys, torch, torchvision
+from PIL import Image
+model, prepare = torchvision.models.resnet18().eval(), torchvision.models.ResNet18_Weights.DEFAULT.transforms()
+with torch.no_grad():
+    for path in sorted(pathlib.Path(sys.argv[1]).iterdir()):
+        print(model(prepare(Image.open(path).convert("RGB"))[None]).softmax(1).topk(5))
+"""
+
+
+def write_photographs(folder, count, size):
+    folder.mkdir()
+    for index, photograph in enumerate((data.astronaut, data.coffee, data.chelsea, data.rocket)):
+        Image.fromarray(photograph()).resize(size, Image.Resampling.BICUBIC).save(folder / f"{index}.jpg", quality=92)
+    for index in range(4, count):
+        (folder / f"{index}.jpg").hardlink_to(folder / f"{index % 4}.jpg")
+
+
+def seconds(*arguments, **options):
+    start = time.perf_counter()
+    subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL, **options)
+    return time.perf_counter() - start
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--photographs", type=int, default=500)
+    parser.add_argument("--sizes", nargs="+", default=["640x480", "4000x3000"])
+    parser.add_argument("--released", type=Path)
+    options, rows = parser.parse_args(), []
+    with tempfile.TemporaryDirectory() as scratch:
+        net, weights = archspec.load("resnet18"), Path(scratch, "resnet18.safetensors")
+        steps = archspec.Preprocessing(mean=(0.5,) * 3, std=(0.25,) * 3, size=(224, 224), resize=(256, 256))
+        net.save_weights(net.compile("cpu"), weights, steps)
+        for size in options.sizes:
+            write_photographs(folder := Path(scratch, size), options.photographs, tuple(map(int, size.split("x"))))
+            command = ("-m", "archspec", "predict", "resnet18", "--weights", weights, folder, "--device", "cpu")
+            ours, others = seconds(*command), {"plain loop": seconds("-c", PLAIN, folder)}
+            if options.released:
+                others["released"] = seconds(*command, cwd=options.released)
+            ratios = {f"times as fast as the {name}": f"{theirs / ours:.2f}" for name, theirs in others.items()}
+            rows.append({"size": size, "photographs a second": round(options.photographs / ours), **ratios})
+    print(markdown_table(rows))
+
+
+if __name__ == "__main__":
+    main()
