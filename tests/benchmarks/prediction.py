@@ -15,9 +15,14 @@ from pathlib import Path
 from PIL import Image
 from skimage import data
 
-import archspec
 from archspec.views.tabular import markdown_table
 
+WEIGHTS = """
+import sys, archspec
+net = archspec.load("resnet18")
+steps = archspec.Preprocessing(mean=(0.5,) * 3, std=(0.25,) * 3, size=(224, 224), resize=(256, 256))
+net.save_weights(net.compile("cpu"), sys.argv[1], steps)
+"""
 PLAIN = """
 import pathlib, sys, torch, torchvision
 from PIL import Image
@@ -49,9 +54,8 @@ def main():
     parser.add_argument("--released", type=Path)
     options, rows = parser.parse_args(), []
     with tempfile.TemporaryDirectory() as scratch:
-        net, weights = archspec.load("resnet18"), Path(scratch, "resnet18.safetensors")
-        steps = archspec.Preprocessing(mean=(0.5,) * 3, std=(0.25,) * 3, size=(224, 224), resize=(256, 256))
-        net.save_weights(net.compile("cpu"), weights, steps)
+        weights = Path(scratch, "resnet18.safetensors")
+        seconds("-c", WEIGHTS, weights, cwd=options.released)  # An older version cannot read a newer one's.
         for size in options.sizes:
             write_photographs(folder := Path(scratch, size), options.photographs, tuple(map(int, size.split("x"))))
             command = ("-m", "archspec", "predict", "resnet18", "--weights", weights, folder, "--device", "cpu")
