@@ -2,9 +2,11 @@
 
 import hashlib
 import itertools
+import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
@@ -18,6 +20,7 @@ from archspec.tasks.base import Scores, Task
 from archspec.training.scoring import inference_batch_size, quickest, run_network
 
 _RECEIPTS = ".archspec-predictions"
+_VALUES_AHEAD = 2**25
 
 
 def predict(
@@ -30,8 +33,12 @@ def predict(
 ) -> Iterator[Scores | ArchspecError]:
     """For each item in turn, its result or what is wrong with it."""
     size = 1 if preprocessing.tiled else inference_batch_size(task.network)  # Tiles make batches of their own.
-    runner = quickest(module, task.network, len(items), size, device)
-    for group in _batches(prepare_inputs(items, task.network, preprocessing), size):
+    samples = prepare_inputs(items, task.network, preprocessing)
+    ahead = 0 if preprocessing.tiled else _VALUES_AHEAD // sum(math.prod(node.shape) for node in task.network.inputs)
+    with ThreadPoolExecutor(1) as pool:  # The engine's start keeps only one core busy.
+        first = pool.submit(lambda: list(itertools.islice(samples, ahead)))
+        runner = quickest(module, task.network, len(items), size, device)
+    for group in _batches(itertools.chain(first.result(), samples), size):
         if isinstance(group, ArchspecError):
             yield group
             continue

@@ -51,7 +51,13 @@ def ours(name, options, mixed_precision):
     with tempfile.TemporaryDirectory() as folder:
         numpy.savez(data := Path(folder, "noise.npz"), x_train=x, y_train=y, x_val=x_val, y_val=y_val)
         recipe = {"epochs": options.epochs, "batch_size": options.batch, "mixed_precision": mixed_precision}
-        net.train(data, Path(folder, "run"), device=options.device, on_epoch=lambda _: ends.append(time.perf_counter()), **recipe)
+        net.train(
+            data,
+            Path(folder, "run"),
+            device=options.device,
+            on_epoch=lambda _: ends.append(time.perf_counter()),
+            **recipe,
+        )
     return min(numpy.diff(ends))
 
 

@@ -21,7 +21,9 @@ def dataset(count, seed=0):
 def test_a_module_trains_on_a_dataset_from_its_own_weights(tmp_path):
     source, rows = nn.Sequential(nn.Conv2d(1, 2, 3), nn.Flatten(), nn.Linear(72, 3)), []
     net, state = archspec.from_module(source, [1, 8, 8]), torch.get_rng_state()
-    model = net.train(dataset(30), tmp_path, validation=dataset(9, 1), epochs=2, lr=1e-9, on_epoch=rows.append, device="cpu")
+    model = net.train(
+        dataset(30), tmp_path, validation=dataset(9, 1), epochs=2, lr=1e-9, on_epoch=rows.append, device="cpu"
+    )
     assert torch.equal(state, torch.get_rng_state())
     assert [row["epoch"] for row in rows] == [1, 2] and model.run.record.data.samples == {"train": 30, "validation": 9}
     x = dataset(9, 2).tensors[0]

@@ -30,7 +30,9 @@ def judged(task, results, y):
     if task == "classification":
         return "top1", metrics.accuracy_score(y, [each["classes"][0]["index"] for each in results])
     if task == "multilabel":
-        return "f1", metrics.f1_score(y, [[name in each["labels"] for name in "01"] for each in results], average="macro")
+        return "f1", metrics.f1_score(
+            y, [[name in each["labels"] for name in "01"] for each in results], average="macro"
+        )
     if task == "regression":
         return "mae", metrics.mean_absolute_error(y, [list(each["values"].values()) for each in results])
     masks = numpy.stack([each["mask"] for each in results])
@@ -49,7 +51,10 @@ def test_a_task_is_inferred_learnt_scored_and_predicted(tmp_path, capsys, task, 
     assert archspec.compare([tmp_path / "run"]).rows[0][first] == pytest.approx(scores[first], rel=1e-4)
     if task == "restoration":
         peak = model.report.task.peak
-        each = [peak_signal_noise_ratio(*pair, data_range=peak) for pair in zip(y, (r["output"] for r in results), strict=True)]
+        each = [
+            peak_signal_noise_ratio(*pair, data_range=peak)
+            for pair in zip(y, (r["output"] for r in results), strict=True)
+        ]
         assert scores["psnr"] == pytest.approx(numpy.mean(each), rel=1e-4)
     else:
         key, expected = judged(task, results, y)
@@ -71,7 +76,9 @@ def test_the_commands_serve_a_task(tmp_path, cli, task):
     net, data, x, _ = prepared(tmp_path, task, (16,))
     (tmp_path / "net.yaml").write_text(net.text())
     numpy.save(tmp_path / "signals.npy", x[:2])
-    status, out, err = cli("train", tmp_path / "net.yaml", "--data", data, "-o", tmp_path / "runs", "--seeds", 2, "--epochs", 1)
+    status, out, err = cli(
+        "train", tmp_path / "net.yaml", "--data", data, "-o", tmp_path / "runs", "--seeds", 2, "--epochs", 1
+    )
     assert status == 0 and f"task: {task} (inferred" in err and "±" in out
     run, written = tmp_path / "runs" / "seed=0", ("-o", tmp_path / "out") * (task in TASK_NAMES[3:])
     metric = archspec.open_model(run).run.record.metrics[1]
@@ -91,7 +98,7 @@ def test_a_regression_module_gives_the_targets_own_units_and_trains_on_from_them
 
 @pytest.mark.parametrize("last", ["sigmoid", "tanh", "relu"])
 def test_targets_are_brought_within_the_bounds_of_a_last_activation(tmp_path, last):
-    net, data, _, y = prepared(tmp_path, "regression")
+    net, data, _, _ = prepared(tmp_path, "regression")
     net = archspec.loads(toy_task("regression", (8, 6))[0].replace("$classes]", f"$classes, {last}]"))
     assert net.train(data, tmp_path / "run", epochs=8, lr=0.1, device="cpu").evaluate()["r2"] > 0.8
 
@@ -106,11 +113,15 @@ def scenes(tmp_path):
         mask, (top, left) = numpy.zeros((24 + index, 40), numpy.uint8), generator.integers(0, 12, 2)
         mask[top : top + 12, left : left + 20] = 255
         Image.fromarray(mask).save(tmp_path / "data" / "masks" / f"{index}.png")
-        Image.fromarray(mask // 2 + generator.integers(0, 60, mask.shape, numpy.uint8)).save(tmp_path / "data" / "images" / f"{index}.png")
+        Image.fromarray(mask // 2 + generator.integers(0, 60, mask.shape, numpy.uint8)).save(
+            tmp_path / "data" / "images" / f"{index}.png"
+        )
     return tmp_path / "data"
 
 
-@pytest.mark.parametrize(("tiles", "last"), [("never", "2, kernel: 1}"), ("always", "1, kernel: 3, padding: 1}, sigmoid")])
+@pytest.mark.parametrize(
+    ("tiles", "last"), [("never", "2, kernel: 1}"), ("always", "1, kernel: 3, padding: 1}, sigmoid")]
+)
 def test_masks_have_the_pictures_own_size_and_replace_nobodys_files(tmp_path, scenes, tiles, last):
     net = archspec.loads(f"input: [1, 16, 16]\nlayers: [conv: {{out: {last}]")
     model = net.train(scenes, tmp_path / "run", epochs=8, lr=0.2, tiles=tiles, loss="dice_cross_entropy", device="cpu")

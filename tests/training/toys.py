@@ -62,7 +62,9 @@ def toy_task(task, size, count=72):
     else:
         x, hidden, layers = 0.3 * x + hidden, hidden.reshape(count, 2), "global_avg_pool, flatten, linear: $classes"
         flags = (hidden > 0).astype(numpy.int64)
-        y = {"classification": hidden.argmax(1), "multilabel": flags, "regression": hidden * [900, 0.01] + [5e4, 0]}[task]
+        y = {"classification": hidden.argmax(1), "multilabel": flags, "regression": hidden * [900, 0.01] + [5e4, 0]}[
+            task
+        ]
     recipe = "train: {epochs: 4, batch_size: 8, learning_rate: 0.15}"
     return f"input: {[2, *size]}\nparams: {{classes: 2}}\nlayers: [{layers}]\n{recipe}\n", 20 * x + 500, y
 
