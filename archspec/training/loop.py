@@ -81,8 +81,8 @@ class Learner:
     def run_epoch(self, epoch: int, loader: Loader, reporter: Reporter) -> tuple[float, Tally]:
         """The first step's rate, and the training samples' tally. A loss that is not finite may end the epoch early."""
         recipe, processes = self.recipe, self.processes
-        shuffled = numpy.random.RandomState(_seed(recipe.seed, epoch)).permutation(len(loader))
-        steps = numpy.array_split(shuffled, count_steps(len(loader), recipe.batch_size, processes.count))
+        shuffled = numpy.random.RandomState(_seed(recipe.seed, epoch)).permutation(loader.epoch_length)
+        steps = numpy.array_split(shuffled, count_steps(loader.epoch_length, recipe.batch_size, processes.count))
         seed = _seed(recipe.seed, epoch, 1 + processes.rank)
         shares = [numpy.array_split(indexes, processes.count)[processes.rank] for indexes in steps]
         torch.manual_seed(seed)
