@@ -102,7 +102,7 @@ def _file_keys(callables: Schema) -> Schema:
         "source": (text, "The paper."),
         "extends": (
             {"anyOf": [parent, {"type": "array", "items": parent}]},
-            "A spec to start from: a bundled one's name, or a path from this file. A list is merged from left to right.",
+            "A spec to start from: a bundled one's name, or a path from this file. A list is merged in order.",
         ),
         "input": (
             {"anyOf": [shape, {"type": "object", "additionalProperties": shape}]},
@@ -139,7 +139,7 @@ def _layer(callables: Schema, file_keys: Schema) -> Schema:
         "name": _SCALAR,
         "when": {"anyOf": _boolean()},
         **dict.fromkeys(("from", "reuse", "pick"), _SCALAR),
-        **dict.fromkeys(JOINS, {**_use("branches"), "minItems": 2, "minProperties": 2}),
+        **{key: {**_use("branches"), "minItems": 2, "minProperties": 2} for key in JOINS},
         "bundle": _use("branches"),
         "network": _network(file_keys),
         **{

@@ -43,6 +43,15 @@ EXCESSES = {
     "repeat": (spec("[{identity: {}, repeat: 10 ** 18}]"), "500,000 layer visits"),
     "nodes": (spec("[{relu: {}, repeat: 100001}]"), "100,000 nodes"),
     "edges": (spec("[dense_block: {count: 2000, layers: [slice: {stop: 1}]}]"), "1,000,000 edges"),
+    "formula nesting": (spec(f'[formula: "{"relu(" * 100}x{")" * 100}"]'), "64 deep"),
+    "formula numbers": (spec('[formula: "x * 9 ** 9 ** 9"]'), "2^63"),
+    "formula steps": (spec(f'[{{repeat: 9999, formula: "concat([{"x, " * 3000}x], 0)[0]"}}]'), "steps in expressions"),
+    "nested networks": (spec("[network: {layers: " * 70 + "[relu]" + "}]" * 70), "64 deep"),
+    "many networks": (spec("[" + "network: {layers: [relu]}, " * 1001 + "]"), "1,000 files"),
+    "edits that double": (
+        spec("[relu]", "edits: [" + "{replace: {every: relu}, with: [relu, relu]}, " * 99 + "]"),
+        "64 deep",
+    ),
     "steps": (spec('[{repeat: 9999, layers: [{relu: {}, when: "sum(range(9999)) < 0"}]}]'), "steps in expressions"),
 }
 

@@ -104,6 +104,7 @@ class Expander:
 
     def run_spec(self, top: Activation) -> Tensors:
         self.networks.append(top)
+        self.values.budget.spend(top.scope.position, len(top.declared) + len(top.spec.edits))
         for name in top.declared:
             with self.report.recovering():
                 self.values.param(top, name)

@@ -25,7 +25,7 @@ from archspec.ops.reshaping import Identity
 if TYPE_CHECKING:
     from archspec.language.expand.expander import Expander
 
-_STEPS_PER_TERM = 10  # A term of a formula takes about as long to check as this many steps of an expression.
+_STEPS_PER_TERM = 30  # A term of a formula takes about as long to check as this many steps of an expression.
 
 
 def run_op(expander: Expander, scope: Scope, arguments: Arguments, given: Container[str], tensor: Tensors) -> Tensors:

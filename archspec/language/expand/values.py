@@ -82,8 +82,10 @@ class Values:
                 measure(items, value.position, self.budget)
                 return items
             case MappingValue():
-                return {name: self.evaluate(entry.value, frame, tensor) for name, entry in value.entries.items()}
+                entries = ((name, self.evaluate(entry.value, frame, tensor)) for name, entry in value.entries.items())
+                return {name: item for name, item in entries if item is not DEFAULT}
             case Text():
+                self.budget.spend(value.position, len(value.text))
                 return value.text
             case Layer():
                 return Closure(value, frame)

@@ -106,9 +106,21 @@ def locate_edit(written: WrittenEdit, layers: Layers, blocks_with: Callable[[str
     return replace(written.for_key(body.key if isinstance(body, Call) else ""), path=path), by_path[path]
 
 
-def apply_edit(edit: Edit, layers: Layers, report: Report) -> Layers:
+def apply_edit(edit: Edit, layers: Layers, spared: frozenset[str], report: Report) -> Layers:
     """The layers after an edit that has been located. A deferred one is only attached to its target."""
-    return _change(layers, edit.path, edit, False, report, referenced_names(layers))
+    referenced = referenced_names(layers)
+
+    def descend(layers: Layers, path: tuple[str, ...], are_branches: bool) -> Layers:
+        index = next(index for index, layer in enumerate(layers) if layer.name == path[0])
+        if len(path) == 1:
+            return _change(layers, index, edit, are_branches, report, referenced)
+        old = layers[index]
+        assert isinstance(old.body, Construct)
+        inner = descend(old.body.layers, path[1:], old.body.has_branches)
+        body = replace(old.body, layers=inner, fan_out=_sparing(old.body.fan_out, spared))
+        return (*layers[:index], replace(old, body=body, loop=_sparing(old.loop, spared)), *layers[index + 1 :])
+
+    return descend(layers, edit.path, False)
 
 
 def displaced_variables(edit: Edit, target: Layer) -> frozenset[str]:
@@ -165,18 +177,9 @@ def _missing(position: Position, path: tuple[str, ...], part: str, layer: Layer)
     return error(position, f"`{'.'.join(path)}` has no layer {quoted(part)}", hint)
 
 
-def _change(
-    layers: Layers, path: tuple[str, ...], edit: Edit, are_branches: bool, report: Report, referenced: set[str]
-) -> Layers:
-    index = next(index for index, layer in enumerate(layers) if layer.name == path[0])
+def _change(layers: Layers, index: int, edit: Edit, are_branches: bool, report: Report, referenced: set[str]) -> Layers:
     before, old, after = layers[:index], layers[index], layers[index + 1 :]
     new: Layers
-    if len(path) > 1:
-        assert isinstance(old.body, Construct)
-        inner = _change(old.body.layers, path[1:], edit, old.body.has_branches, report, referenced)
-        spared = displaced_variables(edit, dict(walk((old,)))[path]) if old.loop or old.body.fan_out else frozenset()
-        body = replace(old.body, layers=inner, fan_out=_sparing(old.body.fan_out, spared))
-        return (*before, replace(old, body=body, loop=_sparing(old.loop, spared)), *after)
     if are_branches and edit.action in (*INSERTS, "change"):
         raise _on_a_branch(old, edit)
     if edit.action in INSERTS:

@@ -53,13 +53,14 @@ class Merger:
             return
         layers = merged.layers or () if name is None else merged.blocks[name].layers
         edit, target = locate_edit(written, layers, self.blocks_with)
-        layers = apply_edit(edit, layers, self.report)
+        spared = displaced_variables(edit, target)
+        layers = apply_edit(edit, layers, spared, self.report)
         visits.spend(edit.position, sum(1 + len(layer.edits) for _, layer in walk(layers)))
         self.edits.append(edit)
         if name is None:
             merged.layers = layers
         else:
-            once_used = merged.blocks[name].once_used | displaced_variables(edit, target)
+            once_used = merged.blocks[name].once_used | spared
             merged.blocks[name] = replace(merged.blocks[name], layers=layers, standard=False, once_used=once_used)
 
     def blocks_with(self, name: str) -> list[str]:
