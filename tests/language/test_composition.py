@@ -150,7 +150,8 @@ def test_a_bundled_spec_keeps_an_op_that_the_users_block_hides():
 
 def test_a_network_is_found_from_the_file_that_names_it():
     write(
-        nets__outer="input: [3, 8, 8]\nparams: {inner: my-net.yaml}\nlayers: [network: {extends: [$inner, ../silu.yaml]}]",
+        nets__outer="input: [3, 8, 8]\nparams: {inner: my-net.yaml}\n"
+        "layers: [network: {extends: [$inner, ../silu.yaml]}]",
         **{"nets__my-net": "input: [1]\nlayers: [abs, relu]"},
     )
     assert keys(archspec.load("nets/outer.yaml")) == "abs silu"
@@ -164,10 +165,12 @@ def test_a_network_is_found_from_the_file_that_names_it():
 def test_networks_nest_and_each_counts_its_own_runs():
     write(
         drop="extends: base.yaml\nedits: [{in: unit, after: conv_bn, insert: {dropout: $run / $runs}}]",
-        middle="input: [3]\nparams: {wide: 1}\nlayers: [{name: a, network: {extends: drop.yaml, params: {width: $wide}}}, abs]",
+        middle="input: [3]\nparams: {wide: 1}\n"
+        "layers: [{name: a, network: {extends: drop.yaml, params: {width: $wide}}}, abs]",
     )
     network = archspec.loads(
-        "input: [3, 4, 4]\nlayers: [{repeat: 2, network: {extends: middle.yaml, params: {wide: 2 + $i}, until: a.stage}}]"
+        "input: [3, 4, 4]\n"
+        "layers: [{repeat: 2, network: {extends: middle.yaml, params: {wide: 2 + $i}, until: a.stage}}]"
     )
     drops = [(node.op.p, node.shape[0]) for node in network.graph.nodes if node.op.key == "dropout"]
     assert drops == [(0, 2), (0.5, 2), (0, 3), (0.5, 3)]

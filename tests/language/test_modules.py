@@ -102,7 +102,10 @@ blocks:
   fuse:
     params:
       blend:
-        formula: {weights: {w: {shape: [2], init: 1}}, let: {r: relu(w)}, result: "(r[0] * a + r[1] * b) / (sum(r, 0) + 1e-4)"}
+        formula:
+          weights: {w: {shape: [2], init: 1}}
+          let: {r: relu(w)}
+          result: (r[0] * a + r[1] * b) / (sum(r, 0) + 1e-4)
     layers:
       - name: up
         layers:

@@ -4,7 +4,9 @@ import random
 
 import torch
 
-from tests.properties.reference import REFUSALS, Place, Reference
+from tests.properties.random_formulas import AXES, formula, pattern
+from tests.properties.reference import REFUSALS, Place, Reference, key_of
+from tests.properties.reference_ops import per_axis
 
 PLAIN = "relu relu6 leaky_relu elu gelu silu mish hardswish hardsigmoid sigmoid tanh abs identity"
 MIXING = "softmax log_softmax channel_mean channel_max"
@@ -13,6 +15,7 @@ SPATIAL = "max_pool stochastic_pool adaptive_max_pool global_avg_pool global_max
 # Those whose gradient shows all that a unit depends on.
 LOCAL = "conv conv conv conv conv_transpose avg_pool adaptive_avg_pool pad upsample slice channel_shuffle"
 CONSTRUCTS = "group repeat for when concat add multiply fan split dense_block block reuse skip"
+COMPOSED = "fuse exchange attend windows tokens crop network runs"
 
 
 class Generator:
@@ -25,7 +28,7 @@ class Generator:
         self.random, self.local = random.Random(seed), local
         self.pick = self.random.choice
         self.blocks, self.count = {}, 0
-        self.probe = Reference(self.blocks)
+        self.probe = Reference()
         self.reckless = not local and self.chance(0.15)
 
     def chance(self, probability):
@@ -45,7 +48,7 @@ class Generator:
         ]
         inputs = {"first": shape + sizes[1:]}
         x = torch.rand(2, *inputs["first"], dtype=torch.float64)
-        place = Place("", {}, {"input": (x,), "second": (x,)})
+        place = Place("", {}, {"input": (x,), "second": (x,)}, self.blocks)
         layers = []
         if not self.local and self.chance(0.15):
             inputs["second"] = inputs["first"]
@@ -60,7 +63,43 @@ class Generator:
                 layers.append({"name": self.name(), "head": head})
         if not self.local and x is not None and self.chance(0.4):
             layers += [{"flatten": {}}, {"linear": {"out": 6}}, *self.chain(x.new_ones(2, 6), place, 1)[0]]
-        return {"input": inputs, "blocks": self.blocks, "layers": layers}
+        elif not self.local and x is not None and self.chance(0.2):
+            layers.append({"bundle": {name: self.chain(x, place, 0)[0] for name in ("fine", "coarse")}})
+        spec = {"input": inputs, "blocks": self.blocks, "layers": layers}
+        return {**spec, "edits": self.edits(spec)} if not self.local and x is not None and self.chance(0.5) else spec
+
+    def edits(self, spec):
+        """They change no shape, and aim at calls that the unedited spec makes."""
+        reference, edits = Reference(), []
+        try:
+            reference.run(spec, {name: torch.rand(2, *shape).double() for name, shape in spec["input"].items()})
+        except REFUSALS:
+            return []
+        for path, (layer, place) in self.random.choices(list(reference.calls.items()), k=self.pick([1, 2, 3])):
+            key, parts = key_of(layer), path.split(".")
+            edit, target = {}, {"every": key}
+            if "name" in layer and not place.network and not edits:
+                edit, target = {"in": place.block} if place.block else {}, layer["name"]
+            if isinstance(target, str) or (not edits and self.chance(0.6)):
+                steps = [self.step(part, reference.counts.get(".".join(parts[:at]))) for at, part in enumerate(parts)]
+                edit["at"] = "".join(steps[: self.random.randint(1, len(steps))])[1:]
+            new = {self.pick(["relu", "tanh", "abs", "sigmoid"]): {}}
+            forms = [{"after": target, "insert": new}, {"before": target, "insert": new}]
+            if key in (*PLAIN.split(), "batch_norm", "layer_norm", "scale", "dropout"):
+                forms += [{"remove": target}, {"replace": target, "with": new}]
+                forms += [{"replace": target, "with": {"prelu": {"num_parameters": "$channels"}}}]
+            if fields := {"conv": {"bias": False}, "scale": {"shift": 0.5}, "batch_norm": {"eps": 0.5}}.get(key):
+                forms += [{"change": target, "set": fields}] * 2
+            edits.append({**edit, **self.pick(forms)})
+        return edits
+
+    def step(self, part, count):
+        if not part.isdigit():
+            return f".{part}"
+        back = int(part) - count
+        return self.pick(
+            [f".{part}", f"[{part}]", f"[{back}]", f"[{part}:]", f"[:{int(part) + 1}]", f"[{back}::2]", "[1:]"]
+        )
 
     def result(self, layers, x, place):
         """What torch makes of the layers, or None if it refuses them."""
@@ -91,6 +130,8 @@ class Generator:
     def fitted(self, x, place, depth, like, channels=True):
         """A chain that ends with the spatial size of `like`, and perhaps its channels."""
         layers, y = self.chain(x, place, depth)
+        if y is not None and y.dim() != like.dim():
+            layers, y = [{"identity": {}}], x if x.dim() == like.dim() else None
         if y is not None and y.shape[2:] != like.shape[2:]:
             layers.append({self.pick(["upsample", "adaptive_avg_pool"]): {"size": list(like.shape[2:])}})
         if y is not None and channels and y.shape[1] != like.shape[1]:
@@ -100,7 +141,7 @@ class Generator:
         return layers
 
     def construct(self, x, place, depth):
-        kind, count = self.pick(CONSTRUCTS.split()), self.pick([1, 2, 2, 3])
+        kind, count = self.pick([*CONSTRUCTS.split(), *COMPOSED.split()]), self.pick([1, 2, 2, 3])
         # Names are tried several times here, so each try has its own.
         place = place._replace(named=dict(place.named))
         sized = {"conv": {"out": "$item", "kernel": 1}} if x.dim() > 2 else {"linear": {"out": "$item"}}
@@ -108,6 +149,9 @@ class Generator:
             "scale": {"by": 2, "shift": 0, "learn": False},
             "when": self.pick(["$first", "not $last", "$i == 1"]),
         }
+        if kind in COMPOSED.split():
+            needs_map = kind in ("attend", "windows", "tokens", "crop")
+            return [self.op(x)] if needs_map and x.dim() == 2 else getattr(self, kind)(x, place, depth, sized)
         if kind in ("concat", "add", "multiply"):
             first, y = self.chain(x, place, depth)
             others = [
@@ -126,7 +170,7 @@ class Generator:
                 {"split": {"parts": parts, "layers": layers + [{"add": [[], [{"from": "part"}]]}] * self.chance(0.4)}}
             ]
         if kind == "block":
-            name, inner = self.name(), Place("", {}, {"input": (x,)})
+            name, inner = self.name(), Place("", {}, {"input": (x,)}, self.blocks)
             layers = [{"add": [self.fitted(x, inner, depth, x), [{"from": "input"}]]}, sized]
             self.blocks[name] = {"params": {"item": "required"}, "layers": layers}
             return [{name: {"item": self.pick([2, "$channels"])}} for _ in range(min(count, 2))]
@@ -153,17 +197,106 @@ class Generator:
             ],
         }[kind]
 
+    def fuse(self, x, place, depth, sized):
+        """A formula on a bundle, one of whose members may be flat."""
+        flat = [{"global_avg_pool": {}}, {"flatten": {}}] * (x.dim() > 2 and not self.local and self.chance(0.4))
+        members = {"a": self.fitted(x, place, depth, x), "b": self.fitted(x, place, depth, x) + flat}
+        return [{"bundle": members}, {"formula": formula(self.random, x.dim() - 2, ("a", "b"), self.local)}]
+
+    def exchange(self, x, place, depth, sized):
+        """A block that takes and gives a bundle, repeated."""
+        name = self.name()
+        [(key, fields)] = sized.items()
+        mixed = {"add": [[{"pick": "$i"}], [{"pick": "$i - 1"}, {key: {**fields, "out": "$in_channels[$i]"}}]]}
+        self.blocks[name] = {"layers": [{"bundle": {"repeat": 2, "layers": [mixed]}}]}
+        members = [self.fitted(x, place, depth, x, channels=False) for _ in range(2)]
+        return [
+            {"bundle": members},
+            {name: {}, "repeat": self.pick([1, 2])},
+            {"concat": [[{"pick": 1}], [{"pick": 0}]]},
+        ]
+
+    def attention(self, rank):
+        over = self.random.sample(range(1, rank + 1), self.random.randint(1, rank))
+        # With a scale of 0, no position's weight is too small for a gradient to show.
+        scale = {"scale": 0} if self.local else self.pick([{}, {"scale": 0.3}])
+        return {"attention": {"heads": self.pick([1, 2]), **scale, **self.pick([{}, {"over": over}, {"over": over}])}}
+
+    def attend(self, x, place, depth, sized):
+        if self.chance(0.5):
+            return [{"conv": {"out": 12, "kernel": 1}}, self.attention(x.dim() - 2)]
+        attention = self.attention(x.dim() - 2)
+        fewer = [{"slice": {"start": 1, "stop": 99, "dim": attention["attention"].get("over", [1])[0]}}] * self.chance(
+            0.5
+        )
+        query, key, value = ([{"conv": {"out": out, "kernel": 1}}] for out in (4, 4, self.pick([2, 6])))
+        return [{"bundle": [query, key + fewer, value + fewer]}, attention]
+
+    def windows(self, x, place, depth, sized):
+        """Attention in windows, on up to five spatial axes."""
+        _, *names = AXES.split()[: x.dim() - 1]
+        parts = dict(zip(names, "pq", strict=False))
+        whole = " ".join(f"({name} {parts[name]})" if name in parts else name for name in names)
+        apart = " ".join([*names, *parts.values()])
+        sizes = {part: self.divisor(size) for part, size in zip(parts.values(), x.shape[2:], strict=False)}
+        return [
+            {"conv": {"out": 12, "kernel": 1}},
+            {"rearrange": {"pattern": f"c {whole} -> c {apart}", "sizes": sizes}},
+            self.attention(len(names) + len(parts)),
+            {"rearrange": {"pattern": f"c {apart} -> c {whole}"}},
+        ]
+
+    def tokens(self, x, place, depth, sized):
+        name, axes = self.name(), " ".join(AXES.split()[1 : x.dim() - 1])
+        tokens = x.flatten(2)
+        return [
+            {"name": name, "identity": {}},
+            {"rearrange": {"pattern": f"c {axes} -> c ({axes})"}},
+            *([{"conv": {"out": 2, "kernel": 1}}] if self.local else self.fitted(tokens, place, 0, tokens, False)),
+            {"rearrange": {"pattern": f"c ({axes}) -> c {axes}", "like": name}},
+        ]
+
+    def crop(self, x, place, depth, sized):
+        name, axis = self.name(), self.pick([{}, {"dim": self.random.randint(1, x.dim() - 2)}])
+        fields = {"like": name, "keep": self.pick(["first", "center", "last"]), **axis}
+        larger = {"pad": {"amount": [[1, self.pick([0, 2])]] * (x.dim() - 2), "mode": "constant"}}
+        return [{"name": name, "identity": {}}, self.pick([larger, larger, self.op(x)]), {"crop": fields}]
+
+    def network(self, x, place, depth, sized):
+        """A spec with its own blocks and params, a head that is left out, and a layer that is read from outside."""
+        outer, self.blocks = self.blocks, {}
+        name, first, last = self.name(), self.name(), self.name()
+        layers = self.fitted(x, Place("", {}, {"input": (x,)}, self.blocks), depth, x)
+        head = {"name": self.name(), "head": {"training_only": False, "layers": [{"tanh": {}}]}}
+        content = {
+            "params": {"item": self.pick([2, "gcd(4, $channels)"])},
+            "blocks": self.blocks,
+            "layers": [{"name": first, "layers": layers}, head, {"name": last, **sized}],
+        }
+        self.blocks = outer
+        if self.chance(0.5):
+            content = {**content, "layers": [*content["layers"], {"flatten": {}}], "until": last}
+        return [{"name": name, "network": content}, {"concat": [[], [{"from": f"{name}.{first}"}]]}]
+
+    def runs(self, x, place, depth, sized):
+        counted = {"name": self.name(), "scale": {"by": "($run + 1) / $runs", "shift": 0}}
+        return [{"repeat": self.pick([1, 2, 3]), "layers": [counted]}]
+
     def divisor(self, number):
         return self.pick([each for each in (1, 2, 3) if number % each == 0 or self.chance(0.1)])
 
     def op(self, x):
+        if self.chance(0.12):
+            return {"formula": formula(self.random, x.dim() - 2, local=self.local)}
+        if self.chance(0.06):
+            return {"rearrange": pattern(self.random, x.shape[1:], self.local)}
         if self.local:
             key = self.pick([*LOCAL.split(), "channel_mean", "batch_norm", "scale"])
         elif x.dim() == 2:
             key = self.pick([*ANY_RANK.split(), *["linear", "rbf", "slice", "channel_shuffle"] * 3])
         else:
             key = self.pick([*ANY_RANK.split(), *SPATIAL.split(), *LOCAL.split() * 2, "reshape"])
-        return {key: self.fields(key, x)}
+        return {key: self.fields(key, x), **({"name": self.name()} if self.chance(0.1) else {})}
 
     def fields(self, key, x):
         pick, rank = self.pick, x.dim() - 2
@@ -179,9 +312,11 @@ class Generator:
         smooth = ["linear", pick(["bilinear", "bicubic"]), "trilinear"][rank - 1]
         size = [self.random.randint(max(1, length // 2), length + 2) for length in x.shape[2:]]
         mode = "constant" if self.local else pick(["constant", "reflect", "replicate", "circular"])
+        pads = same or min(per_axis(window["padding"], x), default=0) > 0
+        refinements = [{}, {}, {"standardize": 0.1}, {"padding_mode": mode} if mode != "constant" and pads else {}]
         learned = {"learn": True, "shared": self.chance(0.3)}
         return {
-            "conv": {**conv, **same, "bias": self.chance(0.5)},
+            "conv": {**conv, **same, "bias": self.chance(0.5), **({} if self.local else pick(refinements))},
             "conv_transpose": {**conv, "output_padding": axes(0, 0, 1)},
             "linear": {"out": pick([2, 6])},
             "rbf": {"out": 2},

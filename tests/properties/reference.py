@@ -5,89 +5,82 @@ It reads only what generator.py writes, makes weights as it meets them, and rais
 
 import functools
 import math
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 import torch
 from torch.nn import functional
 
+from tests.properties.reference_ops import Ops
+
 MODIFIERS = ("name", "when", "from", "repeat", "for")
 REFUSALS = (RuntimeError, ValueError, AssertionError, NotImplementedError, IndexError)
+ACTIONS = ("after", "before", "replace", "change", "remove")
 
 
 class Place(NamedTuple):
     path: str  # Under which weights are kept.
     variables: dict
     named: dict  # Layers by name, as (output, layer, place).
+    blocks: dict
+    block: str = ""  # The one that it is written in.
+    network: str = ""  # The path of the `network` layer that it is in.
+    first_edit: int = 0  # Those before it do not apply, since a later one wrote this layer.
 
     def at(self, name, **variables):
-        return Place(f"{self.path}.{name}".lstrip("."), {**self.variables, **variables}, self.named)
+        return self._replace(path=f"{self.path}.{name}".lstrip("."), variables={**self.variables, **variables})
 
     def in_pass(self, index, count, **variables):
         return self.at(index, i=index, first=index == 0, last=index == count - 1, **variables)
 
+    def reading(self, x):
+        shapes = [each.shape for each in x.values()] if isinstance(x, dict) else None
+        channels, size = ([each[1] for each in shapes], None) if shapes else (x.shape[1], x.shape[2:])
+        return self._replace(variables={**self.variables, "channels": channels, "size": size})
+
 
 def value_of(value, variables):
-    return eval(value.replace("$", ""), dict(variables)) if isinstance(value, str) and "$" in value else value
+    if isinstance(value, list):
+        return [value_of(item, variables) for item in value]
+    if isinstance(value, dict):
+        return {key: item if key in ("result", "let") else value_of(item, variables) for key, item in value.items()}
+    is_expression = isinstance(value, str) and "$" in value
+    return eval(value.replace("$", ""), {**variables, "gcd": math.gcd}) if is_expression else value
 
 
-def per_axis(value, x):
-    return list(value) if isinstance(value, list) else [value] * (x.dim() - 2)
+def key_of(layer):
+    return next((key for key in layer if key not in MODIFIERS), None)
 
 
-def ranked(name, x):
-    return getattr(functional, f"{name}{x.dim() - 2}d")
-
-
-def per_channel(values, x):
-    return values.view(-1, *[1] * (x.dim() - 2))
-
-
-def same_padded(x, padding, kernel, stride, dilation=1, value=0.0):
-    amounts = []
-    for size, taps, step, gap in zip(
-        x.shape[2:], *(per_axis(each, x) for each in (kernel, stride, dilation)), strict=True
-    ):
-        extent = gap * (taps - 1) + 1
-        total = extent - 1 if padding == "same" else max(0, (math.ceil(size / step) - 1) * step + extent - size)
-        amounts = [total // 2, total - total // 2, *amounts]
-    return functional.pad(x, amounts, value=value)
-
-
-class Reference:
+class Reference(Ops):
     """In eval mode, but for the heads, which all run."""
 
-    def __init__(self, blocks, positive=False):
-        self.blocks, self.positive = blocks, positive
-        self.state, self.outputs, self.training_only = {}, {}, set()
+    def __init__(self, positive=False):
+        super().__init__(positive)
+        self.outputs, self.training_only = {}, set()
         self.longest_period = 1  # Of the pattern in which a resize reads the first spatial axis.
+        self.edits, self.places = [], defaultdict(set)
+        self.counts = {}  # Of the numbered parts of each path.
+        self.calls = {}  # The layer and place of each op and block that ran, by its path.
+        self.runs = defaultdict(list)  # The paths at which each layer that reads `$run` has run.
 
-    def run(self, layers, inputs):
-        named = {name: (x, None, None) for name, x in inputs.items()}
-        x = next(iter(inputs.values()))
-        self.outputs["out"] = self.chain(layers, x, Place("", {}, {**named, "input": (x, None, None)}))
+    def run(self, spec, inputs):
+        self.edits, x = spec.get("edits", []), next(iter(inputs.values()))
+        for _ in range(2 if not self.runs and "$run" in str(spec) else 1):
+            self.einsum_macs, self.outputs = 0, {}
+            named = {name: (each, None, None) for name, each in {**inputs, "input": x}.items()}
+            y = self.chain(spec["layers"], x, Place("", {}, named, spec["blocks"]))
+        self.outputs = {**(y if isinstance(y, dict) else {"out": y}), **self.outputs}
         return self.outputs
-
-    def tensor(self, place, name, *shape):
-        key = f"{place.path}.{name}"
-        if key not in self.state:
-            noise = torch.rand(shape, dtype=torch.float64)
-            positive = self.positive or name == "running_var"
-            self.state[key] = (noise + 0.5 if positive else 3 * noise - 1.5) / math.prod(shape[1:]) ** (
-                1 if positive else 0.5
-            )
-        if self.state[key].shape != shape:
-            raise RuntimeError("reused on other channels")
-        return self.state[key]
 
     def chain(self, layers, x, place):
         counts = Counter()
         for layer in layers:
-            key = next((key for key in layer if key not in MODIFIERS), "ref")
-            key = "group" if key == "layers" else key
+            key = {"layers": "group", None: "ref"}.get(key_of(layer), key_of(layer))
             counts[key] += "name" not in layer
             inner = place.at(layer.get("name", key if counts[key] == 1 else f"{key}_{counts[key]}"))
-            if value_of(layer.get("when", True), {**place.variables, "channels": x.shape[1]}):
+            if value_of(layer.get("when", True), place.reading(x).variables):
                 x = self.loop(layer, place.named[layer["from"]][0] if "from" in layer else x, inner)
             place.named[layer.get("name")] = (x, layer, inner)
         return x
@@ -101,21 +94,61 @@ class Reference:
 
     def passes(self, loop, place):
         items = loop["for"]["item"] if "for" in loop else [place.variables.get("item")] * loop["repeat"]
+        self.counts[place.path] = len(items)
         return [place.in_pass(index, len(items), item=item) for index, item in enumerate(items)]
 
     def body(self, layer, x, place):
-        key = next((key for key in layer if key not in MODIFIERS), None)
-        if key is None:
+        if (key := key_of(layer)) is None:
             return x
         content = layer[key]
-        if key in ("concat", "add", "multiply"):
+        if key in ("concat", "add", "multiply", "bundle"):
             return self.join(key, content, x, place)
-        if key in ("layers", "reuse", "head", "split", "dense_block"):
+        if key in ("layers", "reuse", "head", "split", "dense_block", "pick", "network"):
             return getattr(self, key)(content, x, place)
-        fields = {name: value_of(value, {**place.variables, "channels": x.shape[1]}) for name, value in content.items()}
-        if key in self.blocks:
-            inner = Place(place.path, {"item": fields["item"], "in_channels": x.shape[1]}, {"input": (x, None, None)})
-            return self.chain(self.blocks[key]["layers"], x, inner)
+        self.calls[place.path] = (layer, place)
+        return self.edited(layer, x, place)
+
+    def edited(self, layer, x, place):
+        """The first edit that reaches a call is the outermost."""
+        key = key_of(layer)
+        for number, edit in list(enumerate(self.edits))[place.first_edit :]:
+            action = next(each for each in ACTIONS if each in edit)
+            if edit[action] not in ({"every": key}, layer.get("name")) or not self.is_at(edit.get("at"), place.path):
+                continue
+            self.places[number].add(place.path)
+            later = place._replace(first_edit=number + 1)
+            if action == "change":
+                return self.edited({**layer, key: {**layer[key], **edit["set"]}}, x, later)
+            if action in ("replace", "remove"):
+                return self.edited(edit["with"], x, later) if action == "replace" else x
+            new = later._replace(path=f"{place.path}+{number}")  # It has no weights, so its name is no matter.
+            x = self.edited(edit["insert"], x, new) if action == "before" else x
+            x = self.edited(layer, x, later)
+            return self.edited(edit["insert"], x, new) if action == "after" else x
+        return self.call(layer, key, x, place._replace(first_edit=0).reading(x))
+
+    def is_at(self, pattern, path):
+        parts, steps = path.split("."), re.findall(r"\[.*?\]|\w+", pattern or "")
+        for depth, (step, part) in enumerate(zip(steps, parts, strict=False)):
+            numbers = [str(number) for number in range(self.counts.get(".".join(parts[:depth]), 0))]
+            try:
+                chosen = eval(f"numbers{step}", {"numbers": numbers}) if "[" in step else step
+            except IndexError:
+                return False
+            if part not in (chosen if isinstance(chosen, list) else [chosen]):
+                return False
+        return len(steps) <= len(parts)
+
+    def call(self, layer, key, x, place):
+        if "$run" in str(layer[key]):
+            runs = self.runs[place.network, layer["name"]]
+            runs += [place.path] * (place.path not in runs)
+            place = place._replace(variables={**place.variables, "run": runs.index(place.path), "runs": len(runs)})
+        fields = value_of(layer[key], place.variables)
+        if key in place.blocks:
+            variables = {**fields, "in_channels": place.variables["channels"]}
+            inner = place._replace(variables=variables, named={"input": (x, None, None)}, block=key)
+            return self.chain(place.blocks[key]["layers"], x, inner)
         if hasattr(self, f"op_{key}"):
             result = getattr(self, f"op_{key}")(x, place, **fields)
         else:
@@ -134,6 +167,19 @@ class Reference:
         _, layer, original = place.named[name]
         return self.loop(layer, x, original._replace(named=dict(original.named)))
 
+    def pick(self, member, x, place):
+        member = value_of(member, place.variables)
+        return x[member] if isinstance(member, str) else list(x.values())[member]
+
+    def network(self, content, x, place):
+        names = [layer.get("name") for layer in content["layers"]]
+        layers = content["layers"][: names.index(content["until"]) + 1 if "until" in content else None]
+        params = value_of(content["params"], place.reading(x).variables)
+        inner = Place(place.path, params, {"input": (x, None, None)}, content["blocks"], network=place.path)
+        y = self.chain([layer for layer in layers if "head" not in layer], x, inner)
+        place.named.update({f"{place.path.split('.')[-1]}.{name}": found for name, found in inner.named.items()})
+        return y
+
     def head(self, content, x, place):
         self.outputs[place.path] = self.chain(content["layers"], x, place)
         if content["training_only"]:
@@ -142,21 +188,25 @@ class Reference:
 
     def join(self, key, content, x, place):
         if "layers" in content:
-            parts = [self.chain(content["layers"], x, inner) for inner in self.passes(content, place)]
+            parts = {
+                inner.variables["i"]: self.chain(content["layers"], x, inner) for inner in self.passes(content, place)
+            }
         else:
+            self.counts[place.path] = len(content)
             branches = content.items() if isinstance(content, dict) else enumerate(content)
-            parts = [self.chain(branch, x, place.at(name)) for name, branch in branches]
+            parts = {name: self.chain(branch, x, place.at(name)) for name, branch in branches}
+        if key == "bundle":
+            return {str(name): part for name, part in parts.items()}
         # Here the language is stricter than torch, which would broadcast.
-        if len({part.shape if key == "add" else part.dim() for part in parts}) > 1:
+        if len({part.shape if key == "add" else part.dim() for part in parts.values()}) > 1:
             raise RuntimeError("unequal branches")
-        return (
-            torch.cat(parts, 1)
-            if key == "concat"
-            else functools.reduce(torch.add if key == "add" else torch.mul, parts)
-        )
+        if key == "concat":
+            return torch.cat(list(parts.values()), 1)
+        return functools.reduce(torch.add if key == "add" else torch.mul, parts.values())
 
     def split(self, content, x, place):
         results, outer = [], {name: place.named.get(name) for name in ("part", "previous")}
+        self.counts[place.path] = content["parts"]
         for index, part in enumerate(x.unflatten(1, (content["parts"], -1)).unbind(1)):
             place.named.update(part=(part,), previous=results[-1:])
             results.append(self.chain(content["layers"], part, place.in_pass(index, content["parts"])))
@@ -164,129 +214,7 @@ class Reference:
         return torch.cat(results, 1)
 
     def dense_block(self, content, x, place):
+        self.counts[place.path] = content["count"]
         for index in range(content["count"]):
             x = torch.cat([x, self.chain(content["layers"], x, place.in_pass(index, content["count"]))], 1)
         return x
-
-    def op_conv(self, x, place, out, kernel, stride=1, padding=0, dilation=1, groups=1, bias=True):
-        weight = self.tensor(place, "weight", out, x.shape[1] // groups, *per_axis(kernel, x))
-        if isinstance(padding, str):
-            x, padding = same_padded(x, padding, kernel, stride, dilation), 0
-        return ranked("conv", x)(
-            x, weight, self.tensor(place, "bias", out) if bias else None, stride, padding, dilation, groups
-        )
-
-    def op_conv_transpose(self, x, place, out, kernel, groups, **fields):
-        weight = self.tensor(place, "weight", x.shape[1], out // groups, *per_axis(kernel, x))
-        return ranked("conv_transpose", x)(x, weight, self.tensor(place, "bias", out), groups=groups, **fields)
-
-    def op_linear(self, x, place, out):
-        return torch.addmm(self.tensor(place, "bias", out), x, self.tensor(place, "weight", out, x.shape[1]).T)
-
-    def op_rbf(self, x, place, out):
-        return -(x[:, None] - self.tensor(place, "centres", out, x.shape[1])).square().sum(2)
-
-    def op_max_pool(self, x, place, kernel, stride, padding, dilation, ceil_mode=False):
-        if isinstance(padding, str):
-            x, padding = same_padded(x, padding, kernel, stride, dilation, -math.inf), 0
-        return ranked("max_pool", x)(x, kernel, stride, padding, dilation, ceil_mode)
-
-    def op_avg_pool(self, x, place, kernel, stride, padding, count_include_pad=True, ceil_mode=False):
-        if not isinstance(padding, str):
-            return ranked("avg_pool", x)(x, kernel, stride, padding, ceil_mode, count_include_pad)
-        mean, share = (
-            ranked("avg_pool", x)(same_padded(each, padding, kernel, stride), kernel, stride) for each in (x, x * 0 + 1)
-        )
-        return mean if count_include_pad else mean / share
-
-    def op_stochastic_pool(self, x, place, kernel, stride, padding, ceil_mode=False):
-        if not isinstance(padding, str):
-            ranked("max_pool", x)(x, kernel, stride, padding, 1, ceil_mode)  # It takes what a max pool takes.
-            # Zeros at the far end change no sum, and avoid the 3-D average pool's demand for a large input.
-            shape = ranked("max_pool", x)(x, kernel, stride, padding, 1, ceil_mode).shape
-            x = functional.pad(x, [amount for before in reversed(per_axis(padding, x)) for amount in (before, 8)])
-        else:
-            shape = self.op_max_pool(x, place, kernel, stride, padding, 1).shape
-            x = same_padded(x, padding, kernel, stride)
-        squares, total = (ranked("avg_pool", x)(x.relu() ** power, kernel, stride) for power in (2, 1))
-        return (squares / total).nan_to_num()[tuple(map(slice, shape))]
-
-    def op_adaptive_avg_pool(self, x, place, size):
-        return ranked("adaptive_avg_pool", x)(x, size)
-
-    def op_adaptive_max_pool(self, x, place, size):
-        return ranked("adaptive_max_pool", x)(x, size)
-
-    def op_global_avg_pool(self, x, place):
-        return x.mean(list(range(2, x.dim())), keepdim=True)
-
-    def op_global_max_pool(self, x, place):
-        return x.amax(list(range(2, x.dim())), keepdim=True)
-
-    def op_channel_mean(self, x, place):
-        return x.mean(1, keepdim=True)
-
-    def op_channel_max(self, x, place):
-        return x.amax(1, keepdim=True)
-
-    def affine(self, x, place):
-        return self.tensor(place, "weight", x.shape[1]), self.tensor(place, "bias", x.shape[1])
-
-    def op_batch_norm(self, x, place, eps, affine):
-        mean, variance = (self.tensor(place, name, x.shape[1]) for name in ("running_mean", "running_var"))
-        return functional.batch_norm(x, mean, variance, *(self.affine(x, place) if affine else ()), eps=eps)
-
-    def op_layer_norm(self, x, place, eps, bias):
-        weights = self.affine(x, place) if bias else [self.tensor(place, "weight", x.shape[1])]
-        return functional.layer_norm(x.transpose(1, -1), x.shape[1:2], *weights, eps=eps).transpose(1, -1)
-
-    def op_group_norm(self, x, place, groups, eps, affine):
-        functional.group_norm(x[:1], groups)  # A network must take a single sample too.
-        return functional.group_norm(x, groups, *(self.affine(x, place) if affine else ()), eps=eps)
-
-    def op_lrn(self, x, place, **fields):
-        return functional.local_response_norm(x, **fields)
-
-    def op_scale(self, x, place, by, shift, learn=False, shared=False):
-        if learn:
-            by, shift = (per_channel(each, x) for each in self.affine(x[:, :1] if shared else x, place))
-        return x * by + shift
-
-    def op_prelu(self, x, place, num_parameters):
-        return functional.prelu(x, self.tensor(place, "weight", num_parameters))
-
-    def op_softmax(self, x, place):
-        return x.softmax(1)
-
-    def op_log_softmax(self, x, place):
-        return x.log_softmax(1)
-
-    def op_abs(self, x, place):
-        return x.abs()
-
-    def op_identity(self, x, place, **chances):
-        return x
-
-    op_dropout = op_drop_path = op_identity
-
-    def op_flatten(self, x, place):
-        return x.flatten(1)
-
-    def op_reshape(self, x, place, shape):
-        return x.reshape(len(x), *shape)
-
-    def op_channel_shuffle(self, x, place, groups):
-        return x[:, torch.arange(x.shape[1]).view(groups, -1).T.flatten()]
-
-    def op_slice(self, x, place, start, stop, dim):
-        return x.movedim(dim + 1, 0)[start:stop].movedim(0, dim + 1)
-
-    def op_pad(self, x, place, amount, mode):
-        # Cropping alone must leave something, or the result is nothing but padding.
-        if not functional.pad(x, [min(each, 0) for pair in reversed(amount) for each in pair]).numel():
-            raise ValueError("cropped away")
-        return functional.pad(x, [each for pair in reversed(amount) for each in pair], mode)
-
-    def op_upsample(self, x, place, mode="nearest", scale=None, size=None, like=None, align_corners=None):
-        size = place.named[like][0].shape[2:] if like else size
-        return functional.interpolate(x, size, scale, mode, align_corners)

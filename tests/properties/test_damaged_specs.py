@@ -1,7 +1,7 @@
 """Any text gives a network or a located error.
 
 For a long run, under caps on memory and time: python -m tests.properties.test_damaged_specs FIRST_SEED LAST_SEED
-It prints each input that crashes, and each slip that builds a different network without an error.
+It prints each input that crashes, and each typo that builds a different network without an error.
 """
 
 import difflib
@@ -13,6 +13,7 @@ from collections import Counter
 import pytest
 
 import archspec
+from archspec.graph.text import graph_text
 from tests.properties.mutations import damaged
 
 
@@ -32,6 +33,9 @@ def outcome(text, original):
         assert failure.diagnostics
         assert all(f"{diagnostic.position}: error: " in str(failure) for diagnostic in failure.diagnostics)
         return "refused"
+    if original is None:  # Nobody chose such a spec, so it is a good trial of the text that is stored for it.
+        assert graph_text(archspec.loads(network.text()).graph) == graph_text(network.graph)
+        network.analyze()
     return "changed" if original and structure(network) != original_structure(original) else "accepted"
 
 

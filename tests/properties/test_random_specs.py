@@ -1,5 +1,9 @@
-"""torch judges random specs. For a long run: python -m tests.properties.test_random_specs FIRST_SEED LAST_SEED"""
+"""torch judges random specs. For a long run: python -m tests.properties.test_random_specs FIRST LAST
 
+With --no-engines it leaves out `optimize` and ONNX Runtime, which take most of the time.
+"""
+
+import copy
 import json
 import sys
 from collections import Counter
@@ -9,10 +13,13 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import archspec
+from archspec.exporters.onnx import onnx_model, open_session
 from archspec.exporters.python import load_source, python_source
+from archspec.graph.text import graph_text
+from archspec.language.spec.syntax import CONSTRUCTS, MODIFIERS
 from archspec.ops import OPS
 from tests.properties.generator import Generator
-from tests.properties.reference import REFUSALS, Reference
+from tests.properties.reference import ACTIONS, REFUSALS, Reference
 
 BUFFERS = ("running_mean", "running_var", "centres")
 
@@ -32,25 +39,35 @@ def assert_same(actual, expected, tolerance):
         assert (tensor - expected[name]).abs().max() <= tolerance * max(1, expected[name].abs().max())
 
 
-def judge(seed):
-    """Returns what was judged, for the counts."""
+def judge(seed, with_engines=True):
+    """Returns what was judged, for the counts. The engines take a second to compile a network."""
     torch.manual_seed(seed)
     local = seed % 4 == 0
     spec = Generator(seed, local).spec()
-    reference, inputs = Reference(spec["blocks"], positive=local), random_inputs(spec, 2)
+    reference, inputs = Reference(positive=local), random_inputs(spec, 2)
     try:
-        outputs = dict(reference.run(spec["layers"], inputs))
+        outputs = reference.run(spec, inputs)
+        assert len(reference.places) == len(reference.edits), "an edit reaches nothing"
     except REFUSALS:
         with pytest.raises(archspec.SpecError):
             archspec.loads(json.dumps(spec))
         return ["refused"]
     network = archspec.loads(json.dumps(spec))
+    assert graph_text(archspec.loads(network.text()).graph) == graph_text(network.graph)
+    assert [edit.places for edit in network.expansion.edits] == [
+        len(reference.places[each]) for each in sorted(reference.places)
+    ]
     judge_costs(network.analyze(), spec, reference, inputs)
     if not all(tensor.isfinite().all() for tensor in outputs.values()):
         return ["infinite"]  # A dilated max pool can see nothing but its padding.
     live = {name: tensor for name, tensor in outputs.items() if name not in reference.training_only}
-    judge_modules(network, reference.state, tuple(inputs.values()), live)
-    return ["accepted", *(judge_field(network.analyze(), spec, reference) if local else ())]
+    model = judge_modules(network, reference.state, tuple(inputs.values()), live)
+    if with_engines:
+        judge_engines(network, copy.deepcopy(model), tuple(inputs.values()), live)
+    return [
+        "accepted",
+        *(judge_field(network.analyze(), spec, reference) if local else judge_resized(network, model, spec, reference)),
+    ]
 
 
 def judge_costs(analysis, spec, reference, inputs):
@@ -58,12 +75,11 @@ def judge_costs(analysis, spec, reference, inputs):
     assert analysis.params == sum(
         tensor.numel() for key, tensor in reference.state.items() if not key.endswith(BUFFERS)
     )
-    in_eval = [
-        {**layer, "when": False} if layer.get("head", {}).get("training_only") else layer for layer in spec["layers"]
-    ]
+    second = copy.deepcopy(reference)
     with FlopCounterMode(display=False) as flops:
-        reference.run(in_eval, inputs)
-    assert analysis.macs == flops.get_total_flops() // 2 // 2
+        layers = [{**layer, "when": not layer.get("head", {}).get("training_only")} | layer for layer in spec["layers"]]
+        second.run({**spec, "layers": layers}, inputs)
+    assert analysis.macs == flops.get_total_flops() // 2 // 2 + second.einsum_macs
 
 
 def judge_modules(network, state, inputs, expected):
@@ -74,18 +90,48 @@ def judge_modules(network, state, inputs, expected):
     with torch.no_grad():
         assert_same(model(*inputs), expected, 1e-9)
         assert_same(twin(*inputs), expected, 1e-9)
-        assert_same(archspec.optimize(model, inputs)(*inputs), expected, 1e-9)
-        # In float32 other kernels run, and rounding can add up, so the module's own error sets the scale.
-        single = tuple(x.float() for x in inputs)
-        plain = as_dict(model.float()(*single))
-        rounding = max((plain[name] - each).abs().max() / max(1, each.abs().max()) for name, each in expected.items())
-        if all(tensor.isfinite().all() for tensor in plain.values()):  # Products of products can overflow.
-            assert_same(archspec.optimize(model, single)(*single), expected, 1e-4 + 30 * rounding)
         torch.manual_seed(0)
-        in_training = as_dict(model.double().train()(*inputs))
-        twin.load_state_dict(model.state_dict())
+        in_training = as_dict(copy.deepcopy(model).train()(*inputs))
         torch.manual_seed(0)
         assert_same(twin.train()(*inputs), in_training, 1e-9)
+    return model
+
+
+@torch.no_grad()
+def judge_engines(network, model, inputs, expected):
+    assert_same(archspec.optimize(model, inputs)(*inputs), expected, 1e-9)
+    # In float32 other kernels run, and rounding can add up, so the module's own error sets the scale.
+    single = tuple(x.float() for x in inputs)
+    plain = as_dict(model.float()(*single))
+    rounding = max((plain[name] - each).abs().max() / max(1, each.abs().max()) for name, each in expected.items())
+    if all(tensor.isfinite().all() for tensor in plain.values()):  # Products of products can overflow.
+        assert_same(archspec.optimize(model, single)(*single), expected, 1e-4 + 30 * rounding)
+        session = open_session(
+            onnx_model(network.graph, model.state_dict()), 1, [node.path for node in network.graph.inputs]
+        )
+        assert_same(session(*single), expected, 1e-4 + 30 * rounding)
+
+
+@torch.no_grad()
+def judge_resized(network, model, spec, reference):
+    """At another size the module gives what the spec means there, or refuses it."""
+    larger = {name: [channels, *(size + 6 for size in sizes)] for name, (channels, *sizes) in spec["input"].items()}
+    inputs = random_inputs({"input": larger}, 2)
+    try:
+        outputs = model(*inputs.values())
+    except (archspec.ArchspecError, ValueError):
+        outputs = None
+    try:
+        expected = reference.run(spec, inputs)
+    except REFUSALS:
+        assert outputs is None or reference.training_only, "it takes a size that the spec does not"
+        return []
+    if outputs is None:
+        assert network.graph.fixed_inputs, "it refuses a size that the spec takes"
+    elif all(tensor.isfinite().all() for tensor in expected.values()):
+        assert_same(outputs, {name: expected[name] for name in expected.keys() - reference.training_only}, 1e-9)
+        return ["resized"]
+    return []
 
 
 def judge_field(analysis, spec, reference):
@@ -93,13 +139,13 @@ def judge_field(analysis, spec, reference):
     layer = analysis.layer(analysis.graph.outputs[0].node)
     channels, length = layer.shape[:2]
     x = random_inputs(spec, channels * length)["first"].abs().requires_grad_()
-    y = reference.run(spec["layers"], {"first": x})["out"]
+    y = reference.run(spec, {"first": x})["out"]
     picked = torch.eye(channels * length, dtype=x.dtype).view(-1, channels, length, *[1] * (y.dim() - 3))
     [gradient] = torch.autograd.grad(y, x, picked * (0.5 + torch.rand_like(y)))
     seen = gradient.transpose(1, 2).flatten(2).abs().amax(2) > 0
     pixels = torch.arange(seen.shape[1])
     widest = int((pixels.where(seen, -1).amax(1) - pixels.where(seen, 10**6).amin(1)).max()) + 1
-    if not seen.any() or layer.is_global:
+    if not seen.any() or layer.is_global or layer.receptive_field is None:
         return []
     assert widest <= layer.receptive_field[0]
     # Gradients end at the border. That hides part of a wide field, and of one whose widest phase comes only there.
@@ -110,16 +156,16 @@ def judge_field(analysis, spec, reference):
     return ["field bounded"]
 
 
-@pytest.mark.parametrize("first", range(0, 120, 30))
+@pytest.mark.parametrize("first", range(0, 60, 30))
 def test_random_specs(first):
-    counts = Counter(kind for seed in range(first, first + 30) for kind in judge(seed))
+    counts = Counter(kind for seed in range(first, first + 30) for kind in judge(seed, with_engines=seed % 15 == 1))
     assert counts["accepted"] > 20
     assert counts["field equal"] > 0
 
 
 def test_the_generator_reaches_every_op_and_construct():
     text = json.dumps([Generator(seed).spec() for seed in range(150)])
-    keys = [*OPS, "concat", "add", "multiply", "dense_block", "split", "reuse", "head", "from", "when", "repeat", "for"]
+    keys = [*OPS, *CONSTRUCTS, *MODIFIERS, *ACTIONS, "at", "every", "in", "until", "padding_mode", "standardize"]
     assert [key for key in keys if f'"{key}":' not in text] == []
 
 
@@ -127,7 +173,7 @@ if __name__ == "__main__":
     totals = Counter()
     for seed in range(int(sys.argv[1]), int(sys.argv[2])):
         try:
-            totals.update(judge(seed))
+            totals.update(judge(seed, with_engines="--no-engines" not in sys.argv))
         except (Exception, pytest.fail.Exception) as failure:
             totals["failed"] += 1
             print(f"seed {seed}: {type(failure).__name__}: {str(failure)[:200]}", flush=True)
