@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from archspec.cli.messages import print_error
-from archspec.cli.options import InputOption, SetOption, SpecsArgument, WithOption, load_network
+from archspec.cli.options import InputOption, SetOption, SpecsArgument, WithOption, load_network, overrides
 from archspec.diagnostics import SpecError
 from archspec.ops.base import show_shape
 
@@ -26,7 +26,7 @@ def command(
     if watching:
         from archspec.cli.watch import watch
 
-        watch([*specs, *(patches or ())], check_all)
+        watch(specs, check_all, patches or (), overrides(settings, inputs, patches)[0])
     elif not check_all():
         raise typer.Exit(1)
 

@@ -110,6 +110,12 @@ def test_a_patch_comes_after_the_file_and_before_the_overrides():
     assert (network.name, network.graph.nodes[-1].shape[0], network.graph.nodes[-1].op.key) == ("base", 5, "silu")
 
 
+def test_a_bundled_patch_gives_way_to_a_file_of_its_name():
+    write(cifar="extends: [resnet18, cifar]\nparams: {classes: 7}")
+    assert archspec.load("cifar").graph.nodes[-1].shape == (7,)
+    assert archspec.loads("extends: cifar").graph.inputs[0].shape == (3, 32, 32)
+
+
 def test_a_patch_must_have_an_effect():
     write(typo="params: {widht: 6}")
     assert "did you mean `width`?" in refusal(BASE, patches=["typo.yaml"])

@@ -11,7 +11,6 @@ from archspec.language.spec import limits
 
 SUFFIXES = (".yaml", ".yml", ".json")
 IN_A_RUN = "spec.yaml"  # A run folder stands for its spec.
-RUN_RECORD = "run.json"
 _MODEL_SUFFIXES = (".safetensors", ".pth", ".pt", ".pt2", ".onnx")
 
 _ESCAPES = re.compile(r"\\\\|(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})")
@@ -40,17 +39,19 @@ def bundled_patches() -> dict[str, Path]:
 
 def locate(name: str, folder: Path, position: Position) -> Path:
     """The file that a path from `folder`, or the name of a bundled spec or patch, stands for."""
-    bundled = bundled_specs() | bundled_patches()
+    bundled, patches = bundled_specs(), bundled_patches()
     if name in bundled:
         return bundled[name]
     candidates = [folder / name, *(folder / f"{name}{suffix}" for suffix in SUFFIXES), folder / name / IN_A_RUN]
+    if name in patches:  # A file of the user's own comes first, unless it is the one that names the patch.
+        candidates = [*(each for each in candidates if each != Path(position.source.name)), patches[name]]
     # Unlike pathlib's, these tests do not raise for a name that is too long or a folder that cannot be read.
     for candidate in candidates:
         if os.path.isfile(candidate):  # noqa: PTH113
             return candidate
     if os.path.exists(candidates[0]):  # noqa: PTH110
         raise error(position, f"{quoted(name)} is not a regular file, so it cannot be a spec")
-    match = closest(Path(name).stem, bundled)
+    match = closest(Path(name).stem, bundled | patches)
     hint = f"did you mean the bundled `{match}`?" if match else "`archspec list` shows the bundled specs"
     raise error(position, f"no such file or bundled spec: {quoted(name)}", hint)
 
@@ -105,7 +106,3 @@ def text_spec(text: str, name: str) -> SpecFile:
     if len(text) > limits.FILE_BYTES:
         raise limits.exceeded(Position(source), "1 MB for a file")
     return SpecFile(source, None)
-
-
-def is_run(path: str | os.PathLike[str]) -> bool:
-    return os.path.isfile(Path(path) / RUN_RECORD)  # noqa: PTH113 (Path.is_file raises on a name that is too long)
