@@ -87,9 +87,8 @@ def test_the_whole_tutorial(run, monkeypatch):
 
 def test_the_python_api(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    [(_, program)] = examples(ROOT / "docs/api.md")
-    exec(program, {})
-    assert Path("skip2net.py").is_file()
+    exec("\n".join(program for _, program in examples(ROOT / "docs/python.md")), {})
+    assert all(Path(name).is_file() for name in ("gated.svg", "why.png", "gated.onnx", "runs/mine/best.safetensors"))
 
 
 @each_page
