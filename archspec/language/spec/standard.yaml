@@ -73,22 +73,23 @@ blocks:
     layers:
       - conv: {out: $out, kernel: 1, bias: $bias}
 
+  # The blocks below spell `pointwise` out, since many specs have a block of that name with a norm in it.
   self_attention:
     description: Multi-head self-attention between the positions of a map, with its two projections.
     params: {heads: 1, bias: true, dropout: 0, over: $default}
     layers:
-      - {name: qkv, pointwise: {out: 3 * $channels, bias: $bias}}
+      - {name: qkv, conv: {out: 3 * $channels, kernel: 1, bias: $bias}}
       - attention: {heads: $heads, dropout: $dropout, over: $over}
-      - {name: project, pointwise: $channels}
+      - {name: project, conv: {out: $channels, kernel: 1}}
 
   feed_forward:
     description: A two-layer MLP on each position or token.
     params: {expansion: 4, hidden: int($expansion * $channels), act: gelu, dropout: 0}
     layers:
-      - {name: expand, pointwise: $hidden}
+      - {name: expand, conv: {out: $hidden, kernel: 1}}
       - $act
       - {dropout: $dropout, when: $dropout > 0}
-      - {name: project, pointwise: $in_channels}
+      - {name: project, conv: {out: $in_channels, kernel: 1}}
 
   transformer:
     description: A pre-norm transformer layer, self-attention and then an MLP, each with a skip.
@@ -118,9 +119,12 @@ blocks:
       - add:
           shortcut: identity
           main:
-            - bundle: {query: [pointwise: $hidden], key: [pointwise: $hidden], value: [pointwise: $hidden]}
+            - bundle:
+                query: [conv: {out: $hidden, kernel: 1}]
+                key: [conv: {out: $hidden, kernel: 1}]
+                value: [conv: {out: $hidden, kernel: 1}]
             - attention: {scale: 1}
-            - {name: project, pointwise: $in_channels}
+            - {name: project, conv: {out: $in_channels, kernel: 1}}
             - batch_norm: {init: 0}
 
   eca:
@@ -150,8 +154,11 @@ blocks:
       - name: gate
         bundle:
           x: {from: input}
-          rows: [crop: {like: mean.rows, keep: first}, pointwise: $in_channels]
-          columns: [crop: {like: mean.columns, keep: last}, rearrange: c w 1 -> c 1 w, pointwise: $in_channels]
+          rows: [crop: {like: mean.rows, keep: first}, conv: {out: $in_channels, kernel: 1}]
+          columns:
+            - crop: {like: mean.columns, keep: last}
+            - rearrange: c w 1 -> c 1 w
+            - conv: {out: $in_channels, kernel: 1}
       - formula: x * sigmoid(columns) * sigmoid(rows)
 
   simam:
