@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
-from torch import Tensor, fx, nn
+from torch import Tensor, nn
 from torch.nn import functional
 
 from archspec.backend.layers import safe_view, start_values
@@ -64,7 +64,7 @@ def _run(term: terms.Term, values: Mapping[str, Any]) -> Any:
         if 0 < len(argument.shape) < rank:
             arguments[place] = arguments[place][(..., *[None] * (rank - len(argument.shape)))]
     if isinstance(term, terms.Apply):
-        return _apply(term.function, arguments)
+        return _apply(term, arguments)
     if not term.batched:
         return torch.cat(arguments, term.axis - rank)
     has_batch = [argument.batched for argument in term.arguments]
@@ -75,17 +75,20 @@ def _run(term: terms.Term, values: Mapping[str, Any]) -> Any:
     return torch.cat(parts, term.axis - rank)
 
 
-def _apply(function: str, arguments: list[Any]) -> Any:
-    is_tensor = [isinstance(argument, Tensor | fx.Proxy) for argument in arguments]
-    if function in ARITHMETIC or all(is_tensor) or is_tensor == [True, False, False]:
-        return _FUNCTIONS[function](*arguments)
-    # A tensor without axes leaves the type of the result to the others.
-    tensors = [each for each, kept in zip(arguments, is_tensor, strict=True) if kept]
-    options: dict[str, Any] = {"dtype": torch.float64, "device": "cpu"}
-    if tensors:
-        options = {"dtype": tensors[0].dtype, "device": tensors[0].device}
-    whole = [each if kept else torch.full((), each, **options) for each, kept in zip(arguments, is_tensor, strict=True)]
-    return _FUNCTIONS[function](*whole)
+def _apply(term: terms.Apply, arguments: list[Any]) -> Any:
+    function = _FUNCTIONS[term.function]
+    tensors = [value for value, argument in zip(arguments, term.arguments, strict=True) if argument.shape]
+    constants = [isinstance(argument, terms.Constant) for argument in term.arguments]
+    if term.function in ARITHMETIC or len(tensors) == len(arguments) or (tensors and constants == [False, True, True]):
+        return function(*arguments)
+    # These take only tensors. One on the CPU that has no axes goes with tensors of any type, on any device.
+    for place, argument in enumerate(term.arguments):
+        if tensors and constants[place]:
+            arguments[place] = tensors[0].new_full((), arguments[place])
+        elif not argument.shape:
+            number = torch.ones((), dtype=torch.float64, device="cpu") * arguments[place]
+            arguments[place] = number.to(tensors[0]) if tensors else number
+    return function(*arguments)
 
 
 def _reduce(term: terms.Reduce, x: Tensor) -> Any:
