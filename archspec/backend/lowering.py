@@ -65,9 +65,12 @@ _DIRECT: dict[str, Callable[..., nn.Module]] = {
 @singledispatch
 def lower(op: Op, input: Shape, *others: Shape) -> Construction:
     """The layer that runs `op` on samples of these shapes. Joins have none."""
-    if op.key in ("softmax", "log_softmax"):
-        return Construction(nn.Softmax if op.key == "softmax" else nn.LogSoftmax, dim=1)
     return Construction(_DIRECT[op.key], **op.model_dump(exclude_defaults=True))
+
+
+@lower.register
+def _softmax(op: activations.Softmax | activations.LogSoftmax, input: Shape, *others: Shape) -> Construction:
+    return Construction(nn.Softmax if isinstance(op, activations.Softmax) else nn.LogSoftmax, dim=1)
 
 
 def _ranked(name: str, input: Shape, module: object = nn) -> Callable[..., nn.Module]:

@@ -1,7 +1,8 @@
 """A graph at other input sizes."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import Graph, Node
@@ -42,10 +43,22 @@ def resized(graph: Graph, shapes: Sequence[Sequence[int]]) -> Graph:
     return replace(graph, nodes=tuple(nodes))
 
 
+class _Size(NamedTuple):
+    """`(origin + offset) // stride`, a form that any chain of windows keeps."""
+
+    origin: int | tuple[int, int]  # A number, or a node and one of its axes.
+    offset: int = 0
+    stride: int = 1
+
+    def after(self, offset: int, stride: int) -> "_Size":
+        if isinstance(self.origin, int):
+            return _Size((self.origin + offset) // stride)
+        return _Size(self.origin, self.offset + offset * self.stride, self.stride * stride)
+
+
 def may_broadcast(graph: Graph) -> frozenset[int]:
     """The joins that need equal shapes and at some input size may not get them. torch would broadcast there."""
-    # Each size is (size of `origin` + offset) // stride, a form that any chain of windows keeps.
-    sizes: list[tuple[tuple[Hashable, int, int], ...]] = []
+    sizes: list[tuple[_Size, ...]] = []
     doubtful = set()
     for node in graph.nodes:
         shapes = graph.input_shapes(node)
@@ -53,17 +66,13 @@ def may_broadcast(graph: Graph) -> frozenset[int]:
         if len(sources) > 1 and node.op.needs_equal_shapes:
             doubtful.add(node.id)
             sources = {sizes[node.inputs[0]]}
+        elif len(sources) > 1:  # A gate of size 1 is broadcast.
+            sources = {axes for axes in sources if any(size != _Size(1) for size in axes)} or {max(sources, key=len)}
         if len(sources) == 1 and (rule := node.op.size_rule(shapes, node.shape)) is not None:
-            axes = zip(sources.pop(), rule, strict=True)
-            sizes.append(
-                tuple((at, offset + more * stride, stride * step) for (at, offset, stride), (more, step) in axes)
-            )
+            sizes.append(tuple(size.after(*step) for size, step in zip(sources.pop(), rule, strict=True)))
+        elif (not sources) if shapes else node.id in graph.fixed_inputs:
+            sizes.append(tuple(map(_Size, node.shape[1:])))
         else:
-            is_constant = not sources if shapes else node.id in graph.fixed_inputs
-            axes_of = enumerate(node.shape[1:])
-            sizes.append(tuple((size if is_constant else (node.id, axis), 0, 1) for axis, size in axes_of))
-    return (
-        frozenset()
-        if graph.fixed_inputs >= {node.id for node in graph.inputs if node.shape[1:]}
-        else frozenset(doubtful)
-    )
+            sizes.append(tuple(_Size((node.id, axis)) for axis in range(1, len(node.shape))))
+    is_fixed = all(node.id in graph.fixed_inputs or not node.shape[1:] for node in graph.inputs)
+    return frozenset(() if is_fixed else doubtful)

@@ -4,6 +4,7 @@ import inspect
 from importlib.resources import files
 from typing import Literal, get_args, get_origin
 
+from archspec.language.spec.signatures import written_fields
 from archspec.ops import OPS
 from archspec.ops.fields import show
 
@@ -25,6 +26,10 @@ Max pools pad with minus infinity, and a pool with `same` must state its stride.
 
 For `init`, `pytorch` is the layer's own; `he` is normal with variance 2 / fan-in; `xavier` is uniform; `trunc_normal`
 has a standard deviation of 0.02 and is cut at twice that.
+
+Convolutions, `lrn`, `pad`, `upsample` and the pools that are not global take one to three spatial dimensions. The language's page
+says how [formulas](language.md#formulas) and [patterns](language.md#moving-axes-and-attention) are written, and you can
+add [ops in Python](plugins.md).
 """
 
 BLOCKS = """\
@@ -38,7 +43,9 @@ are `state_dict` keys.
 def describe(name, field):
     words = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
     choices = f" One of {', '.join(f'`{word}`' for word in words)}." if words else ""
-    default = "required" if field.is_required() else "" if field.default is None else f"`{show(field.default)}`"
+    default = (
+        "required" if field.is_required() else "" if field.default in (None, (), {}) else f"`{show(field.default)}`"
+    )
     return f"| `{name}` | {default} | {field.description}{choices} |"
 
 
@@ -51,7 +58,7 @@ def family(ops):
     for op in ops:
         if op.model_fields:
             lines += [f"### `{op.key}`", "", summary(op), "", "| Field | Default | Meaning |", "|---|---|---|"]
-            lines += [*(describe(name, field) for name, field in op.model_fields.items()), ""]
+            lines += [*(describe(name, field) for name, field in written_fields(op).model_fields.items()), ""]
     if bare := [f"| `{op.key}` | {summary(op)} |" for op in ops if not op.model_fields]:
         lines += ["### Without fields", "", "| Op | Does |", "|---|---|", *bare, ""]
     return lines

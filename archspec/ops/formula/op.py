@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
-from pydantic import Field, SkipValidation, model_serializer
+from pydantic import SkipValidation, model_serializer
 
 from archspec.diagnostics import quoted, suggest
 from archspec.ops.base import MAX_RANK, Op, OpError, Saved, Shape, Stored
@@ -15,7 +15,7 @@ from archspec.ops.fields import count, number, show
 from archspec.ops.formula import costs
 from archspec.ops.formula.parser import Evaluate, parse
 from archspec.ops.formula.shapes import Typer
-from archspec.ops.formula.terms import Apply, Einsum, Index, Name, Program, Reduce, Term, text
+from archspec.ops.formula.terms import Apply, Constant, Einsum, Index, Name, Program, Reduce, Term, text
 from archspec.ops.weighted import INITS
 
 
@@ -33,9 +33,9 @@ class Formula(Op):
     reach = "terms"
     reads_bundle = True
 
-    result: SkipValidation[Term] = Field(description="The expression that it gives.")
-    let: SkipValidation[tuple[tuple[str, Term], ...]] = Field(default=(), description="Named steps, in order.")
-    trained: tuple[Weight, ...] = Field(default=(), description="`{NAME: {shape, init}}` for each trained tensor.")
+    result: SkipValidation[Term]
+    let: SkipValidation[tuple[tuple[str, Term], ...]] = ()
+    trained: tuple[Weight, ...] = ()
     operands: tuple[str, ...] = ("x",)
 
     @classmethod
@@ -116,6 +116,23 @@ class Formula(Op):
 
     def is_view(self, input: Shape, training: bool) -> bool:
         return len(self.operands) == 1 and all(isinstance(term, Name | Index) for term in self.program.walk())
+
+    def size_rule(self, inputs: Sequence[Shape], output: Shape) -> Sequence[tuple[int, int]] | None:
+        """A map keeps its size where only elementwise functions lie between it and the result."""
+        program = self.typed(*inputs)
+        keeps = {name for name, shape in zip(self.operands, inputs, strict=True) if shape[1:] == output[1:]}
+
+        def keeps_size(term: Term) -> bool:
+            if isinstance(term, Name):
+                return term.name in keeps
+            return isinstance(term, Apply) and any(map(keeps_size, term.arguments))
+
+        keeps.update(name for name, term in program.steps if keeps_size(term))
+        # A term of another size could be what the map is broadcast to.
+        plain = all(isinstance(term, Name | Constant | Apply | Reduce) for term in program.walk())
+        plain = plain and all(math.prod(weight.shape[1:]) == 1 for weight in self.trained)
+        spread = math.prod(output[1:]) > 1
+        return [(0, 1)] * (len(output) - 1) if plain and spread and keeps_size(program.result) else None
 
     def size_sources(self, inputs: Sequence[Shape]) -> Sequence[int]:
         """None if the result keeps its shape on inputs of twice the size, as after a mean over `space`."""
