@@ -62,15 +62,17 @@ class Reference(Ops):
         self.longest_period = 1  # Of the pattern in which a resize reads the first spatial axis.
         self.edits, self.places = [], defaultdict(set)
         self.counts = {}  # Of the numbered parts of each path.
+        self.own_results = {}  # Of the calls after which an edit has inserted a layer.
         self.calls = {}  # The layer and place of each op and block that ran, by its path.
         self.runs = defaultdict(list)  # The paths at which each layer that reads `$run` has run.
 
     def run(self, spec, inputs):
         self.edits, x = spec.get("edits", []), next(iter(inputs.values()))
-        for _ in range(2 if not self.runs and "$run" in str(spec) else 1):
-            self.einsum_macs, self.outputs = 0, {}
-            named = {name: (each, None, None) for name, each in {**inputs, "input": x}.items()}
-            y = self.chain(spec["layers"], x, Place("", {}, named, spec["blocks"]))
+        known, self.einsum_macs, self.outputs = len(self.runs), 0, {}
+        named = {name: (each, None, None) for name, each in {**inputs, "input": x}.items()}
+        y = self.chain(spec["layers"], x, Place("", {}, named, spec["blocks"]))
+        if len(self.runs) > known:  # Only now is `$runs` known.
+            return self.run(spec, inputs)
         self.outputs = {**(y if isinstance(y, dict) else {"out": y}), **self.outputs}
         return self.outputs
 
@@ -82,7 +84,7 @@ class Reference(Ops):
             inner = place.at(layer.get("name", key if counts[key] == 1 else f"{key}_{counts[key]}"))
             if value_of(layer.get("when", True), place.reading(x).variables):
                 x = self.loop(layer, place.named[layer["from"]][0] if "from" in layer else x, inner)
-            place.named[layer.get("name")] = (x, layer, inner)
+            place.named[layer.get("name")] = (self.own_results.pop(inner.path, x), layer, inner)
         return x
 
     def loop(self, layer, x, place):
@@ -124,6 +126,7 @@ class Reference(Ops):
             new = later._replace(path=f"{place.path}+{number}")  # It has no weights, so its name is no matter.
             x = self.edited(edit["insert"], x, new) if action == "before" else x
             x = self.edited(layer, x, later)
+            self.own_results.setdefault(place.path, x)
             return self.edited(edit["insert"], x, new) if action == "after" else x
         return self.call(layer, key, x, place._replace(first_edit=0).reading(x))
 
@@ -180,7 +183,7 @@ class Reference(Ops):
         inner = Place(place.path, params, {"input": (x, None, None)}, content["blocks"], network=place.path)
         y = self.chain([layer for layer in layers if "head" not in layer], x, inner)
         place.named.update({f"{place.path.split('.')[-1]}.{name}": found for name, found in inner.named.items()})
-        return y
+        return inner.named[content["until"]][0] if "until" in content else y
 
     def head(self, content, x, place):
         self.outputs[place.path] = self.chain(content["layers"], x, place)
