@@ -43,7 +43,8 @@ def run_after(preparation, *arguments):
 )
 def test_a_disk_that_fills_up(command, file):
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (300, 300))"
-    assert one_line(run_after(limit, command, "lenet5", "-o", file)).startswith(f"error: cannot write {file}")
+    result = run_after(limit, command, "lenet5", "-o", file, *["--force"] * (command == "compile"))
+    assert one_line(result).startswith(f"error: cannot write {file}")
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs Linux's full device")
@@ -75,7 +76,7 @@ def test_a_closed_pipe():
 
 def test_ctrl_c():
     process = subprocess.Popen(
-        [*COMMAND, "compile", "lenet5", "-o", "earlier.py"],
+        [*COMMAND, "compile", "lenet5", "-o", "earlier.py", "--force"],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
@@ -106,7 +107,7 @@ def test_cuda_without_a_gpu():
 
 
 def test_out_of_memory():
-    result = run_cli("compile", "lenet5", "--batch", 10**12, "--device", "cpu", "-o", "earlier.py")
+    result = run_cli("compile", "lenet5", "--batch", 10**12, "--device", "cpu", "-o", "earlier.py", "--force")
     assert one_line(result).startswith("error: out of memory")
 
 

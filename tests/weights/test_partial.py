@@ -188,3 +188,16 @@ def test_a_stem_is_adapted_to_other_channels_as_timm_does(channels, tmp_path):
     torch.testing.assert_close(model.conv_bn.conv.weight, adapt_input_conv(channels, stored.conv_bn.conv.weight))
     assert f"adapted   conv_bn.conv (3 -> {channels} input channels)" in str(report)
     assert report.preprocessing.mean == pytest.approx([0.3] if channels == 1 else ([0.1, 0.2, 0.6] * 3)[:channels])
+
+
+def test_an_encoders_weights_go_into_a_network_layer(tmp_path):
+    encoder = archspec.load("resnet18", input=[3, 64, 64])
+    stored = encoder.compile("cpu", outputs=["stage.3"]).eval()
+    encoder.save_weights(stored, tmp_path / "w")
+    unet = archspec.load("unet_resnet18", input=[3, 64, 64])
+    model = unet.compile("cpu", outputs=["encoder"]).eval()
+    report = unet.load_weights(model, tmp_path / "w", partial=True)
+    assert report.dropped == ("classifier",)
+    assert not [path for path in report.new if path.startswith("encoder")]
+    batch = torch.randn(1, 3, 64, 64)
+    assert torch.equal(model(batch)["encoder"], stored(batch)["stage.3"])
