@@ -13,7 +13,7 @@ import numpy
 from PIL import Image
 
 from archspec.data.arrays import Array, OnDisk, Stacked, channels_first, chunks, digest, is_whole, to_tensor
-from archspec.data.decoding import MODES, Item, as_shown, decode, in_threads, naming
+from archspec.data.decoding import LARGE, MODES, Item, as_shown, decode, in_threads, naming
 from archspec.data.listing import refuse
 from archspec.diagnostics import ArchspecError
 from archspec.ops.base import Shape
@@ -22,7 +22,7 @@ from archspec.progress import Reporter
 Items = Stacked | Sequence[Any]  # Rows of one array, or else paths, pictures or arrays.
 Found = TypeVar("Found")
 
-_SURVEY_SIZE = (512, 512)  # Larger JPEGs are reduced as they are decoded, which still finds their faults.
+_SURVEY_SIZE = (128, 128)  # Large JPEGs are reduced as they are decoded, which still finds their faults.
 _KEPT_PIXELS = 2**26  # Pictures so small that all of them come to less are decoded only once.
 
 
@@ -153,7 +153,7 @@ def _look_at(item: Item, shape: Shape, most_pixels: int) -> _Facts:
         as_shown(data, shape[0])
     translucent = data.has_transparency_data and data.convert("RGBA").getchannel("A").getextrema() != (255, 255)
     values = to_tensor(data.convert("RGBA" if translucent else "L" if data.mode == "L" else "RGB")).numpy()
-    kept = data.copy() if math.prod(size) <= most_pixels and size == data.size[::-1] else None
+    kept = data.copy() if math.prod(size) <= min(most_pixels, LARGE) else None
     return _Facts(0, 255, True, values.dtype, True, size, digest(values), kept)
 
 

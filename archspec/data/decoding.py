@@ -30,8 +30,9 @@ DEEP_WHITE = 65535
 
 # By EXIF orientation: quarter turns to the left, and whether to mirror first.
 _UPRIGHT = {2: (0, True), 3: (2, False), 4: (2, True), 5: (1, True), 6: (3, False), 7: (3, True), 8: (1, False)}
-# A JPEG is decoded at no less than this many times the size that is needed, as in Pillow's `thumbnail`.
+# A JPEG of over LARGE pixels is decoded smaller, but at this many times the size that is needed, as `thumbnail` does.
 _DRAFT_MARGIN = 2
+LARGE = 10**6
 
 Item = Path | Image.Image | Array
 Given = TypeVar("Given")
@@ -100,7 +101,7 @@ def decode(item: Item, shape: Shape, deep: bool = True, least: Shape | None = No
         if deep and isinstance(item, Path) and (colours := _deep_colours(item, image)) is not None:
             array = _upright_array(numpy.moveaxis(colours, -1, 0), _orientation(image))
             return Decoded(array, array.shape[1:], True)
-        if least and isinstance(item, Path):
+        if least and isinstance(item, Path) and math.prod(size) > LARGE:
             image.draft(None, (math.ceil(_DRAFT_MARGIN * max(least)),) * 2)
         drafted = image.size != size[::-1]
         shown = upright(image)

@@ -56,11 +56,10 @@ def find_inputs(items: Any, graph: Graph) -> list[Given]:
     for item in [items] if _is_one(items, shapes) else items:
         if isinstance(item, Mapping) and set(item) == set(names):
             item = tuple(item[name] for name in names)
+        elif _is_archive(item):
+            item = _read_archive(Path(item), names)
         elif len(names) == 1:
             item = (item,)
-        elif isinstance(item, str | os.PathLike) and suffix_of(path := Path(item)) == ".npz":
-            with naming(path), numpy.load(path, allow_pickle=False) as arrays:
-                item = tuple(arrays[name] for name in names)
         if not isinstance(item, tuple | list) or len(item) != len(names):
             raise ArchspecError(
                 f"{graph.name} takes {', '.join(names)}: give a tuple or a mapping of them, or an .npz file"
@@ -82,8 +81,20 @@ def _is_one(items: Any, shapes: list[Shape]) -> bool:
         return not isinstance(items, Iterable)
     if len(shapes) == 1:
         return isinstance(items[0], int | float)
-    is_archive = isinstance(items[0], str | os.PathLike) and suffix_of(Path(items[0])) == ".npz"
-    return not is_archive and not isinstance(items[0], tuple | list | Mapping)
+    return not _is_archive(items[0]) and not isinstance(items[0], tuple | list | Mapping)
+
+
+def _is_archive(item: Any) -> bool:
+    return isinstance(item, str | os.PathLike) and suffix_of(Path(item)) == ".npz"
+
+
+def _read_archive(path: Path, names: list[str]) -> tuple[Any, ...]:
+    with naming(path), numpy.load(path, allow_pickle=False) as arrays:
+        if len(names) == 1 and names[0] not in arrays:
+            names = list(arrays) if len(arrays) == 1 else ["x"]
+        if not set(names) <= set(arrays):
+            raise ValueError(f"it holds {', '.join(arrays)}, not {' and '.join(names)}")
+        return tuple(arrays[name] for name in names)
 
 
 def _expand(item: Item, shape: Shape) -> list[tuple[str, Item]]:

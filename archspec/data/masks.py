@@ -209,7 +209,9 @@ def _is_blurred(codes: Array, pixels: Array) -> bool:
 
 def _ignored(codes: Array, ignore: str | int, tally: Array, titles: Sequence[str]) -> Array:
     if ignore != "auto":
-        return numpy.isin(codes, () if isinstance(ignore, str) else (ignore, _COLOUR | ignore))
+        if isinstance(ignore, int) and codes.max() >= _COLOUR > ignore > 255:  # A colour, as 0xRRGGBB.
+            ignore = int(_colour_codes(numpy.frombuffer(ignore.to_bytes(3), numpy.uint8)))
+        return numpy.isin(codes, () if isinstance(ignore, str) else ignore)
     others = numpy.unique(codes[(codes >= 0) & (codes != 255)])
     if codes.tolist() == [0, 1, 255] and not tally[:, 1:].all(1).any():
         one, white = (titles[int(tally[:, column].argmax())] for column in (1, 2))

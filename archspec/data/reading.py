@@ -1,6 +1,5 @@
 """From what `--data` names to a data set whose every sample has been read once and fits the network."""
 
-import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,13 +7,13 @@ from typing import Any
 
 import numpy
 
-from archspec.data.arrays import Array, OnDisk, is_whole
+from archspec.data.arrays import Array, OnDisk
 from archspec.data.columns import Column, Items, name_of, read_columns, survey
 from archspec.data.dataset import Dataset, Samples, Target
-from archspec.data.decoding import decode, naming
-from archspec.data.labels import are_flags, is_one_hot, read_labels, read_values
+from archspec.data.inferring import infer_task
+from archspec.data.labels import read_labels, read_values
 from archspec.data.listing import SPLITS, refuse
-from archspec.data.masks import Masks, read_codes, read_masks
+from archspec.data.masks import Masks, read_masks
 from archspec.data.readers.downloads import DOWNLOADS, download, find_download
 from archspec.data.readers.finding import read_path
 from archspec.data.readers.layout import Layout, Wanted
@@ -26,7 +25,6 @@ from archspec.ops.base import show_shape
 from archspec.progress import SILENT, Reporter
 
 _DENSE = ("segmentation", "restoration")
-_SAY_WHICH = "set the recipe's `task`"
 
 
 def read_dataset(
@@ -55,7 +53,7 @@ def read_dataset(
         ]
         items, places = [part.targets for part in parts], [part.places[-1] for part in parts]
         given = _flat_targets(items, places, wanted, reporter)
-        task = task or layout.task or _infer(items[0], given, places[0], graph, wanted)
+        task = task or layout.task or infer_task(items[0], given, places[0], graph, wanted)
         if (task in _DENSE) != (given is None):
             kind = "a mask or a picture" if given is None else "a label or numbers"
             raise ArchspecError(f"{name} gives {kind} for each sample, which is not what {task} needs")
@@ -141,50 +139,6 @@ def _flat_targets(items: list[Items], places: list[str], wanted: Wanted, reporte
         each[:] if isinstance(each, numpy.ndarray | OnDisk) else numpy.stack(survey([each], [where], look, reporter)[0])
         for each, where in zip(items, places, strict=True)
     ]
-
-
-def _infer(items: Items, given: list[Array] | None, where: str, graph: Graph, wanted: Wanted) -> TaskName:
-    if given is None:
-        return _infer_dense(items, where, wanted)
-    if given[0].dtype.kind not in "biuf":
-        return "classification"
-    if not all(map(is_whole, given)):
-        return "regression"
-    if given[0][0].size > 1:
-        if not all(map(are_flags, given)):
-            return "regression"
-        one_hot = all(is_one_hot(each.reshape(len(each), -1)) for each in given)
-        return "classification" if one_hot and graph.output_kind() != "sigmoid" else "multilabel"
-    distinct, outputs = len(numpy.unique(numpy.concatenate([each.ravel() for each in given]))), math.prod(wanted.output)
-    if outputs == 1 and distinct > 2:
-        return "regression"
-    if distinct > max(outputs, 20, sum(map(len, given)) // 3):
-        raise ArchspecError(f"{where} has {distinct:,} whole numbers, which could be classes or amounts; {_SAY_WHICH}")
-    return "classification"
-
-
-def _infer_dense(items: Items, where: str, wanted: Wanted) -> TaskName:
-    """Masks have few values, and pictures many."""
-    codes: set[int] = set()
-    for row in range(0, len(items), max(1, len(items) // 32)):
-        try:
-            with naming(where):
-                codes.update(numpy.unique(read_codes(items[row], wanted.rank)).tolist())
-        except ArchspecError:  # If it is no picture either, reading it as one will say so.
-            return "restoration"
-    channels, shape = wanted.output[0], next(iter(wanted.inputs.values()))
-    if len(codes) > max(64, channels + 1) or wanted.output[-1] > shape[-1]:
-        return "restoration"
-    if len(codes - {255}) <= max(2, channels):
-        return "segmentation"
-    try:
-        with naming(where):
-            fits = channels in (1, 3) and decode(items[0], wanted.output)
-    except ArchspecError:
-        fits = False
-    if fits:
-        raise ArchspecError(f"{where} has {len(codes)} values, and could hold masks or pictures; {_SAY_WHICH}")
-    return "segmentation"
 
 
 def _check_sizes(splits: Sequence[Samples], places: Sequence[str], wanted: Wanted) -> None:

@@ -95,7 +95,8 @@ class Sampler:
             with keeping_generators() if order.recipe or self.fetcher else contextlib.nullcontext():
                 if order.recipe or self.fetcher:
                     seed_all(order.seed)
-                each = map if self.fetcher or self.is_stacked else in_threads
+                in_memory = self.is_stacked or self.columns[0].decoded or len(self._kept) >= len(self.samples)
+                each = map if self.fetcher or in_memory else in_threads
                 runs = [list(run) for _, run in itertools.groupby(rows.tolist())]  # Patches of one sample.
                 read = each(lambda run: (self._sample(run[0], order), run), runs)
                 samples = [self._changed(own, order.recipe) for own, run in read for _ in run]

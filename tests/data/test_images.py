@@ -17,7 +17,7 @@ from archspec.data.decoding import as_shown, decode, naming
 from archspec.data.images import Preprocessing
 from archspec.data.inputs import find_inputs, prepare_inputs
 from archspec.diagnostics import ArchspecError
-from tests.data.support import everything, loader, network, noise, save
+from tests.data.support import everything, loader, network, noise, npz, save
 
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
@@ -210,6 +210,16 @@ def test_arrays_in_any_form_are_fitted_as_their_files_are(tmp_path, channels, sh
         assert (each.inputs[0] - steps.prepare(save(tmp_path / "a.png", pixels))).abs().max() < 1.6 / 255
     [failure] = prepare_inputs(find_inputs(pixels / 64 - 2, graph), graph, steps)
     assert "sample 0: its values run from -2" in str(failure)
+
+
+def test_several_inputs_are_given_in_any_form(tmp_path):
+    graph = network("{a: [2, 5], b: [3]}", "concat: [{from: a, flatten: }, {from: b, identity: }], linear: 2")
+    a, b = numpy.ones((4, 2, 5)), numpy.arange(12.0).reshape(4, 3)
+    for given in ((a, b), {"b": b, "a": a}, list(zip(a, b, strict=True)), npz(tmp_path, a=a, b=b)):
+        assert numpy.array_equal([sample.items[1] for sample in find_inputs(given, graph)], b)
+    assert (
+        len(find_inputs((a[0], b[0]), graph)) == 1 and len(find_inputs(npz(tmp_path, x=b), network((3,), "relu"))) == 4
+    )
 
 
 def test_predicting_passes_over_the_files_that_training_does(tmp_path):

@@ -106,6 +106,8 @@ def test_a_task_that_is_in_doubt_must_be_named(tmp_path):
     for targets, graph in [(numpy.arange(50), network()), (noise(50, 8, 8, below=9), dense(out=1))]:
         with pytest.raises(ArchspecError, match=r"could .* set the recipe's `task`"):
             read(npz(tmp_path, x=noise(50, 8, 8), y=targets), graph)
+    with pytest.raises(ArchspecError, match="as masks do after `ToTensor`"):
+        read(npz(tmp_path, x=noise(4, 8, 8), y=noise(4, 1, 8, 8, below=3) / 255), dense())
     with pytest.raises(ArchspecError, match="not what segmentation needs"):
         read(npz(tmp_path, x=noise(4, 8, 8), y=numpy.arange(4)), task="segmentation")
 

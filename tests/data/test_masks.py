@@ -1,5 +1,6 @@
 """Inputs paired with masks or pictures."""
 
+import nibabel
 import numpy
 import pytest
 import tifffile
@@ -12,7 +13,7 @@ from archspec.data.splits import divide
 from archspec.data.writing import write_mask, write_overlay, write_picture
 from archspec.diagnostics import ArchspecError
 from archspec.language.spec.recipe import Recipe
-from tests.data.support import dense, everything, loader, noise, npz, read, save
+from tests.data.support import dense, everything, loader, network, noise, npz, read, save
 
 MASKS = noise(4, 8, 8, below=3)
 COLOURS = numpy.array([(0, 0, 0), (0, 200, 0), (255, 0, 0)], numpy.uint8)
@@ -70,6 +71,8 @@ def test_ignored_values(tmp_path):
     write(tmp_path, masks)
     for ignore, indexes in [("auto", [0, 1, IGNORED]), ("none", [0, 1, 2]), (0, [IGNORED, 0, 1])]:
         assert numpy.array_equal(everything(tmp_path, dense(), ignore=ignore)[1], numpy.array(indexes)[MASKS])
+    write(tmp_path, COLOURS[MASKS])
+    assert read(tmp_path, dense(), ignore=0x00C800).classes == ("#000000", "#ff0000")
     data = npz(tmp_path, x=noise(4, 8, 8), y=MASKS.astype(int) - 1)
     assert numpy.array_equal(everything(data, dense())[1], numpy.array([IGNORED, 0, 1])[MASKS])
 
@@ -128,8 +131,6 @@ def test_photos_of_other_sizes_are_stretched_and_can_be_scored_at_their_own(tmp_
 
 @pytest.mark.parametrize("suffix", [".npy", ".tif", ".nii.gz"])
 def test_volumes_in_files(tmp_path, suffix):
-    import nibabel
-
     masks = noise(2, 5, 6, 7, below=3)
     for folder, volumes in (("imagesTr", masks.astype(numpy.int16) * 500 - 100), ("labelsTr", masks)):
         (tmp_path / folder).mkdir()
@@ -167,8 +168,6 @@ def test_written_pictures_read_back(tmp_path, channels, deep):
     values = torch.rand(channels, 8, 8)
     (tmp_path / "a").mkdir()
     write_picture(tmp_path / "a" / "1.2", values, True, deep)
-    from tests.data.support import network
-
     assert (everything(tmp_path, network((channels, 8, 8)))[0][0] - values).abs().max() < (1e-5 if deep else 0.002)
 
 

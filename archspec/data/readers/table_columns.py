@@ -30,8 +30,7 @@ def read_tables(tables: dict[str, Table], wanted: Wanted) -> Layout:
         _check_rows(table, problems)
     refuse(problems, "rows cannot be used")
     inputs, targets = _roles(first, wanted)
-    as_text = len(targets) == 1 and wanted.task != "regression" and not _is_numeric(first.column(targets[0]))
-    as_text |= len(targets) == 1 and wanted.task == "multilabel" and not set(first.column(targets[0])) <= {"0", "1"}
+    as_text = len(targets) == 1 and _is_text(first.column(targets[0]), wanted.task)
     unlabelled: list[Path] = []
     splits: list[str] = []
     columns: list[list[Any]] = [[] for _ in (*inputs, targets)]
@@ -69,6 +68,15 @@ def read_tables(tables: dict[str, Table], wanted: Wanted) -> Layout:
     )
     notes += ignoring(unlabelled, first.path.parent, "it has no targets")
     return Layout(parts, class_names(first.path.parent), task, notes, columns=names)
+
+
+def _is_text(cells: Sequence[str], task: TaskName | None) -> bool:
+    """Whether a lone column of targets holds names."""
+    if task == "multilabel":
+        return not set(cells) <= {"0", "1"}
+    if task == "classification":
+        return not all(is_number(cell) and cell[-1].isdecimal() for cell in cells)
+    return task != "regression" and not _is_numeric(cells)
 
 
 def _is_numeric(cells: Sequence[str]) -> bool:

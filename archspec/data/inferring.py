@@ -1,0 +1,69 @@
+"""Which task the targets and the network's output leave no doubt about."""
+
+import math
+
+import numpy
+
+from archspec.data.arrays import Array, is_whole
+from archspec.data.columns import Items
+from archspec.data.decoding import decode, naming
+from archspec.data.labels import are_flags, is_one_hot
+from archspec.data.masks import read_codes
+from archspec.data.readers.layout import Wanted
+from archspec.diagnostics import ArchspecError
+from archspec.graph.graph import Graph
+from archspec.language.spec.recipe import TaskName
+
+_SAY_WHICH = "set the recipe's `task`"
+
+
+def infer_task(items: Items, given: list[Array] | None, where: str, graph: Graph, wanted: Wanted) -> TaskName:
+    """`given` is each split's labels or numbers, or None if `items` are masks or pictures."""
+    if given is None:
+        return _infer_dense(items, where, wanted)
+    if given[0].dtype.kind not in "biuf":
+        return "classification"
+    if not all(map(is_whole, given)):
+        return "regression"
+    if given[0][0].size > 1:
+        if not all(map(are_flags, given)):
+            return "regression"
+        one_hot = all(is_one_hot(each.reshape(len(each), -1)) for each in given)
+        return "classification" if one_hot and graph.output_kind() != "sigmoid" else "multilabel"
+    distinct, outputs = len(numpy.unique(numpy.concatenate([each.ravel() for each in given]))), math.prod(wanted.output)
+    if outputs == 1 and distinct > 2:
+        return "regression"
+    if distinct > max(outputs, 20, sum(map(len, given)) // 3):
+        raise ArchspecError(f"{where} has {distinct:,} whole numbers, which could be classes or amounts; {_SAY_WHICH}")
+    return "classification"
+
+
+def _infer_dense(items: Items, where: str, wanted: Wanted) -> TaskName:
+    """Masks have few values, and pictures many."""
+    codes: set[int] = set()
+    for row in range(0, len(items), max(1, len(items) // 32)):
+        try:
+            with naming(where):
+                codes.update(numpy.unique(read_codes(items[row], wanted.rank)).tolist())
+        except ArchspecError:  # If it is no picture either, reading it as one will say so.
+            if (
+                isinstance(item := items[row], numpy.ndarray)
+                and 1 < len(numpy.unique(item)) <= wanted.output[0] + 1 > 2
+            ):
+                raise ArchspecError(
+                    f"{where} holds a few fractions, as masks do after `ToTensor`; give whole numbers, or {_SAY_WHICH}"
+                ) from None
+            return "restoration"
+    channels, shape = wanted.output[0], next(iter(wanted.inputs.values()))
+    if len(codes) > max(64, channels + 1) or wanted.output[-1] > shape[-1]:
+        return "restoration"
+    if len(codes - {255}) <= max(2, channels):
+        return "segmentation"
+    try:
+        with naming(where):
+            fits = channels in (1, 3) and decode(items[0], wanted.output)
+    except ArchspecError:
+        fits = False
+    if fits:
+        raise ArchspecError(f"{where} has {len(codes)} values, and could hold masks or pictures; {_SAY_WHICH}")
+    return "segmentation"
