@@ -49,7 +49,7 @@ def command(
     # torch is imported only once the spec is known to be right.
     from archspec.api.compiling import check_analysis, try_device
     from archspec.backend.devices import choose_device
-    from archspec.exporters import check_target, export
+    from archspec.exporters import check_target
 
     chosen, analysis = choose_device(device), network.analyze()
     with default_output(output, network.name, ".py", force) as path:
@@ -69,14 +69,8 @@ def command(
             tuned = f"gives the plain module's outputs {trial.tuned}"
             _show("tuned", tuned if trial.is_tuned else "no: the network magnifies rounding, so it runs as it is")
             _show("latency", f"{trial.latency} for a batch of {batch}")
-        _show(
-            "wrote",
-            str(
-                opened.export(path, force)
-                if opened
-                else export(network.graph, model, path, spec=network.text(), force=force)
-            ),
-        )
+        written = opened.export(path, force) if opened else network.export(path, model, force=force)
+        _show("wrote", str(written))
 
     if (path.suffix.lower() == ".py") == (weights is not None):
         held = f"holds no weights; load {weights} into it" if weights else "holds untrained weights; see --weights"

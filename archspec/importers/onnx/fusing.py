@@ -1,0 +1,140 @@
+"""Puts back together the layers that exporters write as several nodes."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from archspec.importers.onnx.operators import EACH_VALUE
+from archspec.importers.onnx.reading import Model, Node, needed_for
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "Gelu": functional.gelu,
+    "TanhGelu": partial(functional.gelu, approximate="tanh"),
+    "Swish": functional.silu,
+    "Mish": functional.mish,
+    "HardSwish": functional.hardswish,
+    "TorchHardSigmoid": functional.hardsigmoid,
+}
+_LONGEST_ACTIVATION = 10  # Nodes.
+
+# A pattern is an op with a pattern for each input, or a word that stands for one tensor throughout.
+Pattern = str | tuple[Any, ...]
+Match = dict[str, Any]  # The tensor for each word, and the outermost node of each op.
+
+_CENTRED = ("Sub", "x", ("ReduceMean", "x"))
+_LAYER_NORMS = [
+    ("Add", ("Mul", ("Div", _CENTRED, ("Sqrt", ("Add", ("ReduceMean", square), "eps"))), "weight"), "bias")
+    for square in (("Pow", _CENTRED, "two"), ("Mul", _CENTRED, _CENTRED))
+]
+_GROUPS = ("Reshape", ("InstanceNormalization", ("Reshape", "x"), "ones", "zeros"))
+_GROUP_NORM = ("Add", ("Mul", _GROUPS, "weight"), "bias")
+_LINEAR = ("Add", ("MatMul", "x", "weight"), "bias")
+
+
+def fused(model: Model) -> Model:
+    model = _without_copies(model)
+    fuser = _Fuser(model)
+    nodes = [fuser.layer(node) or fuser.activation(node) or node for node in model.nodes]
+    return replace(model, nodes=needed_for(nodes, model.outputs))
+
+
+def _without_copies(model: Model) -> Model:
+    """A node that changes nothing would make one use of a block differ from the others."""
+    originals: dict[str, str] = {}
+    nodes = []
+    for node in model.nodes:
+        inputs = [originals.get(name, name) for name in node.inputs]
+        settings = [node.attributes.get(name, [1]) for name in ("kernel_shape", "strides")]
+        is_idle_pool = (
+            node.op in ("MaxPool", "AveragePool")
+            and {*settings[0], *settings[1]} == {1}
+            and not any(node.attributes.get("pads", ()))
+        )
+        is_copy = is_idle_pool or (node.op in ("Identity", "Concat", "Sum") and len(inputs) == 1)
+        if is_copy and node.outputs[0] not in model.outputs:
+            originals[node.outputs[0]] = inputs[0]
+        else:
+            nodes.append(replace(node, inputs=inputs))
+    return replace(model, nodes=nodes)
+
+
+class _Fuser:
+    def __init__(self, model: Model) -> None:
+        self.model, self.constants = model, model.constants
+        self.makers = {name: node for node in model.nodes for name in node.outputs}
+        self.probe = torch.linspace(-9, 9, 73, dtype=torch.float64, device="cpu")
+        # For a tensor that is a function of each value of an earlier one, that function's values on the probe.
+        self.curves: dict[str, dict[str, tuple[Tensor, int]]] = {}
+
+    def activation(self, node: Node) -> Node | None:
+        """Exporters spell one function in many ways, so it is known by its values."""
+        operands = [name for name in node.inputs if name and name not in self.constants]
+        numbers = {name: self.constants[name] for name in node.inputs if name in self.constants}
+        if node.op not in EACH_VALUE or any(array.size != 1 for array in numbers.values()):
+            return None
+        known = [{**self.curves.get(name, {}), name: (self.probe, 0)} for name in operands]
+        curves = self.curves[node.outputs[0]] = {}
+        for source in (source for source in known[0] if all(source in each for each in known)):
+            given = {name: each[source][0] for name, each in zip(operands, known, strict=True)}
+            given |= {name: self.probe.new_tensor(array.item()) for name, array in numbers.items()}
+            if (length := 1 + max(each[source][1] for each in known)) <= _LONGEST_ACTIVATION:
+                curves[source] = EACH_VALUE[node.op](*map(given.get, node.inputs), **node.attributes), length
+        for source, (values, length) in curves.items():
+            for op, function in ACTIVATIONS.items() if length > 1 or node.op == "HardSigmoid" else ():
+                if torch.allclose(values, function(self.probe), rtol=1e-5, atol=1e-5):
+                    return Node(op, [source], node.outputs, modules=node.modules)
+        return None
+
+    def layer(self, node: Node) -> Node | None:
+        name, constants = node.outputs[0], self.constants
+
+        def made(op: str, found: Match, like: str, **attributes: Any) -> Node:
+            inputs = [found.get(word, "") for word in ("x", "weight", "bias")]
+            return Node(op, inputs, node.outputs, attributes, modules=found[like].modules)
+
+        for found in self._found(name, _LINEAR):
+            weight, bias = constants[found["weight"]], constants[found["bias"]]
+            if weight.ndim == 2 and bias.shape[-1:] == weight.shape[1:] and bias.size == weight.shape[1]:
+                return made("Linear", found, "MatMul")
+        for found in self._found(name, *_LAYER_NORMS):
+            mean, sizes = found["ReduceMean"], {constants[found[word]].shape for word in ("weight", "bias")}
+            axes = constants.get(mean.inputs[-1], mean.attributes.get("axes", ()))
+            is_square = "two" not in found or constants[found["two"]].tolist() in (2, [2])
+            if is_square and list(axes) == [-1] and len(sizes) == len(min(sizes)) == constants[found["eps"]].size == 1:
+                return made("LayerNormalization", found, "Div", epsilon=float(f"{constants[found['eps']].item():.6g}"))
+        for found in self._found(name, _GROUP_NORM, _GROUPS):
+            ones, norm = constants[found["ones"]], found["InstanceNormalization"]
+            vectors = all(
+                numpy.squeeze(constants[found[word]]).ndim == 1 for word in ("weight", "bias") if word in found
+            )
+            if vectors and (ones == 1).all() and not constants[found["zeros"]].any():
+                return made("GroupNormalization", found, norm.op, num_groups=ones.size, **norm.attributes)
+        return None
+
+    def _found(self, name: str, *patterns: Pattern) -> Iterator[Match]:
+        """The matches in which every word but `x` is a constant."""
+        for found in (found for pattern in patterns for found in self._matches(name, pattern, {})):
+            words = (word for word, value in found.items() if isinstance(value, str) and word != "x")
+            if all(found[word] in self.constants for word in words):
+                yield found
+
+    def _matches(self, name: str, pattern: Pattern, found: Match) -> Iterator[Match]:
+        if isinstance(pattern, str):
+            if found.get(pattern, name) == name:
+                yield found | {pattern: name}
+            return
+        op, *operands = pattern
+        node = self.makers.get(name)
+        if node is None or node.op != op or len(node.inputs) < len(operands):
+            return
+        for inputs in (node.inputs, node.inputs[::-1])[: 1 + (op in ("Add", "Mul"))]:
+            partial_matches = [{op: node} | found]
+            for input, operand in zip(inputs, operands, strict=False):
+                partial_matches = [more for each in partial_matches for more in self._matches(input, operand, each)]
+            yield from partial_matches

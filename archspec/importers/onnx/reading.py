@@ -1,0 +1,175 @@
+"""An ONNX file as plain data: its nodes, with all that follows from constants worked out by onnx's own evaluator."""
+
+import ast
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy
+import onnx
+import onnx.inliner
+from onnx.reference import ReferenceEvaluator
+
+from archspec.diagnostics import ArchspecError, quoted
+from archspec.exporters.refusals import refusals
+from archspec.language.spec import limits
+
+Array = numpy.ndarray[Any, Any]
+
+SIZE_READERS = ("Shape", "Size")
+_OLDEST_OPSET = 7  # ONNX Runtime's.
+_FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DOUBLE)
+
+
+@dataclass(eq=False)
+class Node:
+    op: str  # With its domain, unless that is ONNX's own.
+    inputs: list[str]  # An empty name stands for one that is left out.
+    outputs: list[str]
+    attributes: dict[str, Any] = field(default_factory=dict)
+    proto: Any = None  # None for one that stands for several of the file's.
+    modules: tuple[tuple[str, str], ...] = ()  # The name and class of each module round it, as far as the file tells.
+
+    def __str__(self) -> str:
+        return f"the {self.op} node {quoted((self.proto and self.proto.name) or self.outputs[0])}"
+
+
+class Port(NamedTuple):
+    """An input. Its sizes include the batch's, and are None where the file leaves them open."""
+
+    name: str
+    sizes: tuple[int | None, ...]
+    dtype: Any
+
+
+@dataclass(frozen=True)
+class Model:
+    source: Any  # What ONNX Runtime opens: the file itself, unless that is too old for it.
+    opset: int
+    inputs: list[Port]
+    outputs: list[str]
+    nodes: list[Node]  # In order, those that the outputs need, apart from those that gave the `constants`.
+    constants: dict[str, Array]
+    metadata: dict[str, str]
+
+    def values(self) -> set[str]:
+        """The tensors that follow from the inputs' values. The others follow from constants and sizes alone."""
+        found = {port.name for port in self.inputs}
+        for node in self.nodes:
+            if node.op not in SIZE_READERS and not found.isdisjoint(node.inputs):
+                found.update(filter(None, node.outputs))
+        return found
+
+
+def read_model(path: Path) -> Model:
+    proto, source = _load(path), path
+    opset = max(entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx"))
+    with refusals("onnx"):
+        if opset < _OLDEST_OPSET:
+            opset, proto = 9, (source := onnx.version_converter.convert_version(proto, 9))
+        graph = (onnx.inliner.inline_local_functions(proto) if proto.functions else proto).graph
+        constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    outputs, nodes = [output.name for output in graph.output], []
+    known = {"", *constants, *(value.name for value in graph.input)}
+    for node in needed_for(map(_node, graph.node), outputs):
+        if missing := next((name for name in node.inputs if name not in known), None):
+            raise ArchspecError(f"it is damaged: {node} reads {quoted(missing)}, which nothing before it gives")
+        known.update(node.outputs)
+        if "Random" in node.op or not all(name in constants for name in node.inputs if name):
+            nodes.append(node)
+        else:
+            constants |= evaluate(node, constants, opset)
+    read = {*outputs, *(name for node in nodes for name in node.inputs)}
+    if not outputs or not known.issuperset(outputs):
+        raise ArchspecError("it is damaged: nothing gives its output")
+    inputs = [_port(value) for value in graph.input if value.name in read and value.name not in constants]
+    metadata = {entry.key: entry.value for entry in proto.metadata_props}
+    kept = {name: array for name, array in constants.items() if name in read}
+    return Model(source, opset, inputs, outputs, nodes, kept, metadata)
+
+
+def _load(path: Path) -> Any:
+    try:
+        proto = onnx.load(path, format="protobuf", load_external_data=False)
+    except OSError as failure:
+        raise ArchspecError(f"cannot read it: {failure.strerror or failure}") from None
+    except Exception:  # protobuf's DecodeError, from a package that only onnx depends on.
+        proto = onnx.ModelProto()
+    if not proto.graph.node or not any(entry.domain in ("", "ai.onnx") for entry in proto.opset_import):
+        raise ArchspecError("it is not an ONNX model, or is cut short or damaged")
+    folder = path.absolute().parent
+    tensors = [*proto.graph.initializer, *(each.t for node in proto.graph.node for each in node.attribute)]
+    for name in {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}:
+        if "\0" in name or not (folder / name).resolve().is_relative_to(folder.resolve()):
+            raise ArchspecError(f"its weights are in {quoted(name)}, outside its own folder; they must be beside it")
+        if not (folder / name).is_file():
+            raise ArchspecError(f"its weights are in the file {quoted(name)}, which is missing from its folder")
+    try:
+        onnx.load_external_data_for_model(proto, str(folder))
+    except (onnx.checker.ValidationError, ValueError, OSError) as failure:
+        raise ArchspecError(f"its weights cannot be read: {failure}") from None
+    return proto
+
+
+def _port(value: Any) -> Port:
+    tensor = value.type.tensor_type
+    if tensor.elem_type not in _FLOATS:
+        kind = onnx.TensorProto.DataType.Name(tensor.elem_type).lower() if tensor.elem_type in range(24) else "unknown"
+        raise ArchspecError(f"its input {quoted(value.name)} holds {kind} values, and a spec's are floating-point")
+    sizes = tuple(dim.dim_value if dim.dim_value > 0 else None for dim in tensor.shape.dim)
+    return Port(value.name, sizes, onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type))
+
+
+def _node(proto: Any) -> Node:
+    def plain(value: Any) -> Any:
+        # The file holds 1e-05 as 9.99999974737875e-06.
+        return (
+            float(f"{value:.6g}") if isinstance(value, float) else value.decode() if isinstance(value, bytes) else value
+        )
+
+    op = proto.op_type if proto.domain in ("", "ai.onnx") else f"{proto.domain}.{proto.op_type}"
+    with refusals("onnx"):
+        attributes = {each.name: plain(onnx.helper.get_attribute_value(each)) for each in proto.attribute}
+    copy = onnx.NodeProto()  # The original would keep all the file's weights in memory.
+    copy.CopyFrom(proto)
+    return Node(op, list(proto.input), list(proto.output) or [""], attributes, copy, _modules(proto))
+
+
+def _modules(proto: Any) -> tuple[tuple[str, str], ...]:
+    """torch's newer exporter notes modules in a node's metadata. Its older one, and Keras, put them in the name."""
+    notes = {entry.key.removeprefix("pkg.torch.onnx."): entry.value for entry in proto.metadata_props}
+    try:
+        paths, classes = (ast.literal_eval(notes[key])[1:-1] for key in ("name_scopes", "class_hierarchy"))
+        return tuple(
+            (path.rpartition(".")[2], kind.rpartition(".")[2]) for path, kind in zip(paths, classes, strict=True)
+        )
+    except (KeyError, ValueError, SyntaxError, TypeError, AttributeError):
+        return tuple((part.rpartition(".")[2], "") for part in proto.name.split("/")[:-1] if part)
+
+
+def needed_for(nodes: Iterable[Node], outputs: Sequence[str]) -> list[Node]:
+    wanted, kept = set(outputs), []
+    for node in reversed(list(nodes)):
+        if not wanted.isdisjoint(filter(None, node.outputs)):
+            kept.append(node)
+            wanted.update(node.inputs)
+    return kept[::-1]
+
+
+def evaluate(node: Node, arrays: Mapping[str, Array], opset: int) -> dict[str, Array]:
+    """The results of a node whose inputs are known."""
+    given = {name: arrays[name] for name in node.inputs if name}
+    if (
+        node.op in ("ConstantOfShape", "Expand")
+        and math.prod(map(int, given[node.inputs[-1]].flat)) > limits.PARAMETERS
+    ):
+        raise ArchspecError(f"{node} makes more than the limit of {limits.PARAMETERS:,} values")
+    if node.op in ("Loop", "Scan", "If") or "." in node.op:
+        raise ArchspecError(f"{node} is of a kind that a spec cannot say")
+    with refusals(f"at {node}, onnx's evaluator"), numpy.errstate(all="ignore"):
+        ends = ([onnx.ValueInfoProto(name=name) for name in names] for names in (given, node.outputs))
+        graph = onnx.helper.make_graph([node.proto], "node", *ends)  # For a bare node it would ignore the opset.
+        results = ReferenceEvaluator(graph, opsets={"": opset, "ai.onnx": opset}).run(None, given)
+    return dict(zip(node.outputs, map(numpy.asarray, results), strict=False))

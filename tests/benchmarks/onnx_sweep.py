@@ -1,0 +1,92 @@
+"""Imports ONNX files of several origins, and prints each spec's lines or why there is none.
+
+python -m tests.benchmarks.onnx_sweep [light | ours | bare | torchvision | legacy | timm] [NAME ...]
+
+`ours` are our exports of the bundled specs, and `bare` the same without their metadata. `torchvision` and `timm` are
+written by torch's exporter, and `legacy` by its older one, for any batch size.
+"""
+
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import onnx
+import torch
+
+import archspec
+from archspec.exporters.onnx import onnx_model
+from archspec.importers.onnx import import_onnx
+from archspec.language.spec.sources import bundled_specs
+from tests.support import randomize
+
+LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
+# One of each family of CNNs.
+TORCHVISION = """alexnet convnext_tiny densenet121 efficientnet_b0 efficientnet_v2_s googlenet inception_v3 mnasnet0_5
+mobilenet_v2 mobilenet_v3_small regnet_y_400mf resnet18 resnext50_32x4d shufflenet_v2_x0_5 squeezenet1_1 vgg11_bn
+deeplabv3_mobilenet_v3_large fcn_resnet50 lraspp_mobilenet_v3_large"""
+TIMM = """vit_tiny_patch16_224 deit_tiny_distilled_patch16_224 mobilevit_xxs poolformer_s12 resmlp_12_224 ghostnet_050
+tf_efficientnet_lite0 res2net50_26w_4s hrnet_w18_small resnest14d dla34 cs3darknet_s convnextv2_atto"""
+
+
+def light(name, path):
+    return LIGHT / f"light_{name}.onnx"
+
+
+def ours(name, path, with_spec=True):
+    network = archspec.load(name)
+    proto = onnx_model(network.graph, randomize(network.compile("cpu")).state_dict())
+    if with_spec:
+        proto.metadata_props.add(key="spec", value=network.text())
+    onnx.save(proto, path)
+    return path
+
+
+def by_torch(model, path, side=224, **options):
+    torch.onnx.export(randomize(model).eval(), (torch.randn(1, 3, side, side),), path, input_names=["x"], **options)
+    return path
+
+
+def torchvision_model(name):
+    import torchvision
+
+    segments = name in torchvision.models.list_models(torchvision.models.segmentation)
+    return torchvision.models.get_model(name, **{"weights_backbone": None} if segments else {})
+
+
+def timm_file(name, path):
+    import timm
+
+    model = timm.create_model(name)
+    return by_torch(model, path, model.pretrained_cfg["input_size"][1], verbose=False)
+
+
+OPEN = {"dynamo": False, "opset_version": 13, "dynamic_axes": {"x": {0: "batch"}}}
+ORIGINS = {
+    "light": (light, [path.stem.removeprefix("light_") for path in sorted(LIGHT.glob("*.onnx"))]),
+    "ours": (ours, bundled_specs()),
+    "bare": (lambda name, path: ours(name, path, with_spec=False), bundled_specs()),
+    "torchvision": (lambda name, path: by_torch(torchvision_model(name), path, verbose=False), TORCHVISION.split()),
+    "legacy": (lambda name, path: by_torch(torchvision_model(name), path, **OPEN), TORCHVISION.split()),
+    "timm": (timm_file, TIMM.split()),
+}
+
+
+def main(origin="light", *names):
+    warnings.simplefilter("ignore")
+    write, usual = ORIGINS[origin]
+    imported = 0
+    for name in names or usual:
+        with tempfile.TemporaryDirectory() as folder:
+            path, start = write(name, Path(folder, f"{name}.onnx")), time.perf_counter()
+            try:
+                outcome, imported = f"{len(import_onnx(path).text.splitlines())} lines", imported + 1
+            except archspec.ArchspecError as refusal:
+                outcome = str(refusal)
+        print(f"{name:32}{time.perf_counter() - start:6.1f} s  {outcome}", flush=True)
+    print(f"{imported} of {len(names or usual)} import")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
