@@ -1,6 +1,6 @@
 """The neutral graph that a trace gives: our ops, with the model's own module calls and tensors."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -93,6 +93,7 @@ class Trace:
     results: list[Result]
     resizable: bool = False  # The model also ran at another input size.
     frozen: str = ""  # What it did there that a spec cannot follow, if that is known.
+    ports: Mapping[ModuleCall, list[TracedOp]] = field(default_factory=dict)  # What each took and gave, in its order.
 
     @property
     def refused(self) -> list[TracedOp]:

@@ -22,13 +22,13 @@ from archspec.importers.pytorch.views import (
     split_by,
     within_rank,
 )
-from archspec.importers.pytorch.weights import WeightTerms, fixed_term, uniform_value, varying_axes
+from archspec.importers.pytorch.weights import WeightTerms, collapsed, fixed_term, uniform_value, varying_axes
 from archspec.importers.trace import ModelTensor, TracedOp, UnsupportedError
 from archspec.ops import OPS
 from archspec.ops.activations import LogSoftmax
 from archspec.ops.base import MAX_RANK, Op
 from archspec.ops.formula import Formula
-from archspec.ops.formula.terms import Apply, Constant, Name, Reduce, Term
+from archspec.ops.formula.terms import Apply, Constant, Cut, Index, Name, Reduce, Term
 from archspec.ops.joins import Add, Multiply
 from archspec.ops.normalization import Scale
 from archspec.ops.reshaping import Slice
@@ -132,10 +132,11 @@ def start_value(parameter: Tensor) -> float | None:
 
 def _with_constants(builder: Builder, function: Callable[..., Term], arguments: Any, view: View, table: Any) -> View:
     """A few fixed values, one for each channel, as when a model normalises its own input."""
-    if table is None or table.is_meta or not max(table.shape) == table.numel() <= _MOST_CONSTANTS:
+    values = None if table is None or table.is_meta else collapsed(table.detach().cpu().double())
+    dims = [] if values is None else [dim for dim in range(-values.dim(), 0) if values.shape[dim] > 1]
+    if values is None or values.numel() > _MOST_CONSTANTS or any(view.shape[dim] != values.shape[dim] for dim in dims):
         raise UnsupportedError("with a table of fixed values")
     args, kwargs = replaced(arguments, View | Tensor, lambda each: Name("table") if each is table else _FIRST)
-    values = table.detach().cpu().double().flatten()
     match function(*args, **kwargs):
         case Apply("+" | "*" as sign, (Name(), Name())):
             field = "by" if sign == "*" else "shift"
@@ -143,8 +144,9 @@ def _with_constants(builder: Builder, function: Callable[..., Term], arguments: 
             field, values = ("by", 1 / values) if sign == "/" else ("shift", -values)
         case _:
             raise UnsupportedError("with a table of fixed values")
-    view = builder.along(view, table.shape.index(table.numel()) - table.dim())
-    return view.holding(builder.add(Scale.model_validate({field: tuple(values.tolist())}), view.step))
+    together = (*(group for dim, group in enumerate(view.dims, -len(view.dims)) if dim not in dims), flat(view.dims[dim] for dim in dims))
+    view = replace(builder.along(replace(view, dims=together), -1), dims=view.dims)
+    return view.holding(builder.add(Scale.model_validate({field: tuple(values.flatten().tolist())}), view.step))
 
 
 def _count(number: Size, inputs: list[TracedOp]) -> Term:
@@ -199,10 +201,13 @@ def reduce(builder: Builder, name: str, input: View, *args: Any, **kwargs: Any) 
     step = _reduction_step(builder, function, source, places, stored)
     if correction:
         count = Reduce("count", (Name("1"),), "space" if places == tuple(range(1, len(layout))) else places)
-        step = builder.formula(
-            apply("/", apply("*", _FIRST, count), apply("-", count, correction)), [step, source], stored
-        )
-    return View(step, view.batch, stored, left)
+        unbiased = apply("/", apply("*", _FIRST, count), apply("-", count, correction))
+        step = builder.formula(unbiased, [step, source], stored)
+    result = View(step, view.batch, stored, left)
+    if len(layout) <= len(view.stored):
+        return result
+    back = tuple(tuple(axis for axis in group if axis not in axes) for group in view.stored)  # As after a pool.
+    return result.holding(builder.arrange(result, back), back)
 
 
 def _reduction_step(builder: Builder, function: str, source: TracedOp, axes: tuple[int, ...], out: Layout) -> TracedOp:
@@ -232,6 +237,18 @@ def _log_softmax(builder: Builder, input: View, *args: Any, **kwargs: Any) -> Vi
     return view.holding(builder.add(LogSoftmax(), view.step))
 
 
+def _spread(builder: Builder, input: Value, *_: object, **__: object) -> View:
+    """A weight as a tensor of each sample. A formula needs an operand, so it adds nothing of the latest one."""
+    batch, *sample = map(group_of, builder.outputs[0])
+    source, dims = builder.steps[-1], (batch, *sample)
+    axes = varying_axes(input, dims)
+    own = tuple(tuple(axis for axis in group if axis in axes) for group in (*sample[-1:], *sample[:-1]))
+    terms, layout = WeightTerms(), own + ((),) * (len(source.shape) - len(own))
+    nothing = apply("*", 0, Index((_FIRST,), (Cut(0, 1),) * len(source.shape)))
+    term = apply("+", terms.laid_out(input, dims, own, axes), nothing)
+    return View(builder.formula(term, [source], layout, **terms.tensors), batch[0], layout, dims)
+
+
 def _of_values(function: Callable[..., Term]) -> Translation:
     return lambda builder, *args, **kwargs: elementwise(builder, function, *args, **kwargs)
 
@@ -244,4 +261,5 @@ ARITHMETIC: dict[str, Translation] = {
     **{name: _of_values(function) for name, function in FUNCTIONS.items()},
     **{name: _over_axes(name) for name in REDUCTIONS},
     "log_softmax": _log_softmax,
+    "spread": _spread,
 }

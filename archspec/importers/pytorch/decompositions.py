@@ -143,6 +143,19 @@ def _multi_head_attention(query: Tensor, key: Tensor, value: Tensor, *args: Any,
     return result, scores.mean(1) if kwargs.get("average_attn_weights", True) else scores
 
 
+def _plus_identity(input: Any, other: Any = None, **named: Any) -> Any:
+    """A large identity matrix that is added to each sample, as in PointNet. In rows of one more, it is a column."""
+    if named or not isinstance(input, Tensor) or not isinstance(other, Tensor) or not input.is_meta or other.is_meta:
+        return NotImplemented
+    size = math.isqrt(math.prod(input.shape[1:]))
+    if isinstance(other, torch.nn.Parameter) or size < 5 or input.shape[1:] not in ((size**2,), (size, size)):
+        return NotImplemented
+    if other.numel() % size**2 or not (other.reshape(-1, size, size) == torch.eye(size)).all():
+        return NotImplemented
+    rows = functional.pad(input.flatten(1), (0, size)).unflatten(1, (size, size + 1))
+    return torch.cat([rows[..., :1] + 1, rows[..., 1:]], 2).flatten(1)[:, : size**2].reshape(input.shape)
+
+
 def _plus_product(input: Tensor, first: Tensor, second: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     return beta * input + alpha * (first @ second)
 
@@ -166,6 +179,7 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "glu": _glu,
     "scaled_dot_product_attention": _attention,
     "multi_head_attention_forward": _multi_head_attention,
+    "add": _plus_identity,
     "addmm": _plus_product,
     "baddbmm": _plus_product,
     "addcmul": lambda input, tensor1, tensor2, value=1: input + (tensor1 if value == 1 else value * tensor1) * tensor2,

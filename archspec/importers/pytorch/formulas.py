@@ -27,7 +27,7 @@ _POOLS: dict[str, Term] = {
     "channel_max": Reduce("max", (Name("0"),), (0,)),
     "softmax": Reduce("softmax", (Name("0"),), (0,)),
 }
-_PART_NAMES = {"mean": "average", "var": "variance", "sum": "total", "softmax": "shares", "sqrt": "root", "-": "offset"}
+_PART_NAMES = {"mean": "average", "var": "variance", "sum": "total", "softmax": "shares", "sqrt": "root", "-": "offset", "/": "ratio"}
 
 
 def fuse_formulas(trace: Trace) -> None:
@@ -138,7 +138,7 @@ def _with_lets(parts: Mapping[Term, Name], taken: set[str]) -> list[tuple[str, T
 
     def named(key: Term) -> None:
         term = written[key]
-        kind = "product" if isinstance(term, Einsum) else _PART_NAMES.get(getattr(term, "function", ""), "part")
+        kind = "product" if isinstance(term, Einsum) else _PART_NAMES.get(getattr(term, "function", ""), "term")
         lets.append((_free_name(kind, taken), term))
         written[key] = Name(lets[-1][0])
 
@@ -146,6 +146,9 @@ def _with_lets(parts: Mapping[Term, Name], taken: set[str]) -> list[tuple[str, T
         return _simplified(replace(term, arguments=tuple(written.get(each, each) for each in term.arguments)))  # type: ignore[call-arg]
 
     for term, key in parts.items():
+        for each in term.arguments if isinstance(term, Einsum) else ():
+            if written.get(each, each).arguments and len(text(written[each])) > _LONGEST // 3:
+                named(each)
         while len(text(whole(term))) > _LONGEST:
             inner = [each for each in term.arguments if written.get(each, each).arguments]
             if not inner:

@@ -33,8 +33,6 @@ from archspec.ops.joins import Concat
 from archspec.ops.normalization import Scale
 from archspec.ops.reshaping import Crop, Pad, Slice
 
-_LARGEST_FILL = 16  # A pad's value is taken off before it and added after, and a larger one would cost digits.
-
 
 def reshape(builder: Builder, view: View, sizes: Sequence[Size]) -> View:
     view = replace(view, dims=(flat(view.dims),), calls=builder.calls).coalesced()
@@ -149,16 +147,16 @@ def _split(builder: Builder, input: View, parts: object = None, dim: int = 0, **
 
 
 def _concat(builder: Builder, tensors: Sequence[View | Value | Tensor], dim: int = 0, axis: int | None = None) -> View:
-    sizes = builder.outputs[0]
-    dim = (dim if axis is None else axis) % len(sizes)
     parts = [part for part in tensors if math.prod(part.shape)]
+    rank = len(parts[0].shape)
+    dim = (dim if axis is None else axis) % rank
     if any(isinstance(part, Tensor) for part in parts):
         return _concat_zeros(builder, parts, dim)
     views = [part for part in parts if isinstance(part, View)]
     if len(parts) == 1:
         return views[0]
     views = builder.aligned(
-        views, [[(own, at * (own == dim)) for own in range(len(sizes))] for at in range(len(views))]
+        views, [[(own, at * (own == dim)) for own in range(rank)] for at in range(len(views))]
     )
     lead = max(views, key=lambda view: (len(view.axes) - len(view.dims[dim]), view.shape[dim]))
     layout, place = _concat_layout(lead, dim)
@@ -177,7 +175,7 @@ def _concat(builder: Builder, tensors: Sequence[View | Value | Tensor], dim: int
             view = views[len(steps)]
             operands.append(terms.Name(str(len(steps))))
             steps.append(builder.arrange(view, with_own(view.dims[dim])))
-    joined = group_of(sizes[dim])
+    joined = group_of(sum((each.sizes[dim] if isinstance(each, View) else Size.of(each.shape[dim]) for each in parts), ZERO))
     if place == 0 and not weights.tensors:
         step = builder.add(Concat(), *steps)
     else:
@@ -215,6 +213,8 @@ def _concat_zeros(builder: Builder, parts: Sequence[View | Value | Tensor], dim:
 def _pad(builder: Builder, input: View, pad: Sequence[Any], mode: Any = "constant", value: float | None = None) -> View:
     sides = [(Size.of(before), Size.of(after)) for before, after in zip(pad[::2], pad[1::2], strict=True)]
     padded = {len(input.dims) - 1 - place: pair for place, pair in enumerate(sides) if pair != (ZERO, ZERO)}
+    if mode == "constant" and math.isfinite(value or 0) and (filled := _filled(builder, input, padded, value or 0)):
+        return filled
     if input.dims[1:] == input.stored and min(padded, default=2) >= 2 and 1 < len(input.stored) <= 4:
         layout, places = input.stored, {dim - 1: dim for dim in padded}  # Also by nothing, as `same_tf` may.
     elif not padded:
@@ -227,14 +227,26 @@ def _pad(builder: Builder, input: View, pad: Sequence[Any], mode: Any = "constan
     pairs = [padded[places[place]] if place in places else (ZERO, ZERO) for place in range(1, len(layout))]
     amounts = tuple((before.first, after.first) for before, after in pairs)
     op = Pad(amount=amounts[0][0] if len(set(itertools.chain(*amounts))) == 1 else amounts, mode=mode)
-    step, shift = builder.arrange(input, layout), value if value and abs(value) <= _LARGEST_FILL else 0
-    step = builder.add(Scale(shift=-shift), step) if shift else step
-    step = builder.add(op, step, sizes=list(map(size_of, stored)))
-    step.fill = 0.0 if shift else value or 0.0
+    step = builder.add(op, builder.arrange(input, layout), sizes=list(map(size_of, stored)))
+    step.fill = value or 0.0
     if any(side.varies for pair in pairs for side in pair):
         step.refusal = "pad by an amount that it works out from the input's size"
-    step = builder.add(Scale(shift=shift), step) if shift else step
     return View(step, input.batch, tuple(stored), tuple(dims))
+
+
+def _filled(builder: Builder, view: View, padded: dict[int, tuple[Size, Size]], value: float) -> View | None:
+    """What `pad` cannot do, more channels or a value other than 0, as a concatenation with slices set to that value."""
+    if not padded or not (value or any(set(view.dims[dim]) & set(view.stored[0]) for dim in padded)):
+        return None
+    if any(side.varies or not 0 <= side.first <= view.shape[dim] for dim, sides in padded.items() for side in sides):
+        return None
+    for dim, sides in padded.items():
+        ends: dict[Size, list[View]] = {ZERO: []}
+        for side in set(sides) - {ZERO}:
+            part = _narrow(builder, view, dim, ZERO, side)
+            ends[side] = [part.holding(builder.add(Scale(by=0, shift=value or None), part.step))]
+        view = _concat(builder, [*ends[sides[0]], view, *ends[sides[1]]], dim)
+    return view
 
 
 def _pad_layout(view: View, dims: list[int]) -> tuple[Layout, dict[int, int]]:

@@ -22,7 +22,7 @@ def rearrangement(before: Layout, after: Layout, like: str | None = None) -> Op 
     if like is None and any(sum(axis.size.varies for axis in group) > 1 for group in before):
         return None
     solved = {axis for place, group in enumerate(before) for axis in _solved(group, place == 0, after)}
-    names = dict(_names(before, after, solved))
+    names = dict(_names(before, after))
     sides = (" ".join(_group_text(group, names) for group in side) for side in (before, after))
     sizes = {name: axis.size.first for axis, name in names.items() if axis not in solved}
     return Rearrange.model_validate({"pattern": " -> ".join(sides), "sizes": sizes, "like": like})
@@ -52,17 +52,25 @@ def _solved(group: Group, channels: bool, after: Layout) -> Group:
     return tuple(axis for axis in group if axis in after[0] or (axis,) in after)[-1:] or group[:1]
 
 
-def _names(before: Layout, after: Layout, solved: set[Axis]) -> Iterator[tuple[Axis, str]]:
-    """`c` for the channels, `h w` or `n` for positions, `p q` for windows, and `g` for groups of channels."""
-    channels = [axis for axis in flat((before[0], after[0])) if axis in solved and not axis.size.varies]
-    channels = [axis for axis in channels if axis in after[0]] or channels
-    spatial = [axis for axis in flat(before) if axis in solved and axis not in channels[:1]]
-    usual = iter({1: "n", 2: "hw", 3: "dhw"}.get(len(spatial), "ijklmnobtxyz"))
+def _names(before: Layout, after: Layout) -> Iterator[tuple[Axis, str]]:
+    """`c` for the channels, `g` for groups of them, `h w` or `n` for positions, and `p q` for windows."""
+    (few, *_), other = sorted((before, after), key=lambda side: len(side[0]))
+    fixed = [axis for axis in other[0] if not axis.size.varies]
+    apart = len(few) == 1 and few[0] not in other[0] and not few[0].size.varies
+    spatial = [group for group in (*before[1:], *after[1:]) if group]
+    alone = [axis for axis in fixed if all(group == (axis,) for group in spatial if axis in group)]
+    channels = few if apart else alone[-1:]
+    groups = [] if apart else alone[:-1]
+    rest = [axis for axis in flat(before) if axis not in (*channels, *groups)]
+    positions = [axis for axis in rest if axis.size.varies]
+    if not positions:
+        inner = {axis for group in spatial for axis in group[1:]} | set(() if apart else fixed)
+        positions = rest if len(rest) < 3 else [axis for axis in rest if axis not in inner]
+    usual = iter({1: "n", 2: "hw", 3: "dhw"}.get(len(positions), "ijklmnobtxyz"))
     windows = (f"{letter}{number or ''}" for number in itertools.count() for letter in "pqrsuv")
-    groups = (f"g{number or ''}" for number in itertools.count())
+    parts = (f"g{number or ''}" for number in itertools.count())
     for axis in flat(before):
-        beside = any(axis in group and set(group) & set(spatial) for group in (*before, *after))
-        yield axis, next(usual) if axis in spatial else "c" if axis in solved else next(windows if beside else groups)
+        yield axis, "c" if axis in channels else next(usual if axis in positions else parts if axis in groups else windows)
 
 
 def _group_text(group: Group, names: dict[Axis, str]) -> str:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -89,7 +90,8 @@ def _einsum(builder: Builder, product: _Product) -> View:
     if batch not in kept or batch in present or set(flat(groups.values())) - kept - present:
         raise UnsupportedError("over the batch or over repeated values")
     words = _words(list(groups.values()), has, [view.stored for view in views.values()])
-    names = dict(zip(words, "abcdefghijklmnopqrstuvwxy", strict=False)) | {(): "z"}
+    letters = iter("ijklmnopqrstuvwabcdefgh")
+    names: dict[Group, str] = defaultdict(lambda: next(letters))
     weights, steps, arguments, patterns = WeightTerms(), list[TracedOp](), list[Term](), []
     for place, operand in enumerate(operands):
         layout = tuple(word for word in words if word[0] in has[place]) or ((),)

@@ -1,5 +1,6 @@
 """Runs a model once on tensors without data, and records each torch function that it calls."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,9 +9,20 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from archspec.diagnostics import ArchspecError
+from archspec.importers.pytorch import meta
 from archspec.importers.pytorch.decompositions import DECOMPOSITIONS
 from archspec.importers.pytorch.modules import known_op
-from archspec.importers.pytorch.recording import BATCH, Recording, TorchCall, Value, leading_to, replaced
+from archspec.importers.pytorch.recording import (
+    BATCH,
+    COPIES,
+    EXPANDS,
+    RESHAPES,
+    Recording,
+    TorchCall,
+    Value,
+    leading_to,
+    replaced,
+)
 from archspec.importers.pytorch.running import (
     borrowed,
     following,
@@ -24,6 +36,7 @@ from archspec.ops.base import Op, Shape, show_shape
 
 _READS = {"bool", "item", "tolist", "numpy", "int", "index", "array", "equal", "allclose", "is_nonzero"}
 _FACTORIES = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full", "new_tensor"}
+_QUESTIONS = {"shape", "size", "dim", "ndim", "numel", "len"}
 _LOOKUPS = {"embedding", "embedding_bag", "one_hot"}
 
 
@@ -51,20 +64,46 @@ def record(model: nn.Module, inputs: Mapping[str, Shape], training: bool) -> Rec
     if not all(isinstance(value, Value) and value.from_input for _, value in results):
         raise ArchspecError("the model returns a tensor that does not come from its input through torch functions")
     needed = leading_to(value for _, value in results)
-    return Recording(values, [call for call in recorder.made if call in needed], results, recorder.calls[0])
+    calls = [call for call in recorder.made if call in needed]
+    _spread_weights(calls)
+    return Recording(values, calls, results, recorder.calls[0], recorder.ports)
+
+
+def _spread_weights(calls: list[TorchCall]) -> None:
+    """A weight that is copied for each sample, as a learned query is, counts as coming from the input from there on.
+
+    That is not needed where one sum or concatenation takes it in, as a class token's mostly does.
+    """
+    readers = defaultdict(list)
+    for call in calls:
+        for value in call.inputs:
+            readers[value].append(call)
+
+    def uses(value: Value) -> list[str]:
+        moves = (call.name in RESHAPES | COPIES and uses(call.outputs[0]) for call in readers[value])
+        return [name for call, later in zip(readers[value], moves, strict=True) for name in later or [call.name]]
+
+    for call in calls:
+        result = call.outputs[0]
+        copied = call.name in EXPANDS and result.shape[:1] == (BATCH,) and call.inputs[0].shape[-len(result.shape) :] != result.shape
+        if copied and not result.from_input and uses(result) not in (["cat"], ["add"]):
+            call.name = "spread"
+        for value in call.outputs:
+            value.from_input = call.name == "spread" or any(source.from_input for source in call.inputs)
 
 
 class _Recorder(TorchFunctionMode):
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.calls = (ModuleCall("", type(model).__name__),)
+        self.ports: dict[ModuleCall, list[Value]] = {}
         self.made: list[TorchCall] = []
         # Keyed by id. Each entry holds its tensor, so that the id is not given to another.
         self.values: dict[int, tuple[Tensor, int, Value]] = {}
         self.running: list[tuple[nn.Module, Op | None]] = []
         self.idle = False  # Inside a module that is known as a whole, or in our own code.
         self.random_state = random_state()
-        self.stand_ins = {id(parameter): _without_data(parameter) for parameter in model.parameters()}
+        self.stand_ins = {id(parameter): meta.without_data(parameter) for parameter in model.parameters()}
         self.weight_storages = {tensor.untyped_storage() for tensor in self.stand_ins.values()}
         for key, parameter in model.named_parameters():
             self.keep(parameter, Value(tuple(parameter.shape), False, None, parameter, key.rpartition(".")[2]))
@@ -98,6 +137,8 @@ class _Recorder(TorchFunctionMode):
             result = result.clone()  # It may have returned its input, which others still read as it was.
             self._note(TorchCall(op.key, None, (self.value(arguments[0]),), {"op": op}, self.calls), [result])
             self.idle = False
+        known = (self.values.get(id(tensor)) for _, tensor in named_tensors((arguments, result)))
+        self.ports[self.calls[-1]] = [each[2] for each in known if each]
         if self.running:
             self.calls = self.calls[:-1]  # type: ignore[assignment]
         return result
@@ -114,6 +155,8 @@ class _Recorder(TorchFunctionMode):
         kwargs, name = kwargs or {}, function_name(func)
         tensors = [tensor for _, tensor in named_tensors((args, kwargs))]
         if self.idle or not any(id(tensor) in self.values for tensor in tensors):
+            return func(*args, **kwargs)
+        if name in _QUESTIONS:
             return func(*args, **kwargs)
         if name == "device":  # So that the tables which a model makes beside its input have values.
             return torch.device("cpu")
@@ -137,7 +180,7 @@ class _Recorder(TorchFunctionMode):
         if name in ("to", "cpu"):
             result = hollow[0].to(next((each for each in (*args, *kwargs.values()) if type(each) is torch.dtype), None))
         else:
-            result = func(*hollow, **options)
+            result = meta.run(func, hollow, options)
         outputs = [tensor for _, tensor in named_tensors(result)]
         if writes_in_place(func) and not any(output is tensors[0] for output in outputs):
             outputs.append(tensors[0])
@@ -173,14 +216,10 @@ class _Recorder(TorchFunctionMode):
             return tensor
         if not tensor.is_floating_point() and (name in ("getitem", "setitem") or not tensor.dim()):
             return tensor
-        return self.stand_ins[id(tensor)] if id(tensor) in self.stand_ins else _without_data(tensor)
+        return self.stand_ins[id(tensor)] if id(tensor) in self.stand_ins else meta.without_data(tensor)
 
     def _with_data(self, tensor: Tensor) -> Tensor:
         return torch.empty(tensor.shape, dtype=torch.float32) if id(tensor) in self.values else tensor
-
-
-def _without_data(tensor: Tensor) -> Tensor:
-    return torch.empty(tensor.shape, device="meta", dtype=torch.float32 if tensor.is_floating_point() else tensor.dtype)
 
 
 def _version(tensor: Tensor) -> int:

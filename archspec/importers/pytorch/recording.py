@@ -54,6 +54,7 @@ class Recording:
     calls: list[TorchCall]  # In the order of the run. Each leads to a result.
     results: list[tuple[str, Value]]  # Each with its key or field, if it has one.
     model: ModuleCall
+    ports: dict[ModuleCall, list[Value]]  # The tensors that each module took and gave, in its own order.
 
 
 def leading_to(values: Iterable[Value]) -> set[TorchCall]:

@@ -24,7 +24,7 @@ from archspec.ops.base import OpError
 from archspec.ops.joins import Input
 
 TRANSLATIONS = MOVEMENTS | ARITHMETIC | LAYERS | RESAMPLINGS | ACTIVATIONS
-_TAKE_SIZES = {*MOVEMENTS, *FUNCTIONS, *RESAMPLINGS}  # Their arguments may follow the input's size.
+_TAKE_SIZES = {*MOVEMENTS, *FUNCTIONS, *RESAMPLINGS, "spread"}  # Their arguments may follow the input's size.
 _FOLLOWS_SIZE = "with an argument that it works out from the input's size"
 
 
@@ -52,7 +52,11 @@ def translate(recording: Recording, second: Recording | None = None) -> Trace:
         translator.add(call)
     translator.builder.calls = (recording.model,)
     results = [Result(name, translator.finish(value)) for name, value in recording.results]
-    return Trace(inputs, translator.builder.steps, results)
+    ports = {
+        call: [view.step for value in values if isinstance(view := translator.views.get(value), View)]
+        for call, values in recording.ports.items()
+    }
+    return Trace(inputs, translator.builder.steps, results, ports=ports)
 
 
 class _Translator:
@@ -122,7 +126,7 @@ class _Translator:
             return [replace(first, dims=tuple(first.dims[dim] for dim in permutation(call)), calls=call.calls)]
         if name not in TRANSLATIONS:
             raise UnsupportedError
-        if name not in FUNCTIONS and not isinstance(first, View | list | tuple):
+        if name not in (*FUNCTIONS, "spread") and not isinstance(first, View | list | tuple):
             raise UnsupportedError("with weights that are computed")
         if name not in _TAKE_SIZES:
             replaced((args, kwargs), Size, _refuse_size)

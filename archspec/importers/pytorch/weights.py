@@ -21,6 +21,7 @@ from archspec.ops.formula.terms import Concat, Constant, Cut, Index, Name, Reduc
 _PICKS = {"getitem", "select", "narrow", "unbind", "chunk", "split", "split_with_sizes", "index_select", "flip"}
 _MOVES = COPIES | EXPANDS | PERMUTES | RESHAPES | _PICKS
 _COMPUTED = "with weights that are computed or fixed"
+_LONGEST_ROW = 16  # Up to here, as for the shares in a weighted sum, a vector is computed whole and then indexed.
 _serial = itertools.count()
 
 
@@ -75,7 +76,7 @@ def _run(value: Value, known: dict[Value, Tensor]) -> Tensor:
     return known[value]
 
 
-def _collapsed(index: Tensor) -> Tensor:
+def collapsed(index: Tensor) -> Tensor:
     """With size 1 along the axes where nothing changes."""
     for axis in range(index.dim()):
         if bool((index == index.narrow(axis, 0, 1)).all()):
@@ -141,7 +142,7 @@ def _by_axis(values: Tensor, dims: Layout) -> Tensor:
 
 def varying_axes(value: Value, dims: Layout) -> set[Axis]:
     """The axes along which a weight that broadcasts against `dims` has different values."""
-    values = _collapsed(_by_axis(_numbering(value.shape) if value.call is None else _run(value, {}), dims))
+    values = collapsed(_by_axis(_numbering(value.shape) if value.call is None else _run(value, {}), dims))
     axes = {axis for axis, size in zip(flat(dims), values.shape, strict=True) if size > 1}
     if any(axis.size.varies for axis in axes):
         raise UnsupportedError("with a weight that it fits to the input's size")
@@ -170,9 +171,13 @@ class WeightTerms:
 
     def _term(self, value: Value, index: Tensor) -> Term:
         value, index = _origin(value, index)
-        index, call = _collapsed(index), value.call
+        index, call = collapsed(index), value.call
         if call is None:
             return self._parameter(value, index)
+        if index.numel() == 1 and len(value.shape) == 1 and 1 < value.shape[0] <= _LONGEST_ROW:
+            return Index((self._term(value, _numbering(value.shape)),), (Cut(int(index), int(index) + 1),))
+        if call.name == "softmax" and len(value.shape) == 1 and torch.equal(index, _numbering(value.shape)):
+            return Reduce("softmax", (self._term(call.inputs[0], index),), (0,))
         if call.name in FUNCTIONS and not call.refusal:
 
             def operand(source: Value | Tensor) -> Term:

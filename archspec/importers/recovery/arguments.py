@@ -148,13 +148,16 @@ def classifiers(trace: Trace, main: TracedOp) -> set[TracedOp]:
     """The layers whose width is the number of classes: the last of each output that is as wide as the main one."""
     found: dict[TracedOp, set[TracedOp]] = {}
     for result in trace.results:
-        last, pending = set(), {result.step}
+        last, pending, passed = set(), {result.step}, set()
         while pending and all(
-            step.shape[0] == main.shape[0] and step.inputs and not _has_table(step) for step in pending
+            step.shape[0] in (0, main.shape[0]) and step.inputs and not _has_table(step) for step in pending
         ):
+            passed |= pending
             last |= {step for step in pending if isinstance(step.op, Conv | Linear)}
             pending = {source for step in pending - last for source in step.value_inputs}
-        found[result.step] = set() if pending else last
+        # What other layers read too, such as the trunk of a transformer, holds no scores.
+        others = (step for step in trace.steps if step not in passed and step.tensors)
+        found[result.step] = set() if pending or any(passed.intersection(step.inputs) for step in others) else last
     # A map is one of class scores only if a 1x1 convolution makes it.
     scores = math.prod(main.shape[1:]) == 1 or all(getattr(step.op, "kernel", 1) == 1 for step in found[main])
     layers = set().union(*found.values())

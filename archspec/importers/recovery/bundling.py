@@ -42,7 +42,7 @@ def bundled(trace: Trace) -> Trace:
     _chain_concats(steps)
     bundler = _Bundler([*steps, *ends])
     for call in bundler.chosen():
-        bundler.bundle(call)
+        bundler.bundle(call, [copies.get(step) for step in trace.ports.get(call, ())])
     for step in bundler.steps:
         if step.op is not None and step.op.reads_bundle and step.inputs[1:]:
             names = step.op.operands if isinstance(step.op, Formula) else ("query", "key", "value")
@@ -109,13 +109,20 @@ class _Bundler:
 
         return [call for call in able if call in blocks or holds_blocks(call)]
 
-    def bundle(self, call: ModuleCall) -> None:
+    def bundle(self, call: ModuleCall, ports: list[TracedOp | None]) -> None:
+        """`ports` are the module's arguments and results, whose order the members keep."""
+
+        def place(step: TracedOp) -> int:
+            while isinstance(step.op, Pick):
+                step = step.inputs[0].inputs[step.op.member]
+            return ports.index(step) if step in ports else len(ports)
+
         (taken, given), last = self._ends(call), self.members[call][-1]
         path = last.calls[: last.calls.index(call) + 1]
         if taken[1:]:
-            self._pick(self._add(Bundle(), taken, path[:-1]), path, inside=True)
+            self._pick(self._add(Bundle(), sorted(taken, key=place), path[:-1]), path, inside=True)
         if given[1:]:
-            self.closing[given[-1]].insert(0, bundle := self._add(Bundle(), given, path))
+            self.closing[given[-1]].insert(0, bundle := self._add(Bundle(), sorted(given, key=place), path))
             self._pick(bundle, path, inside=False)
 
     def _add(self, op: Op, inputs: Sequence[TracedOp], calls: tuple[ModuleCall, ...]) -> TracedOp:

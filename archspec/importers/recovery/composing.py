@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import reduce
-from itertools import takewhile
+from itertools import groupby, takewhile
 from typing import Any
 
 from archspec.importers.recovery.arguments import STANDARD, Defaults, declared_defaults
@@ -70,7 +70,7 @@ class Composer:
         self.optional.sort(key=lambda entry: (entry[2] != "residual", entry[2].startswith("with_")))
         for mapping, column, name, by_width in self.optional:
             mapping["when"] = self.parameters.condition(column, name, by_width)
-        return layers
+        return _with_shared_conditions(layers)
 
     def _layers(self, slots: Sequence[Slot], place: _Place) -> list[Any]:
         place = replace(place, last=next((slot for slot in reversed(slots) if slot.layer.weights), None))
@@ -134,7 +134,7 @@ class Composer:
                 branches.append(mapping)
             else:
                 # A `when` or a loop on the branch itself would mean something else.
-                bare = layers == ["identity"] or (len(layers) == 1 and branch.children[0].layer.key == "from")
+                bare = layers == ["identity"] or (len(layers) == 1 and branch.children[0].layer.key in ("from", "pick"))
                 bare = bare and all(len(slot.members) == len(branch.members) for slot in branch.children)
                 branches.append(layers[0] if bare else layers)
         return dict(zip(names, branches, strict=True)) if names else branches
@@ -227,6 +227,24 @@ class Composer:
         filled = {use: tuple(filler if value is None else value for value in values) for use, values in series.items()}
         lists[variable] = self.parameters.express(filled, f"{family} list", [f"{name}s"])
         return f"${variable}"
+
+
+def _with_shared_conditions(layers: list[Any]) -> list[Any]:
+    """Makes a group of each run of layers that have the same `when`."""
+    for layer in layers:
+        for key, value in layer.items() if isinstance(layer, dict) else ():
+            branches = (value.values() if isinstance(value, dict) else value) if key in JOINS else [layer] * (key == "layers")
+            for branch in branches:
+                own = branch.get("layers", []) if isinstance(branch, dict) else branch if isinstance(branch, list) else []
+                own[:] = _with_shared_conditions(own)
+    result = []
+    for condition, group in groupby(layers, lambda layer: isinstance(layer, dict) and layer.get("when")):
+        run = list(group)
+        if condition and len(run) > 2:
+            inner = [{key: value for key, value in layer.items() if key != "when"} for layer in run]
+            run = [{"when": condition, "layers": [next(iter(each)) if list(each.values()) == [{}] else each for each in inner]}]
+        result += run
+    return result
 
 
 def _rising_text(start: Value, step: Value) -> str:

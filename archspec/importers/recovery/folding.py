@@ -53,7 +53,7 @@ def fold(layers: list[SpecLayer], blocks: Collection[str], in_block: bool) -> li
         # A stage's blocks stay one layer whatever their arguments, so that all stages stay alike.
         whole = in_block and (not run[0].name or bool(re.search(r"_\d+$", run[0].name)))
         folded += [_joined(part) for part in ([run] if whole else _segments(run))]
-    return folded if in_block else _periods(folded)
+    return _periods(folded, blocks if in_block else None)
 
 
 def _stem(name: str) -> str:
@@ -168,8 +168,8 @@ def _signature(layer: SpecLayer) -> object:
     )
 
 
-def _periods(layers: list[SpecLayer]) -> list[SpecLayer]:
-    """Repeats of a few plain layers, as in VGG."""
+def _periods(layers: list[SpecLayer], keys: Collection[str] | None) -> list[SpecLayer]:
+    """Repeats of a few plain layers, as in VGG. With `keys`, only of those, so that the uses of a block stay alike."""
     signatures = list(map(_signature, layers))
     result: list[SpecLayer] = []
     start = 0
@@ -179,7 +179,8 @@ def _periods(layers: list[SpecLayer]) -> list[SpecLayer]:
             unit, times = signatures[start : start + size], 1
             while signatures[start + times * size : start + (times + 1) * size] == unit:
                 times += 1
-            if times > 1 and times * size > count * period and any(layer.weights for layer in layers[start:][:size]):
+            allowed = keys is None or (size > 1 and all(layer.key in keys for layer in layers[start:][:size]))
+            if allowed and times > 1 and times * size > count * period and any(layer.weights for layer in layers[start:][:size]):
                 period, count = size, times
         run = layers[start : start + period * count]
         if period == 1:

@@ -11,6 +11,7 @@ from archspec.importers.recovery.tree import JOINS, SpecLayer, walk
 from archspec.ops import OPS
 
 _LONGEST_RESIDUAL = 12  # Layers in a list, up to which every span is tried as the main branch of a sum.
+_ESSENTIAL = {"bundle", "pick", "rearrange", "attention"}  # What follows these is hard to read if they are optional.
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,13 +73,14 @@ def _worthwhile(slots: tuple[Slot, ...], template: Slot, use: SpecLayer) -> bool
     matched = sum(use in slot.members and len(slot.members) > 1 for slot in layers)
     whole = Slot(template.members | {use: use}, slots)
     # The layers that get a `when` now: those that only this use has, and those that only it lacks.
-    optional = sum(
-        len(outer.members) > 1 and slot.members.keys() in ({use}, outer.members.keys() - {use})
+    optional = [
+        slot.layer.key
         for outer in whole.walk()
-        if use in outer.members
+        if use in outer.members and len(outer.members) > 1
         for slot in outer.children
-    )
-    return 0 < matched >= optional
+        if slot.members.keys() in ({use}, outer.members.keys() - {use})
+    ]
+    return 0 < matched >= len(optional) and _ESSENTIAL.isdisjoint(optional)
 
 
 def _is_referenced(slot: Slot) -> bool:

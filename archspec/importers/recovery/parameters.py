@@ -1,5 +1,6 @@
 """Finds a block's params: what differs between its uses and does not follow from the channels or from another param."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -134,6 +135,8 @@ class Parameters:
             if all(values[use] == column[use] for use in shared) and len({column[use] for use in shared}) > 1:
                 values.update(column)
                 return f"${name}"
+        if family in ("factor", "scale") and self.in_block:
+            return self._by_fan_in(column)
         bases: dict[str, Column] = {}
         if family == WIDTH:
             bases = {f"${name}": values for name, values in relatives.items()} | {"$in_channels": inputs}
@@ -141,6 +144,20 @@ class Parameters:
             bases["$channels"] = channels
         pairs = {text: [(value, base.get(use)) for use, value in column.items()] for text, base in bases.items()}
         return next(filter(None, (in_proportion(each, text, 64) for text, each in pairs.items())), None)
+
+    def _by_fan_in(self, column: Column) -> str | None:
+        """An expression for factors that fall with the root of a filter's or a head's width."""
+        widths = {use: Fraction(count) for use, count in self._in_channels().items()}
+        text = "$in_channels"
+        for name, power in (("", 0), ("groups", -1), ("heads", -1), ("kernel", 2)):
+            values = self.found[name].values if name in self.found else {}
+            if values and all(type(values.get(use)) is int for use in column):
+                widths = {use: widths[use] * Fraction(values[use]) ** power for use in column}  # type: ignore[arg-type]
+                text += f" / ${name}" if power < 0 else f" * ${name} ** 2"
+            factors = [value * math.sqrt(widths[use]) for use, value in column.items() if isinstance(value, float)]
+            if len(factors) == len(column) and min(factors) > 0 and math.isclose(min(factors), max(factors), rel_tol=1e-13):
+                return f"{float(f'{factors[0]:.14g}')} / sqrt({text})".replace("1.0 /", "1 /")
+        return None
 
     def _free(self, names: Sequence[str]) -> str:
         taken = {*self.found, *self.variables, *_UNAVAILABLE}
