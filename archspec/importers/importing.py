@@ -97,7 +97,7 @@ def checked_spec(model: nn.Module, inputs: Mapping[str, Shape], name: str, origi
     notes = _unused(check)
     if _training_settings(node.op for node in check.graph.nodes) != _training_settings(each.op for each in trace.steps):
         raise ArchspecError("its spec would differ from it in dropout or BatchNorm momentum")
-    if trace.resizable and not (agree := check.at_another_size()):
+    if trace.second_inputs and not (agree := check.at_another_size()):
         if agree is False:
             text, expansion, check = _written(model, _at_one_size(trace), name, origin)
         sizes = " and ".join(map(show_shape, inputs.values()))

@@ -78,7 +78,7 @@ def _common_layout(builder: Builder, views: Sequence[View], operands: Sequence[s
     # The earliest is mostly the trunk of a residual network, whose grouping should last.
     lead, *others = sorted(views, key=lambda view: (-len(view.axes), _place(builder, view.step)))
     layout = lead.stored
-    if len(dims) == 2 and dims[0] == (lead.batch,) and set(dims[1]) == set(lead.axes):
+    if dims[:-1] == ((lead.batch,),) and set(dims[1]) == set(lead.axes) and not size_of(dims[1]).varies:
         layout = dims[1:]  # Flattening stays where the model has it.
     for other in (other for other in others if len(other.stored) == len(layout)):
         fresh = [own if set(own).isdisjoint(flat(layout)) else () for own in other.stored]
@@ -144,7 +144,10 @@ def _with_constants(builder: Builder, function: Callable[..., Term], arguments: 
             field, values = ("by", 1 / values) if sign == "/" else ("shift", -values)
         case _:
             raise UnsupportedError("with a table of fixed values")
-    together = (*(group for dim, group in enumerate(view.dims, -len(view.dims)) if dim not in dims), flat(view.dims[dim] for dim in dims))
+    together = (
+        *(group for dim, group in enumerate(view.dims, -len(view.dims)) if dim not in dims),
+        flat(view.dims[dim] for dim in dims),
+    )
     view = replace(builder.along(replace(view, dims=together), -1), dims=view.dims)
     return view.holding(builder.add(Scale.model_validate({field: tuple(values.flatten().tolist())}), view.step))
 
@@ -185,7 +188,7 @@ def reduce(builder: Builder, name: str, input: View, *args: Any, **kwargs: Any) 
     if function in ("sum", "mean") and channels[1:] and axes == {channels[0]} and size_of(axes).first <= _MOST_SLICES:
         step = _sum_of_slices(builder, view.step, size_of(axes).first, function)
         return View(step, view.batch, (channels[1:], *view.stored[1:]), left)
-    layout = view.dims[1:] if len(view.dims) == 2 and view.dims[0] == (view.batch,) else view.stored
+    layout = view.dims[1:] if view.dims == ((view.batch,), view.stored[0]) else view.stored
     layout = split_by(layout, axes.__contains__)
     layout = within_rank(layout, MAX_RANK, [group for group in layout if axes & set(group)])
     if not axes and function in ("softmax", "var") and () not in layout:

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from archspec.backend.module import build_module
 from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import Graph, Node
+from archspec.graph.sizes import SizeRefused, resized
 from archspec.importers.pytorch.differences import difference_message, unpaired_message
 from archspec.importers.pytorch.pairing import Pairing
 from archspec.importers.pytorch.probe import TOLERANCE, Fingerprint, Fingerprints, Values, probe, random_values
@@ -56,7 +57,10 @@ class Check:
 
     def at_another_size(self) -> bool | None:
         """Whether the two also agree at a second size that both take; None if there is none."""
-        for graph in other_sizes(self.graph):
+        graphs = other_sizes(self.graph)
+        with suppress(SizeRefused):
+            graphs.append(resized(self.graph, self.trace.second_inputs))
+        for graph in graphs:
             inputs = random_inputs([node.shape for node in graph.inputs], 1, dtype=torch.float64)
             for gain in GAINS:
                 values = random_values(self.trace, gain)

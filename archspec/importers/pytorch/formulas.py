@@ -27,7 +27,15 @@ _POOLS: dict[str, Term] = {
     "channel_max": Reduce("max", (Name("0"),), (0,)),
     "softmax": Reduce("softmax", (Name("0"),), (0,)),
 }
-_PART_NAMES = {"mean": "average", "var": "variance", "sum": "total", "softmax": "shares", "sqrt": "root", "-": "offset", "/": "ratio"}
+_PART_NAMES = {
+    "mean": "average",
+    "var": "variance",
+    "sum": "total",
+    "softmax": "shares",
+    "sqrt": "root",
+    "-": "offset",
+    "/": "ratio",
+}
 
 
 def fuse_formulas(trace: Trace) -> None:

@@ -155,9 +155,7 @@ def _concat(builder: Builder, tensors: Sequence[View | Value | Tensor], dim: int
     views = [part for part in parts if isinstance(part, View)]
     if len(parts) == 1:
         return views[0]
-    views = builder.aligned(
-        views, [[(own, at * (own == dim)) for own in range(rank)] for at in range(len(views))]
-    )
+    views = builder.aligned(views, [[(own, at * (own == dim)) for own in range(rank)] for at in range(len(views))])
     lead = max(views, key=lambda view: (len(view.axes) - len(view.dims[dim]), view.shape[dim]))
     layout, place = _concat_layout(lead, dim)
     others = (*layout[:place], layout[place][len(lead.dims[dim]) :], *layout[place + 1 :])
@@ -175,7 +173,9 @@ def _concat(builder: Builder, tensors: Sequence[View | Value | Tensor], dim: int
             view = views[len(steps)]
             operands.append(terms.Name(str(len(steps))))
             steps.append(builder.arrange(view, with_own(view.dims[dim])))
-    joined = group_of(sum((each.sizes[dim] if isinstance(each, View) else Size.of(each.shape[dim]) for each in parts), ZERO))
+    joined = group_of(
+        sum((each.sizes[dim] if isinstance(each, View) else Size.of(each.shape[dim]) for each in parts), ZERO)
+    )
     if place == 0 and not weights.tensors:
         step = builder.add(Concat(), *steps)
     else:

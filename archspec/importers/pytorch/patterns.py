@@ -70,7 +70,10 @@ def _names(before: Layout, after: Layout) -> Iterator[tuple[Axis, str]]:
     windows = (f"{letter}{number or ''}" for number in itertools.count() for letter in "pqrsuv")
     parts = (f"g{number or ''}" for number in itertools.count())
     for axis in flat(before):
-        yield axis, "c" if axis in channels else next(usual if axis in positions else parts if axis in groups else windows)
+        yield (
+            axis,
+            "c" if axis in channels else next(usual if axis in positions else parts if axis in groups else windows),
+        )
 
 
 def _group_text(group: Group, names: dict[Axis, str]) -> str:

@@ -85,7 +85,11 @@ def _spread_weights(calls: list[TorchCall]) -> None:
 
     for call in calls:
         result = call.outputs[0]
-        copied = call.name in EXPANDS and result.shape[:1] == (BATCH,) and call.inputs[0].shape[-len(result.shape) :] != result.shape
+        copied = (
+            call.name in EXPANDS
+            and result.shape[:1] == (BATCH,)
+            and call.inputs[0].shape[-len(result.shape) :] != result.shape
+        )
         if copied and not result.from_input and uses(result) not in (["cat"], ["add"]):
             call.name = "spread"
         for value in call.outputs:

@@ -34,11 +34,11 @@ def trace_model(model: nn.Module, inputs: Mapping[str, Shape], training: bool = 
             continue
         if any(value.shape[:1] != (BATCH,) for _, value in second.results):  # As after `view(-1, 400)`.
             continue
-        trace = replace(trace, resizable=True)
+        trace = replace(trace, second_inputs=tuple(shapes.values()))
         if alike(recording, second):
             general = tidied(translate(recording, second))
             if not general.refused:
-                trace = replace(general, resizable=True)
+                trace = replace(general, second_inputs=trace.second_inputs)
                 break
             trace = replace(trace, frozen=f"{general.refused[0]} uses {general.refused[0].refusal}")
     results = [

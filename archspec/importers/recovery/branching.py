@@ -20,25 +20,24 @@ def _enlarges(step: TracedOp) -> bool:
     return resizes and 1 < _area(step.inputs[0]) < _area(step)
 
 
+def _shrinks(step: TracedOp) -> bool:
+    return step.op is not None and step.op.reach == "window" and 2 * _area(step) < _area(step.inputs[0])
+
+
 def is_u_shaped(steps: Sequence[TracedOp]) -> bool:
     """Whether maps are enlarged one after another, and never made smaller in between."""
     rises: dict[TracedOp, int] = {}
     for step in steps:
         before = max((rises[source] for source in step.value_inputs), default=0)
-        if before and step.op is not None and step.op.reach == "window" and _area(step) < _area(step.inputs[0]):
+        if before and _shrinks(step):
             return False
         rises[step] = before + _enlarges(step)
-    return max(rises.values()) > 1
+    return max(rises.values()) > 1 and any(map(_shrinks, steps))
 
 
 def holds_level(steps: Collection[TracedOp]) -> bool:
-    """Whether a module enlarges a map and joins it to an earlier one of its own."""
-    joins = (step for step in steps if step.op is not None and step.op.kind == "join")
-    skips = any(all(source in steps or source.inputs for source in join.inputs) for join in joins)
-    shrinks = any(
-        step.op is not None and step.op.reach == "window" and _area(step) < _area(step.inputs[0]) for step in steps
-    )
-    return skips and shrinks and any(map(_enlarges, steps))
+    """Whether a module of a U-shaped network goes down and up again."""
+    return any(map(_shrinks, steps)) and any(map(_enlarges, steps))
 
 
 def with_branches(layers: list[SpecLayer], output: TracedOp, u_shaped: bool = False) -> list[SpecLayer]:

@@ -91,7 +91,7 @@ class _Bundler:
         return list(taken), [step for step in inside if any(call not in each.calls for each in self.read_by[step])]
 
     def chosen(self) -> list[ModuleCall]:
-        """The modules of several tensors whose class recurs, and those that only hold such; the outermost first."""
+        """The modules of several tensors whose class recurs or that make one of two, and those that only hold such."""
         shared = sharers(self.steps)
         able = [
             call
@@ -101,11 +101,14 @@ class _Bundler:
             and all(call in other.calls for step in inside for other in shared.get(step, ()))
         ]
         counts = Counter(call.kind for call in self.members)
-        blocks = {call for call in able if counts[call.kind] > 1 and not call.container}
+        cells = {call for call in able if len(self._ends(call)[1]) == 1 and len(self._ends(call)[0]) == 2}
+        blocks = {call for call in able if (counts[call.kind] > 1 or call in cells) and not call.container}
 
         def holds_blocks(call: ModuleCall) -> bool:
             inner = {step.calls[step.calls.index(call) + 1 :][:1] for step in self.members[call]}
-            return len(inner) > 1 and all(each and each[0] in blocks for each in inner)
+            return min(len(inner), *map(len, self._ends(call))) > 1 and all(
+                each and each[0] in blocks for each in inner
+            )
 
         return [call for call in able if call in blocks or holds_blocks(call)]
 
@@ -141,8 +144,11 @@ class _Bundler:
         calls = path if inside else path[:-1]
         for member, source in enumerate(bundle.inputs):
             picks: dict[object, TracedOp] = {}
-            for reader in [each for each in self.read_by[source] if (path[-1] in each.calls) == inside]:
-                key = (reader.calls[len(calls) :][:1] or reader) if calls[-1] in reader.calls else None
+            others = [each for each in self.read_by[source] if (path[-1] in each.calls) == inside]
+            lends_size = any(source in each.inputs[len(each.value_inputs) :] for each in others)  # Then it has a name.
+            for reader in others:
+                own = calls[-1] in reader.calls and not lends_size
+                key = (reader.calls[len(calls) :][:1] or reader) if own else None
                 if key not in picks:
                     picks[key] = self._add(Pick(member=member), [bundle], calls)
                 reader.inputs = tuple(picks[key] if each is source else each for each in reader.inputs)
@@ -166,7 +172,7 @@ def _in_order(steps: list[TracedOp], closing: dict[TracedOp, list[TracedOp]], re
     def place(step: TracedOp) -> None:
         if step not in placed:
             step.inputs = tuple(map(_as_given, step.inputs))
-            for source in step.inputs:
+            for source in (*step.inputs[len(step.value_inputs) :], *step.inputs):
                 place(source)
             placed[step] = None
 

@@ -233,16 +233,25 @@ def _with_shared_conditions(layers: list[Any]) -> list[Any]:
     """Makes a group of each run of layers that have the same `when`."""
     for layer in layers:
         for key, value in layer.items() if isinstance(layer, dict) else ():
-            branches = (value.values() if isinstance(value, dict) else value) if key in JOINS else [layer] * (key == "layers")
+            branches = (
+                (value.values() if isinstance(value, dict) else value) if key in JOINS else [layer] * (key == "layers")
+            )
             for branch in branches:
-                own = branch.get("layers", []) if isinstance(branch, dict) else branch if isinstance(branch, list) else []
+                own = (
+                    branch.get("layers", []) if isinstance(branch, dict) else branch if isinstance(branch, list) else []
+                )
                 own[:] = _with_shared_conditions(own)
     result = []
     for condition, group in groupby(layers, lambda layer: isinstance(layer, dict) and layer.get("when")):
         run = list(group)
         if condition and len(run) > 2:
             inner = [{key: value for key, value in layer.items() if key != "when"} for layer in run]
-            run = [{"when": condition, "layers": [next(iter(each)) if list(each.values()) == [{}] else each for each in inner]}]
+            run = [
+                {
+                    "when": condition,
+                    "layers": [next(iter(each)) if list(each.values()) == [{}] else each for each in inner],
+                }
+            ]
         result += run
     return result
 

@@ -180,7 +180,12 @@ def _periods(layers: list[SpecLayer], keys: Collection[str] | None) -> list[Spec
             while signatures[start + times * size : start + (times + 1) * size] == unit:
                 times += 1
             allowed = keys is None or (size > 1 and all(layer.key in keys for layer in layers[start:][:size]))
-            if allowed and times > 1 and times * size > count * period and any(layer.weights for layer in layers[start:][:size]):
+            if (
+                allowed
+                and times > 1
+                and times * size > count * period
+                and any(layer.weights for layer in layers[start:][:size])
+            ):
                 period, count = size, times
         run = layers[start : start + period * count]
         if period == 1:

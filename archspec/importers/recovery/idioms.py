@@ -70,7 +70,11 @@ def _is_pointwise(layer: SpecLayer) -> bool:
 def _is_on_tokens(layer: SpecLayer) -> bool:
     """Whether it was a linear layer in the model, and acts on tokens or on more than one position."""
     step = layer.gives
-    return _is_pointwise(layer) and len(step.tensors["weight"].shape) == 2 and (len(step.shape) == 2 or math.prod(step.shape[1:]) > 1)
+    return (
+        _is_pointwise(layer)
+        and len(step.tensors["weight"].shape) == 2
+        and (len(step.shape) == 2 or math.prod(step.shape[1:]) > 1)
+    )
 
 
 def _returns_to_width(run: Sequence[SpecLayer]) -> bool:

@@ -1,4 +1,4 @@
-"""Writes the levels of a U-shaped network as loops. They differ in their widths, and in the skips that they read."""
+"""Writes a U-Net's levels, or a row of cells, as loops. They differ in their widths and in the skips that they read."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -13,17 +13,22 @@ _REFERENCES = ("from", "like", "reuse")
 Path = tuple[Any, ...]
 
 
-def with_loops(layers: list[Any], taken: set[str]) -> list[Any]:
+def with_loops(layers: list[Any], taken: set[str], u_shaped: bool) -> list[Any]:
     """`layers` is the network's list as it is to be written. `taken` are the names in use, of layers and params."""
-    start = 0
-    while start < len(layers):
-        # Levels start where the most of them fit, which may be a layer further on.
-        options = [(at, *found) for at in range(start, start + _LONGEST_LEVEL) for found in _repeats(layers, at)]
-        options = [each for each in options if each[0] < start + each[1]]
-        if options:
-            at, size, count = max(options, key=lambda each: (each[1] * each[2], each[2]))
-            layers, start = _looped(layers, at, size, count, taken), at
-        start += 1
+    for layer in layers if u_shaped else ():  # The branches of each level would have other names.
+        for key in {"add", "concat"}.intersection(layer if isinstance(layer, dict) else ()):
+            layer[key] = list(layer[key].values()) if isinstance(layer[key], dict) else layer[key]
+    options = [(start, *found) for start in range(len(layers)) for found in _repeats(layers, start)]
+    chosen: list[tuple[int, int, int]] = []
+    # The most lines saved first. Of equals, a way up starts at its first skip, and a way down as soon as it can.
+    for start, size, count, _ in sorted(
+        options, key=lambda each: (-each[1] * (each[2] - 1), each[0] * (-1) ** each[3])
+    ):
+        if all(start + size * count <= at or at + length * times <= start for at, length, times in chosen):
+            chosen.append((start, size, count))
+    saved = 0
+    for start, size, count in sorted(chosen):
+        layers, saved = _looped(layers, start - saved, size, count, taken, u_shaped), saved + size * count - 1
     return layers
 
 
@@ -62,8 +67,8 @@ def _names(level: dict[Path, Any]) -> set[Path]:
     return {path for path in level if path[-1] == "name"}
 
 
-def _repeats(layers: list[Any], start: int) -> Iterator[tuple[int, int]]:
-    """Each length of a level that repeats from here, with how often it does."""
+def _repeats(layers: list[Any], start: int) -> Iterator[tuple[int, int, bool]]:
+    """Each length of a level that repeats from here, with how often it does and whether it reads skips."""
     for size in range(1, _LONGEST_LEVEL + 1):
         levels = [_level(layers[start : start + size])]
         while start + (len(levels) + 1) * size <= len(layers):
@@ -72,15 +77,15 @@ def _repeats(layers: list[Any], start: int) -> Iterator[tuple[int, int]]:
                 break
             levels.append(following)
         if len(levels) > 1 and size * len(levels) > 3 and not any("head" in path for path in levels[0]):
-            yield size, len(levels)
+            yield size, len(levels), any(path[-1] in _REFERENCES for path in _lists(levels) or {})
 
 
-def _looped(layers: list[Any], start: int, size: int, count: int, taken: set[str]) -> list[Any]:
+def _looped(layers: list[Any], start: int, size: int, count: int, taken: set[str], u_shaped: bool) -> list[Any]:
     passes = [layers[start + number * size :][:size] for number in range(count)]
     levels = list(map(_level, passes))
     lists = _lists(levels) or {}
     reads_back = any(path[-1] in _REFERENCES for path in lists)
-    name = legal_name("up" if reads_back else "down" if "down" not in taken else "level", taken)
+    name = legal_name(("up" if reads_back else "down") if u_shaped else "stage", taken)
     taken.add(name)
     names, moved = {}, {}
     for path in sorted(set().union(*map(_names, levels)), key=str):
@@ -90,6 +95,9 @@ def _looped(layers: list[Any], start: int, size: int, count: int, taken: set[str
         names[path] = legal_name(stem, taken - set(own))
         taken.add(names[path])
         moved |= {old: f"{name}.{number}.{names[path]}" for number, old in enumerate(own) if old and len(path) == 2}
+    # Skips that go back through all passes of the way down need no list.
+    computed = {path: text for path, values in lists.items() if (text := _counted_back(values, layers))}
+    lists = {path: values for path, values in lists.items() if path not in computed}
     variables: dict[tuple[Any, ...], str] = {}
     for path, values in lists.items():
         if values not in variables:
@@ -107,6 +115,8 @@ def _looped(layers: list[Any], start: int, size: int, count: int, taken: set[str
     for path, value in levels[0].items():
         if path in lists or (path[-1] in _REFERENCES and isinstance(value, tuple)):
             _entry(body, path[:-1])[path[-1]] = f"${variables[lists[path]]}" if path in lists else names[value]
+    for path, text in computed.items():
+        _entry(body, path[:-1])[path[-1]] = text
     for path, own_name in names.items():
         entry = _entry(body, path[:-1])
         rest = {key: value for key, value in entry.items() if key != "name"}
@@ -121,6 +131,14 @@ def _looped(layers: list[Any], start: int, size: int, count: int, taken: set[str
             )
             _entry(result, path[:-1])[path[-1]] = new
     return result
+
+
+def _counted_back(values: Sequence[Any], layers: list[Any]) -> str | None:
+    loop, _, inner = str(values[0]).partition(f".{len(values) - 1}.")
+    passes = next((each.get("for") for each in layers if isinstance(each, dict) and each.get("name") == loop), None)
+    whole = passes and len(next(iter(passes.values()))) == len(values)
+    backwards = list(values) == [f"{loop}.{number}.{inner}" for number in reversed(range(len(values)))]
+    return f"{loop}[-1 - $i].{inner}" if whole and backwards else None
 
 
 def _entry(value: Any, path: Path) -> Any:

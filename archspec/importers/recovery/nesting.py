@@ -112,8 +112,13 @@ class _Nester:
             for layer in layers:
                 _rename(layer, name if layer is named else "")
             return layers
-        kind, children = "" if call.container else call.kind, with_branches(layers, given)
+        kind, children = "" if call.container else _kind(call, taken), with_branches(layers, given)
         return [SpecLayer("module", (taken,), given, name, [Pass()], children, kind, self.order[steps[0]], weights)]
+
+
+def _kind(call: ModuleCall, taken: TracedOp) -> str:
+    """Cells whose classes differ only in a number, as NASNet's do, may be one block."""
+    return call.kind if taken.shape[0] else call.kind.rstrip("0123456789")
 
 
 def _name(call: ModuleCall, parent: ModuleCall) -> str:

@@ -155,7 +155,11 @@ class Parameters:
                 widths = {use: widths[use] * Fraction(values[use]) ** power for use in column}  # type: ignore[arg-type]
                 text += f" / ${name}" if power < 0 else f" * ${name} ** 2"
             factors = [value * math.sqrt(widths[use]) for use, value in column.items() if isinstance(value, float)]
-            if len(factors) == len(column) and min(factors) > 0 and math.isclose(min(factors), max(factors), rel_tol=1e-13):
+            if (
+                len(factors) == len(column)
+                and min(factors) > 0
+                and math.isclose(min(factors), max(factors), rel_tol=1e-13)
+            ):
                 return f"{float(f'{factors[0]:.14g}')} / sqrt({text})".replace("1.0 /", "1 /")
         return None
 

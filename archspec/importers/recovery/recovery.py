@@ -33,8 +33,8 @@ def spec_text(trace: Trace, name: str, description: str) -> str:
     writer = _Writer(shared_defaults(everything(root.children), batch_norm))
     writer.write_blocks(root)
     layers = writer.write_network(root, list(trace.inputs))
-    if u_shaped:
-        layers = with_loops(layers, {layer.name for layer in walk(root.children)})
+    if u_shaped or any(layer.key == "bundle" and not layer.form for layer in root.children):
+        layers = with_loops(layers, {layer.name for layer in walk(root.children)}, u_shaped)
     shapes = {key: step.shape for key, step in trace.inputs.items()}
     lines = [
         f"name: {name if re.fullmatch(r'[A-Za-z][A-Za-z0-9_]*', name) else json.dumps(name)}",
