@@ -1,5 +1,9 @@
 """Well-known kinds of model, written in the ways that people write them."""
 
+import functools
+import itertools
+import operator
+
 import torch
 from torch import nn
 from torch.nn import functional
@@ -85,8 +89,8 @@ def bifpn():
 
 def pointnet():
     def shared(*widths):
-        layers = ([nn.Conv1d(a, b, 1), nn.BatchNorm1d(b), nn.ReLU()] for a, b in zip(widths, widths[1:], strict=False))
-        return nn.Sequential(*sum(layers, []))
+        layers = ([nn.Conv1d(a, b, 1), nn.BatchNorm1d(b), nn.ReLU()] for a, b in itertools.pairwise(widths))
+        return nn.Sequential(*functools.reduce(operator.iadd, layers, []))
 
     def forward(self, x):
         matrix = self.fc(torch.max(self.align(x), 2, keepdim=True)[0].view(-1, 16))
@@ -100,7 +104,7 @@ def pointnet():
 class DoubleConv(nn.Sequential):
     def __init__(self, channels, out):
         halves = ([conv(width, out, bias=False), nn.BatchNorm2d(out), nn.ReLU(True)] for width in (channels, out))
-        super().__init__(*sum(halves, []))
+        super().__init__(*functools.reduce(operator.iadd, halves, []))
 
 
 class Up(nn.Module):

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 import archspec
 from archspec.diagnostics import ArchspecError
-from tests.importers.models import Model, conv, weight
+from tests.importers.models import Model, conv
 
 
 def overwrite_part(self, x):
@@ -56,7 +56,7 @@ REFUSED = [
     ("uses batch_norm with `momentum=None`", lambda: nn.BatchNorm2d(4, momentum=None)),
     ("uses batch_norm outside a BatchNorm module", lambda: Model(normalize_by_hand, a=nn.BatchNorm2d(4))),
     ("uses dropout that stays on", lambda: Model(lambda self, x: functional.dropout(x))),
-    ("uses pad with the value 100", lambda: nn.ConstantPad2d(1, 100.0)),
+    ("uses pad with the value -inf", lambda: nn.ConstantPad2d(1, -torch.inf)),
     ("uses randn_like,", lambda: Model(lambda self, x: x + torch.randn_like(x) if self.training else x)),
     ("uses mul only in training mode", lambda: Model(lambda self, x: 2 * x if self.training else x)),
     ("uses softmax only in eval mode", lambda: Model(lambda self, x: x if self.training else x.softmax(1))),
