@@ -73,12 +73,15 @@ _ADVANCES = {
     32: " ,.·",
     37: "/:;\\|-f",
     42: "()[]t!r″₀₁₂₃₄₅₆₇₈₉",
-    55: '"*_`?csz–',
+    53: "_sz",
+    55: '"*`?c–',
     60: "FLkvxy",
-    64: "$0123456789EPSTYabdeghnopqu{}",
+    62: "aeo",
+    64: "$0123456789EPSTYbdghnpqu{}",
     70: "ABCKRVXZΣαβγδεζηθικλμνξπρστυφχψ",
     79: "NU&DGHOQ",
     87: "#+<=>^w~×→−M",
+    98: "m",
 }
 _ADVANCE = {character: width for width, characters in _ADVANCES.items() for character in characters}
 _WIDEST = 110

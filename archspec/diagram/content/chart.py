@@ -45,6 +45,7 @@ class Vertex:
     removed: list[Chip] = field(default_factory=list)  # What followed it in another network.
     node: int | None = None  # The op that the title describes.
     labels: dict[int, str] = field(default_factory=dict)  # Written on the wire of each tensor that it gives.
+    lane_labels: dict[int, str] = field(default_factory=dict)  # The same, where its lane says the size.
     lanes: range = range(1)
     emphasis: Literal["", "marked", "quiet"] = ""
     is_optional: bool = False  # Only some uses of the panel have it.

@@ -15,11 +15,9 @@ _LEAST_TALL = 3  # Lanes that enter a box for it to reach across them.
 def wire_up(
     wiring: Wiring, flow: Flow, vertices: list[Vertex], notation: Notation, is_overview: bool, is_framed: bool
 ) -> Chart:
-    nodes, skips = wiring.graph.nodes, flow.skips()
-    chart = Chart(vertices, [], _lane_titles(wiring, flow, notation))
-    inputs = {edge.target: edge.tensor for edge in reversed(flow.edges)}
+    skips, chart = flow.skips(), Chart(vertices, [], _lane_titles(wiring, flow, notation))
     for edge in flow.edges:
-        source, target = vertices[edge.source], vertices[edge.target]
+        target = vertices[edge.target]
         # What passes a gate is the trunk, and a split's slices are equals.
         is_skip = edge in skips and kind_of(target.box.scope) not in ("multiply", "split")
         if flow.lanes and target.outline != "add":  # A detour within the lane is not what a reader calls a skip.
@@ -29,26 +27,13 @@ def wire_up(
         lane = flow.lanes.get(edge.tensor, 0)
         chart.wires.append(Wire(edge.source, edge.target, "arc" if edge.is_arc else style, edge.tensor, lane))
 
-        shape, sizes = nodes[edge.tensor].shape, notation.sizes(edge.tensor)
-        before = nodes[inputs[edge.source]].shape if edge.source in inputs else ()
-        is_wanted = before != shape or target.box.is_end or (is_overview and source.is_block)
-        if flow.lanes and chart.lanes[lane] == wording.times(sizes[1:]):
-            # The lane says the size, and a convolution's title the channels.
-            is_said = source.node is not None and nodes[source.node].op.kind == "convolution"
-            is_wanted, sizes = source.is_block or (before[:1] != shape[:1] and not is_said), sizes[:1]
-        is_outside = is_framed and "port" in (source.outline, target.outline)  # The frame's own wires say it.
-        if is_wanted and not is_outside and (flow.lanes or edge.tensor == source.box.nodes[-1]):
-            source.labels[edge.tensor] = wording.times(sizes)
-        if source.box.form == "rest" and source.labels and target.box.form == "join":
-            parts = (id for id in nodes[target.box.nodes.start].inputs if id in source.box.nodes)
-            source.labels = {edge.tensor: f"{wording.either(wording.times(notation.sizes(id)) for id in parts)} each"}
-
-    for vertex in vertices:
-        if vertex.outline in ("add", "multiply") and vertex.caption:  # A circle has no room for its name.
-            _prefix(vertex, vertex.box.nodes[-1], vertex.caption)
-            vertex.caption = ""
-    for tensor, names in _input_names(wiring, flow).items():
-        _prefix(next(vertices[edge.source] for edge in flow.edges if edge.tensor == tensor), tensor, ", ".join(names))
+    names = _tensor_names(wiring, flow, vertices)
+    for lanes in ([], chart.lanes) if flow.lanes else ([],):
+        shapes = _shapes(wiring, flow, vertices, notation, lanes, is_overview, is_framed)
+        for edge in flow.edges:
+            if text := ": ".join(filter(None, [names.get(edge.tensor), shapes.get(edge.tensor)])):
+                source = vertices[edge.source]
+                (source.lane_labels if lanes else source.labels)[edge.tensor] = text
     if flow.lanes:
         _assign_lanes(chart)
         _thin_captions(wiring, vertices)
@@ -56,18 +41,47 @@ def wire_up(
     return chart
 
 
-def _input_names(wiring: Wiring, flow: Flow) -> dict[int, list[str]]:
-    """What the layers that tell their inputs apart call each tensor."""
+def _shapes(
+    wiring: Wiring,
+    flow: Flow,
+    vertices: list[Vertex],
+    notation: Notation,
+    lanes: list[str],
+    is_overview: bool,
+    is_framed: bool,
+) -> dict[int, str]:
+    """The shapes worth writing, by tensor. They leave out what the titles of the `lanes` say."""
+    nodes, shapes = wiring.graph.nodes, {}
+    inputs = {edge.target: edge.tensor for edge in reversed(flow.edges)}
+    for edge in flow.edges:
+        source, target = vertices[edge.source], vertices[edge.target]
+        shape, sizes = nodes[edge.tensor].shape, notation.sizes(edge.tensor)
+        before = nodes[inputs[edge.source]].shape if edge.source in inputs else ()
+        is_wanted = before != shape or target.box.is_end or (is_overview and source.is_block)
+        if lanes and lanes[flow.lanes[edge.tensor]] == wording.times(sizes[1:]):
+            is_in_title = source.node is not None and nodes[source.node].op.kind == "convolution"
+            is_wanted, sizes = source.is_block or (before[:1] != shape[:1] and not is_in_title), sizes[:1]
+        is_outside = is_framed and "port" in (source.outline, target.outline)  # The frame's own wires say it.
+        if is_wanted and not is_outside and (flow.lanes or edge.tensor == source.box.nodes[-1]):
+            shapes[edge.tensor] = wording.times(sizes)
+        if source.box.form == "rest" and edge.tensor in shapes and target.box.form == "join":
+            parts = (id for id in nodes[target.box.nodes.start].inputs if id in source.box.nodes)
+            shapes[edge.tensor] = f"{wording.either(wording.times(notation.sizes(id)) for id in parts)} each"
+    return shapes
+
+
+def _tensor_names(wiring: Wiring, flow: Flow, vertices: list[Vertex]) -> dict[int, str]:
+    """The name of a circle, which has no room for it, and what a layer that tells its inputs apart calls each."""
     names: dict[int, dict[str, None]] = {}
+    for vertex in vertices:
+        if vertex.outline in ("add", "multiply") and vertex.caption:
+            names[vertex.box.nodes[-1]], vertex.caption = {vertex.caption: None}, ""
+    said = {edge.tensor: vertices[edge.source].title for edge in flow.edges}
     for node in (wiring.graph.nodes[box.nodes.start] for box in flow.boxes if box.form == "layer"):
-        if len(node.value_inputs) > 1:
-            for tensor, name in zip(node.value_inputs, wording.input_names(node.op), strict=False):
+        for tensor, name in zip(node.value_inputs, wording.input_names(node.op), strict=False):
+            if len(node.value_inputs) > 1 and name != said.get(tensor):
                 names.setdefault(tensor, {})[wording.shorten(name, 16)] = None
-    return {tensor: list(each) for tensor, each in names.items() if any(edge.tensor == tensor for edge in flow.edges)}
-
-
-def _prefix(vertex: Vertex, tensor: int, name: str) -> None:
-    vertex.labels[tensor] = ": ".join(filter(None, [name, vertex.labels.get(tensor)]))
+    return {tensor: ", ".join(each) for tensor, each in names.items()}
 
 
 def _lane_titles(wiring: Wiring, flow: Flow, notation: Notation) -> list[str]:
@@ -92,10 +106,11 @@ def _thin_captions(wiring: Wiring, vertices: list[Vertex]) -> None:
     """Of the boxes in one place, the one with the most parameters says where that is."""
     seen: set[str] = set()
     for vertex in sorted(vertices, key=lambda vertex: -wiring.params(vertex.box.nodes)):
-        words = vertex.caption.split()
-        if vertex.caption in seen:
+        caption = vertex.caption
+        is_implied = not wiring.params(vertex.box.nodes) and any(other.startswith(f"{caption} ") for other in seen)
+        if caption in seen or is_implied:
             vertex.caption = ""
-        seen |= {" ".join(words[:length]) for length in range(1, len(words) + 1)}
+        seen.add(caption)
 
 
 def _parts(flow: Flow) -> dict[str, list[int]]:

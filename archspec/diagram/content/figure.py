@@ -115,13 +115,18 @@ def _panel(describer: Describer, letter: str, form: Form, forms: list[Form]) -> 
     title, at = block_title(scope), wording.shorten(place(scope), 44)
     siblings = [[use.scope for use in other.uses] for other in forms if block_title(other.lead.scope) == title]
     others = [other for sibling in siblings if sibling != scopes for other in sibling]
-    arguments = telling_arguments(scopes, siblings) or (where(scopes, others) if others else "")
+    arguments = telling_arguments(scopes, siblings)
+    if others and not arguments:
+        skipping = [other for other in forms if other.lead.skips() and block_title(other.lead.scope) == title]
+        skip = "with a skip" if form.lead.skips() else "without a skip"
+        arguments = where(scopes, others) or (skip if len(siblings) == 2 * len(skipping) == 2 else "")
 
     notation = notation_for(wiring, scope, describer.view.symbolic)
     optional = {}
     for nodes, uses in form.optional().items():
         having = [use.scope for use in uses]
-        optional[nodes] = f"only {where(having, [other for other in scopes if other not in having])}"
+        lacking = list(set(scopes) - set(having))
+        optional[nodes] = f"only {where(having, lacking) or f'in {len(having)} of {len(scopes)} uses'}"
     is_marked = describer.emphasis.covers([each.node_ids for each in scopes])
     chart = describer.chart(form.uses, notation, places=form.places(), optional=optional)
 

@@ -101,13 +101,11 @@ def telling_arguments(uses: Sequence[Scope], forms: Sequence[Sequence[Scope]]) -
 
 
 def where(having: Sequence[Scope], lacking: Sequence[Scope]) -> str:
-    """The shortest way to tell some uses of a block from the rest: `in stage 2, 3`, or `with se: true`."""
+    """A short way, if any, to tell some uses of a block from the rest: `in stage 2, 3`, or `with se: true`."""
     ours, others = ([_names(list(use.lineage())[::-1], every_pass=True) for use in uses] for uses in (having, lacking))
     for length in range(1, max(map(len, ours)) + 1):
         places = list(dict.fromkeys(" ".join(names[:length]) for names in sorted(ours)))
         if len(places) <= _MOST_LISTED and not {" ".join(names[:length]) for names in others} & {"", *places}:
             stem = places[0].rpartition(" ")[0] + " "
             return wording.shorten(f"in {', '.join([places[0], *(each.removeprefix(stem) for each in places[1:])])}")
-    if arguments := telling_arguments(having, [having, lacking]):
-        return f"with {arguments}"
-    return f"in {len(having)} of {len(having) + len(lacking)} uses"
+    return (arguments := telling_arguments(having, [having, lacking])) and f"with {arguments}"

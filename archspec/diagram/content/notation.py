@@ -14,7 +14,6 @@ _PRIMES = ("", "′", "″")
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 _MOST_TIMES = 8  # A larger multiple of the input's channels is a coincidence.
 _MOST_OFFSET = 8
-_GEOMETRY = ("kernel", "stride", "padding", "dilation")
 
 
 class Notation:
@@ -77,6 +76,11 @@ class _Symbols(Notation):
                 fixed.add(node.id)
         return fixed
 
+    @cached_property
+    def _fields(self) -> set[str]:
+        """A param named like one of these, such as `kernel` or `heads`, is that field and no factor of a width."""
+        return {name for id in self._scope.node_ids for name in type(self.wiring.graph.nodes[id].op).model_fields}
+
     def sizes(self, tensor: int) -> list[str]:
         if tensor not in self._uses[0][1]:
             return super().sizes(tensor)
@@ -116,7 +120,7 @@ class _Symbols(Notation):
         """The initial of the block's param that has these values."""
         for name in self._scope.params or ():
             values = [(use.params or {}).get(name) for use, _ in self._uses]
-            if values == factors and max(factors) > 1 and name not in _GEOMETRY:
+            if values == factors and max(factors) > 1 and name not in self._fields:
                 initial = name.strip("_")[:1].lower()
                 if self._params.setdefault(initial, name) == name:
                     return initial

@@ -18,11 +18,17 @@ def lanes_of(wiring: Wiring, flow: Flow) -> dict[int, int]:
 
 
 def _needs_lanes(wiring: Wiring, flow: Flow) -> bool:
-    """Whether a box gives several tensors, or resolutions enter, leave or are rejoined side by side."""
+    """Whether several tensors pass side by side, or several resolutions enter, leave or are rejoined."""
     graph, boxes, levels = wiring.graph, flow.boxes, wiring.levels
     edges = [edge for edge in flow.edges if boxes[edge.target].nodes[-1] not in graph.training_only]
     given = {(edge.source, edge.tensor) for edge in edges if boxes[edge.source].form in ("block", "run")}
     if len(given) > len(dict(given)):
+        return True
+    ends = [
+        {edge.source for edge in edges if boxes[edge.source].is_end},
+        {edge.target for edge in edges if boxes[edge.target].is_end},
+    ]
+    if min(map(len, ends)) > 1:
         return True
     maps = [edge for edge in edges if math.prod(graph.nodes[edge.tensor].shape[1:]) > 1]
     entering = {levels[edge.tensor] for edge in maps if boxes[edge.source].is_end}

@@ -60,13 +60,18 @@ class Wiring:
         nodes, rank = self.graph.nodes, max(len(node.shape) for node in self.graph.inputs)
         known: dict[Shape, int] = {}  # So that a size which comes back has the same level.
         levels: list[int] = []
+        pooled: set[int] = set()
         for node in nodes:
             size, source = node.shape[1:], node.inputs[0] if node.inputs else 0
             level = min((levels[id] for id in node.value_inputs), default=0)
             before = nodes[source].shape[1:]
             steps = [round(math.log2(old / new)) for old, new in zip(before, size, strict=False)]
             resamples = not node.inputs or node.op.reach in ("window", "resize", "spread")
-            if len(node.shape) == rank > 1 and (min(size) > 1 or (resamples and max(map(abs, steps), default=0) == 1)):
+            if (node.op.kind == "pooling" and node.op.reach != "window") or (source in pooled and size == before):
+                pooled.add(node.id)  # A summary in a few bins is no resolution.
+            elif len(node.shape) == rank > 1 and (
+                min(size) > 1 or (resamples and max(map(abs, steps), default=0) == 1)
+            ):
                 if len(before) == len(size) and (resamples or (len(set(steps)) == 1 and _keeps_count(node, nodes))):
                     level += max(steps, key=abs)
                 elif len(before) != len(size) and known:  # Tokens that are a map again.

@@ -1,7 +1,9 @@
 """The few words that a diagram has for an op, a name or a cost."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from archspec.diagnostics import printable
@@ -37,6 +39,17 @@ def shorten(text: str, most: int = 36) -> str:
     """One line of users' text, with the middle left out if it is long."""
     text = printable(text)
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-(most - most // 2 - 1) :]}"
+
+
+def symbol(name: str) -> str:
+    """The letter for `gamma` and its like."""
+    with suppress(KeyError):
+        return (
+            unicodedata.lookup(f"GREEK SMALL LETTER {name.replace('lambda', 'lamda')}")
+            if name.islower()
+            else shorten(name, 24)
+        )
+    return shorten(name, 24)
 
 
 def costs(params: int, macs: int) -> list[str]:
@@ -115,7 +128,7 @@ def describe(graph: Graph, uses: Sequence[Node], sizes: Sequence[str]) -> Words:
     if op.kind == "linear":
         return Words(f"{op.title} {sizes[0]}")
     if isinstance(op, Formula):
-        learned = [shorten(f"learned: {', '.join(weight.name for weight in op.trained)}")] * bool(op.trained)
+        learned = [shorten(f"learned: {', '.join(symbol(weight.name) for weight in op.trained)}")] * bool(op.trained)
         return Words(shorten(_formula_text(op), 200), learned, formula=op.program)
     if isinstance(op, Rearrange):
         patterns = (" ".join(_field(use, "pattern").replace("->", " → ").split()) for use in uses)

@@ -168,6 +168,8 @@ class _Placer:
         self._in_tails = {index for tail in self._tails for index in tail}
         # With one output, the way down steps to the right as the way up does, which makes a U.
         self._is_stepped = not (is_narrow or self._tails or any(map(lanes.is_tall, lanes.feeds)))
+        if is_narrow and all(lanes.inputs[1:]) and lanes.units[0].kind == "end":
+            self._heading[0] = 1
         self._level = {index for index in lanes.feeds if self._has_level_bridges(index)}
         self._longest = max((len(feed.bridge) for index in self._level for feed in lanes.feeds[index]), default=0)
 

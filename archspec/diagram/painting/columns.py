@@ -61,6 +61,8 @@ class Column:
         widest = float("inf")
         for index in sorted(members, key=lambda index: -self._turned(*sizes[index])[0]):
             breadth, length = self._turned(*sizes[index])
+            if vertices[index].formula and widest == float("inf"):
+                continue  # A long one would make all the layers as wide.
             if widest == float("inf") or (breadth * _EVEN_WIDTH_RANGE < widest and not self._has_arcs):
                 widest = breadth
             sizes[index] = self._turned(widest, length)

@@ -82,7 +82,7 @@ def _body(figure: Figure, view: View, widest: float) -> Picture:
 
     If none is narrow enough, it is the narrowest.
     """
-    leads = options_for(figure.overview, view, widest, is_panel=False)
+    leads = options_for(figure.overview, view, widest - 1, is_panel=False)
     choices = [options_for(panel.chart, view, widest - 2 * _PADDING, is_panel=True) for panel in figure.panels]
     headings = [
         _panel_heading(panel, min(widest - 2 * _PADDING, max(_LEAST_HEADING, options[0].plan.width)))

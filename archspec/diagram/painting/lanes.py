@@ -1,7 +1,7 @@
 """Planning a chart in lanes: the sizes of its boxes, the places of its labels, and the bands and their headings."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import pairwise
 
 from archspec.diagram.content.chart import Chart, Vertex
@@ -18,41 +18,45 @@ _HEADING = 24.0
 _LEAST_SKIP = 30.0
 
 
-def plan_lanes(chart: Chart, shapes: Sequence[bool]) -> Iterator[tuple[bool, Plan]]:
-    """A narrow plan, a wide one, or both, where they differ and their wires find a way."""
+def plan_lanes(chart: Chart, is_narrow: bool, with_titles: bool = True) -> Plan | None:
+    """None if the wires find no way. Without the titles of the lanes, the labels on the wires have whole shapes."""
+    with_titles = with_titles and len(chart.lanes) > 1
     units = list(map(_unit, chart.vertices))
     wires = [wire for wire in chart.wires if wire.style != "shared"]
     links = [Link(wire.source, wire.target, wire.lane, wire.tensor) for wire in wires]
+    placement = Lanes(units, links).place(is_narrow)
+    if (routes := route(units, links, placement)) is None:
+        return None
+
     firsts = {link.tensor: index for index, link in reversed(list(enumerate(links)))}
-    texts = {firsts[tensor]: text for vertex in chart.vertices for tensor, text in vertex.labels.items()}
-    rooms = {index: (text_width(text, SMALL) + LABEL_GAP, LABEL_HEIGHT + 2) for index, text in texts.items()}
-    for index, wire in enumerate(wires):
-        if wire.style == "skip":
-            rooms.setdefault(index, (_LEAST_SKIP, 0))
-    lanes, seen = Lanes(units, links), []
-    for is_narrow in shapes:
-        placement = lanes.place(is_narrow)
-        if placement in seen or (routes := route(units, links, placement)) is None:
-            continue
-        seen.append(placement)
-        spaced = space(placement, links, routes, _sizes(chart, placement), rooms)
-        headings = _headings(chart, placement, spaced)
-        left = max(text_width(title, SMALL, bold=True) for title in chart.lanes) + 2 * _PADDING
-        left, top = (left if len(chart.lanes) > 1 else 0), _HEADING * bool(headings)
-        width = left + spaced.width + _PADDING
-        boxes = [
-            Placed(vertex, box.left + left, box.top + top, box.right - box.left, box.bottom - box.top)
-            for vertex, box in zip(chart.vertices, spaced.boxes, strict=True)
-        ]
-        paths = [[(x + left, y + top) for x, y in points] for points in spaced.wires]
-        labels = [
-            (source, label(chart.vertices[source], texts[index], area.left + left, (area.top + area.bottom) / 2 + top))
-            for index, area in _label_areas(spaced, texts).items()
-            for source in [links[index].source]
-        ]
-        backdrop = [*_bands(chart, spaced, top, width), *_paint_headings(headings, left)]
-        routed = list(zip(wires, paths, strict=True))
-        yield is_narrow, Plan(width, top + spaced.height, True, paths[0][0][1], boxes, routed, labels, backdrop)
+    labels = (vertex.lane_labels if with_titles else vertex.labels for vertex in chart.vertices)
+    texts = {firsts[tensor]: text for each in labels for tensor, text in each.items()}
+    if is_narrow and not with_titles:  # Each goes on an upright wire if it can, where it takes no width.
+        upright = {
+            link.tensor: index for index, link in enumerate(links) if len({x for x, _ in routes.corners[index]}) == 1
+        }
+        texts = {upright.get(links[index].tensor, index): text for index, text in texts.items()}
+    rooms = {index: (_LEAST_SKIP, 0.0) for index, wire in enumerate(wires) if wire.style == "skip"}
+    rooms |= {index: (text_width(text, SMALL) + LABEL_GAP, LABEL_HEIGHT + 2) for index, text in texts.items()}
+    spaced = space(placement, links, routes, _sizes(chart, placement), rooms)
+
+    headings = _headings(chart, placement, spaced)
+    left = with_titles * (max(text_width(title, SMALL, bold=True) for title in chart.lanes) + 2 * _PADDING)
+    top, width = _HEADING * bool(headings), left + spaced.width + _PADDING * with_titles
+    boxes = [
+        Placed(vertex, box.left + left, box.top + top, box.right - box.left, box.bottom - box.top)
+        for vertex, box in zip(chart.vertices, spaced.boxes, strict=True)
+    ]
+    paths = [[(x + left, y + top) for x, y in points] for points in spaced.wires]
+    placed = [
+        (source, label(chart.vertices[source], texts[index], area.left + left, (area.top + area.bottom) / 2 + top))
+        for index, area in _label_areas(spaced, texts).items()
+        for source in [links[index].source]
+    ]
+    backdrop = [*_bands(chart, spaced, top, width, with_titles), *_paint_headings(headings, left)]
+    return Plan(
+        width, top + spaced.height, True, paths[0][0][1], boxes, list(zip(wires, paths, strict=True)), placed, backdrop
+    )
 
 
 def _unit(vertex: Vertex) -> Unit:
@@ -83,7 +87,7 @@ def _label_areas(spaced: Spaced, texts: dict[int, str]) -> dict[int, Area]:
     areas = {}
     for index, text in texts.items():
         options = _beside(spaced.wires[index], text_width(text, SMALL))
-        inside = (area for area in options if area.left >= 0 and area.right <= spaced.width + _PADDING)
+        inside = (area for area in options if area.left >= 0 and area.right <= spaced.width + 0.01)
         if clear := next((area for area in inside if not any(map(area.meets, taken))), None):
             areas[index] = clear
             taken.append(clear)
@@ -101,10 +105,11 @@ def _beside(points: list[Point], width: float) -> Iterator[Area]:
         yield from (Area(left, top, left + width, top + LABEL_HEIGHT) for left, top in corners)
 
 
-def _bands(chart: Chart, spaced: Spaced, top: float, width: float) -> Iterator[Shape]:
+def _bands(chart: Chart, spaced: Spaced, top: float, width: float, with_titles: bool) -> Iterator[Shape]:
     for title, (start, stop) in zip(chart.lanes, spaced.bands, strict=True):
         if len(chart.lanes) > 1:
             yield Rect(0, top + start, width, stop - start, LANE, radius=5)
+        if with_titles:
             yield Text(_PADDING, top + (start + stop) / 2, title, SMALL, FAINT_INK, bold=True, anchor="start")
 
 

@@ -1,12 +1,10 @@
 """Setting a formula as mathematics, with fractions, roots, powers and subscripts."""
 
-import unicodedata
 from collections.abc import Iterable
-from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
-from archspec.diagram.content.wording import shorten
+from archspec.diagram.content.wording import shorten, symbol
 from archspec.diagram.painting.scene import Group, Picture, Shape, Text, line
 from archspec.diagram.style import SMALL, text_width
 from archspec.ops import OPS
@@ -49,7 +47,8 @@ class Piece(NamedTuple):
 @lru_cache(maxsize=256)
 def typeset(program: Program, ink: str) -> list[Picture]:
     """A line for each step. What is too large to set is given as text, shortened."""
-    steps = [*program.steps, ("", program.result)]
+    names = {term.name for term in program.walk() if isinstance(term, Name)}
+    steps = [*program.steps, ("y" if program.steps and "y" not in names else "", program.result)]
     if len(steps) > _MOST_LINES:
         steps = [*steps[: _MOST_LINES - 2], ("", Name("…")), steps[-1]]
     setter = _Setter(ink, _SIZE)
@@ -80,9 +79,7 @@ class _Setter(NamedTuple):
         return Piece(text_width(word, self.size), 0.56 * self.size, 0.6 * self.size, [shape])
 
     def name(self, name: str) -> Piece:
-        with suppress(KeyError):
-            name = unicodedata.lookup(f"GREEK SMALL LETTER {name}") if name.islower() and name.isalpha() else name
-        return self.word(shorten(name, 24), italic=True)
+        return self.word(symbol(name), italic=True)
 
     def sign(self, sign: str) -> Piece:
         return _row(_gap(2), self.word(sign), _gap(2))
@@ -162,11 +159,14 @@ class _Setter(NamedTuple):
                 head = self.indexed(self.word("concat"), [str(axis)] * bool(axis), italic=False)
                 return _row(head, self.fenced(self.listed(arguments)))
         assert isinstance(term, Index)
+        if term.ellipsis is None and all(cut.is_index for cut in term.cuts):
+            return self.indexed(self.factor(term.arguments[0], _ATOM), map(str, term.cuts), italic=False)
         cuts = "[" + text(term).rpartition("[")[2]
         return _row(self.factor(term.arguments[0], _ATOM), self.word(cuts))
 
     def _number(self, value: float) -> Piece:
-        digits, _, exponent = f"{value:.4g}".replace("-", "−").partition("e")
+        digits, _, exponent = format(value, ".3e" if 0 < abs(value) < 1e-3 else ".4g").replace("-", "−").partition("e")
+        digits = digits.rstrip("0").rstrip(".") if exponent and "." in digits else digits
         if not exponent or isinstance(value, int):
             return self.word(str(value).replace("-", "−") if isinstance(value, int) else digits)
         power = self._replace(size=SMALL).word(f"{int(exponent.replace('−', '-'))}".replace("-", "−"))

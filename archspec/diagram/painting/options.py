@@ -39,6 +39,8 @@ def page_cost(width: float, height: float, view: View) -> float:
 def options_for(chart: Chart, view: View, widest: float, is_panel: bool) -> list[Option]:
     """The chart gives up its lanes, and then its direction, only if nothing else is narrow enough."""
     options = lane_options(chart, view, widest if is_panel else 0) if chart.lanes else []
+    if options and all(option.plan.width > widest for option in options):
+        options += [Option(plan, 0) for plan in [plan_lanes(chart, is_narrow=True, with_titles=False)] if plan]
     for across in (view.across, not view.across):
         if not any(option.plan.width <= widest for option in options):
             options += _column_options(Column(chart, across), widest if across else math.inf, is_panel)
@@ -50,7 +52,9 @@ def lane_options(chart: Chart, view: View, enough: float = 0) -> list[Option]:
     """The best first. The narrow shape is left out if the wide one is narrow `enough`."""
     options: list[Option] = []
     has_heads = sum(vertex.box.output is not None for vertex in chart.vertices) > 1 and not chart.vertices[1].box.is_end
-    for is_narrow, plan in plan_lanes(chart, [False, True] if len(chart.vertices) <= _MANY_BOXES else [True]):
+    for is_narrow in (False, True) if len(chart.vertices) <= _MANY_BOXES else (True,):
+        if (plan := plan_lanes(chart, is_narrow)) is None:
+            break
         options.append(Option(plan, _NARROW_COST * (is_narrow and not has_heads)))
         if plan.width <= enough:
             break
