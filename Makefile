@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 TOO_OLD = archspec needs Python 3.11 or later, but $(PYTHON) is %d.%d; name a newer one, as in `make PYTHON=python3.12`
+DEBIAN = chromium fonts-liberation poppler-utils qemu-user dataset-fashion-mnist
 
 .PHONY: demo test gpu pages
 
@@ -8,7 +9,7 @@ demo: .venv/.installed
 	$(BIN)/archspec compile specs/skip2net50.yaml
 	$(BIN)/archspec draw specs/inception_v1.yaml
 
-test: .venv/.installed-dev
+test: .venv/.installed-dev .venv/.installed-programs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
@@ -37,3 +38,11 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet --editable ".[dev]"
 	$(BIN)/python -m compileall -q archspec
 	touch $@ .venv/.installed
+
+# What the tests run besides Python. Root on Debian, as in a container, gets it all. Anyone else gets a browser, and the
+# few tests of the other programs run where those are installed.
+.venv/.installed-programs: | .venv/.installed-dev
+	if [ "$$(id -u)" = 0 ] && grep -qsx ID=debian /etc/os-release; then \
+		apt-get update -qq && apt-get install -qqy --no-install-recommends $(DEBIAN) > /dev/null; \
+	else command -v chromium || $(BIN)/playwright install chromium; fi
+	touch $@
