@@ -41,6 +41,7 @@ def summary(dataset, split="train"):
         (CLEAN.replace("images/", "C:\\Users\\me\\pets\\"), "utf-8"),
         (CLEAN.replace("images/", "").replace("é", "e\u0301", 1), "utf-8"),
         (",id,breed\n3,1,café\n1,2,dog\n2,3,café\n", "utf-8"),
+        ("id,dog\n1,café\n2,dog\n3,café\n", "utf-8"),
         ("id,breed\n1,café\n2,dog\n3,café\n", "utf-8"),
         (',Label,Width,Image\n0,café,8,"001.png"\n1,dog,8,002.PNG\n2,café,8,003.png\n', "utf-8"),
     ],
@@ -140,3 +141,76 @@ def test_a_table_of_masks_or_of_vectors(table, tmp_path):
     assert numpy.array_equal(everything(table("mask,image\nm.png,images/002.png"), dense())[1][0], mask)
     inputs, labels = everything(table("Id,length,width,kind\n1,5.1,3.5,a\n2,4,3,b"), network((2,), "linear: 2"))
     assert numpy.allclose(inputs, [[5.1, 3.5], [4, 3]]) and labels.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("id,label\nabc,dog\n002,dog\n003,cat", "csv:2: `abc` is no file"),
+        ("a7,dog\n002,dog\n003,cat", "csv:1: `a7` is no file"),
+        ("id,label\nimg7,bird\n002,dog\n003,cat", "csv:2: `img7` is no file"),
+        ("file,age\n,4.5\n002.png,1\n003.png,2", "csv:2: `` is no file"),
+        ("file,age\n001.heic,4.5\n002.png,1\n003.png,2", "csv:2: `001.heic` is no file"),
+        ("file,x,y,patient_id\n001.png,1.5,2,70\n002.png,3,4,71", "name them in the recipe's `target_columns`"),
+        ("file,age,fold\n001.png,1.5,0\n002.png,3,1", "name them in the recipe's `target_columns`"),
+    ],
+)
+def test_no_row_is_dropped_and_no_bookkeeping_is_learnt(table, text, message):
+    with pytest.raises(ArchspecError, match=message):
+        read(table(text))
+
+
+def test_amounts_with_units_are_no_classes(tmp_path):
+    rows = [f"{save(tmp_path / f'{at}.png', noise(8, 8)).name},{at}.5 kg" for at in range(21)]
+    (tmp_path / "a.csv").write_text("\n".join(["file,weight", *rows]))
+    with pytest.raises(ArchspecError, match="write amounts as plain numbers"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0,1,label\n5,3,a\n4,2,b",
+        ",0,1,2\n0,5,3,7\n1,4,2,8",
+        "kind,length,width\na,5,3\nb,4,2",
+        "length,width,kind,Notes\n5,3,a,\n4,2,b\0,ask again",
+    ],
+)
+def test_tables_of_vectors(table, text):
+    inputs, labels = everything(table(text), network((2,), "linear: 2"))
+    assert (inputs.tolist(), labels.tolist()) == ([[5, 3], [4, 2]], [0, 1])
+
+
+@pytest.mark.parametrize("row", ["n/a,3,c", "NaN,NaN,a", "(5),3-,c"])
+def test_a_mistyped_first_row_is_no_header(table, row):
+    with pytest.raises(ArchspecError, match=r"csv:2: .* is not a plain number"):
+        read(table(f"length,width,kind\n{row}\n4,2,b\n1,2,a"), network((2,), "linear: 2"))
+
+
+def test_each_split_may_hold_its_own_table(tmp_path):
+    for split, label in (("train", "a"), ("valid", "b")):
+        save(tmp_path / split / "1.png", noise(8, 8))
+        (tmp_path / split / "metadata.csv").write_text(f"file_name,label\n1.png,{label}")
+    held = read(tmp_path).splits["validation"]
+    assert (held.inputs[0].items, held.groups.tolist()) == ([tmp_path / "valid" / "1.png"], [1])
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "classes"),
+    [
+        ("labels.csv", "file,x,y\n1.png,1.5,2\n2.png,3,4\n3.png,5,6", ("x", "y")),
+        ("list.csv", "file,folder,label\n1.png,a,cat\n2.png,a,dog\n3.png,b,dog", ("cat", "dog")),
+        ("labels.csv", "file,label\n3.png,0\n2.png,1\n1.png,1", ("a", "b")),
+        ("list.csv", "file,kind,author\n1.png,A,me\n2.png,A,you\n3.png,B,me", ("a", "b")),
+        ("list.csv", "file,author\n1.png,me\n2.png,you\n3.png,me", None),
+        ("list.csv", "file,x,y\n1.png,1.5,2\n2.png,3,4\n3.png,5,6", None),
+    ],
+)
+def test_a_table_beside_folders_that_could_be_classes(tmp_path, name, text, classes):
+    for file in ("a/1.png", "a/2.png", "b/3.png"):
+        save(tmp_path / file, noise(8, 8))
+    (tmp_path / name).write_text(text)
+    if classes is None:
+        with pytest.raises(ArchspecError, match=r"ambiguous: the targets could be in .*list\.csv, or be the folders a"):
+            read(tmp_path)
+    assert read(tmp_path, task="auto" if classes else "classification").classes == (classes or ("a", "b"))

@@ -63,7 +63,7 @@ def _cleaned(cell: str) -> str:
     if not cell.isascii():
         cell = re.sub("[\u200b\u200e\u200f\ufeff]", "", unicodedata.normalize("NFC", cell))
         cell = re.sub("[\u00a0\u202f\u2009]", " ", cell)
-    cell = cell.strip()
+    cell = cell.rstrip("\0").strip()
     return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell  # Excel's way to keep leading zeros.
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from archspec.data.decoding import is_sample
-from archspec.data.listing import entries, files_under, split_named
+from archspec.data.listing import entries, examples, files_under, split_named
 from archspec.data.readers.cifar import find_cifar, read_cifar
 from archspec.data.readers.folders import read_folders
 from archspec.data.readers.idx import find_idx, read_idx
@@ -12,7 +12,7 @@ from archspec.data.readers.npz import read_npz
 from archspec.data.readers.pairs import find_pairs, read_pairs
 from archspec.data.readers.reduced import read_reduced
 from archspec.data.readers.table_columns import read_tables
-from archspec.data.readers.tables import TABLE_SUFFIXES, find_tables, open_table
+from archspec.data.readers.tables import TABLE_SUFFIXES, Table, find_tables, open_table
 from archspec.diagnostics import ArchspecError
 
 
@@ -48,15 +48,52 @@ def _read_folder(root: Path, wanted: Wanted) -> Layout:
         tables = {split: table for split, table in tables.items() if len(table.file_columns) > 1}
         if not tables and (reduced := read_reduced(root, wanted)):
             return reduced
-    if tables and (
-        wanted.columns
-        or wanted.task not in (None, "classification")
-        or any(table.plain_target for table in tables.values())
-    ):
-        return read_tables(tables, wanted)
-    try:
+    if not tables:
         return read_folders(root, wanted.rank)
+    return _folders_beside(tables, root, wanted) or read_tables(tables, wanted)
+
+
+def _folders_beside(tables: dict[str, Table], root: Path, wanted: Wanted) -> Layout | None:
+    """The class folders, unless the targets are in the tables."""
+    if wanted.columns or wanted.task not in (None, "classification") or not wanted.rank:
+        return None
+    try:
+        layout = read_folders(root, wanted.rank)
     except ArchspecError:
-        if not tables:
-            raise
-    return read_tables(tables, wanted)
+        return None
+    classes = {
+        (split, file): name
+        for split, part in layout.parts.items()
+        for file, name in zip(part.inputs[0][:], part.targets[:], strict=True)
+    }
+    names = sorted(set(classes.values()))
+    if len(names) > 1 and _repeats(tables, classes):
+        return layout
+    if len(names) < 2 or any(table.is_for_targets for table in tables.values()):
+        return None
+    if wanted.task is None:
+        raise ArchspecError(
+            f"{root} is ambiguous: the targets could be in {next(iter(tables.values())).path}, or be the folders "
+            f"{examples(names)}; name that file as the data, or else set the recipe's `task` to classification"
+        )
+    return layout
+
+
+def _repeats(tables: dict[str, Table], classes: dict[tuple[str, Path], str]) -> bool:
+    """Whether the tables list the same files as the folders do, in the same splits and classes."""
+    listed = set()
+    for split, table in tables.items():
+        at = table.split_column
+        splits = [split] * len(table.rows) if at is None else [split_named(cell) or "" for cell in table.column(at)]
+        keys = [
+            (own, next(iter(table.files.find(cell, own)), table.path))
+            for cell, own in zip(table.column(table.file_columns[0]), splits, strict=True)
+        ]
+        listed |= set(keys)
+        folders = list(map(classes.get, keys))
+        columns = map(table.column, table.marked_columns or table.free_columns)
+        if not any(
+            len(set(zip(each, folders, strict=True))) == len(set(each)) == len(set(folders)) for each in columns
+        ):
+            return False
+    return listed == set(classes)

@@ -12,12 +12,13 @@ import numpy
 from archspec.data.arrays import Array
 from archspec.data.listing import examples, refuse, split_named, words
 from archspec.data.readers.csv_text import Row, is_number, read_numbers, shown
-from archspec.data.readers.layout import Layout, Part, Wanted, class_names, ignoring
-from archspec.data.readers.tables import TARGET_WORDS, Table
+from archspec.data.readers.layout import Layout, Part, Wanted, class_names
+from archspec.data.readers.tables import MISSING, TARGET_WORDS, Table
 from archspec.diagnostics import ArchspecError, quoted, suggest
 from archspec.language.spec.recipe import TaskName
 
-_MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "-", "?", "#value!", "#ref!", "#div/0!"})
+# Numbers that tables often give beside the targets.
+_BOOKKEEPING = frozenset({"id", "idx", "index", "fold", "kfold"})
 
 
 def read_tables(tables: dict[str, Table], wanted: Wanted) -> Layout:
@@ -62,11 +63,11 @@ def read_tables(tables: dict[str, Table], wanted: Wanted) -> Layout:
     for split in dict.fromkeys(splits):
         chosen = [[cell for cell, own in zip(column, splits, strict=True) if own == split] for column in columns]
         *samples, last = (items if isinstance(items[0], Path) else numpy.array(items) for items in chosen)
-        parts[split] = Part(samples, last, [str(first.path)] * len(columns))
+        parts[split] = Part(samples, last, [str(tables.get(split, first).path)] * len(columns))
     notes: tuple[str, ...] = (
         f"took the targets from {examples([quoted(first.title(at)) for at in targets], 8)} in {first.path.name}",
     )
-    notes += ignoring(unlabelled, first.path.parent, "it has no targets")
+    notes += tuple(f"ignored {path}: it has no targets" for path in unlabelled)
     return Layout(parts, class_names(first.path.parent), task, notes, columns=names)
 
 
@@ -83,7 +84,7 @@ def _is_numeric(cells: Sequence[str]) -> bool:
     """Whether most are numbers, so that the rest are mistakes. A column of yes and no holds names."""
     digits = [cell for cell in cells if cell[-1:].isdecimal() or cell[:1].isdecimal()]
     return 2 * sum(is_number(cell.strip("%$€£° ")) for cell in digits) > sum(
-        cell.lower() not in _MISSING for cell in cells
+        cell.lower() not in MISSING for cell in cells
     )
 
 
@@ -107,12 +108,17 @@ def _text_labels(cells: list[tuple[str, str]], title: str, task: TaskName | None
                 "set the recipe's `task` to classification or multilabel"
             )
         task = "multilabel" if combined and separator != " " else "classification"
+        if task == "classification" and len(distinct) > max(20, len(cells) // 3):
+            raise ArchspecError(
+                f"the column {quoted(title)} has {len(distinct):,} different texts in {len(cells):,} rows, such as "
+                f"{quoted(min(distinct))}; write amounts as plain numbers, or set the recipe's `task` to classification"
+            )
     names = (
         sorted(uses, key=lambda name: (name.isdecimal() and int(name), name))
         if task == "multilabel"
         else sorted(distinct)
     )
-    missing = _MISSING - {""} if task == "multilabel" else _MISSING
+    missing = MISSING - {""} if task == "multilabel" else MISSING
     problems = [f"{place}: {shown(cell)} is no label" for place, cell in cells if cell.lower() in missing]
     spellings: dict[str, str] = {}
     for name in names:
@@ -145,11 +151,12 @@ def _target_columns(table: Table, wanted: Wanted, features: int) -> list[int]:
         return [titles.index(name.lower()) for name in wanted.columns]
     if wanted.gives_map and len(files := table.file_columns) > 1:
         return [at for at in files if set(words(titles[at])) & {*TARGET_WORDS, "mask", "masks"}][:1] or files[-1:]
-    marked = [at for at in free if set(words(titles[at])) & TARGET_WORDS]
-    plain = [at for at in marked if titles[at] in TARGET_WORDS]
-    columns = plain if len(plain) == 1 else marked or free[features:]
-    cells = [table.column(at) for at in columns]
-    if len(columns) == 1 or (columns and all(_is_numeric(each) or is_number(each[0]) for each in cells)):
+    plain = [at for at in table.marked_columns if titles[at] in TARGET_WORDS]
+    text = [at for at in free if not (_is_numeric(table.column(at)) or is_number(table.rows[0].cells[at]))]
+    beside_inputs = text if features and len(text) == len(free) - features else free[features:]
+    columns = plain if len(plain) == 1 else table.marked_columns or beside_inputs
+    doubtful = [at for at in columns if at in text or _BOOKKEEPING & set(words(table.title(at)))]
+    if len(columns) == 1 or (columns and not doubtful):
         return columns
     raise ArchspecError(
         f"{table.path} does not show which columns hold the targets; name them in the recipe's `target_columns`, "

@@ -1,12 +1,13 @@
 """Finds the header, the rows and the columns of files in a CSV file."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from archspec.data.decoding import is_sample, stem_of
-from archspec.data.listing import SPLIT_WORDS, entries, files_under, normal, split_named, words
+from archspec.data.listing import SPLIT_WORDS, entries, files_under, folders_in, normal, split_named, words
 from archspec.data.readers.csv_text import Row, is_number, read_rows
 from archspec.data.readers.layout import Wanted
 from archspec.diagnostics import ArchspecError
@@ -14,7 +15,9 @@ from archspec.diagnostics import ArchspecError
 TABLE_SUFFIXES = (".csv", ".tsv")
 
 TARGET_WORDS = frozenset({"label", "labels", "class", "classes", "target", "targets", "category", "tags"})
+MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "-", "?", "#value!", "#ref!", "#div/0!"})
 _ID_WORDS = frozenset({"id", "index", "idx", "unnamed", "no", "nr", "row"})
+_REMARKS = frozenset({"note", "notes", "comment", "comments", "remark", "remarks"})
 _SPLIT_HEADERS = frozenset({"split", "set", "subset", "usage", "partition", "dataset", "fold", "phase"})
 
 
@@ -83,15 +86,20 @@ class Table:
         taken = {*self.file_columns, self.split_column}
         free = [at for at in range(len(self.header)) if at not in taken and any(self.column(at))]
         if any(self.header):  # Rows' numbers have no title, or one such as `id`.
-            return [at for at in free if self.header[at] and not _is_id(self.header[at])]
+            free = [at for at in free if self.header[at] and not _is_id(self.header[at])]
+            return [at for at in free if self.header[at].lower() not in _REMARKS] or free
         counting = [list(map(str, range(start, start + len(self.rows)))) for start in (0, 1)]
         return [at for at in free if self.column(at) not in counting] or free
 
     @property
-    def plain_target(self) -> bool:
-        """Whether it is clear without a doubt what the table says about each file."""
-        free = self.free_columns
-        return len(free) == 1 or any(set(words(self.header[at])) & TARGET_WORDS for at in free)
+    def marked_columns(self) -> list[int]:
+        """Those whose title says that they hold targets."""
+        return [at for at in self.free_columns if set(words(self.header[at])) & TARGET_WORDS]
+
+    @property
+    def is_for_targets(self) -> bool:
+        """By its name or a column's. Others may be no more than a list of credits or sizes."""
+        return bool(self.marked_columns or set(words(self.path.stem)) & {*TARGET_WORDS, *SPLIT_WORDS, "annotations"})
 
 
 def _is_id(title: str) -> bool:
@@ -112,42 +120,88 @@ def _file_columns(rows: list[Row], files: _Files) -> list[int]:
     return sorted(likely, key=lambda at: (numbering[at], -found[at]))[:1]
 
 
+def _is_name(cell: str) -> bool:
+    return cell[:1].isalpha() and cell.lower() not in MISSING
+
+
+def _is_amount(cell: str) -> bool:
+    return any(map(str.isdecimal, cell)) and not any(map(str.isalpha, cell))
+
+
+def _is_numbering(cells: list[str]) -> bool:
+    """Whether it numbers the columns, as pandas does if they have no names."""
+    titles = [cell for cell in cells if cell and cell.lower() not in {*TARGET_WORDS, "y"}]
+    return len(titles) > 1 and sum(map(bool, cells)) > 2 and titles == list(map(str, range(len(titles))))
+
+
+def _header(above: list[Row], data: list[Row], files: list[int]) -> tuple[list[str], list[Row]]:
+    """Among the rows `above` the first that is surely data: the header, and data with a missing file or a typo."""
+    values = {pair for row in data for pair in enumerate(row.cells) if _is_name(pair[1])}
+
+    def recurs(row: Row) -> bool:
+        return not values.isdisjoint(enumerate(row.cells))
+
+    def is_numbered(row: Row) -> bool:
+        return bool(files and any(row.cells[1:]) and any(map(str.isdecimal, row.cells[files[0]])))
+
+    def is_titles(row: Row) -> bool:
+        return not is_numbered(row) and all(map(_is_name, [row.cells[files[0]]] if files else filter(None, row.cells)))
+
+    candidates = [
+        row
+        for row in reversed(above)
+        if (sum(map(bool, row.cells)) > 1 or any(row.cells[at] for at in files)) and (is_titles(row) or not recurs(row))
+    ]
+    # Titles above the header, and units below it, have fewer names.
+    top = max(
+        candidates,
+        key=lambda row: (_is_numbering(row.cells), sum(map(_is_name, row.cells)), is_titles(row), not recurs(row)),
+        default=Row(0, []),
+    )
+    below = [row for row in above if row.line > top.line]
+    return top.cells, [row for row in below if recurs(row) or is_numbered(row) or any(map(_is_amount, row.cells))]
+
+
 def open_table(path: Path, wanted: Wanted, files: _Files | None = None) -> Table:
     rows, delimiter = read_rows(path)
     rows = [row for row in rows if not row.cells[0].startswith("#") or any(row.cells[1:])]
     files = files or _Files(path.parent)
     probes = rows[:: max(1, len(rows) // 200)]
-    width = len(rows[0].cells) if rows else 0
     columns = _file_columns(probes, files) if wanted.rank and rows else []
 
     def is_data(row: Row) -> bool:
         if not columns:
-            return 2 * sum(map(is_number, row.cells)) >= sum(map(bool, row.cells)) > 1
+            return 2 * sum(map(is_number, row.cells)) >= sum(map(bool, row.cells)) > 1 and not _is_numbering(row.cells)
         cell = row.cells[columns[0]]
         return is_sample(Path(cell)) or cell.isdecimal() or bool(cell and files.find(cell))
 
     start = next((at for at, row in enumerate(rows) if is_data(row)), len(rows))
-    above = [row.cells for row in rows[:start] if sum(map(bool, row.cells)) > 1 or any(row.cells[at] for at in columns)]
-    # Titles above the header, and units below it, have fewer names.
-    header = max(reversed(above), key=lambda cells: sum(cell[:1] not in "([" for cell in cells), default=[""] * width)
-    body = [row for row in rows[start:] if row.cells != header]
+    header, faulty = _header(rows[:start], list(filter(is_data, probes)), columns)
+    header = header or [""] * (len(rows[0].cells) if rows else 0)
+    body = [row for row in (*faulty, *rows[start:]) if row.cells != header]
     while body and not is_data(body[-1]) and sum(map(bool, body[-1].cells)) == 1:  # Notes under the table.
         body.pop()
     return Table(path, header, body, delimiter, files, columns)
 
 
 def find_tables(root: Path, wanted: Wanted) -> dict[str, Table]:
-    """By split, the tables in a folder that give targets of its files, or of vectors."""
-    paths = [
-        path for path in entries(root) if path.suffix.lower() in TABLE_SUFFIXES and "submission" not in words(path.stem)
-    ]
-    files = _Files(root) if paths else None
-    found: dict[str, Table] = {}
-    for table in (open_table(path, wanted, files) for path in paths):
-        if table.rows and (table.file_columns or not wanted.rank) and len(table.free_columns + table.file_columns) > 1:
-            split = split_named(table.path.stem) or "train"
-            if (other := found.setdefault(split, table)) is not table:
-                raise ArchspecError(
-                    f"both {other.path} and {table.path} could be the {split} split; name one as the data"
-                )
-    return found
+    """By split, the tables in a folder that give targets of its files or of vectors, or else those in its splits."""
+    found = [(split_named(table.path.stem) or "train", table) for table in _tables_in(root, wanted)]
+    for folder in () if found else folders_in(root):
+        if split := split_named(folder.name):
+            found += [(split, table) for table in _tables_in(folder, wanted)]
+    found = [(split, table) for split, table in found if table.is_for_targets] or found
+    tables: dict[str, Table] = {}
+    for split, table in found:
+        if (other := tables.setdefault(split, table)) is not table:
+            raise ArchspecError(f"both {other.path} and {table.path} could be the {split} split; name one as the data")
+    return tables
+
+
+def _tables_in(folder: Path, wanted: Wanted) -> Iterator[Table]:
+    files = _Files(folder)
+    for path in entries(folder):
+        if path.suffix.lower() in TABLE_SUFFIXES and "submission" not in words(path.stem):
+            table = open_table(path, wanted, files)
+            if (table.file_columns or not wanted.rank) and len(table.free_columns + table.file_columns) > 1:
+                yield table
