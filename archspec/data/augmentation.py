@@ -14,7 +14,6 @@ from torch.nn import functional
 from archspec.data.arrays import luminance, to_image, to_tensor
 from archspec.data.columns import Column
 from archspec.data.dataset import IGNORED, Samples
-from archspec.data.images import Preprocessing
 from archspec.diagnostics import ArchspecError, require
 from archspec.language.spec.recipe import Recipe
 from archspec.ops.base import Shape, show_shape
@@ -33,7 +32,7 @@ def _transforms() -> Any:
     return require("torchvision.transforms.v2", "train")
 
 
-def check_augmentation(recipe: Recipe, samples: Samples, preprocessing: Preprocessing) -> None:
+def check_augmentation(recipe: Recipe, samples: Samples) -> None:
     """Refuse what makes no sense for these samples."""
     first = samples.inputs[0]
     shape, spatial = first.shape, len(first.shape) > 1
@@ -128,7 +127,9 @@ def _move_mask(transform: Any, mask: Tensor) -> Tensor:
     return moved.short() + IGNORED
 
 
-def augment(parts: list[Tensor], pixels: Sequence[bool], recipe: Recipe, generator: torch.Generator) -> list[Tensor]:
+def augment(
+    parts: list[Tensor], pixels: Sequence[bool], recipe: Recipe, generator: torch.Generator, deep: bool = False
+) -> list[Tensor]:
     """Change each sample of float batches and masks in its own way. The generator is on the CPU, wherever they are."""
     first = parts[0]
     if recipe.color_jitter:
@@ -139,7 +140,7 @@ def augment(parts: list[Tensor], pixels: Sequence[bool], recipe: Recipe, generat
         margin = min(recipe.crop_padding * count // side for count, side in zip(cells, first.shape[2:], strict=True))
         corners = torch.randint(2 * margin + 1, (len(cells), len(first)), generator=generator)
         corners = corners.to(first.device, non_blocking=True)
-        parts = [_shift(part, cells, margin, corners) if part.dim() == first.dim() else part for part in parts]
+        parts = [_shift(part, cells, margin, corners, deep) if part.dim() == first.dim() else part for part in parts]
     if recipe.flip:
         mirrored = _uniform(first, generator) < 0.5
         parts = [torch.where(mirrored, part.flip(-1), part) if part.dim() == first.dim() else part for part in parts]
@@ -151,10 +152,13 @@ def _uniform(batch: Tensor, generator: torch.Generator) -> Tensor:
     return torch.rand(len(batch), *[1] * (batch.dim() - 1), generator=generator).to(batch.device, non_blocking=True)
 
 
-def _shift(batch: Tensor, cells: Shape, margin: int, corners: Tensor) -> Tensor:
+def _shift(batch: Tensor, cells: Shape, margin: int, corners: Tensor, deep: bool) -> Tensor:
     steps = [side // count for side, count in zip(batch.shape[2:], cells, strict=True)]
     padding = [margin * step for step in reversed(steps) for _ in range(2)]
-    padded = functional.pad(batch, padding, value=0 if batch.is_floating_point() else IGNORED)
+    if deep and batch.is_floating_point():  # Black can lie hundreds of deviations from a deep picture's values.
+        padded = functional.pad(batch, padding, "replicate")
+    else:
+        padded = functional.pad(batch, padding, value=0 if batch.is_floating_point() else IGNORED)
     for axis, step in enumerate(steps, start=2):
         padded = padded.unfold(axis, batch.shape[axis], step)  # A view of every window, indexed by its corner.
     return padded.movedim(1, batch.dim() - 1)[(torch.arange(len(batch), device=batch.device), *corners.unbind())]

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import itertools
 import math
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,7 @@ import numpy
 from PIL import Image
 
 from archspec.data.arrays import Array, OnDisk, Stacked, channels_first, chunks, digest, is_whole, to_tensor
-from archspec.data.decoding import LARGE, MODES, Item, as_shown, decode, in_threads, naming
+from archspec.data.decoding import DEEP_WHITE, LARGE, MODES, Item, as_shown, decode, in_threads, naming, read_array
 from archspec.data.listing import refuse
 from archspec.diagnostics import ArchspecError
 from archspec.ops.base import Shape
@@ -36,6 +37,7 @@ class Column:
     pixels: bool  # Whether the values are those of pictures, which then run from 0 to 1.
     pictures: bool = False  # Whether the samples are pictures or their files, not arrays.
     deep: bool = False  # Whether they have over 8 bits.
+    levels: bool = False  # Whether they are arrays that could hold levels of 16 bits, even if all are dark.
     decoded: dict[int, Image.Image] = dataclasses.field(default_factory=dict)
 
     @property
@@ -50,6 +52,9 @@ class Column:
         if row in self.decoded:
             return self.decoded[row]
         item: Item = self.items[row]
+        if isinstance(item, Path) and len(self.shape) == 3 and not self.pictures:  # So that all are on one scale.
+            with naming(item):
+                item = read_array(item)
         return item.astype(self.dtype, copy=False) if isinstance(item, numpy.ndarray) else item
 
 
@@ -85,10 +90,12 @@ def survey(
                 results.append(failure)
         return results
 
-    found = []
+    # torchrun leaves each process one thread, though its share of the cores is idle until training starts.
+    local = os.environ.get("LOCAL_WORLD_SIZE")
+    threads, found = max(1, (os.cpu_count() or 1) // int(local)) if local else None, []
     for items, where in zip(splits, places, strict=True):
         starts, work = range(0, len(items), 8), functools.partial(examine, items, where)
-        parts = in_threads(work, starts) if isinstance(items, list) else map(work, starts)
+        parts = in_threads(work, starts, threads) if isinstance(items, list) else map(work, starts)
         found.append(list(itertools.chain.from_iterable(reporter.track(parts, len(starts), "reading the data"))))
     refuse(
         [str(each) for split in found for each in split if isinstance(each, ArchspecError)], "samples are unreadable"
@@ -128,20 +135,22 @@ def _scale(facts: Sequence[_Facts], shape: Shape) -> dict[str, Any]:
     low, high = min(each.low for each in facts), max(each.high for each in facts)
     types, pictures = {each.dtype for each in facts}, any(each.is_picture for each in facts)
     dtype: type = numpy.float32
+    levels = False
     if len(shape) == 3 and types == {numpy.dtype(numpy.uint8)}:
         dtype = numpy.uint8
     elif len(shape) == 3 and not pictures and low >= 0 and all(each.whole for each in facts):
         dtype = numpy.uint8 if 1 < high <= 255 else numpy.uint16 if types == {numpy.dtype(numpy.uint16)} else dtype
+        levels = 1 < high <= DEEP_WHITE
     if pictures:
         pixels = all(each.dtype == numpy.uint8 or 0 <= each.low <= each.high <= 1 for each in facts)
     else:
         pixels = len(shape) == 3 and (dtype != numpy.float32 or 0 <= low <= high <= 1)
     deep = dtype == numpy.uint16 or (pictures and dtype != numpy.uint8)
-    return {"dtype": dtype, "pixels": pixels, "pictures": pictures, "deep": deep}
+    return {"dtype": dtype, "pixels": pixels, "pictures": pictures, "deep": deep, "levels": levels}
 
 
 def _look_at(item: Item, shape: Shape, most_pixels: int) -> _Facts:
-    data, size, is_picture = decode(item, shape, least=_SURVEY_SIZE)
+    data, size, is_picture, _ = decode(item, shape, least=_SURVEY_SIZE)
     if not isinstance(data, Image.Image):
         if not numpy.isfinite(data).all():
             raise ValueError("it holds NaN or infinity")

@@ -32,7 +32,7 @@ DEEP_WHITE = 65535
 _UPRIGHT = {2: (0, True), 3: (2, False), 4: (2, True), 5: (1, True), 6: (3, False), 7: (3, True), 8: (1, False)}
 # A JPEG of over LARGE pixels is decoded smaller, but at this many times the size that is needed, as `thumbnail` does.
 _DRAFT_MARGIN = 2
-LARGE = 10**6
+LARGE = 2 * 10**6
 
 Item = Path | Image.Image | Array
 Given = TypeVar("Given")
@@ -45,6 +45,7 @@ class Decoded(NamedTuple):
     data: Image.Image | Array
     size: Shape  # Its own, which a JPEG may have been decoded below.
     is_picture: bool  # Whether it came from a picture or a picture's file.
+    margins: tuple[float, ...] = (0, 0, 0, 0)  # Left, top, right, bottom: what a smaller JPEG was rounded up by.
 
 
 def suffix_of(path: Path) -> str:
@@ -97,18 +98,27 @@ def decode(item: Item, shape: Shape, deep: bool = True, least: Shape | None = No
     if len(shape) != 3:
         raise ValueError(f"it is a picture, and the network takes {show_shape(shape)}")
     with open_picture(item) as image:
-        size = image.height, image.width
         if deep and isinstance(item, Path) and (colours := _deep_colours(item, image)) is not None:
             array = _upright_array(numpy.moveaxis(colours, -1, 0), _orientation(image))
             return Decoded(array, array.shape[1:], True)
-        if least and isinstance(item, Path) and math.prod(size) > LARGE:
-            image.draft(None, (math.ceil(_DRAFT_MARGIN * max(least)),) * 2)
-        drafted = image.size != size[::-1]
+        if least and isinstance(item, Path) and math.prod(image.size) > LARGE and (smaller := _draft(image, least)):
+            return smaller
         shown = upright(image)
-        size = (shown.height, shown.width) if not drafted else size if shown.size == image.size else size[::-1]
+    size = shown.height, shown.width
     if shown.mode != "F" and not shown.mode.startswith("I"):
         return Decoded(shown, size, True)
     return Decoded(_unit(numpy.asarray(shown))[None] if deep else _in_eight_bits(shown), size, True)
+
+
+def _draft(image: Image.Image, least: Shape) -> Decoded | None:
+    """A JPEG at a half, a quarter or an eighth of its size."""
+    size = image.height, image.width
+    if (drafted := image.draft(None, (math.ceil(_DRAFT_MARGIN * max(least)),) * 2)) is None:
+        return None
+    turns, mirrored = _UPRIGHT.get(_orientation(image), (0, False))
+    right, bottom = image.width - drafted[1][2], image.height - drafted[1][3]
+    margins = (right, 0, 0, bottom) if mirrored else (0, 0, right, bottom)
+    return Decoded(upright(image), size[::-1] if turns % 2 else size, True, margins[turns:] + margins[:turns])
 
 
 def open_picture(item: Path | Image.Image) -> contextlib.AbstractContextManager[Image.Image]:
@@ -166,7 +176,10 @@ def _unit(array: Array) -> Array:
 
 
 def _deep_colours(path: Path, image: Any) -> Array | None:
-    """A PNG of 16 bits with several channels, of which Pillow would keep only the high bytes."""
+    """A PNG or a PPM of over 8 bits with several channels, which Pillow would cut to 8."""
+    if image.format == "PPM" and image.mode == "RGB" and image.tile[0][0] == "ppm" and image.tile[0][3][-1] > 255:
+        shape, white = (image.height, image.width, 3), image.tile[0][3][-1]
+        return numpy.fromfile(path, ">u2", math.prod(shape), offset=image.tile[0][2]).reshape(shape) / white
     if image.format != "PNG" or image.tile[0][3] not in ("RGB;16B", "RGBA;16B", "LA;16B"):
         return None
     colours: Array = require("imagecodecs", "train").png_decode(path.read_bytes())
@@ -238,9 +251,11 @@ def _in_srgb(image: Image.Image) -> Image.Image:
         return image
 
 
-def in_threads(function: Callable[[Given], Result], items: Iterable[Given]) -> Iterator[Result]:
+def in_threads(
+    function: Callable[[Given], Result], items: Iterable[Given], threads: int | None = None
+) -> Iterator[Result]:
     """`map` on torch's number of threads, since decoders release the GIL. It runs only a few items ahead."""
-    threads = min(16, torch.get_num_threads())
+    threads = min(16, threads or torch.get_num_threads())
     if threads == 1:
         yield from map(function, items)
         return

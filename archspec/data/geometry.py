@@ -38,7 +38,7 @@ def choose_preprocessing(
     ]
     geometry = each[0].model_copy(update={"others": tuple(each[1:])})
     check_preprocessing(dataset, graph, geometry)
-    check_augmentation(recipe, train, geometry)
+    check_augmentation(recipe, train)
     sampler = Sampler(train, geometry)
     for at in (at for at, base in enumerate(bases) if base is None):
         mean, std, _, _ = channel_statistics(sampler.evenly(at))
@@ -104,7 +104,7 @@ def check_preprocessing(dataset: Dataset, graph: Graph, preprocessing: Preproces
 
 def _check_scale(column: Column, preprocessing: Preprocessing, source: str) -> None:
     """Pixels and arrays that someone has already normalised look alike to a network, and mean different things."""
-    if preprocessing.size and not _is_scaled(column) and not preprocessing.deep:
+    if preprocessing.size and not preprocessing.deep and (not _is_scaled(column) or column.dtype == numpy.uint16):
         raise ArchspecError(f"{source} must hold pixels from 0 to 1, or whole ones to 255, as the weights expect")
     if not preprocessing.size and (column.pictures or column.dtype == numpy.uint8):
         raise ArchspecError(f"{source} holds pixels, but the weights were trained on values of another scale")

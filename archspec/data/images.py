@@ -49,6 +49,11 @@ class Preprocessing(BaseModel):
         """For each input."""
         return (self, *self.others)
 
+    @property
+    def takes_levels(self) -> bool:
+        """Whether whole numbers are levels of 16 bits. Deep pictures of floats can have any scale instead."""
+        return self.deep and max(map(abs, self.mean)) <= 1
+
     def for_size(self, size: tuple[int, ...]) -> "Preprocessing":
         """The same steps for another input size, which show the network the same share of the picture."""
         resize = None
@@ -90,27 +95,27 @@ class Preprocessing(BaseModel):
         data = decoded.data
         if isinstance(data, Image.Image):
             shown = as_shown(data, shape[0])
-            return to_tensor(shown) if whole else self.fit(shown, decoded.size)
+            return to_tensor(shown) if whole else self.fit(shown, decoded.size, decoded.margins)
         if not numpy.isfinite(data).all():
             raise ValueError("it holds NaN or infinity")
-        if self.size and not decoded.is_picture:
+        if self.size and not (decoded.is_picture and self.deep):
             data = self._as_pixels(data)
-        elif decoded.is_picture and (self.channels, self.mean[-1], self.std[-1]) == (4, 1, 1) and not self.deep:
+        if decoded.is_picture and (self.channels, self.mean[-1], self.std[-1]) == (4, 1, 1) and not self.deep:
             # The fourth band was constant in training, as it always was before all bands of a TIFF were read.
             data = data[:3]
         return self.fit_batch(data[None], shape, whole)[0]
 
     def _as_pixels(self, array: Array) -> Array:
-        """An array for weights that take pixels, in whichever type it was saved."""
+        """An array for weights that take pixels, on the scale that it would have had in training."""
+        if array.dtype == numpy.uint8:
+            return array
         low, high = array.min(), array.max()
-        if array.dtype == numpy.uint8 or array.dtype.kind == "b":
-            return array
-        if array.dtype.kind == "f" and (self.deep or -0.5 <= low <= high <= 1.5):  # Noise and resizing overshoot.
-            return array
-        if not self.deep and 0 <= low <= high <= 255 and is_whole(array):
-            return array.astype(numpy.uint8)
-        if array.dtype.kind in "iu" and (self.deep or array.dtype == numpy.uint16):
+        if self.takes_levels and (array.dtype.kind in "iu" or (high > 1 and is_whole(array))):
             return array.astype(numpy.float32) / numpy.float32(DEEP_WHITE)
+        if self.deep or -0.5 <= low <= high <= 1.5:  # Noise and resizing overshoot.
+            return array.astype(numpy.float32, copy=False)
+        if 0 <= low <= high <= 255 and is_whole(array):
+            return array.astype(numpy.uint8)
         raise ValueError(f"its values run from {low:g} to {high:g}; pixels run from 0 to 1, or are whole up to 255")
 
     def fit_batch(self, samples: Array, shape: Shape, whole: bool = False) -> Tensor:
@@ -133,8 +138,8 @@ class Preprocessing(BaseModel):
             return self.fit(to_image(sample))
         return torch.cat([self.fit(Image.fromarray(channel.numpy())) for channel in sample])
 
-    def fit(self, image: Image.Image, own: Shape | None = None) -> Tensor:
-        """A picture, scaled and cropped, of shape (channels, height, width). `own` is its size before any reduction."""
+    def fit(self, image: Image.Image, own: Shape | None = None, margins: tuple[float, ...] = (0, 0, 0, 0)) -> Tensor:
+        """A picture, scaled and cropped, of shape (channels, height, width). `own` and `margins` are `Decoded`'s."""
         if self.size is None:
             return to_tensor(image)
         own_height, own_width = own or (image.height, image.width)
@@ -145,10 +150,11 @@ class Preprocessing(BaseModel):
             height = width * own_height // own_width
         top, left = round((height - self.size[0]) / 2), round((width - self.size[1]) / 2)
         # Only the part that is kept is scaled, so that a long thin picture never becomes a huge one.
+        across, down = image.width - margins[0] - margins[2], image.height - margins[1] - margins[3]
         box = (
-            left * image.width / width,
-            top * image.height / height,
-            (left + self.size[1]) * image.width / width,
-            (top + self.size[0]) * image.height / height,
+            margins[0] + left * across / width,
+            margins[1] + top * down / height,
+            margins[0] + (left + self.size[1]) * across / width,
+            margins[1] + (top + self.size[0]) * down / height,
         )
         return to_tensor(image.resize((self.size[1], self.size[0]), Image.Resampling[self.interpolation.upper()], box))

@@ -104,7 +104,10 @@ def _expand(item: Item, shape: Shape) -> list[tuple[str, Item]]:
         return [(str(file), file) for file in find_files(item, len(shape) - 1)]
     with naming(item):
         array = read_array(item) if isinstance(item, Path) else item
-    if not isinstance(array, numpy.ndarray) or _fits(array[None], shape) or not _fits(array, shape):
+    if not isinstance(array, numpy.ndarray) or not _fits(array, shape):
+        return [(name, item)]
+    # Three grey samples of the input's very size could pass for one in colour.
+    if _fits(array[None], shape) and (len(array) == 1 or (1, *array.shape[1:]) != shape):
         return [(name, item)]
     return [(name and f"{name}[{row}]", sample) for row, sample in enumerate(array)]
 

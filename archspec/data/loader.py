@@ -17,7 +17,7 @@ from archspec.data.dataset import Samples
 from archspec.data.images import Preprocessing
 from archspec.data.labels import Values
 from archspec.data.masks import Masks
-from archspec.data.sampling import Order, Sampler, Statistics, channel_statistics, joined
+from archspec.data.sampling import Order, Sampler, Statistics, channel_statistics
 from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import Graph
 from archspec.language.spec.recipe import Recipe
@@ -78,7 +78,8 @@ class Loader:
         generator, count = torch.Generator().manual_seed(seed + 1), len(self.sampler.shapes)
         for order, parts in zip(orders, self._load(orders), strict=True):
             changed = [part if part.dtype == torch.int16 else as_floats(part) for part in parts[:count]]
-            batch = self._batch(augment(changed, self.sampler.pixels, recipe, generator) + parts[count:])
+            changed = augment(changed, self.sampler.pixels, recipe, generator, self.preprocessing.deep)
+            batch = self._batch(changed + parts[count:])
             if recipe.random_erasing or recipe.mixup or recipe.cutmix:
                 with torch.random.fork_rng(devices=[]):  # Or these would draw from the generator that dropout uses.
                     torch.default_generator.manual_seed(order.seed + 1)
@@ -142,11 +143,13 @@ class Loader:
         if self._fits:
             size, reader = self.sampler.size(), Sampler(self.samples, self.preprocessing)  # Which keeps no second copy.
             rows = numpy.array_split(numpy.arange(len(self)), min(len(self), 1 + size // _CHUNK_BYTES))
-            chunks = list(
-                self.reporter.track((reader.read(Order(some)) for some in rows), len(rows), "fitting the data")
-            )
-            device = self.device if size <= _DEVICE_BYTES else "cpu"
-            self._cache = [joined(part).to(device) for part in zip(*chunks, strict=True)]
+            device, cache = self.device if size <= _DEVICE_BYTES else "cpu", list[Tensor]()
+            for some in self.reporter.track(rows, len(rows), "fitting the data"):
+                parts = reader.read(Order(some))
+                cache = cache or [part.new_empty(len(self), *part.shape[1:]) for part in parts]
+                for whole, part in zip(cache, parts, strict=True):
+                    whole[some[0] : some[-1] + 1] = part
+            self._cache = [whole.to(device) for whole in cache]
         return self._cache
 
     def _read(self, orders: list[Order]) -> Iterator[list[Tensor]]:

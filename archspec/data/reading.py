@@ -10,6 +10,7 @@ import numpy
 from archspec.data.arrays import Array, OnDisk
 from archspec.data.columns import Column, Items, name_of, read_columns, survey
 from archspec.data.dataset import Dataset, Samples, Target
+from archspec.data.decoding import suffix_of
 from archspec.data.inferring import infer_task
 from archspec.data.labels import read_labels, read_values
 from archspec.data.listing import SPLITS, refuse
@@ -34,8 +35,12 @@ def read_dataset(
     validation: Any = None,
     reporter: Reporter = SILENT,
     task: TaskName | None = None,
+    scoring: bool = False,
 ) -> Dataset:
-    """The data at a path, the data set of that name, or a torch Dataset. `validation` is another such source."""
+    """The data at a path, the data set of that name, or a torch Dataset. `validation` is another such source.
+
+    For `scoring`, training files are left unread if there is another split.
+    """
     recipe = recipe or Recipe()
     task = task or (None if recipe.task == "auto" else recipe.task)
     inputs, output = {node.path: node.shape for node in graph.inputs}, graph.nodes[graph.outputs[0].node].shape
@@ -46,6 +51,9 @@ def read_dataset(
             layout = _with_validation(name, layout, *_find(validation, wanted))
         _check_lengths(name, layout)
         splits = [split for split in SPLITS if split in layout.parts]
+        # Masks and arrays need all splits, since their classes and scale follow from all their values.
+        if scoring and splits[1:] and task != "segmentation" and _are_pictures(layout.parts[splits[0]].inputs):
+            splits = [split for split in splits if split != "train"]
         parts = [layout.parts[split] for split in splits]
         columns = [
             read_columns([part.inputs[at] for part in parts], [part.places[at] for part in parts], shape, reporter)
@@ -76,6 +84,10 @@ def read_dataset(
     }
     _check_sizes(list(samples.values()), places, wanted)
     return Dataset(name, task, classes, samples, numbers, (*layout.notes, *notes))
+
+
+def _are_pictures(inputs: Sequence[Items]) -> bool:
+    return all(isinstance(items, list) and suffix_of(items[0]) != ".npy" for items in inputs)
 
 
 def _find(source: Any, wanted: Wanted) -> tuple[str, Layout]:

@@ -3,7 +3,8 @@
 import contextlib
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy
@@ -43,7 +44,11 @@ class Sampler:
 
     def __init__(self, samples: Samples, preprocessing: Preprocessing) -> None:
         self.samples, self.memory = samples, 0
-        self.columns, self.steps = list(samples.inputs), list(preprocessing.each)
+        self.steps = list(preprocessing.each)
+        self.columns = [
+            replace(column, dtype=numpy.uint16) if column.levels and step.takes_levels else column
+            for column, step in zip(samples.inputs, self.steps, strict=True)
+        ]
         if isinstance(target := samples.target, Column):
             size = target.shape[1:] if target.pixels or target.pictures else None
             plain = {"mean": [0] * target.shape[0], "std": [1] * target.shape[0], "keep_aspect": False}
@@ -100,7 +105,7 @@ class Sampler:
                 runs = [list(run) for _, run in itertools.groupby(rows.tolist())]  # Patches of one sample.
                 read = each(lambda run: (self._sample(run[0], order), run), runs)
                 samples = [self._changed(own, order.recipe) for own, run in read for _ in run]
-            parts = [joined([each[None] for each in part]) for part in zip(*samples, strict=True)]
+            parts = list(map(torch.stack, zip(*samples, strict=True)))
         if isinstance(target, Labels | Values) and not self.fetcher:
             parts.append(torch.from_numpy(target.table[rows]))
         return parts
@@ -115,7 +120,8 @@ class Sampler:
             parts = []
             for column, step in zip(self.columns, self.steps, strict=True):
                 least = None if self.tiled else tuple(math.ceil(side / math.sqrt(area)) for side in column.shape[1:])
-                parts.append(step.read(column.item(row), column.shape, whole, least)[0])
+                values = step.read(column.item(row), column.shape, whole, least)[0]
+                parts.append(values if column.dtype == numpy.uint8 else as_floats(values))  # Bytes among deeper ones.
             if isinstance(target, Masks):
                 parts.append(self._mask(row, whole or order.full_size))
             elif self.fetcher and not isinstance(target, Column):
@@ -157,12 +163,6 @@ class Sampler:
             yield batch if step == 1 else batch.reshape(*batch.shape[:2], -1)[..., ::step].clone()
 
 
-def joined(batches: Sequence[Tensor], axis: int = 0) -> Tensor:
-    """Pictures of 8 bits may be among deeper ones."""
-    mixed = len({batch.dtype for batch in batches}) > 1
-    return torch.cat([as_floats(batch) if mixed else batch for batch in batches], axis)
-
-
 def _patch(parts: list[Tensor], shapes: list[Shape]) -> list[Tensor]:
     """The same random part of each, in the network's shapes."""
     tile = grid(shapes)
@@ -176,7 +176,7 @@ def _patch(parts: list[Tensor], shapes: list[Shape]) -> list[Tensor]:
 
 def channel_statistics(batches: Iterable[Tensor]) -> Statistics:
     """Each channel's mean, standard deviation, least and greatest value. Bytes count as running from 0 to 1."""
-    values = joined([batch.transpose(0, 1).flatten(1) for batch in batches], 1).numpy()
+    values = torch.cat([batch.transpose(0, 1).flatten(1) for batch in batches], 1).numpy()
     white, low, high = 255 if values.dtype == numpy.uint8 else 1, values.min(1), values.max(1)
     # numpy's sums, unlike torch's, do not depend on the number of threads.
     mean, std = values.mean(1, numpy.float64) / white, values.std(1, numpy.float64) / white

@@ -4,7 +4,6 @@ import dataclasses
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
 
 import numpy
 
@@ -115,7 +114,7 @@ def _format1_fingerprint(samples: Samples) -> str:
             values = column.rows(rows)
             digest.update(numpy.ascontiguousarray(values, None if values.dtype == numpy.uint8 else numpy.float32).data)
     elif isinstance(column.items, list):
-        paths = cast(list[Path], column.items)
+        paths: list[Path] = [column.items[row] for row in samples.rows]
         digest.update(numpy.array([path.stat().st_size for path in paths], numpy.int64).tobytes())
         for path in paths[:: max(1, len(paths) // 32)]:
             digest.update(path.read_bytes())
@@ -123,16 +122,29 @@ def _format1_fingerprint(samples: Samples) -> str:
 
 
 def recall(dataset: Dataset, record: DataRecord, recipe: Recipe) -> Seen | None:
-    """What a run of format 1 saw, which it did not store. It is known only while its training split is unchanged."""
-    dataset = dataset.as_read or dataset
-    if "train" not in dataset.splits or _format1_fingerprint(dataset.splits["train"]) != record.fingerprints["train"]:
+    """What a run of format 1 saw, which it did not store. It is known while its samples have only been added to."""
+    dataset, held_out = dataset.as_read or dataset, "validation" not in record.fingerprints
+    if (train := dataset.splits.get("train")) is None:
         return None
-    if "validation" not in record.fingerprints:
-        splits = _by_position(dataclasses.replace(dataset, splits={"train": dataset.splits["train"]}), recipe)
+    count = record.samples.get("train", 0) + held_out * record.samples.get("validation", 0)
+    candidates = (train, _oldest(train, count)) if 0 < count < len(train) else (train,)
+    if not (
+        train := next((each for each in candidates if _format1_fingerprint(each) == record.fingerprints["train"]), None)
+    ):
+        return None
+    if held_out:
+        splits = _by_position(dataclasses.replace(dataset, splits={"train": train}), recipe)
         return Seen(splits["train"].digests, splits["validation"].digests)
     given = dataset.splits.get("validation")
     same = given is not None and _format1_fingerprint(given) == record.fingerprints["validation"]
-    return Seen(dataset.splits["train"].digests, given.digests if given and same else _NONE)
+    return Seen(train.digests, given.digests if given and same else _NONE)
+
+
+def _oldest(samples: Samples, count: int) -> Samples:
+    """The files that were there first, or the first rows of an array."""
+    items = samples.inputs[0].items
+    ages = [items[row].stat().st_mtime_ns for row in samples.rows] if isinstance(items, list) else samples.rows
+    return samples.take(numpy.sort(numpy.argsort(ages, kind="stable")[:count]))
 
 
 def _check_classes(dataset: Dataset) -> None:

@@ -162,7 +162,7 @@ def _batches(network: TrainedNetwork, options: Options, limit: int) -> tuple[Ite
     if options.data is None:
         raise ArchspecError(f"this picture needs samples: pass {argument('data')}")
     graph, preprocessing = network.graph, _preprocessing(network)
-    dataset = read_dataset(options.data, graph, options.recipe, reporter=options.reporter, task=network.task.name)
+    dataset = read_dataset(options.data, graph, options.recipe, None, options.reporter, network.task.name, scoring=True)
     check_preprocessing(dataset, graph, preprocessing)
     samples = dataset.splits[default_split(dataset)].limited(limit)
     return Loader(samples, graph, preprocessing).in_order(_BATCH), dataset.classes

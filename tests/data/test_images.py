@@ -14,10 +14,12 @@ from sklearn.datasets import load_sample_image
 from torchvision.models import ResNet50_Weights
 
 from archspec.data.decoding import as_shown, decode, naming
+from archspec.data.geometry import check_preprocessing
 from archspec.data.images import Preprocessing
 from archspec.data.inputs import find_inputs, prepare_inputs
+from archspec.data.loader import Loader
 from archspec.diagnostics import ArchspecError
-from tests.data.support import everything, loader, network, noise, npz, save
+from tests.data.support import augmented, everything, loader, network, noise, npz, read, save
 
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
@@ -139,7 +141,9 @@ def test_a_faulty_exif_tag_does_not_hide_the_orientation(photo, tmp_path, orient
     assert distance(read_image(tmp_path / "a.jpg"), ImageOps.exif_transpose(expected)) == 0
 
 
-@pytest.mark.parametrize(("suffix", "channels"), [("png", 1), ("png", 3), ("tif", 1), ("tif", 3), ("tif", 5)])
+@pytest.mark.parametrize(
+    ("suffix", "channels"), [("png", 1), ("png", 3), ("pgm", 1), ("ppm", 3), ("tif", 1), ("tif", 3), ("tif", 5)]
+)
 @pytest.mark.parametrize("side", [8, 12])
 def test_deep_pictures_keep_their_depth_in_training_and_predicting(tmp_path, suffix, channels, side):
     for level in (51350, 51450):
@@ -151,6 +155,8 @@ def test_deep_pictures_keep_their_depth_in_training_and_predicting(tmp_path, suf
         options = {"photometric": "minisblack", "planarconfig": "contig"} if channels == 5 else {}
         if suffix == "png":
             path.write_bytes(imagecodecs.png_encode(array))
+        elif suffix != "tif":
+            path.write_bytes(f"P{5 + channels // 3} {side} {side} 65535\n".encode() + array.astype(">u2").tobytes())
         else:
             tifffile.imwrite(path, array, compression="lzw", **options)
     graph = network((channels, 8, 8))
@@ -186,14 +192,14 @@ def test_every_band_of_a_tiff_is_read(tmp_path, bands, options):
         Preprocessing(mean=[0] * 7, std=[1] * 7, size=(8, 9)).prepare(tmp_path / "a.tif")
 
 
-@pytest.mark.parametrize("orientation", [1, 6])
+@pytest.mark.parametrize("orientation", [1, 2, 3, 5, 6, 8])
 def test_a_large_jpeg_is_decoded_small_and_comes_out_alike(photo, tmp_path, orientation):
     exif = Image.Exif()
     exif[0x0112] = orientation
-    photo.resize((1283, 851)).save(tmp_path / "a.jpg", exif=exif)
+    photo.resize((1801, 1206), Image.Resampling.NEAREST).save(tmp_path / "a.jpg", exif=exif)
     steps = Preprocessing(mean=[0] * 3, std=[1] * 3, size=(56, 56), resize=(64, 64))
     decoded, whole = decode(tmp_path / "a.jpg", (3, 56, 56), least=(64, 64)), read_image(tmp_path / "a.jpg")
-    assert decoded.size == whole.size[::-1] and min(decoded.data.size) == 213
+    assert decoded.size == whole.size[::-1] and min(decoded.data.size) == 151
     assert (steps.prepare(tmp_path / "a.jpg") - steps.prepare(whole)).abs().mean() < 1 / 255
 
 
@@ -236,3 +242,50 @@ def test_sound_files_run_from_minus_one_to_one(tmp_path):
     assert everything(tmp_path, network((1, 3)))[0].tolist() == [[[-1, 0, 0.5]]] * 2
     with pytest.raises(ArchspecError, match=r"1\.wav is 1x3, which cannot be fitted to the input 1x4"):
         everything(tmp_path, network((1, 4)))
+
+
+def test_a_jpeg_of_up_to_two_million_pixels_is_decoded_whole(photo, tmp_path):
+    photo.resize((1600, 1200)).save(tmp_path / "a.jpg")
+    steps = Preprocessing(mean=[0] * 3, std=[1] * 3, size=(16, 16))
+    assert torch.equal(steps.prepare(tmp_path / "a.jpg"), steps.prepare(read_image(tmp_path / "a.jpg")))
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2", "i2", "i8", "f4"])
+@pytest.mark.parametrize("high", [1, 127, 4000])
+def test_predicting_reads_arrays_on_the_scale_that_training_did(tmp_path, dtype, high):
+    arrays = (noise(4, 8, 8, below=2).astype(int) * high).astype(dtype)
+    source = loader(npz(tmp_path, x=arrays, y=numpy.arange(4) % 2))
+    predicted = prepare_inputs(find_inputs(arrays, network()), network(), source.preprocessing)
+    assert torch.equal(torch.cat([each.inputs[0] for each in predicted]), next(source.in_order(4)).inputs[0])
+
+
+@pytest.mark.parametrize("dtype", ["u2", "i4", "f8"])
+@pytest.mark.parametrize("level", [200, 4000])
+def test_deep_weights_read_any_whole_numbers_as_levels(tmp_path, dtype, level):
+    steps, arrays = Preprocessing(mean=[0], std=[1], size=(8, 8), deep=True), numpy.full((2, 8, 8), level, dtype)
+    samples = read(npz(tmp_path, x=arrays, y=numpy.arange(2))).splits["train"]
+    [scored], [predicted] = (
+        Loader(samples, network(), steps).in_order(2),
+        prepare_inputs(find_inputs(arrays[0], network()), network(), steps),
+    )
+    for each in (scored, predicted):
+        assert (each.inputs[0] * 65535).round().unique().tolist() == [level]
+
+
+def test_weights_of_8_bits_refuse_values_on_another_scale(tmp_path):
+    steps = Preprocessing(mean=[0] * 5, std=[1] * 5, size=(8, 8))
+    tifffile.imwrite(tmp_path / "a.tif", numpy.full((5, 8, 8), 900.5, "f4"), photometric="minisblack")
+    graph, arrays = network((5, 8, 8)), numpy.full((2, 5, 8, 8), 260, "u2")
+    for failure in prepare_inputs(find_inputs([tmp_path / "a.tif", arrays], graph), graph, steps):
+        assert "pixels run from 0 to 1" in str(failure)
+    with pytest.raises(ArchspecError, match="must hold pixels"):
+        check_preprocessing(read(npz(tmp_path, x=arrays, y=numpy.arange(2)), graph), graph, steps)
+
+
+def test_files_of_one_set_share_a_scale(tmp_path):
+    save(tmp_path / "arrays/a/1.npy", numpy.ones((8, 8), int)), save(tmp_path / "arrays/b/1.npy", numpy.full((8, 8), 9))
+    assert (everything(tmp_path / "arrays")[0][:, 0, 0, 0] * 255).round().tolist() == [1, 9]
+    for name, dtype in (("a", "u1"), ("b", "u2")):
+        save(tmp_path / "pictures" / name / "1.png", numpy.full((8, 8), numpy.iinfo(dtype).max, dtype))
+    assert everything(tmp_path / "pictures")[0].unique().tolist() == [1]
+    assert augmented(tmp_path / "pictures", network(), crop_padding=4).inputs[0].unique().tolist() == [1]

@@ -1,11 +1,13 @@
 """No score counts a sample that the weights have learnt."""
 
+import os
 import shutil
 
 import numpy
 import pytest
 from PIL import Image, PngImagePlugin
 
+from archspec.data.reading import read_dataset
 from archspec.data.record import DataRecord, Seen
 from archspec.data.splits import choose_samples, divide
 from archspec.diagnostics import ArchspecError
@@ -112,3 +114,19 @@ def test_other_data_gets_the_models_classes(tmp_path):
     assert dataset.with_classes(("c", "b", "a")).splits["train"].groups.tolist() == [2, 2, 1, 1]
     with pytest.raises(ArchspecError, match="has `b`, which the model lacks"):
         dataset.with_classes(("a", "c"))
+
+
+def test_a_run_of_format_1_knows_its_files_among_newer_ones(tmp_path):
+    earlier = DataRecord(source="", classes=(), numbers=None, fingerprints={}, samples={})
+    division = split(write_noise(tmp_path / "a", 20, start=1), earlier=earlier)
+    for path in (tmp_path / "a").rglob("*.png"):
+        os.utime(path, (0, 0))
+    moved = write_noise(shutil.move(tmp_path / "a", tmp_path / "b"), 1)
+    name, samples, _ = choose_samples(read(moved), None, division.record, None, Recipe())
+    assert (name, names(samples)) == ("unseen", names(division.splits["validation"]) | {"000"})
+
+
+def test_scoring_leaves_the_training_files_unread(tmp_path):
+    write_noise(tmp_path / "train", 4), write_noise(tmp_path / "test", 4, 4)
+    (tmp_path / "train" / "a" / "000.png").write_bytes(b"")
+    assert list(read_dataset(tmp_path, network(), scoring=True).splits) == ["test"]

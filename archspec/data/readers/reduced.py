@@ -28,7 +28,7 @@ class Reduced(Sequence[Any]):
 
     def __getitem__(self, row: Any) -> Any:
         with naming(path := self.paths[row]):
-            data, size, _ = decode(path, self.shape)
+            data, size, *_ = decode(path, self.shape)
             height, width = (side - side % self.multiple for side in size)
             if isinstance(data, Image.Image):
                 return self._reduce(as_shown(data, self.shape[0]), height, width)
