@@ -48,7 +48,8 @@ class Estimating(Task):
             std = (targets.most - targets.least) / (high - low)
             mean = targets.least - low * std
         elif numpy.isfinite(low):
-            mean = numpy.minimum(targets.least, 0)
+            # The bound is put just below targets that are far from 0, or they would all be nearly one value.
+            mean = numpy.minimum(targets.least, numpy.maximum(0, targets.least - targets.std))
             std = numpy.hypot(targets.mean - mean, targets.std)
         return self.rescaled(mean.tolist(), numpy.where(std > 0, std, 1).tolist())
 

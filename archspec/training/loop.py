@@ -21,7 +21,7 @@ from archspec.tasks.losses import Criterion
 from archspec.training.optimizer import MovingAverage, learning_rate, make_optimizer, restore_optimizer
 from archspec.training.processes import Processes
 from archspec.training.scoring import Tally
-from archspec.training.tuning import choose_layout, choose_precision, forward_pass, in_layout, overwrite_where_free
+from archspec.training.tuning import choose_layout, choose_precision, in_layout, use_faster_layers
 
 _STEPS_BETWEEN_CHECKS = {"cpu": 20}  # Elsewhere, reading the loss would make the device wait, so an epoch's end does.
 
@@ -50,7 +50,8 @@ class Learner:
         self.model, self.task, self.criterion, self.recipe, self.processes = model, task, criterion, recipe, processes
         self.layout = choose_layout(model.to(processes.device), task.graph, processes.device)
         self.half = choose_precision(task.graph, recipe, processes.device)
-        overwrite_where_free(model, task.graph)
+        if not recipe.compile:
+            use_faster_layers(model, task.graph, processes.device)
         self.frozen = {key.rpartition(".")[0] for key in pretrained if not recipe.pretrained_rate}
         self.optimizer = make_optimizer(model, task.graph, recipe, pretrained)
         self.scaler = torch.amp.GradScaler("cuda", enabled=self.half == torch.float16)
@@ -111,7 +112,7 @@ class Learner:
 
     def backward(self, batch: Batch, weight: float, tally: Tally) -> None:
         """Add a batch's gradients, times `weight`, to those that the next update takes."""
-        with forward_pass(self.processes.device, self.half, self.recipe.compile):
+        with torch.autocast(self.processes.device.type, self.half) if self.half else nullcontext():
             outputs = self.forward(*(in_layout(each, self.layout) for each in batch.inputs))
         loss: Tensor = self.task.training_loss(outputs, batch.targets, self.criterion)
         targets = batch.targets

@@ -1,6 +1,7 @@
 """What makes a step faster without changing what it computes, but for rounding."""
 
 import ctypes
+import math
 import platform
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 from archspec.backend.layout import may_see_only_padding
 from archspec.graph.graph import Graph
 from archspec.language.spec.recipe import Recipe
-from archspec.training.kernels import CpuKernels
+from archspec.training import kernels
 
 _LEAST_MACS = 10**7  # For one sample. In a smaller network, converting to bfloat16 costs about what it saves.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4  # From glibc's malloc.h.
@@ -46,28 +47,24 @@ def cpu_has_bfloat16() -> bool:
     return bool(torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
-def overwrite_where_free(model: nn.Module, graph: Graph) -> None:
-    """Let each ReLU overwrite its input if nothing else reads it, then or in the backward pass."""
-    outputs = {output.node for output in graph.outputs}
+def use_faster_layers(model: nn.Module, graph: Graph, device: torch.device) -> None:
+    """Change the module's layers in place. Its keys stay the same."""
+    if device.type == "cpu" and torch.backends.mkldnn.is_available():
+        for layer in model.modules():
+            layer.__class__ = kernels.FASTER.get(type(layer), type(layer))
+    outputs, reused = {output.node for output in graph.outputs}, {node.shares for node in graph.nodes}
     for node in graph.nodes[len(graph.inputs) :]:
         source = graph.nodes[node.inputs[0]]
-        if node.op.kind == "activation" and isinstance(
-            layer := model.get_submodule(graph.owner(node).path), nn.ReLU | nn.ReLU6
-        ):
-            fresh = source.op.kind in ("convolution", "normalization") or source.op.needs_equal_shapes
-            saved = fresh and source.op.saved(graph.input_shapes(source), source.shape).output
-            alone = graph.readers(source.id) == [node.id] and source.id not in outputs
-            layer.inplace = node.shares is None and fresh and alone and not saved
-
-
-@contextmanager
-def forward_pass(device: torch.device, half: torch.dtype | None, compiled: bool) -> Iterator[None]:
-    with ExitStack() as stack:
-        if half:
-            stack.enter_context(torch.autocast(device.type, half))
-        if device.type == "cpu" and not compiled and torch.backends.mkldnn.is_available():
-            stack.enter_context(CpuKernels())
-        yield
+        alone = node.op.kind == "activation" and graph.readers(source.id) == [node.id] and source.id not in outputs
+        if not alone or any(each.shares is not None or each.id in reused for each in (source, node)):
+            continue
+        layer = model.get_submodule(node.path)
+        norm = model.get_submodule(source.path) if source.op.kind == "normalization" else None
+        if isinstance(norm, kernels.BatchNorm2d) and isinstance(layer, nn.ReLU | nn.ReLU6):
+            norm.ceiling = 6 if isinstance(layer, nn.ReLU6) else math.inf
+            model.set_submodule(node.path, nn.Identity())
+        elif isinstance(layer, nn.ReLU) and (norm or source.op.kind == "convolution" or source.op.needs_equal_shapes):
+            layer.inplace = not source.op.saved(graph.input_shapes(source), source.shape).output
 
 
 @contextmanager

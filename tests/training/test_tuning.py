@@ -1,34 +1,44 @@
 """What speeds up a step must give torch's own gradients."""
 
 import copy
+import dataclasses
+import math
 
 import pytest
 import torch
 from torch import nn
 
 import archspec
+from archspec.backend.memory_efficient import make_memory_efficient
+from archspec.inference.native.target import host
 from archspec.language.spec.recipe import Recipe
-from archspec.training import tuning, winograd
+from archspec.training import kernels, tuning
+from archspec.training.kernels import batch_norm, depthwise, launch, winograd
 
 CPU = torch.device("cpu")
-
-CONVOLUTIONS = {
-    "Winograd": [((128, 144, 3, 1, 1), (3, 16, 15)), ((256, 256, 3, 1, 1), (9, 7, 8))],
-    "_Convolution": [
-        ((128, 128, 3, 2, 1), (2, 9, 6)),
-        ((96, 128, (3, 5), (1, 2), (0, 2)), (2, 5, 7)),
-        ((6, 6, 7, 1, 3, 1, 6), (3, 9, 4)),
-        ((6, 6, 5, 2, 2, 1, 6), (3, 10, 13)),
-        ((6, 6, (1, 5), (3, 2), 0, 1, 6), (1, 9, 12)),
-    ],
-    "Convolution": [((6, 6, 5, 1, 4, 2, 6), (2, 9, 9)), ((6, 12, 5, 1, 2, 1, 6), (2, 9, 9)), ((4, 4, 3), (2, 5, 5))],
-}
+PRECISIONS = [torch.float32, *[torch.bfloat16] * host().has("avx512bf16")]
+generated = pytest.mark.skipif(not launch.openmp(), reason="torch's OpenMP lacks GOMP_parallel here")
 
 
-def results(model, x):
-    y = model(x := x.clone().requires_grad_())
-    weights = torch.randn(y.shape, generator=torch.Generator().manual_seed(1))
-    return y, [y.float(), *torch.autograd.grad((y * weights).sum(), (x, *model.parameters()))]
+@pytest.fixture(autouse=True)
+def small_sizes_repay(monkeypatch):
+    torch.manual_seed(0)
+    least = {"_LEAST_MACS": 0, "_LEAST_TILES": 1, "_LEAST_CHANNELS": 1, "_TILES_AT_ONCE": 8, "_VALUES_AT_ONCE": 0}
+    for name, value in least.items():
+        monkeypatch.setattr(winograd, name, value)
+    monkeypatch.setattr(batch_norm, "_LEAST_VALUES", 0)
+    monkeypatch.setattr(batch_norm, "_TASK_ROWS", 50)
+    monkeypatch.setattr(kernels, "_LEAST_TOKENS", 0)
+
+
+def results(model, x, dtype=torch.float32):
+    """The output, and with it all gradients and statistics. The output's gradient is a slice of a wider map."""
+    x = tuning.in_layout(x.clone(), torch.channels_last).requires_grad_()
+    with torch.autocast("cpu", enabled=dtype == torch.bfloat16):
+        y = model(x.to(dtype))
+    flowing = torch.randn(len(y), *y.shape[2:], y.shape[1] + 3, generator=torch.Generator().manual_seed(1))
+    gradients = torch.autograd.grad(y, (x, *model.parameters()), flowing.to(y.dtype).movedim(-1, 1)[:, 3:])
+    return y, [y, *gradients, *model.buffers()]
 
 
 def assert_near(found, expected, tolerance):
@@ -36,51 +46,112 @@ def assert_near(found, expected, tolerance):
         assert (ours - theirs).abs().max() <= tolerance * theirs.abs().max()
 
 
-def tuned(model, half=None):
-    def forward(x):
-        with tuning.forward_pass(CPU, half, compiled=False):
-            return model(tuning.in_layout(x, torch.channels_last))
+def check(layer, x, way, dtype=torch.float32, after=None, **settings):
+    """Against torch's layer in float64."""
+    fast, x = copy.deepcopy(layer), x.to(dtype).float()
+    fast.__class__ = kernels.FASTER[type(layer)]
+    vars(fast).update(settings)
+    y, found = results(fast, x, dtype)
+    assert y.dtype == dtype and way in {type(step).__name__ for step in (y.grad_fn, y.grad_fn.next_functions[0][0])}
+    exact = nn.Sequential(layer, after or nn.Identity()).double()
+    assert_near(found, results(exact, x.double(), torch.float64)[1], 3e-5 if dtype == torch.float32 else 0.015)
 
-    forward.parameters = model.parameters
-    return forward
 
-
-@pytest.mark.parametrize("half", [None, torch.bfloat16])
+@generated
 @pytest.mark.parametrize(
-    ("way", "layer", "size"), [(way, *case) for way, cases in CONVOLUTIONS.items() for case in cases]
+    ("inputs", "outputs", "size"), [(32, 96, (3, 16, 15)), (64, 32, (9, 7, 3)), (32, 32, (1, 5, 38))]
 )
-def test_convolutions(monkeypatch, way, layer, size, half):
-    monkeypatch.setattr(winograd, "_TILES_AT_ONCE", 32)
-    torch.manual_seed(0)
-    layer, x = nn.Conv2d(*layer), torch.randn(size[0], layer[0], *size[1:])
-    y, found = results(tuned(layer, half), x)
-    assert y.dtype == (half or torch.float32) and (half or type(y.grad_fn).__name__.startswith(f"{way}Backward"))
-    assert_near(found, results(layer, x)[1], 0.02 if half else 2e-5)
+def test_winograd(inputs, outputs, size):
+    check(nn.Conv2d(inputs, outputs, 3, 1, 1), torch.randn(size[0], inputs, *size[1:]), "WinogradBackward")
 
 
-def test_an_activation_overwrites_only_what_nothing_else_needs():
-    net = archspec.loads("""
-        input: [3, 6, 6]
-        layers:
-          - {name: first, relu: {}}
-          - {name: kept, conv: {out: 4, kernel: 3}}
-          - {name: beside_a_skip, relu: {}}
-          - add: [identity, from: kept]
-          - {name: after_add, relu: {}}
-          - conv: {out: 4, kernel: 1, bias: false}
-          - batch_norm
-          - scale: 9
-          - conv: {out: 4, kernel: 1}
-          - {name: after_conv, relu6: {}}
-          - tanh
-          - {name: after_tanh, relu: {}}
-    """)
-    plain, x = net.compile("cpu"), torch.randn(4, 3, 6, 6)
-    model = copy.deepcopy(plain)
-    tuning.overwrite_where_free(model, net.graph)
+@generated
+@pytest.mark.parametrize("dtype", PRECISIONS)
+@pytest.mark.parametrize(
+    ("channels", "window", "size"),
+    [
+        (9, (7, 1, 3), (3, 2, 4)),
+        (73, (5, 2, 2), (2, 40, 33)),
+        (64, ((1, 5), (3, 2), 0), (1, 9, 12)),
+        (9, (3, 1, (5, 2), 2), (2, 9, 9)),
+    ],
+)
+def test_depthwise(channels, window, size, dtype):
+    layer = nn.Conv2d(channels, channels, *window, groups=channels)
+    check(layer, torch.randn(size[0], channels, *size[1:]), "DepthwiseBackward", dtype)
+
+
+@generated
+@pytest.mark.parametrize("dtype", PRECISIONS)
+@pytest.mark.parametrize(
+    ("channels", "ceiling", "after"), [(9, None, None), (32, math.inf, nn.ReLU()), (41, 6, nn.ReLU6())]
+)
+def test_batch_norm(channels, ceiling, after, dtype):
+    layer = nn.BatchNorm2d(channels, momentum=0.3)
+    nn.init.normal_(layer.weight, 0, 4)
+    nn.init.normal_(layer.bias)
+    check(layer, 2 * torch.randn(3, channels, 7, 9) + 50, "_NormalizeBackward", dtype, after, ceiling=ceiling)
+
+
+@generated
+def test_a_nan_stays_through_batch_norm_and_its_relu():
+    layer, x = kernels.BatchNorm2d(16), torch.randn(2, 16, 4, 4).to(memory_format=torch.channels_last)
+    layer.ceiling, x[1, 3, 2, 2] = 6, math.nan
+    assert layer(x).isnan().any(0).flatten(1).all(1).nonzero().tolist() == [[3]]
+
+
+@generated
+@pytest.mark.skipif(host().lanes < 16, reason="the other tests already run with narrow vectors")
+def test_the_kernels_with_avx2(monkeypatch):
+    narrow = dataclasses.replace(host(), cpu="haswell", features="+avx,+avx2,+fma")
+    caches = [winograd._block, winograd._transform_kernel, winograd._product_kernel]
+    caches += [depthwise._kernel, batch_norm._kernel]
+    for module in (launch, winograd, depthwise, batch_norm):
+        monkeypatch.setattr(module, "host", lambda: narrow)
+    try:
+        for cache in caches:
+            cache.cache_clear()
+        test_winograd(16, 48, (2, 7, 8))
+        test_depthwise(37, (5, 2, 2), (2, 9, 8), torch.float32)
+        test_batch_norm(13, 6, nn.ReLU6(), torch.float32)
+    finally:
+        for cache in caches:
+            cache.cache_clear()
+
+
+MIXED = """
+input: [3, 8, 8]
+layers:
+  - {name: first, relu: {}}
+  - {name: kept, conv: {out: 32, kernel: 1}}
+  - {name: beside_a_skip, relu: {}}
+  - add: [identity, from: kept]
+  - {name: after_add, relu: {}}
+  - dense_block: {count: 2, layers: [batch_norm, relu6, conv: {out: 32, kernel: 3, padding: 1, bias: false}]}
+  - {name: shared, batch_norm: {}}
+  - {name: after_shared, relu: {}}
+  - reuse: shared
+  - channel_shuffle: 3
+  - conv: {out: 96, kernel: 5, groups: 96, stride: 2, padding: same_tf}
+  - {name: after_conv, relu: {}}
+  - multiply: [identity, [global_avg_pool, tanh, {name: after_tanh, relu: {}}]]
+  - rearrange: c h w -> c (h w)
+  - conv: {out: 24, kernel: 1}
+  - attention: {heads: 2}
+"""
+
+
+@pytest.mark.parametrize("memory_efficient", [False, True])
+def test_a_network_with_faster_layers_is_the_same(memory_efficient):
+    net, x = archspec.loads(MIXED), torch.randn(4, 3, 8, 8)
+    plain = net.compile("cpu")
+    model = make_memory_efficient(copy.deepcopy(plain)) if memory_efficient else copy.deepcopy(plain)
+    tuning.choose_layout(model, net.graph, CPU)
+    tuning.use_faster_layers(model, net.graph, CPU)
     in_place = {name for name, layer in model.named_modules() if getattr(layer, "inplace", False)}
-    assert in_place == {"after_add", "after_conv"}
-    assert_near(results(tuned(model), x)[1], results(plain, x)[1], 1e-4)
+    assert in_place == {"after_add", "after_conv"} and model.state_dict().keys() == plain.state_dict().keys()
+    assert_near(results(model, x)[1], results(plain, x)[1], 1e-3)
+    torch.testing.assert_close(copy.deepcopy(model).eval()(x), plain.eval()(x))
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,61 @@
+"""Runs generated machine code on torch's own threads, since any others would compete with those while they spin."""
+
+import ctypes
+import functools
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from archspec.inference.native.ir import Source, Value
+from archspec.inference.native.jit import Library
+from archspec.inference.native.kernels.kernel import WORD, Kernel
+from archspec.inference.native.target import host
+
+
+@functools.cache
+def openmp() -> Any:
+    """OpenMP's call that runs a function in every thread, or None where torch's library lacks it, as on Windows."""
+    if parallel := getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None):
+        parallel.argtypes, parallel.restype = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint), None
+    return parallel
+
+
+def readable(x: Tensor) -> bool:
+    """Whether a kernel can be run on this map."""
+    typed = x.dtype == torch.float32 or (x.dtype == torch.bfloat16 and host().has("avx512bf16"))
+    return typed and x.is_cpu and x.dim() == 4 and x.numel() > 0 and openmp() is not None
+
+
+class Parallel(Kernel):
+    """A kernel whose threads take its tasks one by one. It is given the next task, their count, and its arguments."""
+
+    def __init__(self) -> None:
+        super().__init__(host().lanes, 0)
+        self._places = itertools.count(WORD, WORD)
+        self._count = self.argument()
+
+    def argument(self, type: str = "i64") -> Value:
+        return self.load(type, self.at(self.parameters[0], next(self._places)))
+
+    @contextmanager
+    def tasks(self) -> Iterator[Value]:
+        with self.repeat() as again:
+            task = self.emit("i64", f"atomicrmw add {self.parameters[0]}, i64 1 monotonic")
+            again.append(self.compare("icmp slt", task, self._count))
+            with self.when(again[0]):
+                yield task
+
+
+@functools.cache
+def _compiled(source: Source) -> Library:
+    (library := Library(host())).add([source])
+    return library
+
+
+def launch(source: Source, tasks: int, *arguments: Tensor | int) -> None:
+    words = [0, tasks, *(each if isinstance(each, int) else each.data_ptr() for each in arguments)]
+    openmp()(_compiled(source).addresses[source], (ctypes.c_int64 * len(words))(*words), torch.get_num_threads(), 0)
