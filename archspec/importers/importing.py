@@ -24,6 +24,7 @@ from archspec.importers.transfer import carried_by
 from archspec.language.expand import Expansion, load_text
 from archspec.ops.base import Op, Shape, show_shape
 from archspec.ops.rearranging import Rearrange
+from archspec.tasks.record import TaskRecord
 from archspec.weights import save_weights
 
 
@@ -36,6 +37,7 @@ class Imported:
     notes: tuple[str, ...] = ()  # What the spec leaves out, or does not follow.
     preprocessing: Preprocessing | None = None  # For the weights, where their source says.
     classes: Sequence[str] | None = None
+    task: TaskRecord | None = None
 
     def save(
         self,
@@ -55,7 +57,7 @@ class Imported:
                 files.enter_context(replacing(spec, force)).write_bytes(self.text.encode())
             if weights is not None:
                 preprocessing, classes = preprocessing or self.preprocessing, classes or self.classes
-                save_weights(weights, self.state, self.expansion, preprocessing, classes, force=force)
+                save_weights(weights, self.state, self.expansion, preprocessing, classes, self.task, force)
 
 
 def import_module(model: nn.Module, input: Inputs, name: str = "", origin: str = "") -> Imported:
@@ -79,8 +81,8 @@ def _unwrapped(model: Any) -> nn.Module:
     return inner if inner is model else _unwrapped(inner)
 
 
-def checked_spec(model: nn.Module, inputs: Mapping[str, Shape], name: str, origin: str) -> Imported:
-    """As `import_module`, with errors that give only the reason."""
+def complete_trace(model: nn.Module, inputs: Mapping[str, Shape]) -> Trace:
+    """A trace of which the language can say every step."""
     for key, tensor in (*model.named_parameters(), *model.named_buffers()):
         if isinstance(tensor, nn.parameter.UninitializedParameter | nn.parameter.UninitializedBuffer):
             raise ArchspecError(f"`{key}` is lazy and has no shape yet; run the model once first")
@@ -89,6 +91,15 @@ def checked_spec(model: nn.Module, inputs: Mapping[str, Shape], name: str, origi
         others = len({step.refusal for step in refused}) - 1
         more = f" (nor {others} more of its operations)" if others else ""
         raise ArchspecError(f"{refused[0]} uses {refused[0].refusal}, which a spec cannot say{more}")
+    return trace
+
+
+def checked_spec(
+    model: nn.Module, inputs: Mapping[str, Shape], name: str, origin: str, one_size: bool = False
+) -> Imported:
+    """As `import_module`, with errors that give only the reason. With `one_size`, the spec refuses any other."""
+    trace = complete_trace(model, inputs)
+    trace = replace(_at_one_size(trace), second_inputs=()) if one_size else trace
     text, expansion, check = _written(model, trace, name, origin)
     try:
         error = check.with_random_weights()
