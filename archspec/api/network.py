@@ -38,7 +38,11 @@ def load(
     input: InputOverride | None = None,
     patches: Sequence[File] = (),
 ) -> Network:
-    """Load a spec file, or a bundled spec by its name. Raises SpecError if it has mistakes."""
+    """Load a spec file, a bundled spec by its name, or an ONNX file. Raises SpecError if a spec has mistakes."""
+    if os.fspath(spec).lower().endswith(".onnx"):
+        from archspec.api.onnx_network import load_onnx  # Here, because it needs torch and the `onnx` extra.
+
+        return load_onnx(Path(spec), params, input, patches)
     return Network(load_file(spec, params, input, patches))
 
 

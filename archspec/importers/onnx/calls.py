@@ -5,6 +5,7 @@ into its first axis as the outermost part. So an operator that leaves that axis 
 unfold it first.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +21,16 @@ from archspec.ops.base import Shape
 _MOST_FIXED = 4  # So few values are constants, such as an input's means, and more are weights.
 
 
+def _exact_root(number: float) -> float:
+    """Attention's scale is a root of a head's width, which a file holds rounded, and often as two fourth roots."""
+    for power in (-2, 2, -4) if 0.01 < number < 100 else ():
+        if (width := round(number**power)) in range(2, 1025) and math.isclose(
+            width ** (1 / power), number, rel_tol=2e-7
+        ):
+            return float(width ** (1 / power))
+    return number
+
+
 class Layer(nn.Module):
     """Holds a node's weights, and is the module at work while its function runs."""
 
@@ -32,9 +43,8 @@ class State:
     """What a node keeps from its first run."""
 
     layer: nn.Module
-    weights: dict[
-        int, tuple[str, Shape]
-    ]  # By their places among its inputs: their names, and their shapes in the file.
+    # By their places among its inputs: their names, and their shapes in the file.
+    weights: dict[int, tuple[str, Shape]]
     plan: Any = None
 
 
@@ -105,7 +115,7 @@ class Call:
             )
         numbers = numpy.array(self.setting(place))
         if value.size == 1:
-            return numbers.item()
+            return _exact_root(numbers.item()) if self.node.op in ("Mul", "Div") else numbers.item()
         return torch.tensor(numbers, dtype=torch.float64).to(self.device, torch.get_default_dtype())
 
     @property

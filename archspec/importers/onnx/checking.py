@@ -1,11 +1,13 @@
 """Checks against ONNX Runtime: each node on random weights, and the finished spec on the file's own."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy
 import onnx
 import torch
+from onnx.helper import np_dtype_to_tensor_dtype
 from torch import Tensor
 
 from archspec.backend.module import build_module
@@ -13,109 +15,133 @@ from archspec.diagnostics import ArchspecError
 from archspec.exporters.onnx import open_session
 from archspec.exporters.refusals import refusals
 from archspec.graph.graph import Graph
+from archspec.graph.sizes import SizeRefused, resized
 from archspec.importers.onnx.fusing import fused
 from archspec.importers.onnx.layouts import Layout
 from archspec.importers.onnx.module import OnnxModule
 from archspec.importers.onnx.reading import Array, Model
-from archspec.ops.base import Role
+from archspec.ops.base import Role, Shape
 from archspec.verification import (
     Agreement,
     Reference,
     Result,
     Runner,
-    least_favourable,
-    other_sizes,
-    random_batch,
     random_inputs,
     random_like,
     relative_error,
-    small,
     tolerance,
 )
 
 _ROLES: dict[str, Role] = {"bias": "bias", "running_mean": "mean", "running_var": "variance"}
 
 
-@torch.no_grad()
-def check_nodes(model: Model, source: OnnxModule) -> None:
-    """Raises at the first node that is misread. Each gets the runtime's inputs, so that no error hides or grows."""
-    model, layout = replace(model, constants=model.constants | _random_weights(source)), source.layout
-    module = OnnxModule(fused(model), layout).eval()
-    names = [node.outputs[0] for node in module.states]
-    graph = onnx.helper.make_graph(
-        [node.proto for node in model.nodes],
-        "check",
-        [
-            onnx.helper.make_tensor_value_info(port.name, onnx.helper.np_dtype_to_tensor_dtype(port.dtype), None)
-            for port in model.inputs
-        ],
-        [onnx.ValueInfoProto(name=name) for name in names],
-        [onnx.numpy_helper.from_array(array, name) for name, array in model.constants.items()],
-    )
-    opsets = [onnx.helper.make_opsetid("", model.opset)]
-    proto = onnx.helper.make_model(
-        graph, opset_imports=opsets, ir_version=max(4, onnx.helper.find_min_ir_version_for(opsets, True))
-    )
-    inputs = random_inputs(list(layout.shapes.values()), layout.batch or 1)
-    expected = _run(model, layout, open_session(proto, inputs=layout.inputs), inputs, names)
-    run = module.start(inputs)
-    for node in module.states:
-        actual, wanted = run.get(node.outputs[0]), expected[node.outputs[0]]
-        if actual.numel() == wanted.numel() and (layout.batch or 1) > 1 and len(wanted) % len(inputs[0]):
-            continue  # The file has its batch on another axis.
-        wanted = wanted.reshape(wanted.shape or [1])
-        if not (error := relative_error(actual, wanted)) <= tolerance(_precision(model)):
-            raise ArchspecError(f"{node} has a form that a spec cannot say: the nearest differs from it by {error:.0e}")
-        run.known[node.outputs[0]] = wanted
+class NodeCheck:
+    """Each node gets the runtime's inputs, so that no error hides or grows."""
+
+    def __init__(self, model: Model, source: OnnxModule) -> None:
+        self.weights, self.layout = _random_weights(source), source.layout
+        self.model = model = replace(model, constants=model.constants | self.weights)
+        self.module = OnnxModule(fused(model), self.layout).eval()
+        self.names = [node.outputs[0] for node in self.module.states]
+        # As inputs the weights are not copied, and do not count towards the 2 GiB that a model may hold.
+        types = {port.name: port.dtype for port in model.inputs} | {
+            key: each.dtype for key, each in self.weights.items()
+        }
+        fixed = {name: array for name, array in model.constants.items() if name not in self.weights}
+        graph = onnx.helper.make_graph(
+            [node.proto for node in model.nodes],
+            "check",
+            [
+                onnx.helper.make_tensor_value_info(key, np_dtype_to_tensor_dtype(each), None)
+                for key, each in types.items()
+            ],
+            [onnx.ValueInfoProto(name=name) for name in self.names],
+            [onnx.numpy_helper.from_array(array, name) for name, array in fixed.items()],
+        )
+        opsets = [onnx.helper.make_opsetid("", model.opset)]
+        version = max(4, onnx.helper.find_min_ir_version_for(opsets, True))
+        proto = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=version)
+        self.session = open_session(proto, inputs=list(types))
+
+    def at_own_size(self) -> None:
+        """Raises at the first node that is misread."""
+        self._compare(*self._expected(list(self.layout.shapes.values())))
+
+    def at_another_size(self) -> tuple[list[Shape] | None, str]:
+        """Other shapes that the file takes, if any, and why a spec cannot follow it there, if it cannot."""
+        for shapes in self.layout.other_shapes():
+            with suppress(ArchspecError):  # A file may leave sizes open that it cannot change.
+                expected = self._expected(shapes)
+                try:
+                    self._compare(*expected)
+                except ArchspecError as failure:
+                    return shapes, str(failure)
+                return shapes, ""
+        return None, ""
+
+    def _expected(self, shapes: Sequence[Shape]) -> tuple[Sequence[Tensor], dict[str, Tensor]]:
+        inputs = random_inputs(shapes, self.layout.batch or 1)
+        return inputs, _run(self.model, self.layout, self.session, inputs, self.weights, self.names)
+
+    @torch.no_grad()
+    def _compare(self, inputs: Sequence[Tensor], expected: Mapping[str, Tensor]) -> None:
+        run = self.module.start(inputs)
+        for node, name in zip(self.module.states, self.names, strict=True):
+            actual, wanted = run.get(name), torch.atleast_1d(expected[name])
+            if actual.numel() == wanted.numel() and actual.shape != wanted.shape and len(inputs[0]) > 1:
+                continue  # The file has its batch on another axis.
+            if not (error := relative_error(actual, wanted)) <= tolerance(_precision(self.model)):
+                raise ArchspecError(f"{node} has a form that a spec cannot say: the nearest is {error:.0e} off")
+            run.known[name] = wanted
 
 
 def _random_weights(source: OnnxModule) -> dict[str, Array]:
     weights, constants = {}, source.model.constants
     for node, state in source.states.items():
         for place, (name, shape) in state.weights.items():
-            if node.inputs[place] in constants:
+            if (key := node.inputs[place]) in constants and key not in weights:
                 tensor = getattr(state.layer, name)
                 role = _ROLES.get(name, "kernel" if tensor.squeeze().dim() > 1 else "gain")
                 values = random_like(tensor, role, len(tensor), seed=len(weights), gain=1).numpy()
-                weights.setdefault(
-                    node.inputs[place], numpy.resize(values, shape).astype(constants[node.inputs[place]].dtype)
-                )
+                values = values.reshape(shape) if values.size == constants[key].size else numpy.resize(values, shape)
+                weights[key] = values.astype(constants[key].dtype, copy=False)
     return weights
 
 
-def check_spec(model: Model, layout: Layout, graph: Graph, state: Mapping[str, Tensor]) -> Agreement:
-    """The spec with its weights against the file itself, and at a second size too if both take one."""
-    module = build_module(graph, max_parameters=None).eval()
-    module.load_state_dict(state)
-    session, step = open_session(model.source, inputs=layout.inputs), layout.batch or 2
+class SpecCheck:
+    """A spec with its weights against the file itself."""
 
-    def file(*inputs: Tensor) -> Result:
-        parts = [
-            _run(model, layout, session, part, model.outputs)
-            for part in zip(*(x.split(step) for x in inputs), strict=True)
-        ]
-        return layout.results(
-            {name: torch.cat([torch.atleast_1d(part[name]) for part in parts]) for name in model.outputs}
-        )
+    def __init__(self, model: Model, layout: Layout, graph: Graph, state: Mapping[str, Tensor]) -> None:
+        self.model, self.layout, self.graph = model, layout, graph
+        self.module = build_module(graph, "meta", max_parameters=None).eval()
+        self.module.load_state_dict(state, assign=True)
+        self.session = open_session(model.source, inputs=[*layout.inputs, *model.unread])
 
-    def spec(*inputs: Tensor) -> Result:
-        """Under the file's names. A spec's outputs are in an order of its own."""
-        result = module(*inputs)
-        if not isinstance(result, dict) or not isinstance(expected := reference.expected, dict):
-            return result
-        return {name: min(result.values(), key=lambda own: relative_error(own, y)) for name, y in expected.items()}
+    def at(self, shapes: Sequence[Shape]) -> Agreement:
+        reference = Reference(self._file, random_inputs(shapes, max(2, self.layout.batch or 2)))
 
-    checks = []
-    for one in [small(graph), *other_sizes(small(graph))[:1]] if layout.is_dynamic else [graph]:
-        try:
-            reference = Reference(file, random_batch(one, max(2, step)))
-        except ArchspecError:
-            if checks or one is not graph:  # A file may leave sizes open that it cannot change.
-                continue
-            raise
+        def spec(*inputs: Tensor) -> Result:
+            """Under the file's names. A spec's outputs are in an order of its own."""
+            result, expected = self.module(*inputs), reference.expected
+            if not isinstance(result, dict) or not isinstance(expected, dict):
+                return result
+            return {name: min(result.values(), key=lambda own: relative_error(own, y)) for name, y in expected.items()}
+
         agreement = reference.check(spec)
-        checks.append(replace(agreement, allowed=max(agreement.allowed, tolerance(_precision(model)))))
-    return least_favourable(checks) if checks else check_spec(model, replace(layout, is_dynamic=False), graph, state)
+        return replace(agreement, allowed=max(agreement.allowed, tolerance(_precision(self.model))))
+
+    def takes(self, shapes: Sequence[Shape]) -> bool:
+        with suppress(SizeRefused):
+            return bool(resized(self.graph, shapes))
+        return False
+
+    def _file(self, *inputs: Tensor) -> Result:
+        model, layout = self.model, self.layout
+        batches = zip(*(x.split(layout.batch or 2) for x in inputs), strict=True)
+        parts = [_run(model, layout, self.session, batch, model.unread, model.outputs) for batch in batches]
+        return layout.results(
+            {key: torch.cat([torch.atleast_1d(part[key]) for part in parts]) for key in model.outputs}
+        )
 
 
 def _precision(model: Model) -> torch.dtype:
@@ -124,9 +150,11 @@ def _precision(model: Model) -> torch.dtype:
 
 
 def _run(
-    model: Model, layout: Layout, session: Runner, inputs: tuple[Tensor, ...], names: list[str]
+    model: Model, layout: Layout, session: Runner, inputs: Sequence[Tensor], more: Mapping[str, Array], names: list[str]
 ) -> dict[str, Tensor]:
+    """`more` has the session's further inputs, and `names` are its outputs."""
     given = zip(layout.for_file(inputs).values(), model.inputs, strict=True)
     with refusals("ONNX Runtime"):
-        results = session(*(x.to(getattr(torch, port.dtype.name)) for x, port in given))
+        tensors = [x.to(getattr(torch, port.dtype.name)) for x, port in given]
+        results = session(*tensors, *map(torch.from_numpy, more.values()))
     return {name: y.float() for name, y in (results if isinstance(results, dict) else {names[0]: results}).items()}

@@ -1,6 +1,8 @@
 """Puts back together the layers that exporters write as several nodes."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -35,12 +37,13 @@ _LAYER_NORMS = [
 _GROUPS = ("Reshape", ("InstanceNormalization", ("Reshape", "x"), "ones", "zeros"))
 _GROUP_NORM = ("Add", ("Mul", _GROUPS, "weight"), "bias")
 _LINEAR = ("Add", ("MatMul", "x", "weight"), "bias")
+_CONVOLUTIONS = [("Add", (op, "x", "weight"), "bias") for op in ("Conv", "ConvTranspose")]
 
 
 def fused(model: Model) -> Model:
     model = _without_copies(model)
     fuser = _Fuser(model)
-    nodes = [fuser.layer(node) or fuser.activation(node) or node for node in model.nodes]
+    nodes = [fuser.padded(fuser.layer(node) or fuser.activation(node) or node) for node in model.nodes]
     return replace(model, nodes=needed_for(nodes, model.outputs))
 
 
@@ -68,6 +71,7 @@ class _Fuser:
     def __init__(self, model: Model) -> None:
         self.model, self.constants = model, model.constants
         self.makers = {name: node for node in model.nodes for name in node.outputs}
+        self.reads = Counter([*model.outputs, *(name for node in model.nodes for name in node.inputs)])
         self.probe = torch.linspace(-9, 9, 73, dtype=torch.float64, device="cpu")
         # For a tensor that is a function of each value of an earlier one, that function's values on the probe.
         self.curves: dict[str, dict[str, tuple[Tensor, int]]] = {}
@@ -76,7 +80,7 @@ class _Fuser:
         """Exporters spell one function in many ways, so it is known by its values."""
         operands = [name for name in node.inputs if name and name not in self.constants]
         numbers = {name: self.constants[name] for name in node.inputs if name in self.constants}
-        if node.op not in EACH_VALUE or any(array.size != 1 for array in numbers.values()):
+        if node.op not in EACH_VALUE or not operands or any(array.size != 1 for array in numbers.values()):
             return None
         known = [{**self.curves.get(name, {}), name: (self.probe, 0)} for name in operands]
         curves = self.curves[node.outputs[0]] = {}
@@ -84,7 +88,8 @@ class _Fuser:
             given = {name: each[source][0] for name, each in zip(operands, known, strict=True)}
             given |= {name: self.probe.new_tensor(array.item()) for name, array in numbers.items()}
             if (length := 1 + max(each[source][1] for each in known)) <= _LONGEST_ACTIVATION:
-                curves[source] = EACH_VALUE[node.op](*map(given.get, node.inputs), **node.attributes), length
+                with suppress(TypeError, RuntimeError):  # A damaged node, which is named when it runs.
+                    curves[source] = EACH_VALUE[node.op](*map(given.get, node.inputs), **node.attributes), length
         for source, (values, length) in curves.items():
             for op, function in ACTIVATIONS.items() if length > 1 or node.op == "HardSigmoid" else ():
                 if torch.allclose(values, function(self.probe), rtol=1e-5, atol=1e-5):
@@ -96,11 +101,19 @@ class _Fuser:
 
         def made(op: str, found: Match, like: str, **attributes: Any) -> Node:
             inputs = [found.get(word, "") for word in ("x", "weight", "bias")]
-            return Node(op, inputs, node.outputs, attributes, modules=found[like].modules)
+            return Node(op, inputs, node.outputs, attributes, found[like].proto, found[like].modules)
 
+        for found in self._found(name, *_CONVOLUTIONS):
+            conv = found.get("Conv") or found["ConvTranspose"]
+            weight, bias = constants[found["weight"]], constants[found["bias"]]
+            channels = len(weight) if conv.op == "Conv" else weight.shape[1] * conv.attributes.get("group", 1)
+            shape = (1, channels, *[1] * (weight.ndim - 2))
+            if bias.shape in (shape, shape[1:]) and not any(conv.inputs[2:]) and self.reads[conv.outputs[0]] == 1:
+                return made(conv.op, found, conv.op, **conv.attributes)
         for found in self._found(name, _LINEAR):
             weight, bias = constants[found["weight"]], constants[found["bias"]]
-            if weight.ndim == 2 and bias.shape[-1:] == weight.shape[1:] and bias.size == weight.shape[1]:
+            fits = weight.ndim == 2 and bias.shape[-1:] == weight.shape[1:] and bias.size == weight.shape[1]
+            if fits and self.reads[found["MatMul"].outputs[0]] == 1:
                 return made("Linear", found, "MatMul")
         for found in self._found(name, *_LAYER_NORMS):
             mean, sizes = found["ReduceMean"], {constants[found[word]].shape for word in ("weight", "bias")}
@@ -116,6 +129,23 @@ class _Fuser:
             if vectors and (ones == 1).all() and not constants[found["zeros"]].any():
                 return made("GroupNormalization", found, norm.op, num_groups=ones.size, **norm.attributes)
         return None
+
+    def padded(self, node: Node) -> Node:
+        """A convolution takes in the zeros before it, as Keras and TensorFlow write them."""
+        pad = self.makers.get(node.inputs[0]) if node.op == "Conv" and node.inputs else None
+        if not pad or pad.op != "Pad" or any(pad.inputs[3:]) or not set(pad.inputs[1:]) <= {"", *self.constants}:
+            return node
+        given = {
+            key: self.constants[name] for key, name in zip(("pads", "value"), pad.inputs[1:], strict=False) if name
+        }
+        settings = pad.attributes | given
+        sides = numpy.array(numpy.array_split(numpy.ravel(settings.get("pads", ())), 2), dtype=object)
+        is_plain = settings.get("mode", "constant") == "constant" and not numpy.any(settings.get("value", 0))
+        is_padded = node.attributes.get("auto_pad", "").startswith("SAME") or any(node.attributes.get("pads", ()))
+        if not is_plain or is_padded or sides.ndim != 2 or sides[:, :2].any() or (sides < 0).any():
+            return node
+        attributes = node.attributes | {"auto_pad": "NOTSET", "pads": sides[:, 2:].flatten().tolist()}
+        return replace(node, inputs=[pad.inputs[0], *node.inputs[1:]], attributes=attributes)
 
     def _found(self, name: str, *patterns: Pattern) -> Iterator[Match]:
         """The matches in which every word but `x` is a constant."""

@@ -1,82 +1,151 @@
 """Imports an ONNX file."""
 
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import numpy
 import torch
 from pydantic import TypeAdapter, ValidationError
 
 from archspec.data.images import Preprocessing
-from archspec.diagnostics import ArchspecError
-from archspec.importers.importing import Imported, checked_spec
-from archspec.importers.onnx.checking import check_nodes, check_spec
+from archspec.diagnostics import ArchspecError, SpecError, argument
+from archspec.exporters.onnx import onnx_model
+from archspec.importers.importing import Imported, checked_spec, complete_trace
+from archspec.importers.onnx.checking import NodeCheck, SpecCheck
 from archspec.importers.onnx.fusing import fused
 from archspec.importers.onnx.layouts import Layout, Shapes, find_layout
 from archspec.importers.onnx.module import OnnxModule
-from archspec.importers.onnx.reading import Model, read_model
+from archspec.importers.onnx.reading import Model, parsed, read_model
+from archspec.importers.recovery.recovery import spec_text
 from archspec.importers.recovery.references import legal_name
-from archspec.language.expand import load_text
-from archspec.ops.base import show_shape
+from archspec.language.expand import Expansion, load_text
+from archspec.ops.base import Shape, show_shape
+from archspec.tasks.record import TaskRecord
+from archspec.verification import small
+
+_USE: dict[str, Any] = {"preprocessing": Preprocessing, "classes": list[str], "task": TaskRecord}
 
 
-def import_onnx(path: Path, input: Shapes = None, name: str = "") -> Imported:
+def import_onnx(path: Path, input: Shapes = None) -> Imported:
     """A spec and weights that give the file's outputs in ONNX Runtime.
 
     `input` is one sample's shape, channels first, or one for each input's name. It is for sizes that are left open.
     """
-    try:
+    with _importing(path):
         model = read_model(path)
-        imported = _as_exported(model, input) or _from_nodes(model, input, name or legal_name(path.stem), path.name)
+        imported = _as_exported(model, input) or _from_nodes(model, input, path)
         return _with_use(imported, model.metadata) if "spec" in model.metadata else imported
+
+
+def outline_onnx(path: Path, input: Shapes = None) -> Expansion:
+    """The spec alone, to look at. It skips the numerical checks, which take most of an import's time."""
+    with _importing(path):
+        model = read_model(path)
+        if exported := _as_exported(model, input):
+            return exported.expansion
+        layout = find_layout(model, input)
+        trace = complete_trace(OnnxModule(fused(model), layout), layout.shapes)
+        return load_text(spec_text(trace, legal_name(path.stem), f"Imported from {path.name}."))
+
+
+@contextmanager
+def _importing(path: Path) -> Iterator[None]:
+    try:
+        yield
     except ArchspecError as failure:
-        raise ArchspecError(f"cannot import {path}: {failure}") from failure.__cause__
+        # A position would point into a text that the user has never seen.
+        reason = failure.diagnostics[0].message if isinstance(failure, SpecError) else failure
+        raise ArchspecError(f"cannot import {path}: {reason}") from failure.__cause__
 
 
-def _from_nodes(model: Model, input: Shapes, name: str, origin: str) -> Imported:
+def _from_nodes(model: Model, input: Shapes, path: Path) -> Imported:
     layout = find_layout(model, input)
     source = OnnxModule(fused(model), layout)
-    check_nodes(model, source)
-    imported = checked_spec(source, layout.shapes, name, origin)
-    agreement = check_spec(model, layout, imported.expansion.graph, imported.state)
-    # With all weights equal, or none trained, the file's own outputs may be little but rounding.
-    if not agreement.holds and not agreement.doubt:
+    nodes = NodeCheck(model, source)
+    nodes.at_own_size()
+    other, frozen = nodes.at_another_size()
+    del nodes  # It holds a second set of weights.
+
+    def checked() -> tuple[Imported, SpecCheck]:
+        imported = checked_spec(source, layout.shapes, legal_name(path.stem), path.name, one_size=bool(frozen))
+        return imported, SpecCheck(model, layout, imported.expansion.graph, imported.state)
+
+    imported, check = checked()
+    if other and check.takes(other) and not (agreement := check.at(other)).holds and not agreement.doubt:
+        frozen = "what it does depends on the size"
+        imported, check = checked()
+    agreement, notes = check.at(list(layout.shapes.values())), _notes(layout, input)
+    if other and not check.takes(other):
+        notes.append(f"the file takes {_shown(other)} too, and the spec does not{f': {frozen}' * bool(frozen)}")
+    if agreement.holds:
+        return replace(imported, notes=tuple(notes), error=agreement.error)
+    if not agreement.doubt:
         raise ArchspecError(f"its spec's outputs differ from ONNX Runtime's by {agreement.error:.0e}")
-    return replace(imported, notes=(*_notes(layout, input), *(imported.notes if layout.is_dynamic else ())))
+    # With all weights equal, or none trained, the file's own outputs may be little but rounding.
+    return replace(imported, notes=(*notes, f"checked on random weights only, since on its own {agreement.doubt}"))
+
+
+def _shown(shapes: list[Shape]) -> str:
+    return " and ".join(map(show_shape, shapes))
 
 
 def _notes(layout: Layout, input: Shapes) -> list[str]:
-    shapes = " and ".join(map(show_shape, layout.shapes.values()))
-    notes = [f"the file has its channels last, and the spec has them first: {shapes}"] * bool(layout.channels_last)
-    return notes + [f"the file leaves sizes open, and the spec has {shapes}"] * (layout.is_dynamic and input is None)
+    shapes, notes = _shown(list(layout.shapes.values())), []
+    if layout.channels_last:
+        notes.append(f"the file has its channels last, and the spec has them first: {shapes}")
+    if layout.is_dynamic and input is None:
+        notes.append(f"the file leaves sizes open, so the spec has {shapes}; {argument('input')} sets others")
+    return notes
 
 
 def _as_exported(model: Model, input: Shapes) -> Imported | None:
-    """The spec that our own export holds, if the file has all its weights and still computes what it does."""
+    """The spec that our own export holds, if the file has all its weights and nobody has edited it."""
     with suppress(ArchspecError, KeyError, RuntimeError):
-        expansion = load_text(model.metadata["spec"], input=input)
+        expansion = load_text(model.metadata["spec"])
         graph, state = expansion.graph, {}
         for node in (node for node in graph.nodes if node.shares is None):
             for name, stored in graph.stored(node).items():
                 key = f"{node.path}.{name}"
                 state[key] = torch.tensor(0 if stored.role == "counter" else model.constants[key]).view(stored.shape)
-        layout = find_layout(model, {node.path: node.shape for node in graph.inputs})
-        agreement = check_spec(model, layout, graph, state)
+        if not _are_alike(model, parsed(onnx_model(graph, state)), set(state)):
+            return None
+        # It is ours, so its channels are first whatever its first layers do.
+        layout = find_layout(model, input or {node.path: node.shape for node in graph.inputs}, channels_first=True)
+        if input:
+            shapes = dict(zip((node.path for node in graph.inputs), layout.shapes.values(), strict=True))
+            expansion = load_text(model.metadata["spec"], input=shapes)
+        agreement = SpecCheck(model, layout, expansion.graph, state).at(
+            [x.shape for x in small(expansion.graph).inputs]
+        )
         if agreement.holds:
             return Imported(expansion.text(), expansion, state, agreement.error)
     return None
 
 
+def _are_alike(first: Model, second: Model, weights: set[str]) -> bool:
+    """Whether two models differ in nothing but the values of some `weights`."""
+    nodes = [[(node.op, node.inputs, node.outputs, node.attributes) for node in one.nodes] for one in (first, second)]
+    others = (name for name in second.constants if name not in weights)
+    same_ends = (first.inputs, first.outputs) == (second.inputs, second.outputs)
+    return (
+        same_ends
+        and nodes[0] == nodes[1]
+        and all(numpy.array_equal(first.constants[name], second.constants[name]) for name in others)
+    )
+
+
 def _with_use(imported: Imported, metadata: Mapping[str, str]) -> Imported:
-    """With the preprocessing and class names that our own export holds."""
-    try:
-        steps = TypeAdapter[Preprocessing | None](Preprocessing | None).validate_json(
-            metadata.get("preprocessing", "null")
-        )
-        classes = TypeAdapter[list[str] | None](list[str] | None).validate_json(metadata.get("classes", "null"))
-    except ValidationError as failure:
-        raise ArchspecError(f"its preprocessing or class names cannot be read: {failure.errors()[0]['msg']}") from None
+    """With the preprocessing, class names and task that our own export holds."""
+    use = {}
+    for key in _USE.keys() & metadata.keys():
+        try:
+            use[key] = TypeAdapter(_USE[key]).validate_json(metadata[key])
+        except ValidationError as failure:
+            raise ArchspecError(f"the `{key}` in its metadata cannot be read: {failure.errors()[0]['msg']}") from None
+    steps = use.get("preprocessing")
     if steps and steps.size and steps.size != (size := imported.expansion.graph.inputs[0].shape[1:]):
-        steps = steps.for_size(size)
-    return replace(imported, preprocessing=steps, classes=classes)
+        use["preprocessing"] = steps.for_size(size)
+    return replace(imported, **use)

@@ -1,19 +1,19 @@
 """How a file's inputs and outputs become a spec's: their names, their sizes, and where their channels are."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from torch import Tensor
 
-from archspec.diagnostics import ArchspecError, quoted
+from archspec.diagnostics import ArchspecError, argument, quoted
 from archspec.importers.onnx.operators import EACH_VALUE
 from archspec.importers.onnx.reading import Model, Node, Port
 from archspec.importers.recovery.references import legal_name
 from archspec.ops.base import Shape, show_shape
 
 USUAL_SIDE = 224
-_KEEP_LAYOUT = (*EACH_VALUE, "Pad", "Cast", "Identity", "Resize", "Softmax", "Concat")
+_KEEP_LAYOUT = (*EACH_VALUE, "Pad", "Cast", "Identity", "Resize", "Softmax", "Concat", "BatchNormalization", "Slice")
 
 Shapes = Sequence[int] | Mapping[str, Sequence[int]] | None
 
@@ -24,7 +24,19 @@ class Layout:
     inputs: list[str]  # The file's names for them.
     channels_last: set[str]  # Among the file's inputs and outputs.
     batch: int | None  # The size that the file fixes.
-    is_dynamic: bool
+    open_axes: dict[str, list[int]]  # Of a sample of each input, those whose sizes the file leaves open.
+
+    @property
+    def is_dynamic(self) -> bool:
+        return any(self.open_axes.values())
+
+    def other_shapes(self) -> Iterator[list[Shape]]:
+        """Sizes that the file may take too: odd ones, and then multiples, which many networks need."""
+        for more in ((3, 5, 7), (32, 64, 32), (64, 64, 64)) if self.is_dynamic else ():
+            yield [
+                tuple(size + more[axis % 3] * (axis in self.open_axes[name]) for axis, size in enumerate(shape))
+                for name, shape in self.shapes.items()
+            ]
 
     def for_file(self, inputs: Sequence[Tensor]) -> dict[str, Tensor]:
         named = zip(self.inputs, inputs, strict=True)
@@ -39,7 +51,7 @@ class Layout:
         return results if len(results) > 1 else results["out"]
 
 
-def find_layout(model: Model, given: Shapes) -> Layout:
+def find_layout(model: Model, given: Shapes, channels_first: bool = False) -> Layout:
     """`given` has the spec's shapes, channels first, for a file that leaves sizes open."""
     if not model.inputs or not model.values().issuperset(model.outputs):
         raise ArchspecError("it has an output that does not depend on any input")
@@ -50,30 +62,27 @@ def find_layout(model: Model, given: Shapes) -> Layout:
         given = dict.fromkeys(names, given)
     if unknown := set(given or ()) - {*names, *(port.name for port in model.inputs)}:
         raise ArchspecError(f"it has no input {quoted(min(unknown))}, only {', '.join(names)}")
-    last, shapes = _channels_last(model), {}
+    last, shapes, open_axes = set() if channels_first else _channels_last(model), {}, {}
     for name, port in zip(names, model.inputs, strict=True):
-        shapes[name] = _shape(port, port.name in last, (given or {}).get(name) or (given or {}).get(port.name))
-    is_dynamic = any(None in port.sizes[1:] or not port.sizes for port in model.inputs)
+        sizes = (port.sizes[-1], *port.sizes[1:-1]) if port.name in last else port.sizes[1:]
+        shapes[name] = _shape(port, sizes, (given or {}).get(name) or (given or {}).get(port.name))
+        open_axes[name] = [axis for axis in range(1, len(shapes[name])) if not (sizes and sizes[axis])]
     batch = next((port.sizes[0] for port in model.inputs if port.sizes and port.sizes[0]), None)
-    return Layout(shapes, [port.name for port in model.inputs], last, batch, is_dynamic)
+    return Layout(shapes, [port.name for port in model.inputs], last, batch, open_axes)
 
 
-def _shape(port: Port, is_last: bool, given: Sequence[int] | None) -> Shape:
-    sizes = (port.sizes[-1], *port.sizes[1:-1]) if is_last else port.sizes[1:]
-    written = "x".join(str(size or "any") for size in sizes)
-    if given is not None:
-        if port.sizes and (
-            len(given) != len(sizes) or any(size not in (None, own) for size, own in zip(sizes, given, strict=True))
-        ):
-            raise ArchspecError(
-                f"its input {quoted(port.name)} takes samples of {written}, not {show_shape(tuple(given))}"
-            )
-        return tuple(given)
-    if not sizes or (None in sizes and (len(sizes) != 3 or sizes[0] is None)):
-        raise ArchspecError(
-            f"its input {quoted(port.name)} takes samples of {written or 'any shape'}; give one as `input`"
-        )
-    return tuple(size or USUAL_SIDE for size in sizes)
+def _shape(port: Port, sizes: tuple[int | None, ...], given: Sequence[int] | None) -> Shape:
+    written = "x".join(str(size or "any") for size in sizes) or "any shape"
+    takes = f"its input {quoted(port.name)} takes samples of {written}"
+    if len(port.sizes) == 1:
+        raise ArchspecError(f"its input {quoted(port.name)} has one axis, and a spec's have a batch axis and another")
+    if given is None:
+        if not sizes or (None in sizes and (len(sizes) != 3 or sizes[0] is None)):
+            raise ArchspecError(f"{takes}; give one with {argument('input')}, channels first")
+        return tuple(size or USUAL_SIDE for size in sizes)
+    if sizes and (len(given) != len(sizes) or any(a not in (None, b) for a, b in zip(sizes, given, strict=True))):
+        raise ArchspecError(f"{takes} (channels first, without the batch), not {show_shape(tuple(given))}")
+    return tuple(given)
 
 
 def _channels_last(model: Model) -> set[str]:
@@ -84,26 +93,28 @@ def _channels_last(model: Model) -> set[str]:
             readers[name].append(node)
     makers = {name: node for node in model.nodes for name in node.outputs}
 
-    def moves(node: Node, back: bool) -> bool:
-        order = list(node.attributes.get("perm", ()))
-        rank = len(order)
-        return rank > 2 and order == ([0, *range(2, rank), 1] if back else [0, rank - 1, *range(1, rank - 1)])
-
     def is_last(port: Port) -> bool:
-        name = port.name
-        while (node := next((each for each in readers[name] if each.op != "Shape"), None)) and node.op in _KEEP_LAYOUT:
+        """Follows the last axis, by its number from the end, to the first convolution or pool."""
+        name, axis, rank = port.name, -1, len(port.sizes)
+        while rank > 2 and (node := next((each for each in readers[name] if each.op != "Shape"), None)):
+            if node.op in ("Conv", "ConvTranspose", "MaxPool", "AveragePool"):
+                return axis == 1 - rank
+            if node.op == "Transpose" and axis + rank in (order := list(node.attributes.get("perm", ()))):
+                axis = order.index(axis + rank) - rank
+            elif node.op == "Unsqueeze" and axis == -1:  # TensorFlow convolves a sequence as a picture of one row.
+                rank += 1
+            elif node.op == "Reshape" and rank == 4 and port.sizes[-1] == 1 != port.sizes[1]:
+                axis = -3  # Where there is one channel, it does for the transpose.
+            elif node.op not in _KEEP_LAYOUT:
+                break
             name = node.outputs[0]
-        # Where there is one channel, a reshape does for the transpose.
-        reshaped = node and node.op == "Reshape" and len(port.sizes) == 4 and port.sizes[3] == 1 != port.sizes[1]
-        convolved = node and any(
-            each.op in ("Conv", "MaxPool", "AveragePool", "Pad") for each in readers[node.outputs[0]]
-        )
-        return bool(port.sizes and node and convolved and (reshaped or moves(node, back=False)))
+        return False
 
     def ends_last(name: str) -> bool:
         while (node := makers.get(name)) and node.op in _KEEP_LAYOUT:
             name = next((each for each in node.inputs if each in makers), "")
-        return bool(node and moves(node, back=True))
+        order = list(node.attributes.get("perm", ())) if node else []
+        return len(order) > 2 and order == [0, *range(2, len(order)), 1]
 
     inputs = {port.name for port in model.inputs if is_last(port)}
     return inputs | set(filter(ends_last, model.outputs)) if inputs else inputs

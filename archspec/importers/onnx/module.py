@@ -5,18 +5,23 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
 from archspec.diagnostics import ArchspecError
 from archspec.importers.onnx.calls import Call, Layer, State
 from archspec.importers.onnx.layouts import Layout
 from archspec.importers.onnx.operators import OPERATORS
 from archspec.importers.onnx.reading import SIZE_READERS, Model, Node, evaluate
-from archspec.importers.onnx.structure import Scope, find_scopes
+from archspec.importers.onnx.structure import KERNELS, Scope, find_scopes
+from archspec.importers.pytorch import meta
+from archspec.importers.pytorch.recording import BATCH
 from archspec.importers.trace import UnsupportedError
 
 _SHAREABLE = ("Conv", "ConvTranspose", "Gemm", "Linear", "MatMul", "BatchNormalization", "LayerNormalization")
@@ -26,19 +31,15 @@ class Norm(Layer, nn.BatchNorm1d):
     """A BatchNorm is known by its class."""
 
 
-class Group(nn.Module):
-    """Runs nodes and further groups in order. Its class is named after its kind."""
+class _KnownShapes(TorchFunctionMode):
+    """torch is slow to work out shapes without data, and the trace will ask for the same ones."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.items: list[Node | Group] = []
-
-    def forward(self, run: "_Run") -> None:
-        for item in self.items:
-            item(run) if isinstance(item, Group) else run.get(item.outputs[0])
+    def __torch_function__(self, func: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
+        is_layer = func in (torch.conv2d, functional.batch_norm, functional.layer_norm)
+        return meta.run(func, args, kwargs or {}) if is_layer else func(*args, **kwargs or {})
 
 
-class OnnxModule(Group):
+class OnnxModule(nn.Module):
     """Takes and gives its maps channels first, whatever the file does."""
 
     def __init__(self, model: Model, layout: Layout) -> None:
@@ -53,33 +54,62 @@ class OnnxModule(Group):
             )
         self.makers = {name: node for node in model.nodes for name in node.outputs}
         self.states = _states(nodes, model)
-        run = self.start([torch.empty(1, *shape, device="meta") for shape in layout.shapes.values()], is_first=True)
-        for node in nodes:
-            run.get(node.outputs[0])
-        self._nest(nodes, scopes)
+        inputs = [torch.empty(BATCH, *shape, device="meta") for shape in layout.shapes.values()]
+        run = self.start(inputs, is_first=True)
+        with _KnownShapes():
+            for node in nodes:
+                run.get(node.outputs[0])
+        self.items = self._nest(nodes, scopes)
 
-    def forward(self, *inputs: Tensor) -> Tensor | dict[str, Tensor]:  # type: ignore[override]
+    def forward(self, *inputs: Tensor) -> Tensor | dict[str, Tensor]:
+        if not self.layout.is_dynamic and [x.shape[1:] for x in inputs] != list(self.layout.shapes.values()):
+            raise ArchspecError("the file takes only one size")
         run = self.start(inputs)
-        super().forward(run)
+        _run_items(self.items, run)
         return self.layout.results({name: run.get(name) for name in self.model.outputs})
 
     def start(self, inputs: Sequence[Tensor], is_first: bool = False) -> "_Run":
         return _Run(self, len(inputs[0]), is_first, self.layout.for_file(inputs))
 
-    def _nest(self, nodes: list[Node], scopes: list[Scope]) -> None:
-        groups: dict[Scope | None, Group] = {scope: type(scope.kind, (Group,), {})() for scope in scopes}
-        groups[None], scopes = self, sorted(scopes, key=lambda scope: len(scope.places))
-        names = Counter(node.modules[-1][0] for node in nodes if node.modules and self.states[node].weights)
+    def _nest(self, nodes: list[Node], scopes: list[Scope]) -> list[Node | nn.Module]:
+        """Gives each scope a module, whose class is named after its kind. Returns what runs outside them all."""
+        items: dict[Scope | None, list[Node | nn.Module]] = {scope: [] for scope in (*scopes, None)}
+        modules: dict[Scope | None, nn.Module] = {None: self}
+        for scope in scopes:
+            modules[scope] = type(scope.kind, (nn.Module,), {})() if scope.kind else nn.Sequential()
+            modules[scope].forward = partial(_run_items, items[scope])
+        scopes, names = sorted(scopes, key=lambda scope: len(scope.places)), _layer_names(nodes, self.states)
+        counts, kinds = Counter(names.values()), Counter(scope.kind for scope in scopes)
         for place, node in enumerate(nodes):
             around = [*(scope for scope in scopes if place in scope.places), None]
-            groups[around[0]].items.append(node)
-            name = node.modules[-1][0] if node.modules and self.states[node].weights else ""
+            items[around[0]].append(node)
             # A name that each use of a block has differently would keep the uses apart.
-            _attach(groups[around[0]], name if around[0] is None or names[name] > 1 else "", self.states[node].layer)
+            recurs = any(scope and scope.kind and kinds[scope.kind] > 1 for scope in around)
+            name = names.get(node, "")
+            _attach(modules[around[0]], name if counts[name] > 1 or not recurs else "", self.states[node].layer)
             for inner, outer in itertools.pairwise(around):
                 if inner is not None and place == max(inner.places):
-                    groups[outer].items.append(groups[inner])
-                    _attach(groups[outer], "", groups[inner])
+                    items[outer].append(modules[inner])
+                    _attach(modules[outer], inner.name, modules[inner])
+        return items[None]
+
+
+def _run_items(items: list[Node | nn.Module], run: "_Run") -> None:
+    for item in items:
+        run.get(item.outputs[0]) if isinstance(item, Node) else item(run)
+
+
+def _layer_names(nodes: list[Node], states: Mapping[Node, State]) -> dict[Node, str]:
+    """A convolution is named after the outermost module that holds no other, unless that has only a number."""
+    kernels = [node.modules for node in nodes if node.op in KERNELS]
+    held = Counter(modules[:end] for modules in kernels for end in range(1, len(modules) + 1))
+    names = {}
+    for node in nodes:
+        if node.modules and states[node].weights:
+            own = (one for end, one in enumerate(node.modules, 1) if held[node.modules[:end]] == 1 < len(kernels))
+            origin = next(own, node.modules[-1]) if node.op in KERNELS else node.modules[-1]
+            names[node] = "" if origin.is_numbered else origin.name
+    return names
 
 
 def _attach(parent: nn.Module, name: str, child: nn.Module) -> None:

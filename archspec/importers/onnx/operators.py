@@ -167,6 +167,13 @@ def _dropout(n: Call) -> Tensor:
     return functional.dropout(n.x, float(n.setting(1, "ratio", 0.5)), n.training)
 
 
+def _image_scaler(n: Call) -> Tensor:
+    """It left the standard with opset 10, and models from Core ML and Darknet still start with it."""
+    shift = torch.tensor(n.get("bias", [0.0]), dtype=torch.float64).view(-1, 1, 1)
+    result: Tensor = n.x * n.get("scale", 1.0) + shift.to(n.device, torch.get_default_dtype())
+    return result
+
+
 def _cast(n: Call) -> Tensor:
     if onnx.helper.tensor_dtype_to_np_dtype(n["to"]).kind != "f":
         raise UnsupportedError("to a type that is not floating-point")
@@ -221,5 +228,7 @@ OPERATORS: dict[str, Operator] = {
     "SpaceToDepth": moving.space_to_depth,
     "Dropout": _dropout,
     "Cast": _cast,
+    "CastLike": lambda n: n.x,
     "Identity": lambda n: n.x,
+    "ImageScaler": _image_scaler,
 }

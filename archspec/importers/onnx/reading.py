@@ -1,12 +1,12 @@
 """An ONNX file as plain data: its nodes, with all that follows from constants worked out by onnx's own evaluator."""
 
-import ast
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import networkx
 import numpy
 import onnx
 import onnx.inliner
@@ -14,6 +14,7 @@ from onnx.reference import ReferenceEvaluator
 
 from archspec.diagnostics import ArchspecError, quoted
 from archspec.exporters.refusals import refusals
+from archspec.importers.onnx.naming import Origin, origins
 from archspec.language.spec import limits
 
 Array = numpy.ndarray[Any, Any]
@@ -21,6 +22,7 @@ Array = numpy.ndarray[Any, Any]
 SIZE_READERS = ("Shape", "Size")
 _OLDEST_OPSET = 7  # ONNX Runtime's.
 _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DOUBLE)
+_WITH_GRAPHS = ("If", "Loop", "Scan")
 
 
 @dataclass(eq=False)
@@ -30,7 +32,7 @@ class Node:
     outputs: list[str]
     attributes: dict[str, Any] = field(default_factory=dict)
     proto: Any = None  # None for one that stands for several of the file's.
-    modules: tuple[tuple[str, str], ...] = ()  # The name and class of each module round it, as far as the file tells.
+    modules: tuple[Origin, ...] = ()
 
     def __str__(self) -> str:
         return f"the {self.op} node {quoted((self.proto and self.proto.name) or self.outputs[0])}"
@@ -46,9 +48,10 @@ class Port(NamedTuple):
 
 @dataclass(frozen=True)
 class Model:
-    source: Any  # What ONNX Runtime opens: the file itself, unless that is too old for it.
+    source: Any  # What ONNX Runtime opens: the file itself, unless it had to be converted.
     opset: int
     inputs: list[Port]
+    unread: dict[str, Array]  # Values for the inputs that nothing reads, which ONNX Runtime still asks for.
     outputs: list[str]
     nodes: list[Node]  # In order, those that the outputs need, apart from those that gave the `constants`.
     constants: dict[str, Array]
@@ -64,18 +67,23 @@ class Model:
 
 
 def read_model(path: Path) -> Model:
-    proto, source = _load(path), path
+    return parsed(_load(path), path)
+
+
+def parsed(proto: Any, source: Path | None = None) -> Model:
     opset = max(entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx"))
     with refusals("onnx"):
         if opset < _OLDEST_OPSET:
-            opset, proto = 9, (source := onnx.version_converter.convert_version(proto, 9))
+            opset, proto, source = 9, onnx.version_converter.convert_version(proto, 9), None
         graph = (onnx.inliner.inline_local_functions(proto) if proto.functions else proto).graph
         constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
     outputs, nodes = [output.name for output in graph.output], []
     known = {"", *constants, *(value.name for value in graph.input)}
-    for node in needed_for(map(_node, graph.node), outputs):
+    for node in needed_for(_in_order(list(map(_node, graph.node))), outputs):
         if missing := next((name for name in node.inputs if name not in known), None):
-            raise ArchspecError(f"it is damaged: {node} reads {quoted(missing)}, which nothing before it gives")
+            raise ArchspecError(f"it is damaged: {node} reads {quoted(missing)}, which nothing gives")
+        if node.op in _WITH_GRAPHS:
+            raise ArchspecError(f"{node} decides what runs as it goes, which a spec cannot say")
         known.update(node.outputs)
         if "Random" in node.op or not all(name in constants for name in node.inputs if name):
             nodes.append(node)
@@ -84,10 +92,42 @@ def read_model(path: Path) -> Model:
     read = {*outputs, *(name for node in nodes for name in node.inputs)}
     if not outputs or not known.issuperset(outputs):
         raise ArchspecError("it is damaged: nothing gives its output")
-    inputs = [_port(value) for value in graph.input if value.name in read and value.name not in constants]
+    given = [value for value in graph.input if value.name not in constants]
+    for value in given:
+        if value.type.tensor_type.elem_type == onnx.TensorProto.UINT8 and _is_only_cast(value.name, nodes):
+            # Pixels as bytes. With floats in their place the file gives the same for whole numbers.
+            value.type.tensor_type.elem_type, source = onnx.TensorProto.FLOAT, None
+            proto.graph.ClearField("value_info")
+    inputs = [_port(value) for value in given if value.name in read]
+    with refusals("onnx"):
+        unread = {value.name: _zeros(value.type.tensor_type) for value in given if value.name not in read}
     metadata = {entry.key: entry.value for entry in proto.metadata_props}
     kept = {name: array for name, array in constants.items() if name in read}
-    return Model(source, opset, inputs, outputs, nodes, kept, metadata)
+    return Model(source or proto, opset, inputs, unread, outputs, nodes, kept, metadata)
+
+
+def _in_order(nodes: list[Node]) -> list[Node]:
+    """The format asks for this order, but ONNX Runtime does not, and files that were edited often lack it."""
+    makers = {name: place for place, node in enumerate(nodes) for name in node.outputs if name}
+    graph: networkx.DiGraph[int] = networkx.empty_graph(len(nodes), networkx.DiGraph)
+    graph.add_edges_from((makers[name], at) for at, node in enumerate(nodes) for name in node.inputs if name in makers)
+    try:
+        return [nodes[place] for place in networkx.lexicographical_topological_sort(graph)]
+    except networkx.NetworkXUnfeasible:
+        raise ArchspecError(f"it is damaged: {nodes[networkx.find_cycle(graph)[0][0]]} reads its own result") from None
+
+
+def _is_only_cast(name: str, nodes: list[Node]) -> bool:
+    return all(
+        node.op in ("Cast", *SIZE_READERS) or (node.op == "Transpose" and _is_only_cast(node.outputs[0], nodes))
+        for node in nodes
+        if name in node.inputs
+    )
+
+
+def _zeros(tensor: Any) -> Array:
+    shape = [max(1, dim.dim_value) for dim in tensor.shape.dim]
+    return numpy.zeros(shape, onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type))
 
 
 def _load(path: Path) -> Any:
@@ -134,19 +174,7 @@ def _node(proto: Any) -> Node:
         attributes = {each.name: plain(onnx.helper.get_attribute_value(each)) for each in proto.attribute}
     copy = onnx.NodeProto()  # The original would keep all the file's weights in memory.
     copy.CopyFrom(proto)
-    return Node(op, list(proto.input), list(proto.output) or [""], attributes, copy, _modules(proto))
-
-
-def _modules(proto: Any) -> tuple[tuple[str, str], ...]:
-    """torch's newer exporter notes modules in a node's metadata. Its older one, and Keras, put them in the name."""
-    notes = {entry.key.removeprefix("pkg.torch.onnx."): entry.value for entry in proto.metadata_props}
-    try:
-        paths, classes = (ast.literal_eval(notes[key])[1:-1] for key in ("name_scopes", "class_hierarchy"))
-        return tuple(
-            (path.rpartition(".")[2], kind.rpartition(".")[2]) for path, kind in zip(paths, classes, strict=True)
-        )
-    except (KeyError, ValueError, SyntaxError, TypeError, AttributeError):
-        return tuple((part.rpartition(".")[2], "") for part in proto.name.split("/")[:-1] if part)
+    return Node(op, list(proto.input), list(proto.output) or [""], attributes, copy, origins(proto))
 
 
 def needed_for(nodes: Iterable[Node], outputs: Sequence[str]) -> list[Node]:
@@ -161,15 +189,13 @@ def needed_for(nodes: Iterable[Node], outputs: Sequence[str]) -> list[Node]:
 def evaluate(node: Node, arrays: Mapping[str, Array], opset: int) -> dict[str, Array]:
     """The results of a node whose inputs are known."""
     given = {name: arrays[name] for name in node.inputs if name}
-    if (
-        node.op in ("ConstantOfShape", "Expand")
-        and math.prod(map(int, given[node.inputs[-1]].flat)) > limits.PARAMETERS
-    ):
-        raise ArchspecError(f"{node} makes more than the limit of {limits.PARAMETERS:,} values")
-    if node.op in ("Loop", "Scan", "If") or "." in node.op:
+    if "." in node.op:
         raise ArchspecError(f"{node} is of a kind that a spec cannot say")
     with refusals(f"at {node}, onnx's evaluator"), numpy.errstate(all="ignore"):
+        if node.op in ("ConstantOfShape", "Expand") and math.prod(given[node.inputs[-1]].tolist()) > limits.PARAMETERS:
+            raise ArchspecError(f"{node} makes more than the limit of {limits.PARAMETERS:,} values")
         ends = ([onnx.ValueInfoProto(name=name) for name in names] for names in (given, node.outputs))
-        graph = onnx.helper.make_graph([node.proto], "node", *ends)  # For a bare node it would ignore the opset.
+        own = onnx.NodeProto(op_type=node.op, input=node.inputs, output=node.outputs, attribute=node.proto.attribute)
+        graph = onnx.helper.make_graph([own], "node", *ends)  # For a bare node it would ignore the opset.
         results = ReferenceEvaluator(graph, opsets={"": opset, "ai.onnx": opset}).run(None, given)
     return dict(zip(node.outputs, map(numpy.asarray, results), strict=False))

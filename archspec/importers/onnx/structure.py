@@ -1,7 +1,7 @@
-"""Finds a graph's modules from its shape, so that the spec has blocks even where the file has no names.
+"""Finds a graph's modules, from the names of its nodes and from its shape, so that the spec has blocks.
 
-A module is a region: branches that leave one tensor and meet again, with nothing else going in or out. Outside all
-regions, a run of layers is a module too if it recurs.
+Without names, a module is a region: branches that leave one tensor and meet again, with nothing else going in or out.
+Outside all regions, a run of layers is a module too if it recurs.
 """
 
 from collections import Counter, defaultdict
@@ -12,33 +12,39 @@ from typing import TypeVar
 
 import networkx
 
+from archspec.importers.onnx.naming import Origin
 from archspec.importers.onnx.operators import EACH_VALUE
 from archspec.importers.onnx.reading import Model, Node
 
-_KERNELS = ("Conv", "ConvTranspose", "Gemm", "Linear", "MatMul")
+KERNELS = ("Conv", "ConvTranspose", "Gemm", "Linear", "MatMul")
 _MOVES = ("Reshape", "Transpose", "Gather", "Identity")
 _KINDS = {"Add": "Residual", "Sum": "Residual", "Mul": "Gate", "Concat": "Branches"}
 _START = -1
+_FEW_LAYERS = 12
 Item = TypeVar("Item")
 
 
 @dataclass(eq=False)
 class Scope:
-    kind: str
+    kind: str  # Scopes of one kind become one block. A mere container has none.
     places: set[int]  # Of all nodes within it.
+    name: str = ""
 
 
 def find_scopes(model: Model) -> tuple[list[Node], list[Scope]]:
     """The nodes that compute values, and modules over them. Two modules are apart, or one holds the other."""
     finder = _Finder(model)
+    named = list(finder.named_modules())
+    uses = Counter(scope.kind for scope in named)
+    blocks = [scope for scope in named if scope.kind and uses[scope.kind] > 1]
     regions = list(finder.regions())
     finder.add_endings(regions)
-    scopes = [*regions, *finder.runs(regions), *finder.scaled_convolutions()]
-    laminar: list[Scope] = []
-    for scope in scopes:
+    found = [*regions, *finder.runs([*blocks, *regions]), *finder.scaled_convolutions()]
+    # What lies within a named block needs no further division.
+    laminar = [*blocks]
+    for scope in (scope for scope in (*named, *found) if not any(scope.places <= block.places for block in blocks)):
         if all(_are_nested(scope.places, other.places) for other in laminar):
             laminar.append(scope)
-            _name(scope, finder.nodes)
     return finder.nodes, laminar
 
 
@@ -50,13 +56,11 @@ def _common_start(rows: Iterable[Sequence[Item]]) -> tuple[Item, ...]:
     return tuple(column[0] for column in takewhile(lambda column: len(set(column)) == 1, zip(*rows, strict=False)))
 
 
-def _name(scope: Scope, nodes: Sequence[Node]) -> None:
-    """After the file's own module, if that has the same layers."""
-    paths = [nodes[place].modules for place in sorted(scope.places) if nodes[place].op in _KERNELS]
-    shared = _common_start(paths)
-    inside = sum(node.op in _KERNELS and node.modules[: len(shared)] == shared for node in nodes)
-    if shared and inside == len(paths) and shared[-1][1] not in ("", "Sequential"):
-        scope.kind = shared[-1][1]
+def _label(node: Node, model: Model) -> str:
+    """The op, and for a convolution whether it is pointwise or grouped."""
+    if node.op != "Conv" or (weight := model.constants.get("".join(node.inputs[1:2]))) is None:
+        return node.op
+    return f"Conv {set(weight.shape[2:]) == {1}} {node.attributes.get('group', 1) > 1}"
 
 
 class _Finder:
@@ -69,9 +73,9 @@ class _Finder:
             self.graph.add_edges_from((makers.get(name, _START), place) for name in node.inputs if name in values)
         self.graph.add_edges_from((makers[name], len(self.nodes)) for name in model.outputs if name in makers)
         self.weighted = {place for place, node in enumerate(self.nodes) if self._has_weights(node, model)}
-        self.mains: dict[
-            tuple[str, ...], None
-        ] = {}  # The ops on the way through each residual whose shortcut is empty.
+        self.labels = [_label(node, model) for node in self.nodes]
+        # The layers on the way through each residual whose shortcut is empty.
+        self.mains: dict[tuple[str, ...], None] = {}
 
     @staticmethod
     def _has_weights(node: Node, model: Model) -> bool:
@@ -84,8 +88,8 @@ class _Finder:
     def ops(self, places: Sequence[int] | set[int]) -> tuple[str, ...]:
         return tuple(self.nodes[place].op for place in sorted(places))
 
-    def kernels(self, places: Sequence[int] | set[int]) -> int:
-        return sum(place in self.weighted and self.nodes[place].op in _KERNELS for place in places)
+    def kernels(self, places: Iterable[int]) -> int:
+        return sum(place in self.weighted and self.nodes[place].op in KERNELS for place in places)
 
     def after(self, place: int) -> int | None:
         """The node that alone reads this one, and reads nothing else."""
@@ -96,8 +100,35 @@ class _Finder:
             else None
         )
 
+    def named_modules(self) -> Iterator[Scope]:
+        """The file's own that hold several layers, and take one tensor and give one."""
+        paths: dict[int, tuple[Origin, ...]] = {len(self.nodes): ()}
+        for place in reversed(range(len(self.nodes))):  # An optimiser's nodes belong with what reads them.
+            paths[place] = self.nodes[place].modules or _common_start(map(paths.__getitem__, self.graph.succ[place]))
+        members: dict[tuple[Origin, ...], set[int]] = defaultdict(set)
+        for place in range(len(self.nodes)):
+            for end in range(1, len(paths[place]) + 1):
+                members[paths[place][:end]].add(place)
+        total, seen, kinds = self.kernels(range(len(self.nodes))), set(), dict[object, str]()
+        for path, places in members.items():
+            if not 1 < self.kernels(places) < total or frozenset(places) in seen or not self._is_closed(places):
+                continue
+            rests = [paths[place][len(path) :] for place in sorted(places)]
+            parts = [paths[place][len(path) :][:1] for place in sorted(places) if self.kernels([place])]
+            if path[-1].kind == "Sequential" or all(rest and rest[0].name.isdigit() for rest in rests):
+                kind = ""
+            elif not (kind := path[-1].kind):
+                # Modules of one class have the same names inside them.
+                start = tuple(dict.fromkeys(part[0].name.partition(".")[0] for part in parts if part))[:2]
+                word = "Block" if path[-1].name[-1:].isdigit() else path[-1].name
+                kind = kinds.setdefault(start, word + " " * len(kinds))
+            if kind:
+                seen.add(frozenset(places))
+            yield Scope(kind, places, "" if path[-1].is_numbered else path[-1].name)
+
     def regions(self) -> Iterator[Scope]:
         dominators = networkx.immediate_dominators(self.graph, _START)
+        most = max(_FEW_LAYERS, self.kernels(range(len(self.nodes))) / 2)  # More is the network, and no part of it.
         for end, node in enumerate(self.nodes):
             if self.graph.in_degree(end) < 2 or node.op not in _KINDS:
                 continue
@@ -111,10 +142,10 @@ class _Finder:
             )
             # A dense block or a U-Net's level. Its branch may be a module, but the whole is not.
             grows = node.op == "Concat" and self.graph.has_edge(start, end) and len(self.nodes[start].outputs) == 1
-            if inside is None or goes_on or grows or not self.kernels(inside):
+            if inside is None or goes_on or grows or not 0 < self.kernels(inside) <= most:
                 continue
             if _KINDS[node.op] == "Residual" and self.graph.has_edge(start, end):
-                self.mains[self.ops(inside - {end})] = None
+                self.mains[tuple(self.labels[place] for place in sorted(inside - {end}))] = None
             is_cut = start != _START and len(self.nodes[start].outputs) > 1
             kind = _KINDS[node.op] + " " * self.graph.in_degree(end) * (node.op == "Concat")
             yield Scope(kind, inside | {start} if is_cut else inside)
@@ -151,15 +182,14 @@ class _Finder:
     def runs(self, regions: list[Scope]) -> Iterator[Scope]:
         """A residual's layers without its shortcut, as where a stage starts, and other runs that recur."""
         free = set(range(len(self.nodes))).difference(*(region.places for region in regions))
-        ops = self.ops(set(range(len(self.nodes))))
-        for main in sorted(
-            (main for main in self.mains if sum(op in _KERNELS for op in main) > 1), key=len, reverse=True
-        ):
+        mains = (main for main in self.mains if sum(label.split()[0] in KERNELS for label in main) > 1)
+        for main in sorted(mains, key=len, reverse=True):
             for first in sorted(free, reverse=True):
                 last = first + len(main) - 1
-                if ops[first : last + 1] == main and last in free and first in free and self._is_closed(first, last):
-                    free -= set(range(first, last + 1))
-                    yield Scope("Residual", set(range(first, last + 1)))
+                is_alike = tuple(self.labels[first : last + 1]) == main and {first, last} <= free
+                if is_alike and self._is_closed(places := set(range(first, last + 1))):
+                    free -= places
+                    yield Scope("Residual", places)
         chains = [chain for chain in self.chains(free) if len(self.weighted.intersection(chain)) > 1]
         counts = Counter(map(self.ops, chains))
         recurring = [ops for ops, count in counts.items() if count > 1]
@@ -167,12 +197,10 @@ class _Finder:
             if self.ops(chain) in recurring:
                 yield Scope("Unit" + " " * recurring.index(self.ops(chain)), set(chain))
 
-    def _is_closed(self, first: int, last: int) -> bool:
-        """Whether a range of nodes reads one tensor, and only its last node is read from outside."""
-        read = {source for place in range(first, last + 1) for source in self.graph.pred[place] if source < first}
-        return len(read) == 1 and all(
-            reader <= last for place in range(first, last) for reader in self.graph.succ[place]
-        )
+    def _is_closed(self, places: set[int]) -> bool:
+        """Whether some nodes read one tensor, and only the last of them is read from outside."""
+        read = {source for place in places for source in self.graph.pred[place]} - places
+        return len(read) == 1 and all(places.issuperset(self.graph.succ[place]) for place in places - {max(places)})
 
     def scaled_convolutions(self) -> Iterator[Scope]:
         """Caffe's BatchNorm is followed by a scale of its own, which `conv_bn` has no room for."""

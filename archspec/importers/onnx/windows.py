@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -48,7 +49,7 @@ def _is_even(n: Call, windows: Sequence[Window]) -> bool:
 
 
 def conv(n: Call) -> Tensor:
-    weight, bias = n.weight(1), n.weight(2)
+    weight, bias = n.weight(1), n.weight(2, view=torch.flatten)
     windows = _windows(n, weight.shape[2:])
     _, stride, dilation, before, _ = zip(*windows, strict=True)
 
@@ -71,7 +72,8 @@ def conv_transpose(n: Call) -> Tensor:
     _, stride, dilation, before, after = zip(*windows, strict=True)
     # torch cuts both ends alike and may then add to the end. What is still too much there is cropped.
     ends = [extra + low - high for extra, low, high in zip(extras, before, after, strict=True)]
-    arguments = n.x, weight, n.weight(2), stride, before, [max(0, end) for end in ends], n.get("group", 1), dilation
+    bias = n.weight(2, view=torch.flatten)
+    arguments = n.x, weight, bias, stride, before, [max(0, end) for end in ends], n.get("group", 1), dilation
     result = n.in_layer(_ranked("conv_transpose", n), *arguments)
     return (
         functional.pad(result, [side for end in ends[::-1] for side in (0, min(0, end))]) if min(ends) < 0 else result
@@ -181,6 +183,15 @@ def _on_last(x: Tensor, spatial: Sequence[int], function: Callable[[Tensor], Ten
     return function(x.movedim(-1, 1)).movedim(1, -1) if spatial[0] == 1 else function(x)
 
 
+def _from_first_corner(x: Tensor, factors: Sequence[float], mode: str) -> Tensor:
+    """How TensorFlow 1 and opsets before 11 interpolate: as `align_corners` does with one more row and column."""
+    sizes = [round(size * factor) + 1 for size, factor in zip(x.shape[2:], factors, strict=True)]
+    x = functional.interpolate(
+        functional.pad(x, [0, 1] * len(sizes), "replicate"), sizes, mode=mode, align_corners=True
+    )
+    return functional.pad(x, [0, -1] * len(sizes))
+
+
 def resize(n: Call) -> Tensor:
     shape, is_old = n.shape(n.x), n.node.op == "Upsample" or n.opset < 11
     axes = [axis % len(shape) for axis in n.get("axes", range(len(shape)))]
@@ -197,8 +208,11 @@ def resize(n: Call) -> Tensor:
         options = {"size": [given.get(axis, shape[axis]) for axis in spatial]}
     if (mode := n.get("mode", "nearest")) != "nearest":
         placing = n.get("coordinate_transformation_mode", "asymmetric" if is_old else "half_pixel")
+        mode = "bicubic" if mode == "cubic" else ("linear", "bilinear", "trilinear")[len(spatial) - 1]
+        if placing == "asymmetric" and mode != "bicubic":
+            factors = [given.get(axis, shape[axis]) / shape[axis] if sizes else given.get(axis, 1) for axis in spatial]
+            return _on_last(n.x, spatial, lambda x: _from_first_corner(x, factors, mode))
         if placing not in ("half_pixel", "pytorch_half_pixel", "align_corners"):
             raise UnsupportedError(f"that interpolates at `{placing}` coordinates")
-        mode = "bicubic" if mode == "cubic" else ("linear", "bilinear", "trilinear")[len(spatial) - 1]
         options |= {"mode": mode, "align_corners": placing == "align_corners"}
     return _on_last(n.x, spatial, lambda x: functional.interpolate(x, **options))
