@@ -21,12 +21,12 @@ class Latency:
         return f"{self.median * 1e3:.2f} ms (quartiles {self.low * 1e3:.2f} to {self.high * 1e3:.2f}, {self.runs} runs)"
 
 
-def measure_latency(call: Callable[[], object], device: torch.device, *, seconds: float = 1.0) -> Latency:
-    """Time `call` for about `seconds`, and at least three times, after one call to warm up."""
+def measure_latency(call: Callable[[], object], device: torch.device, *, seconds: float = 1.0, least: int = 3) -> Latency:
+    """Time `call` for about `seconds`, and at least `least` times, after one call to warm up."""
     time_call(call, device)
     samples: list[float] = []
     deadline = time.perf_counter() + seconds
-    while len(samples) < 3 or time.perf_counter() < deadline:
+    while len(samples) < least or time.perf_counter() < deadline:
         samples.append(time_call(call, device))
     low, median, high = statistics.quantiles(samples, n=4, method="inclusive")
     return Latency(median, low, high, len(samples))

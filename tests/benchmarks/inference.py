@@ -1,15 +1,15 @@
-"""`archspec.optimize` against the hand-written model run eagerly, through `torch.compile` and through ONNX Runtime.
+"""`archspec.optimize` against ONNX Runtime, OpenVINO and the hand-written model, at equal precision and threads.
 
-    python -m tests.benchmarks.inference [--networks ...] [--batches 1 8] [--contenders ...] [--device cuda]
+    python -m tests.benchmarks.inference [--others] [--dtype bfloat16] [--device cuda] [--networks ...]
 
 Each contender lives in a process of its own, so that none inherits another's memory or threads. They take turns in
 rotating order, and a ratio is taken within each round. It needs an otherwise idle machine, and Linux or macOS.
 """
 
 import argparse
-import io
 import multiprocessing
 import statistics
+import sys
 import tempfile
 import time
 import warnings
@@ -20,153 +20,172 @@ import torch
 import archspec
 from archspec.inference.benchmark import peak_memory
 from archspec.inference.timing import measure_latency
-from archspec.verification.agreement import relative_error
+from archspec.verification import full_precision, random_inputs, relative_error
 from archspec.views.tabular import markdown_table
-from tests.benchmarks.networks import REFERENCES, images, spread, twins
+from tests.benchmarks.networks import OTHERS, REFERENCES, hand_written, network_of, spread, with_random_weights
 
-OURS = ("torch", "auto")
-PEERS = ("eager", "compile", "onnxruntime")
-GPU_MODES = ("compile:reduce-overhead", "compile:max-autotune")
-PAUSE = 0.06  # Lets the threads of the contender before stop spinning.
+OURS = ("native", "torch", "auto")
+PEERS = ("onnxruntime", "openvino", "eager", "compile", "compile:reduce-overhead", "compile:max-autotune")
+NAMES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "eager": "Eager"}
+PAUSE = 0.04  # Lets the threads of the contender before stop spinning.
 
 
-def through_onnx_runtime(reference, x):
+def images(name, batch):
+    return random_inputs([network_of(name).graph.inputs[0].shape], batch, seed=batch)[0]
+
+
+@torch.no_grad()
+def prepare(name, folder):
+    """Writes our weights, and the hand-written model as a pickle and as torch's own export to ONNX."""
+    network = network_of(name)
+    ours = with_random_weights(network.compile("cpu"), images(name, 1))
+    torch.save(ours.state_dict(), folder / f"{name}.ours.pt")
+    theirs = hand_written(name)
+    theirs = ours if theirs is None else with_random_weights(theirs, images(name, 1))
+    torch.save(theirs, folder / f"{name}.theirs.pt")
+    with warnings.catch_warnings(action="ignore"):
+        options = {"input_names": ["x"], "dynamic_axes": {"x": {0: "batch"}}, "dynamo": False}
+        torch.onnx.export(torch.nn.Sequential(theirs).eval(), (images(name, 1),), folder / f"{name}.onnx", **options)
+
+
+def through_onnx_runtime(path, x, dtype):
     import onnxruntime
 
-    file = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(reference, (x,), file, input_names=["x"], dynamo=False)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
-    session = onnxruntime.InferenceSession(file.getvalue(), options, providers=["CPUExecutionProvider"])
+    options.add_free_dimension_override_by_name("batch", len(x))
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     return lambda x: torch.from_numpy(session.run(None, {"x": x.numpy()})[0])
 
 
-def get_ready(contender, model, x):
+def through_openvino(path, x, dtype):
+    sys.modules["openvino_telemetry"] = None  # It is optional, and would report over the network.
+    import openvino
+
+    core = openvino.Core()
+    model = core.read_model(path)
+    model.reshape(list(x.shape))
+    # Left to itself, it takes bfloat16 wherever the processor has that.
+    precision = "f32" if dtype == torch.float32 else "bf16"
+    settings = {"INFERENCE_PRECISION_HINT": precision, "INFERENCE_NUM_THREADS": torch.get_num_threads()}
+    request = core.compile_model(model, "CPU", {**settings, "PERFORMANCE_HINT": "LATENCY"}).create_infer_request()
+    return lambda x: torch.from_numpy(request.infer([x.numpy()], share_inputs=True)[0])
+
+
+def load(contender, name, folder):
+    if contender not in OURS:
+        return torch.load(folder / f"{name}.theirs.pt", weights_only=False)
+    model = network_of(name).compile("meta")
+    model.load_state_dict(torch.load(folder / f"{name}.ours.pt", weights_only=True), assign=True)
+    return model.eval()
+
+
+def get_ready(contender, model, path, x, dtype):
     if contender in OURS:
-        return archspec.optimize(model, x, engine=contender, dtype=x.dtype)
-    model = model.to(x.dtype)
-    if contender == "onnxruntime":
-        return through_onnx_runtime(model, x)
+        return archspec.optimize(model, x, engine=contender, dtype=dtype)
+    if contender in ("onnxruntime", "openvino"):
+        return (through_openvino if contender == "openvino" else through_onnx_runtime)(path, x, dtype)
+    run = model.to(dtype)
     if contender.startswith("compile"):
         torch._inductor.config.freezing = True
-        return torch.compile(model, mode=contender.partition(":")[2] or None)
-    return model
+        run = torch.compile(run, mode=contender.partition(":")[2] or None)
+    return lambda x: run(x.to(dtype))
 
 
 @torch.no_grad()
-def serve(pipe, contender, name, batch, folder, options):
-    """Get ready, report, and then time a turn whenever asked."""
+def serve(pipe, contender, name, batch, options):
+    """Get ready, report, and then time a turn whenever asked. Every contender starts from a model in torch."""
     device = torch.device(options.device)
-    torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
-    baseline = peak_memory(device)
-    model = archspec.load(name).compile("cpu") if contender in OURS else REFERENCES[name]()
-    model.load_state_dict(torch.load(folder / f"{contender in OURS}.pt", weights_only=True))
-    model, x = model.eval().to(device), images(batch).to(device, getattr(torch, options.dtype))
-    start = time.perf_counter()
-    run = get_ready(contender, model, x)
-    result = run(x)
-    ready = time.perf_counter() - start
-    error = relative_error(result, torch.load(folder / f"expected{batch}.pt", weights_only=True))
-    pipe.send({"ready": ready, "error": error, "engine": getattr(run, "engine", "")})
-    while pipe.recv():
-        pipe.send(measure_latency(lambda: run(x), device, seconds=0.15).median)
-    pipe.send(peak_memory(device) - baseline)
+    model, x = load(contender, name, options.folder).to(device), images(name, batch).to(device)
+    baseline, start = peak_memory(device), time.perf_counter()
+    with full_precision(device):
+        run = get_ready(contender, model, options.folder / f"{name}.onnx", x, getattr(torch, options.dtype))
+        result = run(x)
+        figures = {"ready": time.perf_counter() - start, "peak": peak_memory(device) - baseline}
+        expected = load(contender, name, options.folder)(x[-1:].cpu())
+        first = [next(iter(each.values())) if isinstance(each, dict) else each for each in (result, expected)]
+        pipe.send(figures | {"error": relative_error(first[0][-1:], first[1]), "engine": getattr(run, "engine", "")})
+        while pipe.recv():
+            pipe.send(measure_latency(lambda: run(x), device, seconds=0.1, least=2).median)
 
 
-def race(context, name, batch, folder, options):
+def race(context, name, batch, options):
     pipes, results = {}, {}
     for contender in options.contenders:
         pipes[contender], far_end = context.Pipe()
-        context.Process(target=serve, args=(far_end, contender, name, batch, folder, options)).start()
+        context.Process(target=serve, args=(far_end, contender, name, batch, options)).start()
         far_end.close()
         results[contender] = {**pipes[contender].recv(), "times": []}
     order = list(options.contenders)
-    for _ in range(options.rounds):
+    for turn in range(options.rounds):
         for contender in order:
-            time.sleep(PAUSE)
-            pipes[contender].send(True)
-            results[contender]["times"].append(pipes[contender].recv())
+            if contender != "eager" or turn < 2 or options.device == "cuda":  # On the CPU it is never the best.
+                time.sleep(PAUSE)
+                pipes[contender].send(True)
+                results[contender]["times"].append(pipes[contender].recv())
         order.append(order.pop(0))
     for contender, pipe in pipes.items():
         pipe.send(False)
-        results[contender] |= {"peak": pipe.recv(), "median": statistics.median(results[contender]["times"])}
+        results[contender]["median"] = statistics.median(results[contender]["times"])
     return results
 
 
-@torch.no_grad()
-def convolution_rate(options):
-    """MACs per second of a large direct convolution, at its best."""
-    device, dtype = torch.device(options.device), getattr(torch, options.dtype)
-    layer = torch.nn.Conv2d(256, 256, 3, padding=1).to(device, dtype, memory_format=torch.channels_last)
-    x = torch.randn(64 if device.type == "cuda" else 2, 256, 56, 56)
-    x = x.to(device, dtype, memory_format=torch.channels_last)
-    return x.numel() * 256 * 9 / measure_latency(lambda: layer(x), device).low
-
-
-def ratios(results, slower, faster):
-    return [theirs / ours for theirs, ours in zip(results[slower]["times"], results[faster]["times"], strict=True)]
-
-
-def report(cases, rate):
-    speeds, costs, means = [], [], {}
+def report(cases, ours):
+    rows, ratios = [], []
     for (name, batch), results in cases.items():
-        label = {"network": name, "batch": batch}
-        row = label | {f"{contender}, ms": round(result["median"] * 1e3, 1) for contender, result in results.items()}
         best = min((peer for peer in results if peer not in OURS), key=lambda peer: results[peer]["median"])
-        for title, peer, ours in (("torch over eager", "eager", "torch"), ("auto over best peer", best, "auto")):
-            if peer in results and ours in results:
-                row[title] = spread(ratios(results, peer, ours))
-                means.setdefault(title, []).append(statistics.median(ratios(results, peer, ours)))
-        if "auto" in results:
-            row["auto chose"] = results["auto"]["engine"]
-        if "torch" in results:
-            macs = archspec.load(name).analyze().macs * batch
-            row["torch, of rate"] = f"{macs / results['torch']['median'] / rate:.0%}"
-        speeds.append(row)
-        costs.append(
-            label
-            | {
-                contender: f"{result['ready']:.1f} s, {result['peak'] / 1e6:.0f} MB, {result['error']:.0e}"
-                for contender, result in results.items()
-            }
-        )
-    print(f"A large convolution runs at {2 * rate / 1e9:.0f} GFLOP/s on {torch.get_num_threads()} threads.\n")
-    print(markdown_table(speeds))
-    for title, values in means.items():
-        print(f"{title}: geometric mean {statistics.geometric_mean(values):.2f}, least {min(values):.2f}")
-    print("\nTime to get ready, peak memory beyond the imports, and error against the eager float32 model:\n")
-    print(markdown_table(costs))
+        turns = [theirs / mine for theirs, mine in zip(results[best]["times"], results[ours]["times"], strict=False)]
+        times = {NAMES.get(each, f"`{each}`"): f"{result['median'] * 1e3:.3g}" for each, result in results.items()}
+        rows.append({"Network": name, "Batch": batch, **times, "Over the best peer": spread(turns)})
+        ratios.append(statistics.median(turns))
+        if results[ours]["engine"] == "eager":
+            sys.exit(f"{name} ran untuned")
+    print(f"Medians in ms on {torch.get_num_threads()} threads; the ratio's median, with its quartiles.\n")
+    print(markdown_table(rows))
+    print(f"Geometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}.\n")
+    print("Seconds to the first result, peak MB beyond the model in torch, and error against that in float32:\n")
+    costs = (
+        {"Network": name, "Batch": batch}
+        | {
+            NAMES.get(each, f"`{each}`"): f"{result['ready']:.1f} s, {result['peak'] / 1e6:.0f} MB, {result['error']:.0e}"
+            for each, result in results.items()
+            if each != "eager"
+        }
+        for (name, batch), results in cases.items()
+    )
+    print(markdown_table(list(costs)))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--networks", nargs="+", choices=REFERENCES, default=list(REFERENCES))
-    parser.add_argument("--batches", nargs="+", type=int, help="1 and 8; on a GPU, 1 and 64")
-    parser.add_argument("--contenders", nargs="+", choices=OURS + PEERS + GPU_MODES)
+    parser.add_argument("--others", action="store_true", help="other networks and sizes than the five")
+    parser.add_argument("--networks", nargs="+", help="these, which may be any bundled specs")
+    parser.add_argument("--batches", nargs="+", type=int, help="1 and 8, or each other network's own; on a GPU, 1 and 64")
+    parser.add_argument("--contenders", nargs="+", choices=OURS + PEERS, help="ours first")
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--dtype", default="float32", choices=["float32", "bfloat16"])
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--folder", type=Path, help="keeps the models' files for the next run")
     options = parser.parse_args()
     on_gpu = options.device == "cuda"
-    peers = PEERS[:2] + GPU_MODES if on_gpu else PEERS if options.dtype == "float32" else PEERS[:2]
-    options.contenders = options.contenders or OURS + peers
-    options.batches = options.batches or [1, 64 if on_gpu else 8]
+    peers = PEERS[1:2] if options.dtype == "bfloat16" else PEERS[:2] if options.others else PEERS[:3]
+    options.contenders = options.contenders or (["torch", "eager", PEERS[4]] if on_gpu else ["native", *peers])
 
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["timm", "torchvision", "archspec.api.network", "archspec.inference"])
-    cases, rates = {}, []
-    for name in options.networks:
-        with tempfile.TemporaryDirectory() as temporary, torch.no_grad():
-            folder, models = Path(temporary), twins(name)
-            for is_ours, model in zip((False, True), models, strict=True):
-                torch.save(model.state_dict(), folder / f"{is_ours}.pt")
-            for batch in options.batches:
-                torch.save(models[0](images(batch)), folder / f"expected{batch}.pt")
-                cases[name, batch] = race(context, name, batch, folder, options)
-        rates.append(convolution_rate(options))
-    report(cases, max(rates))
+    libraries = ["timm", "torchvision", "archspec.api.network", "archspec.inference", "tests.benchmarks.networks"]
+    context.set_forkserver_preload(libraries)
+    cases = {}
+    with tempfile.TemporaryDirectory() as temporary:
+        options.folder = options.folder or Path(temporary)
+        options.folder.mkdir(parents=True, exist_ok=True)
+        for name in options.networks or (OTHERS if options.others else REFERENCES):
+            if not (options.folder / f"{name}.onnx").exists():
+                prepare(name, options.folder)
+            usual = [1, 64] if on_gpu else OTHERS[name].batches if name in OTHERS else [1, 8]
+            for batch in options.batches or usual:
+                cases[name, batch] = race(context, name, batch, options)
+    report(cases, options.contenders[0])
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ PAGE = mmap.PAGESIZE
 TARGETS = {"host": host()}
 if host().has("avx512f"):
     TARGETS["avx2"] = Target(host().triple, "haswell", "+avx,+avx2,+fma")
-if host().is_x86:
+if host().architecture == "x86_64":
     TARGETS["sse2"] = Target(host().triple, "x86-64", "")
 library = functools.cache(Library)
 

@@ -30,10 +30,10 @@ class Plan:
         steps = lower_program(Builder(target, constants), program, inputs, outputs)
         self.needs_tame_input = any(step.needs_tame_input for step in steps)
         self.stages = plan_stages(steps, threads)
-        self.schedule = schedule(self.stages, threads)
+        self.schedule = schedule(self.stages, threads, target.cache)
         self.tasks = sum(map(len, self.schedule.stages))
         self.threads = min(threads, max(map(len, self.schedule.stages)))
-        self.driver = driver(target.is_x86)
+        self.driver = driver(target.architecture)
         self.external = [view.buffer for view in (*inputs, *outputs)]
         named = (operand.buffer for call in self.schedule.calls() for operand in call.operands)
         # A buffer's place among these is its number in the table.

@@ -20,8 +20,8 @@ class Target:
         return f"+{feature}" in self.features.split(",")
 
     @property
-    def is_x86(self) -> bool:
-        return self.triple.startswith("x86_64")
+    def architecture(self) -> str:
+        return self.triple.partition("-")[0]
 
     @functools.cached_property
     def lanes(self) -> int:
@@ -30,7 +30,7 @@ class Target:
 
     @functools.cached_property
     def registers(self) -> int:
-        return 16 if self.is_x86 and self.lanes < 16 else 32
+        return 16 if self.architecture == "x86_64" and self.lanes < 16 else 32
 
 
 @functools.cache

@@ -10,22 +10,27 @@ and the records. The state holds, each in a cache line of its own, the run's num
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 from archspec.inference.native.ir import Function, Integer, Source, Value
 from archspec.inference.native.kernels.kernel import WORD
 from archspec.inference.native.target import LINE
 
 CLAIMS = 2  # The lines of the state before them.
-_SPINS = 200  # A waiting thread then offers its core to others, one of which may hold the task that it waits for.
-_LINGER = _SPINS + 500  # So long does a helper wait for another run, since waking it would take about as long.
+# About 0.1 ms, which covers the usual wait for a thread that is running. A waiting thread then offers its core to others,
+# one of which may hold the task that it waits for.
+_SPINS = 4000
+_LINGER = _SPINS + 20  # So long does a helper wait for another run, since waking it would take about as long.
+_BARRIER = "aarch64.isb", Value("i32", "15")
+_PAUSES: dict[str, tuple[Any, ...]] = {"x86_64": ("x86.sse2.pause",), "aarch64": _BARRIER, "arm64": _BARRIER}
 
 
 @functools.cache
-def driver(is_x86: bool) -> Source:
+def driver(architecture: str) -> Source:
     """`void(table, state, buffers, thread, threads, yield)`. Thread 0 starts a run, and returns when it is done."""
     f = Function(1, "ptr", "ptr", "ptr", "i64", "i64", "ptr")
     table, state, buffers, thread, threads, give_way = f.parameters
-    finished = f.at(state, LINE)
+    finished, pause = f.at(state, LINE), _PAUSES.get(architecture)
 
     def word(index: Integer, base: Value = table) -> Value:
         return f.load("i64", f.at(base, index, WORD))
@@ -38,7 +43,8 @@ def driver(is_x86: bool) -> Source:
         with f.repeat(turns) as condition:
             condition.append(goes_on(turns[0]))
             with f.when(condition[0]):
-                f.intrinsic("void", *(["x86.sse2.pause"] if is_x86 else ["donothing"]))
+                if pause:
+                    f.intrinsic("void", *pause)
                 with f.when(f.compare("icmp sgt", turns[0], _SPINS)):
                     f.emit("i32", f"call i32 {give_way.name}()")
             turns[0] = f.binary("add", turns[0], 1)

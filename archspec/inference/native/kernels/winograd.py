@@ -17,28 +17,29 @@ from archspec.inference.native.ir import Source, Value
 from archspec.inference.native.kernels.arithmetic import Arithmetic
 from archspec.inference.native.kernels.kernel import Kernel
 from archspec.inference.native.kernels.product import POINT, Product, best_tile, pack_filters
-from archspec.inference.native.steps import Address, Call, Reach, Step
+from archspec.inference.native.steps import Address, Call, Reach, Span, Step
 from archspec.inference.native.target import LINE, Target
 from archspec.inference.native.views import FLOAT, Box, Buffer, Shape, View, constant, divide_up, pitch_of, round_up
 
 # The points are 0, plus and minus each of these, and infinity. 2/3 and 3/2 round less than the usual 1 and 2.
 _POINTS = {2: (1.0,), 4: (2 / 3, 3 / 2)}
+_BLOCK = 2  # Vectors of outputs whose weights lie together.
 _TRANSFORM_COST = 10  # For each point and vector, on the way in or out.
 
 
 def pack_winograd(weight: Tensor, m: int, lanes: int) -> Tensor:
-    """G g G', as [point, vector of outputs, input, lane]."""
+    """G g G', as [block of outputs, point, input, output], which is the order of their use."""
     points = [0.0, *(sign * point for point in _POINTS[m] for sign in (1, -1))]
     rows = [[p**power / math.prod(p - q for q in points if q != p) for power in range(3)] for p in points]
-    g = torch.tensor([*rows, [0, 0, 1]], dtype=torch.float64)
-    taps = pack_filters(weight.flatten(2), 1, lanes)[0].movedim(2, 0)
-    return (torch.kron(g, g).float() @ taps.flatten(1)).unflatten(1, taps.shape[1:])
+    g = torch.tensor([*rows, [0, 0, 1]], dtype=torch.float64, device="cpu")
+    taps = pack_filters(weight.flatten(2), 1, _BLOCK * lanes)[0].movedim(2, 1)
+    return (torch.kron(g, g).float() @ taps.flatten(2)).unflatten(2, taps.shape[2:])
 
 
 def winograd_cost(target: Target, shape: Shape, inputs: int, m: int) -> float:
     tiles = shape[0] * divide_up(shape[1], m) * divide_up(shape[2], m)
     vectors, run = divide_up(shape[3], target.lanes), min(tiles, 56)
-    products = best_tile(target.registers, run, vectors)[0] * inputs * tiles / run
+    products = best_tile(target.registers, run, _BLOCK)[0] * vectors / _BLOCK * inputs * tiles / run
     return (m + 2) ** 2 * (products + _TRANSFORM_COST * tiles * (vectors + divide_up(inputs, target.lanes)))
 
 
@@ -56,7 +57,7 @@ class Winograd(Step):
 
     @property
     def channels_at_once(self) -> int:
-        return 2 * self.target.lanes
+        return _BLOCK * self.target.lanes
 
     def sources(self) -> list[tuple[View, Reach | None]]:
         return [(self.source, Reach(1, self.padding[0], max(0, 2 - self.padding[0])))]
@@ -71,10 +72,10 @@ class Winograd(Step):
         # Weights that do not stay in the cache are read again for each group of tiles, which then pays for being large.
         budget = self.target.cache // (8 if self.weight_bytes < self.target.cache // 2 else 2)
         group = max(budget // (self.points * pitch_of(self.inputs)), 14)
-        _, tile, block = best_tile(self.target.registers, min(tiles, group), divide_up(len(channels), lanes))
-        group = round_up(divide_up(tiles, divide_up(tiles, group)), tile)
-        width = min(max(1, 64 // (block * lanes)) * block * lanes, len(channels))
-        spread, products = (self._scratch(min(group, tiles), count) for count in (self.inputs, width))
+        _, tile, _ = best_tile(self.target.registers, min(tiles, group), _BLOCK)
+        group = min(tiles, round_up(divide_up(tiles, divide_up(tiles, group)), tile))
+        width = _BLOCK * lanes
+        spread, products = self._scratch(group, self.inputs), self._scratch(group, width)
         for first in range(0, tiles, group):
             count = min(group, tiles - first)
             yield self._transform_in(box, [count, first, *grid], spread)
@@ -92,15 +93,17 @@ class Winograd(Step):
         )
 
     def _multiply(self, spread: View, products: View, tiles: int, channels: range) -> Iterator[Call]:
-        """A product with a group for each point."""
-        lanes, (point, vector, input, lane) = self.target.lanes, self.packed.strides
+        """A product with other filters for each point."""
+        lanes, (block, point, input, lane) = self.target.lanes, self.packed.strides
+        offset = channels.start // (_BLOCK * lanes) * block
         shape = (1, divide_up(len(channels), lanes), self.inputs, 1, lanes)
-        offset = self.packed.offset + channels.start // lanes * vector
-        filters = View(self.packed.buffer, offset, shape, (0, vector, input, input, lane))
+        filters = View(self.packed.buffer, offset, shape, (0, lanes * lane, input, input, lane))
         result = products.crop((range(self.points), range(tiles), range(round_up(len(channels), lanes))))
         step = Product(self.target, result.shape, spread.narrow(1, range(tiles)), [POINT], filters, moves=(point, 0))
         step.stores[result] = step.result
-        return step.calls(tuple(map(range, result.shape)))
+        for call in step.calls(tuple(map(range, result.shape))):
+            call.weights = Span(Address(filters.buffer, offset), block)
+            yield call
 
     def _transform_in(self, box: Box, tiles: list[int], spread: View) -> Call:
         samples, rows, _, _ = box

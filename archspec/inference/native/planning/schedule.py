@@ -29,7 +29,7 @@ class Schedule:
         return (call for stage in self.stages for task in stage for call in task)
 
 
-def schedule(stages: Sequence[Stage], threads: int) -> Schedule:
+def schedule(stages: Sequence[Stage], threads: int, cache: int) -> Schedule:
     overwritten = _in_place(stages)
     tasks: list[list[Task]] = []
     shared_uses, private_uses = [], []
@@ -64,7 +64,7 @@ def schedule(stages: Sequence[Stage], threads: int) -> Schedule:
         private_uses += private.values()
     for thread in range(threads):
         shares = (stage[len(stage) * thread // threads : len(stage) * (thread + 1) // threads] for stage in tasks)
-        _prefetch([call for share in shares for task in share for call in task])
+        _prefetch([call for share in shares for task in share for call in task], cache)
     shared_arena, private_arena = (Arena(lives, *place(lives)) for lives in map(lives_of, (shared_uses, private_uses)))
     return Schedule(tasks, shared_arena, private_arena)
 
@@ -96,15 +96,16 @@ def _in_place(stages: Sequence[Stage]) -> dict[Buffer, Buffer]:
     return overwritten
 
 
-def _prefetch(calls: Sequence[Call]) -> None:
+def _prefetch(calls: Sequence[Call], cache: int) -> None:
     """Lets the calls that use some weights prefetch, each in proportion to its length, those that come next."""
-    runs = [
-        (weights, list(run))
-        for weights, run in itertools.groupby((call for call in calls if call.weights), lambda call: call.weights)
-    ]
-    for (_, run), (following, _) in itertools.pairwise(runs):
-        assert following is not None
-        (buffer, offset), turns = following.address, sum(call.prefetches for call in run)
+    weighted = (call for call in calls if call.weights)
+    runs = [(weights, list(run)) for weights, run in itertools.groupby(weighted, lambda call: call.weights)]
+    for (own, run), (following, _) in zip(runs, runs[1:] + runs[:1], strict=True):
+        assert own is not None and following is not None
+        (buffer, offset), size = following.address, min(following.size, cache // 8)
+        if own.size > cache // 8:  # Too many to hold twice. They are used in order, so it runs a little ahead of itself.
+            (buffer, offset), size = (own.address.buffer, own.address.offset + cache // 32), own.size
+        turns = sum(call.prefetches for call in run)
         for call in run if turns else ():
-            size = following.size * call.prefetches // turns
-            call.ahead, offset = Span(Address(buffer, offset), size), offset + size
+            call.ahead = Span(Address(buffer, offset), size * call.prefetches // turns)
+            offset += call.ahead.size
