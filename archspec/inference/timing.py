@@ -21,7 +21,9 @@ class Latency:
         return f"{self.median * 1e3:.2f} ms (quartiles {self.low * 1e3:.2f} to {self.high * 1e3:.2f}, {self.runs} runs)"
 
 
-def measure_latency(call: Callable[[], object], device: torch.device, *, seconds: float = 1.0, least: int = 3) -> Latency:
+def measure_latency(
+    call: Callable[[], object], device: torch.device, *, seconds: float = 1.0, least: int = 3
+) -> Latency:
     """Time `call` for about `seconds`, and at least `least` times, after one call to warm up."""
     time_call(call, device)
     samples: list[float] = []

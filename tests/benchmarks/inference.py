@@ -148,7 +148,9 @@ def report(cases, ours):
     costs = (
         {"Network": name, "Batch": batch}
         | {
-            NAMES.get(each, f"`{each}`"): f"{result['ready']:.1f} s, {result['peak'] / 1e6:.0f} MB, {result['error']:.0e}"
+            NAMES.get(
+                each, f"`{each}`"
+            ): f"{result['ready']:.1f} s, {result['peak'] / 1e6:.0f} MB, {result['error']:.0e}"
             for each, result in results.items()
             if each != "eager"
         }
@@ -161,7 +163,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--others", action="store_true", help="other networks and sizes than the five")
     parser.add_argument("--networks", nargs="+", help="these, which may be any bundled specs")
-    parser.add_argument("--batches", nargs="+", type=int, help="1 and 8, or each other network's own; on a GPU, 1 and 64")
+    parser.add_argument(
+        "--batches", nargs="+", type=int, help="1 and 8, or each other network's own; on a GPU, 1 and 64"
+    )
     parser.add_argument("--contenders", nargs="+", choices=OURS + PEERS, help="ours first")
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--dtype", default="float32", choices=["float32", "bfloat16"])

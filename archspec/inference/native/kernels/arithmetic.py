@@ -1,15 +1,18 @@
 """The code for terms: a step's epilogue, or what a reduction reads."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from archspec.inference.native.ir import Value
+from archspec.inference.native.ir import Integer, Value
 from archspec.inference.native.kernels.kernel import Kernel, Layout
+from archspec.inference.native.target import LINE
 from archspec.inference.native.terms import Routine
-from archspec.inference.native.views import FLOAT, View
+from archspec.inference.native.views import FLOAT, View, divide_up
 
 # A longer epilogue loops over a tile's positions, since copies of it would take long to compile and gain nothing.
 _MOST_UNROLLED = 12
+_TOGETHER = 7  # Vectors in each turn of that loop.
 
 
 def _bits(k: Kernel, x: Value, *operations: tuple[str, int]) -> Value:
@@ -42,6 +45,22 @@ PRIMITIVES: dict[str, Callable[..., Value]] = {
 }
 
 
+class Spot(NamedTuple):
+    """One vector of a tile."""
+
+    position: int
+    channel: int
+    lanes: int  # Those in use.
+
+    def at(self, k: Kernel, tile: Value, layout: Layout) -> Value:
+        return k.at(tile, self.position * layout.position + self.channel * layout.lane)
+
+
+def spots_of(k: Kernel, positions: int, channels: int) -> list[Spot]:
+    firsts = range(0, channels, k.lanes)
+    return [Spot(position, first, min(k.lanes, channels - first)) for position in range(positions) for first in firsts]
+
+
 class Arithmetic(NamedTuple):
     """A routine, with the layouts of the views that it loads, and then of those that take its results."""
 
@@ -53,48 +72,59 @@ class Arithmetic(NamedTuple):
         return Arithmetic(routine, tuple(Layout.of(view, is_one_position) for view in views))
 
     def evaluate(
-        self, k: Kernel, pointers: Sequence[Value], position: int, channel: int, count: int, result: Value | None = None
-    ) -> list[Value]:
-        """The routine's results for one vector of a tile."""
-        values: list[Value] = []
+        self, k: Kernel, pointers: Sequence[Value], spots: Sequence[Spot], results: Sequence[Value] = ()
+    ) -> list[Sequence[Value]]:
+        """Each of the routine's results at each spot. The spots take turns, so that none waits for its last value."""
+        values: list[Sequence[Value]] = []
         for primitive, *operands in self.routine.instructions:
             if primitive == "load":
-                layout = self.layouts[operands[0]]
-                pointer = k.at(pointers[operands[0]], position * layout.position + channel * layout.lane)
-                values.append(k.read(pointer, count, layout))
+                pointer, layout = pointers[operands[0]], self.layouts[operands[0]]
+                values.append([k.read(spot.at(k, pointer, layout), spot.lanes, layout) for spot in spots])
             elif primitive == "number":
-                values.append(k.constant(float.fromhex(operands[0])))
+                values.append([k.constant(float.fromhex(operands[0]))] * len(spots))
             elif primitive == "result":
-                assert result is not None
-                values.append(result)
+                values.append(results)
             else:
-                values.append(PRIMITIVES[primitive](k, *(values[place] for place in operands)))
+                columns = zip(*(values[place] for place in operands), strict=True)
+                values.append([PRIMITIVES[primitive](k, *arguments) for arguments in columns])
         return [values[place] for place in self.routine.results]
 
-    def finish_vector(
-        self, k: Kernel, pointers: Sequence[Value], position: int, channel: int, count: int, result: Value | None
-    ) -> None:
+    def apply(self, k: Kernel, pointers: Sequence[Value], spots: Sequence[Spot], results: Sequence[Value] = ()) -> None:
         """Every load comes before any store, so a result may overwrite an operand."""
-        values = self.evaluate(k, pointers, position, channel, count, result)
-        for value, pointer, layout in zip(values, pointers[-len(values) :], self.layouts[-len(values) :], strict=True):
-            k.write(value, k.at(pointer, position * layout.position + channel * layout.lane), count, layout)
+        values = self.evaluate(k, pointers, spots, results)
+        for column, pointer, layout in zip(values, pointers[-len(values) :], self.layouts[-len(values) :], strict=True):
+            for value, spot in zip(column, spots, strict=True):
+                k.write(value, spot.at(k, pointer, layout), spot.lanes, layout)
+
+    def prefetch(self, k: Kernel, pointers: Sequence[Value], positions: int, channels: int) -> None:
+        """Ask for the lines of a tile that `finish` will need."""
+        for place, (pointer, layout) in enumerate(zip(pointers, self.layouts, strict=True)):
+            if layout.position and layout.lane == layout.item:
+                for position, offset in itertools.product(range(positions), range(0, channels * layout.item, LINE)):
+                    is_stored = place >= len(pointers) - len(self.routine.results)
+                    k.prefetch(k.at(pointer, position * layout.position + offset), write=is_stored)
 
     def finish(self, k: Kernel, pointers: Sequence[Value], results: Sequence[Value], channels: int) -> None:
         """The epilogue for a tile whose `results` are listed position by position."""
-        counts, size = k.counts(channels), k.lanes * FLOAT
-        positions = len(results) // len(counts)
-        if positions == 1 or len(self.routine.instructions) <= _MOST_UNROLLED:
-            for index, result in enumerate(results):
-                position, vector = divmod(index, len(counts))
-                self.finish_vector(k, pointers, position, vector * k.lanes, counts[vector], result)
+        vectors, size = divide_up(channels, k.lanes), k.lanes * FLOAT
+        positions = len(results) // vectors
+        if len(self.routine.instructions) <= _MOST_UNROLLED:
+            for spot, result in zip(spots_of(k, positions, channels), results, strict=True):
+                self.apply(k, pointers, [spot], [result])
             return
+        together = min(positions, max(1, _TOGETHER // vectors))
+        turns, rest = divmod(positions, together)
         held = k.stack(len(results) * size)
         for index, result in enumerate(results):
             k.store(result, k.at(held, index * size))
-        with k.loop(positions) as turn:
-            row = k.at(held, turn, len(counts) * size)
-            moved = [
-                k.at(pointer, turn, layout.position) for pointer, layout in zip(pointers, self.layouts, strict=True)
-            ]
-            for vector, count in enumerate(counts):
-                self.finish_vector(k, moved, 0, vector * k.lanes, count, k.read(k.at(row, vector * size)))
+
+        def apply_from(first: Integer, count: int) -> None:
+            row = k.at(held, first, vectors * size)
+            moved = [k.at(at, first, layout.position) for at, layout in zip(pointers, self.layouts, strict=True)]
+            values = [k.read(k.at(row, index * size)) for index in range(count * vectors)]
+            self.apply(k, moved, spots_of(k, count, channels), values)
+
+        with k.loop(turns) as turn:
+            apply_from(k.binary("mul", turn, together), together)
+        if rest:
+            apply_from(turns * together, rest)

@@ -20,7 +20,7 @@ CLAIMS = 2  # The lines of the state before them.
 # About 0.1 ms, which covers the usual wait for a thread that is running. A waiting thread then offers its core to others,
 # one of which may hold the task that it waits for.
 _SPINS = 4000
-_LINGER = _SPINS + 20  # So long does a helper wait for another run, since waking it would take about as long.
+_LINGER = _SPINS + 1000  # So long does a helper wait for another run, since waking it would take about as long.
 _BARRIER = "aarch64.isb", Value("i32", "15")
 _PAUSES: dict[str, tuple[Any, ...]] = {"x86_64": ("x86.sse2.pause",), "aarch64": _BARRIER, "arm64": _BARRIER}
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterator
 
 from archspec.inference.native.ir import Source
-from archspec.inference.native.kernels.arithmetic import Arithmetic
+from archspec.inference.native.kernels.arithmetic import Arithmetic, spots_of
 from archspec.inference.native.kernels.kernel import Kernel, merged, nests, pieces
 from archspec.inference.native.steps import Call, Reach, Step
 from archspec.inference.native.views import Box, Shape, View
@@ -36,6 +36,5 @@ class Elementwise(Step):
 def _kernel(lanes: int, width: int, arithmetic: Arithmetic) -> Source:
     k = Kernel(lanes, len(arithmetic.layouts))
     with k.nest() as pointers:
-        for vector, count in enumerate(k.counts(width)):
-            arithmetic.finish_vector(k, pointers, 0, vector * lanes, count, None)
+        arithmetic.apply(k, pointers, spots_of(k, 1, width))
     return k.source()

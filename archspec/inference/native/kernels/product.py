@@ -175,7 +175,8 @@ class Product(Sliding):
         layouts = tuple(Layout(view.strides[-3], Layout.of(view).lane, view.buffer.item) for view in others)
         layout = self.layout._replace(position=source.strides[-3]) if self.is_pointwise else self.layout
         has_bias = self.bias is not None
-        design = _Design(tile, width, len(loops), unroll, layout, input, has_bias, self.is_constant)
+        is_far = any(view.buffer.size > self.target.cache for view in self.epilogue.views)
+        design = _Design(tile, width, len(loops), unroll, layout, input, has_bias, self.is_constant, is_far)
         kernel = _kernel(self.target.lanes, design, Arithmetic(self.epilogue.routine, layouts[has_bias:]))
         moving = [source._replace(offset=source.offset + offsets[0])]
         moving += [filters._replace(offset=filters.offset + offsets[1] + index * vector) for index in range(vectors)]
@@ -194,6 +195,7 @@ class _Design(NamedTuple):
     input_stride: int  # Of the filters.
     has_bias: bool
     is_constant: bool  # Whether the filters are packed weights, which fill their last vector.
+    is_far: bool  # Whether the epilogue's maps are too large for the cache.
 
 
 @functools.lru_cache(1024)
@@ -207,6 +209,8 @@ def _kernel(lanes: int, design: _Design, epilogue: Arithmetic) -> Source:
             for vector, count in enumerate(counts)
         ]
         totals = starts * tile.positions
+        if design.is_far:
+            epilogue.prefetch(k, pointers[-len(epilogue.layouts) :], tile.positions, design.width)
         if tile.taps:
             with k.walk(design.loops, pointers[: 1 + vectors], totals, ahead) as (source, *filters):
                 for input in range(design.unroll):

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 
 from archspec.inference.native.ir import Source, Value
-from archspec.inference.native.kernels.arithmetic import PRIMITIVES, Arithmetic
+from archspec.inference.native.kernels.arithmetic import PRIMITIVES, Arithmetic, Spot, spots_of
 from archspec.inference.native.kernels.kernel import Kernel, Loop, merged, nests, numbers_of, pieces
 from archspec.inference.native.steps import Call, Reach, Step
 from archspec.inference.native.target import Target
@@ -58,9 +58,8 @@ def _along_space(lanes: int, primitive: str, width: int, term: Arithmetic, epilo
     with k.nest() as pointers:
         totals = [k.constant(NEUTRAL[primitive]) for _ in k.counts(width)]
         with k.walk(1, pointers[:loads], totals) as sources:
-            for vector, count in enumerate(k.counts(width)):
-                (value,) = term.evaluate(k, sources, 0, vector * lanes, count)
-                totals[vector] = PRIMITIVES[primitive](k, totals[vector], value)
+            (values,) = term.evaluate(k, sources, spots_of(k, 1, width))
+            totals[:] = map(functools.partial(PRIMITIVES[primitive], k), totals, values)
         epilogue.finish(k, pointers[loads:], totals, width)
     return k.source()
 
@@ -74,8 +73,8 @@ def _across_lanes(
     whole, rest = divmod(channels, lanes)
 
     def gather(sources: list[Value], channel: int, count: int) -> None:
-        for position in range(positions):
-            (value,) = term.evaluate(k, sources, position, channel, count)
+        (values,) = term.evaluate(k, sources, [Spot(position, channel, count) for position in range(positions)])
+        for position, value in enumerate(values):
             value = value if count == lanes else k.select(k.first_lanes(count), value, neutral)
             totals[position] = combine(k, totals[position], value)
 

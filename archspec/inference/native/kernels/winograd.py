@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from archspec.inference.native.ir import Source, Value
-from archspec.inference.native.kernels.arithmetic import Arithmetic
+from archspec.inference.native.kernels.arithmetic import Arithmetic, Spot
 from archspec.inference.native.kernels.kernel import Kernel
 from archspec.inference.native.kernels.product import POINT, Product, best_tile, pack_filters
 from archspec.inference.native.steps import Address, Call, Reach, Span, Step
@@ -242,6 +242,6 @@ def _transform_out(lanes: int, m: int, has_whole: bool, rest: int, epilogue: Ari
                 for index, value in enumerate(values):
                     with k.when(k.compare("icmp sgt", columns, index)):
                         pointers = [k.at(at, steps[2], index) for at, steps in zip(starts, strides, strict=True)]
-                        epilogue.finish_vector(k, pointers, 0, 0, count, value)
+                        epilogue.apply(k, pointers, [Spot(0, 0, count)], [value])
                 starts[:] = [k.at(at, steps[1]) for at, steps in zip(starts, strides, strict=True)]
     return k.source()
