@@ -176,14 +176,17 @@ class Product(Sliding):
         layout = self.layout._replace(position=source.strides[-3]) if self.is_pointwise else self.layout
         has_bias = self.bias is not None
         is_far = any(view.buffer.size > self.target.cache for view in self.epilogue.views)
-        design = _Design(tile, width, len(loops), unroll, layout, input, has_bias, self.is_constant, is_far)
+        # Where one tile is all that uses the weights, they must arrive as fast as it reads them.
+        is_alone = any(self.moves) and len(part.starts[-1]) == 1
+        prefetches = self.is_constant * (vectors if is_alone else 1)
+        design = _Design(tile, width, len(loops), unroll, layout, input, has_bias, prefetches, is_far)
         kernel = _kernel(self.target.lanes, design, Arithmetic(self.epilogue.routine, layouts[has_bias:]))
         moving = [source._replace(offset=source.offset + offsets[0])]
         moving += [filters._replace(offset=filters.offset + offsets[1] + index * vector) for index in range(vectors)]
         ranges = [*part.starts, groups, starts]
         turns = math.prod(map(len, ranges)) * math.prod(loop.turns for loop in loops) * unroll * len(tile.taps)
         for operands, numbers in nests([*moving, *others], ranges):
-            yield Call(kernel, operands, numbers + numbers_of(loops), weights, turns * self.is_constant)
+            yield Call(kernel, operands, numbers + numbers_of(loops), weights, turns * prefetches)
 
 
 class _Design(NamedTuple):
@@ -194,7 +197,7 @@ class _Design(NamedTuple):
     source: Layout
     input_stride: int  # Of the filters.
     has_bias: bool
-    is_constant: bool  # Whether the filters are packed weights, which fill their last vector.
+    prefetches: int  # Lines for each tap and input. None unless the filters are weights, which fill their last vector.
     is_far: bool  # Whether the epilogue's maps are too large for the cache.
 
 
@@ -215,12 +218,12 @@ def _kernel(lanes: int, design: _Design, epilogue: Arithmetic) -> Source:
             with k.walk(design.loops, pointers[: 1 + vectors], totals, ahead) as (source, *filters):
                 for input in range(design.unroll):
                     for tap, positions in enumerate(tile.taps):
-                        if design.is_constant:
+                        for _ in range(design.prefetches):
                             k.prefetch(ahead[0], level=2)
                             ahead[0] = k.at(ahead[0], step)
                         offset = input * design.input_stride + tap * lanes * FLOAT
                         weights = [
-                            k.read(k.at(pointer, offset), lanes if design.is_constant else count)
+                            k.read(k.at(pointer, offset), lanes if design.prefetches else count)
                             for pointer, count in zip(filters, counts, strict=True)
                         ]
                         for position in positions:

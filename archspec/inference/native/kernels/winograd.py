@@ -71,9 +71,9 @@ class Winograd(Step):
         tiles, lanes = len(samples) * math.prod(grid), self.target.lanes
         # Weights that do not stay in the cache are read again for each group of tiles, which then pays for being large.
         budget = self.target.cache // (8 if self.weight_bytes < self.target.cache // 2 else 2)
-        group = max(budget // (self.points * pitch_of(self.inputs)), 14)
-        _, tile, _ = best_tile(self.target.registers, min(tiles, group), _BLOCK)
-        group = min(tiles, round_up(divide_up(tiles, divide_up(tiles, group)), tile))
+        fitting = max(budget // (self.points * pitch_of(self.inputs)), 14)
+        group = divide_up(tiles, max(1, round(tiles / fitting)))
+        group = min(tiles, round_up(group, best_tile(self.target.registers, group, _BLOCK)[1]))
         width = _BLOCK * lanes
         spread, products = self._scratch(group, self.inputs), self._scratch(group, width)
         for first in range(0, tiles, group):
