@@ -5,6 +5,7 @@ import functools
 import itertools
 import math
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from archspec.inference.engines.inductor import build_inductor
 from archspec.inference.engines.native import build_native
 from archspec.inference.engines.onnx_runtime import build_onnx_runtime
 from archspec.inference.entry import Entry
+from archspec.inference.native.target import host
 from archspec.inference.program import Program, program_of
 from archspec.inference.rewrites import rewritten
 from archspec.inference.timing import fastest
@@ -49,18 +51,19 @@ class OptimizedModel:
     ) -> None:
         self.engine, self.device, self.dtype = engine, entry.device, entry.working_dtype
         self._entry, self._source, self._shapes = entry, source, shapes
+        self._stored = _stored_dtype(engine, entry)
         if isinstance(source, nn.Module):
             run = functools.partial(_run_plain, source)
         elif run is None:
             with torch.inference_mode(False), torch.no_grad():
                 run = _BUILDERS[engine](
-                    source, tuple(torch.zeros(shape, dtype=self.dtype, device=self.device) for shape in shapes)
+                    source, tuple(torch.zeros(shape, dtype=self._stored, device=self.device) for shape in shapes)
                 )
         self._run = run
 
     def __call__(self, *inputs: Tensor, **named: Tensor) -> Result:
-        result = self._run(*(x.detach().to(self.dtype) for x in self._entry.checked(inputs, named)))
-        return result if self.dtype == self._entry.dtype else map_result(lambda y: y.to(self._entry.dtype), result)
+        result = self._run(*(x.detach().to(self._stored) for x in self._entry.checked(inputs, named)))
+        return result if self._stored == self._entry.dtype else map_result(lambda y: y.to(self._entry.dtype), result)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return OptimizedModel, (self._entry, self.engine, self._source, self._shapes)
@@ -113,15 +116,19 @@ def _tuned(
         )
     judged = slice(None if program.layers else 1)  # A user's layer may mix the samples.
     expected = _expected(model, stored, tuple(x[judged].to(entry.dtype) for x in examples), on_cpu=not program.layers)
-    program = rewritten(program).copied(entry.working_dtype, stored)
-    inputs = tuple(x.to(entry.working_dtype) for x in examples)
-    runners, errors = {}, {}
-    for name in _candidates(engine, entry):
+    names, program = _candidates(engine, entry), rewritten(program)
+    programs = {dtype: program.copied(dtype, stored) for dtype in {_stored_dtype(name, entry) for name in names}}
+    del program  # So that an engine can let go of each weight as it packs it.
+    sources, runners, calls, errors = {}, {}, {}, {}
+    for name in names:
+        dtype = _stored_dtype(name, entry)
+        sources[name] = replace(programs[dtype], in_bfloat16=dtype != entry.working_dtype)
+        inputs = tuple(x.to(dtype) for x in examples)
         try:
-            run = _BUILDERS[name](program, inputs)
+            runners[name] = _BUILDERS[name](sources[name], inputs)
+            calls[name] = functools.partial(runners[name], *inputs)
             with full_precision(entry.device):
-                errors[name] = relative_error(map_result(lambda y: y[judged], run(*inputs)), expected)
-            runners[name] = run
+                errors[name] = relative_error(map_result(lambda y: y[judged], calls[name]()), expected)
         except Exception as failure:  # Exporters and compilers raise classes of their own, for many reasons.
             if name in ("native", "torch"):
                 raise
@@ -130,12 +137,12 @@ def _tuned(
                 raise ArchspecError(f"the {name} engine cannot run this model: {reason}") from failure
 
     bound = max(map(tolerance, (entry.dtype, entry.working_dtype)))
-    agreeing = {name: functools.partial(runners[name], *inputs) for name in runners if errors[name] <= bound}
+    agreeing = {name: calls[name] for name in errors if errors[name] <= bound}
     chosen = fastest(agreeing, entry.device) if agreeing else min(errors, key=errors.__getitem__)
-    fast = OptimizedModel(entry, chosen, program, shapes, runners[chosen])
+    fast = OptimizedModel(entry, chosen, sources[chosen], shapes, runners[chosen])
     if agreeing:
         return fast, ""
-    whose = "the model's" if entry.device.type == "cpu" or program.layers else "the model's on the CPU"
+    whose = "the model's" if entry.device.type == "cpu" or sources[chosen].layers else "the model's on the CPU"
     difference = f"the tuned result differs from {whose} by {errors[chosen]:.1e} on the example, over {bound:.0e}"
     return (
         untuned(difference) if entry.working_dtype == entry.dtype else (fast, f"in {entry.working_dtype}, {difference}")
@@ -144,9 +151,15 @@ def _tuned(
 
 def _candidates(engine: str, entry: Entry) -> list[str]:
     """The torch engine stands in where the native one has no kernels for the device or the precision."""
-    has_kernels = entry.device.type == "cpu" and entry.working_dtype == torch.float32
+    dtypes = (torch.float32, torch.bfloat16) if host().multiplies_bfloat16 else (torch.float32,)
+    has_kernels = entry.device.type == "cpu" and entry.working_dtype in dtypes
     names = _BUILDERS if engine == "auto" else [engine]
     return list(dict.fromkeys("torch" if name == "native" and not has_kernels else name for name in names))
+
+
+def _stored_dtype(engine: str, entry: Entry) -> torch.dtype:
+    """Of an engine's inputs, weights and results. The native one rounds only what it multiplies."""
+    return torch.float32 if engine == "native" else entry.working_dtype
 
 
 def _expected(model: nn.Module, stored: list[Tensor], inputs: tuple[Tensor, ...], on_cpu: bool) -> Result:

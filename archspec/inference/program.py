@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -16,6 +16,26 @@ from archspec.ops.base import Op
 from archspec.ops.joins import Input, Join
 
 Weights = Mapping[str, Tensor]
+
+
+class OwnWeights(Weights):
+    """Once an engine holds a tensor in a layout of its own, only the way back is kept here, which halves the memory."""
+
+    def __init__(self, tensors: Weights) -> None:
+        self.held: dict[str, Tensor | Callable[[], Tensor]] = dict(tensors)
+
+    def __getitem__(self, name: str) -> Tensor:
+        held = self.held[name]
+        return held if isinstance(held, Tensor) else held()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.held)
+
+    def __len__(self) -> int:
+        return len(self.held)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return OwnWeights, (dict(self),)
 
 
 class Change(NamedTuple):
@@ -33,6 +53,7 @@ class Program:
     graph: Graph
     weights: Sequence[Weights]  # For each node, under the names that its op stores.
     layers: Mapping[int, nn.Module]  # Those that a user wrote, changed or hooked. They run in place of their node's op.
+    in_bfloat16: bool = False  # Whether products may round their operands, though all that is stored is float32.
 
     def op(self, id: int) -> Op | None:
         """None where a user's layer runs."""
@@ -50,7 +71,7 @@ class Program:
             nodes[id] = replace(
                 nodes[id], op=op, inputs=inputs, shape=op.infer(*(nodes[each].shape for each in inputs))
             )
-        program = Program(replace(self.graph, nodes=tuple(nodes)), weights, self.layers)
+        program = replace(self, graph=replace(self.graph, nodes=tuple(nodes)), weights=weights)
         return program.part(range(len(self.graph.inputs)), self.graph.outputs)
 
     def part(self, inputs: Sequence[int], outputs: Sequence[Output]) -> "Program":
@@ -70,7 +91,8 @@ class Program:
         fixed = frozenset(ids[id] for id in self.graph.fixed_inputs if id in inputs)
         graph = replace(self.graph, nodes=tuple(kept), outputs=results, fixed_inputs=fixed)
         weights: list[Weights] = [{} if id in inputs else self.weights[id] for id in ids]
-        return Program(graph, weights, {ids[id]: self.layers[id] for id in inner if id in self.layers})
+        layers = {ids[id]: self.layers[id] for id in inner if id in self.layers}
+        return replace(self, graph=graph, weights=weights, layers=layers)
 
     def copied(self, dtype: torch.dtype, borrowed: Iterable[Tensor]) -> "Program":
         """With its weights in `dtype`, and copies in place of those that are `borrowed`."""
@@ -82,9 +104,9 @@ class Program:
                 dtype if tensor.is_floating_point() else tensor.dtype, copy=tensor.data_ptr() in theirs
             )
 
-        weights = [{name: own(tensor) for name, tensor in each.items()} for each in self.weights]
+        weights = [OwnWeights({name: own(tensor) for name, tensor in each.items()}) for each in self.weights]
         layers = {id: layer.to(dtype).eval() for id, layer in copy.deepcopy(dict(self.layers)).items()}
-        return Program(self.graph, weights, layers)
+        return replace(self, weights=weights, layers=layers)
 
 
 def program_of(model: fx.GraphModule) -> Program | None:

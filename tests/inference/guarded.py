@@ -12,7 +12,6 @@ import torch
 from archspec.inference.native.jit import Library
 from archspec.inference.native.kernels.driver import CLAIMS
 from archspec.inference.native.plan import Plan
-from archspec.inference.native.planning.memory import Constants
 from archspec.inference.native.target import LINE, Target, host
 from archspec.inference.program import program_of
 from archspec.inference.rewrites import rewritten
@@ -32,7 +31,7 @@ def plan_for(model, inputs, target, threads=3, cache=None):
     target = dataclasses.replace(target, cache=cache or target.cache)
     program = rewritten(program_of(model))
     shapes = [(len(inputs[0]), *program.graph.nodes[output.node].shape) for output in program.graph.outputs]
-    return Plan(program, len(inputs[0]), threads, target, Constants()), shapes
+    return Plan(program, len(inputs[0]), threads, target, {}), shapes
 
 
 def contents(plan, inputs, shapes):

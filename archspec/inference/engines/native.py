@@ -20,7 +20,7 @@ from archspec.inference.native import target
 from archspec.inference.native.jit import Library
 from archspec.inference.native.plan import Plan
 from archspec.inference.native.planning.lowering import NeedsTorch
-from archspec.inference.native.planning.memory import Constants
+from archspec.inference.native.planning.fusion import Constants
 from archspec.inference.native.runtime import Executable
 from archspec.inference.native.views import Shape
 from archspec.inference.program import Program
@@ -36,9 +36,9 @@ _compiling = functools.cache(lambda process: threading.Lock())  # A child of `fo
 
 def build_native(program: Program, inputs: tuple[Tensor, ...]) -> Runner:
     sized = replace(program, graph=resized(program.graph, [x.shape[1:] for x in inputs]))
-    batch = len(inputs[0])
+    segment = functools.partial(Segment, batch=len(inputs[0]), constants={}, library=Library(target.host()))
     try:
-        return named(program, Segment(sized, batch))
+        return named(program, segment(sized))
     except NeedsTorch as failure:
         declined = failure.nodes
     graph, pieces = sized.graph, []
@@ -48,16 +48,15 @@ def build_native(program: Program, inputs: tuple[Tensor, ...]) -> Runner:
         outputs = {output.node for output in graph.outputs}
         results = [id for id in ids if id in outputs or max(graph.readers(id)) > ids[-1]]
         part = sized.part(sources, [Output(str(id), id) for id in results])
-        pieces.append(Piece(TorchRunner(part) if in_torch else Segment(part, batch), sources, results))
+        pieces.append(Piece(TorchRunner(part) if in_torch else segment(part), sources, results))
     return named(program, Sequential(graph, pieces), copies=True)
 
 
 class Segment:
     """Nodes that all have kernels. It is compiled for the example's size at once, and for another once that pays."""
 
-    def __init__(self, program: Program, batch: int) -> None:
-        self.program, self.target = program, target.host()
-        self._constants, self._library = Constants(), Library(self.target)
+    def __init__(self, program: Program, batch: int, constants: Constants, library: Library) -> None:
+        self.program, self._constants, self._library = program, constants, library
         self._plans: dict[tuple[_Sizes, int, int], Executable] = {}
         self._sized: dict[_Sizes, tuple[Program, int] | None] = {}
         self._waited: dict[_Sizes, float] = {}  # Seconds that torch has spent on each size.
@@ -140,7 +139,7 @@ class Segment:
                 sized = self._sized[sizes]
                 assert sized is not None
                 executable = self._plans.get(key) or Executable(
-                    Plan(sized[0], samples, threads, self.target, self._constants), self._library
+                    Plan(sized[0], samples, threads, self._library.target, self._constants), self._library
                 )
                 self._plans = dict([*self._plans.items(), (key, executable)][-_MOST_PLANS:])
         return executable

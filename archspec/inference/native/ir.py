@@ -124,6 +124,11 @@ class Function:
     def fma(self, left: Value, right: Value, addend: Value) -> Value:
         return self.intrinsic(self.vector, f"fmuladd.v{self.lanes}f32", left, right, addend)
 
+    def dot_pairs(self, left: Value, right: Value, addend: Value) -> Value:
+        """As `fma`, where each lane of the factors holds two bfloat16s."""
+        pairs = (self.cast("bitcast", factor, "<32 x bfloat>") for factor in (left, right))
+        return self.intrinsic(self.vector, "x86.avx512bf16.dpbf16ps.512", addend, *pairs)
+
     # Control flow.
 
     def _label(self, name: str) -> None:

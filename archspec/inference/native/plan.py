@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 from archspec.inference.native.ir import Source
 from archspec.inference.native.kernels.driver import driver
 from archspec.inference.native.kernels.kernel import HEADER
-from archspec.inference.native.planning.fusion import Builder
+from archspec.inference.native.planning.fusion import Builder, Constants
 from archspec.inference.native.planning.lowering import lower_program
 from archspec.inference.native.planning.lowering.table import view_shape
-from archspec.inference.native.planning.memory import Constants
 from archspec.inference.native.planning.schedule import schedule
 from archspec.inference.native.planning.stages import plan_stages
 from archspec.inference.native.steps import Call
@@ -27,7 +26,8 @@ class Plan:
         graph = program.graph
         inputs = [_contiguous(samples, node.shape) for node in graph.inputs]
         outputs = [_contiguous(samples, graph.nodes[output.node].shape) for output in graph.outputs]
-        steps = lower_program(Builder(target, constants), program, inputs, outputs)
+        builder = Builder(target, constants, program.in_bfloat16 and target.multiplies_bfloat16)
+        steps = lower_program(builder, program, inputs, outputs)
         self.needs_tame_input = any(step.needs_tame_input for step in steps)
         self.stages = plan_stages(steps, threads)
         self.schedule = schedule(self.stages, threads, target.cache)

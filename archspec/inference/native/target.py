@@ -23,6 +23,11 @@ class Target:
     def architecture(self) -> str:
         return self.triple.partition("-")[0]
 
+    @property
+    def multiplies_bfloat16(self) -> bool:
+        """Whether dot products on vectors are its best way to do so. Where there are tiles, torch uses those."""
+        return self.has("avx512bf16") and not self.has("amx-bf16")
+
     @functools.cached_property
     def lanes(self) -> int:
         """The floats in a vector register."""

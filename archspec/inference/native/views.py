@@ -14,7 +14,7 @@ from archspec.inference.native.target import LINE
 
 Shape = tuple[int, ...]
 Box = tuple[range, ...]  # The indexes along each axis.
-FLOAT = 4  # Bytes.
+FLOAT, BFLOAT = 4, 2  # Bytes.
 
 
 def divide_up(total: int, size: int) -> int:

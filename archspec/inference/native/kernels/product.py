@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -18,7 +19,7 @@ from archspec.inference.native.kernels.kernel import Kernel, Layout, Loop, merge
 from archspec.inference.native.kernels.sliding import Part, Sliding, Tile
 from archspec.inference.native.steps import Address, Call, Reach, Span
 from archspec.inference.native.target import Target
-from archspec.inference.native.views import FLOAT, Box, Shape, View, divide_up
+from archspec.inference.native.views import BFLOAT, FLOAT, Box, Shape, View, divide_up
 from archspec.ops.windows import Window
 
 WIDEST = 7  # The most taps along a tile that are written out. A wider window is a loop, and must not be padded there.
@@ -26,11 +27,24 @@ POINT = Window(1, 1, 1, 0, 0)
 
 
 def pack_filters(weight: Tensor, groups: int, lanes: int) -> Tensor:
-    """As [group, vector of outputs, outer taps..., input, last tap, lane], which serves tiles of any shape."""
+    """As [group, vector of outputs, outer taps..., input, last tap, lane], which serves tiles of any shape.
+
+    In bfloat16, two neighbouring inputs lie in the place of one float, and count as one.
+    """
+    if weight.dtype == torch.bfloat16:
+        weight = weight.movedim(1, -1).flatten().view(torch.int32).view(len(weight), *weight.shape[2:], -1).movedim(-1, 1)
     grouped = weight.movedim(1, -2).unflatten(0, (groups, -1))
     if missing := -grouped.shape[1] % lanes:
         grouped = functional.pad(grouped, (0, 0) * (grouped.ndim - 2) + (0, missing))
     return grouped.unflatten(1, (-1, lanes)).movedim(2, -1)
+
+
+def unpack_filters(packed: Tensor, outputs: int) -> Tensor:
+    """The weight that `pack_filters` was given, in float32."""
+    weight = packed.movedim(-1, 2).flatten(1, 2)[:, : outputs // len(packed)].flatten(0, 1).movedim(-2, -1)
+    if weight.dtype == torch.int32:
+        weight = weight.reshape(-1).view(torch.bfloat16).view(*weight.shape[:-1], -1)
+    return weight.movedim(-1, 1).float().contiguous()
 
 
 @functools.lru_cache(4096)
@@ -67,6 +81,9 @@ class Product(Sliding):
     ) -> None:
         super().__init__(target, shape, source, windows)
         self.filters, self.bias, self.groups = filters, bias, filters.shape[0]
+        self.is_paired = source.buffer.item == BFLOAT
+        if self.is_paired:
+            self.layout = self.layout._replace(lane=FLOAT, item=FLOAT)
         self.moves = moves or (0,) * len(shape[:-1])
         self.mixes_channels = self.groups == 1
         self.outputs, self.inputs = shape[-1] // self.groups, filters.shape[-3]
@@ -93,12 +110,12 @@ class Product(Sliding):
     def _views(self) -> list[View]:
         """The operands along the axes of the result, with its channels as two: the group, and those within it."""
         shape = (*self.shape[:-1], self.groups, self.outputs)
-        *corners, channel = self.corners.strides
+        corners = self.corners.strides[:-1]
         group, vector, *_ = self.filters.strides
         strides = (*self.moves, group, vector // self.target.lanes)
         others = [self.bias.expand(self.shape)] if self.bias else []
         return [
-            self.corners._replace(shape=shape, strides=(*corners, self.inputs * channel, 0)),
+            self.corners._replace(shape=shape, strides=(*corners, self.inputs * self.layout.lane, 0)),
             self.filters._replace(shape=shape, strides=strides),
             *(view.split(-1, self.groups) for view in (*others, *self.epilogue.views)),
         ]
@@ -179,7 +196,7 @@ class Product(Sliding):
         # Where one tile is all that uses the weights, they must arrive as fast as it reads them.
         is_alone = any(self.moves) and len(part.starts[-1]) == 1
         prefetches = self.is_constant * (vectors if is_alone else 1)
-        design = _Design(tile, width, len(loops), unroll, layout, input, has_bias, prefetches, is_far)
+        design = _Design(tile, width, len(loops), unroll, layout, input, has_bias, prefetches, is_far, self.is_paired)
         kernel = _kernel(self.target.lanes, design, Arithmetic(self.epilogue.routine, layouts[has_bias:]))
         moving = [source._replace(offset=source.offset + offsets[0])]
         moving += [filters._replace(offset=filters.offset + offsets[1] + index * vector) for index in range(vectors)]
@@ -199,6 +216,7 @@ class _Design(NamedTuple):
     has_bias: bool
     prefetches: int  # Lines for each tap and input. None unless the filters are weights, which fill their last vector.
     is_far: bool  # Whether the epilogue's maps are too large for the cache.
+    is_paired: bool  # Whether each input is two bfloat16s.
 
 
 @functools.lru_cache(1024)
@@ -206,6 +224,7 @@ def _kernel(lanes: int, design: _Design, epilogue: Arithmetic) -> Source:
     tile, layout, vectors = design.tile, design.source, divide_up(design.width, lanes)
     k = Kernel(lanes, 1 + vectors + design.has_bias + len(epilogue.layouts))
     counts, ahead, step = k.counts(design.width), [k.address(2)], k.word(4)
+    multiply = k.dot_pairs if design.is_paired else k.fma
     with k.nest(ahead) as pointers:
         starts = [
             k.read(k.at(pointers[1 + vectors], vector * lanes * FLOAT), count) if design.has_bias else k.constant(0)
@@ -230,6 +249,6 @@ def _kernel(lanes: int, design: _Design, epilogue: Arithmetic) -> Source:
                             at = k.at(source, tile.column(position, tap) * layout.position + input * layout.lane)
                             value = k.read(at, 1, layout)
                             for index, weight in enumerate(weights, start=position * vectors):
-                                totals[index] = k.fma(value, weight, totals[index])
+                                totals[index] = multiply(value, weight, totals[index])
         epilogue.finish(k, pointers[-len(epilogue.layouts) :], totals, design.width)
     return k.source()

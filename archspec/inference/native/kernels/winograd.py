@@ -16,7 +16,7 @@ from torch import Tensor
 from archspec.inference.native.ir import Source, Value
 from archspec.inference.native.kernels.arithmetic import Arithmetic, Spot
 from archspec.inference.native.kernels.kernel import Kernel
-from archspec.inference.native.kernels.product import POINT, Product, best_tile, pack_filters
+from archspec.inference.native.kernels.product import POINT, Product, best_tile, pack_filters, unpack_filters
 from archspec.inference.native.steps import Address, Call, Reach, Span, Step
 from archspec.inference.native.target import LINE, Target
 from archspec.inference.native.views import FLOAT, Box, Buffer, Shape, View, constant, divide_up, pitch_of, round_up
@@ -27,13 +27,25 @@ _BLOCK = 2  # Vectors of outputs whose weights lie together.
 _TRANSFORM_COST = 10  # For each point and vector, on the way in or out.
 
 
-def pack_winograd(weight: Tensor, m: int, lanes: int) -> Tensor:
-    """G g G', as [block of outputs, point, input, output], which is the order of their use."""
+def _filter_transform(m: int) -> Tensor:
+    """G g G' as one matrix, from a filter's nine taps to its points."""
     points = [0.0, *(sign * point for point in _POINTS[m] for sign in (1, -1))]
     rows = [[p**power / math.prod(p - q for q in points if q != p) for power in range(3)] for p in points]
     g = torch.tensor([*rows, [0, 0, 1]], dtype=torch.float64, device="cpu")
+    return torch.kron(g, g)
+
+
+def pack_winograd(weight: Tensor, m: int, lanes: int) -> Tensor:
+    """As [block of outputs, point, input, output], which is the order of their use."""
     taps = pack_filters(weight.flatten(2), 1, _BLOCK * lanes)[0].movedim(2, 1)
-    return (torch.kron(g, g).float() @ taps.flatten(2)).unflatten(2, taps.shape[2:])
+    return (_filter_transform(m).float() @ taps.flatten(2)).unflatten(2, taps.shape[2:])
+
+
+def unpack_winograd(packed: Tensor, outputs: int) -> Tensor:
+    """The weight that `pack_winograd` was given, but for rounding."""
+    inverse = _filter_transform(math.isqrt(packed.shape[1]) - 2).pinverse()
+    taps = (inverse @ packed.flatten(2).double()).unflatten(2, packed.shape[2:])
+    return unpack_filters(taps.movedim(1, 2)[None], outputs)
 
 
 def winograd_cost(target: Target, shape: Shape, inputs: int, m: int) -> float:

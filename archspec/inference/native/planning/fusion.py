@@ -9,13 +9,13 @@ from torch import Tensor
 from archspec.inference.native.functions import exp
 from archspec.inference.native.kernels.elementwise import Elementwise
 from archspec.inference.native.kernels.reduction import Reduction
-from archspec.inference.native.planning.memory import Constants
 from archspec.inference.native.steps import Step
 from archspec.inference.native.target import Target
 from archspec.inference.native.terms import Term, loads, substituted, term_of, walk
-from archspec.inference.native.views import Buffer, Shape, View, new_map
+from archspec.inference.native.views import BFLOAT, Buffer, Shape, View, constant, new_map
 
 _MOST_TERMS = 100  # In one epilogue.
+Constants = dict[Hashable, View]  # Packed weights, which the plans for one program share.
 
 
 class Unsupported(Exception):
@@ -25,15 +25,18 @@ class Unsupported(Exception):
 class Builder:
     """Every place in a buffer is written once, so a store may move to any step after those that it depends on."""
 
-    def __init__(self, target: Target, constants: Constants) -> None:
-        self.target, self.constants = target, constants
+    def __init__(self, target: Target, constants: Constants, in_bfloat16: bool) -> None:
+        self.target, self.constants, self.in_bfloat16 = target, constants, in_bfloat16
+        self._rounded: dict[View, View] = {}
         self.node = ""  # The path of the node that is being lowered.
         self._steps: list[Step] = []
         self._writes: defaultdict[Buffer, list[tuple[int, View]]] = defaultdict(list)
 
     def constant(self, name: Hashable, make: Callable[[], Tensor]) -> View:
         """A tensor that all plans for the current node share, whatever their sizes."""
-        return self.constants.get((self.node, name), make)
+        if (self.node, name) not in self.constants:
+            self.constants[self.node, name] = constant(make())
+        return self.constants[self.node, name]
 
     def run(self, step: Step) -> View:
         self._steps.append(step)
@@ -84,6 +87,12 @@ class Builder:
 
     def channels_last(self, view: View) -> View:
         return view if view.has_adjacent_channels else self.store(view, new_map(view.shape))
+
+    def rounded(self, view: View) -> View:
+        """A copy in bfloat16. If nothing else reads the floats, they are never stored."""
+        if view not in self._rounded:
+            self._rounded[view] = self.store(view, new_map(view.shape, BFLOAT))
+        return self._rounded[view]
 
     def reshaped(self, view: View, shape: Shape) -> View:
         """The same values in the same order, in a shape that only joins or splits spatial axes."""

@@ -1,6 +1,6 @@
-"""Gives buffers their places: maps take turns in one arena, and weights lie in order in large pages."""
+"""Gives buffers their places: maps take turns in one arena."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy
@@ -8,35 +8,13 @@ import torch
 from torch import Tensor
 
 from archspec.inference.native.target import LINE
-from archspec.inference.native.views import Buffer, View, constant, round_up
-
-_SLAB = 32 << 20
+from archspec.inference.native.views import Buffer, round_up
 
 
 def allocate(size: int) -> Tensor:
     """Bytes that start on a cache line. numpy asks for huge pages where the system has them; torch does not."""
     memory = torch.from_numpy(numpy.empty(size + LINE, numpy.uint8))
     return memory[-memory.data_ptr() % LINE :][:size]
-
-
-class Constants:
-    """Packed weights. A slab's pages count as memory only once they are written."""
-
-    def __init__(self) -> None:
-        self._views: dict[Hashable, View] = {}
-        self._free = allocate(0)
-        self._total = 0
-
-    def get(self, key: Hashable, make: Callable[[], Tensor]) -> View:
-        if key not in self._views:
-            tensor = make()
-            size = round_up(tensor.nbytes, LINE)
-            self._total += size
-            if size > len(self._free):
-                self._free = allocate(max(size, min(_SLAB, 16 * self._total)))
-            place, self._free = self._free[: tensor.nbytes], self._free[size:]
-            self._views[key] = constant(place.view(tensor.dtype).view(tensor.shape).copy_(tensor))
-        return self._views[key]
 
 
 class Life(NamedTuple):

@@ -2,20 +2,22 @@
 
 import itertools
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
 from archspec.inference.native.kernels.depthwise import Depthwise, pack_depthwise
-from archspec.inference.native.kernels.product import POINT, WIDEST, Product, pack_filters
-from archspec.inference.native.kernels.winograd import Winograd, pack_winograd, winograd_cost
+from archspec.inference.native.kernels.product import POINT, WIDEST, Product, pack_filters, unpack_filters
+from archspec.inference.native.kernels.winograd import Winograd, pack_winograd, unpack_winograd, winograd_cost
 from archspec.inference.native.planning.fusion import Unsupported
 from archspec.inference.native.planning.lowering.pools import MOST_TAPS, padded
 from archspec.inference.native.planning.lowering.table import Use, lower
 from archspec.inference.native.planning.stages import with_weights
+from archspec.inference.native.target import Target
 from archspec.inference.native.terms import Term, term_of
 from archspec.inference.native.views import FLOAT, Shape, View, divide_up, new_map
+from archspec.inference.program import OwnWeights
 from archspec.ops import weighted
 from archspec.ops.windows import Window
 
@@ -82,26 +84,38 @@ def _convolution(
     groups: int,
     shape: Shape,
     weight: Callable[[], Tensor],
-    name: Hashable = (),
+    phases: tuple[int, ...] = (),
 ) -> Term | View:
     builder, target = use.builder, use.builder.target
     lanes, inputs, outputs = target.lanes, source.shape[-1] // groups, shape[-1] // groups
+
+    def kept(m: int, pack: Callable[[], Tensor], unpack: Callable[[Tensor, int], Tensor]) -> View:
+        """The packed weight, which stands in for the plain one from now on if it holds all of that."""
+        packed, weights = builder.constant((phases, m), pack), use.weights
+        if not phases and isinstance(weights, OwnWeights) and isinstance(plain := weights.held["weight"], Tensor):
+            data, sizes = packed.buffer.data, plain.shape
+            assert data is not None
+            weights.held["weight"] = lambda: unpack(data, sizes[0]).reshape(sizes)
+        return packed
+
     if groups > 1 and inputs == outputs < lanes and lanes % inputs == 0 and windows[-1].kernel * inputs <= MOST_TAPS:
-        packed = builder.constant(name, lambda: pack_depthwise(weight(), use.weights.get("bias", 0), lanes))
+        packed = builder.constant(phases, lambda: pack_depthwise(weight(), use.weights.get("bias", 0), lanes))
         return builder.run(Depthwise(target, shape, source, windows, packed=packed, group=inputs))
     bias = use.per_channel("bias") if "bias" in use.weights else None
-    if groups == 1 and (m := _winograd_size(use, windows, shape, inputs)):
-        packed = builder.constant((name, m), lambda: pack_winograd(weight(), m, lanes))
+    is_paired = builder.in_bfloat16 and inputs % 2 == 0
+    if groups == 1 and (m := _winograd_size(target, windows, shape, inputs, is_paired)):
+        packed = kept(m, lambda: pack_winograd(weight(), m, lanes), unpack_winograd)
         padding = [window.before for window in windows]
         result = term_of(builder.run(Winograd(target, shape, builder.channels_last(source), padding, packed, m)))
         return result + bias if bias else result
     if windows[-1].kernel > WIDEST:
         source, windows = _padded_first(use, source, windows, "zeros")
-    filters = builder.constant(name, lambda: pack_filters(weight(), groups, lanes))
-    return builder.run(Product(target, shape, source, windows, filters, bias))
+    dtype = torch.bfloat16 if is_paired else torch.float32
+    filters = kept(0, lambda: pack_filters(weight().to(dtype), groups, lanes), unpack_filters)
+    return builder.run(Product(target, shape, builder.rounded(source) if is_paired else source, windows, filters, bias))
 
 
-def _winograd_size(use: Use, windows: Sequence[Window], shape: Shape, inputs: int) -> int:
+def _winograd_size(target: Target, windows: Sequence[Window], shape: Shape, inputs: int, is_paired: bool) -> int:
     """The size of tile that costs least, or 0 for the direct product. A larger one has more weights to fetch."""
     if (
         len(windows) != 2
@@ -109,9 +123,8 @@ def _winograd_size(use: Use, windows: Sequence[Window], shape: Shape, inputs: in
         or inputs < 8
     ):
         return 0
-    target = use.builder.target
     vectors = divide_up(shape[-1], target.lanes)
     size = inputs * vectors * target.lanes * FLOAT
     costs = {m: with_weights(winograd_cost(target, shape, inputs, m), (m + 2) ** 2 * size) for m in (2, 4)}
-    costs[0] = with_weights(math.prod(shape[:-1]) * 9 * inputs * vectors, 9 * size)
+    costs[0] = with_weights(math.prod(shape[:-1]) * 9 * inputs * vectors, 9 * size) / (1 + is_paired)
     return min(costs, key=costs.__getitem__)
