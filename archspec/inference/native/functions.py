@@ -1,6 +1,8 @@
 """Activations and other functions of one value, from the primitives of `terms.py`. A NaN always gives a NaN."""
 
+import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 
 import numpy
@@ -81,14 +83,17 @@ def log(x: Term) -> Term:
 
 
 def power(x: Term, exponent: float) -> Term | None:
-    """None for the exponents that would need more than products and a root."""
+    """None for a whole exponent that is too large for products, since a negative x has no logarithm."""
+    if exponent % 0.25 or (exponent % 1 and abs(exponent) > 8):
+        return exp(log(x), exponent) if math.isfinite(exponent) else None
     if exponent < 0:
         inverse = power(x, -exponent)
         return None if inverse is None else 1 / inverse
-    if exponent in (0.5, 1):
-        return x if exponent == 1 else apply("sqrt", x)
-    lower = power(x, exponent - 1) if 1 < exponent <= 8 else None
-    return None if lower is None else lower * x
+    if not 0 < exponent <= 8:
+        return None
+    root = apply("sqrt", x)
+    factors = [x] * int(exponent) + [root] * (exponent % 1 >= 0.5) + [apply("sqrt", root)] * (exponent % 0.5 > 0)
+    return functools.reduce(operator.mul, factors)
 
 
 def sigmoid(x: Term) -> Term:

@@ -113,8 +113,9 @@ class Function:
     def first_lanes(self, count: int) -> Value:
         return self.listed("i1", (int(lane < count) for lane in range(self.lanes)))
 
-    def shuffle(self, vector: Value, lanes: Iterable[int]) -> Value:
-        return self.emit(vector.type, f"shufflevector {vector}, {vector.type} poison, {self.listed('i32', lanes)}")
+    def shuffle(self, vector: Value, lanes: Iterable[int], second: Value | None = None) -> Value:
+        """The lanes of `second` are numbered after those of `vector`."""
+        return self.emit(vector.type, f"shufflevector {vector}, {second or vector}, {self.listed('i32', lanes)}")
 
     def splat(self, scalar: Value) -> Value:
         type = f"<{self.lanes} x {scalar.type}>"

@@ -99,7 +99,7 @@ class Arithmetic(NamedTuple):
     def prefetch(self, k: Kernel, pointers: Sequence[Value], positions: int, channels: int) -> None:
         """Ask for the lines of a tile that `finish` will need."""
         for place, (pointer, layout) in enumerate(zip(pointers, self.layouts, strict=True)):
-            if layout.position and layout.lane == layout.item:
+            if (layout.position or positions == 1) and layout.lane == layout.item:
                 for position, offset in itertools.product(range(positions), range(0, channels * layout.item, LINE)):
                     is_stored = place >= len(pointers) - len(self.routine.results)
                     k.prefetch(k.at(pointer, position * layout.position + offset), write=is_stored)

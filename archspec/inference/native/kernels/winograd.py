@@ -210,6 +210,8 @@ def _transform_in(lanes: int, m: int, has_whole: bool, rest: int) -> Source:
             for column, mask in zip(columns, masks, strict=True):
                 offset = k.binary("add", column, channel)
                 values = _spread(k, [k.read(k.at(row, offset), count) for row in rows])
+                for row in rows if len(halves) >= 2 else ():  # The columns that the next tile adds.
+                    k.prefetch(k.at(k.at(row, offset), column_stride, m))
                 halves.append(
                     [
                         k.cast("bitcast", k.binary("and", k.cast("bitcast", value, mask.type), mask), k.vector)
@@ -255,5 +257,7 @@ def _transform_out(lanes: int, m: int, has_whole: bool, rest: int, epilogue: Ari
                     with k.when(k.compare("icmp sgt", columns, index)):
                         pointers = [k.at(at, steps[2], index) for at, steps in zip(starts, strides, strict=True)]
                         epilogue.apply(k, pointers, [Spot(0, 0, count)], [value])
+                        following = [k.at(at, steps[2], m) for at, steps in zip(pointers, strides, strict=True)]
+                        epilogue.prefetch(k, following, 1, 1)
                 starts[:] = [k.at(at, steps[1]) for at, steps in zip(starts, strides, strict=True)]
     return k.source()

@@ -1,4 +1,4 @@
-"""Formulas. One with `einsum`, `sin`, `cos` or an unusual power is left to torch."""
+"""Formulas. One with `einsum`, `sin`, `cos` or a large or variable power is left to torch."""
 
 import math
 from collections.abc import Mapping

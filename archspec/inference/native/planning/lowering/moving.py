@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 
+from archspec.inference.native.kernels.shuffle import MOST_GROUPS, Shuffle
 from archspec.inference.native.planning.fusion import Unsupported
 from archspec.inference.native.planning.lowering.table import Use, lower, view_axis
 from archspec.inference.native.views import Shape, View, new_map
@@ -18,6 +19,9 @@ def _channels_first(view: View) -> View:
 def _moved(use: Use, sizes: Shape, order: Sequence[int]) -> View:
     """Splits the axes of a sample into these, puts them in that order, and joins them to give the result's."""
     samples, last = use.shape[0], len(use.shape) - 1
+    interleaves = list(order) == [1, 0, *range(2, len(sizes))] and sizes[0] * sizes[1] == use.shape[-1]
+    if interleaves and use.inputs[0].shape == use.shape and sizes[0] <= MOST_GROUPS:
+        return use.builder.run(Shuffle(use.builder.target, use.builder.channels_last(use.inputs[0]), sizes[0]))
     source = _channels_first(use.inputs[0]).reshape((samples, *sizes))
     assert source is not None
     source = source.permute([0, *(1 + axis for axis in order)])

@@ -12,6 +12,8 @@ from archspec.inference.native.views import new_map
 from archspec.inference.rewrites.weights import affine_of
 from archspec.ops import activations, joins, normalization, pooling
 
+_MOST_NEIGHBOURS = 16  # Of a local response normalisation, each of which is an operand.
+
 
 @lower.register
 def _activation(op: activations.Activation, use: Use) -> Term:
@@ -74,6 +76,22 @@ def _group_norm(op: normalization.GroupNorm, use: Use) -> Term:
         return term_of(spread)
 
     return _normalized(use, op.eps, mean)
+
+
+@lower.register
+def _lrn(op: normalization.Lrn, use: Use) -> Term:
+    if op.size > _MOST_NEIGHBOURS:
+        raise Unsupported
+    channels, before = use.shape[-1], op.size // 2
+    padded = new_map((*use.shape[:-1], channels + op.size - 1))
+    use.builder.store(use.x * use.x, padded.narrow(-1, range(before, before + channels)))
+    for margin in filter(None, (range(before), range(before + channels, padded.shape[-1]))):
+        use.builder.store(term_of(0), padded.narrow(-1, margin))
+    squares = (term_of(padded.narrow(-1, range(start, start + channels))) for start in range(op.size))
+    factor = functions.power(functools.reduce(operator.add, squares) * (op.alpha / op.size) + op.k, -op.beta)
+    if factor is None:
+        raise Unsupported
+    return use.x * factor
 
 
 @lower.register
