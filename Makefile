@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 TOO_OLD = archspec needs Python 3.11 or later, but $(PYTHON) is %d.%d; name a newer one, as in `make PYTHON=python3.12`
-DEBIAN = chromium fonts-liberation poppler-utils qemu-user dataset-fashion-mnist
+DEBIAN = chromium fonts-liberation poppler-utils qemu-user binutils-aarch64-linux-gnu dataset-fashion-mnist
 
 .PHONY: demo test gpu pages
 

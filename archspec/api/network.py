@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     import torch
 
     from archspec.api.analysis import Analysis
+    from archspec.api.benchmarking import Benchmark
     from archspec.api.model import Model
     from archspec.api.sweeps import Sweep
     from archspec.api.training import SweepResult
@@ -188,6 +189,20 @@ class Network:
 
         stored = None if checkpoint is None else Path(checkpoint)
         return write_weights(self.expansion, source, Path(path), stored, transform_input, force)
+
+    def bench(
+        self,
+        batch: int = 1,
+        *,
+        engine: str | None = None,
+        dtype: torch.dtype | None = None,
+        seconds: float = 2.0,
+        device: str | torch.device | None = None,
+    ) -> Benchmark:
+        """Time `optimize`'s result and the plain module on random weights, for `seconds` each."""
+        from archspec.api.benchmarking import bench
+
+        return bench(self, batch, engine, dtype, seconds, device)
 
     def train(self, data: Any, out: File, **options: Any) -> Model:
         """Train into the run folder `out`, and give the best weights. The options are those of `archspec train`.

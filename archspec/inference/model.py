@@ -20,7 +20,7 @@ from archspec.inference.engines.native import build_native
 from archspec.inference.engines.onnx_runtime import build_onnx_runtime
 from archspec.inference.entry import Entry
 from archspec.inference.native.target import host
-from archspec.inference.program import Program, program_of
+from archspec.inference.program import Program, copy_with_hooks, program_of
 from archspec.inference.rewrites import rewritten
 from archspec.inference.timing import fastest
 from archspec.verification import Result, Runner, full_precision, map_result, relative_error, tolerance
@@ -107,13 +107,11 @@ def _tuned(
     shapes, stored = [x.shape for x in examples], list(itertools.chain(model.parameters(), model.buffers()))
 
     def untuned(reason: str) -> tuple[OptimizedModel, str]:
-        plain = copy.deepcopy(model).eval().requires_grad_(False).to(entry.working_dtype)
+        plain = copy_with_hooks(model).eval().requires_grad_(False).to(entry.working_dtype)
         return OptimizedModel(entry, "eager", plain, shapes), f"{reason}, so the model runs untuned"
 
     if (program := program_of(model)) is None:
-        return untuned(
-            "the module's code was edited, or it was pickled by an older archspec and its weights need a new `compile`"
-        )
+        return untuned("the module's code was edited, or it comes from an older pickle that needs a new `compile`")
     judged = slice(None if program.layers else 1)  # A user's layer may mix the samples.
     expected = _expected(model, stored, tuple(x[judged].to(entry.dtype) for x in examples), on_cpu=not program.layers)
     names, program = _candidates(engine, entry), rewritten(program)

@@ -4,7 +4,7 @@ import copy
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, fx, nn
@@ -16,6 +16,7 @@ from archspec.ops.base import Op
 from archspec.ops.joins import Input, Join
 
 Weights = Mapping[str, Tensor]
+Module = TypeVar("Module", bound=nn.Module)
 
 
 class OwnWeights(Weights):
@@ -105,8 +106,19 @@ class Program:
             )
 
         weights = [OwnWeights({name: own(tensor) for name, tensor in each.items()}) for each in self.weights]
-        layers = {id: layer.to(dtype).eval() for id, layer in copy.deepcopy(dict(self.layers)).items()}
+        layers = {
+            id: layer.to(dtype).eval()
+            for id, layer in zip(self.layers, copy_with_hooks(nn.ModuleList(self.layers.values())), strict=True)
+        }
         return replace(self, weights=weights, layers=layers)
+
+
+def copy_with_hooks(module: Module) -> Module:
+    """A deep copy that calls the user's own hooks. Else a hook that is a method would tell a copy of its object."""
+    hooks = (
+        hook for each in module.modules() for hook in (*each._forward_hooks.values(), *each._forward_pre_hooks.values())
+    )
+    return copy.deepcopy(module, {id(hook): hook for hook in hooks})
 
 
 def program_of(model: fx.GraphModule) -> Program | None:

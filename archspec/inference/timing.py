@@ -1,6 +1,7 @@
-"""Latency of a call, measured the same way wherever archspec reports or compares one."""
+"""Latency and memory, measured the same way wherever archspec reports or compares them."""
 
 import statistics
+import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -51,6 +52,17 @@ def time_call(call: Callable[[], object], device: torch.device) -> float:
     call()
     _finish(device)
     return time.perf_counter() - start
+
+
+def peak_memory(device: torch.device) -> int | None:
+    """The most bytes held so far: by torch's allocator on CUDA, by the whole process on the CPU; else unknown."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_reserved(device)
+    if device.type != "cpu" or sys.platform == "win32":
+        return None
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def _finish(device: torch.device) -> None:

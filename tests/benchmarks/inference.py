@@ -18,8 +18,7 @@ from pathlib import Path
 import torch
 
 import archspec
-from archspec.inference.benchmark import peak_memory
-from archspec.inference.timing import measure_latency
+from archspec.inference.timing import measure_latency, peak_memory
 from archspec.verification import full_precision, random_inputs, relative_error
 from archspec.views.tabular import markdown_table
 from tests.benchmarks.networks import OTHERS, REFERENCES, hand_written, network_of, spread, with_random_weights

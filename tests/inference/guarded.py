@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import mmap
 import os
+import signal
 
 import numpy
 import torch
@@ -26,10 +27,10 @@ if host().architecture == "x86_64":
 library = functools.cache(Library)
 
 
-def plan_for(model, inputs, target, threads=3, cache=None):
+def plan_for(model, inputs, target, threads=3, cache=None, in_bfloat16=False):
     """A small `cache` makes small maps run in bands, as large ones do."""
     target = dataclasses.replace(target, cache=cache or target.cache)
-    program = rewritten(program_of(model))
+    program = dataclasses.replace(rewritten(program_of(model)), in_bfloat16=in_bfloat16)
     shapes = [(len(inputs[0]), *program.graph.nodes[output.node].shape) for output in program.graph.outputs]
     return Plan(program, len(inputs[0]), threads, target, {}), shapes
 
@@ -40,7 +41,7 @@ def contents(plan, inputs, shapes):
     given = dict(zip(plan.external, [*inputs, *(torch.full(shape, torch.nan) for shape in shapes)], strict=True))
     tensors = (given.get(buffer, buffer.data) for buffer in plan.buffers)
     return [
-        b"\xff" * lives[buffer].size if tensor is None else tensor.flatten().view(torch.uint8).numpy().tobytes()
+        b"\xff" * lives[buffer].size if tensor is None else tensor.detach().numpy().tobytes()
         for buffer, tensor in zip(plan.buffers, tensors, strict=True)
     ]
 
@@ -71,6 +72,7 @@ def run_guarded(plan, inputs, shapes, target):
         own = [(table.tobytes(), False), (bytes((CLAIMS + plan.tasks) * LINE), True), (addresses.tobytes(), False)]
         own = [_between_guards(data, at_end, is_writable) for data, is_writable in own]
         if (child := os.fork()) == 0:  # So that a fault ends only the child. One thread takes over every task.
+            signal.signal(signal.SIGSEGV, signal.SIG_DFL)  # Else pytest prints a traceback.
             driver(*(each.ctypes.data for each in own), 0, plan.threads, 0)
             os._exit(0)
         assert os.waitpid(child, 0)[1] == 0, "the code touched memory that is not its own"

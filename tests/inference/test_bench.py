@@ -2,7 +2,10 @@ import json
 
 import pytest
 
+import archspec
 from archspec.cli.bench import command
+from archspec.diagnostics import ArchspecError
+from archspec.inference.native.target import host
 from tests.support import run_cli
 
 
@@ -23,9 +26,15 @@ def test_text(capsys):
     name, *lines = capsys.readouterr().out.splitlines()
     rows = {line[:15].strip(): line[15:] for line in lines}
     assert name == "lenet5"
-    assert rows["engine"].startswith("torch, bfloat16, ready in")
+    assert rows["engine"].startswith(f"{'native' if host().multiplies_bfloat16 else 'torch'}, bfloat16, ready in")
     assert rows["latency"].endswith("3 runs) for a batch of 1")
     assert float(rows["error"].split()[0]) > 1e-4
+
+
+@pytest.mark.parametrize("options", [{"batch": 0}, {"batch": 1.5}, {"seconds": float("inf")}, {"engine": "tensorrt"}])
+def test_python_gets_the_commands_checks(options):
+    with pytest.raises(ArchspecError, match=next(iter(options))):
+        archspec.load("lenet5").bench(**options)
 
 
 def test_an_unknown_engine_is_wrong_usage():

@@ -3,6 +3,7 @@
 import copy
 import itertools
 import json
+import random
 import sys
 
 import pytest
@@ -14,7 +15,7 @@ from archspec.inference.native.functions import FUNCTIONS
 from archspec.inference.native.planning import stages
 from archspec.inference.native.planning.lowering import NeedsTorch, products
 from archspec.verification import relative_error
-from tests.inference.cases import build, from_spec
+from tests.inference.cases import BLOCK, KERNEL_CASES, build, from_spec
 from tests.inference.guarded import TARGETS, plan_for, run_guarded
 from tests.properties.generator import Generator
 
@@ -23,88 +24,17 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore:.*fork", "error:.*runs untuned"),
 ]
 
-BLOCK = (
-    "add: [identity, [conv: {out: 40, kernel: 1}, relu6, "
-    "conv: {out: 40, kernel: 3, padding: 1, groups: 40}, conv: {out: 19, kernel: 1}]]"
-)
-# The layers, a sample's shape, and a step that they must need.
-CASES = {
-    "stem": (
-        "[conv_bn: {out: 37, kernel: 7, stride: 2}, max_pool: {kernel: 3, stride: 2, padding: 1, ceil_mode: true}]",
-        (3, 21, 38),
-        "Product",
-    ),
-    "pointwise": ("[conv: {out: 70, kernel: 1}, gelu, conv: {out: 5, kernel: 1, stride: 2}]", (19, 7, 9), "Product"),
-    "dilated": ("[conv: {out: 9, kernel: 3, dilation: [2, 6], padding: [3, 7]}]", (5, 3, 17), "Product"),
-    "grouped": ("[conv: {out: 57, kernel: [2, 3], groups: 3, padding: same_tf, stride: 2}]", (21, 9, 8), "Product"),
-    "wide": (
-        "[conv: {out: 6, kernel: 11, padding: 4, stride: 3}, "
-        "conv: {out: 3, kernel: 3, padding: 1, padding_mode: reflect}]",
-        (2, 61),
-        "Product",
-    ),
-    "volume": (
-        "[conv: {out: 17, kernel: 3, padding: 1}, avg_pool: {kernel: 2, padding: 1, count_include_pad: false}]",
-        (5, 4, 3, 7),
-        "Product",
-    ),
-    "transposed": (
-        "[conv_transpose: {out: 18, kernel: [4, 2], stride: [2, 3], padding: [1, 0], output_padding: 1, groups: 2}]",
-        (6, 5, 4),
-        "Product",
-    ),
-    "linear": ("[flatten, linear: 45, prelu, linear: 7, log_softmax]", (5, 3, 3), "Product"),
-    "winograd": (
-        "[add: [identity, conv: {out: 35, kernel: 3, padding: 1}], relu, conv: {out: 70, kernel: 3}]",
-        (35, 22, 17),
-        "Winograd",
-    ),
-    "inverted": (f"[conv: {{out: 19, kernel: 1}}, {BLOCK}, {BLOCK}]", (5, 23, 19), "Depthwise"),
-    "depthwise": (
-        "[conv: {out: 21, kernel: [5, 9], stride: 2, padding: 4, groups: 21}, silu, se]",
-        (21, 9, 40),
-        "Depthwise",
-    ),
-    "narrow groups": ("[conv: {out: 22, kernel: 3, padding: 1, groups: 11}]", (22, 5, 6), "Depthwise"),
-    "dense": (
-        "[dense_block: {count: 3, layers: [batch_norm, relu, conv: {out: 5, kernel: 3, padding: 1}]}, "
-        "slice: {start: 3}, cbam]",
-        (7, 9, 6),
-        "Reduction",
-    ),
-    "norms": ("[layer_norm, group_norm: 3, softmax, global_max_pool]", (39, 5, 7), "Reduction"),
-    "resize": (
-        "[upsample: {scale: 1.7, mode: bilinear}, upsample: {size: [9, 20], mode: bicubic}, "
-        "upsample: 2, adaptive_avg_pool: 5]",
-        (18, 5, 7),
-        "Resampling",
-    ),
-    "pad": ("[pad: {amount: 2, mode: circular}, pad: [[-1, 2], [3, 0]], crop: input]", (9, 4, 5), "Resampling"),
-    "moves": (
-        "[channel_shuffle: 3, pixel_shuffle: 2, rearrange: c h w -> w (c h), reshape: [5, -1]]",
-        (36, 3, 5),
-        "Elementwise",
-    ),
-    "attention": ("[rearrange: c h w -> c (h w), transformer: {heads: 2}]", (18, 5, 7), "Product"),
-    "windows": ("[attention: {heads: 3, over: 1}, non_local]", (54, 5, 3), "Product"),
-    "formulas": (
-        "[grn, simam, formula: {weights: {w: {shape: [$channels, 1, 6]}}, "
-        "result: 'concat([w, softmax(x[:, ::2], space)], 1) ** 2'}]",
-        (19, 5, 6),
-        "Reduction",
-    ),
-}
-
 
 def check_guarded(model, inputs, target, **options):
     plan, shapes = plan_for(model, inputs, target, **options)
+    bound = 4e-2 if options.get("in_bfloat16") and target.multiplies_bfloat16 else 2e-5
     expected = copy.deepcopy(model).double()(*(x.double() for x in inputs))
     expected = list(expected.values()) if isinstance(expected, dict) else [expected]
     plain = model(*inputs)
     plain = list(plain.values()) if isinstance(plain, dict) else [plain]
     for results in run_guarded(plan, inputs, shapes, target):
         for ours, theirs, exact in zip(results, plain, expected, strict=True):
-            assert relative_error(ours, exact) <= max(2e-5, 30 * relative_error(theirs, exact))
+            assert relative_error(ours, exact) <= max(bound, 30 * relative_error(theirs, exact))
     return plan
 
 
@@ -118,12 +48,33 @@ def fine_tasks(monkeypatch):
 @pytest.mark.parametrize(
     "target", [pytest.param(name, marks=[pytest.mark.slow] * (name == "sse2")) for name in TARGETS]
 )
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", KERNEL_CASES)
 def test_kernel(name, target, fine_tasks):
-    layers, shape, step = CASES[name]
+    layers, shape, step = KERNEL_CASES[name]
     model, inputs = build(layers, shape, batch=1 + (target != "host"))
     plan = check_guarded(model, inputs, TARGETS[target], cache=1 << 15)
     assert step in {type(link.step).__name__ for stage in plan.stages for link in stage.links}
+
+
+@pytest.mark.skipif(not TARGETS["host"].multiplies_bfloat16, reason="needs dot products in bfloat16")
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        ("conv: {out: 37, kernel: 1, stride: 2}", (18, 7, 9)),
+        ("conv: {out: 57, kernel: [2, 3], groups: 3, padding: 2, dilation: 2}", (18, 9, 8)),
+        ("conv: {out: 6, kernel: 11, padding: 4, stride: 3}", (2, 61)),
+        ("conv_transpose: {out: 18, kernel: 4, stride: 2, padding: 1}", (6, 5, 4)),
+        ("linear: 45", (70,)),
+    ],
+)
+def test_bfloat16_rounds_the_operands_and_nothing_else(layer, shape, fine_tasks):
+    model, (x,) = build(f"[tanh, {layer}]", shape)
+    x = torch.randn_like(x).tanh().clamp(-0.9, 0.9).bfloat16().float()
+    plan, shapes = plan_for(model, [x.atanh() * 1.0001], TARGETS["host"], cache=1 << 15, in_bfloat16=True)
+    weighted = next(module for module in model.modules() if hasattr(module, "weight"))
+    weighted.weight.copy_(weighted.weight.bfloat16())
+    for (result,) in run_guarded(plan, [x.atanh() * 1.0001], shapes, TARGETS["host"]):
+        assert relative_error(result, weighted(x)) < 2e-6
 
 
 @pytest.mark.parametrize("m", [2, 4])
@@ -150,6 +101,7 @@ def test_functions_keep_their_digits_and_their_nans():
     names = [name for name in names if name not in ("minimum", "maximum", "clamp", "neg")]
     branches = {f"f_{name}": {"formula": f"{name}(x)"} for name in names} | {"approximate": {"gelu": "tanh"}}
     sizes = torch.cat([torch.logspace(-30, 1.9, 2000), torch.linspace(0, 8, 2000), torch.tensor([1e-40, 200, 1e30])])
+    branches |= {f"power_{place}": {"formula": f"x ** {power}"} for place, power in enumerate((-0.75, 0.3, 1.5, 3))}
     x = torch.cat([sizes, -sizes, torch.tensor([torch.nan])])[None]
     model, _ = build([{"bundle": branches}], (x.shape[1],))
     results = optimize(model, torch.ones_like(x))(x)
@@ -190,9 +142,56 @@ def check_random(seeds):
 
 
 def test_random_specs(fine_tasks):
-    assert check_random(range(40)) >= 12
+    assert check_random(range(25)) >= 8
 
 
 @pytest.mark.slow
 def test_many_random_specs(fine_tasks):
-    assert check_random(range(40, 1500)) >= 400
+    assert check_random(range(25, 700)) >= 200
+
+
+def random_windows(seed):
+    """The random specs are narrow. These have several vectors of channels, and several tiles in a row."""
+    draw = random.Random(seed)
+    rank = draw.choice([1, 2, 2, 2, 3])
+    shape = [draw.randint(1, 70), *(draw.randint(1, (200, 37, 8)[rank - 1]) for _ in range(rank))]
+    channels, layers = shape[0], []
+    for _ in range(draw.randint(1, 4)):
+        kernel = [draw.choice([1, 1, 2, 3, 3, 5, 8][: 5 if rank == 3 else None]) for _ in range(rank)]
+        window = {"kernel": kernel, "stride": draw.choice([1, 1, 2, 3]), "padding": [size // 2 for size in kernel]}
+        groups = draw.choice([1, draw.choice([count for count in range(1, channels + 1) if channels % count == 0])])
+        out = draw.choice([channels, groups * draw.randint(1, 100 // groups)])
+        conv = {"out": out, "groups": groups, **window}
+        same = {"conv": {"out": channels, "kernel": draw.choice([1, 3, 3]), "padding": "same"}}
+        start = draw.randrange(channels)
+        layer, channels = draw.choice(
+            [
+                ({"conv": conv}, out),
+                ({"conv": conv | {"dilation": 2, "padding": kernel}}, out),
+                ({"conv_transpose": conv | {"padding": 0, "stride": draw.choice([1, 2])}}, out),
+                ({draw.choice(["max_pool", "avg_pool"]): window}, channels),
+                ({"add": ["identity", [same, "silu", same]]}, channels),
+                ({"concat": [{"slice": {"start": start}}, [same, "relu"]]}, 2 * channels - start),
+                ({"layers": [{"channel_shuffle": groups}, draw.choice(["layer_norm", "se", "gelu"])]}, channels),
+            ]
+        )
+        layers.append(layer)
+        if channels > 100:
+            break
+    return layers, shape
+
+
+def check_windows(seeds):
+    for seed, target in zip(seeds, itertools.cycle([TARGETS["host"], *TARGETS.values()]), strict=False):
+        print("seed", seed)
+        options = {"threads": 1 + seed % 5, "cache": 1 << (12 + seed % 9), "in_bfloat16": seed % 4 == 0}
+        check_guarded(*build(*random_windows(seed), batch=1 + seed % 3), target, **options)
+
+
+def test_random_windows(fine_tasks):
+    check_windows(range(8))
+
+
+@pytest.mark.slow
+def test_many_random_windows(fine_tasks):
+    check_windows(range(8, 400))

@@ -7,7 +7,6 @@ import operator
 import pickle
 import shutil
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -102,13 +101,6 @@ def test_later_training_does_not_reach_it():
     torch.testing.assert_close(fast(x), expected)
 
 
-def test_calls_from_several_threads():
-    model, (x,) = build(TRUNK, dtype=torch.float32)
-    inputs = [x + shift for shift in range(16)]
-    with ThreadPoolExecutor(4) as pool:
-        torch.testing.assert_close(list(pool.map(optimize(model, x), inputs)), list(map(model, inputs)))
-
-
 def test_precision_is_lowered_only_when_asked():
     model, (x,) = build(CLASSIFIER, dtype=torch.float32)
     expected = model(x)
@@ -124,6 +116,41 @@ def test_hooks_and_layers_that_a_user_put_in_still_count():
     model.conv_bn.conv.register_forward_hook(lambda layer, inputs, y: y.abs())
     model.linear = nn.Sequential(nn.Dropout(), nn.Linear(16, 2)).eval()
     torch.testing.assert_close(optimize(model, x)(x), model(x))
+
+
+def test_a_hook_that_is_a_method_tells_its_own_object():
+    class Counter:
+        calls = 0
+
+        def count(self, *_):
+            self.calls += 1
+
+    (model, (x,)), counter = build(CLASSIFIER), Counter()
+    model.relu.register_forward_hook(counter.count)
+    fast, counter.calls = optimize(model, x), 0
+    fast(x), fast(x)
+    assert counter.calls == 2
+
+
+@pytest.mark.parametrize("engine", ENGINES[:2])
+def test_formulas_bundles_attention_and_python_ops_at_two_sizes(engine):
+    @archspec.op(f"flip_for_{engine}")
+    class Flip(nn.Module):
+        def forward(self, x):
+            return x.flip(1)
+
+    layers = f"""
+    - conv_bn: {{out: 12, kernel: 3}}
+    - flip_for_{engine}
+    - bundle: {{a: [non_local], b: [formula: sin(x)]}}
+    - formula: a * einsum('c h w, d h w -> c', a, b) / count(a, space)
+    - rearrange: c h w -> c (h w)
+    - transformer: {{heads: 3}}
+    """
+    model, (x,) = build(layers)
+    fast = optimize(model, x, engine=engine)
+    for each in (x, torch.randn(3, 4, 5, 11)):
+        assert relative_error(fast(each), model(each)) < 1e-5
 
 
 def test_an_engine_that_disagrees_is_not_used(monkeypatch):

@@ -40,9 +40,8 @@ class CudaGraphRunner:
                     return self.run(*inputs)
                 try:
                     self.captures[shapes] = self._capture(inputs)
-                except (
-                    RuntimeError
-                ):  # A layer waits for the device, or memory is short. A real fault comes again below.
+                except RuntimeError:
+                    # A layer waits for the device, or memory is short. A real fault comes again below.
                     self.captures[shapes] = None
             if (capture := self.captures[shapes]) is None:
                 return self.run(*inputs)

@@ -6,7 +6,8 @@ import math
 import os
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy
@@ -19,15 +20,15 @@ from archspec.inference.engines.in_torch import Piece, Sequential, TorchRunner, 
 from archspec.inference.native import target
 from archspec.inference.native.jit import Library
 from archspec.inference.native.plan import Plan
-from archspec.inference.native.planning.lowering import NeedsTorch
 from archspec.inference.native.planning.fusion import Constants
+from archspec.inference.native.planning.lowering import NeedsTorch
 from archspec.inference.native.runtime import Executable
 from archspec.inference.native.views import Shape
 from archspec.inference.program import Program
 from archspec.verification import Runner
 
-_MOST_PLANS = 16
-_MOST_SIZES = 1000
+_MOST_COMPILED = 8  # Sizes, besides the example's. Each holds memory for its maps.
+_MOST_WAITING = 1000
 # Rounding spreads about 5e-8 of an outlier over its tile, which at this ratio is still well under 1e-4.
 _OUTLIER = 1024
 _Sizes = tuple[Shape, ...]
@@ -57,18 +58,17 @@ class Segment:
 
     def __init__(self, program: Program, batch: int, constants: Constants, library: Library) -> None:
         self.program, self._constants, self._library = program, constants, library
-        self._plans: dict[tuple[_Sizes, int, int], Executable] = {}
-        self._sized: dict[_Sizes, tuple[Program, int] | None] = {}
-        self._waited: dict[_Sizes, float] = {}  # Seconds that torch has spent on each size.
-        self._example = tuple(node.shape for node in program.graph.inputs)
-        start, threads = time.perf_counter(), torch.get_num_threads()
-        self._sized[self._example] = program, _samples_per_thread(program)
-        self._plan(self._example, self._passes(self._example, batch, threads)[0], threads)
+        start, self._sizes = time.perf_counter(), tuple(node.shape for node in program.graph.inputs)
+        self._example = Sized(program, constants, library)
+        self._example.prepare(batch)
         self._compile_seconds = time.perf_counter() - start
+        self._others: dict[_Sizes, Sized | None] = {}
+        self._waited: dict[_Sizes, float] = {}  # Seconds that torch has spent on each size that is not compiled.
 
     @functools.cached_property
     def _in_torch(self) -> TorchRunner:
-        return TorchRunner(self.program)
+        with _planning():
+            return TorchRunner(self.program)
 
     def _through_torch(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         return [own_copy(result) for result in self._in_torch(*inputs)]
@@ -81,68 +81,84 @@ class Segment:
         ):
             return self._through_torch(inputs)
         sizes = tuple(tuple(x.shape[1:]) for x in inputs)
-        if sizes in self._sized:
-            return self._run(inputs, sizes) or self._through_torch(inputs)
+        if sized := self._example if sizes == self._sizes else self._others.get(sizes):
+            return sized(inputs) or self._through_torch(inputs)
         start = time.perf_counter()
         results = self._through_torch(inputs)
-        self._note(sizes, time.perf_counter() - start)
+        if sizes not in self._others:
+            self._note(sizes, len(inputs[0]), time.perf_counter() - start)
         return results
 
-    def _note(self, sizes: _Sizes, seconds: float) -> None:
+    def _note(self, sizes: _Sizes, batch: int, seconds: float) -> None:
         """Compiling when torch has taken half as long as that will costs at most three times the better choice."""
-        if len(self._waited) > _MOST_SIZES:
+        if len(self._waited) > _MOST_WAITING:
             self._waited.clear()
         self._waited[sizes] = waited = self._waited.get(sizes, 0) + seconds
         if waited > self._compile_seconds / 2:
-            try:
-                program = replace(self.program, graph=resized(self.program.graph, sizes))
-                self._sized[sizes] = program, _samples_per_thread(program)
-            except SizeRefused:
-                self._sized[sizes] = None
+            self._waited.pop(sizes, None)
+            others = dict(self._others)
+            if len(others) == _MOST_COMPILED:
+                del others[next(iter(others))]
+            self._others = others | {sizes: self._compiled(sizes, batch)}
 
-    def _run(self, inputs: Sequence[Tensor], sizes: _Sizes) -> Sequence[Tensor] | None:
-        if (sized := self._sized[sizes]) is None:
-            return None
-        batch, threads, graph = len(inputs[0]), torch.get_num_threads(), sized[0].graph
-        passes = self._passes(sizes, batch, threads)
+    def _compiled(self, sizes: _Sizes, batch: int) -> "Sized | None":
         try:
-            plans = [self._plan(sizes, samples, threads) for samples in passes]
-        except NeedsTorch:
-            self._sized[sizes] = None
+            sized = Sized(
+                replace(self.program, graph=resized(self.program.graph, sizes)), self._constants, self._library
+            )
+            sized.prepare(batch)
+        except (SizeRefused, NeedsTorch):
             return None
+        return sized
+
+
+class Sized:
+    """The code for one size of sample. A batch runs in passes of a few samples, so that few plans serve all batches."""
+
+    def __init__(self, program: Program, constants: Constants, library: Library) -> None:
+        self.program, self._constants, self._library = program, constants, library
+        self._per_thread = _samples_per_thread(program)
+        self._shapes = [program.graph.nodes[output.node].shape for output in program.graph.outputs]
+        self._plans: dict[tuple[int, int], Executable] = {}
+
+    def prepare(self, batch: int) -> None:
+        threads = torch.get_num_threads()
+        self._plan(min(batch, threads * self._per_thread), threads)
+
+    def __call__(self, inputs: Sequence[Tensor]) -> Sequence[Tensor] | None:
+        """None if the inputs need torch's exact path."""
+        batch, threads = len(inputs[0]), torch.get_num_threads()
+        passes = self._passes(batch, threads)
+        plans = [self._plan(samples, threads) for samples in passes]
         inputs = [x.resolve_neg().contiguous() for x in inputs]
         if any(plan.needs_tame_input for plan in plans) and not all(map(_is_tame, inputs)):
             return None
-        shapes = (graph.nodes[output.node].shape for output in graph.outputs)
-        results = [torch.empty(batch, *shape, dtype=torch.float32, device="cpu") for shape in shapes]
+        results = [torch.empty(batch, *shape, dtype=torch.float32, device="cpu") for shape in self._shapes]
         tensors = [(tensor.data_ptr(), tensor.nbytes // batch) for tensor in (*inputs, *results)]
         for plan, first in zip(plans, itertools.accumulate(passes, initial=0), strict=False):
             plan([address + first * size for address, size in tensors])
         return results
 
-    def _passes(self, sizes: _Sizes, batch: int, threads: int) -> list[int]:
-        """The samples in each pass over the network."""
-        sized = self._sized[sizes]
-        assert sized is not None
-        whole, rest = divmod(batch, threads * sized[1])
-        return [threads * sized[1]] * whole + [rest] * (rest > 0)
+    def _passes(self, batch: int, threads: int) -> list[int]:
+        """The samples in each pass: whole passes, and then the rest in powers of two, unless it has a plan."""
+        whole, rest = divmod(batch, threads * self._per_thread)
+        powers = [1 << bit for bit in range(rest.bit_length()) if rest >> bit & 1]
+        return [threads * self._per_thread] * whole + ([rest] if (rest, threads) in self._plans else powers)
 
-    def _plan(self, sizes: _Sizes, samples: int, threads: int) -> Executable:
-        key = sizes, samples, threads
-        if (executable := self._plans.get(key)) is None:
-            with (
-                _compiling(os.getpid()),
-                torch.no_grad(),
-                torch.inference_mode(False),
-                torch.autocast("cpu", enabled=False),
-            ):
-                sized = self._sized[sizes]
-                assert sized is not None
-                executable = self._plans.get(key) or Executable(
-                    Plan(sized[0], samples, threads, self._library.target, self._constants), self._library
-                )
-                self._plans = dict([*self._plans.items(), (key, executable)][-_MOST_PLANS:])
-        return executable
+    def _plan(self, samples: int, threads: int) -> Executable:
+        if (samples, threads) not in self._plans:
+            with _planning():
+                if (samples, threads) not in self._plans:
+                    plan = Plan(self.program, samples, threads, self._library.target, self._constants)
+                    self._plans[samples, threads] = Executable(plan, self._library)
+        return self._plans[samples, threads]
+
+
+@contextmanager
+def _planning() -> Iterator[None]:
+    """One thread at a time, and in none of the caller's modes."""
+    with _compiling(os.getpid()), torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
+        yield
 
 
 def _samples_per_thread(program: Program) -> int:

@@ -17,8 +17,8 @@ from archspec.inference.native.kernels.kernel import WORD
 from archspec.inference.native.target import LINE
 
 CLAIMS = 2  # The lines of the state before them.
-# About 0.1 ms, which covers the usual wait for a thread that is running. A waiting thread then offers its core to others,
-# one of which may hold the task that it waits for.
+# About 0.1 ms, which covers the usual wait for a thread that is running. A waiting thread then offers its core to
+# others, one of which may hold the task that it waits for.
 _SPINS = 4000
 _LINGER = _SPINS + 1000  # So long does a helper wait for another run, since waking it would take about as long.
 _BARRIER = "aarch64.isb", Value("i32", "15")

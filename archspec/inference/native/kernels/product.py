@@ -32,7 +32,9 @@ def pack_filters(weight: Tensor, groups: int, lanes: int) -> Tensor:
     In bfloat16, two neighbouring inputs lie in the place of one float, and count as one.
     """
     if weight.dtype == torch.bfloat16:
-        weight = weight.movedim(1, -1).flatten().view(torch.int32).view(len(weight), *weight.shape[2:], -1).movedim(-1, 1)
+        weight = (
+            weight.movedim(1, -1).flatten().view(torch.int32).view(len(weight), *weight.shape[2:], -1).movedim(-1, 1)
+        )
     grouped = weight.movedim(1, -2).unflatten(0, (groups, -1))
     if missing := -grouped.shape[1] % lanes:
         grouped = functional.pad(grouped, (0, 0) * (grouped.ndim - 2) + (0, missing))

@@ -65,7 +65,8 @@ class Winograd(Step):
         self.source, self.padding, self.packed, self.m = source, padding, packed, m
         self.weight_bytes = packed.buffer.size
         self.points, self.inputs = (m + 2) ** 2, source.shape[-1]
-        self.zeros = constant(torch.zeros(source.shape[2] * source.strides[2] // FLOAT + self.inputs))
+        row = source.shape[2] * source.strides[2] // FLOAT + self.inputs
+        self.zeros = constant(torch.zeros(row, dtype=torch.float32, device="cpu"))
 
     @property
     def channels_at_once(self) -> int:

@@ -103,9 +103,7 @@ def _prefetch(calls: Sequence[Call], cache: int) -> None:
     for (own, run), (following, _) in zip(runs, runs[1:] + runs[:1], strict=True):
         assert own is not None and following is not None
         (buffer, offset), size = following.address, min(following.size, cache // 8)
-        if (
-            own.size > cache // 8
-        ):  # Too many to hold twice. They are used in order, so it runs a little ahead of itself.
+        if own.size > cache // 8:  # Too many to hold twice. They are used in order, so it runs ahead of itself.
             (buffer, offset), size = (own.address.buffer, own.address.offset + cache // 32), own.size
         turns = sum(call.prefetches for call in run)
         for call in run if turns else ():

@@ -65,6 +65,11 @@ def _reshape(op: reshaping.Flatten | reshaping.Reshape, use: Use) -> View:
 
 
 @lower.register
+def _identity(op: reshaping.Identity, use: Use) -> View:
+    return use.inputs[0]
+
+
+@lower.register
 def _slice(op: reshaping.Slice, use: Use) -> View:
     return use.inputs[0].narrow(view_axis(op.axis(use.shapes[0]), use.shape), op.kept(use.shapes[0]))
 

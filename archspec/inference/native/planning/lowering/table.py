@@ -39,7 +39,8 @@ class Use(NamedTuple):
     def per_channel(self, name: str, make: Callable[[], Tensor] | None = None) -> View:
         """A constant along the channels: by default the weight of that name."""
         shape = (*(1 for _ in self.shape[1:]), -1)
-        return self.builder.constant(name, lambda: (make() if make else self.weights[name]).float().reshape(shape))
+        key = name, self.shape[-1]  # After a rearrangement, the channels can depend on the image's size.
+        return self.builder.constant(key, lambda: (make() if make else self.weights[name]).float().reshape(shape))
 
 
 @singledispatch

@@ -1,0 +1,132 @@
+"""The native engine among threads and processes, and what it keeps between calls."""
+
+import gc
+import os
+import signal
+import sys
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+from archspec.inference import optimize
+from archspec.inference.engines import native
+from archspec.inference.native import runtime
+from archspec.inference.program import program_of
+from archspec.verification import relative_error
+from tests.inference.cases import build
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork", "error:.*runs untuned")
+
+LAYERS = "[conv: {out: 32, kernel: 3, padding: 1}, relu, max_pool: 2, conv: {out: 48, kernel: 1}, se]"
+
+
+@pytest.fixture
+def set_threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    """The number of threads in each run of generated code."""
+    seen, call = [], runtime.Executable.__call__
+    monkeypatch.setattr(
+        runtime.Executable, "__call__", lambda self, *rest: seen.append(self.threads) or call(self, *rest)
+    )
+    return seen
+
+
+@pytest.fixture(scope="module")
+def case():
+    model, (x,) = build(LAYERS, (16, 48, 40), batch=1)
+    return model, x, optimize(model, x)
+
+
+def test_it_follows_torchs_thread_count(case, set_threads, runs):
+    model, x, fast = case
+    for count in (1, 3, 2):
+        set_threads(count)
+        assert relative_error(fast(x), model(x)) < 1e-5
+    assert runs == [1, 3, 2]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
+def test_a_forked_child_starts_helpers_of_its_own(case, set_threads):
+    _, x, fast = case
+    set_threads(3)
+    expected = fast(x).numpy()
+    if (child := os.fork()) == 0:
+        try:
+            signal.alarm(60)
+            is_right = all((fast(x).numpy() == expected).all() for _ in range(20))
+            os._exit(not (is_right and runtime._helpers(os.getpid()).count == 2))
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+    assert (fast(x).numpy() == expected).all()
+
+
+def test_more_callers_and_threads_than_cores_give_the_same_bits(case, monkeypatch):
+    _, x, fast = case
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 7)
+    inputs = [x + shift for shift in range(5)]
+    expected = [fast(each) for each in inputs]
+    with ThreadPoolExecutor(4) as pool:
+        torch.testing.assert_close(list(pool.map(fast, inputs * 20)), expected * 20, rtol=0, atol=0)
+
+
+def test_all_batches_share_a_few_plans(monkeypatch, set_threads):
+    set_threads(1)
+    plans, plan = [], native.Plan
+    monkeypatch.setattr(native, "Plan", lambda *arguments: plans.append(arguments[1]) or plan(*arguments))
+    model, (x,) = build("[linear: 3]", (5,), batch=20)
+    fast = optimize(model, x[:7])
+    for batch in range(1, 21):
+        torch.testing.assert_close(fast(x[:batch]), model(x[:batch]))
+    assert plans == [7, 1, 2, 4, 8, 16]
+
+
+def test_a_size_is_compiled_once_that_pays_and_only_a_few_are_kept(monkeypatch, runs):
+    monkeypatch.setattr(native, "_MOST_COMPILED", 2)
+    # The number of channels after the rearrangement follows the size.
+    model, _ = build("[rearrange: c h w -> (c h) w, scale: {by: 2, shift: 1}]", (4, 3, 5), batch=1)
+    segment = native.Segment(program_of(model), 1, {}, native.Library(native.target.host()))
+
+    def is_native(height):
+        runs.clear()
+        x = torch.randn(1, 4, height, 5)
+        torch.testing.assert_close(segment(x)[0], model(x))
+        return bool(runs)
+
+    segment._compile_seconds = 1e6
+    assert [is_native(height) for height in (3, 20, 20)] == [True, False, False]
+    segment._compile_seconds = 0
+    assert [is_native(height) for height in (20, 20, 7, 8, 7, 20, 3)] == [False, True, False, False, True, False, True]
+
+
+@pytest.mark.parametrize("in_bfloat16", [False, True])
+def test_a_packed_weight_is_the_only_copy(in_bfloat16):
+    layers = "[conv: {out: 40, kernel: 3, padding: 1}, conv: {out: 6, kernel: [2, 3], groups: 2}, flatten, linear: 5]"
+    model, inputs = build(layers, (32, 24, 24))
+    program = native.replace(program_of(model).copied(torch.float32, model.parameters()), in_bfloat16=in_bfloat16)
+    owners = [weights for weights in program.weights if weights]
+    plain = [weakref.ref(weights["weight"]) for weights in owners]
+    native.build_native(program, inputs)
+    gc.collect()
+    assert [reference() for reference in plain] == [None] * 3
+    for weights, layer in zip(owners, (model.conv, model.conv_2, model.linear), strict=True):
+        assert relative_error(weights["weight"], layer.weight) < (4e-3 if in_bfloat16 else 5e-7)
+
+
+def test_torchs_defaults_do_not_reach_its_buffers():
+    model, (x,) = build("[conv: {out: 32, kernel: 3, padding: 1}, avg_pool: 3, upsample: 2]", (32, 24, 24))
+    torch.set_default_dtype(torch.float16)
+    try:
+        with torch.device("meta"):
+            result = optimize(model, x)(x)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert relative_error(result, model(x)) < 1e-5
