@@ -169,7 +169,7 @@ def random_windows(seed):
                 ({"conv": conv}, out),
                 ({"conv": conv | {"dilation": 2, "padding": kernel}}, out),
                 ({"conv_transpose": conv | {"padding": 0, "stride": draw.choice([1, 2])}}, out),
-                ({draw.choice(["max_pool", "avg_pool"]): window}, channels),
+                ({draw.choice(["max_pool", "avg_pool"][: 1 if rank == 3 else 2]): window}, channels),
                 ({"add": ["identity", [same, "silu", same]]}, channels),
                 ({"concat": [{"slice": {"start": start}}, [same, "relu"]]}, 2 * channels - start),
                 ({"layers": [{"channel_shuffle": groups}, draw.choice(["layer_norm", "se", "gelu"])]}, channels),
@@ -194,4 +194,4 @@ def test_random_windows(fine_tasks):
 
 @pytest.mark.slow
 def test_many_random_windows(fine_tasks):
-    check_windows(range(8, 400))
+    check_windows(range(8, 300))

@@ -18,6 +18,7 @@ from archspec.diagnostics import ArchspecError
 from archspec.inference import for_samples, optimize
 from archspec.inference import model as optimizing
 from archspec.language.spec.sources import bundled_specs
+from archspec.ops import OPS
 from archspec.verification import random_batch, random_copy, relative_error
 from tests.inference.cases import build
 
@@ -133,19 +134,21 @@ def test_a_hook_that_is_a_method_tells_its_own_object():
 
 
 @pytest.mark.parametrize("engine", ENGINES[:2])
-def test_formulas_bundles_attention_and_python_ops_at_two_sizes(engine):
-    @archspec.op(f"flip_for_{engine}")
+def test_formulas_bundles_attention_and_python_ops_at_two_sizes(engine, request):
+    request.addfinalizer(lambda: OPS.pop("flip"))
+
+    @archspec.op("flip")
     class Flip(nn.Module):
         def forward(self, x):
             return x.flip(1)
 
-    layers = f"""
-    - conv_bn: {{out: 12, kernel: 3}}
-    - flip_for_{engine}
-    - bundle: {{a: [non_local], b: [formula: sin(x)]}}
+    layers = """
+    - conv_bn: {out: 12, kernel: 3}
+    - flip
+    - bundle: {a: [non_local], b: [formula: sin(x)]}
     - formula: a * einsum('c h w, d h w -> c', a, b) / count(a, space)
     - rearrange: c h w -> c (h w)
-    - transformer: {{heads: 3}}
+    - transformer: {heads: 3}
     """
     model, (x,) = build(layers)
     fast = optimize(model, x, engine=engine)
