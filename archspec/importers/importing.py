@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from archspec.data.images import Preprocessing
 from archspec.diagnostics import ArchspecError, SpecError
 from archspec.files import check_replaceable, replacing
+from archspec.graph.sizes import SizeRefused, resized
 from archspec.importers.pytorch.checking import Check
 from archspec.importers.pytorch.inputs import Inputs, input_shapes
 from archspec.importers.pytorch.pairing import pair
@@ -108,12 +109,16 @@ def checked_spec(
     notes = _unused(check)
     if _training_settings(node.op for node in check.graph.nodes) != _training_settings(each.op for each in trace.steps):
         raise ArchspecError("its spec would differ from it in dropout or BatchNorm momentum")
-    if trace.second_inputs and not (agree := check.at_another_size()):
+    if trace.second_inputs:
+        agree, reason = check.at_another_size(), trace.frozen or "what it does depends on the size"
         if agree is False:
             text, expansion, check = _written(model, _at_one_size(trace), name, origin)
-        sizes = " and ".join(map(show_shape, inputs.values()))
-        reason = trace.frozen or "what it does depends on the size"
-        notes.append(f"the spec takes only {sizes}, though the model takes other sizes: {reason}")
+        own, other = (" and ".join(map(show_shape, shapes)) for shapes in (inputs.values(), trace.second_inputs))
+        try:
+            resized(expansion.graph, trace.second_inputs)
+        except SizeRefused:
+            takes = f"refuses some sizes, such as {other}," if agree else f"takes only {own},"
+            notes.append(f"the spec {takes} though the model takes {'them' if agree else 'other sizes'}: {reason}")
     return Imported(text, expansion, carried_by(check).state, error, tuple(notes))
 
 

@@ -91,7 +91,7 @@ class Trace:
     inputs: dict[str, TracedOp]
     steps: list[TracedOp]
     results: list[Result]
-    second_inputs: tuple[Shape, ...] = ()  # Other input sizes at which the model also ran.
+    second_inputs: tuple[Shape, ...] = ()  # The first other input sizes at which the model also ran.
     frozen: str = ""  # What it did there that a spec cannot follow, if that is known.
     ports: Mapping[ModuleCall, list[TracedOp]] = field(default_factory=dict)  # What each took and gave, in its order.
 

@@ -1,9 +1,6 @@
-"""Imports every torchvision classifier and one model of each convolutional family in timm, and counts the results.
+"""Imports every torchvision classifier and one small model from each module of timm, and counts the results.
 
-    python tests/benchmarks/import_sweep.py [--size 64] FOLDER [MODEL...]
-
-A family is a module of `timm.models`. It is convolutional if most of its models mix positions without attention,
-recurrence or MLPs. Each is represented by a small model of its main line.
+python tests/benchmarks/import_sweep.py [--size 64] FOLDER [MODEL...]
 """
 
 import argparse
@@ -11,6 +8,7 @@ import statistics
 import time
 from pathlib import Path
 
+import timm
 import torch
 import torchvision
 
@@ -19,63 +17,37 @@ from archspec.files import write_text
 from archspec.importers.importing import import_module
 from archspec.importers.pytorch.libraries import library_model
 
-FAMILIES = {
-    "byobnet": "repvgg_a0",
-    "convmixer": "convmixer_768_32",
-    "convnext": "convnext_atto",
-    "cspnet": "cspresnet50",
-    "cspnext": "cspnext_tiny",
-    "densenet": "densenet121",
-    "dla": "dla34",
-    "dpn": "dpn48b",
-    "efficientnet": "tf_efficientnet_b0",
-    "fasternet": "fasternet_t0",
-    "focalnet": "focalnet_tiny_srf",
-    "ghostnet": "ghostnet_050",
-    "hardcorenas": "hardcorenas_a",
-    "hgnet": "hgnetv2_b0",
-    "hrnet": "hrnet_w18_small",
-    "inception_next": "inception_next_atto",
-    "inception_resnet_v2": "inception_resnet_v2",
-    "inception_v3": "inception_v3",
-    "inception_v4": "inception_v4",
-    "lcnetv2": "lcnetv2_small",
-    "mambaout": "mambaout_femto",
-    "metaformer": "convformer_s18",
-    "mobilenetv3": "mobilenetv3_small_050",
-    "nasnet": "nasnetalarge",
-    "nfnet": "nfnet_l0",
-    "pnasnet": "pnasnet5large",
-    "rdnet": "rdnet_tiny",
-    "regnet": "regnety_002",
-    "repghost": "repghostnet_050",
-    "repvit": "repvit_m0_9",
-    "res2net": "res2net50_26w_4s",
-    "resnest": "resnest14d",
-    "resnet": "resnet18",
-    "resnetv2": "resnetv2_18",
-    "rexnet": "rexnet_100",
-    "selecsls": "selecsls42",
-    "senet": "legacy_seresnet18",
-    "sknet": "skresnet18",
-    "starnet": "starnet_s050",
-    "tresnet": "tresnet_m",
-    "vgg": "vgg11",
-    "vovnet": "ese_vovnet19b_dw",
-    "xception": "legacy_xception",
-    "xception_aligned": "xception41",
-}
+FAMILIES = """
+    beit_base_patch16_224 botnet26t_256 repvgg_a0 cait_xxs24_224 coat_lite_tiny convit_tiny convmixer_768_32
+    convnext_atto cpubone_nano crossvit_tiny_240 csatv2 cspresnet50 cspnext_tiny davit_tiny deepseek_vit_412m
+    deit_tiny_distilled_patch16_224 densenet121 dla34 dpn48b edgenext_xx_small efficientformer_l1 efficientformerv2_s0
+    tf_efficientnet_b0 efficientvim_m1 efficientvit_b0 efficientvit_m0 emo_1m eva02_tiny_patch14_224 fasternet_t0
+    fastvit_t8 focalnet_tiny_srf gcvit_xxtiny gemma4_vit_167m ghostnet_050 hardcorenas_a hgnetv2_b0 hiera_tiny_224
+    sam2_hiera_tiny hrnet_w18_small iformer_t inception_next_atto inception_resnet_v2 inception_v3 inception_v4
+    lcnetv2_small levit_128s lowformer_b0 mambaout_femto coatnet_pico_rw_224 poolformer_s12 mixer_s32_224
+    mobilenetv3_small_050 mobilenetv5_base mobilevit_xxs mvitv2_tiny naflexvit_base_patch16_gap nasnetalarge nest_tiny
+    nextvit_small nfnet_l0 pit_ti_224 pnasnet5large pvt_v2_b0 qwen3_vit_88m rdnet_tiny regnety_002 repghostnet_050
+    repvit_m0_9 res2net50_26w_4s resnest14d resnet18 resnetv2_18 rexnet_100 selecsls42 legacy_seresnet18 sequencer2d_s
+    shvit_s1 skresnet18 starnet_s050 swiftformer_xs swin_tiny_patch4_window7_224 swinv2_tiny_window8_256
+    swinv2_cr_tiny_224 tiny_vit_5m_224 tinynext_t tnt_s_patch16_224 tresnet_m twins_pcpvt_small vgg11 visformer_tiny
+    vit_tiny_patch16_224 vit_tiny_r_s16_p8_224 vit_relpos_small_patch16_224 samvit_base_patch16_224 vitamin_small_224
+    volo_d1_224 ese_vovnet19b_dw legacy_xception xception41 xcit_nano_12_p16_224
+""".split()  # noqa: SIM905
 TRANSFORMERS = ("vit_", "swin_", "maxvit_")
-# What does not run on small pictures; 0 is the model's own size.
-SIZES = {"torchvision:inception_v3": 0, **{f"timm:inception_{name}": 75 for name in ("v3", "v4", "resnet_v2")}}
 
 
 def imported_text(source, size):
-    # The proof makes its own weights, so the large models need none. RegNet computes its widths with tensors.
-    with torch.device("meta" if source.startswith("torchvision") and "regnet" not in source else "cpu"):
+    # The check makes its own weights, so the large models need none. RegNet computes its widths with tensors.
+    hollow = source.startswith("torchvision") and not any(word in source for word in ("regnet", "swin", "maxvit"))
+    with torch.device("meta" if hollow else "cpu"):
         library = library_model(source)
-    size = 0 if library.name.startswith(TRANSFORMERS) else size and SIZES.get(source, size)
-    return import_module(library.model, (3, size, size) if size else library.input, library.name, source).text
+    for side in (size, size + size // 2) if size else ():
+        try:
+            return import_module(library.model, (3, side, side), library.name, source).text
+        except ArchspecError as refusal:
+            if refusal.__cause__ is None:  # Otherwise the model itself has refused the size.
+                raise
+    return import_module(library.model, library.input, library.name, source).text
 
 
 def attempt(source, size, folder):
@@ -96,13 +68,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path, help="for the specs; a model whose spec is there is not imported again")
     parser.add_argument("models", nargs="*", help="timm:NAME or torchvision:NAME, instead of the whole sweep")
-    parser.add_argument("--size", type=int, default=64, help="the pictures' side; 0 for each model's own")
+    parser.add_argument("--size", type=int, default=64, help="the side for models that take it; 0 for each one's own")
     arguments = parser.parse_args()
+    covered = [module for module in timm.list_modules() if set(FAMILIES) & set(timm.list_models(module=module))]
+    print(f"The list has a model from {len(covered)} of timm's {len(timm.list_modules())} modules.\n")
     names = torchvision.models.list_models(torchvision.models)
     groups = {
         "torchvision CNNs": [f"torchvision:{name}" for name in names if not name.startswith(TRANSFORMERS)],
         "torchvision transformers": [f"torchvision:{name}" for name in names if name.startswith(TRANSFORMERS)],
-        "timm families": [f"timm:{name}" for name in FAMILIES.values()],
+        "timm families": [f"timm:{name}" for name in FAMILIES],
     }
     for group, sources in ({"given": arguments.models} if arguments.models else groups).items():
         lengths = list(filter(None, (attempt(source, arguments.size, arguments.folder) for source in sources)))

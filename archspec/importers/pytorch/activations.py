@@ -9,6 +9,7 @@ from archspec.importers.trace import ModelTensor, UnsupportedError
 from archspec.ops import OPS
 from archspec.ops.activations import Dropout, DropPath, Prelu
 from archspec.ops.base import Op
+from archspec.ops.normalization import Scale
 
 
 def _each_value(builder: Builder, op: Op, input: View, **tensors: ModelTensor) -> View:
@@ -23,6 +24,11 @@ def _activation(key: str) -> Translation:
         return _each_value(builder, OPS[key].model_validate(fields), input)
 
     return translate
+
+
+def _selu(builder: Builder, input: View, inplace: bool = False) -> View:
+    view = _each_value(builder, OPS["elu"].model_validate({"alpha": 1.6732632423543772}), input)
+    return _each_value(builder, Scale(by=1.0507009873554805), view)
 
 
 def _prelu(builder: Builder, input: View, weight: Value) -> View:
@@ -59,6 +65,7 @@ def _drop_path(builder: Builder, input: View, op: DropPath) -> View:
 ACTIVATIONS: dict[str, Translation] = {
     **{key: _activation(key) for key in ("leaky_relu", "elu", "gelu")},
     **{f"dropout{rank}d": _map_dropout(rank) for rank in (1, 2, 3)},
+    "selu": _selu,
     "prelu": _prelu,
     "dropout": _dropout,
     "drop_path": _drop_path,

@@ -1,5 +1,6 @@
 """Arithmetic and reductions on views: a join, scale or pool where one says it, and otherwise a formula."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -9,7 +10,8 @@ from torch import Tensor
 
 from archspec.importers.pytorch.builder import Builder, Translation
 from archspec.importers.pytorch.functions import FUNCTIONS, REDUCTIONS, apply, reduction
-from archspec.importers.pytorch.recording import Value, replaced
+from archspec.importers.pytorch.recording import BATCH, SPREAD, Value, replaced
+from archspec.importers.pytorch.tables import bias_view
 from archspec.importers.pytorch.views import (
     Axis,
     Layout,
@@ -21,6 +23,7 @@ from archspec.importers.pytorch.views import (
     sizes_of,
     split_by,
     within_rank,
+    without,
 )
 from archspec.importers.pytorch.weights import WeightTerms, collapsed, fixed_term, uniform_value, varying_axes
 from archspec.importers.trace import ModelTensor, TracedOp, UnsupportedError
@@ -180,6 +183,10 @@ def reduce(builder: Builder, name: str, input: View, *args: Any, **kwargs: Any) 
         return elementwise(builder, FUNCTIONS[f"{name}imum"], input, *args)
     dims, keep, correction = reduction(name, len(input.dims), *args, **kwargs)
     view, function = input.coalesced(), REDUCTIONS[name]
+    if function in ("sum", "mean") and not keep and (parts := builder.stacks.get((input, *dims))):
+        total = functools.reduce(lambda *pair: elementwise(builder, FUNCTIONS["add"], *pair), parts)
+        total = elementwise(builder, FUNCTIONS["div"], total, len(parts)) if function == "mean" else total
+        return replace(total, dims=total.dims[: dims[0]] + total.dims[dims[0] + 1 :])
     axes = set(flat(view.dims[dim] for dim in dims))
     if not axes <= set(view.axes):
         raise UnsupportedError("over the batch" if view.batch in axes else "over repeated values")
@@ -240,16 +247,30 @@ def _log_softmax(builder: Builder, input: View, *args: Any, **kwargs: Any) -> Vi
     return view.holding(builder.add(LogSoftmax(), view.step))
 
 
-def _spread(builder: Builder, input: Value, *_: object, **__: object) -> View:
+def spread(builder: Builder, weight: Value, sizes: Sequence[Size], channels: int) -> View:
     """A weight as a tensor of each sample. A formula needs an operand, so it adds nothing of the latest one."""
-    batch, *sample = map(group_of, builder.outputs[0])
-    source, dims = builder.steps[-1], (batch, *sample)
-    axes = varying_axes(input, dims)
-    own = tuple(tuple(axis for axis in group if axis in axes) for group in (*sample[-1:], *sample[:-1]))
+    source, dims = builder.steps[-1], tuple(map(group_of, sizes))
+    axes = varying_axes(weight, dims)
+    own = tuple(group for group in (dims[channels], *without(dims, dims[channels])) if axes & set(group)) or ((),)
     terms, layout = WeightTerms(), own + ((),) * (len(source.shape) - len(own))
     nothing = apply("*", 0, Index((_FIRST,), (Cut(0, 1),) * len(source.shape)))
-    term = apply("+", terms.laid_out(input, dims, own, axes), nothing)
-    return View(builder.formula(term, [source], layout, **terms.tensors), batch[0], layout, dims)
+    term = apply("+", terms.laid_out(weight, dims, own, axes), nothing)
+    batch = Axis(Size.of(BATCH))
+    batch = next((axis for axis in flat(dims) if axis.size == batch.size and axis not in axes), batch)
+    return View(builder.formula(term, [source], layout, **terms.tensors), batch, layout, dims)
+
+
+def _expanded_weight(builder: Builder, input: Value, *_: object, **__: object) -> View:
+    """Copies for each sample are tokens, with their channels last; tiles are maps."""
+    sizes = builder.outputs[0]
+    own = [dim for dim in range(-len(input.shape), 0) if input.shape[dim] > 1] or [-1]
+    return spread(builder, input, sizes, own[-1 if Size.of(BATCH) in sizes else 0])
+
+
+def _add(builder: Builder, input: Any, other: Any, alpha: float = 1) -> View:
+    if isinstance(input, View) and isinstance(other, Value):
+        other = bias_view(builder, other, input) or other
+    return elementwise(builder, FUNCTIONS["add"], input, other, alpha)
 
 
 def _of_values(function: Callable[..., Term]) -> Translation:
@@ -263,6 +284,7 @@ def _over_axes(name: str) -> Translation:
 ARITHMETIC: dict[str, Translation] = {
     **{name: _of_values(function) for name, function in FUNCTIONS.items()},
     **{name: _over_axes(name) for name in REDUCTIONS},
+    **dict.fromkeys(("add", "iadd"), _add),
     "log_softmax": _log_softmax,
-    "spread": _spread,
+    SPREAD: _expanded_weight,
 }

@@ -38,6 +38,7 @@ class Builder:
     steps: list[TracedOp] = field(default_factory=list)
     calls: tuple[ModuleCall, ...] = ()
     outputs: Sequence[tuple[Size, ...]] = ()  # The sizes of what the torch function at hand gives.
+    stacks: dict[tuple[View | int, ...], list[View]] = field(default_factory=dict)  # Parts, by result and dimension.
     _rearranged: dict[Hashable, TracedOp] = field(default_factory=dict)
     _origins: dict[TracedOp, tuple[View, Layout]] = field(default_factory=dict)
 
@@ -161,6 +162,8 @@ class Builder:
             parts = common_axes([views[at].dims[dim] for at, dim in places]) or []
             for (at, _), own in zip(places, parts, strict=True):
                 views[at] = views[at].substituted(own)
-        if len({view.batch for view in views}) > 1:
+        # A weight that was spread may have no dimension for the batch.
+        batch, *others = {view.batch for view in views if view.batch in flat(view.dims)} or {views[0].batch}
+        if others:
             raise UnsupportedError("across the samples of a batch")
-        return views
+        return [replace(view, batch=batch) for view in views]

@@ -17,13 +17,14 @@ from archspec.graph.sizes import SizeRefused, resized
 from archspec.importers.pytorch.differences import difference_message, unpaired_message
 from archspec.importers.pytorch.pairing import Pairing
 from archspec.importers.pytorch.probe import TOLERANCE, Fingerprint, Fingerprints, Values, probe, random_values
-from archspec.importers.pytorch.recording import BATCH
 from archspec.importers.trace import ModelTensor, Trace
 from archspec.ops.base import Shape
+from archspec.ops.formula import Formula
+from archspec.ops.formula.terms import Reduce
 from archspec.ops.joins import Join
 from archspec.verification import GAINS, other_sizes, random_inputs, relative_error
 
-_SAMPLES = BATCH + 1  # Not as many as were traced, so that a number read off the batch shows.
+_SAMPLES = 2  # Several, so that mixing them shows; and not as many as were traced, so that a frozen batch size does.
 
 
 class _InconclusiveError(ArchspecError):
@@ -47,7 +48,7 @@ class Check:
 
     def with_random_weights(self) -> float:
         """The largest difference of an output, relative to its size. Raises if the networks differ."""
-        for gain in GAINS[:-1]:
+        for gain in self._gains[:-1]:
             with suppress(_InconclusiveError):
                 return self._check(random_values(self.trace, gain), must_vary=True)
         return self._check(random_values(self.trace, GAINS[-1]), must_vary=True)
@@ -59,10 +60,11 @@ class Check:
         """Whether the two also agree at a second size that both take; None if there is none."""
         graphs = other_sizes(self.graph)
         with suppress(SizeRefused):
-            graphs.append(resized(self.graph, self.trace.second_inputs))
+            # It is slow to run, so it comes first only if the model was seen to do something else there.
+            graphs.insert(0 if self.trace.frozen else len(graphs), resized(self.graph, self.trace.second_inputs))
         for graph in graphs:
-            inputs = random_inputs([node.shape for node in graph.inputs], 1, dtype=torch.float64)
-            for gain in GAINS:
+            inputs = random_inputs([node.shape for node in graph.inputs], _SAMPLES, dtype=torch.float64)
+            for gain in self._gains:
                 values = random_values(self.trace, gain)
                 try:
                     expected = [tensor for _, tensor in probe(self.model, inputs, values, False)]
@@ -72,6 +74,14 @@ class Check:
                     actual = probe(self._module, inputs, self._our_values(values), False)
                     return all(min(relative_error(own, other) for other in expected) <= TOLERANCE for _, own in actual)
         return None
+
+    @cached_property
+    def _gains(self) -> Sequence[float]:
+        """At the first gain, scores can grow until a softmax only picks the largest, whatever its scale and bias."""
+        ops = [node.op for node in self.graph.nodes[:-1]]
+        terms = (term for op in ops if isinstance(op, Formula) for term in op.program.walk())
+        names = {op.key for op in ops} | {term.function for term in terms if isinstance(term, Reduce)}
+        return GAINS[1:] if names & {"attention", "softmax"} else GAINS
 
     @cached_property
     def _module(self) -> nn.Module:

@@ -156,6 +156,25 @@ def _plus_identity(input: Any, other: Any = None, **named: Any) -> Any:
     return torch.cat([rows[..., :1] + 1, rows[..., 1:]], 2).flatten(1)[:, : size**2].reshape(input.shape)
 
 
+def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
+    """With weights that are computed, as in a classifier by cosines, it is a product like any other."""
+    moved = weight._base is not None or isinstance(weight, torch.nn.Parameter) or not weight.is_meta
+    return NotImplemented if moved else input @ weight.T if bias is None else input @ weight.T + bias
+
+
+def _lp_pool(input: Tensor, norm_type: float, kernel_size: Any, stride: Any = None, ceil_mode: bool = False) -> Tensor:
+    means = functional.avg_pool2d(input**norm_type, kernel_size, stride, 0, ceil_mode)
+    return (means.relu() * math.prod(_tuple(kernel_size, 2))) ** (1 / norm_type)
+
+
+def _logsumexp(input: Tensor, dim: Any, keepdim: bool = False) -> Tensor:
+    return (input - input.amax(dim, True)).exp().sum(dim, keepdim).log() + input.amax(dim, keepdim)
+
+
+def _cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Any:
+    return (_normalize(x1, 2, dim, eps) * _normalize(x2, 2, dim, eps)).sum(dim)
+
+
 def _plus_product(input: Tensor, first: Tensor, second: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     return beta * input + alpha * (first @ second)
 
@@ -177,6 +196,12 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "rms_norm": _rms_norm,
     "layer_norm": _layer_norm,
     "glu": _glu,
+    "linear": _linear,
+    "lp_pool2d": _lp_pool,
+    "logsumexp": _logsumexp,
+    "cosine_similarity": _cosine_similarity,
+    "softmin": lambda input, dim=None, **_: functional.softmax(-input, dim),
+    "tanhshrink": lambda input: input - input.tanh(),
     "scaled_dot_product_attention": _attention,
     "multi_head_attention_forward": _multi_head_attention,
     "add": _plus_identity,

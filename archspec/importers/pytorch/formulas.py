@@ -117,7 +117,7 @@ def _rewritten(term: Term, change: Callable[[Term], Term]) -> Term:
 
 def _finish(run: list[TracedOp], terms: Mapping[TracedOp, Term]) -> None:
     inputs = list(dict.fromkeys(source for step in run for source in step.inputs if source not in run))
-    operands = ["x", "y", "z"][: len(inputs)] if len(inputs) < 4 else [f"x{place}" for place in range(len(inputs))]
+    operands = list("xyzuvw"[: len(inputs)]) if len(inputs) < 7 else [f"x{place}" for place in range(len(inputs))]
     uses = {(step, name): tensor for step in run for name, tensor in step.tensors.items()}
     tensors, weights = _weights(uses, operands)
     known: dict[TracedOp, Term] = {source: Name(name) for source, name in zip(inputs, operands, strict=True)}
@@ -134,6 +134,8 @@ def _finish(run: list[TracedOp], terms: Mapping[TracedOp, Term]) -> None:
     *lets, (_, result) = _with_lets(parts, {*operands, *tensors}) or [("", known[last])]
     op = Formula.model_construct(result=result, let=tuple(lets), operands=tuple(operands))
     roles = weight_uses(op)
+    if any(isinstance(term, Einsum) for term in parts):
+        roles |= {name: "kernel" for name, tensor in tensors.items() if len(tensor.shape) > 1}
     trained = tuple(Weight(name, tensor.shape, _start(tensor, roles[name])) for name, tensor in tensors.items())
     last.op, last.inputs, last.tensors = op.model_copy(update={"trained": trained}), tuple(inputs), tensors
 

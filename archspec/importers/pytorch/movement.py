@@ -33,6 +33,8 @@ from archspec.ops.joins import Concat
 from archspec.ops.normalization import Scale
 from archspec.ops.reshaping import Crop, Pad, Slice
 
+_MOST_INDEXES = 8
+
 
 def reshape(builder: Builder, view: View, sizes: Sequence[Size]) -> View:
     view = replace(view, dims=(flat(view.dims),), calls=builder.calls).coalesced()
@@ -64,7 +66,9 @@ def permutation(call: TorchCall) -> list[int]:
 def _expand(builder: Builder, input: View, *_: object, **__: object) -> View:
     sizes = builder.outputs[0]
     dims = ((),) * (len(sizes) - len(input.dims)) + input.dims
-    return replace(input, dims=tuple(group or group_of(size) for group, size in zip(dims, sizes, strict=True)))
+    batch = {} if input.batch in flat(dims) else {input.batch.size: (input.batch,)}  # For a weight that was spread.
+    pairs = zip(dims, sizes, strict=True)
+    return replace(input, dims=tuple(group or batch.pop(size, None) or group_of(size) for group, size in pairs))
 
 
 def _narrow(builder: Builder, view: View, dim: int, start: Size, stop: Size, stride: int = 1) -> View:
@@ -90,6 +94,8 @@ def _narrow(builder: Builder, view: View, dim: int, start: Size, stop: Size, str
         op = Crop.model_validate({"like": LIKE, "keep": keep, "dim": place})
         return view.holding(builder.add(op, source, sizes=list(map(size_of, view.stored))))
     low, high = _bound(start, whole), _bound(stop, whole)
+    if place and stride == 1 and not whole.varies:  # From the nearer end, so that like slices of other maps are equal.
+        low, high = (end - whole.first if end and 2 * end > whole.first else end for end in (low, high))
     if stride == 1:
         return view.holding(builder.add(Slice(start=low or 0, stop=high, dim=place), source))
     cuts = (*[terms.Cut()] * place, terms.Cut(low or None, high, stride))
@@ -121,6 +127,12 @@ def _select(builder: Builder, input: View, dim: int, index: int | Size) -> View:
 
 def _getitem(builder: Builder, input: View, key: Any) -> View:
     keys = list(key) if isinstance(key, tuple) else [key]
+    lists = [place for place, key in enumerate(keys) if isinstance(key, list) and set(map(type, key)) == {int}]
+    if len(lists) == 1 and len(keys[lists[0]]) <= _MOST_INDEXES and int not in map(type, keys):  # As from BGR to RGB.
+        [place] = lists
+        cuts = [(*keys[:place], slice(at, at + 1 or None), *keys[place + 1 :]) for at in keys[place]]
+        dim = place - len(keys) if ... in keys[:place] else place
+        return _concat(builder, [_getitem(builder, input, cut) for cut in cuts], dim)
     if not all(key is None or key is ... or type(key) in (int, Size, slice) for key in keys):
         raise UnsupportedError("with indexes")
     view, dim = input, 0
@@ -180,7 +192,10 @@ def _concat(builder: Builder, tensors: Sequence[View | Value | Tensor], dim: int
         step = builder.add(Concat(), *steps)
     else:
         step = builder.formula(terms.Concat(tuple(operands), place), steps, with_own(joined), **weights.tensors)
-    return View(step, lead.batch, with_own(joined), (*lead.dims[:dim], joined, *lead.dims[dim + 1 :]))
+    result = View(step, lead.batch, with_own(joined), (*lead.dims[:dim], joined, *lead.dims[dim + 1 :]))
+    if len(views) == len(parts) == result.shape[dim]:
+        builder.stacks[result, dim] = views
+    return result
 
 
 def _concat_layout(view: View, dim: int) -> tuple[Layout, int]:

@@ -12,6 +12,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 from archspec.graph.graph import Graph, Node
+from archspec.importers.blocks import RelativeBias
 from archspec.importers.pytorch.formulas import weight_uses
 from archspec.importers.trace import ModelTensor, Trace, TracedOp, needed_for
 from archspec.ops.base import Op, Shape
@@ -58,6 +59,8 @@ class _Item:
     @property
     def uses(self) -> dict[str, str]:
         """For a scale or formula, what each weight does; nothing for a layer."""
+        if isinstance(self.op, RelativeBias):
+            return dict.fromkeys(self.tensors, "bias")
         uses = weight_uses(self.op) if isinstance(self.op, Formula) else {"weight": "gain", "bias": "bias"}
         return {name: uses[name] for name in self.tensors} if isinstance(self.op, Formula | Scale) else {}
 

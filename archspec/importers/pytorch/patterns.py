@@ -13,7 +13,7 @@ def rearrangement(before: Layout, after: Layout, like: str | None = None) -> Op 
     """None if, without `like`, the sizes could not be told at another input size."""
     before, after = _joined(before, after)
     if flat(before) == flat(after):
-        if len(after) == 1:
+        if len(after) == 1 and not size_of(after[0]).varies:  # It fixes the input's size.
             return Flatten()
         if len(before) == 1 and not size_of(before[0]).varies:
             return Reshape(shape=tuple(size_of(group).first for group in after))
@@ -64,7 +64,11 @@ def _names(before: Layout, after: Layout) -> Iterator[tuple[Axis, str]]:
     rest = [axis for axis in flat(before) if axis not in (*channels, *groups)]
     positions = [axis for axis in rest if axis.size.varies]
     if not positions:
-        inner = {axis for group in spatial for axis in group[1:]} | set(() if apart else fixed)
+        # Between a map and its windows, the map is the squarer side.
+        sides = [side[1:] for side in (before, after)]
+        squarer = min(sides, key=lambda side: max((size_of(group).first for group in side), default=0))
+        cut = squarer if len(sides[0]) == len(sides[1]) else spatial
+        inner = {axis for group in cut for axis in group[1:]} | set(() if apart else fixed)
         positions = rest if len(rest) < 3 else [axis for axis in rest if axis not in inner]
     usual = iter({1: "n", 2: "hw", 3: "dhw"}.get(len(positions), "ijklmnobtxyz"))
     windows = (f"{letter}{number or ''}" for number in itertools.count() for letter in "pqrsuv")

@@ -1,6 +1,5 @@
 """Runs a model once on tensors without data, and records each torch function that it calls."""
 
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -14,14 +13,12 @@ from archspec.importers.pytorch.decompositions import DECOMPOSITIONS
 from archspec.importers.pytorch.modules import known_op
 from archspec.importers.pytorch.recording import (
     BATCH,
-    COPIES,
-    EXPANDS,
-    RESHAPES,
     Recording,
     TorchCall,
     Value,
     leading_to,
     replaced,
+    spread_weights,
 )
 from archspec.importers.pytorch.running import (
     borrowed,
@@ -65,35 +62,8 @@ def record(model: nn.Module, inputs: Mapping[str, Shape], training: bool) -> Rec
         raise ArchspecError("the model returns a tensor that does not come from its input through torch functions")
     needed = leading_to(value for _, value in results)
     calls = [call for call in recorder.made if call in needed]
-    _spread_weights(calls)
+    spread_weights(calls)
     return Recording(values, calls, results, recorder.calls[0], recorder.ports)
-
-
-def _spread_weights(calls: list[TorchCall]) -> None:
-    """A weight that is copied for each sample, as a learned query is, counts as coming from the input from there on.
-
-    That is not needed where one sum or concatenation takes it in, as a class token's mostly does.
-    """
-    readers = defaultdict(list)
-    for call in calls:
-        for value in call.inputs:
-            readers[value].append(call)
-
-    def uses(value: Value) -> list[str]:
-        moves = (call.name in RESHAPES | COPIES and uses(call.outputs[0]) for call in readers[value])
-        return [name for call, later in zip(readers[value], moves, strict=True) for name in later or [call.name]]
-
-    for call in calls:
-        result = call.outputs[0]
-        copied = (
-            call.name in EXPANDS
-            and result.shape[:1] == (BATCH,)
-            and call.inputs[0].shape[-len(result.shape) :] != result.shape
-        )
-        if copied and not result.from_input and uses(result) not in (["cat"], ["add"]):
-            call.name = "spread"
-        for value in call.outputs:
-            value.from_input = call.name == "spread" or any(source.from_input for source in call.inputs)
 
 
 class _Recorder(TorchFunctionMode):
@@ -201,7 +171,7 @@ class _Recorder(TorchFunctionMode):
             raise ArchspecError(f"{place} changes its weights as it runs, which a spec cannot do")
         if name in _READS:
             raise ArchspecError(f"{place} decides by the values in a tensor, which a spec cannot do")
-        if name in _LOOKUPS and isinstance(value, Value):
+        if name in _LOOKUPS and isinstance(value, Value) and value.from_input:
             raise ArchspecError(f"{place} uses {name}, which a spec cannot say: its tensors hold numbers, not indexes")
 
     def _refusal(self, name: str) -> str:

@@ -1,5 +1,6 @@
 """The torch functions that one run of a model calls, as a graph."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,13 +10,14 @@ from torch import Tensor
 from archspec.importers.trace import ModuleCall
 from archspec.ops.base import Shape
 
-BATCH = 2  # More than one sample, so that mixing samples shows; and prime, so that no reshape can split it.
+BATCH = 23  # A size that models rarely have of their own; and prime, so that no reshape can split it.
 
 # The functions that only move values.
 RESHAPES = {"view", "view_as", "reshape", "reshape_as", "flatten", "unflatten", "squeeze", "unsqueeze", "ravel"}
 COPIES = {"contiguous", "clone", "to", "float", "double", "type", "type_as", "cpu"}
 PERMUTES = {"permute", "transpose", "swapaxes", "swapdims", "movedim", "moveaxis", "t", "T", "mT"}
 EXPANDS = {"expand", "expand_as", "broadcast_to"}
+SPREAD, RESIZED = "expand on weights", "interpolate on weights"  # These make a weight a tensor of each sample.
 
 
 @dataclass(eq=False, repr=False)
@@ -67,6 +69,35 @@ def leading_to(values: Iterable[Value]) -> set[TorchCall]:
             found.add(call)
             pending += call.inputs
     return found
+
+
+def spread_weights(calls: list[TorchCall]) -> None:
+    """A weight that is resized, tiled, or copied for each sample counts as coming from the input from there on.
+
+    That is not needed where one sum or concatenation takes the copies in, as a class token's mostly does.
+    """
+    readers = defaultdict(list)
+    for call in calls:
+        for value in call.inputs:
+            readers[value].append(call)
+
+    def uses(value: Value) -> list[str]:
+        moves = (call.name in RESHAPES | COPIES and uses(call.outputs[0]) for call in readers[value])
+        return [name for call, later in zip(readers[value], moves, strict=True) for name in later or [call.name]]
+
+    for call in calls:
+        result, from_input = call.outputs[0], any(source.from_input for source in call.inputs)
+        if call.name in EXPANDS and not from_input:
+            before = ((1,) * len(result.shape) + call.inputs[0].shape)[-len(result.shape) :]
+            copies = {size: place for place, size in enumerate(result.shape) if size > before[place]}
+            # `repeat` gives each dimension an outer one for its copies.
+            tiled = call.decomposed and any(before[place + 1 :][:1] > (1,) for place in copies.values())
+            if uses(result) not in (["cat"], ["add"]) if BATCH in copies else tiled and uses(result) == ["add"]:
+                call.name = SPREAD
+        elif call.name == "interpolate" and not from_input and result.shape[0] == 1:
+            call.name = RESIZED
+        for value in call.outputs:
+            value.from_input = from_input or call.name in (SPREAD, RESIZED)
 
 
 def replaced(value: Any, kind: Any, change: Callable[[Any], object]) -> Any:

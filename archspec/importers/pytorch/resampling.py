@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from archspec.importers.pytorch.arithmetic import reduce
+from archspec.importers.pytorch.arithmetic import reduce, spread
 from archspec.importers.pytorch.builder import LIKE, Builder, Translation
+from archspec.importers.pytorch.recording import RESIZED, Value
 from archspec.importers.pytorch.views import Size, View, without
 from archspec.importers.trace import ModelTensor, TracedOp, UnsupportedError
 from archspec.ops import OPS
@@ -198,6 +199,13 @@ def _interpolate(
     return View.of(builder.add(Upsample(like=LIKE, **fields), builder.exactly(input), sizes=sizes))
 
 
+def _resized_weight(builder: Builder, input: Value, *args: Any, **kwargs: Any) -> View:
+    """A table of positions that is fitted to the input. The model's tensor has one sample, which is broadcast."""
+    view = spread(builder, input, list(map(Size.of, input.shape)), 1)
+    view = _interpolate(builder, replace(view, dims=((view.batch,), *view.dims[1:])), *args, **kwargs)
+    return replace(view, dims=((), *view.dims[1:]))
+
+
 _BY_RANK: dict[str, Translation] = {
     "max_pool": _max_pool,
     "avg_pool": _avg_pool,
@@ -208,4 +216,5 @@ RESAMPLINGS: dict[str, Translation] = {
     **{f"{name}{rank}d": translation for name, translation in _BY_RANK.items() for rank in (1, 2, 3)},
     "avg_pool": lambda builder, input, op: on_maps(builder, op, input),
     "interpolate": _interpolate,
+    RESIZED: _resized_weight,
 }

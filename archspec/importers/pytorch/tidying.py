@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import replace
 
+from archspec.importers.pytorch.builder import LIKE
 from archspec.importers.pytorch.formulas import fuse_formulas
 from archspec.importers.trace import ModuleCall, Trace, TracedOp, needed_for, readers
 from archspec.ops.activations import DropPath
 from archspec.ops.formula import Formula
-from archspec.ops.joins import Add, Multiply
+from archspec.ops.joins import Add, Join, Multiply
 from archspec.ops.normalization import Scale
 from archspec.ops.rearranging import Rearrange
 from archspec.ops.reshaping import Crop, Flatten, Pad, Reshape, Upsample
@@ -15,7 +16,7 @@ from archspec.ops.weighted import Conv, Linear
 
 
 def tidied(trace: Trace) -> Trace:
-    trace = _pruned(_merged(_pruned(trace)))
+    trace = _pruned(_merged(_with_crops(_pruned(trace))))
     fuse_formulas(trace)
     trace = _pruned(trace)
     _lend_sizes(trace.steps)
@@ -25,6 +26,31 @@ def tidied(trace: Trace) -> Trace:
 def _pruned(trace: Trace) -> Trace:
     needed = needed_for(result.step for result in trace.results) | set(trace.inputs.values())
     return replace(trace, steps=[step for step in trace.steps if step in needed])
+
+
+def _with_crops(trace: Trace) -> Trace:
+    """A U-Net pads a map by what a pool has dropped from its skip. That is one more of everything, cut to that size."""
+    read_by = readers(trace.steps, trace.results)
+    pads = [
+        step
+        for step in trace.steps
+        if isinstance(step.op, Pad) and step.op.mode == "constant" and not step.fill
+        if set(step.op.margins(step.shape)) <= {(0, 0), (0, 1)}
+        if all(
+            0 <= after - size <= 1 for size, after in zip(step.inputs[0].second_shape, step.second_shape, strict=True)
+        )
+        if all(isinstance(getattr(reader, "op", None), Join) for reader in read_by[step])
+    ]
+    if not any(step.refusal for step in pads):
+        return trace
+    steps = list(trace.steps)
+    for step in pads:
+        source = step.inputs[0]
+        first, second = ((shape[0], *(size + 1 for size in shape[1:])) for shape in (source.shape, source.second_shape))
+        larger = replace(step, op=Pad(amount=((0, 1),) * len(first[1:])), shape=first, second_shape=second, refusal="")
+        step.op, step.inputs, step.refusal = Crop(like=LIKE, keep="first"), (larger,), ""
+        steps.insert(steps.index(step), larger)
+    return replace(trace, steps=steps)
 
 
 def _merged(trace: Trace) -> Trace:

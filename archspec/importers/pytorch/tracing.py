@@ -34,13 +34,13 @@ def trace_model(model: nn.Module, inputs: Mapping[str, Shape], training: bool = 
             continue
         if any(value.shape[:1] != (BATCH,) for _, value in second.results):  # As after `view(-1, 400)`.
             continue
-        trace = replace(trace, second_inputs=tuple(shapes.values()))
-        if alike(recording, second):
-            general = tidied(translate(recording, second))
-            if not general.refused:
-                trace = replace(general, second_inputs=trace.second_inputs)
-                break
-            trace = replace(trace, frozen=f"{general.refused[0]} uses {general.refused[0].refusal}")
+        trace = replace(trace, second_inputs=trace.second_inputs or tuple(shapes.values()))
+        general = tidied(translate(recording, second)) if alike(recording, second) else None
+        if general and not general.refused:
+            trace = replace(general, second_inputs=trace.second_inputs, frozen=trace.frozen)
+            break
+        reason = f"{general.refused[0]} uses {general.refused[0].refusal}" if general else "it takes other steps there"
+        trace = replace(trace, frozen=trace.frozen or reason)
     results = [
         replace(each, training_only=work not in always) for each, work in zip(trace.results, trained, strict=True)
     ]

@@ -10,12 +10,13 @@ from torch import Tensor
 
 from archspec.importers.pytorch.activations import ACTIVATIONS
 from archspec.importers.pytorch.arithmetic import ARITHMETIC
+from archspec.importers.pytorch.attention import find_attention
 from archspec.importers.pytorch.builder import Builder
 from archspec.importers.pytorch.functions import FUNCTIONS
 from archspec.importers.pytorch.layers import LAYERS
 from archspec.importers.pytorch.movement import MOVEMENTS, permutation
-from archspec.importers.pytorch.products import PRODUCTS, translate_product
-from archspec.importers.pytorch.recording import BATCH, PERMUTES, Recording, TorchCall, Value, replaced
+from archspec.importers.pytorch.products import PRODUCTS, product_of, translate_product
+from archspec.importers.pytorch.recording import BATCH, PERMUTES, RESIZED, SPREAD, Recording, TorchCall, Value, replaced
 from archspec.importers.pytorch.resampling import RESAMPLINGS
 from archspec.importers.pytorch.views import Size, View, sizes_of
 from archspec.importers.pytorch.weights import uniform_value
@@ -24,7 +25,7 @@ from archspec.ops.base import OpError
 from archspec.ops.joins import Input
 
 TRANSLATIONS = MOVEMENTS | ARITHMETIC | LAYERS | RESAMPLINGS | ACTIVATIONS
-_TAKE_SIZES = {*MOVEMENTS, *FUNCTIONS, *RESAMPLINGS, "spread"}  # Their arguments may follow the input's size.
+_TAKE_SIZES = {*MOVEMENTS, *FUNCTIONS, *RESAMPLINGS, SPREAD}  # Their arguments may follow the input's size.
 _FOLLOWS_SIZE = "with an argument that it works out from the input's size"
 
 
@@ -119,14 +120,15 @@ class _Translator:
         if not any(math.prod(output.shape) for output in call.outputs):
             raise UnsupportedError("to make an empty tensor")
         if name in PRODUCTS:
-            return [translate_product(builder, call, lambda call: self._arguments(call)[0])]
+            attention = find_attention(builder, call, lambda call: self._arguments(call)[0])
+            return [attention or translate_product(builder, name, product_of(name, self._arguments(call)[0]))]
         args, kwargs = self._arguments(call)
         first = args[0] if args else kwargs.get("input")
         if name in PERMUTES and isinstance(first, View):
             return [replace(first, dims=tuple(first.dims[dim] for dim in permutation(call)), calls=call.calls)]
         if name not in TRANSLATIONS:
             raise UnsupportedError
-        if name not in (*FUNCTIONS, "spread") and not isinstance(first, View | list | tuple):
+        if name not in (*FUNCTIONS, SPREAD, RESIZED) and not isinstance(first, View | list | tuple):
             raise UnsupportedError("with weights that are computed")
         if name not in _TAKE_SIZES:
             replaced((args, kwargs), Size, _refuse_size)

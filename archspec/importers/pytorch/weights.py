@@ -6,6 +6,7 @@ To know which of a parameter's values stands where, each function that moved the
 import itertools
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import torch
@@ -19,6 +20,7 @@ from archspec.ops.base import Shape
 from archspec.ops.formula.terms import Concat, Constant, Cut, Index, Name, Reduce, Term
 
 _PICKS = {"getitem", "select", "narrow", "unbind", "chunk", "split", "split_with_sizes", "index_select", "flip"}
+_PICKS |= {"embedding"}  # Of fixed positions.
 _MOVES = COPIES | EXPANDS | PERMUTES | RESHAPES | _PICKS
 _COMPUTED = "with weights that are computed or fixed"
 _LONGEST_ROW = 16  # Up to here, as for the shares in a weighted sum, a vector is computed whole and then indexed.
@@ -39,18 +41,18 @@ def fixed_term(tensor: Tensor) -> Constant:
     return Constant(int(value) if value.is_integer() else value)
 
 
-def _numbering(shape: Shape) -> Tensor:
+def numbering(shape: Shape) -> Tensor:
     return torch.arange(math.prod(shape), device="cpu").view(shape)
 
 
-def _origin(value: Value, index: Tensor) -> tuple[Value, Tensor]:
+def origin(value: Value, index: Tensor) -> tuple[Value, Tensor]:
     """Follows values, given by their numbers, back through the functions that only moved them."""
     while (call := value.call) is not None and call.name in _MOVES and not call.refusal and len(call.inputs) == 1:
         source = call.inputs[0]
         if call.name in EXPANDS:
-            index = _numbering(source.shape).expand(value.shape).flatten()[index]
+            index = numbering(source.shape).expand(value.shape).flatten()[index]
         elif call.name not in COPIES | RESHAPES:
-            index = _run(value, {source: _numbering(source.shape)}).flatten()[index]
+            index = _run(value, {source: numbering(source.shape)}).flatten()[index]
         value = source
     return value, index
 
@@ -89,8 +91,8 @@ def model_tensor(value: object) -> ModelTensor:
     if isinstance(value, Value) and value.parameter is not None:
         return ModelTensor(value.parameter, name=value.name)
     if isinstance(value, Value):
-        source, index = _origin(value, _numbering(value.shape))
-        if source.parameter is not None and _is_distinct(index):
+        source, index = origin(value, numbering(value.shape))
+        if source.parameter is not None and is_distinct(index):
             return ModelTensor(source.parameter, index, source.name)
     raise UnsupportedError(_COMPUTED)
 
@@ -99,7 +101,7 @@ def model_tensors(**values: object) -> dict[str, ModelTensor]:
     return {name: model_tensor(value) for name, value in values.items() if value is not None}
 
 
-def _is_distinct(index: Tensor) -> bool:
+def is_distinct(index: Tensor) -> bool:
     return int(index.flatten().bincount().max()) == 1
 
 
@@ -111,13 +113,13 @@ class Standardized(NamedTuple):
 
 def standardized(value: Value) -> Standardized | None:
     """What a convolution's filters are made from, if each is given a mean of 0 and a variance of 1."""
-    source, index = _origin(value, _numbering(value.shape))
-    call, whole = source.call, _numbering(value.shape)
+    source, index = origin(value, numbering(value.shape))
+    call, whole = source.call, numbering(value.shape)
     if call is None or not torch.equal(index, whole):
         return None
     if call.name == "batch_norm":  # As timm does it.
         rows, gain = call.args[0], call.argument(3, "weight")
-        weight, index = _origin(rows, whole)
+        weight, index = origin(rows, whole)
         plain = call.args[1] is None and call.argument(4, "bias") is None and not isinstance(gain, Tensor)
         fits = plain and rows.shape[:2] == (1, value.shape[0]) and weight.parameter is not None
         return Standardized(weight, call.argument(7, "eps", 1e-5), gain) if fits and torch.equal(index, whole) else None
@@ -142,7 +144,7 @@ def _by_axis(values: Tensor, dims: Layout) -> Tensor:
 
 def varying_axes(value: Value, dims: Layout) -> set[Axis]:
     """The axes along which a weight that broadcasts against `dims` has different values."""
-    values = collapsed(_by_axis(_numbering(value.shape) if value.call is None else _run(value, {}), dims))
+    values = collapsed(_by_axis(numbering(value.shape) if value.call is None else _run(value, {}), dims))
     axes = {axis for axis, size in zip(flat(dims), values.shape, strict=True) if size > 1}
     if any(axis.size.varies for axis in axes):
         raise UnsupportedError("with a weight that it fits to the input's size")
@@ -157,7 +159,7 @@ class WeightTerms:
 
     def laid_out(self, value: Value, dims: Layout, layout: Layout, axes: Iterable[Axis]) -> Term:
         """A weight that broadcasts against `dims`, grouped as `layout`, in which it varies along `axes`."""
-        index, own, present = _by_axis(_numbering(value.shape), dims), flat(dims), set(axes)
+        index, own, present = _by_axis(numbering(value.shape), dims), flat(dims), set(axes)
         index = index[tuple(slice(None) if axis in present else 0 for axis in own)]
         order = [axis for axis in own if axis in present]
         index = index.permute([order.index(axis) for axis in flat(layout) if axis in present])
@@ -170,54 +172,61 @@ class WeightTerms:
         return self.laid_out(value, dims, layout, flat(layout))
 
     def _term(self, value: Value, index: Tensor) -> Term:
-        value, index = _origin(value, index)
-        index, call = collapsed(index), value.call
+        value, places = origin(value, index)
+        index, call = collapsed(places), value.call
         if call is None:
             return self._parameter(value, index)
         if index.numel() == 1 and len(value.shape) == 1 and 1 < value.shape[0] <= _LONGEST_ROW:
-            return Index((self._term(value, _numbering(value.shape)),), (Cut(int(index), int(index) + 1),))
-        if call.name == "softmax" and len(value.shape) == 1 and torch.equal(index, _numbering(value.shape)):
-            return Reduce("softmax", (self._term(call.inputs[0], index),), (0,))
+            with suppress(UnsupportedError):
+                return Index((self._term(value, numbering(value.shape)),), (Cut(int(index), int(index) + 1),))
         if call.name in FUNCTIONS and not call.refusal:
 
             def operand(source: Value | Tensor) -> Term:
                 if isinstance(source, Tensor):
                     return fixed_term(source)
-                return self._term(source, _numbering(source.shape).expand(value.shape).flatten()[index])
+                return self._term(source, numbering(source.shape).expand(value.shape).flatten()[places])
 
             args, kwargs = replaced((call.args, call.kwargs), Value | Tensor, operand)
             return FUNCTIONS[call.name](*args, **kwargs)
-        if call.name in REDUCTIONS and index.numel() == 1 and value is call.outputs[0]:
-            return self._reduced(call.name, call.args, call.kwargs, int(index))
-        if call.name == "cat" and len(value.shape) == 1 and torch.equal(index.flatten(), _numbering(value.shape)):
+        if call.name in REDUCTIONS and value is call.outputs[0]:
+            return self._reduced(call.name, call.args, call.kwargs, places)
+        if call.name == "cat" and len(value.shape) == 1 and torch.equal(index.flatten(), numbering(value.shape)):
             return self._joined(call.args[0], index)
         raise UnsupportedError(f"with weights that {call.refusal or call.name} has computed")
 
     def _parameter(self, value: Value, index: Tensor) -> Term:
         assert value.parameter is not None
-        if not _is_distinct(index):
+        if not is_distinct(index):
             raise UnsupportedError("with weights that it looks up in a table")
         name = f"w{next(_serial)}"
         self.tensors[name] = ModelTensor(value.parameter, index.contiguous(), value.name)
         return Name(name)
 
-    def _reduced(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], place: int) -> Term:
-        """One value of a reduction, made from a row of values that lie along the first axis."""
+    def _reduced(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], places: Tensor) -> Term:
+        """Each value comes from a row. Rows lie where `places` has room, or a single one along the first axis."""
         source = args[0]
         dims, _, correction = reduction(name, len(source.shape), *args[1:], **kwargs)
-        if correction:
-            raise UnsupportedError(_COMPUTED)
         count = math.prod(source.shape[dim] for dim in dims)
-        rows = _numbering(source.shape).movedim(dims, list(range(-len(dims), 0))).reshape(-1, count)
+        rows = numbering(source.shape).movedim(dims, list(range(-len(dims), 0))).reshape(-1, count)
+        row = collapsed(rows.flatten().argsort()[places] // count if name == "softmax" else places)
+        axes = tuple(axis for axis, size in enumerate(places.shape) if size > row.shape[axis])
+        if not correction and axes and math.prod(places.shape[axis] for axis in axes) == count:
+            along = numbering(tuple(size if axis in axes else 1 for axis, size in enumerate(places.shape)))
+            return Reduce(
+                REDUCTIONS[name], (self._term(source, places if name == "softmax" else rows[row, along]),), axes
+            )
+        if correction or row.numel() > 1 or (name == "softmax" and collapsed(places).numel() > 1):
+            raise UnsupportedError(f"with weights that {name} has computed")
+        term = Reduce(REDUCTIONS[name], (self._term(source, rows[int(row)]),), (0,))
         if name != "softmax":
-            return Reduce(REDUCTIONS[name], (self._term(source, rows[place]),), (0,))
-        row, column = (rows == place).nonzero()[0].tolist()
-        return Index((Reduce(name, (self._term(source, rows[row]),), (0,)),), (Cut(column, column + 1),))
+            return term
+        column = rows[int(row)].tolist().index(int(collapsed(places)))
+        return Index((term,), (Cut(column, column + 1),))
 
     def _joined(self, parts: list[Value | Tensor], index: Tensor) -> Term:
         """Vectors in a row, as the biases of query and value with zeros for the key."""
         shape = [-1 if size > 1 else 1 for size in index.shape]
-        own = {part: self._term(part, _numbering(part.shape).view(shape)) for part in parts if isinstance(part, Value)}
+        own = {part: self._term(part, numbering(part.shape).view(shape)) for part in parts if isinstance(part, Value)}
         joined = []
         for part in parts:
             like = part if isinstance(part, Value) else next((each for each in own if each.shape == part.shape), None)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
+from archspec.importers.blocks import RelativeAttention, RelativeBias
 from archspec.importers.recovery.text import flow_text
 from archspec.importers.recovery.tree import Pass, SpecLayer, Value
 from archspec.importers.trace import Trace, TracedOp
@@ -29,6 +30,10 @@ STANDARD: dict[str, dict[str, Value | None]] = {
     "feed_forward": {"expansion": 4, "act": "gelu"},
     "pixel_shuffle": {"scale": None},
     "pixel_unshuffle": {"scale": None},
+    **{
+        block.key: {name: None if field.is_required() else field.default for name, field in block.model_fields.items()}
+        for block in (RelativeBias, RelativeAttention)
+    },
 }
 
 # Fields that a network tends to set once for all its layers, and so belong in `defaults`.

@@ -61,6 +61,7 @@ def _gather(join: SpecLayer, sequence: list[SpecLayer], uses: Counter[TracedOp],
     blocked = join.key == "concat" and sum(uses[step] > 1 for step in join.reads) > 2
     # The same goes for the levels of a U-Net, and for modules that hand several tensors on.
     one_by_one = join.key == "bundle" and not join.form
+    picked = {step.inputs[0] for step in join.reads if step.op is not None and step.op.key == "pick"}
     skips = u_shaped and join.key != "head" and any(uses[step] > 1 for step in join.reads)
     left = []
     for layer in reversed(sequence):
@@ -68,7 +69,8 @@ def _gather(join: SpecLayer, sequence: list[SpecLayer], uses: Counter[TracedOp],
         if place is not None and (layer.key == "head" or layer.depth() >= _DEEPEST):
             place = None
         lower = layer.gives.shape[0] and 1 < _area(layer.gives) < max(map(_area, join.reads))
-        if (skips and lower) or (one_by_one and layer.key == "module" and not layer.reads[0].shape[0]):
+        takes_other = layer.key == "module" and not layer.reads[0].shape[0] and layer.reads[0] not in picked
+        if (skips and lower) or (one_by_one and takes_other):
             place = None
         if layer.weights:
             blocked = blocked or place is None or not _in_order(place, visited, ordered)

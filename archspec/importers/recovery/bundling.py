@@ -78,9 +78,9 @@ class _Bundler:
         self.steps = steps
         self.read_by: dict[TracedOp, list[TracedOp]] = readers(steps, [])  # type: ignore[assignment]
         self.members: dict[ModuleCall, list[TracedOp]] = defaultdict(list)
-        self.closing: dict[TracedOp, list[TracedOp]] = defaultdict(
-            list
-        )  # The bundles that follow a module's last step.
+        # The bundles that follow a module's last step, and the one that the last module was given.
+        self.closing: dict[TracedOp, list[TracedOp]] = defaultdict(list)
+        self.latest: TracedOp | None = None
         for step in steps:
             for call in step.calls[1:]:
                 self.members[call].append(step)
@@ -116,17 +116,32 @@ class _Bundler:
         """`ports` are the module's arguments and results, whose order the members keep."""
 
         def place(step: TracedOp) -> int:
-            while isinstance(step.op, Pick):
-                step = step.inputs[0].inputs[step.op.member]
-            return ports.index(step) if step in ports else len(ports)
+            return ports.index(_picked(step)) if _picked(step) in ports else len(ports)
 
         (taken, given), last = self._ends(call), self.members[call][-1]
         path = last.calls[: last.calls.index(call) + 1]
         if taken[1:]:
-            self._pick(self._add(Bundle(), sorted(taken, key=place), path[:-1]), path, inside=True)
+            members = [self._handed_on(each, taken, path) for each in sorted(taken, key=place)]
+            self.latest = self._add(Bundle(), members, path[:-1])
+            self._pick(self.latest, path, inside=True)
         if given[1:]:
             self.closing[given[-1]].insert(0, bundle := self._add(Bundle(), sorted(given, key=place), path))
             self._pick(bundle, path, inside=False)
+
+    def _handed_on(self, member: TracedOp, taken: list[TracedOp], path: tuple[ModuleCall, ...]) -> TracedOp:
+        """In a row of cells that each read the two before, the older is picked from what the last cell was given."""
+        earlier = list(map(_picked, self.latest.inputs)) if self.latest and self.latest.calls == path[:-1] else []
+        if self.latest is None or member not in earlier or len(set(taken) - set(earlier)) != 1:
+            return member
+        pick = self._add(Pick(member=earlier.index(member)), [self.latest], path[:-1])
+        for reader in [each for each in self.read_by[member] if path[-1] in each.calls]:
+            self._rewire(reader, member, pick)
+        return pick
+
+    def _rewire(self, reader: TracedOp, old: TracedOp, new: TracedOp) -> None:
+        reader.inputs = tuple(new if each is old else each for each in reader.inputs)
+        self.read_by[old].remove(reader)
+        self.read_by[new].append(reader)
 
     def _add(self, op: Op, inputs: Sequence[TracedOp], calls: tuple[ModuleCall, ...]) -> TracedOp:
         step = TracedOp(
@@ -151,9 +166,13 @@ class _Bundler:
                 key = (reader.calls[len(calls) :][:1] or reader) if own else None
                 if key not in picks:
                     picks[key] = self._add(Pick(member=member), [bundle], calls)
-                reader.inputs = tuple(picks[key] if each is source else each for each in reader.inputs)
-                self.read_by[source].remove(reader)
-                self.read_by[picks[key]].append(reader)
+                self._rewire(reader, source, picks[key])
+
+
+def _picked(step: TracedOp) -> TracedOp:
+    while isinstance(step.op, Pick):
+        step = step.inputs[0].inputs[step.op.member]
+    return step
 
 
 def _as_given(step: TracedOp) -> TracedOp:

@@ -17,10 +17,12 @@ from archspec.importers.recovery.text import value_text
 from archspec.importers.recovery.tree import JOINS, SpecLayer, Value
 from archspec.ops import OPS
 
+_FEW = 16
 _WIDTHS = ("out", "start", "stop", "num_parameters", "hidden", "width")
 # What to call a param that stands for a part of a field.
 _PARTS = {
     r"sizes\.g\d*": "groups",
+    r"sizes\.[dhwn]": "side",
     r"sizes\..*": "window",
     r"number\..*": "factor",
     r".*\.init": "init",
@@ -186,7 +188,9 @@ class Composer:
             follows = (
                 sliced or word in ("num_parameters", "hidden", "width") or (depthwise and name in ("out", "groups"))
             )
-            relative = in_proportion(pairs, "$channels", 8) if follows and not block else None
+            # A few weights, such as the shares of a sum, are not one for each channel.
+            few = name.startswith("weights.") and any(size != whole and size in range(_FEW) for size, whole in pairs)
+            relative = in_proportion(pairs, "$channels", 8) if follows and not (block or few) else None
             family = block.families[name] if block else WIDTH if word in _WIDTHS and not positions else word
             arguments[name] = relative or self._argument(slot, place, name, word, family, defaults.get(name), lists)
         return arguments
@@ -225,7 +229,8 @@ class Composer:
         variable = self.parameters.variable(name)
         filler = next(value for values in series.values() for value in values if value is not None)
         filled = {use: tuple(filler if value is None else value for value in values) for use, values in series.items()}
-        lists[variable] = self.parameters.express(filled, f"{family} list", [f"{name}s"])
+        plural = f"{name}_list" if name.endswith("s") else f"{name}s"
+        lists[variable] = self.parameters.express(filled, f"{family} list", [plural])
         return f"${variable}"
 
 
@@ -259,7 +264,7 @@ def _with_shared_conditions(layers: list[Any]) -> list[Any]:
 def _rising_text(start: Value, step: Value) -> str:
     if isinstance(start, Fraction) and isinstance(step, Fraction) and step.numerator == (start / step).denominator == 1:
         return f"({start / step} + $i) / {step.denominator}" if start else f"$i / {step.denominator}"
-    return f"{value_text(start)} + $i * {value_text(step)}".removeprefix("0 + ")
+    return f"{value_text(start)} + $i * {value_text(step)}".removeprefix("0 + ").replace("* 1 / ", "/ ")
 
 
 def _any(series: Series) -> Value | None:

@@ -18,12 +18,9 @@ def with_loops(layers: list[Any], taken: set[str], u_shaped: bool) -> list[Any]:
     for layer in layers if u_shaped else ():  # The branches of each level would have other names.
         for key in {"add", "concat"}.intersection(layer if isinstance(layer, dict) else ()):
             layer[key] = list(layer[key].values()) if isinstance(layer[key], dict) else layer[key]
-    options = [(start, *found) for start in range(len(layers)) for found in _repeats(layers, start)]
+    options = sorted(option for start in range(len(layers)) for option in _repeats(layers, start))
     chosen: list[tuple[int, int, int]] = []
-    # The most lines saved first. Of equals, a way up starts at its first skip, and a way down as soon as it can.
-    for start, size, count, _ in sorted(
-        options, key=lambda each: (-each[1] * (each[2] - 1), each[0] * (-1) ** each[3])
-    ):
+    for _, start, size, count in options:
         if all(start + size * count <= at or at + length * times <= start for at, length, times in chosen):
             chosen.append((start, size, count))
     saved = 0
@@ -67,8 +64,8 @@ def _names(level: dict[Path, Any]) -> set[Path]:
     return {path for path in level if path[-1] == "name"}
 
 
-def _repeats(layers: list[Any], start: int) -> Iterator[tuple[int, int, bool]]:
-    """Each length of a level that repeats from here, with how often it does and whether it reads skips."""
+def _repeats(layers: list[Any], start: int) -> Iterator[tuple[tuple[int, ...], int, int, int]]:
+    """For each level that repeats from here: its rank, the best being the lowest; its start, length and count."""
     for size in range(1, _LONGEST_LEVEL + 1):
         levels = [_level(layers[start : start + size])]
         while start + (len(levels) + 1) * size <= len(layers):
@@ -77,7 +74,11 @@ def _repeats(layers: list[Any], start: int) -> Iterator[tuple[int, int, bool]]:
                 break
             levels.append(following)
         if len(levels) > 1 and size * len(levels) > 3 and not any("head" in path for path in levels[0]):
-            yield size, len(levels), any(path[-1] in _REFERENCES for path in _lists(levels) or {})
+            lists = _lists(levels) or {}
+            # Copies of one layer, then the most lines saved. A way up starts at its skip, and a way down early.
+            late = any(path[-1] in _REFERENCES for path in lists)
+            rank = size > 1 or bool(lists), size * (1 - len(levels)), "bundle" not in layers[start]
+            yield (*rank, -start if late else start), start, size, len(levels)
 
 
 def _looped(layers: list[Any], start: int, size: int, count: int, taken: set[str], u_shaped: bool) -> list[Any]:

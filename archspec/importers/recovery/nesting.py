@@ -11,13 +11,8 @@ from archspec.importers.recovery.idioms import rename_single, with_standard_bloc
 from archspec.importers.recovery.tree import JOINS, Pass, SpecLayer, Value, everything
 from archspec.importers.trace import ModuleCall, Result, Trace, TracedOp, readers
 
-_NAMELESS = (
-    "activation",
-    "regularization",
-    "shape",
-    "join",
-    "attention",
-)  # Their modules' names say no more than their keys.
+# Their modules' names say no more than their keys.
+_NAMELESS = ("activation", "regularization", "shape", "join", "attention", "pooling")
 
 
 def nest(

@@ -16,7 +16,7 @@ from archspec.importers.recovery.merging import Slot, templates
 from archspec.importers.recovery.nesting import nest
 from archspec.importers.recovery.parameters import Parameters
 from archspec.importers.recovery.references import assign_names, legal_name, link
-from archspec.importers.recovery.text import entry_lines
+from archspec.importers.recovery.text import entry_lines, flow_text
 from archspec.importers.recovery.tree import JOINS, Pass, SpecLayer, everything, walk
 from archspec.importers.trace import Result, Trace, needed_for
 from archspec.language.spec.syntax import CONSTRUCTS
@@ -129,6 +129,8 @@ class _Writer:
         uses = sorted(template.members, key=lambda use: use.order)
         parameters = Parameters(uses, in_block=True)
         layers = Composer(template, parameters, self.blocks, self.defaults).compose()
+        mentioned = re.findall(r"\$(\w+)", flow_text(layers))  # A later param may have made an earlier one needless.
+        parameters.found = {name: each for name, each in parameters.found.items() if name in mentioned}
         defaults = {name: parameter.default(len(uses)) for name, parameter in parameters.found.items()}
         # What a call must give comes first.
         defaults = dict(sorted(defaults.items(), key=lambda item: item[1] is not None))
@@ -144,7 +146,7 @@ class _Writer:
             use.key, use.passes, use.children = key, [Pass(arguments, use.reads[0].shape[0])], []
 
     def _block_name(self, kind: str) -> str:
-        kind = re.sub("NeXt|Net|Nest|ViT", lambda word: word[0].lower(), kind)
+        kind = re.sub("NeXt|Net|Nest|ViT", lambda word: word[0].lower(), kind).replace("ReLU", "Relu")
         words = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z\d])(?=[A-Z][a-z])", "_", kind).lower()
         name = legal_name(words or "block")
         ours = (*OPS, *CONSTRUCTS, *STANDARD, "module", "branch", "reuse")

@@ -112,6 +112,68 @@ blocks:
             - {dropout: $dropout, when: $dropout > 0}
             - {drop_path: $drop_path, when: $drop_path > 0}
 
+  relative_bias:
+    description: A learned bias for attention's scores, by head and by the offset between a query and a key.
+    params: {heads: required, window: required, mirrored: false, stride: 1, class_token: false}
+    layers:
+      - {name: zero, formula: "0 * mean(x, space)[0]"}
+      - flatten
+      - name: offsets
+        formula:
+          weights:
+            table:
+              shape:
+                - $heads
+                - $window[0] if $mirrored else 2 * $window[0] - 1
+                - $window[1] if $mirrored else 2 * $window[1] - 1
+              init: 0
+          result: table + x
+      - {pad: {amount: [["$window[0] - 1", 0], ["$window[1] - 1", 0]], mode: reflect}, when: $mirrored}
+      - for: {axis: [2, 1], side: ["$window[1]", "$window[0]"]}
+        concat:
+          for: {start: "range($side - 1, -1, -$stride)"}
+          layers: [slice: {start: $start, stop: $start + $side, dim: $axis}]
+      - rearrange: {pattern: (n g) h w -> g n (h w), sizes: {g: $heads}}
+      - name: class_token
+        when: $class_token
+        formula:
+          weights: {ends: {shape: [$heads, 3], init: 0}}
+          let: {row: "concat([ends[:, 0], ends[:, 1] + 0 * x[:, 0]], 2)", column: "ends[:, 2] + 0 * x[:, :, 0]"}
+          result: concat([row, concat([column, x], 2)], 1)
+
+  relative_attention:
+    description: Attention with a `relative_bias`, on channels x windows x positions. `shift` masks as Swin does.
+    params: {heads: required, window: required, mirrored: false, stride: 1, class_token: false, shift: 0, rows: 1}
+    layers:
+      - when: len($size) == 2
+        bundle: {for: {n: range(3)}, layers: [slice: {start: $n * $channels // 3, stop: ($n + 1) * $channels // 3}]}
+      - name: inputs
+        bundle:
+          query: [pick: 0, rearrange: {pattern: (g c) w n -> g c w n, sizes: {g: $heads}}]
+          key: [pick: 1, rearrange: {pattern: (g c) w n -> g c w n, sizes: {g: $heads}}]
+          value: [pick: 2, rearrange: {pattern: (g c) w n -> g c w n, sizes: {g: $heads}}]
+          bias:
+            - pick: 0
+            - relative_bias:
+                {heads: $heads, window: $window, mirrored: $mirrored, stride: $stride, class_token: $class_token}
+          mask:
+            when: $shift > 0
+            layers:
+              - pick: 0
+              - {name: one, formula: "1 + 0 * x[0, :, 0]"}
+              - rearrange: {pattern: 1 (h w) 1 -> 1 h w, sizes: {h: $rows}}
+              - upsample: {scale: $window}
+              - pad: [[0, -$shift], [0, -$shift]]
+              - pad: [[0, $shift], [0, $shift]]
+              - {name: region, formula: "max(x, 1) + 2 * max(x, 2)"}
+              - rearrange: {pattern: 1 (h p) (w q) -> (p q) (h w), sizes: {p: "$window[0]", q: "$window[1]"}}
+              - bundle: {query: [rearrange: n w -> 1 n 1 w], key: [rearrange: n w -> 1 1 n w]}
+              - formula: -100 * minimum(abs(query - key), 1)
+      - formula:
+          let: {scores: 'einsum("g c w i, g c w j -> g i j w", query, key) / sqrt(count(query, 1)) + bias'}
+          result: einsum("g i j w, g c w j -> g c w i", softmax(scores + mask if $shift > 0 else scores, 2), value)
+      - rearrange: g c w n -> (g c) w n
+
   non_local:
     description: A non-local block in its embedded Gaussian form. It starts as the identity.
     params: {reduction: 2, hidden: "max(1, $channels // $reduction)"}

@@ -1,0 +1,40 @@
+"""The standard blocks that stand for one traced op, since the model looks up in a table what they build from slices."""
+
+from archspec.ops.base import Op, Shape, Stored
+
+
+class RelativeBias(Op):
+    """Gives a value for each head, query and key."""
+
+    key = "relative_bias"
+    kind = "formula"
+
+    heads: int
+    window: tuple[int, int]
+    mirrored: bool = False  # Only the distance along each axis counts.
+    stride: int = 1  # Between the queries.
+    class_token: bool = False
+
+    def output_shape(self, input: Shape, /, *others: Shape) -> Shape:
+        height, width = self.window
+        queries = len(range(0, height, self.stride)) * len(range(0, width, self.stride))
+        return self.heads, queries + self.class_token, height * width + self.class_token
+
+    def stored(self, input: Shape) -> dict[str, Stored]:
+        sizes = (size if self.mirrored else 2 * size - 1 for size in self.window)
+        ends = {"ends": Stored((self.heads, 3), "bias")} if self.class_token else {}
+        return {"table": Stored((self.heads, *sizes), "bias")} | ends
+
+
+class RelativeAttention(RelativeBias):
+    """Reads what `attention` does, with the axes channels, windows and positions."""
+
+    key = "relative_attention"
+    kind = "attention"
+    reads_bundle = True
+
+    shift: int = 0
+    rows: int = 1  # Of shifted windows.
+
+    def output_shape(self, input: Shape, /, *others: Shape) -> Shape:
+        return others[-1][0] if others else input[0] // 3, *input[1:]
