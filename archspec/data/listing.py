@@ -11,9 +11,9 @@ from archspec.files import is_run
 
 SPLITS = ("train", "validation", "test")
 SPLIT_WORDS = {
-    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("train", "training", "trn", "trainval"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "eval", "evaluation"), "validation"),
-    **dict.fromkeys(("test", "testing", "t10k", "holdout"), "test"),
+    **dict.fromkeys(("test", "testing", "tst", "t10k", "holdout"), "test"),
 }
 
 _SYSTEM_NAMES = frozenset({"__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini", "$RECYCLE.BIN"})

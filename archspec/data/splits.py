@@ -31,8 +31,9 @@ def divide(dataset: Dataset, recipe: Recipe, earlier: DataRecord | None = None, 
     """The splits as a run uses them. `earlier` is the run to resume, and `seen` is of the weights to start from."""
     _check_classes(dataset)
     by_position = earlier is not None and earlier.split_by == "position"
-    learnt, notes = seen.trained if seen else _NONE, list[str]()
-    splits = _by_position(dataset, recipe) if by_position else _by_content(dataset, recipe, learnt, notes)
+    seen = seen or Seen(_NONE, _NONE)
+    learnt, notes = seen.trained, list[str]()
+    splits = _by_position(dataset, recipe) if by_position else _by_content(dataset, recipe, seen, notes)
     if not len(splits["validation"]):
         if len(learnt):
             raise ArchspecError(f"the weights were trained on all of {dataset.source}, so none is left to validate on")
@@ -52,7 +53,7 @@ def divide(dataset: Dataset, recipe: Recipe, earlier: DataRecord | None = None, 
     return Division(splits, record, seen, tuple(notes))
 
 
-def _by_content(dataset: Dataset, recipe: Recipe, learnt: Array, notes: list[str]) -> dict[str, Samples]:
+def _by_content(dataset: Dataset, recipe: Recipe, seen: Seen, notes: list[str]) -> dict[str, Samples]:
     splits = {"train": dataset.splits["train"].limited(recipe.subset)}
     used = dataset.splits["train"].digests
     for split in ("validation", "test"):
@@ -60,12 +61,12 @@ def _by_content(dataset: Dataset, recipe: Recipe, learnt: Array, notes: list[str
             continue
         others = "training" if split == "validation" else "training or validation"
         fresh = _leave_out(samples, used, f"{split} samples", f"are copies of {others} samples", notes)
-        fresh = _leave_out(fresh, learnt, f"{split} samples", "trained the weights that the run starts from", notes)
+        fresh = _leave_out(fresh, seen.trained, f"{split} samples", "trained the weights that the run starts from", notes)
         used = numpy.concatenate([used, samples.digests])
         if len(fresh):
             splits[split] = fresh
     if "validation" not in splits:
-        held = _held_out(splits["train"], recipe.validation, learnt)
+        held = _held_out(splits["train"], recipe.validation, seen)
         splits["train"], splits["validation"] = splits["train"].take(~held), splits["train"].take(held)
     return splits
 
@@ -77,13 +78,15 @@ def _leave_out(samples: Samples, digests: Array, what: str, why: str, notes: lis
     return kept
 
 
-def _held_out(samples: Samples, share: float, learnt: Array) -> Array:
+def _held_out(samples: Samples, share: float, seen: Seen) -> Array:
     """A sample's side follows from its digest, so copies share it, and neither seeds nor other samples change it.
 
     Only a class that would be missing from a side lends it the sample that is nearest to it.
     """
-    digests, groups, free = samples.digests, samples.groups, ~samples.among(learnt)
-    held = free & (digests < numpy.uint64(min(share * 2**64, 2**64 - 2048)))
+    digests, groups, free = samples.digests, samples.groups, ~samples.among(seen.trained)
+    held = digests < numpy.uint64(min(share * 2**64, 2**64 - 2048))
+    if (held & ~free).any():  # The starting weights had another split, whose validation samples fill the gap.
+        held = free & (held | samples.among(seen.validated))
     sizes = numpy.bincount(groups)
     for group in numpy.flatnonzero((numpy.bincount(groups, held) == 0) & (sizes > 1)):
         if len(candidates := digests[free & (groups == group)]):

@@ -1,11 +1,19 @@
-"""Reading and loading data, against torchvision's ImageFolder in a DataLoader. Run it with no arguments."""
+"""Reading and loading data, against torchvision's ImageFolder in a DataLoader.
 
+With `jpeg`, what decoding a large JPEG smaller saves and changes. With `memory`, the peak on data that streams.
+"""
+
+import multiprocessing
+import resource
+import sys
 import tempfile
 import time
+import zipfile
 from pathlib import Path
 
 import numpy
 import skimage.data
+import timm
 import torch
 from PIL import Image
 from torch.utils.data import DataLoader
@@ -80,20 +88,62 @@ def training(root, side, recipe, transforms):
     )
 
 
-def predicting(root):
-    graph, steps = graph_for(224), Preprocessing(mean=[0] * 3, std=[1] * 3, size=(224, 224), resize=(256, 256))
-    samples = find_inputs(root, graph)
-    ours, quick = timed(lambda: torch.cat([each.inputs[0] for each in prepare_inputs(samples, graph, steps)]))
-    whole, slow = timed(lambda: torch.cat([steps.prepare(Image.open(sample.name)) for sample in samples]))
-    levels = (ours - whole).abs() * 255
-    return f"{slow / quick:.1f}x, off by {levels.mean():.2f} levels of 255 on average, {levels.max():.0f} at most"
+def speed(root):
+    for title, ((count, size, suffix, side), fields, transforms) in CASES.items():
+        (folder := root / title).mkdir()
+        write(folder, count, size, suffix)
+        print(f"{title}: {training(folder, side, Recipe(**fields), transforms)}", flush=True)
+
+
+def jpeg(root):
+    model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
+    statistics = {name: model.pretrained_cfg[name] for name in ("mean", "std")}
+    graph, steps = (
+        graph_for(224),
+        Preprocessing(**statistics, size=(224, 224), resize=(235, 235), interpolation="bicubic"),
+    )
+    for size in ((1600, 1200), (2047, 1365), (4001, 3003)):
+        write(root, 8, size, "jpg")
+        samples = find_inputs(root, graph)
+        ours, quick = timed(
+            lambda own=samples: torch.cat([each.inputs[0] for each in prepare_inputs(own, graph, steps)])
+        )
+        whole, slow = timed(lambda own=samples: torch.cat([steps.prepare(Image.open(each.name)) for each in own]))
+        levels = (ours - whole).abs() * 255 * torch.tensor(steps.std).view(3, 1, 1)
+        with torch.no_grad():
+            first, second = model(ours).softmax(1), model(whole).softmax(1)
+        print(
+            f"{size}: {slow / quick:.1f}x; off by {levels.mean():.2f} levels of 255 on average, {levels.max():.0f} at "
+            f"most; ResNet-18's probabilities by {(first - second).abs().max():.4f} at most, with the same class for "
+            f"{int((first.argmax(1) == second.argmax(1)).sum())} of {len(samples)}"
+        )
+
+
+def one_epoch(path):
+    network = archspec.loads("{input: [3, 256, 256], layers: [avg_pool: 64, flatten, linear: 4]}")
+    _, seconds = timed(lambda: network.train(path, out=path.with_suffix(""), epochs=1, batch_size=32))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    print(f"{path.stat().st_size / 2**30:.2f} GiB: a peak of {peak:.2f} GiB, {seconds:.1f} s", flush=True)
+
+
+def memory(root):
+    random = numpy.random.default_rng(0)
+    for count in (64, 8192, 16384):
+        with zipfile.ZipFile(path := root / f"{count}.npz", "w") as archive:
+            with archive.open("y.npy", "w") as stream:
+                numpy.save(stream, numpy.arange(count) % 4)
+            with archive.open("x.npy", "w", force_zip64=True) as stream:
+                header = {"descr": "|u1", "fortran_order": False, "shape": (count, 3, 256, 256)}
+                numpy.lib.format.write_array_header_1_0(stream, header)
+                for _ in range(count):
+                    stream.write(random.bytes(256) * 3 * 256)
+        process = multiprocessing.get_context("spawn").Process(target=one_epoch, args=[path])
+        process.start()
+        process.join()
+        path.unlink()
 
 
 if __name__ == "__main__":
     print(f"{torch.get_num_threads()} threads")
-    for title, ((count, size, suffix, side), fields, transforms) in CASES.items():
-        with tempfile.TemporaryDirectory() as folder:
-            write(Path(folder), count, size, suffix)
-            print(f"{title}: {training(folder, side, Recipe(**fields), transforms)}", flush=True)
-            if size[0] > 1000:
-                print(f"the same for `predict`, against decoding them whole: {predicting(folder)}")
+    with tempfile.TemporaryDirectory() as temporary:
+        {"speed": speed, "jpeg": jpeg, "memory": memory}[(sys.argv[1:] or ["speed"])[0]](Path(temporary))

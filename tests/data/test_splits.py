@@ -130,3 +130,11 @@ def test_scoring_leaves_the_training_files_unread(tmp_path):
     write_noise(tmp_path / "train", 4), write_noise(tmp_path / "test", 4, 4)
     (tmp_path / "train" / "a" / "000.png").write_bytes(b"")
     assert list(read_dataset(tmp_path, network(), scoring=True).splits) == ["test"]
+
+
+def test_training_on_from_a_run_of_format_1_keeps_its_validation_samples(tmp_path):
+    earlier = DataRecord(source="", classes=(), numbers=None, fingerprints={}, samples={})
+    first = split(write_noise(tmp_path, 60), earlier=earlier)
+    second = split(tmp_path, seen=first.seen)
+    resumed = split(tmp_path, earlier=second.record, seen=second.seen)
+    assert len({frozenset(names(each.splits["validation"])) for each in (first, second, resumed)}) == 1

@@ -12,8 +12,11 @@ from archspec.data.readers.layout import Layout, gather, ignoring
 from archspec.diagnostics import ArchspecError
 
 # Beside a split's name, these say nothing about a class.
-_FILLERS = frozenset({"set", "sets", "data", "dataset", "split", "image", "img", "files", "public", "private"})
+_FILLERS = frozenset(
+    {"set", "sets", "data", "dataset", "split", "image", "img", "label", "masks", "files", "public", "private"}
+)
 _ROLES = frozenset({"images", "imgs", "inputs", "labels", "annotations", "targets", "unlabeled", "unlabelled"})
+_UNLABELLED = frozenset({"pred", "predict", "prediction", "predictions", "inference", "submission"})
 
 
 def read_folders(root: Path, rank: int) -> Layout:
@@ -35,6 +38,8 @@ def read_folders(root: Path, rank: int) -> Layout:
 def is_no_class(name: str) -> bool:
     """Whether a folder's name is that of a split or a role, such as `test1`, `TrainSet` or `images`."""
     parts = set(words(name))
+    if parts in ({"fold"}, {"split"}):
+        return name[-1].isdecimal()
     return bool(parts - _FILLERS) and parts <= {*SPLIT_WORDS, *_ROLES, *_FILLERS}
 
 
@@ -107,6 +112,8 @@ def _check_names(folder: Path, names: list[str]) -> None:
     if len({split_named(name) for name in names} - {None}) > 1 and len(names) <= 4:  # As seg_train and seg_test are.
         suspects = [name for name in names if split_named(name) or name in suspects]
     lower = {name.lower() for name in names}
+    if suspects:
+        suspects += [name for name in names if name.lower() in _UNLABELLED]
     # A train is also a vehicle, and valid is also the opposite of invalid.
     innocent = {"train"} | ({"valid"} if "invalid" in lower else set())
     if suspects and not (len(suspects) == 1 and suspects[0].lower() in innocent):

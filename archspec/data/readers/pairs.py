@@ -11,11 +11,26 @@ from archspec.diagnostics import ArchspecError
 from archspec.language.spec.recipe import TaskName
 from archspec.ops.base import show_shape
 
-_INPUTS = frozenset({"images", "image", "imgs", "img", "inputs", "input", "signals", "volumes", "lr", "noisy", "x"})
-_MASKS = frozenset({"masks", "mask", "labels", "label", "annotations", "annot", "ann", "segmentations", "trimaps"})
-_TARGETS = frozenset({"targets", "target", "hr", "clean", "gt", "truth", "groundtruth", "y"})
+_IMAGES = frozenset({"images", "image", "imgs", "img", "inputs", "input"})
+_INPUTS = frozenset({*_IMAGES, "signals", "volumes", "lr", "noisy", "x"})
+_MASKS = frozenset(
+    {
+        "masks",
+        "mask",
+        "labels",
+        "label",
+        "annotations",
+        "annot",
+        "ann",
+        "segmentation",
+        "segmentations",
+        "segs",
+        "trimaps",
+    }
+)
+_TARGETS = frozenset({"targets", "target", "outputs", "output", "hr", "clean", "gt", "truth", "groundtruth", "y"})
 # What may follow or precede the shared part of two names, as in 001_mask.png, or DIV2K's 0001x2.png.
-_ROLE_WORDS = "|".join(sorted({*_INPUTS, *_MASKS, *_TARGETS, "seg", "segmentation", "l", "sat"}, key=len, reverse=True))
+_ROLE_WORDS = "|".join(sorted({*_INPUTS, *_MASKS, *_TARGETS, "seg", "l", "sat"}, key=len, reverse=True))
 _AFFIX = re.compile(rf"^({_ROLE_WORDS})[-_. ]?(?=\d)|^({_ROLE_WORDS})[-_. ]|[-_. ]({_ROLE_WORDS})$|(?<=\d)_?x[2-8]$")
 
 Folders = dict[str, dict[str, Path]]  # By split and role. A role is an input's name, `masks` or `targets`.
@@ -38,7 +53,8 @@ def find_pairs(root: Path, wanted: Wanted) -> Folders:
     if not (roles & {"masks", "targets"} and roles & set(wanted.inputs)):
         return {}
     if not wanted.gives_map and wanted.task not in ("segmentation", "restoration"):
-        if not any(words(folder.name)[:1] in (["images"], ["inputs"]) for _, _, folder in candidates):
+        names = (set(words(folder.name)) - {*SPLIT_WORDS, "jpeg"} for _, _, folder in candidates)
+        if not any(name and name <= _IMAGES for name in names):
             return {}  # Such as the classes `noisy` and `clean`.
         raise ArchspecError(
             f"{root} holds inputs paired with {'masks' if 'masks' in roles else 'targets'}, but the network gives "
