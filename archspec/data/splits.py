@@ -61,7 +61,9 @@ def _by_content(dataset: Dataset, recipe: Recipe, seen: Seen, notes: list[str]) 
             continue
         others = "training" if split == "validation" else "training or validation"
         fresh = _leave_out(samples, used, f"{split} samples", f"are copies of {others} samples", notes)
-        fresh = _leave_out(fresh, seen.trained, f"{split} samples", "trained the weights that the run starts from", notes)
+        fresh = _leave_out(
+            fresh, seen.trained, f"{split} samples", "trained the weights that the run starts from", notes
+        )
         used = numpy.concatenate([used, samples.digests])
         if len(fresh):
             splits[split] = fresh
