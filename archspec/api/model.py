@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     import torch
 
     from archspec.data.images import Preprocessing
+    from archspec.data.record import Seen
     from archspec.exporters import Export
     from archspec.tasks.base import Task
     from archspec.weights import LoadReport, WeightsFile
@@ -107,7 +108,7 @@ def fill_model(
     report = load_weights(module, network.graph, file, partial)
     if not all(tensor.isfinite().all() for tensor in module.state_dict().values()):
         raise ArchspecError(f"{file.path} holds values that are not finite: it may be from a run that diverged")
-    return Model(network, module.to(chosen).eval(), chosen, report, run, tuple(notes))
+    return Model(network, module.to(chosen).eval(), chosen, report, run, tuple(notes), file.seen)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -120,6 +121,7 @@ class Model:
     report: LoadReport
     run: Run | None = None
     notes: tuple[str, ...] = ()
+    seen: Seen | None = None
 
     @property
     def preprocessing(self) -> Preprocessing | None:
@@ -186,8 +188,9 @@ class Model:
         task, preprocessing, module = self._ready()
         reporter, run, path = Reporter(silent=not (verbose and processes.leads)), self.run, self.report.path
         recipe = run.record.recipe if run else self.network.expansion.recipe
+        seen = self.seen or (run.seen() if run else None)
         scores = evaluate(
-            module, task, preprocessing, recipe, run, data, split, processes, batch_size, workers, reporter
+            module, task, preprocessing, recipe, run, seen, data, split, processes, batch_size, workers, reporter
         )
         return {"run": str(run.folder if run else path), "checkpoint": path.stem if run else None, **scores}
 

@@ -72,7 +72,8 @@ def make_request(
         raise ArchspecError(f"{argument('workers')} must be at least 0, not {workers}")
     imported = None
     if isinstance(network, ImportedNetwork):
-        imported = WeightsFile(Path(network.name), network.state_dict(), network.expansion.text(), None, None)
+        state, text = network.state_dict(), network.expansion.text()
+        imported = WeightsFile(Path(network.name), state, text, network.imported.preprocessing, None)
     return Request(
         expansion=network.expansion,
         data=data,

@@ -15,6 +15,7 @@ from archspec.graph.graph import Graph, Node, Output
 from archspec.language.spec.recipe import LossName, TaskName
 from archspec.ops.base import Shape, show_shape
 from archspec.tasks.losses import Criterion
+from archspec.tasks.outputs import output_kind
 from archspec.tasks.record import TaskRecord
 
 Outputs = Tensor | Mapping[str, Tensor]
@@ -40,7 +41,7 @@ class Task(ABC):
         self.network, self.record = graph, record
         self.shape = graph.nodes[graph.outputs[0].node].shape
         self.classes = tuple(classes) or tuple(map(str, range(self.count_classes(self.shape[0]))))
-        nodes = list(graph.nodes)
+        self.kinds, nodes = [output_kind(graph, index) for index in range(len(graph.outputs))], list(graph.nodes)
         self.sources = [self._source(index, nodes) for index in range(len(graph.outputs))]
         self.graph = graph
         if added := [output for output in self.sources if output not in graph.outputs]:
@@ -92,7 +93,7 @@ class Task(ABC):
     def read(self, outputs: Outputs, index: int = 0) -> Tensor:
         """One output's scores in float32."""
         tensor = outputs if isinstance(outputs, Tensor) else outputs[self.sources[index].name]
-        scores, kind = (tensor if self.dense else tensor.flatten(1)).float(), self.network.output_kind(index)
+        scores, kind = (tensor if self.dense else tensor.flatten(1)).float(), self.kinds[index]
         if self.reads_logits and kind in ("softmax", "sigmoid") and not self.network.output_activation(index):
             # Probabilities that were pooled or resized have no logits in the network.
             return scores.clamp_min(1e-30).log() if kind == "softmax" else scores.logit(1e-7)

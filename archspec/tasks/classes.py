@@ -42,7 +42,7 @@ class _OneOfSeveral(_Scoring):
     def check_output(self, index: int) -> None:
         super().check_output(index)
         channels = self.network.nodes[self.network.outputs[index].node].shape[0]
-        if channels == 1 and self.network.output_kind(index) in ("softmax", "log_probabilities"):
+        if channels == 1 and self.kinds[index] in ("softmax", "log_probabilities"):
             raise ArchspecError(
                 f"{self.network.name} ends in a softmax over one value, which is constant; use `sigmoid`"
             )
@@ -53,7 +53,7 @@ class _OneOfSeveral(_Scoring):
         return torch.cat([torch.zeros_like(scores), scores], 1) if scores.shape[1] == 1 else scores
 
     def _against_rest(self, scores: Tensor, index: int = 0) -> bool:
-        return scores.shape[1] > 1 and self.network.output_kind(index) == "sigmoid"
+        return scores.shape[1] > 1 and self.kinds[index] == "sigmoid"
 
     def probabilities(self, scores: Tensor) -> Tensor:
         return scores.sigmoid() if self._against_rest(scores) else self.logits(scores).softmax(1)
@@ -98,7 +98,7 @@ class Multilabel(_Scoring):
 
     def check_output(self, index: int) -> None:
         super().check_output(index)
-        if self.network.output_kind(index) in ("softmax", "log_probabilities"):
+        if self.kinds[index] in ("softmax", "log_probabilities"):
             raise ArchspecError(
                 f"{self.network.name} ends in a softmax, which allows one label a sample; "
                 "for multilabel, remove it or use `sigmoid`"

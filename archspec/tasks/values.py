@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from archspec.backend.lowering import lower
 from archspec.data.images import Preprocessing
 from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import Graph, Node
 from archspec.ops.base import Shape, show_shape
 from archspec.tasks.base import Rows, Scores, State, Task
 from archspec.tasks.losses import Criterion
+from archspec.tasks.outputs import before_reshapes, output_range
 from archspec.tasks.record import TaskRecord
 from archspec.tasks.resizing import resized
 
@@ -40,7 +40,7 @@ class Estimating(Task):
 
     def scaled_for(self, targets: Statistics, inputs: Preprocessing, pixels: bool, deep: bool) -> Self:
         """With the scale that standardises the targets, or puts them within the bounds of a last activation."""
-        low, high = _output_range(self.network)
+        low, high = output_range(self.network)
         mean, std = targets.mean, targets.std
         if numpy.isfinite(high) and low <= targets.least.min() and targets.most.max() <= high:
             mean, std = numpy.zeros_like(mean), numpy.ones_like(std)
@@ -187,29 +187,9 @@ def _ssim(first: Tensor, second: Tensor) -> Tensor:
     return (brightness * (2 * covariance + 0.03**2) / (variances + 0.03**2)).flatten(1).mean(1)
 
 
-def _before_reshapes(graph: Graph, id: int) -> list[Node]:
-    """The nodes back from an output, up to the first that does more than reshape."""
-    nodes = [graph.nodes[id]]
-    while nodes[-1].op.reshapes:
-        nodes.append(graph.nodes[nodes[-1].inputs[0]])
-    return nodes
-
-
-def _output_range(graph: Graph) -> tuple[float, float]:
-    """The bounds that a last activation sets."""
-    node = _before_reshapes(graph, graph.outputs[0].node)[-1]
-    if graph.output_kind() == "softmax":
-        return 0, 1
-    if node.op.kind != "activation" or graph.stored(node) or graph.output_kind() == "log_probabilities":
-        return -numpy.inf, numpy.inf
-    values = lower(node.op, (1,)).build()(torch.tensor([[-2e4], [-1e4], [1e4], [2e4]])).flatten().tolist()
-    low = values[0] if values[0] == values[1] else -numpy.inf
-    return low, values[3] if values[2] == values[3] and numpy.isfinite(low) else numpy.inf
-
-
 def _last_affine(graph: Graph, id: int) -> Node | None:
     """The linear layer that gives an output, if it has a bias and serves nothing else."""
-    nodes = _before_reshapes(graph, id)
+    nodes = before_reshapes(graph, id)
     layer = nodes[-1]
     alone = all(len(graph.readers(node.id)) == (node.id != id) for node in nodes)
     unshared = all(node.shares != layer.id for node in graph.nodes)

@@ -10,6 +10,7 @@ from archspec.data.geometry import check_preprocessing
 from archspec.data.images import Preprocessing
 from archspec.data.loader import Loader
 from archspec.data.reading import read_dataset
+from archspec.data.record import Seen
 from archspec.data.splits import choose_samples
 from archspec.diagnostics import ArchspecError, argument
 from archspec.language.spec.recipe import Recipe
@@ -26,6 +27,7 @@ def evaluate(
     preprocessing: Preprocessing,
     recipe: Recipe,
     run: Run | None,
+    seen: Seen | None,
     data: Any,
     split: str | None,
     processes: Processes,
@@ -33,21 +35,22 @@ def evaluate(
     workers: int | None,
     reporter: Reporter,
 ) -> Scores:
-    """Without `data`, on the run's own."""
+    """Without `data`, on the run's own. `seen` is of the weights, unless they are too old to say."""
     graph, record, validation = task.network, run.record.data if run else None, None
     if data is None:
         if run is None:
             raise ArchspecError(f"these weights are not in a run folder, so name the data with {argument('data')}")
         data, validation = run.record.data_source(), run.record.validation
-    dataset = read_dataset(data, graph, recipe, validation, reporter, task.name)
+    scoring = split is None and (run is None or seen is not None)
+    dataset = read_dataset(data, graph, recipe, validation, reporter, task.name, scoring)
     check_preprocessing(dataset, graph, preprocessing)
     dataset = dataset.with_classes(task.classes, record.numbers if record else None)
-    split, samples, notes = choose_samples(dataset, split, record, run.seen() if run else None, recipe)
+    split, samples, notes = choose_samples(dataset, split, record, seen, recipe)
     batch_size = batch_size or inference_batch_size(graph) * processes.count
-    runner = quickest(module, graph, len(samples) // processes.count, batch_size // processes.count, processes.device)
-    with closing(
-        Loader(samples, graph, preprocessing, processes.device, processes.workers(workers), reporter)
-    ) as loader:
+    device, workers = processes.device, processes.workers(workers)
+    with closing(Loader(samples, graph, preprocessing, device, workers, reporter)) as loader:
+        count = round(loader.sampler.areas().sum())  # Of tiles, where samples are cut into them.
+        runner = quickest(module, graph, count // processes.count, batch_size // processes.count, device)
         tally = measure(runner, task, loader, preprocessing, processes, batch_size, reporter)
     scores = tally.scores(processes, details=True)
     if not math.isfinite(scores["loss"]):

@@ -19,7 +19,7 @@ from archspec.tasks.record import TaskRecord
 from archspec.training.overrides import override, with_recipe
 from archspec.training.processes import Processes
 from archspec.training.runs import Run, RunRecord, find_weights, network_key, same_place
-from archspec.weights import WeightsFile
+from archspec.weights import WeightsFile, open_weights
 
 # Unless the recipe says otherwise, small data gets smaller batches, since an epoch of one step learns next to nothing.
 _LEAST_STEPS = 16
@@ -114,8 +114,10 @@ def _already_seen(dataset: Dataset, earlier: Run | None, weights: str | None) ->
     """What the weights know when training starts, which must not be scored."""
     if earlier and earlier.has_begun():
         return earlier.seen()
-    if weights is None or (origin := find_weights(weights)[1]) is None:
+    if weights is None:
         return None
+    if (origin := find_weights(weights)[1]) is None:
+        return open_weights(weights).seen
     return origin.seen() or recall(dataset, origin.record.data, origin.record.recipe)
 
 

@@ -32,12 +32,15 @@ def predict(
     device: torch.device,
 ) -> Iterator[Scores | ArchspecError]:
     """For each item in turn, its result or what is wrong with it."""
-    size = 1 if preprocessing.tiled else inference_batch_size(task.network)  # Tiles make batches of their own.
-    samples = prepare_inputs(items, task.network, preprocessing)
-    ahead = 0 if preprocessing.tiled else _VALUES_AHEAD // sum(math.prod(node.shape) for node in task.network.inputs)
+    graph, count = task.network, len(items)
+    size, samples = inference_batch_size(graph), prepare_inputs(items, graph, preprocessing)
+    ahead = 1 if preprocessing.tiled else _VALUES_AHEAD // sum(math.prod(node.shape) for node in graph.inputs)
     with ThreadPoolExecutor(1) as pool:  # The engine's start keeps only one core busy.
         first = pool.submit(lambda: list(itertools.islice(samples, ahead)))
-        runner = quickest(module, task.network, len(items), size, device)
+        if preprocessing.tiled:  # Tiles make batches of their own. The first sample stands for the others' sizes.
+            sizes = [each.size for each in first.result() if isinstance(each, Prepared)]
+            size, count = 1, count * sum(map(math.prod, sizes)) // math.prod(graph.inputs[0].shape[1:])
+        runner = quickest(module, graph, count, min(size, count), device)
     for group in _batches(itertools.chain(first.result(), samples), size):
         if isinstance(group, ArchspecError):
             yield group

@@ -1,5 +1,6 @@
 """What a new run starts from: its weights, how its inputs and targets are scaled, and its loss."""
 
+import os
 from collections.abc import Callable
 
 import numpy
@@ -29,6 +30,8 @@ def first_checkpoint(
     preprocessing, notes = choose_preprocessing(
         plan.dataset, graph, plan.record.recipe, inherited, plan.splits["train"]
     )
+    if report and not plan.record.weights and not inherited and _gives_floats(request.data, plan):
+        preprocessing = _unnormalized(preprocessing)  # A module's own weights expect a Dataset's values as they are.
     for note in notes:
         reporter.say(note)
     state = dict(model.state_dict())
@@ -43,6 +46,16 @@ def first_checkpoint(
             task, state = (task, converted) if converted else (task.rescaled(report.task.mean, report.task.std), state)
     pretrained = sorted(report.loaded) if report and plan.record.partial else []
     return Checkpoint(state, {}, pretrained, preprocessing, [], task.record)
+
+
+def _gives_floats(data: object, plan: Plan) -> bool:
+    columns = plan.splits["train"].inputs
+    return not isinstance(data, str | os.PathLike) and all(column.dtype.kind == "f" for column in columns)
+
+
+def _unnormalized(preprocessing: Preprocessing) -> Preprocessing:
+    count, others = preprocessing.channels, tuple(map(_unnormalized, preprocessing.others))
+    return preprocessing.model_copy(update={"mean": (0.0,) * count, "std": (1.0,) * count, "others": others})
 
 
 def _load_weights(request: Request, plan: Plan, model: nn.Module, reporter: Reporter) -> LoadReport | None:

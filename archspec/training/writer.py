@@ -163,7 +163,7 @@ class RunWriter:
             _dump(stored, temporary)
         history, last = checkpoint.history, runs.weights_path(self.folder, "last")
         classes = plan.record.data.classes or None
-        save_weights(last, state, plan.expansion, checkpoint.preprocessing, classes, task, force=True)
+        save_weights(last, state, plan.expansion, checkpoint.preprocessing, classes, task, force=True, seen=plan.seen)
         # If an earlier epoch is the best, its weights were written before the next one began.
         if history and plan.record.best_epoch(history) is history[-1]:
             with replacing(runs.weights_path(self.folder, "best"), force=True) as temporary:

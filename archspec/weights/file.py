@@ -1,5 +1,7 @@
 """The weights file: safetensors, with the spec that the weights belong to in its metadata."""
 
+import base64
+import binascii
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 from torch import Tensor
 
 from archspec.data.images import Preprocessing
+from archspec.data.record import Seen
 from archspec.diagnostics import ArchspecError, SpecError, quoted
 from archspec.files import replacing
 from archspec.graph.graph import Graph, Node
@@ -39,6 +42,7 @@ class WeightsFile:
     preprocessing: Preprocessing | None
     classes: tuple[str, ...] | None = field(repr=False)
     task: TaskRecord | None = None
+    seen: Seen | None = field(default=None, repr=False)  # So that a copy outside its run scores none of them either.
 
     @cached_property
     def graph(self) -> Graph:
@@ -88,6 +92,7 @@ def save_weights(
     classes: Sequence[str] | None = None,
     task: TaskRecord | None = None,
     force: bool = False,
+    seen: Seen | None = None,
 ) -> None:
     """Write the whole `state_dict` of a module that was compiled from `expansion`."""
     graph = expansion.graph
@@ -104,6 +109,8 @@ def save_weights(
         metadata["classes"] = json.dumps([str(name) for name in classes])
     if task is not None:
         metadata["task"] = task.model_dump_json()
+    if seen is not None:
+        metadata["samples"] = base64.b64encode(seen.to_bytes()).decode()
     # Copies, since safetensors refuses tensors that share memory or are channels-last.
     tensors = {key: tensor.detach().to("cpu", copy=True).contiguous() for key, tensor in state.items()}
     data = memoryview(safetensors.torch.save(tensors, metadata))
@@ -143,7 +150,10 @@ def open_weights(path: Path | str) -> WeightsFile:
             preprocessing.validate_json(metadata.get("preprocessing", "null")),
             classes.validate_json(metadata.get("classes", "null")),
             TypeAdapter[TaskRecord | None](TaskRecord | None).validate_json(metadata.get("task", "null")),
+            Seen.from_bytes(base64.b64decode(metadata["samples"])) if "samples" in metadata else None,
         )
+    except (binascii.Error, ArchspecError):
+        raise ArchspecError(f"{path} is damaged: its list of training samples cannot be read") from None
     except ValidationError as failure:
         reason = failure.errors()[0]["msg"]
         raise ArchspecError(

@@ -67,6 +67,7 @@ def opened(layers, name="classification"):
         ("flatten, linear: 3, sigmoid", "classification"),
         ("conv: {out: 3, kernel: 4, padding: 0}, softmax, flatten, dropout: 0.5", "classification"),
         ("flatten, linear: 3, sigmoid", "multilabel"),
+        ("flatten, linear: 3, hardsigmoid", "classification"),
         ("conv: {out: 8, kernel: 1}, sigmoid, pixel_shuffle: 2", "segmentation"),
     ],
 )

@@ -27,7 +27,7 @@ def test_a_module_trains_on_a_dataset_from_its_own_weights(tmp_path):
     assert torch.equal(state, torch.get_rng_state())
     assert [row["epoch"] for row in rows] == [1, 2] and model.run.record.data.samples == {"train": 30, "validation": 9}
     x = dataset(9, 2).tensors[0]
-    torch.testing.assert_close(model.module(x), source(x))
+    torch.testing.assert_close(model.module(model.preprocessing.normalize(x)), source(x))
     assert model.evaluate(dataset(12, 3))["samples"] == 12
     with pytest.raises(ArchspecError, match="TensorDataset> from Python; pass it as `data=`"):
         model.evaluate()

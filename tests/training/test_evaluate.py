@@ -49,7 +49,8 @@ def test_training_images_are_never_scored_unasked(tmp_path):
         assert scores["top1"] == result.validation_top1
     assert model.evaluate(split="train")["samples"] == counts["train"]
     Image.new("L", (8, 8)).save(moved / "low" / "new.png")
-    for opened in (model, open_model(tmp_path / "run" / "last.safetensors")):
+    last = tmp_path / "run" / "last.safetensors"
+    for opened in (model, open_model(last), open_model(shutil.copy(last, tmp_path))):
         assert opened.evaluate(moved)["samples"] == counts["validation"] + 1
 
 
@@ -58,7 +59,7 @@ def test_training_on_from_a_run_validates_on_nothing_that_it_learnt(tmp_path):
     numpy.savez(tmp_path / "first.npz", x=x[:100], y=y[:100])
     numpy.savez(tmp_path / "more.npz", x=x, y=y)
     train_toy(tmp_path, "first", data=tmp_path / "first.npz", overrides={"epochs": 1})
-    start = tmp_path / "first" / "last.safetensors"
+    start = shutil.copy(tmp_path / "first" / "last.safetensors", tmp_path)
     train_toy(tmp_path, data=tmp_path / "more.npz", weights=start, overrides={"epochs": 1, "validation": 0.5})
     before, after = (open_run(tmp_path / name).seen() for name in ("first", "run"))
     assert not set(before.trained) & set(after.validated) and set(before.trained) <= set(after.trained)
