@@ -118,10 +118,12 @@ def _conv(op: weighted.Conv, input: Shape, *others: Shape) -> Construction:
     pad, even = _window_padding(op.padding, windows, op.padding_mode), _is_even(op.padding, windows)
     if op.connections:
         layer = Construction(layers.ConnectedConv, op.connections, pad, **options)
+    elif len(input) > 4:
+        layer = Construction(variants.TokenConvNd, input[0], op.out, len(input) - 1, **options)
     else:
         options |= op.model_dump(include={"padding_mode"}, exclude_defaults=True) if even else {"pad": pad}
         function = _ranked("Conv", input) if even else _ranked("PaddedConv", input, layers)
-        if len(input) == 2 and op.groups == 1 and windows[0] == (1, 1, 1, 0, 0):
+        if len(input) == 2 and op.is_pointwise(input):
             function = variants.TokenConv
         if op.standardize:
             function, options["eps"] = _ranked("StandardizedConv", input, variants), op.weight_eps

@@ -10,7 +10,15 @@ class TokenConv(nn.Conv1d):
     """A convolution with a kernel of 1 as a product of matrices, which leaves each token's channels side by side."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return functional.linear(input.transpose(1, 2), self.weight.squeeze(2), self.bias).transpose(1, 2)
+        return functional.linear(input.movedim(1, -1), self.weight.flatten(1), self.bias).movedim(-1, 1)
+
+
+class TokenConvNd(TokenConv):
+    """For more axes than torch has a class for."""
+
+    def __init__(self, in_channels: int, out_channels: int, rank: int, bias: bool = True) -> None:
+        super().__init__(in_channels, out_channels, 1, bias=bias)
+        self.weight.data = self.weight.data.view(out_channels, in_channels, *[1] * rank)
 
 
 class StandardizedConv(nn.Module):

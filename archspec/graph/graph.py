@@ -107,7 +107,8 @@ class Graph:
 
     def output_activation(self, index: int = 0) -> Node | None:
         """The softmax, log-softmax or sigmoid whose values an output gives in eval mode. Its input is the logits."""
-        return self._final_activation(index, lambda op: op.passes_values)
+        node = self._final_activation(index, lambda op: op.passes_values)
+        return node if node and node.op.is_activation else None
 
     def output_kind(self, index: int = 0) -> OutputKind:
         """What an output's values are. `softmax` and `sigmoid` are probabilities, also once pooled, cut or resized."""

@@ -78,7 +78,7 @@ NEEDLESS_FIELDS = {
         ("in", "in_channels", "in_features", "num_features", "num_channels", "normalized_shape", "input_shape"),
         "input sizes are inferred: leave it out",
     ),
-    "padding_mode": "only `conv` has it; elsewhere put `pad: {amount: 1, mode: reflect}` before an unpadded layer",
+    "padding_mode": "only `conv` has it: set it in `defaults`, or put `pad: {amount: 1, mode: reflect}` first",
     "inplace": "leave it out: `optimize` works in place wherever that is safe",
     "activation": "an activation is a layer of its own, after this one",
     "act": "an activation is a layer of its own, after this one; `conv_bn` has an `act`",

@@ -107,4 +107,5 @@ class Attention(Op):
         return Saved(range(len(inputs)), True, self.heads * math.prod(output[1:]))
 
     def workspace(self, inputs: Sequence[Shape], output: Shape) -> int:
-        return 2 * self._scores(self.layout(*inputs), 0)
+        # A map is copied to put its channels last, where tokens already have them.
+        return sum(math.prod(shape) for shape in inputs if len(shape) > 2) + 2 * self._scores(self.layout(*inputs), 0)

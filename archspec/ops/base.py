@@ -127,8 +127,13 @@ class Op(Fields):
 
     @property
     def final_activation(self) -> str:
-        """`softmax`, `log_softmax` or `sigmoid` if it is that function of its input, and else nothing."""
+        """`softmax`, `log_softmax` or `sigmoid` if it ends in that function, and else nothing."""
         return self.key if self.key in ("softmax", "log_softmax", "sigmoid") else ""
+
+    @property
+    def is_activation(self) -> bool:
+        """Whether it does nothing else, so that its input is what the function gets."""
+        return self.kind == "activation"
 
     @property
     def size_inputs(self) -> int:

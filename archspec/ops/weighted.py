@@ -7,6 +7,7 @@ from typing import Annotated, Literal, get_args
 from pydantic import BeforeValidator, Field
 
 from archspec.ops.base import (
+    MAX_RANK,
     SPATIAL_RANKS,
     Op,
     OpError,
@@ -75,6 +76,7 @@ class Conv(Sliding):
 
     key = "conv"
     kind = "convolution"
+    ranks = tuple(range(1, MAX_RANK + 1))
 
     out: Out
     kernel: Kernel
@@ -106,7 +108,15 @@ class Conv(Sliding):
     def windows(self, input: Shape) -> tuple[Window, ...]:
         return resolve_windows(input, self.kernel, self.stride, self.padding, self.dilation)
 
+    def is_pointwise(self, input: Shape) -> bool:
+        """Whether it is a plain linear layer on each position."""
+        is_plain = self.groups == 1 and not self.connections and not self.standardize
+        return is_plain and set(self.windows(input)) == {(1, 1, 1, 0, 0)}
+
     def output_shape(self, input: Shape, /, *others: Shape) -> Shape:
+        if len(input) - 1 not in SPATIAL_RANKS and not self.is_pointwise(input):
+            message = f"{show_shape(input)} has more than 3 spatial dimensions, so only a pointwise conv can run on it"
+            raise OpError(message, hint="join some axes with `rearrange` first")
         channels_per_group(input[0], self.groups)
         channels_per_group(self.out, self.groups, "output")
         if self.connections is not None:

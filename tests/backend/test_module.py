@@ -99,7 +99,7 @@ def test_nothing_is_left_on_the_cpu(model, training):
     assert {output.device.type for output in outputs.values()} == {"cuda"}
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 def test_a_gpu_gives_the_same(model):
     x = torch.randn(2, 4, 9, 9, dtype=torch.float64)
     expected = model.double().eval()(x)

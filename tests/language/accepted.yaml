@@ -280,3 +280,13 @@
 - name: JSON's escape for an emoji
   spec: '{"description": "\ud83d\ude00", "input": [3], "layers": ["relu"]}'
   paths: relu
+- name: a name that is given to a block has its index computed at the call
+  layers: '[{name: down, tanh: {}, repeat: 2}, {merge: "down[-1 - $i]", repeat: 2}]'
+  more: "blocks: {merge: {params: {skip: required}, layers: [concat: [identity, from: $skip]]}}"
+  same_as: "[{name: a, tanh: {}}, {name: b, tanh: {}}, concat: [identity, from: b], concat: [identity, from: a]]"
+- name: a word that names a standard block does not bind the spec's own blocks to it
+  layers: "[{feed_forward: {}, when: $kind == transformer}]"
+  more: |
+    params: {kind: transformer}
+    blocks: {feed_forward: {layers: [relu]}}
+  same_as: "[relu]"

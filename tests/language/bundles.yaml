@@ -80,3 +80,19 @@
   more: "blocks: {bundle: {layers: [builtin.bundle: [relu]]}}"
   paths: bundle.bundle.0.relu
 - {name: gcd, layers: '[conv: {out: "gcd(32, 24, 20)", kernel: 1}]', last: {shape: [4, 8, 8]}}
+- name: a path can end in a member of the bundle that a block or a loop gives
+  layers: |-
+    [{name: both, pair: {}, repeat: 1}, concat: [from: both.low, [from: "both.0[0]", upsample: {like: both.0.low}]]]
+  more: "blocks: {pair: {layers: [bundle: {high: relu, low: [max_pool: 2]}]}}"
+  expect: {outputs: {out: [8, 4, 4]}}
+- name: a member of a block's input
+  layers: "[bundle: [relu, max_pool: 2], merge]"
+  more: |
+    blocks: {merge: {layers: [add: {repeat: 2, layers: [from: "input[$i]", upsample: {like: input.0}]}]}}
+  expect: {outputs: {out: [4, 8, 8]}}
+- name: after a loop, a number is a pass and never a member
+  layers: "[{name: both, bundle: [relu, tanh], repeat: 1}, concat: [pick: 0, from: both.1]]"
+  error: {mentions: [no finished `1`]}
+- name: a join without branches after a bundle
+  layers: "[bundle: [relu, tanh], add]"
+  error: {mentions: ["add: [pick: 0, pick: 1]"]}

@@ -60,3 +60,20 @@
             a: x + y
           result: a
   error: {line: 5, mentions: ["`y`"]}
+- name: a function from a param cannot lose its fields
+  layers: "[formula: $act(x)]"
+  more: "params: {act: {leaky_relu: 0.2}}"
+  error: {mentions: [just a function's name]}
+- name: functions in any letter case
+  layers: "[formula: ReLU(x) + $act(x)]"
+  more: "params: {act: SiLU}"
+  same_as: "[formula: relu(x) + silu(x)]"
+- name: a weight alone
+  layers: "[formula: {weights: {w: {shape: [4, 3]}}, result: w}]"
+  error: {mentions: ["concat([w, x], 1)"]}
+- name: sizes as einops takes them
+  layers: '[rearrange: {pattern: (c p) h w -> c (h p) w, p: 2}]'
+  error: {mentions: ["sizes: {p: ...}"]}
+- name: only a pointwise conv runs on more than three spatial axes
+  layers: "[rearrange: c h w -> c 1 1 h w, pointwise: 2, conv: {out: 2, kernel: 3, padding: 1}]"
+  error: {mentions: [only a pointwise conv]}

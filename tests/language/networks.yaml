@@ -70,3 +70,20 @@
 - {name: an outer param inside a network, layers: "[scale: $k, network: {layers: [scale: $k]}]", more: "params: {k: 2}", error: {mentions: [unknown parameter]}}
 - {name: a mistake in a network that never runs, layers: "[relu, {network: {layers: [rleu]}, when: false}]", error: {mentions: ["`relu`?"]}}
 - {name: an edit behind until, layers: "[network: {extends: resnet18, until: stem, edits: [{remove: {every: linear}}]}]", error: {mentions: [reaches nothing]}}
+- name: an edit of a layer that until cuts off
+  layers: "[network: {extends: resnet18, until: stem, edits: [{replace: classifier, with: relu}]}]"
+  error: {mentions: [reaches nothing, until]}
+- name: an insert after the last layer that runs
+  layers: "[network: {extends: resnet18, until: stem, edits: [{after: stem, insert: relu}]}]"
+  error: {mentions: [reaches nothing, until]}
+- name: an insert before the last layer that runs
+  layers: "[network: {extends: resnet18, until: stem, edits: [{before: stem, insert: relu}]}]"
+  places: [1]
+- name: a block of the outer spec
+  layers: "[network: {layers: [unit]}, unit]"
+  more: "blocks: {unit: {layers: [relu]}}"
+  error: {mentions: [sees only its own blocks]}
+- name: an outer edit's path does not go into a network
+  layers: "[network: {layers: [relu]}]"
+  more: "edits: [{remove: network.relu}]"
+  error: {line: 3, mentions: [edits` of its own]}

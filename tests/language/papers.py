@@ -67,7 +67,9 @@ def biased_windows(x, weight, bias, table):
           result: einsum("t n h w i j, t n c h w j -> n c h w i", softmax(scores, -1), x[2])
       - rearrange: {pattern: head c h w (p q) -> (head c) (h p) (w q), sizes: {p: $window}}
     """
-    q, k, v = rearrange(functional.conv2d(x, weight, bias), "b (t n c) (h p) (w q) -> t b h w n (p q) c", t=3, n=2, p=4, q=4)
+    q, k, v = rearrange(
+        functional.conv2d(x, weight, bias), "b (t n c) (h p) (w q) -> t b h w n (p q) c", t=3, n=2, p=4, q=4
+    )
     mixed = (q @ k.mT / 2 + table.view(2, 16, 16)).softmax(-1) @ v
     return rearrange(mixed, "b h w n (p q) c -> b (n c) (h p) (w q)", p=4)
 
@@ -132,7 +134,9 @@ def latent_pooling(x, latents):
       - attention: {heads: 2}
     """
     tokens = x.flatten(2).unflatten(1, (2, 4)).mT
-    return functional.scaled_dot_product_attention(latents.view(2, 4, 3).mT.expand(len(x), -1, -1, -1), tokens, tokens).mT.flatten(1, 2)
+    return functional.scaled_dot_product_attention(
+        latents.view(2, 4, 3).mT.expand(len(x), -1, -1, -1), tokens, tokens
+    ).mT.flatten(1, 2)
 
 
 def octave(x, *weights):
@@ -215,7 +219,9 @@ def blur_pool(x):
           result: (rows[..., :-2:2] + 2 * rows[..., 1:-1:2] + rows[..., 2::2]) / 4
     """
     taps = x.new_tensor([0.25, 0.5, 0.25])
-    return functional.conv2d(functional.pad(x, [1] * 4, "reflect"), taps.outer(taps).expand(8, 1, 3, 3), stride=2, groups=8)
+    return functional.conv2d(
+        functional.pad(x, [1] * 4, "reflect"), taps.outer(taps).expand(8, 1, 3, 3), stride=2, groups=8
+    )
 
 
 def focal_modulation(x, weight, bias, *kernels):

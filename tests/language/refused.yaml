@@ -253,3 +253,25 @@
   layers: "[relu]"
   more: "edits: [{remove: spatial}]"
   error: {line: 3, mentions: [the names there are relu]}
+- name: a compared word that lost its $, inside a choice
+  layers: "[$act, $want, {tanh: {}, when: $act == (want if 1 > 0 else gelu)}]"
+  more: "params: {act: relu, want: relu}"
+  error: {mentions: [$want]}
+- name: a compared word that lost its $, in a formula
+  layers: "[$act, $want, formula: x if $act == want else -x]"
+  more: "params: {act: relu, want: relu}"
+  error: {mentions: [$want]}
+- name: a compared argument that lost its $
+  layers: "[$act, unit: {act: act}]"
+  more: |
+    params: {act: relu}
+    blocks: {unit: {params: {act: required}, layers: [{tanh: {}, when: $act == relu}]}}
+  error: {mentions: [$act]}
+- name: an indexed argument that lost its $
+  layers: '[{conv_bn: {out: "widths[0]", kernel: "$widths[1]"}, when: false}]'
+  more: "params: {widths: [4, 1]}"
+  error: {mentions: [$widths]}
+- name: an own block that a standard one cannot call is blamed at the call
+  layers: "[transformer]"
+  more: "blocks: {feed_forward: {layers: [relu]}}"
+  error: {mentions: [inside the standard block]}

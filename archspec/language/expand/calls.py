@@ -16,7 +16,7 @@ from archspec.language.spec.functions import kind_of
 from archspec.language.spec.names import name_layers
 from archspec.language.spec.signatures import Signature, signature
 from archspec.language.spec.sources import is_bundled
-from archspec.language.spec.syntax import Block, Call, Layer, Spec, Word
+from archspec.language.spec.syntax import Block, Call, Layer, Reference, Spec, Word
 from archspec.ops import OPS
 
 if TYPE_CHECKING:
@@ -110,10 +110,11 @@ def param_bindings(expander: Expander, scope: Scope, arguments: Arguments) -> di
         expander.fail(SpecError(*arguments.mistakes), scope)
     bindings: dict[str, Binding | None] = dict.fromkeys(arguments.written)
     for name, binding in arguments.bindings.items():
-        if isinstance(binding.value, Word | tuple):
-            binding = binding._replace(
-                value=_as_argument(expander, binding.value, arguments.written[name][1], binding.position)
-            )
+        value, frame = binding.value, arguments.written[name][1]
+        if isinstance(binding.written, Reference):
+            value = expander.values.path(binding.written, frame, scope.reads)
+        if isinstance(value, Word | tuple):
+            binding = binding._replace(value=_as_argument(expander, value, frame, binding.position))
         bindings[name] = binding
     return bindings
 

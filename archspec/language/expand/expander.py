@@ -44,6 +44,7 @@ class Expander:
         self.top = Activation(spec, spec.params, {}, 0, self.root, None)
         self.context = Context((self.top,))
         self.untils: tuple[subnetworks.Until, ...] = ()
+        self.cut_short: set[Scope] = set()  # The lists that an `until` has ended.
         self.heads: dict[str, Output] = {}
         self.networks: list[Activation] = []  # The top level of each spec that has run.
         self.called: dict[Spec, set[str]] = defaultdict(set)

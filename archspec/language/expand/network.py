@@ -112,7 +112,9 @@ def _check_all_is_read(expander: Expander, graph: Graph) -> None:
             continue
         # The user knows the layer by the outermost name that they wrote for it.
         scope = next((each for each in node.scope.lineage() if not each.position.source.standard), node.scope)
-        hint = "a later `from` passes it by: join it with `add` or `concat`, make it a `head`, or remove it"
+        hint = "a later `from` or `pick` passes it by: join it with `add` or `concat`, make it a `head`, or remove it"
+        if any(each.kind == "network" for each in scope.lineage()):
+            hint = "`until` ends a `network` at the last layer that is needed"
         message = f"the result of `{scope.path}` ({scope.label}) reaches no output"
         expander.fail(error(scope.position, message, hint), scope)
 

@@ -56,7 +56,7 @@ class Nodes:
         given = [self.sources[tensor] for tensor in inputs]
         if op.reach == "scramble":
             self.fix_size(inputs[0])
-        elif op.reach in ("axes", "terms", "unknown"):
+        elif op.reach in ("axes", "terms", "declared"):
             with suppress(OpError):
                 return _moved_sources(op, given, shapes, shape)
         deciding = {given[place][1:] for place in op.size_sources(shapes)}

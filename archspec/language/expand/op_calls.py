@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING
 
 from archspec.diagnostics import Diagnostic, Position, SpecError, error
 from archspec.graph.scope import Scope, Tensors, node_ids_of
-from archspec.language.expand.bundles import single
+from archspec.language.expand.bundles import describe, single
 from archspec.language.expand.frames import UNKNOWN, DependentError
 from archspec.language.expand.values import Arguments
 from archspec.language.spec import limits
+from archspec.language.spec.checks import refuse_word
 from archspec.language.spec.expressions import parse_value
 from archspec.language.spec.names import check_name
 from archspec.language.spec.signatures import FormulaFields, written_fields
-from archspec.language.spec.syntax import MappingValue, Text, Value
+from archspec.language.spec.syntax import Expression, MappingValue, Text, Value
 from archspec.ops import OPS
 from archspec.ops.base import Op, OpError, SizeError, show_shape
 from archspec.ops.formula import Formula
@@ -56,7 +57,10 @@ def _inputs(expander: Expander, op: Op, arguments: Arguments, tensor: Tensors, p
     if op.size_inputs:
         entry, frame = arguments.written["like"]
         like = expander.references.tensor(entry.value, frame, tensor)
-        inputs += (single(expander.nodes, like, "`like` names one tensor, not", entry.value.position),)
+        if not isinstance(like, int):
+            hint = f"end the path with a member, such as `.{next(iter(like))}`"
+            raise error(entry.value.position, f"`like` names one tensor, not {describe(expander.nodes, like)}", hint)
+        inputs += (like,)
     if UNKNOWN in inputs:
         raise DependentError
     return inputs
@@ -71,7 +75,11 @@ def _formula(expander: Expander, fields: object, arguments: Arguments, tensor: T
         text, frame = _written(arguments, field), arguments.written[field.partition(".")[0]][1]
         assert isinstance(text, Text)
         try:
-            return expander.values.evaluate(_part(text, start, end), frame, tensor)
+            part = _part(text, start, end)
+            for word, position in part.compared_words() if isinstance(part, Expression) else ():
+                if frame.declares(word):
+                    refuse_word(expander.report, word, position)
+            return expander.values.evaluate(part, frame, tensor)
         except SpecError as failure:
             notes = expander.values.notes(text, frame)
             raise type(failure)(*(replace(each, notes=notes) for each in failure.diagnostics)) from None

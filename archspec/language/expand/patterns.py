@@ -7,7 +7,6 @@ from archspec.diagnostics import error
 from archspec.graph.scope import Scope
 from archspec.language.expand.frames import Frame
 from archspec.language.expand.values import Values
-from archspec.language.spec.functions import integer
 from archspec.language.spec.syntax import Expression, Pattern
 
 Step = str | int | slice
@@ -15,16 +14,10 @@ Place = list[tuple[Scope, str]]  # For each part of a path, the scope that holds
 
 
 def evaluate_pattern(pattern: Pattern, values: Values, frame: Frame) -> tuple[Step, ...]:
-    def number(bound: Expression) -> int:
-        try:
-            return integer(values.evaluate(bound, frame, None))
-        except ValueError as failure:
-            raise error(bound.position, str(failure)) from None
-
     def step(part: str | Expression | tuple[Expression | None, ...]) -> Step:
         if not isinstance(part, tuple):
-            return part if isinstance(part, str) else number(part)
-        if (cut := slice(*(bound and number(bound) for bound in part))).step == 0:
+            return part if isinstance(part, str) else values.index(part, frame, None)
+        if (cut := slice(*(bound and values.index(bound, frame, None) for bound in part))).step == 0:
             raise error(pattern.position, "the step of a slice cannot be 0")
         return cut
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from archspec.diagnostics import Position
 from archspec.graph.scope import Scope
 from archspec.language.expand.expander import Expander
-from archspec.language.spec.syntax import Edit
+from archspec.language.spec.syntax import Edit, Layer
 from archspec.language.spec.writer import edit_text
 
 
@@ -30,6 +30,7 @@ def count_places(expander: Expander) -> tuple[EditReach, ...]:
         owners = block_calls(top.scope) if top.spec.edits else {}
         for edit in top.spec.edits:
             places[edit] += 0 if edit.is_deferred else _runs_of_list(expander, edit, owners.get(edit.block, []))
+    ended_early = {top.spec for top in expander.networks if top.scope in expander.cut_short}
     for spec in dict.fromkeys(top.spec for top in expander.networks):
         for edit in spec.edits:
             places[edit] += len(expander.aims.reached.get(edit, ()))
@@ -39,6 +40,8 @@ def count_places(expander: Expander) -> tuple[EditReach, ...]:
             elif edit.is_own and edit.is_deferred and not places[edit]:
                 position = edit.at.position if edit.at and edit in expander.aims.missed else edit.position
                 expander.report.refuse(position, "this edit reaches nothing", expander.aims.why_nothing(edit))
+            elif edit.is_own and spec in ended_early and not places[edit]:
+                expander.report.refuse(edit.position, "this edit reaches nothing", "`until` ends the network before it")
     return tuple(EditReach(edit, count) for edit, count in places.items())
 
 
@@ -60,7 +63,16 @@ def _runs_of_list(expander: Expander, edit: Edit, scopes: list[Scope]) -> int:
     for name in edit.path[:-1]:
         scopes = [run for scope in scopes if name in scope.children for run in _passes(scope.children[name])]
         expander.values.budget.spend(edit.position, len(scopes))
-    return len(scopes)
+    return sum(
+        scope not in expander.cut_short or not _is_cut_off(edit, expander.lists.get(scope, ()), scope)
+        for scope in scopes
+    )
+
+
+def _is_cut_off(edit: Edit, layers: tuple[Layer, ...], scope: Scope) -> bool:
+    written = {layer.position for layer in edit.layers}
+    own = [layer.name in scope.children for layer in layers if layer.position in written]
+    return bool(own) and not any(own)
 
 
 def _passes(scope: Scope) -> list[Scope]:

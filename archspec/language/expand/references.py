@@ -1,15 +1,18 @@
 """Finds what `from`, `reuse` and `like` name."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from typing import TypeVar
 
 from archspec.diagnostics import SpecError, error, quoted, suggest
-from archspec.graph.scope import Scope, Tensors
+from archspec.graph.scope import Bundle, Scope, Tensors
+from archspec.language.expand.bundles import pick
 from archspec.language.expand.frames import UNKNOWN, Argument, DependentError, Frame
 from archspec.language.expand.values import Values
 from archspec.language.spec import limits
 from archspec.language.spec.expressions import parse_reference
-from archspec.language.spec.functions import integer, kind_of
+from archspec.language.spec.functions import kind_of
 from archspec.language.spec.layout import is_stored
 from archspec.language.spec.syntax import Expression, Reference, Value, Word
 
@@ -60,12 +63,14 @@ class References:
         name, inputs = str(reference.parts[0]), frame.activation.top.inputs
         if len(reference.parts) == 1 and name in _TENSOR_WORDS:
             return self.tensor_word(reference, frame)
+        if len(reference.parts) == 2 and name == "input" and isinstance(frame.activation.input, dict):
+            return _Search(self, reference, frame, arriving).member(frame.activation.input)
         if len(reference.parts) == 1 and name in inputs:
             if not self.written(name, frame):
                 return inputs[name]
             if frame.activation.outer is None:
                 raise error(reference.position, f"`{name}` names both an input and a layer", "rename one of them")
-        return _Search(self, reference, frame, arriving).finished().gives
+        return _Search(self, reference, frame, arriving).tensor()
 
     def layer_at(self, reference: Reference, frame: Frame, arriving: Tensors) -> Scope:
         name = reference.text
@@ -103,6 +108,31 @@ class _Search:
         self.enclosing = list(frame.lists())
         references.values.budget.spend(reference.position, len(self.enclosing) + len(reference.parts))
 
+    def tensor(self) -> Tensors:
+        """The last part of the path may also name a member of the bundle that a layer gives."""
+        try:
+            return self.finished().gives
+        except SpecError:
+            if (bundle := self.holder()) is None:
+                raise
+        return self.member(bundle)
+
+    def holder(self) -> Bundle | None:
+        *path, last = self.reference.parts
+        with suppress(SpecError):
+            if path:
+                outer = replace(self.reference, parts=tuple(path))
+                scope = _Search(self.references, outer, self.frame, self.arriving).finished()
+                # After a loop's name, a number always means a pass.
+                is_pass = scope.kind in ("loop", "reuse") and (isinstance(last, Expression) or last.isdigit())
+                return scope.gives if isinstance(scope.gives, dict) and not is_pass else None
+        return None
+
+    def member(self, bundle: Bundle) -> int:
+        part = self.reference.parts[-1]
+        name = self.index(part) if isinstance(part, Expression) else part
+        return pick(self.references.values.nodes, bundle, name, self.reference.position)
+
     def finished(self) -> Scope:
         failure = None
         for scope in self.enclosing:
@@ -138,10 +168,7 @@ class _Search:
         return scope
 
     def index(self, expression: Expression) -> int:
-        try:
-            return integer(self.references.values.evaluate(expression, self.frame, self.arriving))
-        except ValueError as failure:
-            raise error(expression.position, str(failure)) from None
+        return self.references.values.index(expression, self.frame, self.arriving)
 
     def step(self, scope: Scope, part: str | int) -> Scope:
         name = str(part)

@@ -59,6 +59,7 @@ def run_subnetwork(expander: Expander, scope: Scope, written: Subnetwork, frame:
             raise
         for unfinished in takewhile(lambda each: each is not scope, last.scope.lineage()):
             expander.finish(unfinished, last.scope.gives)
+            expander.cut_short.add(unfinished.parent or scope)
         expander.depth = depth
         return last.scope.gives
     finally:

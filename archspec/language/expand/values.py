@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 
 from archspec.diagnostics import Diagnostic, Position, SpecError, error
 from archspec.graph.scope import Tensors
-from archspec.language.expand.frames import UNKNOWN, Activation, Binding, Closure, DependentError, Frame
+from archspec.language.expand.frames import UNKNOWN, Activation, Argument, Binding, Closure, DependentError, Frame
 from archspec.language.expand.nodes import Nodes
 from archspec.language.expand.runs import Counted, Runs
 from archspec.language.spec import limits
-from archspec.language.spec.checks import unknown_variable
+from archspec.language.spec.checks import refuse_word, unknown_variable
 from archspec.language.spec.evaluation import condition, evaluate, measure
-from archspec.language.spec.functions import DEFAULT
+from archspec.language.spec.functions import DEFAULT, integer
 from archspec.language.spec.report import Report
 from archspec.language.spec.signatures import Model, model_signature, validate
 from archspec.language.spec.syntax import (
@@ -32,6 +32,7 @@ from archspec.language.spec.syntax import (
     Word,
     is_required,
 )
+from archspec.ops import OPS
 from archspec.ops.fields import show
 
 Written = dict[str, tuple[Entry, Frame]]  # Arguments, each with the frame that it is evaluated in.
@@ -70,7 +71,10 @@ class Values:
                     return run if name == "run" else self.runs.total(counter)
                 if name == "size" and node in expression.only_measured:
                     return self.shape_variable(name, expression.at(node), tensor, relied_on=False)
-                return (binding or self.variable(name, expression.at(node), frame, tensor)).value
+                found = (binding or self.variable(name, expression.at(node), frame, tensor)).value
+                if isinstance(found, Argument) and node in expression.compared:
+                    self.check_compared(found)
+                return found
 
             return evaluate(value, lookup, self.budget)
         self.budget.spend(value.position)
@@ -92,6 +96,23 @@ class Values:
             case Reference():
                 return Word.at(value.text, value.position)
         raise DependentError
+
+    def check_compared(self, word: Argument) -> None:
+        """The argument in `unit: {mode: mode}`, where the caller's `mode` holds text too, has lost its `$`."""
+        meant = word.frame.declares(word) and self.variable(word, word.position, word.frame, None).value
+        if isinstance(meant, str) and meant != word and word.lower() not in OPS:
+            refuse_word(self.report, word, word.position)
+
+    def index(self, expression: Expression, frame: Frame, tensor: Tensors | None) -> int:
+        try:
+            return integer(self.evaluate(expression, frame, tensor))
+        except ValueError as failure:
+            raise error(expression.position, str(failure)) from None
+
+    def path(self, reference: Reference, frame: Frame, tensor: Tensors | None) -> Word:
+        """With its indexes computed."""
+        parts = (f".{at}" if isinstance(at, str) else f"[{self.index(at, frame, tensor)}]" for at in reference.parts)
+        return Word.at("".join(parts)[1:], reference.position)
 
     def bind(self, value: Value, frame: Frame, tensor: Tensors | None) -> Binding:
         is_standard = value.position.source.standard

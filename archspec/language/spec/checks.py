@@ -3,13 +3,12 @@
 The same walk finds what the text mentions.
 """
 
-import ast
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from archspec.diagnostics import Position, Source, SpecError, error, quoted, suggest
-from archspec.language.spec.parts import Part, parts_of, variables_in
+from archspec.language.spec.parts import Part, parts_of, values_of, variables_in
 from archspec.language.spec.report import Report
 from archspec.language.spec.signatures import CONSTRUCT_FIELDS, model_signature, signature, validate, written_fields
 from archspec.language.spec.syntax import (
@@ -28,6 +27,7 @@ from archspec.language.spec.syntax import (
     Loop,
     MappingValue,
     Pick,
+    Reference,
     Reuse,
     Spec,
     Subnetwork,
@@ -87,6 +87,12 @@ def unknown_variable(name: str, position: Position, known: Iterable[str]) -> Spe
         return error(position, "`$in_channels` is used outside a block", "`$channels` is what arrives at this layer")
     names = [f"${each}" for each in dict.fromkeys([*known, *SHAPE_VARIABLES[:2]])]
     return error(position, f"unknown parameter {quoted('$' + name)}", suggest(f"${name}", names, "parameters here"))
+
+
+def refuse_word(report: Report, word: str, position: Position) -> None:
+    """A word that is compared, and that is also a param's name, has nearly always lost its `$`."""
+    hint = f"a parameter needs its `$`: `${word}`; for the word itself, write `'{word}'` in the expression"
+    report.refuse(position, f"`{word}` is text here, but also a param", hint)
 
 
 def check_text(spec: Spec, report: Report) -> Mentions:
@@ -171,7 +177,9 @@ class _Walker:
                 case Subnetwork():
                     self.network(layer.body, visible)
         except SpecError as failure:
-            self.report.recover(failure)
+            # A standard block that misfits a spec's own block is reported if it runs, at the user's call.
+            if not layer.position.source.standard:
+                self.report.recover(failure)
 
     def edit(self, edit: Edit, visible: _Visible) -> None:
         self.layers(edit.layers, visible)
@@ -193,6 +201,9 @@ class _Walker:
     def call(self, call: Call, position: Position, visible: _Visible, is_value: bool) -> None:
         self.entries(call.arguments, visible)
         self.value(call.first, visible)
+        for value in () if call.is_op else (call.first, *values_of(call.arguments)):
+            if isinstance(value, Reference) and self.declares(name := value.text.partition("[")[0], visible):
+                self.report.error(value.position, f"`{name}` is text here", f"a parameter needs its `$`: `${name}`")
         if call.key.startswith("$"):
             self.variable(call.key[1:], position, visible)
             return
@@ -268,14 +279,12 @@ class _Walker:
             self.mention(word if word in self.spec.blocks else word.lower(), {})
 
     def check_comparisons(self, expression: Expression, visible: _Visible) -> None:
-        """A word that is compared, and that is also a param's name, has nearly always lost its `$`."""
-        for comparison in (node for node in ast.walk(expression.tree) if isinstance(node, ast.Compare)):
-            for side in (comparison.left, *comparison.comparators):
-                for node in side.elts if isinstance(side, ast.List | ast.Tuple) else [side]:
-                    word = expression.text[node.col_offset : node.end_col_offset]
-                    if word in self.spec.params or visible.loops.get(word) or visible.block.get(word):
-                        hint = f"a parameter needs its `$`: `${word}`; for the word itself, write `'{word}'`"
-                        self.report.refuse(expression.at(node), f"`{word}` is text here, but also a param", hint)
+        for word, position in expression.compared_words():
+            if self.declares(word, visible):
+                refuse_word(self.report, word, position)
+
+    def declares(self, name: str, visible: _Visible) -> bool:
+        return bool(name in self.spec.params or visible.loops.get(name) or visible.block.get(name))
 
     def variable(self, name: str, position: Position, visible: _Visible) -> None:
         # In a param's own default, its name means the spec's param.

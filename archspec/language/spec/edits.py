@@ -22,6 +22,7 @@ from archspec.language.spec.syntax import (
     Loop,
     Reference,
     Reuse,
+    Subnetwork,
     Value,
     Word,
     walk,
@@ -174,6 +175,8 @@ def _missing(position: Position, path: tuple[str, ...], part: str, layer: Layer)
         hint = _NO_INDEXES
     elif isinstance(layer.body, Call):
         hint = "an edit never goes through a call; change the block itself, with `in: BLOCK`"
+    elif isinstance(layer.body, Subnetwork):
+        hint = "a `network` takes `edits` of its own; from outside, only `{every: KEY}` reaches into it"
     return error(position, f"`{'.'.join(path)}` has no layer {quoted(part)}", hint)
 
 

@@ -116,7 +116,8 @@ def _parse_expression(text: str, position: Position) -> Expression:
         raise limits.exceeded(position, f"nesting {limits.DEPTH} deep") from None
     whitelist = _Whitelist(Expression(position, text, tree, 0))
     tree = whitelist.check(tree, 0)
-    return Expression(position, text, tree, whitelist.steps, "$run" in text, frozenset(whitelist.only_measured))
+    measured, compared = frozenset(whitelist.only_measured), tuple(whitelist.compared)
+    return Expression(position, text, tree, whitelist.steps, "$run" in text, measured, compared)
 
 
 def _syntax_hint(text: str) -> str | None:
@@ -132,6 +133,15 @@ def _syntax_hint(text: str) -> str | None:
     return next((hint for pattern, hint in hints.items() if re.search(pattern, text[:200])), None)
 
 
+def _outcomes(node: ast.expr) -> list[ast.expr]:
+    """The items of a list and both sides of a choice."""
+    if isinstance(node, ast.IfExp):
+        return _outcomes(node.body) + _outcomes(node.orelse)
+    return (
+        [atom for item in node.elts for atom in _outcomes(item)] if isinstance(node, ast.List | ast.Tuple) else [node]
+    )
+
+
 class _Whitelist:
     """Refuses all that the language lacks, and turns bare words into constants."""
 
@@ -139,6 +149,7 @@ class _Whitelist:
         self.expression = expression
         self.steps = 0
         self.only_measured: list[ast.expr] = []
+        self.compared: list[ast.expr] = []
 
     def check(self, node: ast.expr, depth: int) -> ast.expr:
         self.steps += 1
@@ -193,6 +204,7 @@ class _Whitelist:
     def comparison(self, node: ast.Compare, depth: int) -> None:
         check = self.operand if any(type(operator) in ORDERINGS for operator in node.ops) else self.check
         node.left, *node.comparators = (check(side, depth) for side in (node.left, *node.comparators))
+        self.compared += (atom for side in (node.left, *node.comparators) for atom in _outcomes(side))
         # With no variable on either side, the answer would always be the same.
         if not any(isinstance(inner, ast.Name) for inner in ast.walk(node)):
             for side in (node.left, *node.comparators):

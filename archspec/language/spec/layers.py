@@ -14,6 +14,7 @@ from archspec.language.spec.syntax import (
     BRANCHING,
     BUILTIN,
     CONSTRUCTS,
+    JOINS,
     MODIFIERS,
     Body,
     Call,
@@ -36,6 +37,7 @@ from archspec.language.spec.syntax import (
 from archspec.ops import OPS
 
 _KEY = re.compile(r"\$?[\w.]+")
+_INDEXED_PATH = re.compile(r"[\w.]+\[.*", re.ASCII)
 _AXIS_NAMES = {"dim", "axis"}
 _AXIS_HINT = (
     "a join takes only branches, and `concat` joins their channels; "
@@ -147,6 +149,8 @@ class LayerParser:
         match op, name:
             case _, "like" if op in OPS and OPS[op].kind == "shape":
                 return self.value(element, key, reference=True)
+            case "", _ if isinstance(element, Scalar) and _INDEXED_PATH.fullmatch(element.text):
+                return self.value(element, key, reference=True)  # An argument of a block, which may name a layer.
             case ("formula", "result") | ("rearrange", "pattern"):
                 return self.text(element, key)
             case "formula", "let":
@@ -158,6 +162,8 @@ class LayerParser:
         return self.value(element, key)
 
     def weight(self, element: Element, key: Position) -> MappingValue:
+        if not isinstance(element, Table):
+            raise mismatch(element, "a weight needs a `shape`", "write `{shape: [$channels], init: 0}`")
         table = self.table(element, "a weight", ("shape", "init"))
         if len(table.keys) > len(table.values):
             raise _ReportedError
@@ -253,7 +259,8 @@ class LayerParser:
                 raise mismatch(Scalar(position, written), f"{quoted(written)} is not the name of an op or block")
             return self.call(written, element)
         if is_empty(element):
-            raise error(position, f"`{key}` is empty", "indent what belongs to it further than the key")
+            members = f"; to join a bundle's members, write `{key}: [pick: 0, pick: 1]`" * (key in JOINS)
+            raise error(position, f"`{key}` is empty", f"indent what belongs to it further than the key{members}")
         if key == "layers":
             return Construct(key, self.layers(element))
         if key == "reuse":

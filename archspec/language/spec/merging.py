@@ -10,7 +10,7 @@ from archspec.language.spec.edits import WrittenEdit, apply_edit, displaced_vari
 from archspec.language.spec.parts import callable_blocks, values_of
 from archspec.language.spec.report import Report
 from archspec.language.spec.signatures import signature
-from archspec.language.spec.syntax import Block, Edit, Entry, Replay, walk
+from archspec.language.spec.syntax import Block, Edit, Entry, Replay, Subnetwork, walk
 
 
 class Merger:
@@ -45,7 +45,10 @@ class Merger:
     def apply(self, written: WrittenEdit, visits: limits.Budget) -> None:
         merged, edit, name = self.merged, written.edit, written.edit.block
         if name is not None and name not in merged.blocks:
-            raise error(name.position, f"no block is named {quoted(name)}", suggest(name, merged.blocks, "blocks"))
+            hint = suggest(name, merged.blocks, "blocks")
+            if any(isinstance(layer.body, Subnetwork) for _, layer in walk(merged.layers or ())):
+                hint = f"the blocks of a `network` are changed by its own `edits`; here, {hint}"
+            raise error(name.position, f"no block is named {quoted(name)}", hint)
         if edit.is_deferred and self.start is None:
             self.start, self.first_deferred = self.replay(), edit.number
         if edit.every:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from archspec.diagnostics import SpecError, error
+from archspec.diagnostics import Diagnostic, SpecError, error
 from archspec.language.spec import limits
 from archspec.language.spec.checks import Mentions, check_text
 from archspec.language.spec.effects import check_effects, check_variables_are_used
@@ -41,10 +41,23 @@ def load_subnetwork(network: Subnetwork, parents: tuple[Word, ...], outer: Spec,
         except limits.LimitError:
             raise
         except SpecError as failure:
-            network.loaded[parents] = failure
+            network.loaded[parents] = SpecError(*(_explained(each, outer) for each in failure.diagnostics))
     if isinstance(loaded := network.loaded[parents], SpecError):
         raise loaded
     return loaded
+
+
+def _explained(mistake: Diagnostic, outer: Spec) -> Diagnostic:
+    """With a note if it points at a block or param of the spec round the network."""
+    position = mistake.position
+    word = position.text[position.column - 1 :][: position.length]
+    if word.startswith("$") and word[1:] in outer.params:
+        note = f"a `network` sees only its own params: pass this one on with `params: {{{word[1:]}: {word}}}`"
+    elif word in outer.blocks and not outer.blocks[word].standard:
+        note = "a `network` sees only its own blocks: write this one in its `blocks`, or in a patch that it extends"
+    else:
+        return mistake
+    return replace(mistake, notes=(*mistake.notes, note)) if position.source is outer.position.source else mistake
 
 
 def _load(network: Subnetwork, parents: tuple[Word, ...], outer: Spec, report: Report) -> Spec:

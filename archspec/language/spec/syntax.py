@@ -59,6 +59,7 @@ class Expression:
     steps: int  # The size of the tree.
     counts_runs: bool = False  # Whether it mentions `$run` or `$runs`.
     only_measured: frozenset[ast.expr] = frozenset()  # The parts of which `len` takes just the length.
+    compared: tuple[ast.expr, ...] = ()  # The words and variables that a comparison may get as they are.
 
     def at(self, node: ast.expr) -> Position:
         """The position of one part, where the text stands on one line."""
@@ -70,6 +71,12 @@ class Expression:
     def variables(self) -> list[tuple[str, Position]]:
         names = sorted((node for node in ast.walk(self.tree) if isinstance(node, ast.Name)), key=lambda n: n.col_offset)
         return [(node.id, self.at(node)) for node in names]
+
+    def compared_words(self) -> Iterator[tuple[str, Position]]:
+        """The words without quotes on either side of a comparison."""
+        for node in self.compared:
+            if isinstance(node, ast.Constant) and self.text[node.col_offset : node.end_col_offset] == node.value:
+                yield str(node.value), self.at(node)
 
     def words(self) -> list[str]:
         constants = (node.value for node in ast.walk(self.tree) if isinstance(node, ast.Constant))

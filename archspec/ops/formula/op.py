@@ -60,7 +60,9 @@ class Formula(Op):
         used = {term.name for term in program.walk() if isinstance(term, Name)}
         for name in reversed(fields):
             if name not in used:
-                hint = "use it, or leave it out" + " of the bundle" * (name in operands and len(operands) > 1)
+                hint = "use it, or leave it out" + " of the bundle" * (name in operands)
+                if name in operands and used.isdisjoint(operands):
+                    hint = "for a weight alone, once for each sample, cut it from the input: `concat([w, x], 1)[:, :4]`"
                 raise OpError(f"the formula does not use {quoted(name)}", fields[name], hint)
         return cls.model_construct(
             result=program.result, let=program.steps, trained=tuple(trained), operands=tuple(operands)
@@ -98,9 +100,13 @@ class Formula(Op):
     @property
     def final_activation(self) -> str:
         match self.result:
-            case Apply("sigmoid", (Name(),)) | Reduce("softmax", (Name(),), (0,)) if not self.let:
+            case Apply("sigmoid") | Reduce("softmax", _, (0,)):
                 return str(self.result.function)
         return ""
+
+    @property
+    def is_activation(self) -> bool:
+        return self.size == 2 and bool(self.final_activation)
 
     def stored(self, input: Shape) -> dict[str, Stored]:
         return {weight.name: Stored(weight.shape, "free") for weight in self.trained}
@@ -177,7 +183,8 @@ def _weight(name: str, settings: object) -> Weight:
     except ValueError as failure:
         raise OpError(f"a size of {quoted(name)} {failure}", field, example) from None
     if not 1 <= len(shape) <= MAX_RANK + 1 or math.prod(shape) >= 2**63:
-        raise OpError(f"a weight has 1 to {MAX_RANK + 1} axes and under 2^63 values, not {show(written)}", field)
+        hint = None if shape else "a single number has the shape [1]"
+        raise OpError(f"a weight has 1 to {MAX_RANK + 1} axes and under 2^63 values, not {show(written)}", field, hint)
     if isinstance(init, str) and init.lower() in INITS:
         return Weight(name, shape, init.lower())
     try:

@@ -32,6 +32,7 @@ _FUNCTION_HINTS = {
     "rsqrt": "write `x ** -0.5`",
     "square": "write `x ** 2`",
     "pow": "a power is `**`",
+    "log_softmax": "put the op `log_softmax` after the formula, or write `log(softmax(x, AXES))`",
 }
 _HINTS: dict[type, str] = {
     ast.BitXor: "a power is `**`",
@@ -98,7 +99,7 @@ class _Parser:
             raise self.too_deep()
         found = {child for child in ast.iter_child_nodes(node) if self.find_tensors(child, depth + 1)}
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
-            name = self.text(node.func)
+            name = self.text(node.func).lower()
             found = found | {node.func} if name in _TENSOR_FUNCTIONS or name[0] == "$" else found - {node.func}
         elif isinstance(node, ast.IfExp):
             if tensor := next((at for at in ast.walk(node.test) if getattr(at, "id", None) in self.names), None):
@@ -200,10 +201,11 @@ class _Parser:
         return terms.Index((self.term(node.value),), tuple(cuts), ellipsis if cuts else 0)
 
     def call(self, node: ast.Call) -> Term:
-        name = self.text(node.func)
-        if name.startswith("$"):
-            name = str(self.value(node.func))
-        if name not in _FUNCTIONS:
+        name = self.value(node.func) if self.text(node.func).startswith("$") else self.text(node.func)
+        if not isinstance(name, str):
+            hint = "a formula's functions have no fields; run the param as a layer before or after the formula"
+            raise self.error(node.func, f"{quoted(self.text(node.func))} must hold just a function's name", hint)
+        if (name := name.lower()) not in _FUNCTIONS:
             hint = _FUNCTION_HINTS.get(name) or suggest(name, _FUNCTIONS, "functions", _ALIASES)
             raise self.error(node.func, f"unknown function {quoted(name)}", hint)
         if node.keywords:
