@@ -46,7 +46,9 @@ class Vertex:
     node: int | None = None  # The op that the title describes.
     labels: dict[int, str] = field(default_factory=dict)  # Written on the wire of each tensor that it gives.
     lane_labels: dict[int, str] = field(default_factory=dict)  # The same, where its lane says the size.
+    brief_labels: dict[int, str] = field(default_factory=dict)  # Only those that say something new.
     lanes: range = range(1)
+    room: float | None = None  # In a narrow figure, the width at which its lines break.
     emphasis: Literal["", "marked", "quiet"] = ""
     is_optional: bool = False  # Only some uses of the panel have it.
     has_stride: bool = False  # Its title ends in one, as in /2.
@@ -65,6 +67,7 @@ class Wire(NamedTuple):
     style: WireStyle
     tensor: int = -1
     lane: int = 0
+    operand: str = ""  # What its target calls it.
 
 
 @dataclass

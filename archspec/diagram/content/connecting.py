@@ -3,7 +3,7 @@
 from collections import Counter
 
 from archspec.diagram.content import wording
-from archspec.diagram.content.boxes import Flow
+from archspec.diagram.content.boxes import Edge, Flow
 from archspec.diagram.content.chart import Chart, Vertex, Wire, WireStyle
 from archspec.diagram.content.notation import Notation
 from archspec.diagram.content.wiring import Wiring, is_named, kind_of
@@ -17,71 +17,80 @@ def wire_up(
 ) -> Chart:
     skips, chart = flow.skips(), Chart(vertices, [], _lane_titles(wiring, flow, notation))
     for edge in flow.edges:
-        target = vertices[edge.target]
-        # What passes a gate is the trunk, and a split's slices are equals.
-        is_skip = edge in skips and kind_of(target.box.scope) not in ("multiply", "split")
-        if flow.lanes and target.outline != "add":  # A detour within the lane is not what a reader calls a skip.
-            passed = flow.boxes[edge.source + 1 : edge.target]
-            is_skip = is_skip and any(wiring.levels[box.nodes[-1]] != wiring.levels[edge.tensor] for box in passed)
+        source, target = vertices[edge.source], vertices[edge.target]
+        is_skip = edge in skips and _is_bypass(wiring, flow, edge, target)
         style: WireStyle = "training" if target.training_only else "skip" if is_skip else "plain"
+        operand = _operand(wiring, edge, source, target)
         lane = flow.lanes.get(edge.tensor, 0)
-        chart.wires.append(Wire(edge.source, edge.target, "arc" if edge.is_arc else style, edge.tensor, lane))
-
-    names = _tensor_names(wiring, flow, vertices)
-    for lanes in ([], chart.lanes) if flow.lanes else ([],):
-        shapes = _shapes(wiring, flow, vertices, notation, lanes, is_overview, is_framed)
-        for edge in flow.edges:
-            if text := ": ".join(filter(None, [names.get(edge.tensor), shapes.get(edge.tensor)])):
-                source = vertices[edge.source]
-                (source.lane_labels if lanes else source.labels)[edge.tensor] = text
+        chart.wires.append(Wire(edge.source, edge.target, "arc" if edge.is_arc else style, edge.tensor, lane, operand))
     if flow.lanes:
         _assign_lanes(chart)
-        _thin_captions(wiring, vertices)
         chart.parts = _parts(flow) if is_overview else None
+    if flow.lanes and is_overview:
+        _thin_captions(wiring, vertices)
+    _label_wires(wiring, flow, chart, notation, is_overview, is_framed)
     return chart
 
 
-def _shapes(
-    wiring: Wiring,
-    flow: Flow,
-    vertices: list[Vertex],
-    notation: Notation,
-    lanes: list[str],
-    is_overview: bool,
-    is_framed: bool,
-) -> dict[int, str]:
-    """The shapes worth writing, by tensor. They leave out what the titles of the `lanes` say."""
-    nodes, shapes = wiring.graph.nodes, {}
-    inputs = {edge.target: edge.tensor for edge in reversed(flow.edges)}
-    for edge in flow.edges:
-        source, target = vertices[edge.source], vertices[edge.target]
-        shape, sizes = nodes[edge.tensor].shape, notation.sizes(edge.tensor)
-        before = nodes[inputs[edge.source]].shape if edge.source in inputs else ()
-        is_wanted = before != shape or target.box.is_end or (is_overview and source.is_block)
-        if lanes and lanes[flow.lanes[edge.tensor]] == wording.times(sizes[1:]):
-            is_in_title = source.node is not None and nodes[source.node].op.kind == "convolution"
-            is_wanted, sizes = source.is_block or (before[:1] != shape[:1] and not is_in_title), sizes[:1]
-        is_outside = is_framed and "port" in (source.outline, target.outline)  # The frame's own wires say it.
-        if is_wanted and not is_outside and (flow.lanes or edge.tensor == source.box.nodes[-1]):
-            shapes[edge.tensor] = wording.times(sizes)
-        if source.box.form == "rest" and edge.tensor in shapes and target.box.form == "join":
-            parts = (id for id in nodes[target.box.nodes.start].inputs if id in source.box.nodes)
-            shapes[edge.tensor] = f"{wording.either(wording.times(notation.sizes(id)) for id in parts)} each"
-    return shapes
+def _is_bypass(wiring: Wiring, flow: Flow, edge: Edge, target: Vertex) -> bool:
+    """What passes a gate is the trunk, a split's slices are equals, and so are the inputs of an exchange."""
+    if kind_of(target.box.scope) in ("multiply", "split"):
+        return False
+    if not flow.lanes or target.outline == "add":
+        return True
+    passed = flow.boxes[edge.source + 1 : edge.target]
+    leaves_lane = any(wiring.levels[box.nodes[-1]] != wiring.levels[edge.tensor] for box in passed)
+    return leaves_lane and len({other.tensor for other in flow.edges if other.source == edge.target}) == 1
 
 
-def _tensor_names(wiring: Wiring, flow: Flow, vertices: list[Vertex]) -> dict[int, str]:
-    """The name of a circle, which has no room for it, and what a layer that tells its inputs apart calls each."""
-    names: dict[int, dict[str, None]] = {}
-    for vertex in vertices:
-        if vertex.outline in ("add", "multiply") and vertex.caption:
-            names[vertex.box.nodes[-1]], vertex.caption = {vertex.caption: None}, ""
-    said = {edge.tensor: vertices[edge.source].title for edge in flow.edges}
-    for node in (wiring.graph.nodes[box.nodes.start] for box in flow.boxes if box.form == "layer"):
-        for tensor, name in zip(node.value_inputs, wording.input_names(node.op), strict=False):
-            if len(node.value_inputs) > 1 and name != said.get(tensor):
-                names.setdefault(tensor, {})[wording.shorten(name, 16)] = None
-    return {tensor: ", ".join(each) for tensor, each in names.items()}
+def _operand(wiring: Wiring, edge: Edge, source: Vertex, target: Vertex) -> str:
+    node = wiring.graph.nodes[target.box.nodes.start]
+    if target.box.form != "layer" or len(node.value_inputs) < 2:
+        return ""
+    pairs = zip(node.value_inputs, wording.input_names(node.op), strict=False)
+    return wording.shorten(", ".join(name for id, name in pairs if id == edge.tensor and name != source.title), 16)
+
+
+def _label_wires(
+    wiring: Wiring, flow: Flow, chart: Chart, notation: Notation, is_overview: bool, is_framed: bool
+) -> None:
+    """Write a shape where it changes, and the name of a circle, which has no room for it."""
+    nodes, vertices = wiring.graph.nodes, chart.vertices
+    inputs = {wire.target: nodes[wire.tensor].shape for wire in reversed(chart.wires)}
+    in_lanes = {(wire.target, wire.lane): nodes[wire.tensor].shape for wire in reversed(chart.wires)}
+    fans: dict[int, list[Wire]] = {}
+    for wire in chart.wires:
+        fans.setdefault(wire.tensor, []).append(wire)
+    for tensor, wires in fans.items():
+        source, targets = vertices[wires[0].source], [vertices[wire.target] for wire in wires]
+        shape, sizes = nodes[tensor].shape, notation.sizes(tensor)
+        before = in_lanes.get((wires[0].source, wires[0].lane)) or inputs.get(wires[0].source, ())
+        whole = wording.times(sizes)
+        if source.box.form == "rest" and targets[-1].box.form == "join":
+            parts = (id for id in nodes[targets[-1].box.nodes.start].inputs if id in source.box.nodes)
+            whole = f"{wording.either(wording.times(notation.sizes(id)) for id in parts)} each"
+        is_outside = is_framed and (source.outline == "port" or all(each.outline == "port" for each in targets))
+        if is_outside or not (flow.lanes or tensor == source.box.nodes[-1]):
+            whole = ""  # A frame's own wires say it.
+
+        is_in_title = source.node is not None and nodes[source.node].op.kind in ("convolution", "linear")
+        has_new_channels = before[:1] != shape[:1] and not is_in_title
+        is_last = any(target.box.is_end for target in targets)
+        usual = whole * (before != shape or is_last or (is_overview and source.is_block))
+        brief = whole * (has_new_channels or before[1:] != shape[1:])
+        in_lane = usual
+        if len(chart.lanes) > 1 and chart.lanes[wires[0].lane] == wording.times(sizes[1:]):
+            in_lane = sizes[0] * has_new_channels
+
+        name = source.caption if source.outline in ("add", "multiply") else ""
+        names = ", ".join(filter(None, dict.fromkeys([name, *(wire.operand for wire in wires)])))
+        for labels, words in (
+            (source.labels, [names, usual]),
+            (source.brief_labels, [names, brief]),
+            (source.lane_labels, [name, in_lane]),  # In lanes, an operand's name stands where it enters.
+        ):
+            if any(words):
+                labels[tensor] = ": ".join(filter(None, words))
 
 
 def _lane_titles(wiring: Wiring, flow: Flow, notation: Notation) -> list[str]:
@@ -103,14 +112,17 @@ def _assign_lanes(chart: Chart) -> None:
 
 
 def _thin_captions(wiring: Wiring, vertices: list[Vertex]) -> None:
-    """Of the boxes in one place, the one with the most parameters says where that is."""
-    seen: set[str] = set()
+    """Of the boxes in one place and lane, a circle or the one with the most parameters says where that is."""
+    seen: dict[str, set[range]] = {}
+    circles = {vertex.caption for vertex in vertices if vertex.outline in ("add", "multiply")}
     for vertex in sorted(vertices, key=lambda vertex: -wiring.params(vertex.box.nodes)):
         caption = vertex.caption
-        is_implied = not wiring.params(vertex.box.nodes) and any(other.startswith(f"{caption} ") for other in seen)
-        if caption in seen or is_implied:
+        if vertex.outline in ("add", "multiply"):
+            continue
+        is_implied = not wiring.params(vertex.box.nodes) and any(f"{other} ".startswith(f"{caption} ") for other in seen)
+        if caption in circles or vertex.lanes in seen.get(caption, ()) or is_implied:
             vertex.caption = ""
-        seen.add(caption)
+        seen.setdefault(caption, set()).add(vertex.lanes)
 
 
 def _parts(flow: Flow) -> dict[str, list[int]]:

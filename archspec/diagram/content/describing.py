@@ -104,9 +104,8 @@ class Describer:
             vertex.caption = wording.shorten(caption(box, within, is_overview))
         elif vertex.outline in ("add", "multiply") and is_named(box.scope) and box.scope is not within:
             vertex.caption = wording.shorten(box.scope.name)
-        if (
-            vertex.color in ("formula", "shape") and box.form == "layer"
-        ):  # A block of one such layer is known by its name.
+        if vertex.color in ("formula", "shape") and box.form == "layer":
+            # A block of one such layer is known by its name.
             calls = (
                 scope for scope in box.scope.lineage() if scope is not within and scope.node_ids == box.scope.node_ids
             )
@@ -195,11 +194,8 @@ class Describer:
             return Vertex(box, "port", "terminal", training_only=node.id in self.wiring.graph.training_only)
         vertex = Vertex(box, "pill", "terminal", "", node.path)
         if output := box.output:
-            vertex.title = (
-                "output"
-                if output.name == MAIN_OUTPUT
-                else "output " * output.name.isdigit() + wording.shorten(output.name)
-            )
+            name = wording.shorten(output.name.replace(".", " "))
+            vertex.title = "output" if output.name == MAIN_OUTPUT else "output " * name.isdigit() + name
             vertex.training_only = output.training_only
             vertex.notes = ["training only"] * output.training_only
             vertex.notes += [f"loss × {output.loss_weight:g}"] * (output.loss_weight != 1)

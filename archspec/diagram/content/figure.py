@@ -91,7 +91,7 @@ def heading_notes(wiring: Wiring, scope: Scope, view: View, notation: Notation) 
     nodes = range(len(graph.nodes)) if whole else scope.node_ids
     params = wiring.params(nodes)
     figures = f"{show_count(params)} parameters"
-    if whole and graph.inference_parameters != params:
+    if whole and show_count(graph.inference_parameters) != show_count(params):
         figures += f" ({show_count(graph.inference_parameters)} in inference)"
     figures += f" · {show_count(wiring.macs(nodes))} MACs per sample"
     notes = [graph.description if whole else "", figures, notation.key(), view.marks.caption if view.marks else ""]
@@ -121,7 +121,8 @@ def _panel(describer: Describer, letter: str, form: Form, forms: list[Form]) -> 
         skip = "with a skip" if form.lead.skips() else "without a skip"
         arguments = where(scopes, others) or (skip if len(siblings) == 2 * len(skipping) == 2 else "")
 
-    notation = notation_for(wiring, scope, describer.view.symbolic)
+    is_symbolic = describer.view.symbolic
+    notation = notation_for(wiring, scope, is_symbolic, list(form.tensors()) if is_symbolic else ())
     optional = {}
     for nodes, uses in form.optional().items():
         having = [use.scope for use in uses]

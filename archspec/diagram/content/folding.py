@@ -125,12 +125,21 @@ class Folding:
             and sorted(nodes[id].shape for id in entries) == sorted(nodes[id].shape for id in exits)
         )
 
+    def _is_level(self, scope: Scope) -> bool:
+        """Whether it is one level of a U, nested in the next: a block that calls itself, or a mere list or join."""
+        if kind_of(scope) == "block":
+            is_nested = any(outer.label == scope.label for outer in scope.lineage() if outer is not scope)
+        else:
+            is_nested = not is_pass(scope) and original(scope) not in self.wiring.reused
+        levels = self.wiring.levels
+        return is_nested and max(levels[scope.start : scope.stop]) > levels[scope.output] == levels[scope.input]
+
     def _joins(self, boxes: list[Box]) -> int:
         return sum(box.form == "join" or len(self.wiring.entries(box.nodes)) > 1 for box in boxes)
 
     def _as_detail(self, scope: Scope) -> list[Box]:
         boxes, kind = self.opened(scope), kind_of(scope)
-        if len(boxes) == 1:
+        if len(boxes) == 1 or self._is_level(scope):
             return boxes
         if kind == "block":
             is_unit = scope.label == DENSE_LAYER or len(boxes) > 2 or self._joins(boxes) > 0
@@ -158,8 +167,8 @@ class Folding:
             return False
         if kind == "dense_block" or original(scope) in self.wiring.reused:
             return True
-        if 2 * len(scope.node_ids) > len(self.wiring.graph.nodes):
-            return False  # It is most of the network, and the overview would say nothing.
+        if 2 * len(scope.node_ids) > len(self.wiring.graph.nodes) or self._is_level(scope):
+            return False  # The overview would say nothing, or lose its U.
         if not self.wiring.is_one_to_one(scope.node_ids):
             return True
         joins = self._joins(boxes)

@@ -8,6 +8,7 @@ from archspec.diagram.content.boxes import Box, Flow, connect
 from archspec.diagram.content.folding import Folding, closed_boxes
 from archspec.diagram.content.merging import family
 from archspec.diagram.content.naming import block_title
+from archspec.diagram.content.notation import Use
 from archspec.diagram.content.wiring import kind_of, original
 from archspec.diagram.content.wording import signature
 
@@ -54,6 +55,20 @@ class Form:
                 for index, box in zip(variant.places, use.boxes, strict=True):
                     places[index].append(box)
         return places
+
+    def tensors(self) -> Iterator[Use]:
+        """What each use has for the lead's tensors. Where it lacks a layer, that layer's input passes on."""
+        lead = self.lead
+        for variant, use in ((variant, use) for variant in self.variants for use in variant.uses):
+            boxes, tensors = dict(zip(variant.places, use.boxes, strict=True)), dict[int, int]()
+            for index, own in enumerate(lead.boxes):
+                if box := boxes.get(index):
+                    tensors |= dict.fromkeys(own.nodes, box.nodes[-1])
+                    tensors |= zip(own.nodes[:-1], box.nodes, strict=False)
+                else:
+                    source = next(edge.tensor for edge in lead.edges if edge.target == index)
+                    tensors |= dict.fromkeys(own.nodes, tensors[source])
+            yield use.scope, tensors
 
     def optional(self) -> dict[range, list[Flow]]:
         """The lead's nodes that only some uses have, with those uses."""

@@ -127,7 +127,8 @@ def _likeness(wiring: Wiring, box: Box, marked: Marked, keep_named: bool) -> Has
     if box.form in ("run", "frame"):
         return box.count, tuple(_likeness(wiring, part, marked, False) for part in box.period)
     reach = tuple(box.nodes.start - id for id in wiring.sources[box.nodes.start]) if box.form == "join" else ()
-    return shape, reach, tuple((nodes[id].op, nodes[id].shares, marked.get(id)) for id in box.nodes)
+    size = shape[0], wiring.levels[box.nodes[-1]]  # Unpadded layers are alike, though each trims the map.
+    return size, reach, tuple((nodes[id].op, nodes[id].shares, marked.get(id)) for id in box.nodes)
 
 
 def _repeats(wiring: Wiring, boxes: list[Box], keys: list[int], start: int, period: int) -> int:

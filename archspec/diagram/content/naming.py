@@ -64,6 +64,7 @@ def caption(box: Box, within: Scope, is_overview: bool) -> str:
         names = _names(scopes)
         return " ".join(names if len(names) <= 2 else [names[0], names[-1]])
     own = (scope for scope in reversed(scopes) if scope.start >= box.nodes.start and scope.stop <= box.nodes.stop)
+    own = (scope for scope in own if scope.position.source.standard == scopes[0].position.source.standard)
     # The name of a concat's branch is left out, since only the branches of one layer would show theirs.
     named = (
         scope for scope in own if is_named(scope) and scope.parent and scope.parent.kind not in ("concat", "bundle")

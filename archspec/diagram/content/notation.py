@@ -1,6 +1,7 @@
 """Writing sizes: as numbers, or in terms of what a block reads, as in C/r x H x W."""
 
 import math
+from collections.abc import Sequence
 from fractions import Fraction
 from functools import cached_property
 
@@ -8,6 +9,7 @@ from archspec.diagram.content.wiring import Wiring, original
 from archspec.graph.scope import Scope
 
 Values = tuple[int, ...]  # One size, in each use of a block.
+Use = tuple[Scope, dict[int, int]]  # With its own tensor for each of the first use's.
 
 _AXES = {1: "N", 2: "HW", 3: "DHW"}
 _PRIMES = ("", "′", "″")
@@ -30,16 +32,18 @@ class Notation:
         return ""
 
 
-def notation_for(wiring: Wiring, scope: Scope, symbolic: bool) -> Notation:
-    return _Symbols(wiring, scope) if symbolic else Notation(wiring)
+def notation_for(wiring: Wiring, scope: Scope, symbolic: bool, uses: Sequence[Use] = ()) -> Notation:
+    """Symbols must hold in the `uses` too, of which the first is `scope`."""
+    return _Symbols(wiring, scope, uses) if symbolic else Notation(wiring)
 
 
 class _Symbols(Notation):
     """A size is written as a multiple of a symbol only if it is that in every use of the block."""
 
-    def __init__(self, wiring: Wiring, scope: Scope) -> None:
+    def __init__(self, wiring: Wiring, scope: Scope, uses: Sequence[Use]) -> None:
         super().__init__(wiring)
         self._scope = scope
+        self._uses = uses or self._peers()
         self._symbols: dict[str, dict[str, Values]] = {}  # By the letter of their axis.
         self._params: dict[str, str] = {}
         self._entries = wiring.entries(scope.node_ids) if scope.parent else [node.id for node in wiring.graph.inputs]
@@ -47,9 +51,8 @@ class _Symbols(Notation):
         for tensor in [*self._entries[:1], *scope.outputs[:1] * (scope.parent is not None)]:
             self.sizes(tensor)
 
-    @cached_property
-    def _uses(self) -> list[tuple[Scope, dict[int, int]]]:
-        """The scopes with the same ops, each with its tensor for every one of ours."""
+    def _peers(self) -> list[Use]:
+        """The scopes with the same ops."""
         wiring, scope, nodes = self.wiring, self._scope, self.wiring.graph.nodes
 
         def tensors(use: Scope) -> list[int]:
@@ -82,9 +85,9 @@ class _Symbols(Notation):
         return {name for id in self._scope.node_ids for name in type(self.wiring.graph.nodes[id].op).model_fields}
 
     def sizes(self, tensor: int) -> list[str]:
-        if tensor not in self._uses[0][1]:
+        shapes = [self.wiring.graph.nodes[tensors[tensor]].shape for _, tensors in self._uses if tensor in tensors]
+        if len(shapes) < len(self._uses) or len(set(map(len, shapes))) > 1:
             return super().sizes(tensor)
-        shapes = (self.wiring.graph.nodes[tensors[tensor]].shape for _, tensors in self._uses)
         channels, *spatial = zip(*shapes, strict=True)
         if tensor in self._fixed:
             return [self._channels(channels, tensor), *(str(values[0]) for values in spatial)]
@@ -129,7 +132,7 @@ class _Symbols(Notation):
     def _spatial(self, letter: str, values: Values) -> str:
         known = dict(self._symbols.setdefault(letter, {}))
         if letter not in self._letters and self._letters:  # Tokens made of a map.
-            bases = (self._symbols[axis][axis] for axis in self._letters if axis in self._symbols[axis])
+            bases = (self._symbols[axis][axis] for axis in self._letters if axis in self._symbols.get(axis, ()))
             known = {self._letters: tuple(map(math.prod, zip(*bases, strict=True)))} | known
         if known and set(values) == {1}:
             return "1"

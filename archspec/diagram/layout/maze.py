@@ -10,7 +10,8 @@ from heapq import heappop, heappush
 from itertools import pairwise
 from typing import NamedTuple
 
-from archspec.diagram.layout.lanes import Link, Placement, Unit
+from archspec.diagram.layout.lanes import Link, Unit
+from archspec.diagram.layout.placing import Placement
 
 Node = tuple[int, int]  # A vertical and a horizontal line.
 State = tuple[Node, Node]  # A node, and the step that led to it.
@@ -97,10 +98,13 @@ class _Maze:
         row = min(max(self._placement.rails[lane], cell.rows[0]), cell.rows[-1])
         return middle(cell.column, self._period), middle(row, self._period)
 
-    def _ports(self, index: int, lane: int, forward: int) -> Iterator[tuple[Node, Node, int]]:
+    def _ports(self, link: Link, forward: int) -> Iterator[tuple[Node, Node, int]]:
         """Each free port with a step out of the box, and its cost. Wires leave `forward` at 1, and enter at -1."""
-        cell, (x, y) = self._placement.cells[index], self._centre(index, lane)
-        is_level = len(cell.rows) > 1 or cell.stance == "level" or self._units[index].kind == "port"
+        index, other = (link.source, link.target)[::forward]
+        cell, (x, y) = self._placement.cells[index], self._centre(index, link.lane)
+        is_level = len(cell.rows) > 1 or self._units[index].kind == "port"
+        is_level |= cell.stance == "level" and cell.column != self._placement.cells[other].column
+        is_level |= cell.stance == "stepped" and forward < 0
         for dx, dy in [(forward, 0)] if is_level else _STEPS:
             for offset in (0,) if self._units[index].kind == "port" else (0, -1, 1):
                 port = x + dx + offset * abs(dy), y + dy + offset * abs(dx)
@@ -113,7 +117,7 @@ class _Maze:
                     yield port, (dx, dy), cost
 
     def _search(self, link: Link, wanted: Node | None) -> list[Node] | None:
-        goals = {(port, (-dx, -dy)): cost for port, (dx, dy), cost in self._ports(link.target, link.lane, -1)}
+        goals = {(port, (-dx, -dy)): cost for port, (dx, dy), cost in self._ports(link, -1)}
         if wanted:
             goals = {
                 goal: 0 if goal[0] == wanted and not goal[1][0] else cost + _BACKWARDS for goal, cost in goals.items()
@@ -142,7 +146,7 @@ class _Maze:
 
         # It leaves by a free port, or branches off a wire that already carries the tensor.
         leads: dict[Node, list[Node]] = {}
-        for port, step, cost in self._ports(link.source, link.lane, 1):
+        for port, step, cost in self._ports(link, 1):
             push(port, step, cost, None)
         for path in self._trees[link.tensor]:
             for at in range(1, len(path) - 1):

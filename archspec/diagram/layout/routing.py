@@ -59,9 +59,9 @@ class Arrangement:
         return max(band.bottom for band in self.bands) - self.top
 
 
-def arrange(items: Sequence[Item]) -> Arrangement:
-    """Lay out items that are in execution order."""
-    grid = make_grid(items)
+def arrange(items: Sequence[Item], abreast: int) -> Arrangement:
+    """Lay out items that are in execution order, with at most `abreast` in a row."""
+    grid = make_grid(items, abreast)
     fans = place_columns(grid)
     bars = {slot for slot in fans if items[slot.item].join == "bar" and _widen(slot, grid.rows[slot.row])}
 

@@ -1,8 +1,10 @@
 """Putting items in rows, in the order written, with a dummy slot in each row that an edge passes."""
 
 from bisect import bisect_right, insort
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Literal
 
 _DUMMY_ROOM = 1.0
@@ -50,22 +52,25 @@ class Grid:
     slots: list[Slot]  # Each item's own.
 
 
-def make_grid(items: Sequence[Item]) -> Grid:
+def make_grid(items: Sequence[Item], abreast: int) -> Grid:
     """Further outputs go to the right of the first, or to its left if fewer wires cross there."""
     read = {source for item in items for source in item.sources}
     sinks = [index for index in range(len(items)) if index not in read]
-    ranks = _ranks(items)
+    ranks = _ranks(items, abreast)
     if len(sinks) == 1:
         return _fill(items, ranks, sinks)
     return min(_fill(items, ranks, sinks), _fill(items, ranks, [*sinks[1:], sinks[0]]), key=_crossings)
 
 
-def _ranks(items: Sequence[Item]) -> list[int]:
+def _ranks(items: Sequence[Item], abreast: int) -> list[int]:
     """Each item as high as it can be, but what comes only from further inputs just above where it is needed."""
     ranks: list[int] = []
     from_first: list[bool] = []
+    filled: Counter[int] = Counter()
     for index, item in enumerate(items):
-        ranks.append(max((ranks[source] + 1 for source in item.sources), default=0))
+        highest = max((ranks[source] + 1 for source in item.sources), default=0)
+        ranks.append(next(rank for rank in count(highest) if filled[rank] < abreast))
+        filled[ranks[-1]] += 1
         from_first.append(index == 0 or any(from_first[source] for source in item.sources))
     lowest: dict[int, int] = {}
     for index in reversed(range(len(items))):
@@ -124,11 +129,11 @@ def _left_to_right(items: Sequence[Item], sinks: list[int]) -> Iterator[tuple[in
 
 
 def _crossings(grid: Grid) -> int:
-    count = 0
+    crossings = 0
     for row in grid.rows:
         ends: list[int] = []
         for slot in row:
             for column in sorted(lower.column for lower in slot.below):
-                count += len(ends) - bisect_right(ends, column)
+                crossings += len(ends) - bisect_right(ends, column)
                 insort(ends, column)
-    return count
+    return crossings

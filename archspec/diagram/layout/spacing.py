@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from archspec.diagram.layout.lanes import Link, Placement
+from archspec.diagram.layout.lanes import Link
 from archspec.diagram.layout.maze import Node, Routes, middle
+from archspec.diagram.layout.placing import Placement
 
 Point = tuple[float, float]
 
 PORT = 16.0  # From the middle of a box to the ports beside it.
-_PITCH = 8.0
+_PITCH = 10.0
 _STUB = 13.0
 _CLEARANCE = 6.0
 _BAND = 7.0  # How far a lane's band reaches beyond its boxes.
@@ -30,6 +31,13 @@ class Area(NamedTuple):
         )
 
 
+class End(NamedTuple):
+    """Where a link leaves its source, or else enters its target."""
+
+    link: int
+    leaves: bool
+
+
 class Spaced(NamedTuple):
     width: float
     height: float
@@ -37,11 +45,16 @@ class Spaced(NamedTuple):
     wires: list[list[Point]]
     bands: list[tuple[float, float]]  # The top and bottom of each lane.
 
+    def turned(self) -> "Spaced":
+        """With x and y exchanged."""
+        boxes = [Area(box.top, box.left, box.bottom, box.right) for box in self.boxes]
+        return Spaced(self.height, self.width, boxes, [[(y, x) for x, y in wire] for wire in self.wires], self.bands)
+
 
 def space(
-    placement: Placement, links: Sequence[Link], routes: Routes, sizes: Sequence[Point], labels: dict[int, Point]
+    placement: Placement, links: Sequence[Link], routes: Routes, sizes: Sequence[Point], labels: dict[End, Point]
 ) -> Spaced:
-    """`labels` has the room that some links need where they leave their box."""
+    """`labels` has the room that some links need beside their box."""
     period = routes.period
     sizes = list(sizes)
     for link, corners in zip(links, routes.corners, strict=True):
@@ -52,11 +65,12 @@ def space(
                 least = 2 * (PORT + _CLEARANCE)
                 sizes[index] = max(sizes[index][0], least), max(sizes[index][1], least * is_level)
     rooms: dict[tuple[int, Node], Point] = {}  # By box and side.
-    for index, size in labels.items():
-        (x, y), (to_x, to_y) = routes.corners[index][:2]
+    for end, size in labels.items():
+        (x, y), (to_x, to_y) = routes.corners[end.link][:: 1 if end.leaves else -1][:2]
+        box = links[end.link].source if end.leaves else links[end.link].target
         side = (to_x > x) - (to_x < x), (to_y > y) - (to_y < y)
         if size[1] or side == (1, 0):
-            rooms[links[index].source, side] = max(size, rooms.get((links[index].source, side), size))
+            rooms[box, side] = max(size, rooms.get((box, side), size))
     ys, halves = _ys(placement, routes, sizes, rooms)
     xs, width = _xs(placement, routes, sizes, rooms)
 
@@ -133,7 +147,7 @@ def _xs(
         after = max([half + _CLEARANCE, half + rooms.get((index, (1, 0)), (0, 0))[0]])
         after = max([after, *(rooms.get((index, (0, side)), (0, 0))[0] for side in (1, -1))])
         lines = range(middle(cell.rows[0], period) - 1, middle(cell.rows[-1], period) + 2)
-        things[middle(cell.column, period)].append((lines, half + _STUB, after))
+        things[middle(cell.column, period)].append((lines, half + max(_STUB, rooms.get((index, (-1, 0)), (0, 0))[0]), after))
     for (x, y), (to_x, to_y) in (pair for corners in routes.corners for pair in pairwise(corners)):
         if x == to_x:
             offset = (x + 3) % period - 1 if (x + 3) % period < 3 else 0

@@ -18,11 +18,11 @@ _EVEN_WIDTH_RANGE = 3.2  # Boxes that are this many times narrower than the wide
 class Column:
     """A chart laid out once, which can then be cut into any number of columns."""
 
-    def __init__(self, chart: Chart, across: bool, is_framed: bool = False) -> None:
-        """With `across`, it flows to the right."""
+    def __init__(self, chart: Chart, across: bool, is_framed: bool = False, abreast: int | None = None) -> None:
+        """With `across`, it flows to the right. Branches are staggered so that only `abreast` boxes share a row."""
         self.chart, self.across, self._is_framed = chart, across, is_framed
         self._inner_plans = {
-            vertex: Column(vertex.inside, across, is_framed=True).plan() for vertex in chart.vertices if vertex.inside
+            vertex: Column(vertex.inside, across, True, abreast).plan() for vertex in chart.vertices if vertex.inside
         }
         self._has_arcs = any(wire.style == "arc" for wire in chart.wires)
         self._sizes = self._even_sizes([self._measure(vertex) for vertex in chart.vertices])
@@ -31,7 +31,7 @@ class Column:
             if wire.style not in ("arc", "shared") and wire.source not in sources[wire.target]:
                 sources[wire.target].append(wire.source)
         items = [self._item(index, tuple(row)) for index, row in enumerate(sources)]
-        self._tall = arrange(items)
+        self._tall = arrange(items, abreast or len(items))
         self.length = self._tall.height
         self.breadth = self._tall.width
 

@@ -7,11 +7,11 @@ from archspec.diagnostics import ArchspecError, argument
 from archspec.diagram.content.chart import Chip, Figure, Panel
 from archspec.diagram.layout.packing import Packer, Packing, Tile, cells
 from archspec.diagram.painting.legend import legend, legend_entries
-from archspec.diagram.painting.options import Option, options_for, page_cost
+from archspec.diagram.painting.options import TRIMMINGS, Option, options_for, page_cost, print_scale
 from archspec.diagram.painting.plan import picture
 from archspec.diagram.painting.scene import Picture, Rect, Shape, Text, line
 from archspec.diagram.painting.vertices import MARKED, chips
-from archspec.diagram.style import ACCENT, FAINT_INK, HEADING, LEAST_SCALE, PAPER, RULE, SMALL, TITLE, text_width
+from archspec.diagram.style import ACCENT, FAINT_INK, HEADING, INK, LEAST_SCALE, PAPER, QUIET_INK, RULE, SMALL, TITLE, text_width
 from archspec.diagram.view import View
 
 _MARGIN, _TIGHT_MARGIN = 14.0, 2.0
@@ -19,7 +19,7 @@ _GAP = 14
 _PADDING = 11.0
 _NOTE_LINE = 13.0
 _LEAST_WIDTH = 260.0
-_LEAST_HEADING = 175.0
+_LEAST_HEADING, _NARROW_HEADING = 175.0, 105.0
 _OVERVIEW = -2  # Its tile; the panels have their indexes.
 _DISORDER_COST = 0.06  # Panels leave the order of their letters only to save this share of the area.
 
@@ -39,11 +39,10 @@ def compose(figure: Figure, view: View) -> Picture:
         raise ArchspecError(
             f"with text of 7 points, the diagram needs a width of {points}pt ({points / 28.34:.1f}cm): {hint}"
         )
-    width = max(
-        least,
-        min(widest, max(text_width(title, HEADING, bold=True), _LEAST_WIDTH * bool(title))),
-        (view.width or 0) - 2 * margin,
-    )
+    width = max(least, text_width(title, HEADING, bold=True), _LEAST_WIDTH * bool(title))
+    if view.width:
+        scale = print_scale(least + 2 * margin, body.height + TRIMMINGS * (not view.bare), view.width)
+        width = min(widest, view.width / scale - 2 * margin)
 
     shapes: list[Shape] = []
     y = 0.0
@@ -84,8 +83,9 @@ def _body(figure: Figure, view: View, widest: float) -> Picture:
     """
     leads = options_for(figure.overview, view, widest - 1, is_panel=False)
     choices = [options_for(panel.chart, view, widest - 2 * _PADDING, is_panel=True) for panel in figure.panels]
+    least = _LEAST_HEADING if view.width is None else _NARROW_HEADING
     headings = [
-        _panel_heading(panel, min(widest - 2 * _PADDING, max(_LEAST_HEADING, options[0].plan.width)))
+        _panel_heading(panel, min(widest - 2 * _PADDING, max(least, min(plan.width for plan, _ in options))))
         for panel, options in zip(figure.panels, choices, strict=True)
     ]
     tiles = tuple(_panel_shapes(index, *parts) for index, parts in enumerate(zip(headings, choices, strict=True)))
@@ -124,13 +124,12 @@ def _body(figure: Figure, view: View, widest: float) -> Picture:
 
 
 def _panel_heading(panel: Panel, room: float) -> Picture:
-    tag = chips([Chip(panel.tag, "tag")])
+    is_quiet = all(vertex.emphasis == "quiet" for vertex in panel.chart.vertices)
+    tag, faint = chips([Chip(panel.tag, "tag")], is_quiet=is_quiet), QUIET_INK if is_quiet else FAINT_INK
     y = _PADDING + tag.height / 2
-    texts = [Text(_PADDING + tag.width + 5, y, panel.title, TITLE + 1, bold=True, anchor="start")]
-    notes, arguments = (
-        panel.notes,
-        Text(texts[0].x + texts[0].width + 2, y + 0.9, panel.arguments, color=FAINT_INK, anchor="start"),
-    )
+    title = Text(_PADDING + tag.width + 5, y, panel.title, TITLE + 1, QUIET_INK if is_quiet else INK, True, "start")
+    arguments = Text(title.x + title.width + 2, y + 0.9, panel.arguments, color=faint, anchor="start")
+    texts, notes = [title], panel.notes
     if arguments.x + arguments.width > room + 2 * _PADDING:
         notes = [panel.arguments] * bool(panel.arguments) + notes
     elif panel.arguments:
@@ -138,7 +137,7 @@ def _panel_heading(panel: Panel, room: float) -> Picture:
     y += 3
     for text in (text for note in notes for text in _break_lines(note, SMALL, room)):
         y += _NOTE_LINE - 1
-        texts.append(Text(_PADDING, y, text, color=FAINT_INK, anchor="start"))
+        texts.append(Text(_PADDING, y, text, color=faint, anchor="start"))
     width = max(text.x + text.width for text in texts) + _PADDING
     return Picture(width, y + 6 + _PADDING, [tag.at(_PADDING, _PADDING), *texts])
 

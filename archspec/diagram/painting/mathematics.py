@@ -45,14 +45,14 @@ class Piece(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def typeset(program: Program, ink: str) -> list[Picture]:
+def typeset(program: Program, ink: str, room: float) -> list[Picture]:
     """A line for each step. What is too large to set is given as text, shortened."""
     names = {term.name for term in program.walk() if isinstance(term, Name)}
     steps = [*program.steps, ("y" if program.steps and "y" not in names else "", program.result)]
     if len(steps) > _MOST_LINES:
         steps = [*steps[: _MOST_LINES - 2], ("", Name("…")), steps[-1]]
     setter = _Setter(ink, _SIZE)
-    lines = [piece for name, term in steps for piece in setter.equation(name, term)]
+    lines = [piece for name, term in steps for piece in setter.equation(name, term, min(_WIDTH, 2 * room))]
     width = max(piece.width for piece in lines)
     return [Picture(width, piece.above + piece.below + 2, [piece.at(0, piece.above + 1)]) for piece in lines]
 
@@ -68,6 +68,12 @@ def _row(*pieces: Piece) -> Piece:
 
 def _gap(width: float) -> Piece:
     return Piece(width, 0, 0, [])
+
+
+def _axes(axes: str | tuple[int, ...]) -> str:
+    if isinstance(axes, str):
+        return axes
+    return "channels" if axes == (0,) else f"{'axis' if len(axes) == 1 else 'axes'} {', '.join(map(str, axes))}"
 
 
 class _Setter(NamedTuple):
@@ -120,7 +126,7 @@ class _Setter(NamedTuple):
             own = _ATOM - 1
         return self.fenced(self.term(term)) if own < least else self.term(term)
 
-    def equation(self, name: str, term: Term) -> list[Piece]:
+    def equation(self, name: str, term: Term, room: float) -> list[Piece]:
         start = _gap(0)
         if name:
             start = _row(self.indexed(self.name(name), term.output if isinstance(term, Einsum) else ()), self.sign("="))
@@ -132,7 +138,7 @@ class _Setter(NamedTuple):
                 term = term.arguments[0]
             lines = [_row(start, self.term(term))]
             for summand in summands:
-                fits = lines[-1].width + summand.width <= _WIDTH or summand.width < _WIDTH / 5
+                fits = lines[-1].width + summand.width <= room or min(lines[-1].width, summand.width) < room / 5
                 lines.append(_row(lines.pop() if fits else _gap(12), summand))
             if len(lines) <= _MOST_LINES and all(piece.width <= _WIDEST for piece in lines):
                 return lines
@@ -147,8 +153,7 @@ class _Setter(NamedTuple):
             case Apply():
                 return self._apply(term)
             case Reduce(function, arguments, axes):
-                words = ["space"] if axes == "space" else ["channels"] if axes == (0,) else map(str, axes)
-                head = self.indexed(self.word(_FUNCTIONS.get(function, function)), words, italic=False)
+                head = self.indexed(self.word(_FUNCTIONS.get(function, function)), [_axes(axes)], italic=False)
                 return _row(head, self.fenced(self.listed(arguments)))
             case Einsum(inputs, output, arguments):
                 summed = dict.fromkeys(axis for axes in inputs for axis in axes if axis not in output)
@@ -156,7 +161,7 @@ class _Setter(NamedTuple):
                 head = self.indexed(self.word("Σ"), summed) if summed else _gap(0)
                 return _row(head, *(piece for factor in factors for piece in (_gap(2.5), factor)))
             case Concat(arguments, axis):
-                head = self.indexed(self.word("concat"), [str(axis)] * bool(axis), italic=False)
+                head = self.indexed(self.word("concat"), [_axes((axis,))] * bool(axis), italic=False)
                 return _row(head, self.fenced(self.listed(arguments)))
         assert isinstance(term, Index)
         if term.ellipsis is None and all(cut.is_index for cut in term.cuts):

@@ -1,14 +1,18 @@
 """The ways in which one chart can be laid out, for the page to choose from."""
 
 import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from archspec.diagram.content.chart import Chart
 from archspec.diagram.painting.columns import Column
 from archspec.diagram.painting.lanes import plan_lanes
 from archspec.diagram.painting.plan import Plan
+from archspec.diagram.style import LEAST_SCALE
 from archspec.diagram.view import View
 
+TRIMMINGS = 100.0  # About the height of the heading and the legend.
 _PAGE = {False: 640.0, True: 900.0}  # Down and across: what is no longer than this fits a page, and never wraps.
 _LONG_PANEL = 1100.0
 _LEAST_WIDTH = 260.0
@@ -17,8 +21,10 @@ _WORST_ASPECT = 2.3
 _WRAP_COST = 0.35  # A second column must earn its detour.
 _TANGLE_COST = 0.3  # Skips that change columns too are hard to follow.
 _NARROW_COST = 0.9  # Lanes read best when they run straight, but for a backbone, a neck and heads.
+_BREAK_COST = 0.08  # For each step to narrower boxes.
 _WIDE = 1500.0  # Beyond this width, text gets too small on a screen.
 _MANY_BOXES = 80  # More are routed in only one shape.
+_ROOMS = (160.0, 100.0, 66.0, 53.0, 42.0)  # The widths at which the lines in a box break, in a figure of a given width.
 
 
 class Option(NamedTuple):
@@ -26,26 +32,74 @@ class Option(NamedTuple):
     penalty: float
 
 
+def print_scale(width: float, height: float, column: float) -> float:
+    """A figure shrinks to fit its `column`, and as far as its text allows, to fit a page."""
+    return min(1, column / width, max(LEAST_SCALE, _PAGE[False] / height))
+
+
 def page_cost(width: float, height: float, view: View) -> float:
     """The logarithm of the page's area, and more for a poor shape. Penalties are on the same scale."""
-    width, height = max(width, _LEAST_WIDTH), height + 100  # With the heading and the legend.
+    width, height = max(width, _LEAST_WIDTH), height + TRIMMINGS
     if view.width:
-        return math.log(height * min(1, view.width / width))
+        return math.log(height * print_scale(width, height, view.width))
     aspect = math.log(width / height)
     misfit = 0.5 * (aspect - math.log(_BEST_ASPECT)) ** 2 + 8 * max(0, abs(aspect) - math.log(_WORST_ASPECT))
     return math.log(width * height) + misfit + 0.5 * max(0, math.log(width / max(_WIDE, height)))
 
 
 def options_for(chart: Chart, view: View, widest: float, is_panel: bool) -> list[Option]:
-    """The chart gives up its lanes, and then its direction, only if nothing else is narrow enough."""
-    options = lane_options(chart, view, widest if is_panel else 0) if chart.lanes else []
-    if options and all(option.plan.width > widest for option in options):
-        options += [Option(plan, 0) for plan in [plan_lanes(chart, is_narrow=True, with_titles=False)] if plan]
-    for across in (view.across, not view.across):
-        if not any(option.plan.width <= widest for option in options):
-            options += _column_options(Column(chart, across), widest if across else math.inf, is_panel)
-    options = [option for option in options if option.plan.width <= widest] or options
-    return options[:1] if is_panel and chart.lanes and options[0].plan.width <= widest else options
+    """The first ways that are narrow enough, or else the narrowest."""
+    tried: list[Option] = []
+    for options in _attempts(chart, view, widest, is_panel):
+        if fitting := [option for option in options if option.plan.width <= widest]:
+            return fitting
+        tried += options
+    return [min(tried, key=lambda option: option.plan.width)]
+
+
+def _attempts(chart: Chart, view: View, widest: float, is_panel: bool) -> Iterator[list[Option]]:
+    """A chart breaks the lines in its boxes before it gives up its lanes, its direction, and its rows of branches."""
+    charts = [_narrowed(chart, room) for room in _ROOMS] if view.width else [chart]
+    if chart.lanes and is_panel:
+        yield from ([option] for each in charts for option in lane_options(each, view, widest))
+    elif chart.lanes:
+        yield _any_of(charts, lambda each: lane_options(each, view))
+    if chart.lanes and view.width and len(chart.vertices) <= _MANY_BOXES:
+        yield from ([Option(plan, 0)] for each in charts if (plan := plan_lanes(each, "file")))
+    if view.across and view.width:
+        columns = [Column(each, across=True) for each in charts]
+        yield from ([Option(column.plan(), 0)] for column in columns)
+        yield _rows(columns[1], widest)
+    elif view.across:
+        yield _column_options(Column(chart, across=True), is_panel)
+    if view.width or not view.across:
+        yield _any_of(charts, lambda each: _column_options(Column(each, across=False), is_panel))
+    if chart.lanes and view.width and len(chart.vertices) <= _MANY_BOXES:
+        yield from ([Option(plan, 0)] for each in charts[1:] if (plan := plan_lanes(_in_one_lane(each), "file")))
+    for each in charts[2:]:
+        yield from ([Option(Column(each, False, abreast=abreast).plan(), 0)] for abreast in (3, 2, 1))
+
+
+def _any_of(charts: list[Chart], options: Callable[[Chart], list[Option]]) -> list[Option]:
+    return [Option(plan, cost + _BREAK_COST * at) for at, chart in enumerate(charts) for plan, cost in options(chart)]
+
+
+def _in_one_lane(chart: Chart) -> Chart:
+    vertices = [replace(vertex, lanes=range(1), lane_labels=vertex.labels) for vertex in chart.vertices]
+    return Chart(vertices, [wire._replace(lane=0, operand="") for wire in chart.wires], [""])
+
+
+def _narrowed(chart: Chart, room: float) -> Chart:
+    vertices = [
+        replace(
+            vertex,
+            room=room,
+            labels=vertex.labels if room == _ROOMS[0] else vertex.brief_labels,
+            inside=vertex.inside and _narrowed(vertex.inside, room),
+        )
+        for vertex in chart.vertices
+    ]
+    return replace(chart, vertices=vertices)
 
 
 def lane_options(chart: Chart, view: View, enough: float = 0) -> list[Option]:
@@ -53,7 +107,7 @@ def lane_options(chart: Chart, view: View, enough: float = 0) -> list[Option]:
     options: list[Option] = []
     has_heads = sum(vertex.box.output is not None for vertex in chart.vertices) > 1 and not chart.vertices[1].box.is_end
     for is_narrow in (False, True) if len(chart.vertices) <= _MANY_BOXES else (True,):
-        if (plan := plan_lanes(chart, is_narrow)) is None:
+        if (plan := plan_lanes(chart, "narrow" if is_narrow else "wide")) is None:
             break
         options.append(Option(plan, _NARROW_COST * (is_narrow and not has_heads)))
         if plan.width <= enough:
@@ -61,14 +115,18 @@ def lane_options(chart: Chart, view: View, enough: float = 0) -> list[Option]:
     return sorted(options, key=lambda option: page_cost(option.plan.width, option.plan.height, view) + option.penalty)
 
 
-def _column_options(column: Column, longest: float, is_panel: bool) -> list[Option]:
-    """A block reads best in one column, so only a very long one may wrap. No column should be over `longest`."""
+def _rows(column: Column, widest: float) -> list[Option]:
+    """A chart that flows to the right goes on in further rows, if only its trunk has to change rows."""
+    least = math.ceil(column.length / max(widest, 1))
+    plans = {count: column.plan(count) for count in {*range(least, least + 4), least * 3 // 2}}
+    return [Option(plan, 0) for count, plan in plans.items() if plan.cut_wires < count]
+
+
+def _column_options(column: Column, is_panel: bool) -> list[Option]:
+    """A block reads best in one column, so only a very long one may wrap."""
     square = math.sqrt(column.length / (column.breadth + 28))
     counts = {1}
-    if column.length > longest:
-        least = math.ceil(column.length / longest)
-        counts = {*range(least, least + 4), least * 3 // 2, least * 2}
-    elif longest == math.inf and column.length > (_LONG_PANEL if is_panel else _PAGE[column.across]):
+    if column.length > (_LONG_PANEL if is_panel else _PAGE[column.across]):
         factors = (1,) if is_panel else (0.6, 0.8, 1, 1.2)
         counts |= {2, 2 if is_panel else 3, *(max(1, round(square * factor)) for factor in factors)}
     options = []

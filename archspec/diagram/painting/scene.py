@@ -11,7 +11,7 @@ Point = tuple[float, float]
 Dash = Literal["solid", "dashed", "dotted"]
 
 _CORNER = 5.0
-_ARROW_LENGTH, _ARROW_HALF_WIDTH = 6.0, 2.6
+ARROW_LENGTH, _ARROW_HALF_WIDTH = 6.0, 2.6
 
 
 class Rect(NamedTuple):
@@ -108,9 +108,9 @@ def arrow(steps: list[list[Point]], color: str = WIRE, dash: Dash = "solid") -> 
     *_, before, tip = (point for step in steps for point in step)
     length = math.dist(before, tip)
     dx, dy = (tip[0] - before[0]) / length, (tip[1] - before[1]) / length
-    x, y = tip[0] - dx * _ARROW_LENGTH, tip[1] - dy * _ARROW_LENGTH
+    x, y = tip[0] - dx * ARROW_LENGTH, tip[1] - dy * ARROW_LENGTH
     wings = [[(x + side * dy, y - side * dx)] for side in (_ARROW_HALF_WIDTH, -_ARROW_HALF_WIDTH)]
-    shaft = [*steps[:-1], [*steps[-1][:-1], towards(tip, before, min(length, _ARROW_LENGTH - 1))]]
+    shaft = [*steps[:-1], [*steps[-1][:-1], towards(tip, before, min(length, ARROW_LENGTH - 1))]]
     return [Path(shaft, color, dash=dash), Path([[tip], *wings], None, color)]
 
 

@@ -1,5 +1,10 @@
 """Measuring and painting one box."""
 
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
 from archspec.diagram.content.chart import Chip, Vertex
 from archspec.diagram.painting.mathematics import typeset
 from archspec.diagram.painting.scene import Dash, Group, Picture, Rect, Shape, Text, line
@@ -24,6 +29,9 @@ _CIRCLE = 17.0
 _PADDING_X, _PADDING_Y = 6.0, 3.5
 _SMALL_LINE, _TITLE_LINE = 11.5, 14.0
 _CHIP_HEIGHT, _CHIP_GAP = 12.5, 3.0
+_BREAKS = re.compile(r"(?<=[ _])(?<! × )")  # After a space or an underscore, but `× 3` stays whole.
+
+_Word = TypeVar("_Word")
 
 
 def measure(vertex: Vertex) -> tuple[float, float]:
@@ -33,7 +41,7 @@ def measure(vertex: Vertex) -> tuple[float, float]:
     if vertex.outline in ("add", "multiply"):
         return _CIRCLE, _CIRCLE
     rows = _rows(vertex)
-    padding = _PADDING_X + (4 if vertex.outline == "pill" else 0)
+    padding = (_PADDING_X + 4 * (vertex.outline == "pill")) * (1 if vertex.room is None else 0.6)
     behind = STACK if vertex.outline == "stack" else 0
     height = sum(row.height for row in rows) + 2 * _PADDING_Y
     return max(row.width for row in rows) + 2 * padding + behind, height + behind
@@ -124,30 +132,62 @@ def _ink(vertex: Vertex, usual: str) -> str:
 
 
 def _rows(vertex: Vertex) -> list[Picture]:
-    def small(text: str) -> Picture:
-        width = text_width(text, SMALL)
-        return Picture(width, _SMALL_LINE, [Text(width / 2, _SMALL_LINE / 2, text, color=_ink(vertex, FAINT_INK))])
+    room = vertex.room or math.inf
+
+    def small(text: str) -> list[Picture]:
+        parts = text.split(" · ") if text_width(text, SMALL) > room else [text]
+        texts = [line for part in parts for line in ([part] if part[0].isdigit() else _lines(part, room))]
+        return [_centred(Text(0, 0, text, color=_ink(vertex, FAINT_INK)), _SMALL_LINE) for text in texts]
 
     def minor(row: list[Chip]) -> list[Picture]:
-        return [chips(row, is_quiet=vertex.emphasis == "quiet")] if row else []
+        lines = _filled(row, lambda some: chips(some).width <= room)
+        return [chips(some, is_quiet=vertex.emphasis == "quiet") for some in lines]
 
-    size = SMALL + 0.5 if vertex.outline == "concat" else TITLE
-    width = text_width(vertex.title, size, vertex.is_block)
-    height = _SMALL_LINE - 1 if vertex.outline == "concat" else _TITLE_LINE
-    tags = chips(vertex.tags, width + _CHIP_GAP, height, vertex.emphasis == "quiet")
-    words = Text(width / 2, height / 2, vertex.title, size, _ink(vertex, INK), vertex.is_block)
-    title = (
-        typeset(vertex.formula, words.color) if vertex.formula else [Picture(tags.width, height, [words, *tags.shapes])]
-    )
-    captions = [small(vertex.caption)] if vertex.caption else []
     return [
-        *captions,
+        *(small(vertex.caption) if vertex.caption else ()),
         *minor(vertex.before),
-        *title,
+        *_title(vertex),
         *minor(vertex.after),
-        *map(small, vertex.notes),
+        *(row for note in vertex.notes for row in small(note)),
         *minor(vertex.removed),
     ]
+
+
+def _title(vertex: Vertex) -> list[Picture]:
+    room, ink, is_quiet = vertex.room or math.inf, _ink(vertex, INK), vertex.emphasis == "quiet"
+    if vertex.formula:
+        return typeset(vertex.formula, ink, room)
+    size, height = (SMALL + 0.5, _SMALL_LINE - 1) if vertex.outline == "concat" else (TITLE, _TITLE_LINE)
+    if vertex.room:
+        size, height = SMALL, _SMALL_LINE
+    lines = _lines(vertex.title, room, vertex.is_block)
+    rows = [_centred(Text(0, 0, text, size, ink, vertex.is_block), height) for text in lines]
+    if not vertex.tags:
+        return rows
+    tags = chips(vertex.tags, rows[-1].width + _CHIP_GAP, _TITLE_LINE, is_quiet)
+    if tags.width > room:
+        return [*rows, chips(vertex.tags, is_quiet=is_quiet)]
+    words = _centred(Text(0, 0, lines[-1], size, ink, vertex.is_block), _TITLE_LINE)
+    return [*rows[:-1], tags._replace(shapes=[*words.shapes, *tags.shapes])]
+
+
+def _centred(text: Text, height: float) -> Picture:
+    return Picture(text.width, height, [text._replace(x=text.width / 2, y=height / 2)])
+
+
+def _lines(text: str, room: float, bold: bool = False) -> list[str]:
+    if room == math.inf:
+        return [text]
+    lines = _filled(_BREAKS.split(text), lambda words: text_width("".join(words).strip(), SMALL, bold) <= room)
+    return [line for words in lines if (line := "".join(words).strip())] or [text]
+
+
+def _filled(words: Sequence[_Word], fits: Callable[[list[_Word]], bool]) -> list[list[_Word]]:
+    """Each line takes as many words as fit, and at least one."""
+    lines: list[list[_Word]] = []
+    for word in words:
+        lines.append([*lines.pop(), word] if lines and fits([*lines[-1], word]) else [word])
+    return lines
 
 
 def _moved(shape: Shape, x: float, y: float) -> Shape:
