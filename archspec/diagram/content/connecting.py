@@ -119,7 +119,9 @@ def _thin_captions(wiring: Wiring, vertices: list[Vertex]) -> None:
         caption = vertex.caption
         if vertex.outline in ("add", "multiply"):
             continue
-        is_implied = not wiring.params(vertex.box.nodes) and any(f"{other} ".startswith(f"{caption} ") for other in seen)
+        is_implied = not wiring.params(vertex.box.nodes) and any(
+            f"{other} ".startswith(f"{caption} ") for other in seen
+        )
         if caption in circles or vertex.lanes in seen.get(caption, ()) or is_implied:
             vertex.caption = ""
         seen.setdefault(caption, set()).add(vertex.lanes)

@@ -108,5 +108,7 @@ def where(having: Sequence[Scope], lacking: Sequence[Scope]) -> str:
         places = list(dict.fromkeys(" ".join(names[:length]) for names in sorted(ours)))
         if len(places) <= _MOST_LISTED and not {" ".join(names[:length]) for names in others} & {"", *places}:
             stem = places[0].rpartition(" ")[0] + " "
-            return wording.shorten(f"in {', '.join([places[0], *(each.removeprefix(stem) for each in places[1:])])}")
+            listed = f"in {', '.join([places[0], *(each.removeprefix(stem) for each in places[1:])])}"
+            if wording.shorten(listed) == listed:
+                return listed
     return (arguments := telling_arguments(having, [having, lacking])) and f"with {arguments}"

@@ -60,11 +60,9 @@ def costs(params: int, macs: int) -> list[str]:
 def either(options: Iterable[str]) -> str:
     """The different values that the uses of one block have."""
     distinct = [option for option in dict.fromkeys(options) if option]
-    return (
-        " or ".join(filter(None, [", ".join(distinct[:-1]), *distinct[-1:]]))
-        if len(distinct) <= 3
-        else f"{distinct[0]} … {distinct[-1]}"
-    )
+    if len(distinct) <= 3:
+        return " or ".join(filter(None, [", ".join(distinct[:-1]), *distinct[-1:]]))
+    return f"{distinct[0]} … {distinct[-1].removeprefix(distinct[0].rpartition(' ')[0] + ' ')}"
 
 
 def signature(op: Op) -> str:

@@ -20,9 +20,10 @@ function arrange(level) {
     const { framed } = box.inside;
     const sides = framed && level.across ? 0 : 2 * data.padding;
     const width = Math.max(inner.size[0] + sides, box.title[1], box.size[0]);
-    const height = data.header + inner.size[1] + (framed && !level.across ? 0 : data.padding);
+    const header = data.header + (framed ? 0 : data.padding / 2);
+    const height = header + inner.size[1] + (framed && !level.across ? 0 : data.padding);
     const size = [width, framed ? height : Math.max(height, box.size[1])];
-    const origin = [(width - inner.size[0]) / 2, data.header];
+    const origin = [(width - inner.size[0]) / 2, header];
     const anchor = pair((axis) => (framed && axis === sideways ? origin[axis] + inner.axis : size[axis] / 2));
     for (const axis of [0, 1]) {
       const at = [...seams[axis].keys()].find((other) => Math.abs(other - centre[axis]) < NEAR) ?? centre[axis];

@@ -51,7 +51,7 @@ class Facts:
         # A join has the path of its whole construct, which is what that path should find.
         is_join = bool(node.inputs) and len(node.scope.node_ids) > 1
         scope = node.scope if node.inputs else None
-        self.layers[id] = self._add(node.path, range(id, id + 1), f"{words} {node.op.key}", rows, scope, is_join)
+        self.layers[id] = self._add(node.path, range(id, id + 1), words, rows, scope, is_join)
         return self.layers[id]
 
     def block(self, path: str, nodes: range, title: str, scope: Scope) -> int:
@@ -65,7 +65,7 @@ class Facts:
         rows = {
             "Change": "added" if added == len(nodes) else summary,
             "Holds": title,
-            "Input": self._shapes(self._wiring.entries(nodes)),
+            "Input": self._shapes(sorted(self._wiring.entries(nodes), key=self._wiring.levels.__getitem__)),
             "Output": self._shapes(self._wiring.exits(nodes)),
             "Parameters": f"{self._wiring.params(nodes):,}",
             "MACs": f"{self._wiring.macs(nodes):,}",

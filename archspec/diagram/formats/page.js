@@ -5,7 +5,8 @@ const html = (name, textContent) => Object.assign(document.createElement(name), 
 const [diagram, view] = [byId("diagram"), byId("view")];
 const introduction = [...byId("details").children];
 
-let zoom = (4 / 3) * data.scale;
+const [FULL_ZOOM, LEAST_FIT, MARGINS] = [4 / 3, 0.8, 48];
+let zoom = Math.min(FULL_ZOOM * data.scale, Math.max(LEAST_FIT, (view.clientWidth - MARGINS) / data.top.size[0]));
 let selected = null; // One of data.facts.
 
 function* allBoxes(level = data.top) {
@@ -116,14 +117,15 @@ function reveal(fact) {
 }
 
 const plain = (text) => text.toLowerCase().replaceAll("×", "x");
-const tokens = (text) => plain(text).split(/[\s.,;[\]]+/).filter(Boolean);
+const tokens = (text) => plain(text).split(/[\s.,;[\]]+|(?<=[a-z]{2})(?=\d)/).filter(Boolean);
 const isNumber = (token) => /^\d+$/.test(token);
 
 // A number belongs to the word before it, so `stage 1 block 0` is not in stage 0, block 1. Lower is better.
 function misfit(fact, query) {
-  const [path, words] = [tokens(fact.path), tokens(fact.words)];
+  const { Op = "", Output } = Object.fromEntries(fact.rows);
+  const [path, words] = [tokens(fact.path), tokens(`${fact.words} ${Op}`)];
   if (path.join() === query.join()) return fact.key === fact.path ? 0 : 1;
-  let cost = 2;
+  let cost = tokens(fact.words).join() === query.join() && query.some(isNumber) ? 2 : 3;
   for (let start = 0, stop; start < query.length; start = stop) {
     for (stop = start + 1; isNumber(query[stop] ?? ""); ) stop++;
     const [word, ...numbers] = query.slice(start, stop);
@@ -132,6 +134,7 @@ function misfit(fact, query) {
     const inPath = (isWhole) =>
       path.some((token, at) => fits(token, isWhole) && numbers.every((it, offset) => path[at + 1 + offset] === it));
     const ways = [numbers.length && inPath(true), inWords(true), inPath(true), inWords(false), inPath(false)];
+    ways.push(!numbers.length && tokens(Output ?? "").includes(word));
     if (!ways.includes(true)) return Infinity;
     cost += ways.indexOf(true);
   }

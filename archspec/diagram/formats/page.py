@@ -96,10 +96,8 @@ class _Levels:
         self.charts.append(chart)
         self._boxes += len(chart.vertices)
         check_size(self._boxes)
-        if not is_overview and not self._view.bare:
-            for vertex in chart.vertices:
-                if vertex.is_block and is_pass(scope := vertex.box.cover or vertex.box.scope):
-                    vertex.title += f" {scope.name}" * (vertex.box.form == "block")
+        if len(self.charts) > 1:
+            _number_passes(chart, is_overview and not self._view.bare)
         options = lane_options(chart, self._view) if chart.lanes else []
         plan = options[0].plan if options else Column(chart, self._view.across, is_framed).plan()
         return {
@@ -153,6 +151,16 @@ class _Levels:
 
     def _caption(self, scope: Scope, title: str) -> str:
         return "" if self._view.bare or place(scope) == title else shorten(place(scope), 48)
+
+
+def _number_passes(chart: Chart, with_captions: bool) -> None:
+    """The passes of an opened loop would all look the same."""
+    for vertex in (vertex for vertex in chart.vertices if vertex.box.form == "block"):
+        scope = vertex.box.cover or vertex.box.scope
+        if is_pass(scope) and with_captions and place(scope):
+            vertex.caption = shorten(place(scope))
+        elif is_pass(scope):
+            vertex.title += f" {scope.name}"
 
 
 def _backdrop(shape: Shape) -> Json:

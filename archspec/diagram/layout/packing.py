@@ -82,9 +82,12 @@ def cells(packing: Packing, unbordered: int) -> list[Cell]:
     """The tiles fill the packing, but short ones at the bottom only match each other, if they have a border."""
     filled = list(_share(packing, 0, 0, packing.width, packing.height))
     last = [cell for cell in filled if cell.tile != unbordered and round(cell.y + cell.height) == packing.height]
-    short = [cell for cell in last if cell.height > _MOST_STRETCH * cell.least_height]
-    heights = {round(cell.y): cell.least_height for cell in sorted(short, key=lambda cell: cell.least_height)}
-    return [cell._replace(height=heights[round(cell.y)]) if cell in short else cell for cell in filled]
+    short = {round(cell.y) for cell in last if cell.height > _MOST_STRETCH * cell.least_height}
+    heights = {round(cell.y): cell.least_height for cell in sorted(last, key=lambda cell: cell.least_height)}
+    return [
+        cell._replace(height=heights[round(cell.y)]) if cell in last and round(cell.y) in short else cell
+        for cell in filled
+    ]
 
 
 def _share(packing: Packing, x: float, y: float, width: float, height: float) -> Iterator[Cell]:

@@ -147,7 +147,9 @@ def _xs(
         after = max([half + _CLEARANCE, half + rooms.get((index, (1, 0)), (0, 0))[0]])
         after = max([after, *(rooms.get((index, (0, side)), (0, 0))[0] for side in (1, -1))])
         lines = range(middle(cell.rows[0], period) - 1, middle(cell.rows[-1], period) + 2)
-        things[middle(cell.column, period)].append((lines, half + max(_STUB, rooms.get((index, (-1, 0)), (0, 0))[0]), after))
+        things[middle(cell.column, period)].append(
+            (lines, half + max(_STUB, rooms.get((index, (-1, 0)), (0, 0))[0]), after)
+        )
     for (x, y), (to_x, to_y) in (pair for corners in routes.corners for pair in pairwise(corners)):
         if x == to_x:
             offset = (x + 3) % period - 1 if (x + 3) % period < 3 else 0

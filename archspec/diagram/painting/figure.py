@@ -11,7 +11,19 @@ from archspec.diagram.painting.options import TRIMMINGS, Option, options_for, pa
 from archspec.diagram.painting.plan import picture
 from archspec.diagram.painting.scene import Picture, Rect, Shape, Text, line
 from archspec.diagram.painting.vertices import MARKED, chips
-from archspec.diagram.style import ACCENT, FAINT_INK, HEADING, INK, LEAST_SCALE, PAPER, QUIET_INK, RULE, SMALL, TITLE, text_width
+from archspec.diagram.style import (
+    ACCENT,
+    FAINT_INK,
+    HEADING,
+    INK,
+    LEAST_SCALE,
+    PAPER,
+    QUIET_INK,
+    RULE,
+    SMALL,
+    TITLE,
+    text_width,
+)
 from archspec.diagram.view import View
 
 _MARGIN, _TIGHT_MARGIN = 14.0, 2.0
@@ -21,7 +33,6 @@ _NOTE_LINE = 13.0
 _LEAST_WIDTH = 260.0
 _LEAST_HEADING, _NARROW_HEADING = 175.0, 105.0
 _OVERVIEW = -2  # Its tile; the panels have their indexes.
-_DISORDER_COST = 0.06  # Panels leave the order of their letters only to save this share of the area.
 
 
 def compose(figure: Figure, view: View) -> Picture:
@@ -89,7 +100,6 @@ def _body(figure: Figure, view: View, widest: float) -> Picture:
         for panel, options in zip(figure.panels, choices, strict=True)
     ]
     tiles = tuple(_panel_shapes(index, *parts) for index, parts in enumerate(zip(headings, choices, strict=True)))
-    orders = [tiles, *(sorted(tiles, key=lambda shapes: -shapes[0][:2][side]) for side in (0, 1))]
     margin = _PADDING if tiles else 0
     firsts = [
         Packing(
@@ -102,10 +112,9 @@ def _body(figure: Figure, view: View, widest: float) -> Picture:
     ]
     packer = Packer(_GAP, max(widest, *(min(shape.width for shape in tile) for tile in (firsts, *tiles))))
     _, packing = min(
-        (page_cost(packing.width, packing.height, view) + lead.penalty + _DISORDER_COST * (order is not tiles), packing)
+        (page_cost(packing.width, packing.height, view) + lead.penalty, packing)
         for first, lead in zip(firsts, leads, strict=True)
-        for order in orders
-        for packing in packer.pack(((first,), *order))
+        for packing in packer.pack(((first,), *tiles))
     )
     shapes: list[Shape] = []
     for cell in cells(packing, _OVERVIEW):

@@ -73,7 +73,8 @@ def _attempts(chart: Chart, view: View, widest: float, is_panel: bool) -> Iterat
     elif view.across:
         yield _column_options(Column(chart, across=True), is_panel)
     if view.width or not view.across:
-        yield _any_of(charts, lambda each: _column_options(Column(each, across=False), is_panel))
+        for some in (charts[:-1], charts[-1:]):
+            yield _any_of(some, lambda each: _column_options(Column(each, across=False), is_panel))
     if chart.lanes and view.width and len(chart.vertices) <= _MANY_BOXES:
         yield from ([Option(plan, 0)] for each in charts[1:] if (plan := plan_lanes(_in_one_lane(each), "file")))
     for each in charts[2:]:
