@@ -8,14 +8,16 @@ from archspec.views.differences import difference_caption
 from tests.diagram.networks import graph_of
 
 FOLDER = Path(__file__).parents[2] / "docs" / "images"
+WHOLE = ("skip2net50", "inception_v1", "densenet121", "unet", "detector", "hrnet", "convnextv2_tiny")
 
 
 def pictures():
     """The bytes of each, by its path."""
     difference = Difference(graph_of("res2net50"), graph_of("skip2net50"))
     marks = difference.marks(difference_caption(difference, "res2net50"))
-    drawn = {name: render(graph_of(name)) for name in ("skip2net50", "inception_v1", "densenet121", "unet")}
-    drawn["cbam"] = render(graph_of("cbam_resnet50"), block="cbam")
+    drawn = {name: render(graph_of(name)) for name in WHOLE}
+    drawn["cbam"] = render(graph_of("cbam_resnet50"), block="cbam", bare=True, symbolic=True, width="8.5cm")
+    drawn["se_highlighted"] = render(graph_of("seresnet50"), bare=True, highlight="se", width="17cm")
     drawn["resnet18_macs"] = render(graph_of("resnet18"), direction="right", color="macs")
     drawn["skip2net50_diff"] = render(graph_of("skip2net50"), marks=marks)
     return {FOLDER / f"{name}.svg": picture for name, picture in drawn.items()}

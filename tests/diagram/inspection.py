@@ -1,11 +1,12 @@
 """Reads a finished SVG and finds its flaws, measuring text with a real font rather than with our own table."""
 
+import math
 import re
 import xml.etree.ElementTree as ElementTree
 from collections import defaultdict
 from functools import cache
 from importlib.util import find_spec
-from itertools import pairwise
+from itertools import combinations, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -67,6 +68,7 @@ class Sheet:
         self.scale = self.width / self.page.right
         assert abs(float(root.get("height")[:-2]) - self.scale * self.page.bottom) < 1
         self.texts, self.rects, self.segments, self.font_sizes = [], [], [], set()
+        self.wires, self._last_path = [], []
         self._read(root, 0, 0)
 
     def _read(self, element, x, y):
@@ -82,7 +84,11 @@ class Sheet:
             left, top = x + number("x"), y + number("y")
             self.rects.append(Area(left, top, left + number("width"), top + number("height")))
         elif tag == "path":
-            self.segments += pairwise((x + px, y + py) for px, py in _trace(element.get("d")))
+            points = [(x + px, y + py) for px, py in _trace(element.get("d"))]
+            self.segments += pairwise(points)
+            if element.get("fill", "none") != "none":  # An arrowhead, which follows its wire.
+                self.wires.append(self._last_path)
+            self._last_path = points
         if transform := element.get("transform"):
             dx, dy = map(float, re.fullmatch(r"translate\((\S+) (\S+)\)", transform).groups())
             x, y = x + dx, y + dy
@@ -95,6 +101,21 @@ class Sheet:
 
     def find(self, text):
         return [area for area in self.texts if area.text == text]
+
+    def wire_length(self):
+        """What the wires of one port share counts once."""
+        pieces = {(wire[0], *piece) for wire in self.wires for piece in pairwise(wire)}
+        return sum(math.dist(start, end) for _, start, end in pieces)
+
+    def crossings(self):
+        """Between wires that start in different places."""
+        pieces = {(wire[0], *piece) for wire in self.wires for piece in pairwise(wire) if math.dist(*piece) > 1}
+        found = set()
+        for (first, a, b), (second, c, d) in combinations(pieces, 2):
+            if first != second and _side(a, b, c) * _side(a, b, d) < 0 and _side(c, d, a) * _side(c, d, b) < 0:
+                share = _side(c, d, a) / (_side(c, d, a) - _side(c, d, b))
+                found.add(tuple(round(a[axis] + share * (b[axis] - a[axis])) for axis in (0, 1)))
+        return len(found)
 
     def flaws(self):
         found = [f"off the page: {area}" for area in self.texts + self.rects if not self.page.holds(area)]
@@ -114,6 +135,10 @@ class Sheet:
             texts = {text for cell in span.cells() for text in near[cell]}
             found += [f"a wire runs through {text}" for text in texts if text.is_cut_by(start, end)]
         return found
+
+
+def _side(start, end, point):
+    return (end[0] - start[0]) * (point[1] - start[1]) - (end[1] - start[1]) * (point[0] - start[0])
 
 
 def _trace(path):

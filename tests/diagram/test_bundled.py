@@ -1,5 +1,7 @@
 """Every bundled spec gives a true figure that fits a page."""
 
+import re
+
 import pytest
 
 from archspec.diagram import render
@@ -7,8 +9,13 @@ from tests.diagram.inspection import Sheet
 from tests.diagram.networks import BUNDLED, EVERY_LEVEL, graph_of
 from tests.diagram.truth import judge
 
+FAMILIES = {re.match(r"[a-z]+(2[a-z]+)?", name)[0]: name for name in BUNDLED}  # The last of each.
 
-@pytest.mark.parametrize("name", [*BUNDLED, "flat"])
+
+@pytest.mark.parametrize(
+    "name",
+    [*(pytest.param(name, marks=[pytest.mark.slow] * (name not in FAMILIES.values())) for name in BUNDLED), "flat"],
+)
 def test_the_default_fits_a_page(name):
     sheet = judge(graph_of(name))
     sides = sorted((sheet.page.right, sheet.page.bottom))
@@ -22,9 +29,14 @@ def test_the_default_fits_a_page(name):
 def test_the_other_views(name):
     for view in [(None, "right"), (2, "down"), (4, "right"), (EVERY_LEVEL, "down")]:
         judge(graph_of(name), *view)
+    for width in (240, 480):
+        sheet = Sheet(render(graph_of(name), width=width, symbolic=True))
+        assert (sheet.width, sheet.flaws()) == (width, [])
 
 
-@pytest.mark.parametrize(("name", "convolutions"), [("resnet152", 155), ("densenet201", 200)])
+@pytest.mark.parametrize(
+    ("name", "convolutions"), [("resnet152", 155), pytest.param("densenet201", 200, marks=pytest.mark.slow)]
+)
 def test_a_deep_network_fully_opened(name, convolutions):
     sheet = Sheet(render(graph_of(name), depth=EVERY_LEVEL))
     assert sum(word.startswith("conv ") for word in sheet.words) == convolutions

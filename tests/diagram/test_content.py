@@ -116,6 +116,53 @@ def test_a_repeat_of_a_repeat_is_one():
     assert "se × 6" in judge(graph).words
 
 
+def test_parameters_in_inference_include_what_the_trunk_borrows_from_a_head():
+    graph = archspec.loads("""
+input: [4, 8, 8]
+layers:
+  - name: side
+    head: {training_only: true, layers: [{name: lent, conv: {out: 4, kernel: 3}}, conv: {out: 2, kernel: 1}]}
+  - reuse: side.lent
+""").graph
+    assert figure_of(graph).notes[0].startswith("158 parameters (148 in inference)")
+
+
+def test_forms_that_differ_in_one_layer_share_a_panel_and_the_new_block_comes_first():
+    panels = figure_of(graph_of("late_attention")).panels
+    assert [(panel.title, panel.arguments, panel.is_marked) for panel in panels] == [
+        ("myatt", "", True),
+        ("bottleneck", "entry: true", False),
+        ("bottleneck", "entry: false", False),
+    ]
+    optional = [vertex for panel in panels for vertex in panel.chart.vertices if vertex.is_optional]
+    assert [(vertex.title, vertex.notes) for vertex in optional] == [("myatt", ["only in stage 2, 3"])] * 2
+
+
+def test_a_short_block_does_not_wrap():
+    sheet = sheet_of("seresnet50", block="se", direction="right")
+    titles = [area for area in sheet.texts if area.text.startswith(("global", "conv 1"))]
+    assert len(titles) == 3 and max(area.top for area in titles) < min(area.bottom for area in titles)
+
+
+def test_a_formula_is_set_as_mathematics():
+    sheet = sheet_of("convnextv2_tiny", block="grn")
+    (gamma,), (mean,), (axes,), (beta,) = map(sheet.find, ("γ", "mean", "channels", "β"))
+    assert gamma.bottom < mean.top and mean.left < gamma.left < axes.right  # A fraction.
+    assert axes.bottom > mean.bottom and gamma.top < beta.top < mean.top
+    assert not any("**" in word or "sqrt" in word for word in sheet.words)
+
+
+def test_a_formula_too_large_to_set_is_shortened():
+    steps = ", ".join(f"s{step}: {' + '.join([f's{step - 1}' if step else 'x'] * 40)}" for step in range(12))
+    graph = archspec.loads(f"input: [4]\nlayers: [formula: {{let: {{{steps}}}, result: s11}}]").graph
+    assert max(judge(graph).page[2:4]) < 1500
+
+
+def test_attention_names_its_inputs_and_repeats_fold_round_a_shared_one():
+    words = judge(graph_of("cross_attention")).words
+    assert {"cross × 4", "attention, 4 heads", "q", "k", "v", "tokens", "text"} <= set(words)
+
+
 def test_depth_opens_layers_in_place():
     shallow, stages, blocks = (sheet_of("resnet18", depth=depth).words for depth in (1, 2, 4))
     assert "stem" in shallow and "conv 7×7 /2, 64" not in shallow

@@ -20,7 +20,7 @@ from tests.diagram.inspection import Area, Sheet
 from tests.diagram.networks import HOSTILE, graph_of, hostile
 from tests.support import run_cli
 
-needs_poppler = pytest.mark.skipif(not shutil.which("pdftotext"), reason="needs poppler")
+needs_poppler = pytest.mark.skipif(not shutil.which("pdftotext"), reason="needs poppler, which `make test` installs")
 
 
 def pdf_words(pdf):
@@ -47,7 +47,7 @@ def test_a_png_has_ink_wherever_the_svg_has_text(has_fonts, monkeypatch):
 
 
 @needs_poppler
-@pytest.mark.parametrize("name", ["inception_v1", "skip2net50"])
+@pytest.mark.parametrize("name", ["inception_v1", "convnextv2_tiny"])
 def test_a_pdf_has_each_word_in_the_room_that_the_svg_gives_it(name):
     sheet, (page, words) = Sheet(render(graph_of(name))), pdf_words(render(graph_of(name), "pdf"))
     assert page == sheet.page
@@ -55,6 +55,13 @@ def test_a_pdf_has_each_word_in_the_room_that_the_svg_gives_it(name):
     for word in words:
         middle = (word.top + word.bottom) / 2
         assert any(area.holds(Area(word.left + 0.5, middle, word.right - 0.5, middle)) for area in sheet.texts), word
+
+
+@needs_poppler
+def test_a_pdf_has_the_width_asked_for():
+    page, words = pdf_words(render(graph_of("bifpn"), "pdf", width="3.25in"))
+    assert page.right == pytest.approx(234, abs=1)
+    assert min(word.bottom - word.top for word in words) >= 7
 
 
 def test_graphviz_reads_the_dot():

@@ -1,15 +1,19 @@
 """The HTML page in a real browser."""
 
 import shutil
+import signal
+import subprocess
+import sys
 
 import pytest
+from playwright import sync_api
 
+from archspec.analysis.differences import Difference
 from archspec.diagram import render
 from tests.diagram.networks import HOSTILE, graph_of, hostile
 
-sync_api = pytest.importorskip("playwright.sync_api")
+# Without one on the PATH, Playwright takes its own.
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium on the PATH")
 
 # What the browser finds overlapping or outside the picture: texts among themselves, and closed boxes.
 CLASHES = """() => {
@@ -39,13 +43,14 @@ def show(tab, tmp_path):
     listeners = {
         "pageerror": lambda error: events.append(error),
         "console": lambda message: events.append(message),
-        "request": lambda request: request.url == file.as_uri() or events.append(request),
+        "request": lambda request: request.url.partition("#")[0] == file.as_uri() or events.append(request),
     }
     for event, listener in listeners.items():
         tab.on(event, listener)
 
     def show(graph, **options):
         file.write_bytes(render(graph, "html", **options))
+        tab.set_viewport_size({"width": 1280, "height": 720})
         tab.goto(file.as_uri())
         return tab
 
@@ -61,6 +66,13 @@ def box(page, path):
 
 def facts(page):
     return dict(zip(page.locator("dt").all_inner_texts(), page.locator("dd").all_inner_texts(), strict=True))
+
+
+def find(page, words):
+    """The path that Enter opens."""
+    page.fill("#search", words)
+    page.press("#search", "Enter")
+    return page.inner_text("#details h2")
 
 
 def test_blocks_open_and_close_by_mouse_and_by_keyboard(show):
@@ -96,8 +108,94 @@ def test_search_opens_the_way_to_a_path(show):
     assert page.locator("#results").inner_text() == "Nothing matches."
 
 
+def test_search_takes_the_words_that_a_reader_sees(show):
+    page = show(graph_of("resnet50"))
+    wanted = {
+        "stage 1 block 1": "stage.1.block.1",
+        "stage1 block0": "stage.1.block.0",
+        "bottleneck": "stage.0",
+        "bottleneck × 6": "stage.2",
+        "conv 7x7": "stem.conv_bn.conv",
+        "512x28x28": "stage.1",
+    }
+    assert {words: find(page, words) for words in wanted} == wanted
+    assert "stage 1 block 3" in box(page, "stage.1.block.3").text_content()
+
+
+def test_a_dense_block_is_found_whole_and_its_layers_are_numbered(show):
+    page = show(graph_of("densenet121"))
+    find(page, "stage.3.dense_block")
+    assert facts(page)["Parameters"] == "2,158,080"  # torchvision's denseblock4.
+    find(page, "stage.2.dense_block")
+    page.keyboard.press("Enter")
+    page.keyboard.press("Tab")
+    assert page.evaluate("document.activeElement.dataset.path") == "stage.2.dense_block.0"
+    assert {f"dense layer {number}" for number in range(24)} <= set(page.locator("#diagram text").all_text_contents())
+
+
+def test_a_narrow_window_shows_the_details(show):
+    page = show(graph_of("resnet18"))
+    page.set_viewport_size({"width": 400, "height": 700})
+    find(page, "conv")
+    for part in (page.locator("dt", has_text="Parameters"), page.locator("#diagram .selected")):
+        sync_api.expect(part).to_be_in_viewport()
+
+
+def test_the_address_keeps_what_is_open_and_selected(show):
+    page = show(graph_of("resnet18"))
+    box(page, "stage.0").click()
+    box(page, "stem").click()
+    path, address = find(page, "stage 2 block 1 second"), page.url
+
+    def state():
+        opened = page.locator("[aria-expanded=true]").evaluate_all("(all) => all.map((each) => each.dataset.path)")
+        return opened, page.inner_text("#details h2")
+
+    page.reload()
+    assert state() == (["stage.0", "stage.2", "stage.2.block.1"], path)
+    page.goto("about:blank")
+    page.goto(address)
+    assert state() == (["stage.0", "stage.2", "stage.2.block.1"], path)
+    sync_api.expect(page.locator("#diagram .selected")).to_be_in_viewport()
+
+
+def test_a_diff_page_says_what_changed(show):
+    page = show(graph_of("vgg16_cifar"), marks=Difference(graph_of("vgg16"), graph_of("vgg16_cifar")).marks())
+    page.locator("#details button", has_text="out 1000 → 10").click()
+    assert facts(page)["Change"] == "out 1000 → 10"
+
+
+def test_a_watched_page_follows_each_save_and_shows_errors(tab, tmp_path):
+    spec, file = tmp_path / "net.yaml", tmp_path / "my net.html"
+    text = "input: [4]\nlayers: [{{name: last, linear: {}}}]"
+    wait = 60_000
+    spec.write_text(text.format("wide"))
+    command = [sys.executable, "-m", "archspec", "draw", spec, "-o", file, "--watch"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert any("watching" in line for line in process.stderr)
+            tab.goto(file.as_uri())
+            errors, diagram = (sync_api.expect(tab.locator(name)) for name in ("#errors", "#diagram"))
+            errors.to_contain_text("net.yaml:2", timeout=wait)
+            spec.write_text(text.format(123))
+            diagram.to_contain_text("linear 123", timeout=wait)
+            errors.to_be_empty()
+            box(tab, "last").click()
+            spec.write_text(text.format("<b>"))
+            errors.to_contain_text("<b>", timeout=wait)
+            diagram.to_contain_text("linear 123")
+            spec.write_text(text.format(45))
+            diagram.to_contain_text("linear 45", timeout=wait)
+            assert facts(tab)["Parameters"] == "225"
+        finally:
+            tab.goto("about:blank")
+            process.send_signal(signal.SIGINT)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["my net.html", "net.yaml"]
+
+
 @pytest.mark.parametrize(
-    ("name", "direction"), [("skip2net18", "down"), ("inception_v1", "right"), ("hourglass", "down"), ("unet", "right")]
+    ("name", "direction"),
+    [("skip2net18", "down"), ("inception_v1", "right"), ("hourglass", "down"), ("hrnet", "right")],
 )
 def test_opening_everything_shows_every_conv_without_a_clash(show, name, direction):
     graph = graph_of(name)

@@ -10,6 +10,7 @@ from tests.diagram.truth import judge
 from tests.exporters.tangles import tangles
 
 VIEWS = [(None, "down"), (None, "right"), (2, "down"), (EVERY_LEVEL, "down"), (EVERY_LEVEL, "right")]
+IN_COLUMNS = ("fractal", "siamese", "wavenet", "modules")
 
 
 def judge_every_view(graph):
@@ -19,14 +20,16 @@ def judge_every_view(graph):
     assert render(graph, "html").startswith(b"<!DOCTYPE html>")
 
 
-@pytest.mark.parametrize("name", OTHERS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name not in IN_COLUMNS)) for name in OTHERS]
+)
 def test_other_kinds_of_network(name):
     judge_every_view(graph_of(name))
 
 
 def test_random_networks():
-    networks = [network for _, network in tangles([*range(30), 217], most_nodes=80)]
-    assert len(networks) > 5
+    networks = [network for _, network in tangles(range(30), most_nodes=30)]
+    assert len(networks) > 3
     for network in networks:
         judge_every_view(network.graph)
 

@@ -33,14 +33,17 @@ def wire_up(
 
 
 def _is_bypass(wiring: Wiring, flow: Flow, edge: Edge, target: Vertex) -> bool:
-    """What passes a gate is the trunk, a split's slices are equals, and so are the inputs of an exchange."""
+    """What passes a gate is the trunk, a split's slices are equals, and so are the ports of an exchange."""
     if kind_of(target.box.scope) in ("multiply", "split"):
         return False
-    if not flow.lanes or target.outline == "add":
+    if not flow.lanes:
         return True
+    if len(wiring.graph.nodes[edge.tensor].shape) == 1:
+        return False
+    if any(len({other.tensor for other in flow.edges if other.source == box}) > 1 for box in edge[:2]):
+        return False
     passed = flow.boxes[edge.source + 1 : edge.target]
-    leaves_lane = any(wiring.levels[box.nodes[-1]] != wiring.levels[edge.tensor] for box in passed)
-    return leaves_lane and len({other.tensor for other in flow.edges if other.source == edge.target}) == 1
+    return target.outline == "add" or any(wiring.levels[box.nodes[-1]] != wiring.levels[edge.tensor] for box in passed)
 
 
 def _operand(wiring: Wiring, edge: Edge, source: Vertex, target: Vertex) -> str:
@@ -66,7 +69,8 @@ def _label_wires(
         shape, sizes = nodes[tensor].shape, notation.sizes(tensor)
         before = in_lanes.get((wires[0].source, wires[0].lane)) or inputs.get(wires[0].source, ())
         whole = wording.times(sizes)
-        if source.box.form == "rest" and targets[-1].box.form == "join":
+        is_rest = source.box.form == "rest"
+        if is_rest and targets[-1].box.form == "join":
             parts = (id for id in nodes[targets[-1].box.nodes.start].inputs if id in source.box.nodes)
             whole = f"{wording.either(wording.times(notation.sizes(id)) for id in parts)} each"
         is_outside = is_framed and (source.outline == "port" or all(each.outline == "port" for each in targets))
@@ -79,7 +83,7 @@ def _label_wires(
         usual = whole * (before != shape or is_last or (is_overview and source.is_block))
         brief = whole * (has_new_channels or before[1:] != shape[1:])
         in_lane = usual
-        if len(chart.lanes) > 1 and chart.lanes[wires[0].lane] == wording.times(sizes[1:]):
+        if len(chart.lanes) > 1 and chart.lanes[wires[0].lane] == wording.times(sizes[1:]) and not is_rest:
             in_lane = sizes[0] * has_new_channels
 
         name = source.caption if source.outline in ("add", "multiply") else ""
@@ -94,12 +98,12 @@ def _label_wires(
 
 
 def _lane_titles(wiring: Wiring, flow: Flow, notation: Notation) -> list[str]:
-    """The most common size in each lane."""
+    """The most common size in each lane, of maps before tokens."""
     sizes: list[Counter[str]] = [Counter() for _ in set(flow.lanes.values())]
     for tensor, lane in flow.lanes.items():
         if max(wiring.graph.nodes[tensor].shape[1:], default=1) > 1 or not sizes[lane]:
             sizes[lane][wording.times(notation.sizes(tensor)[1:])] += 1
-    return [max(counts, key=lambda size: (bool(size), counts[size])) for counts in sizes]
+    return [max(counts, key=lambda size: (bool(size), size.count("×"), counts[size])) for counts in sizes]
 
 
 def _assign_lanes(chart: Chart) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from archspec.diagnostics import ArchspecError, quoted, suggest
+from archspec.diagnostics import ArchspecError, argument, quoted, suggest
 from archspec.diagram.content.chart import Vertex
 from archspec.diagram.content.wiring import is_named
 from archspec.diagram.view import View
@@ -17,6 +17,10 @@ class Emphasis:
         if not view.highlight and view.color == "kind":
             scopes = [scope for scope in graph.root.walk() if scope.inserted]
         self._nodes = {id for scope in scopes for id in scope.node_ids}
+
+    def check_within(self, scope: Scope) -> None:
+        if self._quiets and self._nodes.isdisjoint(scope.node_ids):
+            raise ArchspecError(f"what {argument('highlight')} names is not in `{scope.path}`, the part to draw")
 
     def covers(self, uses: Sequence[range]) -> bool:
         """Whether it holds all of each use."""

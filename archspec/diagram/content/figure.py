@@ -27,6 +27,7 @@ def make_figure(graph: Graph, view: View) -> Figure:
     describer = Describer(wiring, view)
     folding = Folding(wiring, describer.marked)
     scope = find_scope(graph, view.block)
+    describer.emphasis.check_within(scope)
     flow = top_flow(folding, scope, view.depth)
 
     forms = _in_order(forms_in(folding, flow), describer) if view.depth is None else []

@@ -142,7 +142,9 @@ class Folding:
         if len(boxes) == 1 or self._is_level(scope):
             return boxes
         if kind == "block":
-            is_unit = scope.label == DENSE_LAYER or len(boxes) > 2 or self._joins(boxes) > 0
+            levels = self.wiring.levels
+            is_bridge = levels[scope.input] != levels[scope.output] and any(map(is_branch, scope.lineage()))
+            is_unit = scope.label == DENSE_LAYER or len(boxes) > 2 + is_bridge or self._joins(boxes) > 0
         else:
             is_unit = kind == "dense_block" or (is_pass(scope) and self._joins(boxes) > 0)
         return [Box("block", scope.node_ids, scope)] if is_unit and self._can_close(scope) else boxes

@@ -59,8 +59,8 @@ class Form:
     def tensors(self) -> Iterator[Use]:
         """What each use has for the lead's tensors. Where it lacks a layer, that layer's input passes on."""
         lead = self.lead
-        for variant, use in ((variant, use) for variant in self.variants for use in variant.uses):
-            boxes, tensors = dict(zip(variant.places, use.boxes, strict=True)), dict[int, int]()
+        for places, use in ((variant.places, use) for variant in self.variants for use in variant.uses):
+            boxes, tensors = dict(zip(places, use.boxes, strict=True)), dict[int, int]()
             for index, own in enumerate(lead.boxes):
                 if box := boxes.get(index):
                     tensors |= dict.fromkeys(own.nodes, box.nodes[-1])

@@ -132,7 +132,10 @@ def _likeness(wiring: Wiring, box: Box, marked: Marked, keep_named: bool) -> Has
 
 
 def _repeats(wiring: Wiring, boxes: list[Box], keys: list[int], start: int, period: int) -> int:
-    """How often the `period` boxes from `start` run in a row, each time reading only the time before."""
+    """How often the `period` boxes from `start` run in a row, each time reading only the time before.
+
+    A block may also read the same tensor each time, such as a text to attend to.
+    """
 
     def nodes(turn: int) -> range:
         return span(boxes[start + turn * period : start + (turn + 1) * period])
@@ -141,7 +144,10 @@ def _repeats(wiring: Wiring, boxes: list[Box], keys: list[int], start: int, peri
     while keys[start + count * period : start + (count + 1) * period] == pattern:
         before, this = nodes(count - 1), nodes(count)
         handed = wiring.exits(before)
-        reads_before = sorted(wiring.entries(this)) == handed and len(wiring.entries(before)) == len(handed)
+        entries, earlier = wiring.entries(this), wiring.entries(before)
+        is_block = period == 1 and boxes[start].form == "block"
+        new = [id for id, old in zip(entries, earlier, strict=False) if id != old or not is_block]
+        reads_before = sorted(new) == handed and len(earlier) == len(entries)
         if not reads_before or wiring.exits(range(before.start, this.stop)) != wiring.exits(this):
             break
         if len(wiring.exits(this)) != len(handed) or (len(handed) > 1 and period > 1):

@@ -1,14 +1,13 @@
 """Questions about stretches of a graph. Every box stands for a range of node ids, as every scope does."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
 
+from archspec.diagram.content.levels import levels_of
 from archspec.graph.graph import Graph, Node
 from archspec.graph.scope import Scope
-from archspec.ops.base import Shape
 
 DENSE_LAYER = "dense layer"
 
@@ -56,30 +55,7 @@ class Wiring:
 
     @cached_property
     def levels(self) -> list[int]:
-        """For each tensor, how often its resolution has been halved. What is no map keeps the level of its source."""
-        nodes, rank = self.graph.nodes, max(len(node.shape) for node in self.graph.inputs)
-        known: dict[Shape, int] = {}  # So that a size which comes back has the same level.
-        levels: list[int] = []
-        pooled: set[int] = set()
-        for node in nodes:
-            size, source = node.shape[1:], node.inputs[0] if node.inputs else 0
-            level = min((levels[id] for id in node.value_inputs), default=0)
-            before = nodes[source].shape[1:]
-            steps = [round(math.log2(old / new)) for old, new in zip(before, size, strict=False)]
-            resamples = not node.inputs or node.op.reach in ("window", "resize", "spread")
-            if (node.op.kind == "pooling" and node.op.reach != "window") or (source in pooled and size == before):
-                pooled.add(node.id)  # A summary in a few bins is no resolution.
-            elif len(node.shape) == rank > 1 and (
-                min(size) > 1 or (resamples and max(map(abs, steps), default=0) == 1)
-            ):
-                if len(before) == len(size) and (resamples or (len(set(steps)) == 1 and _keeps_count(node, nodes))):
-                    level += max(steps, key=abs)
-                elif len(before) != len(size) and known:  # Tokens that are a map again.
-                    first = next(iter(known))
-                    level = known[first] + round(math.log2(math.prod(first) / math.prod(size)) / len(size))
-                level = known.setdefault(size, level)
-            levels.append(level)
-        return levels
+        return levels_of(self.graph)
 
     def entries(self, nodes: range) -> list[int]:
         """The tensors from outside that `nodes` read, in the order of first use."""
@@ -119,11 +95,6 @@ class Wiring:
             start += 1
         if start < copy.stop:
             yield replace(copy, start=start, kind="block", label=DENSE_LAYER, reuses=None)
-
-
-def _keeps_count(node: Node, nodes: tuple[Node, ...]) -> bool:
-    """Whether it only moves values, as a pixel shuffle does, and crops or multiplies none."""
-    return math.prod(node.shape) == math.prod(nodes[node.inputs[0]].shape)
 
 
 def is_dense_concat(node: Node) -> bool:

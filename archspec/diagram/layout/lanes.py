@@ -102,7 +102,8 @@ class Lanes:
         ending: dict[int, list[int]] = {}
         for index, links in enumerate(self.inputs):
             near = [link.source for link in links if link.source in ending and self.lane_of(link) == self.lane[index]]
-            if near and not self.is_tall(index):
+            follows_tall = any(self.is_tall(link.source) and link.lane == self.lane[index] for link in links)
+            if near and not self.is_tall(index) and not follows_tall:
                 thread = ending.pop(min(near, key=lambda source: ending[source][0]))
             else:
                 threads.append(thread := [])

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 _MOST_KEPT = 12
 _MOST_STRETCH = 1.3  # Beyond this, a gap on the page is better than a border round nothing.
+_MOST_GROWTH = 2.2  # Even to line up with its neighbours.
 
 
 class Packing(NamedTuple):
@@ -30,7 +31,7 @@ class Cell(NamedTuple):
     y: float
     width: float
     height: float
-    least_height: float
+    least: Packing
 
 
 class Packer:
@@ -79,21 +80,25 @@ def _unbeaten(options: list[Packing], widest: float) -> list[Packing]:
 
 
 def cells(packing: Packing, unbordered: int) -> list[Cell]:
-    """The tiles fill the packing, but short ones at the bottom only match each other, if they have a border."""
+    """The tiles fill the packing. But those with a border only match each other, if they are much too small."""
     filled = list(_share(packing, 0, 0, packing.width, packing.height))
-    last = [cell for cell in filled if cell.tile != unbordered and round(cell.y + cell.height) == packing.height]
-    short = {round(cell.y) for cell in last if cell.height > _MOST_STRETCH * cell.least_height}
-    heights = {round(cell.y): cell.least_height for cell in sorted(last, key=lambda cell: cell.least_height)}
-    return [
-        cell._replace(height=heights[round(cell.y)]) if cell in last and round(cell.y) in short else cell
-        for cell in filled
-    ]
+    rows: dict[tuple[int, int], list[Cell]] = {}
+    for cell in (cell for cell in filled if cell.tile != unbordered):
+        rows.setdefault((round(cell.y), round(cell.height)), []).append(cell)
+    bordered = []
+    for row in rows.values():
+        least = max(cell.least.height for cell in row)
+        height = least if row[0].height > _MOST_STRETCH * least else row[0].height
+        for cell in row:
+            most_width, most_height = (_MOST_GROWTH * side for side in cell.least[:2])
+            bordered.append(cell._replace(width=min(cell.width, most_width), height=min(height, most_height)))
+    return [cell for cell in filled if cell.tile == unbordered] + sorted(bordered, key=lambda cell: cell.tile)
 
 
 def _share(packing: Packing, x: float, y: float, width: float, height: float) -> Iterator[Cell]:
     """Share a rectangle among the tiles, with the spare room in proportion."""
     if not packing.halves:
-        yield Cell(packing.tile, packing.shape, x, y, width, height, packing.height)
+        yield Cell(packing.tile, packing.shape, x, y, width, height, packing)
         return
     first, second = packing.halves
     if packing.is_stacked:

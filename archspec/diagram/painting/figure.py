@@ -69,7 +69,7 @@ def compose(figure: Figure, view: View) -> Picture:
     if entries:
         key = legend(entries, width)
         shapes += [line((0, y + _GAP), (width, y + _GAP), stroke=RULE, thickness=0.6), key.at(0, y + _GAP + 4)]
-        y += _GAP + key.height
+        y += _GAP + 4 + key.height
     width, height = math.ceil(width + 2 * margin), math.ceil(y + 2 * margin)
     shapes = [Rect(0, 0, width, height, PAPER, radius=0), Picture(0, 0, shapes).at(margin, margin)]
     return Picture(width, height, shapes, view.width / width if view.width else 1)

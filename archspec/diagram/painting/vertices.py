@@ -29,7 +29,7 @@ _CIRCLE = 17.0
 _PADDING_X, _PADDING_Y = 6.0, 3.5
 _SMALL_LINE, _TITLE_LINE = 11.5, 14.0
 _CHIP_HEIGHT, _CHIP_GAP = 12.5, 3.0
-_BREAKS = re.compile(r"(?<=[ _])(?<! × )")  # After a space or an underscore, but `× 3` stays whole.
+_BREAKS = re.compile(r"(?<=[ _])(?<! × )")  # After a space or an underscore, but not before a count.
 
 _Word = TypeVar("_Word")
 

@@ -1,0 +1,126 @@
+"""The options that prepare a figure for a paper."""
+
+import re
+
+import pytest
+
+import archspec
+from archspec.diagram import render
+from archspec.diagram.style import ACCENT, PALETTE
+from archspec.diagram.view import make_view
+from tests.diagram.inspection import Sheet
+from tests.diagram.networks import graph_of
+from tests.diagram.truth import figure_of
+from tests.support import invoke
+
+FIGURES = ["attention_unet", "detector", "hrnet", "bifpn", "late_attention"]
+
+
+def labels(chart):
+    return [label for vertex in chart.vertices for label in vertex.labels.values()]
+
+
+def test_bare_leaves_only_the_boxes_wires_and_shapes():
+    full, bare = (set(Sheet(render(graph_of("resnet50"), bare=bare)).words) for bare in (False, True))
+    assert {"bottleneck × 6", "conv 7×7 /2, 64", "1024×14×14"} <= bare < full
+    assert {"resnet50", "convolution", "stage 2", "reduce"} <= full - bare
+    assert not any("param" in word or "MAC" in word for word in bare)
+
+
+@pytest.mark.parametrize(
+    ("name", "marked", "plain"),
+    [
+        ("sppf", ["sppf"], []),
+        ("backbone.1", ["conv 3×3 /2, 64", "c2f"], []),
+        ("detect", ["detect"] * 3, []),
+        ("td4.c2f.cv1", [], ["c2f"]),
+        (["sppf", "p3"], ["sppf", "detect"], []),
+    ],
+)
+def test_highlight_marks_a_block_or_a_path_and_quiets_the_rest(name, marked, plain):
+    vertices = figure_of(graph_of("detector"), highlight=name).overview.vertices
+    assert [vertex.title for vertex in vertices if vertex.emphasis == "marked"] == marked
+    assert [vertex.title for vertex in vertices if not vertex.emphasis] == plain
+
+
+def test_what_is_quiet_has_no_colour():
+    svg = render(graph_of("seresnet50"), highlight="se", bare=True).decode()
+    assert ACCENT in svg and svg.count(PALETTE["convolution"].fill) == 2 and PALETTE["linear"].fill not in svg
+
+
+def test_symbolic_shapes_of_a_block():
+    words = Sheet(render(graph_of("seresnet50"), block="se", symbolic=True)).words
+    assert {"C×H×W", "C×1×1", "C/r×1×1", "conv 1×1, C/r", "C=256, H=56, W=56, r=16 (reduction)"} <= set(words)
+
+
+def test_a_symbol_holds_in_every_use_of_its_panel():
+    # The first stage neither doubles its channels nor halves its size, and it lacks the inserted block.
+    _, entry, plain = figure_of(graph_of("late_attention"), symbolic=True).panels
+    assert set(labels(entry.chart)) == {"C×H×W", "C′/4×H×W", "C′/4×H′×W′", "C′×H′×W′"}
+    assert set(labels(plain.chart)) == {"C×H×W", "C/4×H×W"}
+
+
+@pytest.mark.parametrize(
+    ("layers", "shape"),
+    [
+        ("rearrange: c h w -> c w h", "C×W×H"),
+        ("rearrange: c h w -> c (h w)", "C×HW"),
+        ("adaptive_avg_pool: 8", "C×8×8"),
+        ("conv: {out: 6, kernel: 3}", "C×(H−2)×(W−2)"),
+        ("pixel_unshuffle: 2", "4C×H/2×W/2"),
+        ("coordinate_attention", "C×(H+W)×1"),
+    ],
+)
+def test_a_square_input_misleads_no_symbol(layers, shape):
+    graph = archspec.loads(f"input: [6, 16, 16]\nlayers: [{{name: part, layers: [{layers}]}}]").graph
+    assert shape in labels(figure_of(graph, block="part", depth=9, symbolic=True).overview)
+
+
+@pytest.mark.parametrize("width", [234, 480])
+@pytest.mark.parametrize("name", [*FIGURES, "unet", "inception_v1", "convnextv2_tiny"])
+def test_a_figure_fits_its_column_with_text_of_7_points(name, width):
+    sheet = Sheet(render(graph_of(name), width=width, bare=width < 300))
+    assert (sheet.width, sheet.flaws()) == (width, [])
+    assert min(sheet.font_sizes) * sheet.scale >= 7
+    assert sheet.wire_length() < 110 * len(sheet.wires)  # None runs round the page.
+
+
+@pytest.mark.parametrize(("name", "lane"), [("attention_unet", "4×4"), ("hrnet", "8×8"), ("bifpn", "8×8")])
+def test_lanes_survive_a_narrow_column(name, lane):
+    assert lane in Sheet(render(graph_of(name), width="8.5cm", bare=True)).words
+
+
+def test_a_width_that_is_too_small_names_one_that_works():
+    with pytest.raises(archspec.ArchspecError, match="needs a width of") as refusal:
+        render(graph_of("inception_v1"), width="2cm")
+    needed = re.search(r"\d+pt", str(refusal.value))[0]
+    assert Sheet(render(graph_of("inception_v1"), width=needed)).flaws() == []
+
+
+@pytest.mark.parametrize("width", ["2in", "5.08cm", "50,8 mm", "144", "144PT", 144.0])
+def test_a_width_in_any_unit(width):
+    assert make_view(width=width).width == pytest.approx(144)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"width": "wide"}, "as in 8.5cm"),
+        ({"width": -3}, "as in 8.5cm"),
+        ({"width": "0.5\\textwidth"}, "as in 8.5cm"),
+        ({"highlight": "botleneck"}, "did you mean `bottleneck`"),
+        ({"highlight": "stage.9"}, "has no layer `stage.9`"),
+        ({"highlight": "stem", "block": "bottleneck"}, "is not in"),
+    ],
+)
+def test_a_bad_option_names_its_cause(options, message):
+    with pytest.raises(archspec.ArchspecError, match=message):
+        render(graph_of("resnet50"), **options)
+
+
+def test_the_command_passes_every_option_on(tmp_path):
+    invoke(
+        "draw", "seresnet50", "--bare", "--symbolic", "--highlight", "se", "--width", "17cm", "-o", tmp_path / "a.svg"
+    )
+    expected = render(graph_of("seresnet50"), bare=True, symbolic=True, highlight="se", width="17cm")
+    assert (tmp_path / "a.svg").read_bytes() == expected
