@@ -141,7 +141,7 @@ def test_forms_that_differ_in_one_layer_share_a_panel_and_the_new_block_comes_fi
 def test_a_short_block_does_not_wrap():
     sheet = sheet_of("seresnet50", block="se", direction="right")
     titles = [area for area in sheet.texts if area.text.startswith(("global", "conv 1"))]
-    assert len(titles) == 3 and max(area.top for area in titles) < min(area.bottom for area in titles)
+    assert len(titles) == 3 and all(a.right < b.left and abs(a.top - b.top) < 20 for a, b in pairwise(titles))
 
 
 def test_a_formula_is_set_as_mathematics():
@@ -231,5 +231,6 @@ def test_a_bad_option_names_its_cause(options, message):
 def test_too_many_boxes_are_refused_but_fold_by_default():
     graph = archspec.loads("input: [1, 4]\nlayers: [{max_pool: 1, repeat: 10001}]").graph
     assert "[max pool k1] × 10001" in Sheet(render(graph)).words
-    with pytest.raises(archspec.ArchspecError, match="over 10,000 boxes"):
-        render(graph, depth=9)
+    for options in ({"depth": 9}, {"format": "html"}):
+        with pytest.raises(archspec.ArchspecError, match="over 10,000 boxes"):
+            render(graph, **options)

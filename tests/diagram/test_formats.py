@@ -47,7 +47,7 @@ def test_a_png_has_ink_wherever_the_svg_has_text(has_fonts, monkeypatch):
 
 
 @needs_poppler
-@pytest.mark.parametrize("name", ["inception_v1", "convnextv2_tiny"])
+@pytest.mark.parametrize("name", ["inception_v1", "hrnet"])
 def test_a_pdf_has_each_word_in_the_room_that_the_svg_gives_it(name):
     sheet, (page, words) = Sheet(render(graph_of(name))), pdf_words(render(graph_of(name), "pdf"))
     assert page == sheet.page

@@ -180,7 +180,7 @@ def test_a_watched_page_follows_each_save_and_shows_errors(tab, tmp_path):
             spec.write_text(text.format(123))
             diagram.to_contain_text("linear 123", timeout=wait)
             errors.to_be_empty()
-            box(tab, "last").click()
+            tab.get_by_text("linear 123").click()
             spec.write_text(text.format("<b>"))
             errors.to_contain_text("<b>", timeout=wait)
             diagram.to_contain_text("linear 123")

@@ -72,8 +72,8 @@ def test_a_symbol_holds_in_every_use_of_its_panel():
     ],
 )
 def test_a_square_input_misleads_no_symbol(layers, shape):
-    graph = archspec.loads(f"input: [6, 16, 16]\nlayers: [{{name: part, layers: [{layers}]}}]").graph
-    assert shape in labels(figure_of(graph, block="part", depth=9, symbolic=True).overview)
+    graph = archspec.loads(f"input: [6, 16, 16]\nlayers: [{{name: unit, layers: [{layers}]}}]").graph
+    assert shape in labels(figure_of(graph, block="unit", depth=9, symbolic=True).overview)
 
 
 @pytest.mark.parametrize("width", [234, 480])

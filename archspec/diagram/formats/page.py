@@ -1,13 +1,14 @@
 """One offline HTML page. Every level is laid out here, closed; the page's script only makes room for what opens."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from html import escape
 from importlib.resources import files
 from string import Template
 
 from archspec.diagram import style
-from archspec.diagram.content.boxes import Flow
+from archspec.diagram.content.boxes import Box, Flow
 from archspec.diagram.content.chart import Chart
 from archspec.diagram.content.describing import Describer
 from archspec.diagram.content.figure import check_size, find_scope, heading, heading_notes, top_flow
@@ -37,7 +38,9 @@ def page(graph: Graph, view: View) -> str:
     describer = Describer(wiring, view, with_frames=False)
     folding = Folding(wiring, describer.marked, abridge=False)
     levels, notation = _Levels(folding, describer), notation_for(wiring, scope, view.symbolic)
-    top = levels.level(top_flow(folding, scope, view.depth), notation, is_overview=True, is_framed=False)
+    flow = top_flow(folding, scope, view.depth)
+    check_size(_count(folding, flow.boxes))
+    top = levels.level(flow, notation, is_overview=True, is_framed=False)
     levels.facts.add_scopes(scope)
     data = {
         "header": HEADER,
@@ -50,6 +53,12 @@ def page(graph: Graph, view: View) -> str:
     notes = "" if view.bare else " — ".join(heading_notes(wiring, scope, view, notation))
     legend = "".join(svg(entry, "") for entry in legend_entries(levels.charts, view))
     return _fill(heading(graph, scope), data, "" if view.bare else heading(graph, scope), notes, legend)
+
+
+def _count(folding: Folding, boxes: Sequence[Box]) -> int:
+    """With all of them open."""
+    inner = (folding.opened(box.scope) if box.form == "block" else box.parts for box in boxes)
+    return len(boxes) + sum(_count(folding, parts) for parts in inner)
 
 
 def empty_page(title: str) -> str:
@@ -85,7 +94,6 @@ class _Levels:
 
     def __init__(self, folding: Folding, describer: Describer) -> None:
         self._folding, self._describer, self._view = folding, describer, describer.view
-        self._boxes = 0
         self.charts: list[Chart] = []
         self.facts = Facts(folding.wiring, self._view.marks)
 
@@ -94,8 +102,6 @@ class _Levels:
         is_framed = is_framed and not flow.lanes and flow.boxes[0].form == "port"
         chart = self._describer.chart([flow], notation, is_overview, is_framed)
         self.charts.append(chart)
-        self._boxes += len(chart.vertices)
-        check_size(self._boxes)
         if len(self.charts) > 1:
             _number_passes(chart, is_overview and not self._view.bare)
         options = lane_options(chart, self._view) if chart.lanes else []

@@ -58,27 +58,26 @@ def options_for(chart: Chart, view: View, widest: float, is_panel: bool) -> list
 
 
 def _attempts(chart: Chart, view: View, widest: float, is_panel: bool) -> Iterator[list[Option]]:
-    """A chart breaks the lines in its boxes before it gives up its lanes, its direction, and its rows of branches."""
-    charts = [_narrowed(chart, room) for room in _ROOMS] if view.width else [chart]
+    """A chart breaks the lines in its boxes before it turns or gives up its lanes, or staggers its branches."""
+    if view.width is None:
+        yield lane_options(chart, view, only_one=is_panel) if chart.lanes else []
+        yield _column_options(Column(chart, view.across), is_panel)
+        return
+    charts = [_narrowed(chart, room) for room in _ROOMS]
+    in_file = charts if chart.lanes and len(chart.vertices) <= _MANY_BOXES else []
     if chart.lanes and is_panel:
-        yield from ([option] for each in charts for option in lane_options(each, view, widest))
+        yield from ([option] for each in charts for option in lane_options(each, view))
     elif chart.lanes:
         yield _any_of(charts, lambda each: lane_options(each, view))
-    if chart.lanes and view.width and len(chart.vertices) <= _MANY_BOXES:
-        yield from ([Option(plan, 0)] for each in charts if (plan := plan_lanes(each, "file")))
-    if view.across and view.width:
+    yield from ([Option(plan, 0)] for each in in_file if (plan := plan_lanes(each, "file")))
+    if view.across:
         columns = [Column(each, across=True) for each in charts]
         yield from ([Option(column.plan(), 0)] for column in columns)
         yield _rows(columns[1], widest)
-    elif view.across:
-        yield _column_options(Column(chart, across=True), is_panel)
-    if view.width or not view.across:
-        for some in (charts[:-1], charts[-1:]):
-            yield _any_of(some, lambda each: _column_options(Column(each, across=False), is_panel))
-    if chart.lanes and view.width and len(chart.vertices) <= _MANY_BOXES:
-        yield from ([Option(plan, 0)] for each in charts[1:] if (plan := plan_lanes(_in_one_lane(each), "file")))
-    for each in charts[2:]:
-        yield from ([Option(Column(each, False, abreast=abreast).plan(), 0)] for abreast in (3, 2, 1))
+    for some in (charts[:-1], charts[-1:]):  # The last is cramped, so it must be needed.
+        yield _any_of(some, lambda each: _column_options(Column(each, across=False), is_panel))
+    yield from ([Option(plan, 0)] for each in in_file[1:] if (plan := plan_lanes(_in_one_lane(each), "file")))
+    yield from ([Option(Column(each, False, abreast=most).plan(), 0)] for each in charts[2:] for most in (3, 2, 1))
 
 
 def _any_of(charts: list[Chart], options: Callable[[Chart], list[Option]]) -> list[Option]:
@@ -103,15 +102,15 @@ def _narrowed(chart: Chart, room: float) -> Chart:
     return replace(chart, vertices=vertices)
 
 
-def lane_options(chart: Chart, view: View, enough: float = 0) -> list[Option]:
-    """The best first. The narrow shape is left out if the wide one is narrow `enough`."""
+def lane_options(chart: Chart, view: View, only_one: bool = False) -> list[Option]:
+    """The best first, or `only_one`, which is wide if it can be."""
     options: list[Option] = []
     has_heads = sum(vertex.box.output is not None for vertex in chart.vertices) > 1 and not chart.vertices[1].box.is_end
     for is_narrow in (False, True) if len(chart.vertices) <= _MANY_BOXES else (True,):
         if (plan := plan_lanes(chart, "narrow" if is_narrow else "wide")) is None:
             break
         options.append(Option(plan, _NARROW_COST * (is_narrow and not has_heads)))
-        if plan.width <= enough:
+        if only_one:
             break
     return sorted(options, key=lambda option: page_cost(option.plan.width, option.plan.height, view) + option.penalty)
 
