@@ -100,11 +100,22 @@ class _Finder:
             else None
         )
 
+    def _paths(self) -> dict[int, tuple[Origin, ...]]:
+        """The modules round each node. An optimiser's nodes have no notes, and are in those round their neighbours."""
+        before: dict[int, tuple[Origin, ...]] = {_START: ()}
+        after: dict[int, tuple[Origin, ...]] = {len(self.nodes): ()}
+        for place, node in enumerate(self.nodes):
+            before[place] = node.modules or _common_start(map(before.__getitem__, self.graph.pred[place]))
+        for place, node in reversed(list(enumerate(self.nodes))):
+            after[place] = node.modules or _common_start(map(after.__getitem__, self.graph.succ[place]))
+        return {
+            place: after[place] if node.op == "Split" else _common_start([before[place], after[place]])
+            for place, node in enumerate(self.nodes)
+        }
+
     def named_modules(self) -> Iterator[Scope]:
         """The file's own that hold several layers, and take one tensor and give one."""
-        paths: dict[int, tuple[Origin, ...]] = {len(self.nodes): ()}
-        for place in reversed(range(len(self.nodes))):  # An optimiser's nodes belong with what reads them.
-            paths[place] = self.nodes[place].modules or _common_start(map(paths.__getitem__, self.graph.succ[place]))
+        paths = self._paths()
         members: dict[tuple[Origin, ...], set[int]] = defaultdict(set)
         for place in range(len(self.nodes)):
             for end in range(1, len(paths[place]) + 1):

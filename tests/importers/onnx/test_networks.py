@@ -1,0 +1,113 @@
+"""Whole networks: torch's exports, our own, and the onnx package's."""
+
+import onnx
+import pytest
+import torch
+import torchvision
+from torch import nn
+
+import archspec
+from archspec.data.images import Preprocessing
+from archspec.exporters import export
+from archspec.exporters.onnx import onnx_model
+from archspec.tasks.record import TaskRecord
+from archspec.weights import open_weights
+from tests.benchmarks.onnx_sweep import LIGHT
+from tests.exporters.families import FAMILIES, family
+from tests.importers.onnx.files import assert_imports, by_torch, ops, runtime, spec_output
+
+OPEN = {"dynamic_axes": {"x": {0: "batch", 2: "height", 3: "width"}}}
+NINE = sorted(path.stem for path in LIGHT.glob("*.onnx"))
+
+
+def small_resnet():
+    block = torchvision.models.resnet.BasicBlock
+
+    def stage(old, new):
+        projection = nn.Sequential(nn.Conv2d(old, new, 1, 2, bias=False), nn.BatchNorm2d(new))
+        return nn.Sequential(block(old, new, 2, projection), block(new, new), block(new, new))
+
+    ending = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(12, 5)
+    return nn.Sequential(nn.Conv2d(3, 6, 3), nn.ReLU(), stage(6, 8), stage(8, 12), *ending)
+
+
+def without_names(path):
+    model = onnx.load(path)
+    for node in model.graph.node:
+        node.ClearField("name")
+    onnx.save(model, path)
+    return path
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_blocks_and_repeats_are_found_with_and_without_names(tmp_path, named):
+    path = by_torch(tmp_path / "a.onnx", small_resnet(), (3, 16, 16), opset_version=9, **OPEN)
+    text = assert_imports(path if named else without_names(path), (3, 16, 16), sizes=[(21, 30)]).text()
+    assert text.count("add:") == 1 and text.count("repeat: 3") in (1, 2)
+    assert ("name: conv1" in text) == named
+
+
+def test_torchs_newer_exporter_gives_classes_and_external_weights(tmp_path):
+    text = assert_imports(by_torch(tmp_path / "a.onnx", small_resnet(), (3, 16, 16), dynamo=True)).text()
+    assert "  basic_block:" in text and "name: conv1" in text and "bn1" not in text
+
+
+@pytest.mark.parametrize("opset", [14, 20])
+def test_a_transformer(tmp_path, opset):
+    model = torchvision.models.VisionTransformer(8, 4, num_layers=2, num_heads=2, hidden_dim=12, mlp_dim=24)
+    nn.init.normal_(model.heads.head.weight)
+    network = assert_imports(by_torch(tmp_path / "a.onnx", model, (3, 8, 8), opset_version=opset))
+    assert [ops(network).count(key) for key in ("attention", "layer_norm", "gelu")] == [2, 5, 2]
+    assert "scale" not in network.text() and len(network.text().splitlines()) < 40
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_our_own_export_without_its_metadata(tmp_path, name):
+    network, model = family(name)
+    onnx.save(onnx_model(network.graph, model.state_dict()), tmp_path / "a.onnx")
+    again = archspec.import_model(tmp_path / "a.onnx", {node.path: node.shape for node in network.graph.inputs})
+    inputs = [torch.randn(3, *node.shape) for node in network.graph.inputs]
+    actual, expected = (one(*inputs) for one in (again.compile("cpu").eval(), model))
+    pairs = zip(actual.values(), expected.values(), strict=True) if name == "heads" else [(actual, expected)]
+    for pair in pairs:
+        torch.testing.assert_close(*pair, rtol=1e-4, atol=1e-4)
+
+
+def test_our_own_export_gives_its_spec_and_its_use_back(tmp_path):
+    network, model = family("references")
+    use = {"preprocessing": Preprocessing(mean=(0.5,), std=(0.2,), size=(13, 11)), "classes": ("sea", "陸")}
+    use["task"] = TaskRecord(name="segmentation")
+    export(network.graph, model, tmp_path / "a.onnx", spec=network.text(), **use)
+    again = archspec.import_model(tmp_path / "a.onnx")
+    assert again.text() == network.text()
+    torch.testing.assert_close(again.state_dict(), model.state_dict(), rtol=0, atol=0)
+    again.save(tmp_path / "a.yaml", tmp_path / "a.safetensors")
+    assert {key: getattr(open_weights(tmp_path / "a.safetensors"), key) for key in use} == use
+    assert archspec.load(tmp_path / "a.onnx", input=[1, 24, 16]).analyze().outputs == {"out": (2, 24, 16)}
+
+
+def test_our_own_export_that_was_edited_is_read_from_its_nodes(tmp_path):
+    """The edit shows only on large inputs, so that no comparison of outputs would notice it."""
+    path = tmp_path / "a.onnx"
+    archspec.loads("input: [4]\nlayers: [scale: 0.001, relu6, linear: 3]").export(path)
+    model = onnx.load(path)
+    clip = next(node for node in model.graph.node if node.op_type == "Clip")
+    clip.op_type = "Relu"
+    del clip.input[1:]
+    onnx.save(model, path)
+    x = torch.rand(2, 4) * 1e5
+    torch.testing.assert_close(spec_output(archspec.import_model(path), x), runtime(path, x))
+
+
+def test_the_onnx_package_has_nine_networks():
+    assert len(NINE) == 9
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name != "light_squeezenet")) for name in NINE]
+)
+def test_light_network(name, tmp_path):
+    network = archspec.load(LIGHT / f"{name}.onnx")
+    network.draw(tmp_path / "a.svg")
+    assert len(network.text().splitlines()) <= 120
+    assert network.analyze().params == sum(one.numel() for one in network.compile("meta").parameters())
