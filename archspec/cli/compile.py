@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from archspec.api.model import names_weights
+from archspec.api.network import ImportedNetwork
 from archspec.cli.models import ModelArgument, PartialOption, WeightsOption, open_model
 from archspec.cli.options import DeviceOption, ForceOption, InputOption, SetOption, WithOption, load_network
 from archspec.diagnostics import ArchspecError, printable
@@ -44,7 +45,7 @@ def command(
     if weights or partial or names_weights(spec):
         opened = open_model(spec, weights, partial, settings, inputs, patches, "cpu", max_parameters)
     network = opened.network if opened else load_network(spec, settings, inputs, patches)
-    weights = opened.report.path if opened else None
+    weights = opened.report.path if opened else Path(spec) if isinstance(network, ImportedNetwork) else None
 
     # torch is imported only once the spec is known to be right.
     from archspec.api.compiling import check_analysis, try_device
@@ -73,7 +74,8 @@ def command(
         _show("wrote", str(written))
 
     if (path.suffix.lower() == ".py") == (weights is not None):
-        held = f"holds no weights; load {weights} into it" if weights else "holds untrained weights; see --weights"
+        advice = f"load {weights} into it" if opened else f"`archspec import {spec} --weights FILE` writes them"
+        held = f"holds no weights; {advice}" if weights else "holds untrained weights; see --weights"
         print(printable(f"note: {path} {held}"), file=sys.stderr)
     if trial.fault:
         raise ArchspecError(f"{trial.fault}; {path} is not affected")

@@ -26,8 +26,8 @@ def _pool_to(w: Writer, x: str, kind: str, targets: list[str]) -> str:
     if not w.variants and not any(size % target for size, target in zip(shape[1:], w.node.shape[1:], strict=True)):
         kernel = [size // target for size, target in zip(shape[1:], w.node.shape[1:], strict=True)]
         return w(f"{kind}Pool", x, kernel_shape=kernel, strides=kernel)
-    for axis, target in enumerate(targets, start=1):
-        size = w.size(x, shape, axis)
+    sizes = [w.size(x, shape, axis) for axis in range(1, len(shape))]
+    for axis, (size, target) in enumerate(zip(sizes, targets, strict=True), start=1):
         scaled = w("Unsqueeze", w("Mul", w("Range", 0, target, 1), size), [1])
         first, last = w("Div", scaled, target), w("Div", w("Add", scaled, w("Sub", size, 1)), target)
         places = w("Add", first, w("Range", 0, w("Add", w("Div", size, target), 2), 1))

@@ -116,11 +116,13 @@ class Call:
         numbers = numpy.array(self.setting(place))
         if value.size == 1:
             return _exact_root(numbers.item()) if self.node.op in ("Mul", "Div") else numbers.item()
-        return torch.tensor(numbers, dtype=torch.float64).to(self.device, torch.get_default_dtype())
+        return self.fixed(numbers)
 
-    @property
-    def device(self) -> str:
-        return "meta" if self.is_first else "cpu"
+    def fixed(self, numbers: Array) -> Tensor:
+        """The trace gets them in float64, so that the spec says 0.485 and not float32's nearest value."""
+        x = next(each for each in self.inputs if isinstance(each, Tensor))
+        dtype = torch.float64 if x.is_meta and not self.is_first else x.dtype
+        return torch.tensor(numbers, dtype=dtype, device="meta" if self.is_first else "cpu")
 
     def in_layer(self, function: Callable[..., Tensor], *arguments: Any, **options: Any) -> Tensor:
         result: Tensor = self.state.layer(function, *arguments, **options)

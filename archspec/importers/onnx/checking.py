@@ -35,6 +35,9 @@ from archspec.verification import (
 _ROLES: dict[str, Role] = {"bias": "bias", "running_mean": "mean", "running_var": "variance"}
 
 
+_Expected = tuple[Sequence[Tensor], dict[str, Tensor]]  # Inputs, and each node's result for them.
+
+
 class NodeCheck:
     """Each node gets the runtime's inputs, so that no error hides or grows."""
 
@@ -65,34 +68,46 @@ class NodeCheck:
 
     def at_own_size(self) -> None:
         """Raises at the first node that is misread."""
-        self._compare(*self._expected(list(self.layout.shapes.values())))
+        shapes = list(self.layout.shapes.values())
+        if fault := self._fault(self._expected(shapes, self.layout.batch or 1)):
+            raise ArchspecError(fault)
+        # Many a file leaves its batch size open, and yet runs only on one sample.
+        pair = None if self.layout.batch else self._attempt(shapes, 2)
+        if pair and (fault := self._fault(pair, "mixes the samples of a batch")):
+            raise ArchspecError(fault)
 
     def at_another_size(self) -> tuple[list[Shape] | None, str]:
         """Other shapes that the file takes, if any, and why a spec cannot follow it there, if it cannot."""
         for shapes in self.layout.other_shapes():
-            with suppress(ArchspecError):  # A file may leave sizes open that it cannot change.
-                expected = self._expected(shapes)
-                try:
-                    self._compare(*expected)
-                except ArchspecError as failure:
-                    return shapes, str(failure)
-                return shapes, ""
+            if expected := self._attempt(shapes, self.layout.batch or 1):
+                return shapes, self._fault(expected)
         return None, ""
 
-    def _expected(self, shapes: Sequence[Shape]) -> tuple[Sequence[Tensor], dict[str, Tensor]]:
-        inputs = random_inputs(shapes, self.layout.batch or 1)
+    def _expected(self, shapes: Sequence[Shape], batch: int) -> _Expected:
+        inputs = random_inputs(shapes, batch)
         return inputs, _run(self.model, self.layout, self.session, inputs, self.weights, self.names)
 
+    def _attempt(self, shapes: Sequence[Shape], batch: int) -> _Expected | None:
+        with suppress(ArchspecError):
+            return self._expected(shapes, batch)
+        return None
+
     @torch.no_grad()
-    def _compare(self, inputs: Sequence[Tensor], expected: Mapping[str, Tensor]) -> None:
-        run = self.module.start(inputs)
+    def _fault(self, expected: _Expected, cause: str = "has a form of its own") -> str:
+        """What is wrong with the first node that does not give the runtime's result, if any."""
+        inputs, results = expected
+        run, allowed = self.module.start(inputs), tolerance(_precision(self.model))
         for node, name in zip(self.module.states, self.names, strict=True):
-            actual, wanted = run.get(name), torch.atleast_1d(expected[name])
-            if actual.numel() == wanted.numel() and actual.shape != wanted.shape and len(inputs[0]) > 1:
-                continue  # The file has its batch on another axis.
-            if not (error := relative_error(actual, wanted)) <= tolerance(_precision(self.model)):
-                raise ArchspecError(f"{node} has a form that a spec cannot say: the nearest is {error:.0e} off")
-            run.known[name] = wanted
+            try:
+                actual, wanted = run.get(name), torch.atleast_1d(results[name])
+            except ArchspecError as failure:
+                return str(failure)
+            if relative_error(actual, wanted) <= allowed:
+                run.known[name] = wanted
+            # The file may have its batch on another axis.
+            elif len(inputs[0]) == 1 or relative_error(actual.flatten().msort(), wanted.flatten().msort()) > allowed:
+                return f"{node} {cause}, which a spec cannot say"
+        return ""
 
 
 def _random_weights(source: OnnxModule) -> dict[str, Array]:
@@ -137,7 +152,7 @@ class SpecCheck:
 
     def _file(self, *inputs: Tensor) -> Result:
         model, layout = self.model, self.layout
-        batches = zip(*(x.split(layout.batch or 2) for x in inputs), strict=True)
+        batches = zip(*(x.split(layout.batch or 1) for x in inputs), strict=True)
         parts = [_run(model, layout, self.session, batch, model.unread, model.outputs) for batch in batches]
         return layout.results(
             {key: torch.cat([torch.atleast_1d(part[key]) for part in parts]) for key in model.outputs}

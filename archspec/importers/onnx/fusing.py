@@ -38,12 +38,21 @@ _GROUPS = ("Reshape", ("InstanceNormalization", ("Reshape", "x"), "ones", "zeros
 _GROUP_NORM = ("Add", ("Mul", _GROUPS, "weight"), "bias")
 _LINEAR = ("Add", ("MatMul", "x", "weight"), "bias")
 _CONVOLUTIONS = [("Add", (op, "x", "weight"), "bias") for op in ("Conv", "ConvTranspose")]
+# What our own export does along each axis where ONNX has no op that reads torch's positions.
+_RESAMPLINGS = {
+    "adaptive_max_pool": ("ReduceMax", ("Gather", "x", ("Min", ("Add", "first", ("Range",))))),
+    "adaptive_avg_pool": ("ReduceSum", ("Mul", ("Gather", "x", ("Min", ("Add", "first", ("Range",)))), "shares")),
+    "nearest": ("Gather", "x", ("Cast", ("Min", ("Mul", "places")))),
+}
 
 
 def fused(model: Model) -> Model:
     model = _without_copies(model)
     fuser = _Fuser(model)
-    nodes = [fuser.padded(fuser.layer(node) or fuser.activation(node) or node) for node in model.nodes]
+    nodes = [
+        fuser.padded(fuser.layer(node) or fuser.resampling(node) or fuser.activation(node) or node)
+        for node in model.nodes
+    ]
     return replace(model, nodes=needed_for(nodes, model.outputs))
 
 
@@ -128,6 +137,16 @@ class _Fuser:
             )
             if vectors and (ones == 1).all() and not constants[found["zeros"]].any():
                 return made("GroupNormalization", found, norm.op, num_groups=ones.size, **norm.attributes)
+        return None
+
+    def resampling(self, node: Node) -> Node | None:
+        for by, pattern in _RESAMPLINGS.items():
+            name, tables, axes = node.outputs[0], list[str](), list[int]()
+            while axes[:1] != [2] and (found := next(self._matches(name, pattern, {}), None)):
+                gather = found["Gather"]
+                name, tables, axes = found["x"], [gather.inputs[1], *tables], [gather.attributes.get("axis"), *axes]
+            if axes and axes == list(range(2, 2 + len(axes))):
+                return Node("Resample", [name, *tables], node.outputs, {"by": by}, node.proto, node.modules)
         return None
 
     def padded(self, node: Node) -> Node:

@@ -19,6 +19,7 @@ from archspec.importers.onnx.fusing import fused
 from archspec.importers.onnx.layouts import Layout, Shapes, find_layout
 from archspec.importers.onnx.module import OnnxModule
 from archspec.importers.onnx.reading import Model, parsed, read_model
+from archspec.importers.pytorch.tracing import trace_model
 from archspec.importers.recovery.recovery import spec_text
 from archspec.importers.recovery.references import legal_name
 from archspec.language.expand import Expansion, load_text
@@ -47,7 +48,9 @@ def outline_onnx(path: Path, input: Shapes = None) -> Expansion:
         if exported := _as_exported(model, input):
             return exported.expansion
         layout = find_layout(model, input)
-        trace = complete_trace(OnnxModule(fused(model), layout), layout.shapes)
+        source = OnnxModule(fused(model), layout)
+        with _naming_nodes(source):
+            trace = complete_trace(source, layout.shapes)
         return load_text(spec_text(trace, legal_name(path.stem), f"Imported from {path.name}."))
 
 
@@ -61,6 +64,19 @@ def _importing(path: Path) -> Iterator[None]:
         raise ArchspecError(f"cannot import {path}: {reason}") from failure.__cause__
 
 
+@contextmanager
+def _naming_nodes(source: OnnxModule) -> Iterator[None]:
+    """The trace refuses a step by its module, which means nothing to the file's owner."""
+    try:
+        yield
+    except ArchspecError:
+        trace = trace_model(OnnxModule(source.model, source.layout, by_node=True), source.layout.shapes, training=False)
+        for step in trace.refused:
+            place = step.calls[1].kind if step.calls[1:] else "its output"
+            raise ArchspecError(f"{place} needs {step.refusal}, which a spec cannot say") from None
+        raise
+
+
 def _from_nodes(model: Model, input: Shapes, path: Path) -> Imported:
     layout = find_layout(model, input)
     source = OnnxModule(fused(model), layout)
@@ -70,7 +86,8 @@ def _from_nodes(model: Model, input: Shapes, path: Path) -> Imported:
     del nodes  # It holds a second set of weights.
 
     def checked() -> tuple[Imported, SpecCheck]:
-        imported = checked_spec(source, layout.shapes, legal_name(path.stem), path.name, one_size=bool(frozen))
+        with _naming_nodes(source):
+            imported = checked_spec(source, layout.shapes, legal_name(path.stem), path.name, one_size=bool(frozen))
         return imported, SpecCheck(model, layout, imported.expansion.graph, imported.state)
 
     imported, check = checked()

@@ -42,10 +42,13 @@ class _KnownShapes(TorchFunctionMode):
 class OnnxModule(nn.Module):
     """Takes and gives its maps channels first, whatever the file does."""
 
-    def __init__(self, model: Model, layout: Layout) -> None:
+    def __init__(self, model: Model, layout: Layout, by_node: bool = False) -> None:
+        """With `by_node`, each node is a module whose class names it, for messages."""
         super().__init__()
         self.model, self.layout = model, layout
         nodes, scopes = find_scopes(model)
+        if by_node:
+            scopes = [Scope(str(node), {place}) for place, node in enumerate(nodes)]
         if unknown := [node for node in nodes if node.op not in OPERATORS]:
             others = sorted({node.op for node in unknown} - {unknown[0].op})
             raise ArchspecError(
@@ -158,14 +161,16 @@ class _Run:
     def _compute(self, node: Node, inputs: list[Any]) -> Mapping[str, Any]:
         module, layout = self.module, self.module.layout
         settings = layout.batch or 1, module.model.opset, layout.is_dynamic, self.is_first, module.training
+        call = Call(node, inputs, module.states[node], self.batch, *settings)
         try:
-            made = OPERATORS[node.op](Call(node, inputs, module.states[node], self.batch, *settings))
+            made = OPERATORS[node.op](call)
         except UnsupportedError as refusal:
             raise ArchspecError(f"{node} is one {refusal}, which a spec cannot say") from None
         except (ArchspecError, MemoryError):
             raise
         except Exception as failure:  # The file may hold any nonsense, and torch and NumPy raise many classes for it.
-            shapes = " and ".join(str(list(each.shape)) for each in inputs if each is not None)
+            sizes = (call.shape(x) if isinstance(x, Tensor) else list(x.shape) for x in inputs if x is not None)
+            shapes = " and ".join(map(str, sizes))
             reason = str(failure).strip().partition("\n")[0] or type(failure).__name__
             raise ArchspecError(f"{node} cannot run on {shapes}: {reason}") from failure
         return dict(zip(node.outputs, made if isinstance(made, list) else [made], strict=False))

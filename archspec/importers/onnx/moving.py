@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy
@@ -10,6 +11,8 @@ from torch import Tensor
 
 from archspec.importers.onnx.calls import Call
 from archspec.importers.trace import UnsupportedError
+
+_MOST_PICKED = 8  # So few places, as from RGB to BGR, are each a slice.
 
 
 def reshape(n: Call) -> Tensor:
@@ -82,13 +85,15 @@ def split(n: Call) -> list[Tensor]:
 def slice_(n: Call) -> Tensor:
     starts, stops = n.setting(1, "starts"), n.setting(2, "ends")
     axes, steps = n.setting(3, "axes", range(len(starts))), n.setting(4, default=[1] * len(starts))
-    if min(steps) < 1:
-        raise UnsupportedError("that runs backwards")
     cuts = [
         slice(start, None if stop >= 2**31 - 1 else stop, step)
         for start, stop, step in zip(starts, stops, steps, strict=True)
     ]
-    return n.along(axes, lambda x, dims: _cut(x, dict(zip(dims, cuts, strict=True))))
+    if min(steps) > 0:
+        return n.along(axes, lambda x, dims: _cut(x, dict(zip(dims, cuts, strict=True))))
+    if cuts[1:] or len(order := range(n.shape(n.x)[axes[0]])[cuts[0]]) > _MOST_PICKED:
+        raise UnsupportedError("that runs backwards")
+    return _picked(n, axes[0], order)
 
 
 def gather(n: Call) -> Tensor:
@@ -103,7 +108,13 @@ def gather(n: Call) -> Tensor:
             return n.along([axis], lambda x, dims: _cut(x, {dims[0]: slice(order[0], order[-1] + 1, step)}))
         if size % step == 0 and order == numpy.arange(size).reshape(-1, step).T.flatten().tolist():  # A shuffle.
             return n.along([axis], lambda x, dims: _shuffled(x, dims[0], step))
+    if places.ndim == 1 and len(order) <= _MOST_PICKED:
+        return _picked(n, axis, order)
     raise UnsupportedError("with a table of indexes")
+
+
+def _picked(n: Call, axis: int, order: Sequence[int]) -> Tensor:
+    return n.along([axis], lambda x, dims: torch.cat([_cut(x, {dims[0]: slice(at, at + 1)}) for at in order], dims[0]))
 
 
 def _shuffled(x: Tensor, dim: int, width: int) -> Tensor:

@@ -6,6 +6,7 @@ import string
 from collections.abc import Callable
 from typing import Any
 
+import numpy
 import onnx
 import torch
 from torch import Tensor
@@ -169,8 +170,7 @@ def _dropout(n: Call) -> Tensor:
 
 def _image_scaler(n: Call) -> Tensor:
     """It left the standard with opset 10, and models from Core ML and Darknet still start with it."""
-    shift = torch.tensor(n.get("bias", [0.0]), dtype=torch.float64).view(-1, 1, 1)
-    result: Tensor = n.x * n.get("scale", 1.0) + shift.to(n.device, torch.get_default_dtype())
+    result: Tensor = n.x * n.get("scale", 1.0) + n.fixed(numpy.reshape(n.get("bias", [0.0]), (-1, 1, 1)))
     return result
 
 
@@ -192,6 +192,7 @@ OPERATORS: dict[str, Operator] = {
     "Pad": windows.pad,
     "Resize": windows.resize,
     "Upsample": windows.resize,
+    "Resample": windows.resample,
     "Linear": _linear,
     "Gemm": _gemm,
     "MatMul": _matmul,

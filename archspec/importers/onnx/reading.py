@@ -22,7 +22,6 @@ Array = numpy.ndarray[Any, Any]
 SIZE_READERS = ("Shape", "Size")
 _OLDEST_OPSET = 7  # ONNX Runtime's.
 _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DOUBLE)
-_WITH_GRAPHS = ("If", "Loop", "Scan")
 
 
 @dataclass(eq=False)
@@ -72,9 +71,11 @@ def read_model(path: Path) -> Model:
 
 def parsed(proto: Any, source: Path | None = None) -> Model:
     opset = max(entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx"))
+    if opset not in range(1, onnx.defs.onnx_opset_version() + 1):
+        raise ArchspecError(f"it is of opset {opset}, which onnx {onnx.__version__} does not know")
     with refusals("onnx"):
         if opset < _OLDEST_OPSET:
-            opset, proto, source = 9, onnx.version_converter.convert_version(proto, 9), None
+            opset, proto, source = 9, _upgraded(proto), None
         graph = (onnx.inliner.inline_local_functions(proto) if proto.functions else proto).graph
         constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
     outputs, nodes = [output.name for output in graph.output], []
@@ -82,10 +83,9 @@ def parsed(proto: Any, source: Path | None = None) -> Model:
     for node in needed_for(_in_order(list(map(_node, graph.node))), outputs):
         if missing := next((name for name in node.inputs if name not in known), None):
             raise ArchspecError(f"it is damaged: {node} reads {quoted(missing)}, which nothing gives")
-        if node.op in _WITH_GRAPHS:
-            raise ArchspecError(f"{node} decides what runs as it goes, which a spec cannot say")
+        _check(node, opset)
         known.update(node.outputs)
-        if "Random" in node.op or not all(name in constants for name in node.inputs if name):
+        if not all(name in constants for name in node.inputs if name):
             nodes.append(node)
         else:
             constants |= evaluate(node, constants, opset)
@@ -104,6 +104,40 @@ def parsed(proto: Any, source: Path | None = None) -> Model:
     metadata = {entry.key: entry.value for entry in proto.metadata_props}
     kept = {name: array for name, array in constants.items() if name in read}
     return Model(source or proto, opset, inputs, unread, outputs, nodes, kept, metadata)
+
+
+def _upgraded(proto: Any) -> Any:
+    """To opset 9. onnx's converter misplaces an operand that broadcasts from an `axis`, so that is done here."""
+    typed = onnx.shape_inference.infer_shapes(proto).graph
+    ranks = {
+        each.name: len(each.type.tensor_type.shape.dim) for each in (*typed.input, *typed.value_info, *typed.output)
+    }
+    ranks |= {tensor.name: len(tensor.dims) for tensor in typed.initializer}
+    for place, node in reversed(list(enumerate(proto.graph.node))):
+        axis = next((each for each in node.attribute if each.name == "axis"), None)
+        if node.op_type == "PRelu" or (axis and node.op_type in ("Add", "Sub", "Mul", "Div", "Pow")):
+            first, second = (ranks[name] for name in node.input)
+            if axes := list(range(second, first - (axis.i if axis else 1))):
+                name = f"{node.output[0]}/operand"
+                proto.graph.node.insert(place, onnx.helper.make_node("Unsqueeze", node.input[1:], [name], axes=axes))
+                node.input[1] = name
+            if axis:
+                node.attribute.remove(axis)
+    return onnx.version_converter.convert_version(proto, 9)
+
+
+def _check(node: Node, opset: int) -> None:
+    if node.op in ("If", "Loop", "Scan"):
+        raise ArchspecError(f"{node} decides what runs as it goes, which a spec cannot say")
+    if node.op.startswith(("Random", "Bernoulli", "Multinomial")):
+        raise ArchspecError(f"{node} draws random numbers, which a spec cannot say")
+    if onnx.defs.has(node.op, opset) and not onnx.defs.get_schema(node.op, opset).deprecated:
+        context = onnx.checker.C.CheckerContext()
+        context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": opset, "ai.onnx": opset}
+        try:
+            onnx.checker.check_node(node.proto, context)
+        except (onnx.checker.ValidationError, UnicodeError) as failure:
+            raise ArchspecError(f"it is damaged at {node}: {str(failure).splitlines()[0]}") from None
 
 
 def _in_order(nodes: list[Node]) -> list[Node]:
@@ -170,6 +204,9 @@ def _node(proto: Any) -> Node:
         )
 
     op = proto.op_type if proto.domain in ("", "ai.onnx") else f"{proto.domain}.{proto.op_type}"
+    names = [proto.op_type, proto.name, *proto.input, *proto.output, *(each.name for each in proto.attribute)]
+    if not all(isinstance(name, str) for name in names):  # protobuf gives bytes then.
+        raise ArchspecError("it is damaged: a node has a name that is not UTF-8")
     with refusals("onnx"):
         attributes = {each.name: plain(onnx.helper.get_attribute_value(each)) for each in proto.attribute}
     copy = onnx.NodeProto()  # The original would keep all the file's weights in memory.

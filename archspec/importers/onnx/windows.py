@@ -43,6 +43,13 @@ def _pad_first(n: Call, windows: Sequence[Window], fill: float, function: Callab
     return n.in_layer(lambda: function(functional.pad(n.x, _amounts(windows), value=fill)))
 
 
+def _is_same_tf(n: Call, windows: Sequence[Window]) -> bool:
+    """At every size that the file takes."""
+    kernel, stride, dilation, _, _ = zip(*windows, strict=True)
+    is_here = tuple(windows) == resolve_windows(tuple(n.x.shape[1:]), kernel, stride, "same_tf", dilation)
+    return is_here and (not n.is_dynamic or max(stride) == 1 or n.get("auto_pad") == "SAME_UPPER")
+
+
 def _is_even(n: Call, windows: Sequence[Window]) -> bool:
     follows_size = n.get("auto_pad") == "SAME_UPPER" and any(one.stride > 1 and one.extent > 1 for one in windows)
     return not follows_size and all(window.before == window.after for window in windows)
@@ -95,6 +102,8 @@ def pool(n: Call) -> Tensor:
     if not is_max and not counts:
         return _average_inside(n, windows)
     options["ceil_mode"] = bool(n.get("ceil_mode"))
+    if is_max and max(dilation) == 1 and not _is_same_tf(n, windows):  # A copy of the edge changes no maximum.
+        return n.in_layer(function, functional.pad(n.x, _amounts(windows), "replicate"), kernel, stride, **options)
     return _pad_first(n, windows, -math.inf if is_max else 0.0, lambda x: function(x, kernel, stride, **options))
 
 
@@ -181,6 +190,12 @@ def _spatial(n: Call, changed: Sequence[int]) -> list[int]:
 
 def _on_last(x: Tensor, spatial: Sequence[int], function: Callable[[Tensor], Tensor]) -> Tensor:
     return function(x.movedim(-1, 1)).movedim(1, -1) if spatial[0] == 1 else function(x)
+
+
+def resample(n: Call) -> Tensor:
+    """Takes, for each spatial axis, the table of the positions that each of its results reads."""
+    sizes = [len(n.array(place)) for place in range(1, len(n.inputs))]
+    return functional.interpolate(n.x, sizes) if n["by"] == "nearest" else _ranked(n["by"], n)(n.x, sizes)
 
 
 def _from_first_corner(x: Tensor, factors: Sequence[float], mode: str) -> Tensor:

@@ -89,18 +89,26 @@ def test_a_batch_size_that_is_written_into_the_shapes_is_not_kept(path, batch):
     torch.testing.assert_close(spec_output(archspec.import_model(path), x), runtime(path, x))
 
 
+def test_an_open_batch_size_that_only_one_sample_fits(path):
+    nodes = "s = Constant<value_ints=[1, 12]>() f = Reshape(x, s) y = MatMul(f, w)"
+    assert_imports(written(path, f"(float[N, 3, 2, 2] x) => (y) {{ {nodes} }}", w=(12, 5)))
+
+
 def test_open_sizes_stay_open(path):
     nodes = """c = Conv<auto_pad="SAME_UPPER", strides=[2, 2]>(x, w) a = Shape<end=2>(c) b = Shape<start=2>(x)
         s = Concat<axis=0>(a, b) y = Resize<mode="linear">(c, "", "", s)"""
     written(path, f"(float[N, 3, H, W] x) => (y) {{ {nodes} }}", w=KERNEL)
     assert not assert_imports(path, (3, 8, 8), sizes=[(9, 12), (5, 21)]).notes
-    assert "leaves sizes open, so the spec has 3x224x224" in archspec.import_model(path).notes[0]
+    text = "(float[N, 3, H, W] x) => (y) { y = Conv<strides=[9, 9]>(x, w) }"
+    assert (
+        "leaves sizes open, so the spec has 3x224x224" in archspec.import_model(written(path, text, w=KERNEL)).notes[0]
+    )
 
 
 def test_a_size_that_the_spec_cannot_follow_is_refused_by_the_spec(path):
     """At twice the size, ONNX's default rounding picks the positions that torch does. At other sizes it does not."""
     nodes = """c = Conv<pads=[1, 1, 1, 1], strides=[2, 2]>(x, w) a = Shape<end=2>(c) b = Shape<start=2>(x)
-        s = Concat<axis=0>(a, b) y = Resize<coordinate_transformation_mode="align_corners">(c, "", "", s)"""
+        s = Concat<axis=0>(a, b) y = Resize(c, "", "", s)"""
     network = assert_imports(written(path, f"(float[N, 3, H, W] x) => (y) {{ {nodes} }}", w=KERNEL), (3, 8, 8))
     assert "and the spec does not: the Resize node" in network.notes[0]
     with pytest.raises((ValueError, RuntimeError)):
@@ -129,7 +137,13 @@ def test_nodes_out_of_order(path):
 
 def with_external_weights(path, location="weights.bin"):
     path.parent.mkdir(exist_ok=True)
-    onnx.save(onnx.load(written(path, PLAIN, w=KERNEL)), path, save_as_external_data=True, location="weights.bin", size_threshold=0)
+    onnx.save(
+        onnx.load(written(path, PLAIN, w=KERNEL)),
+        path,
+        save_as_external_data=True,
+        location="weights.bin",
+        size_threshold=0,
+    )
     return edited(path, lambda model: setattr(model.graph.initializer[0].external_data[0], "value", location))
 
 
@@ -191,6 +205,8 @@ def test_damage_anywhere_gives_an_error_or_the_files_function(path):
         ("float[N, 5, 8, 8]", "y = Conv(x, w)", r"the Conv node `y` cannot run on \[1, 5, 8, 8\] and \[4, 3, 3, 3\]"),
         ("float[N, 3, 8, 8]", "y = Conv(x, x)", "whose input 2 is not a constant"),
         ("float[N, 3, 8, 8]", "p, y = MaxPool<kernel_shape=[2, 2]>(x)", "the MaxPool node `p`"),
+        ("float[N, 3, 8, 8]", "e = Erf(x) y = Conv(e, w)", "the Erf node `e` needs erf, which"),
+        ("float[N, 3, 8, 8]", "y = MaxPool(x)", "damaged at the MaxPool node `y`: .*kernel_shape"),
         ("float[N, 3, 8, 8]", "y = Relu(w)", "does not depend on any input"),
         ("float[N, 3, 8, 8]", "r = RandomNormalLike(x) y = Add(x, r)", "RandomNormalLike"),
         ("float[N, 3, 8, 8]", "r = RandomNormal<shape=[1]>() y = Add(x, r)", "RandomNormal"),
@@ -211,8 +227,8 @@ def test_damage_anywhere_gives_an_error_or_the_files_function(path):
         ),
         (
             "float[N, 3, 8, 8]",
-            "s = Constant<value_floats=[1.0, 1.0, 1.5, 1.5]>() y = Resize<nearest_mode=\"ceil\">(x, \"\", s)",
-            "the Resize node `y` has a form that a spec cannot say",
+            's = Constant<value_floats=[1.0, 1.0, 1.5, 1.5]>() y = Resize<nearest_mode="ceil">(x, "", s)',
+            "the Resize node `y` has a form of its own",
         ),
     ],
 )
@@ -222,7 +238,9 @@ def test_refusals_name_the_node(path, ports, nodes, message):
 
 
 def test_an_input_of_another_shape_than_the_files(path):
-    assert "takes samples of 3x8x8 (channels first, without the batch)" in refusal(written(path, PLAIN, w=KERNEL), (8, 8, 3))
+    assert "takes samples of 3x8x8 (channels first, without the batch)" in refusal(
+        written(path, PLAIN, w=KERNEL), (8, 8, 3)
+    )
 
 
 def test_the_command_writes_a_spec_and_weights_or_nothing(path, monkeypatch):

@@ -52,11 +52,11 @@ def test_torchs_newer_exporter_gives_classes_and_external_weights(tmp_path):
     assert "  basic_block:" in text and "name: conv1" in text and "bn1" not in text
 
 
-@pytest.mark.parametrize("opset", [14, 20])
-def test_a_transformer(tmp_path, opset):
+@pytest.mark.parametrize(("opset", "batch"), [(14, 1), (20, 2)])
+def test_a_transformer(tmp_path, opset, batch):
     model = torchvision.models.VisionTransformer(8, 4, num_layers=2, num_heads=2, hidden_dim=12, mlp_dim=24)
     nn.init.normal_(model.heads.head.weight)
-    network = assert_imports(by_torch(tmp_path / "a.onnx", model, (3, 8, 8), opset_version=opset))
+    network = assert_imports(by_torch(tmp_path / "a.onnx", model, (3, 8, 8), batch, opset_version=opset))
     assert [ops(network).count(key) for key in ("attention", "layer_norm", "gelu")] == [2, 5, 2]
     assert "scale" not in network.text() and len(network.text().splitlines()) < 40
 
@@ -71,6 +71,15 @@ def test_our_own_export_without_its_metadata(tmp_path, name):
     pairs = zip(actual.values(), expected.values(), strict=True) if name == "heads" else [(actual, expected)]
     for pair in pairs:
         torch.testing.assert_close(*pair, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "layers", ["adaptive_avg_pool: [3, 2]", "adaptive_max_pool: 4", "max_pool: 3, upsample: {like: input}"]
+)
+def test_our_own_resampling_is_one_layer_again(tmp_path, layers):
+    network = archspec.loads(f"input: [2, 9, 10]\nlayers: [{layers}]")
+    onnx.save(onnx_model(network.graph, {}), tmp_path / "a.onnx")
+    assert ops(assert_imports(tmp_path / "a.onnx", (2, 9, 10), sizes=[(14, 23)])) == ops(network)
 
 
 def test_our_own_export_gives_its_spec_and_its_use_back(tmp_path):

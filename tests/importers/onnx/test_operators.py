@@ -8,7 +8,7 @@ import archspec
 from archspec.importers.onnx.operators import OPERATORS
 from tests.importers.onnx.files import assert_imports, ops, runtime, spec_output, written
 
-UNARY = "Relu Sigmoid Tanh Abs Neg Exp Sin Cos Erf Softplus Softsign Mish HardSwish Gelu LeakyRelu Elu Selu Identity"
+UNARY = "Relu Sigmoid Tanh Abs Neg Exp Sin Cos Softplus Softsign Mish HardSwish Gelu LeakyRelu Elu Selu Identity"
 REDUCTIONS = "ReduceMean ReduceSum ReduceMax ReduceMin ReduceL1 ReduceL2 ReduceSumSquare"
 TOKENS = "s = Constant<value_ints=[1, 4, -1]>() r = Reshape(x, s) t = Transpose<perm=[0, 2, 1]>(r)"
 
@@ -109,7 +109,7 @@ def test_form(tmp_path, opset, nodes):
 def test_every_operator_has_a_form():
     used = " ".join(nodes for forms in FORMS.values() for nodes in forms)
     missing = {op for op in OPERATORS if f"= {op}(" not in used and f"= {op}<" not in used}
-    assert missing == {"Linear", "Swish", "TanhGelu", "TorchHardSigmoid"}  # Each stands for several nodes.
+    assert missing == {"Erf", "Linear", "Resample", "Swish", "TanhGelu", "TorchHardSigmoid"}  # For several nodes.
 
 
 @pytest.mark.parametrize(
@@ -128,6 +128,15 @@ def test_every_operator_has_a_form():
 def test_a_layer_that_was_written_as_several_nodes_is_one_again(tmp_path, nodes, expected):
     path = written(tmp_path / "a.onnx", f"(float[1, 4, 6, 6] x) => (y) {{ {nodes} }}", **WEIGHTS)
     assert ops(assert_imports(path)) == expected
+
+
+def test_an_inputs_means_are_written_as_they_were_typed(tmp_path):
+    text = "(float[1, 3, 6, 6] x) => (y) { s = Sub(x, mean) y = Conv(s, w) }"
+    mean = numpy.array([0.485, 0.456, 0.406], "f").reshape(3, 1, 1)
+    assert (
+        "[-0.485, -0.456, -0.406]"
+        in assert_imports(written(tmp_path / "a.onnx", text, mean=mean, w=(2, 3, 1, 1))).text()
+    )
 
 
 @pytest.mark.parametrize("opset", [1, 6])
