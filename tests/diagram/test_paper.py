@@ -73,7 +73,7 @@ def test_a_symbol_holds_in_every_use_of_its_panel():
 )
 def test_a_square_input_misleads_no_symbol(layers, shape):
     graph = archspec.loads(f"input: [6, 16, 16]\nlayers: [{{name: unit, layers: [{layers}]}}]").graph
-    assert shape in labels(figure_of(graph, block="unit", depth=9, symbolic=True).overview)
+    assert any(shape in labels(chart) for chart in figure_of(graph, block="unit", depth=9, symbolic=True).charts())
 
 
 @pytest.mark.parametrize("width", [234, 480])

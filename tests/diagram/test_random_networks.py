@@ -28,7 +28,7 @@ def test_other_kinds_of_network(name):
 
 
 def test_random_networks():
-    networks = [network for _, network in tangles(range(30), most_nodes=30)]
+    networks = [network for _, network in tangles(range(50), most_nodes=30)]
     assert len(networks) > 3
     for network in networks:
         judge_every_view(network.graph)

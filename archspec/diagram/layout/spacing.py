@@ -82,8 +82,8 @@ def space(
     wires = []
     for link, corners in zip(links, routes.corners, strict=True):
         points = [(xs[x], ys[y]) for x, y in corners]
-        start, end = dock(boxes[link.source], *points[:2]), dock(boxes[link.target], points[-1], points[-2])
-        wires.append([*reversed(start), *points[1:-1], *end])
+        start, stop = dock(boxes[link.source], *points[:2]), dock(boxes[link.target], points[-1], points[-2])
+        wires.append([*reversed(start), *points[1:-1], *stop])
     bands = [
         (ys[middle(rows[0], period)] - halves[rows[0]] - _BAND, ys[middle(rows[-1], period)] + halves[rows[-1]] + _BAND)
         for rows in placement.bands

@@ -99,8 +99,7 @@ def _body(figure: Figure, view: View, widest: float) -> Picture:
         _panel_heading(panel, min(widest - 2 * _PADDING, max(least, min(plan.width for plan, _ in options))))
         for panel, options in zip(figure.panels, choices, strict=True)
     ]
-    tiles = tuple(_panel_shapes(index, *parts) for index, parts in enumerate(zip(headings, choices, strict=True)))
-    margin = _PADDING if tiles else 0
+    margin = _PADDING if choices else 0
     firsts = [
         Packing(
             math.ceil(plan.width + margin * (plan.width + margin < widest)),
@@ -110,12 +109,18 @@ def _body(figure: Figure, view: View, widest: float) -> Picture:
         )
         for index, (plan, _) in enumerate(leads)
     ]
-    packer = Packer(_GAP, max(widest, *(min(shape.width for shape in tile) for tile in (firsts, *tiles))))
-    _, packing = min(
-        (page_cost(packing.width, packing.height, view) + lead.penalty, packing)
-        for first, lead in zip(firsts, leads, strict=True)
-        for packing in packer.pack(((first,), *tiles))
-    )
+    # Under a given width, panels break their lines only as far as the saving in height repays.
+    penalties = {0.0, *(penalty for options in choices for _, penalty in options)}
+    packings = []
+    for allowed in sorted(penalties) if view.width else [math.inf]:
+        tiles = tuple(_panel_shapes(at, headings[at], options, allowed) for at, options in enumerate(choices))
+        packer = Packer(_GAP, max(widest, *(min(shape.width for shape in tile) for tile in (firsts, *tiles))))
+        packings += [
+            (page_cost(packing.width, packing.height, view) + lead.penalty + (allowed if view.width else 0), packing)
+            for first, lead in zip(firsts, leads, strict=True)
+            for packing in packer.pack(((first,), *tiles))
+        ]
+    _, packing = min(packings)
     shapes: list[Shape] = []
     for cell in cells(packing, _OVERVIEW):
         if cell.tile == _OVERVIEW:
@@ -151,7 +156,8 @@ def _panel_heading(panel: Panel, room: float) -> Picture:
     return Picture(width, y + 6 + _PADDING, [tag.at(_PADDING, _PADDING), *texts])
 
 
-def _panel_shapes(tile: int, heading: Picture, options: list[Option]) -> Tile:
+def _panel_shapes(tile: int, heading: Picture, options: list[Option], allowed: float) -> Tile:
+    allowed = max(allowed, min(penalty for _, penalty in options))
     return tuple(
         Packing(
             math.ceil(max(heading.width, plan.width + 2 * _PADDING)),
@@ -159,5 +165,6 @@ def _panel_shapes(tile: int, heading: Picture, options: list[Option]) -> Tile:
             tile,
             index,
         )
-        for index, (plan, _) in enumerate(options)
+        for index, (plan, penalty) in enumerate(options)
+        if penalty <= allowed
     )

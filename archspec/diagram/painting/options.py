@@ -21,7 +21,7 @@ _WORST_ASPECT = 2.3
 _WRAP_COST = 0.35  # A second column must earn its detour.
 _TANGLE_COST = 0.3  # Skips that change columns too are hard to follow.
 _NARROW_COST = 0.9  # Lanes read best when they run straight, but for a backbone, a neck and heads.
-_BREAK_COST = 0.08  # For each step to narrower boxes.
+_BREAK_COST = 0.05  # Times the square of the steps to narrower boxes.
 _WIDE = 1500.0  # Beyond this width, text gets too small on a screen.
 _MANY_BOXES = 80  # More are routed in only one shape.
 _ROOMS = (160.0, 100.0, 66.0, 53.0, 42.0)  # The widths at which the lines in a box break, in a figure of a given width.
@@ -81,7 +81,8 @@ def _attempts(chart: Chart, view: View, widest: float, is_panel: bool) -> Iterat
 
 
 def _any_of(charts: list[Chart], options: Callable[[Chart], list[Option]]) -> list[Option]:
-    return [Option(plan, cost + _BREAK_COST * at) for at, chart in enumerate(charts) for plan, cost in options(chart)]
+    steps = enumerate(charts)
+    return [Option(plan, cost + _BREAK_COST * step**2) for step, chart in steps for plan, cost in options(chart)]
 
 
 def _in_one_lane(chart: Chart) -> Chart:
