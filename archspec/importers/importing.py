@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from archspec.data.images import Preprocessing
 from archspec.diagnostics import ArchspecError, SpecError
 from archspec.files import check_replaceable, replacing
+from archspec.graph.graph import Graph
 from archspec.graph.sizes import SizeRefused, resized
 from archspec.importers.pytorch.checking import Check
 from archspec.importers.pytorch.inputs import Inputs, input_shapes
@@ -21,7 +22,7 @@ from archspec.importers.pytorch.pairing import pair
 from archspec.importers.pytorch.tracing import trace_model
 from archspec.importers.recovery.recovery import spec_text
 from archspec.importers.trace import ModuleCall, Trace, TracedOp
-from archspec.importers.transfer import carried_by
+from archspec.importers.transfer import carried_by, listed
 from archspec.language.expand import Expansion, load_text
 from archspec.ops.base import Op, Shape, show_shape
 from archspec.ops.rearranging import Rearrange
@@ -51,6 +52,8 @@ class Imported:
         """Writes the spec, the model's weights, or both. If one cannot be written, the other is not either."""
         if spec and weights and spec.resolve() == weights.resolve():
             raise ArchspecError(f"the spec and the weights cannot both be written to {spec}")
+        if spec and spec.suffix.lower() in (".onnx", ".py", ".pt", ".pt2", ".pth", ".safetensors"):
+            raise ArchspecError(f"a spec is YAML, so name it {spec.stem}.yaml; `compile` makes other formats of it")
         with ExitStack() as files:
             if spec is not None:
                 if not force and spec.is_file() and spec.read_bytes() != self.text.encode():
@@ -109,17 +112,29 @@ def checked_spec(
     notes = _unused(check)
     if _training_settings(node.op for node in check.graph.nodes) != _training_settings(each.op for each in trace.steps):
         raise ArchspecError("its spec would differ from it in dropout or BatchNorm momentum")
-    if trace.second_inputs:
-        agree, reason = check.at_another_size(), trace.frozen or "what it does depends on the size"
-        if agree is False:
-            text, expansion, check = _written(model, _at_one_size(trace), name, origin)
-        own, other = (" and ".join(map(show_shape, shapes)) for shapes in (inputs.values(), trace.second_inputs))
-        try:
-            resized(expansion.graph, trace.second_inputs)
-        except SizeRefused:
-            takes = f"refuses some sizes, such as {other}," if agree else f"takes only {own},"
-            notes.append(f"the spec {takes} though the model takes {'them' if agree else 'other sizes'}: {reason}")
+    agree = check.at_another_size()
+    if agree is False:
+        text, expansion, check = _written(model, _at_one_size(trace), name, origin)
+    notes += [*_frozen_weights(model), *_refused_sizes(trace, expansion.graph, agree)]
     return Imported(text, expansion, carried_by(check).state, error, tuple(notes))
+
+
+def _refused_sizes(trace: Trace, graph: Graph, agree: bool | None) -> Iterator[str]:
+    """A note, if the model takes sizes that the spec does not. `agree` is the check's verdict at another size."""
+    if agree is not False:
+        with suppress(SizeRefused):
+            resized(graph, trace.second_inputs or [node.shape for node in graph.inputs])
+            return
+    shapes = " and ".join(map(show_shape, trace.second_inputs if agree else (node.shape for node in graph.inputs)))
+    fact = f"refuses some sizes that the model takes, such as {shapes}" if agree else f"takes only {shapes}"
+    reason = trace.frozen or "what it does depends on the size"
+    yield f"the spec {fact}{', though the model takes other sizes' * (not agree)}: {reason}"
+
+
+def _frozen_weights(model: nn.Module) -> Iterator[str]:
+    frozen = [key for key, each in model.named_parameters() if not each.requires_grad]
+    if 0 < len(frozen) < len(list(model.parameters())):
+        yield f"the model has frozen {listed(frozen)}, which the spec trains like the rest"
 
 
 def _written(model: nn.Module, trace: Trace, name: str, origin: str) -> tuple[str, Expansion, Check]:
@@ -135,8 +150,8 @@ def _unused(check: Check) -> list[str]:
         used[tensor.source] += math.prod(shape)
     if twice := [key for key, each in check.model.named_parameters() if used[each] > each.numel()]:
         raise ArchspecError(f"layers that differ share `{twice[0]}`, and a spec can share only whole layers")
-    left = [*carried_by(check).dropped]
-    left += [f"a part of {key}" for key, each in check.model.named_parameters() if 0 < used[each] < each.numel()]
+    left = [f"`{path}`" for path in carried_by(check).dropped]
+    left += [f"a part of `{key}`" for key, each in check.model.named_parameters() if 0 < used[each] < each.numel()]
     return [f"left out, since no output depends on them: {', '.join(left)}"] if left else []
 
 

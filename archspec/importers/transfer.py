@@ -32,9 +32,9 @@ class Carried:
     def notes(self) -> Iterator[str]:
         yield from self.assumed
         if self.dropped:
-            yield f"the spec has no place for the model's {_listed(self.dropped)}, which inference does not use"
+            yield f"the spec has no place for the model's {listed(self.dropped)}, which inference does not use"
         if self.missing:
-            yield f"the model has no training-only heads, so {_listed(self.missing)} got fresh weights"
+            yield f"the model has no training-only heads, so {listed(self.missing)} got fresh weights"
 
 
 def write_weights(
@@ -80,7 +80,7 @@ def carry_checked(model: nn.Module, graph: Graph, own_weights: bool = False) -> 
     return carried_by(check, check.with_own_weights() if own_weights else error)
 
 
-def _listed(paths: Sequence[str]) -> str:
+def listed(paths: Sequence[str]) -> str:
     return ", ".join(f"`{path}`" for path in paths[:3]) + (f" and {len(paths) - 3} more" if len(paths) > 3 else "")
 
 

@@ -6,6 +6,7 @@ python tests/benchmarks/import_sweep.py [--size 64] FOLDER [MODEL...]
 import argparse
 import statistics
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import timm
@@ -42,11 +43,8 @@ def imported_text(source, size):
     with torch.device("meta" if hollow else "cpu"):
         library = library_model(source)
     for side in (size, size + size // 2) if size else ():
-        try:
+        with suppress(ArchspecError):  # Many models take only their own size, or resize their tables for any other.
             return import_module(library.model, (3, side, side), library.name, source).text
-        except ArchspecError as refusal:
-            if refusal.__cause__ is None:  # Otherwise the model itself has refused the size.
-                raise
     return import_module(library.model, library.input, library.name, source).text
 
 

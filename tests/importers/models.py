@@ -2,8 +2,10 @@
 
 import torch
 from torch import nn
+from typer.testing import CliRunner
 
 import archspec
+from archspec.cli.main import build_app
 from tests.support import randomize
 
 
@@ -44,12 +46,22 @@ def assert_same(model, compiled, *shapes):
         assert any(tensor.shape == other.shape and torch.allclose(tensor, other, atol=1e-9) for other in actual)
 
 
-def imported(model, shape=(4, 8, 8)):
-    """The spec's text, once torch has found that it and the weights give what the model does."""
+def compiled_import(model, shape):
+    """An import and its module, once torch has found that the text and the weights give what the model does."""
     network = archspec.from_module(randomize(model), shape)
     compiled = archspec.loads(network.text()).compile("cpu")
     compiled.load_state_dict(network.state_dict())
     assert_same(model, compiled, *(shape.values() if isinstance(shape, dict) else [shape]))
-    assert sum(map(torch.numel, compiled.parameters())) == sum(map(torch.numel, model.parameters()))
     assert max(map(len, network.text().splitlines())) <= 120
+    return network, compiled
+
+
+def imported(model, shape=(4, 8, 8)):
+    """The text of a spec that has all the model's weights."""
+    network, compiled = compiled_import(model, shape)
+    assert sum(map(torch.numel, compiled.parameters())) == sum(map(torch.numel, model.parameters()))
     return network.text()
+
+
+def run(*arguments):
+    return CliRunner().invoke(build_app(arguments[0]), list(map(str, arguments)), catch_exceptions=False)

@@ -5,6 +5,7 @@ import itertools
 import operator
 
 import torch
+from timm.models.nfnet import NfCfg
 from torch import nn
 from torch.nn import functional
 
@@ -193,18 +194,38 @@ def simam():
     return Model(forward)
 
 
-# Each gives the model and a sample's shape.
-MODELS = {
-    "edsr": lambda: (edsr(), (3, 6, 6)),
-    "resnet20": lambda: (resnet20(), (3, 8, 8)),
-    "coordinate_attention": lambda: (nn.Sequential(conv(3, 8), CoordinateAttention()), (3, 8, 8)),
-    "bifpn": lambda: (bifpn(), (3, 16, 16)),
-    "pointnet": lambda: (pointnet(), (3, 20)),
-    "unet_of_modules": lambda: (unet_of_modules(), (3, 32, 32)),
-    "flat_unet": lambda: (flat_unet(), (3, 32, 32)),
-    "recursive_unet": lambda: (recursive_unet(), (2, 32, 32)),
-    "non_local": lambda: (non_local(), (8, 5, 5)),
-    "encoder": lambda: (encoder(), (3, 16, 16)),
-    "attention_pool": lambda: (attention_pool(), (8, 4, 4)),
-    "simam": lambda: (simam(), (4, 6, 6)),
-}
+def detr():
+    def forward(self, x):
+        return self.transformer(x.flatten(2).permute(2, 0, 1), self.queries[:, None].repeat(1, len(x), 1)).transpose(
+            0, 1
+        )
+
+    return Model(forward, queries=weight(5, 8), transformer=nn.Transformer(8, 2, 1, 1, 16))
+
+
+def position_attention():
+    """As in MAnet, whose result is reshaped to a map without being transposed."""
+
+    def forward(self, x):
+        scores = self.a(x).flatten(2).mT @ self.b(x).flatten(2)
+        shares = scores.flatten(1).softmax(1).view(scores.shape)
+        return x + (shares @ self.c(x).flatten(2).mT).reshape(x.shape)
+
+    return Model(forward, a=conv(4, 2, 1), b=conv(4, 2, 1), c=conv(4))
+
+
+def cells():
+    """Each reads the two before it, as in NASNet."""
+    cell = type("Cell", (Model,), {})
+
+    def forward(self, x):
+        older, x = (y := self.stem(x)), self.second(y)
+        for each in self.cells:
+            older, x = x, each(x, older)
+        return x
+
+    row = (cell(lambda self, x, older: self.a(x).tanh() + self.b(older), a=conv(4), b=conv(4)) for _ in range(6))
+    return Model(forward, stem=conv(3, 4), second=conv(4), cells=nn.ModuleList(row))
+
+
+NFNET = NfCfg(depths=(1, 2), channels=(16, 32), stem_type="3x3", stem_chs=8, bottle_ratio=0.5)

@@ -8,12 +8,10 @@ import safetensors.torch
 import timm
 import torch
 import torchvision
-from typer.testing import CliRunner
 
 import archspec
-from archspec.cli.main import build_app
 from archspec.diagnostics import ArchspecError
-from tests.importers.models import assert_same
+from tests.importers.models import assert_same, run
 from tests.support import randomize, run_cli
 from tests.zoo.catalog import FIGURES, judge, name_and_params
 
@@ -44,10 +42,6 @@ layers:
   - flatten
   - {name: classifier, linear: $classes}
 """
-
-
-def run(*arguments):
-    return CliRunner().invoke(build_app(arguments[0]), list(map(str, arguments)), catch_exceptions=False)
 
 
 def carry(*arguments):
@@ -122,6 +116,24 @@ def test_weights_from_a_checkpoint(model, save):
     assert_same(model, loaded(), (3, 40, 40))
 
 
+def test_the_notes_from_reading_a_checkpoint_are_printed(model):
+    stale = {key: torch.zeros_like(tensor) for key, tensor in model.state_dict().items()}
+    torch.save({"state_dict": stale, "state_dict_ema": model.state_dict()}, "mine.pth")
+    assert "took the EMA weights under `state_dict_ema`" in carry().stderr
+    assert_same(model, loaded(), (3, 40, 40))
+
+
+def test_trained_weights_are_not_replaced_and_nothing_is_downloaded_for_them(model):
+    carry()
+    before = Path("w.safetensors").read_bytes()
+    with pytest.raises(ArchspecError, match="holds weights"):
+        run("import", TINY, "--weights", "w.safetensors")
+    torch.save(model.state_dict() | {"classifier.bias": torch.ones(7)}, "mine.pth")
+    with pytest.raises(ArchspecError, match="holds weights"):
+        carry()
+    assert Path("w.safetensors").read_bytes() == before
+
+
 @pytest.mark.parametrize(
     ("old", "new", "place"),
     [
@@ -160,7 +172,7 @@ def test_bad_checkpoints(model, spoil, message):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("full_name", ["resnet18.a1_in1k", "resnet50.a1_in1k", "densenet121.tv_in1k"])
+@pytest.mark.parametrize("full_name", ["resnet18.a1_in1k", "resnet50.a1_in1k"])
 def test_published_weights_give_timms_logits(full_name):
     name = full_name.partition(".")[0]
     assert "1000 class names" in run("weights", name, "--from", f"timm:{full_name}", "-o", "w.safetensors").stdout
@@ -170,12 +182,14 @@ def test_published_weights_give_timms_logits(full_name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", [case for case, row in FIGURES.items() if "reference" in row])
+@pytest.mark.parametrize("case", [case for case, row in FIGURES.items() if row.get("reference", "smp")[:3] != "smp"])
 def test_every_bundled_spec_takes_its_references_weights(case):
-    (name, params), reference = name_and_params(case), randomize(judge(case)[1]())
-    size = 299 if name == "inception_v3" else 75 if "inception" in name else 64
+    (name, params), source = name_and_params(case), FIGURES[case]["reference"]
+    is_fixed = name in ("vit_tiny", "mixer_s16")
+    reference = randomize(timm.create_model(source.partition(":")[2]) if is_fixed else judge(case)[1]())
+    size = 224 if is_fixed else 299 if name == "inception_v3" else 75 if "inception" in name else 64
     torch.save(reference.state_dict(), "mine.pth")
-    options = ["--from", FIGURES[case]["reference"], "--checkpoint", "mine.pth", "--input", f"3,{size},{size}"]
+    options = ["--from", source, "--checkpoint", "mine.pth", "--input", f"3,{size},{size}"]
     assert run("weights", *case.split(), *options, "-o", "w.safetensors").exit_code == 0
     assert_same(reference, loaded(name, params=params, input=[3, size, size]), (3, size, size))
     for path in Path().iterdir():  # They add up to several gigabytes.

@@ -103,6 +103,13 @@ def test_the_model_is_left_as_it_was():
     assert torch.equal(torch.get_rng_state(), random)
 
 
+def test_frozen_weights_are_noted():
+    model = nn.Sequential(conv(4, bias=False).requires_grad_(False), conv(4))
+    assert archspec.from_module(model, SHAPE).notes == (
+        "the model has frozen `0.weight`, which the spec trains like the rest",
+    )
+
+
 def test_what_a_run_stores_in_the_model_is_undone():
     def forward(self, x):
         self.last = self.a(x)
@@ -115,7 +122,7 @@ def test_what_a_run_stores_in_the_model_is_undone():
     assert (hasattr(model, "last"), model.history, model.calls) == (False, [], 0)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 def test_a_model_on_the_gpu():
     model = nn.Sequential(conv(4), nn.BatchNorm2d(4)).cuda()
     assert "conv_bn" in archspec.from_module(model, SHAPE).text()

@@ -31,6 +31,11 @@ def in_place(self, x):
     return y
 
 
+def two_fusions(self, x):
+    shares = self.w / self.w.sum(0)
+    return shares[0, 1] * x + shares[1, 1] * self.b(shares[0, 0] * x + shares[1, 0] * self.a(x))
+
+
 class Blur(nn.Module):
     def forward(self, x):
         row = torch.tensor([0.25, 0.5, 0.25], dtype=x.dtype)
@@ -55,6 +60,15 @@ FUNCTIONS = {
     "align_corners: true": lambda x: functional.interpolate(x, scale_factor=2, mode="bilinear", align_corners=True),
     "like: input": lambda x: x + functional.interpolate(functional.max_pool2d(x, 3), x.shape[2:]),
     "reshape: [1, -1, 2]": lambda x: x.mean((2, 3)).relu().view(-1, 1, 2, 2),
+    "formula: (x + relu(x)) / 2": lambda x: torch.stack([x, x.relu()]).mean(0),
+    "- [slice: {stop: $channels // 4}]": lambda x: x[:, [2, 1, 0]],
+    "concat([x[:, -2:], x[:, :-2]], 1)": lambda x: x.roll(2, 2),
+    "elu: 1.67": functional.selu,
+    "exp(x - max(x, space))": lambda x: x.logsumexp((2, 3)),
+    "(4 * relu(x)) ** 0.5": lambda x: functional.lp_pool2d(x, 2, 2),
+    "sum(x / maximum(": lambda x: functional.cosine_similarity(x, x.tanh())[:, None],
+    "x - tanh(x)": functional.tanhshrink,
+    "scale: -1\n  - softmax": lambda x: functional.softmin(x, 1),
     "add: [[slice: {stop: $channels // 2}], ": lambda x: x.view(-1, 2, 2, 8, 8).sum(1),
 }
 MODULES = {
@@ -91,6 +105,17 @@ MODULES = {
         lambda self, x: checkpoint(self.get_submodule("0"), x, use_reentrant=False), **{"0": conv(4)}
     ),
     "drop_path: 0.2": lambda: archspec.loads("input: [4, 8, 8]\nlayers: [drop_path: 0.2]").compile("cpu"),
+    "{shape: [1], init: ": lambda: Model(lambda self, x: x.exp() ** self.a, a=weight(1)),
+    "w / maximum(sqrt(sum(w ** 2, channels)), 1e-12)": lambda: Model(
+        lambda self, x: functional.linear(x.mean((2, 3)), functional.normalize(self.w)), w=weight(5, 4)
+    ),
+    "w[1] / total * y": lambda: Model(two_fusions, a=conv(4), b=conv(4), w=nn.Parameter(torch.ones(2, 2))),
+    "w / sum(w, 3)": lambda: Model(
+        lambda self, x: (torch.stack([x, self.a(x)], -1) * (self.w / self.w.sum())).sum(-1), a=conv(4), w=weight(2)
+    ),
+    "{shape: [$channels, 1, 8], init: ": lambda: Model(
+        lambda self, x: x + self.a(torch.arange(8)).T[:, None], a=nn.Embedding(8, 4)
+    ),
     "reuse: conv1": tied,
     "reuse: a": lambda: Model(lambda self, x: self.a(self.a(x).relu()), a=conv(4)),
 }

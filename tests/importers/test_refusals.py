@@ -37,6 +37,7 @@ def normalize_by_hand(self, x):
     return functional.batch_norm(x, self.a.running_mean, self.a.running_var, self.a.weight, self.a.bias)
 
 
+TABLE = torch.arange(64).view(8, 8) ** 2 % 9
 REFUSED = [
     ("uses cumsum,", lambda: Model(lambda self, x: x.cumsum(2))),
     ("uses flip,", lambda: Model(lambda self, x: x.flip(2))),
@@ -45,6 +46,10 @@ REFUSED = [
         lambda: Model(lambda self, x: (x.flatten(1) @ x.flatten(1).T).sum(1).view(-1, 1, 1, 1) * x),
     ),
     ("uses mul with a table of fixed values", lambda: Model(lambda self, x: x * torch.eye(8))),
+    (
+        "uses add with weights that it looks up in a table",
+        lambda: Model(lambda self, x: x + self.a[TABLE], a=nn.Parameter(torch.ones(9))),
+    ),
     ("uses alpha_dropout,", nn.AlphaDropout),
     ("uses mean over the batch", lambda: Model(lambda self, x: x - x.mean(0))),
     ("uses detach,", lambda: Model(lambda self, x: x + x.detach())),
@@ -107,6 +112,13 @@ def test_layers_that_share_a_weight_but_not_the_bias():
 def test_the_check_finds_what_differs_between_the_modes_only_in_a_number():
     model = Model(lambda self, x: self.a(x) * (2 if self.training else 2.00001), a=conv(4))
     assert "fails the check" in refusal(model)
+
+
+def test_the_check_sees_through_a_softmax_of_large_scores():
+    def forward(self, x):
+        return (self.a(x) * (100 if self.training else 101)).softmax(1) * x
+
+    assert "fails the check" in refusal(Model(forward, a=nn.Sequential(*(conv(4) for _ in range(16)))))
 
 
 def test_lazy_layers_are_not_given_shapes():

@@ -59,9 +59,9 @@ class Check:
     def at_another_size(self) -> bool | None:
         """Whether the two also agree at a second size that both take; None if there is none."""
         graphs = other_sizes(self.graph)
-        with suppress(SizeRefused):
-            # It is slow to run, so it comes first only if the model was seen to do something else there.
-            graphs.insert(0 if self.trace.frozen else len(graphs), resized(self.graph, self.trace.second_inputs))
+        if self.trace.second_inputs:  # They are slow to run, so they come first only if the model did something else.
+            with suppress(SizeRefused):
+                graphs.insert(0 if self.trace.frozen else len(graphs), resized(self.graph, self.trace.second_inputs))
         for graph in graphs:
             inputs = random_inputs([node.shape for node in graph.inputs], _SAMPLES, dtype=torch.float64)
             for gain in self._gains:

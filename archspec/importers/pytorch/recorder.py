@@ -52,9 +52,8 @@ def record(model: nn.Module, inputs: Mapping[str, Shape], training: bool) -> Rec
             raise
         except Exception as failure:  # The model is the user's code, and may raise anything.
             shapes = " and ".join(map(show_shape, inputs.values()))
-            reason = str(failure).strip().partition("\n")[0] or type(failure).__name__
-            place = recorder.calls[-1]
-            raise ArchspecError(f"the model cannot run on samples of {shapes}: {place} fails: {reason}") from failure
+            reason = f"{recorder.calls[-1]} fails: {_reason(failure, recorder, inputs)}"
+            raise ArchspecError(f"the model cannot run on samples of {shapes}: {reason}") from failure
         results = [(name, recorder.value(tensor)) for name, tensor in named_tensors(returned)]
     if not results:
         raise ArchspecError(f"the model returns {type(returned).__name__}, not a tensor or a tuple or dict of them")
@@ -64,6 +63,16 @@ def record(model: nn.Module, inputs: Mapping[str, Shape], training: bool) -> Rec
     calls = [call for call in recorder.made if call in needed]
     spread_weights(calls)
     return Recording(values, calls, results, recorder.calls[0], recorder.ports)
+
+
+def _reason(failure: Exception, recorder: "_Recorder", inputs: Mapping[str, Shape]) -> str:
+    """torch's own words name our batch, or no sizes at all, where the first layer gets a wrong shape."""
+    layer = recorder.running[-1][0] if recorder.running else None
+    if isinstance(layer, nn.modules.conv._ConvNd) and not recorder.made and len(inputs) == 1:
+        [shape], axes = inputs.values(), len(layer.kernel_size)
+        if (shape[0], len(shape) - 1) != (layer.in_channels, axes):
+            return f"it needs {layer.in_channels} channels first and then {axes} sizes, without the batch"
+    return str(failure).strip().partition("\n")[0] or type(failure).__name__
 
 
 class _Recorder(TorchFunctionMode):

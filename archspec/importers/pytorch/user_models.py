@@ -1,5 +1,6 @@
 """A user's own model, built by running the Python file that defines it."""
 
+import inspect
 import runpy
 import sys
 import traceback
@@ -39,11 +40,16 @@ def _built(file: Path, module: str, name: str, arguments: Mapping[str, object]) 
             for key, each in names.items()
             if isinstance(each, nn.Module) or getattr(each, "__module__", "") == module
         ]
-        raise ArchspecError(f"{file} defines no {quoted(name)}: {suggest(name, own, 'its classes and functions')}")
+        raise ArchspecError(f"{file} defines no {quoted(name)}: {suggest(name, own, 'classes and functions')}")
     made = names[name]
     if isinstance(made, nn.Module) and arguments:
         raise ArchspecError(f"`{name}` is a model that is already built, so it takes no {argument('arguments')}")
     if callable(made) and not isinstance(made, nn.Module):
+        try:
+            inspect.signature(made).bind(**arguments)
+        except TypeError as failure:
+            example = argument("arguments", "NAME=VALUE")
+            raise ArchspecError(f"cannot call `{name}`: {failure}; its arguments are given with {example}") from None
         with _blaming(file, f"`{name}({', '.join(f'{key}={value!r}' for key, value in arguments.items())})`"):
             made = made(**arguments)
     if not isinstance(made, nn.Module):
