@@ -36,11 +36,19 @@ class Tally:
 
     def __init__(self, task: Task) -> None:
         self.task = task
-        self.rows: list[Tensor] = []
+        self.rows: Tensor | None = None
+        self.count = 0
         self.loss: Tensor | float = 0.0
 
     def add(self, scores: Tensor, targets: Tensor, loss: Tensor, brief: bool = False) -> None:
-        self.rows.append(self.task.tally(scores, targets, brief))
+        rows = self.task.tally(scores, targets, brief)
+        start, self.count = self.count, self.count + len(rows)
+        # One tensor that doubles, since a small one for each step would split the large blocks that the heap reuses.
+        if self.rows is None or self.count > len(self.rows):
+            earlier, self.rows = self.rows, rows.new_empty(2 * self.count, *rows.shape[1:])
+            if earlier is not None:
+                self.rows[:start] = earlier[:start]
+        self.rows[start : self.count] = rows
         self.loss = self.loss + loss * len(targets)
 
     def is_finite(self) -> bool:
@@ -48,7 +56,7 @@ class Tally:
 
     def scores(self, processes: Processes, details: bool = False) -> Scores:
         """Over the samples of all processes."""
-        own = [torch.cat(self.rows).cpu().numpy()] if self.rows else []
+        own = [] if self.rows is None else [self.rows[: self.count].cpu().numpy()]
         parts = processes.gather((own, float(self.loss)))
         rows = numpy.concatenate([part for arrays, _ in parts for part in arrays])
         scores = {"samples": len(rows), "loss": sum(loss for _, loss in parts) / len(rows)}

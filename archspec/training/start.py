@@ -50,7 +50,9 @@ def first_checkpoint(
 
 def _gives_floats(data: object, plan: Plan) -> bool:
     columns = plan.splits["train"].inputs
-    return not isinstance(data, str | os.PathLike) and all(column.dtype.kind == "f" for column in columns)
+    return not isinstance(data, str | os.PathLike) and all(
+        numpy.issubdtype(column.dtype, numpy.floating) for column in columns
+    )
 
 
 def _unnormalized(preprocessing: Preprocessing) -> Preprocessing:

@@ -181,7 +181,7 @@ def test_a_fake_gpu_runs_forward_in_mixed_precision_for_a_fused_optimizer(monkey
         batch = Batch((torch.empty(4, 1, 8, 8, device="cuda"),), torch.zeros(4, dtype=torch.int64, device="cuda"))
         learner.backward(batch, 1.0, tally := Tally(task))
     assert seen == [torch.bfloat16, torch.float32]
-    assert tally.loss.is_cuda and tally.rows[0].is_cuda and learner.optimizer.defaults["fused"]
+    assert tally.loss.is_cuda and tally.rows.is_cuda and learner.optimizer.defaults["fused"]
 
 
 @pytest.mark.gpu
