@@ -35,7 +35,7 @@ def replacing(path: Path, force: bool = False) -> Iterator[Path]:
         if target.exists() and not target.is_file():
             raise OSError(f"it is {'a folder' if target.is_dir() else 'not a regular file'}")
         target.parent.mkdir(parents=True, exist_ok=True)
-        with _unwinding_on_termination():
+        with unwinding_on_termination():
             try:
                 yield temporary
                 if not force and target.exists() and not filecmp.cmp(temporary, target, shallow=False):
@@ -120,7 +120,7 @@ def _digest(data: bytes) -> bytes:
 
 
 @contextmanager
-def _unwinding_on_termination() -> Iterator[None]:
+def unwinding_on_termination() -> Iterator[None]:
     """Turn the signals that would end Python on the spot into an exit that runs `finally` clauses."""
     names = ("SIGTERM", "SIGHUP") if threading.current_thread() is threading.main_thread() else ()
     numbers = [

@@ -28,7 +28,8 @@ blocks:
 
 layers:
   - name: stem
-    layers: [conv_bn: {out: round(64 * $width_mult), kernel: 7, stride: 2}, max_pool: {kernel: 3, stride: 2, padding: 1}]
+    layers: [conv_bn: {out: round(64 * $width_mult), kernel: 7, stride: 2},
+             max_pool: {kernel: 3, stride: 2, padding: 1}]
   - name: stage
     for: {depth: $depths, width: $widths, down: [1, 2, 2, 2], rate: [1, 1, 16 / $output_stride, 32 / $output_stride]}
     layers:

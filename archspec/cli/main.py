@@ -18,6 +18,7 @@ import typer
 import archspec
 from archspec.cli.messages import print_error
 from archspec.diagnostics import ArchspecError, in_command
+from archspec.files import unwinding_on_termination
 
 # By the panel of the help page that shows them. Each is the function `command` in the module of its name.
 COMMANDS = {
@@ -100,7 +101,8 @@ def main() -> None:
             gc.freeze()
             gc.set_threshold(50_000)
             gc.enable()
-            app(prog_name="archspec")
+            with unwinding_on_termination():  # So that a job queue's SIGTERM leaves no temporary files.
+                app(prog_name="archspec")
         finally:
             sys.stdout.flush()
     except KeyboardInterrupt:

@@ -52,7 +52,7 @@ class Loader:
         self.workers = 0 if self.sampler.tiled and self._fits and not self.sampler.fetcher else workers
         self.sampler.memory = _MEMORY_BYTES // max(1, self.workers)
         # An epoch draws about as many patches from a sample as would cover it.
-        areas = self.sampler.areas().clip(max=None if self._fits else _PATCHES_PER_READ)
+        areas = self.sampler.areas().clip(0, None if self._fits else _PATCHES_PER_READ)
         draws = (areas * min(1, _EPOCH_PATCHES / areas.sum())).round().clip(min=1).astype(numpy.int64)
         self._draws = numpy.arange(len(samples)).repeat(draws)
         self._pinned = self.device.type == "cuda" and torch.cuda.is_available()

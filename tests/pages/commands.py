@@ -29,8 +29,10 @@ def subcommands():
     return typer.main.get_command(build_app()).commands
 
 
-def table(parameters):
-    return ["| Argument | Meaning |", "|---|---|", *map(row, parameters), ""]
+def table(command, parameters):
+    hints = inspect.signature(command.callback).parameters
+    rows = (row(parameter, hints[parameter.name].annotation) for parameter in parameters)
+    return ["| Argument | Meaning |", "|---|---|", *rows, ""]
 
 
 def words_of(annotation):
@@ -40,9 +42,9 @@ def words_of(annotation):
     return [annotation] if isinstance(annotation, str) else [w for part in get_args(annotation) for w in words_of(part)]
 
 
-def row(parameter):
+def row(parameter, annotation):
     is_option = parameter.param_type_name == "option"
-    choices = words_of(parameter.type_descriptor.annotation)
+    choices = words_of(annotation)
     words = [", ".join(parameter.opts if parameter.default is not True else parameter.secondary_opts)] * is_option
     words += [parameter.metavar] if parameter.metavar else []
     notes = [parameter.help or ""]
@@ -60,12 +62,13 @@ def row(parameter):
 def page():
     commands = subcommands()
     shared = [parameter for parameter in commands["compile"].params if {*parameter.opts} & SHARED]
-    lines = [INTRODUCTION, *table(shared)]
+    lines = [INTRODUCTION, *table(commands["compile"], shared)]
     for names in COMMANDS.values():
         for name in names:
             command = commands[name]
             own = [parameter for parameter in command.params if not {*parameter.opts} & SHARED]
-            lines += [f"## `archspec {name}`", "", inspect.cleandoc(command.help), "", *(table(own) if own else [])]
+            lines += [f"## `archspec {name}`", "", inspect.cleandoc(command.help), ""]
+            lines += table(command, own) if own else []
             if others := [f"`{parameter.opts[0]}`" for parameter in command.params if parameter not in own]:
                 lines += [f"Also {', '.join(others)}.", ""]
     return "\n".join(lines)

@@ -25,6 +25,7 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def run(tmp_path, monkeypatch, capsys):
     """Runs archspec in this process, in an empty folder that has the checkout's specs."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
     for folder in ("specs", "docs/experiment"):
         shutil.copytree(ROOT / folder, folder)
 
@@ -36,6 +37,8 @@ def run(tmp_path, monkeypatch, capsys):
 
     with mock.patch.dict(OPS), mock.patch.dict(PLUGINS):  # A page may add ops.
         yield run
+        for name in PLUGINS:
+            sys.modules.pop(name, None)
 
 
 def follow(page, run, chosen):

@@ -23,7 +23,7 @@ SLOW = {"densenet161", "densenet169", "densenet201", "resnet101", "resnet152", "
 SLOW |= {"res2net50 --set scale=6", "res2net50 --set scale=8", "se_inception_v3", "vgg11", "vgg13", "vgg19"}
 SLOW |= {"resnet34", "res2net34", "skip2net34"}
 
-LINES = {"skip2net50": 10, "resnet50": 41, "resnet50_stochastic": 8, "vit_tiny": 25, "unet_resnet18": 20}
+LINES = {"skip2net50": 10, "resnet50": 42, "resnet50_stochastic": 8, "vit_tiny": 25, "unet_resnet18": 20}
 
 # Drawing each of VGG's 138 million weights afresh would take longer than the rest of its test. The length is a prime.
 NOISE = torch.rand(1_000_003, dtype=torch.float64, generator=torch.Generator().manual_seed(0)) * 2 - 1
