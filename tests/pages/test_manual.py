@@ -42,7 +42,7 @@ def run(tmp_path, monkeypatch, capsys):
 
 
 def follow(page, run, chosen):
-    """Do as the page says, in order. An example whose first line is a file's name in a comment is saved as that file."""
+    """Do as the page says, in order. An example that starts with a file's name in a comment is saved as that file."""
     for language, text in examples(page):
         if named := re.match(r"# (\S+\.(?:yaml|py))\n", text):
             Path(named[1]).write_text(text[named.end() :])
