@@ -1,5 +1,6 @@
 """`archspec.optimize` against ONNX Runtime, OpenVINO and the hand-written model, at equal precision and threads.
 
+    python -m tests.benchmarks.inference --all
     python -m tests.benchmarks.inference [--others] [--dtype bfloat16] [--device cuda] [--networks ...]
 
 Each contender lives in a process of its own, so that none inherits another's memory or threads. They take turns in
@@ -7,6 +8,7 @@ rotating order, and a ratio is taken within each round. It needs an otherwise id
 """
 
 import argparse
+import json
 import multiprocessing
 import statistics
 import sys
@@ -23,9 +25,9 @@ from archspec.verification import full_precision, random_inputs, relative_error
 from archspec.views.tabular import markdown_table
 from tests.benchmarks.networks import OTHERS, REFERENCES, hand_written, network_of, spread, with_random_weights
 
-OURS = ("native", "torch", "auto")
+OURS = {"archspec": None, "torch": "torch", "auto": "auto"}  # With their engines.
 PEERS = ("onnxruntime", "openvino", "eager", "compile", "compile:reduce-overhead", "compile:max-autotune")
-NAMES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "eager": "Eager"}
+NAMES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "eager": "Eager", "archspec": "Ours"}
 PAUSE = 0.04  # Lets the threads of the contender before stop spinning.
 
 
@@ -35,16 +37,23 @@ def images(name, batch):
 
 @torch.no_grad()
 def prepare(name, folder):
-    """Writes our weights, and the hand-written model as a pickle and as torch's own export to ONNX."""
+    """Writes our weights, and the hand-written model as a pickle."""
     network = network_of(name)
     ours = with_random_weights(network.compile("cpu"), images(name, 1))
     torch.save(ours.state_dict(), folder / f"{name}.ours.pt")
     theirs = hand_written(name)
     theirs = ours if theirs is None else with_random_weights(theirs, images(name, 1))
     torch.save(theirs, folder / f"{name}.theirs.pt")
+
+
+def export(name, folder):
+    """Writes the peers' file with torch's own exporter, and the memory that this took."""
+    model, x = torch.nn.Sequential(load("eager", name, folder)).eval(), images(name, 1)
+    baseline = peak_memory(x.device)
     with warnings.catch_warnings(action="ignore"):
         options = {"input_names": ["x"], "dynamic_axes": {"x": {0: "batch"}}, "dynamo": False}
-        torch.onnx.export(torch.nn.Sequential(theirs).eval(), (images(name, 1),), folder / f"{name}.onnx", **options)
+        torch.onnx.export(model, (x,), folder / f"{name}.onnx", **options)
+    (folder / f"{name}.json").write_text(json.dumps(peak_memory(x.device) - baseline))
 
 
 def through_onnx_runtime(path, x, dtype):
@@ -81,7 +90,7 @@ def load(contender, name, folder):
 
 def get_ready(contender, model, path, x, dtype):
     if contender in OURS:
-        return archspec.optimize(model, x, engine=contender, dtype=dtype)
+        return archspec.optimize(model, x, engine=OURS[contender], dtype=dtype)
     if contender in ("onnxruntime", "openvino"):
         return (through_openvino if contender == "openvino" else through_onnx_runtime)(path, x, dtype)
     run = model.to(dtype)
@@ -93,7 +102,7 @@ def get_ready(contender, model, path, x, dtype):
 
 @torch.no_grad()
 def serve(pipe, contender, name, batch, options):
-    """Get ready, report, and then time a turn whenever asked. Every contender starts from a model in torch."""
+    """Get ready, report, and then time a turn whenever asked. Every contender has the model in torch loaded."""
     device = torch.device(options.device)
     torch.backends.cudnn.benchmark = True
     model, x = load(contender, name, options.folder).to(device), images(name, batch).to(device)
@@ -130,65 +139,69 @@ def race(context, name, batch, options):
     return results
 
 
-def report(cases, ours):
+def report(cases, options):
+    ours = next(each for each in options.contenders if each in OURS)
     rows, ratios = [], []
     for (name, batch), results in cases.items():
         best = min((peer for peer in results if peer not in OURS), key=lambda peer: results[peer]["median"])
         turns = [theirs / mine for theirs, mine in zip(results[best]["times"], results[ours]["times"], strict=False)]
-        times = {NAMES.get(each, f"`{each}`"): f"{result['median'] * 1e3:.3g}" for each, result in results.items()}
-        rows.append({"Network": name, "Batch": batch, **times, "Over the best peer": spread(turns)})
         ratios.append(statistics.median(turns))
+        row = {"Network": name, "Batch": batch}
+        row |= {NAMES.get(each, each): f"{result['median'] * 1e3:.3g}" for each, result in results.items()}
+        row |= {"Over the best peer": spread(turns), "Ready, s": f"{results[ours]['ready']:.1f}"}
+        row["Peak MB"] = round(results[ours]["peak"] / 1e6)
+        if "onnxruntime" in results:
+            exporting = json.loads((options.folder / f"{name}.json").read_text())
+            row["ONNX Runtime's (export's)"] = f"{results['onnxruntime']['peak'] / 1e6:.0f} ({exporting / 1e6:.0f})"
+        rows.append(row)
         if results[ours]["engine"] == "eager":
             sys.exit(f"{name} ran untuned")
-    print(f"Medians in ms on {torch.get_num_threads()} threads; the ratio's median, with its quartiles.\n")
+    errors = (f"{NAMES.get(each, each)} {max(case[each]['error'] for case in cases.values()):.0e}" for each in results)
+    print(f"{options.dtype} on {options.device}, {torch.get_num_threads()} threads; medians in ms.\n")
     print(markdown_table(rows))
-    print(f"Geometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}.\n")
-    print("Seconds to the first result, peak MB beyond the model in torch, and error against that in float32:\n")
-    costs = (
-        {"Network": name, "Batch": batch}
-        | {
-            NAMES.get(
-                each, f"`{each}`"
-            ): f"{result['ready']:.1f} s, {result['peak'] / 1e6:.0f} MB, {result['error']:.0e}"
-            for each, result in results.items()
-            if each != "eager"
-        }
-        for (name, batch), results in cases.items()
-    )
-    print(markdown_table(list(costs)))
+    print(f"Geometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}.")
+    print(f"Largest errors against the float32 model: {', '.join(errors)}.\n", flush=True)
+
+
+def measure(context, options):
+    on_gpu = options.device == "cuda"
+    peers = PEERS[1:2] if options.dtype == "bfloat16" else PEERS[:2] if options.others else PEERS[:3]
+    options.contenders = options.contenders or ["archspec", *(["eager", PEERS[4]] if on_gpu else peers)]
+    cases = {}
+    for name in options.networks or (OTHERS if options.others else REFERENCES):
+        if not (options.folder / f"{name}.theirs.pt").exists():
+            prepare(name, options.folder)
+        if set(PEERS[:2]) & set(options.contenders) and not (options.folder / f"{name}.json").exists():
+            (process := context.Process(target=export, args=(name, options.folder))).start()
+            process.join()
+        usual = [1, 64] if on_gpu else OTHERS[name].batches if name in OTHERS else [1, 8]
+        for batch in options.batches or usual:
+            cases[name, batch] = race(context, name, batch, options)
+    report(cases, options)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--all", action="store_true", help="the five networks, the others, and the five in bfloat16")
     parser.add_argument("--others", action="store_true", help="other networks and sizes than the five")
     parser.add_argument("--networks", nargs="+", help="these, which may be any bundled specs")
     parser.add_argument(
         "--batches", nargs="+", type=int, help="1 and 8, or each other network's own; on a GPU, 1 and 64"
     )
-    parser.add_argument("--contenders", nargs="+", choices=OURS + PEERS, help="ours first")
+    parser.add_argument("--contenders", nargs="+", choices=[*OURS, *PEERS], help="the first of ours is judged")
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--dtype", default="float32", choices=["float32", "bfloat16"])
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--folder", type=Path, help="keeps the models' files for the next run")
     options = parser.parse_args()
-    on_gpu = options.device == "cuda"
-    peers = PEERS[1:2] if options.dtype == "bfloat16" else PEERS[:2] if options.others else PEERS[:3]
-    options.contenders = options.contenders or (["torch", "eager", PEERS[4]] if on_gpu else ["native", *peers])
-
     context = multiprocessing.get_context("forkserver")
     libraries = ["timm", "torchvision", "archspec.api.network", "archspec.inference", "tests.benchmarks.networks"]
     context.set_forkserver_preload(libraries)
-    cases = {}
     with tempfile.TemporaryDirectory() as temporary:
         options.folder = options.folder or Path(temporary)
         options.folder.mkdir(parents=True, exist_ok=True)
-        for name in options.networks or (OTHERS if options.others else REFERENCES):
-            if not (options.folder / f"{name}.onnx").exists():
-                prepare(name, options.folder)
-            usual = [1, 64] if on_gpu else OTHERS[name].batches if name in OTHERS else [1, 8]
-            for batch in options.batches or usual:
-                cases[name, batch] = race(context, name, batch, options)
-    report(cases, options.contenders[0])
+        for changes in [{}, {"others": True}, {"dtype": "bfloat16"}] if options.all else [{}]:
+            measure(context, argparse.Namespace(**vars(options) | changes))
 
 
 if __name__ == "__main__":
