@@ -95,6 +95,7 @@ class Dataset:
     numbers: tuple[int, ...] | None = None  # Each class's label in the files, where labels are numbers.
     notes: tuple[str, ...] = ()
     as_read: "Dataset | None" = None  # Before `with_classes`.
+    features: tuple[str, ...] = ()  # The names of a table's columns that make a vector input.
 
     def with_classes(self, classes: Sequence[str], numbers: Sequence[int] | None = None) -> "Dataset":
         """With a model's class indexes, since other data may have fewer classes or another order."""
@@ -116,7 +117,9 @@ class Dataset:
             if not isinstance(each.target, Column)
         }
         numbered = None if numbers is None else tuple(numbers)
-        return Dataset(self.source, self.task, tuple(classes), splits, numbered, (*self.notes, *notes), self)
+        return dataclasses.replace(
+            self, classes=tuple(classes), splits=splits, numbers=numbered, notes=(*self.notes, *notes), as_read=self
+        )
 
     def _names_to_match(
         self, classes: Sequence[str], numbers: Sequence[int] | None

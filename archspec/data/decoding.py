@@ -141,6 +141,16 @@ def read_array(path: Path) -> Array:
     return numpy.asarray(array)
 
 
+def sampling_of(path: Path) -> str | None:
+    """A sound's rate, or the directions of a scan's axes unless they were left at the identity."""
+    if suffix_of(path) == ".wav":
+        return f"{require('scipy.io.wavfile', 'train').read(path)[0]} Hz"
+    if not suffix_of(path).startswith(".nii"):
+        return None
+    affine = (nibabel := require("nibabel", "train")).load(path).affine
+    return None if (affine == numpy.eye(4)).all() else f"the axes {''.join(map(str, nibabel.aff2axcodes(affine)))}"
+
+
 def upright(image: Image.Image) -> Image.Image:
     """Loaded, and turned as its EXIF orientation says. Pillow's `exif_transpose` fails on faults in other tags."""
     image.load()  # Which turns a TIFF, and removes its tag.
@@ -179,7 +189,7 @@ def _deep_colours(path: Path, image: Any) -> Array | None:
     """A PNG or a PPM of over 8 bits with several channels, which Pillow would cut to 8."""
     if image.format == "PPM" and image.mode == "RGB" and image.tile[0][0] == "ppm" and image.tile[0][3][-1] > 255:
         shape, white = (image.height, image.width, 3), image.tile[0][3][-1]
-        return numpy.fromfile(path, ">u2", math.prod(shape), offset=image.tile[0][2]).reshape(shape) / white
+        return numpy.fromfile(path, ">u2", math.prod(shape), offset=image.tile[0][2]).reshape(shape) / float(white)
     if image.format != "PNG" or image.tile[0][3] not in ("RGB;16B", "RGBA;16B", "LA;16B"):
         return None
     colours: Array = require("imagecodecs", "train").png_decode(path.read_bytes())
@@ -198,8 +208,11 @@ def _tiff_bands(path: Path, shape: Shape, deep: bool) -> Array | None:
         alpha = sum(map(bool, page.extrasamples))
         colours = count == page.samplesperpixel and len(page.extrasamples) == alpha <= 1
         ordinary = colours and not (page.extrasamples and count == shape[0])
-        if page.photometric not in (kinds.MINISBLACK, kinds.RGB) and count == page.samplesperpixel:
-            return None
+        if page.photometric not in (kinds.MINISBLACK, kinds.RGB):
+            if count == page.samplesperpixel or count != shape[0]:
+                return None
+        elif page.photometric == kinds.RGB and page.bitspersample == 8 and page.samplesperpixel < count != shape[0]:
+            return None  # Pages in colour are frames, of which the first counts. Grey ones could be bands.
         if ordinary and (page.bitspersample <= 8 or not deep) and (count == 1 or page.photometric == kinds.RGB):
             return None
         array = series.asarray()

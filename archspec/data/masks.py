@@ -4,6 +4,7 @@ A pixel's code is its index or grey level. Other colours have codes of their own
 """
 
 import dataclasses
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +26,7 @@ from archspec.progress import Reporter
 IGNORED = -100
 
 _COLOUR = 2**24
+_FEW_CLASSES = 16
 _MOST_CLASSES = 1000
 
 
@@ -83,7 +85,7 @@ def _painted(image: Image.Image) -> Array:
     """What is transparent is background. Black paint on a transparent sheet shows only in the alpha."""
     *colours, alpha = numpy.asarray(image.convert("RGBA")).transpose(2, 0, 1)
     codes = _colour_codes(numpy.stack(colours))
-    return numpy.where(codes.any() or alpha.min() == 255, codes * (alpha >= 128), alpha)
+    return numpy.asarray(codes * (alpha >= 128) if codes.any() or alpha.min() == 255 else alpha)
 
 
 def _colour_codes(channels: Array) -> Array:
@@ -153,13 +155,19 @@ def read_masks(
     for row, mask in zip(tally, masks, strict=True):
         row[numpy.searchsorted(codes, mask.codes)] = mask.counts
     meant, notes = codes, []
-    if _is_blurred(codes, tally.sum(0)):
+    solid = _solid_codes(splits[0], rank, by_colour) if len(codes) > _FEW_CLASSES else None
+    if _is_blurred(codes, tally.sum(0)) and (solid is None or not ((solid >= 32) & (solid < 224)).any()):
         meant = numpy.where(codes < 128, 0, 255)
         notes.append("the masks are black and white with blurred edges, so they are divided at 128")
     elif not set(codes.tolist()) <= {0, 255} and (
         lossy := [title for title in titles if title.lower().endswith((".jpg", ".jpeg"))]
     ):
         raise ArchspecError(f"JPEG has changed the values of masks such as {lossy[0]}; save them as PNG")
+    elif solid is not None and not names:
+        raise ArchspecError(
+            f"the masks, such as {titles[0]}, have {len(codes):,} colours or values, most of them only in blurred "
+            "edges; resize masks with the nearest-neighbour filter, and draw them without anti-aliasing"
+        )
     ignored = _ignored(meant, ignore, tally, titles)
     if ignored.any():
         notes.append(f"pixels of {examples(code_names(meant[ignored]))} in the masks are ignored")
@@ -198,6 +206,21 @@ def _palettes_disagree(masks: Sequence[_Found]) -> bool:
     indexes = {index for index, _ in pairs}
     plain = {code for mask in masks if mask.colours is None for code in mask.codes.tolist()}
     return len(pairs) > len(indexes) or bool((plain - indexes) & {colour for _, colour in pairs})
+
+
+def _solid_codes(items: Items, rank: int, by_colour: bool) -> Array | None:
+    """The codes that fill areas, if they have most of the pixels and yet most codes are only found in thin lines."""
+    pixels, inner = Counter[int](), Counter[int]()
+    for row in range(0, len(items), max(1, len(items) // 8)):
+        mask = read_codes(items[row], rank, by_colour)
+        flat = numpy.logical_and.reduce([mask == numpy.roll(mask, 1, axis) for axis in range(rank)])
+        for counter, values in ((pixels, mask), (inner, mask[flat])):
+            counter.update(
+                dict(zip(*(each.tolist() for each in numpy.unique(values, return_counts=True)), strict=True))
+            )
+    solid = [code for code in pixels if 3 * inner[code] > pixels[code]]
+    blurred = 2 * len(solid) < len(pixels) and 2 * sum(pixels[code] for code in solid) > pixels.total()
+    return numpy.array(solid) if blurred else None
 
 
 def _is_blurred(codes: Array, pixels: Array) -> bool:

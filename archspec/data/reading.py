@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +11,14 @@ import numpy
 from archspec.data.arrays import Array, OnDisk
 from archspec.data.columns import Column, Items, name_of, read_columns, survey
 from archspec.data.dataset import Dataset, Samples, Target
-from archspec.data.decoding import suffix_of
+from archspec.data.decoding import sampling_of, suffix_of
 from archspec.data.inferring import infer_task
 from archspec.data.labels import read_labels, read_values
 from archspec.data.listing import SPLITS, refuse
 from archspec.data.masks import Masks, read_masks
 from archspec.data.readers.downloads import DOWNLOADS, download, find_download
 from archspec.data.readers.finding import read_path
-from archspec.data.readers.layout import Layout, Wanted
+from archspec.data.readers.layout import Layout, Part, Wanted
 from archspec.data.readers.torch_datasets import keeping_generators, read_torch
 from archspec.diagnostics import ArchspecError, argument
 from archspec.graph.graph import Graph
@@ -83,7 +84,8 @@ def read_dataset(
         for at, split in enumerate(splits)
     }
     _check_sizes(list(samples.values()), places, wanted)
-    return Dataset(name, task, classes, samples, numbers, (*layout.notes, *notes))
+    _check_sampling(parts)
+    return Dataset(name, task, classes, samples, numbers, (*layout.notes, *notes), features=tuple(layout.features))
 
 
 def _are_pictures(inputs: Sequence[Items]) -> bool:
@@ -111,10 +113,12 @@ def _with_validation(name: str, layout: Layout, other_name: str, other: Layout) 
         raise ArchspecError(f"{name} has a validation split of its own")
     if len(other.parts) > 1 and "validation" not in other.parts:
         raise ArchspecError(f"{other_name} has several splits, and none is for validation")
-    if (layout.names and other.names and layout.names != other.names) or layout.columns != other.columns:
+    if (layout.names and other.names and layout.names != other.names) or (
+        (layout.columns, layout.features) != (other.columns, other.features)
+    ):
         raise ArchspecError(f"{name} and {other_name} must name the same classes or columns, in one order")
     parts = {**layout.parts, "validation": other.parts.get("validation") or next(iter(other.parts.values()))}
-    return Layout(parts, layout.names, layout.task, (*layout.notes, *other.notes), layout.columns)
+    return replace(layout, parts=parts, notes=(*layout.notes, *other.notes))
 
 
 def _check_lengths(name: str, layout: Layout) -> None:
@@ -176,3 +180,18 @@ def _check_sizes(splits: Sequence[Samples], places: Sequence[str], wanted: Wante
                 problem += f", from which the network makes {'x'.join(f'{side:g}' for side in expected[row])}"
             problems.append(problem)
     refuse(problems, "targets have the wrong size")
+
+
+def _check_sampling(parts: Sequence[Part]) -> None:
+    """Values are read as they are stored, so all sounds need one rate, and a scan needs its mask's axes."""
+    firsts: dict[object, tuple[Path, str]] = {}
+    problems = []
+    for at, part in enumerate(parts):
+        for items in (*part.inputs, part.targets):
+            for row, path in enumerate(items if isinstance(items, list) else ()):
+                if own := sampling_of(path):
+                    # Restoration may raise the rate, so the targets have one of their own.
+                    group = items is part.targets if suffix_of(path) == ".wav" else (at, row)
+                    other, theirs = firsts.setdefault(group, (path, own))
+                    problems += [f"{path} has {own}, and {other} has {theirs}; convert one"] * (own != theirs)
+    refuse(problems, "files are sampled in another way")

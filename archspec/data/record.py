@@ -20,6 +20,7 @@ class DataRecord(BaseModel):
     samples: dict[str, int]  # In each split as it was used.
     split_by: Literal["position", "content"] = "position"  # Runs of format 1 were split by position.
     scored: dict[str, str] = {}  # The fingerprints of the validation and test samples as they were used.
+    features: tuple[str, ...] = ()  # The names of a table's columns that make a vector input.
 
     def same_data(self, other: "DataRecord") -> bool:
         return (self.classes, self.fingerprints) == (other.classes, other.fingerprints)

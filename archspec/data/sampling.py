@@ -66,7 +66,7 @@ class Sampler:
         """The bytes that all samples take once they are read."""
         widths = [1 if column.dtype == numpy.uint8 else 4 for column in self.columns] + [2]
         each = sum(math.prod(shape) * width for shape, width in zip(self.shapes, widths, strict=False))
-        return math.ceil(each * self.areas().sum())
+        return math.ceil(each * float(self.areas().sum()))
 
     def areas(self) -> Array:
         """How many times each sample, as it is read, would fill the input."""

@@ -44,6 +44,7 @@ def divide(dataset: Dataset, recipe: Recipe, earlier: DataRecord | None = None, 
         source=dataset.source,
         classes=dataset.classes,
         numbers=dataset.numbers,
+        features=dataset.features,
         fingerprints={split: fingerprint(samples) for split, samples in dataset.splits.items()},
         samples={split: len(samples) for split, samples in splits.items()},
         split_by="position" if by_position else "content",
@@ -188,6 +189,8 @@ def choose_samples(
 ) -> tuple[str, Samples, list[str]]:
     """The name of what to score, its samples, and notes. What was learnt is left out, unless `split` is train."""
     notes: list[str] = []
+    if record and any(dataset.features) and any(record.features) and record.features != dataset.features:
+        raise ArchspecError(f"{dataset.source} must have the run's columns, in order: {examples(record.features, 20)}")
     if seen is None and record and recipe and (seen := recall(dataset, record, recipe)) is None:
         if split is None and default_split(dataset) == "train" and Path(dataset.source) == Path(record.source):
             raise ArchspecError(
@@ -203,8 +206,9 @@ def choose_samples(
         return split, splits[split], []
     # Data without splits is scored whole, unless all that it has beside the training samples is the validation split.
     whole = "train" in dataset.splits and "validation" not in dataset.splits
-    if not split and whole and not dataset.splits["train"].among(numpy.union1d(seen.trained, seen.validated)).all():
-        splits = dict(dataset.splits)
+    if not split and whole and not (record and _is_own(dataset, record)):
+        known = dataset.splits["train"].among(numpy.union1d(seen.trained, seen.validated)).all()
+        splits = splits if known else dict(dataset.splits)
     for name in [split] if split else [name for name in reversed(SPLITS) if name in splits]:
         samples = _leave_out(splits[name], seen.trained, "samples", "the weights were trained on", notes)
         if name == "test":
@@ -223,6 +227,11 @@ def choose_samples(
         f"{dataset.source} holds only the samples that the run was trained on{f' in its {split} split' * bool(split)}; "
         f"name other data, or pass {argument('split', 'train')}"
     )
+
+
+def _is_own(dataset: Dataset, record: DataRecord) -> bool:
+    fingerprint = _format1_fingerprint if record.split_by == "position" else Samples.fingerprint
+    return fingerprint((dataset.as_read or dataset).splits["train"]) == record.fingerprints["train"]
 
 
 def _as_used(dataset: Dataset, seen: Seen) -> dict[str, Samples]:

@@ -26,7 +26,7 @@ def class_colours(classes: Sequence[str]) -> Array:
     hues = [
         colorsys.hsv_to_rgb(index * _GOLDEN % 1, 0.85, 1 - 0.25 * (index // 8 % 3)) for index in range(len(classes) - 1)
     ]
-    return numpy.rint(numpy.array([(0, 0, 0), *hues]) * 255).astype(numpy.uint8)
+    return numpy.array(numpy.rint(numpy.array([(0, 0, 0), *hues]) * 255), numpy.uint8)
 
 
 def mask_values(indexes: Tensor | Array, classes: Sequence[str]) -> Array:

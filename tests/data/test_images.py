@@ -289,3 +289,20 @@ def test_files_of_one_set_share_a_scale(tmp_path):
         save(tmp_path / "pictures" / name / "1.png", numpy.full((8, 8), numpy.iinfo(dtype).max, dtype))
     assert everything(tmp_path / "pictures")[0].unique().tolist() == [1]
     assert augmented(tmp_path / "pictures", network(), crop_padding=4).inputs[0].unique().tolist() == [1]
+
+
+def test_pages_in_colour_are_frames_and_grey_ones_could_be_bands(tmp_path):
+    pages = noise(2, 8, 8, 3)
+    tifffile.imwrite(tmp_path / "a.tif", pages, photometric="rgb")
+    assert numpy.array_equal(read_image(tmp_path / "a.tif"), pages[0])
+    tifffile.imwrite(tmp_path / "a.tif", pages[..., 0], photometric="minisblack")
+    with pytest.raises(ArchspecError, match="it has 2 bands, and the network takes 3"):
+        read_image(tmp_path / "a.tif")
+
+
+def test_sounds_of_different_rates_are_named(tmp_path):
+    for rate in (16000, 8000):
+        (tmp_path / str(rate)).mkdir()
+        wavfile.write(tmp_path / str(rate) / "1.wav", rate, numpy.zeros(3, "i2"))
+    with pytest.raises(ArchspecError, match=r"1\.wav has 8000 Hz, and .* has 16000 Hz"):
+        read(tmp_path, network((1, 3)))

@@ -176,3 +176,30 @@ def test_an_overlay_tints_all_but_the_background(tmp_path):
     path = write_overlay(tmp_path / "b.png", picture, MASKS[0], ("#000000", "#00c800", "#ff0000"))
     expected = numpy.array([(100, 100, 100), (50, 150, 50), (178, 50, 50)])[MASKS[0]]
     assert numpy.abs(numpy.array(Image.open(path)) - expected).max() <= 1
+
+
+@pytest.mark.parametrize("kind", ["colours", "greys", "white"])
+def test_blurred_edges_are_no_classes(tmp_path, kind):
+    truth = numpy.digitize(numpy.hypot(*numpy.mgrid[-20:20, -20:20]), [7, 11])
+    values = {"colours": COLOURS, "greys": numpy.uint8([0, 128, 255]), "white": numpy.uint8([0, 0, 255])}[kind]
+    sharp = Image.fromarray(values[truth].repeat(4, 0).repeat(4, 1))
+    write(tmp_path, [numpy.array(sharp.resize((67, 67), Image.Resampling.BILINEAR))] * 2)
+    if kind == "white":
+        assert read(tmp_path, dense()).classes == ("0", "255")
+    else:
+        with pytest.raises(ArchspecError, match="most of them only in blurred edges"):
+            read(tmp_path, dense())
+
+
+def test_many_small_regions_are_classes(tmp_path):
+    mask = numpy.pad(numpy.arange(1, 26, dtype="u1").reshape(5, 5).repeat(3, 0).repeat(3, 1), 10)
+    assert len(read(write(tmp_path, [mask] * 2), dense()).classes) == 26
+
+
+def test_a_mask_with_other_axes_than_its_scan_is_named(tmp_path):
+    for folder, sign in (("images", 2), ("masks", -2)):
+        (tmp_path / folder).mkdir()
+        image = nibabel.Nifti1Image(noise(4, 4, 4, below=2), numpy.diag([sign, 1, 1, 1]))
+        nibabel.save(image, tmp_path / folder / "1.nii")
+    with pytest.raises(ArchspecError, match=r"1\.nii has the axes LAS, and .* has the axes RAS"):
+        read(tmp_path, dense((1, 4, 4, 4)))

@@ -105,8 +105,9 @@ def test_runs_of_format_1_keep_their_split(tmp_path):
     )
     division = divide(dataset, Recipe(subset=30), earlier=record)
     assert division.record.same_data(record) and division.splits["validation"].rows.tolist() == [0, 23, 34, 35]
-    assert choose_samples(dataset, None, record, None, Recipe(subset=30))[0] == "unseen"
-    assert choose_samples(dataset, "validation", record, None, Recipe(subset=30))[1].rows.tolist() == [0, 23, 34, 35]
+    assert choose_samples(dataset, None, record, None, Recipe(subset=30))[1].rows.tolist() == [0, 23, 34, 35]
+    new = divide(dataset, Recipe(subset=30))
+    assert choose_samples(dataset, None, new.record, new.seen)[0] == "validation"
 
 
 def test_other_data_gets_the_models_classes(tmp_path):

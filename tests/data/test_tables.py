@@ -3,7 +3,9 @@
 import numpy
 import pytest
 
+from archspec.data.splits import choose_samples, divide
 from archspec.diagnostics import ArchspecError
+from archspec.language.spec.recipe import Recipe
 from tests.data.support import dense, everything, network, noise, read, save
 
 ONE = network(layers="flatten, linear: 1")
@@ -214,3 +216,11 @@ def test_a_table_beside_folders_that_could_be_classes(tmp_path, name, text, clas
         with pytest.raises(ArchspecError, match=r"ambiguous: the targets could be in .*list\.csv, or be the folders a"):
             read(tmp_path)
     assert read(tmp_path, task="auto" if classes else "classification").classes == (classes or ("a", "b"))
+
+
+def test_a_run_is_not_scored_on_columns_in_another_order(table):
+    graph = network((2,), "linear: 1")
+    record = divide(read(table("a,b,y\n1,2,0.5\n3,4,1.5"), graph), Recipe()).record
+    assert len(choose_samples(read(table("A,B,y\n5,6,0.5"), graph), record=record)[1]) == 1
+    with pytest.raises(ArchspecError, match="must have the run's columns, in order: a, b"):
+        choose_samples(read(table("b,a,y\n6,5,0.5"), graph), record=record)

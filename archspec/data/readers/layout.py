@@ -46,6 +46,7 @@ class Layout:
     task: TaskName | None = None  # If the layout leaves no doubt.
     notes: tuple[str, ...] = ()
     columns: Sequence[str] = ()  # The names of the targets' columns, in a table.
+    features: Sequence[str] = ()  # Those of the columns that make a vector input.
 
 
 def gather(source: str, splits: Mapping[str, tuple[Items, Array]], names: Sequence[str] = ()) -> Layout:

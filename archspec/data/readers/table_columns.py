@@ -68,7 +68,8 @@ def read_tables(tables: dict[str, Table], wanted: Wanted) -> Layout:
         f"took the targets from {examples([quoted(first.title(at)) for at in targets], 8)} in {first.path.name}",
     )
     notes += tuple(f"ignored {path}: it has no targets" for path in unlabelled)
-    return Layout(parts, class_names(first.path.parent), task, notes, columns=names)
+    features = [first.header[at].lower() for group in inputs for at in group if at not in first.file_columns]
+    return Layout(parts, class_names(first.path.parent), task, notes, names, features)
 
 
 def _is_text(cells: Sequence[str], task: TaskName | None) -> bool:

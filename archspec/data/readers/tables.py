@@ -169,11 +169,14 @@ def open_table(path: Path, wanted: Wanted, files: _Files | None = None) -> Table
     probes = rows[:: max(1, len(rows) // 200)]
     columns = _file_columns(probes, files) if wanted.rank and rows else []
 
+    suffixed = bool(columns) and all(is_sample(Path(row.cells[columns[0]])) for row in probes[len(probes) // 2 :])
+
     def is_data(row: Row) -> bool:
         if not columns:
             return 2 * sum(map(is_number, row.cells)) >= sum(map(bool, row.cells)) > 1 and not _is_numbering(row.cells)
         cell = row.cells[columns[0]]
-        return is_sample(Path(cell)) or cell.isdecimal() or bool(cell and files.find(cell))
+        # Looking for a bare name walks all of the table's folder, which may be someone's home.
+        return is_sample(Path(cell)) or cell.isdecimal() or bool(cell and not suffixed and files.find(cell))
 
     start = next((at for at, row in enumerate(rows) if is_data(row)), len(rows))
     header, faulty = _header(rows[:start], list(filter(is_data, probes)), columns)
