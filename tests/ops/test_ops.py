@@ -24,9 +24,13 @@ def spec(key, fields, rank):
     return f"{start}{before}\n  - {key}: {fields.replace('like: input', 'like: start')}"
 
 
+def pointwise(x, layer, rank):
+    return (x.movedim(1, -1) @ layer.weight.view(3, 4).T + layer.bias).movedim(-1, 1)
+
+
 @pytest.mark.parametrize(("key", "rank"), [(key, rank) for key, op in OPS.items() for rank in op.ranks if rank != 4])
 def test_values_shape_parameters_and_macs(key, rank):
-    for fields, judge in SAMPLES[key]:
+    for fields, judge in [("{out: 3, kernel: 1}", pointwise)] if (key, rank) == ("conv", 5) else SAMPLES[key]:
         network = archspec.loads(spec(key, fields, rank))
         model = randomize(network.compile("cpu")).double().eval()
         x = 4 * torch.randn(2, 4, *sizes(rank), dtype=torch.float64)

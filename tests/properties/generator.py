@@ -243,6 +243,7 @@ class Generator:
             {"conv": {"out": 12, "kernel": 1}},
             {"rearrange": {"pattern": f"c {whole} -> c {apart}", "sizes": sizes}},
             self.attention(len(names) + len(parts)),
+            *[{"conv": {"out": 2, "kernel": 1}}] * self.chance(0.5),
             {"rearrange": {"pattern": f"c {apart} -> c {whole}"}},
         ]
 

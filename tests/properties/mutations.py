@@ -107,10 +107,30 @@ def edit(chance):
     return {**action, **chance.choice([{}, {}, {"in": "unit"}]), **chance.choice([{}, {"at": at}])}
 
 
-def damaged(seed):
+def bundled(chance, depth, start):
+    """Any layer, where a bundle may arrive."""
+    member = chance.choice(["a", "b", 0, 1, -1, 2])
+    path = chance.choice([start, f"a.{member}", f"a[{member}]", f"input.{member}", "input", "a[len($channels) - 1]"])
+    layers = [{"pick": member}, {"from": path}, {"from": path, "pick": member}, {"upsample": {"like": path}}]
+    layers += [{"reuse": path}, {"formula": "a * b"}, {"formula": "x + 1"}, "attention", "identity", "relu"]
+    if depth:
+        first, second = (bundled(chance, depth - 1, start) for _ in range(2))
+        layers += [{key: [[first], [second]]} for key in ("bundle", "bundle", "add", "concat")]
+        layers += [{"bundle": {"a": first, "b": second}}, {"repeat": 2, "layers": [first]}, {"head": [first]}]
+        layers += [{"split": {"parts": 2, "layers": [first]}}, {"dense_block": {"count": 2, "layers": [first]}}]
+        layers += [{"network": {"layers": [first, second]}}, *[{"unit": path}] * 3 * (start == "a")]
+    return chance.choice(layers)
+
+
+def damaged(seed, kinds=()):
     """The kind of damage, the damaged text, and the text that it was made from, if any."""
     chance = random.Random(seed)
-    kind = chance.choice([*TYPOS, "expression", "expression", "noise", "formula", "edits"])
+    kind = chance.choice(kinds or [*TYPOS, "expression", "expression", "noise", "formula", "edits", "bundles"])
+    if kind == "bundles":
+        blocks = {"unit": {"params": {"skip": "input"}, "layers": [bundled(chance, 1, "$skip") for _ in range(2)]}}
+        layers = [{"name": "a", "bundle": chance.choice([{"a": "relu", "b": "abs"}, ["relu", {"max_pool": 2}]])}]
+        layers += [bundled(chance, 2, "a") for _ in range(chance.randint(1, 2))]
+        return kind, json.dumps({"input": [6, 4, 4], "blocks": blocks, "layers": layers}), None
     if kind == "noise":
         pieces = [*YAML_PIECES, *(f"{word}: " for word in WORDS.split()[:10]), "relu", "\n  ", "params: ", "edits: "]
         return kind, "input: [3]\n" + "".join(chance.choices(pieces, k=chance.randint(1, 25))), None

@@ -54,8 +54,12 @@ class Ops:
 
     def op_conv(self, x, place, out, kernel, stride=1, padding=0, dilation=1, groups=1, bias=True, **options):
         weight = self.tensor(place, "weight", out, x.shape[1] // groups, *per_axis(kernel, x))
+        if x.dim() > 5:  # Only a pointwise one is ever written here.
+            return functional.conv1d(x.flatten(2), weight.flatten(2), self.tensor(place, "bias", out)).unflatten(
+                2, x.shape[2:]
+            )
         if options.get("standardize"):
-            if (filters := weight.flatten(1)).shape[1] == 1:
+            if (filters := weight.flatten(1)).shape[1] <= 1:
                 raise ValueError("the language refuses filters that would all be 0")
             spread = (filters.var(1, correction=0, keepdim=True) + options["standardize"]).sqrt()
             weight = ((filters - filters.mean(1, keepdim=True)) / spread).view_as(weight)

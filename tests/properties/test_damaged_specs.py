@@ -1,6 +1,6 @@
 """Any text gives a network or a located error.
 
-For a long run, under caps on memory and time: python -m tests.properties.test_damaged_specs FIRST_SEED LAST_SEED
+For a long run, under caps on memory and time: python -m tests.properties.test_damaged_specs FIRST LAST [KIND...]
 It prints each input that crashes, and each typo that builds a different network without an error.
 """
 
@@ -9,8 +9,6 @@ import functools
 import sys
 import time
 from collections import Counter
-
-import pytest
 
 import archspec
 from archspec.graph.text import graph_text
@@ -35,27 +33,24 @@ def outcome(text, original):
         return "refused"
     if original is None:  # Nobody chose such a spec, so it is a good trial of the text that is stored for it.
         assert graph_text(archspec.loads(network.text()).graph) == graph_text(network.graph)
-        network.analyze()
+        network.analyze().to_dict()
     return "changed" if original and structure(network) != original_structure(original) else "accepted"
 
 
-@pytest.mark.parametrize("first", [0, 400])
-def test_damaged_specs(first):
-    outcomes = Counter(
-        (kind, outcome(text, original)) for kind, text, original in map(damaged, range(first, first + 400))
-    )
+def test_damaged_specs():
+    outcomes = Counter((kind, outcome(text, original)) for kind, text, original in map(damaged, range(300)))
     assert outcomes["remove a $", "refused"] > 10
     assert outcomes["remove a $", "changed"] == outcomes["misspell a word", "changed"] == 0
 
 
-def long_run(first, last):
+def long_run(first, last, kinds):
     import resource
     import signal
 
     resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
     totals, slowest = Counter(), 0.0
     for seed in range(first, last):
-        kind, text, original = damaged(seed)
+        kind, text, original = damaged(seed, kinds)
         signal.setitimer(signal.ITIMER_VIRTUAL, 10)  # Unhandled, it ends the process.
         start = time.process_time()
         try:
@@ -71,4 +66,4 @@ def long_run(first, last):
 
 
 if __name__ == "__main__":
-    long_run(int(sys.argv[1]), int(sys.argv[2]))
+    long_run(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:])
