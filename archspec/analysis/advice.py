@@ -8,7 +8,7 @@ from typing import NamedTuple
 from archspec.analysis.layer import Layer
 from archspec.diagnostics import Diagnostic, Position
 from archspec.graph.graph import Graph, Node
-from archspec.language.expand.context import in_context
+from archspec.language.expand.call_trace import with_call_trace
 from archspec.ops.base import Shape, show_shape
 from archspec.ops.weighted import Conv
 from archspec.ops.windows import Sliding
@@ -32,10 +32,7 @@ class _Network:
     def __init__(self, graph: Graph, layers: Sequence[Layer]) -> None:
         self.graph, self.nodes, self.layers = graph, graph.nodes, layers
         self.outputs = {output.node for output in graph.outputs}
-        self.readers: list[list[Node]] = [[] for _ in graph.nodes]
-        for node in graph.nodes:
-            for source in node.value_inputs:
-                self.readers[source].append(node)
+        self.readers = graph.value_readers
 
     def source(self, node: Node) -> Node:
         return self.nodes[node.inputs[0]]
@@ -62,7 +59,7 @@ def _diagnostic(findings: list[_Finding]) -> Diagnostic:
     hint = f"{first.hint}, which saves {saved}{' in all' if others else ''}" if saved else first.hint
     notes = (f"and in {others:,} more {'layer' if others == 1 else 'layers'} from this line",) if others else ()
     advice = Diagnostic(first.node.scope.user_position, first.message, hint, notes=notes, severity="advice")
-    return in_context(advice, first.node.scope)
+    return with_call_trace(advice, first.node.scope)
 
 
 def _share_read(node: Node, input: Shape) -> float:

@@ -2,7 +2,6 @@
 
 from dataclasses import asdict
 from functools import cached_property
-from itertools import accumulate
 from typing import Any
 
 from archspec.analysis.advice import advise
@@ -11,7 +10,6 @@ from archspec.analysis.layer import Layer, describe
 from archspec.analysis.memory import Memory, measure_memory
 from archspec.diagnostics import ArchspecError, Diagnostic
 from archspec.graph.graph import Graph
-from archspec.graph.scope import Scope
 from archspec.ops.base import Shape
 
 MACS_NOTE = "multiplies of convolutions, linear layers, attention and einsum, for one sample in eval mode"
@@ -29,33 +27,19 @@ class Analysis:
         return f"<Analysis of {self.name}: {self.params:,} parameters, {self.macs:,} MACs>"
 
     @cached_property
-    def _params_before(self) -> list[int]:
-        return list(accumulate(map(self.graph.parameters, self.graph.nodes), initial=0))
-
-    @cached_property
-    def _macs_before(self) -> list[int]:
-        return list(accumulate(map(self.graph.macs, self.graph.nodes), initial=0))
-
-    @property
     def params(self) -> int:
         """Trainable values, each once, training-only heads included."""
-        return self._params_before[-1]
+        return sum(map(self.graph.parameters, self.graph.nodes))
 
     @property
     def inference_params(self) -> int:
         """Those that eval mode uses."""
         return self.graph.inference_parameters
 
-    @property
+    @cached_property
     def macs(self) -> int:
         """Multiplies of convolutions, linear layers, attention and einsum, for one sample in eval mode."""
-        return self._macs_before[-1]
-
-    def params_in(self, scope: Scope) -> int:
-        return self._params_before[scope.stop] - self._params_before[scope.start]
-
-    def macs_in(self, scope: Scope) -> int:
-        return self._macs_before[scope.stop] - self._macs_before[scope.start]
+        return sum(map(self.graph.macs, self.graph.nodes))
 
     @property
     def inputs(self) -> dict[str, Shape]:
@@ -67,11 +51,8 @@ class Analysis:
 
     @cached_property
     def _nodes(self) -> tuple[Layer, ...]:
-        graph, params, macs = self.graph, self._params_before, self._macs_before
-        return tuple(
-            describe(graph, node, params[node.id + 1] - params[node.id], macs[node.id + 1] - macs[node.id], fields)
-            for node, fields in zip(graph.nodes, measure_fields(graph), strict=True)
-        )
+        pairs = zip(self.graph.nodes, measure_fields(self.graph), strict=True)
+        return tuple(describe(self.graph, node, fields) for node, fields in pairs)
 
     @cached_property
     def layers(self) -> tuple[Layer, ...]:

@@ -22,7 +22,7 @@ class Detail(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Edit:
+class LocalChange:
     """One change at one place. Its scope is in the second graph, unless it was removed."""
 
     status: Status
@@ -47,9 +47,9 @@ class Change:
     macs: int
 
 
-def group_edits(edits: Iterable[Edit]) -> list[Change]:
+def group_changes(edits: Iterable[LocalChange]) -> list[Change]:
     """One change for each place as it is written, in the order of its first edit."""
-    by_place: defaultdict[tuple[object, ...], list[Edit]] = defaultdict(list)
+    by_place: defaultdict[tuple[object, ...], list[LocalChange]] = defaultdict(list)
     for edit in edits:
         block, parts = _place(edit.scope)
         names = [detail.name for detail in edit.details] if edit.status == "changed" else []
@@ -57,7 +57,7 @@ def group_edits(edits: Iterable[Edit]) -> list[Change]:
             edit
         )
     # Numbered neighbours, such as `act` and `act_2`, share a row if the same happened to each.
-    by_effect: defaultdict[tuple[object, ...], list[Edit]] = defaultdict(list)
+    by_effect: defaultdict[tuple[object, ...], list[LocalChange]] = defaultdict(list)
     for key, group in by_place.items():
         stems = ("*" if part.isdigit() else _stem(part) for part in _place(group[0].scope)[1])
         by_effect[*key[:3], describe([edit.details for edit in group]), *stems] += group
@@ -75,7 +75,7 @@ def _place(scope: Scope) -> tuple[str, tuple[str, ...]]:
     return "", tuple(parts)
 
 
-def _merge(edits: Sequence[Edit]) -> Change:
+def _merge(edits: Sequence[LocalChange]) -> Change:
     first, paths = edits[0], tuple(edit.scope.path for edit in edits)
     block, path = _place(first.scope)[0], _pattern({_place(edit.scope)[1] for edit in edits})
     if len(edits) == 1:  # It may be one call of many that changed, so the whole path says more than the block.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from archspec.analysis.alignment import pair_nodes, settings, written
-from archspec.analysis.changes import Change, Detail, Edit, Status, describe, group_edits
+from archspec.analysis.changes import Change, Detail, LocalChange, Status, describe, group_changes
 from archspec.graph.graph import Graph, Node
 from archspec.graph.scope import Scope
 from archspec.ops.base import show_shape
@@ -70,7 +70,7 @@ class Difference:
     @cached_property
     def changes(self) -> list[Change]:
         """The edits grouped by where they are written, in the order of the network."""
-        return group_edits(self._edits())
+        return group_changes(self._edits())
 
     def marks(self, caption: str = "") -> Marks:
         removed: defaultdict[int, tuple[str, ...]] = defaultdict(tuple)
@@ -83,17 +83,17 @@ class Difference:
                 changed[new.id] = f"{show_shape(old.shape)} → {show_shape(new.shape)}"
         return Marks(added, changed, dict(removed), caption)
 
-    def _edits(self) -> list[Edit]:
+    def _edits(self) -> list[LocalChange]:
         removed = _unpaired(self.before, self.forward, self.before.root, "removed")
         added = _unpaired(self.after, self.backward, self.after.root, "added")
         placed = [(self._anchor(edit) + 0.5, edit) for edit in removed]
         placed += [(edit.scope.stop - 1, edit) for edit in added]
         for old, new in self.pairs():
             if details := self.changed.get(new.id):
-                placed.append((new.id, Edit("changed", new.scope, new.op.key, details, *self.cost(old, new))))
+                placed.append((new.id, LocalChange("changed", new.scope, new.op.key, details, *self.cost(old, new))))
         return [edit for _, edit in sorted(placed, key=lambda entry: entry[0])]
 
-    def _anchor(self, removed: Edit) -> int:
+    def _anchor(self, removed: LocalChange) -> int:
         """The node of the second graph that a removed layer came after."""
         origins = self._old_origins[removed.scope.stop - 1]
         return self.forward[max(origins)] if origins else 0
@@ -136,7 +136,7 @@ def _origins(graph: Graph, paired: Collection[int]) -> list[frozenset[int]]:
     return origins
 
 
-def _unpaired(graph: Graph, paired: Collection[int], scope: Scope, status: Status) -> Iterator[Edit]:
+def _unpaired(graph: Graph, paired: Collection[int], scope: Scope, status: Status) -> Iterator[LocalChange]:
     """The largest layers that have no node in the other graph, and the joins that have none."""
     sign = 1 if status == "added" else -1
     for child in scope.children.values():
@@ -146,11 +146,11 @@ def _unpaired(graph: Graph, paired: Collection[int], scope: Scope, status: Statu
         if not any(id in paired for id in child.node_ids):
             nodes = graph.nodes[child.start : child.stop]
             costs = sign * sum(map(graph.parameters, nodes)), sign * sum(map(graph.macs, nodes))
-            yield Edit(status, child, _label(child), _fields(graph, child), *costs)
+            yield LocalChange(status, child, _label(child), _fields(graph, child), *costs)
             continue
         yield from _unpaired(graph, paired, child, status)
         if last.scope is child and last.id not in paired:
-            yield Edit(status, child, last.op.key, (Detail("reads", _sources(graph, last)),), 0, 0)
+            yield LocalChange(status, child, last.op.key, (Detail("reads", _sources(graph, last)),), 0, 0)
 
 
 def _label(scope: Scope) -> str:

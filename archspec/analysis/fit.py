@@ -13,7 +13,7 @@ _MULTIPLES = (*range(1, 65), 100, 125, 128, 250, 256, 500, 1000)  # Of a step, t
 
 
 @dataclass(frozen=True)
-class Scale:
+class Candidates:
     """The values of one param in order, by their number from 1 to `count`."""
 
     value: Callable[[int], object]
@@ -22,55 +22,59 @@ class Scale:
     is_given: bool = False
 
     @staticmethod
-    def given(values: Sequence[object]) -> "Scale":
-        return Scale(lambda number: values[number - 1], len(values), (len(values) + 1) // 2, True)
+    def given(values: Sequence[object]) -> "Candidates":
+        return Candidates(lambda number: values[number - 1], len(values), (len(values) + 1) // 2, True)
 
     @staticmethod
-    def around(value: object) -> "Scale | None":
+    def around(value: object) -> "Candidates | None":
         """Whole numbers stay whole, others get three digits, and a list of whole numbers grows in proportion."""
         if type(value) is int and value > 0:
-            return Scale(int, max(_MOST, value), value)
+            return Candidates(int, max(_MOST, value), value)
         if type(value) is float and value > 0:
             digits = 3 - math.floor(math.log10(value * 3))
-            return Scale(lambda number: round(number / 10**digits, digits), _MOST, round(value * 10**digits))
+            return Candidates(lambda number: round(number / 10**digits, digits), _MOST, round(value * 10**digits))
         if isinstance(value, tuple) and value and all(type(item) is int and item > 0 for item in value):
             items, most = value, max(value)
-            return Scale(lambda number: [max(1, round(item * number / most)) for item in items], _MOST, most)
+            return Candidates(lambda number: [max(1, round(item * number / most)) for item in items], _MOST, most)
         return None
 
 
-def nearest(scales: Mapping[str, Scale], cost: Cost, budget: int) -> Values | None:
+def nearest(params: Mapping[str, Candidates], cost: Cost, budget: int) -> Values | None:
     """Every combination of the given ranges is tried; params without one grow together, and then each by itself."""
-    free = [name for name, scale in scales.items() if not scale.is_given]
-    searched = free or [max(scales, key=lambda name: scales[name].count)]
-    others = {name: scale for name, scale in scales.items() if name not in searched}
+    free = [name for name, candidates in params.items() if not candidates.is_given]
+    searched = free or [max(params, key=lambda name: params[name].count)]
+    others = {name: candidates for name, candidates in params.items() if name not in searched}
     found = []
-    for numbers in itertools.product(*(range(1, scale.count + 1) for scale in others.values())):
-        fixed = {name: scale.value(number) for (name, scale), number in zip(others.items(), numbers, strict=True)}
-        if values := _together({name: scales[name] for name in searched}, fixed, cost, budget):
-            found.append({name: values[name] for name in scales})
+    for numbers in itertools.product(*(range(1, candidates.count + 1) for candidates in others.values())):
+        fixed = {
+            name: candidates.value(number) for (name, candidates), number in zip(others.items(), numbers, strict=True)
+        }
+        if values := _together({name: params[name] for name in searched}, fixed, cost, budget):
+            found.append({name: values[name] for name in params})
     return max(found, key=lambda values: cost(values) or 0, default=None)
 
 
-def _together(scales: Mapping[str, Scale], fixed: Values, cost: Cost, budget: int) -> Values | None:
+def _together(params: Mapping[str, Candidates], fixed: Values, cost: Cost, budget: int) -> Values | None:
     def values(numbers: Mapping[str, int]) -> Values:
-        return {**fixed, **{name: scales[name].value(number) for name, number in numbers.items()}}
+        return {**fixed, **{name: params[name].value(number) for name, number in numbers.items()}}
 
-    def search(numbers: Callable[[int], Mapping[str, int]], scale: Scale, start: int) -> Mapping[str, int] | None:
-        best = _search(lambda number: cost(values(numbers(number))), scale.count, start, budget)
+    def search(
+        numbers: Callable[[int], Mapping[str, int]], candidates: Candidates, start: int
+    ) -> Mapping[str, int] | None:
+        best = _search(lambda number: cost(values(numbers(number))), candidates.count, start, budget)
         return None if best is None else numbers(best)
 
-    # The finest scale leads, and is the last to take up what is left of the budget.
-    names = sorted(scales, key=lambda name: scales[name].start)
-    lead = scales[names[-1]]
+    # The param with the finest steps leads, and is the last to take up what is left of the budget.
+    names = sorted(params, key=lambda name: params[name].start)
+    lead = params[names[-1]]
 
     def in_proportion(number: int) -> dict[str, int]:
-        return {name: max(1, scale.start * number // lead.start) for name, scale in scales.items()}
+        return {name: max(1, candidates.start * number // lead.start) for name, candidates in params.items()}
 
     best = search(in_proportion, lead, lead.start)
     for name in reversed(names) if best and len(names) > 1 else ():
         assert best
-        best = search(lambda number: {**best, name: number}, scales[name], best[name]) or best  # noqa: B023
+        best = search(lambda number: {**best, name: number}, params[name], best[name]) or best  # noqa: B023
     return best and values(best)
 
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from archspec.analysis.fields.measure import Field, Fields, widest_of
+from archspec.analysis.fields.measure import ReceptiveField, ReceptiveFields, widest_of
 from archspec.graph.graph import Graph, Node
 from archspec.ops.base import Shape
 
@@ -28,7 +28,7 @@ class Layer:
     offset: tuple[float, ...] | None  # The centre of the first unit's field; the first pixel is at 0.
     is_global: bool
     exact: bool  # False if a limit on the analysis's work made the spatial figures estimates.
-    by_input: tuple[Field, ...]
+    by_input: tuple[ReceptiveField, ...]
 
     def to_dict(self, graph: Graph) -> dict[str, Any]:
         entry: dict[str, Any] = {
@@ -54,15 +54,15 @@ def _spatial(*figures: tuple[float, ...] | None) -> dict[str, list[float] | None
     return {name: None if values is None else list(values) for name, values in zip(names, figures, strict=True)}
 
 
-def describe(graph: Graph, node: Node, params: int, macs: int, fields: Fields) -> Layer:
+def describe(graph: Graph, node: Node, fields: ReceptiveFields) -> Layer:
     widest, smallest, stride, offset = widest_of(fields.by_input)[1:] if fields.by_input else (None,) * 4
     return Layer(
         node.id,
         node.path,
         node.op.key,
         node.shape,
-        params,
-        macs,
+        graph.parameters(node),
+        graph.macs(node),
         math.prod(node.shape),
         node.op.links(graph.input_shapes(node), node.shape) if node.inputs else 0,
         node.id in graph.training_only,

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
-from archspec.analysis.fit import Scale, Values, nearest
+from archspec.analysis.fit import Candidates, Values, nearest
 from archspec.api.network import File, Network
 from archspec.api.sweeps import INPUT, MAX_COMBINATIONS, Spec, Variant, as_text
 from archspec.diagnostics import ArchspecError, SpecError, argument, quoted, suggest
@@ -99,14 +99,14 @@ def _amount(kind: str, given: float | Spec) -> int:
     return int(amount)
 
 
-def _scale(network: Network, name: str, values: Iterable[object] | None) -> Scale:
+def _scale(network: Network, name: str, values: Iterable[object] | None) -> Candidates:
     known = {**network.expansion.params, INPUT: max(network.graph.inputs[0].shape[1:], default=None)}
     if name not in known:
         raise ArchspecError(f"{network.name} has no param {quoted(name)}: {suggest(name, known, 'params')}")
     if values is not None:
         given = [int(text) if isinstance(text, str) and text.isdecimal() else text for text in values]
-        return Scale.given(_in_order(name, given))
-    if scale := Scale.around(known[name]):
+        return Candidates.given(_in_order(name, given))
+    if scale := Candidates.around(known[name]):
         return scale
     raise ArchspecError(f"{quoted(name)} is {as_text(known[name])}, which cannot be scaled; give the values to try")
 

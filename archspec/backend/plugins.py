@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from archspec.diagnostics import ArchspecError
+from archspec.language.spec.syntax import CONSTRUCTS, MODIFIERS
 from archspec.ops.base import MAX_RANK, OpError, Role, Saved, Shape, SizeError, Stored, per_axis, show_shape
 from archspec.ops.custom import Custom
 from archspec.ops.fields import Boolean, Integer, Number, count, each, plain, show
@@ -36,6 +37,8 @@ def op(name: str) -> Callable[[Layer], Layer]:
     """
     if not isinstance(name, str) or not re.fullmatch(r"[a-z][a-z0-9_]*", name):
         raise ArchspecError('an op needs a name of small letters, digits and _: `@archspec.op("my_op")`')
+    if name in (*CONSTRUCTS, *MODIFIERS):
+        raise ArchspecError(f"`{name}` is built in, so an op in Python cannot have that name")
 
     def decorate(layer: Layer) -> Layer:
         if not (isinstance(layer, type) and issubclass(layer, nn.Module)):
@@ -177,6 +180,9 @@ def _run(op: _PythonOp, input: Shape) -> _Run:
 
 def _run_on(op: _PythonOp, input: Shape, device: str) -> _Run:
     with _built(op, input, device) as (layer, x), FlopCounterMode(display=False) as flops:
+        if any(map(nn.parameter.is_lazy, layer.parameters())):
+            hint = "give `__init__` the argument `in_channels`, which is filled in"
+            raise OpError(f"{op.key} has a lazy layer, into which weights could not be loaded", hint=hint)
         y = layer.eval()(x)
     if not isinstance(y, Tensor) or not 2 <= y.dim() <= MAX_RANK + 2 or len(y) != _BATCH or not y.numel():
         got = f"the shape {list(y.shape)}" if isinstance(y, Tensor) else f"a {type(y).__name__}"

@@ -1,1 +1,1 @@
-"""The flat graph, its scope tree and its text form."""
+"""The flat graph, its scope tree, and the questions that are asked of them."""

@@ -80,6 +80,15 @@ class Graph:
         return list(self.digraph.successors(node))
 
     @cached_property
+    def value_readers(self) -> list[list[Node]]:
+        """For each node, those that read its values, once for each time that they do."""
+        readers: list[list[Node]] = [[] for _ in self.nodes]
+        for node in self.nodes:
+            for source in node.value_inputs:
+                readers[source].append(node)
+        return readers
+
+    @cached_property
     def last_use(self) -> dict[int, int]:
         """The last reader of each node that has one. Outputs live on after it."""
         return {source: node.id for node in self.nodes for source in node.inputs}

@@ -35,7 +35,7 @@ def node_ids_of(tensors: Tensors) -> tuple[int, ...]:
     return (tensors,) if isinstance(tensors, int) else tuple(tensors.values())
 
 
-class Call(NamedTuple):
+class CallSite(NamedTuple):
     block: str
     position: Position
 
@@ -106,10 +106,10 @@ class Scope:
         return range(self.start, self.stop)
 
     @property
-    def calls(self) -> tuple[Call, ...]:
+    def calls(self) -> tuple[CallSite, ...]:
         """The block calls that led here, the innermost first."""
         callers = (scope for scope in self.lineage() if scope is not self and scope.arguments is not None)
-        return tuple(Call(scope.label, scope.position) for scope in callers)
+        return tuple(CallSite(scope.label, scope.position) for scope in callers)
 
     @property
     def user_position(self) -> Position:

@@ -10,7 +10,7 @@ from archspec.ops.base import MAX_RANK, Op, OpError, Saved, Shape, SizeError, sh
 from archspec.ops.fields import Count, Number, Probability, each, show, whole
 
 
-class Layout(NamedTuple):
+class Operands(NamedTuple):
     """The query, key and value of one sample. Each has its channels head by head."""
 
     query: Shape
@@ -50,7 +50,7 @@ class Attention(Op):
         default=None, description="The spatial axes to attend along, of which 1 is the first; all if not given."
     )
 
-    def layout(self, *inputs: Shape) -> Layout:
+    def layout(self, *inputs: Shape) -> Operands:
         if len(inputs) == 1:
             if inputs[0][0] % 3:
                 hint = "put `pointwise: 3 * $channels` before it, or give it a bundle of the three"
@@ -63,7 +63,7 @@ class Attention(Op):
             if channels % self.heads:
                 raise OpError(f"{self.heads} heads do not divide the {channels} channels of the {name}", "heads")
         scale = (query[0] // self.heads) ** -0.5 if self.scale is None else self.scale
-        return Layout(query, key, value, self._axes(query), scale)
+        return Operands(query, key, value, self._axes(query), scale)
 
     def _axes(self, query: Shape) -> tuple[int, ...]:
         spatial = range(1, len(query))
@@ -96,7 +96,7 @@ class Attention(Op):
         layout = self.layout(*inputs)
         return layout.pairs * (layout.key[0] + layout.value[0])
 
-    def _scores(self, layout: Layout, dropout: float) -> int:
+    def _scores(self, layout: Operands, dropout: float) -> int:
         """The weights that torch holds for one sample: none where its fused kernel runs on the CPU."""
         return self.heads * layout.pairs if dropout or layout.key[0] != layout.value[0] else 0
 

@@ -165,10 +165,6 @@ class Op(Fields):
         """The stored tensors that are trained."""
         return {name: tensor.shape for name, tensor in self.stored(input).items() if tensor.trained}
 
-    def buffers(self, input: Shape) -> dict[str, Shape]:
-        """The stored tensors that are not trained."""
-        return {name: tensor.shape for name, tensor in self.stored(input).items() if not tensor.trained}
-
     def parameters(self, input: Shape) -> int:
         return sum(map(math.prod, self.weights(input).values()))
 

@@ -9,7 +9,7 @@ from archspec.analysis.analysis import MACS_NOTE
 from archspec.analysis.changes import Change, Detail, describe
 from archspec.analysis.differences import Difference
 from archspec.diagnostics import printable
-from archspec.language.expand.reach import EditReach
+from archspec.language.expand.edit_counts import EditCount
 from archspec.ops.fields import Fields, show
 from archspec.views.tabular import Cell, formatted, show_count, text_table
 
@@ -22,7 +22,7 @@ def recipe_changes(before: Fields, after: Fields) -> list[Detail]:
 
 
 def difference_text(
-    difference: Difference, names: tuple[str, str], recipe: list[Detail], edits: Sequence[EditReach], html: bool = False
+    difference: Difference, names: tuple[str, str], recipe: list[Detail], edits: Sequence[EditCount], html: bool = False
 ) -> str:
     heading = printable(f"{names[0]} → {names[1]}")
     others = [_line(detail) for detail in difference.interface]
@@ -108,7 +108,7 @@ def difference_caption(difference: Difference, name: str) -> str:
 
 
 def difference_data(
-    difference: Difference, names: tuple[str, str], recipe: list[Detail], edits: Sequence[EditReach]
+    difference: Difference, names: tuple[str, str], recipe: list[Detail], edits: Sequence[EditCount]
 ) -> dict[str, Any]:
     """Ready for JSON. The costs of `changes` and `resized` add up to the change in the totals."""
     sides = zip(("before", "after"), names, map(analyze, (difference.before, difference.after)), strict=True)

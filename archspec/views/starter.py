@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 
 from archspec.diagnostics import printable
 from archspec.language.expand import Expansion
-from archspec.language.expand.reach import block_calls
+from archspec.language.expand.edit_counts import block_calls
 from archspec.language.spec.layout import dump
 from archspec.language.spec.syntax import (
     Block,

@@ -36,7 +36,8 @@ def test_torch_counts_the_same_with_shared_weights_and_a_training_only_head():
     assert analysis.params == sum(weight.numel() for weight in module.parameters())
     assert analysis.inference_params == sum(weight.numel() for weight in module.parameters() if weight.grad is not None)
     assert analysis.params - analysis.inference_params == 25
-    assert (analysis.params_in(graph.scope("aux")), analysis.macs_in(graph.scope("aux"))) == (173, 0)
+    head = [analysis.layer(id) for id in graph.scope("aux").node_ids]
+    assert (sum(layer.params for layer in head), sum(layer.macs for layer in head)) == (173, 0)
     assert [layer.params for layer in analysis.layers if layer.path == "reuse"] == [0]
     assert analysis.outputs == {"out": (3,), "aux": (5, 6, 6)}
 

@@ -149,3 +149,31 @@ def test_an_installed_package(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     registry._load_entry_points.cache_clear()
     assert archspec.loads("input: [3]\nlayers: [doubled]").analyze().outputs == {"out": (6,)}
+
+
+def test_a_construct_keeps_its_name():
+    with pytest.raises(ArchspecError, match="built in"):
+        op("split")
+
+
+def test_a_lazy_layer_is_refused():
+    op("lazy")(nn.LazyBatchNorm2d)
+    [mistake] = mistakes("input: [3, 4, 4]\nlayers: [lazy]")
+    assert "in_channels" in mistake.hint
+
+
+def test_the_targets(tmp_path):
+    (tmp_path / "doubling.py").write_text(SOURCE)
+    archspec.load_plugin(tmp_path / "doubling.py")
+    network = archspec.loads("input: [3, 4, 4]\nlayers: [gated: 2, doubled, conv: {out: 2, kernel: 1}]")
+    model, x = network.compile("cpu").eval().requires_grad_(False), torch.randn(2, 3, 4, 4)
+    network.save_weights(model, tmp_path / "w.safetensors")
+    assert torch.equal(network.compile("cpu", weights=tmp_path / "w.safetensors").eval()(x), model(x))
+    torch.testing.assert_close(archspec.optimize(model, x)(x), model(x))
+    network.draw(tmp_path / "network.dot")
+    assert "doubled" in (tmp_path / "network.dot").read_text()
+    for suffix in ("py", "pt2"):
+        network.export(tmp_path / f"network.{suffix}", model)  # It raises unless the file gives the module's results.
+    assert "import doubling" in (tmp_path / "network.py").read_text()
+    with pytest.raises(ArchspecError, match="gated"):
+        network.export(tmp_path / "network.onnx", model)

@@ -10,7 +10,7 @@ import torch
 import archspec
 from archspec.backend.module import graph_of
 from archspec.graph.sizes import SizeRefused, may_broadcast, resized
-from archspec.graph.text import graph_text
+from tests.graph.text import graph_text
 
 DOWN = "conv: {out: 3, kernel: 3, stride: 2, padding: 1}"
 

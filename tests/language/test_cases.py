@@ -15,7 +15,7 @@ import pytest
 import yaml
 
 import archspec
-from archspec.graph.text import graph_text
+from tests.graph.text import graph_text
 from tests.support import mistakes
 
 CASES = [

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 import archspec
-from archspec.graph.text import graph_text
 from archspec.language.expand import files_read
+from tests.graph.text import graph_text
 
 BASE = """\
 input: [3, 8, 8]

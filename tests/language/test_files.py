@@ -7,9 +7,9 @@ import pytest
 import yaml
 
 import archspec
-from archspec.graph.text import graph_text
 from archspec.language.spec.loader import spec_files
 from archspec.language.spec.sources import bundled_specs
+from tests.graph.text import graph_text
 from tests.support import mistakes
 
 TEXT = """\

@@ -42,7 +42,7 @@ def test_values_shape_parameters_and_macs(key, rank):
         assert analysis.params == sum(parameter.numel() for parameter in model.parameters())
         assert analysis.macs == (0 if key == "rbf" else flops.get_total_flops() // 2 // len(x))
         op, shape = network.graph.nodes[-1].op, x.shape[1:]
-        declared = {f"{key}.{name}": size for name, size in (op.weights(shape) | op.buffers(shape)).items()}
+        declared = {f"{key}.{name}": tensor.shape for name, tensor in op.stored(shape).items()}
         assert declared == {name: tensor.shape for name, tensor in model.state_dict().items()}
 
 

@@ -19,7 +19,7 @@ from tests.support import randomize
 KEYS = [key for key, op in OPS.items() if not issubclass(op, Custom)]
 
 # For each target, the ops that it refuses. The refusal is tested too.
-DECLINED = {"import": set()}
+DECLINED = {"import": {"rbf", "stochastic_pool"}}
 
 
 def layers_of(key, fields):
@@ -51,7 +51,8 @@ def exported(suffix):
 
 
 def imported(network, model, folder):
-    assert_same(archspec.from_module(model, (4, 8, 8)).compile("cpu").eval(), model)
+    twin, first = archspec.from_module(model, (4, 8, 8)).compile("cpu").eval(), network.graph.outputs[0].name
+    assert_same(lambda x: {first if name == "out" else name: y for name, y in twin(x).items()}, model)
 
 
 def drawn(network, model, folder):

@@ -11,7 +11,7 @@ import time
 from collections import Counter
 
 import archspec
-from archspec.graph.text import graph_text
+from tests.graph.text import graph_text
 from tests.properties.mutations import damaged
 
 

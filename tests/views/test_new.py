@@ -5,10 +5,10 @@ import pytest
 
 import archspec
 from archspec.analysis.differences import Difference
-from archspec.graph.text import graph_text
 from archspec.language.spec.loader import load_spec
 from archspec.language.spec.report import Report
 from archspec.language.spec.sources import bundled_specs, text_spec
+from tests.graph.text import graph_text
 
 QUICK = ("resnet18", "lenet5_1998", "densenet40")
 

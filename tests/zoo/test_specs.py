@@ -210,7 +210,8 @@ def test_deep_supervision_is_for_training_only():
 def test_lenet5_1998_has_the_papers_counts():
     graph = graph_of("lenet5_1998")
     analysis = analyze(graph)
-    counts = {name: analysis.params_in(graph.scope(name)) for name in ("c1", "s2", "c3", "s4", "c5", "f6")}
+    stages = {name: graph.scope(name).node_ids for name in ("c1", "s2", "c3", "s4", "c5", "f6")}
+    counts = {name: sum(analysis.layer(id).params for id in ids) for name, ids in stages.items()}
     assert counts == {"c1": 156, "s2": 12, "c3": 1516, "s4": 32, "c5": 48120, "f6": 10164}
     assert [analysis.layer(graph.result(name).id).connections for name in ("c1", "c3")] == [122304, 151600]
 

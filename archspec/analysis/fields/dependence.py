@@ -8,7 +8,7 @@ from operator import and_, itemgetter
 from typing import NamedTuple
 
 from archspec.analysis.fields.layouts import Layout
-from archspec.analysis.fields.moves import Move, blind_units
+from archspec.analysis.fields.moves import Move, padding_only_units
 from archspec.analysis.fields.patterns import MAX_RUNS, Pattern, Rational, hull, unite
 
 # These keep the work for one node bounded. Past them a dependence is marked as not exact.
@@ -23,12 +23,15 @@ class AxisField(NamedTuple):
     patterns: tuple[Pattern, ...] = (Pattern(),)  # All paths together, with one pattern for each stride among them.
     paths: tuple[Pattern, ...] = (Pattern(),)  # The single paths that are, or may yet become, the narrowest.
     complete: bool = True
-    blind: int = 0  # A bit for each unit that is known to see only padding.
+    padding_only: int = 0  # A bit for each unit that is known to see only padding.
 
-    def after(self, move: Move, blind: int = 0) -> "AxisField":
+    def after(self, move: Move, padding_only: int = 0) -> "AxisField":
         patterns = tuple(map(move, self.patterns))
         return AxisField(
-            patterns, patterns if self.paths == self.patterns else tuple(map(move, self.paths)), self.complete, blind
+            patterns,
+            patterns if self.paths == self.patterns else tuple(map(move, self.paths)),
+            self.complete,
+            padding_only,
         )
 
     def widest(self, units: int) -> tuple[int, bool]:
@@ -88,8 +91,12 @@ class Dependence(NamedTuple):
                 if axis and field is along[axis - 1] and (move, size) == (moves[axis - 1], sizes[axis - 1]):
                     axes.append(axes[-1])
                 else:
-                    axes.append(field.after(move, 0 if pads_with_values else blind_units(move, field.blind, *size)))
-            if any(field.blind.bit_count() == units for field, (_, units) in zip(axes, sizes, strict=True)):
+                    axes.append(
+                        field.after(
+                            move, 0 if pads_with_values else padding_only_units(move, field.padding_only, *size)
+                        )
+                    )
+            if any(field.padding_only.bit_count() == units for field, (_, units) in zip(axes, sizes, strict=True)):
                 continue
             if any(_outgrown(pattern) for field in axes for pattern in field.patterns):
                 return self._replace(local={}, exact=False)
@@ -139,7 +146,7 @@ def _merge_axis(along: Sequence[AxisField], rank: int) -> AxisField:
         patterns = [plainest, *others[: _MAX_PATTERNS - 1]]
     if len(paths) > _MAX_PATTERNS:
         paths = sorted(paths, key=_width)[:_MAX_PATTERNS]
-    return AxisField(tuple(patterns), tuple(paths), complete, reduce(and_, [field.blind for field in along]))
+    return AxisField(tuple(patterns), tuple(paths), complete, reduce(and_, [field.padding_only for field in along]))
 
 
 def _by_stride(patterns: Iterable[Pattern]) -> Iterable[list[Pattern]]:

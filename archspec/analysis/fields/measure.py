@@ -8,12 +8,12 @@ from archspec.analysis.fields.dependence import AxisField, Dependence
 from archspec.analysis.fields.layouts import map_sizes
 from archspec.analysis.fields.patterns import Rational
 from archspec.analysis.fields.reach import through
-from archspec.analysis.fields.tensors import Tensor
+from archspec.analysis.fields.tensors import TensorDependence
 from archspec.graph.graph import Graph, Node
 from archspec.ops.base import Shape
 
 
-class Field(NamedTuple):
+class ReceptiveField(NamedTuple):
     """How a tensor sees one input. Each figure is per axis, in that input's pixels."""
 
     input: int  # The input's node.
@@ -23,18 +23,18 @@ class Field(NamedTuple):
     offset: tuple[float, ...]
 
 
-class Fields(NamedTuple):
+class ReceptiveFields(NamedTuple):
     """How a tensor sees the network's inputs."""
 
-    by_input: tuple[Field, ...]  # Only the inputs that a local path leads from.
+    by_input: tuple[ReceptiveField, ...]  # Only the inputs that a local path leads from.
     is_global: bool
     exact: bool
 
 
-def measure_fields(graph: Graph) -> list[Fields]:
+def measure_fields(graph: Graph) -> list[ReceptiveFields]:
     """The fields of every node, in order."""
-    live: dict[int, Tensor] = {}
-    fields: list[Fields] = []
+    live: dict[int, TensorDependence] = {}
+    fields: list[ReceptiveFields] = []
     for node in graph.nodes:
         inputs = [live[source] for source in node.inputs]
         channels, shape = live[node.id] = through(node.op, inputs, node.shape) if inputs else _input(node)
@@ -54,15 +54,15 @@ def measure_fields(graph: Graph) -> list[Fields]:
     return fields
 
 
-def _input(node: Node) -> Tensor:
+def _input(node: Node) -> TensorDependence:
     axes = (AxisField(),) * (len(node.shape) - 1)
-    return Tensor(uniform(node.shape[0], Dependence({(node.id, None): axes} if axes else {})), node.shape)
+    return TensorDependence(uniform(node.shape[0], Dependence({(node.id, None): axes} if axes else {})), node.shape)
 
 
-def _read(dependence: Dependence, shape: Shape, parts: Sequence[Fields] | None = None) -> Fields:
+def _read(dependence: Dependence, shape: Shape, parts: Sequence[ReceptiveFields] | None = None) -> ReceptiveFields:
     """Its figures. If it is that of several `parts` together, the widest unit is the widest of theirs."""
     exact = dependence.exact and all([part.exact for part in parts or ()])  # noqa: C419 (faster on huge joins)
-    found: dict[int, list[Field]] = {}
+    found: dict[int, list[ReceptiveField]] = {}
     for (source, layout), along in () if dependence.unknown else dependence.local.items():
         axes: list[tuple[int, int, float, float]] = []
         sizes = shape[1:] if layout is None else map_sizes(layout, len(along))
@@ -77,23 +77,23 @@ def _read(dependence: Dependence, shape: Shape, parts: Sequence[Fields] | None =
         if parts is not None:
             widest = _widest(field.widest for part in parts for field in part.by_input if field.input == source)
         if widest and all(widest):
-            found.setdefault(source, []).append(Field(source, widest, smallest, stride, offset))
+            found.setdefault(source, []).append(ReceptiveField(source, widest, smallest, stride, offset))
     is_global = dependence.pooled or (dependence.scrambled and bool(found))
     # Paths in different layouts cannot be laid over one another, so the wider one stands for both.
     exact = (exact and all(len(each) == 1 for each in found.values())) or (
         is_global and not dependence.local and not dependence.unknown
     )
-    return Fields(tuple(map(widest_of, found.values())), is_global, exact)
+    return ReceptiveFields(tuple(map(widest_of, found.values())), is_global, exact)
 
 
-def widest_of(fields: Sequence[Field]) -> Field:
+def widest_of(fields: Sequence[ReceptiveField]) -> ReceptiveField:
     """Along each axis, the figures of the widest; the smallest field is that of any. The most axes decide."""
     if len(fields) == 1:
         return fields[0]
     axes = range(max(len(field.widest) for field in fields))
     fields = [field for field in fields if len(field.widest) == len(axes)]
     chosen = [max(fields, key=lambda field: field.widest[axis]) for axis in axes]
-    return Field(
+    return ReceptiveField(
         chosen[0].input,
         tuple(chosen[axis].widest[axis] for axis in axes),
         tuple(min(field.smallest[axis] for field in fields) for axis in axes),

@@ -84,11 +84,11 @@ def moves(op: Op, input: Shape, output: Shape) -> tuple[Move, ...]:
 
 
 @lru_cache(maxsize=1024)
-def blind_units(move: Move, blind: int, size: int, units: int) -> int:
-    """After a move along an axis of `size`, a bit for each unit that reads only padding and `blind` units."""
+def padding_only_units(move: Move, padding_only: int, size: int, units: int) -> int:
+    """After a move along an axis of `size`, a bit for each unit that reads only padding and such units."""
     if max(size, units) > MAX_RUNS:
         return 0
-    seeing, pattern = ~blind & (1 << size) - 1, move(Pattern())
+    seeing, pattern = ~padding_only & (1 << size) - 1, move(Pattern())
     gap = move.window.dilation if isinstance(move, Slide) else 1
 
     def sees(span: Span) -> bool:

@@ -9,7 +9,7 @@ from archspec.analysis.fields import tensors
 from archspec.analysis.fields.channels import MAX_CHANNEL_RUNS, MAX_DIFFERENT, from_runs, uniform
 from archspec.analysis.fields.dependence import Dependence, merge
 from archspec.analysis.fields.moves import Sample, Slide, moves
-from archspec.analysis.fields.tensors import LOST, Tensor, combined, mixed, shifted
+from archspec.analysis.fields.tensors import LOST, TensorDependence, combined, mixed, shifted
 from archspec.ops.attention import Attention
 from archspec.ops.base import Op, Shape
 from archspec.ops.custom import Custom
@@ -19,7 +19,7 @@ from archspec.ops.rearranging import Plan, Rearrange
 from archspec.ops.reshaping import Slice
 
 
-def through(op: Op, inputs: Sequence[Tensor], output: Shape) -> Tensor:
+def through(op: Op, inputs: Sequence[TensorDependence], output: Shape) -> TensorDependence:
     first, shapes = inputs[0], [tensor.shape for tensor in inputs]
     match op.reach:
         case "stack":
@@ -52,24 +52,24 @@ def through(op: Op, inputs: Sequence[Tensor], output: Shape) -> Tensor:
     return shifted(first, moves(op, shapes[0], output), output, op.pads_with_values)
 
 
-def _uniform(dependence: Dependence, shape: Shape) -> Tensor:
-    return Tensor(uniform(shape[0], dependence), shape)
+def _uniform(dependence: Dependence, shape: Shape) -> TensorDependence:
+    return TensorDependence(uniform(shape[0], dependence), shape)
 
 
-def _pooled(tensor: Tensor) -> Tensor:
-    return Tensor(tensor.channels.mapped(lambda each: each._replace(pooled=True)), tensor.shape)
+def _pooled(tensor: TensorDependence) -> TensorDependence:
+    return TensorDependence(tensor.channels.mapped(lambda each: each._replace(pooled=True)), tensor.shape)
 
 
-def _across_channels(op: Op, tensor: Tensor, count: int) -> Tensor:
+def _across_channels(op: Op, tensor: TensorDependence, count: int) -> TensorDependence:
     """The channels that `op` makes, before it moves along any spatial axis."""
     read = op.channel_sources(0, tensor.shape)
     if read is None:
         return tensor
     source = tensors.read_across_channels(tensor, read == range(tensor.shape[0]))
-    return Tensor(source.channels.read_by(op, tensor.shape, count), (count, *tensor.shape[1:]))
+    return TensorDependence(source.channels.read_by(op, tensor.shape, count), (count, *tensor.shape[1:]))
 
 
-def _rearrange(tensor: Tensor, plan: Plan, output: Shape) -> Tensor:
+def _rearrange(tensor: TensorDependence, plan: Plan, output: Shape) -> TensorDependence:
     """Where it only moves the lowest parts of axes into the channels, each channel is a strided slice of another."""
     sides = list(zip(plan.left[1:], plan.right[1:], strict=False))
     keeps_map = len(plan.left) == len(plan.right) and all(new and old[: len(new)] == new for old, new in sides)
@@ -90,7 +90,7 @@ def _rearrange(tensor: Tensor, plan: Plan, output: Shape) -> Tensor:
         if (key := (id(read), *offsets)) not in found:
             found[key] = tensors.moved(read, tuple(map(Sample, strides, offsets)), tensor.shape, output)
         runs.append((1, found[key]))
-    return Tensor(from_runs(runs), output)
+    return TensorDependence(from_runs(runs), output)
 
 
 def _position(names: Sequence[str], index: dict[str, int], plan: Plan) -> int:
@@ -100,7 +100,7 @@ def _position(names: Sequence[str], index: dict[str, int], plan: Plan) -> int:
     return position
 
 
-def _attention(op: Attention, inputs: Sequence[Tensor], output: Shape) -> Tensor:
+def _attention(op: Attention, inputs: Sequence[TensorDependence], output: Shape) -> TensorDependence:
     apart = op.layout(*(tensor.shape for tensor in inputs)).apart
     parts = [mixed(inputs[0], (0,), range(len(output)), output)]
     for tensor in inputs[-2:]:
@@ -112,10 +112,10 @@ def _attention(op: Attention, inputs: Sequence[Tensor], output: Shape) -> Tensor
     return _uniform(whole if alike else whole._replace(exact=False), output)
 
 
-def _formula(op: Formula, inputs: Sequence[Tensor]) -> Tensor:
+def _formula(op: Formula, inputs: Sequence[TensorDependence]) -> TensorDependence:
     known = dict(zip(op.operands, inputs, strict=True))
 
-    def follow(term: terms.Term) -> Tensor:
+    def follow(term: terms.Term) -> TensorDependence:
         if not term.batched:
             return _uniform(Dependence({}), term.shape or (1,))
         if isinstance(term, terms.Name):
@@ -138,7 +138,7 @@ def _formula(op: Formula, inputs: Sequence[Tensor]) -> Tensor:
     return follow(program.result)
 
 
-def _contracted(tensor: Tensor, axes: tuple[str, ...], term: terms.Einsum) -> Tensor:
+def _contracted(tensor: TensorDependence, axes: tuple[str, ...], term: terms.Einsum) -> TensorDependence:
     if len(set(axes)) < len(axes):
         return _lost([tensor], term.shape)
     summed = [place for place, axis in enumerate(axes) if axis not in term.output]
@@ -147,15 +147,15 @@ def _contracted(tensor: Tensor, axes: tuple[str, ...], term: terms.Einsum) -> Te
     )
 
 
-def _index(tensor: Tensor, term: terms.Index) -> Tensor:
+def _index(tensor: TensorDependence, term: terms.Index) -> TensorDependence:
     kept, *space = (cut.kept(size) for cut, size in zip(term.cuts, tensor.shape, strict=True))
     if len(kept) < tensor.shape[0]:
         tensor = _across_channels(Slice(start=kept.start, stop=kept.stop), tensor, kept.stop - kept.start)
-        tensor = Tensor(tensor.channels.every(kept.step), (len(kept), *tensor.shape[1:]))
+        tensor = TensorDependence(tensor.channels.every(kept.step), (len(kept), *tensor.shape[1:]))
     return shifted(tensor, [Sample(axis.step, axis.start) for axis in space], term.shape)
 
 
-def _concat(parts: Sequence[Tensor], term: terms.Concat) -> Tensor:
+def _concat(parts: Sequence[TensorDependence], term: terms.Concat) -> TensorDependence:
     if term.axis == 0:
         return tensors.joined(parts, term.shape)
     places = [place for place, argument in enumerate(term.arguments) if argument.batched]
@@ -164,10 +164,10 @@ def _concat(parts: Sequence[Tensor], term: terms.Concat) -> Tensor:
     shapes = [padded(part.shape, len(term.shape)) for part in parts]
     before, shape = sum(shape[term.axis] for shape in shapes[: places[0]]), shapes[places[0]]
     offsets = [Sample(1, -before * (axis == term.axis)) for axis in range(1, len(shape))]
-    return shifted(Tensor(tensors.stretched(parts[places[0]], shape), shape), offsets, term.shape)
+    return shifted(TensorDependence(tensors.stretched(parts[places[0]], shape), shape), offsets, term.shape)
 
 
-def _lost(parts: Sequence[Tensor], output: Shape) -> Tensor:
+def _lost(parts: Sequence[TensorDependence], output: Shape) -> TensorDependence:
     wholes = [part.channels.whole for part in parts]
     return _uniform(
         merge([each._replace(local={}) for each in wholes] + [LOST] * any(each.local for each in wholes)), output

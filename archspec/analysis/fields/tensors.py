@@ -17,10 +17,10 @@ from archspec.ops.windows import Window
 GLOBAL = Dependence({}, pooled=True)
 LOST = Dependence({}, scrambled=True, exact=False)
 
-Fields = Sequence[AxisField]
+AxisFields = Sequence[AxisField]
 
 
-class Tensor(NamedTuple):
+class TensorDependence(NamedTuple):
     channels: Channels
     shape: Shape
 
@@ -32,7 +32,7 @@ def moved(
     if all(layout is None for _, layout in dependence.local):
         return dependence.after(moves, list(zip(input[1:], output[1:], strict=True)), pads_with_values)
 
-    def change(source: int, fields: Fields, groups: list[Group]) -> Dependence:
+    def change(source: int, fields: AxisFields, groups: list[Group]) -> Dependence:
         fields, sizes = list(fields), layouts.map_sizes(groups, len(fields))
         for axis, move in enumerate(moves, start=1):
             group = groups[axis]
@@ -52,21 +52,25 @@ def moved(
     return _each(dependence, input, change)
 
 
-def shifted(tensor: Tensor, moves: Sequence[Move], output: Shape, pads_with_values: bool = False) -> Tensor:
+def shifted(
+    tensor: TensorDependence, moves: Sequence[Move], output: Shape, pads_with_values: bool = False
+) -> TensorDependence:
     """`moved` for all channels."""
     if not moves:
-        return Tensor(tensor.channels, output)
-    return Tensor(
+        return TensorDependence(tensor.channels, output)
+    return TensorDependence(
         tensor.channels.mapped(lambda each: moved(each, moves, tensor.shape, output, pads_with_values)), output
     )
 
 
-def mixed(tensor: Tensor, axes: Collection[int], sources: Sequence[int | None], output: Shape) -> Tensor:
+def mixed(
+    tensor: TensorDependence, axes: Collection[int], sources: Sequence[int | None], output: Shape
+) -> TensorDependence:
     """Each unit reads all positions along `axes`. Each of the output's axes is one of the tensor's, or a new one."""
     shape = tensor.shape
     covers_space = any(axes) and all(axis in axes or shape[axis] == 1 for axis in range(1, len(shape)))
 
-    def change(source: int, fields: Fields, groups: list[Group]) -> Dependence:
+    def change(source: int, fields: AxisFields, groups: list[Group]) -> Dependence:
         groups, blocks, exact = layouts.pooled(groups, axes, len(fields))
         if (covers_space or max(blocks) > 1) and max(layouts.map_sizes(groups, len(fields))) == 1:
             return GLOBAL
@@ -86,10 +90,10 @@ def mixed(tensor: Tensor, axes: Collection[int], sources: Sequence[int | None], 
     channels = tensor.channels
     if 0 in axes or sources[0] != 0 or shape[0] != output[0]:
         channels = uniform(output[0], channels.whole if 0 in axes else channels.any_one)
-    return Tensor(channels.mapped(mix), output)
+    return TensorDependence(channels.mapped(mix), output)
 
 
-def stretched(tensor: Tensor, output: Shape) -> Channels:
+def stretched(tensor: TensorDependence, output: Shape) -> Channels:
     """As an operand of arithmetic: its axes of size 1, and those that it lacks at its end, broadcast."""
     if tensor.shape[1:] == output[1:]:
         return tensor.channels
@@ -98,12 +102,12 @@ def stretched(tensor: Tensor, output: Shape) -> Channels:
     ).channels
 
 
-def combined(tensors: Sequence[Tensor], output: Shape) -> Tensor:
+def combined(tensors: Sequence[TensorDependence], output: Shape) -> TensorDependence:
     """Each unit reads its own position in all the tensors."""
-    return Tensor(overlay([stretched(tensor, output) for tensor in tensors], output[0]), output)
+    return TensorDependence(overlay([stretched(tensor, output) for tensor in tensors], output[0]), output)
 
 
-def read_across_channels(tensor: Tensor, reads_all: bool) -> Tensor:
+def read_across_channels(tensor: TensorDependence, reads_all: bool) -> TensorDependence:
     """For an op that mixes or moves channels, where those may stand for positions."""
     if not any(layout and layout[0] for _, layout in tensor.channels.whole.local):
         return tensor
@@ -111,32 +115,34 @@ def read_across_channels(tensor: Tensor, reads_all: bool) -> Tensor:
     return (
         result
         if reads_all
-        else Tensor(uniform(tensor.shape[0], result.channels.whole._replace(exact=False)), tensor.shape)
+        else TensorDependence(uniform(tensor.shape[0], result.channels.whole._replace(exact=False)), tensor.shape)
     )
 
 
-def joined(tensors: Sequence[Tensor], output: Shape) -> Tensor:
+def joined(tensors: Sequence[TensorDependence], output: Shape) -> TensorDependence:
     """One after another along the channels."""
     parts = (read_across_channels(tensor, False) for tensor in tensors)
-    return Tensor(concatenate([stretched(part, (part.shape[0], *output[1:])) for part in parts]), output)
+    return TensorDependence(concatenate([stretched(part, (part.shape[0], *output[1:])) for part in parts]), output)
 
 
-def rearranged(tensor: Tensor, plan: Plan, output: Shape) -> Tensor:
-    def change(source: int, fields: Fields, groups: list[Group]) -> Dependence:
+def rearranged(tensor: TensorDependence, plan: Plan, output: Shape) -> TensorDependence:
+    def change(source: int, fields: AxisFields, groups: list[Group]) -> Dependence:
         found = layouts.rearranged(groups, plan)
         return LOST if found is None else _placed(source, fields, found)
 
     channels = tensor.channels if plan.left[0] == plan.right[0] else uniform(output[0], tensor.channels.any_one)
-    return Tensor(channels.mapped(lambda each: _each(each, tensor.shape, change)), output)
+    return TensorDependence(channels.mapped(lambda each: _each(each, tensor.shape, change)), output)
 
 
-def _each(dependence: Dependence, shape: Shape, change: Callable[[int, Fields, list[Group]], Dependence]) -> Dependence:
+def _each(
+    dependence: Dependence, shape: Shape, change: Callable[[int, AxisFields, list[Group]], Dependence]
+) -> Dependence:
     local = dependence.local.items()
     changed = [change(source, fields, layouts.spelled(layout, shape)) for (source, layout), fields in local]
     return merge([dependence._replace(local={}), *changed]) if changed else dependence
 
 
-def _placed(source: int, fields: Fields, groups: Sequence[Group]) -> Dependence:
+def _placed(source: int, fields: AxisFields, groups: Sequence[Group]) -> Dependence:
     """In the plainest layout: where the tensor's axes are the map's again, that is none."""
     fields, groups, sizes = list(fields), list(groups), layouts.map_sizes(groups, len(fields))
     for axis, group in enumerate(groups[1:], start=1):

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from archspec.diagnostics import SpecError
 from archspec.graph.graph import Graph
+from archspec.language.expand.edit_counts import EditCount, count_places
 from archspec.language.expand.frames import UNKNOWN
 from archspec.language.expand.network import evaluate_recipe, expand, finish_graph
-from archspec.language.expand.reach import EditReach, count_places
 from archspec.language.expand.sizes import suggest_sizes
 from archspec.language.spec.effects import check_variables_are_used
 from archspec.language.spec.loader import InputOverride, Patches, load_spec
@@ -30,7 +30,7 @@ class Expansion:
     spec: Spec
     graph: Graph
     written_recipe: Recipe | None
-    edits: tuple[EditReach, ...] = ()  # In order, with the inherited ones and those of the specs inside it.
+    edits: tuple[EditCount, ...] = ()  # In order, with the inherited ones and those of the specs inside it.
 
     @property
     def recipe(self) -> Recipe:

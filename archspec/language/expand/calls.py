@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from archspec.diagnostics import Position, SpecError, error
 from archspec.graph.scope import Scope, Tensors
 from archspec.language.expand.edited_calls import run_edited
-from archspec.language.expand.frames import Activation, Argument, Binding, Closure, Frame
+from archspec.language.expand.frames import Argument, Binding, Closure, Frame, Invocation
 from archspec.language.expand.op_calls import run_op
 from archspec.language.expand.values import Arguments, Written
 from archspec.language.spec import limits
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 class _Callee(NamedTuple):
     signature: Signature
     block: Block | None
-    top: Activation  # Of the spec whose blocks and defaults apply.
+    top: Invocation  # Of the spec whose blocks and defaults apply.
     position: Position  # Where it is named.
     given: Written
 
@@ -41,7 +41,7 @@ def call(expander: Expander, scope: Scope, written: Call, frame: Frame, tensor: 
         if len(partial_calls) > limits.DEPTH:
             raise limits.too_deep(position)
         if isinstance(value, Word):
-            key, position, is_op = str(value), value.position, _names_op(value, its_frame.activation.spec)
+            key, position, is_op = str(value), value.position, _names_op(value, its_frame.invocation.spec)
         elif isinstance(value, Closure) and (inner := _plain_call(value.layer)):
             partial_calls.append((inner, value.frame))
             key, position, is_op = inner.key, value.layer.position, inner.is_op
@@ -55,7 +55,7 @@ def call(expander: Expander, scope: Scope, written: Call, frame: Frame, tensor: 
             return _run_value(expander, scope, value, position, its_frame, tensor)
     callee = _callee(key, position, is_op, partial_calls)
     key = callee.signature.key
-    if edits := expander.aims.of_call(written, key, callee.block is None, position, scope, frame):
+    if edits := expander.deferred.of_call(written, key, callee.block is None, position, scope, frame):
         return run_edited(expander, scope, key, callee.block, edits, partial(_run, expander, callee), tensor)
     return _run(expander, callee, scope, {}, tensor)
 
@@ -67,9 +67,9 @@ def _names_op(word: Word, spec: Spec) -> bool:
 
 
 def _callee(key: str, position: Position, is_op: bool, partial_calls: list[tuple[Call, Frame]]) -> _Callee:
-    frame, top = partial_calls[0][1], partial_calls[-1][1].activation.top
+    frame, top = partial_calls[0][1], partial_calls[-1][1].invocation.top
     blocks = {} if is_op else top.spec.blocks
-    visible = () if key in blocks or is_op else (*frame.variables, *frame.activation.declared)
+    visible = () if key in blocks or is_op else (*frame.variables, *frame.invocation.declared)
     callee = signature(key, position, blocks, visible)
     given: Written = {}
     for each, its_frame in partial_calls:
@@ -95,13 +95,13 @@ def _run(expander: Expander, callee: _Callee, scope: Scope, changes: Written, te
     expander.called[spec].add(key)
     scope.kind, scope.arguments = "block", arguments.values()
     bindings = param_bindings(expander, scope, arguments)
-    activation = Activation(spec, callee.block.params, bindings, tensor, scope, callee.top)
+    invocation = Invocation(spec, callee.block.params, bindings, tensor, scope, callee.top)
     outside = expander.context
-    expander.context = outside._replace(blocks=(*outside.blocks, activation))
+    expander.context = outside._replace(blocks=(*outside.blocks, invocation))
     try:
-        return expander.sequence(callee.block.layers, scope, activation.frame(), tensor)
+        return expander.sequence(callee.block.layers, scope, invocation.frame(), tensor)
     finally:
-        expander.context, scope.params = outside, activation.values()
+        expander.context, scope.params = outside, invocation.values()
 
 
 def param_bindings(expander: Expander, scope: Scope, arguments: Arguments) -> dict[str, Binding | None]:
@@ -155,7 +155,7 @@ def _run_value(
     layers = []
     for item in value if isinstance(value, tuple) else (value,):
         if isinstance(item, Word):
-            is_op = _names_op(item, frame.activation.spec)
+            is_op = _names_op(item, frame.invocation.spec)
             key = item.lower() if is_op else str(item)
             layers.append(Closure(Layer(item.position, key, Call(key, is_op=is_op)), frame))
         elif isinstance(item, Closure):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from archspec.graph.scope import Scope, Tensors
-from archspec.language.expand.aiming import Aimed
+from archspec.language.expand.deferred_edits import MatchedEdit
 from archspec.language.expand.values import Written
 from archspec.language.spec.edits import referenced_names
 from archspec.language.spec.names import Namer
@@ -19,21 +19,21 @@ Run = Callable[[Scope, Written, Tensors], Tensors]  # The call itself, in a scop
 
 
 def run_edited(
-    expander: Expander, scope: Scope, key: str, block: Block | None, edits: list[Aimed], run: Run, tensor: Tensors
+    expander: Expander, scope: Scope, key: str, block: Block | None, edits: list[MatchedEdit], run: Run, tensor: Tensors
 ) -> Tensors:
     changes: Written = {}
-    before: list[Aimed] = []
-    after: list[Aimed] = []
-    for aimed in edits:
-        edit = aimed.edit
-        expander.aims.count(edit, scope)
-        changes |= {name: (entry, aimed.frame) for name, entry in edit.fields.items()}
+    before: list[MatchedEdit] = []
+    after: list[MatchedEdit] = []
+    for matched in edits:
+        edit = matched.edit
+        expander.deferred.count(edit, scope)
+        changes |= {name: (entry, matched.frame) for name, entry in edit.fields.items()}
         if edit.action == "before":
-            before.append(aimed)
+            before.append(matched)
         elif edit.action == "after":
-            after.insert(0, aimed)
+            after.insert(0, matched)
         elif edit.action != "change":
-            run, block = _instead(expander, aimed), None
+            run, block = _instead(expander, matched), None
             break
     if not before and not after:
         return run(scope, changes, tensor)
@@ -49,13 +49,13 @@ def run_edited(
     return _beside(expander, inner, before, after, lambda tensor: run(inner, changes, tensor), tensor)
 
 
-def _instead(expander: Expander, aimed: Aimed) -> Run:
+def _instead(expander: Expander, matched: MatchedEdit) -> Run:
     def run(scope: Scope, _: Written, tensor: Tensors) -> Tensors:
         output = None
-        for layer in aimed.edit.layers:  # None, for `remove`.
+        for layer in matched.edit.layers:  # None, for `remove`.
             scope.position = layer.position
-            with expander.within(edits=(*expander.context.edits, aimed.edit)):
-                output = expander.run(scope, layer, aimed.frame, tensor)
+            with expander.within(edits=(*expander.context.edits, matched.edit)):
+                output = expander.run(scope, layer, matched.frame, tensor)
         return tensor if output is None else output
 
     return run
@@ -64,8 +64,8 @@ def _instead(expander: Expander, aimed: Aimed) -> Run:
 def _beside(
     expander: Expander,
     scope: Scope,
-    before: list[Aimed],
-    after: list[Aimed],
+    before: list[MatchedEdit],
+    after: list[MatchedEdit],
     run: Callable[[Tensors], Tensors],
     tensor: Tensors,
 ) -> Tensors:
@@ -77,7 +77,7 @@ def _beside(
     return _insert(expander, after, parent, expander.close(scope, run(tensor)))
 
 
-def _insert(expander: Expander, edits: list[Aimed], parent: Scope, tensor: Tensors) -> Tensors:
+def _insert(expander: Expander, edits: list[MatchedEdit], parent: Scope, tensor: Tensors) -> Tensors:
     if parent not in expander.namers:
         written: tuple[Layer, ...] = expander.lists.get(parent, ())
         taken = {*parent.children, *(layer.name for layer in written)}

@@ -9,9 +9,9 @@ from archspec.diagnostics import Position, SpecError, error
 from archspec.graph.graph import Output
 from archspec.graph.scope import Scope, Tensors
 from archspec.language.expand import bundles, calls, constructs, subnetworks
-from archspec.language.expand.aiming import Aims
-from archspec.language.expand.context import in_context
-from archspec.language.expand.frames import UNKNOWN, Activation, Binding, Context, DependentError, Frame
+from archspec.language.expand.call_trace import with_call_trace
+from archspec.language.expand.deferred_edits import DeferredEdits
+from archspec.language.expand.frames import UNKNOWN, Binding, Context, DependentError, Frame, Invocation
 from archspec.language.expand.nodes import Nodes
 from archspec.language.expand.references import References
 from archspec.language.expand.runs import Runs, Totals
@@ -39,14 +39,14 @@ class Expander:
         self.nodes, self.runs = Nodes(), Runs(totals)
         self.values = Values(self.nodes, report, self.runs)
         self.references = References(self.values)
-        self.aims = Aims(self)
+        self.deferred = DeferredEdits(self)
         self.root = Scope("", None, spec.position, reads=0, start=0, kind="network", label="network")
-        self.top = Activation(spec, spec.params, {}, 0, self.root, None)
+        self.top = Invocation(spec, spec.params, {}, 0, self.root, None)
         self.context = Context((self.top,))
         self.untils: tuple[subnetworks.Until, ...] = ()
         self.cut_short: set[Scope] = set()  # The lists that an `until` has ended.
         self.heads: dict[str, Output] = {}
-        self.networks: list[Activation] = []  # The top level of each spec that has run.
+        self.networks: list[Invocation] = []  # The top level of each spec that has run.
         self.called: dict[Spec, set[str]] = defaultdict(set)
         self.failed = False
         self.in_training_head = False
@@ -96,14 +96,14 @@ class Expander:
 
     def fail(self, failure: SpecError, scope: Scope) -> int:
         """Report a mistake in a scope, whose output is then unknown."""
-        diagnostics = [in_context(diagnostic, scope) for diagnostic in failure.diagnostics]
+        diagnostics = [with_call_trace(diagnostic, scope) for diagnostic in failure.diagnostics]
         if isinstance(failure, limits.LimitError):
             raise limits.LimitError(*diagnostics)
         self.report.add(*diagnostics)
         self.failed = True
         return UNKNOWN
 
-    def run_spec(self, top: Activation) -> Tensors:
+    def run_spec(self, top: Invocation) -> Tensors:
         self.networks.append(top)
         self.values.budget.spend(top.scope.position, len(top.declared) + len(top.spec.edits))
         for name in top.declared:
@@ -125,7 +125,7 @@ class Expander:
 
     def layer(self, layer: Layer, parent: Scope, frame: Frame, tensor: Tensors) -> Tensors | None:
         """A layer's output, or None if it does not run."""
-        if layer.only and not self.aims.admits(layer, parent, frame):
+        if layer.only and not self.deferred.admits(layer, parent, frame):
             return None
         scope = self.open(layer.name, layer.position, parent, tensor)
         scope.naming = "written" if layer.named else "inherited" if layer.inherited else "counted"
@@ -139,14 +139,14 @@ class Expander:
     def run(self, scope: Scope, written: Layer, frame: Frame, tensor: Tensors) -> Tensors | None:
         """Apply a layer's edits and modifiers inside its open scope."""
         try:
-            layer = self.aims.edited(written, scope, frame) if written.edits else written
+            layer = self.deferred.edited(written, scope, frame) if written.edits else written
             if layer is None or not (layer.when is None or self.values.holds(layer.when, frame, tensor)):
                 return None
             scope.position = layer.position
             if layer.source is not None:
                 scope.reads = tensor = self.references.tensor(layer.source, frame, tensor)
         except SpecError as failure:
-            frame.activation.incomplete |= isinstance(written.body, Construct)
+            frame.invocation.incomplete |= isinstance(written.body, Construct)
             return self.fail(failure, scope)
         return self.fill(scope, layer, frame, tensor)
 
@@ -156,7 +156,7 @@ class Expander:
         try:
             return self.loop(scope, layer, frame, tensor) if layer.loop else self.body(scope, layer.body, frame, tensor)
         except SpecError as failure:
-            frame.activation.incomplete |= isinstance(layer.body, Construct | Invalid) and not scope.children
+            frame.invocation.incomplete |= isinstance(layer.body, Construct | Invalid) and not scope.children
             return self.fail(failure, scope)
 
     def body(self, scope: Scope, body: Body, frame: Frame, tensor: Tensors) -> Tensors:

@@ -25,7 +25,7 @@ class Binding(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class Activation:
+class Invocation:
     """One call of a block, or the top level of a spec. Declared defaults are evaluated when first used."""
 
     spec: Spec
@@ -33,14 +33,14 @@ class Activation:
     bindings: dict[str, Binding | None]  # None is a param whose value has a mistake.
     input: Tensors
     scope: Scope
-    outer: Optional["Activation"]  # The top level, which every block sees after its own params.
+    outer: Optional["Invocation"]  # The top level, which every block sees after its own params.
     pending: list[str] = field(default_factory=list)  # The params being evaluated, to catch a cycle.
     names: dict[str, list[Scope]] = field(default_factory=dict)  # The layers that have run in it, by name.
     incomplete: bool = False  # A mistake kept some of its layers from running, so a name may be missing.
     inputs: dict[str, Tensors] = field(default_factory=dict)  # At the top level, the spec's named inputs.
 
     @property
-    def top(self) -> "Activation":
+    def top(self) -> "Invocation":
         return self.outer or self
 
     def values(self) -> dict[str, object]:
@@ -55,8 +55,8 @@ class Activation:
 class Context(NamedTuple):
     """What is running round a layer, which decides the `every` edits that reach it."""
 
-    networks: tuple[Activation, ...]  # The top levels, from the outside in.
-    blocks: tuple[Activation, ...] = ()
+    networks: tuple[Invocation, ...]  # The top levels, from the outside in.
+    blocks: tuple[Invocation, ...] = ()
     edits: tuple[Edit, ...] = ()  # Those whose own layers are running.
 
 
@@ -68,26 +68,26 @@ class Enclosing(NamedTuple):
 
 
 class Frame(NamedTuple):
-    activation: Activation
+    invocation: Invocation
     variables: Mapping[str, Binding]  # Those of the enclosing loops.
     enclosing: Enclosing
-    names: tuple[dict[str, list[Scope]], ...]  # The activation's, after those of any `reuse` that is running.
+    names: tuple[dict[str, list[Scope]], ...]  # The invocation's, after those of any `reuse` that is running.
     part: Tensors | None = None
     previous: Tensors | None = None
     hidden: tuple[range, ...] = ()  # In a `reuse`, the visits since its first run, which that run could not see.
 
     def inside(self, scope: Scope) -> "Frame":
-        return Frame(self.activation, self.variables, Enclosing(scope, self.enclosing), *self[3:])
+        return Frame(self.invocation, self.variables, Enclosing(scope, self.enclosing), *self[3:])
 
     def in_pass(self, index: int, count: int, position: Position, items: Mapping[str, Binding]) -> "Frame":
         variables = {**self.variables, **items}
         variables["i"] = Binding(index, position)
         variables["first"] = Binding(index == 0, position)
         variables["last"] = Binding(index == count - 1, position)
-        return Frame(self.activation, variables, *self[2:])
+        return Frame(self.invocation, variables, *self[2:])
 
     def declares(self, name: str) -> bool:
-        return name in self.variables or name in self.activation.declared or name in self.activation.top.declared
+        return name in self.variables or name in self.invocation.declared or name in self.invocation.top.declared
 
     def lists(self) -> Iterator[Scope]:
         """The enclosing scopes of this block, from the inside out."""

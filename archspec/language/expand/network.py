@@ -132,7 +132,7 @@ def _check_training_heads(expander: Expander, graph: Graph) -> None:
 
 
 def _outside_reader(graph: Graph, head: Scope, needed: list[int]) -> Scope:
-    readers = [reader for reader in graph.digraph.successors(needed[-1]) if reader not in graph.training_only]
+    readers = [reader for reader in graph.readers(needed[-1]) if reader not in graph.training_only]
     return graph.nodes[readers[0]].scope if readers else head
 
 

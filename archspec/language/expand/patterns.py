@@ -7,13 +7,13 @@ from archspec.diagnostics import error
 from archspec.graph.scope import Scope
 from archspec.language.expand.frames import Frame
 from archspec.language.expand.values import Values
-from archspec.language.spec.syntax import Expression, Pattern
+from archspec.language.spec.syntax import Expression, PathPattern
 
 Step = str | int | slice
 Place = list[tuple[Scope, str]]  # For each part of a path, the scope that holds it and its name there.
 
 
-def evaluate_pattern(pattern: Pattern, values: Values, frame: Frame) -> tuple[Step, ...]:
+def evaluate_pattern(pattern: PathPattern, values: Values, frame: Frame) -> tuple[Step, ...]:
     def step(part: str | Expression | tuple[Expression | None, ...]) -> Step:
         if not isinstance(part, tuple):
             return part if isinstance(part, str) else values.index(part, frame, None)

@@ -55,31 +55,31 @@ class References:
         if not found:
             raise failures[-1]
         if found[0] != found[-1] and not is_stored(text.position.source):
-            message = f"`{text}` names one thing here and another inside `{frame.activation.scope.label}`"
+            message = f"`{text}` names one thing here and another inside `{frame.invocation.scope.label}`"
             raise error(text.position, message, "give the layer that is meant a name that the other place lacks")
         return found[0]
 
     def tensor_at(self, reference: Reference, frame: Frame, arriving: Tensors) -> Tensors:
-        name, inputs = str(reference.parts[0]), frame.activation.top.inputs
+        name, inputs = str(reference.parts[0]), frame.invocation.top.inputs
         if len(reference.parts) == 1 and name in _TENSOR_WORDS:
             return self.tensor_word(reference, frame)
-        if len(reference.parts) == 2 and name == "input" and isinstance(frame.activation.input, dict):
-            return _Search(self, reference, frame, arriving).member(frame.activation.input)
+        if len(reference.parts) == 2 and name == "input" and isinstance(frame.invocation.input, dict):
+            return _Search(self, reference, frame, arriving).member(frame.invocation.input)
         if len(reference.parts) == 1 and name in inputs:
             if not self.written(name, frame):
                 return inputs[name]
-            if frame.activation.outer is None:
+            if frame.invocation.outer is None:
                 raise error(reference.position, f"`{name}` names both an input and a layer", "rename one of them")
         return _Search(self, reference, frame, arriving).tensor()
 
     def layer_at(self, reference: Reference, frame: Frame, arriving: Tensors) -> Scope:
         name = reference.text
-        if name in _TENSOR_WORDS or (name in frame.activation.top.inputs and not self.written(name, frame)):
+        if name in _TENSOR_WORDS or (name in frame.invocation.top.inputs and not self.written(name, frame)):
             raise error(reference.position, f"`{name}` is a tensor, not a layer", "read it with `from`")
         return _Search(self, reference, frame, arriving).finished()
 
     def tensor_word(self, reference: Reference, frame: Frame) -> Tensors:
-        tensor = {"input": frame.activation.input, "part": frame.part, "previous": frame.previous}[reference.text]
+        tensor = {"input": frame.invocation.input, "part": frame.part, "previous": frame.previous}[reference.text]
         if frame.part is None and tensor is None:
             raise error(reference.position, f"`{reference.text}` exists only inside a `split` of the same block")
         if tensor is None:
@@ -129,8 +129,7 @@ class _Search:
         return None
 
     def member(self, bundle: Bundle) -> int:
-        part = self.reference.parts[-1]
-        name = self.index(part) if isinstance(part, Expression) else part
+        name = self.computed(self.reference.parts[-1])
         return pick(self.references.values.nodes, bundle, name, self.reference.position)
 
     def finished(self) -> Scope:
@@ -159,7 +158,7 @@ class _Search:
 
     def follow(self, scope: Scope) -> Scope:
         for part in self.reference.parts[1:]:
-            scope = self.step(scope, self.index(part) if isinstance(part, Expression) else part)
+            scope = self.step(scope, self.computed(part))
         if self.is_running(scope) and scope.kind == "loop":
             scope = self.step(scope, -1)
         if self.is_running(scope):
@@ -167,8 +166,8 @@ class _Search:
             raise error(self.reference.position, f"`{scope.path}` is still running here", hint)
         return scope
 
-    def index(self, expression: Expression) -> int:
-        return self.references.values.index(expression, self.frame, self.arriving)
+    def computed(self, part: str | Expression) -> str | int:
+        return part if isinstance(part, str) else self.references.values.index(part, self.frame, self.arriving)
 
     def step(self, scope: Scope, part: str | int) -> Scope:
         name = str(part)
@@ -177,7 +176,7 @@ class _Search:
             name = next((child.name for place, child in enumerate(finished, 1) if place == -part), name)
         if (child := self.child(scope, name)) is not None:
             return child
-        if scope.stop >= 0 and (scope.output == UNKNOWN or self.frame.activation.incomplete):
+        if scope.stop >= 0 and (scope.output == UNKNOWN or self.frame.invocation.incomplete):
             raise DependentError
         names = [child.name for child in self.newest_first(scope)][::-1]
         hint = suggest(name, names, "finished parts of it")
@@ -192,18 +191,18 @@ class _Search:
                 yield child
 
     def not_unique(self, candidates: list[Scope]) -> SpecError:
-        position, activation = self.reference.position, self.frame.activation
+        position, invocation = self.reference.position, self.frame.invocation
         if candidates:
-            skip = len(activation.scope.path) + 1 if activation.outer else 0
+            skip = len(invocation.scope.path) + 1 if invocation.outer else 0
             paths = ", ".join(scope.path[skip:] for scope in candidates)
             return error(position, f"`{self.name}` is ambiguous", f"give more of the path, such as {paths}")
-        if activation.incomplete:
+        if invocation.incomplete:
             return DependentError()
-        known = [*(name for names in self.frame.names for name in names), *activation.top.inputs, "input"]
+        known = [*(name for names in self.frame.names for name in names), *invocation.top.inputs, "input"]
         hint = suggest(self.name, dict.fromkeys(known), "earlier names here")
-        if self.name in activation.declared or self.name in self.frame.variables:
+        if self.name in invocation.declared or self.name in self.frame.variables:
             hint = f"a parameter needs its `$`: `${self.name}`"
-        elif activation.outer is not None and self.name in activation.outer.names:
+        elif invocation.outer is not None and self.name in invocation.outer.names:
             hint = (
                 "a reference never leaves its block; `input` is what the block was given, and a param can hold a name"
             )

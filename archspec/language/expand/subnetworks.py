@@ -9,13 +9,13 @@ from archspec.diagnostics import SpecError, error, quoted, suggest
 from archspec.graph.scope import Scope, Tensors
 from archspec.language.expand.bundles import describe
 from archspec.language.expand.calls import param_bindings
-from archspec.language.expand.frames import UNKNOWN, Activation, DependentError, Frame
+from archspec.language.expand.frames import UNKNOWN, DependentError, Frame, Invocation
 from archspec.language.expand.patterns import Step, evaluate_pattern, fits, place_of, starts_with
 from archspec.language.expand.values import Arguments
 from archspec.language.spec.expressions import parse_pattern
 from archspec.language.spec.functions import DEFAULT, kind_of
 from archspec.language.spec.subnetworks import load_subnetwork
-from archspec.language.spec.syntax import Pattern, Spec, Subnetwork, Word
+from archspec.language.spec.syntax import PathPattern, Spec, Subnetwork, Word
 
 if TYPE_CHECKING:
     from archspec.language.expand.expander import Expander
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 class Until(NamedTuple):
     network: Scope
-    pattern: Pattern
+    pattern: PathPattern
     steps: tuple[Step, ...]
 
 
@@ -42,11 +42,11 @@ def stop_if_last(expander: Expander, scope: Scope) -> None:
 
 
 def run_subnetwork(expander: Expander, scope: Scope, written: Subnetwork, frame: Frame, tensor: Tensors) -> Tensors:
-    spec = load_subnetwork(written, _parents(expander, written, frame, tensor), frame.activation.spec, expander.report)
+    spec = load_subnetwork(written, _parents(expander, written, frame, tensor), frame.invocation.spec, expander.report)
     given = {name: (entry, frame) for name, entry in written.params.items()}
     arguments = expander.values.bind_all(given, tensor, Arguments())
     scope.kind, scope.label, scope.arguments = "network", spec.name, arguments.values()
-    top = Activation(spec, spec.params, param_bindings(expander, scope, arguments), tensor, scope, None)
+    top = Invocation(spec, spec.params, param_bindings(expander, scope, arguments), tensor, scope, None)
     _feed(expander, top, spec, tensor)
     until = _until(expander, scope, written, frame, tensor)
     untils, depth = expander.untils, expander.depth
@@ -79,7 +79,7 @@ def _parents(expander: Expander, written: Subnetwork, frame: Frame, tensor: Tens
     return names
 
 
-def _feed(expander: Expander, top: Activation, spec: Spec, tensor: Tensors) -> None:
+def _feed(expander: Expander, top: Invocation, spec: Spec, tensor: Tensors) -> None:
     """A spec with several inputs takes a bundle: by the members' names if they are the inputs', and else in order."""
     if len(spec.inputs) <= 1:
         top.inputs = dict.fromkeys(spec.inputs, tensor)
@@ -99,7 +99,7 @@ def _until(expander: Expander, scope: Scope, written: Subnetwork, frame: Frame, 
     pattern = written.until
     if pattern is None:
         return None
-    if not isinstance(pattern, Pattern):
+    if not isinstance(pattern, PathPattern):
         if (value := expander.values.evaluate(pattern, frame, tensor)) is DEFAULT:
             return None
         if not isinstance(value, Word):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from archspec.diagnostics import Diagnostic, Position, SpecError, error
 from archspec.graph.scope import Tensors
-from archspec.language.expand.frames import UNKNOWN, Activation, Argument, Binding, Closure, DependentError, Frame
+from archspec.language.expand.frames import UNKNOWN, Argument, Binding, Closure, DependentError, Frame, Invocation
 from archspec.language.expand.nodes import Nodes
 from archspec.language.expand.runs import Counted, Runs
 from archspec.language.spec import limits
@@ -61,12 +61,12 @@ class Values:
         if isinstance(value, Expression):
             # Each run counts, also one that takes the other side of an `if`.
             counter = (
-                Counted(frame.activation.top.scope.path, value.position, value.text) if value.counts_runs else None
+                Counted(frame.invocation.top.scope.path, value.position, value.text) if value.counts_runs else None
             )
             run = self.runs.run(counter) if counter else 0
 
             def lookup(name: str, expression: Expression, node: ast.Name) -> object:
-                binding = frame.variables.get(name) or frame.activation.bindings.get(name)
+                binding = frame.variables.get(name) or frame.invocation.bindings.get(name)
                 if counter and name in ("run", "runs") and tensor is not None and not frame.declares(name):
                     return run if name == "run" else self.runs.total(counter)
                 if name == "size" and node in expression.only_measured:
@@ -135,7 +135,7 @@ class Values:
             return frame.variables[name]
         if name == "default" and position.source.standard:
             return Binding(DEFAULT, position)  # Whatever params the spec has.
-        own = frame.activation
+        own = frame.invocation
         if binding := own.bindings.get(name):
             return binding
         if name in SHAPE_VARIABLES and (name != "in_channels" or own.outer is not None):
@@ -168,34 +168,34 @@ class Values:
             self.nodes.fix_size(tensor, axes)
         return self.nodes.shape(tensor)[axes] if name == "size" else self.nodes.shape(tensor)[0]
 
-    def param(self, activation: Activation, name: str) -> Binding:
-        if name not in activation.bindings:
-            entry = activation.declared[name]
+    def param(self, invocation: Invocation, name: str) -> Binding:
+        if name not in invocation.bindings:
+            entry = invocation.declared[name]
             if isinstance(entry.value, Constant) and not is_required(entry.value):
-                binding = activation.bindings[name] = Binding(entry.value.value, entry.value.position)
+                binding = invocation.bindings[name] = Binding(entry.value.value, entry.value.position)
                 return binding
-            if name in activation.pending:
-                cycle = [*activation.pending[activation.pending.index(name) :], name]
+            if name in invocation.pending:
+                cycle = [*invocation.pending[invocation.pending.index(name) :], name]
                 raise error(entry.value.position, f"`${name}` is defined by itself", " uses ".join(cycle))
-            if len(activation.pending) >= limits.DEPTH:
+            if len(invocation.pending) >= limits.DEPTH:
                 raise limits.exceeded(
                     entry.position, f"nesting {limits.DEPTH} deep, here of params that use each other"
                 )
-            activation.pending.append(name)
+            invocation.pending.append(name)
             try:
                 if is_required(entry.value):
                     raise error(entry.position, f"the param `{name}` is required", f"give it with `--set {name}=...`")
-                tensor = activation.input if activation.outer else None
-                activation.bindings[name] = self.bind(entry.value, activation.frame(), tensor)
+                tensor = invocation.input if invocation.outer else None
+                invocation.bindings[name] = self.bind(entry.value, invocation.frame(), tensor)
             except SpecError as failure:
-                if activation.outer is not None:
+                if invocation.outer is not None:
                     raise
                 # The mistake is the param's own, not that of the layer that happens to need it first.
                 self.report.recover(failure)
-                activation.bindings[name] = None
+                invocation.bindings[name] = None
             finally:
-                activation.pending.pop()
-        if (known := activation.bindings[name]) is None:
+                invocation.pending.pop()
+        if (known := invocation.bindings[name]) is None:
             raise DependentError
         return known
 
@@ -244,10 +244,10 @@ class Values:
         """Where the params in an expression got their values, since that is often the place to fix."""
         if not isinstance(value, Expression | Text) or frame is None or value.position.source.standard:
             return ()
-        activation = frame.activation
+        invocation = frame.invocation
         visible: Mapping[str, Binding | None] = {
-            **activation.top.bindings,
-            **activation.bindings,
+            **invocation.top.bindings,
+            **invocation.bindings,
             **frame.variables,
         }
         names = dict.fromkeys(name for name, _ in value.variables() if name not in LOOP_VARIABLES)

@@ -9,7 +9,7 @@ from typing import TypeVar
 from archspec.diagnostics import Position, SpecError, closest, error, quoted, suggest
 from archspec.language.spec import limits, typos
 from archspec.language.spec.functions import ARITHMETIC, FUNCTIONS, ORDERINGS, bounded
-from archspec.language.spec.syntax import Constant, Expression, Pattern, Reference, Word
+from archspec.language.spec.syntax import Constant, Expression, PathPattern, Reference, Word
 
 _NUMBER = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _WORD = re.compile(r"\w+(\.\w+)*")
@@ -51,12 +51,12 @@ def parse_reference(text: str, position: Position) -> Reference | Constant | Exp
     return Reference(position, text, parts) if parts else parse_value(text, position)
 
 
-def parse_pattern(text: str, position: Position) -> Pattern:
+def parse_pattern(text: str, position: Position) -> PathPattern:
     """A path whose brackets may also hold slices."""
     if not (parts := _path(text, position, _index_or_slice)):
         hint = 'write a path as `analyze` shows it, with an index or a slice for a loop: "stage[2:].block[-1]"'
         raise typos.foreign_character(text, position) or error(position, f"{quoted(text)} is not a path", hint)
-    return Pattern(position, text, parts)
+    return PathPattern(position, text, parts)
 
 
 def _path(text: str, position: Position, index: Callable[[str, Position], Index]) -> tuple[str | Index, ...]:

@@ -26,7 +26,7 @@ from archspec.language.spec.syntax import (
     ListValue,
     Loop,
     MappingValue,
-    Pattern,
+    PathPattern,
     Pick,
     Reuse,
     Subnetwork,
@@ -300,7 +300,7 @@ class LayerParser:
             return Constant(element.position, Word.at(element.text, element.position))
         return self.value(element)
 
-    def until(self, element: Element, key: Position) -> Value | Pattern:
+    def until(self, element: Element, key: Position) -> Value | PathPattern:
         if isinstance(element, Scalar) and not element.empty and re.match(r"[\w.]+($|\[)", element.text):
             return parse_pattern(element.text, element.position)
         return self.value(element, key)

@@ -16,7 +16,7 @@ from archspec.language.spec.syntax import (
     ListValue,
     Loop,
     MappingValue,
-    Pattern,
+    PathPattern,
     Pick,
     Reference,
     Reuse,
@@ -25,7 +25,7 @@ from archspec.language.spec.syntax import (
     Value,
 )
 
-Part = Value | Body | Loop | Pattern | Edit
+Part = Value | Body | Loop | PathPattern | Edit
 
 
 def parts_of(roots: Iterable[Part]) -> Iterator[Part]:
@@ -61,7 +61,7 @@ def _children(part: Part) -> Iterable[Part]:
             return part.items
         case MappingValue():
             return values_of(part.entries)
-        case Reference() | Pattern():
+        case Reference() | PathPattern():
             bounds = (bound for each in part.parts for bound in (each if isinstance(each, tuple) else (each,)))
             return [bound for bound in bounds if isinstance(bound, Expression)]
     return ()

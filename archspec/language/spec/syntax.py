@@ -124,7 +124,7 @@ class Reference:
 
 
 @dataclass(frozen=True, slots=True)
-class Pattern:
+class PathPattern:
     """Paths such as `stage[2:].block[-1]`. A part is a name, an index, or a slice's bounds."""
 
     position: Position
@@ -196,7 +196,7 @@ class Subnetwork:
     position: Position
     extends: "Value | None"
     params: Entries
-    until: "Value | Pattern | None"
+    until: "Value | PathPattern | None"
     table: "Table"  # Its other keys.
     loaded: dict[tuple[str, ...], "Spec | SpecError"] = field(default_factory=dict)  # By what it extends.
 
@@ -231,7 +231,7 @@ class Edit:
     every: bool = False
     is_op: bool = False  # Whether that key is an op's.
     block: Word | None = None  # `in`
-    at: Pattern | None = None
+    at: PathPattern | None = None
     layers: tuple[Layer, ...] = ()  # Not yet numbered. A replacement is one layer, which may be a group.
     fields: Entries = field(default_factory=dict)  # `set`
     # The rest is known once it is applied.

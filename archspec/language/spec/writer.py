@@ -23,7 +23,7 @@ from archspec.language.spec.syntax import (
     ListValue,
     Loop,
     MappingValue,
-    Pattern,
+    PathPattern,
     Pick,
     Reference,
     Reuse,
@@ -114,11 +114,11 @@ class _Writer:
     def entries(self, entries: Entries) -> dict[str, object]:
         return {name: self.value(entry.value) for name, entry in entries.items()}
 
-    def value(self, value: Value | Pattern) -> object:
+    def value(self, value: Value | PathPattern) -> object:
         match value:
             case Constant():
                 return str(value.value) if isinstance(value.value, str) else value.value
-            case Expression() | Reference() | Text() | Pattern():
+            case Expression() | Reference() | Text() | PathPattern():
                 return value.text
             case ListValue():
                 return [self.value(item) for item in value.items]

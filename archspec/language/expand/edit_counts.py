@@ -10,7 +10,7 @@ from archspec.language.spec.syntax import Edit, Layer
 from archspec.language.spec.writer import edit_text
 
 
-class EditReach(NamedTuple):
+class EditCount(NamedTuple):
     edit: Edit
     places: int
 
@@ -23,7 +23,7 @@ class EditReach(NamedTuple):
         return edit_text(self.edit)
 
 
-def count_places(expander: Expander) -> tuple[EditReach, ...]:
+def count_places(expander: Expander) -> tuple[EditCount, ...]:
     """For the spec's edits and those of the specs inside it. Reports any of their own that reaches nothing."""
     places: Counter[Edit] = Counter()
     for top in expander.networks:
@@ -33,16 +33,16 @@ def count_places(expander: Expander) -> tuple[EditReach, ...]:
     ended_early = {top.spec for top in expander.networks if top.scope in expander.cut_short}
     for spec in dict.fromkeys(top.spec for top in expander.networks):
         for edit in spec.edits:
-            places[edit] += len(expander.aims.reached.get(edit, ()))
+            places[edit] += len(expander.deferred.reached.get(edit, ()))
             if edit.is_own and edit.block and edit.block not in expander.called[spec]:
                 message = f"the block `{edit.block}` is never called, so this edit has no effect"
                 expander.report.refuse(edit.block.position, message)
             elif edit.is_own and edit.is_deferred and not places[edit]:
-                position = edit.at.position if edit.at and edit in expander.aims.missed else edit.position
-                expander.report.refuse(position, "this edit reaches nothing", expander.aims.why_nothing(edit))
+                position = edit.at.position if edit.at and edit in expander.deferred.missed else edit.position
+                expander.report.refuse(position, "this edit reaches nothing", expander.deferred.why_nothing(edit))
             elif edit.is_own and spec in ended_early and not places[edit]:
                 expander.report.refuse(edit.position, "this edit reaches nothing", "`until` ends the network before it")
-    return tuple(EditReach(edit, count) for edit, count in places.items())
+    return tuple(EditCount(edit, count) for edit, count in places.items())
 
 
 def block_calls(root: Scope) -> dict[str | None, list[Scope]]:

@@ -1,4 +1,4 @@
-"""A graph as text, one node a line, for tests and debugging."""
+"""A graph as text, one node a line."""
 
 from archspec.graph.graph import Graph
 from archspec.ops.base import show_shape

@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from archspec.diagnostics import Diagnostic
-from archspec.graph.scope import Call, Scope
+from archspec.graph.scope import CallSite, Scope
 
 _MOST_CALLS = 6
 
 
-def in_context(diagnostic: Diagnostic, scope: Scope) -> Diagnostic:
+def with_call_trace(diagnostic: Diagnostic, scope: Scope) -> Diagnostic:
     """A mistake inside a standard block moves to the user's call, which is the part that they can change."""
     if diagnostic.path is not None:
         return diagnostic
@@ -26,5 +26,5 @@ def in_context(diagnostic: Diagnostic, scope: Scope) -> Diagnostic:
     return replace(diagnostic, position=position, path=path, notes=tuple(notes))
 
 
-def _called(call: Call) -> str:
+def _called(call: CallSite) -> str:
     return f"`{call.block}` is called at {call.position}"

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from archspec.diagnostics import Position, suggest
 from archspec.graph.scope import Scope
-from archspec.language.expand.frames import Activation, Frame
+from archspec.language.expand.frames import Frame, Invocation
 from archspec.language.expand.patterns import Step, evaluate_pattern, place_of, starts_with
 from archspec.language.spec.edits import INSERTS, no_fields, referenced_names, replacement
 from archspec.language.spec.names import name_layers
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from archspec.language.expand.expander import Expander
 
 
-class Aimed(NamedTuple):
+class MatchedEdit(NamedTuple):
     edit: Edit
     frame: Frame  # Where its layers and fields are evaluated.
 
@@ -39,16 +39,16 @@ class _EveryEdits:
                 self.written_by |= dict.fromkeys(positions, edit.number)
 
 
-class Aims:
+class DeferredEdits:
     def __init__(self, expander: Expander) -> None:
         self.expander = expander
         self.reached: dict[Edit, set[Scope]] = {}
         self.missed: dict[Edit, str] = {}  # For each edit, one place that only its `at` kept it from.
         self.keys: set[str] = set()  # The ops and blocks that have been called.
-        self.steps: dict[tuple[Edit, Activation], tuple[Step, ...]] = {}
+        self.steps: dict[tuple[Edit, Invocation], tuple[Step, ...]] = {}
         self.every: dict[Spec, _EveryEdits] = {}
 
-    def reaches(self, edit: Edit, parent: Scope, name: str, top: Activation) -> bool:
+    def reaches(self, edit: Edit, parent: Scope, name: str, top: Invocation) -> bool:
         """A layer in a `reuse` is edited as its first run was."""
         expander = self.expander
         if edit.at is None:
@@ -63,7 +63,7 @@ class Aims:
 
     def admits(self, layer: Layer, parent: Scope, frame: Frame) -> bool:
         """Whether a layer that was inserted with `at` is in one of its places."""
-        if not all(self.reaches(edit, parent, name, frame.activation.top) for edit, name in layer.only):
+        if not all(self.reaches(edit, parent, name, frame.invocation.top) for edit, name in layer.only):
             return False
         for edit, _ in layer.only:
             self.count(edit, parent)
@@ -78,7 +78,7 @@ class Aims:
         edits, layer = layer.edits, replace(layer, edits=())
         for edit in edits:
             self.expander.values.budget.spend(edit.position)
-            here = self.reaches(edit, scope.parent, scope.name, frame.activation.top)
+            here = self.reaches(edit, scope.parent, scope.name, frame.invocation.top)
             if layer.loop and (not here or edit.action == "change"):
                 layer = replace(layer, edits=(*layer.edits, edit))
             elif here:
@@ -106,10 +106,12 @@ class Aims:
         new = name_layers(edit.layers, report, old, referenced_names(old))
         return replace(layer, body=Construct("layers", (*old, *new) if edit.action == "after" else (*new, *old)))
 
-    def of_call(self, call: Call, key: str, is_op: bool, named_at: Position, scope: Scope, frame: Frame) -> list[Aimed]:
+    def of_call(
+        self, call: Call, key: str, is_op: bool, named_at: Position, scope: Scope, frame: Frame
+    ) -> list[MatchedEdit]:
         """The edits for one call, in order: an inner network's before those of the spec round it."""
         self.keys.add(key)
-        aimed = [Aimed(edit, frame) for edit in call.edits]
+        matched = [MatchedEdit(edit, frame) for edit in call.edits]
         context, first_run = self.expander.context, self.expander.first_run(scope)
         for top in context.networks:
             every = self.every.get(top.spec) or self.every.setdefault(top.spec, _EveryEdits(top.spec))
@@ -124,10 +126,10 @@ class Aims:
                     assert first_run.parent is not None and scope.parent is not None
                     if self.reaches(edit, first_run.parent, first_run.name, top):
                         place = home.frame().inside(scope.parent)
-                        aimed.append(Aimed(edit, place._replace(names=({}, home.names), hidden=frame.hidden)))
-        if len(aimed) > 1:
-            aimed.sort(key=lambda each: (-len(each.frame.activation.spec.enclosing), each.edit.number))
-        return aimed
+                        matched.append(MatchedEdit(edit, place._replace(names=({}, home.names), hidden=frame.hidden)))
+        if len(matched) > 1:
+            matched.sort(key=lambda each: (-len(each.frame.invocation.spec.enclosing), each.edit.number))
+        return matched
 
     def why_nothing(self, edit: Edit) -> str:
         if edit in self.missed:
