@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 _MOST_KEPT = 12
 _MOST_STRETCH = 1.3  # Beyond this, a gap on the page is better than a border round nothing.
-_MOST_GROWTH = 2.2  # Even to line up with its neighbours.
+_MOST_GROWTH = 3  # Even to line up with its neighbours.
 
 
 class Packing(NamedTuple):
@@ -89,10 +89,15 @@ def cells(packing: Packing, unbordered: int) -> list[Cell]:
     for row in rows.values():
         least = max(cell.least.height for cell in row)
         height = least if row[0].height > _MOST_STRETCH * least else row[0].height
-        for cell in row:
-            most_width, most_height = (_MOST_GROWTH * side for side in cell.least[:2])
-            bordered.append(cell._replace(width=min(cell.width, most_width), height=min(height, most_height)))
+        bordered += [
+            cell._replace(width=_cropped(cell.width, cell.least.width), height=_cropped(height, cell.least.height))
+            for cell in row
+        ]
     return [cell for cell in filled if cell.tile == unbordered] + sorted(bordered, key=lambda cell: cell.tile)
+
+
+def _cropped(room: float, least: float) -> float:
+    return room if room <= _MOST_GROWTH * least else least * _MOST_STRETCH
 
 
 def _share(packing: Packing, x: float, y: float, width: float, height: float) -> Iterator[Cell]:
