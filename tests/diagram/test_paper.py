@@ -6,11 +6,12 @@ import pytest
 
 import archspec
 from archspec.diagram import render
+from archspec.diagram.painting.options import options_for
 from archspec.diagram.style import ACCENT, PALETTE
 from archspec.diagram.view import make_view
 from tests.diagram.inspection import Sheet
 from tests.diagram.networks import graph_of
-from tests.diagram.truth import figure_of
+from tests.diagram.truth import check_routes, figure_of
 from tests.support import invoke
 
 FIGURES = ["attention_unet", "detector", "hrnet", "bifpn", "late_attention"]
@@ -77,7 +78,7 @@ def test_a_square_input_misleads_no_symbol(layers, shape):
 
 
 @pytest.mark.parametrize("width", [234, 480])
-@pytest.mark.parametrize("name", [*FIGURES, "unet", "inception_v1", "convnextv2_tiny"])
+@pytest.mark.parametrize("name", [*FIGURES, "unet", "inception_v1", "skip2net18", "convnextv2_tiny"])
 def test_a_figure_fits_its_column_with_text_of_7_points(name, width):
     sheet = Sheet(render(graph_of(name), width=width, bare=width < 300))
     assert (sheet.width, sheet.flaws()) == (width, [])
@@ -88,6 +89,16 @@ def test_a_figure_fits_its_column_with_text_of_7_points(name, width):
 @pytest.mark.parametrize(("name", "lane"), [("attention_unet", "4×4"), ("hrnet", "8×8"), ("bifpn", "8×8")])
 def test_lanes_survive_a_narrow_column(name, lane):
     assert lane in Sheet(render(graph_of(name), width="8.5cm", bare=True)).words
+
+
+@pytest.mark.parametrize("widest", [130, 290])
+@pytest.mark.parametrize("name", ["hrnet", "bifpn", "change", "skip2net18", "densenet40"])
+def test_the_wires_of_a_narrow_figure_can_be_followed(name, widest):
+    figure = figure_of(graph_of(name))
+    for chart in (figure.overview, *(panel.chart for panel in figure.panels)):
+        for plan, _ in options_for(chart, make_view(width=widest), widest, is_panel=True):
+            assert len(plan.routes) == sum(wire.style != "shared" for wire in chart.wires)
+            check_routes(plan)
 
 
 def test_a_width_that_is_too_small_names_one_that_works():

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 from archspec.diagram.content.chart import Chart
@@ -64,20 +65,22 @@ def _attempts(chart: Chart, view: View, widest: float, is_panel: bool) -> Iterat
         yield _column_options(Column(chart, view.across), is_panel)
         return
     charts = [_narrowed(chart, room) for room in _ROOMS]
-    in_file = charts if chart.lanes and len(chart.vertices) <= _MANY_BOXES else []
+    has_frames = any(vertex.inside for vertex in chart.vertices)
+    in_file = charts if len(chart.vertices) <= _MANY_BOXES and not has_frames else []
     if chart.lanes and is_panel:
         yield from ([option] for each in charts for option in lane_options(each, view))
     elif chart.lanes:
         yield _any_of(charts, lambda each: lane_options(each, view))
-    yield from ([Option(plan, 0)] for each in in_file if (plan := plan_lanes(each, "file")))
+    yield from ([Option(plan, 0)] for each in in_file if chart.lanes and (plan := plan_lanes(each, "file")))
     if view.across:
         columns = [Column(each, across=True) for each in charts]
         yield from ([Option(column.plan(), 0)] for column in columns)
         yield _rows(columns[1], widest)
     for some in (charts[:-1], charts[-1:]):  # The last is cramped, so it must be needed.
         yield _any_of(some, lambda each: _column_options(Column(each, across=False), is_panel))
-    yield from ([Option(plan, 0)] for each in in_file[1:] if (plan := plan_lanes(_in_one_lane(each), "file")))
-    yield from ([Option(Column(each, False, abreast=most).plan(), 0)] for each in charts[2:] for most in (3, 2, 1))
+    in_one_lane = ([Option(plan, 0)] for each in in_file[1:] if (plan := plan_lanes(_in_one_lane(each), "file")))
+    staggered = ([Option(Column(each, False, abreast=most).plan(), 0)] for each in charts[2:] for most in (3, 2, 1))
+    yield from chain(in_one_lane, staggered) if chart.lanes else chain(staggered, in_one_lane)
 
 
 def _any_of(charts: list[Chart], options: Callable[[Chart], list[Option]]) -> list[Option]:
@@ -87,7 +90,8 @@ def _any_of(charts: list[Chart], options: Callable[[Chart], list[Option]]) -> li
 
 def _in_one_lane(chart: Chart) -> Chart:
     vertices = [replace(vertex, lanes=range(1), lane_labels=vertex.labels) for vertex in chart.vertices]
-    return Chart(vertices, [wire._replace(lane=0, operand="") for wire in chart.wires], [""])
+    wires = (wire._replace(style="skip") if wire.style == "arc" else wire for wire in chart.wires)
+    return Chart(vertices, [wire._replace(lane=0, operand="") for wire in wires], [""])
 
 
 def _narrowed(chart: Chart, room: float) -> Chart:
