@@ -15,7 +15,7 @@ from tests.diagram.inspection import Area, Sheet
 def check_wiring(graph, chart):
     """No node is in two boxes, and one box leads to another just where the graph does."""
     boxes = [vertex.box for vertex in chart.vertices]
-    first = min(box.nodes.start for box in boxes if not box.is_end) if len(boxes) > 2 else len(graph.nodes)
+    first = min((box.nodes.start for box in boxes if not box.is_end), default=len(graph.nodes))
     exits = {index for index, box in enumerate(boxes) if box.output or (box.is_end and box.nodes.start >= first)}
     held = [(id, index) for index, box in enumerate(boxes) if index not in exits for id in box.nodes]
     holder = dict(held)
