@@ -128,7 +128,7 @@ def one_epoch(path):
 
 def memory(root):
     random = numpy.random.default_rng(0)
-    for count in (64, 8192, 16384):
+    for count in (64, 16384):
         with zipfile.ZipFile(path := root / f"{count}.npz", "w") as archive:
             with archive.open("y.npy", "w") as stream:
                 numpy.save(stream, numpy.arange(count) % 4)
