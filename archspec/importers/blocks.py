@@ -1,13 +1,15 @@
 """The standard blocks that stand for one traced op, since the model looks up in a table what they build from slices."""
 
-from archspec.ops.base import Op, Shape, Stored
+from typing import ClassVar
+
+from archspec.ops.base import Kind, Op, Shape, Stored
 
 
 class RelativeBias(Op):
     """Gives a value for each head, query and key."""
 
     key = "relative_bias"
-    kind = "formula"
+    kind: ClassVar[Kind] = "formula"
 
     heads: int
     window: tuple[int, int]

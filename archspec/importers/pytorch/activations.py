@@ -14,7 +14,7 @@ from archspec.ops.normalization import Scale
 
 def _each_value(builder: Builder, op: Op, input: View, **tensors: ModelTensor) -> View:
     view = builder.along(input, 1) if input.dims[:-1] == ((input.batch,),) else input
-    return view.holding(builder.add(op, view.step, **tensors))
+    return view.holding(builder.add(op, view.step, tensors=tensors))
 
 
 def _activation(key: str) -> Translation:

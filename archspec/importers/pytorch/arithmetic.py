@@ -111,7 +111,7 @@ def _step(builder: Builder, term: Term, steps: list[TracedOp], layout: Layout, o
                 start = start_value(own[name].source)
                 fields = {"by" if sign == "*" else "shift": int(sign == "*") if start is None else start}
                 op = Scale.model_validate(fields | {"learn": True, "shared": shape[0] < channels})
-                return builder.add(op, steps[0], **{"weight" if sign == "*" else "bias": own[name]})
+                return builder.add(op, steps[0], tensors={"weight" if sign == "*" else "bias": own[name]})
         case Apply("+" | "*" as sign, (Name("0"), Constant(value)) | (Constant(value), Name("0"))):
             op = Scale(by=value) if sign == "*" else Scale(shift=value)
         case Apply("-" | "/" as sign, (Name("0"), Constant(value))) if value:
@@ -124,7 +124,7 @@ def _step(builder: Builder, term: Term, steps: list[TracedOp], layout: Layout, o
             op = OPS["relu" if term.function == "maximum" else "relu6"]()
         case Apply(key, (Name("0"),)) if key in OPS:
             op = OPS[key]()
-    return builder.formula(term, steps, layout, **own) if op is None else builder.add(op, steps[0])
+    return builder.formula(term, steps, layout, own) if op is None else builder.add(op, steps[0])
 
 
 def start_value(parameter: Tensor) -> float | None:
@@ -257,7 +257,7 @@ def spread(builder: Builder, weight: Value, sizes: Sequence[Size], channels: int
     term = apply("+", terms.laid_out(weight, dims, own, axes), nothing)
     batch = Axis(Size.of(BATCH))
     batch = next((axis for axis in flat(dims) if axis.size == batch.size and axis not in axes), batch)
-    return View(builder.formula(term, [source], layout, **terms.tensors), batch, layout, dims)
+    return View(builder.formula(term, [source], layout, terms.tensors), batch, layout, dims)
 
 
 def _expanded_weight(builder: Builder, input: Value, *_: object, **__: object) -> View:

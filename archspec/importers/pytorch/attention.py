@@ -139,7 +139,7 @@ def _attention(builder: Builder, product: Product, scores: _Scores) -> View | No
         )
     layouts = [(heads + own, *rest) for own, rest in zip((width, width, own_width), positions, strict=True)]
     inputs = _in_thirds(builder, views, layouts) or list(map(builder.arrange, views, layouts))
-    step = builder.add(op, *inputs, **scores.bias[1] if scores.bias else {})
+    step = builder.add(op, *inputs, tensors=scores.bias[1] if scores.bias else None)
     result = View(step, query.batch, (heads + own_width, *positions[0]), dims)
     if set(query.stored[0]) != {*heads, *width}:
         return result

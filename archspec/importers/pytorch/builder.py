@@ -30,6 +30,7 @@ _MOST_COPIES = 16
 
 # Takes the builder, then a torch function's arguments with views in place of tensors that come from the input.
 Translation = Callable[..., View | list[View]]
+Tensors = dict[str, ModelTensor]
 
 
 @dataclass
@@ -42,18 +43,22 @@ class Builder:
     _rearranged: dict[Hashable, TracedOp] = field(default_factory=dict)
     _origins: dict[TracedOp, tuple[View, Layout]] = field(default_factory=dict)
 
-    def add(self, op: Op, *inputs: TracedOp, sizes: Sequence[Size] = (), **tensors: ModelTensor) -> TracedOp:
+    def add(self, op: Op, *inputs: TracedOp, sizes: Sequence[Size] = (), tensors: Tensors | None = None) -> TracedOp:
         """Without `sizes`, the op's own rule gives them."""
         sizes = sizes or sizes_of(
             op.infer(*(each.shape for each in inputs)), op.infer(*(each.second_shape for each in inputs))
         )
         first, second = tuple(size.first for size in sizes), tuple(size.second for size in sizes)
-        self.steps.append(TracedOp(op, inputs, first, self.calls, tensors, second))
+        self.steps.append(TracedOp(op, inputs, first, self.calls, tensors or {}, second))
         return self.steps[-1]
 
-    def formula(self, term: Term, inputs: Sequence[TracedOp], layout: Layout, **tensors: ModelTensor) -> TracedOp:
+    def formula(
+        self, term: Term, inputs: Sequence[TracedOp], layout: Layout, tensors: Tensors | None = None
+    ) -> TracedOp:
         """In `term` the inputs are named by their numbers. Neighbouring formulas are joined and finished later."""
-        return self.add(Formula.model_construct(result=term), *inputs, sizes=list(map(size_of, layout)), **tensors)
+        return self.add(
+            Formula.model_construct(result=term), *inputs, sizes=list(map(size_of, layout)), tensors=tensors
+        )
 
     def arrange(self, view: View, layout: Layout, for_layer: bool = False) -> TracedOp:
         """A step whose result has the view's values in this grouping."""

@@ -15,17 +15,17 @@ def _tuple(value: int | Sequence[int], count: int = 1) -> tuple[int, ...]:
 
 
 def _pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
-    blocks = input.unflatten(-3, (-1, upscale_factor, upscale_factor))
+    blocks: Tensor = input.unflatten(-3, (-1, upscale_factor, upscale_factor))
     return blocks.movedim((-4, -3), (-3, -1)).flatten(-2).flatten(-3, -2)
 
 
 def _pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
-    blocks = input.unflatten(-1, (-1, downscale_factor)).unflatten(-3, (-1, downscale_factor))
+    blocks: Tensor = input.unflatten(-1, (-1, downscale_factor)).unflatten(-3, (-1, downscale_factor))
     return blocks.movedim((-3, -1), (-4, -3)).flatten(-5, -3)
 
 
 def _channel_shuffle(input: Tensor, groups: int) -> Tensor:
-    return input.unflatten(1, (groups, -1)).transpose(1, 2).flatten(1, 2)
+    return torch.unflatten(input, 1, (groups, -1)).transpose(1, 2).flatten(1, 2)
 
 
 def _stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:

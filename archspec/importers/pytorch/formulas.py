@@ -111,7 +111,7 @@ def _leave_structure(terms: dict[TracedOp, Term], homes: Mapping[TracedOp, tuple
 def _rewritten(term: Term, change: Callable[[Term], Term]) -> Term:
     """With `change` applied to each term, after its arguments."""
     if term.arguments:
-        term = replace(term, arguments=tuple(_rewritten(each, change) for each in term.arguments))  # type: ignore[call-arg]
+        term = replace(term, arguments=tuple(_rewritten(each, change) for each in term.arguments))  # type: ignore[arg-type]
     return change(term)
 
 
@@ -153,7 +153,7 @@ def _with_lets(parts: Mapping[Term, Name], taken: set[str]) -> list[tuple[str, T
         written[key] = Name(lets[-1][0])
 
     def whole(term: Term) -> Term:
-        return _simplified(replace(term, arguments=tuple(written.get(each, each) for each in term.arguments)))  # type: ignore[call-arg]
+        return _simplified(replace(term, arguments=tuple(written.get(each, each) for each in term.arguments)))  # type: ignore[arg-type]
 
     for term, key in parts.items():
         for each in term.arguments if isinstance(term, Einsum) else ():

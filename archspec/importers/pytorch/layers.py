@@ -103,7 +103,7 @@ def _conv_transpose(
 
 def _on_channels(builder: Builder, op: Op, view: View, dim: int, tensors: dict[str, ModelTensor]) -> View:
     """Adds an op that treats each position alone. The view's step has the dimension `dim` as its channels."""
-    step = builder.add(op, view.step, **tensors)
+    step = builder.add(op, view.step, tensors=tensors)
     if step.shape[0] == view.step.shape[0]:
         return view.holding(step)
     dims = list(view.dims)
@@ -150,7 +150,11 @@ def _batch_norm(
         "num_batches_tracked": module.num_batches_tracked,
     }
     view = _on_channels(
-        builder, op, builder.along(input, 1), 1, {key: ModelTensor(own) for key, own in buffers.items()} | tensors
+        builder,
+        op,
+        builder.along(input, 1),
+        1,
+        {key: ModelTensor(own) for key, own in buffers.items() if own is not None} | tensors,
     )
     if module.momentum is None:
         view.step.refusal = "batch_norm with `momentum=None`"

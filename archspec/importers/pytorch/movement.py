@@ -15,6 +15,7 @@ from archspec.importers.pytorch.recording import COPIES, EXPANDS, RESHAPES, Torc
 from archspec.importers.pytorch.views import (
     ONE,
     ZERO,
+    Group,
     Layout,
     Size,
     View,
@@ -27,7 +28,7 @@ from archspec.importers.pytorch.views import (
     without,
 )
 from archspec.importers.pytorch.weights import WeightTerms, uniform_value
-from archspec.importers.trace import UnsupportedError
+from archspec.importers.trace import TracedOp, UnsupportedError
 from archspec.ops.formula import terms
 from archspec.ops.joins import Concat
 from archspec.ops.normalization import Scale
@@ -66,9 +67,10 @@ def permutation(call: TorchCall) -> list[int]:
 def _expand(builder: Builder, input: View, *_: object, **__: object) -> View:
     sizes = builder.outputs[0]
     dims = ((),) * (len(sizes) - len(input.dims)) + input.dims
-    batch = {} if input.batch in flat(dims) else {input.batch.size: (input.batch,)}  # For a weight that was spread.
+    # A weight that was spread may get its batch only now.
+    batch: dict[Size, Group] = {} if input.batch in flat(dims) else {input.batch.size: (input.batch,)}
     pairs = zip(dims, sizes, strict=True)
-    return replace(input, dims=tuple(group or batch.pop(size, None) or group_of(size) for group, size in pairs))
+    return replace(input, dims=tuple(group or batch.pop(size, ()) or group_of(size) for group, size in pairs))
 
 
 def _narrow(builder: Builder, view: View, dim: int, start: Size, stop: Size, stride: int = 1) -> View:
@@ -175,7 +177,7 @@ def _concat(builder: Builder, tensors: Sequence[View | Value | Tensor], dim: int
     def with_own(own: Any) -> Layout:
         return (*others[:place], own + others[place], *others[place + 1 :])
 
-    weights, operands, steps = WeightTerms(), list[terms.Term](), []
+    weights, operands, steps = WeightTerms(), list[terms.Term](), list[TracedOp]()
     for part in parts:
         if isinstance(part, Value):
             own = group_of(Size.of(part.shape[dim]))
@@ -191,7 +193,7 @@ def _concat(builder: Builder, tensors: Sequence[View | Value | Tensor], dim: int
     if place == 0 and not weights.tensors:
         step = builder.add(Concat(), *steps)
     else:
-        step = builder.formula(terms.Concat(tuple(operands), place), steps, with_own(joined), **weights.tensors)
+        step = builder.formula(terms.Concat(tuple(operands), place), steps, with_own(joined), weights.tensors)
     result = View(step, lead.batch, with_own(joined), (*lead.dims[:dim], joined, *lead.dims[dim + 1 :]))
     if len(views) == len(parts) == result.shape[dim]:
         builder.stacks[result, dim] = views

@@ -117,19 +117,16 @@ def _closest(
     item, place = ours.items[layer], {partners.get(source, -1) for source in ours.arithmetic[layer]}
     fed = {partners.get(reader, -1) if reader is not None else None for reader in ours.readers_of[layer]}
 
-    def unlikeness(candidate: tuple[int, str]) -> list[object]:
+    def unlikeness(candidate: tuple[int, str]) -> list[int]:
         other, own = theirs.items[candidate[0]], candidate[1]
         there = theirs.arithmetic[candidate[0]]
-        same = max(there) == max(place), there == place, other.uses[own] == item.uses[name]
-        same += theirs.readers_of[candidate[0]] == fed, own == name, other.tensors[own] == item.tensors[name]  # type: ignore[assignment]
+        same = [max(there) == max(place), there == place, other.uses[own] == item.uses[name]]
+        same += [theirs.readers_of[candidate[0]] == fed, own == name, other.tensors[own] == item.tensors[name]]
         return [*(not each for each in same), candidate[0], list(other.tensors).index(own)]
 
     size = math.prod(item.tensors[name])
-    return min(
-        (each for each in free if math.prod(theirs.items[each[0]].tensors[each[1]]) == size),
-        key=unlikeness,
-        default=None,
-    )  # type: ignore[arg-type]
+    fitting = (each for each in free if math.prod(theirs.items[each[0]].tensors[each[1]]) == size)
+    return min(fitting, key=unlikeness, default=None)
 
 
 def _fits(ours: _Item, theirs: _Item) -> bool:

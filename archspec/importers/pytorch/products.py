@@ -99,7 +99,7 @@ def einsum(builder: Builder, product: Product) -> View:
     result.sort(key=lambda word: word[0] is not next((axis for axis in channels if axis in kept), None))
     term = Einsum(tuple(patterns), tuple(names[word] for word in result), tuple(arguments))
     stored = tuple(result) or ((),)
-    return View(builder.formula(term, steps, stored, **weights.tensors), batch, stored, dims[-1])
+    return View(builder.formula(term, steps, stored, weights.tensors), batch, stored, dims[-1])
 
 
 def _words(groups: Sequence[Group], has: Sequence[set[Axis]], stored: Sequence[Layout]) -> list[Group]:

@@ -41,7 +41,7 @@ def _varies(*values: object) -> bool:
 
 def on_maps(builder: Builder, op: Op, input: View, **tensors: ModelTensor) -> View:
     """Adds an op that takes the model's tensor as it is."""
-    return View.of(builder.add(op, builder.exactly(input), **tensors))
+    return View.of(builder.add(op, builder.exactly(input), tensors=tensors))
 
 
 def slide(
@@ -65,7 +65,7 @@ def slide(
     op = kind.model_validate(fields | {name: short(value) for name, value in window.items()})
     source = builder.arrange(input, (input.dims[1], *folded, *input.dims[2:]), for_layer=True)
     op, source = _taking_in_pad(op, source, source.calls == builder.calls, fill)
-    view = View.of(builder.add(op, source, **tensors))
+    view = View.of(builder.add(op, source, tensors=tensors))
     channels, spatial = view.stored[0], view.stored[1 + len(folded) :]
     return replace(
         view, batch=input.batch, stored=(channels, *folded, *spatial), dims=(input.dims[0], channels, *spatial)
@@ -86,7 +86,8 @@ def _taking_in_pad(op: Sliding, source: TracedOp, own_pad: bool, fill: float) ->
     margins = pad.margins(before.shape)
     if pad.mode != "constant":
         if own_pad and isinstance(op, Conv) and not source.refusal and all(low == high >= 0 for low, high in margins):
-            return Conv(**fields | {"padding": short([low for low, _ in margins]), "padding_mode": pad.mode}), before
+            fields |= {"padding": short([low for low, _ in margins]), "padding_mode": pad.mode}
+            return Conv(**fields), before
     elif own_pad or fill:
         same = type(op)(**fields | {"padding": "same_tf" if own_pad else "same"})
         if tuple((window.before, window.after) for window in same.windows(before.shape)) == margins:

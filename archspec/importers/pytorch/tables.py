@@ -23,7 +23,7 @@ def bias_view(builder: Builder, value: Value, scores: View) -> View | None:
     """A relative position bias as a tensor of each sample, for scores that are more than plain attention's."""
     if (found := relative_bias(value)) is None:
         return None
-    view = View.of(builder.add(found[0], scores.step, **found[1]))
+    view = View.of(builder.add(found[0], scores.step, tensors=found[1]))
     return replace(view, dims=(*(view.stored[0] if size > 1 else () for size in value.shape[:-2]), *view.stored[1:]))
 
 

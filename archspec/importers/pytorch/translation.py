@@ -90,11 +90,8 @@ class _Translator:
         builder.outputs = [
             sizes_of(own.shape, other.shape) for own, other in zip(call.outputs, twin.outputs, strict=True)
         ]
-        lost = [
-            view
-            for value in call.inputs
-            if isinstance(view := self.views.get(value), TracedOp) and math.prod(value.shape)
-        ]
+        views = (self.views.get(value) for value in call.inputs if 0 not in value.shape)
+        lost = [view for view in views if isinstance(view, TracedOp)]
         made, reason = list[View](), call.refusal or (lost[0].refusal if lost else "")
         try:
             made = [] if reason else self._translate(call)
@@ -103,12 +100,8 @@ class _Translator:
         for place, (output, sizes) in enumerate(zip(call.outputs, builder.outputs, strict=True)):
             if place < len(made) and made[place].sizes == sizes:
                 self.views[output] = view = made[place]
-                if (
-                    call.name in LAYERS
-                    and not call.decomposed
-                    and math.prod(view.shape) == BATCH * math.prod(view.step.shape)
-                ):
-                    view.step.visible = True
+                whole = math.prod(view.shape) == BATCH * math.prod(view.step.shape)
+                view.step.visible |= call.name in LAYERS and not call.decomposed and whole
             else:
                 step = self._opaque(
                     reason or f"{call.name} {_FOLLOWS_SIZE * (place < len(made))}".strip(), call.inputs, sizes

@@ -63,7 +63,7 @@ def sizes_of(first: Shape, second: Shape) -> tuple[Size, ...]:
 
 
 def size_of(axes: Iterable[Axis]) -> Size:
-    return math.prod((axis.size for axis in axes), start=ONE)  # type: ignore[type-var, return-value]
+    return math.prod((axis.size for axis in axes), start=ONE)
 
 
 def group_of(size: Size) -> Group:

@@ -69,7 +69,8 @@ def _run(value: Value, known: dict[Value, Tensor]) -> Tensor:
         args, kwargs = replaced((call.args, call.kwargs), Value, lambda source: _run(source, known).clone())
         kwargs.pop("module", None)
         if call.name in COPIES | RESHAPES | EXPANDS:
-            return args[0].expand(value.shape) if call.name in EXPANDS else args[0].reshape(value.shape)
+            moved: Tensor = args[0]
+            return moved.expand(value.shape) if call.name in EXPANDS else moved.reshape(value.shape)
         try:
             result = call.function(*args, **kwargs)
         except (RuntimeError, NotImplementedError):  # It has a fixed operand without data, or of another type.

@@ -86,7 +86,7 @@ def _formula_fields(op: Formula) -> dict[str, Any]:
     def marked(term: Term) -> Term:
         if isinstance(term, Constant) and term.value > 0 and term.value not in (0.5, 1, 2):
             return Name(f"{{{numbers.setdefault(term.value, f'number.{len(numbers)}')}}}")
-        return replace(term, arguments=tuple(map(marked, term.arguments))) if term.arguments else term  # type: ignore[call-arg]
+        return replace(term, arguments=tuple(map(marked, term.arguments))) if term.arguments else term  # type: ignore[arg-type]
 
     fields |= {f"let.{name}": text(marked(term)) for name, term in op.let} | {"result": text(marked(op.result))}
     return fields | {name: value for value, name in numbers.items()}

@@ -88,7 +88,7 @@ def _looped(layers: list[Any], start: int, size: int, count: int, taken: set[str
     reads_back = any(path[-1] in _REFERENCES for path in lists)
     name = legal_name(("up" if reads_back else "down") if u_shaped else "stage", taken)
     taken.add(name)
-    names, moved = {}, {}
+    names, moved = dict[Path, str](), dict[str, str]()
     for path in sorted(set().union(*map(_names, levels)), key=str):
         own = [level.get(path) for level in levels]
         stem = re.sub(r"_?\d+", "", next(filter(None, own))) or "layer"
@@ -110,7 +110,7 @@ def _looped(layers: list[Any], start: int, size: int, count: int, taken: set[str
                 else path[-1]
             )
             variables[values] = legal_name(word, {*variables.values(), "classes"})
-    body = [
+    body: list[Any] = [
         {layer: {}} if isinstance(layer, str) and (at, "name") in names else layer for at, layer in enumerate(passes[0])
     ]
     for path, value in levels[0].items():
