@@ -7,6 +7,7 @@ import argparse
 import statistics
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import timm
@@ -42,6 +43,9 @@ def imported_text(source, size):
     hollow = source.startswith("torchvision") and not any(word in source for word in ("regnet", "swin", "maxvit"))
     with torch.device("meta" if hollow else "cpu"):
         library = library_model(source)
+        if source.startswith("torchvision:vit_") and size:  # They are built for one size.
+            size -= size % library.model.patch_size
+            library = replace(library, model=torchvision.models.get_model(library.name, image_size=size))
     for side in (size, size + size // 2) if size else ():
         with suppress(ArchspecError):  # Many models take only their own size, or resize their tables for any other.
             return import_module(library.model, (3, side, side), library.name, source).text

@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from archspec.importers.pytorch.formulas import weight_uses
 from archspec.importers.pytorch.modules import drop_chance
 from archspec.importers.pytorch.recording import replaced
-from archspec.importers.pytorch.running import borrowed, function_name, named_tensors
+from archspec.importers.pytorch.running import QUESTIONS, borrowed, function_name, in_float64, named_tensors
 from archspec.importers.trace import ModelTensor, Trace, TracedOp
 from archspec.ops.base import Stored
 from archspec.ops.formula import Formula
@@ -22,8 +22,6 @@ from archspec.verification import random_like, tolerance
 TOLERANCE = tolerance(torch.float64)
 
 Values = Callable[[Tensor], Tensor]  # The values to use in place of a tensor.
-
-_CASTS = {"to", "float", "type", "type_as", "half", "bfloat16"}
 
 
 class Fingerprint(NamedTuple):
@@ -79,18 +77,13 @@ class _Float64(TorchFunctionMode):
         self, func: Callable[..., Any], types: object, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         name = function_name(func)
-        if name in ("shape", "size", "dim", "ndim", "dtype", "numel"):
+        if name in QUESTIONS or name == "dtype":
             return func(*args, **kwargs or {})
         args, kwargs = replaced((args, kwargs or {}), Tensor, self._operand)
-        args, kwargs = replaced(
-            (args, kwargs), torch.dtype, lambda own: torch.float64 if own.is_floating_point else own
-        )
         if name == "rms_norm" and "eps" in kwargs and kwargs["eps"] is None:  # It would follow the type.
             kwargs["eps"] = torch.finfo(torch.float32).eps
         kwargs |= {"dropout_p": 0.0} if "dropout_p" in kwargs else {}
-        if name in _CASTS and args[0].is_floating_point():
-            return args[0]
-        result = args[0].clone() if "dropout" in name else replaced(func(*args, **kwargs), Tensor, _widened)
+        result = args[0].clone() if "dropout" in name else replaced(in_float64(func, args, kwargs), Tensor, Tensor.cpu)
         if self.seen is not None:
             for _, tensor in named_tensors(result):
                 if tensor.is_floating_point():
@@ -98,11 +91,7 @@ class _Float64(TorchFunctionMode):
         return result
 
     def _operand(self, tensor: Tensor) -> Tensor:
-        return _widened(self.values(tensor) if id(tensor) in self.stored else tensor)
-
-
-def _widened(tensor: Tensor) -> Tensor:
-    return tensor.to("cpu", torch.float64) if tensor.is_floating_point() else tensor.cpu()
+        return (self.values(tensor) if id(tensor) in self.stored else tensor).cpu()
 
 
 def random_values(trace: Trace, gain: float) -> Values:

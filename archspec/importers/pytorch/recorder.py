@@ -21,9 +21,11 @@ from archspec.importers.pytorch.recording import (
     spread_weights,
 )
 from archspec.importers.pytorch.running import (
+    QUESTIONS,
     borrowed,
     following,
     function_name,
+    in_float64,
     named_tensors,
     random_state,
     writes_in_place,
@@ -33,7 +35,6 @@ from archspec.ops.base import Op, Shape, show_shape
 
 _READS = {"bool", "item", "tolist", "numpy", "int", "index", "array", "equal", "allclose", "is_nonzero"}
 _FACTORIES = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full", "new_tensor"}
-_QUESTIONS = {"shape", "size", "dim", "ndim", "numel", "len"}
 _LOOKUPS = {"embedding", "embedding_bag", "one_hot"}
 
 
@@ -137,16 +138,16 @@ class _Recorder(TorchFunctionMode):
     ) -> Any:
         kwargs, name = kwargs or {}, function_name(func)
         tensors = [tensor for _, tensor in named_tensors((args, kwargs))]
-        if self.idle or not any(id(tensor) in self.values for tensor in tensors):
+        if self.idle or name in QUESTIONS:
             return func(*args, **kwargs)
-        if name in _QUESTIONS:
-            return func(*args, **kwargs)
+        if not any(id(tensor) in self.values for tensor in tensors):
+            return in_float64(func, args, kwargs)  # Numbers that the model works out get the digits of the check.
         if name == "device":  # So that the tables which a model makes beside its input have values.
             return torch.device("cpu")
         lends_form = name == "to" or name.endswith("_as")  # All but the first tensor lend only a shape or a type.
         if name in _FACTORIES or (lends_form and id(tensors[0]) not in self.values):
             args, kwargs = replaced((args, kwargs), Tensor, self._with_data)
-            return func(*args, **kwargs)
+            return in_float64(func, args, kwargs)
         if name in DECOMPOSITIONS:
             start = len(self.made)
             with self:

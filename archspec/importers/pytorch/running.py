@@ -13,7 +13,11 @@ import torch
 from torch import Tensor, nn
 
 from archspec.diagnostics import ArchspecError
+from archspec.importers.pytorch.recording import replaced
 from archspec.importers.trace import ModuleCall
+
+QUESTIONS = {"shape", "size", "dim", "ndim", "numel", "len"}
+_CASTS = {"to", "float", "type", "type_as", "half", "bfloat16"}
 
 
 def function_name(function: Callable[..., Any]) -> str:
@@ -39,6 +43,25 @@ def named_tensors(value: object, name: str = "") -> Iterator[tuple[str, Tensor]]
 def writes_in_place(function: Callable[..., Any]) -> bool:
     """Whether it changes its first argument, as `clamp_`, `*=` and an assignment to `.data` do."""
     return bool(re.fullmatch(r".*[^_]_|__(set|setitem|iadd|isub|imul|itruediv)__", getattr(function, "__name__", "")))
+
+
+def in_float64(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Calls a torch function, whatever types of float the model asks for."""
+    name = function_name(function)
+    if name in QUESTIONS or name == "dtype":
+        return function(*args, **kwargs)
+    kept = args[:1] if writes_in_place(function) else ()
+    args, kwargs = replaced((args[len(kept) :], kwargs), Tensor | torch.dtype, _widened)
+    if name in _CASTS and args[0].is_floating_point():
+        return args[0]
+    result = function(*kept, *args, **kwargs)
+    return result if kept else replaced(result, Tensor, _widened)
+
+
+def _widened(value: Tensor | torch.dtype) -> Tensor | torch.dtype:
+    if isinstance(value, Tensor):
+        return value.double() if value.is_floating_point() else value
+    return torch.float64 if value.is_floating_point else value
 
 
 def random_state() -> object:
