@@ -13,6 +13,8 @@ Result = Tensor | dict[str, Tensor]
 Runner = Callable[..., Result]
 CPU = torch.device("cpu")
 
+_CHUNK = 2**16  # Values compared at a time, so that a large result is not copied several times over.
+
 
 @dataclass(frozen=True)
 class Agreement:
@@ -53,12 +55,14 @@ def relative_error(actual: Result, expected: Result) -> float:
         return max(relative_error(actual[name], expected[name]) for name in expected)
     if isinstance(actual, dict) or actual.shape != expected.shape:
         return math.inf
-    actual, expected = actual.detach().cpu().double(), expected.detach().cpu().double()
-    differs = (actual != expected) & ~(actual.isnan() & expected.isnan())
-    if not differs.any():
-        return 0.0
-    error = float((actual - expected)[differs].abs().max() / expected.nan_to_num(0, 0, 0).abs().max())
-    return math.inf if math.isnan(error) else error
+    error = largest = 0.0
+    for parts in zip(*(x.detach().cpu().flatten().split(_CHUNK) for x in (actual, expected)), strict=True):
+        given, wanted = (part.double() for part in parts)
+        gaps = (given - wanted).abs_().masked_fill_((given == wanted) | (given.isnan() & wanted.isnan()), 0)
+        if len(gaps):
+            error = max(error, float(gaps.nan_to_num_(math.inf, math.inf).max()))
+            largest = max(largest, float(wanted.nan_to_num(0, 0, 0).abs_().max()))
+    return error / largest if largest else error and math.inf
 
 
 def tolerance(dtype: torch.dtype, device: torch.device = CPU) -> float:

@@ -12,6 +12,7 @@ from tests.exporters.families import FAMILIES, every_op
 from tests.exporters.tangles import tangles
 from tests.exporters.twins import assert_clean, assert_twin
 
+VARIED = ["googlenet", "hrnet_w18_small", "mobilevit_xxs", "skip2net18", "unet_resnet18", "vit_tiny"]
 HOSTILE = [
     '"""\nraise SystemExit\n"""',
     "'''; raise SystemExit; '''",
@@ -56,8 +57,9 @@ def test_tangled_specs(tmp_path, seeds, most_nodes):
     assert_clean(tmp_path)
 
 
-def test_every_bundled_spec_is_short_and_passes_ruff(tmp_path):
-    for name in bundled_specs():
+@pytest.mark.parametrize("names", [VARIED, pytest.param(bundled_specs(), marks=pytest.mark.slow)], ids=["some", "all"])
+def test_bundled_specs_are_short_and_pass_ruff(tmp_path, names):
+    for name in names:
         text = source(name)
         assert len(text.splitlines()) < 500, name
         (tmp_path / f"{name}.py").write_text(text, encoding="utf-8")
