@@ -260,6 +260,15 @@ class ImportedNetwork(Network):
     def _fill(self, model: torch.nn.Module) -> None:
         model.load_state_dict(self.imported.state)
 
+    def export(self, path: File, model: torch.fx.GraphModule | None = None, *, force: bool = False) -> Export:
+        """With the model's own weights go its preprocessing and class names, if it came with any."""
+        from archspec.exporters import export
+
+        if model is not None:
+            return super().export(path, model, force=force)
+        use: dict[str, Any] = {key: getattr(self.imported, key) for key in ("preprocessing", "classes", "task")}
+        return export(self.graph, self.compile("cpu"), Path(path), spec=self.text(), force=force, **use)
+
     def save(
         self,
         path: File,

@@ -70,7 +70,9 @@ def command(
             tuned = f"gives the plain module's outputs {trial.tuned}"
             _show("tuned", tuned if trial.is_tuned else "no: the network magnifies rounding, so it runs as it is")
             _show("latency", f"{trial.latency} for a batch of {batch}")
-        written = opened.export(path, force) if opened else network.export(path, model, force=force)
+        written = (
+            opened.export(path, force) if opened else network.export(path, None if weights else model, force=force)
+        )
         _show("wrote", str(written))
 
     if (path.suffix.lower() == ".py") == (weights is not None):

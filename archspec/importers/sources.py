@@ -75,7 +75,7 @@ def _origin(source: str) -> str:
 
 def refuse_other_work(path: Path, source: str) -> None:
     """Refuses at once a file that an import of `source` could not replace, since it would not come out the same."""
-    if path.is_file():
+    if path.is_file() and not source.lower().endswith(".onnx"):  # Our own export gives a spec that names no source.
         with path.open("rb") as stream:
             if f"Imported from {_origin(source)}.".encode() not in stream.read(_HEADER):
                 check_replaceable(path)

@@ -62,7 +62,7 @@ def stochastic_pool(w: Writer, op: StochasticPool, x: str) -> str:
     """The expected draw is the sum of a window's squares over its sum."""
     values = w("Relu", x)
     squares, total = (_average(w, op, one, True) for one in (w("Mul", values, values), values))
-    return w("Div", squares, w("Where", w("Equal", total, 0.0), 1.0, total))
+    return w("Div", squares, w("Max", total, 1e-30))  # Below that, the squares are zero.
 
 
 def _average(w: Writer, op: Pool, x: str, counts_padding: bool) -> str:

@@ -23,6 +23,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "HardSwish": functional.hardswish,
     "TorchHardSigmoid": functional.hardsigmoid,
 }
+_PROBE = [*(step / 4 for step in range(-36, 37)), -1e5, -30, 30, 1e5]  # The last show a far clip.
 _LONGEST_ACTIVATION = 10  # Nodes.
 
 # A pattern is an op with a pattern for each input, or a word that stands for one tensor throughout.
@@ -40,9 +41,9 @@ _LINEAR = ("Add", ("MatMul", "x", "weight"), "bias")
 _CONVOLUTIONS = [("Add", (op, "x", "weight"), "bias") for op in ("Conv", "ConvTranspose")]
 # What our own export does along each axis where ONNX has no op that reads torch's positions.
 _RESAMPLINGS = {
-    "adaptive_max_pool": ("ReduceMax", ("Gather", "x", ("Min", ("Add", "first", ("Range",))))),
-    "adaptive_avg_pool": ("ReduceSum", ("Mul", ("Gather", "x", ("Min", ("Add", "first", ("Range",)))), "shares")),
-    "nearest": ("Gather", "x", ("Cast", ("Min", ("Mul", "places")))),
+    "adaptive_max_pool": ("ReduceMax", ("Gather", "x", "places")),
+    "adaptive_avg_pool": ("ReduceSum", ("Mul", ("Gather", "x", "places"), "shares")),
+    "nearest": ("Gather", "x", "places"),
 }
 
 
@@ -81,7 +82,7 @@ class _Fuser:
         self.model, self.constants = model, model.constants
         self.makers = {name: node for node in model.nodes for name in node.outputs}
         self.reads = Counter([*model.outputs, *(name for node in model.nodes for name in node.inputs)])
-        self.probe = torch.linspace(-9, 9, 73, dtype=torch.float64, device="cpu")
+        self.probe = torch.tensor(_PROBE, dtype=torch.float64, device="cpu")
         # For a tensor that is a function of each value of an earlier one, that function's values on the probe.
         self.curves: dict[str, dict[str, tuple[Tensor, int]]] = {}
 
@@ -143,11 +144,22 @@ class _Fuser:
         for by, pattern in _RESAMPLINGS.items():
             name, tables, axes = node.outputs[0], list[str](), list[int]()
             while axes[:1] != [2] and (found := next(self._matches(name, pattern, {}), None)):
-                gather = found["Gather"]
-                name, tables, axes = found["x"], [gather.inputs[1], *tables], [gather.attributes.get("axis"), *axes]
-            if axes and axes == list(range(2, 2 + len(axes))):
+                axes.insert(0, found["Gather"].attributes.get("axis"))
+                name, tables = found["x"], [found["places"], *tables]
+            if axes == list(range(2, 2 + len(axes))) and any(self._is_table(table, by) for table in tables):
                 return Node("Resample", [name, *tables], node.outputs, {"by": by}, node.proto, node.modules)
         return None
+
+    def _is_table(self, name: str, by: str) -> bool:
+        """Whether a `Gather`'s indexes say more than a slice does."""
+        if name not in self.constants:
+            return name in self.makers and self.makers[name].op == ("Cast" if by == "nearest" else "Min")
+        if by != "nearest" or self.constants[name].ndim != 1:
+            return by != "nearest" and self.constants[name].ndim == 2
+        steps = set(numpy.diff(self.constants[name]).tolist())
+        return not self.constants[name][:1].any() and (
+            steps == {0} or (len(steps) == 2 and max(steps) - min(steps) == 1)
+        )
 
     def padded(self, node: Node) -> Node:
         """A convolution takes in the zeros before it, as Keras and TensorFlow write them."""

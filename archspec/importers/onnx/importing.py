@@ -10,9 +10,11 @@ import numpy
 import torch
 from pydantic import TypeAdapter, ValidationError
 
+from archspec.backend.module import build_module
 from archspec.data.images import Preprocessing
 from archspec.diagnostics import ArchspecError, SpecError, argument
 from archspec.exporters.onnx import onnx_model
+from archspec.graph.graph import Graph
 from archspec.importers.importing import Imported, checked_spec, complete_trace
 from archspec.importers.onnx.checking import NodeCheck, SpecCheck
 from archspec.importers.onnx.fusing import fused
@@ -27,6 +29,7 @@ from archspec.ops.base import Shape, show_shape
 from archspec.tasks.record import TaskRecord
 from archspec.verification import small
 
+_MOST_VALUES = 2**30  # In all layers together. The check holds them at once.
 _USE: dict[str, Any] = {"preprocessing": Preprocessing, "classes": list[str], "task": TaskRecord}
 
 
@@ -37,7 +40,7 @@ def import_onnx(path: Path, input: Shapes = None) -> Imported:
     """
     with _importing(path):
         model = read_model(path)
-        imported = _as_exported(model, input) or _from_nodes(model, input, path)
+        imported = _as_exported(model, input) or _from_nodes(model, input or _stored_shapes(model), path)
         return _with_use(imported, model.metadata) if "spec" in model.metadata else imported
 
 
@@ -47,7 +50,7 @@ def outline_onnx(path: Path, input: Shapes = None) -> Expansion:
         model = read_model(path)
         if exported := _as_exported(model, input):
             return exported.expansion
-        layout = find_layout(model, input)
+        layout = find_layout(model, input or _stored_shapes(model))
         source = OnnxModule(fused(model), layout)
         with _naming_nodes(source):
             trace = complete_trace(source, layout.shapes)
@@ -80,6 +83,10 @@ def _naming_nodes(source: OnnxModule) -> Iterator[None]:
 def _from_nodes(model: Model, input: Shapes, path: Path) -> Imported:
     layout = find_layout(model, input)
     source = OnnxModule(fused(model), layout)
+    if source.values > _MOST_VALUES:
+        advice = f"; give a smaller {argument('input')}" * layout.is_dynamic
+        shapes = _shown(list(layout.shapes.values()))
+        raise ArchspecError(f"a sample of {shapes} makes over {_MOST_VALUES:,} values, too many to check{advice}")
     nodes = NodeCheck(model, source)
     nodes.at_own_size()
     other, frozen = nodes.at_another_size()
@@ -118,28 +125,43 @@ def _notes(layout: Layout, input: Shapes) -> list[str]:
     return notes
 
 
+def _stored_shapes(model: Model) -> dict[str, Shape] | None:
+    """The sizes that our own export was made for."""
+    with suppress(ArchspecError, KeyError):
+        shapes = {node.path: node.shape for node in load_text(model.metadata["spec"]).graph.inputs}
+        return {port.name: shapes[port.name] for port in model.inputs}
+    return None
+
+
 def _as_exported(model: Model, input: Shapes) -> Imported | None:
-    """The spec that our own export holds, if the file has all its weights and nobody has edited it."""
+    """The spec that our own export holds, if nobody has edited the file and it has the weights as they are stored."""
     with suppress(ArchspecError, KeyError, RuntimeError):
         expansion = load_text(model.metadata["spec"])
-        graph, state = expansion.graph, {}
-        for node in (node for node in graph.nodes if node.shares is None):
-            for name, stored in graph.stored(node).items():
-                key = f"{node.path}.{name}"
-                state[key] = torch.tensor(0 if stored.role == "counter" else model.constants[key]).view(stored.shape)
-        if not _are_alike(model, parsed(onnx_model(graph, state)), set(state)):
+        graph, state = expansion.graph, _stored_state(model, expansion.graph)
+        if len(graph.inputs) > len(model.inputs) or not _are_alike(model, parsed(onnx_model(graph, state)), set(state)):
             return None
         # It is ours, so its channels are first whatever its first layers do.
         layout = find_layout(model, input or {node.path: node.shape for node in graph.inputs}, channels_first=True)
         if input:
             shapes = dict(zip((node.path for node in graph.inputs), layout.shapes.values(), strict=True))
             expansion = load_text(model.metadata["spec"], input=shapes)
-        agreement = SpecCheck(model, layout, expansion.graph, state).at(
-            [x.shape for x in small(expansion.graph).inputs]
-        )
+        trial = small(expansion.graph)
+        agreement = SpecCheck(model, layout, expansion.graph, state).at([node.shape for node in trial.inputs])
         if agreement.holds:
-            return Imported(expansion.text(), expansion, state, agreement.error)
+            notes = ("the file has no training-only heads, so theirs are fresh weights",) * bool(graph.training_only)
+            return Imported(expansion.text(), expansion, state, agreement.error, notes)
     return None
+
+
+def _stored_state(model: Model, graph: Graph) -> dict[str, torch.Tensor]:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)  # So that a second import gives the same file.
+        state = build_module(graph, "cpu").state_dict() if graph.training_only else {}
+    for node in (node for node in graph.nodes if node.shares is None):
+        for name, stored in graph.stored(node).items():
+            if (key := f"{node.path}.{name}") in model.constants or node.id not in graph.training_only:
+                state[key] = torch.tensor(0 if stored.role == "counter" else model.constants[key]).view(stored.shape)
+    return state
 
 
 def _are_alike(first: Model, second: Model, weights: set[str]) -> bool:

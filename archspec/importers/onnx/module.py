@@ -62,6 +62,7 @@ class OnnxModule(nn.Module):
         with _KnownShapes():
             for node in nodes:
                 run.get(node.outputs[0])
+        self.values = sum(run.get(node.outputs[0]).numel() for node in nodes) // BATCH  # That one sample makes.
         self.items = self._nest(nodes, scopes)
 
     def forward(self, *inputs: Tensor) -> Tensor | dict[str, Tensor]:

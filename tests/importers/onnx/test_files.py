@@ -213,6 +213,7 @@ def test_damage_anywhere_gives_an_error_or_the_files_function(path):
         ("float[N, 3, 8, 8]", "y = Softmax<axis=0>(x)", "the Softmax node `y` .*samples"),
         ("float[N, 3, 8, 8]", "m = ReduceMean<axes=[0]>(x) y = Sub(x, m)", "the ReduceMean node `m` .*samples"),
         ("float[N, C, H, W]", "y = Relu(x)", "takes samples of anyxanyxany; give one with `input=`"),
+        ("float[N, 3, 20000, 20000]", "y = Conv(x, w)", "too many to check"),
         ("int64[N, 8]", "y = Gather(w, x)", "`x` holds int64 values"),
         (
             "float[N, 3, 8, 8]",

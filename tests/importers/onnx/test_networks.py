@@ -15,6 +15,7 @@ from archspec.weights import open_weights
 from tests.benchmarks.onnx_sweep import LIGHT
 from tests.exporters.families import FAMILIES, family
 from tests.importers.onnx.files import assert_imports, by_torch, ops, runtime, spec_output
+from tests.support import invoke
 
 OPEN = {"dynamic_axes": {"x": {0: "batch", 2: "height", 3: "width"}}}
 NINE = sorted(path.stem for path in LIGHT.glob("*.onnx"))
@@ -77,9 +78,10 @@ def test_our_own_export_without_its_metadata(tmp_path, name):
     "layers", ["adaptive_avg_pool: [3, 2]", "adaptive_max_pool: 4", "max_pool: 3, upsample: {like: input}"]
 )
 def test_our_own_resampling_is_one_layer_again(tmp_path, layers):
-    network = archspec.loads(f"input: [2, 9, 10]\nlayers: [{layers}]")
-    onnx.save(onnx_model(network.graph, {}), tmp_path / "a.onnx")
-    assert ops(assert_imports(tmp_path / "a.onnx", (2, 9, 10), sizes=[(14, 23)])) == ops(network)
+    network = archspec.loads(f"input: [2, 9, 14]\nlayers: [{layers}]")
+    for sizes in ([(14, 23)], []):
+        onnx.save(onnx_model(network.graph, {}, dynamic=bool(sizes)), tmp_path / "a.onnx")
+        assert ops(assert_imports(tmp_path / "a.onnx", (2, 9, 14), sizes)) == ops(network)
 
 
 def test_our_own_export_gives_its_spec_and_its_use_back(tmp_path):
@@ -90,9 +92,20 @@ def test_our_own_export_gives_its_spec_and_its_use_back(tmp_path):
     again = archspec.import_model(tmp_path / "a.onnx")
     assert again.text() == network.text()
     torch.testing.assert_close(again.state_dict(), model.state_dict(), rtol=0, atol=0)
-    again.save(tmp_path / "a.yaml", tmp_path / "a.safetensors")
+    again.export(tmp_path / "b.onnx")
+    for _ in range(2):  # The same content may replace a file.
+        done = invoke("import", tmp_path / "b.onnx", "-o", tmp_path / "a.yaml", "--weights", tmp_path / "a.safetensors")
+        assert (done.returncode, done.stderr) == (0, "")
     assert {key: getattr(open_weights(tmp_path / "a.safetensors"), key) for key in use} == use
     assert archspec.load(tmp_path / "a.onnx", input=[1, 24, 16]).analyze().outputs == {"out": (2, 24, 16)}
+
+
+def test_training_only_heads_come_back_with_a_note(tmp_path):
+    network, model = family("heads")
+    network.export(tmp_path / "a.onnx", model)
+    again, x = archspec.import_model(tmp_path / "a.onnx"), torch.randn(2, 3, 8, 8)
+    assert again.text() == network.text() and "fresh weights" in again.notes[0]
+    torch.testing.assert_close(again.compile("cpu").eval()(x), model(x))
 
 
 def test_our_own_export_that_was_edited_is_read_from_its_nodes(tmp_path):

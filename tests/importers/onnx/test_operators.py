@@ -116,6 +116,7 @@ def test_every_operator_has_a_form():
     ("nodes", "expected"),
     [
         ("s = Sigmoid(x) y = Mul(x, s)", ["silu"]),
+        (f'{floats(a=50.0)} s = Sigmoid(x) m = Mul(x, s) y = Clip(m, "", a)', ["formula"]),
         ("s = Softplus(x) t = Tanh(s) y = Mul(t, x)", ["mish"]),
         (f"{floats(a=0.0, b=3.0, c=6.0)} d = Add(x, b) e = Clip(d, a, c) f = Mul(x, e) y = Div(f, c)", ["hardswish"]),
         ("c = Conv(x, kernel) y = Add(c, column)", ["conv"]),
