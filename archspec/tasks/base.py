@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -93,7 +94,8 @@ class Task(ABC):
     def read(self, outputs: Outputs, index: int = 0) -> Tensor:
         """One output's scores in float32."""
         tensor = outputs if isinstance(outputs, Tensor) else outputs[self.sources[index].name]
-        scores, kind = (tensor if self.dense else tensor.flatten(1)).float(), self.kinds[index]
+        kind, tensor = self.kinds[index], tensor if self.dense else tensor.flatten(1)
+        scores = tensor.to(torch.float32, memory_format=torch.contiguous_format)  # As the losses want them.
         if self.reads_logits and kind in ("softmax", "sigmoid") and not self.network.output_activation(index):
             # Probabilities that were pooled or resized have no logits in the network.
             return scores.clamp_min(1e-30).log() if kind == "softmax" else scores.logit(1e-7)

@@ -1,22 +1,24 @@
-"""Three tasks on real data, each trained by `net.train` and by a plain PyTorch loop with the same recipe.
+"""Four tasks on real data, each trained by `net.train` and by a plain PyTorch loop with the same recipe.
 
     python -m tests.benchmarks.training_tasks [FASHION_MNIST_FOLDER] [--tasks ...] [--seeds 1] [--device cuda]
 
-The plain loop has a hand-written model in float32, and keeps its best epoch too. scikit-learn and scikit-image score
+The plain loop has a hand-written model, or torchvision's, in float32, and keeps its best epoch too. scikit-learn and scikit-image score
 both sides, ours by what `predict` gives.
 """
 
 import argparse
 import copy
+import functools
 import gzip
 import statistics
+import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy
 import skimage
 import torch
+import torchvision
 from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio
 from sklearn import metrics
@@ -44,9 +46,10 @@ def garments(folder, split):
 
 
 def scenes(folder, split, count, side=48):
-    """Two garments on noise. The mask has 0 for the ground, then tops, trousers, shoes and bags."""
+    """Two garments on noise. The mask has 0 for the ground, then T-shirts, trousers, sneakers and bags."""
     (images, labels), generator = garments(folder, split), numpy.random.default_rng(SPLITS.index(split))
-    kinds = numpy.array([1, 2, 1, 1, 1, 3, 1, 3, 4, 3], numpy.uint8)[labels]
+    kinds = numpy.array([1, 2, 0, 0, 0, 0, 0, 3, 4, 0], numpy.uint8)[labels]
+    images, kinds = images[kinds > 0], kinds[kinds > 0]
     x, y = generator.integers(0, 60, (count, side, side), numpy.uint8), numpy.zeros((count, side, side), numpy.uint8)
     for index in range(2 * count):
         top, left = generator.integers(0, side - 27, 2)
@@ -112,12 +115,35 @@ def psnr(truth, pictures):
     return numpy.mean([peak_signal_noise_ratio(*pair, data_range=1) for pair in pairs])
 
 
+def classification(folder):
+    """Wide enough for bfloat16, or for the generated kernels in float32."""
+
+    def model():
+        net = torchvision.models.resnet18(num_classes=10)
+        net.conv1, net.layer3, net.layer4 = nn.Conv2d(1, 64, 7, 2, 3, bias=False), nn.Identity(), nn.Identity()
+        net.fc = nn.Linear(128, 10)
+        return net
+
+    splits = (garments(folder, split) for split in SPLITS)
+    return {
+        "net": archspec.load("resnet18", {"depths": [2, 2, 0, 0]}, [1, 28, 28]),
+        "model": model,
+        "data": [
+            (x[:count, None].copy(), y[:count].copy()) for (x, y), count in zip(splits, (6400, 500, 5000), strict=True)
+        ],
+        "recipe": {"epochs": 3, "batch_size": 64, "learning_rate": 0.002},
+        "loss": lambda output, labels: functional.cross_entropy(output, labels.long()),
+        "read": (lambda output: output.argmax(1), lambda result: result["classes"][0]["index"]),
+        "metric": ("top-1, %", lambda truth, labels: 100 * metrics.accuracy_score(truth, labels)),
+    }
+
+
 def segmentation(folder):
     return {
         "net": archspec.load("unet", {"width": 8, "depth": 3}, [1, 48, 48]),
         "model": UNet,
-        "data": [scenes(folder, split, count) for split, count in zip(SPLITS, (1200, 100, 300), strict=True)],
-        "recipe": {"epochs": 6, "batch_size": 16, "learning_rate": 0.01},
+        "data": [scenes(folder, split, count) for split, count in zip(SPLITS, (1000, 100, 300), strict=True)],
+        "recipe": {"epochs": 6, "batch_size": 8, "learning_rate": 0.005},
         "loss": lambda output, masks: functional.cross_entropy(output, masks.long()),
         "read": (lambda output: output.argmax(1), lambda result: result["mask"]),
         "metric": (
@@ -185,16 +211,16 @@ def plain(case, seed, device):
         return case["read"][0](min(kept, key=lambda pair: pair[0])[1](x_test)).cpu().numpy()
 
 
-def ours(case, seed, device):
+def ours(case, seed, device, **more):
     with tempfile.TemporaryDirectory() as folder:
         (x, y), (x_val, y_val), (x_test, _) = case["data"]
         numpy.savez(data := Path(folder, "data.npz"), x_train=x, y_train=y, x_val=x_val, y_val=y_val)
-        model = case["net"].train(data, Path(folder, "run"), seed=seed, device=device, **case["recipe"])
+        model = case["net"].train(data, Path(folder, "run"), seed=seed, device=device, **case["recipe"], **more)
         return numpy.array(list(map(case["read"][1], model.predict(x_test))))
 
 
 def main():
-    cases = {case.__name__: case for case in (segmentation, regression, restoration)}
+    cases = {case.__name__: case for case in (classification, segmentation, regression, restoration)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", nargs="?", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
     parser.add_argument("--tasks", nargs="+", choices=cases, default=list(cases))
@@ -205,11 +231,13 @@ def main():
         case = cases[name](options.folder)
         title, metric = case["metric"]
         row = {"task": name, "network": case["net"].name, "metric": title}
-        for side, train in {"plain loop": plain, "archspec": ours}.items():
-            start = time.perf_counter()
+        sides = {"plain loop": plain, "archspec": ours}
+        if name == "classification":
+            sides["archspec, float32"] = functools.partial(ours, mixed_precision=False)
+        for side, train in sides.items():
             scores = [metric(case["data"][-1][1], train(case, seed, options.device)) for seed in range(options.seeds)]
             row[side] = f"{statistics.mean(scores):.2f}" + (f" ± {statistics.stdev(scores):.2f}" if scores[1:] else "")
-            row[f"{side}, s"] = round((time.perf_counter() - start) / options.seeds)
+            print(name, side, *(f"{score:.2f}" for score in scores), file=sys.stderr)
         rows.append(row | {"bicubic": case.get("bicubic")})
     print(markdown_table(rows))
 

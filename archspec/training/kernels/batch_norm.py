@@ -27,8 +27,9 @@ _AHEAD = 2048  # Bytes that are prefetched.
 
 
 def repays(x: Tensor) -> bool:
-    laid_out = x.is_contiguous(memory_format=torch.channels_last) and x.shape[1] >= host().lanes // 2
-    return readable(x) and laid_out and x.numel() >= max(_LEAST_VALUES, 2 * x.shape[1])
+    laid_out = x.is_contiguous(memory_format=torch.channels_last) and x.shape[1] > 1
+    rows = x.numel() // x.shape[1]  # torch takes as long for a narrow row as for one of about 64 values.
+    return readable(x) and laid_out and rows > 1 and rows * max(64, x.shape[1]) >= _LEAST_VALUES
 
 
 def normalize(layer: nn.BatchNorm2d, x: Tensor, ceiling: float | None) -> Tensor:
