@@ -53,6 +53,7 @@ def open_model(
     """Open a run folder or a weights file, or a spec with its `weights`. Of a run it takes the best, or the `last`."""
     if weights is None and partial:
         raise ArchspecError(f"{argument('partial', True)} needs {argument('weights')}")
+    source = source if isinstance(source, Network) else os.path.expanduser(source)  # noqa: PTH111 (it keeps `./`)
     is_file = names_weights(source) and not os.path.isdir(str(source))  # noqa: PTH112
     path, run = find_weights(str(source), "last" if last else "best") if names_weights(source) else (None, None)
     network = None if is_file else Variant(source, params or {}, input, patches).load()
@@ -163,7 +164,7 @@ class Model:
         if top is not None and (top < 1 or task.dense or not task.reads_logits):
             raise ArchspecError(f"{argument('top')} is a count of at least 1, for classification and multilabel")
         items = find_inputs(inputs, task.network)
-        folder = None if out is None else OutputFolder(Path(out), task, items, force)
+        folder = None if out is None else OutputFolder(Path(out).expanduser(), task, items, force)
         for index, result in enumerate(predict(module, task, preprocessing, items, top, self.device)):
             if folder and not isinstance(result, ArchspecError):
                 result["files"] = folder.write(index, result)

@@ -40,7 +40,7 @@ def train(
     processes, reporter = _join(device, verbose)
     with torch.random.fork_rng(devices=[]):  # The caller's random numbers go on as if nothing had happened.
         trainer.train(request, processes, reporter)
-    run = processes.on_leader(lambda: open_run(out))
+    run = processes.on_leader(lambda: open_run(request.out))
     file = processes.on_leader(lambda: open_weights(run.weights_path()))
     return fill_model(loads(file.spec), file, run, processes.device)
 
@@ -62,11 +62,13 @@ def make_request(
 ) -> Request:
     """`validation` is data, or the share to hold out. `loss` may be a function of the output and the target."""
     overrides, loss = full_names(recipe), None
-    if callable(overrides.get("loss")):
-        loss, overrides["loss"] = overrides["loss"], "custom"
+    if isinstance(kind := overrides.get("loss"), type):
+        raise ArchspecError(f"{argument('loss')} is a class; pass an instance, such as `{kind.__name__}()`")
+    if callable(kind):
+        loss, overrides["loss"] = kind, "custom"
     if isinstance(validation, Real):
         validation, overrides["validation"] = None, float(validation)
-    if data is None and not (resume and is_run(out)):
+    if data is None and not (resume and is_run(Path(out).expanduser())):
         raise ArchspecError(f"{argument('data')} is missing; only a run that is resumed does without")
     if workers is not None and workers < 0:
         raise ArchspecError(f"{argument('workers')} must be at least 0, not {workers}")
@@ -77,11 +79,11 @@ def make_request(
     return Request(
         expansion=network.expansion,
         data=data,
-        out=Path(out),
+        out=Path(out).expanduser(),
         validation=validation,
         params=network.spec.overrides,
         overrides=overrides,
-        weights=None if weights is None else Path(weights),
+        weights=None if weights is None else Path(weights).expanduser(),
         imported=imported,
         partial=partial,
         preprocessing=preprocessing,
@@ -121,11 +123,12 @@ def sweep(
     **options: Any,
 ) -> SweepResult:
     """Train each combination of `values` with each seed, in OUT/NAME=VALUE/seed=N. The options are `train`'s."""
-    requests = _expand(network, make_request(network, data, out, **options), sweep_axes(values or {}), seeds)
+    whole = make_request(network, data, out, **options)
+    requests = _expand(network, whole, sweep_axes(values or {}), seeds)
     processes, reporter = _join(device, verbose)
 
     def check_folders() -> None:
-        if is_run(out):
+        if is_run(whole.out):
             raise ArchspecError(f"{out} holds a single run; name another {argument('out')} for the sweep")
         for request in requests:
             check_free(request.out, request.resume)

@@ -108,7 +108,7 @@ def _recipe_flag(name: str) -> inspect.Parameter:
     option = typer.Option(
         f"{flag}/--no-{flag[2:]}" if field.annotation is bool else flag,
         *(_flag(short) for short, full in SHORT_NAMES.items() if full == name),
-        metavar=None if field.annotation is bool else "WORD" if isinstance(field.default, str) else "N",
+        metavar=None if field.annotation is bool else {str: "WORD", tuple: "A,B"}.get(type(field.default), "N"),
         help=field.description,
         show_default=f"the spec's, or {show(field.default)}",
         rich_help_panel="Recipe",

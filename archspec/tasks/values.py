@@ -57,11 +57,14 @@ class Estimating(Task):
         record = self.record.model_copy(update={"mean": tuple(mean), "std": tuple(std)})
         return type(self)(self.network, self.classes, record)
 
+    def _mean_and_std(self) -> Tensor:
+        return torch.tensor([self.record.mean or [0], self.record.std or [1]], dtype=torch.float64)
+
     def scale(self, like: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and the deviation, shaped to broadcast, and kept on the device so that no step copies them."""
         if self._scale is None or self._scale[0].device != like.device:
             shape = (-1, *[1] * (like.dim() - 2))
-            mean, std = (like.new_tensor(values) for values in (self.record.mean or [0], self.record.std or [1]))
+            mean, std = self._mean_and_std().float().to(like.device)
             self._scale = mean.view(shape), std.view(shape)
         return self._scale
 
@@ -111,7 +114,7 @@ class Regression(Estimating):
     def converted(self, state: State, to: Estimating) -> dict[str, Tensor] | None:
         """Weights that give the same values under the scale of `to`, if the last layers can take up the change."""
         layers = [_last_affine(self.network, output.node) for output in self.network.outputs if output.loss_weight]
-        (mean, std), (new_mean, new_std) = (task.scale(torch.empty(1, 1, dtype=torch.float64)) for task in (self, to))
+        (mean, std), (new_mean, new_std) = self._mean_and_std(), to._mean_and_std()
         state = dict(state)
         for layer in set(layers):
             if layer is None:

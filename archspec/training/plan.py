@@ -148,6 +148,8 @@ def _check_recipe(recipe: Recipe, task: Task, request: Request) -> None:
         "label_smoothing": recipe.label_smoothing and (not task.reads_logits or recipe.loss in ("custom", "dice")),
         "class_weights": recipe.class_weights != "none" and (not task.reads_logits or recipe.loss == "custom"),
     }
+    if recipe.ignore != "auto" and task.name != "segmentation":
+        raise ArchspecError(f"the recipe's `ignore` is a value in masks, and {task.name} has none")
     for name in filter(unused.get, unused):
         loss = task.losses[0] if recipe.loss == "auto" else recipe.loss
         raise ArchspecError(f"the recipe's `{name}` would have no effect on {task.name} with the {loss} loss")

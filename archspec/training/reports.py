@@ -17,7 +17,7 @@ def evaluation_text(scores: Mapping[str, Any]) -> str:
     shown |= {"loss": f"{scores['loss']:.4f}"} if "loss" in scores else {}
     weights = f", {scores['checkpoint']} weights" if scores["checkpoint"] else ""
     lines = [f"{scores['run']}{weights}, on {scores['samples']:,} samples ({scores['split']})"]
-    lines += [*(f"{title:<5}  {value}" for title, value in shown.items()), ""]
+    lines += [*(f"{title:<{max(map(len, shown))}}  {value}" for title, value in shown.items()), ""]
     rows: list[dict[str, Cell]] = []
     if "confusion" in scores and len(scores["classes"]) <= _WIDEST_MATRIX:
         lines.append("Confusion matrix: true classes down, predicted ones across")

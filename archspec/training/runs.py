@@ -153,7 +153,7 @@ class Run:
 
 def find_weights(path: str | os.PathLike[str], which: Literal["best", "last"] = "best") -> tuple[Path, Run | None]:
     """The weights file that a path stands for, which may be a run folder, and the run that wrote it if it is there."""
-    path = Path(path)
+    path = Path(path).expanduser()
     if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
         run = open_run(path)
         return run.weights_path(which), run

@@ -53,6 +53,15 @@ def test_a_loss_from_python_is_used_and_needed_to_resume(tmp_path):
         train_toy(tmp_path, resume=True, overrides={"epochs": 2})
 
 
+@pytest.mark.parametrize(
+    ("loss", "message"),
+    [(nn.CrossEntropyLoss, "pass an instance"), (nn.CrossEntropyLoss(reduction="none"), "of one value, not a tensor")],
+)
+def test_a_loss_must_give_one_value(tmp_path, loss, message):
+    with pytest.raises(ArchspecError, match=message):
+        train_toy(tmp_path, overrides={"loss": loss})
+
+
 def test_accumulated_batches_make_the_step_of_a_large_one(tmp_path):
     x, y = stripes(48)
     numpy.savez(tmp_path / "even.npz", x_train=x, y_train=y, x_val=stripes(9, seed=1)[0], y_val=y[:9])

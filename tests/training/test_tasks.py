@@ -92,8 +92,21 @@ def test_a_regression_module_gives_the_targets_own_units_and_trains_on_from_them
     net, data, x, y = prepared(tmp_path, "regression")
     model = net.train(data, tmp_path / "run", device="cpu")
     assert metrics.r2_score(y, model.module(model.preprocessing.normalize(torch.from_numpy(x))).detach()) > 0.9
-    more = net.train(data, tmp_path / "more", weights=tmp_path / "run", epochs=1, lr=1e-9, device="cpu")
-    assert more.evaluate()["mae"] == pytest.approx(model.evaluate()["mae"], rel=1e-3)
+    net.save_weights(model.module, bare := tmp_path / "bare.safetensors")  # It does not say what it is for.
+    for weights_from in (tmp_path / "run", bare):
+        out = tmp_path / f"from-{weights_from.stem}"
+        more = net.train(data, out, weights=weights_from, loss="huber", epochs=1, lr=1e-9, device="cpu")
+        assert more.evaluate()["mae"] == pytest.approx(model.evaluate()["mae"], rel=1e-3)
+
+
+def test_a_regressions_last_layer_starts_no_classifier(tmp_path):
+    net, data, _, _ = prepared(tmp_path, "regression")
+    net.train(data, tmp_path / "prices", epochs=1, device="cpu")
+    net, data, _, _ = prepared(tmp_path, "classification")
+    with pytest.raises(ArchspecError, match="is for regression, not classification"):
+        net.train(data, tmp_path / "run", weights=tmp_path / "prices", device="cpu")
+    model = net.train(data, tmp_path / "run", weights=tmp_path / "prices", partial=True, device="cpu")
+    assert model.evaluate()["top1"] > GOOD["top1"]
 
 
 @pytest.mark.parametrize("last", ["sigmoid", "tanh", "relu"])
