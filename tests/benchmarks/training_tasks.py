@@ -2,8 +2,8 @@
 
     python -m tests.benchmarks.training_tasks [FASHION_MNIST_FOLDER] [--tasks ...] [--seeds 1] [--device cuda]
 
-The plain loop has a hand-written model, or torchvision's, in float32, and keeps its best epoch too. scikit-learn and scikit-image score
-both sides, ours by what `predict` gives.
+The plain loop has a hand-written model or torchvision's, in float32, and keeps its best epoch too. scikit-learn and
+scikit-image score both sides, ours by what `predict` gives.
 """
 
 import argparse

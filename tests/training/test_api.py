@@ -10,6 +10,9 @@ from torch.utils.data import TensorDataset
 
 import archspec
 from archspec.diagnostics import ArchspecError
+from archspec.inference import optimize
+from archspec.training import scoring
+from tests.pages.manual import ROOT, examples
 from tests.training.toys import PLAIN, SPEC, stripes, train_toy, weights, write_npz
 
 
@@ -104,6 +107,32 @@ def test_an_export_has_the_size_that_the_weights_were_trained_at(tmp_path):
     model = archspec.open_model(archspec.loads(spec), tmp_path / "run")
     [input] = onnx.load(model.export(tmp_path / "a.onnx").path).graph.input
     assert [axis.dim_value for axis in input.type.tensor_type.shape.dim][1:] == [1, 8, 8]
+
+
+def test_the_engine_gives_the_modules_scores_and_predictions(tmp_path, monkeypatch):
+    train_toy(tmp_path, spec=SPEC.replace("linear: $classes}\n", "linear: $classes}\n  - softmax\n"))
+    model, x, engines = archspec.open_model(tmp_path / "run"), stripes(5)[0], []
+
+    def outcome():
+        return [model.evaluate()["loss"], *(each["classes"][0]["probability"] for each in model.predict(x))]
+
+    plain = outcome()
+    monkeypatch.setattr(scoring, "for_samples", lambda *given: engines.append(optimize(*given[:2])) or engines[-1])
+    assert outcome() == pytest.approx(plain, rel=1e-4) and [each.engine for each in engines] == ["native"] * 2
+
+
+def test_the_example_on_the_page_of_tasks(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(text for kind, text in examples(ROOT / "docs/tasks.md") if kind == "python"), {})
+    assert capsys.readouterr().out.startswith("regression [{")
+
+
+@pytest.mark.slow
+def test_torch_compile_gives_the_same_weights(tmp_path):
+    spec = SPEC.replace("  - dropout: 0.2\n", "")
+    for name, compiled in {"eager": False, "run": True}.items():
+        train_toy(tmp_path, name, spec, overrides={"compile": compiled, "optimizer": "sgd", "epochs": 1})
+    torch.testing.assert_close(weights(tmp_path / "run"), weights(tmp_path / "eager"), atol=1e-4, rtol=1e-3)
 
 
 def test_a_sweep_from_python(tmp_path):

@@ -5,12 +5,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy
 import pytest
 import torch
 
+import archspec
 from archspec.api.model import open_model
+from archspec.language.spec.recipe import TASK_NAMES
 from archspec.training.runs import open_run
-from tests.training.toys import PLAIN, SPEC, same, train_toy, weights, write_folders
+from tests.training.toys import PLAIN, SPEC, same, toy_task, train_toy, weights, write_folders
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
 
@@ -36,6 +39,11 @@ def test_two_processes(tmp_path):
     train_toy(tmp_path, "alone", spec=UNEVEN)
     (tmp_path / "normed.yaml").write_text(SPEC)
     normed = ["train", "normed.yaml", "--data", "data.npz", "--schedule", "constant", "--out"]
+    for task in TASK_NAMES[1:]:
+        spec, x, y = toy_task(task, (6, 4), count=23)
+        (tmp_path / f"{task}.yaml").write_text(spec)
+        numpy.savez(tmp_path / f"{task}.npz", x=x, y=y)
+        archspec.loads(spec).train(tmp_path / f"{task}.npz", tmp_path / f"{task}-alone", epochs=1, device="cpu")
     commands = [
         [*normed, "whole"],
         ["train", "toy.yaml", "--data", "data.npz", "--out", "shared"],
@@ -44,19 +52,25 @@ def test_two_processes(tmp_path):
         [*normed, "whole"],
         [*normed, "diverged", "--lr", "1e30"],
         [*normed, "unequal", "--seed", "RANK"],
+        *(["train", f"{task}.yaml", "--data", f"{task}.npz", "--epochs", "1", "-o", task] for task in TASK_NAMES[1:]),
         ["evaluate", "whole", "--json"],
     ]
     finished = torchrun(tmp_path, Path(__file__).with_name("under_torchrun.py"), json.dumps(commands))
     first, second = (torch.load(tmp_path / f"rank{rank}.pt", weights_only=True) for rank in (0, 1))
 
-    assert first["statuses"] == second["statuses"] == [0, 0, 0, 0, 1, 1, 1, 0]
+    assert first["statuses"] == second["statuses"] == [0, 0, 0, 0, 1, 1, 1, 0, 0, 0, 0, 0]
     assert "the processes differ" in finished.stderr and not (tmp_path / "unequal").exists()
-    assert len(first["models"]) == 4 and all(map(same, first["models"], second["models"]))
+    assert len(first["models"]) == 8 and all(map(same, first["models"], second["models"]))
     assert first["writes"] and not second["writes"]
     assert same(first["models"][0], weights(tmp_path / "whole"))
     assert same(weights(tmp_path / "broken"), weights(tmp_path / "whole"))
     torch.testing.assert_close(weights(tmp_path / "shared"), weights(tmp_path / "alone"))
-    assert len(finished.stdout.splitlines()) == 5
+    for task in TASK_NAMES[1:]:
+        shared, alone = (
+            open_run(tmp_path / name).result().model_dump(exclude_none=True) for name in (task, f"{task}-alone")
+        )
+        assert shared == pytest.approx(alone, rel=1e-3)
+    assert len(finished.stdout.splitlines()) == 9
     report = json.loads(finished.stdout.splitlines()[-1])
     assert report["samples"] == 21
     assert report["confusion"] == open_model(tmp_path / "whole").evaluate()["confusion"]

@@ -166,3 +166,9 @@ def test_a_network_with_faster_layers_is_the_same(memory_efficient):
 def test_a_cpu_uses_bfloat16_only_where_it_pays(monkeypatch, name, has, asked, expected):
     monkeypatch.setattr(tuning, "cpu_has_bfloat16", lambda: has)
     assert tuning.choose_precision(archspec.load(name).graph, Recipe(mixed_precision=asked), CPU) == expected
+
+
+def test_cudnn_times_its_kernels_only_while_a_gpu_trains():
+    with tuning.tuned_process(torch.device("cuda")):
+        assert torch.backends.cudnn.benchmark
+    assert not torch.backends.cudnn.benchmark
