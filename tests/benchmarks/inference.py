@@ -122,7 +122,7 @@ def race(context, name, batch, options):
     pipes, results = {}, {}
     for contender in options.contenders:
         pipes[contender], far_end = context.Pipe()
-        context.Process(target=serve, args=(far_end, contender, name, batch, options)).start()
+        context.Process(target=serve, args=(far_end, contender, name, batch, options), daemon=True).start()
         far_end.close()
         results[contender] = {**pipes[contender].recv(), "times": []}
     order = list(options.contenders)

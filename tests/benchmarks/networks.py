@@ -63,6 +63,7 @@ OTHERS = {
     "unet_resnet18_512": Other((1,), partial(archspec.load, "unet_resnet18", input=(3, 512, 512))),
     "detector": Other((1,), partial(archspec.loads, DETECTOR)),
     "vit_tiny": Other((1, 8), reference=partial(timm.create_model, "vit_tiny_patch16_224")),
+    "mobilevit_xxs": Other((1,), reference=partial(timm.create_model, "mobilevit_xxs")),
     "resnet20": Other((1, 64)),
     "waveform": Other((1, 16), partial(archspec.loads, WAVEFORM)),
 }

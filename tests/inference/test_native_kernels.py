@@ -89,6 +89,11 @@ def test_bands_keep_an_expanded_map_out_of_the_arena(fine_tasks):
     assert plan.schedule.shared.size + plan.schedule.private.size < 2 * 120 * 96 * 32 * 4 * 0.75
 
 
+def test_attention_never_holds_all_its_scores():
+    plan, _ = plan_for(*build("[non_local]", (8, 128, 128), batch=1), TARGETS["host"], threads=2, cache=1 << 20)
+    assert plan.schedule.shared.size + plan.schedule.private.size < 128**4 * 4 / 20
+
+
 def test_the_guards_catch_a_stray_read():
     model, inputs = build("[relu]", (1, 1024))
     plan, shapes = plan_for(model, inputs, TARGETS["host"])

@@ -78,6 +78,22 @@ def test_more_callers_and_threads_than_cores_give_the_same_bits(case, monkeypatc
         torch.testing.assert_close(list(pool.map(fast, inputs * 20)), expected * 20, rtol=0, atol=0)
 
 
+def test_many_threads_form_teams_that_take_whole_passes(monkeypatch, runs):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 13)
+    monkeypatch.setattr(native, "_samples_per_thread", lambda program: 1)
+    model, (x,) = build(LAYERS, (16, 48, 40), batch=35)
+    fast = optimize(model, x[:1])
+    for _ in range(3):
+        runs.clear()
+        assert relative_error(fast(x), model(x)) < 1e-5
+    assert runs[:6] == [4] * 6 and len(runs) == 6 + 2 + 2
+
+
+def test_a_helpers_failure_reaches_the_caller():
+    with pytest.raises(ZeroDivisionError):
+        runtime.side_by_side([lambda: None, lambda: 1 / 0] * 4, 3, 3)
+
+
 def test_all_batches_share_a_few_plans(monkeypatch, set_threads):
     set_threads(1)
     plans, plan = [], native.Plan

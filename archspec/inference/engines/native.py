@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy
 import torch
@@ -22,13 +23,14 @@ from archspec.inference.native.jit import Library
 from archspec.inference.native.plan import Plan
 from archspec.inference.native.planning.fusion import Constants
 from archspec.inference.native.planning.lowering import NeedsTorch
-from archspec.inference.native.runtime import Executable
+from archspec.inference.native.runtime import Executable, side_by_side
 from archspec.inference.native.views import Shape
 from archspec.inference.program import Program
 from archspec.verification import Runner
 
 _MOST_COMPILED = 8  # Sizes, besides the example's. Each holds memory for its maps.
 _MOST_WAITING = 1000
+_TEAM = 4  # More threads than this take different passes at once, since planning a pass takes time for each sample.
 # Rounding spreads about 5e-8 of an outlier over its tile, which at this ratio is still well under 1e-4.
 _OUTLIER = 1024
 _Sizes = tuple[Shape, ...]
@@ -112,6 +114,14 @@ class Segment:
         return sized
 
 
+class Wave(NamedTuple):
+    """Equal passes over the network."""
+
+    passes: int
+    samples: int  # In each.
+    teams: int = 1  # Of threads, each of which takes whole passes.
+
+
 class Sized:
     """The code for one size of sample. A batch runs in passes of a few samples, so that few plans serve all batches."""
 
@@ -123,27 +133,37 @@ class Sized:
 
     def prepare(self, batch: int) -> None:
         threads = torch.get_num_threads()
-        self._plan(min(batch, threads * self._per_thread), threads)
+        size = min(threads, _TEAM) * self._per_thread
+        _, samples, teams = self._waves(batch, threads)[0] if batch >= size else Wave(1, batch)
+        self._plan(samples, threads // teams)
 
     def __call__(self, inputs: Sequence[Tensor]) -> Sequence[Tensor] | None:
         """None if the inputs need torch's exact path."""
         batch, threads = len(inputs[0]), torch.get_num_threads()
-        passes = self._passes(batch, threads)
-        plans = [self._plan(samples, threads) for samples in passes]
+        waves = self._waves(batch, threads)
+        plans = [self._plan(wave.samples, threads // wave.teams) for wave in waves]
         inputs = [x.resolve_neg().contiguous() for x in inputs]
         if any(plan.needs_tame_input for plan in plans) and not all(map(_is_tame, inputs)):
             return None
         results = [torch.empty(batch, *shape, dtype=torch.float32, device="cpu") for shape in self._shapes]
-        tensors = [(tensor.data_ptr(), tensor.nbytes // batch) for tensor in (*inputs, *results)]
-        for plan, first in zip(plans, itertools.accumulate(passes, initial=0), strict=False):
-            plan([address + first * size for address, size in tensors])
+        tensors, done = (*inputs, *results), 0
+        for plan, (passes, samples, teams) in zip(plans, waves, strict=True):
+            firsts = range(done, done := done + passes * samples, samples)
+            if teams > 1:
+                side_by_side([functools.partial(plan, tensors, first) for first in firsts], teams, threads)
+            else:
+                for first in firsts:
+                    plan(tensors, first)
         return results
 
-    def _passes(self, batch: int, threads: int) -> list[int]:
-        """The samples in each pass: whole passes, and then the rest in powers of two, unless it has a plan."""
-        whole, rest = divmod(batch, threads * self._per_thread)
-        powers = [1 << bit for bit in range(rest.bit_length()) if rest >> bit & 1]
-        return [threads * self._per_thread] * whole + ([rest] if (rest, threads) in self._plans else powers)
+    def _waves(self, batch: int, threads: int) -> list[Wave]:
+        """Whole passes for all teams, then for fewer and larger ones; the rest in powers of two, unless planned."""
+        size, teams = min(threads, _TEAM) * self._per_thread, max(1, threads // _TEAM)
+        whole, rest = divmod(batch, size)
+        late = whole % teams
+        rests = [rest] if (rest, threads) in self._plans else [rest & 1 << bit for bit in range(rest.bit_length())]
+        waves = [Wave(whole - late, size, teams), Wave(late, size, late), *(Wave(1, samples) for samples in rests)]
+        return [wave for wave in waves if wave.passes and wave.samples]
 
     def _plan(self, samples: int, threads: int) -> Executable:
         if (samples, threads) not in self._plans:

@@ -111,7 +111,7 @@ class Function:
         return Value(f"<{len(parts)} x {type}>", f"<{', '.join(parts)}>")
 
     def first_lanes(self, count: int) -> Value:
-        return self.listed("i1", (int(lane < count) for lane in range(self.lanes)))
+        return Value(f"<{self.lanes} x i1>", f"<{', '.join(['i1 1'] * count + ['i1 0'] * (self.lanes - count))}>")
 
     def shuffle(self, vector: Value, lanes: Iterable[int], second: Value | None = None) -> Value:
         """The lanes of `second` are numbered after those of `vector`."""

@@ -6,6 +6,7 @@ import os
 import queue
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 
 import numpy
@@ -52,6 +53,33 @@ class _Helpers:
 _helpers = functools.cache(lambda process: _Helpers())
 
 
+def side_by_side(passes: Sequence[Callable[[], None]], teams: int, threads: int) -> None:
+    """Runs `teams` passes at a time. The caller takes any that no helper has come for."""
+    waiting, ends = deque(passes), queue.SimpleQueue[BaseException | None]()
+
+    def lead() -> None:
+        while True:
+            try:
+                run = waiting.popleft()
+            except IndexError:
+                return
+            try:
+                run()
+                ends.put(None)
+            except Exception as failure:  # The caller raises it.
+                ends.put(failure)
+
+    helpers = _helpers(os.getpid())
+    with helpers.lock:
+        helpers.grow(threads - 1)
+    for _ in range(min(teams - 1, helpers.count)):
+        helpers.jobs.put(lead)
+    lead()
+    for _ in passes:
+        if failure := ends.get():
+            raise failure
+
+
 class Executable:
     """Each call takes a workspace that no other is using."""
 
@@ -64,13 +92,13 @@ class Executable:
         self.needs_tame_input = plan.needs_tame_input
         self._idle: list[Workspace] = []
 
-    def __call__(self, addresses: Sequence[int]) -> None:
-        """The addresses are those of the inputs, and then of the results."""
+    def __call__(self, tensors: Sequence[Tensor], first: int) -> None:
+        """Computes its samples from the `first` on. The tensors are contiguous: the inputs, and then the results."""
         try:
             workspace = self._idle.pop()
         except IndexError:
             workspace = Workspace(self)
-        workspace.run(addresses)
+        workspace.run([tensor.data_ptr() + first * tensor.nbytes // len(tensor) for tensor in tensors])
         self._idle.append(workspace)
 
 

@@ -169,7 +169,7 @@ class _Planner:
         def fetching(view: View) -> int:
             return _NEAR if view.buffer.size < self.threads * cache // 2 else _FAR
 
-        work = traffic = saved = footprint = weights = 0.0
+        work = traffic = saved = footprint = weights = held = 0.0
         for link in links:
             step = link.step
             shape = (
@@ -196,8 +196,11 @@ class _Planner:
             saved += sum(count * fetching(view) for view, count in writes if view.buffer in link.local)
             saved += sum(lines(*read) * fetching(read[1]) for read in link.handed)
             footprint = max(footprint, LINE * sum(count for _, count in reads + writes))
+            held = max(held, sum(count for view, count in writes if view.buffer in link.local))
             overflow = min(1.0, max(0.0, 2 * footprint / cache - 0.5))
             cost = rounds * (work + traffic - saved * (1 - overflow) + overflow * footprint / LINE * _NEAR)
+            # Where no band fits the cache, as with attention's scores, the thinnest at least saves memory.
+            cost += rounds * held * math.log2(max(1, held * LINE / cache)) / 8
             fetches = rounds if weights + footprint > cache * 3 / 4 else 1
             yield with_weights(cost, weights * fetches) + _WAIT * (min(tasks, self.threads) > 1)
 
