@@ -1,5 +1,6 @@
 """Finds the values that come nearest to a budget without passing it, where the cost only rises or falls with each."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -72,10 +73,13 @@ def _together(params: Mapping[str, Candidates], fixed: Values, cost: Cost, budge
         return {name: max(1, candidates.start * number // lead.start) for name, candidates in params.items()}
 
     best = search(in_proportion, lead, lead.start)
-    for name in reversed(names) if best and len(names) > 1 else ():
-        assert best
-        best = search(lambda number: {**best, name: number}, params[name], best[name]) or best  # noqa: B023
-    return best and values(best)
+    if best is None:
+        return None
+
+    def refined(numbers: Mapping[str, int], name: str) -> Mapping[str, int]:
+        return search(lambda number: {**numbers, name: number}, params[name], numbers[name]) or numbers
+
+    return values(functools.reduce(refined, reversed(names), best) if len(names) > 1 else best)
 
 
 def _search(cost: Callable[[int], int | None], count: int, start: int, budget: int) -> int | None:

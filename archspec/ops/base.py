@@ -41,7 +41,7 @@ Role = Literal[
 ]
 
 MAX_RANK = 5
-SPATIAL_RANKS = (1, 2, 3)  # Those of torch's convolutions and pools.
+SPATIAL_RANKS: tuple[int, ...] = (1, 2, 3)  # Those of torch's convolutions and pools.
 INDEX = 2  # An index takes the room of two values.
 Item = TypeVar("Item", int, float)
 

@@ -194,7 +194,7 @@ def _branches() -> Schema:
 def _edit() -> Schema:
     every = _closed({"every": _described(_SCALAR, "Each call of this op or block that runs.")})
     target = {"anyOf": [_SCALAR, {**every, "required": ["every"]}]}
-    keys = {
+    keys: dict[str, tuple[Schema, str]] = {
         "in": (_SCALAR, "The block to change, and so every use of it. Without it, the spec's `layers`."),
         "at": (_SCALAR, "Only the places whose path starts so, as in `stage[2:].block[-1]`."),
         "after": (target, "The path of the layer that `insert` goes after, or `{every: KEY}`."),

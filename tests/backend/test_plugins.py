@@ -165,7 +165,7 @@ def test_a_lazy_layer_is_refused():
 def test_the_targets(tmp_path):
     (tmp_path / "doubling.py").write_text(SOURCE)
     archspec.load_plugin(tmp_path / "doubling.py")
-    network = archspec.loads("input: [3, 4, 4]\nlayers: [gated: 2, doubled, conv: {out: 2, kernel: 1}]")
+    network = archspec.loads("input: [3, 4, 4]\nlayers: [gated: {out: 2, gains: [1, 2]}, doubled, pointwise: 2]")
     model, x = network.compile("cpu").eval().requires_grad_(False), torch.randn(2, 3, 4, 4)
     network.save_weights(model, tmp_path / "w.safetensors")
     assert torch.equal(network.compile("cpu", weights=tmp_path / "w.safetensors").eval()(x), model(x))

@@ -102,3 +102,9 @@ def test_a_module_keeps_its_graph_through_copies():
     model = pickle.loads(pickle.dumps(copy.deepcopy(net.compile("cpu"))))
     assert graph_text(graph_of(model)) == graph_text(net.graph)
     assert b"archspec.language" not in pickle.dumps(net.compile("cpu"))
+
+
+@pytest.mark.parametrize(("formula", "has_logits"), [("sigmoid(x)", True), ("sigmoid(2 * x)", False)])
+def test_a_formula_that_ends_in_a_sigmoid_gives_probabilities(formula, has_logits):
+    graph = archspec.loads(f"input: [4]\nlayers: [linear: 2, formula: {formula}]").graph
+    assert (graph.output_kind(), graph.output_activation() is not None) == ("sigmoid", has_logits)

@@ -96,3 +96,6 @@
 - name: a join without branches after a bundle
   layers: "[bundle: [relu, tanh], add]"
   error: {mentions: ["add: [pick: 0, pick: 1]"]}
+- name: a standard block that needs one tensor
+  layers: "[bundle: [relu, tanh], self_attention]"
+  error: {mentions: [it gets a bundle]}

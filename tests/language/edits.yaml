@@ -146,3 +146,9 @@
 - {name: change of a group, layers: "[{name: g, layers: [relu]}]", more: "edits: [{change: g, set: {out: 1}}]", error: {line: 3, mentions: [g.relu]}}
 - {name: a name for an aimed replacement, layers: "[relu]", more: "edits: [{replace: {every: relu}, with: {name: x, tanh: {}}}]", error: {line: 3, mentions: [keeps its name]}}
 - {name: at that is no path, layers: "[relu]", more: 'edits: [{at: "*.relu", remove: relu}]', error: {line: 3, mentions: [not a path]}}
+- name: the fields of an op that a block hides
+  layers: "[formula]"
+  more: |
+    blocks: {formula: {layers: [builtin.formula: x * 2]}}
+    edits: [{change: {every: builtin.formula}, set: {result: x * 3}}]
+  same_as: "[formula: x * 3]"

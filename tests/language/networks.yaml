@@ -87,3 +87,17 @@
   layers: "[network: {layers: [relu]}]"
   more: "edits: [{remove: network.relu}]"
   error: {line: 3, mentions: [edits` of its own]}
+- name: a param that chooses the network inside a network
+  spec: |
+    input: [3, 32, 32]
+    layers: [network: {extends: unet_resnet18, params: {encoder: resnet34}}]
+  expect: {params: 24436514}
+- name: $default leaves a network's param as it is
+  spec: |
+    input: [3, 32, 32]
+    layers: [network: {extends: resnet18, params: {classes: $default}}]
+  expect: {outputs: {out: [1000]}}
+- name: a param can hand an outer block to a network
+  layers: "[network: {params: {act: unit}, layers: [$act]}]"
+  more: "blocks: {unit: {layers: [abs]}}"
+  same_as: "[abs]"

@@ -275,3 +275,6 @@
   layers: "[transformer]"
   more: "blocks: {feed_forward: {layers: [relu]}}"
   error: {mentions: [inside the standard block]}
+- name: a mode given as the padding
+  layers: "[conv: {out: 1, kernel: 3, padding: reflect}]"
+  error: {mentions: ["padding_mode: reflect"]}

@@ -51,8 +51,10 @@ def exported(suffix):
 
 
 def imported(network, model, folder):
-    twin, first = archspec.from_module(model, (4, 8, 8)).compile("cpu").eval(), network.graph.outputs[0].name
-    assert_same(lambda x: {first if name == "out" else name: y for name, y in twin(x).items()}, model)
+    x = torch.randn(2, 4, 8, 8)
+    given = archspec.from_module(model, (4, 8, 8)).compile("cpu").eval()(x).values()  # Under names of its own.
+    for name, expected in model(x).items():
+        assert any(y.shape == expected.shape and torch.allclose(y, expected, atol=1e-4) for y in given), name
 
 
 def drawn(network, model, folder):

@@ -21,6 +21,8 @@ class Move(Protocol):
 
     def __call__(self, pattern: Pattern, /) -> Pattern: ...
 
+    def __hash__(self) -> int: ...
+
 
 @dataclass(frozen=True)
 class Sample:

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
@@ -96,9 +96,25 @@ def call_for(construction: Construction) -> Call:
     return Call(callee, tuple(call_for(value) if isinstance(value, Construction) else value for value in values))
 
 
+@dataclass(frozen=True)
+class _Written:
+    """A value that cannot be hashed, such as a list."""
+
+    code: str
+
+
+def _hashable(value: object) -> object:
+    if isinstance(value, tuple):
+        return tuple(map(_hashable, value))
+    return value if isinstance(value, Hashable) else _Written(repr(value))
+
+
 def imported_call(layer: type, arguments: Mapping[str, Any]) -> Call:
     """The call of a user's own class, by its module's name."""
-    return Call(_imported(f"{layer.__module__}.{layer.__qualname__}", tuple(arguments)), tuple(arguments.values()))
+    return Call(
+        _imported(f"{layer.__module__}.{layer.__qualname__}", tuple(arguments)),
+        tuple(map(_hashable, arguments.values())),
+    )
 
 
 @functools.cache

@@ -16,6 +16,8 @@ def with_call_trace(diagnostic: Diagnostic, scope: Scope) -> Diagnostic:
     if scope.position.source.standard:
         inside = calls[0].block if calls else scope.label
         notes.append(f"inside the standard block `{inside}`")
+    if isinstance(scope.reads, dict) and scope.position.source.standard and not diagnostic.hint:
+        notes.append("it gets a bundle, so `$channels` is a list; `pick` chooses one member")
     if position.source.standard:
         position = scope.user_position
     calls = [call for call in calls if not call.position.source.standard and call.position != position]

@@ -42,6 +42,8 @@ def call(expander: Expander, scope: Scope, written: Call, frame: Frame, tensor: 
             raise limits.too_deep(position)
         if isinstance(value, Word):
             key, position, is_op = str(value), value.position, _names_op(value, its_frame.invocation.spec)
+            if isinstance(value, Argument) and not is_op and key not in its_frame.invocation.spec.blocks:
+                partial_calls.append((Call(key), value.frame))  # A block of the spec round this `network`.
         elif isinstance(value, Closure) and (inner := _plain_call(value.layer)):
             partial_calls.append((inner, value.frame))
             key, position, is_op = inner.key, value.layer.position, inner.is_op

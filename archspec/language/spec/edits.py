@@ -13,6 +13,7 @@ from archspec.language.spec.reader import Element, Scalar, Table
 from archspec.language.spec.report import Report
 from archspec.language.spec.signatures import CONSTRUCT_FIELDS, model_signature
 from archspec.language.spec.syntax import (
+    BUILTIN,
     CONSTRUCTS,
     Call,
     Constant,
@@ -46,7 +47,8 @@ class WrittenEdit(NamedTuple):
     fields: Table | None
     parser: LayerParser
 
-    def for_key(self, key: str) -> Edit:
+    def for_key(self, key: str, is_op: bool) -> Edit:
+        key = BUILTIN + key if is_op else key
         return replace(self.edit, fields=self.parser.call(key, self.fields).arguments) if self.fields else self.edit
 
 
@@ -104,7 +106,8 @@ def locate_edit(written: WrittenEdit, layers: Layers, blocks_with: Callable[[str
     by_path = dict(walk(layers))
     path = _find(written.edit, by_path, blocks_with)
     body = by_path[path].body
-    return replace(written.for_key(body.key if isinstance(body, Call) else ""), path=path), by_path[path]
+    edit = written.for_key(body.key, body.is_op) if isinstance(body, Call) else written.for_key("", False)
+    return replace(edit, path=path), by_path[path]
 
 
 def apply_edit(edit: Edit, layers: Layers, spared: frozenset[str], report: Report) -> Layers:

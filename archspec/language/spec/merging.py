@@ -52,7 +52,7 @@ class Merger:
         if edit.is_deferred and self.start is None:
             self.start, self.first_deferred = self.replay(), edit.number
         if edit.every:
-            self.edits.append(written.for_key(edit.target))
+            self.edits.append(written.for_key(edit.target, edit.is_op))
             return
         layers = merged.layers or () if name is None else merged.blocks[name].layers
         edit, target = locate_edit(written, layers, self.blocks_with)

@@ -147,6 +147,8 @@ def accepts(model: type[Fields], name: str, value: object) -> bool:
 def _value_hint(model: type[Fields], name: str, value: object) -> str | None:
     items = value if isinstance(value, tuple) else (value,)
     words = [item for item in items if isinstance(item, Word) and item[:1].isalpha()]
+    if name == "padding" and str(value).lower() in ("zeros", "reflect", "replicate", "circular"):
+        return f"what fills the padding is `conv`'s `padding_mode: {value}`, or `pad`'s `mode`"
     if name and words and any(accepts(model, name, other) for other in (1, 0.5, True)):
         return f"if {quoted(words[0])} is a parameter, it needs its `$`: `${words[0][:40]}`"
     if name and isinstance(value, float) and accepts(model, name, math.ceil(value)) and not accepts(model, name, 0.5):

@@ -77,9 +77,14 @@ def _load(network: Subnetwork, parents: tuple[Word, ...], outer: Spec, report: R
         Table(network.position, {key: root.values[key] for key in keys}, {key: root.keys[key] for key in keys})
     )
     spec = merge_lineage(lineage, len(lineage.roots) - 1, Path(parents[0]).stem if parents else "network")
-    # The call gives these their values.
-    given = {name: Entry(at, Constant(at, Word.at("required", at))) for name, (at, _) in network.params.items()}
+    # The call gives these their values, unless it gives `$default`.
+    given = {
+        name: Entry(at, spec.params[name].value if name in spec.params else Constant(at, Word.at("required", at)))
+        for name, (at, _) in network.params.items()
+    }
     spec = replace(with_params(spec, given), train={}, enclosing=(*outer.enclosing, place))
+    if root is not network.table:  # Written out, it has no more use for a param that chose one of its own networks.
+        spec = replace(spec, own_params={})
     check_variables_are_used(spec, check_spec(spec, report), report)
     return spec
 
