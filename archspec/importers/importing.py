@@ -115,7 +115,11 @@ def checked_spec(
     agree = check.at_another_size()
     if agree is False:
         text, expansion, check = _written(model, _at_one_size(trace), name, origin)
-    notes += [*_frozen_weights(model), *_refused_sizes(trace, expansion.graph, agree)]
+    notes += [
+        *_renamed_outputs(trace, expansion.graph),
+        *_frozen_weights(model),
+        *_refused_sizes(trace, expansion.graph, agree),
+    ]
     return Imported(text, expansion, carried_by(check).state, error, tuple(notes))
 
 
@@ -129,6 +133,13 @@ def _refused_sizes(trace: Trace, graph: Graph, agree: bool | None) -> Iterator[s
     fact = f"refuses some sizes that the model takes, such as {shapes}" if agree else f"takes only {shapes}"
     reason = trace.frozen or "what it does depends on the size"
     yield f"the spec {fact}{', though the model takes other sizes' * (not agree)}: {reason}"
+
+
+def _renamed_outputs(trace: Trace, graph: Graph) -> Iterator[str]:
+    own = [result.name for result in trace.results if not result.training_only]
+    ours = [output.name for output in graph.outputs if not output.training_only]
+    if own[1:] and (lost := [name for name in own if name and name not in ours]):
+        yield f"the spec gives the model's {listed(lost)} as {listed([name for name in ours if name not in own])}"
 
 
 def _frozen_weights(model: nn.Module) -> Iterator[str]:

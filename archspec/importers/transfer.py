@@ -7,7 +7,7 @@ from pathlib import Path
 from torch import Tensor, nn
 
 from archspec.backend.module import build_module
-from archspec.diagnostics import ArchspecError
+from archspec.diagnostics import ArchspecError, argument
 from archspec.files import check_replaceable
 from archspec.graph.graph import Graph
 from archspec.importers.pytorch.checking import Check
@@ -49,6 +49,11 @@ def write_weights(
     if not force and not _is_for(path, expansion):  # Before the download, since it could not come out the same.
         check_replaceable(path)
     graph, library = expansion.graph, library_model(source, True, checkpoint, transform_input)
+    if (channels := library.input[0]) != (shape := graph.inputs[0].shape)[0]:
+        fix = argument("input", ",".join(map(str, (channels, *shape[1:]))))
+        raise ArchspecError(
+            f"the weights are for {channels} input channels, but {graph.name} has {shape[0]}: add {fix}"
+        )
     carried = carry_checked(library.model, graph, own_weights=True)
     fresh = build_module(graph, max_parameters=None).state_dict() if carried.missing else {}
     save_weights(path, fresh | carried.state, expansion, library.preprocessing_for(graph), library.classes, force=force)

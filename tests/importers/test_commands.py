@@ -123,6 +123,15 @@ def test_the_notes_from_reading_a_checkpoint_are_printed(model):
     assert_same(model, loaded(), (3, 40, 40))
 
 
+def test_channels_follow_the_checkpoint():
+    grey = randomize(timm.create_model(TINY.partition(":")[2], num_classes=7, in_chans=1))
+    torch.save(grey.state_dict(), "mine.pth")
+    with pytest.raises(ArchspecError, match=r"for 1 input channels, but net has 3: add .*1,40,40"):
+        carry()
+    carry("--input", "1,40,40")
+    assert_same(grey, loaded(input=[1, 40, 40]), (1, 40, 40))
+
+
 def test_trained_weights_are_not_replaced_and_nothing_is_downloaded_for_them(model):
     carry()
     before = Path("w.safetensors").read_bytes()

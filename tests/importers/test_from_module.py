@@ -66,6 +66,15 @@ def test_outputs_are_named_by_key_or_place(pack, keys):
     torch.testing.assert_close(outputs, dict(zip(keys, maps(model, x), strict=True)))
 
 
+def test_a_key_stays_though_a_layer_has_its_name_and_one_that_changes_is_noted():
+    def forward(self, x):
+        return {"low": self.a(x), "b": self.b(x), "relu_2": self.b(x).relu()}
+
+    network = archspec.from_module(Model(forward, a=conv(4), b=conv(4)), SHAPE)
+    assert set(network.compile("cpu")(torch.zeros(1, *SHAPE))) == {"out", "b", "relu_2"}
+    assert network.notes == ("the spec gives the model's `low` as `out`",)
+
+
 def test_a_training_only_output_needs_no_weights_of_its_own():
     model = Model(lambda self, x: (y := self.a(x), y.relu()) if self.training else self.a(x), a=conv(4))
     assert "{name: aux1, head: {training_only: true, layers: [relu]}}" in imported(model)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from archspec.diagnostics import argument
 from archspec.graph.graph import Graph, Node
 from archspec.importers.pytorch.pairing import Pairing
 from archspec.importers.trace import Trace, TracedOp
@@ -53,7 +54,9 @@ def _hint(graph: Graph, node: Node, pairing: Pairing) -> str:
     last = not any(other.op.kind in ("convolution", "linear") for other in graph.nodes[node.id + 1 :])
     if not last or len(pairing.instead) != 1 or pairing.instead[0].shape[0] == node.shape[0]:
         return ""
-    return f"; carry the weights over with {pairing.instead[0].shape[0]} classes, then load them with `--partial`"
+    classes = pairing.instead[0].shape[0]
+    fix = argument("params", f"classes={classes}")
+    return f"; carry the weights over with {classes} classes ({fix}), then load them with {argument('partial', True)}"
 
 
 def _lead_in(step: TracedOp) -> list[TracedOp]:

@@ -66,25 +66,19 @@ def assign_names(layers: list[SpecLayer], reserved: Collection[str]) -> None:
     everything = list(walk(layers))
     for siblings in (layers, *(layer.children for layer in everything)):
         taken: set[str] = set()
-        for layer in siblings:
+        for layer in sorted(siblings, key=lambda layer: layer.key != "head"):  # A head's name is its output's key.
             if layer.name:
                 layer.name = legal_name(layer.name, taken)
                 taken.add(layer.name)
     counts = Counter(layer.name for layer in everything)
-    automatic = {
-        "group",
-        "ref",
-        "out",
-        "main",
-        "shortcut",
-        "x",
-        "gate",
-        *reserved,
-        *(layer.key for layer in everything),
-    }
+    heads = Counter(layer.name for layer in everything if layer.key == "head")
+    automatic = {"group", "ref", "out", "main", "shortcut", "x", "gate", *reserved, *(each.key for each in everything)}
     for layer in everything:
         clashes = not layer.name or counts[layer.name] > 1 or re.sub(r"_\d+$", "", layer.name) in automatic - {"layers"}
-        if clashes and (layer.referenced or (layer.key == "head" and layer.name != "head")):
+        if layer.key == "head":
+            clashes = layer.name in ("out", *reserved) or heads[layer.name] > 1
+            heads[layer.name] -= clashes
+        if clashes and (layer.referenced or layer.key == "head"):
             base = layer.name or ("group" if layer.key == "layers" else layer.key)
             base += "_" * base[-1].isdigit()
             counts[layer.name] -= 1
