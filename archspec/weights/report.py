@@ -32,7 +32,7 @@ class LoadReport:
         untouched = [path for path in self.new if path.rpartition(".")[0] not in kept]
         total = len(kept) + len(untouched) + len(self.reshaped) + len(self.uncertain)
         lines = [f"{self.path}: kept the weights of {len(kept)} of {total} layers"]
-        lines += _section("moved", {path: f"was {old}" for path, old in self.moved.items()})
+        lines += _moves(self.moved)
         lines += _section("adapted", self.adapted)
         lines += _section("new", dict.fromkeys(self.new, ""))
         lines += _section("reshaped", self.reshaped)
@@ -44,6 +44,20 @@ class LoadReport:
                 "`name`, or give an old one the name that it has in the file."
             )
         return "\n".join(lines)
+
+
+def _moves(moved: Mapping[str, str]) -> list[str]:
+    """One line for all the layers whose paths changed in the same way at their start."""
+    groups: dict[tuple[str, str], list[str]] = {}
+    for path, old in moved.items():
+        now, before = path.split("."), old.split(".")
+        while now and before and now[-1] == before[-1]:
+            del now[-1], before[-1]
+        groups.setdefault((".".join([*now, "*"]), ".".join([*before, "*"])), []).append(path)
+    notes = {}
+    for (start, old), paths in groups.items():
+        notes |= {paths[0]: moved[paths[0]]} if len(paths) == 1 else {f"{start} x {len(paths)}": old}
+    return [f"  {'moved':<10}{path} (was {old})" for path, old in notes.items()]
 
 
 def _section(title: str, notes: Mapping[str, str]) -> list[str]:

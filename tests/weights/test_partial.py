@@ -198,6 +198,7 @@ def test_an_encoders_weights_go_into_a_network_layer(tmp_path):
     model = unet.compile("cpu", outputs=["encoder"]).eval()
     report = unet.load_weights(model, tmp_path / "w", partial=True)
     assert report.dropped == ("classifier",)
+    assert [line for line in str(report).splitlines() if "moved" in line] == ["  moved     encoder.* x 40 (was *)"]
     assert not [path for path in report.new if path.startswith("encoder")]
     batch = torch.randn(1, 3, 64, 64)
     assert torch.equal(model(batch)["encoder"], stored(batch)["stage.3"])
