@@ -198,4 +198,4 @@ def _is_tame(x: Tensor) -> bool:
     small = numpy.count_nonzero(some < largest / _OUTLIER)
     if largest < _OUTLIER:
         small -= len(some) - numpy.count_nonzero(some)
-    return math.isfinite(largest) and 10 * small <= len(some)
+    return math.isfinite(largest) and 10 * int(small) <= len(some)

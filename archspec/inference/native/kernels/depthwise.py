@@ -19,11 +19,11 @@ from archspec.inference.native.views import FLOAT, Box, Shape, View, divide_up
 from archspec.ops.windows import Window
 
 
-def pack_depthwise(weight: Tensor, bias: Tensor, lanes: int) -> Tensor:
+def pack_depthwise(weight: Tensor, bias: Tensor | float, lanes: int) -> Tensor:
     """For each vector of channels: its bias, and then its weights as [outer taps..., input of the group, last tap]."""
     rows = functional.pad(weight.movedim(1, -2).flatten(1), (1, 0, 0, -len(weight) % lanes))
     rows[: len(weight), 0] = bias
-    return rows.unflatten(0, (-1, lanes)).transpose(1, 2)
+    return rows.reshape(-1, lanes, rows.shape[1]).transpose(1, 2)
 
 
 class Depthwise(Sliding):

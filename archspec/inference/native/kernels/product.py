@@ -38,7 +38,7 @@ def pack_filters(weight: Tensor, groups: int, lanes: int) -> Tensor:
     grouped = weight.movedim(1, -2).unflatten(0, (groups, -1))
     if missing := -grouped.shape[1] % lanes:
         grouped = functional.pad(grouped, (0, 0) * (grouped.ndim - 2) + (0, missing))
-    return grouped.unflatten(1, (-1, lanes)).movedim(2, -1)
+    return torch.unflatten(grouped, 1, (-1, lanes)).movedim(2, -1)
 
 
 def unpack_filters(packed: Tensor, outputs: int) -> Tensor:

@@ -38,7 +38,7 @@ def _filter_transform(m: int) -> Tensor:
 def pack_winograd(weight: Tensor, m: int, lanes: int) -> Tensor:
     """As [block of outputs, point, input, output], which is the order of their use."""
     taps = pack_filters(weight.flatten(2), 1, _BLOCK * lanes)[0].movedim(2, 1)
-    return (_filter_transform(m).float() @ taps.flatten(2)).unflatten(2, taps.shape[2:])
+    return torch.unflatten(_filter_transform(m).float() @ taps.flatten(2), 2, taps.shape[2:])
 
 
 def unpack_winograd(packed: Tensor, outputs: int) -> Tensor:
@@ -207,7 +207,7 @@ def _transform_in(lanes: int, m: int, has_whole: bool, rest: int) -> Source:
         ]
         masks = [k.splat(k.cast("sext", keep, "i32")) for keep in inside]
         for vector, count in _each_vector(k, whole, has_whole, rest):
-            channel, halves = k.binary("mul", vector, lanes * FLOAT), []
+            channel, halves = k.binary("mul", vector, lanes * FLOAT), list[list[Value]]()
             for column, mask in zip(columns, masks, strict=True):
                 offset = k.binary("add", column, channel)
                 values = _spread(k, [k.read(k.at(row, offset), count) for row in rows])

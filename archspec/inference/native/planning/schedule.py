@@ -32,7 +32,7 @@ class Schedule:
 def schedule(stages: Sequence[Stage], threads: int, cache: int) -> Schedule:
     overwritten = _in_place(stages)
     tasks: list[list[Task]] = []
-    shared_uses, private_uses = [], []
+    shared_uses, private_uses = [], list[list[tuple[Buffer, int]]]()
     for stage in stages:
         local = frozenset().union(*(link.local for link in stage.links))
         shared: dict[Buffer, int] = {}

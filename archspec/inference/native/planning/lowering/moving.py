@@ -32,7 +32,8 @@ def _moved(use: Use, sizes: Shape, order: Sequence[int]) -> View:
     slots = _channels_first(result).reshape(source.shape)
     assert slots is not None
     # The longest axes take the places of the rows and the channels, along which the copy is shared among threads.
-    axes = sorted(range(1, len(sizes) + 1), key=lambda axis: (source.shape[axis] == 1, -slots.strides[axis]))
+    ranks = [(size == 1, -stride) for size, stride in zip(slots.shape, slots.strides, strict=True)]
+    axes = sorted(range(1, len(sizes) + 1), key=ranks.__getitem__)
     source, slots = (
         view.permute([0, *axes]).split(0, samples) if len(axes) < 2 else view.permute([0, *axes])
         for view in (source, slots)

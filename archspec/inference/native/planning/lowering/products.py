@@ -56,7 +56,7 @@ def _conv_transpose(op: weighted.ConvTranspose, use: Use) -> View:
         found = [_phase(window, size, each) for (window, size, _), each in zip(axes, places, strict=True)]
 
         def weight(found: list[tuple[list[int], Window]] = found) -> Tensor:
-            filters = use.weights["weight"].unflatten(0, (op.groups, -1)).transpose(1, 2).flatten(0, 1)
+            filters = torch.unflatten(use.weights["weight"], 0, (op.groups, -1)).transpose(1, 2).flatten(0, 1)
             for axis, (taps, _) in enumerate(found, start=2):
                 filters = filters.index_select(axis, torch.tensor(taps, device="cpu"))
             return filters
