@@ -7,8 +7,10 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from archspec.diagnostics import ArchspecError
 from archspec.exporters.refusals import refusals
 from archspec.graph.graph import Graph
+from archspec.ops.custom import Custom
 from archspec.verification import Agreement, Reference, plain_copy, random_batch, random_copy, relative_error, small
 
 _TRACED_BATCH = 3  # The checks use 1 and 2, so a size that was frozen shows.
@@ -18,7 +20,14 @@ def _capture(graph: Graph, module: nn.Module) -> torch.export.ExportedProgram:
     inputs = tuple(torch.empty(_TRACED_BATCH, *node.shape, dtype=torch.float32, device="cpu") for node in graph.inputs)
     batch = torch.export.Dim("batch")
     with refusals("torch.export"):
-        program = torch.export.export(module, inputs, dynamic_shapes=tuple({0: batch} for _ in inputs))
+        try:
+            program = torch.export.export(module, inputs, dynamic_shapes=tuple({0: batch} for _ in inputs))
+        except torch._dynamo.exc.UserError as failure:
+            own = {f"`{node.op.key}`" for node in graph.nodes if isinstance(node.op, Custom)}
+            if not own or failure.error_type is not torch._dynamo.exc.UserErrorType.CONSTRAINT_VIOLATION:
+                raise
+            hint = "torch.export reads `len(x)` as a constant, so write `x.shape[0]`"
+            raise ArchspecError(f"the op {' or '.join(sorted(own))} fixes the batch size: {hint}") from None
     program.example_inputs = None  # They would be stored, and can outweigh the weights.
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # It would publish the paths of this machine.

@@ -3,7 +3,8 @@
 python -m tests.benchmarks.onnx_sweep [light | ours | bare | torchvision | legacy | timm] [NAME ...]
 
 `ours` are our exports of the bundled specs, and `bare` the same without their metadata. `torchvision` and `timm` are
-written by torch's exporter, and `legacy` by its older one, for any batch size.
+written by torch's exporter, and `legacy` by its older one, for any batch size. Inputs are small where a network allows.
+The error is that of the imported network on a new sample, against the module that the file was made from.
 """
 
 import sys
@@ -17,9 +18,10 @@ import torch
 
 import archspec
 from archspec.exporters.onnx import onnx_model
-from archspec.importers.onnx import import_onnx
 from archspec.language.spec.sources import bundled_specs
+from archspec.verification import random_batch, random_copy, relative_error
 from tests.support import randomize
+from tests.zoo.catalog import small_input
 
 LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
 # One of each family of CNNs.
@@ -30,22 +32,25 @@ TIMM = """vit_tiny_patch16_224 deit_tiny_distilled_patch16_224 mobilevit_xxs poo
 tf_efficientnet_lite0 res2net50_26w_4s hrnet_w18_small resnest14d dla34 cs3darknet_s convnextv2_atto"""
 
 
+# Each origin writes a file, and gives its path, the shape to import it for, and the module that it came from.
 def light(name, path):
-    return LIGHT / f"light_{name}.onnx"
+    return LIGHT / f"light_{name}.onnx", None, None
 
 
 def ours(name, path, with_spec=True):
-    network = archspec.load(name)
-    proto = onnx_model(network.graph, randomize(network.compile("cpu")).state_dict())
+    network = archspec.load(name, input=small_input(name))
+    model = random_copy(network.graph, network.compile("cpu"))
+    proto = onnx_model(network.graph, model.state_dict())
     if with_spec:
         proto.metadata_props.add(key="spec", value=network.text())
     onnx.save(proto, path)
-    return path
+    return path, None if with_spec else network.graph.inputs[0].shape, model
 
 
-def by_torch(model, path, side=224, **options):
+def by_torch(model, path, side=0, **options):
+    side = side or (224 if type(model).__name__ in ("AlexNet", "VGG") else 96)
     torch.onnx.export(randomize(model).eval(), (torch.randn(1, 3, side, side),), path, input_names=["x"], **options)
-    return path
+    return path, None, model
 
 
 def torchvision_model(name):
@@ -73,18 +78,30 @@ ORIGINS = {
 }
 
 
+@torch.no_grad()
+def outcome(path, shape, model):
+    start, network = time.process_time(), archspec.import_model(path, shape)
+    line = f"{len(network.text().splitlines()):4} lines {time.process_time() - start:5.1f} CPU s"
+    if model is None:
+        return line, True
+    [x] = random_batch(network.graph, 1, seed=9)
+    results = (one(x) for one in (network.compile("cpu").eval(), model))
+    error = relative_error(*(result["out"] if isinstance(result, dict) else result for result in results))
+    return f"{line}  error {error:.0e}", error < 1e-3
+
+
 def main(origin="light", *names):
     warnings.simplefilter("ignore")
     write, usual = ORIGINS[origin]
     imported = 0
     for name in names or usual:
         with tempfile.TemporaryDirectory() as folder:
-            path, start = write(name, Path(folder, f"{name}.onnx")), time.perf_counter()
             try:
-                outcome, imported = f"{len(import_onnx(path).text.splitlines())} lines", imported + 1
+                line, is_right = outcome(*write(name, Path(folder, f"{name}.onnx")))
             except archspec.ArchspecError as refusal:
-                outcome = str(refusal)
-        print(f"{name:32}{time.perf_counter() - start:6.1f} s  {outcome}", flush=True)
+                line, is_right = str(refusal), False
+        imported += is_right
+        print(f"{name:32}{line}", flush=True)
     print(f"{imported} of {len(names or usual)} import")
 
 

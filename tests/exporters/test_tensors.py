@@ -156,5 +156,9 @@ def test_an_op_written_in_python(tmp_path):
     for suffix in (".py", ".pt2"):
         assert not network.export(tmp_path / f"a{suffix}").agreement.doubt
     assert "gates.Gate(in_channels=2, kernel=5)" in (tmp_path / "a.py").read_text()
+    layer = next(node.op.layer for node in network.graph.nodes if node.op.key == "exported_gate")
+    layer.forward = lambda self, x: x + torch.ones(len(x), 1, 1, 1)
+    with pytest.raises(archspec.ArchspecError, match="the op `exported_gate` fixes the batch size"):
+        network.export(tmp_path / "a.pt2")
     with pytest.raises(archspec.ArchspecError, match="`exported_gate`, which has no ONNX form"):
         network.export(tmp_path / "a.onnx")

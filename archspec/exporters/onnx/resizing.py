@@ -1,6 +1,7 @@
 """Adaptive pools and `upsample`, which must pick torch's positions at every size."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy
@@ -17,10 +18,10 @@ def adaptive_pool(w: Writer, op: Op, x: str) -> str:
     kind, targets = "Max" if isinstance(op, AdaptiveMaxPool) else "Average", w.node.shape[1:]
     if set(targets) == {1}:
         return w(f"Global{kind}Pool", x)
-    return _pool_to(w, x, kind, [w.constant(target) for target in targets])
+    return _pool_to(w, x, kind, targets)
 
 
-def _pool_to(w: Writer, x: str, kind: str, targets: list[str]) -> str:
+def _pool_to(w: Writer, x: str, kind: str, targets: Sequence[str | int]) -> str:
     """ONNX's own pools have windows of one size only."""
     shape = w.shapes[0]
     if not w.variants and not any(size % target for size, target in zip(shape[1:], w.node.shape[1:], strict=True)):

@@ -132,4 +132,7 @@ def pad_spatial(w: Writer, x: str, pads: Sequence[int], mode: str = "constant", 
 def _pad(w: Writer, x: str, pads: Any, mode: str, fill: float) -> str:
     if mode == "circular":
         w.opset = max(w.opset, 19)
-    return w("Pad", x, pads, fill or None, mode={"replicate": "edge", "circular": "wrap"}.get(mode, mode))
+    # Older ONNX Runtimes merge zeros into a pool's own padding, which means something else. They leave -0.0 alone.
+    is_pooled = any(isinstance(node.op, Pool) for node in (w.node, *w.graph.value_readers[w.node.id]))
+    value = fill or (-0.0 if is_pooled and mode == "constant" else None)
+    return w("Pad", x, pads, value, mode={"replicate": "edge", "circular": "wrap"}.get(mode, mode))

@@ -77,7 +77,7 @@ def parsed(proto: Any, source: Path | None = None) -> Model:
         if opset < _OLDEST_OPSET:
             opset, proto, source = 9, _upgraded(proto), None
         graph = (onnx.inliner.inline_local_functions(proto) if proto.functions else proto).graph
-        constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    constants = {tensor.name: _array(tensor) for tensor in graph.initializer}
     outputs, nodes = [output.name for output in graph.output], []
     known = {"", *constants, *(value.name for value in graph.input)}
     for node in needed_for(_in_order(list(map(_node, graph.node))), outputs):
@@ -104,6 +104,13 @@ def parsed(proto: Any, source: Path | None = None) -> Model:
     metadata = {entry.key: entry.value for entry in proto.metadata_props}
     kept = {name: array for name, array in constants.items() if name in read}
     return Model(source or proto, opset, inputs, unread, outputs, nodes, kept, metadata)
+
+
+def _array(tensor: Any) -> Array:
+    try:
+        return numpy.asarray(onnx.numpy_helper.to_array(tensor))
+    except (ValueError, TypeError, LookupError, onnx.checker.ValidationError) as failure:
+        raise ArchspecError(f"its weights cannot be read: {quoted(str(tensor.name))} is damaged: {failure}") from None
 
 
 def _upgraded(proto: Any) -> Any:

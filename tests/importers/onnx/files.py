@@ -13,7 +13,9 @@ from tests.support import randomize
 
 def written(path, text, opset=17, **shapes):
     """A file from ONNX's own text form. Each keyword is a random weight of that shape, or the array itself."""
-    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": {opset}, "mine": 1]> net {text}')
+    model = onnx.parser.parse_model(
+        f'<ir_version: 8, opset_import: ["": {opset}, "mine": 1]> net {text}'.replace('"", ', ", ")
+    )
     generator = numpy.random.default_rng(0)
     for name, shape in shapes.items():
         array = shape if isinstance(shape, numpy.ndarray) else generator.normal(0, 0.4, shape).astype(numpy.float32)

@@ -1,5 +1,7 @@
 """Whole networks: torch's exports, our own, and the onnx package's."""
 
+from pathlib import Path
+
 import onnx
 import pytest
 import torch
@@ -12,11 +14,11 @@ from archspec.exporters import export
 from archspec.exporters.onnx import onnx_model
 from archspec.tasks.record import TaskRecord
 from archspec.weights import open_weights
-from tests.benchmarks.onnx_sweep import LIGHT
 from tests.exporters.families import FAMILIES, family
 from tests.importers.onnx.files import assert_imports, by_torch, ops, runtime, spec_output
 from tests.support import invoke
 
+LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
 OPEN = {"dynamic_axes": {"x": {0: "batch", 2: "height", 3: "width"}}}
 NINE = sorted(path.stem for path in LIGHT.glob("*.onnx"))
 
@@ -75,7 +77,7 @@ def test_our_own_export_without_its_metadata(tmp_path, name):
 
 
 @pytest.mark.parametrize(
-    "layers", ["adaptive_avg_pool: [3, 2]", "adaptive_max_pool: 4", "max_pool: 3, upsample: {like: input}"]
+    "layers", ["adaptive_avg_pool: [3, 4]", "adaptive_max_pool: 4", "max_pool: 3, upsample: {like: input}"]
 )
 def test_our_own_resampling_is_one_layer_again(tmp_path, layers):
     network = archspec.loads(f"input: [2, 9, 14]\nlayers: [{layers}]")

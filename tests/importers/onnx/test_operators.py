@@ -1,6 +1,7 @@
 """Each ONNX operator, in the forms of old and new opsets and of several exporters."""
 
 import numpy
+import onnx
 import pytest
 import torch
 
@@ -23,7 +24,7 @@ def floats(**values):
 
 # From `x`, of 1x4x6x6, to `y`.
 FORMS = {
-    23: [
+    21: [
         *(f"y = {op}(x)" for op in UNARY.split()),
         *(f"e = Exp(x) y = {op}(e)" for op in ("Log", "Sqrt", "Reciprocal")),
         *(f"e = Sigmoid(x) y = {op}(e, x)" for op in ("Add", "Sub", "Mul", "Pow", "Sum", "Mean", "Max", "Min")),
@@ -61,7 +62,6 @@ FORMS = {
         "y = InstanceNormalization(x, vector, other)",
         "y = GroupNormalization<num_groups=2>(x, vector, other)",
         "y = LayerNormalization(x, row)",
-        "y = RMSNormalization(x, row)",
         "y = LpNormalization<axis=1>(x)",
         "y = LRN<size=3, alpha=0.5>(x)",
         "y = Softmax(x)",
@@ -69,7 +69,6 @@ FORMS = {
         "f = Flatten(x) y = Gemm<alpha=2.0, beta=0.5>(f, dense, vector)",
         f"{TOKENS} y = MatMul(t, square)",
         f"{TOKENS} y = MatMul(r, t)",
-        f"{TOKENS} y = Attention<q_num_heads=2, kv_num_heads=2>(t, t, t)",
         'y = Einsum<equation="nchw,dc->ndhw">(x, square)',
         f"{ints(a=[2, 3])} g = GlobalAveragePool(x) s = Squeeze(g, a) u = Unsqueeze(s, a) y = Mul(x, u)",
         "g = GlobalMaxPool(x) s = Shape(x) e = Expand(g, s) y = Concat<axis=1>(x, e)",
@@ -84,6 +83,7 @@ FORMS = {
         "y = SpaceToDepth<blocksize=2>(x)",
         "d = Dropout(x) c = Cast<to=1>(d) l = CastLike(c, x) y = Relu(l)",
     ],
+    23: ["y = RMSNormalization(x, row)", f"{TOKENS} y = Attention<q_num_heads=2, kv_num_heads=2>(t, t, t)"],
     9: [
         "y = Clip<min=0.0, max=6.0>(x)",
         "y = Softmax(x)",
@@ -99,7 +99,10 @@ WEIGHTS = {"kernel": (4, 4, 3, 3), "grouped": (4, 2, 3, 3), "vector": (4,), "oth
 WEIGHTS |= {"row": (6,), "dense": (144, 4), "square": (4, 4)}
 
 
-@pytest.mark.parametrize(("opset", "nodes"), [(opset, nodes) for opset, forms in FORMS.items() for nodes in forms])
+@pytest.mark.parametrize(
+    ("opset", "nodes"),
+    [(opset, nodes) for opset, forms in FORMS.items() if opset <= onnx.defs.onnx_opset_version() for nodes in forms],
+)
 def test_form(tmp_path, opset, nodes):
     weights = {name: shape for name, shape in WEIGHTS.items() if f" {name}" in nodes or f"({name}" in nodes}
     text = f"(float[1, 4, 6, 6] x) => (y) {{ {nodes} }}"
