@@ -18,12 +18,13 @@ from archspec.inference.native.kernels.arithmetic import Arithmetic
 from archspec.inference.native.kernels.kernel import Kernel, Layout, Loop, merged, nests, numbers_of, pieces
 from archspec.inference.native.kernels.sliding import Part, Sliding, Tile
 from archspec.inference.native.steps import Address, Call, Reach, Span
-from archspec.inference.native.target import Target
+from archspec.inference.native.target import LINE, Target
 from archspec.inference.native.views import BFLOAT, FLOAT, Box, Shape, View, divide_up
 from archspec.ops.windows import Window
 
 WIDEST = 7  # The most taps along a tile that are written out. A wider window is a loop, and must not be padded there.
 POINT = Window(1, 1, 1, 0, 0)
+_ROWS_AHEAD = 4096  # Bytes: a few rows of an image.
 
 
 def pack_filters(weight: Tensor, groups: int, lanes: int) -> Tensor:
@@ -238,6 +239,9 @@ def _kernel(lanes: int, design: _Design, epilogue: Arithmetic) -> Source:
         if tile.taps:
             with k.walk(design.loops, pointers[: 1 + vectors], totals, ahead) as (source, *filters):
                 for input in range(design.unroll):
+                    if layout.lane > layout.position:  # The caller's planes, which are in no cache yet.
+                        for offset in range(0, tile.positions * min(LINE, tile.stride * layout.position), LINE):
+                            k.prefetch(k.at(source, input * layout.lane + offset + _ROWS_AHEAD), level=2)
                     for tap, positions in enumerate(tile.taps):
                         for _ in range(design.prefetches):
                             k.prefetch(ahead[0], level=2)
