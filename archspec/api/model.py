@@ -209,12 +209,23 @@ class Model:
         return export(self.network.graph, self.module, Path(path), spec=self.network.text(), force=force, **about)
 
     def _task(self) -> Task:
-        if self.report.fresh_output:
+        if layer := "the last layer" if self.report.fresh_output else self._random_bottleneck():
             raise ArchspecError(
-                f"the last layer of {self.network.name} is not among the weights of {self.report.path}, so its answers "
+                f"{layer} of {self.network.name} is not among the weights of {self.report.path}, so its answers "
                 f"would be random; train it first, with {argument('weights')} and {argument('partial', True)}"
             )
         return open_task(self.network.graph, self.classes, self.report.task, self.network.expansion.recipe)
+
+    def _random_bottleneck(self) -> str | None:
+        """A layer whose kernel is still random, if no path leads from an input to the output past all of those."""
+        graph, blocked = self.network.graph, dict[int, str]()
+        for node in graph.nodes[len(self.network.graph.inputs) :]:
+            kernels = (name for name, each in graph.stored(node).items() if each.role == "kernel")
+            if node.value_inputs and all(source in blocked for source in node.value_inputs):
+                blocked[node.id] = blocked[node.value_inputs[0]]
+            elif any(f"{graph.owner(node).path}.{name}" not in self.report.loaded for name in kernels):
+                blocked[node.id] = f"the layer `{node.path}`"
+        return blocked.get(graph.outputs[0].node)
 
     def _ready(self) -> tuple[Task, Preprocessing, torch.nn.Module]:
         """With a module of the same weights that gives the outputs which the task reads."""

@@ -2,7 +2,7 @@
 
     python -m tests.benchmarks.prediction [--photographs 500] [--sizes 640x480 4000x3000] [--released FOLDER]
 
-Both are timed as commands, with their start. `--released` names a checkout of another version, to time that as well.
+Both are timed as commands, with their start. `--released` names a checkout of another version, to time that instead.
 """
 
 import argparse
@@ -59,11 +59,10 @@ def main():
         for size in options.sizes:
             write_photographs(folder := Path(scratch, size), options.photographs, tuple(map(int, size.split("x"))))
             command = ("-m", "archspec", "predict", "resnet18", "--weights", weights, folder, "--device", "cpu")
-            ours, others = seconds(*command), {"plain loop": seconds("-c", PLAIN, folder)}
-            if options.released:
-                others["released"] = seconds(*command, cwd=options.released)
-            ratios = {f"times as fast as the {name}": f"{theirs / ours:.2f}" for name, theirs in others.items()}
-            rows.append({"size": size, "photographs a second": round(options.photographs / ours), **ratios})
+            ours = seconds(*command)
+            theirs = seconds(*command, cwd=options.released) if options.released else seconds("-c", PLAIN, folder)
+            rate = round(options.photographs / ours)
+            rows.append({"size": size, "photographs a second": rate, "times as fast": f"{theirs / ours:.2f}"})
     print(markdown_table(rows))
 
 

@@ -1,6 +1,6 @@
 """An epoch of `net.train` against the library's model in a plain float32 loop over tensors in memory.
 
-    python -m tests.benchmarks.training_speed [--networks ...] [--device cuda] [--samples 320] [--epochs 2]
+    python -m tests.benchmarks.training_speed [--networks ... | --others] [--device cuda] [--samples 320]
 
 Our epoch runs from one checkpoint to the next, so it includes validation on a tenth as many samples and writing the run
 folder. The plain loop only trains. Each side has a process of its own, and its first epoch is not counted.
@@ -9,12 +9,14 @@ folder. The plain loop only trains. Each side has a process of its own, and its 
 import argparse
 import multiprocessing
 import statistics
+import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy
+import timm
 import torch
 import torchvision
 
@@ -22,6 +24,13 @@ import archspec
 from archspec.views.tabular import markdown_table
 
 LIBRARY_NAMES = {"resnext50": "resnext50_32x4d", "shufflenet_v2": "shufflenet_v2_x1_0"}
+OTHERS = ["resnet50", "efficientnet_b0", "convnext_tiny", "mobilenet_v3_large", "vit_tiny"]
+
+
+def library_model(name, size):
+    if name == "vit_tiny":
+        return timm.create_model("vit_tiny_patch16_224", num_classes=10, img_size=size)
+    return torchvision.models.get_model(LIBRARY_NAMES.get(name, name), num_classes=10)
 
 
 def noise(count, size, seed):
@@ -32,10 +41,11 @@ def noise(count, size, seed):
 def plain(name, options):
     images, labels = (torch.from_numpy(each).to(options.device) for each in noise(options.samples, options.size, 0))
     images = (images / 255 - 0.5) / 0.29
-    model = torchvision.models.get_model(LIBRARY_NAMES.get(name, name), num_classes=10).to(options.device)
+    model = library_model(name, options.size).to(options.device)
     optimizer, ends = torch.optim.AdamW(model.parameters()), []
-    for _ in range(options.epochs):
-        for indexes in torch.randperm(len(labels), device=options.device).split(options.batch):
+    for epoch in range(options.epochs):
+        batches = torch.randperm(len(labels), device=options.device).split(options.batch)
+        for indexes in batches if epoch else batches[:3]:
             optimizer.zero_grad()
             loss = torch.nn.functional.cross_entropy(model(images[indexes]), labels[indexes])
             loss.backward()
@@ -69,6 +79,7 @@ def alone(function, *arguments):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--networks", nargs="+", default=["resnet34", "mobilenet_v2", "densenet121"])
+    parser.add_argument("--others", dest="networks", action="store_const", const=OTHERS, help="Five of other kinds.")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--samples", type=int, help="By default 320 on the CPU, and else 3200.")
     for name, default in {"size": 112, "batch": 32, "epochs": 2}.items():
@@ -81,6 +92,7 @@ def main():
         for kind, each in ratios.items():
             each.append(seconds / alone(ours, name, options, kind == "default"))
         row = {f"times as fast, {kind}": f"{each[-1]:.2f}" for kind, each in ratios.items()}
+        print(name, row, file=sys.stderr)
         rows.append({"network": name, "plain loop, s": f"{seconds:.1f}", **row})
     means = {f"times as fast, {kind}": f"{statistics.geometric_mean(each):.2f}" for kind, each in ratios.items()}
     print(markdown_table([*rows, {"network": "geometric mean", **means}]))

@@ -135,6 +135,18 @@ def test_torch_compile_gives_the_same_weights(tmp_path):
     torch.testing.assert_close(weights(tmp_path / "run"), weights(tmp_path / "eager"), atol=1e-4, rtol=1e-3)
 
 
+def test_a_fresh_stem_is_refused_and_a_fresh_gate_is_not(tmp_path):
+    train_toy(tmp_path, overrides={"epochs": 1})
+    gated, other_stem = SPEC.replace("  - flatten", "  - eca\n  - flatten"), SPEC.replace("kernel: 3", "kernel: 5")
+    assert archspec.open_model(archspec.loads(gated, {"classes": 3}), tmp_path / "run", partial=True).predict(
+        stripes(1)[0]
+    )
+    with pytest.raises(ArchspecError, match=r"`stem\.conv` of toy .* would be random"):
+        archspec.open_model(archspec.loads(other_stem, {"classes": 3}), tmp_path / "run", partial=True).predict(
+            stripes(1)[0]
+        )
+
+
 def test_a_sweep_from_python(tmp_path):
     data, net = write_npz(tmp_path / "data.npz"), archspec.loads(SPEC)
     swept = net.sweep(data, tmp_path / "runs", {"width": [1, 2], "lr": numpy.array([0.01])}, epochs=1, device="cpu")
