@@ -6,7 +6,6 @@ python tests/benchmarks/import_sweep.py [--size 64] FOLDER [MODEL...]
 import argparse
 import statistics
 import time
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -47,8 +46,12 @@ def imported_text(source, size):
             size -= size % library.model.patch_size
             library = replace(library, model=torchvision.models.get_model(library.name, image_size=size))
     for side in (size, size + size // 2) if size else ():
-        with suppress(ArchspecError):  # Many models take only their own size, or resize their tables for any other.
+        try:
             return import_module(library.model, (3, side, side), library.name, source).text
+        except ArchspecError as refusal:
+            # Many models take only their own size, or resize a table for any other.
+            if refusal.__cause__ is None and "interpolate on weights" not in str(refusal):
+                raise
     return import_module(library.model, library.input, library.name, source).text
 
 

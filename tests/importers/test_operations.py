@@ -68,6 +68,7 @@ FUNCTIONS = {
     "(4 * relu(x)) ** 0.5": lambda x: functional.lp_pool2d(x, 2, 2),
     "sum(x / maximum(": lambda x: functional.cosine_similarity(x, x.tanh())[:, None],
     "scale: 0.5773502691896258": lambda x: x / torch.tensor(3, dtype=x.dtype).sqrt(),
+    "scale: 3": lambda x: x * (~torch.zeros(3).to(torch.bool)).sum().float() * torch.tensor(1.5).to(torch.long),
     "x - tanh(x)": functional.tanhshrink,
     "scale: -1\n  - softmax": lambda x: functional.softmin(x, 1),
     "add: [[slice: {stop: $channels // 2}], ": lambda x: x.view(-1, 2, 2, 8, 8).sum(1),

@@ -10,7 +10,8 @@ from torch import Tensor
 from archspec.importers.trace import ModuleCall
 from archspec.ops.base import Shape
 
-BATCH = 23  # A size that models rarely have of their own; and prime, so that no reshape can split it.
+# Prime, so that no reshape can split it; rare among a model's own sizes, and small, as tables have data.
+BATCH = 5
 
 # The functions that only move values.
 RESHAPES = {"view", "view_as", "reshape", "reshape_as", "flatten", "unflatten", "squeeze", "unsqueeze", "ravel"}

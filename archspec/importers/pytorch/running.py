@@ -52,7 +52,8 @@ def in_float64(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict
         return function(*args, **kwargs)
     kept = args[:1] if writes_in_place(function) else ()
     args, kwargs = replaced((args[len(kept) :], kwargs), Tensor | torch.dtype, _widened)
-    if name in _CASTS and args[0].is_floating_point():
+    types = (getattr(each, "dtype", each) for each in (*args, *kwargs.values()))
+    if name in _CASTS and all(each.is_floating_point for each in types if isinstance(each, torch.dtype)):
         return args[0]
     result = function(*kept, *args, **kwargs)
     return result if kept else replaced(result, Tensor, _widened)
