@@ -62,11 +62,21 @@ def test_a_forked_child_starts_helpers_of_its_own(case, set_threads):
         try:
             signal.alarm(60)
             is_right = all((fast(x).numpy() == expected).all() for _ in range(20))
-            os._exit(not (is_right and runtime._helpers(os.getpid()).count == 2))
+            os._exit(not (is_right and len(runtime._helpers(os.getpid()).ids) == 2))
         finally:
             os._exit(1)
     assert os.waitpid(child, 0)[1] == 0
     assert (fast(x).numpy() == expected).all()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs affinities")
+def test_helpers_keep_off_the_callers_core_unless_it_is_the_only_one(monkeypatch):
+    allowed, helpers = os.sched_getaffinity(0), runtime._Helpers()
+    for core in sorted(allowed)[:2]:
+        monkeypatch.setattr(runtime, "_current_core", lambda core=core: lambda: core)
+        helpers.prepare(2)
+        assert [os.sched_getaffinity(id) for id in helpers.ids] == [allowed - {core} or allowed] * 2
+    assert os.sched_getaffinity(0) == allowed
 
 
 def test_more_callers_and_threads_than_cores_give_the_same_bits(case, monkeypatch):

@@ -8,6 +8,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import numpy
 from torch import Tensor
@@ -30,20 +31,35 @@ def _give_way() -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
+_current_core = functools.cache(lambda: ctypes.PyDLL(None).sched_getcpu)
+
+
 class _Helpers:
     """Daemon threads for the whole process. A child of `fork` has none of its parent's, and starts its own."""
 
     def __init__(self) -> None:
         self.jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self.count, self.lock = 0, threading.Lock()
+        self.ids, self.lock = set[int](), threading.Lock()
+        self._avoided: tuple[int, int] | None = None
 
-    def grow(self, count: int) -> None:
-        while self.count < count:
+    def prepare(self, count: int) -> None:
+        while len(self.ids) < count:
+            thread = threading.Thread(target=self._serve, name="archspec", daemon=True)
             try:
-                threading.Thread(target=self._serve, name="archspec", daemon=True).start()
+                thread.start()
             except RuntimeError:  # At exit, or at the system's limit. The caller then does the work itself.
-                return
-            self.count += 1
+                break
+            self.ids.add(thread.native_id or 0)
+        if sys.platform == "linux" and count and threading.current_thread().native_id not in self.ids:
+            self._avoid(_current_core()())
+
+    def _avoid(self, core: int) -> None:
+        """Linux tends to wake a thread on its waker's core, and can leave the two there for many runs."""
+        if sys.platform == "linux" and self._avoided != (core, len(self.ids)):
+            self._avoided, allowed = (core, len(self.ids)), os.sched_getaffinity(0)
+            with suppress(OSError):  # A sandbox may forbid it.
+                for id in self.ids:
+                    os.sched_setaffinity(id, allowed - {core} or allowed)
 
     def _serve(self) -> None:
         while True:
@@ -71,8 +87,8 @@ def side_by_side(passes: Sequence[Callable[[], None]], teams: int, threads: int)
 
     helpers = _helpers(os.getpid())
     with helpers.lock:
-        helpers.grow(threads - 1)
-    for _ in range(min(teams - 1, helpers.count)):
+        helpers.prepare(threads - 1)
+    for _ in range(min(teams - 1, len(helpers.ids))):
         helpers.jobs.put(lead)
     lead()
     for _ in passes:
@@ -131,8 +147,8 @@ class Workspace:
         helpers = _helpers(os.getpid())
         with helpers.lock:
             self._runs += 1
-            helpers.grow(len(self._arguments) - 1)
-            for thread in range(1, min(len(self._arguments), helpers.count + 1)):
+            helpers.prepare(len(self._arguments) - 1)
+            for thread in range(1, min(len(self._arguments), len(helpers.ids) + 1)):
                 if (helpers, thread) not in self._present:
                     self._present.add((helpers, thread))
                     helpers.jobs.put(functools.partial(self._help, helpers, thread))
