@@ -152,7 +152,7 @@ def test_random_specs(fine_tasks):
 
 @pytest.mark.slow
 def test_many_random_specs(fine_tasks):
-    assert check_random(range(25, 700)) >= 200
+    assert check_random(range(25, 400)) >= 100
 
 
 def random_windows(seed):

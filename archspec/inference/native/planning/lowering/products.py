@@ -126,5 +126,6 @@ def _winograd_size(target: Target, windows: Sequence[Window], shape: Shape, inpu
     vectors = divide_up(shape[-1], target.lanes)
     size = inputs * vectors * target.lanes * FLOAT
     costs = {m: with_weights(winograd_cost(target, shape, inputs, m), (m + 2) ** 2 * size) for m in (2, 4)}
-    costs[0] = with_weights(math.prod(shape[:-1]) * 9 * inputs * vectors, 9 * size) / (1 + is_paired)
+    # Pairs halve the direct product, and its maps too, while Winograd's stay floats.
+    costs[0] = with_weights(math.prod(shape[:-1]) * 9 * inputs * vectors, 9 * size) / (3 if is_paired else 1)
     return min(costs, key=costs.__getitem__)
