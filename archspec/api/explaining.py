@@ -66,6 +66,15 @@ def _own_data(model: Model) -> str | None:
     return None if source is None or source.startswith("<") else source
 
 
+def _may_be_sample(path: Path, data: Any) -> bool:
+    """Whether it is a picture under the data's folder, and no earlier plot."""
+    if not isinstance(data, str | Path) or path.suffix.lower() != ".png" or not path.is_file():
+        return False
+    source = Path(data).expanduser().resolve()
+    folder = source.parent if source.suffix.lower() in (".csv", ".tsv") else source
+    return path.resolve().is_relative_to(folder) and b"Software\0Matplotlib" not in path.read_bytes()[:100]
+
+
 def explain(
     model: Model,
     inputs: Any = None,
@@ -111,6 +120,8 @@ def explain(
     files = {item.resolve() for sample in given["inputs"] for item in sample.items if isinstance(item, Path)}
     if out is not None and Path(out).resolve() in files:
         raise ArchspecError(f"writing {out} would replace the image that is to be explained")
+    if out is not None and _may_be_sample(Path(out), given["data"]):
+        raise ArchspecError(f"writing {out} would replace a picture in the data's folder; choose another name")
     recipe = model.run.record.recipe if model.run else model.network.expansion.recipe
     network = TrainedNetwork(graph, model.module.state_dict(), model._task, model.preprocessing, model.device)
     found = EXPLAINERS[picture](network, Options(layer, recipe=recipe, reporter=Reporter(silent=not verbose), **given))

@@ -100,6 +100,7 @@ def test_mistakes_name_their_cause_and_write_nothing(folder):
     for arguments, cause in [
         ([folder / "net.yaml"], "a spec has no weights"),
         ([folder / "run", "broken.png", "-o", "broken.png"], "would replace the image"),
+        ([folder / "run", "-p", "filters", "-o", folder / "data" / CLASSES[0] / "0.png"], "would replace a picture"),
         ([folder / "run", "broken.png"], "cannot read broken.png"),
         ([folder / "run", "-p", "cam", "--layer", "dense_blok"], "did you mean `dense_block`"),
         ([folder / "run", "-p", "dense", "--layer", "conv_bn"], "has no dense_block"),
