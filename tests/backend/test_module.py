@@ -154,6 +154,10 @@ def test_rank_and_channels_are_checked_on_entry(model, shape):
         ("[adaptive_avg_pool: 2, flatten, reshape: [2, 2]]", False),
         ("[upsample: {size: 4}, avg_pool: $size]", False),
         ("[se, spp]", False),
+        (
+            '[rearrange: c h w -> 1 c h w, multiply: [relu, formula: "x[..., 0]"], rearrange: 1 c h w -> c h w, spp]',
+            False,
+        ),
         ("[flatten]", True),
         ("[reshape: [2, 8]]", True),
         ("[avg_pool: $size]", True),

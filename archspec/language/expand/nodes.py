@@ -60,8 +60,8 @@ class Nodes:
             with suppress(OpError):
                 return _moved_sources(op, given, shapes, shape)
         deciding = {given[place][1:] for place in op.size_sources(shapes)}
-        if len(deciding) == 1 and len(spatial := next(iter(deciding))) == len(shape) - 1:
-            return (_union(each[0] for each in given), *spatial)
+        if {len(spatial) for spatial in deciding} == {len(shape) - 1}:
+            return (_union(each[0] for each in given), *map(_union, zip(*deciding, strict=True)))
         bits = _union(map(_union, deciding))
         return (_union(each[0] for each in given), *[bits] * (len(shape) - 1))
 
