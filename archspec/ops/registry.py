@@ -19,10 +19,16 @@ def _finals(*families: object) -> dict[str, type[Op]]:
     return {member.key: member for member in members if issubclass(member, Op) and "key" in vars(member)}
 
 
-OPS = _finals(weighted, pooling, normalization, activations, reshaping)
-# A block cannot have one of these names. Any op that comes later gives way to a spec's own names.
-ORIGINAL_OPS = frozenset(OPS) - {"crop"}
-OPS |= _finals(formula, rearranging, attention)
+OPS = _finals(weighted, pooling, normalization, activations, reshaping, formula, rearranging, attention)
+# A block cannot have one of these names. The list never grows: any later op gives way to a spec's own names.
+ORIGINAL_OPS = frozenset(
+    """
+    conv conv_transpose linear rbf max_pool avg_pool stochastic_pool adaptive_avg_pool adaptive_max_pool global_avg_pool
+    global_max_pool channel_mean channel_max batch_norm layer_norm group_norm lrn scale relu relu6 leaky_relu prelu elu
+    gelu silu mish hardswish hardsigmoid sigmoid tanh softmax log_softmax abs dropout drop_path identity flatten reshape
+    channel_shuffle slice pad upsample
+    """.split()  # noqa: SIM905
+)
 
 PLUGINS: dict[str, Path] = {}  # The files that `load_plugin` ran, by their modules' names.
 
