@@ -158,6 +158,7 @@ def test_rank_and_channels_are_checked_on_entry(model, shape):
             '[rearrange: c h w -> 1 c h w, multiply: [relu, formula: "x[..., 0]"], rearrange: 1 c h w -> c h w, spp]',
             False,
         ),
+        ("[rearrange: c h w -> w h c, split: {parts: 2, layers: [relu]}]", True),
         ("[flatten]", True),
         ("[reshape: [2, 8]]", True),
         ("[avg_pool: $size]", True),

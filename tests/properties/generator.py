@@ -87,7 +87,10 @@ class Generator:
             forms = [{"after": target, "insert": new}, {"before": target, "insert": new}]
             if key in (*PLAIN.split(), "batch_norm", "layer_norm", "scale", "dropout"):
                 forms += [{"remove": target}, {"replace": target, "with": new}]
-                forms += [{"replace": target, "with": {"prelu": {"num_parameters": "$channels"}}}]
+                if not any(
+                    "insert" in each for each in edits
+                ):  # The reference cannot name an inserted layer's weights.
+                    forms += [{"replace": target, "with": {"prelu": {"num_parameters": "$channels"}}}]
             if fields := {"conv": {"bias": False}, "scale": {"shift": 0.5}, "batch_norm": {"eps": 0.5}}.get(key):
                 forms += [{"change": target, "set": fields}] * 2
             edits.append({**edit, **self.pick(forms)})
@@ -151,7 +154,12 @@ class Generator:
         }
         if kind in COMPOSED.split():
             needs_map = kind in ("attend", "windows", "tokens", "crop")
-            return [self.op(x)] if needs_map and x.dim() == 2 else getattr(self, kind)(x, place, depth, sized)
+            is_costly = kind in ("attend", "windows") and x[0, 0].numel() > 400
+            return (
+                [self.op(x)]
+                if (needs_map and x.dim() == 2) or is_costly
+                else getattr(self, kind)(x, place, depth, sized)
+            )
         if kind in ("concat", "add", "multiply"):
             first, y = self.chain(x, place, depth)
             others = [

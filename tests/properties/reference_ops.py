@@ -55,9 +55,8 @@ class Ops:
     def op_conv(self, x, place, out, kernel, stride=1, padding=0, dilation=1, groups=1, bias=True, **options):
         weight = self.tensor(place, "weight", out, x.shape[1] // groups, *per_axis(kernel, x))
         if x.dim() > 5:  # Only a pointwise one is ever written here.
-            return functional.conv1d(x.flatten(2), weight.flatten(2), self.tensor(place, "bias", out)).unflatten(
-                2, x.shape[2:]
-            )
+            y = functional.conv1d(x.flatten(2), weight.flatten(2), self.tensor(place, "bias", out) if bias else None)
+            return y.unflatten(2, x.shape[2:])
         if options.get("standardize"):
             if (filters := weight.flatten(1)).shape[1] <= 1:
                 raise ValueError("the language refuses filters that would all be 0")

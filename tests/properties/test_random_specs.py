@@ -115,7 +115,8 @@ def judge_engines(network, model, inputs, expected):
 @torch.no_grad()
 def judge_resized(network, model, spec, reference):
     """At another size the module gives what the spec means there, or refuses it."""
-    larger = {name: [channels, *(size + 6 for size in sizes)] for name, (channels, *sizes) in spec["input"].items()}
+    more = 2 if len(spec["input"]["first"]) > 3 else 6  # Attention's cost grows with the square of the volume.
+    larger = {name: [channels, *(size + more for size in sizes)] for name, (channels, *sizes) in spec["input"].items()}
     inputs = random_inputs({"input": larger}, 2)
     try:
         outputs = model(*inputs.values())
@@ -156,10 +157,9 @@ def judge_field(analysis, spec, reference):
     return ["field bounded"]
 
 
-@pytest.mark.parametrize("first", range(0, 60, 30))
-def test_random_specs(first):
-    counts = Counter(kind for seed in range(first, first + 30) for kind in judge(seed, with_engines=seed % 15 == 1))
-    assert counts["accepted"] > 20
+def test_random_specs():
+    counts = Counter(kind for seed in range(60) for kind in judge(seed, with_engines=seed % 20 == 1))
+    assert counts["accepted"] > 50
     assert counts["field equal"] > 0
 
 

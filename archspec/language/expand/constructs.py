@@ -137,6 +137,8 @@ def _split(expander: Expander, scope: Scope, written: Construct, frame: Frame, t
     parts = expander.counts[scope] = _fields(expander, SplitFields, scope, written, frame, tensor).parts
     tensor = single(expander.nodes, tensor, "split needs one tensor, but gets", scope.position)
     width, rest = (0, 0) if tensor == UNKNOWN else divmod(expander.nodes.shape(tensor)[0], parts)
+    if tensor != UNKNOWN:
+        expander.nodes.fix_size(tensor, slice(1))  # After a `rearrange`, the channels may follow the input's size.
     if rest:
         message = f"{width * parts + rest} channels cannot be cut into {parts} equal parts"
         hint = f"give the layer before it a multiple of {parts} channels, such as {(width + 1) * parts}"
