@@ -27,8 +27,8 @@ Max pools pad with minus infinity, and a pool with `same` must state its stride.
 For `init`, `pytorch` is the layer's own; `he` is normal with variance 2 / fan-in; `xavier` is uniform; `trunc_normal`
 has a standard deviation of 0.02 and is cut at twice that.
 
-Convolutions, `lrn`, `pad`, `upsample` and the pools that are not global take one to three spatial dimensions, and a plain
-`conv` with a kernel of 1 takes up to five. The language's page says how [formulas](language.md#formulas) and
+Convolutions, `lrn`, `pad`, `upsample` and the pools that are not global take one to three spatial dimensions, and a
+plain `conv` with a kernel of 1 takes up to five. The language's page says how [formulas](language.md#formulas) and
 [patterns](language.md#moving-axes-and-attention) are written, and you can add [ops in Python](plugins.md).
 """
 
