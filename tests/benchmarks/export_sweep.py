@@ -23,7 +23,7 @@ TOLERANCE = 1e-4
 
 
 def measure(name, suffix, outsider, folder):
-    """The file's largest error, over the largest output, on a batch of a size that the export's proof did not use."""
+    """The file's largest error, over the largest output, on a batch of a size that the export's check did not use."""
     network = archspec.load(name, input=small_input(name))
     model, inputs = random_copy(network.graph, network.compile("cpu")), random_batch(network.graph, 4, seed=7)
     path, start = folder / f"{name}.{suffix}", time.process_time()

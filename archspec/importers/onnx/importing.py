@@ -40,7 +40,7 @@ def import_onnx(path: Path, input: Shapes = None) -> Imported:
     """
     with _importing(path):
         model = read_model(path)
-        imported = _as_exported(model, input) or _from_nodes(model, input or _stored_shapes(model), path)
+        imported = _as_exported(model, input) or _from_nodes(model, input, path)
         return _with_use(imported, model.metadata) if "spec" in model.metadata else imported
 
 
@@ -50,10 +50,9 @@ def outline_onnx(path: Path, input: Shapes = None) -> Expansion:
         model = read_model(path)
         if exported := _as_exported(model, input):
             return exported.expansion
-        layout = find_layout(model, input or _stored_shapes(model))
-        source = OnnxModule(fused(model), layout)
+        source = _module(model, input)
         with _naming_nodes(source):
-            trace = complete_trace(source, layout.shapes)
+            trace = complete_trace(source, source.layout.shapes)
         return load_text(spec_text(trace, legal_name(path.stem), f"Imported from {path.name}."))
 
 
@@ -80,9 +79,19 @@ def _naming_nodes(source: OnnxModule) -> Iterator[None]:
         raise
 
 
+def _module(model: Model, input: Shapes) -> OnnxModule:
+    layout = find_layout(model, input or _stored_shapes(model))
+    try:
+        return OnnxModule(fused(model), layout)
+    except ArchspecError as failure:
+        if failure.__cause__ and layout.is_dynamic and input is None:  # A node cannot run at the size that we chose.
+            raise ArchspecError(f"{failure}; {_notes(layout, input)[-1]}") from failure.__cause__
+        raise
+
+
 def _from_nodes(model: Model, input: Shapes, path: Path) -> Imported:
-    layout = find_layout(model, input)
-    source = OnnxModule(fused(model), layout)
+    source = _module(model, input)
+    layout = source.layout
     if source.values > _MOST_VALUES:
         advice = f"; give a smaller {argument('input')}" * layout.is_dynamic
         shapes = _shown(list(layout.shapes.values()))
@@ -121,7 +130,7 @@ def _notes(layout: Layout, input: Shapes) -> list[str]:
     if layout.channels_last:
         notes.append(f"the file has its channels last, and the spec has them first: {shapes}")
     if layout.is_dynamic and input is None:
-        notes.append(f"the file leaves sizes open, so the spec has {shapes}; {argument('input')} sets others")
+        notes.append(f"the file leaves sizes open, so {shapes} was taken; {argument('input')} sets others")
     return notes
 
 

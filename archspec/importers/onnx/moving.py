@@ -48,7 +48,10 @@ def transpose(n: Call) -> Tensor:
 
 
 def expand(n: Call) -> Tensor:
-    shape = numpy.broadcast_shapes(tuple(n.shape(n.x)), tuple(n.setting(1)))
+    own, wanted = n.shape(n.x), n.setting(1)
+    if len(wanted) == len(own) and wanted[0] == n.file_batch * own[0]:
+        wanted[0] = own[0]
+    shape = numpy.broadcast_shapes(tuple(own), tuple(wanted))
     return n.unfolded(n.x, len(shape)).expand(n.batch, *shape).flatten(0, 1)
 
 

@@ -82,7 +82,8 @@ def test_half_precision(path):
 
 @pytest.mark.parametrize("batch", [1, 2, 3, 4])
 def test_a_batch_size_that_is_written_into_the_shapes_is_not_kept(path, batch):
-    nodes = f"""c = Conv(x, w) s = Constant<value_ints=[{batch}, 2, 2, 36]>() r = Reshape(c, s)
+    nodes = f"""c = Conv(x, w) g = GlobalMaxPool(c) z = Constant<value_ints=[{batch}, 4, 6, 6]>() e = Expand(g, z)
+        a = Add(c, e) s = Constant<value_ints=[{batch}, 2, 2, 36]>() r = Reshape(a, s)
         t = Transpose<perm=[0, 2, 1, 3]>(r) f = Constant<value_ints=[{batch}, -1]>() y = Reshape(t, f)"""
     written(path, f"(float[{batch}, 3, 8, 8] x) => (y) {{ {nodes} }}", w=KERNEL)
     x = torch.randn(12, 3, 8, 8)
@@ -100,9 +101,7 @@ def test_open_sizes_stay_open(path):
     written(path, f"(float[N, 3, H, W] x) => (y) {{ {nodes} }}", w=KERNEL)
     assert not assert_imports(path, (3, 8, 8), sizes=[(9, 12), (5, 21)]).notes
     text = "(float[N, 3, H, W] x) => (y) { y = Conv<strides=[9, 9]>(x, w) }"
-    assert (
-        "leaves sizes open, so the spec has 3x224x224" in archspec.import_model(written(path, text, w=KERNEL)).notes[0]
-    )
+    assert "leaves sizes open, so 3x224x224 was taken" in archspec.import_model(written(path, text, w=KERNEL)).notes[0]
 
 
 def test_a_size_that_the_spec_cannot_follow_is_refused_by_the_spec(path):
@@ -214,6 +213,7 @@ def test_damage_anywhere_gives_an_error_or_the_files_function(path):
         ("float[N, 3, 8, 8]", "m = ReduceMean<axes=[0]>(x) y = Sub(x, m)", "the ReduceMean node `m` .*samples"),
         ("float[N, C, H, W]", "y = Relu(x)", "takes samples of anyxanyxany; give one with `input=`"),
         ("float[N, 3, 20000, 20000]", "y = Conv(x, w)", "too many to check"),
+        ("float[N, 3, H, W]", "s = Constant<value_ints=[1, 12]>() y = Reshape(x, s)", "3x224x224 was taken; `input=`"),
         ("int64[N, 8]", "y = Gather(w, x)", "`x` holds int64 values"),
         (
             "float[N, 3, 8, 8]",
@@ -253,6 +253,14 @@ def test_the_command_writes_a_spec_and_weights_or_nothing(path, monkeypatch):
     assert (done.returncode, done.stderr) == (0, "")
     x = torch.randn(2, 3, 8, 8)
     torch.testing.assert_close(archspec.load("spec.yaml").compile("cpu", weights="w.safetensors")(x), runtime(path, x))
+
+
+def test_training_starts_from_the_files_weights(path, tmp_path):
+    nodes = "c = Conv(x, w) g = GlobalAveragePool(c) f = Flatten(g) y = MatMul(f, dense)"
+    network = archspec.load(written(path, f"(float[N, 3, 8, 8] x) => (y) {{ {nodes} }}", w=KERNEL, dense=(4, 2)))
+    data = torch.utils.data.TensorDataset(torch.randn(20, 3, 8, 8), torch.arange(20) % 2)
+    model = network.train(data, tmp_path / "run", epochs=1, lr=1e-9, device="cpu", workers=0)
+    torch.testing.assert_close(model.module.state_dict(), network.state_dict())
 
 
 def test_commands_take_a_file_in_the_place_of_a_spec(path, monkeypatch):
