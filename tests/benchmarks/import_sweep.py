@@ -1,9 +1,10 @@
 """Imports every torchvision classifier and one small model from each module of timm, and counts the results.
 
-python tests/benchmarks/import_sweep.py [--size 64] FOLDER [MODEL...]
+prlimit --data=5000000000 python tests/benchmarks/import_sweep.py [--size 64] FOLDER [MODEL...]
 """
 
 import argparse
+import multiprocessing
 import statistics
 import time
 from dataclasses import replace
@@ -55,28 +56,40 @@ def imported_text(source, size):
     return import_module(library.model, library.input, library.name, source).text
 
 
-def attempt(source, size, folder):
-    """The number of lines, or None if the model is refused."""
-    path, start = folder / f"{source.replace(':', '_')}.yaml", time.process_time()
+def attempt(source, size, path):
+    start = time.process_time()
     try:
-        if not path.exists():
-            write_text(path, imported_text(source, size))
+        write_text(path, imported_text(source, size))
+        lines = path.read_text().splitlines()
+        outcome = f"{len(lines):4} lines of up to {max(map(len, lines))}"
     except ArchspecError as refusal:
-        print(f"{source:40} {refusal}", flush=True)
-        return None
-    lines, seconds = path.read_text().splitlines(), time.process_time() - start
-    print(f"{source:40} {len(lines):4} lines of up to {max(map(len, lines))}, {seconds:.0f} CPU seconds", flush=True)
-    return len(lines)
+        outcome = str(refusal)
+    print(f"{source:40} {outcome}, {time.process_time() - start:.0f} CPU seconds", flush=True)
+
+
+def length(source, size, folder, seconds):
+    """The number of lines, or None. Each model has a process of its own, so that none can end the sweep."""
+    path = folder / f"{source.replace(':', '_')}.yaml"
+    if not path.exists():
+        process = multiprocessing.get_context("fork").Process(target=attempt, args=(source, size, path))
+        process.start()
+        process.join(seconds)
+        if process.exitcode != 0:
+            print(f"{source:40} {'took too long' if process.is_alive() else 'failed'}", flush=True)
+            process.kill()
+    return len(path.read_text().splitlines()) if path.exists() else None
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path, help="for the specs; a model whose spec is there is not imported again")
     parser.add_argument("models", nargs="*", help="timm:NAME or torchvision:NAME, instead of the whole sweep")
-    parser.add_argument("--size", type=int, default=64, help="the side for models that take it; 0 for each one's own")
+    parser.add_argument("--size", type=int, default=0, help="a side to try before each model's own, to save time")
+    parser.add_argument("--seconds", type=int, default=240, help="the time limit for each model")
     arguments = parser.parse_args()
     covered = [module for module in timm.list_modules() if set(FAMILIES) & set(timm.list_models(module=module))]
     print(f"The list has a model from {len(covered)} of timm's {len(timm.list_modules())} modules.\n")
+    imported_text("timm:test_resnet", 32)  # So that no process has to load torch's lazy parts again.
     names = torchvision.models.list_models(torchvision.models)
     groups = {
         "torchvision CNNs": [f"torchvision:{name}" for name in names if not name.startswith(TRANSFORMERS)],
@@ -84,7 +97,8 @@ def main():
         "timm families": [f"timm:{name}" for name in FAMILIES],
     }
     for group, sources in ({"given": arguments.models} if arguments.models else groups).items():
-        lengths = list(filter(None, (attempt(source, arguments.size, arguments.folder) for source in sources)))
+        found = (length(source, arguments.size, arguments.folder, arguments.seconds) for source in sources)
+        lengths = list(filter(None, found))
         summary = f"{group}: {len(lengths)} of {len(sources)} import"
         if lengths:
             short = sum(length <= 200 for length in lengths)
