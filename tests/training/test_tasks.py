@@ -1,6 +1,8 @@
 """Each task from its data to its predictions."""
 
+import gzip
 import json
+from pathlib import Path
 
 import numpy
 import pytest
@@ -13,6 +15,7 @@ import archspec
 from archspec.diagnostics import ArchspecError
 from archspec.language.spec.recipe import TASK_NAMES
 from archspec.training.scoring import tile_size
+from tests.pages.manual import ROOT, archspec_calls, examples
 from tests.training.toys import same, toy_task, weights
 
 GOOD = {"top1": 0.8, "map": 0.9, "r2": 0.9, "miou": 0.85, "psnr": 28}
@@ -174,3 +177,16 @@ def test_pictures_of_one_name_get_files_of_their_own(tmp_path, scenes):
 )
 def test_tiles_grow_only_where_that_changes_no_value(layers, expected):
     assert tile_size(archspec.loads(f"input: [1, 16, 16]\nlayers: [{layers}]").graph, (45, 900)) == expected
+
+
+@pytest.mark.slow
+def test_the_segmentation_tutorial(tmp_path, monkeypatch, cli):
+    monkeypatch.chdir(tmp_path)
+    Path("downloads/FashionMNIST/raw").mkdir(parents=True)
+    for path in Path("/usr/share/datasets/fashion-mnist").glob("*.gz"):  # Or else torchvision downloads them.
+        Path("downloads/FashionMNIST/raw", path.stem).write_bytes(gzip.decompress(path.read_bytes()))
+    for kind, text in examples(ROOT / "docs/segmentation.md"):
+        if kind == "python":
+            exec(text, {})
+        assert all(cli(*arguments)[0] == 0 for arguments in (archspec_calls(text) if kind == "sh" else ()))
+    assert archspec.open_model("run").run.result().test_miou > 0.8 and Path("masks/0-overlay.png").is_file()
