@@ -8,7 +8,7 @@ rotating order, and a ratio is taken within each round. It needs an otherwise id
 """
 
 import argparse
-import json
+import importlib
 import multiprocessing
 import statistics
 import sys
@@ -47,13 +47,11 @@ def prepare(name, folder):
 
 
 def export(name, folder):
-    """Writes the peers' file with torch's own exporter, and the memory that this took."""
+    """Writes the peers' file with torch's own exporter."""
     model, x = torch.nn.Sequential(load("eager", name, folder)).eval(), images(name, 1)
-    baseline = peak_memory(x.device)
     with warnings.catch_warnings(action="ignore"):
         options = {"input_names": ["x"], "dynamic_axes": {"x": {0: "batch"}}, "dynamo": False}
         torch.onnx.export(model, (x,), folder / f"{name}.onnx", **options)
-    (folder / f"{name}.json").write_text(json.dumps(peak_memory(x.device) - baseline))
 
 
 def through_onnx_runtime(path, x, dtype):
@@ -67,7 +65,6 @@ def through_onnx_runtime(path, x, dtype):
 
 
 def through_openvino(path, x, dtype):
-    sys.modules["openvino_telemetry"] = None  # It is optional, and would report over the network.
     import openvino
 
     core = openvino.Core()
@@ -106,6 +103,9 @@ def serve(pipe, contender, name, batch, options):
     device = torch.device(options.device)
     torch.backends.cudnn.benchmark = True
     model, x = load(contender, name, options.folder).to(device), images(name, batch).to(device)
+    if contender in ("onnxruntime", "openvino"):  # No contender's import counts towards its time or memory.
+        sys.modules["openvino_telemetry"] = None  # It is optional, and would report over the network.
+        importlib.import_module(contender)
     baseline, start = peak_memory(device), time.perf_counter()
     with full_precision(device):
         run = get_ready(contender, model, options.folder / f"{name}.onnx", x, getattr(torch, options.dtype))
@@ -140,27 +140,33 @@ def race(context, name, batch, options):
 
 
 def report(cases, options):
+    """Prints a table and a line, as docs/performance.md holds them."""
     ours = next(each for each in options.contenders if each in OURS)
-    rows, ratios = [], []
+    rows, ratios, over_eager = [], [], []
     for (name, batch), results in cases.items():
+        if results[ours]["engine"] == "eager":
+            sys.exit(f"{name} ran untuned")
         best = min((peer for peer in results if peer not in OURS), key=lambda peer: results[peer]["median"])
         turns = [theirs / mine for theirs, mine in zip(results[best]["times"], results[ours]["times"], strict=False)]
         ratios.append(statistics.median(turns))
         row = {"Network": name, "Batch": batch}
-        row |= {NAMES.get(each, each): f"{result['median'] * 1e3:.3g}" for each, result in results.items()}
-        row |= {"Over the best peer": spread(turns), "Ready, s": f"{results[ours]['ready']:.1f}"}
+        row |= {f"{NAMES.get(each, each)}, ms": f"{result['median'] * 1e3:.3g}" for each, result in results.items()}
+        row |= {"Speed over the best peer": spread(turns), "Ready, s": f"{results[ours]['ready']:.1f}"}
         row["Peak MB"] = round(results[ours]["peak"] / 1e6)
         if "onnxruntime" in results:
-            exporting = json.loads((options.folder / f"{name}.json").read_text())
-            row["ONNX Runtime's (export's)"] = f"{results['onnxruntime']['peak'] / 1e6:.0f} ({exporting / 1e6:.0f})"
+            row["ONNX Runtime's"] = round(results["onnxruntime"]["peak"] / 1e6)
+        if "eager" in results:
+            over_eager.append(results["eager"]["median"] / results[ours]["median"])
         rows.append(row)
-        if results[ours]["engine"] == "eager":
-            sys.exit(f"{name} ran untuned")
-    errors = (f"{NAMES.get(each, each)} {max(case[each]['error'] for case in cases.values()):.0e}" for each in results)
-    print(f"{options.dtype} on {options.device}, {torch.get_num_threads()} threads; medians in ms.\n")
-    print(markdown_table(rows))
-    print(f"Geometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}.")
-    print(f"Largest errors against the float32 model: {', '.join(errors)}.\n", flush=True)
+    errors = (
+        f"{max(case[each]['error'] for case in cases.values()):.0e} ({NAMES.get(each, each)})"
+        for each in results
+        if each != "eager"
+    )
+    beyond = f"; over eager, {statistics.geometric_mean(over_eager):.1f}" if over_eager else ""
+    print(markdown_table(rows).rstrip(), end="\n\n")
+    print(f"Geometric mean **{statistics.geometric_mean(ratios):.2f}**, least {min(ratios):.2f}{beyond}.")
+    print(f"Largest error: {', '.join(errors)}.\n", flush=True)
 
 
 def measure(context, options):
@@ -171,9 +177,8 @@ def measure(context, options):
     for name in options.networks or (OTHERS if options.others else REFERENCES):
         if not (options.folder / f"{name}.theirs.pt").exists():
             prepare(name, options.folder)
-        if set(PEERS[:2]) & set(options.contenders) and not (options.folder / f"{name}.json").exists():
-            (process := context.Process(target=export, args=(name, options.folder))).start()
-            process.join()
+        if set(PEERS[:2]) & set(options.contenders) and not (options.folder / f"{name}.onnx").exists():
+            export(name, options.folder)
         usual = [1, 64] if on_gpu else OTHERS[name].batches if name in OTHERS else [1, 8]
         for batch in options.batches or usual:
             cases[name, batch] = race(context, name, batch, options)
