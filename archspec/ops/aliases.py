@@ -14,7 +14,7 @@ _OP_NAMES = {
     "global_max_pool": "globalmaxpooling",
     "batch_norm": "batchnormalization bn",
     "layer_norm": "layernormalization ln",
-    "group_norm": "groupnormalization gn instancenorm",
+    "group_norm": "groupnormalization gn",
     "lrn": "localresponsenorm localresponsenormalization",
     "silu": "swish",
     "drop_path": "stochasticdepth",
@@ -29,7 +29,7 @@ _OP_NAMES = {
     "layers": "sequential",
     "separable_conv": "separableconv",
     "se": "squeezeexcitation squeezeexcite",
-    "formula": "lambda einsum matmul subtract divide exp log sqrt softplus clamp",
+    "formula": "lambda einsum matmul subtract divide",
     "rearrange": "permute transpose",
     "crop": "centercrop cropping",
     "attention": "scaleddotproductattention sdpa",
@@ -41,6 +41,15 @@ _OP_NAMES = {
 }
 _OP_ALIASES = {key.replace("_", ""): key for key in OPS} | {
     alias: key for key, aliases in _OP_NAMES.items() for alias in aliases.split()
+}
+
+# Other libraries' layers that are a line here.
+_SPELLED_OUT = {
+    **{name: f"formula: {name}(x)" for name in ("exp", "log", "sqrt", "sin", "cos", "softplus")},
+    **dict.fromkeys(("clamp", "hardtanh"), "formula: clamp(x, -1, 1)"),
+    "glu": "formula: x[:$channels // 2] * sigmoid(x[$channels // 2:])",
+    "rmsnorm": "formula: x / sqrt(mean(x ** 2, channels) + 1e-6)",
+    "instancenorm": "group_norm: {groups: $channels, affine: false}",
 }
 
 _FIELD_NAMES = {
@@ -67,6 +76,7 @@ _FIELD_NAMES = {
     "shift": "offset",
     "act": "activation",
     "heads": "num_heads nhead n_heads",
+    "expansion": "mlp_ratio",
     "over": "dim dims axis axes",
     "dropout": "dropout_p attn_drop",
 }
@@ -79,6 +89,7 @@ NEEDLESS_FIELDS = {
         "input sizes are inferred: leave it out",
     ),
     "padding_mode": "only `conv` has it: set it in `defaults`, or put `pad: {amount: 1, mode: reflect}` first",
+    **dict.fromkeys(("depth", "num_layers"), "put `repeat: N` beside it"),
     "inplace": "leave it out: `optimize` works in place wherever that is safe",
     "activation": "an activation is a layer of its own, after this one",
     "act": "an activation is a layer of its own, after this one; `conv_bn` has an `act`",
@@ -86,5 +97,6 @@ NEEDLESS_FIELDS = {
 
 
 def our_op(word: str) -> str | None:
-    """Our key for another library's op, such as `nn.Conv2d` or `MaxPooling2D`."""
-    return _OP_ALIASES.get(re.sub(r"^.*\.|[123]d|_", "", word.lower()[-60:]))
+    """Our key or layer for another library's op, such as `nn.Conv2d` or `MaxPooling2D`."""
+    name = re.sub(r"^.*\.|[123]d|_", "", word.lower()[-60:])
+    return _OP_ALIASES.get(name) or _SPELLED_OUT.get(name)

@@ -50,6 +50,12 @@ class Attention(Op):
         default=None, description="The spatial axes to attend along, of which 1 is the first; all if not given."
     )
 
+    def check_members(self, names: Sequence[str]) -> None:
+        for roles in (["query", "key", "value"], ["queries", "keys", "values"], ["q", "k", "v"]):
+            if sorted(names) == sorted(roles) and list(names) != roles:
+                message = f"attention reads its bundle by position, but the members are {', '.join(names)}"
+                raise OpError(message, hint=f"write them in the order {', '.join(roles)}")
+
     def layout(self, *inputs: Shape) -> Operands:
         if len(inputs) == 1:
             if inputs[0][0] % 3:

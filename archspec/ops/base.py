@@ -140,6 +140,9 @@ class Op(Fields):
         """How many of its last inputs lend only their size. It reads the values of the others."""
         return 0
 
+    def check_members(self, names: Sequence[str]) -> None:
+        """Raises OpError for a bundle whose names show that it is meant otherwise than it would be read."""
+
     def infer(self, *inputs: Shape) -> Shape:
         """The output's shape. Raises OpError wherever torch would refuse."""
         rank = len(inputs[0]) - 1

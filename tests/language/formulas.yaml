@@ -77,3 +77,30 @@
 - name: only a pointwise conv runs on more than three spatial axes
   layers: "[rearrange: c h w -> c 1 1 h w, pointwise: 2, conv: {out: 2, kernel: 3, padding: 1}]"
   error: {mentions: [only a pointwise conv]}
+- name: words in a list of axes
+  layers: '[formula: "x - mean(x, [channels, space]) * sum(x, [channels, -1])"]'
+  expect: {outputs: {out: [4, 8, 8]}}
+- name: a bound is no axis
+  layers: '[formula: "max(x, 0.0)"]'
+  error: {mentions: ["maximum(a, b)"]}
+- name: a bound beyond the axes
+  layers: '[formula: "min(x, 6)"]'
+  error: {mentions: ["minimum(a, b)"]}
+- name: a weight with the input's size
+  layers: "[formula: {weights: {w: {shape: [$channels, $size], init: log(10)}}, result: x + w}]"
+  expect: {params: 256}
+- name: a weight shaped as in torch
+  layers: "[formula: {weights: {w: {shape: [1, 4, 1, 1]}}, result: x * w}]"
+  error: {mentions: [no batch axis]}
+- name: weights beside a formula
+  layers: "[{formula: x * w, weights: {w: {shape: [4]}}}]"
+  error: {mentions: [put it inside]}
+- name: a layer is no function
+  layers: "[formula: layer_norm(x)]"
+  error: {mentions: [einsum, before or after the formula]}
+- name: a layer of torch that is a formula here
+  layers: "[nn.GLU]"
+  error: {mentions: ["formula: x[:$channels // 2]"]}
+- name: attention's members in another order
+  layers: "[bundle: {k: relu, q: identity, v: tanh}, attention]"
+  error: {mentions: ["q, k, v"]}

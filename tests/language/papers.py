@@ -341,3 +341,252 @@ def multi_query_attention(x, weight):
     """
     query, key, value = functional.conv2d(x, weight).flatten(2).unflatten(1, (4, 4)).mT.split([2, 1, 1], 1)
     return functional.scaled_dot_product_attention(query, key, value, enable_gqa=True).mT.reshape(x.shape)
+
+
+def lambda_layer(x, v, q, k, local):
+    """
+    defaults: {pointwise: {bias: false}}
+    layers:
+      - {name: values, pointwise: 4}
+      - bundle:
+          q: [from: input, pointwise: 6, rearrange: {pattern: (n k) h w -> n k h w, sizes: {n: 2}}]
+          k: [from: input, pointwise: 3]
+          v: identity
+          local:
+            - rearrange: v h w -> 1 v h w
+            - conv: {out: 3, kernel: [1, 3, 3], padding: same, bias: false}
+      - formula:
+          let:
+            content: einsum("k h w, v h w -> k v", softmax(k, space), v)
+          result: einsum("n k h w, k v h w -> n v h w", q, content + local)
+      - rearrange: n v h w -> (n v) h w
+    """
+    v, q, k = functional.conv2d(x, v), functional.conv2d(x, q).unflatten(1, (2, 3)), functional.conv2d(x, k)
+    content = k.flatten(2).softmax(2) @ v.flatten(2).mT
+    position = functional.conv3d(v[:, None], local, padding=(0, 1, 1))
+    y = torch.einsum("bnkhw,bkv->bnvhw", q, content) + torch.einsum("bnkhw,bkvhw->bnvhw", q, position)
+    return y.flatten(1, 2)
+
+
+def carafe(x, weight, bias):
+    """
+    layers:
+      - bundle:
+          kernels: [conv: {out: 4 * 9, kernel: 3, padding: 1}, pixel_shuffle: 2, softmax]
+          near:
+            - pad: 1
+            - concat:
+                repeat: 9
+                layers: [pad: "[[-($i // 3), $i // 3 - 2], [-($i % 3), $i % 3 - 2]]"]
+            - upsample: 2
+            - rearrange: {pattern: (k c) h w -> k c h w, sizes: {k: 9}}
+      - formula: einsum("k h w, k c h w -> c h w", kernels, near)
+    """
+    kernels = functional.pixel_shuffle(functional.conv2d(x, weight, bias, padding=1), 2).softmax(1)
+    near = functional.interpolate(functional.unfold(x, 3, padding=1).unflatten(2, x.shape[2:]), scale_factor=2)
+    return (near.unflatten(1, (8, 9)) * kernels[:, None]).sum(2)
+
+
+def shuffle_attention(x, cw, cb, sw, sb):
+    """
+    params: {groups: 2}
+    layers:
+      - rearrange: {pattern: (g c) h w -> c g h w, sizes: {g: $groups}}
+      - formula:
+          weights:
+            cw: {shape: [$channels / 2], init: 0}
+            cb: {shape: [$channels / 2], init: 1}
+            sw: {shape: [$channels / 2], init: 0}
+            sb: {shape: [$channels / 2], init: 1}
+          let:
+            a: x[:$channels / 2]
+            b: x[$channels / 2:]
+            normal: (b - mean(b, [-2, -1])) / sqrt(var(b, [-2, -1]) + 1e-5)
+          result: concat([a * sigmoid(cw * mean(a, [2, 3]) + cb), b * sigmoid(sw * normal + sb)], channels)
+      - rearrange: c g h w -> (g c) h w
+      - channel_shuffle: 2
+    """
+    a, b = x.reshape(-1, 4, *x.shape[2:]).chunk(2, 1)
+    cw, cb, sw, sb = (each.view(2, 1, 1) for each in (cw, cb, sw, sb))
+    a, b = a * (cw * a.mean((2, 3), keepdim=True) + cb).sigmoid(), b * (sw * functional.instance_norm(b) + sb).sigmoid()
+    return functional.channel_shuffle(torch.cat([a, b], 1).view(x.shape), 2)
+
+
+def talking_heads(x, qkv, before, after):
+    """
+    layers:
+      - pointwise: {out: 24, bias: false}
+      - rearrange: {pattern: (t g c) h w -> t g c (h w), sizes: {t: 3, g: 2}}
+      - formula:
+          weights: {before: {shape: [2, 2]}, after: {shape: [2, 2]}}
+          let:
+            scores: einsum("t g c i, t g c j, f g -> f i j", x[0], x[1], before) * count(x, 2) ** -0.5
+          result: einsum("g i j, f g, t f c j -> f c i", softmax(scores, -1), after, x[2])
+      - rearrange: {pattern: g c (h w) -> (g c) h w, like: input}
+    """
+    q, k, v = functional.conv2d(x, qkv).flatten(2).unflatten(1, (3, 2, 4)).unbind(1)
+    scores = functional.linear((q.mT @ k / 2).movedim(1, 3), before).softmax(2)
+    return (v @ functional.linear(scores, after).movedim(3, 1).mT).reshape(x.shape)
+
+
+def cross_windows(x, qkv):
+    """
+    layers:
+      - pointwise: {out: 24, bias: false}
+      - split:
+          parts: 2
+          layers:
+            - rearrange: {pattern: "c (h s) w -> c h (s w)", sizes: {s: 2}}
+              when: $first
+            - rearrange: {pattern: "c h (w s) -> c w (h s)", sizes: {s: 2}}
+              when: $last
+            - attention: {heads: 2, over: -1}
+            - rearrange: {pattern: "c h (s w) -> c (h s) w", sizes: {s: 2}}
+              when: $first
+            - rearrange: {pattern: "c w (h s) -> c h (w s)", sizes: {s: 2}}
+              when: $last
+    """
+    a, b = functional.conv2d(x, qkv).chunk(2, 1)
+    a = functional.scaled_dot_product_attention(*rearrange(a, "b (t n c) (h s) w -> t b h n (s w) c", t=3, n=2, s=2))
+    b = functional.scaled_dot_product_attention(*rearrange(b, "b (t n c) h (w s) -> t b w n (h s) c", t=3, n=2, s=2))
+    a, b = rearrange(a, "b h n (s w) c -> b (n c) (h s) w", s=2), rearrange(b, "b w n (h s) c -> b (n c) h (w s)", s=2)
+    return torch.cat([a, b], 1)
+
+
+def capsule_routing(x, weight):
+    """
+    blocks:
+      squash:
+        layers: [formula: "x * sqrt(sum(x ** 2, 1)) / (1 + sum(x ** 2, 1))"]
+      vote:
+        layers: [formula: "sum(softmax(logits, channels) * votes, -1)", squash]
+    layers:
+      - pointwise: {out: 12, bias: false}
+      - rearrange: {pattern: (j d) h w -> j d (h w), sizes: {j: 3}}
+      - bundle: {votes: identity, logits: [formula: "0 * x[:, 0]"]}
+      - repeat: 2
+        layers:
+          - bundle: {votes: [pick: votes], logits: [pick: logits], v: vote}
+          - bundle: {votes: [pick: votes], logits: [formula: "logits + sum(votes * v, 1)"]}
+      - vote
+    """
+    votes = functional.conv2d(x, weight).flatten(2).unflatten(1, (3, 4))
+    logits = torch.zeros_like(votes[:, :, :1])
+    for _ in range(3):
+        s = (logits.softmax(1) * votes).sum(3, keepdim=True)
+        v = s * s.norm(dim=2, keepdim=True) / (1 + s.square().sum(2, keepdim=True))
+        logits = logits + (votes * v).sum(2, keepdim=True)
+    return v
+
+
+def adaptive_fusion(x, *weights):
+    """
+    layers:
+      - {name: level, repeat: 2, max_pool: 2}
+      - name: levels
+        bundle:
+          a: {from: input}
+          b: [from: level.0, upsample: {like: input}]
+          c: [from: level.1, upsample: {like: input, mode: bilinear}]
+      - bundle:
+          stack: [concat: {repeat: 3, layers: [pick: $i]}, rearrange: {pattern: (n c) h w -> n c h w, sizes: {n: 3}}]
+          share: [concat: {repeat: 3, layers: [pick: $i, pointwise: {out: 1, bias: false}]}, softmax]
+      - formula: einsum("n c ..., n ... -> c ...", stack, share)
+    """
+    b = functional.interpolate(functional.max_pool2d(x, 2), x.shape[2:])
+    levels = x, b, functional.interpolate(functional.max_pool2d(x, 4), x.shape[2:], mode="bilinear")
+    share = torch.cat([functional.conv2d(*pair) for pair in zip(levels, weights, strict=True)], 1).softmax(1)
+    return sum(level * share[:, [index]] for index, level in enumerate(levels))
+
+
+def modulated_conv(x, affine, weight):
+    """
+    layers:
+      - bundle: {x: identity, style: [global_avg_pool, flatten, linear: {out: 8, bias: false}]}
+      - formula:
+          weights: {w: {shape: [6, 8], init: he}}
+          let:
+            m: einsum("o i, i -> o i", w, style + 1)
+          result: einsum("o i, i h w -> o h w", m / sqrt(sum(m ** 2, 1) + 1e-8), x)
+    """
+    m = weight * (x.mean((2, 3)) @ affine.T + 1)[:, None]
+    return (m * (m.square().sum(2, keepdim=True) + 1e-8).rsqrt() @ x.flatten(2)).unflatten(2, x.shape[2:])
+
+
+def guided_filter(x):
+    """
+    params: {box: {avg_pool: {kernel: 3, stride: 1, padding: 1, count_include_pad: false}}}
+    layers:
+      - bundle: {i: [slice: {stop: 4}], p: [slice: {start: 4}]}
+      - name: means
+        bundle:
+          i: [pick: i, $box]
+          p: [pick: p, $box]
+          ip: [formula: i * p, $box]
+          ii: [pick: i, formula: x * x, $box]
+      - formula:
+          let: {a: (ip - i * p) / (ii - i * i + 0.01)}
+          result: concat([a, p - a * i], 0)
+      - $box
+      - bundle: {ab: identity, x: {from: input}}
+      - formula: ab[:4] * x[:4] + ab[4:]
+    """
+
+    def box(x):
+        return functional.avg_pool2d(x, 3, 1, 1, count_include_pad=False)
+
+    i, p = x.chunk(2, 1)
+    a = (box(i * p) - box(i) * box(p)) / (box(i * i) - box(i) ** 2 + 0.01)
+    return box(a) * i + box(box(p) - a * box(i))
+
+
+def cosine_attention(x, qkv, tau):
+    """
+    layers:
+      - pointwise: {out: 24, bias: false}
+      - rearrange: {pattern: (t g c) h w -> t g c h w, sizes: {t: 3, g: 2}}
+      - formula:
+          weights: {tau: {shape: [1, 2], init: log(10)}}
+          let: {unit: "x / sqrt(sum(x ** 2, 2))"}
+          result: concat([unit[0] * exp(minimum(tau, log(100))), unit[1], x[2]], 0)
+      - rearrange: t g c h w -> (t g c) h w
+      - attention: {heads: 2, scale: 1}
+    """
+    q, k, v = functional.conv2d(x, qkv).flatten(2).unflatten(1, (3, 2, 4)).unbind(1)
+    scores = functional.normalize(q, dim=2).mT @ functional.normalize(k, dim=2) * tau.view(2, 1, 1).exp()
+    return (v @ scores.softmax(-1).mT).reshape(x.shape)
+
+
+def switchable_norm(x, m, v):
+    """
+    layers:
+      - formula:
+          weights: {m: {shape: 2, init: 1}, v: {shape: 2, init: 1}}
+          let:
+            a: softmax(m, 0)
+            b: softmax(v, 0)
+            mean: a[0] * mean(x, space) + a[1] * mean(x, [channels, space])
+            var: b[0] * var(x, space) + b[1] * var(x, [0, 1, 2])
+          result: (x - mean) / sqrt(var + 1e-5)
+    """
+    (v1, m1), (v2, m2) = (torch.var_mean(x, dims, correction=0, keepdim=True) for dims in ((2, 3), (1, 2, 3)))
+    m, v = m.softmax(0), v.softmax(0)
+    return (x - m[0] * m1 - m[1] * m2) / (v[0] * v1 + v[1] * v2 + 1e-5).sqrt()
+
+
+def gmlp_windows(x, gain, bias, w, b):
+    """
+    layers:
+      - rearrange: {pattern: c (h p) (w q) -> c h w (p q), sizes: {p: 4, q: 4}}
+      - multiply:
+          - slice: {stop: 4}
+          - - slice: {start: 4}
+            - layer_norm
+            - rearrange: c h w n -> n h w c
+            - pointwise: $channels
+            - rearrange: n h w c -> c h w n
+      - rearrange: {pattern: c h w (p q) -> c (h p) (w q), sizes: {p: 4}}
+    """
+    u, v = rearrange(x, "b c (h p) (w q) -> b h w (p q) c", p=4, q=4).chunk(2, -1)
+    v = functional.linear(functional.layer_norm(v, [4], gain, bias).mT, w.flatten(1), b).mT
+    return rearrange(u * v, "b h w (p q) c -> b c (h p) (w q)", p=4)

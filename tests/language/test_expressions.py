@@ -46,6 +46,7 @@ def test_python_is_the_judge(expression):
     [
         ("max(3)", 3),
         ("ceil(1.2) + floor(1.8) + sqrt(9) + log2(8)", 9),
+        ("round(exp(2 * log(3)))", 9),
         ("range(3)", (0, 1, 2)),
         ("3, 3", (3, 3)),
         ("$widths[4 / 2] + $in", 35),
@@ -91,6 +92,7 @@ def test_make_divisible_is_torchvisions():
         ("(-8) ** 0.5", "fractional"),
         ("sqrt(-1)", "not defined"),
         ("log2(0)", "not defined"),
+        ("exp(1000)", "2^63"),
         ("max([])", "empty"),
         ("abs(1, 2)", "2 arguments"),
         ("${act}", "`$name`"),

@@ -23,7 +23,7 @@ WORDS = (
     "bundle pick network formula until every at $run $runs $default"
 )
 ATOMS = "0 1 2 -1 0.5 63 1e18 true relu yes $a $list $layer $size $channels $i $runs $default [] 'x' 1_0 0x1 $ ."
-FUNCTIONS = "min max abs sum len int round ceil floor sqrt log2 range make_divisible gcd eval"
+FUNCTIONS = "min max abs sum len int round ceil floor sqrt exp log log2 range make_divisible gcd eval"
 PARAMS = {"a": 3, "list": [1, [2, 3], 0.5], "layer": {"elu": 1}}
 TENSOR_FUNCTIONS = "relu exp sqrt sum mean var max softmax count minimum clamp concat einsum $a __import__"
 OPERATORS = "+ - * / // % ** == != < >= and or in ^ , is"

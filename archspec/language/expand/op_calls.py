@@ -53,6 +53,8 @@ def run_op(expander: Expander, scope: Scope, arguments: Arguments, given: Contai
 def _inputs(expander: Expander, op: Op, arguments: Arguments, tensor: Tensors, position: Position) -> tuple[int, ...]:
     if not op.reads_bundle:
         tensor = single(expander.nodes, tensor, f"{op.key} needs one tensor, but gets", position)
+    elif not isinstance(tensor, int):
+        op.check_members(tuple(tensor))
     inputs = node_ids_of(tensor)
     if op.size_inputs:
         entry, frame = arguments.written["like"]

@@ -130,6 +130,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "ceil": lambda value: math.ceil(real(value)),
     "floor": lambda value: math.floor(real(value)),
     "sqrt": _above(0, math.sqrt),
+    "exp": lambda value: math.exp(min(real(value), 64)),  # Far enough to be refused by `bounded`.
+    "log": _above(math.ulp(0), math.log),
     "log2": _above(math.ulp(0), math.log2),
     "gcd": lambda first, *rest: math.gcd(*map(integer, (first, *rest))),
     "range": _range,

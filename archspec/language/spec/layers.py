@@ -359,7 +359,8 @@ def _several_keys(table: Table, keys: list[str]) -> SpecError:
     first = next((key for key in keys if key.lower() in (*OPS, *CONSTRUCTS)), keys[0])
     extra = next(key for key in keys if key != first)
     hint = "each layer starts with its own `- `"
-    if is_empty(table.values[first]) or extra in getattr(OPS.get(first.lower()), "model_fields", ()):
+    op = OPS.get(first.lower())
+    if is_empty(table.values[first]) or (op and extra in written_fields(op).model_fields):
         hint = f"if it belongs to `{first}`, put it inside: indent it further, or write `{first}: {{{extra}: ...}}`"
     if extra in _AXIS_NAMES and first.lower() in BRANCHING:
         return error(table.keys[extra], f"{first} has no {quoted(extra)}", _AXIS_HINT)

@@ -87,6 +87,8 @@ class Signature:
             hint = f"`{name}` is a modifier: it goes beside `{self.key}`, not inside it"
         elif name in NEEDLESS_FIELDS and name not in aliases:
             hint = NEEDLESS_FIELDS[name]
+        elif self.key in ("softmax", "log_softmax") and name in ("dim", "axis"):
+            hint = "it acts on the channels; for other axes, write `formula: softmax(x, AXES)`"
         elif "sizes" in self.fields and len(name) <= 2:  # As einops takes them.
             hint = f"an axis's size goes inside `sizes`: `sizes: {{{name}: ...}}`"
         else:

@@ -171,6 +171,10 @@ def _declare(name: str, field: str, fields: dict[str, str]) -> None:
     fields[name] = field
 
 
+def _listed(value: object) -> Sequence[object]:
+    return value if isinstance(value, tuple | list) else (value,)
+
+
 def _weight(name: str, settings: object) -> Weight:
     field, example = f"weights.{name}", f"write `{name}: {{shape: [$channels], init: 0}}`"
     if not isinstance(settings, Mapping) or "shape" not in settings:
@@ -179,7 +183,7 @@ def _weight(name: str, settings: object) -> Weight:
         raise OpError(f"a weight has no field {quoted(unknown)}", field, suggest(unknown, ("shape", "init"), "fields"))
     written, init = settings["shape"], settings.get("init", "pytorch")
     try:
-        shape = tuple(map(count, written if isinstance(written, tuple | list) else (written,)))
+        shape = tuple(count(size) for item in _listed(written) for size in _listed(item))  # As in `[$channels, $size]`.
     except ValueError as failure:
         raise OpError(f"a size of {quoted(name)} {failure}", field, example) from None
     if not 1 <= len(shape) <= MAX_RANK + 1 or math.prod(shape) >= 2**63:

@@ -4,10 +4,11 @@ import ast
 import re
 import warnings
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import replace
-from typing import Literal, cast
+from typing import cast
 
-from archspec.diagnostics import quoted, suggest
+from archspec.diagnostics import closest, quoted, suggest
 from archspec.ops.base import OpError
 from archspec.ops.fields import boolean, show, whole
 from archspec.ops.formula import terms
@@ -21,14 +22,20 @@ _DEPTH, _CHARACTERS, _NUMBER = 64, 100_000, 2**63
 
 _OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**"}
 _FUNCTIONS = (*ELEMENTWISE, *REDUCTIONS, "identity", "einsum", "concat")
-_TENSOR_FUNCTIONS = frozenset(_FUNCTIONS) - {"min", "max", "abs", "sum", "sqrt"}  # Expressions have those five too.
+_TENSOR_FUNCTIONS = frozenset(_FUNCTIONS) - {"min", "max", "abs", "sum", "sqrt"}  # Those take numbers as well.
 _DECIMAL = re.compile(r"(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _ALIASES = {"cat": "concat", "clip": "clamp", "amax": "max", "amin": "min", "swish": "silu", "avg": "mean"}
+_NO_COMPARISONS = "a formula has no comparisons; it has `minimum`, `maximum` and `clamp`"
 _FUNCTION_HINTS = {
     **dict.fromkeys(("matmul", "bmm", "dot"), 'a product of matrices is `einsum("i k, k j -> i j", a, b)`'),
     **dict.fromkeys(("reshape", "view", "permute", "transpose", "flatten"), "`rearrange` is the layer that moves axes"),
     "std": "write `sqrt(var(x, AXES))`",
     "norm": "write `sqrt(sum(x ** 2, AXES))`",
+    "sign": "write `x / (abs(x) + 1e-12)`",
+    "where": _NO_COMPARISONS,
+    "roll": "write `concat([x[:, -2:], x[:, :-2]], 1)`",
+    "stack": "`concat` them, and split that axis with `rearrange`",
+    "log2": "write `log(x) / log(2)`",
     "rsqrt": "write `x ** -0.5`",
     "square": "write `x ** 2`",
     "pow": "a power is `**`",
@@ -38,11 +45,20 @@ _HINTS: dict[type, str] = {
     ast.BitXor: "a power is `**`",
     ast.MatMult: _FUNCTION_HINTS["matmul"],
     ast.Attribute: "a formula has functions, not methods: `mean(x, space)`, `sigmoid(x)`",
-    ast.Compare: "a formula has no comparisons; it has `minimum`, `maximum` and `clamp`",
+    ast.Compare: _NO_COMPARISONS,
     ast.List: "for a constant in each channel, use the op `scale`",
 }
+_FORM_HINTS = {
+    "clamp": "for one bound, write `maximum(x, low)` or `minimum(x, high)`",
+    "leaky_relu": "for another slope, write `maximum(x, 0.2 * x)`",
+}
+_NAME_HINTS = {
+    "pi": "write 3.141592653589793",
+    "input": "a formula reads only what arrives; put `bundle: {x: identity, skip: {from: input}}` before it",
+}
 _GENERAL = "a formula holds tensors, numbers, `$params`, `+ - * / **`, slices and a few functions; it is not code"
-_AXES = "AXES is `channels`, `space`, a number (0 is channels) or a list of numbers"
+_AXES = "AXES is `channels`, `space`, a number (0 is channels) or a list of them"
+_AXIS_WORDS = {"channels": 0, "space": "space"}
 
 
 class LimitError(OpError):
@@ -103,7 +119,7 @@ class _Parser:
             found = found | {node.func} if name in _TENSOR_FUNCTIONS or name[0] == "$" else found - {node.func}
         elif isinstance(node, ast.IfExp):
             if tensor := next((at for at in ast.walk(node.test) if getattr(at, "id", None) in self.names), None):
-                raise self.error(cast(ast.Name, tensor), "a condition cannot read a tensor", _HINTS[ast.Compare])
+                raise self.error(cast(ast.Name, tensor), "a condition cannot read a tensor", _NO_COMPARISONS)
             found.discard(node.test)
         if found or (isinstance(node, ast.Name) and not self.text(node).startswith("$")):
             self.with_tensors.add(node)
@@ -176,6 +192,7 @@ class _Parser:
         if name in _FUNCTIONS:
             raise self.error(node, f"`{name}` is a function", f"give it an argument: `{name}(x)`")
         hint = f"{suggest(name, self.names, 'tensors here')} (a parameter needs its `$`: `${name[:40]}`)"
+        hint = _NAME_HINTS.get(name, hint)
         if any(known.isdigit() for known in self.names):
             hint = "a formula reads a bundle's members by name, so name them: `bundle: {a: ..., b: ...}`"
         raise self.error(node, f"unknown tensor {quoted(name)}", hint)
@@ -206,17 +223,22 @@ class _Parser:
             hint = "a formula's functions have no fields; run the param as a layer before or after the formula"
             raise self.error(node.func, f"{quoted(self.text(node.func))} must hold just a function's name", hint)
         if (name := name.lower()) not in _FUNCTIONS:
-            hint = _FUNCTION_HINTS.get(name) or suggest(name, _FUNCTIONS, "functions", _ALIASES)
+            hint = f"the functions are {', '.join(_FUNCTIONS)}; an op or block is a layer before or after the formula"
+            if match := closest(name, _FUNCTIONS, _ALIASES):
+                hint = f"did you mean `{match}`?"
+            hint = _FUNCTION_HINTS.get(name, hint)
             raise self.error(node.func, f"unknown function {quoted(name)}", hint)
+        advice = f"{_AXES}; reduced axes stay" if name in REDUCTIONS else _FORM_HINTS.get(name)
+        forms = {"einsum": '"c i, c j -> i j", a, b', "concat": "[a, b], AXIS", "clamp": "x, low, high"}
+        form = forms.get(name, "x, AXES" if name in REDUCTIONS else "a, b" if ELEMENTWISE.get(name) == 2 else "x")
         if node.keywords:
-            hint = f"write `{name}(x, AXES)`: {_AXES}; reduced axes stay"
-            raise self.error(node, f"{name} takes its arguments without names", hint if name in REDUCTIONS else None)
+            raise self.error(node, f"{name} takes its arguments without names: `{name}({form})`", advice)
         match name, node.args:
             case "einsum", [ast.Constant(str()) as pattern, _, *_]:
                 return self.einsum(pattern, tuple(map(self.term, node.args[1:])))
             case "concat", [ast.List(parts) | ast.Tuple(parts), axis] if parts:
                 axes = self.axes(axis)
-                if axes == "space" or len(axes) > 1:
+                if isinstance(axes, str) or len(axes) > 1:
                     raise self.error(axis, "concat joins along one axis", "0 is channels, 1 the first spatial axis")
                 return terms.Concat(tuple(map(self.term, parts)), axes[0])
             case "identity", [argument]:
@@ -227,21 +249,22 @@ class _Parser:
                 return terms.Reduce(name, (self.term(argument),), self.axes(axis, name))
             case _, arguments if len(arguments) == ELEMENTWISE.get(name):
                 return terms.Apply(name, tuple(map(self.term, arguments)))
-        forms = {"einsum": '"c i, c j -> i j", a, b', "concat": "[a, b], AXIS", "clamp": "x, low, high"}
-        form = forms.get(name, "x, AXES" if name in REDUCTIONS else "a, b" if ELEMENTWISE.get(name) == 2 else "x")
-        raise self.error(node, f"{name} is written `{name}({form})`", _AXES if name in REDUCTIONS else None)
+        raise self.error(node, f"{name} is written `{name}({form})`", advice)
 
-    def axes(self, node: ast.expr, function: str = "") -> tuple[int, ...] | Literal["space"]:
-        value = self.text(node) if node in self.with_tensors else self.value(node)
-        if value == "space":
+    def axes(self, node: ast.expr, function: str = "") -> terms.Axes:
+        items = node.elts if isinstance(node, ast.List | ast.Tuple) else [node]
+        values = [_AXIS_WORDS.get(self.text(item)) if item in self.with_tensors else self.value(item) for item in items]
+        if values == ["space"]:
             return "space"
-        if value == "channels":
-            return (0,)
-        try:
-            return tuple(map(whole, value if isinstance(value, tuple) and value else (value,)))
-        except ValueError:
-            other = f"; the {function}imum of two values is `{function}imum(a, b)`" * (function in ("max", "min"))
-            raise self.error(node, f"{quoted(self.text(node))} names no axes", _AXES + other) from None
+        if values in ([0, "space"], ["space", 0]):
+            return "all"
+        listed = values[0] if len(values) == 1 and isinstance(values[0], tuple) else values
+        # Whoever writes `max(x, 0.0)` means a bound.
+        is_bound = isinstance(node, ast.Constant) and isinstance(node.value, float)
+        with suppress(ValueError):
+            if listed and not is_bound:
+                return tuple(map(whole, listed))
+        raise self.error(node, f"{quoted(self.text(node))} names no axes", _AXES + terms.bound_hint(function))
 
     def einsum(self, pattern: ast.Constant, arguments: tuple[Term, ...]) -> Term:
         left, arrow, right = str(pattern.value).partition("->")

@@ -7,7 +7,20 @@ from dataclasses import replace
 
 from archspec.diagnostics import quoted
 from archspec.ops.base import MAX_RANK, OpError, Shape, SizeError, show_shape
-from archspec.ops.formula.terms import ELLIPSIS, Apply, Concat, Constant, Cut, Einsum, Index, Name, Reduce, Term, text
+from archspec.ops.formula.terms import (
+    ELLIPSIS,
+    Apply,
+    Concat,
+    Constant,
+    Cut,
+    Einsum,
+    Index,
+    Name,
+    Reduce,
+    Term,
+    bound_hint,
+    text,
+)
 
 ARITHMETIC: dict[str, Callable[..., float]] = {
     "+": operator.add,
@@ -93,6 +106,8 @@ class Typer:
                     first, second = (term.arguments[each] for each in sorted((index, sizes.index(max(sizes)))))
                     need = f"`{term.function}` needs sizes that are equal or 1"
                     hint = "axes pair up from the first, the channels; those that a tensor lacks at its end count as 1"
+                    if any(each.shape[0] == 1 and not each.batched for each in (first, second)):
+                        hint += ", and a weight has no batch axis"
                     raise self.mismatch(term, first, second, need, hint)
         term = replace(term, shape=tuple(map(max, zip(*shapes, strict=True))))
         if term.function in ARITHMETIC and all(id(argument) in self.numbers for argument in term.arguments):
@@ -112,12 +127,14 @@ class Typer:
     def axis(self, term: Term, axis: int, shape: Shape) -> int:
         if not -len(shape) <= axis < len(shape):
             message = f"{axis} is not an axis of {show_shape(shape)}"
-            raise self.error(term, message, "0 is channels; the batch is not counted")
+            other = bound_hint(term.function) if isinstance(term, Reduce) else ""
+            raise self.error(term, message, f"0 is channels; the batch is not counted{other}")
         return axis % len(shape)
 
     def reduce(self, term: Reduce) -> Term:
         shape = term.arguments[0].shape
-        axes = range(1, len(shape)) if term.axes == "space" else [self.axis(term, each, shape) for each in term.axes]
+        written = range(term.axes == "space", len(shape)) if isinstance(term.axes, str) else term.axes
+        axes = [self.axis(term, each, shape) for each in written]
         if not axes:
             message = f"{quoted(text(term.arguments[0]))} is flat, so it has no `space`"
             raise self.error(term, message, "its one axis is `channels`")

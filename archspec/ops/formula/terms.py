@@ -15,6 +15,12 @@ ELEMENTWISE = {
 }
 REDUCTIONS = ("sum", "mean", "var", "max", "min", "softmax", "count")
 ELLIPSIS = "..."
+Axes = tuple[int, ...] | Literal["space", "all"]
+
+
+def bound_hint(function: str) -> str:
+    """To follow a hint about a reduction's axes."""
+    return f"; the {function}imum of two values is `{function}imum(a, b)`" * (function in ("max", "min"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +60,7 @@ class Reduce(_Term):
 
     function: str
     arguments: tuple["Term", ...]
-    axes: tuple[int, ...] | Literal["space"]
+    axes: Axes
 
 
 @dataclass(frozen=True)
@@ -165,7 +171,7 @@ def text(term: Term) -> str:
     arguments = ", ".join(map(text, term.arguments))
     match term:
         case Reduce(function, _, axes):
-            words = {"space": "space", (0,): "channels"}
+            words = {"space": "space", "all": "[channels, space]", (0,): "channels"}
             return f"{function}({arguments}, {words.get(axes) or (axes[0] if len(axes) == 1 else list(axes))})"
         case Einsum():
             return f'einsum("{term.pattern}", {arguments})'
