@@ -46,6 +46,7 @@ class State:
     # By their places among its inputs: their names, and their shapes in the file.
     weights: dict[int, tuple[str, Shape]]
     plan: Any = None
+    is_learned: bool = False  # Whether even a single number that it reads is a weight.
 
 
 @dataclass
@@ -100,6 +101,7 @@ class Call:
             weights[place] = name, self.array(place).shape
             values = view(torch.from_numpy(numpy.array(self.array(place), numpy.float32))).contiguous()
             setattr(layer, name, values if name.startswith("running") else nn.Parameter(values))
+            getattr(layer, name).is_trained = True  # Start values would keep the uses of a block apart.
         elif weights[place][1] != self.array(place).shape:
             raise UnsupportedError("with a weight that it fits to the input's size")
         return getattr(layer, name).to("meta") if self.is_first else getattr(layer, name)
@@ -109,7 +111,7 @@ class Call:
         value = self.inputs[place]
         if value is None or isinstance(value, Tensor):
             return value
-        if value.size > _MOST_FIXED:
+        if value.size > _MOST_FIXED or self.state.is_learned:
             return self.weight(
                 place, "bias" if self.node.op in ("Add", "Sub", "Gemm") else "weight" if place < 2 else f"weight{place}"
             )

@@ -48,7 +48,7 @@ _RESAMPLINGS = {
 
 
 def fused(model: Model) -> Model:
-    model = _without_copies(model)
+    model = _with_growing_concats(_without_copies(model))
     fuser = _Fuser(model)
     nodes = [
         fuser.padded(fuser.layer(node) or fuser.resampling(node) or fuser.activation(node) or node)
@@ -74,6 +74,19 @@ def _without_copies(model: Model) -> Model:
             originals[node.outputs[0]] = inputs[0]
         else:
             nodes.append(replace(node, inputs=inputs))
+    return replace(model, nodes=nodes)
+
+
+def _with_growing_concats(model: Model) -> Model:
+    """A dense block may join all its maps anew for each layer. Here each join adds one map to the join before it."""
+    nodes, joins = [*model.nodes], dict[tuple[object, ...], int]()
+    for place, node in enumerate(model.nodes):
+        if node.op == "Concat":
+            key = node.attributes.get("axis"), *node.inputs
+            joins.setdefault(key, place)
+            if (earlier := joins.get(key[:-1])) is not None:  # Both now lie between the layers' modules.
+                nodes[earlier] = replace(nodes[earlier], modules=())
+                nodes[place] = replace(node, inputs=[nodes[earlier].outputs[0], node.inputs[-1]], modules=())
     return replace(model, nodes=nodes)
 
 

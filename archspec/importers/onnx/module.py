@@ -19,7 +19,7 @@ from archspec.importers.onnx.calls import Call, Layer, State
 from archspec.importers.onnx.layouts import Layout
 from archspec.importers.onnx.operators import OPERATORS
 from archspec.importers.onnx.reading import SIZE_READERS, Model, Node, evaluate
-from archspec.importers.onnx.structure import KERNELS, Scope, find_scopes
+from archspec.importers.onnx.structure import KERNELS, Scope, find_scopes, learned_numbers
 from archspec.importers.pytorch import meta
 from archspec.importers.pytorch.recording import BATCH
 from archspec.importers.trace import UnsupportedError
@@ -124,12 +124,14 @@ def _attach(parent: nn.Module, name: str, child: nn.Module) -> None:
 def _states(nodes: list[Node], model: Model) -> dict[Node, State]:
     """Nodes with the same weights share a layer. Exporters also store equal vectors once, which is no sharing."""
     states: dict[object, State] = {}
+    learned = learned_numbers(model)
 
     def state(node: Node) -> State:
         weights = [model.constants[name] for name in node.inputs[1:] if name in model.constants]
         is_own = node.op not in _SHAREABLE or all(array.size == 0 or array.min() == array.max() for array in weights)
         key = node if is_own else (node.op, *node.inputs[1:], str(node.attributes))
-        return states.setdefault(key, State(Norm(1) if node.op == "BatchNormalization" else Layer(), {}))
+        layer = Norm(1) if node.op == "BatchNormalization" else Layer()
+        return states.setdefault(key, State(layer, {}, is_learned=node in learned))
 
     return {node: state(node) for node in nodes}
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from archspec.importers.onnx.calls import Call
+from archspec.importers.onnx.reading import Array
 from archspec.importers.trace import UnsupportedError
 
 _MOST_PICKED = 8  # So few places, as from RGB to BGR, are each a slice.
@@ -104,16 +105,25 @@ def gather(n: Call) -> Tensor:
     size = n.shape(n.x)[axis]
     if not places.ndim:
         return n.along([axis], lambda x, dims: x.select(dims[0], int(places)))
+    if places.ndim > 1:
+        return _restrided(n, places)
     order = (places % size).tolist()
-    step = order[1] - order[0] if places.shape[0] > 1 and places.ndim == 1 else 1
-    if places.ndim == 1 and step > 0:
+    step = order[1] - order[0] if order[1:] else 1
+    if step > 0:
         if order == list(range(order[0], order[-1] + 1, step)):
             return n.along([axis], lambda x, dims: _cut(x, {dims[0]: slice(order[0], order[-1] + 1, step)}))
         if size % step == 0 and order == numpy.arange(size).reshape(-1, step).T.flatten().tolist():  # A shuffle.
             return n.along([axis], lambda x, dims: _shuffled(x, dims[0], step))
-    if places.ndim == 1 and len(order) <= _MOST_PICKED:
+    if len(order) <= _MOST_PICKED:
         return _picked(n, axis, order)
     raise UnsupportedError("with a table of indexes")
+
+
+def _restrided(n: Call, places: Array) -> Tensor:
+    """torch writes `as_strided` as a table into the flat tensor, also where every value stays in its place."""
+    if n.x.dim() > 1 or not numpy.array_equal(places.ravel(), range(n.file_batch * n.shape(n.x)[0])):
+        raise UnsupportedError("with a table of indexes")
+    return n.reshape(n.x, [len(places) // n.file_batch, *places.shape[1:]])
 
 
 def _picked(n: Call, axis: int, order: Sequence[int]) -> Tensor:

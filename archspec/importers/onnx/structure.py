@@ -7,7 +7,7 @@ Outside all regions, a run of layers is a module too if it recurs.
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import groupby, takewhile
 from typing import TypeVar
 
 import networkx
@@ -21,6 +21,7 @@ _MOVES = ("Reshape", "Transpose", "Gather", "Identity")
 _KINDS = {"Add": "Residual", "Sum": "Residual", "Mul": "Gate", "Concat": "Branches"}
 _START = -1
 _FEW_LAYERS = 12
+_MOST_TYPED = 8
 Item = TypeVar("Item")
 
 
@@ -40,12 +41,27 @@ def find_scopes(model: Model) -> tuple[list[Node], list[Scope]]:
     regions = list(finder.regions())
     finder.add_endings(regions)
     found = [*regions, *finder.runs([*blocks, *regions]), *finder.scaled_convolutions()]
+    found += finder.learned_activations(learned_numbers(model))
     # What lies within a named block needs no further division.
     laminar = [*blocks]
     for scope in (scope for scope in (*named, *found) if not any(scope.places <= block.places for block in blocks)):
         if all(_are_nested(scope.places, other.places) for other in laminar):
             laminar.append(scope)
     return finder.nodes, laminar
+
+
+def learned_numbers(model: Model) -> set[Node]:
+    """The nodes that scale or shift by one trained number. As constants, those would keep a block's uses apart.
+
+    A file does not mark them. They have an axis, they are many, and unlike typed numbers they differ and are not round.
+    """
+    numbers = {
+        node: array.item()
+        for node in model.nodes
+        for array in (model.constants[name] for name in node.inputs if name in model.constants)
+        if node.op in ("Add", "Mul") and array.ndim and array.size == 1 and array != float(f"{array.item():.4g}")
+    }
+    return set(numbers) if len(set(numbers.values())) > _MOST_TYPED else set()
 
 
 def _are_nested(first: set[int], second: set[int]) -> bool:
@@ -220,3 +236,14 @@ class _Finder:
                 ops = self.ops(chain[first : first + 5])
                 if ops[:4] == ("Conv", "BatchNormalization", "Mul", "Add") and ops[4:] == ("Relu",):
                     yield Scope("ConvBnScale", set(chain[first : first + 5]))
+
+    def learned_activations(self, learned: set[Node]) -> Iterator[Scope]:
+        """Arithmetic round an activation with trained numbers, whose formula is too long to write out each time."""
+        runs = defaultdict(list)
+        for chain in self.chains(set(range(len(self.nodes)))):
+            for _, group in groupby(chain, lambda place: self.nodes[place].op in EACH_VALUE):
+                run = set(group)
+                if sum(self.nodes[place] in learned for place in run) > 2:
+                    runs[self.ops(run)].append(run)
+        for number, alike in enumerate(runs.values()):
+            yield from (Scope("Activation" + " " * number, places) for places in alike if alike[1:])

@@ -128,8 +128,8 @@ def _step(builder: Builder, term: Term, steps: list[TracedOp], layout: Layout, o
 
 
 def start_value(parameter: Tensor) -> float | None:
-    """How a weight starts, if it still has one value throughout."""
-    value = uniform_value(parameter)
+    """How a weight starts, if it still has one value throughout, and its source has not marked it as trained."""
+    value = None if getattr(parameter, "is_trained", False) else uniform_value(parameter)
     return None if value is None or not math.isfinite(value) else float(f"{value:.6g}")
 
 

@@ -90,6 +90,14 @@ def test_a_batch_size_that_is_written_into_the_shapes_is_not_kept(path, batch):
     torch.testing.assert_close(spec_output(archspec.import_model(path), x), runtime(path, x))
 
 
+@pytest.mark.parametrize("batch", [1, 2])
+def test_torchs_form_of_as_strided(path, batch):
+    nodes = "g = GlobalAveragePool(x) s = Constant<value_ints=[-1]>() f = Reshape(g, s) y = Gather(f, table)"
+    text, table = f"(float[{batch}, 3, 4, 4] x) => (y) {{ {nodes} }}", numpy.arange(3 * batch).reshape(-1, 3, 1, 1)
+    assert ops(assert_imports(written(path, text, table=table))) == ["global_avg_pool"]
+    assert "with a table of indexes" in refusal(written(path, text, table=table[:, ::-1]))
+
+
 def test_an_open_batch_size_that_only_one_sample_fits(path):
     nodes = "s = Constant<value_ints=[1, 12]>() f = Reshape(x, s) y = MatMul(f, w)"
     assert_imports(written(path, f"(float[N, 3, 2, 2] x) => (y) {{ {nodes} }}", w=(12, 5)))

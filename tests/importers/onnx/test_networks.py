@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy
 import onnx
 import pytest
 import torch
@@ -15,7 +16,7 @@ from archspec.exporters.onnx import onnx_model
 from archspec.tasks.record import TaskRecord
 from archspec.weights import open_weights
 from tests.exporters.families import FAMILIES, family
-from tests.importers.onnx.files import assert_imports, by_torch, ops, runtime, spec_output
+from tests.importers.onnx.files import assert_imports, by_torch, ops, runtime, spec_output, written
 from tests.support import invoke
 
 LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
@@ -53,6 +54,24 @@ def test_blocks_and_repeats_are_found_with_and_without_names(tmp_path, named):
 def test_torchs_newer_exporter_gives_classes_and_external_weights(tmp_path):
     text = assert_imports(by_torch(tmp_path / "a.onnx", small_resnet(), (3, 16, 16), dynamo=True)).text()
     assert "  basic_block:" in text and "name: conv1" in text and "bn1" not in text
+
+
+def test_a_dense_block_that_joins_all_its_maps_anew(tmp_path):
+    model = torchvision.models.DenseNet(4, (3, 4), 8, num_classes=5)
+    text = assert_imports(by_torch(tmp_path / "a.onnx", model, (3, 16, 16))).text()
+    assert "count: 3" in text and "count: 4" in text and "concat" not in text
+
+
+@pytest.mark.parametrize("trained", [True, False])
+def test_trained_numbers_are_weights_and_typed_ones_are_not(tmp_path, trained):
+    unit = """c{0} = Conv(x{0}, w{0}) a{0} = Mul(c{0}, p{0}) b{0} = Add(a{0}, q{0}) t{0} = Tanh(b{0})
+        x{1} = Mul(t{0}, r{0})"""
+    numbers = numpy.random.default_rng(0).uniform(0.5, 1.5, (12, 1)).round(7 if trained else 2).astype("f")
+    weights = dict(zip((f"{letter}{at}" for at in range(4) for letter in "pqr"), numbers, strict=True))
+    weights |= {f"w{at}": (3, 3, 1, 1) for at in range(4)}
+    nodes = " ".join(unit.format(at, at + 1) for at in range(4))
+    network = assert_imports(written(tmp_path / "a.onnx", f"(float[N, 3, 4, 4] x0) => (x4) {{ {nodes} }}", **weights))
+    assert (network.analyze().params, network.text().count("tanh")) == ((48, 1) if trained else (36, 4))
 
 
 @pytest.mark.parametrize(("opset", "batch"), [(14, 1), (20, 2)])
