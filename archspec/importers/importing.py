@@ -18,6 +18,7 @@ from archspec.graph.graph import Graph
 from archspec.graph.sizes import SizeRefused, resized
 from archspec.importers.pytorch.checking import Check
 from archspec.importers.pytorch.inputs import Inputs, input_shapes
+from archspec.importers.pytorch.modules import is_frozen_norm
 from archspec.importers.pytorch.pairing import pair
 from archspec.importers.pytorch.tracing import trace_model
 from archspec.importers.recovery.recovery import spec_text
@@ -140,11 +141,14 @@ def _renamed_outputs(trace: Trace, graph: Graph) -> Iterator[str]:
     ours = [output.name for output in graph.outputs if not output.training_only]
     if own[1:] and (lost := [name for name in own if name and name not in ours]):
         yield f"the spec gives the model's {listed(lost)} as {listed([name for name in ours if name not in own])}"
+    if any(result.squeezed for result in trace.results):
+        yield "where the model gives one number for each sample, the spec gives one channel: [batch, 1], not [batch]"
 
 
 def _frozen_weights(model: nn.Module) -> Iterator[str]:
     frozen = [key for key, each in model.named_parameters() if not each.requires_grad]
-    if 0 < len(frozen) < len(list(model.parameters())):
+    frozen *= len(frozen) < len(list(model.parameters()))  # All of them are frozen only for inference.
+    if frozen := frozen + [path for path, module in model.named_modules() if is_frozen_norm(module)]:
         yield f"the model has frozen {listed(frozen)}, which the spec trains like the rest"
 
 

@@ -82,6 +82,7 @@ class Result:
     name: str  # Its key or field, if it has one.
     step: TracedOp
     training_only: bool = False
+    squeezed: bool = False  # The model's has only a batch axis, and ours one channel.
 
 
 @dataclass(frozen=True)

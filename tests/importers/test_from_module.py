@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 from torch import nn
+from torchvision.ops import FrozenBatchNorm2d
 
 import archspec
 from archspec.diagnostics import ArchspecError
@@ -129,6 +130,24 @@ def test_what_a_run_stores_in_the_model_is_undone():
     model = Model(forward, a=conv(4), history=[], calls=0)
     archspec.from_module(model, SHAPE)
     assert (hasattr(model, "last"), model.history, model.calls) == (False, [], 0)
+
+
+def test_one_score_for_each_sample_becomes_one_channel():
+    model = Model(lambda self, x: self.a(x.flatten(1)).squeeze(1).sigmoid(), a=nn.Linear(12, 1))
+    network, x = archspec.from_module(model, [3, 2, 2]), torch.randn(4, 3, 2, 2)
+    torch.testing.assert_close(network.compile("cpu")(x), model(x)[:, None])
+    assert "[batch, 1], not [batch]" in network.notes[0]
+
+
+def test_a_detectors_frozen_norms_become_batch_norms(tmp_path):
+    model = nn.Sequential(conv(4, 20), FrozenBatchNorm2d(20, eps=0.01), conv(20), FrozenBatchNorm2d(20, eps=0.01))
+    for buffer in model.buffers():
+        buffer.uniform_(0.5, 2)
+    network, x = archspec.from_module(model, SHAPE), torch.randn(2, *SHAPE)
+    network.save(tmp_path / "a.yaml", weights=tmp_path / "a.safetensors")
+    torch.testing.assert_close(archspec.open_model(tmp_path / "a.safetensors", device="cpu").module.eval()(x), model(x))
+    assert "conv_bn" in network.text()
+    assert network.notes == ("the model has frozen `1`, `3`, which the spec trains like the rest",)
 
 
 @pytest.mark.gpu

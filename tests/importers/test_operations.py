@@ -36,6 +36,20 @@ def two_fusions(self, x):
     return shares[0, 1] * x + shares[1, 1] * self.b(shares[0, 0] * x + shares[1, 0] * self.a(x))
 
 
+def partial_conv(self, x):
+    x = x.clone()
+    x[:, :2] = self.a(x[:, :2])
+    return x
+
+
+def shifted(x):
+    result = torch.zeros_like(x)
+    result[:, 0, :-1] = x[:, 0, 1:]
+    result[:, 1:2, ..., 1:] = x[:, 1:2, ..., :-1]
+    result[:, 2:] = x[:, 2:]
+    return result
+
+
 class Blur(nn.Module):
     def forward(self, x):
         row = torch.tensor([0.25, 0.5, 0.25], dtype=x.dtype)
@@ -69,6 +83,13 @@ FUNCTIONS = {
     "sum(x / maximum(": lambda x: functional.cosine_similarity(x, x.tanh())[:, None],
     "scale: 0.5773502691896258": lambda x: x / torch.tensor(3, dtype=x.dtype).sqrt(),
     "scale: 3": lambda x: x * (~torch.zeros(3).to(torch.bool)).sum().float() * torch.tensor(1.5).to(torch.long),
+    "- [slice: {start: 3 * $channels // 4}]": lambda x: x.flip(1),
+    "concat:": lambda x: x.index_select(1, torch.tensor([0, 2])) + x[:, torch.tensor([3, 1])],
+    "pad: [[0, 1]": shifted,
+    "upsample: 3": lambda x: functional.interpolate(x, scale_factor=3.0, mode="nearest-exact"),
+    "var(x, space)": lambda x: torch.hstack(torch.std_mean(x, (2, 3))),
+    "log(abs(x)) / 2.30258": lambda x: x.abs().log10() + x.exp().log2(),
+    "2 * elu(x / 2)": lambda x: functional.celu(x, 2),
     "x - tanh(x)": functional.tanhshrink,
     "scale: -1\n  - softmax": lambda x: functional.softmin(x, 1),
     "add: [[slice: {stop: $channels // 2}], ": lambda x: x.view(-1, 2, 2, 8, 8).sum(1),
@@ -117,6 +138,10 @@ MODULES = {
     ),
     "{shape: [$channels, 1, 8], init: ": lambda: Model(
         lambda self, x: x + self.a(torch.arange(8)).T[:, None], a=nn.Embedding(8, 4)
+    ),
+    "a: [slice: {stop: $channels // 2}, conv:": lambda: Model(partial_conv, a=conv(2)),
+    'einsum("i, i j k, j -> k", x, weight, y) + bias': lambda: Model(
+        lambda self, x: self.a(x.mean((2, 3)), x.amax((2, 3))), a=nn.Bilinear(4, 4, 3)
     ),
     "reuse: conv1": tied,
     "reuse: a": lambda: Model(lambda self, x: self.a(self.a(x).relu()), a=conv(4)),

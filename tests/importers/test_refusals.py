@@ -127,9 +127,17 @@ def test_lazy_layers_are_not_given_shapes():
     assert model.has_uninitialized_params()
 
 
-def test_an_output_needs_channels():
-    model = Model(lambda self, x: self.a(x.flatten(1)).squeeze(1), a=nn.Linear(256, 1))
-    assert "an output without a channel axis" in refusal(model)
+def test_an_output_needs_a_batch():
+    assert "an output that is not a batch of samples" in refusal(Model(lambda self, x: x.flatten()))
+
+
+def test_a_view_that_an_assignment_has_changed():
+    def forward(self, x):
+        half = (y := x.relu())[:, :2]
+        y[:, 1:] = x[:, 1:]
+        return half
+
+    assert "an in-place write through a slice or view" in refusal(Model(forward))
 
 
 def test_an_unknown_operation_with_many_axes_at_the_end():

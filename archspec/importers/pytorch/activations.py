@@ -56,7 +56,7 @@ def _map_dropout(rank: int) -> Translation:
     return translate
 
 
-def _drop_path(builder: Builder, input: View, op: DropPath) -> View:
+def _drop_path(builder: Builder, input: View, op: DropPath, module: object) -> View:
     if op.p and input.dims[0] != (input.batch,):
         raise UnsupportedError("on a tensor whose first dimension is not the batch")
     return _each_value(builder, op, input)
@@ -68,5 +68,5 @@ ACTIVATIONS: dict[str, Translation] = {
     "selu": _selu,
     "prelu": _prelu,
     "dropout": _dropout,
-    "drop_path": _drop_path,
+    "drop_path module": _drop_path,
 }

@@ -179,6 +179,41 @@ def _plus_product(input: Tensor, first: Tensor, second: Tensor, *, beta: float =
     return beta * input + alpha * (first @ second)
 
 
+def _var_mean(input: Tensor, dim: Any = None, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
+    return input.var(dim, *args, **kwargs), input.mean(dim, kwargs.get("keepdim", any(args[1:])))
+
+
+def _std_mean(*args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
+    variance, mean = _var_mean(*args, **kwargs)
+    return variance.sqrt(), mean
+
+
+def _bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    result = torch.einsum("...i,oij,...j->...o", input1, weight, input2)
+    return result if bias is None else result + bias
+
+
+def assigned(target: Tensor, key: Any, value: Any) -> Tensor | None:
+    """What `target[key] = value` makes of the target, as a concatenation, if the key is a box that the value fills."""
+    keys = list(key) if isinstance(key, tuple) else [key]
+    if not all(each is ... or type(each) is int or (type(each) is slice and each.step in (None, 1)) for each in keys):
+        return None
+    if not isinstance(value, Tensor) or value.shape != target[key].shape or not target.is_floating_point():
+        return None
+    if ... in keys:
+        keys[keys.index(...) : keys.index(...) + 1] = [slice(None)] * (target.dim() - len(keys) + 1)
+
+    def filled(box: Tensor, dim: int) -> Tensor:
+        if dim == len(keys):
+            return value if value.shape == box.shape else value.reshape(box.shape)
+        cut, before = keys[dim], (slice(None),) * dim
+        start, stop, _ = (slice(cut, cut + 1 or None) if isinstance(cut, int) else cut).indices(box.shape[dim])
+        parts = box[*before, :start], filled(box[*before, start:stop], dim + 1), box[*before, stop:]
+        return torch.cat([part for part in parts if part.shape[dim]], dim)
+
+    return filled(target, 0)
+
+
 DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "pixel_shuffle": _pixel_shuffle,
     "pixel_unshuffle": _pixel_unshuffle,
@@ -210,8 +245,11 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "addcmul": lambda input, tensor1, tensor2, value=1: input + (tensor1 if value == 1 else value * tensor1) * tensor2,
     "lerp": lambda input, end, weight: input + weight * (end - input),
     "std": lambda *args, **kwargs: torch.var(*args, **kwargs).sqrt(),
-    "var_mean": lambda input, dim=None, *args, **kwargs: (
-        input.var(dim, *args, **kwargs),
-        input.mean(dim, kwargs.get("keepdim", any(args[1:]))),
+    "var_mean": _var_mean,
+    "std_mean": _std_mean,
+    "bilinear": _bilinear,
+    "hstack": lambda tensors: torch.cat(tensors, int(tensors[0].dim() > 1)),
+    "celu": lambda input, alpha=1.0, inplace=False: (
+        NotImplemented if inplace else alpha * functional.elu(input / alpha)
     ),
 }

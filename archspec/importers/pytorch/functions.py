@@ -1,5 +1,6 @@
 """Torch's functions of each value alone, and its reductions, in the terms of a formula."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -69,6 +70,8 @@ FUNCTIONS: dict[str, Callable[..., Term]] = {
     "rsqrt": lambda input: apply("**", input, -0.5),
     "reciprocal": lambda input: apply("/", 1, input),
     "log1p": lambda input: apply("log", apply("+", 1, input)),
+    "log2": lambda input: apply("/", apply("log", input), math.log(2)),
+    "log10": lambda input: apply("/", apply("log", input), math.log(10)),
     "expm1": lambda input: apply("-", apply("exp", input), 1),
     "maximum": lambda input, other: apply("maximum", input, other),
     "minimum": lambda input, other: apply("minimum", input, other),

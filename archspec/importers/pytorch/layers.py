@@ -3,11 +3,13 @@
 from dataclasses import replace
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from archspec.importers.pytorch.arithmetic import elementwise
 from archspec.importers.pytorch.builder import Builder, Translation
 from archspec.importers.pytorch.functions import FUNCTIONS
+from archspec.importers.pytorch.modules import FROZEN_BUFFERS
 from archspec.importers.pytorch.recording import Value
 from archspec.importers.pytorch.resampling import Sizes, blur, is_blur, on_maps, short, slide
 from archspec.importers.pytorch.views import Size, View, flat, group_of
@@ -16,6 +18,8 @@ from archspec.importers.trace import ModelTensor, UnsupportedError
 from archspec.ops.base import Op
 from archspec.ops.normalization import BatchNorm, GroupNorm, LayerNorm, Lrn
 from archspec.ops.weighted import Conv, ConvTranspose, Linear
+
+_NO_BATCHES = torch.tensor(0, device="cpu")
 
 
 def _affine(weight: object, bias: object) -> dict[str, ModelTensor]:
@@ -161,6 +165,12 @@ def _batch_norm(
     return view
 
 
+def _frozen_norm(builder: Builder, input: View, op: BatchNorm, module: nn.Module) -> View:
+    tensors = {name: ModelTensor(module.get_buffer(name), name=name) for name in FROZEN_BUFFERS}
+    tensors["num_batches_tracked"] = ModelTensor(_NO_BATCHES)
+    return _on_channels(builder, op, builder.along(input, 1), 1, tensors)
+
+
 def _layer_norm(
     builder: Builder,
     input: View,
@@ -215,6 +225,7 @@ LAYERS: dict[str, Translation] = {
     **{f"conv_transpose{rank}d": _conv_transpose for rank in (1, 2, 3)},
     "linear": _linear,
     "batch_norm": _batch_norm,
+    "batch_norm module": _frozen_norm,
     "layer_norm": _layer_norm,
     "group_norm": _group_norm,
     "instance_norm": _instance_norm,

@@ -7,7 +7,10 @@ from torch import nn
 
 from archspec.ops.activations import DropPath
 from archspec.ops.base import Op
+from archspec.ops.normalization import BatchNorm
 from archspec.ops.pooling import AvgPool
+
+FROZEN_BUFFERS = ("weight", "bias", "running_mean", "running_var")
 
 
 def known_op(module: Any) -> Op | None:
@@ -15,8 +18,17 @@ def known_op(module: Any) -> Op | None:
     if type(module).__name__ == "AvgPool2dSame":  # timm's divides by a pooled mask to leave the padding out.
         kernel, stride = (size[0] if size[0] == size[1] else size for size in (module.kernel_size, module.stride))
         return AvgPool(kernel=kernel, stride=stride, padding="same_tf", count_include_pad=module.count_include_pad)
+    if is_frozen_norm(module):
+        return BatchNorm(eps=getattr(module, "eps", 1e-5))
     chance = drop_chance(module)
     return DropPath(p=chance) if chance is not None and module.training else None
+
+
+def is_frozen_norm(module: nn.Module) -> bool:
+    """A BatchNorm of buffers alone, as in the backbones of detectors. Each library has its own copy of the class."""
+    if not type(module).__name__.startswith("FrozenBatchNorm") or list(module.children()):
+        return False
+    return set(FROZEN_BUFFERS) <= dict(module.named_buffers()).keys()
 
 
 def drop_chance(module: nn.Module) -> float | None:

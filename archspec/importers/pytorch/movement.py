@@ -127,8 +127,24 @@ def _select(builder: Builder, input: View, dim: int, index: int | Size) -> View:
     return replace(view, dims=view.dims[:dim] + view.dims[dim:][1:])
 
 
+def _listed(key: Any) -> Any:
+    return key.tolist() if isinstance(key, Tensor) and key.dim() == 1 and not key.is_meta else key
+
+
+def _index_select(builder: Builder, input: View, dim: int, index: Any) -> View:
+    return _getitem(builder, input, (*[slice(None)] * (dim % len(input.dims)), index))
+
+
+def _flip(builder: Builder, input: View, *args: Any, dims: Any = None) -> View:
+    """Of a few channels, as from BGR to RGB."""
+    dims = dims or (args[0] if isinstance(args[0], Sequence) else args)
+    if [dim % len(input.dims) for dim in dims] != [1] or input.shape[1] > _MOST_INDEXES or input.sizes[1].varies:
+        raise UnsupportedError
+    return _index_select(builder, input, 1, list(reversed(range(input.shape[1]))))
+
+
 def _getitem(builder: Builder, input: View, key: Any) -> View:
-    keys = list(key) if isinstance(key, tuple) else [key]
+    keys = [_listed(each) for each in (key if isinstance(key, tuple) else [key])]
     lists = [place for place, key in enumerate(keys) if isinstance(key, list) and set(map(type, key)) == {int}]
     if len(lists) == 1 and len(keys[lists[0]]) <= _MOST_INDEXES and int not in map(type, keys):  # As from BGR to RGB.
         [place] = lists
@@ -291,6 +307,8 @@ MOVEMENTS: dict[str, Translation] = {
     **dict.fromkeys(("split", "split_with_sizes", "tensor_split", "chunk"), _split),
     **dict.fromkeys(("cat", "concat", "concatenate"), _concat),
     "getitem": _getitem,
+    "index_select": _index_select,
+    "flip": _flip,
     "select": _select,
     "narrow": lambda builder, input, dim, start, length: _getitem(
         builder,

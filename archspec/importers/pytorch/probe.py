@@ -65,7 +65,7 @@ def probe(
             )
         copies = [tensor.clone() for tensor in inputs]  # A first layer may work in place.
         with _Float64(values, {id(tensor) for tensor in (*module.parameters(), *module.buffers())}, seen):
-            return list(named_tensors(module(*copies)))
+            return [(name, each[:, None] if each.dim() == 1 else each) for name, each in named_tensors(module(*copies))]
 
 
 class _Float64(TorchFunctionMode):

@@ -9,7 +9,7 @@ from torch.overrides import TorchFunctionMode
 
 from archspec.diagnostics import ArchspecError
 from archspec.importers.pytorch import meta
-from archspec.importers.pytorch.decompositions import DECOMPOSITIONS
+from archspec.importers.pytorch.decompositions import DECOMPOSITIONS, assigned
 from archspec.importers.pytorch.modules import known_op
 from archspec.importers.pytorch.recording import (
     BATCH,
@@ -119,7 +119,8 @@ class _Recorder(TorchFunctionMode):
         _, op = self.running.pop()
         if op is not None:
             result = result.clone()  # It may have returned its input, which others still read as it was.
-            self._note(TorchCall(op.key, None, (self.value(arguments[0]),), {"op": op}, self.calls), [result])
+            named = {"op": op, "module": module}
+            self._note(TorchCall(f"{op.key} module", None, (self.value(arguments[0]),), named, self.calls), [result])
             self.idle = False
         known = (self.values.get(id(tensor)) for _, tensor in named_tensors((arguments, result)))
         self.ports[self.calls[-1]] = [each[2] for each in known if each]
@@ -138,6 +139,8 @@ class _Recorder(TorchFunctionMode):
     ) -> Any:
         kwargs, name = kwargs or {}, function_name(func)
         tensors = [tensor for _, tensor in named_tensors((args, kwargs))]
+        if self.idle and any(tensor.is_meta for tensor in tensors):  # A known module's buffers have data.
+            args, kwargs = replaced((args, kwargs), Tensor, lambda each: each if each.is_meta else each.to("meta"))
         if self.idle or name in QUESTIONS:
             return func(*args, **kwargs)
         if not any(id(tensor) in self.values for tensor in tensors):
@@ -157,6 +160,8 @@ class _Recorder(TorchFunctionMode):
             if result is not NotImplemented:
                 return result
         self._check(name, func, tensors[0])
+        if name == "setitem" and self._assign(*args):
+            return None
         # Read before the call, which may overwrite its arguments.
         positional, named = replaced((args[:1], {}) if lends_form else (args, kwargs), Tensor, self.value)
         call = TorchCall(name, func, positional, named, self.calls, self._refusal(name))
@@ -174,6 +179,15 @@ class _Recorder(TorchFunctionMode):
             call.kwargs["module"] = self.running[-1][0]
         self._note(call, outputs)
         return result
+
+    def _assign(self, target: Tensor, key: Any, value: Any) -> bool:
+        """Lets `target` stand for a new tensor from now on. Its other views are then stale, and refused if read."""
+        with self:
+            result = assigned(target, key, value)
+        if result is not None:
+            torch.autograd.graph.increment_version(target)
+            self.keep(target, self.value(result))
+        return result is not None
 
     def _check(self, name: str, func: Callable[..., Any], first: Tensor) -> None:
         place, value = self.calls[-1], self.value(first)

@@ -190,6 +190,8 @@ def _interpolate(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> View:
+    if mode == "nearest-exact" and size is None and all(each in range(1, 65) for each in _each(scale_factor, 1)):
+        mode = "nearest"  # The two differ only where the factor is not whole.
     if antialias or mode == "nearest-exact":
         raise UnsupportedError("with antialias" if antialias else "with the mode nearest-exact")
     fields, sizes = {"mode": mode, "align_corners": bool(align_corners)}, builder.outputs[0][1:]
@@ -215,7 +217,7 @@ _BY_RANK: dict[str, Translation] = {
 }
 RESAMPLINGS: dict[str, Translation] = {
     **{f"{name}{rank}d": translation for name, translation in _BY_RANK.items() for rank in (1, 2, 3)},
-    "avg_pool": lambda builder, input, op: on_maps(builder, op, input),
+    "avg_pool module": lambda builder, input, op, module: on_maps(builder, op, input),
     "interpolate": _interpolate,
     RESIZED: _resized_weight,
 }

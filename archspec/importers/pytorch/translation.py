@@ -52,7 +52,9 @@ def translate(recording: Recording, second: Recording | None = None) -> Trace:
     for call in translator.twins:
         translator.add(call)
     translator.builder.calls = (recording.model,)
-    results = [Result(name, translator.finish(value)) for name, value in recording.results]
+    results = [
+        Result(name, translator.finish(value), squeezed=not value.shape[1:]) for name, value in recording.results
+    ]
     ports = {
         call: [view.step for value in values if isinstance(view := translator.views.get(value), View)]
         for call, values in recording.ports.items()
@@ -77,12 +79,9 @@ class _Translator:
         if isinstance(view, TracedOp):
             return view
         try:
-            if len(view.dims) < 2:
-                raise UnsupportedError
-            return self.builder.exactly(view)
+            return self.builder.exactly(view if view.dims[1:] else replace(view, dims=(*view.dims, ())))
         except (UnsupportedError, OpError):
-            what = "an output that is not a batch of samples" if view.dims[1:] else "an output without a channel axis"
-            return self._opaque(what, [value], view.sizes)
+            return self._opaque("an output that is not a batch of samples", [value], view.sizes)
 
     def add(self, call: TorchCall) -> None:
         builder, twin = self.builder, self.twins[call]
