@@ -140,7 +140,7 @@ def _renamed_outputs(trace: Trace, graph: Graph) -> Iterator[str]:
     own = [result.name for result in trace.results if not result.training_only]
     ours = [output.name for output in graph.outputs if not output.training_only]
     if own[1:] and (lost := [name for name in own if name and name not in ours]):
-        yield f"the spec gives the model's {listed(lost)} as {listed([name for name in ours if name not in own])}"
+        yield f"the spec gives the model's {listed(lost)} as {listed(sorted(set(ours) - set(own)))}"
     if any(result.squeezed for result in trace.results):
         yield "where the model gives one number for each sample, the spec gives one channel: [batch, 1], not [batch]"
 

@@ -2,9 +2,11 @@
 
 import pytest
 import torch
+from timm.layers import drop_path
 from torch import nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
+from torchvision.ops import stochastic_depth
 
 import archspec
 from tests.importers.models import Model, conv, imported, weight
@@ -50,6 +52,11 @@ def shifted(x):
     return result
 
 
+def drop_connect(self, x):
+    mask = torch.floor(0.7 + torch.rand([len(x), 1, 1, 1], dtype=x.dtype, device=x.device)) if self.training else None
+    return x + (self.a(x) if mask is None else self.a(x) / 0.7 * mask)
+
+
 class Blur(nn.Module):
     def forward(self, x):
         row = torch.tensor([0.25, 0.5, 0.25], dtype=x.dtype)
@@ -81,7 +88,7 @@ FUNCTIONS = {
     "exp(x - max(x, space))": lambda x: x.logsumexp((2, 3)),
     "(4 * relu(x)) ** 0.5": lambda x: functional.lp_pool2d(x, 2, 2),
     "sum(x / maximum(": lambda x: functional.cosine_similarity(x, x.tanh())[:, None],
-    "scale: 0.5773502691896258": lambda x: x / torch.tensor(3, dtype=x.dtype).sqrt(),
+    "scale: 3 ** -0.5": lambda x: x / torch.tensor(3, dtype=x.dtype).sqrt(),
     "scale: 3": lambda x: x * (~torch.zeros(3).to(torch.bool)).sum().float() * torch.tensor(1.5).to(torch.long),
     "- [slice: {start: 3 * $channels // 4}]": lambda x: x.flip(1),
     "concat:": lambda x: x.index_select(1, torch.tensor([0, 2])) + x[:, torch.tensor([3, 1])],
@@ -143,6 +150,10 @@ MODULES = {
     'einsum("i, i j k, j -> k", x, weight, y) + bias': lambda: Model(
         lambda self, x: self.a(x.mean((2, 3)), x.amax((2, 3))), a=nn.Bilinear(4, 4, 3)
     ),
+    "drop_path: 0.3]": lambda: Model(drop_connect, a=conv(4)),
+    "drop_path: 0.4": lambda: Model(lambda self, x: stochastic_depth(x, 0.4, "row", self.training)),
+    "drop_path: 0.1": lambda: Model(lambda self, x: drop_path(x, 0.1, self.training)),
+    "momentum: 0.01}": lambda: nn.BatchNorm2d(4, momentum=1 - 0.99),
     "reuse: conv1": tied,
     "reuse: a": lambda: Model(lambda self, x: self.a(self.a(x).relu()), a=conv(4)),
 }

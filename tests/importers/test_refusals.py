@@ -33,6 +33,10 @@ def rarely_skipped(draw):
     return lambda: Model(lambda self, x: x if self.training and draw() < 1e-9 else x + self.a(x), a=conv(4))
 
 
+def masked(function):
+    return lambda: Model(lambda self, x: function(x) if self.training else x)
+
+
 def normalize_by_hand(self, x):
     return functional.batch_norm(x, self.a.running_mean, self.a.running_var, self.a.weight, self.a.bias)
 
@@ -68,6 +72,9 @@ REFUSED = [
     ("draws random numbers", rarely_skipped(random.random)),
     ("draws random numbers", rarely_skipped(numpy.random.rand)),
     ("draws random numbers", rarely_skipped(lambda: torch.rand(1))),
+    ("draws random numbers", masked(lambda x: x * (torch.rand(len(x), 1, 1, 1) < 0.8))),
+    ("draws random numbers", masked(lambda x: x / 0.8 * (torch.rand(len(x), 1, 1, 1) < 0.7))),
+    ("draws random numbers", masked(lambda x: x * (torch.rand(len(x), 1, 1, 1) + 0.5))),
     ("decides by the values in a tensor", lambda: Model(lambda self, x: x if x.sum() > 0 else -x)),
     ("fails:", lambda: conv(3)),
 ]

@@ -234,3 +234,12 @@ def test_random_wiring(seed):
     generator = random.Random(seed)
     torch.manual_seed(seed)
     assert imported(nn.Sequential(*(random_module(generator, 2) for _ in range(3))), (4, 4, 4))
+
+
+def test_a_class_whose_parts_have_roles_is_a_block_though_they_are_of_one_class():
+    def residual():
+        return type("Residual", (Model,), {})(lambda self, x: x + self.a(x), a=conv(4))
+
+    layer = type("Layer", (Model,), {})
+    layers = [layer(lambda self, x: self.ffn(self.mixer(x)), mixer=residual(), ffn=residual()) for _ in range(3)]
+    assert "layer: {}, repeat: 3" in imported(nn.Sequential(*layers))

@@ -9,6 +9,7 @@ from torch.overrides import TorchFunctionMode
 
 from archspec.diagnostics import ArchspecError
 from archspec.importers.pytorch import meta
+from archspec.importers.pytorch.chance import DRAW, draw, find_drop_paths
 from archspec.importers.pytorch.decompositions import DECOMPOSITIONS, assigned
 from archspec.importers.pytorch.modules import known_op
 from archspec.importers.pytorch.recording import (
@@ -60,10 +61,17 @@ def record(model: nn.Module, inputs: Mapping[str, Shape], training: bool) -> Rec
         raise ArchspecError(f"the model returns {type(returned).__name__}, not a tensor or a tuple or dict of them")
     if not all(isinstance(value, Value) and value.from_input for _, value in results):
         raise ArchspecError("the model returns a tensor that does not come from its input through torch functions")
+    find_drop_paths(recorder.made)
     needed = leading_to(value for _, value in results)
     calls = [call for call in recorder.made if call in needed]
+    for call in (call for call in calls if call.name == DRAW):
+        raise _chance_refused(call.calls[-1])
     spread_weights(calls)
     return Recording(values, calls, results, recorder.calls[0], recorder.ports)
+
+
+def _chance_refused(place: ModuleCall) -> ArchspecError:
+    return ArchspecError(f"{place} draws random numbers of its own, which a spec cannot do")
 
 
 def _reason(failure: Exception, recorder: "_Recorder", inputs: Mapping[str, Shape]) -> str:
@@ -132,7 +140,7 @@ class _Recorder(TorchFunctionMode):
         """One run shows only one outcome of `if random() < p`. Dropout draws nothing on tensors without data."""
         before, self.random_state = self.random_state, random_state()
         if before != self.random_state and not self.idle:
-            raise ArchspecError(f"{self.calls[-1]} draws random numbers of its own, which a spec cannot do")
+            raise _chance_refused(self.calls[-1])
 
     def __torch_function__(
         self, func: Callable[..., Any], types: object, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
@@ -143,6 +151,10 @@ class _Recorder(TorchFunctionMode):
             args, kwargs = replaced((args, kwargs), Tensor, lambda each: each if each.is_meta else each.to("meta"))
         if self.idle or name in QUESTIONS:
             return func(*args, **kwargs)
+        if self.running and self.running[-1][0].training and (drawn := draw(name, args)):
+            result = args[0] if writes_in_place(func) else torch.empty(drawn[0], device="meta")
+            self._note(TorchCall(DRAW, None, drawn[1:], {}, self.calls), [result])
+            return result
         if not any(id(tensor) in self.values for tensor in tensors):
             return in_float64(func, args, kwargs)  # Numbers that the model works out get the digits of the check.
         if name == "device":  # So that the tables which a model makes beside its input have values.

@@ -28,7 +28,8 @@ def nest(
             continue
         place = next((place for place, layer in enumerate(layers) if layer.gives is head.step), -1)
         arguments: dict[str, Value] = {"training_only": head.training_only}
-        name = head.name or f"{'aux' if head.training_only else 'out'}{number}"
+        name = head.name or str(number)
+        name = f"{'aux' if head.training_only else 'out'}{name}" if name.isdigit() else name
         layers.insert(place + 1, SpecLayer("head", (head.step,), head.step, name, [Pass(arguments)], weights=1))
     return SpecLayer(
         "module", tuple(trace.inputs.values()), main.step, children=with_branches(layers, main.step, u_shaped)

@@ -63,7 +63,8 @@ def _choose_blocks(root: SpecLayer) -> None:
         branched = any(each.key in JOINS for each in layer.children)
         # A class that only runs, or densely connects, some uses of another is a container too.
         inner = {(grown_by(each, ["module"]) or each).kind for each in layer.children}
-        container = len(layer.children) > 1 and len(inner) == 1 and "" not in inner
+        roles = {re.sub(r"[\d_]", "", each.name) for each in layer.children}
+        container = len(layer.children) > 1 and len(inner) == len(roles) == 1 and "" not in inner
         if layer.key == "module" and (container or not (counts[layer.kind] > 1 or branched)):
             layer.key = "layers"
     # Plain containers that a function has filled alike are blocks too, unless they are parts of one or hold only calls.

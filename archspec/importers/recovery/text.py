@@ -1,6 +1,7 @@
 """Lays YAML out as a person would: a layer on one line where it fits, and branches one under the other."""
 
 import json
+import math
 import re
 import textwrap
 from fractions import Fraction
@@ -22,11 +23,20 @@ def value_text(value: Any) -> str:
         return str(value)
     if value == int(value) and -1e15 < value < 1e15:
         return str(int(value))
-    decimal = re.sub(r"e(-?)\+?0*", r"e\1", repr(float(value)))
+    rounded = float(f"{float(value):.6g}")  # 1 - 0.99 is meant as 0.01.
+    decimal = repr(rounded if math.isclose(rounded, value, rel_tol=1e-14) else float(value))
+    decimal = re.sub(r"e(-?)\+?0*", r"e\1", decimal)
+    return decimal if len(decimal) <= 8 else _as_expression(value) or decimal
+
+
+def _as_expression(value: float | Fraction) -> str | None:
+    """A long decimal as the fraction or root that it is, such as attention's scale."""
     simple = Fraction(value).limit_denominator(10_000)
-    return (
-        f"{simple.numerator} / {simple.denominator}" if len(decimal) > 8 and float(simple) == float(value) else decimal
-    )
+    if float(simple) == float(value):
+        return f"{simple.numerator} / {simple.denominator}"
+    power = math.copysign(0.5, value - 1)
+    base = round(value ** (1 / power)) if 1e-3 < value < 1e3 else 1
+    return f"{base} ** {power}" if math.isclose(base**power, value, rel_tol=1e-15) else None
 
 
 def flow_text(value: Any) -> str:
