@@ -62,7 +62,9 @@ class OptimizedModel:
         self._run = run
 
     def __call__(self, *inputs: Tensor, **named: Tensor) -> Result:
-        result = self._run(*(x.detach().to(self._stored) for x in self._entry.checked(inputs, named)))
+        # Each call into torch takes a microsecond, which shows on a small network.
+        checked = [x.detach() if x.requires_grad else x for x in self._entry.checked(inputs, named)]
+        result = self._run(*[x if x.dtype == self._stored else x.to(self._stored) for x in checked])
         return result if self._stored == self._entry.dtype else map_result(lambda y: y.to(self._entry.dtype), result)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -77,10 +77,34 @@ def test_bfloat16_rounds_the_operands_and_nothing_else(layer, shape, fine_tasks)
         assert relative_error(result, weighted(x)) < 2e-6
 
 
-@pytest.mark.parametrize("m", [2, 4])
-def test_winograd_on_maps_smaller_than_a_tile(m, monkeypatch):
-    monkeypatch.setattr(products, "_winograd_size", lambda *_: m)
-    check_guarded(*build("[conv: {out: 17, kernel: 3, padding: 1}]", (9, 1, 3), batch=3), TARGETS["host"])
+@pytest.mark.parametrize(
+    ("window", "size", "points"),
+    [
+        ("kernel: 3, padding: 1", (1, 3), 16),
+        ("kernel: 3, padding: 1", (1, 3), 36),
+        ("kernel: 3, padding: [2, 6], dilation: [2, 3]", (19, 14), 36),
+        ("kernel: [2, 5], padding: same_tf", (12, 7), 36),
+        ("kernel: [7, 1], padding: [3, 0]", (15, 4), 8),
+        ("kernel: [1, 3]", (5, 9), 6),
+        ("kernel: 5, padding: 4, dilation: 2", (61,), 8),
+        ("kernel: 3, padding: 2", (45,), 4),
+    ],
+)
+def test_winograd_with_each_kind_of_tile(window, size, points, monkeypatch, fine_tasks):
+    def tiling(target, windows, *_):
+        return next((each for each in products.tilings(windows) if each.points == points), None)
+
+    monkeypatch.setattr(products, "_tiling", tiling)
+    model, inputs = build(f"[conv: {{out: 9, kernel: 1}}, conv: {{out: 17, {window}}}, relu]", (3, *size), batch=1)
+    assert check_guarded(model, inputs, TARGETS["host"], cache=1 << 12).needs_tame_input
+
+
+def test_winograds_scratch_space_does_not_grow_with_the_image():
+    model, inputs = build(
+        "[conv: {out: 32, kernel: 3, padding: 1}, conv: {out: 32, kernel: 3}]", (32, 256, 256), batch=1
+    )
+    plan, _ = plan_for(model, inputs, TARGETS["host"], threads=2, cache=1 << 20)
+    assert plan.needs_tame_input and plan.schedule.private.size < 2 << 20
 
 
 def test_bands_keep_an_expanded_map_out_of_the_arena(fine_tasks):
@@ -186,17 +210,25 @@ def random_windows(seed):
     return layers, shape
 
 
-def check_windows(seeds):
+def check_windows(seeds, monkeypatch):
+    """Every other network takes Winograd's algorithm wherever that can run."""
+    cheapest = products._tiling
+
+    def tiling(target, windows, *rest):
+        found = list(products.tilings(windows))
+        return found[seed // 2 % len(found)] if found and seed % 2 else cheapest(target, windows, *rest)
+
+    monkeypatch.setattr(products, "_tiling", tiling)
     for seed, target in zip(seeds, itertools.cycle([TARGETS["host"], *TARGETS.values()]), strict=False):
         print("seed", seed)
         options = {"threads": 1 + seed % 5, "cache": 1 << (12 + seed % 9), "in_bfloat16": seed % 4 == 0}
         check_guarded(*build(*random_windows(seed), batch=1 + seed % 3), target, **options)
 
 
-def test_random_windows(fine_tasks):
-    check_windows(range(8))
+def test_random_windows(fine_tasks, monkeypatch):
+    check_windows(range(8), monkeypatch)
 
 
 @pytest.mark.slow
-def test_many_random_windows(fine_tasks):
-    check_windows(range(8, 300))
+def test_many_random_windows(fine_tasks, monkeypatch):
+    check_windows(range(8, 300), monkeypatch)

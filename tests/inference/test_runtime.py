@@ -53,6 +53,15 @@ def test_it_follows_torchs_thread_count(case, set_threads, runs):
     assert runs == [1, 3, 2]
 
 
+def test_a_signal_with_long_silences_stays_native_and_keeps_its_quiet_digits(runs):
+    model, (x,) = build("[conv: {out: 64, kernel: 5, bias: false}]", (64, 400), batch=1)
+    fast = optimize(model, x)
+    x[..., 101:] *= 1e-6
+    runs.clear()
+    assert relative_error(fast(x)[..., 101:], model(x)[..., 101:]) < 1e-5
+    assert runs
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
 def test_a_forked_child_starts_helpers_of_its_own(case, set_threads):
     _, x, fast = case

@@ -33,6 +33,7 @@ _MOST_WAITING = 1000
 _TEAM = 4  # More threads than this take different passes at once, since planning a pass takes time for each sample.
 # Rounding spreads about 5e-8 of an outlier over its tile, which at this ratio is still well under 1e-4.
 _OUTLIER = 1024
+_HUGE = 1e15  # Larger values may overflow, and resizing would spread the result.
 _Sizes = tuple[Shape, ...]
 _compiling = functools.cache(lambda process: threading.Lock())  # A child of `fork` must not find it held.
 
@@ -77,12 +78,12 @@ class Segment:
 
     def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
         # A user's layer can hand on anything, and one input may be broadcast against the others' batch.
-        if not all(
-            type(x) is Tensor and x.dtype == torch.float32 and x.is_cpu and x.ndim > 1 and 0 < len(x) == len(inputs[0])
-            for x in inputs
-        ):
+        if not all(type(x) is Tensor and x.dtype == torch.float32 and x.is_cpu and x.ndim > 1 for x in inputs):
             return self._through_torch(inputs)
-        sizes = tuple(tuple(x.shape[1:]) for x in inputs)
+        shapes = [tuple(x.shape) for x in inputs]
+        if not all(0 < shape[0] == shapes[0][0] for shape in shapes):
+            return self._through_torch(inputs)
+        sizes = tuple(shape[1:] for shape in shapes)
         if sized := self._example if sizes == self._sizes else self._others.get(sizes):
             return sized(inputs) or self._through_torch(inputs)
         start = time.perf_counter()
@@ -130,6 +131,7 @@ class Sized:
         self._per_thread = _samples_per_thread(program)
         self._shapes = [program.graph.nodes[output.node].shape for output in program.graph.outputs]
         self._plans: dict[tuple[int, int], Executable] = {}
+        self._last: tuple[tuple[int, int], list[tuple[Executable, Wave]], bool] = (0, 0), [], False
 
     def prepare(self, batch: int) -> None:
         threads = torch.get_num_threads()
@@ -139,15 +141,18 @@ class Sized:
 
     def __call__(self, inputs: Sequence[Tensor]) -> Sequence[Tensor] | None:
         """None if the inputs need torch's exact path."""
-        batch, threads = len(inputs[0]), torch.get_num_threads()
-        waves = self._waves(batch, threads)
-        plans = [self._plan(wave.samples, threads // wave.teams) for wave in waves]
+        batch, threads = inputs[0].shape[0], torch.get_num_threads()
+        planned, waves, needs_tame_input = self._last
+        if planned != (batch, threads):
+            waves = [(self._plan(wave.samples, threads // wave.teams), wave) for wave in self._waves(batch, threads)]
+            needs_tame_input = not self.program.is_direct and any(plan.needs_tame_input for plan, _ in waves)
+            self._last = (batch, threads), waves, needs_tame_input
         inputs = [x.resolve_neg().contiguous() for x in inputs]
-        if any(plan.needs_tame_input for plan in plans) and not all(map(_is_tame, inputs)):
-            return None
-        results = [torch.empty(batch, *shape, dtype=torch.float32, device="cpu") for shape in self._shapes]
+        if needs_tame_input and not all(map(_is_tame, inputs)):
+            return self._direct(inputs) if all(x.abs().max() < _HUGE for x in inputs) else None
+        results = [inputs[0].new_empty((batch, *shape)) for shape in self._shapes]
         tensors, done = (*inputs, *results), 0
-        for plan, (passes, samples, teams) in zip(plans, waves, strict=True):
+        for plan, (passes, samples, teams) in waves:
             firsts = range(done, done := done + passes * samples, samples)
             if teams > 1:
                 side_by_side([functools.partial(plan, tensors, first) for first in firsts], teams, threads)
@@ -155,6 +160,11 @@ class Sized:
                 for first in firsts:
                     plan(tensors, first)
         return results
+
+    @functools.cached_property
+    def _direct(self) -> "Sized":
+        """For inputs with outliers, which are usual in sound and other signals."""
+        return Sized(replace(self.program, is_direct=True), self._constants, self._library)
 
     def _waves(self, batch: int, threads: int) -> list[Wave]:
         """Whole passes for all teams, then for fewer and larger ones; the rest in powers of two, unless planned."""

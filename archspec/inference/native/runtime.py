@@ -114,7 +114,7 @@ class Executable:
             workspace = self._idle.pop()
         except IndexError:
             workspace = Workspace(self)
-        workspace.run([tensor.data_ptr() + first * tensor.nbytes // len(tensor) for tensor in tensors])
+        workspace.run([tensor.data_ptr() + first * tensor.nbytes // tensor.shape[0] for tensor in tensors])
         self._idle.append(workspace)
 
 

@@ -11,6 +11,7 @@ from archspec.inference.native.ir import Source
 from archspec.inference.native.target import Target
 from archspec.inference.native.terms import Routine, Term, flattened
 from archspec.inference.native.views import Box, Buffer, Shape, View, divide_up
+from archspec.ops.windows import Window
 
 
 class Address(NamedTuple):
@@ -39,6 +40,10 @@ class Reach(NamedTuple):
     stride: int = 1
     before: int = 0
     after: int = 0
+
+    @staticmethod
+    def of(window: Window) -> "Reach":
+        return Reach(window.stride, max(0, window.before), max(0, window.extent - window.before - window.stride))
 
     def rows(self, rows: range, height: int) -> range:
         return range(max(0, rows.start * self.stride - self.before), min(height, rows.stop * self.stride + self.after))

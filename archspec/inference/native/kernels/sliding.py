@@ -40,6 +40,12 @@ def _inside(first: int, step: int, count: int, size: int) -> range:
     return range(max(0, divide_up(-first, step)), min(count, divide_up(size - first, step))) or range(0)
 
 
+def taps_inside(window: Window, size: int, count: int) -> int:
+    """Over `count` windows along an axis."""
+    firsts = (tap * window.dilation - window.before for tap in range(window.kernel))
+    return sum(len(_inside(first, window.stride, count, size)) for first in firsts)
+
+
 @functools.lru_cache(4096)
 def _rows(window: Window, size: int, indexes: range) -> list[tuple[range, range]]:
     def taps(index: int) -> range:
@@ -73,9 +79,7 @@ class Sliding(Step):
         self.corners = View(source.buffer, offset, shape, strides)
 
     def sources(self) -> list[tuple[View, Reach | None]]:
-        window = self.windows[0]
-        after = max(0, window.extent - window.before - window.stride)
-        return [(self.source, Reach(window.stride, max(0, window.before), after))]
+        return [(self.source, Reach.of(self.windows[0]))]
 
     def parts(self, box: Box, most: int) -> Iterator[Part]:
         """Tiles have up to `most` positions."""

@@ -1,4 +1,4 @@
-"""3x3 convolutions by Winograd's algorithm: m x m results from (m + 2) ** 2 products instead of 9 m m.
+"""Convolutions of stride 1 by Winograd's algorithm: along an axis, m results of r taps from m + r - 1 products.
 
     Y = A' [(G g G') * (B' d B)] A
 
@@ -7,10 +7,13 @@ are transformed back. Rounding errors spread over a tile, so an outlier or a NaN
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import torch
+from numpy.polynomial.polynomial import polyfromroots
 from torch import Tensor
 
 from archspec.inference.native.ir import Source, Value
@@ -20,67 +23,118 @@ from archspec.inference.native.kernels.product import POINT, Product, best_tile,
 from archspec.inference.native.steps import Address, Call, Reach, Span, Step
 from archspec.inference.native.target import LINE, Target
 from archspec.inference.native.views import FLOAT, Box, Buffer, Shape, View, constant, divide_up, pitch_of, round_up
+from archspec.ops.windows import Window
 
 # The points are 0, plus and minus each of these, and infinity. 2/3 and 3/2 round less than the usual 1 and 2.
-_POINTS = {2: (1.0,), 4: (2 / 3, 3 / 2)}
+_POINTS = {4: (1.0,), 6: (2 / 3, 3 / 2), 8: (1 / 2, 1.0, 2.0)}
+_MOST_POINTS = 36  # In a tile. More would round too much.
+_MOST_GROWTH = 4  # Of the weights.
 _BLOCK = 2  # Vectors of outputs whose weights lie together.
 _TRANSFORM_COST = 10  # For each point and vector, on the way in or out.
 
 
-def _filter_transform(m: int) -> Tensor:
-    """G g G' as one matrix, from a filter's nine taps to its points."""
-    points = [0.0, *(sign * point for point in _POINTS[m] for sign in (1, -1))]
-    rows = [[p**power / math.prod(p - q for q in points if q != p) for power in range(3)] for p in points]
-    g = torch.tensor([*rows, [0, 0, 1]], dtype=torch.float64, device="cpu")
-    return torch.kron(g, g)
+class Axis(NamedTuple):
+    """Tiles along one axis. With dilation, that many of them interleave."""
+
+    points: int = 1
+    taps: int = 1
+    dilation: int = 1
+
+    @property
+    def results(self) -> int:
+        return self.points - self.taps + 1
+
+    def tiles(self, size: int) -> int:
+        whole, rest = divmod(size, self.results * self.dilation)
+        return whole * self.dilation + min(self.dilation, rest)
+
+    def filter_transform(self) -> Tensor:
+        """G, from the taps to the points."""
+        points = [0.0, *(sign * point for point in _POINTS.get(self.points, ()) for sign in (1, -1))]
+        powers = range(self.taps)
+        rows = [[p**power / math.prod(p - q for q in points if q != p) for power in powers] for p in points]
+        rows.append([power == self.taps - 1 for power in powers])
+        return torch.tensor(rows[: self.points], dtype=torch.float64, device="cpu")
 
 
-def pack_winograd(weight: Tensor, m: int, lanes: int) -> Tensor:
-    """As [block of outputs, point, input, output], which is the order of their use."""
-    taps = pack_filters(weight.flatten(2), 1, _BLOCK * lanes)[0].movedim(2, 1)
-    return torch.unflatten(_filter_transform(m).float() @ taps.flatten(2), 2, taps.shape[2:])
+class Tiling(NamedTuple):
+    """A map with one spatial axis counts as a single row."""
+
+    rows: Axis
+    columns: Axis
+
+    @property
+    def points(self) -> int:
+        return self.rows.points * self.columns.points
+
+    def filter_transform(self) -> Tensor:
+        """G g G' as one matrix."""
+        return torch.kron(self.rows.filter_transform(), self.columns.filter_transform())
+
+    def pack(self, weight: Tensor, lanes: int) -> Tensor:
+        """As [block of outputs, point, input, output], which is the order of their use."""
+        taps = pack_filters(weight.flatten(2), 1, _BLOCK * lanes)[0].movedim(2, 1)
+        return torch.unflatten(self.filter_transform().float() @ taps.flatten(2), 2, taps.shape[2:])
+
+    def unpack(self, packed: Tensor, outputs: int) -> Tensor:
+        """The weight that `pack` was given, but for rounding."""
+        taps = (self.filter_transform().pinverse() @ packed.flatten(2).double()).unflatten(2, packed.shape[2:])
+        return unpack_filters(taps.movedim(1, 2)[None], outputs)
+
+    def cost(self, target: Target, shape: Shape, inputs: int) -> float:
+        tiles = shape[0] * math.prod(map(Axis.tiles, self, (1, *shape[1:-1])[-2:]))
+        vectors, run = divide_up(shape[-1], target.lanes), min(tiles, 56)
+        products = best_tile(target.registers, run, _BLOCK)[0] * vectors / _BLOCK * inputs * tiles / run
+        return self.points * (products + _TRANSFORM_COST * tiles * (vectors + divide_up(inputs, target.lanes)))
 
 
-def unpack_winograd(packed: Tensor, outputs: int) -> Tensor:
-    """The weight that `pack_winograd` was given, but for rounding."""
-    inverse = _filter_transform(math.isqrt(packed.shape[1]) - 2).pinverse()
-    taps = (inverse @ packed.flatten(2).double()).unflatten(2, packed.shape[2:])
-    return unpack_filters(taps.movedim(1, 2)[None], outputs)
+def tilings(windows: Sequence[Window]) -> Iterator[Tiling]:
+    """Those that can compute a convolution with these windows."""
+    if len(windows) > 2 or not all(
+        window.stride == 1 and window.before >= 0 and max(window.before, window.after) < window.extent
+        for window in windows
+    ):
+        return
+    taps = [window.kernel for window in windows]
+    for points in _POINTS:
+        axes = (Axis(points, each.kernel, each.dilation) if each.kernel > 1 else Axis() for each in (POINT, *windows))
+        tiling = Tiling(*list(axes)[-2:])
+        if 1 < max(taps) < points and tiling.points <= min(_MOST_POINTS, _MOST_GROWTH * math.prod(taps)):
+            yield tiling
 
 
-def winograd_cost(target: Target, shape: Shape, inputs: int, m: int) -> float:
-    tiles = shape[0] * divide_up(shape[1], m) * divide_up(shape[2], m)
-    vectors, run = divide_up(shape[3], target.lanes), min(tiles, 56)
-    products = best_tile(target.registers, run, _BLOCK)[0] * vectors / _BLOCK * inputs * tiles / run
-    return (m + 2) ** 2 * (products + _TRANSFORM_COST * tiles * (vectors + divide_up(inputs, target.lanes)))
+def _with_rows(view: View) -> View:
+    return view if len(view.shape) == 4 else view.split(1, 1)
 
 
 class Winograd(Step):
     needs_tame_input = mixes_channels = True
 
     def __init__(
-        self, target: Target, shape: Shape, source: View, padding: Sequence[int], packed: View, m: int
+        self, target: Target, shape: Shape, source: View, windows: Sequence[Window], packed: View, tiling: Tiling
     ) -> None:
         super().__init__(target, shape)
-        self.source, self.padding, self.packed, self.m = source, padding, packed, m
+        self.source, self.windows, self.packed, self.tiling = source, windows, packed, tiling
         self.weight_bytes = packed.buffer.size
-        self.points, self.inputs = (m + 2) ** 2, source.shape[-1]
-        row = source.shape[2] * source.strides[2] // FLOAT + self.inputs
-        self.zeros = constant(torch.zeros(row, dtype=torch.float32, device="cpu"))
+        self.points, self.inputs = tiling.points, source.shape[-1]
+        row = source.shape[-2] * source.strides[-2] // FLOAT + self.inputs
+        self.zeros = constant(torch.zeros(row if tiling.rows.taps > 1 else 1, dtype=torch.float32, device="cpu"))
+        # The same for all tasks, so that a thread finds them in its cache.
+        self._spread, self._products = Buffer(0, is_scratch=True), Buffer(0, is_scratch=True)
 
     @property
     def channels_at_once(self) -> int:
         return _BLOCK * self.target.lanes
 
     def sources(self) -> list[tuple[View, Reach | None]]:
-        return [(self.source, Reach(1, self.padding[0], max(0, 2 - self.padding[0])))]
+        return [(self.source, Reach.of(self.windows[0]))]
 
     def kernel_cost(self, shape: Shape) -> float:
-        return winograd_cost(self.target, shape, self.inputs, self.m)
+        return self.tiling.cost(self.target, shape, self.inputs)
 
     def calls(self, box: Box) -> Iterator[Call]:
-        samples, rows, columns, channels = box
-        grid = divide_up(len(rows), self.m), divide_up(len(columns), self.m)
+        samples, *spatial, channels = box
+        grid = list(map(Axis.tiles, self.tiling, (1, *map(len, spatial))[-2:]))
         tiles, lanes = len(samples) * math.prod(grid), self.target.lanes
         # Weights that do not stay in the cache are read again for each group of tiles, which then pays for being large.
         budget = self.target.cache // (8 if self.weight_bytes < self.target.cache // 2 else 2)
@@ -88,22 +142,21 @@ class Winograd(Step):
         group = divide_up(tiles, max(1, round(tiles / fitting)))
         group = min(tiles, round_up(group, best_tile(self.target.registers, group, _BLOCK)[1]))
         width = _BLOCK * lanes
-        spread, products = self._scratch(group, self.inputs), self._scratch(group, width)
+        spread, products = self._scratch(self._spread, group, self.inputs), self._scratch(self._products, group, width)
         for first in range(0, tiles, group):
             count = min(group, tiles - first)
             yield self._transform_in(box, [count, first, *grid], spread)
             for start in channels[::width]:
                 some = range(start, min(start + width, channels.stop))
                 yield from self._multiply(spread, products, count, some)
-                yield self._transform_out((*box[:3], some), [count, first, *grid], products)
+                yield self._transform_out((*box[:-1], some), [count, first, *grid], products)
 
-    def _scratch(self, tiles: int, channels: int) -> View:
+    def _scratch(self, buffer: Buffer, tiles: int, channels: int) -> View:
         """As a map whose samples are the points, and whose positions are the tiles."""
         pitch = pitch_of(round_up(channels, self.target.lanes))
         plane = (divide_up(tiles * pitch, LINE) | 1) * LINE  # An odd number of lines spreads the points over the cache.
-        return View(
-            Buffer(self.points * plane, is_scratch=True), 0, (self.points, tiles, channels), (plane, pitch, FLOAT)
-        )
+        buffer.size = max(buffer.size, self.points * plane)
+        return View(buffer, 0, (self.points, tiles, channels), (plane, pitch, FLOAT))
 
     def _multiply(self, spread: View, products: View, tiles: int, channels: range) -> Iterator[Call]:
         """A product with other filters for each point."""
@@ -119,65 +172,74 @@ class Winograd(Step):
             yield call
 
     def _transform_in(self, box: Box, tiles: list[int], spread: View) -> Call:
-        samples, rows, _, _ = box
-        source, top = self.source, rows.start - self.padding[0]
-        inside = range(max(0, top), min(source.shape[1], top + len(rows) + 2))
-        offset = source.offset + samples.start * source.strides[0] + inside.start * source.strides[1]
-        operands = [Address(source.buffer, offset), Address(spread.buffer, 0), Address(self.zeros.buffer, 0)]
-        numbers = [*tiles, top - inside.start, -self.padding[1], len(inside), source.shape[2], *source.strides[:3]]
+        starts, inside = [], []
+        for window, part, size in zip(self.windows, box[1:-1], self.source.shape[1:-1], strict=True):
+            first = part.start - window.before
+            inside.append(range(max(0, first), min(size, first + len(part) + window.extent - 1)))
+            starts.append(first - inside[-1].start)
+        source = _with_rows(self.source.crop((box[0], *inside, range(self.inputs))))
+        operands = [Address(source.buffer, source.offset), Address(spread.buffer, 0), Address(self.zeros.buffer, 0)]
+        numbers = [*tiles, *[0, *starts][-2:], *source.shape[1:3], *source.strides[:3]]
         whole, rest = divmod(self.inputs, self.target.lanes)
-        kernel = _transform_in(self.target.lanes, self.m, whole > 0, rest)
+        kernel = _transform_in(self.target.lanes, self.tiling, whole > 0, rest)
         return Call(kernel, operands, [*numbers, *spread.strides[:2], whole])
 
     def _transform_out(self, box: Box, tiles: list[int], products: View) -> Call:
-        views = [view.crop(box) for view in self.epilogue.views]
+        views = [_with_rows(view.crop(box)) for view in self.epilogue.views]
         operands = [Address(view.buffer, view.offset) for view in (products, *views)]
-        whole, rest = divmod(len(box[3]), self.target.lanes)
-        numbers = [*tiles, len(box[1]), len(box[2]), *products.strides[:2], whole]
+        whole, rest = divmod(len(box[-1]), self.target.lanes)
+        numbers = [*tiles, *views[0].shape[1:3], *products.strides[:2], whole]
         numbers += [stride for view in views for stride in view.strides[:3]]
         epilogue = Arithmetic.of(self.epilogue.routine, views, is_one_position=True)
-        return Call(_transform_out(self.target.lanes, self.m, whole > 0, rest, epilogue), operands, numbers)
+        return Call(_transform_out(self.target.lanes, self.tiling, whole > 0, rest, epilogue), operands, numbers)
 
 
 def _spread(k: Kernel, d: Sequence[Value]) -> list[Value]:
     """B' d. Each row holds the polynomial that is zero at all other points."""
+    if len(d) == 1:
+        return list(d)
+    points = _POINTS[len(d)]
 
-    def plus(a: Value, factor: float, b: Value) -> Value:
-        return k.fma(b, k.constant(factor), a)
+    def weighted(roots: Sequence[float], first: int) -> Value:
+        """With the coefficients of the polynomial that is zero at plus and minus each root, from `d[first]` on."""
+        total = d[first + 2 * len(roots)]
+        for index, factor in enumerate(polyfromroots([root * root for root in roots])[:-1]):
+            total = k.fma(d[first + 2 * index], k.constant(factor), total)
+        return total
 
-    if len(d) == 4:
-        return [plus(d[2], -1, d[0]), plus(d[2], 1, d[1]), plus(d[2], -1, d[1]), plus(d[3], -1, d[1])]
-    a, b = _POINTS[4]
-    ends = [plus(k.binary("fadd", d[first], d[first + 4]), -(a * a + b * b), d[first + 2]) for first in (0, 1)]
     middle = []
-    for point, other in ((a, b), (b, a)):
-        even, odd = plus(d[4], -other * other, d[2]), plus(d[3], -other * other, d[1])
-        middle += [plus(even, point, odd), plus(even, -point, odd)]
-    return [ends[0], *middle, ends[1]]
+    for point in points:
+        odd, even = (weighted([other for other in points if other != point], first) for first in (1, 2))
+        middle += [k.fma(odd, k.constant(sign * point), even) for sign in (1, -1)]
+    return [weighted(points, 0), *middle, weighted(points, 1)]
 
 
-def _collect(k: Kernel, products: Sequence[Value]) -> list[Value]:
+def _collect(k: Kernel, products: Sequence[Value], count: int) -> list[Value]:
     """A' p. Row i holds the points to the power of i."""
-    m = len(products) - 2
+    if len(products) == 1:
+        return list(products)
     pairs = list(zip(products[1:-1:2], products[2:-1:2], strict=True))
     halves = [[k.binary(instruction, *pair) for pair in pairs] for instruction in ("fadd", "fsub")]
     results = []
-    for power in range(m):
+    for power in range(count):
         terms = [
             k.binary("fmul contract", half, k.constant(point**power))
-            for half, point in zip(halves[power % 2], _POINTS[m], strict=True)
+            for half, point in zip(halves[power % 2], _POINTS[len(products)], strict=True)
         ]
-        ends = [products[0]] * (power == 0) + [products[-1]] * (power == m - 1)
+        ends = [products[0]] * (power == 0) + [products[-1]] * (power == count - 1)
         results.append(functools.reduce(functools.partial(k.binary, "fadd contract"), ends + terms))
     return results
 
 
-def _corner(k: Kernel, index: Value, first: Value, rows: Value, columns: Value, m: int) -> list[Value]:
+def _corner(k: Kernel, index: Value, first: Value, rows: Value, columns: Value, tiling: Tiling) -> list[Value]:
     """The sample, row and column at which a tile starts."""
     index, rows, columns = (k.cast("trunc", value, "i32") for value in (k.binary("add", index, first), rows, columns))
     row = k.binary("udiv", index, columns)
-    places = k.binary("udiv", row, rows), k.binary("urem", row, rows), k.binary("urem", index, columns)
-    return [k.binary("mul", k.cast("zext", place, "i64"), size) for place, size in zip(places, (1, m, m), strict=True)]
+    corner = [k.binary("udiv", row, rows)]
+    for place, axis in zip((k.binary("urem", row, rows), k.binary("urem", index, columns)), tiling, strict=True):
+        skipped = k.binary("mul", k.binary("udiv", place, axis.dilation), (axis.results - 1) * axis.dilation)
+        corner.append(k.binary("add", place, skipped))
+    return [k.cast("zext", place, "i64") for place in corner]
 
 
 def _each_vector(k: Kernel, whole: Value, has_whole: bool, rest: int) -> Iterator[tuple[Value, int]]:
@@ -189,16 +251,24 @@ def _each_vector(k: Kernel, whole: Value, has_whole: bool, rest: int) -> Iterato
         yield whole, rest
 
 
-@functools.cache
-def _transform_in(lanes: int, m: int, has_whole: bool, rest: int) -> Source:
-    k, size = Kernel(lanes, 3), m + 2
+def _advance(axis: Axis) -> int:
+    """From most tiles to the next."""
+    return axis.results if axis.dilation == 1 else 1
+
+
+@functools.lru_cache(1024)
+def _transform_in(lanes: int, tiling: Tiling, has_whole: bool, rest: int) -> Source:
+    k = Kernel(lanes, 3)
     source, spread, zeros = k.pointers
     tiles, first, grid_rows, grid_columns, top, left, height, width = (k.number() for _ in range(8))
     sample_stride, row_stride, column_stride, plane, pitch, whole = (k.number() for _ in range(6))
     with k.loop(tiles) as tile:
-        sample, y, x = _corner(k, tile, first, grid_rows, grid_columns, m)
+        sample, y, x = _corner(k, tile, first, grid_rows, grid_columns, tiling)
         origin, y, x = k.at(source, sample, sample_stride), k.binary("add", y, top), k.binary("add", x, left)
-        ys, xs = ([k.binary("add", start, step) for step in range(size)] for start in (y, x))
+        ys, xs = (
+            [k.binary("add", start, step * axis.dilation) for step in range(axis.points)]
+            for start, axis in zip((y, x), tiling, strict=True)
+        )
         # A row outside the source is read from the zeros. A column outside is read as column 0, and then dropped.
         rows = [k.select(k.compare("icmp ult", row, height), k.at(origin, row, row_stride), zeros) for row in ys]
         inside = [k.compare("icmp ult", column, width) for column in xs]
@@ -211,8 +281,10 @@ def _transform_in(lanes: int, m: int, has_whole: bool, rest: int) -> Source:
             for column, mask in zip(columns, masks, strict=True):
                 offset = k.binary("add", column, channel)
                 values = _spread(k, [k.read(k.at(row, offset), count) for row in rows])
-                for row in rows if len(halves) >= 2 else ():  # The columns that the next tile adds.
-                    k.prefetch(k.at(k.at(row, offset), column_stride, m))
+                for row in (
+                    rows if len(halves) >= tiling.columns.taps - 1 else ()
+                ):  # The columns that the next tile adds.
+                    k.prefetch(k.at(k.at(row, offset), column_stride, _advance(tiling.columns)))
                 halves.append(
                     [
                         k.cast("bitcast", k.binary("and", k.cast("bitcast", value, mask.type), mask), k.vector)
@@ -228,24 +300,26 @@ def _transform_in(lanes: int, m: int, has_whole: bool, rest: int) -> Source:
 
 
 @functools.lru_cache(1024)
-def _transform_out(lanes: int, m: int, has_whole: bool, rest: int, epilogue: Arithmetic) -> Source:
-    k, size, vector_bytes = Kernel(lanes, 1 + len(epilogue.layouts)), m + 2, lanes * FLOAT
+def _transform_out(lanes: int, tiling: Tiling, has_whole: bool, rest: int, epilogue: Arithmetic) -> Source:
+    k, vector_bytes = Kernel(lanes, 1 + len(epilogue.layouts)), lanes * FLOAT
+    (down, across), size = tiling, tiling.columns.points
     products, *operands = k.pointers
     tiles, first, grid_rows, grid_columns, height, width, plane, pitch, whole = (k.number() for _ in range(9))
     strides = [[k.number() for _ in range(3)] for _ in operands]
-    held = k.stack(m * size * vector_bytes)
+    held = k.stack(down.results * size * vector_bytes)
     with k.loop(tiles) as tile:
-        corner = _corner(k, tile, first, grid_rows, grid_columns, m)
+        corner = _corner(k, tile, first, grid_rows, grid_columns, tiling)
         rows, columns = (k.binary("sub", end, start) for end, start in zip((height, width), corner[1:], strict=True))
-        rows = k.select(k.compare("icmp slt", rows, m), rows, m)
+        rows = k.binary("udiv", k.binary("add", rows, down.dilation - 1), down.dilation)
+        rows = k.select(k.compare("icmp slt", rows, down.results), rows, down.results)
         corners = list(operands)
         for axis, place in enumerate(corner):
             corners = [k.at(pointer, place, steps[axis]) for pointer, steps in zip(corners, strides, strict=True)]
         for vector, count in _each_vector(k, whole, has_whole, rest):
             pointer = [k.at(k.at(products, tile, pitch), vector, vector_bytes)]
             with k.loop(size, pointer) as column:
-                values = _collect(k, [k.read(k.at(pointer[0], plane, row * size)) for row in range(size)])
-                for row, value in enumerate(values):
+                values = [k.read(k.at(pointer[0], plane, row * size)) for row in range(down.points)]
+                for row, value in enumerate(_collect(k, values, down.results)):
                     k.store(value, k.at(k.at(held, column, vector_bytes), row * size * vector_bytes))
                 pointer[0] = k.at(pointer[0], plane)
             starts = [
@@ -253,12 +327,14 @@ def _transform_out(lanes: int, m: int, has_whole: bool, rest: int, epilogue: Ari
             ]
             with k.loop(rows, starts) as turn:
                 half = k.at(held, turn, size * vector_bytes)
-                values = _collect(k, [k.read(k.at(half, index * vector_bytes)) for index in range(size)])
-                for index, value in enumerate(values):
+                values = [k.read(k.at(half, index * vector_bytes)) for index in range(size)]
+                for index, value in zip(itertools.count(0, across.dilation), _collect(k, values, across.results)):
                     with k.when(k.compare("icmp sgt", columns, index)):
                         pointers = [k.at(at, steps[2], index) for at, steps in zip(starts, strides, strict=True)]
                         epilogue.apply(k, pointers, [Spot(0, 0, count)], [value])
-                        following = [k.at(at, steps[2], m) for at, steps in zip(pointers, strides, strict=True)]
+                        following = [
+                            k.at(at, steps[2], _advance(across)) for at, steps in zip(pointers, strides, strict=True)
+                        ]
                         epilogue.prefetch(k, following, 1, 1)
-                starts[:] = [k.at(at, steps[1]) for at, steps in zip(starts, strides, strict=True)]
+                starts[:] = [k.at(at, steps[1], down.dilation) for at, steps in zip(starts, strides, strict=True)]
     return k.source()

@@ -25,8 +25,9 @@ class Unsupported(Exception):
 class Builder:
     """Every place in a buffer is written once, so a store may move to any step after those that it depends on."""
 
-    def __init__(self, target: Target, constants: Constants, in_bfloat16: bool) -> None:
+    def __init__(self, target: Target, constants: Constants, in_bfloat16: bool, is_direct: bool) -> None:
         self.target, self.constants, self.in_bfloat16 = target, constants, in_bfloat16
+        self.is_direct = is_direct
         self._rounded: dict[View, View] = {}
         self.node = ""  # The path of the node that is being lowered.
         self._steps: list[Step] = []

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from archspec.inference.native.kernels.depthwise import Depthwise, pack_depthwise
 from archspec.inference.native.kernels.product import POINT, WIDEST, Product, pack_filters, unpack_filters
-from archspec.inference.native.kernels.winograd import Winograd, pack_winograd, unpack_winograd, winograd_cost
+from archspec.inference.native.kernels.sliding import taps_inside
+from archspec.inference.native.kernels.winograd import Tiling, Winograd, tilings
 from archspec.inference.native.planning.fusion import Unsupported
 from archspec.inference.native.planning.lowering.pools import MOST_TAPS, padded
 from archspec.inference.native.planning.lowering.table import Use, lower
@@ -89,9 +90,9 @@ def _convolution(
     builder, target = use.builder, use.builder.target
     lanes, inputs, outputs = target.lanes, source.shape[-1] // groups, shape[-1] // groups
 
-    def kept(m: int, pack: Callable[[], Tensor], unpack: Callable[[Tensor, int], Tensor]) -> View:
+    def kept(tiling: Tiling | None, pack: Callable[[], Tensor], unpack: Callable[[Tensor, int], Tensor]) -> View:
         """The packed weight, which stands in for the plain one from now on if it holds all of that."""
-        packed, weights = builder.constant((phases, m), pack), use.weights
+        packed, weights = builder.constant((phases, tiling), pack), use.weights
         if not phases and isinstance(weights, OwnWeights) and isinstance(plain := weights.held["weight"], Tensor):
             data, sizes = packed.buffer.data, plain.shape
             assert data is not None
@@ -103,29 +104,28 @@ def _convolution(
         return builder.run(Depthwise(target, shape, source, windows, packed=packed, group=inputs))
     bias = use.per_channel("bias") if "bias" in use.weights else None
     is_paired = builder.in_bfloat16 and inputs % 2 == 0
-    if groups == 1 and (m := _winograd_size(target, windows, shape, inputs, is_paired)):
-        packed = kept(m, lambda: pack_winograd(weight(), m, lanes), unpack_winograd)
-        padding = [window.before for window in windows]
-        result = term_of(builder.run(Winograd(target, shape, builder.channels_last(source), padding, packed, m)))
+    if groups == 1 and not builder.is_direct and (tiling := _tiling(target, windows, source.shape, shape, is_paired)):
+        packed = kept(tiling, lambda: tiling.pack(weight(), lanes), tiling.unpack)
+        result = term_of(builder.run(Winograd(target, shape, builder.channels_last(source), windows, packed, tiling)))
         return result + bias if bias else result
     if windows[-1].kernel > WIDEST:
         source, windows = _padded_first(use, source, windows, "zeros")
     dtype = torch.bfloat16 if is_paired else torch.float32
-    filters = kept(0, lambda: pack_filters(weight().to(dtype), groups, lanes), unpack_filters)
+    filters = kept(None, lambda: pack_filters(weight().to(dtype), groups, lanes), unpack_filters)
     return builder.run(Product(target, shape, builder.rounded(source) if is_paired else source, windows, filters, bias))
 
 
-def _winograd_size(target: Target, windows: Sequence[Window], shape: Shape, inputs: int, is_paired: bool) -> int:
-    """The size of tile that costs least, or 0 for the direct product. A larger one has more weights to fetch."""
-    if (
-        len(windows) != 2
-        or any(window[:3] != (3, 1, 1) or not 0 <= window.before <= 1 for window in windows)
-        or inputs < 8
-    ):
-        return 0
-    vectors = divide_up(shape[-1], target.lanes)
+def _tiling(target: Target, windows: Sequence[Window], source: Shape, shape: Shape, is_paired: bool) -> Tiling | None:
+    """The one that costs least, or None for the direct product. A larger tile has more weights to fetch."""
+    inputs, vectors = source[-1], divide_up(shape[-1], target.lanes)
     size = inputs * vectors * target.lanes * FLOAT
-    costs = {m: with_weights(winograd_cost(target, shape, inputs, m), (m + 2) ** 2 * size) for m in (2, 4)}
+    costs: dict[Tiling | None, float] = {
+        tiling: with_weights(tiling.cost(target, shape, inputs), tiling.points * size) for tiling in tilings(windows)
+    }
+    if not costs or inputs < 8:
+        return None
+    # As in `best_tile`, loads add about a tenth to the multiplies.
+    work = 1.1 * shape[0] * math.prod(map(taps_inside, windows, source[1:], shape[1:])) * inputs * vectors
     # Pairs halve the direct product, and its maps too, while Winograd's stay floats.
-    costs[0] = with_weights(math.prod(shape[:-1]) * 9 * inputs * vectors, 9 * size) / (3 if is_paired else 1)
+    costs[None] = with_weights(work, math.prod(window.kernel for window in windows) * size) / (3 if is_paired else 1)
     return min(costs, key=costs.__getitem__)
