@@ -1,6 +1,7 @@
 """`archspec.from_module`: its inputs and outputs, the files that it writes, and the model that it borrows."""
 
 import copy
+import dataclasses
 
 import pytest
 import torch
@@ -130,6 +131,13 @@ def test_what_a_run_stores_in_the_model_is_undone():
     model = Model(forward, a=conv(4), history=[], calls=0)
     archspec.from_module(model, SHAPE)
     assert (hasattr(model, "last"), model.history, model.calls) == (False, [], 0)
+
+
+def test_the_fields_of_a_dataclass_are_outputs():
+    result = dataclasses.make_dataclass("Result", ["out", "features"])
+    model = Model(lambda self, x: result(self.b(y := self.a(x)), y), a=conv(4), b=conv(4))
+    x = torch.randn(2, *SHAPE)
+    torch.testing.assert_close(archspec.from_module(model, SHAPE).compile("cpu")(x), vars(model(x)))
 
 
 def test_one_score_for_each_sample_becomes_one_channel():

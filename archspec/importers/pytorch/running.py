@@ -6,6 +6,7 @@ import re
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 import numpy
@@ -35,6 +36,8 @@ def named_tensors(value: object, name: str = "") -> Iterator[tuple[str, Tensor]]
     elif isinstance(value, Mapping):
         for key, item in value.items():
             yield from named_tensors(item, str(key))
+    elif is_dataclass(value) and not isinstance(value, type):
+        yield from named_tensors({field.name: getattr(value, field.name, None) for field in fields(value)})
     elif isinstance(value, tuple | list):
         for field, item in zip(getattr(value, "_fields", [name] * len(value)), value, strict=True):
             yield from named_tensors(item, field)
