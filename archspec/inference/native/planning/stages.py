@@ -15,7 +15,8 @@ from archspec.inference.native.target import LINE
 from archspec.inference.native.views import Box, Buffer, View, divide_up, round_up
 
 # Rough costs in vector multiply-adds, which only rank ways of cutting the same work.
-_NEAR, _FAR = 4, 12  # A cache line of a map that an earlier stage left in some core's cache, or further away.
+_NEAR, _FAR, _FURTHEST = 4, 12, 28  # A line of a map in some core's cache, in the shared cache, or in main memory.
+_SHARED = 8  # The shared cache holds about so many times a core's own for each thread.
 _WEIGHT = 20  # A line of weights, which come from furthest away.
 _CALL, _WAIT = 300, 4000
 _LONGEST = 8  # Steps in a stage.
@@ -166,10 +167,11 @@ class _Planner:
             values = math.prod(size for size, stride in zip(view.shape[1:], view.strides[1:], strict=True) if stride)
             return cut.samples * part * values * view.buffer.item / LINE
 
-        def fetching(view: View) -> int:
-            return _NEAR if view.buffer.size < self.threads * cache // 2 else _FAR
+        def fetching(size: float) -> int:
+            share = size / self.threads / cache
+            return _NEAR if share < 1 / 2 else _FAR if share < _SHARED else _FURTHEST
 
-        work = traffic = saved = footprint = weights = held = 0.0
+        work = traffic = saved = passed = footprint = weights = held = 0.0
         for link in links:
             step = link.step
             shape = (
@@ -192,13 +194,16 @@ class _Planner:
             ]
             work += step.cost(shape) + _CALL
             weights += step.weight_bytes * share
-            traffic += sum(count * fetching(view) for view, count in reads + writes)
-            saved += sum(count * fetching(view) for view, count in writes if view.buffer in link.local)
-            saved += sum(lines(*read) * fetching(read[1]) for read in link.handed)
+            traffic += sum(count * fetching(view.buffer.size) for view, count in reads + writes)
+            within = [(view, count) for view, count in writes if view.buffer in link.local]
+            held = max(held, sum(count for _, count in within))
+            within += [(read[1], lines(*read)) for read in link.handed]
+            saved += sum(count * fetching(view.buffer.size) for view, count in within)
+            passed += sum(count for _, count in within)
             footprint = max(footprint, LINE * sum(count for _, count in reads + writes))
-            held = max(held, sum(count for view, count in writes if view.buffer in link.local))
             overflow = min(1.0, max(0.0, 2 * footprint / cache - 0.5))
-            cost = rounds * (work + traffic - saved * (1 - overflow) + overflow * footprint / LINE * _NEAR)
+            spilled = min(saved, passed * max(_FAR, fetching(self.threads * footprint))) + footprint / LINE * _NEAR
+            cost = rounds * (work + traffic - saved + overflow * spilled)
             # Where no band fits the cache, as with attention's scores, the thinnest at least saves memory.
             cost += rounds * held * math.log2(max(1, held * LINE / cache)) / 8
             fetches = rounds if weights + footprint > cache * 3 / 4 else 1
