@@ -25,6 +25,7 @@ from archspec.views.tabular import markdown_table
 
 LIBRARY_NAMES = {"resnext50": "resnext50_32x4d", "shufflenet_v2": "shufflenet_v2_x1_0"}
 OTHERS = ["resnet50", "efficientnet_b0", "convnext_tiny", "mobilenet_v3_large", "vit_tiny"]
+COLUMNS = {"Times as fast": True, "Without bfloat16": False}
 
 
 def library_model(name, size):
@@ -86,16 +87,16 @@ def main():
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()
     options.samples = options.samples or (320 if options.device == "cpu" else 3200)
-    rows, ratios = [], {"default": [], "float32": []}
+    rows, ratios = [], {title: [] for title in COLUMNS}
     for name in options.networks:
         seconds = alone(plain, name, options)
-        for kind, each in ratios.items():
-            each.append(seconds / alone(ours, name, options, kind == "default"))
-        row = {f"times as fast, {kind}": f"{each[-1]:.2f}" for kind, each in ratios.items()}
-        print(name, row, file=sys.stderr)
-        rows.append({"network": name, "plain loop, s": f"{seconds:.1f}", **row})
-    means = {f"times as fast, {kind}": f"{statistics.geometric_mean(each):.2f}" for kind, each in ratios.items()}
-    print(markdown_table([*rows, {"network": "geometric mean", **means}]))
+        for title, mixed_precision in COLUMNS.items():
+            ratios[title].append(seconds / alone(ours, name, options, mixed_precision))
+        row = {title: f"{each[-1]:.2f}" for title, each in ratios.items()}
+        rows.append({"Network": name, "Plain loop, s": f"{seconds:.1f}", **row})
+        print(*rows[-1].values(), file=sys.stderr)
+    means = {title: f"{statistics.geometric_mean(each):.2f}" for title, each in ratios.items()}
+    print(markdown_table([*rows, {"Network": "Geometric mean", **means}]))
 
 
 if __name__ == "__main__":
