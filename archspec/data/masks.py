@@ -171,6 +171,8 @@ def read_masks(
     ignored = _ignored(meant, ignore, tally, titles)
     if ignored.any():
         notes.append(f"pixels of {examples(code_names(meant[ignored]))} in the masks are ignored")
+    elif isinstance(ignore, int):
+        notes.append(f"the recipe's `ignore` is none of the masks' values: {examples(code_names(meant))}")
     numbers = numpy.unique(meant[~ignored])
     classes = code_names(numbers)
     if names and numbers.tolist() == [0, 255] and len(names) == 2:
@@ -232,7 +234,7 @@ def _is_blurred(codes: Array, pixels: Array) -> bool:
 
 def _ignored(codes: Array, ignore: str | int, tally: Array, titles: Sequence[str]) -> Array:
     if ignore != "auto":
-        if isinstance(ignore, int) and codes.max() >= _COLOUR > ignore > 255:  # A colour, as 0xRRGGBB.
+        if isinstance(ignore, int) and codes.max() >= _COLOUR > ignore > 0 and ignore not in codes:  # As 0xRRGGBB.
             ignore = int(_colour_codes(numpy.frombuffer(ignore.to_bytes(3), numpy.uint8)))
         return numpy.isin(codes, () if isinstance(ignore, str) else ignore)
     others = numpy.unique(codes[(codes >= 0) & (codes != 255)])

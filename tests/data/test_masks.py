@@ -73,6 +73,10 @@ def test_ignored_values(tmp_path):
         assert numpy.array_equal(everything(tmp_path, dense(), ignore=ignore)[1], numpy.array(indexes)[MASKS])
     write(tmp_path, COLOURS[MASKS])
     assert read(tmp_path, dense(), ignore=0x00C800).classes == ("#000000", "#ff0000")
+    write(tmp_path, COLOURS[MASKS][..., ::-1].copy())
+    for blue in ("0x0000FF", "#0000ff"):
+        assert read(tmp_path, dense(), ignore=blue).classes == ("#000000", "#00c800")
+    assert any("`ignore` is none of" in note for note in read(tmp_path, dense(), ignore=7).notes)
     data = npz(tmp_path, x=noise(4, 8, 8), y=MASKS.astype(int) - 1)
     assert numpy.array_equal(everything(data, dense())[1], numpy.array([IGNORED, 0, 1])[MASKS])
 

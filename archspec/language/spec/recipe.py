@@ -1,5 +1,6 @@
 """The training recipe: what a spec's `train` key may hold."""
 
+import re
 from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -58,6 +59,8 @@ def _column_names(value: object) -> object:
 
 
 def _mask_value(value: object) -> object:
+    if isinstance(value, str) and (colour := re.fullmatch(r"(?:#|0x)([0-9a-f]{6})", value.lower())):
+        return int(colour[1], 16)
     return value.lower() if isinstance(value, str) and value.lower() in ("auto", "none") else whole(value)
 
 
@@ -80,7 +83,8 @@ class Recipe(Fields):
         default="none", description="Each class's weight in the loss: a list, or balanced for the inverse of its share."
     )
     ignore: Annotated[Literal["auto", "none"] | int, BeforeValidator(_mask_value)] = Field(
-        default="auto", description="The value in masks that is neither trained on nor scored, or none."
+        default="auto",
+        description="The value in masks that is neither trained on nor scored, a colour such as 0xE0E0C0, or none.",
     )
     epochs: Count = Field(default=30, description="Passes over the training data.")
     batch_size: Count = Field(default=128, description="Samples per step, over all processes together.")
