@@ -98,8 +98,14 @@ def check_preprocessing(dataset: Dataset, graph: Graph, preprocessing: Preproces
         for column, own in zip(samples.inputs, preprocessing.each, strict=True):
             _check_scale(column, own, dataset.source)
             _check_shape(column, own, where)
+        output = graph.nodes[graph.outputs[0].node].shape
         if isinstance(samples.target, Masks):
-            _check_stride(samples.inputs[0].shape, graph.nodes[graph.outputs[0].node].shape)
+            _check_stride(samples.inputs[0].shape, output)
+        elif isinstance(samples.target, Column) and (channels := samples.target.shape[0]) != output[0]:
+            raise ArchspecError(
+                f"the targets of {dataset.source} have {channels} channel{'s' * (channels > 1)}, "
+                f"but {graph.name} gives {show_shape(output)} values"
+            )
 
 
 def _check_scale(column: Column, preprocessing: Preprocessing, source: str) -> None:

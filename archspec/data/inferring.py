@@ -1,18 +1,22 @@
-"""Which task the targets and the network's output leave no doubt about."""
+"""Which task the targets and the network's output leave no doubt about, and how many channels a target has."""
 
 import math
+from contextlib import suppress
+from pathlib import Path
 
 import numpy
+from PIL import Image
 
 from archspec.data.arrays import Array, is_whole
 from archspec.data.columns import Items
-from archspec.data.decoding import decode, naming
+from archspec.data.decoding import Item, decode, is_sample, naming, read_array, suffix_of
 from archspec.data.labels import are_flags, is_one_hot
 from archspec.data.masks import read_codes
 from archspec.data.readers.layout import Wanted
 from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import Graph
 from archspec.language.spec.recipe import TaskName
+from archspec.ops.base import Shape
 
 _SAY_WHICH = "set the recipe's `task`"
 
@@ -67,3 +71,28 @@ def _infer_dense(items: Items, where: str, wanted: Wanted) -> TaskName:
     if fits:
         raise ArchspecError(f"{where} has {len(codes)} values, and could hold masks or pictures; {_SAY_WHICH}")
     return "segmentation"
+
+
+def target_shape(items: Items, output: Shape) -> Shape:
+    """The output's, but with the targets' own channels unless pictures can be turned grey or coloured to fit it."""
+    if len(output) == 3 and output[0] in (1, 3):
+        return output
+    found = set()
+    for row in range(0, len(items), max(1, len(items) // 32)):
+        with suppress(ArchspecError), naming(row):  # What is damaged is named when all are read.
+            found.add(_channels(items[row], output))
+        if output[0] in found:
+            return output
+    return (max(found, default=output[0]), *output[1:])
+
+
+def _channels(item: Item, output: Shape) -> int:
+    if isinstance(item, Path) and (len(output) != 3 or suffix_of(item) == ".npy" or not is_sample(item, 2)):
+        item = read_array(item)
+    if isinstance(item, numpy.ndarray):
+        ends = (item.shape[0], item.shape[-1]) if item.ndim == len(output) else (1,)
+        return output[0] if output[0] in ends else int(min(ends))
+    data = decode(item, (0, *output[1:])).data
+    if isinstance(data, Image.Image):
+        return (1 if Image.getmodebase(data.mode) == "L" else 3) + data.has_transparency_data
+    return len(data)

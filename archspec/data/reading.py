@@ -12,7 +12,7 @@ from archspec.data.arrays import Array, OnDisk
 from archspec.data.columns import Column, Items, name_of, read_columns, survey
 from archspec.data.dataset import Dataset, Samples, Target
 from archspec.data.decoding import sampling_of, suffix_of
-from archspec.data.inferring import infer_task
+from archspec.data.inferring import infer_task, target_shape
 from archspec.data.labels import read_labels, read_values
 from archspec.data.listing import SPLITS, refuse
 from archspec.data.masks import Masks, read_masks
@@ -73,7 +73,7 @@ def read_dataset(
                 items, places, wanted.rank, recipe.ignore, layout.names, reporter
             )
         elif given is None:
-            targets = read_columns(items, places, output, reporter)
+            targets = read_columns(items, places, target_shape(items[0], output), reporter)
         elif task == "classification":
             names = layout.columns if len(layout.columns) > 1 else layout.names
             targets, classes, numbers = read_labels(items, given, places, names)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from archspec.data.columns import Column
 from archspec.data.dataset import Dataset, Samples
 from archspec.data.images import Preprocessing
 from archspec.data.record import Seen
@@ -76,7 +77,8 @@ def make_plan(request: Request, dataset: Dataset, earlier: Run | None, processes
     notes = [*dataset.notes, *division.notes]
 
     expansion = _with_classes(request, dataset, earlier)
-    if "classes" in expansion.params and "classes" not in request.params and dataset.classes:
+    changed = expansion is not request.expansion
+    if "classes" in expansion.params and "classes" not in request.params and (dataset.classes or changed):
         notes.append(f"set classes={expansion.params['classes']} from the data")
     task = task_class(dataset.task)(expansion.graph, dataset.classes, TaskRecord(name=dataset.task))
     for index, output in enumerate(expansion.graph.outputs):
@@ -121,14 +123,20 @@ def _already_seen(dataset: Dataset, earlier: Run | None, weights: str | None) ->
     return origin.seen() or recall(dataset, origin.record.data, origin.record.recipe)
 
 
+def _count_outputs(dataset: Dataset) -> int:
+    target = dataset.splits["train"].target
+    return target.shape[0] if isinstance(target, Column) else len(dataset.classes)
+
+
 def _with_classes(request: Request, dataset: Dataset, earlier: Run | None) -> Expansion:
     """The network with the param `classes` set from the data. For two classes, a single logit will also do."""
-    expansion, count = request.expansion, len(dataset.classes)
+    expansion, count = request.expansion, _count_outputs(dataset)
     written = expansion.params.get("classes", count)
     binary = count == 2 and written == 1 and dataset.task in ("classification", "segmentation")
     if earlier and earlier.record.data.split_by == "position":  # Runs of format 1 always had two.
         binary = False
-    if written == count or binary or not count:
+    output = expansion.graph.nodes[expansion.graph.outputs[0].node].shape
+    if written == count or binary or not count or (dataset.task == "restoration" and output[0] == count):
         return expansion
     if "classes" in request.params:
         raise ArchspecError(

@@ -16,7 +16,9 @@ def evaluation_text(scores: Mapping[str, Any]) -> str:
     shown = {metric.title: metric.show(scores[metric.key]) for metric in metrics}
     shown |= {"loss": f"{scores['loss']:.4f}"} if "loss" in scores else {}
     weights = f", {scores['checkpoint']} weights" if scores["checkpoint"] else ""
-    lines = [f"{scores['run']}{weights}, on {scores['samples']:,} samples ({scores['split']})"]
+    lines = [
+        f"{scores['run']}{weights}, on {scores['samples']:,} sample{'s' * (scores['samples'] != 1)} ({scores['split']})"
+    ]
     lines += [*(f"{title:<{max(map(len, shown))}}  {value}" for title, value in shown.items()), ""]
     rows: list[dict[str, Cell]] = []
     if "confusion" in scores and len(scores["classes"]) <= _WIDEST_MATRIX:

@@ -36,6 +36,11 @@ def test_a_module_trains_on_a_dataset_from_its_own_weights(tmp_path):
         model.evaluate()
 
 
+def test_bare_arrays_are_no_dataset(tmp_path):
+    with pytest.raises(ArchspecError, match="TensorDataset"):
+        archspec.loads("{input: [2], layers: [linear: 1]}").train((torch.ones(2, 2), torch.ones(2)), tmp_path / "run")
+
+
 def test_several_inputs(tmp_path):
     net = archspec.loads("""
         input: {picture: [1, 8, 8], age: [1]}

@@ -179,6 +179,25 @@ def test_tiles_grow_only_where_that_changes_no_value(layers, expected):
     assert tile_size(archspec.loads(f"input: [1, 16, 16]\nlayers: [{layers}]").graph, (45, 900)) == expected
 
 
+@pytest.mark.parametrize(("mode", "suffix"), [("L", "png"), ("RGB", "png"), ("RGBA", "png"), ("RGB", "npy")])
+def test_a_restoration_has_its_targets_channels(tmp_path, mode, suffix):
+    """With `classes: 2` left as it was, colour targets would be learnt as grey and alpha."""
+    for index, pixels in enumerate(numpy.random.default_rng(0).integers(0, 256, (12, 8, 8, 4), numpy.uint8)):
+        for role, image in {
+            "images": Image.fromarray(pixels),
+            "targets": Image.fromarray(pixels).convert(mode),
+        }.items():
+            (tmp_path / "data" / role).mkdir(parents=True, exist_ok=True)
+            path = tmp_path / "data" / role / f"{index}.{suffix}"
+            numpy.save(path, numpy.array(image)) if suffix == "npy" else image.save(path)
+    spec = "{input: [3, 8, 8], params: {classes: 2}, layers: [conv: {out: $classes, kernel: 1}]}"
+    model = archspec.loads(spec).train(tmp_path / "data", tmp_path / "run", epochs=1, task="restoration")
+    assert model.predict(tmp_path / f"data/images/0.{suffix}")[0]["output"].shape == (len(mode), 8, 8)
+    fixed = archspec.loads("{input: [3, 8, 8], layers: [conv: {out: 2, kernel: 1}]}")
+    with pytest.raises(ArchspecError, match=f"have {len(mode)} channels?, but .* gives 2x8x8"):
+        fixed.train(tmp_path / "data", tmp_path / "fixed", task="restoration")
+
+
 @pytest.mark.slow
 def test_the_segmentation_tutorial(tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)

@@ -95,6 +95,10 @@ def read_torch(dataset: Any, wanted: Wanted) -> Layout:
         hint = "; pass its `.dataset`" if isinstance(dataset, DataLoader) else ""
         raise ArchspecError(f"the data must be a path, or a torch Dataset with a length and indexes, not {name}{hint}")
     count = len(wanted.inputs) + 1
+    if type(dataset) in (tuple, list, dict) and dataset:
+        parts = dataset.values() if isinstance(dataset, dict) else dataset
+        if all(isinstance(part, numpy.ndarray | torch.Tensor) for part in parts):
+            raise ArchspecError(f"the data is {name} of arrays; pass them as a `torch.utils.data.TensorDataset`")
     columns: list[Any] = [
         Fetched(fetcher, part) for fetcher in [Fetcher(dataset, list(wanted.inputs))] for part in range(count)
     ]
