@@ -12,6 +12,7 @@ from archspec.verification import (
     Agreement,
     Reference,
     Result,
+    Runner,
     other_sizes,
     plain_copy,
     random_batch,
@@ -29,22 +30,29 @@ def write_onnx(graph: Graph, model: nn.Module, path: Path, metadata: Mapping[str
     returned = random.expected if isinstance(random.expected, dict) else [graph.outputs[0].name]
     outputs = {name: declared[name] if name in declared else graph.result(name).id for name in returned}
 
-    def run(*tensors: Tensor) -> Result:
-        with refusals("ONNX Runtime"):
-            result = session(*tensors)
-        return dict.fromkeys(outputs, result) if is_dict and isinstance(result, Tensor) else result
+    def written(module: nn.Module) -> Runner:
+        """Through the file, since a session that is given the bytes keeps them. VGG's are over 500 MB."""
+        proto = onnx_model(graph, module.state_dict(), outputs)
+        for key, value in metadata.items():
+            proto.metadata_props.add(key=key, value=value)
+        path.write_bytes(proto.SerializeToString())
+        del proto
+        session = open_session(path, inputs=names)
+
+        def run(*tensors: Tensor) -> Result:
+            with refusals("ONNX Runtime"):
+                result = session(*tensors)
+            return dict.fromkeys(outputs, result) if is_dict and isinstance(result, Tensor) else result
+
+        return run
 
     # The same translation as the file's, on weights that hide nothing.
-    session = open_session(onnx_model(graph, module.state_dict(), outputs), inputs=names)
+    run = written(module)
     checks = {"on random weights": random.check(run)}
     for other in other_sizes(trial)[:1] if other_sizes(graph) else ():
         checks["at another size"] = Reference(module, random_batch(other, 2)).check(run)
+    del run, module
 
     module = plain_copy(model)
-    proto = onnx_model(graph, module.state_dict(), outputs)
-    for key, value in metadata.items():
-        proto.metadata_props.add(key=key, value=value)
-    path.write_bytes(proto.SerializeToString())
-    del proto
-    session, own = open_session(path, inputs=names), Reference(module, random.inputs)
+    run, own = written(module), Reference(module, random.inputs)
     return checks | {"on the model's weights": own.check(run), "on a batch of one": own.check(run, samples=1)}

@@ -7,6 +7,7 @@ written by torch's exporter, and `legacy` by its older one, for any batch size. 
 The error is that of the imported network on a new sample, against the module that the file was made from.
 """
 
+import gc
 import sys
 import tempfile
 import time
@@ -100,6 +101,7 @@ def main(origin="light", *names):
                 line, is_right = outcome(*write(name, Path(folder, f"{name}.onnx")))
             except archspec.ArchspecError as refusal:
                 line, is_right = str(refusal), False
+        gc.collect()  # Modules are in cycles, and VGG's hold over 500 MB each.
         imported += is_right
         print(f"{name:32}{line}", flush=True)
     print(f"{imported} of {len(names or usual)} import")

@@ -107,5 +107,8 @@ class Writer:
     def _store(self, key: object, name: str, array: Any) -> str:
         if key not in self._stored:
             self._stored[key] = self.unique(name)
-            self.proto.initializer.append(onnx.numpy_helper.from_array(array, self._stored[key]))
+            kind = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+            # Made in place: appending a finished tensor would copy it twice more.
+            tensor = self.proto.initializer.add(name=self._stored[key], data_type=kind, dims=array.shape)
+            tensor.raw_data = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
         return self._stored[key]

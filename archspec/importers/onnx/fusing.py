@@ -45,15 +45,14 @@ _RESAMPLINGS = {
     "adaptive_avg_pool": ("ReduceSum", ("Mul", ("Gather", "x", "places"), "shares")),
     "nearest": ("Gather", "x", "places"),
 }
+_WINDOWS = ("Transpose", ("GatherND", ("Transpose", "x"), "places"))
 
 
 def fused(model: Model) -> Model:
     model = _with_growing_concats(_without_copies(model))
     fuser = _Fuser(model)
-    nodes = [
-        fuser.padded(fuser.layer(node) or fuser.resampling(node) or fuser.activation(node) or node)
-        for node in model.nodes
-    ]
+    ways = fuser.layer, fuser.resampling, fuser.adaptive_pool, fuser.activation
+    nodes = [fuser.padded(next(filter(None, (way(node) for way in ways)), node)) for node in model.nodes]
     return replace(model, nodes=needed_for(nodes, model.outputs))
 
 
@@ -162,6 +161,19 @@ class _Fuser:
             if axes == list(range(2, 2 + len(axes))) and any(self._is_table(table, by) for table in tables):
                 return Node("Resample", [name, *tables], node.outputs, {"by": by}, node.proto, node.modules)
         return None
+
+    def adaptive_pool(self, node: Node) -> Node | None:
+        """For uneven windows, torch's exporter gathers them all, and then takes a mean, or masks, adds and divides."""
+        if node.op not in ("Div", "ReduceMean"):
+            return None
+        name = node.inputs[0]
+        while node.op == "Div" and (maker := self.makers.get(name)) and maker.op in ("Add", "Gather", "Where"):
+            name = maker.inputs[-1 if maker.op == "Where" else 0]
+        found = next(self._matches(name, _WINDOWS, {}), None)
+        if not found or found["Transpose"].attributes.get("perm") != [4, 5, 0, 1, 2, 3]:
+            return None
+        settings = {"by": "adaptive_avg_pool", "at_once": True}
+        return Node("Resample", [found["x"], found["places"]], node.outputs, settings, node.proto, node.modules)
 
     def _is_table(self, name: str, by: str) -> bool:
         """Whether a `Gather`'s indexes say more than a slice does."""

@@ -164,6 +164,10 @@ def _reduction(function: Callable[[Tensor, list[int], bool], Tensor]) -> Operato
     return reduce
 
 
+def _log_sum_exp(x: Tensor, dims: list[int], keep: bool) -> Tensor:
+    return (x - x.amax(dims, True)).exp().sum(dims, keep).log() + x.amax(dims, keep)
+
+
 def _dropout(n: Call) -> Tensor:
     return functional.dropout(n.x, float(n.setting(1, "ratio", 0.5)), n.training)
 
@@ -214,6 +218,7 @@ OPERATORS: dict[str, Operator] = {
     "ReduceL1": _reduction(lambda x, dims, keep: x.abs().sum(dims, keep)),
     "ReduceL2": _reduction(lambda x, dims, keep: x.pow(2).sum(dims, keep).sqrt()),
     "ReduceSumSquare": _reduction(lambda x, dims, keep: x.pow(2).sum(dims, keep)),
+    "ReduceLogSumExp": _reduction(_log_sum_exp),
     "Reshape": moving.reshape,
     "Flatten": moving.flatten,
     "Squeeze": moving.squeeze,

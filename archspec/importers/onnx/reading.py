@@ -80,7 +80,7 @@ def parsed(proto: Any, source: Path | None = None) -> Model:
     constants = {tensor.name: _array(tensor) for tensor in graph.initializer}
     outputs, nodes = [output.name for output in graph.output], []
     known = {"", *constants, *(value.name for value in graph.input)}
-    for node in needed_for(_in_order(list(map(_node, graph.node))), outputs):
+    for node in needed_for(_in_order([_node(part) for one in graph.node for part in _unconditional(one)]), outputs):
         if missing := next((name for name in node.inputs if name not in known), None):
             raise ArchspecError(f"it is damaged: {node} reads {quoted(missing)}, which nothing gives")
         _check(node, opset)
@@ -131,6 +131,16 @@ def _upgraded(proto: Any) -> Any:
             if axis:
                 node.attribute.remove(axis)
     return onnx.version_converter.convert_version(proto, 9)
+
+
+def _unconditional(node: Any) -> list[Any]:
+    """torch squeezes an axis of open size only `If` that is 1. Here it must be, and any other size is an error."""
+    branches = {each.name: each.g for each in node.attribute if node.op_type == "If"}
+    then, otherwise = (branches.get(name, onnx.GraphProto()) for name in ("then_branch", "else_branch"))
+    kinds = [[each.op_type for each in branch.node if each.op_type != "Constant"] for branch in (then, otherwise)]
+    if kinds != [["Squeeze"], ["Identity"]] or then.initializer:
+        return [node]
+    return [*then.node, onnx.helper.make_node("Identity", [each.name for each in then.output], node.output)]
 
 
 def _check(node: Node, opset: int) -> None:

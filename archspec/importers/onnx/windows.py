@@ -193,8 +193,9 @@ def _on_last(x: Tensor, spatial: Sequence[int], function: Callable[[Tensor], Ten
 
 
 def resample(n: Call) -> Tensor:
-    """Takes, for each spatial axis, the table of the positions that each of its results reads."""
-    sizes = [len(n.array(place)) for place in range(1, len(n.inputs))]
+    """Takes the table of the positions that each result reads, for each spatial axis or for all `at_once`."""
+    tables = [n.array(place) for place in range(1, len(n.inputs))]
+    sizes = list(tables[0].shape[:-1:2] if n.get("at_once") else map(len, tables))
     return functional.interpolate(n.x, sizes) if n["by"] == "nearest" else _ranked(n["by"], n)(n.x, sizes)
 
 

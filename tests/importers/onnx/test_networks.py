@@ -56,6 +56,20 @@ def test_torchs_newer_exporter_gives_classes_and_external_weights(tmp_path):
     assert "  basic_block:" in text and "name: conv1" in text and "bn1" not in text
 
 
+def test_torchs_adaptive_pools_with_uneven_windows(tmp_path):
+    model = nn.Sequential(nn.Conv2d(3, 4, 1), nn.AdaptiveAvgPool2d((3, 4)), nn.Tanh(), nn.AdaptiveAvgPool2d((6, 8)))
+    network = assert_imports(by_torch(tmp_path / "a.onnx", model, (3, 5, 7), dynamo=True))
+    assert ops(network) == ["conv", "adaptive_avg_pool", "tanh", "adaptive_avg_pool"]
+
+
+def test_torchs_squeeze_of_an_axis_of_open_size(tmp_path):
+    path = by_torch(
+        tmp_path / "a.onnx", nn.Sequential(nn.Conv2d(3, 6, 1), nn.LocalResponseNorm(3, 1)), (3, 4, 4), **OPEN
+    )
+    assert "If" in {node.op_type for node in onnx.load(path).graph.node}
+    assert_imports(path, (3, 4, 4), sizes=[(5, 7)])
+
+
 def test_a_dense_block_that_joins_all_its_maps_anew(tmp_path):
     model = torchvision.models.DenseNet(4, (3, 4), 8, num_classes=5)
     text = assert_imports(by_torch(tmp_path / "a.onnx", model, (3, 16, 16))).text()

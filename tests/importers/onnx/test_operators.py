@@ -10,7 +10,7 @@ from archspec.importers.onnx.operators import OPERATORS
 from tests.importers.onnx.files import assert_imports, ops, runtime, spec_output, written
 
 UNARY = "Relu Sigmoid Tanh Abs Neg Exp Sin Cos Softplus Softsign Mish HardSwish Gelu LeakyRelu Elu Selu Identity"
-REDUCTIONS = "ReduceMean ReduceSum ReduceMax ReduceMin ReduceL1 ReduceL2 ReduceSumSquare"
+REDUCTIONS = "ReduceMean ReduceSum ReduceMax ReduceMin ReduceL1 ReduceL2 ReduceSumSquare ReduceLogSumExp"
 TOKENS = "s = Constant<value_ints=[1, 4, -1]>() r = Reshape(x, s) t = Transpose<perm=[0, 2, 1]>(r)"
 
 
