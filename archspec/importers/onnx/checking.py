@@ -160,8 +160,7 @@ class SpecCheck:
 
 
 def _precision(model: Model) -> torch.dtype:
-    halved = any(array.dtype == numpy.float16 for array in model.constants.values())
-    return torch.float16 if halved else torch.float32
+    return torch.float16 if model.is_half else torch.float32
 
 
 def _run(

@@ -95,6 +95,8 @@ class _Fuser:
         self.makers = {name: node for node in model.nodes for name in node.outputs}
         self.reads = Counter([*model.outputs, *(name for node in model.nodes for name in node.inputs)])
         self.probe = torch.tensor(_PROBE, dtype=torch.float64, device="cpu")
+        self.known = {op: function(self.probe) for op, function in ACTIVATIONS.items()}
+        self.slack = 1e-3 if model.is_half else 1e-5  # For the rounding of a constant such as the root of 2.
         # For a tensor that is a function of each value of an earlier one, that function's values on the probe.
         self.curves: dict[str, dict[str, tuple[Tensor, int]]] = {}
 
@@ -113,8 +115,9 @@ class _Fuser:
                 with suppress(TypeError, RuntimeError):  # A damaged node, which is named when it runs.
                     curves[source] = EACH_VALUE[node.op](*map(given.get, node.inputs), **node.attributes), length
         for source, (values, length) in curves.items():
-            for op, function in ACTIVATIONS.items() if length > 1 or node.op == "HardSigmoid" else ():
-                if torch.allclose(values, function(self.probe), rtol=1e-5, atol=1e-5):
+            if length > 1 or node.op == "HardSigmoid":
+                gaps = {op: float(((values - own).abs() / (1 + own.abs())).max()) for op, own in self.known.items()}
+                if gaps[op := min(gaps, key=gaps.__getitem__)] <= self.slack:
                     return Node(op, [source], node.outputs, modules=node.modules)
         return None
 

@@ -1,6 +1,5 @@
 """How a file's inputs and outputs become a spec's: their names, their sizes, and where their channels are."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -8,12 +7,13 @@ from torch import Tensor
 
 from archspec.diagnostics import ArchspecError, argument, quoted
 from archspec.importers.onnx.operators import EACH_VALUE
-from archspec.importers.onnx.reading import Model, Node, Port
+from archspec.importers.onnx.reading import Model, Port
 from archspec.importers.recovery.references import legal_name
 from archspec.ops.base import Shape, show_shape
 
 USUAL_SIDE = 224
-_KEEP_LAYOUT = (*EACH_VALUE, "Pad", "Cast", "Identity", "Resize", "Softmax", "Concat", "BatchNormalization", "Slice")
+_KEEP_LAYOUT = {*EACH_VALUE, "Pad", "Cast", "Identity", "Dropout", "Resize", "Concat", "Slice", "PRelu"}
+_KEEP_LAYOUT |= {"Softmax", "LogSoftmax", "BatchNormalization", "LayerNormalization"}
 
 Shapes = Sequence[int] | Mapping[str, Sequence[int]] | None
 
@@ -87,34 +87,28 @@ def _shape(port: Port, sizes: tuple[int | None, ...], given: Sequence[int] | Non
 
 def _channels_last(model: Model) -> set[str]:
     """The inputs whose last axis is moved to the front before any layer, and then the outputs that are moved back."""
-    readers: dict[str, list[Node]] = defaultdict(list)
+    # For each tensor, the inputs that it follows from before any layer: where their last axes are now, and its rank.
+    ends = {port.name: {port: (-1, len(port.sizes))} for port in model.inputs if len(port.sizes) > 2}
+    is_last: dict[str, bool] = {}
+    moved_back: set[str] = set()
     for node in model.nodes:
-        for name in node.inputs:
-            readers[name].append(node)
-    makers = {name: node for node in model.nodes for name in node.outputs}
-
-    def is_last(port: Port) -> bool:
-        """Follows the last axis, by its number from the end, to the first convolution or pool."""
-        name, axis, rank = port.name, -1, len(port.sizes)
-        while rank > 2 and (node := next((each for each in readers[name] if each.op != "Shape"), None)):
+        order = list(node.attributes.get("perm", ()))
+        for port, (axis, rank) in (pair for name in node.inputs for pair in ends.get(name, {}).items()):
             if node.op in ("Conv", "ConvTranspose", "MaxPool", "AveragePool"):
-                return axis == 1 - rank
-            if node.op == "Transpose" and axis + rank in (order := list(node.attributes.get("perm", ()))):
+                is_last.setdefault(port.name, axis == 1 - rank)
+                continue
+            if node.op == "Transpose" and axis + rank in order:
                 axis = order.index(axis + rank) - rank
             elif node.op == "Unsqueeze" and axis == -1:  # TensorFlow convolves a sequence as a picture of one row.
                 rank += 1
             elif node.op == "Reshape" and rank == 4 and port.sizes[-1] == 1 != port.sizes[1]:
                 axis = -3  # Where there is one channel, it does for the transpose.
             elif node.op not in _KEEP_LAYOUT:
-                break
-            name = node.outputs[0]
-        return False
-
-    def ends_last(name: str) -> bool:
-        while (node := makers.get(name)) and node.op in _KEEP_LAYOUT:
-            name = next((each for each in node.inputs if each in makers), "")
-        order = list(node.attributes.get("perm", ())) if node else []
-        return len(order) > 2 and order == [0, *range(2, len(order)), 1]
-
-    inputs = {port.name for port in model.inputs if is_last(port)}
-    return inputs | set(filter(ends_last, model.outputs)) if inputs else inputs
+                continue
+            ends.setdefault(node.outputs[0], {}).setdefault(port, (axis, rank))
+        is_kept = node.op in _KEEP_LAYOUT and not moved_back.isdisjoint(node.inputs)
+        is_dense = node.op == "MatMul" and node.inputs[0] in moved_back and node.inputs[1] in model.constants
+        if is_kept or is_dense or (len(order) > 2 and order == [0, *range(2, len(order)), 1]):
+            moved_back.add(node.outputs[0])
+    inputs = set(filter(is_last.get, is_last))
+    return inputs | moved_back.intersection(model.outputs) if inputs else inputs

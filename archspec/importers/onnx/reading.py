@@ -56,6 +56,10 @@ class Model:
     constants: dict[str, Array]
     metadata: dict[str, str]
 
+    @property
+    def is_half(self) -> bool:
+        return any(array.dtype == numpy.float16 for array in self.constants.values())
+
     def values(self) -> set[str]:
         """The tensors that follow from the inputs' values. The others follow from constants and sizes alone."""
         found = {port.name for port in self.inputs}

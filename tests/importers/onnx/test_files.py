@@ -42,6 +42,13 @@ def edited(path, change):
             ["conv", "softmax"],
         ),
         (
+            [8, 6, 3],
+            """g = ReduceMax<axes=[1, 2]>(x) s = Div(x, g) t = Transpose<perm=[0, 3, 1, 2]>(s) c = Conv(t, w)
+            b = Transpose<perm=[0, 2, 3, 1]>(c) y = MatMul(b, dense)""",
+            {"dense": (4, 5)},
+            ["formula", "conv", "conv"],
+        ),
+        (
             [8, 6, 1],
             """s = Constant<value_ints=[-1, 1, 8, 6]>() t = Reshape(x, s) c = Conv(t, w)
             b = Transpose<perm=[0, 2, 3, 1]>(c) f = Flatten(b) y = MatMul(f, dense)""",
@@ -78,6 +85,13 @@ def test_half_precision(path):
     x = torch.randn(2, 3, 8, 8).half()
     actual = spec_output(archspec.import_model(path), x.float())
     torch.testing.assert_close(actual, runtime(path, x), rtol=1e-2, atol=1e-2)
+
+
+def test_a_gelu_whose_constants_are_in_half_precision(path):
+    nodes = "d = Div(x, root) e = Erf(d) a = Add(e, one) m = Mul(x, a) y = Mul(m, half)"
+    numbers = {name: numpy.array(value, "f2") for name, value in {"root": 2**0.5, "one": 1, "half": 0.5}.items()}
+    network = archspec.import_model(written(path, f"(float16[N, 8] x) => (y) {{ {nodes} }}", **numbers))
+    assert ops(network) == ["gelu"] and "tanh" not in network.text()
 
 
 @pytest.mark.parametrize("batch", [1, 2, 3, 4])
