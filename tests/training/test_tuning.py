@@ -13,7 +13,7 @@ from archspec.backend.memory_efficient import make_memory_efficient
 from archspec.inference.native.target import host
 from archspec.language.spec.recipe import Recipe
 from archspec.training import kernels, tuning
-from archspec.training.kernels import batch_norm, depthwise, launch, winograd
+from archspec.training.kernels import batch_norm, depthwise, launch, small_maps, winograd
 
 CPU = torch.device("cpu")
 PRECISIONS = [torch.float32, *[torch.bfloat16] * host().has("avx512bf16")]
@@ -29,6 +29,7 @@ def small_sizes_repay(monkeypatch):
     monkeypatch.setattr(batch_norm, "_LEAST_VALUES", 0)
     monkeypatch.setattr(batch_norm, "_TASK_ROWS", 50)
     monkeypatch.setattr(kernels, "_LEAST_TOKENS", 0)
+    monkeypatch.setattr(small_maps, "_LEAST_WEIGHTS", 0)
 
 
 def results(model, x, dtype=torch.float32):
@@ -79,6 +80,14 @@ def test_winograd(inputs, outputs, size):
 def test_depthwise(channels, window, size, dtype):
     layer = nn.Conv2d(channels, channels, *window, groups=channels)
     check(layer, torch.randn(size[0], channels, *size[1:]), "DepthwiseBackward", dtype)
+
+
+@pytest.mark.parametrize(
+    ("window", "size"),
+    [((3, 1, 1), (7, 7)), ((1, 2), (9, 6)), (((2, 5), (3, 1), (0, 2)), (12, 5)), ((3, 2, 1), (1, 1))],
+)
+def test_small_maps(window, size):
+    check(nn.Conv2d(12, 20, *window), torch.randn(3, 12, *size), "SmallMapBackward", torch.bfloat16)
 
 
 @generated

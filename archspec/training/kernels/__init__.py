@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from archspec.backend import layers, tokens, variants
-from archspec.training.kernels import batch_norm, depthwise, winograd
+from archspec.training.kernels import batch_norm, depthwise, small_maps, winograd
 
 _LEAST_TOKENS = 256  # In a batch. With fewer, arranging the weights costs what oneDNN saves.
 
@@ -25,6 +25,8 @@ class Conv2d(nn.Conv2d):
                 return cast(Tensor, depthwise.Depthwise.apply(x, weight, bias, *window))
             if self.groups == 1 and set(window) == {(1, 1)} and not _in_bfloat16() and winograd.repays(x, weight):
                 return cast(Tensor, winograd.Winograd.apply(x, weight, bias))
+            if self.groups == 1 and _in_bfloat16() and small_maps.repays(self, x):
+                return cast(Tensor, small_maps.SmallMap.apply(x.bfloat16(), weight, bias, *window))
         return super()._conv_forward(x, weight, bias)
 
 
