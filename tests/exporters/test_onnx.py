@@ -38,6 +38,7 @@ CORNERS = [
     "layers: [pad: 1, avg_pool: {kernel: 3, padding: 1, count_include_pad: false}]",
     "lrn: {size: 2, alpha: 0.5}",
     "group_norm: $channels",
+    "layers: [{name: fixed, upsample: {size: 8}}, max_pool: {kernel: 3, stride: 1}, upsample: {like: fixed}]",
     "adaptive_avg_pool: 4",
     "adaptive_max_pool: 20",
     *(

@@ -97,7 +97,9 @@ def _nearest(w: Writer, x: str, targets: str, factors: tuple[float, ...]) -> str
             is_plain = w("Or", w("Equal", ratios, 1.0), w("Equal", ratios, 0.5))
             steps = w("Where", w("And", is_plain, w("LessOrEqual", w("ReduceSum", counts), 128.0)), ratios, steps)
     for axis in range(w.rank):
-        places = w("Mul", w("Range", 0.0, w("Gather", counts, axis), 1.0), w("Gather", steps, axis))
+        # Counted in integers: ONNX Runtime takes a size that it knows for one, even after a Cast.
+        places = w("Cast", w("Range", 0, w("Gather", targets, axis), 1), to=TensorProto.FLOAT)
+        places = w("Mul", places, w("Gather", steps, axis))
         places = w("Min", places, w("Sub", w("Gather", sizes, axis), 1.0))
         x = w("Gather", x, w("Cast", places, to=TensorProto.INT64), axis=axis + 2)
     return x
