@@ -152,3 +152,6 @@
     blocks: {formula: {layers: [builtin.formula: x * 2]}}
     edits: [{change: {every: builtin.formula}, set: {result: x * 3}}]
   same_as: "[formula: x * 3]"
+- {name: a star for every pass, layers: "[{relu: {}, repeat: 2}]", more: 'edits: [{at: "relu[*]", remove: relu}]', error: {line: 3, mentions: ["[:]"]}}
+- {name: every as a key, layers: "[relu]", more: "edits: [{every: relu, with: silu}]", error: {line: 3, mentions: ["{every: relu}"]}}
+- {name: an op's key as a path, layers: "[se]", more: "edits: [{replace: relu, with: silu}]", error: {line: 3, mentions: ["replace: {every: relu}"]}}

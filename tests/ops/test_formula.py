@@ -33,6 +33,7 @@ CASES = {
         x.clamp(max=0.5) + x.relu() + x.clamp(min=-1)
     ),
     "clamp(x, -1, 1) * exp(1) + log(sqrt(abs(x)))": lambda x, f: x.clamp(-1, 1) * torch.e + x.abs().log() / 2,
+    "x * (1 + erf(x / sqrt(2))) / 2": lambda x, f: functional.gelu(x),
     "sin(x) * cos(x) + gelu(x)": lambda x, f: (2 * x).sin() / 2 + functional.gelu(x),
     "var(x, space) + min(x, [0, -1]) * max(x, 1)": lambda x, f: (
         x.var((2, 3), correction=0, keepdim=True) + x.amin((1, 3), True) * x.amax(2, True)

@@ -2,7 +2,7 @@
 
 from tests.properties.reference_formula import REDUCTIONS
 
-BOUNDED = "relu relu6 silu mish hardswish hardsigmoid sigmoid tanh softplus abs sin cos"
+BOUNDED = "relu relu6 silu mish hardswish hardsigmoid sigmoid tanh softplus abs sin cos erf"
 AXES = "c d h w"
 
 

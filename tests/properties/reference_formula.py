@@ -8,7 +8,7 @@ import einops
 import torch
 from torch.nn import functional
 
-OF_ONE = "relu relu6 silu mish hardswish hardsigmoid sigmoid tanh softplus abs exp log sqrt sin cos"
+OF_ONE = "relu relu6 silu mish hardswish hardsigmoid sigmoid tanh softplus abs exp log sqrt sin cos erf"
 REDUCTIONS = {
     "sum": torch.sum,
     "mean": torch.mean,

@@ -10,7 +10,7 @@ from archspec.ops.formula import Formula, terms
 
 _NODES = {
     **{"+": "Add", "-": "Sub", "*": "Mul", "/": "Div", "**": "Pow", "minimum": "Min", "maximum": "Max"},
-    **{name: name.title() for name in ("neg", "exp", "log", "sqrt", "sin", "cos", "softplus")},
+    **{name: name.title() for name in ("neg", "exp", "log", "sqrt", "sin", "cos", "erf", "softplus")},
 }
 
 

@@ -28,6 +28,7 @@ from archspec.language.spec.syntax import (
     Word,
     walk,
 )
+from archspec.ops import OPS
 
 PAYLOAD_KEYS = {"after": "insert", "before": "insert", "replace": "with", "change": "set", "remove": None}
 INSERTS = ("after", "before")
@@ -53,6 +54,9 @@ class WrittenEdit(NamedTuple):
 
 
 def parse_edit(element: Element, parser: LayerParser) -> WrittenEdit:
+    if isinstance(element, Table) and "every" in element.keys:
+        hint = "it stands in the place of a path: `{replace: {every: relu}, with: silu}`"
+        raise error(element.keys["every"], "`every` is no key of an edit", hint)
     table = parser.table(element, "an edit", [*PAYLOAD_KEYS, "insert", "with", "set", "in", "at"])
     values = table.values
     actions = [key for key in values if key in PAYLOAD_KEYS]
@@ -159,6 +163,8 @@ def _find(
         hint = suggest(first, dict.fromkeys(path[-1] for path in written), "names there")
         if owners := blocks_with(first):
             hint = f"it is in a block: write {' or '.join(f'`in: {owner}`' for owner in owners[:4])}"
+        if first in OPS:
+            hint = f"for each `{first}` that runs, write `{edit.action}: {{every: {first}}}`; else, {hint}"
         raise error(position, f"no layer in {where} is named {quoted(first)}", hint)
     if len(starts) > 1:
         choices = ", ".join(".".join(path) for path in starts[:6])

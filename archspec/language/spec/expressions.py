@@ -83,6 +83,8 @@ def _path(text: str, position: Position, index: Callable[[str, Position], Index]
 
 
 def _index_or_slice(text: str, position: Position) -> Expression | tuple[Expression | None, ...]:
+    if text in ("", "*"):
+        raise error(position, "an index or a slice is needed here", "`[:]` is every pass")
     if not 1 <= text.count(":") <= 2:
         return _parse_expression(text, position)
     return tuple(_parse_expression(bound.strip(), position) if bound.strip() else None for bound in text.split(":"))

@@ -10,7 +10,7 @@ OPERATORS = ("+", "-", "*", "/", "**")
 # Functions of each value alone, with their numbers of arguments. A minus sign is `neg`.
 ELEMENTWISE = {
     **dict.fromkeys(("relu", "relu6", "silu", "mish", "hardswish", "hardsigmoid", "sigmoid", "tanh", "gelu", "elu"), 1),
-    **dict.fromkeys(("leaky_relu", "exp", "log", "sqrt", "abs", "sin", "cos", "softplus"), 1),
+    **dict.fromkeys(("leaky_relu", "exp", "log", "sqrt", "abs", "sin", "cos", "erf", "softplus"), 1),
     **{"minimum": 2, "maximum": 2, "clamp": 3},
 }
 REDUCTIONS = ("sum", "mean", "var", "max", "min", "softmax", "count")
