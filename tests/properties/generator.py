@@ -75,7 +75,9 @@ class Generator:
             reference.run(spec, {name: torch.rand(2, *shape).double() for name, shape in spec["input"].items()})
         except REFUSALS:
             return []
-        for path, (layer, place) in self.random.choices(list(reference.calls.items()), k=self.pick([1, 2, 3])):
+        calls = list(reference.calls.items())
+        weights = [30 if "name" in layer and place.block else 1 for _, (layer, place) in calls]  # Those are rare.
+        for path, (layer, place) in self.random.choices(calls, weights, k=self.pick([1, 2, 3])):
             key, parts = key_of(layer), path.split(".")
             edit, target = {}, {"every": key}
             if "name" in layer and not place.network and not edits:
@@ -87,9 +89,8 @@ class Generator:
             forms = [{"after": target, "insert": new}, {"before": target, "insert": new}]
             if key in (*PLAIN.split(), "batch_norm", "layer_norm", "scale", "dropout"):
                 forms += [{"remove": target}, {"replace": target, "with": new}]
-                if not any(
-                    "insert" in each for each in edits
-                ):  # The reference cannot name an inserted layer's weights.
+                # The reference cannot name an inserted layer's weights.
+                if not any("insert" in each for each in edits):
                     forms += [{"replace": target, "with": {"prelu": {"num_parameters": "$channels"}}}]
             if fields := {"conv": {"bias": False}, "scale": {"shift": 0.5}, "batch_norm": {"eps": 0.5}}.get(key):
                 forms += [{"change": target, "set": fields}] * 2
