@@ -76,7 +76,7 @@ class Generator:
         except REFUSALS:
             return []
         calls = list(reference.calls.items())
-        weights = [30 if "name" in layer and place.block else 1 for _, (layer, place) in calls]  # Those are rare.
+        weights = [10 if "name" in layer and place.block else 1 for _, (layer, place) in calls]
         for path, (layer, place) in self.random.choices(calls, weights, k=self.pick([1, 2, 3])):
             key, parts = key_of(layer), path.split(".")
             edit, target = {}, {"every": key}
@@ -181,6 +181,7 @@ class Generator:
         if kind == "block":
             name, inner = self.name(), Place("", {}, {"input": (x,)}, self.blocks)
             layers = [{"add": [self.fitted(x, inner, depth, x), [{"from": "input"}]]}, sized]
+            layers.insert(1, {"name": self.name(), "tanh": {}})  # For an edit with `in` to aim at.
             self.blocks[name] = {"params": {"item": "required"}, "layers": layers}
             return [{name: {"item": self.pick([2, "$channels"])}} for _ in range(min(count, 2))]
         layers, name = self.fitted(x, place, depth, x), self.name()
