@@ -79,6 +79,11 @@ KERNEL_CASES = {
     ),
     "attention": ("[rearrange: c h w -> c (h w), transformer: {heads: 2}]", (18, 5, 7), "Product"),
     "windows": ("[attention: {heads: 3, over: 1}, non_local]", (54, 5, 3), "Product"),
+    "einsum": (
+        "[pointwise: 54, relative_attention: {heads: 3, window: [2, 3], shift: 1, rows: 2}]",
+        (5, 4, 6),
+        "Reduction",
+    ),
     "formulas": (
         "[grn, simam, formula: {weights: {w: {shape: [$channels, 1, 6]}}, "
         "result: 'concat([w, softmax(x[:, ::2], space)], 1) ** 2'}]",

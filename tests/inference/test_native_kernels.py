@@ -1,5 +1,6 @@
 """Each kernel against torch, for each vector width that this processor can run, between guard pages."""
 
+import contextlib
 import copy
 import itertools
 import json
@@ -177,6 +178,45 @@ def test_random_specs(fine_tasks):
 @pytest.mark.slow
 def test_many_random_specs(fine_tasks):
     assert check_random(range(25, 400)) >= 100
+
+
+def random_einsum(seed):
+    """A product of two of x, a function of x and a weight, over any axes in any order, and arithmetic on that."""
+    draw = random.Random(seed)
+    shape = draw.sample([1, 2, 3, 3, 7, 19], draw.randint(1, 4))
+    mine = list("abcd"[: len(shape)])
+    if is_weight := draw.random() < 0.5:
+        sizes = dict(zip(mine, shape, strict=True)) | {"y": draw.choice([1, 5, 18]), "z": 2}
+        others = draw.sample(list(sizes), draw.randint(1, min(4, len(sizes))))
+    else:
+        renamed = draw.sample(mine, min(len(mine), draw.randint(1, 2)))
+        others = [name.upper() if name in renamed else name for name in mine]
+    kept = [name for name in dict.fromkeys(mine + others) if (name in mine) != (name in others) or draw.random() < 0.4]
+    operands = [(mine, draw.choice(["x", "tanh(x)"])), (others, "w" if is_weight else draw.choice(["x", "x * x"]))]
+    (left, first), (right, second) = draw.sample(operands, 2)
+    pattern = f"{' '.join(left)}, {' '.join(right)} -> {' '.join(draw.sample(kept, len(kept)))}"
+    axis = draw.randrange(max(1, len(kept)))
+    formula = {
+        "let": {"y": f"einsum('{pattern}', {first}, {second})"},
+        "result": draw.choice(["y", f"softmax(y / 8, {axis})", f"y - mean(y, {axis})"]),
+    }
+    if is_weight:
+        formula["weights"] = {"w": {"shape": [sizes[name] for name in others]}}
+    return ["relu", {"formula": formula}, draw.choice(["identity", "gelu", "layer_norm"])], shape
+
+
+@pytest.mark.parametrize(
+    "seeds", [range(16), pytest.param(range(16, 150), marks=pytest.mark.slow)], ids=["few", "many"]
+)
+def test_random_einsums(seeds, fine_tasks):
+    checked = 0
+    for seed, target in zip(seeds, itertools.cycle(TARGETS.values()), strict=False):
+        layers, shape = random_einsum(seed)
+        print(layers, shape)
+        with contextlib.suppress(NeedsTorch):
+            check_guarded(*build(layers, shape, batch=1 + seed % 2), target, cache=1 << 13)
+            checked += 1
+    assert checked >= len(seeds) // 4
 
 
 def random_windows(seed):

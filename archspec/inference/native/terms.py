@@ -85,6 +85,16 @@ def substituted(root: Term, replacements: Mapping[Term, Term]) -> Term:
     return new[root]
 
 
+def permuted(root: Term, axes: Sequence[int]) -> Term:
+    new: dict[Term, Term] = {}
+    for term in walk([root]):
+        if term.primitive == "load":
+            new[term] = term_of(term.value.permute(axes))
+        else:
+            new[term] = apply(term.primitive, *(new[one] for one in term.arguments)) if term.arguments else term
+    return new[root]
+
+
 # A primitive and its operands: the places of earlier instructions, of a view for `load`, or a number.
 Instruction = tuple[Any, ...]
 

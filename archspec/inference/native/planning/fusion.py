@@ -29,6 +29,7 @@ class Builder:
         self.target, self.constants, self.in_bfloat16 = target, constants, in_bfloat16
         self.is_direct = is_direct
         self._rounded: dict[View, View] = {}
+        self.originals: dict[View, View] = {}  # For a copy that only changes the layout, what it is a copy of.
         self.node = ""  # The path of the node that is being lowered.
         self._steps: list[Step] = []
         self._writes: defaultdict[Buffer, list[tuple[int, View]]] = defaultdict(list)

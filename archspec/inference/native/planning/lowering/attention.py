@@ -33,16 +33,16 @@ def _attention(op: Attention, use: Use) -> View:
     last = len(keys.shape) - 1
     keys = builder.store(term_of(keys.permute([*range(last - 1), last, last - 1])) * layout.scale)
     outer = [0, *layout.apart, len(query.shape) - 1]
-    scores = _multiply(builder, query.split(-1, op.heads), keys, outer)
+    scores = multiply(builder, query.split(-1, op.heads), keys, outer)
     _, powers, total = builder.softmax_parts(term_of(scores), [-1])
     factors = builder.store(1 / total)
-    mixed = _multiply(builder, builder.store(powers), by_head(value), outer)
+    mixed = multiply(builder, builder.store(powers), by_head(value), outer)
     result = new_map(use.shape)
     builder.store(term_of(mixed) * factors, result.split(-1, op.heads))
     return result
 
 
-def _multiply(builder: Builder, rows: View, matrices: View, axes: list[int]) -> View:
+def multiply(builder: Builder, rows: View, matrices: View, axes: list[int]) -> View:
     """Each position's channels times a matrix. The leading axes of `matrices` are these `axes` of the rows."""
     *leading, input, lane = matrices.strides
     lanes, rank, (inputs, outputs) = builder.target.lanes, len(rows.shape) - 2, matrices.shape[-2:]

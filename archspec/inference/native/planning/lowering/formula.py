@@ -1,12 +1,13 @@
-"""Formulas. One with `einsum`, `sin`, `cos` or a large or variable power is left to torch."""
+"""Formulas. One with `sin`, `cos`, a large or variable power, or an `einsum` that is no product, is left to torch."""
 
 import math
 from collections.abc import Mapping
 
 from archspec.inference.native import functions
 from archspec.inference.native.planning.fusion import Builder, Unsupported
+from archspec.inference.native.planning.lowering.einsum import einsum, in_memory_order, inverse
 from archspec.inference.native.planning.lowering.table import Use, lower, view_axis, view_shape
-from archspec.inference.native.terms import Term, term_of
+from archspec.inference.native.terms import Term, permuted, term_of
 from archspec.inference.native.views import new_map
 from archspec.ops.formula import Formula, terms
 from archspec.ops.formula.shapes import ARITHMETIC
@@ -29,13 +30,13 @@ def _value(use: Use, term: terms.Term, values: Mapping[str, Term]) -> Term:
         return values[term.name]
     if isinstance(term, terms.Constant):
         return term_of(term.value)
-    if isinstance(term, terms.Einsum):
-        raise Unsupported
     builder, arguments = use.builder, [_value(use, argument, values) for argument in term.arguments]
+    if isinstance(term, terms.Einsum):
+        return einsum(builder, term, arguments, view_shape(use.shape[0] if term.batched else 1, term.shape))
     if isinstance(term, terms.Reduce):
-        return _reduce(
-            builder, term.function, arguments[0], [view_axis(int(axis), arguments[0].shape) for axis in term.axes]
-        )
+        x, order = in_memory_order(builder, arguments[0])
+        axes = [order.index(view_axis(int(axis), x.shape)) for axis in term.axes]
+        return permuted(_reduce(builder, term.function, x, axes), inverse(order))
     if isinstance(term, terms.Index):
         view = builder.store(arguments[0])
         for axis, cut in enumerate(term.cuts):

@@ -26,9 +26,11 @@ def _moved(use: Use, sizes: Shape, order: Sequence[int]) -> View:
     assert source is not None
     source = source.permute([0, *(1 + axis for axis in order)])
     same = source.reshape((samples, use.shape[-1], *use.shape[1:-1]))
-    if same and (view := same.permute([0, *range(2, last + 1), 1])).has_adjacent_channels:
-        return view
     result = new_map(use.shape)
+    if same:
+        if (view := same.permute([0, *range(2, last + 1), 1])).has_adjacent_channels:
+            return view
+        use.builder.originals[result] = view
     slots = _channels_first(result).reshape(source.shape)
     assert slots is not None
     # The longest axes take the places of the rows and the channels, along which the copy is shared among threads.
