@@ -2,7 +2,7 @@
 
     python -m tests.benchmarks.prediction [--photographs 500] [--sizes 640x480 4000x3000] [--released FOLDER]
 
-Both are timed as commands, with their start. `--released` names a checkout of another version, to time that instead.
+Both are timed as commands, with their start. `--released` names a checkout of another version, to time that as well.
 """
 
 import argparse
@@ -60,9 +60,11 @@ def main():
             write_photographs(folder := Path(scratch, size), options.photographs, tuple(map(int, size.split("x"))))
             command = ("-m", "archspec", "predict", "resnet18", "--weights", weights, folder, "--device", "cpu")
             ours = seconds(*command)
-            theirs = seconds(*command, cwd=options.released) if options.released else seconds("-c", PLAIN, folder)
-            rate = round(options.photographs / ours)
-            rows.append({"size": size, "photographs a second": rate, "times as fast": f"{theirs / ours:.2f}"})
+            row = {"Size": size, "Photographs": options.photographs, "A second": round(options.photographs / ours)}
+            row["Speed over the plain loop"] = f"{seconds('-c', PLAIN, folder) / ours:.1f}"
+            if options.released:
+                row["Over the other version"] = f"{seconds(*command, cwd=options.released) / ours:.1f}"
+            rows.append(row)
     print(markdown_table(rows))
 
 

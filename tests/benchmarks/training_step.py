@@ -51,15 +51,15 @@ def main():
     for name in options.networks:
         reference, model = (twin.train().to(options.device) for twin in twins(name))
         models = {"reference": reference, "ours": model, "efficient": make_memory_efficient(copy.deepcopy(model))}
-        memory = {f"{key}, MB kept / peak": megabytes(value, x) for key, value in models.items()}
+        memory = {f"{key.title()}, MB": megabytes(value, x) for key, value in models.items()}
         times, order = {key: [] for key in models}, list(models)
         for _ in range(options.rounds):
             for key in order:
                 times[key].append(time_call(partial(step, models[key], x), options.device))
             order.append(order.pop(0))
-        row = {"network": name, "reference, ms": round(statistics.median(times["reference"]) * 1e3)}
+        row = {"Network": name, "Reference, ms": round(statistics.median(times["reference"]) * 1e3)}
         for key, base in (("ours", "reference"), ("efficient", "ours")):
-            row[f"time, {key} over {base}"] = spread([a / b for a, b in zip(times[key], times[base], strict=True)])
+            row[f"Time, {key} over {base}"] = spread([a / b for a, b in zip(times[key], times[base], strict=True)])
         rows.append(row | memory)
     print(markdown_table(rows))
 

@@ -78,6 +78,29 @@ def test_a_forked_child_starts_helpers_of_its_own(case, set_threads):
     assert (fast(x).numpy() == expected).all()
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork, and GNU's interface to OpenMP")
+def test_between_torchs_ops_it_borrows_torchs_threads_but_not_after_a_fork(set_threads, monkeypatch):
+    teams, parallel = [], runtime.openmp()
+    monkeypatch.setattr(runtime, "openmp", lambda: lambda *call: teams.append(call[2]) or parallel(*call))
+    set_threads(3)
+    model, (x,) = build(f"{LAYERS[:-1]}, global_avg_pool, formula: sin(x)]", (8, 48, 40), batch=1)
+    fast = optimize(model, x)
+    expected = fast(x)
+    assert relative_error(expected, model(x)) < 1e-5 and set(teams) == {3}
+    with ThreadPoolExecutor(2) as pool:
+        torch.testing.assert_close(list(pool.map(fast, [x] * 10)), [expected] * 10, rtol=0, atol=0)
+    set_threads(50)  # More than it has tasks for.
+    assert relative_error(fast(x), expected) < 1e-5
+    set_threads(3)
+    if (child := os.fork()) == 0:
+        try:
+            signal.alarm(60)
+            os._exit(not (fast(x).numpy() == expected.numpy()).all())
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="needs affinities")
 def test_helpers_keep_off_the_callers_core_unless_it_is_the_only_one(monkeypatch):
     allowed, helpers = os.sched_getaffinity(0), runtime._Helpers()

@@ -52,17 +52,20 @@ def build_native(program: Program, inputs: tuple[Tensor, ...]) -> Runner:
         outputs = {output.node for output in graph.outputs}
         results = [id for id in ids if id in outputs or max(graph.readers(id)) > ids[-1]]
         part = sized.part(sources, [Output(str(id), id) for id in results])
-        pieces.append(Piece(TorchRunner(part) if in_torch else segment(part), sources, results))
+        pieces.append(Piece(TorchRunner(part) if in_torch else segment(part, among_torch=True), sources, results))
     return named(program, Sequential(graph, pieces), copies=True)
 
 
 class Segment:
     """Nodes that all have kernels. It is compiled for the example's size at once, and for another once that pays."""
 
-    def __init__(self, program: Program, batch: int, constants: Constants, library: Library) -> None:
-        self.program, self._constants, self._library = program, constants, library
+    def __init__(
+        self, program: Program, batch: int, constants: Constants, library: Library, among_torch: bool = False
+    ) -> None:
+        self.program = program
+        self._sized = functools.partial(Sized, constants=constants, library=library, among_torch=among_torch)
         start, self._sizes = time.perf_counter(), tuple(node.shape for node in program.graph.inputs)
-        self._example = Sized(program, constants, library)
+        self._example = self._sized(program)
         self._example.prepare(batch)
         self._compile_seconds = time.perf_counter() - start
         self._others: dict[_Sizes, Sized | None] = {}
@@ -106,9 +109,7 @@ class Segment:
 
     def _compiled(self, sizes: _Sizes, batch: int) -> "Sized | None":
         try:
-            sized = Sized(
-                replace(self.program, graph=resized(self.program.graph, sizes)), self._constants, self._library
-            )
+            sized = self._sized(replace(self.program, graph=resized(self.program.graph, sizes)))
             sized.prepare(batch)
         except (SizeRefused, NeedsTorch):
             return None
@@ -126,8 +127,8 @@ class Wave(NamedTuple):
 class Sized:
     """The code for one size of sample. A batch runs in passes of a few samples, so that few plans serve all batches."""
 
-    def __init__(self, program: Program, constants: Constants, library: Library) -> None:
-        self.program, self._constants, self._library = program, constants, library
+    def __init__(self, program: Program, constants: Constants, library: Library, among_torch: bool) -> None:
+        self.program, self._constants, self._library, self._among_torch = program, constants, library, among_torch
         self._per_thread = _samples_per_thread(program)
         self._shapes = [program.graph.nodes[output.node].shape for output in program.graph.outputs]
         self._plans: dict[tuple[int, int], Executable] = {}
@@ -164,11 +165,11 @@ class Sized:
     @functools.cached_property
     def _direct(self) -> "Sized":
         """For inputs with outliers, which are usual in sound and other signals."""
-        return Sized(replace(self.program, is_direct=True), self._constants, self._library)
+        return Sized(replace(self.program, is_direct=True), self._constants, self._library, self._among_torch)
 
     def _waves(self, batch: int, threads: int) -> list[Wave]:
         """Whole passes for all teams, then for fewer and larger ones; the rest in powers of two, unless planned."""
-        size, teams = min(threads, _TEAM) * self._per_thread, max(1, threads // _TEAM)
+        size, teams = min(threads, _TEAM) * self._per_thread, 1 if self._among_torch else max(1, threads // _TEAM)
         whole, rest = divmod(batch, size)
         late = whole % teams
         rests = [rest] if (rest, threads) in self._plans else [rest & 1 << bit for bit in range(rest.bit_length())]
@@ -180,7 +181,7 @@ class Sized:
             with _planning():
                 if (samples, threads) not in self._plans:
                     plan = Plan(self.program, samples, threads, self._library.target, self._constants)
-                    self._plans[samples, threads] = Executable(plan, self._library)
+                    self._plans[samples, threads] = Executable(plan, self._library, self._among_torch)
         return self._plans[samples, threads]
 
 

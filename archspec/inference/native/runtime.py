@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import itertools
 import os
 import queue
 import sys
@@ -9,12 +10,15 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import Any
 
 import numpy
+import torch
 from torch import Tensor
 
 from archspec.inference.native.jit import Library
-from archspec.inference.native.kernels.driver import CLAIMS
+from archspec.inference.native.kernels.driver import CLAIMS, team_member
+from archspec.inference.native.kernels.kernel import WORD
 from archspec.inference.native.plan import Plan
 from archspec.inference.native.planning.memory import allocate
 from archspec.inference.native.planning.schedule import Arena
@@ -32,6 +36,15 @@ def _give_way() -> int:
 
 
 _current_core = functools.cache(lambda: ctypes.PyDLL(None).sched_getcpu)
+_IMPORTER = os.getpid()  # In a child of `fork`, OpenMP would wait for ever for the parent's threads.
+
+
+@functools.cache
+def openmp() -> Any:
+    """OpenMP's call that runs a function in every thread, or None where torch's library lacks it, as on Windows."""
+    if parallel := getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None):
+        parallel.argtypes, parallel.restype = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint), None
+    return parallel
 
 
 class _Helpers:
@@ -97,10 +110,16 @@ def side_by_side(passes: Sequence[Callable[[], None]], teams: int, threads: int)
 
 
 class Executable:
-    """Each call takes a workspace that no other is using."""
+    """Each call takes a workspace that no other is using.
 
-    def __init__(self, plan: Plan, library: Library) -> None:
-        library.add(plan.sources())
+    After an op, torch's threads spin for milliseconds, so code that runs `among_torch` borrows those. Other code has
+    helpers of its own, since OpenMP waits for each of its threads, even one that has no core.
+    """
+
+    def __init__(self, plan: Plan, library: Library, among_torch: bool = False) -> None:
+        borrows = among_torch and plan.threads > 1 and openmp() is not None
+        library.add([*plan.sources(), *[team_member()] * borrows])
+        self.team_member = library.addresses[team_member()] if borrows else None
         self.library, self.table = library, plan.table(library.addresses)
         self.driver = _Driver(library.addresses[plan.driver])
         self.threads, self.tasks, self.buffers = plan.threads, plan.tasks, plan.buffers
@@ -136,6 +155,10 @@ class Workspace:
         self._arguments = [
             (*fixed, row.ctypes.data, thread, len(threads), _give_way()) for thread, row in enumerate(self._buffers)
         ]
+        self._team_member = executable.team_member
+        self._team = numpy.array(
+            [ctypes.cast(self._driver, ctypes.c_void_p).value, *itertools.chain(*self._arguments)], numpy.int64
+        )
         self._runs, self._present = 0, set[tuple[_Helpers, int]]()
 
     def _addresses(self, arena: Arena) -> dict[Buffer, int]:
@@ -144,6 +167,12 @@ class Workspace:
 
     def run(self, addresses: Sequence[int]) -> None:
         self._buffers[:, : len(addresses)] = addresses
+        if self._team_member:
+            self._state.numpy()[WORD:LINE] = 0
+            if os.getpid() == _IMPORTER:
+                # All of torch's threads, even if some find no work: OpenMP would end those left out.
+                openmp()(self._team_member, self._team.ctypes.data, torch.get_num_threads(), 0)
+                return
         helpers = _helpers(os.getpid())
         with helpers.lock:
             self._runs += 1

@@ -6,6 +6,7 @@ reset between runs: a claim is the number of the run, and the count of finished 
 
 The table holds the numbers of stages and tasks, the first task of each stage, the place of each task's first record,
 and the records. The state holds, each in a cache line of its own, the run's number, that count, and each task's claim.
+The first line also holds what a team of OpenMP's threads needs: whether its run has ended, and how many have come.
 """
 
 import functools
@@ -21,6 +22,7 @@ CLAIMS = 2  # The lines of the state before them.
 # others, one of which may hold the task that it waits for.
 _SPINS = 4000
 _LINGER = _SPINS + 1000  # So long does a helper wait for another run, since waking it would take about as long.
+_PARAMETERS = "ptr", "ptr", "ptr", "i64", "i64", "ptr"
 _BARRIER = "aarch64.isb", Value("i32", "15")
 _PAUSES: dict[str, tuple[Any, ...]] = {"x86_64": ("x86.sse2.pause",), "aarch64": _BARRIER, "arm64": _BARRIER}
 
@@ -28,7 +30,7 @@ _PAUSES: dict[str, tuple[Any, ...]] = {"x86_64": ("x86.sse2.pause",), "aarch64":
 @functools.cache
 def driver(architecture: str) -> Source:
     """`void(table, state, buffers, thread, threads, yield)`. Thread 0 starts a run, and returns when it is done."""
-    f = Function(1, "ptr", "ptr", "ptr", "i64", "i64", "ptr")
+    f = Function(1, *_PARAMETERS)
     table, state, buffers, thread, threads, give_way = f.parameters
     finished, pause = f.at(state, LINE), _PAUSES.get(architecture)
 
@@ -90,10 +92,29 @@ def driver(architecture: str) -> Source:
             wait(lambda _: f.compare("icmp slt", observe(finished), goal))
         is_helper = f.compare("icmp ne", thread, 0)
         with f.when(is_helper):
-            wait(
-                lambda turns: f.binary(
+
+            def lingers(turns: Value) -> Value:
+                is_idle = f.binary(
                     "and", f.compare("icmp eq", observe(state), run), f.compare("icmp slt", turns, _LINGER)
                 )
-            )
+                return f.binary("and", is_idle, f.compare("icmp eq", observe(f.at(state, WORD)), 0))
+
+            wait(lingers)
         again.append(f.binary("and", is_helper, f.compare("icmp ne", observe(state), run)))
+    return f.source()
+
+
+@functools.cache
+def team_member() -> Source:
+    """`void(words)`, for each of OpenMP's threads. The words are the driver, and each thread's arguments for it."""
+    f = Function(1, "ptr")
+    (words,) = f.parameters
+    state = f.load("ptr", f.at(words, 2 * WORD))
+    thread = f.emit("i64", f"atomicrmw add {f.at(state, 2 * WORD)}, i64 1 acq_rel")
+    with f.when(f.compare("icmp slt", thread, f.load("i64", f.at(words, 5 * WORD)))):
+        own = f.at(f.at(words, WORD), thread, len(_PARAMETERS) * WORD)
+        arguments = [str(f.load(type, f.at(own, index * WORD))) for index, type in enumerate(_PARAMETERS)]
+        f.emit("void", f"call void {f.load('ptr', words).name}({', '.join(arguments)})")
+    with f.when(f.compare("icmp eq", thread, 0)):
+        f.emit("void", f"store atomic i64 1, {f.at(state, WORD)} release, align 8")
     return f.source()

@@ -21,7 +21,7 @@ def in_memory_order(builder: Builder, term: Term) -> tuple[Term, list[int]]:
         whole, axes = view.buffer.whole, list(zip(view.shape, view.strides, strict=True))
         theirs = list(zip(whole.shape, whole.strides, strict=True)) if whole else []
         if view.shape == term.shape and axes != theirs and sorted(axes) == sorted(theirs) and axes[0] == theirs[0]:
-            order = sorted(range(len(axes)), key=lambda axis: theirs.index(axes[axis]))  # noqa: B023
+            order = sorted(range(len(axes)), key=lambda axis: theirs.index(axes[axis]))
             term = permuted(term, order)
             leaves = [leaf for leaf in walk([term]) if leaf.primitive == "load"]
             return substituted(term, {leaf: term_of(builder.channels_last(leaf.value)) for leaf in leaves}), order
@@ -51,7 +51,7 @@ class _Operand:
 
 
 def _named(names: Sequence[str]) -> list[Hashable]:
-    return [_SAMPLE, *(names[1:] or [_ONE]), *names[:1]]
+    return [_SAMPLE, *names[1:], names[0]] if len(names) > 1 else [_SAMPLE, _ONE, *names]
 
 
 def einsum(builder: Builder, term: terms.Einsum, arguments: Sequence[Term], shape: Shape) -> Term:
