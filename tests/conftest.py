@@ -1,8 +1,12 @@
 import os
+import signal
 
 # The suite runs one worker per core, and more threads than cores make torch crawl.
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+# A background job ignores Ctrl-C, and so would the commands that the tests start and then interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(config, items):
