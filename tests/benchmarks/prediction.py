@@ -1,8 +1,8 @@
 """`archspec predict` on photographs, against the plain module on one picture at a time, each decoded in full.
 
-    python -m tests.benchmarks.prediction [--photographs 500] [--sizes 640x480 4000x3000] [--released FOLDER]
+    python -m tests.benchmarks.prediction [--sets 500x640x480 100x4000x3000] [--released FOLDER]
 
-Both are timed as commands, with their start. `--released` names a checkout of another version, to time that as well.
+Both are timed as commands, with their start. `--released` names a checkout of another version, to time that instead.
 """
 
 import argparse
@@ -49,22 +49,20 @@ def seconds(*arguments, **options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--photographs", type=int, default=500)
-    parser.add_argument("--sizes", nargs="+", default=["640x480", "4000x3000"])
+    parser.add_argument("--sets", nargs="+", default=["500x640x480", "100x4000x3000"], help="Count, width and height.")
     parser.add_argument("--released", type=Path)
     options, rows = parser.parse_args(), []
     with tempfile.TemporaryDirectory() as scratch:
         weights = Path(scratch, "resnet18.safetensors")
         seconds("-c", WEIGHTS, weights, cwd=options.released)  # An older version cannot read a newer one's.
-        for size in options.sizes:
-            write_photographs(folder := Path(scratch, size), options.photographs, tuple(map(int, size.split("x"))))
+        for name in options.sets:
+            count, width, height = map(int, name.split("x"))
+            write_photographs(folder := Path(scratch, name), count, (width, height))
             command = ("-m", "archspec", "predict", "resnet18", "--weights", weights, folder, "--device", "cpu")
             ours = seconds(*command)
-            row = {"Size": size, "Photographs": options.photographs, "A second": round(options.photographs / ours)}
-            row["Speed over the plain loop"] = f"{seconds('-c', PLAIN, folder) / ours:.1f}"
-            if options.released:
-                row["Over the other version"] = f"{seconds(*command, cwd=options.released) / ours:.1f}"
-            rows.append(row)
+            theirs = seconds(*command, cwd=options.released) if options.released else seconds("-c", PLAIN, folder)
+            title = f"{count} of {width}x{height}"
+            rows.append({"JPEGs": title, "Seconds": f"{ours:.1f}", "Times as fast": f"{theirs / ours:.1f}"})
     print(markdown_table(rows))
 
 

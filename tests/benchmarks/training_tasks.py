@@ -122,6 +122,9 @@ def classification(folder):
         net = torchvision.models.resnet18(num_classes=10)
         net.conv1, net.layer3, net.layer4 = nn.Conv2d(1, 64, 7, 2, 3, bias=False), nn.Identity(), nn.Identity()
         net.fc = nn.Linear(128, 10)
+        for layer in net.modules():  # The spec starts from torch's defaults, and torchvision from larger kernels.
+            if isinstance(layer, nn.Conv2d):
+                layer.reset_parameters()
         return net
 
     splits = (garments(folder, split) for split in SPLITS)
@@ -230,15 +233,15 @@ def main():
     for name in options.tasks:
         case = cases[name](options.folder)
         title, metric = case["metric"]
-        row = {"task": name, "network": case["net"].name, "metric": title}
-        sides = {"plain loop": plain, "archspec": ours}
+        row = {"Task": name, "Network": case["net"].name, "Metric": title}
+        sides = {"Plain loop": plain, "archspec": ours}
         if name == "classification":
             sides["archspec, float32"] = functools.partial(ours, mixed_precision=False)
         for side, train in sides.items():
             scores = [metric(case["data"][-1][1], train(case, seed, options.device)) for seed in range(options.seeds)]
             row[side] = f"{statistics.mean(scores):.2f}" + (f" ± {statistics.stdev(scores):.2f}" if scores[1:] else "")
             print(name, side, *(f"{score:.2f}" for score in scores), file=sys.stderr)
-        rows.append(row | {"bicubic": case.get("bicubic")})
+        rows.append(row | {"Bicubic": case.get("bicubic")})
     print(markdown_table(rows))
 
 
