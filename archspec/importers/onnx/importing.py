@@ -113,12 +113,11 @@ def _from_nodes(model: Model, input: Shapes, path: Path) -> Imported:
     agreement, notes = check.at(list(layout.shapes.values())), _notes(layout, input)
     if other and not check.takes(other):
         notes.append(f"the file takes {_shown(other)} too, and the spec does not{f': {frozen}' * bool(frozen)}")
-    if agreement.holds:
-        return replace(imported, notes=tuple(notes), error=agreement.error)
-    if not agreement.doubt:
+    if agreement.doubt:  # With all weights equal, or none trained, the file's outputs may be little but rounding.
+        notes.append(f"only the checks on random weights count, since on the file's own {agreement.doubt}")
+    elif not agreement.holds:
         raise ArchspecError(f"its spec's outputs differ from ONNX Runtime's by {agreement.error:.0e}")
-    # With all weights equal, or none trained, the file's own outputs may be little but rounding.
-    return replace(imported, notes=(*notes, f"checked on random weights only, since on its own {agreement.doubt}"))
+    return replace(imported, notes=tuple(notes), error=imported.error if agreement.doubt else agreement.error)
 
 
 def _shown(shapes: list[Shape]) -> str:
