@@ -5,7 +5,6 @@ import functools
 import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,15 +12,8 @@ from torch import Tensor
 from archspec.inference.native.ir import Source, Value
 from archspec.inference.native.jit import Library
 from archspec.inference.native.kernels.kernel import WORD, Kernel
+from archspec.inference.native.runtime import openmp
 from archspec.inference.native.target import host
-
-
-@functools.cache
-def openmp() -> Any:
-    """OpenMP's call that runs a function in every thread, or None where torch's library lacks it, as on Windows."""
-    if parallel := getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None):
-        parallel.argtypes, parallel.restype = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint), None
-    return parallel
 
 
 def readable(x: Tensor) -> bool:
