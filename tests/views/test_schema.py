@@ -28,7 +28,9 @@ def test_the_command_prints_a_valid_schema(cli):
     assert json.loads(Path("schema.json").read_text()) == printed == SCHEMA
 
 
-@pytest.mark.parametrize("path", [*bundled_specs().values(), *bundled_patches().values(), STANDARD_FILE], ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", [*bundled_specs().values(), *bundled_patches().values(), STANDARD_FILE], ids=lambda path: path.stem
+)
 def test_it_accepts_every_bundled_spec(path):
     VALIDATOR.validate(yaml.safe_load(path.read_text("utf-8")))
 
@@ -116,6 +118,9 @@ def test_every_word_of_the_language_has_hover_text():
     layer = SCHEMA["definitions"]["layer"]["anyOf"][0]["properties"]
     groups = [(SCHEMA["properties"], document._KEYS), (layer, [*OPS, *CONSTRUCTS, *MODIFIERS, "se"])]
     groups += [(SCHEMA["properties"]["train"]["properties"], Recipe.model_fields)]
-    groups += [(SCHEMA["definitions"][f"call_{key}"]["anyOf"][0]["properties"], written_fields(OPS[key]).model_fields) for key in OPS]
+    groups += [
+        (SCHEMA["definitions"][f"call_{key}"]["anyOf"][0]["properties"], written_fields(OPS[key]).model_fields)
+        for key in OPS
+    ]
     for properties, words in groups:
         assert [word for word in words if not properties[word]["description"]] == []
