@@ -48,7 +48,7 @@ def conv_transpose(w: Writer, op: ConvTranspose, x: str) -> str:
 def max_pool(w: Writer, op: MaxPool, x: str) -> str:
     windows, rounding = _rounded(op, op.windows(w.shapes[0]))
     if any(max(window.before, window.after) >= window.kernel for window in windows):  # ONNX Runtime's limit.
-        x, padding = _pad_first(w, x, op.padding, windows, -math.inf), {}
+        x, padding = _pad_first(w, x, op.padding, windows, -math.inf), dict[str, Any]()
     else:
         x, padding = _padded(w, x, op.padding, windows, -math.inf)
     return w("MaxPool", x, **_geometry(windows), **padding, **rounding)

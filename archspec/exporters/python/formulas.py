@@ -53,7 +53,8 @@ def _code(term: terms.Term, names: Mapping[str, str]) -> Code:
             return _apply(term, names)
         case terms.Reduce():
             return _reduce(term, names)
-        case terms.Index((argument,), cuts):
+        case terms.Index():
+            [argument], cuts = term.arguments, term.cuts
             first = next((place for place, cut in enumerate(cuts) if cut != terms.Cut()), rank - 1)
             bounds = (cut[: 2 + (cut.step is not None)] for cut in cuts[first:])
             slices = (":".join("" if bound is None else str(bound) for bound in cut) for cut in bounds)

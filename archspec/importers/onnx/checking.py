@@ -111,7 +111,7 @@ class NodeCheck:
 
 
 def _random_weights(source: OnnxModule) -> dict[str, Array]:
-    weights, constants = {}, source.model.constants
+    weights, constants = dict[str, Array](), source.model.constants
     for node, state in source.states.items():
         for place, (name, shape) in state.weights.items():
             if (key := node.inputs[place]) in constants and key not in weights:
@@ -137,7 +137,8 @@ class SpecCheck:
 
         def spec(*inputs: Tensor) -> Result:
             """Under the file's names. A spec's outputs are in an order of its own."""
-            result, expected = self.module(*inputs), reference.expected
+            result: Result = self.module(*inputs)
+            expected = reference.expected
             if not isinstance(result, dict) or not isinstance(expected, dict):
                 return result
             return {name: min(result.values(), key=lambda own: relative_error(own, y)) for name, y in expected.items()}

@@ -27,7 +27,7 @@ from archspec.importers.trace import UnsupportedError
 _SHAREABLE = ("Conv", "ConvTranspose", "Gemm", "Linear", "MatMul", "BatchNormalization", "LayerNormalization")
 
 
-class Norm(Layer, nn.BatchNorm1d):
+class Norm(Layer, nn.BatchNorm1d):  # type: ignore[misc]
     """A BatchNorm is known by its class."""
 
 

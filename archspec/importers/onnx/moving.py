@@ -131,16 +131,16 @@ def _picked(n: Call, axis: int, order: Sequence[int]) -> Tensor:
 
 
 def _shuffled(x: Tensor, dim: int, width: int) -> Tensor:
-    return x.unflatten(dim, (-1, width)).transpose(dim, dim + 1).flatten(dim, dim + 1)
+    return torch.unflatten(x, dim, (-1, width)).transpose(dim, dim + 1).flatten(dim, dim + 1)
 
 
 def depth_to_space(n: Call) -> Tensor:
     side = n["blocksize"]
     if n.get("mode", "DCR") == "CRD":
         return torch.pixel_shuffle(n.x, side)
-    return n.x.unflatten(1, (side, side, -1)).permute(0, 3, 4, 1, 5, 2).flatten(4).flatten(2, 3)
+    return torch.unflatten(n.x, 1, (side, side, -1)).permute(0, 3, 4, 1, 5, 2).flatten(4).flatten(2, 3)
 
 
 def space_to_depth(n: Call) -> Tensor:
     side = n["blocksize"]
-    return n.x.unflatten(3, (-1, side)).unflatten(2, (-1, side)).permute(0, 3, 5, 1, 2, 4).flatten(1, 3)
+    return torch.unflatten(n.x.unflatten(3, (-1, side)), 2, (-1, side)).permute(0, 3, 5, 1, 2, 4).flatten(1, 3)

@@ -111,8 +111,8 @@ def _attention(n: Call) -> Tensor:
     if any(map(n.has, range(3, 7))) or n.get("is_causal") or n.get("softcap"):
         raise UnsupportedError("with a mask, a cache or a cap")
     heads = n.get("q_num_heads") if n.x.dim() == 3 else None
-    parts = (x.unflatten(2, (heads, -1)).transpose(1, 2) if heads else x for x in n.inputs[:3])
-    result = functional.scaled_dot_product_attention(*parts, scale=n.get("scale"))
+    query, key, value = (x.unflatten(2, (heads, -1)).transpose(1, 2) if heads else x for x in n.inputs[:3])
+    result = functional.scaled_dot_product_attention(query, key, value, scale=n.get("scale"))
     return result.transpose(1, 2).flatten(2) if heads else result
 
 
