@@ -97,6 +97,7 @@ FUNCTIONS = {
     "var(x, space)": lambda x: torch.hstack(torch.std_mean(x, (2, 3))),
     "log(abs(x)) / 2.30258": lambda x: x.abs().log10() + x.exp().log2(),
     "2 * elu(x / 2)": lambda x: functional.celu(x, 2),
+    "x / 2 * (erf(": lambda x: 0.5 * x * (1 + torch.erf(x / 2**0.5)),
     "x - tanh(x)": functional.tanhshrink,
     "scale: -1\n  - softmax": lambda x: functional.softmin(x, 1),
     "add: [[slice: {stop: $channels // 2}], ": lambda x: x.view(-1, 2, 2, 8, 8).sum(1),
