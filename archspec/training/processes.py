@@ -1,6 +1,8 @@
 """The processes that share one run: several under torchrun, otherwise just this one."""
 
 import atexit
+import gc
+import importlib
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -87,7 +89,16 @@ def join_processes(device_name: str | torch.device | None = None) -> Processes:
             f"several processes cannot share {device}: pass {argument('device', 'cpu')}, or run without torchrun"
         )
     if not distributed.is_initialized():
+        # Imported later, by torch itself, this would keep the group in its default arguments. Gloo's threads would
+        # then outlive the interpreter, and can abort a process whose run has ended well.
+        importlib.import_module("torch.distributed.nn")
         # Windows has no NCCL, and Gloo takes CUDA tensors too.
         distributed.init_process_group("nccl" if device.type == "cuda" and distributed.is_nccl_available() else "gloo")
-        atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
+        atexit.register(_leave)
     return Processes(device, distributed.get_rank(), distributed.get_world_size())
+
+
+def _leave() -> None:
+    if distributed.is_initialized():
+        gc.collect()  # A finished DistributedDataParallel that is not yet collected keeps the group too.
+        distributed.destroy_process_group()

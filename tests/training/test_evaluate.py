@@ -35,7 +35,8 @@ def test_scores_are_scikit_learns(tmp_path, cli, classes):
     assert report["loss"] == pytest.approx(metrics.log_loss(y, scores), rel=1e-5)
     assert report["confusion"] == metrics.confusion_matrix(y, scores.argmax(1)).tolist()
     text = cli("evaluate", tmp_path / "run")[1]
-    assert f"top-1  {report['top1']:.2%}" in text and ("taken for" in text) == (classes > 20)
+    assert ["top-1", f"{report['top1']:.2%}"] in [line.split() for line in text.splitlines()]
+    assert ("taken for" in text) == (classes > 20)
 
 
 def test_training_images_are_never_scored_unasked(tmp_path):

@@ -62,6 +62,7 @@ def test_two_processes(tmp_path):
     assert "the processes differ" in finished.stderr and not (tmp_path / "unequal").exists()
     assert len(first["models"]) == 8 and all(map(same, first["models"], second["models"]))
     assert first["writes"] and not second["writes"]
+    assert not [name for name in first["threads"] if "gloo" in name]
     assert same(first["models"][0], weights(tmp_path / "whole"))
     assert same(weights(tmp_path / "broken"), weights(tmp_path / "whole"))
     torch.testing.assert_close(weights(tmp_path / "shared"), weights(tmp_path / "alone"))

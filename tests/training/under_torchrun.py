@@ -1,5 +1,6 @@
 """Runs commands as one of torchrun's processes, and records what this one ended with and what it wrote."""
 
+import gc
 import json
 import os
 import sys
@@ -8,7 +9,7 @@ from pathlib import Path
 import torch
 
 from archspec.cli.main import main
-from archspec.training import trainer, writer
+from archspec.training import processes, trainer, writer
 
 models, written, statuses = [], [], []
 test = trainer._Trainer.test
@@ -26,4 +27,8 @@ for command in json.loads(sys.argv[1]):
     except SystemExit as ending:
         statuses.append(ending.code or 0)
 writes = [path for path in written if Path(path).is_relative_to(Path.cwd())]
-torch.save({"models": models, "writes": writes, "statuses": statuses}, f"rank{os.environ['RANK']}.pt")
+gc.unfreeze()  # Each command has frozen what the one before left.
+processes._leave()
+threads = [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]
+record = {"models": models, "writes": writes, "statuses": statuses, "threads": threads}
+torch.save(record, f"rank{os.environ['RANK']}.pt")
