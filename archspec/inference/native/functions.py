@@ -22,6 +22,7 @@ _POWER = _fit(lambda x: (2**x - 1) / x, -0.5, 0.5, 4)
 _ATANH = _fit(lambda square: 2 * math.atanh(square**0.5) / square**0.5, 0, 1 / 9, 4)
 _TAIL_END = 6.0  # Beyond it, the normal distribution's tail is under 1e-9.
 _LOG_TAIL = _fit(lambda x: math.log2(math.erfc(x / math.sqrt(2)) / 2), 0, _TAIL_END, 6, weight=0.7)
+_ERF = _fit(lambda square: math.erf(square**0.5) / square**0.5, 0, 1, 5)
 _LOG2_E = math.log2(math.e)
 # Adding it rounds to a whole number, and leaves that number's biased exponent in the lowest bits.
 _ROUNDER = 1.5 * 2**23 + 127
@@ -117,12 +118,23 @@ def elu(x: Term, alpha: float = 1) -> Term:
     return if_less(x, 0, _expm1(x, 1, 0) * alpha, x)
 
 
+def _tail(x: Term) -> Term:
+    """Of the normal distribution, for x from 0 to `_TAIL_END`."""
+    whole, rest = _power_parts(_horner(_LOG_TAIL, x), 1)
+    return whole * rest + whole
+
+
 def gelu(x: Term, approximate: str = "none") -> Term:
     if approximate == "tanh":
         return x / (exp(x * (x * x * 0.044715 + 1), -math.sqrt(8 / math.pi)) + 1)
     size = at_most(apply("abs", x), _TAIL_END)
-    whole, rest = _power_parts(_horner(_LOG_TAIL, size), 1)
-    return at_least(x, 0) - size * (whole * rest + whole)
+    return at_least(x, 0) - size * _tail(size)
+
+
+def erf(x: Term) -> Term:
+    size = apply("abs", x)
+    far = 1 - 2 * _tail(at_most(size * math.sqrt(2), _TAIL_END))
+    return if_less(size, 1, x * _horner(_ERF, x * x), if_less(x, 0, -far, far))
 
 
 def mish(x: Term) -> Term:
@@ -145,6 +157,7 @@ FUNCTIONS: dict[str, Callable[..., Term]] = {
     "sigmoid": sigmoid,
     "tanh": tanh,
     "abs": lambda x: apply("abs", x),
+    "erf": erf,
     "exp": exp,
     "log": log,
     "sqrt": lambda x: apply("sqrt", x),
