@@ -167,5 +167,6 @@ def test_light_network(name, tmp_path):
     network = archspec.load(LIGHT / f"{name}.onnx")
     network.draw(tmp_path / "a.svg")
     assert len(network.text().splitlines()) <= 120
-    assert "only the checks on random weights count" in network.notes[-1]  # Nearly all its weights are equal.
+    if name == "light_squeezenet":  # Its weights are all equal, so every class gets the same score.
+        assert "only the checks on random weights count" in network.notes[-1]
     assert network.analyze().params == sum(one.numel() for one in network.compile("meta").parameters())
