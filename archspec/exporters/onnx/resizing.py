@@ -55,12 +55,13 @@ def upsample(w: Writer, op: Upsample, x: str, like: str | None = None) -> str:
     if factors and op.mode != "area" and all(factor in range(1, 33) for factor in factors):
         return w("Resize", x, None, [1.0, 1.0, *map(float, factors)], **options)
 
-    targets: Any = w.constant(list(w.node.shape[1:]))
     if like is not None:
         targets = w.sizes(like, w.shapes[1])
     elif factors and w.variants:
         exact = w("Mul", w("Cast", w.sizes(x, shape), to=TensorProto.DOUBLE), numpy.array(factors, numpy.float64))
         targets = w("Cast", exact, to=TensorProto.INT64)
+    else:
+        targets = w.constant(list(w.node.shape[1:]))
     if op.mode == "area":
         return _pool_to(w, x, "Average", [w("Gather", targets, axis) for axis in range(w.rank)])
     if op.mode == "nearest" and (factors or _has_ties(w)):

@@ -226,7 +226,7 @@ def test_damage_anywhere_gives_an_error_or_the_files_function(path):
         ("float[N, 5, 8, 8]", "y = Conv(x, w)", r"the Conv node `y` cannot run on \[1, 5, 8, 8\] and \[4, 3, 3, 3\]"),
         ("float[N, 3, 8, 8]", "y = Conv(x, x)", "whose input 2 is not a constant"),
         ("float[N, 3, 8, 8]", "p, y = MaxPool<kernel_shape=[2, 2]>(x)", "the MaxPool node `p`"),
-        ("float[N, 3, 8, 8]", "e = Erf(x) y = Conv(e, w)", "the Erf node `e` needs erf, which"),
+        ("float[N, 3]", "k = Constant<value_floats=[1.0, 2.0, 3.0]>() y = Pow(x, k)", "the Pow node `y` needs "),
         ("float[N, 3, 8, 8]", "y = MaxPool(x)", "damaged at the MaxPool node `y`: .*kernel_shape"),
         ("float[N, 3, 8, 8]", "y = Relu(w)", "does not depend on any input"),
         ("float[N, 3, 8, 8]", "r = RandomNormalLike(x) y = Add(x, r)", "RandomNormalLike"),

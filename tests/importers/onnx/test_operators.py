@@ -9,7 +9,7 @@ import archspec
 from archspec.importers.onnx.operators import OPERATORS
 from tests.importers.onnx.files import assert_imports, ops, runtime, spec_output, written
 
-UNARY = "Relu Sigmoid Tanh Abs Neg Exp Sin Cos Softplus Softsign Mish HardSwish Gelu LeakyRelu Elu Selu Identity"
+UNARY = "Relu Sigmoid Tanh Abs Neg Exp Sin Cos Erf Softplus Softsign Mish HardSwish Gelu LeakyRelu Elu Selu Identity"
 REDUCTIONS = "ReduceMean ReduceSum ReduceMax ReduceMin ReduceL1 ReduceL2 ReduceSumSquare ReduceLogSumExp"
 TOKENS = "s = Constant<value_ints=[1, 4, -1]>() r = Reshape(x, s) t = Transpose<perm=[0, 2, 1]>(r)"
 
@@ -112,7 +112,7 @@ def test_form(tmp_path, opset, nodes):
 def test_every_operator_has_a_form():
     used = " ".join(nodes for forms in FORMS.values() for nodes in forms)
     missing = {op for op in OPERATORS if f"= {op}(" not in used and f"= {op}<" not in used}
-    assert missing == {"Erf", "Linear", "Resample", "Swish", "TanhGelu", "TorchHardSigmoid"}  # For several nodes.
+    assert missing == {"Linear", "Resample", "Swish", "TanhGelu", "TorchHardSigmoid"}  # For several nodes.
 
 
 @pytest.mark.parametrize(
