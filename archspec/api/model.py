@@ -205,7 +205,7 @@ class Model:
         """Write `.onnx` or `.pt2`, with the preprocessing and class names in its metadata, or `.py`."""
         from archspec.exporters import export
 
-        about = {"preprocessing": self.preprocessing, "classes": self.classes, "task": self.report.task}
+        about: dict[str, Any] = {"preprocessing": self.preprocessing, "classes": self.classes, "task": self.report.task}
         return export(self.network.graph, self.module, Path(path), spec=self.network.text(), force=force, **about)
 
     def _task(self) -> Task:

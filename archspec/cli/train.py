@@ -105,10 +105,11 @@ def _flag(name: str) -> str:
 def _recipe_flag(name: str) -> inspect.Parameter:
     field, flag = Recipe.model_fields[name], _flag(name)
     kind: Any = bool | None if field.annotation is bool else str | None
+    metavar = {"str": "WORD", "tuple": "A,B"}.get(type(field.default).__name__, "N")
     option = typer.Option(
         f"{flag}/--no-{flag[2:]}" if field.annotation is bool else flag,
         *(_flag(short) for short, full in SHORT_NAMES.items() if full == name),
-        metavar=None if field.annotation is bool else {str: "WORD", tuple: "A,B"}.get(type(field.default), "N"),
+        metavar=None if field.annotation is bool else metavar,
         help=field.description,
         show_default=f"the spec's, or {show(field.default)}",
         rich_help_panel="Recipe",

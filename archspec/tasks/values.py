@@ -187,7 +187,8 @@ def _ssim(first: Tensor, second: Tensor) -> Tensor:
     covariance = unbiased * (local(x * y) - mean_x * mean_y)
     mean_x, mean_y = mean_x + centre, mean_y + centre
     brightness = (2 * mean_x * mean_y + 0.01**2) / (mean_x**2 + mean_y**2 + 0.01**2)
-    return (brightness * (2 * covariance + 0.03**2) / (variances + 0.03**2)).flatten(1).mean(1)
+    similarity: Tensor = brightness * (2 * covariance + 0.03**2) / (variances + 0.03**2)
+    return similarity.flatten(1).mean(1)
 
 
 def _last_affine(graph: Graph, id: int) -> Node | None:

@@ -32,7 +32,7 @@ def evaluation_text(scores: Mapping[str, Any]) -> str:
             rows.append({"class": caption(name), title: "absent" if value is None else metrics[0].number(value)})
     if len(scores.get("targets", ())) > 1:
         for name, values in scores["targets"].items():
-            rows.append({"target": caption(name)} | {each.title: each.number(values[each.key]) for each in metrics})
+            rows.append({"target": caption(name), **{each.title: each.number(values[each.key]) for each in metrics}})
     return "\n".join([*lines, text_table(rows)]).rstrip()
 
 

@@ -201,7 +201,8 @@ class _Trainer:
             tested = self.measure("test", self.model, open_task(self.task.network, file.classes, file.task))
         keys = [metric.key for metric in self.record.metrics]
         scores = {f"validation_{key}": getattr(best, f"validation_{key}", None) for key in keys}
-        return Result(best_epoch=best.epoch, **scores, **{f"test_{key}": tested.get(key) for key in keys})
+        scores |= {f"test_{key}": tested.get(key) for key in keys}
+        return Result.model_validate({"best_epoch": best.epoch, **scores})
 
     def measure(self, split: str, model: torch.nn.Module, task: Task) -> Scores:
         """With the recipe's kind of loss, but neither smoothed nor weighted."""

@@ -27,7 +27,7 @@ class Conv2d(nn.Conv2d):
                 return cast(Tensor, winograd.Winograd.apply(x, weight, bias))
             if self.groups == 1 and _in_bfloat16() and small_maps.repays(self, x):
                 return cast(Tensor, small_maps.SmallMap.apply(x.bfloat16(), weight, bias, *window))
-        return super()._conv_forward(x, weight, bias)
+        return cast(Tensor, super()._conv_forward(x, weight, bias))
 
 
 class PaddedConv2d(layers.PadsFirst, Conv2d):
@@ -67,7 +67,7 @@ class ChannelShuffle(layers.ChannelShuffle):
     """Leaves the channels last in memory, in both directions."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return x.movedim(1, -1).unflatten(-1, (self.groups, -1)).mT.flatten(-2).movedim(-1, 1)
+        return torch.unflatten(x.movedim(1, -1), -1, (self.groups, -1)).mT.flatten(-2).movedim(-1, 1)
 
 
 class BatchNorm2d(nn.BatchNorm2d):

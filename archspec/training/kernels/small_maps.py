@@ -25,8 +25,8 @@ class SmallMap(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, *window: Pair) -> Tensor:
         ctx.save_for_backward(x, weight := weight.to(x.dtype))
-        ctx.window = window
-        return functional.conv2d(x, weight, None if bias is None else bias.to(x.dtype), *window)
+        ctx.window = stride, padding, _ = window
+        return functional.conv2d(x, weight, None if bias is None else bias.to(x.dtype), stride, padding)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
