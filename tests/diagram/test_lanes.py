@@ -159,3 +159,19 @@ def test_an_operand_is_named_where_it_enters():
 def test_no_caption_is_a_path(name):
     words = Sheet(render(graph_of(name))).words
     assert [word for word in words if re.search(r"[a-z]\.\w|\d\.[a-z]", word)] == []
+
+
+def test_a_loop_of_plain_layers_stays_folded_in_a_lane():
+    graph = archspec.loads("""
+input: [8, 16, 16]
+layers:
+  - {name: fine, conv: {out: 8, kernel: 1}}
+  - max_pool: 2
+  - {repeat: 4, layers: [conv: {out: 8, kernel: 1}, conv: {out: 8, kernel: 3, padding: same, groups: 8}]}
+  - concat: [upsample: 2, from: fine]
+""").graph
+    figure = figure_of(graph)
+    assert figure.overview.lanes == ["16×16", "8×8"]
+    assert "block × 4" in [vertex.title for vertex in figure.overview.vertices]
+    assert len(figure.panels) == 1
+    judge(graph)

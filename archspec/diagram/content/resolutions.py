@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
-from archspec.diagram.content.boxes import Box, Flow
-from archspec.diagram.content.wiring import Wiring
+from archspec.diagram.content.boxes import Box, Flow, span
+from archspec.diagram.content.wiring import Wiring, is_pass
+from archspec.graph.scope import Scope
 
 _MOST_BOXES = 400  # Beyond this, routing lanes takes seconds.
+_MOST_SPELLED = 4
 
 
 def lanes_of(wiring: Wiring, flow: Flow) -> dict[int, int]:
@@ -44,5 +47,18 @@ def _needs_lanes(wiring: Wiring, flow: Flow) -> bool:
 
 
 def without_frames(boxes: Sequence[Box]) -> list[Box]:
-    """A frame would hold boxes of several lanes."""
-    return [inner for box in boxes for inner in (without_frames(box.parts) if box.shown_inside else [box])]
+    """A frame would hold boxes of several lanes. The passes of a long loop are closed rather than spelled out."""
+    unframed: list[Box] = []
+    for box in boxes:
+        if not box.shown_inside:
+            unframed.append(box)
+        elif box.count > 1 and len(box.parts) > _MOST_SPELLED and all(passes := list(map(_pass_of, box.turns))):
+            closed = tuple(Box("block", scope.node_ids, scope) for scope in passes if scope)
+            unframed.append(replace(box, scope=closed[0].scope, parts=closed))
+        else:
+            unframed += without_frames(box.parts)
+    return unframed
+
+
+def _pass_of(turn: Sequence[Box]) -> Scope | None:
+    return next((scope for scope in turn[0].scope.lineage() if is_pass(scope) and scope.node_ids == span(turn)), None)
