@@ -39,7 +39,7 @@ def write_program(graph: Graph, model: nn.Module, path: Path, metadata: Mapping[
     archive = io.BytesIO()  # torch's own writer reports a full disk as an internal error.
     with refusals("torch.export"):
         torch.export.save(_capture(graph, module), archive, extra_files=dict(metadata))
-    path.write_bytes(archive.getbuffer())
+    path.write_bytes(archive.getvalue())
     del archive
     with path.open("rb") as file:
         loaded = torch.export.load(file).module()

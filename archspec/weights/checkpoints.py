@@ -21,7 +21,8 @@ _AVERAGED = re.compile(r"(^|[._])ema($|[._])", re.IGNORECASE)
 _WRAPPING = re.compile(r"(^|(?<=\.))(_orig_mod|_checkpoint_wrapped_module)\.")  # torch.compile wraps parts too.
 _BOOKKEEPING = re.compile(r"criterion|loss|metric|n_averaged|total_ops|total_params")  # The last two are thop's.
 _OLD_DENSENET = re.compile(r"(denselayer\d+\.(?:norm|conv))\.([12]\.)")  # torchvision's own files say `norm.1`.
-# The format before torch 1.6 cannot be asked what it names, so these stand for what scripts usually stored.
+_OLD_FORMAT = b"\x80\x02\x8a\x0a"  # Before torch 1.6, a file began with a pickled number of ten bytes.
+# That format cannot be asked what it names, so these stand for what scripts usually stored.
 _USUAL_OBJECTS = ["argparse.Namespace", "numpy.dtype", "numpy.ndarray"] + [
     f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("scalar", "_reconstruct")
 ]
@@ -86,13 +87,18 @@ def read_checkpoint(path: Path) -> Checkpoint:
     """From a safetensors file or from `torch.save`. Nothing in the file can run code."""
     try:
         with path.open("rb") as stream:
-            is_safetensors = stream.read(9).endswith(b"{")
-        loaded = safetensors.torch.load_file(path) if is_safetensors else _unpickled(path)
+            start = stream.read(9)
+        loaded = safetensors.torch.load_file(path) if start.endswith(b"{") else _unpickled(path)
     except MemoryError:
         raise
     except Exception as failure:  # A damaged pickle can raise nearly anything.
         if isinstance(failure, OSError) and failure.filename:
             raise ArchspecError(f"cannot read {path}: {failure.strerror}") from None
+        if "zipfile format" in str(failure) and start.startswith(_OLD_FORMAT):
+            raise ArchspecError(
+                f"cannot read {path}: it has the format from before torch 1.6, which torch {torch.__version__} cannot "
+                "open without running its code; if you trust it, load it and save it again"
+            ) from None
         raise ArchspecError(
             f"cannot read {path}: it is cut short, or is not a state dict; nothing in it may run code, so save "
             "`model.state_dict()` alone"

@@ -68,7 +68,8 @@ def pattern(chance, shape, local=False):
         groups[0] += groups.pop()
     if len(groups) < 4 and not local and chance.random() < 0.3:
         groups.append([])
-    group = groups[-1] if not groups[-1] else chance.choice(groups)
+    # Fields are judged along the long axis, over all positions along the others, so no part of it may move there.
+    group = groups[-1] if not groups[-1] else chance.choice(groups[:2] if local and place == 1 else groups)
     group.insert(chance.randint(0, len(group)), "p")
     right = " ".join(f"({' '.join(group)})" for group in groups)
     return {"pattern": f"{' '.join([*names[:place], *left, *names[place + 1 :]])} -> {right}", "sizes": {"p": factor}}

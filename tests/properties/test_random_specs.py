@@ -104,7 +104,8 @@ def judge_engines(network, model, inputs, expected):
     single = tuple(x.float() for x in inputs)
     plain = as_dict(model.float()(*single))
     rounding = max((plain[name] - each).abs().max() / max(1, each.abs().max()) for name, each in expected.items())
-    if all(tensor.isfinite().all() for tensor in plain.values()):  # Products of products can overflow.
+    # Products of products can overflow, and before that ONNX Runtime's LRN gives NaN.
+    if all(tensor.abs().max() < 1e6 for tensor in [*plain.values(), *expected.values()]):
         assert_same(archspec.optimize(model, single)(*single), expected, 1e-4 + 30 * rounding)
         session = open_session(
             onnx_model(network.graph, model.state_dict()), 1, [node.path for node in network.graph.inputs]

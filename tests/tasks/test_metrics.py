@@ -55,7 +55,8 @@ def test_regression_in_the_targets_own_units():
     values, targets = scores * std + mean, (scores + 0.3 * torch.randn(50, 3)) * std + mean
     targets[:, 2] = 3
     found = scored(task_for("regression", 3, mean=mean.tolist(), std=std.tolist()), scores, targets)
-    pair = targets.double(), values.double()
+    targets, values = targets.double().numpy(), values.double().numpy()
+    pair = targets, values
     assert found["mae"] == pytest.approx(metrics.mean_absolute_error(*pair))
     assert found["rmse"] == pytest.approx(metrics.root_mean_squared_error(*pair))
     assert found["r2"] == pytest.approx(metrics.r2_score(*pair))

@@ -94,7 +94,8 @@ def test_the_commands_serve_a_task(tmp_path, cli, task):
 def test_a_regression_module_gives_the_targets_own_units_and_trains_on_from_them(tmp_path):
     net, data, x, y = prepared(tmp_path, "regression")
     model = net.train(data, tmp_path / "run", device="cpu")
-    assert metrics.r2_score(y, model.module(model.preprocessing.normalize(torch.from_numpy(x))).detach()) > 0.9
+    values = model.module(model.preprocessing.normalize(torch.from_numpy(x)))
+    assert metrics.r2_score(y, values.detach().numpy()) > 0.9
     net.save_weights(model.module, bare := tmp_path / "bare.safetensors")  # It does not say what it is for.
     for weights_from in (tmp_path / "run", bare):
         out = tmp_path / f"from-{weights_from.stem}"

@@ -84,7 +84,10 @@ def test_the_right_weights_are_taken(case, states, tmp_path):
 
 def test_the_format_before_zip_files(states, tmp_path):
     content = {"net": states[0], "best": numpy.float32(1), "args": argparse.Namespace(rate=1)}
-    assert holds(opened(tmp_path, content, _use_new_zipfile_serialization=False), states[0])
+    try:
+        assert holds(opened(tmp_path, content, _use_new_zipfile_serialization=False), states[0])
+    except ArchspecError as refusal:
+        assert torch.__version__ >= "2.15" and "from before torch 1.6" in str(refusal)
 
 
 def test_nothing_in_the_file_runs(states, tmp_path):
