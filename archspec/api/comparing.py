@@ -71,7 +71,8 @@ def diff(
     """From `a` to `b`, with the overrides on both. Without `b`: the overrides' changes, or else `a`'s own."""
     if b is not None:
         found, notes = variants([a, b], params, input, None, patches)
-        return Diff(*named_networks(found), notes=notes)
+        before, after = named_networks(found)
+        return Diff(before, after, notes)
     network = Variant(a).load()
     if params or input or patches:
         shapes = input if isinstance(input, Mapping) else {"input": input} if input else {}

@@ -44,11 +44,11 @@ class OnnxNetwork(ImportedNetwork):
         vars(self).update(_outline=Network(outline_onnx(path, input)), _source=(path.absolute(), input))
 
     @cached_property
-    def imported(self) -> Imported:  # type: ignore[override]
+    def imported(self) -> Imported:
         return import_onnx(*self._source)
 
     @property
-    def expansion(self) -> Expansion:  # type: ignore[override]
+    def expansion(self) -> Expansion:
         return self.imported.expansion
 
     @property

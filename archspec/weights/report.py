@@ -54,7 +54,7 @@ def _moves(moved: Mapping[str, str]) -> list[str]:
         while now and before and now[-1] == before[-1]:
             del now[-1], before[-1]
         groups.setdefault((".".join([*now, "*"]), ".".join([*before, "*"])), []).append(path)
-    notes = {}
+    notes: dict[str, str] = {}
     for (start, old), paths in groups.items():
         notes |= {paths[0]: moved[paths[0]]} if len(paths) == 1 else {f"{start} x {len(paths)}": old}
     return [f"  {'moved':<10}{path} (was {old})" for path, old in notes.items()]
