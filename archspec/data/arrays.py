@@ -68,12 +68,20 @@ def is_whole(array: Array) -> bool:
 
 
 def digest(sample: Array) -> int:
-    """64 bits that stand for a sample's values. A grey picture has the same ones in one channel or in three."""
+    """64 bits that stand for a sample's values. A picture has the same ones on any scale, and if grey, also in RGB."""
+    if sample.ndim == 3 and sample.dtype == numpy.uint16:
+        sample = sample / numpy.float32(65535)
+    if sample.ndim == 3 and sample.dtype.kind == "f" and _were_bytes(sample[0, len(sample[0]) // 2]):
+        sample = numpy.rint(sample * 255).astype(numpy.uint8) if _were_bytes(sample) else sample
     if sample.ndim == 3 and len(sample) == 3 and _is_grey(sample[:, :, :: max(1, sample.shape[2] // 2)]):
         sample = sample[:1] if _is_grey(sample) else sample
     hashed = hashlib.sha256(str(sample.shape).encode())
     hashed.update(numpy.ascontiguousarray(sample).data)
     return int.from_bytes(hashed.digest()[:8], "little")
+
+
+def _were_bytes(values: Array) -> bool:
+    return bool(0 <= values.min() <= values.max() <= 1 and abs(values * 255 - numpy.rint(values * 255)).max() < 1e-3)
 
 
 def _is_grey(sample: Array) -> bool:

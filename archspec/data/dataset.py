@@ -96,6 +96,7 @@ class Dataset:
     notes: tuple[str, ...] = ()
     as_read: "Dataset | None" = None  # Before `with_classes`.
     features: tuple[str, ...] = ()  # The names of a table's columns that make a vector input.
+    tagged: bool = False  # Whether labels are listed by name, so that no sample has one that is never named.
 
     def with_classes(self, classes: Sequence[str], numbers: Sequence[int] | None = None) -> "Dataset":
         """With a model's class indexes, since other data may have fewer classes or another order."""
@@ -108,7 +109,7 @@ class Dataset:
             if name not in known
         ]
         refuse(problems, "classes are unknown")
-        if self.task == "regression" and len(own) < len(known):
+        if self.task in ("regression", "multilabel") and not self.tagged and len(own) < len(known):
             raise ArchspecError(f"{self.source} lacks {quoted(next(name for name in known if name not in own))}")
         indexes = numpy.array([known.index(name) for name in own], numpy.int64)
         splits = {

@@ -96,7 +96,8 @@ def decode(item: Item, shape: Shape, deep: bool = True, least: Shape | None = No
         array = channels_first(item[None], shape)[0]
         return Decoded(array, array.shape[1:], False)
     if len(shape) != 3:
-        raise ValueError(f"it is a picture, and the network takes {show_shape(shape)}")
+        kind = "a picture" if isinstance(item, Image.Image) or is_sample(item, 2) else "no .npy file"
+        raise ValueError(f"it is {kind}, and the network takes {show_shape(shape)} values")
     with open_picture(item) as image:
         if deep and isinstance(item, Path) and (colours := _deep_colours(item, image)) is not None:
             array = _upright_array(numpy.moveaxis(colours, -1, 0), _orientation(image))

@@ -2,12 +2,14 @@
 
 import itertools
 import math
+from pathlib import Path
 
 import numpy
 
 from archspec.data.augmentation import check_augmentation
 from archspec.data.columns import Column, name_of
 from archspec.data.dataset import Dataset, Samples
+from archspec.data.decoding import sampling_of
 from archspec.data.images import Preprocessing
 from archspec.data.listing import refuse
 from archspec.data.masks import Masks
@@ -33,8 +35,10 @@ def choose_preprocessing(
         for base, column in itertools.zip_longest(offered, train.inputs)
     ]
     each = [
-        _geometry(column, dataset, recipe, base).model_copy(update={"deep": column.deep, "tiled": tiled, "others": ()})
-        for column, base in zip(train.inputs, bases, strict=True)
+        _geometry(column, dataset, recipe, base).model_copy(
+            update={"deep": column.deep, "tiled": tiled, "sampling": _sampling(dataset, at), "others": ()}
+        )
+        for at, (column, base) in enumerate(zip(train.inputs, bases, strict=True))
     ]
     geometry = each[0].model_copy(update={"others": tuple(each[1:])})
     check_preprocessing(dataset, graph, geometry)
@@ -45,6 +49,15 @@ def choose_preprocessing(
         each[at] = each[at].model_copy(update={"mean": mean, "std": std})
     notes = [note for column, own in zip(train.inputs, each, strict=True) if (note := _describe(column, own))]
     return each[0].model_copy(update={"others": tuple(each[1:])}), notes
+
+
+def _files(column: Column) -> list[Path]:
+    return column.items if isinstance(column.items, list) else []
+
+
+def _sampling(dataset: Dataset, at: int) -> str | None:
+    found = {sampling_of(path) for samples in dataset.splits.values() for path in _files(samples.inputs[at])}
+    return found.pop() if len(found) == 1 else None
 
 
 def _is_scaled(column: Column) -> bool:
@@ -98,6 +111,8 @@ def check_preprocessing(dataset: Dataset, graph: Graph, preprocessing: Preproces
         for column, own in zip(samples.inputs, preprocessing.each, strict=True):
             _check_scale(column, own, dataset.source)
             _check_shape(column, own, where)
+            for path in _files(column) if own.sampling else ():
+                own.check_sampling(path)
         output = graph.nodes[graph.outputs[0].node].shape
         if isinstance(samples.target, Masks):
             _check_stride(samples.inputs[0].shape, output)

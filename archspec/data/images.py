@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from archspec.data.arrays import Array, as_floats, is_whole, to_image, to_tensor, with_channels
-from archspec.data.decoding import DEEP_WHITE, Decoded, Item, as_shown, decode, naming
+from archspec.data.decoding import DEEP_WHITE, Decoded, Item, as_shown, decode, naming, sampling_of
+from archspec.diagnostics import ArchspecError
 from archspec.ops.base import Shape, show_shape
 
 Size = tuple[PositiveInt, PositiveInt]  # Height, width.
@@ -30,6 +31,7 @@ class Preprocessing(BaseModel):
     interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] = "bilinear"
     deep: bool = False  # Whether pictures of over 8 bits keep their depth.
     tiled: bool = False  # Whether samples keep their own size, and the network is run on tiles of them.
+    sampling: str | None = None  # The rate of the sounds or the axes of the scans that it is for, if all had the same.
     others: tuple["Preprocessing", ...] = ()  # For the inputs after the first.
 
     @model_validator(mode="after")
@@ -83,9 +85,17 @@ class Preprocessing(BaseModel):
         """
         with naming(item if isinstance(item, Path) else name):
             decoded = decode(item, shape, self.deep, least if whole else self._least)
-            if decoded.is_picture and not self.size:
+            in_bytes = isinstance(decoded.data, numpy.ndarray) and decoded.data.dtype == numpy.uint8 and len(shape) == 3
+            if (decoded.is_picture or in_bytes) and not self.size:
                 raise ValueError("the weights file does not say how to prepare a picture, only arrays on another scale")
             return self._fit(decoded, shape, whole), decoded.size
+
+    def check_sampling(self, item: object) -> None:
+        """Values are read as they are stored, so at another rate or with other axes they mean something else."""
+        with naming(item):
+            own = sampling_of(item) if self.sampling and isinstance(item, Path) else None
+        if own and own != self.sampling:
+            raise ArchspecError(f"{item} has {own}, and the weights were trained with {self.sampling}; convert it")
 
     @property
     def _least(self) -> Shape | None:

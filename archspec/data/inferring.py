@@ -1,6 +1,7 @@
 """Which task the targets and the network's output leave no doubt about, and how many channels a target has."""
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,17 +12,22 @@ from archspec.data.arrays import Array, is_whole
 from archspec.data.columns import Items
 from archspec.data.decoding import Item, decode, is_sample, naming, read_array, suffix_of
 from archspec.data.labels import are_flags, is_one_hot
+from archspec.data.listing import words
 from archspec.data.masks import read_codes
-from archspec.data.readers.layout import Wanted
+from archspec.data.readers.layout import Layout, Wanted
+from archspec.data.readers.tables import TARGET_WORDS
 from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import Graph
 from archspec.language.spec.recipe import TaskName
 from archspec.ops.base import Shape
 
 _SAY_WHICH = "set the recipe's `task`"
+_FEW_CLASSES = 20
 
 
-def infer_task(items: Items, given: list[Array] | None, where: str, graph: Graph, wanted: Wanted) -> TaskName:
+def infer_task(
+    items: Items, given: list[Array] | None, where: str, graph: Graph, wanted: Wanted, layout: Layout
+) -> TaskName:
     """`given` is each split's labels or numbers, or None if `items` are masks or pictures."""
     if given is None:
         return _infer_dense(items, where, wanted)
@@ -34,12 +40,21 @@ def infer_task(items: Items, given: list[Array] | None, where: str, graph: Graph
             return "regression"
         one_hot = all(is_one_hot(each.reshape(len(each), -1)) for each in given)
         return "classification" if one_hot and graph.output_kind() != "sigmoid" else "multilabel"
-    distinct, outputs = len(numpy.unique(numpy.concatenate([each.ravel() for each in given]))), math.prod(wanted.output)
+    values, outputs = numpy.unique(numpy.concatenate([each.ravel() for each in given])), math.prod(wanted.output)
+    distinct = len(values)
     if outputs == 1 and distinct > 2:
         return "regression"
-    if distinct > max(outputs, 20, sum(map(len, given)) // 3):
+    doubtful = distinct != outputs and not layout.names and _like_amounts(values, layout.columns)
+    if doubtful or distinct > max(outputs, _FEW_CLASSES, sum(map(len, given)) // 3):
         raise ArchspecError(f"{where} has {distinct:,} whole numbers, which could be classes or amounts; {_SAY_WHICH}")
     return "classification"
+
+
+def _like_amounts(values: Array, titles: Sequence[str]) -> bool:
+    """By two of three signs: there are many, they do not count from 0 or 1, and their title is none of a class."""
+    counting = values[0] in (0, 1) and values[-1] <= 1.25 * len(values)
+    titled = any(not set(words(title)) & {*TARGET_WORDS, "id", "y", "column"} for title in titles)
+    return sum((len(values) > _FEW_CLASSES, not counting, titled)) > 1
 
 
 def _infer_dense(items: Items, where: str, wanted: Wanted) -> TaskName:
@@ -54,9 +69,10 @@ def _infer_dense(items: Items, where: str, wanted: Wanted) -> TaskName:
                 isinstance(item := items[row], numpy.ndarray)
                 and 1 < len(numpy.unique(item)) <= wanted.output[0] + 1 > 2
             ):
-                raise ArchspecError(
-                    f"{where} holds a few fractions, as masks do after `ToTensor`; give whole numbers, or {_SAY_WHICH}"
-                ) from None
+                fault = "a few fractions, as masks do after `ToTensor`; give whole numbers"
+                if is_whole(item):
+                    fault = "masks in several channels that are not one-hot; give each position one class"
+                raise ArchspecError(f"{where} holds {fault}, or {_SAY_WHICH}") from None
             return "restoration"
     channels, shape = wanted.output[0], next(iter(wanted.inputs.values()))
     if len(codes) > max(64, channels + 1) or wanted.output[-1] > shape[-1]:

@@ -138,6 +138,8 @@ def prepare_inputs(
     def prepare(sample: Given) -> Prepared | ArchspecError:
         steps = list(zip(preprocessing.each, sample.items, graph.inputs, strict=True))
         try:
+            for step, item, _ in steps:
+                step.check_sampling(item)
             read = [step.read(item, node.shape, preprocessing.tiled, name=sample.name) for step, item, node in steps]
         except ArchspecError as failure:
             return failure

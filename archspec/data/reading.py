@@ -19,7 +19,7 @@ from archspec.data.masks import Masks, read_masks
 from archspec.data.readers.downloads import DOWNLOADS, download, find_download
 from archspec.data.readers.finding import read_path
 from archspec.data.readers.layout import Layout, Part, Wanted
-from archspec.data.readers.torch_datasets import keeping_generators, read_torch
+from archspec.data.readers.torch_datasets import Fetched, keeping_generators, read_torch
 from archspec.diagnostics import ArchspecError, argument
 from archspec.graph.graph import Graph
 from archspec.language.spec.recipe import Recipe, TaskName
@@ -27,6 +27,7 @@ from archspec.ops.base import show_shape
 from archspec.progress import SILENT, Reporter
 
 _DENSE = ("segmentation", "restoration")
+_MOST_COPIES = 5  # Of each sample of a Dataset, on average.
 
 
 def read_dataset(
@@ -60,9 +61,10 @@ def read_dataset(
             read_columns([part.inputs[at] for part in parts], [part.places[at] for part in parts], shape, reporter)
             for at, shape in enumerate(inputs.values())
         ]
+        columns = [[_known_by_source(column, name, reporter) for column in each] for each in columns]
         items, places = [part.targets for part in parts], [part.places[-1] for part in parts]
         given = _flat_targets(items, places, wanted, reporter)
-        task = task or layout.task or infer_task(items[0], given, places[0], graph, wanted)
+        task = task or layout.task or infer_task(items[0], given, places[0], graph, wanted, layout)
         if (task in _DENSE) != (given is None):
             kind = "a mask or a picture" if given is None else "a label or numbers"
             raise ArchspecError(f"{name} gives {kind} for each sample, which is not what {task} needs")
@@ -85,7 +87,18 @@ def read_dataset(
     }
     _check_sizes(list(samples.values()), places, wanted)
     _check_sampling(parts)
-    return Dataset(name, task, classes, samples, numbers, (*layout.notes, *notes), features=tuple(layout.features))
+    more: dict[str, Any] = {"features": tuple(layout.features), "tagged": layout.task == "multilabel"}
+    return Dataset(name, task, classes, samples, numbers, (*layout.notes, *notes), **more)
+
+
+def _known_by_source(column: Column, name: str, reporter: Reporter) -> Column:
+    """Under one seed, a Dataset's random transforms change copies alike, wherever they stand in it."""
+    items = column.items
+    if not (isinstance(items, Fetched) and items.fetcher.is_random()):
+        return column
+    [alike] = read_columns([Fetched(items.fetcher, items.part, one_seed=True)], [name], column.shape, reporter)
+    made_up = len(numpy.unique(alike.digests)) * _MOST_COPIES < len(items)  # From random numbers, not from sources.
+    return column if made_up else replace(column, digests=alike.digests)
 
 
 def _are_pictures(inputs: Sequence[Items]) -> bool:

@@ -1,6 +1,7 @@
 """Masks, overlays, pictures and signals as files."""
 
 import colorsys
+import gzip
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +12,7 @@ from PIL import Image
 from torch import Tensor
 
 from archspec.data.arrays import Array, as_floats, channels_first, to_image
-from archspec.data.decoding import DEEP_WHITE, Item, as_shown, decode, naming
+from archspec.data.decoding import DEEP_WHITE, Item, as_shown, decode, naming, suffix_of
 from archspec.diagnostics import require
 from archspec.files import replacing
 
@@ -35,11 +36,11 @@ def mask_values(indexes: Tensor | Array, classes: Sequence[str]) -> Array:
     return numpy.take(values.astype(numpy.min_scalar_type(values.max())), torch.as_tensor(indexes).cpu().numpy())
 
 
-def write_mask(stem: Path, indexes: Tensor | Array, classes: Sequence[str]) -> Path:
-    """A PNG with a palette, so that it can be both read and looked at. Signals and volumes go to .npy."""
+def write_mask(stem: Path, indexes: Tensor | Array, classes: Sequence[str], source: Item | None = None) -> Path:
+    """A PNG with a palette, so that it can be both read and looked at. `source` is the sample that it is of."""
     mask = mask_values(indexes, classes)
     if mask.ndim != 2 or mask.itemsize > 2:
-        return _write_array(stem, mask)
+        return _write_scan(stem, mask, source) or _write_array(stem, mask)
     image = Image.fromarray(mask)
     if mask.dtype == numpy.uint8 and tuple(classes) != ("0", "255"):
         palette = numpy.zeros((256, 3), numpy.uint8)
@@ -71,11 +72,13 @@ def write_overlay(path: Path, item: Item, indexes: Tensor | Array, classes: Sequ
     return _write_image(path, Image.composite(tint, shown(item, mask.shape), Image.fromarray(share[mask])))
 
 
-def write_picture(stem: Path, values: Tensor, pixels: bool, deep: bool = False) -> Path:
-    """A PNG, of 16 bits if `deep`, or a TIFF if it has other bands than grey or RGB. Other values go to .npy."""
+def write_picture(stem: Path, values: Tensor, pixels: bool, deep: bool = False, source: Item | None = None) -> Path:
+    """A PNG, of 16 bits if `deep`, or a TIFF if it has other bands than grey or RGB. Other values go as they came."""
     values = as_floats(values).cpu()
     if not pixels or values.dim() != 3:
-        return _write_array(stem, values.numpy())
+        array = values.numpy()
+        scan = _write_scan(stem, array[0], source) if len(array) == 1 else None
+        return scan or _write_sound(stem, array, source) or _write_array(stem, array)
     if not deep and len(values) in (1, 3):
         return _write_image(stem.with_name(f"{stem.name}.png"), to_image(values))
     levels = (values.clamp(0, 1) * (DEEP_WHITE if deep else 255)).round().permute(1, 2, 0).squeeze(2).contiguous()
@@ -92,6 +95,29 @@ def write_picture(stem: Path, values: Tensor, pixels: bool, deep: bool = False) 
 def _write_image(path: Path, image: Image.Image) -> Path:
     with replacing(path) as temporary:
         image.save(temporary, compress_level=1)
+    return path
+
+
+def _write_sound(stem: Path, signal: Array, source: Item | None) -> Path | None:
+    """As long as its source lasts, and in floats, so that nothing is clipped."""
+    if not isinstance(source, Path) or suffix_of(source) != ".wav":
+        return None
+    wavfile = require("scipy.io.wavfile", "train")
+    rate, given = wavfile.read(source)
+    with replacing(path := stem.with_name(f"{stem.name}.wav")) as temporary:
+        wavfile.write(temporary, round(rate * signal.shape[1] / len(given)), signal.T)
+    return path
+
+
+def _write_scan(stem: Path, volume: Array, source: Item | None) -> Path | None:
+    """In its source's place in space, if it has the same voxels."""
+    if not isinstance(source, Path) or not suffix_of(source).startswith(".nii"):
+        return None
+    scan = (nibabel := require("nibabel", "train")).load(source)
+    if volume.shape != scan.shape[:3]:
+        return None
+    with replacing(path := stem.with_name(f"{stem.name}.nii.gz")) as temporary:
+        temporary.write_bytes(gzip.compress(nibabel.Nifti1Image(volume, scan.affine).to_bytes(), 1, mtime=0))
     return path
 
 

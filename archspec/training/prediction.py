@@ -12,6 +12,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from archspec.data.decoding import stem_of
 from archspec.data.images import Preprocessing
 from archspec.data.inputs import Given, Prepared, prepare_inputs
 from archspec.data.writing import write_mask, write_overlay, write_picture
@@ -81,9 +82,8 @@ class OutputFolder:
         if force or not os.path.isdir(folder):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
             return
         written = set(self.receipts.read_bytes().split()) if self.receipts.is_file() else set()
-        endings = [
-            f"-{role}{suffix}" for role in ("mask", "overlay", "restored") for suffix in (".png", ".npy", ".tif")
-        ]
+        suffixes = (".png", ".npy", ".tif", ".wav", ".nii.gz")
+        endings = [f"-{role}{suffix}" for role in ("mask", "overlay", "restored") for suffix in suffixes]
         for path in (Path(f"{stem}{ending}") for stem in self.stems for ending in endings):
             if path.is_file() and _digest(path) not in written:
                 raise ArchspecError(
@@ -94,13 +94,13 @@ class OutputFolder:
         stem, item, classes = self.stems[index], self.items[index].items[0], self.task.classes
         if "mask" in result:
             mask = torch.from_numpy(result["mask"]).long()
-            paths = [write_mask(Path(f"{stem}-mask"), mask, classes)]
+            paths = [write_mask(Path(f"{stem}-mask"), mask, classes, item)]
             if mask.dim() == 2:
                 write_overlay(overlay := Path(f"{stem}-overlay.png"), item, mask, classes)
                 paths.append(overlay)
         else:
             values, pixels = torch.from_numpy(result["output"]), not self.task.record.peak
-            paths = [write_picture(Path(f"{stem}-restored"), values, pixels, self.task.record.deep)]
+            paths = [write_picture(Path(f"{stem}-restored"), values, pixels, self.task.record.deep, item)]
         with self.receipts.open("ab") as stream:
             stream.writelines(_digest(path) + b"\n" for path in paths)
         return list(map(str, paths))
@@ -114,7 +114,7 @@ def _names(samples: Sequence[Given]) -> list[str]:
     names: dict[str, str] = {}
     for path in paths:
         row = re.search(r"\[(\d+)\]$", path.suffix)  # Of a stacked array.
-        name = "/".join([*path.parts[1 + shared : -1], f"{path.stem}-{row[1]}" if row else path.stem])
+        name = "/".join([*path.parts[1 + shared : -1], f"{path.stem}-{row[1]}" if row else stem_of(path)])
         while name.lower() in names:
             name += f"-{path.suffix[1:]}"
         names[name.lower()] = name

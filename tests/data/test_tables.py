@@ -224,3 +224,50 @@ def test_a_run_is_not_scored_on_columns_in_another_order(table):
     assert len(choose_samples(read(table("A,B,y\n5,6,0.5"), graph), record=record)[1]) == 1
     with pytest.raises(ArchspecError, match="must have the run's columns, in order: a, b"):
         choose_samples(read(table("b,a,y\n6,5,0.5"), graph), record=record)
+
+
+def numbered(folder, title, cells):
+    for row in range(len(cells)):
+        save(folder / f"{row}.png", noise(8, 8, seed=row))
+    (folder / "t.csv").write_text(f"file,{title}\n" + "".join(f"{row}.png,{cell}\n" for row, cell in enumerate(cells)))
+    return folder / "t.csv"
+
+
+@pytest.mark.parametrize(
+    ("title", "values", "asks"),
+    [
+        ("price", [100, 250, 900], True),
+        ("angle", range(30), True),
+        ("label", range(18, 48), True),
+        ("class_id", range(30), False),
+        ("digit", range(10), False),
+        ("label", [3, 7, 40], False),
+    ],
+)
+def test_amounts_are_no_classes_for_a_network_of_many(tmp_path, title, values, asks):
+    path, wide = numbered(tmp_path, title, list(values)), network(layers="flatten, linear: 1000")
+    if asks:
+        with pytest.raises(ArchspecError, match="could be classes or amounts"):
+            read(path, wide)
+    else:
+        assert read(path, wide).task == "classification"
+
+
+def test_words_that_are_classes_alone_and_together_may_be_labels(tmp_path):
+    with pytest.raises(ArchspecError, match="one class or several labels"):
+        read(numbered(tmp_path, "genre", ["war", "love", "crime", "war love", "love crime"]))
+    assert read(numbered(tmp_path, "kind", ["dog", "hot dog", "hot pot", "pot"])).task == "classification"
+
+
+def test_a_label_without_a_column_is_unknown_but_one_never_listed_is_absent(tmp_path):
+    labels = ("sea", "sky", "sun")
+    with pytest.raises(ArchspecError, match="lacks `sky`"):
+        read(numbered(tmp_path, "sea,sun", ["1,1", "0,1"])).with_classes(labels)
+    listed = read(numbered(tmp_path, "tags", ["sea;sun", "sun"])).with_classes(labels)
+    assert listed.splits["train"].target.table.tolist() == [[1, 0, 1], [0, 0, 1]]
+
+
+@pytest.mark.parametrize(("header", "target"), [("y,a,b", "y"), ("x,y,height", "height")])
+def test_y_is_the_target_of_vectors_unless_it_is_a_coordinate(tmp_path, header, target):
+    (tmp_path / "t.csv").write_text(f"{header}\n0.5,1.5,2.5\n3.5,4.5,5.5\n")
+    assert read(tmp_path / "t.csv", network((2,), "linear: 1")).classes == (target,)

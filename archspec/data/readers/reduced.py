@@ -11,6 +11,7 @@ from PIL import Image
 from archspec.data.decoding import as_shown, decode, is_sample, naming
 from archspec.data.listing import files_under, split_named
 from archspec.data.readers.layout import Layout, Part, Wanted
+from archspec.diagnostics import ArchspecError
 from archspec.ops.base import Shape
 
 
@@ -40,6 +41,21 @@ class Reduced(Sequence[Any]):
         return image.crop((0, 0, width, height)).resize(size, Image.Resampling.BICUBIC)
 
 
+def _check_unpaired(paths: list[Path], shape: Shape, factor: int) -> None:
+    """Inputs in a folder of an unusual name must not pass for sharp pictures."""
+    for path in paths[:: max(1, len(paths) // 4)]:
+        for other in [each for each in paths if each.stem == path.stem and each.parent != path.parent][:4]:
+            with naming(path):
+                own = decode(path, shape).size
+            with naming(other):
+                size = decode(other, shape).size
+            if all(abs(side * factor - large) < factor for side, large in zip(own, size, strict=True)):
+                raise ArchspecError(
+                    f"{path} looks like the input of {other}; name their folders `inputs` and `targets`, "
+                    f"or name {other.parent} as the data"
+                )
+
+
 def read_reduced(root: Path, wanted: Wanted) -> Layout | None:
     shape, *others = wanted.inputs.values()
     factor = wanted.output[-1] // shape[-1]
@@ -50,6 +66,8 @@ def read_reduced(root: Path, wanted: Wanted) -> Layout | None:
         if is_sample(file, 2):
             named = (split_named(folder) for folder in file.relative_to(root).parts[:-1])
             splits.setdefault(next(filter(None, named), "train"), []).append(file)
+    for paths in splits.values():
+        _check_unpaired(paths, shape, factor)
     parts = {
         split: Part([Reduced(paths, shape, factor, factor)], Reduced(paths, wanted.output, factor, 1), [str(root)] * 2)
         for split, paths in splits.items()

@@ -102,7 +102,9 @@ def _text_labels(cells: list[tuple[str, str]], title: str, task: TaskName | None
     if task is None:
         # Labels recur in other company, and the words of a class's name do not, or not by themselves.
         combined = len(uses) < len(distinct) or any(uses[cell] > 1 for cell in distinct)
-        if combined and separator == " " and {"labels", "tags", "classes"} & set(words(title)):
+        plural = {"labels", "tags", "classes"} & set(words(title))
+        joined = [cell for cell in distinct if " " in cell and distinct.issuperset(labels(cell))]
+        if combined and separator == " " and (plural or len(joined) > 1):
             example = next(cell for cell in sorted(distinct) if " " in cell)
             raise ArchspecError(
                 f"{quoted(example)} in the column {quoted(title)} could be one class or several labels; "
@@ -155,6 +157,8 @@ def _target_columns(table: Table, wanted: Wanted, features: int) -> list[int]:
     plain = [at for at in table.marked_columns if titles[at] in TARGET_WORDS]
     text = [at for at in free if not (_is_numeric(table.column(at)) or is_number(table.rows[0].cells[at]))]
     beside_inputs = text if features and len(text) == len(free) - features else free[features:]
+    if features and not text and len(beside_inputs) == 1 and "y" in titles and "x" not in titles:  # No coordinate.
+        beside_inputs = [titles.index("y")]
     columns = plain if len(plain) == 1 else table.marked_columns or beside_inputs
     doubtful = [at for at in columns if at in text or _BOOKKEEPING & set(words(table.title(at)))]
     if len(columns) == 1 or (columns and not doubtful):

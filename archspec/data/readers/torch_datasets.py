@@ -36,6 +36,16 @@ class Fetcher:
             numpy.asarray(given[-1]) if isinstance(given[-1], str) else as_item(given[-1]),
         ]
 
+    def is_random(self) -> bool:
+        """Whether a sample draws from a global generator."""
+        draws = []
+        for fetching in (False, True):
+            seed_all(0)
+            if fetching:
+                self.fetch(0)
+            draws.append((float(torch.rand(())), numpy.random.rand(), random.random()))
+        return draws[0] != draws[1]
+
     @contextlib.contextmanager
     def holding(self, row: int) -> Iterator[None]:
         """While this lasts, every part is that of one new draw of the sample."""
@@ -49,8 +59,8 @@ class Fetcher:
 class Fetched(Sequence[Any]):
     """One part of every sample. Unless a draw is held, each is drawn under a seed of its own, and so always alike."""
 
-    def __init__(self, fetcher: Fetcher, part: int) -> None:
-        self.fetcher, self.part = fetcher, part
+    def __init__(self, fetcher: Fetcher, part: int, one_seed: bool = False) -> None:
+        self.fetcher, self.part, self.one_seed = fetcher, part, one_seed
 
     def __len__(self) -> int:
         return len(self.fetcher.dataset)
@@ -60,6 +70,9 @@ class Fetched(Sequence[Any]):
             return self.fetcher.held[self.part]
         if row >= len(self):
             raise IndexError(row)
+        if self.one_seed:
+            seed_all(0)
+            return self.fetcher.fetch(int(row))[self.part]
         if self.part == len(self.fetcher.inputs) and row in self.fetcher.labels:
             return self.fetcher.labels[row]
         seed_all(int(row))
