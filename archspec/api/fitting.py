@@ -10,6 +10,7 @@ from archspec.analysis.fit import Candidates, Values, nearest
 from archspec.api.network import File, Network
 from archspec.api.sweeps import INPUT, MAX_COMBINATIONS, Spec, Variant, as_text
 from archspec.diagnostics import ArchspecError, SpecError, argument, quoted, suggest
+from archspec.language.expand.sizes import without_suggestions
 from archspec.language.spec.loader import InputOverride
 from archspec.views.tabular import show_count
 
@@ -58,7 +59,7 @@ def fit(
 
     def share(values: Values) -> int | None:
         """Of the tightest budget, in parts of `unit`."""
-        variant = base.with_values(values)
+        variant = base.with_values(values, network)
         if variant.label not in costs:
             try:
                 costs[variant.label] = _costs(variant.load())
@@ -67,7 +68,8 @@ def fit(
         spent = costs[variant.label]
         return max(spent[kind] * unit // most for kind, most in budget.items()) if spent else None
 
-    values, names = nearest(scales, share, unit), " and ".join(map(quoted, scales))
+    with without_suggestions():
+        values, names = nearest(scales, share, unit), " and ".join(map(quoted, scales))
     tried = [spent for spent in costs.values() if spent]
     if not tried:
         base.with_values({name: scale.value(scale.start) for name, scale in scales.items()}).load()  # It raises why.

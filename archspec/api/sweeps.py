@@ -16,7 +16,7 @@ from archspec.ops.base import Shape
 from archspec.ops.fields import show
 
 MAX_COMBINATIONS = 1000
-INPUT = "input"  # In a sweep it stands for the input's shape, or for the length of its sides.
+INPUT = "input"  # In a sweep it stands for the input's shape, or for the length of its longest side.
 
 Spec = File | Network
 Sweep = Mapping[str, Iterable[object]]
@@ -43,24 +43,11 @@ class Variant:
             return self.spec
         return loads(self.spec.text(), self.params, self.input, self.patches)
 
-    def with_values(self, values: Mapping[str, object]) -> "Variant":
+    def with_values(self, values: Mapping[str, object], loaded: Network | None = None) -> "Variant":
+        """Its network, if that is `loaded` already, saves a second load."""
         params = {**self.params, **{name: value for name, value in values.items() if name != INPUT}}
-        input = self._resized(values[INPUT]) if INPUT in values else self.input
+        input = _resized(_sizes(values[INPUT]), loaded or self.load()) if INPUT in values else self.input
         return replace(self, params=params, input=input, swept={**self.swept, **values})
-
-    def _resized(self, value: object) -> InputOverride:
-        """`64` is the length of every side, `64x48` a size, and `3x64x48` a whole shape."""
-        if not re.fullmatch(r"[\[(]?\d{1,9}( *[x,] *\d{1,9})*[\])]?", text := as_text(value)):
-            raise ArchspecError(f"{quoted(text)} is no input size; write it like 224, 224x160 or 3x224x160")
-        sizes = tuple(map(int, re.findall(r"\d+", text)))
-
-        def resized(shape: Shape) -> Shape:
-            if len(shape) > 1 and len(sizes) in (1, len(shape) - 1):
-                return (shape[0], *(sizes if len(sizes) > 1 else sizes * (len(shape) - 1)))
-            return shape if len(inputs) > 1 else sizes
-
-        inputs = self.load().graph.inputs
-        return {node.path: resized(node.shape) for node in inputs} if len(inputs) > 1 else resized(inputs[0].shape)
 
     def declared(self) -> set[str]:
         if isinstance(self.spec, Network):
@@ -68,6 +55,34 @@ class Variant:
         file, report = open_spec(self.spec), Report()
         with report.raising(file.source):
             return set(load_spec(file, {}, None, report, self.patches).params)
+
+
+def _sizes(value: object) -> Shape:
+    if not re.fullmatch(r"[\[(]?\d{1,9}( *[x,] *\d{1,9})*[\])]?", text := as_text(value)):
+        raise ArchspecError(f"{quoted(text)} is no input size; write it like 224, 224x160 or 3x224x160")
+    return tuple(map(int, re.findall(r"\d+", text)))
+
+
+def _resized(sizes: Shape, network: Network) -> InputOverride:
+    """`64` is the length of the longest side, `64x48` a size, and `3x64x48` a whole shape.
+
+    Other maps with as many axes as the first input, such as the levels of a pyramid, keep their proportion to it.
+    """
+    inputs = network.graph.inputs
+    sides = inputs[0].shape[1:]
+    if not sides or len(sizes) not in (1, len(sides)):
+        return sizes if len(inputs) == 1 else {node.path: node.shape for node in inputs} | {inputs[0].path: sizes}
+    if len(sizes) == 1:
+        factors = [sizes[0] / max(sides)] * len(sides)
+    else:
+        factors = [new / old for new, old in zip(sizes, sides, strict=True)]
+
+    def resized(shape: Shape) -> Shape:
+        if len(shape[1:]) != len(sides):
+            return shape
+        return shape[0], *(math.ceil(round(side * factor, 6)) for side, factor in zip(shape[1:], factors, strict=True))
+
+    return {node.path: resized(node.shape) for node in inputs} if len(inputs) > 1 else resized(inputs[0].shape)
 
 
 def as_text(value: object) -> str:

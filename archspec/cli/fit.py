@@ -41,11 +41,15 @@ def command(
     if as_json:
         print(json.dumps({"name": found.network.name, "values": found.values, **costs, "budget": found.budget}))
         return
-    words = []
+    words: list[str] = []
+    nodes = found.network.graph.inputs
+    shapes = [f"{node.path}=" * (len(nodes) > 1) + ",".join(map(str, node.shape)) for node in nodes]
     for name, value in found.values.items():
         text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
-        shape = ",".join(map(str, found.network.graph.inputs[0].shape))
-        words += ["--input", shape] if name == INPUT else ["--set", f"{name}={text}"]
+        if name == INPUT:
+            words += (word for shape in shapes for word in ("--input", shape))
+        else:
+            words += ["--set", f"{name}={text}"]
     print(printable(shlex.join([spec, *words])))
     for kind, cost in costs.items():
         share = f", {cost / found.budget[kind]:.2%} of {found.budget[kind]:,}" if kind in found.budget else ""

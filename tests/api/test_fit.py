@@ -74,3 +74,12 @@ def test_the_command_prints_options_to_paste():
 def test_what_cannot_be_fitted_is_named(vary, budget, message):
     with pytest.raises(archspec.ArchspecError, match=message):
         archspec.fit(archspec.loads(NET), vary, macs=budget)
+
+
+def test_inputs_keep_their_proportions_and_sizes_that_fail_get_no_hints(tmp_path, monkeypatch):
+    spec = tmp_path / "pyramid.yaml"
+    layers = "[add: [identity, [from: coarse, upsample: 4]], conv: {out: 1, kernel: 1}]"
+    spec.write_text(f"input: {{fine: [1, 8, 16], coarse: [1, 2, 4]}}\nlayers: {layers}")
+    monkeypatch.delattr("archspec.language.expand.sizes._nearest")  # It takes up to a second for each size.
+    options = invoke("fit", spec, "--macs", "1000", "--vary", "input").stdout.splitlines()[0].split()[1:]
+    assert options == ["--input", "fine=1,20,40", "--input", "coarse=1,5,10"]

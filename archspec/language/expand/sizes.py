@@ -2,7 +2,8 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import cache
 from typing import Literal
@@ -17,6 +18,7 @@ from archspec.ops.base import TooSmallError, show_shape
 
 _VISITS = 40_000  # For all tries together: about a second.
 _REACH = 600  # How far from the given size to look.
+_IS_WANTED = ContextVar("size_suggestions", default=True)
 
 Sizes = tuple[int, ...]
 Verdict = Literal["works", "too small", "fails"]
@@ -28,10 +30,24 @@ class _FirstMistake(Report):
             raise limits.LimitError(*diagnostics)
 
 
+@contextmanager
+def without_suggestions() -> Iterator[None]:
+    """For a search that loads many variants and shows none of their errors."""
+    token = _IS_WANTED.set(False)
+    try:
+        yield
+    finally:
+        _IS_WANTED.reset(token)
+
+
 def suggest_sizes(expander: Expander) -> None:
     """Add a note to the report's errors if all of them are about sizes and a nearby input has none."""
     report, paths = expander.report, {scope.path for scope in expander.size_errors}
-    if not report or not all(diagnostic.path in paths for diagnostic in report.diagnostics.values()):
+    if (
+        not report
+        or not _IS_WANTED.get()
+        or not all(diagnostic.path in paths for diagnostic in report.diagnostics.values())
+    ):
         return
     shapes = {name: expander.nodes.shape(index) for index, name in enumerate(expander.spec.inputs)}
     first = next(iter(shapes.values()))
