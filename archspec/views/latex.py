@@ -1,6 +1,7 @@
 """Text and tables for LaTeX. They need the booktabs package and no other."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 from archspec.diagnostics import printable
@@ -18,6 +19,18 @@ _COMMANDS = {
     "×": r"$\times$",
     "±": r"$\pm$",
     "→": r"$\rightarrow$",
+    "≤": r"$\leq$",
+    "≥": r"$\geq$",
+    "–": "--{}",
+    "—": "---{}",
+    "†": r"$\dagger$",
+    "°": r"$^\circ$",
+    "µ": r"$\mu$",  # The micro sign.
+    **{
+        letter: f"$\\{name.lower() if letter.islower() else name.title()}$"
+        for letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
+        for name in [unicodedata.name(letter).split()[-1].replace("LAMDA", "LAMBDA")]
+    },
 }
 _SPECIAL = re.compile(r"-(?=-)|[^ A-Za-z0-9.,:;()/+='!?@\]-]")
 _KNOWN_LETTER = re.compile(r"(?![ÐÞðþ÷])[À-ÿ]")  # pdfLaTeX's default fonts have these.

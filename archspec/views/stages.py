@@ -1,12 +1,15 @@
 """A network as the stages of an architecture table: runs of blocks that give one size, in the words of papers."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from archspec.graph.graph import Graph, Node
 from archspec.graph.scope import Scope
 from archspec.ops.base import Shape, per_axis
+from archspec.ops.formula.op import Formula
+from archspec.ops.formula.terms import Apply, Constant, Name
 
 _PARALLEL = ("add", "concat", "multiply", "bundle")
 _LINES, _WIDTH = 6, 44  # A block that needs more is told by its name.
@@ -24,6 +27,15 @@ class Stage(NamedTuple):
     name: str
     sizes: tuple[Shape, ...]  # Several where it gives a bundle.
     units: tuple[Unit, ...]
+
+
+def is_activation(node: Node) -> bool:
+    """Whether it is a formula of each value alone, with at most a weight for each channel."""
+    op = node.op
+    if not isinstance(op, Formula) or len(op.operands) > 1:
+        return False
+    is_plain = all(isinstance(term, Name | Constant | Apply) for term in op.program.walk())
+    return is_plain and all(math.prod(weight.shape[1:]) == 1 for weight in op.trained)
 
 
 def stages(graph: Graph) -> list[Stage]:
@@ -112,7 +124,8 @@ def _layers(graph: Graph, scope: Scope, strides: bool = False) -> tuple[str, ...
     if scope.kind == "add" and parts and max(map(len, parts)) > 1:
         parts = [part for part in parts if len(part) > 1 or not part[0].startswith("1×1")]  # Without the projection.
     if scope.kind == "split" and parts:
-        return (f"{len(scope.children)} slices: {'; '.join(parts[0])}",)
+        alike, count = parts.count(parts[0]), len(scope.children)
+        return (f"{f'{alike} of ' * (alike < count)}{count} slices: {'; '.join(parts[0])}",)
     if scope.kind in _PARALLEL and len(parts) > 1:
         branches = (part[0] if len(part) == 1 else f"({'; '.join(part)})" for part in parts)
         return ((" + " if scope.kind == "add" else " | ").join(branches),)
@@ -123,7 +136,8 @@ def _is_gate(graph: Graph, scope: Scope) -> bool:
     """Whether a block keeps its input's shape and ends in a product or a formula, as attention modules do."""
     last = [scope, *_chain(scope)][-1]
     result = graph.nodes[scope.output]
-    return result.shape == graph.nodes[scope.input].shape and (last.kind == "multiply" or result.op.kind == "formula")
+    is_formula = result.op.kind == "formula" and not is_activation(result)
+    return result.shape == graph.nodes[scope.input].shape and (last.kind == "multiply" or is_formula)
 
 
 def _caption(graph: Graph, node: Node, strides: bool) -> str | None:
@@ -141,11 +155,15 @@ def _caption(graph: Graph, node: Node, strides: bool) -> str | None:
         return f"{'fc' if op.key == 'linear' else op.title}, {node.shape[0]}"
     if op.kind == "attention":
         return f"attention, {fields['heads']} head{'s' * (fields['heads'] > 1)}"
+    if "kernel" not in fields and op.kind != "custom" and node.shape == input:
+        return None  # It does something only at other image sizes.
     if op.kind not in ("convolution", "pooling"):
         return op.title if op.kind == "custom" or op.reach == "resize" else None
     if "kernel" not in fields:
         return op.title
-    kernel = "×".join(map(str, sizes("kernel") * (2 if len(input) == 2 and max(sizes("kernel")) == 1 else 1)))
+    kernel = "×".join(map(str, sizes("kernel")))
+    if len(input) == 2:
+        kernel = "1×1" if kernel == "1" else f"k{kernel}"  # A bare number would read as channels.
     stride = unless_one("stride", sizes("stride", 1 if op.kind == "convolution" else fields["kernel"])) * strides
     if op.kind == "pooling":
         return ", ".join([f"{kernel} {op.title}", *stride])

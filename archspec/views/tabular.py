@@ -107,10 +107,9 @@ def latex_table(rows: Rows) -> str:
 
 
 def _typeset(text: str) -> str:
-    """A cell that starts with a shape gets multiplication signs."""
-    shape = re.match(r"~?[\d.]+(x[\d.]+)+(?![\w.])|", text)
-    assert shape
-    return latex_text(shape[0].replace("x", "×") + text[shape.end() :])
+    """Shapes that start a cell, and a count that ends it, get multiplication signs."""
+    signs = r"^(~?[\d.]+(x[\d.]+)+(?![\w.])( and |, )?)+| x \d+$"
+    return latex_text(re.sub(signs, lambda found: found[0].replace("x", "×"), text))
 
 
 def csv_table(rows: Rows) -> str:

@@ -10,7 +10,7 @@ import pytest
 
 import archspec
 
-NAME = r"[*] 100% a_b & \input{x} #1 $y^2$ ~ <i> -- é 网"
+NAME = r"[*] 100% a_b & \input{x} #1 $y^2$ ~ <i> -- é 网 αλΩ ≤ † °"
 NAMED = f"name: '{NAME}'\ninput: [3, 8, 8]\nlayers: [{{name: first_conv, conv: {{out: 4, kernel: 3}}}}]"
 
 
@@ -39,7 +39,7 @@ def test_the_resnets_read_as_in_their_paper(cli):
     [
         ("densenet121", "[1x1, 128; 3x3, 32] x 24"),
         ("resnext50", "[1x1, 128; 3x3, 128, 32 groups; 1x1, 256] x 3"),
-        ("res2net50", "[1x1, 104; 4 slices: 3x3, 26; 1x1, 256] x 3"),
+        ("res2net50", "[1x1, 104; 3 of 4 slices: 3x3, 26; 1x1, 256] x 3"),
         ("seresnet50", "[1x1, 64; 3x3, 64; 1x1, 256; se] x 3"),
         ("mobilenet_v2", "[1x1, 384; 3x3 depthwise, 384; 1x1, 64] x 3"),
         ("repvgg_a0", "[1x1, 192 + 3x3, 192] x 14"),
@@ -96,3 +96,12 @@ def test_latex_compiles(cli):
     )
     result = subprocess.run(["pdflatex", "-halt-on-error", "paper"], capture_output=True, errors="replace", check=False)
     assert result.returncode == 0, result.stdout[-2000:]
+
+
+def test_activations_of_ones_own_and_idle_resizes_are_left_out():
+    network = archspec.loads("""
+input: [4, 16]
+blocks: {snake: {layers: [formula: x + sin(x) ** 2]}}
+layers: [conv: {out: 8, kernel: 3, padding: same}, snake, upsample: {like: input}]
+""")
+    assert column(archspec.table([network]), "network")[0] == "k3, 8"
