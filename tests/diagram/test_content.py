@@ -234,3 +234,30 @@ def test_too_many_boxes_are_refused_but_fold_by_default():
     for options in ({"depth": 9}, {"format": "html"}):
         with pytest.raises(archspec.ArchspecError, match="over 10,000 boxes"):
             render(graph, **options)
+
+
+def test_an_activation_of_ones_own_is_a_label_and_its_formula_stands_once():
+    graph = archspec.loads("""
+extends: resnet18
+blocks: {snake: {layers: [formula: x + sin(x) ** 2]}}
+edits: [{replace: {every: relu}, with: snake}]
+""").graph
+    judge(graph)
+    figure = figure_of(graph)
+    vertices = [vertex for chart in figure.charts() for vertex in chart.vertices]
+    assert [vertex for vertex in vertices if vertex.formula] == [figure.panels[-1].chart.vertices[1]]
+    assert figure.panels[-1].title == "snake"
+    assert ["BN", "snake"] in [[chip.text for chip in vertex.after] for vertex in vertices]
+    assert figure_of(graph, block="snake").overview.vertices[1].formula
+
+
+def test_a_panel_says_that_only_some_uses_resize():
+    graph = archspec.loads("""
+input: [4, 16, 16]
+blocks:
+  unit:
+    params: {stride: 1}
+    layers: [add: [identity, [max_pool: {kernel: 1, stride: $stride}, add: [identity, relu], upsample: {like: input}]]]
+layers: [unit: 1, unit: 2]
+""").graph
+    assert "upsample ×1 or 2" in judge(graph).words

@@ -97,7 +97,7 @@ def judge(graph, depth=None, direction="down", **options):
             for plan in plans(chart, direction == "right", is_framed=chart is not top):
                 check_routes(plan)
     letters = {tag.text.split()[0] for chart in figure.charts() for vertex in chart.vertices for tag in vertex.tags}
-    assert letters == {panel.tag for panel in figure.panels}
+    assert letters == {panel.tag for panel in figure.panels} - {""}
     sheet = Sheet(render(graph, depth=depth, direction=direction, **options))
     assert not (flaws := sheet.flaws()), flaws
     return sheet

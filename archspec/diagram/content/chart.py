@@ -89,7 +89,7 @@ class Chart:
 class Panel:
     """One distinct block, opened."""
 
-    tag: str
+    tag: str  # Empty for an activation, which the boxes mention by its title.
     title: str
     arguments: str  # Those that tell it from other forms of the block.
     notes: list[str]
@@ -103,6 +103,7 @@ class Figure:
     notes: list[str]
     overview: Chart
     panels: list[Panel]
+    dispensable: list[str]  # The blocks whose panels show nothing that is pointed out, the least telling first.
 
     def charts(self) -> Iterator[Chart]:
         for chart in (self.overview, *(panel.chart for panel in self.panels)):

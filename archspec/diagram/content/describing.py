@@ -17,7 +17,7 @@ from archspec.diagram.content.naming import block_title, caption, port_names
 from archspec.diagram.content.notation import Notation
 from archspec.diagram.content.wiring import DENSE_LAYER, Wiring, is_named, kind_of, original
 from archspec.diagram.view import View
-from archspec.graph.graph import MAIN_OUTPUT
+from archspec.graph.graph import MAIN_OUTPUT, Node
 
 _JOINS: dict[str, Outline] = {"add": "add", "multiply": "multiply", "concat": "concat"}
 _REST = {"dense_block": "dense layers", "split": "parts"}
@@ -167,17 +167,24 @@ class Describer:
         key = places[main][0].op.key
         others = (graph.nodes[id] for use in uses if len(use.nodes) != len(box.nodes) for id in use.nodes)
         places[main] += [node for node in others if node.op.key == key]
-        words = wording.describe(graph, places[main], context.notation.sizes(places[main][0].id))
+        lead = places[main][0]
+        words = wording.describe(graph, places[main], context.notation.sizes(lead.id), self.wiring.levels)
+        if lead.id in self.wiring.activations and len(context.flow.scope.node_ids) > 1:
+            words = wording.Words(wording.either(map(self._mention, places[main])))
         chips, notes = [], list(words.notes)
         for node, *alike in places:
-            text = wording.either(wording.short_title(each.op) for each in (node, *alike))
+            text = wording.either(map(self._mention, (node, *alike)))
             where = context.optional.get(range(node.id, node.id + 1)) if len(places) > 1 else None
             chips.append(Chip(text, node.op.kind, node.id, is_optional=bool(where)))
-            notes += [f"{node.op.title} {where}"] * bool(where)
+            notes += [f"{text if node.id in self.wiring.activations else node.op.title} {where}"] * bool(where)
         vertex = Vertex(box, "box", chips[main].color, words.title, notes=notes, node=chips[main].node)
         vertex.before, vertex.after, vertex.has_stride = chips[:main], chips[main + 1 :], words.has_stride
         vertex.formula = words.formula
         return vertex
+
+    def _mention(self, node: Node) -> str:
+        call = self.wiring.activations.get(node.id)
+        return block_title(call) if call else wording.short_title(node.op)
 
     def _tags(self, uses: Sequence[Box]) -> list[Chip]:
         """The letters of the panels that open it: in order and counted for one run, else just each once."""

@@ -1,6 +1,7 @@
 """Choosing what one figure holds: an overview, and a panel for each distinct block in it."""
 
 from collections import Counter
+from collections.abc import Collection, Iterator
 from string import ascii_uppercase
 
 from archspec.diagnostics import ArchspecError, argument
@@ -12,7 +13,7 @@ from archspec.diagram.content.folding import Folding
 from archspec.diagram.content.forms import Form, forms_in
 from archspec.diagram.content.naming import block_title, place, telling_arguments, where
 from archspec.diagram.content.notation import Notation, notation_for
-from archspec.diagram.content.wiring import Wiring
+from archspec.diagram.content.wiring import Wiring, is_pass
 from archspec.diagram.view import View
 from archspec.graph.graph import Graph
 from archspec.graph.scope import Scope
@@ -22,15 +23,16 @@ MOST_BOXES = 10_000
 _MOST_PANELS = 20
 
 
-def make_figure(graph: Graph, view: View) -> Figure:
-    wiring = Wiring(graph)
+def make_figure(graph: Graph, view: View, shut: Collection[str] = ()) -> Figure:
+    """The blocks in `shut` get no panel."""
+    scope = find_scope(graph, view.block)
+    wiring = Wiring(graph, scope if view.depth is None else None)
     describer = Describer(wiring, view)
     folding = Folding(wiring, describer.marked)
-    scope = find_scope(graph, view.block)
     describer.emphasis.check_within(scope)
     flow = top_flow(folding, scope, view.depth)
 
-    forms = _in_order(forms_in(folding, flow), describer) if view.depth is None else []
+    forms = _in_order(forms_in(folding, flow, shut), describer) if view.depth is None else []
     if describer.marked:
         forms = [form for form in forms if any(id in describer.marked for id in form.lead.scope.node_ids)]
     lettered = dict(zip(ascii_uppercase, forms[:_MOST_PANELS], strict=False))
@@ -43,7 +45,25 @@ def make_figure(graph: Graph, view: View) -> Figure:
     notes = heading_notes(wiring, scope, view, notation)
     if unopened := len(forms) - len(lettered):
         notes.append(f"{unopened} more blocks are not opened here; {argument('block')} draws any of them.")
-    return Figure(heading(graph, scope), notes * (not view.bare), overview, panels)
+    scopes = (use.scope for form in forms for use in form.uses)
+    needed = {block_title(each) for each in scopes if describer.emphasis.touches([each.node_ids])}
+    dispensable = list(dict.fromkeys(panel.title for panel in reversed(panels) if panel.title not in needed))
+    figure = Figure(heading(graph, scope), notes * (not view.bare), overview, panels, dispensable)
+    for panel in list(_definitions(describer, folding, figure)):
+        panels.insert(0 if panel.is_marked else len(panels), panel)
+    return figure
+
+
+def _definitions(describer: Describer, folding: Folding, figure: Figure) -> Iterator[Panel]:
+    """The formula of each activation that the boxes only name."""
+    wiring = describer.wiring
+    layers = (vertex for chart in figure.charts() for vertex in chart.vertices if vertex.node is not None)
+    calls = (wiring.activations.get(id) for vertex in layers for id in vertex.box.nodes)
+    for title, call in {block_title(call): call for call in calls if call}.items():
+        chart = describer.chart([folding.flow(call, folding.opened(call))], Notation(wiring))
+        for vertex in chart.vertices:  # It holds for any shape.
+            vertex.labels = vertex.brief_labels = {}
+        yield Panel("", title, "", [], chart, describer.emphasis.covers([call.node_ids]))
 
 
 def find_scope(graph: Graph, block: str | None) -> Scope:
@@ -51,6 +71,9 @@ def find_scope(graph: Graph, block: str | None) -> Scope:
     if block is None:
         return graph.root
     calls = [scope for scope in graph.root.walk() if scope.kind == "block" and scope.label == block and scope.node_ids]
+    # A group that has a panel goes by the panel's title.
+    groups = (scope for scope in graph.root.walk() if scope.parent and scope.kind != "loop" and scope.node_ids[1:])
+    calls = calls or [scope for scope in groups if block_title(scope) == block]
     sizes = Counter(len(call.node_ids) for call in calls)
     typical = max(calls, key=lambda call: sizes[len(call.node_ids)], default=None)
     scope = graph.root.children.get(block) or typical or graph.scope(block)
@@ -82,7 +105,8 @@ def heading(graph: Graph, scope: Scope) -> str:
     if scope.parent is None:
         return name
     title, at = block_title(scope), place(scope)
-    part = f"{title} in {at}" if scope.kind == "block" and at not in ("", title) else at or title
+    is_call = scope.kind == "block" or (is_pass(scope) and title not in at.split())
+    part = f"{title} in {at}" if is_call and at not in ("", title) else at or title
     return f"{name}: {wording.shorten(part, 60)}"
 
 
@@ -119,7 +143,8 @@ def _panel(describer: Describer, letter: str, form: Form, forms: list[Form]) -> 
     arguments = telling_arguments(scopes, siblings)
     if others and not arguments:
         skipping = [other for other in forms if other.lead.skips() and block_title(other.lead.scope) == title]
-        skip = "with a skip" if form.lead.skips() else "without a skip"
+        has_sum = any(wiring.graph.nodes[box.nodes.start].op.key == "add" for box in form.lead.boxes[1:-1])
+        skip = "with a skip" if form.lead.skips() else "with a projection" if has_sum else "without a skip"
         arguments = where(scopes, others) or (skip if len(siblings) == 2 * len(skipping) == 2 else "")
 
     is_symbolic = describer.view.symbolic

@@ -21,7 +21,7 @@ def is_minor(wiring: Wiring, node: Node) -> bool:
         return node.shape[0] == source.shape[0] or (source.op.kind == "pooling" and source.op.reach != "window")
     if node.op.size_inputs and node.shape == wiring.graph.nodes[node.inputs[0]].shape:
         return True  # It does something only at other image sizes.
-    return node.op.kind in ("normalization", "activation", "regularization")
+    return node.op.kind in ("normalization", "activation", "regularization") or node.id in wiring.activations
 
 
 def merge_minor(wiring: Wiring, boxes: list[Box], marked: Marked) -> list[Box]:
@@ -45,7 +45,7 @@ def merge_minor(wiring: Wiring, boxes: list[Box], marked: Marked) -> list[Box]:
         )
 
     def starts_with(box: Box, *kinds: str) -> bool:
-        return nodes[box.nodes.start].op.kind in kinds
+        return ("activation" if box.nodes.start in wiring.activations else nodes[box.nodes.start].op.kind) in kinds
 
     def reshapes(box: Box) -> bool:
         return starts_with(box, "shape") and nodes[box.nodes.start].op.reach != "resize"

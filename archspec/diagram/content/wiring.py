@@ -6,8 +6,10 @@ from functools import cached_property
 from itertools import accumulate
 
 from archspec.diagram.content.levels import levels_of
+from archspec.diagram.content.wording import formula_text
 from archspec.graph.graph import Graph, Node
 from archspec.graph.scope import Scope
+from archspec.views.stages import is_activation
 
 DENSE_LAYER = "dense layer"
 
@@ -15,8 +17,10 @@ DENSE_LAYER = "dense layer"
 class Wiring:
     """A graph with its edges as they are drawn."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, drawn: Scope | None = None) -> None:
+        """With the scope that is `drawn`, activations that it defines as blocks go by their names."""
         self.graph = graph
+        self.activations = _activations(graph, drawn) if drawn else {}
         self.sources: list[tuple[int, ...]] = []
         concats: dict[tuple[int, ...], int] = {}
         for node in graph.nodes:
@@ -95,6 +99,20 @@ class Wiring:
             start += 1
         if start < copy.stop:
             yield replace(copy, start=start, kind="block", label=DENSE_LAYER, reuses=None)
+
+
+def _activations(graph: Graph, drawn: Scope) -> dict[int, Scope]:
+    """For each of their nodes, the call of a block that is one such formula, and the same one in several uses."""
+    calls: dict[str, dict[int, Scope]] = {}
+    for node in (graph.nodes[id] for id in drawn.node_ids if is_activation(graph.nodes[id])):
+        call = next((scope for scope in node.scope.lineage() if kind_of(scope) == "block"), None)
+        if call and len(call.node_ids) == 1:
+            calls.setdefault(original(call).label, {})[node.id] = call
+    named: dict[int, Scope] = {}
+    for uses in calls.values():
+        if len(uses) > 1 and len({formula_text(graph.nodes[id].op) for id in uses}) == 1:
+            named |= uses
+    return named
 
 
 def is_dense_concat(node: Node) -> bool:

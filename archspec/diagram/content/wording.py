@@ -68,11 +68,12 @@ def either(options: Iterable[str]) -> str:
 def signature(op: Op) -> str:
     """Equal for ops that one box can describe."""
     if isinstance(op, Formula):
-        return _NUMBER.sub("", _formula_text(op))
+        return _NUMBER.sub("", formula_text(op))
     return f"{op.kind} {op.reach}" if op.kind in ("activation", "pooling") else op.key
 
 
-def _formula_text(op: Formula) -> str:
+def formula_text(op: Op) -> str:
+    assert isinstance(op, Formula)
     return "; ".join([*(f"{name} = {text(term)}" for name, term in op.let), text(op.result)])
 
 
@@ -95,11 +96,11 @@ def short_title(op: Op) -> str:
     return op.title
 
 
-def describe(graph: Graph, uses: Sequence[Node], sizes: Sequence[str]) -> Words:
+def describe(graph: Graph, uses: Sequence[Node], sizes: Sequence[str], levels: Sequence[int]) -> Words:
     """The words for the nodes that stand at one place in each use of a block. `sizes` are those of the result."""
     node, op = uses[0], uses[0].op
     input = graph.nodes[node.inputs[0]].shape
-    if op.size_inputs and node.shape == input:
+    if op.size_inputs and all(use.shape == graph.input_shapes(use)[0] for use in uses):
         return Words(short_title(op))
     if isinstance(op, Sliding | ConvTranspose):
         return _describe_window(graph, uses, sizes[0])
@@ -112,7 +113,9 @@ def describe(graph: Graph, uses: Sequence[Node], sizes: Sequence[str]) -> Words:
         scales = [
             [new / old for new, old in zip(use.shape[1:], graph.input_shapes(use)[0][1:], strict=True)] for use in uses
         ]
-        if all(scale.is_integer() for row in scales for scale in row) and max(input[1:]) > 1:
+        # From a few bins to a map, the factor holds only at this image size.
+        is_binned = bool(op.size_inputs) and node.shape != input and levels[node.inputs[0]] == levels[node.id]
+        if all(scale.is_integer() for row in scales for scale in row) and max(input[1:]) > 1 and not is_binned:
             title = f"upsample ×{either(times(row if len(set(row)) > 1 else row[:1]) for row in scales)}"
         else:
             title = f"resize to {times(sizes[1:])}"
@@ -126,8 +129,10 @@ def describe(graph: Graph, uses: Sequence[Node], sizes: Sequence[str]) -> Words:
     if op.kind == "linear":
         return Words(f"{op.title} {sizes[0]}")
     if isinstance(op, Formula):
-        learned = [shorten(f"learned: {', '.join(symbol(weight.name) for weight in op.trained)}")] * bool(op.trained)
-        return Words(shorten(_formula_text(op), 200), learned, formula=op.program)
+        learned = [shorten(f"learned: {', '.join(symbol(weight.name) for weight in op.trained)}", 48)] * bool(
+            op.trained
+        )
+        return Words(shorten(formula_text(op), 200), learned, formula=op.program)
     if isinstance(op, Rearrange):
         patterns = (" ".join(_field(use, "pattern").replace("->", " → ").split()) for use in uses)
         given = ", ".join(f"{name} = {size}" for name, size in op.sizes)

@@ -34,11 +34,12 @@ def dot(figure: Figure, view: View) -> str:
         edge_attr={**font, "fontsize": f"{SMALL:g}", "color": WIRE, "arrowsize": "0.6"},
     )
     _add_chart(graph, figure.overview, "n")
-    for panel in figure.panels:
-        with graph.subgraph(name=f"cluster_{panel.tag}") as cluster:
-            label = _label([f"{panel.tag}: {panel.title}", panel.arguments, *panel.notes])
+    for index, panel in enumerate(figure.panels):
+        name = panel.tag or f"f{index}_"
+        with graph.subgraph(name=f"cluster_{name}") as cluster:
+            label = _label([f"{panel.tag}: {panel.title}".removeprefix(": "), panel.arguments, *panel.notes])
             cluster.attr(label=label, style="rounded", color=ACCENT if panel.is_marked else RULE)
-            _add_chart(cluster, panel.chart, panel.tag)
+            _add_chart(cluster, panel.chart, name)
     return str(graph.source)
 
 

@@ -34,7 +34,8 @@ _COLORS = ("INK", "FAINT_INK", "WIRE", "QUIET_WIRE", "SKIP", "RULE", "FRAME", "A
 
 
 def page(graph: Graph, view: View) -> str:
-    wiring, scope = Wiring(graph), find_scope(graph, view.block)
+    scope = find_scope(graph, view.block)
+    wiring = Wiring(graph, scope)
     describer = Describer(wiring, view, with_frames=False)
     folding = Folding(wiring, describer.marked, abridge=False)
     levels, notation = _Levels(folding, describer), notation_for(wiring, scope, view.symbolic)

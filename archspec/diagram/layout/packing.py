@@ -106,6 +106,7 @@ def _share(packing: Packing, x: float, y: float, width: float, height: float) ->
         yield Cell(packing.tile, packing.shape, x, y, width, height, packing)
         return
     first, second = packing.halves
+    width = _cropped(width, packing.width)  # So that tiles which do not fill a row stay together.
     if packing.is_stacked:
         spare = (height - packing.height) * first.height / (first.height + second.height)
         spare *= height <= _MOST_STRETCH * packing.height

@@ -1,6 +1,7 @@
 """Composing the page: the heading, the overview, the panels beside it, and the legend."""
 
 import math
+import re
 from collections.abc import Iterator
 
 from archspec.diagnostics import ArchspecError, argument
@@ -32,6 +33,7 @@ _PADDING = 11.0
 _NOTE_LINE = 13.0
 _LEAST_WIDTH = 260.0
 _LEAST_HEADING, _NARROW_HEADING = 175.0, 105.0
+_BREAK = re.compile(r" (?=\D)")
 _OVERVIEW = -2  # Its tile; the panels have their indexes.
 
 
@@ -76,13 +78,14 @@ def compose(figure: Figure, view: View) -> Picture:
 
 
 def _break_lines(text: str, size: float, width: float, bold: bool = False) -> Iterator[str]:
-    """Break at spaces, or anywhere in text that has none."""
+    """Break at spaces, but not before the number of a pass; or anywhere in text that has none."""
     current = ""
     for character in " ".join(text.split()):
         if text_width(current + character, size, bold) > width:
-            whole, space, rest = current.rpartition(" ")
-            yield whole if space else current
-            current = rest if space else ""
+            spaces = [found.start() for found in _BREAK.finditer(current + character)]
+            end = spaces[-1] if spaces else current.rfind(" ") % (len(current) + 1)
+            yield current[:end]
+            current = current[end:]
         current = (current + character).lstrip()
     yield current
 
@@ -140,8 +143,8 @@ def _body(figure: Figure, view: View, widest: float) -> Picture:
 def _panel_heading(panel: Panel, room: float) -> Picture:
     is_quiet = all(vertex.emphasis == "quiet" for vertex in panel.chart.vertices)
     tag, faint = chips([Chip(panel.tag, "tag")], is_quiet=is_quiet), QUIET_INK if is_quiet else FAINT_INK
-    y = _PADDING + tag.height / 2
-    title = Text(_PADDING + tag.width + 5, y, panel.title, TITLE + 1, QUIET_INK if is_quiet else INK, True, "start")
+    y, indent = _PADDING + tag.height / 2, (tag.width + 5) * bool(panel.tag)
+    title = Text(_PADDING + indent, y, panel.title, TITLE + 1, QUIET_INK if is_quiet else INK, True, "start")
     arguments = Text(title.x + title.width + 2, y + 0.9, panel.arguments, color=faint, anchor="start")
     texts, notes = [title], panel.notes
     if arguments.x + arguments.width > room + 2 * _PADDING:
@@ -153,7 +156,7 @@ def _panel_heading(panel: Panel, room: float) -> Picture:
         y += _NOTE_LINE - 1
         texts.append(Text(_PADDING, y, text, color=faint, anchor="start"))
     width = max(text.x + text.width for text in texts) + _PADDING
-    return Picture(width, y + 6 + _PADDING, [tag.at(_PADDING, _PADDING), *texts])
+    return Picture(width, y + 6 + _PADDING, [*[tag.at(_PADDING, _PADDING)] * bool(panel.tag), *texts])
 
 
 def _panel_shapes(tile: int, heading: Picture, options: list[Option], allowed: float) -> Tile:
