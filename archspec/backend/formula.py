@@ -87,7 +87,8 @@ def _apply(term: terms.Apply, arguments: list[Any]) -> Any:
             arguments[place] = tensors[0].new_full((), arguments[place])
         elif not argument.shape:
             number = torch.ones((), dtype=torch.float64, device="cpu") * arguments[place]
-            arguments[place] = number.to(tensors[0]) if tensors else number
+            # A product, since a CUDA graph cannot capture a copy from the CPU.
+            arguments[place] = tensors[0].new_ones(()) * number.to(tensors[0].dtype) if tensors else number
     return function(*arguments)
 
 

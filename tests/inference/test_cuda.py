@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.overrides import TorchFunctionMode
 
 from archspec.inference import optimize
 from archspec.inference.engines import cuda_graph, in_torch
@@ -15,7 +16,7 @@ pytestmark = pytest.mark.filterwarnings("error:.*tuned result differs")
 
 LAYERS = """
 - scale: {by: [1, 2, 3, 4], shift: 1}
-- tanh
+- formula: minimum(tanh(x), 1 / sqrt(count(x, space)))
 - conv_bn: {out: 16, kernel: 3}
 - add: [[conv_bn: {out: 16, kernel: 1}, conv_bn: {out: 16, kernel: 3, act: identity}], identity]
 - relu
@@ -23,6 +24,15 @@ LAYERS = """
 - dense_block: {count: 2, layers: [batch_norm, relu, conv: {out: 8, kernel: 1}]}
 - batch_norm
 """
+
+
+class NoCopiesFromTheCpu(TorchFunctionMode):
+    """A CUDA graph cannot capture them."""
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **kwargs or {})
+        assert func.__name__ != "new_tensor" and not (func.__name__ == "to" and args[0].device != result.device)
+        return result
 
 
 def test_everything_lands_on_the_device(monkeypatch):
@@ -33,7 +43,9 @@ def test_everything_lands_on_the_device(monkeypatch):
         weights = [{name: torch.empty_like(x, device="cuda") for name, x in each.items()} for each in program.weights]
         x = torch.empty(2, 4, 9, 8, device="cuda")
         run = in_torch.build_torch(rewritten(Program(program.graph, weights, {})), (x,))
-        assert {result.device.type for result in run(x).values()} == {"cuda"}
+        with NoCopiesFromTheCpu():
+            results = run(x)
+        assert {result.device.type for result in results.values()} == {"cuda"}
 
 
 @pytest.fixture

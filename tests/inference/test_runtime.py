@@ -4,9 +4,12 @@ import gc
 import os
 import signal
 import sys
+import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
+import llvmlite.binding as llvm
 import pytest
 import torch
 
@@ -76,6 +79,34 @@ def test_a_forked_child_starts_helpers_of_its_own(case, set_threads):
             os._exit(1)
     assert os.waitpid(child, 0)[1] == 0
     assert (fast(x).numpy() == expected).all()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
+def test_a_child_can_compile_though_another_thread_was_compiling(set_threads):
+    set_threads(1)
+    (model, (x,)), has_begun = build("[relu]"), threading.Event()
+
+    def compile_slowly():
+        with native._planning(), llvm.ffi.lib._lock:
+            has_begun.set()
+            time.sleep(0.2)
+
+    threading.Thread(target=compile_slowly).start()
+    has_begun.wait()
+    if (child := os.fork()) == 0:
+        try:
+            signal.alarm(20)
+            os._exit(not torch.equal(optimize(model, x)(x), x.relu()))
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_trace_records_the_work(case):
+    model, x, fast = case
+    traced = torch.jit.trace(lambda x: fast(x), x, check_trace=False)
+    assert relative_error(traced(-x), model(-x)) < 1e-5
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork, and GNU's interface to OpenMP")

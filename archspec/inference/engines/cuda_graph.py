@@ -13,6 +13,7 @@ from archspec.verification import Result, Runner, map_result, tolerance
 # Each graph holds its activations for good, so only the first few shapes get one.
 _MOST_GRAPHS = 5
 _WARM_UP_CALLS = 3
+_capturing = threading.Lock()  # torch allows one capture at a time in a process.
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,8 @@ class CudaGraphRunner:
                 if len(self.captures) == _MOST_GRAPHS or torch.cuda.is_current_stream_capturing():
                     return self.run(*inputs)
                 try:
-                    self.captures[shapes] = self._capture(inputs)
+                    with _capturing:
+                        self.captures[shapes] = self._capture(inputs)
                 except RuntimeError:
                     # A layer waits for the device, or memory is short. A real fault comes again below.
                     self.captures[shapes] = None

@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 import os
+import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -35,7 +36,11 @@ _TEAM = 4  # More threads than this take different passes at once, since plannin
 _OUTLIER = 1024
 _HUGE = 1e15  # Larger values may overflow, and resizing would spread the result.
 _Sizes = tuple[Shape, ...]
-_compiling = functools.cache(lambda process: threading.Lock())  # A child of `fork` must not find it held.
+_compiling = threading.RLock()
+if sys.platform != "win32":  # A child that was forked while another thread compiled would find LLVM's lock held.
+    os.register_at_fork(
+        before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
+    )
 
 
 def build_native(program: Program, inputs: tuple[Tensor, ...]) -> Runner:
@@ -70,13 +75,12 @@ class Segment:
         self._compile_seconds = time.perf_counter() - start
         self._others: dict[_Sizes, Sized | None] = {}
         self._waited: dict[_Sizes, float] = {}  # Seconds that torch has spent on each size that is not compiled.
-
-    @functools.cached_property
-    def _in_torch(self) -> TorchRunner:
-        with _planning():
-            return TorchRunner(self.program)
+        self._in_torch: TorchRunner | None = None
 
     def _through_torch(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        if self._in_torch is None:
+            with _planning():
+                self._in_torch = self._in_torch or TorchRunner(self.program)
         return [own_copy(result) for result in self._in_torch(*inputs)]
 
     def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
@@ -84,7 +88,8 @@ class Segment:
         if not all(type(x) is Tensor and x.dtype == torch.float32 and x.is_cpu and x.ndim > 1 for x in inputs):
             return self._through_torch(inputs)
         shapes = [tuple(x.shape) for x in inputs]
-        if not all(0 < shape[0] == shapes[0][0] for shape in shapes):
+        # A trace would record the making of empty results, and nothing of what fills them.
+        if not all(0 < shape[0] == shapes[0][0] for shape in shapes) or torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
             return self._through_torch(inputs)
         sizes = tuple(shape[1:] for shape in shapes)
         if sized := self._example if sizes == self._sizes else self._others.get(sizes):
@@ -188,7 +193,7 @@ class Sized:
 @contextmanager
 def _planning() -> Iterator[None]:
     """One thread at a time, and in none of the caller's modes."""
-    with _compiling(os.getpid()), torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
+    with _compiling, torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
         yield
 
 
