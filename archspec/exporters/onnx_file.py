@@ -24,7 +24,7 @@ from archspec.verification import (
 def write_onnx(graph: Graph, model: nn.Module, path: Path, metadata: Mapping[str, str]) -> dict[str, Agreement]:
     trial, names = small(graph), [node.path for node in graph.inputs]
     module = random_copy(graph, model)
-    random = Reference(module, random_batch(trial, 2))
+    random = Reference(module, random_batch(trial, 2), trial)
     declared = {output.name: output.node for output in graph.outputs}
     is_dict = isinstance(random.expected, dict)
     returned = random.expected if isinstance(random.expected, dict) else [graph.outputs[0].name]
@@ -50,9 +50,9 @@ def write_onnx(graph: Graph, model: nn.Module, path: Path, metadata: Mapping[str
     run = written(module)
     checks = {"on random weights": random.check(run)}
     for other in other_sizes(trial)[:1] if other_sizes(graph) else ():
-        checks["at another size"] = Reference(module, random_batch(other, 2)).check(run)
+        checks["at another size"] = Reference(module, random_batch(other, 2), other).check(run)
     del run, module
 
     module = plain_copy(model)
-    run, own = written(module), Reference(module, random.inputs)
+    run, own = written(module), Reference(module, random.inputs, trial)
     return checks | {"on the model's weights": own.check(run), "on a batch of one": own.check(run, samples=1)}

@@ -114,6 +114,9 @@ def checked_spec(
     if _training_settings(node.op for node in check.graph.nodes) != _training_settings(each.op for each in trace.steps):
         raise ArchspecError("its spec would differ from it in dropout or BatchNorm momentum")
     agree = check.at_another_size()
+    if agree is False and _agrees_in_proportion(check):
+        agree = True
+        notes.append("the model is written for inputs of the given proportions; on others the spec can differ from it")
     if agree is False:
         text, expansion, check = _written(model, _at_one_size(trace), name, origin)
     notes += [
@@ -122,6 +125,16 @@ def checked_spec(
         *_refused_sizes(trace, expansion.graph, agree),
     ]
     return Imported(text, expansion, carried_by(check).state, error, tuple(notes))
+
+
+def _agrees_in_proportion(check: Check) -> bool:
+    """As with `avg_pool2d(x, x.size(3))`, which fails on a wide map and leaves out the last rows of a tall one."""
+    doubled = tuple((node.shape[0], *(2 * size for size in node.shape[1:])) for node in check.graph.inputs)
+    if check.trace.frozen or check.trace.second_inputs != doubled or all(len(shape) < 3 for shape in doubled):
+        return False
+    with suppress(SizeRefused):
+        return bool(check.agrees_at([resized(check.graph, doubled)]))
+    return False
 
 
 def _refused_sizes(trace: Trace, graph: Graph, agree: bool | None) -> Iterator[str]:

@@ -8,6 +8,7 @@ from archspec.verification.agreement import (
     least_favourable,
     map_result,
     relative_error,
+    resizing_error,
     tolerance,
 )
 from archspec.verification.inputs import random_batch, random_inputs
@@ -31,6 +32,7 @@ __all__ = [
     "random_inputs",
     "random_like",
     "relative_error",
+    "resizing_error",
     "small",
     "tolerance",
 ]

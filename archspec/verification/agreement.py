@@ -1,7 +1,7 @@
 """How far one result lies from another, and how far it may."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -73,6 +73,11 @@ def tolerance(dtype: torch.dtype, device: torch.device = CPU) -> float:
         return 2e-2
     rounds = device.type == "cuda" and any(setting.fp32_precision == "tf32" for setting in _tf32_settings())
     return 1e-2 if rounds else 1e-4
+
+
+def resizing_error(shapes: Iterable[Sequence[int]]) -> float:
+    """What interpolating maps of these shapes adds to `tolerance`: each library rounds a position in its own way."""
+    return 2**-21 * max((size for shape in shapes for size in shape[1:]), default=0)
 
 
 @contextmanager

@@ -5,6 +5,9 @@ import math
 import torch
 from torch import Tensor
 
+from archspec.graph.graph import Graph
+from archspec.ops.base import Op
+from archspec.ops.reshaping import Upsample
 from archspec.verification.agreement import (
     Agreement,
     Result,
@@ -12,6 +15,7 @@ from archspec.verification.agreement import (
     full_precision,
     map_result,
     relative_error,
+    resizing_error,
     tolerance,
 )
 
@@ -21,13 +25,16 @@ _MARGIN = 10  # Two samples' results must lie this many times further apart than
 class Reference:
     """A function, a batch of at least two samples, its result, and the error that rounding explains."""
 
-    def __init__(self, function: Runner, inputs: tuple[Tensor, ...]) -> None:
+    def __init__(self, function: Runner, inputs: tuple[Tensor, ...], graph: Graph | None = None) -> None:
+        """With the `graph` at the size of the inputs, another library may be judged."""
         self.inputs, self.device = inputs, inputs[0].device
         with torch.no_grad(), full_precision(self.device):
             least = tolerance(inputs[0].dtype, self.device)
             self.expected = function(*(x.clone() for x in inputs))  # A first layer may work in place.
             # Some networks magnify every small change, rounding included. This one is well above a layer's rounding.
             nudged = function(*(x * (1 + least / 10 * x.mul(1e3).sin()) for x in inputs))
+        if graph is not None:
+            least += resizing_error(graph.input_shapes(node)[0] for node in graph.nodes if _interpolates(node.op))
         drift = relative_error(nudged, self.expected)
         self.allowed, self.is_steady, self.doubt = max(least, drift), drift <= least, ""
         tensors = self.expected.values() if isinstance(self.expected, dict) else [self.expected]
@@ -46,3 +53,7 @@ class Reference:
         """Compare a result for the whole batch, or for its first `samples`."""
         error = relative_error(actual, map_result(lambda tensor: tensor[:samples], self.expected))
         return Agreement(error, self.allowed, self.doubt)
+
+
+def _interpolates(op: Op) -> bool:
+    return isinstance(op, Upsample) and op.mode not in ("nearest", "area")

@@ -10,9 +10,10 @@ from archspec.graph.sizes import SizeRefused, resized
 Rule = Callable[[int, int], int]  # From a size and the number of its axis, the first spatial one being 1.
 
 _QUICK = 2**26  # Values that one sample makes in all layers: ResNet-50 at 224x224 makes about half as many.
+_STEPS = (0, 2, 1, 3, 4, 5)  # By axis. They make a picture tall, since an import has already traced a wide one.
 _NEAR: tuple[Rule, ...] = (
-    lambda size, axis: size + 1 + 6 * axis,
-    lambda size, axis: size + 32 * axis,
+    lambda size, axis: size + 1 + 6 * _STEPS[axis],
+    lambda size, axis: size + 32 * _STEPS[axis],
     lambda size, axis: size + 2,
     lambda size, axis: size - 1,
     lambda size, axis: size + 12,

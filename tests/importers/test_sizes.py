@@ -23,6 +23,7 @@ def only_small(self, x):
 FOLLOWED = {
     "squeeze": lambda: Model(lambda self, x: self.a(x.mean((2, 3), True).squeeze()), a=nn.Linear(4, 3)),
     "count": lambda: Model(lambda self, x: x.flatten(2) @ x.flatten(2).mT / (x.shape[2] * x.shape[3])),
+    "last position": lambda: Model(lambda self, x: self.a(x[:, :, -1, -1]), a=nn.Linear(4, 3)),
     "crop": lambda: Model(centre, a=nn.Conv2d(4, 4, 3)),
     "positions": lambda: Model(
         lambda self, x: x + functional.interpolate(self.a, x.shape[2:], mode="bicubic"), a=weight(1, 4, 3, 3)
@@ -36,6 +37,7 @@ FROZEN = {
     "a weight that it fits": lambda: Model(
         lambda self, x: x + self.a[:, : x.shape[2], : x.shape[3]], a=weight(4, 40, 40)
     ),
+    "what it does depends": lambda: Model(lambda self, x: self.a(x) / max(x.shape[2:]), a=conv(4)),
     "depends on the size": lambda: Model(only_small, a=conv(4)),
 }
 
@@ -65,3 +67,10 @@ def test_a_model_that_pads_to_a_multiple_gives_a_spec_for_multiples():
     network, compiled = compiled_import(model, SHAPE)
     assert_same(model, compiled, (4, 12, 20))
     assert "refuses some sizes that the model takes, such as 4x17x23" in network.notes[0]
+
+
+def test_a_model_for_squares_keeps_them_and_has_a_note():
+    model = Model(lambda self, x: functional.avg_pool2d(self.a(x), x.size(3)).flatten(1), a=conv(4))
+    network, compiled = compiled_import(model, SHAPE)
+    assert_same(model, compiled, (4, 13, 13))
+    assert "on others the spec can differ" in network.notes[0]

@@ -65,7 +65,7 @@ def test_other_sizes_are_those_that_the_network_takes():
         graph = archspec.loads(f"input: [2, 8, 8]\nlayers: {layers}").graph
         return [other.inputs[0].shape[1:] for other in other_sizes(graph)]
 
-    assert sizes("[relu]")[0] == (15, 21)
+    assert sizes("[relu]")[0] == (21, 15)
     assert sizes("[max_pool: 2, flatten, linear: 2]") == []
     halved = sizes("[rearrange: {pattern: c (h p) w -> (c p) h w, sizes: {p: 2}}]")
     assert halved and not any(height % 2 for height, _ in halved)

@@ -29,10 +29,12 @@ from archspec.verification import (
     random_inputs,
     random_like,
     relative_error,
+    resizing_error,
     tolerance,
 )
 
 _ROLES: dict[str, Role] = {"bias": "bias", "running_mean": "mean", "running_var": "variance"}
+_RESIZINGS = ("Resize", "Upsample")
 
 
 _Expected = tuple[Sequence[Tensor], dict[str, Tensor]]  # Inputs, and each node's result for them.
@@ -96,12 +98,15 @@ class NodeCheck:
     def _fault(self, expected: _Expected, cause: str = "has a form of its own") -> str:
         """What is wrong with the first node that does not give the runtime's result, if any."""
         inputs, results = expected
-        run, allowed = self.module.start(inputs), tolerance(_precision(self.model))
+        run, least = self.module.start(inputs), tolerance(_precision(self.model))
         for node, name in zip(self.module.states, self.names, strict=True):
             try:
                 actual, wanted = run.get(name), torch.atleast_1d(results[name])
             except ArchspecError as failure:
                 return str(failure)
+            allowed = least + resizing_error([run.get(node.inputs[0]).shape[1:]] if node.op in _RESIZINGS else [])
+            if actual.shape == (1, *wanted.shape):  # A `Squeeze` without axes also takes a batch of one.
+                wanted = wanted[None]
             if relative_error(actual, wanted) <= allowed:
                 run.known[name] = wanted
             # The file may have its batch on another axis.
@@ -133,7 +138,8 @@ class SpecCheck:
         self.session = open_session(model.source, inputs=[*layout.inputs, *model.unread])
 
     def at(self, shapes: Sequence[Shape]) -> Agreement:
-        reference = Reference(self._file, random_inputs(shapes, max(2, self.layout.batch or 2)))
+        inputs = random_inputs(shapes, max(2, self.layout.batch or 2))
+        reference = Reference(self._file, inputs, resized(self.graph, shapes))
 
         def spec(*inputs: Tensor) -> Result:
             """Under the file's names. A spec's outputs are in an order of its own."""
@@ -152,12 +158,11 @@ class SpecCheck:
         return False
 
     def _file(self, *inputs: Tensor) -> Result:
-        model, layout = self.model, self.layout
-        batches = zip(*(x.split(layout.batch or 1) for x in inputs), strict=True)
+        model, layout, size = self.model, self.layout, self.layout.batch or 1
+        batches = zip(*(x.split(size) for x in inputs), strict=True)
         parts = [_run(model, layout, self.session, batch, model.unread, model.outputs) for batch in batches]
-        return layout.results(
-            {key: torch.cat([torch.atleast_1d(part[key]) for part in parts]) for key in model.outputs}
-        )
+        join = {key: torch.cat if y.shape[:1] == (size,) else torch.stack for key, y in parts[0].items()}  # Squeezed.
+        return layout.results({key: join[key]([part[key] for part in parts]) for key in model.outputs})
 
 
 def _precision(model: Model) -> torch.dtype:

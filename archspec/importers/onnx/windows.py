@@ -195,6 +195,9 @@ def _on_last(x: Tensor, spatial: Sequence[int], function: Callable[[Tensor], Ten
 def resample(n: Call) -> Tensor:
     """Takes the table of the positions that each result reads, for each spatial axis or for all `at_once`."""
     tables = [n.array(place) for place in range(1, len(n.inputs))]
+    if not any(table.ndim for table in tables):  # Single places that follow the size, as in `x[:, :, height // 2]`.
+        key: list[slice | int] = [slice(None), slice(None), *map(int, tables)]
+        return n.x[tuple(key)]
     sizes = list(tables[0].shape[:-1:2] if n.get("at_once") else map(len, tables))
     return functional.interpolate(n.x, sizes) if n["by"] == "nearest" else _ranked(n["by"], n)(n.x, sizes)
 

@@ -62,6 +62,10 @@ class Check:
         if self.trace.second_inputs:  # They are slow to run, so they come first only if the model did something else.
             with suppress(SizeRefused):
                 graphs.insert(0 if self.trace.frozen else len(graphs), resized(self.graph, self.trace.second_inputs))
+        return self.agrees_at(graphs)
+
+    def agrees_at(self, graphs: Sequence[Graph]) -> bool | None:
+        """The verdict at the first of these sizes that the model takes."""
         for graph in graphs:
             inputs = random_inputs([node.shape for node in graph.inputs], _SAMPLES, dtype=torch.float64)
             for gain in self._gains:

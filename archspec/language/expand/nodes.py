@@ -11,6 +11,7 @@ from archspec.graph.scope import Scope
 from archspec.language.spec import limits
 from archspec.ops.base import Op, OpError, Shape
 from archspec.ops.joins import Input
+from archspec.ops.reshaping import Slice
 
 Sources = tuple[int, ...]  # For each axis of a tensor, a bit for each input whose spatial size decides its length.
 
@@ -56,7 +57,7 @@ class Nodes:
         given = [self.sources[tensor] for tensor in inputs]
         if op.reach == "scramble":
             self.fix_size(inputs[0])
-        elif op.reach in ("axes", "terms", "declared"):
+        elif op.reach in ("axes", "terms", "declared") or (isinstance(op, Slice) and len(op.kept(shapes[0])) == 1):
             with suppress(OpError):
                 return _moved_sources(op, given, shapes, shape)
         deciding = {given[place][1:] for place in op.size_sources(shapes)}
@@ -67,7 +68,7 @@ class Nodes:
 
 
 def _moved_sources(op: Op, given: list[Sources], shapes: list[Shape], shape: Shape) -> Sources:
-    """For an op that can turn positions into channels, see which axes grow when the inputs do."""
+    """For an op that can turn positions into channels, or keep only one, see which axes grow when the inputs do."""
     doubled = (
         tuple(2 * size if bits else size for size, bits in zip(*pair, strict=True))
         for pair in zip(shapes, given, strict=True)

@@ -16,6 +16,7 @@ from archspec.exporters.onnx import onnx_model
 from archspec.tasks.record import TaskRecord
 from archspec.weights import open_weights
 from tests.exporters.families import FAMILIES, family
+from tests.importers.models import Model
 from tests.importers.onnx.files import assert_imports, by_torch, ops, runtime, spec_output, written
 from tests.support import invoke
 
@@ -170,3 +171,25 @@ def test_light_network(name, tmp_path):
     if name == "light_squeezenet":  # Its weights are all equal, so every class gets the same score.
         assert "only the checks on random weights count" in network.notes[-1]
     assert network.analyze().params == sum(one.numel() for one in network.compile("meta").parameters())
+
+
+def test_a_long_signal_that_is_interpolated_goes_out_and_comes_in(tmp_path):
+    """float32 places a position only to about a thousandth there."""
+    archspec.loads("input: [2, 16000]\nlayers: [upsample: {scale: 3, mode: linear}]").export(tmp_path / "a.onnx")
+    theirs = by_torch(tmp_path / "b.onnx", nn.Upsample(scale_factor=3, mode="linear"), (2, 16000))
+    x = torch.randn(2, 2, 16000)
+    torch.testing.assert_close(
+        spec_output(archspec.import_model(theirs), x), runtime(tmp_path / "a.onnx", x), rtol=0, atol=2e-2
+    )
+
+
+@pytest.mark.parametrize("head", [nn.Identity, lambda: nn.Linear(4, 3)])
+def test_a_squeeze_without_axes_leaves_the_batch(tmp_path, head):
+    model = Model(lambda self, x: self.b(self.a(x).mean((2, 3), True).squeeze()), a=nn.Conv2d(3, 4, 1), b=head())
+    path, x = by_torch(tmp_path / "a.onnx", model, (3, 4, 4), 2, **OPEN), torch.randn(3, 3, 4, 4)
+    torch.testing.assert_close(spec_output(archspec.import_model(path, (3, 4, 4)), x), model(x))
+
+
+def test_a_single_place_that_follows_the_size(tmp_path):
+    model = Model(lambda self, x: self.a(x)[:, :, x.size(2) // 2, x.size(3) // 2], a=nn.Conv2d(3, 4, 1))
+    assert_imports(by_torch(tmp_path / "a.onnx", model, (3, 5, 7), **OPEN), (3, 5, 7))
