@@ -1,23 +1,19 @@
 """The way in: a graph and options give a file."""
 
 import warnings
-from bisect import bisect_left
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-from archspec.diagnostics import ArchspecError, argument, quoted
-from archspec.diagram.content.chart import Figure
+from archspec.diagnostics import ArchspecError, argument
 from archspec.diagram.content.figure import make_figure
 from archspec.diagram.formats.svg import svg
 from archspec.diagram.painting.figure import compose
-from archspec.diagram.painting.scene import Picture
-from archspec.diagram.view import View, choice, make_view
+from archspec.diagram.view import choice, make_view
 from archspec.files import write_bytes
 from archspec.graph.graph import Graph
 
 FORMATS = ("svg", "png", "pdf", "dot", "html")
-_TALLEST = 690  # Points: about the height of the text on a page of A4.
+_PAGE_CM = 24  # About the height of the text on A4.
 
 
 def draw(graph: Graph, path: Path | str, **options: Any) -> None:
@@ -41,34 +37,12 @@ def render(graph: Graph, format: str = "svg", **options: Any) -> bytes:
         from archspec.diagram.formats.dot import dot
 
         return dot(figure, view).encode()
-    picture = _on_one_page(graph, figure, view) if view.width else compose(figure, view)
+    picture = compose(figure, view)
+    if view.width and (height := picture.height * picture.scale / 72 * 2.54) > _PAGE_CM:
+        hint = f"give it more {argument('width')}, or draw one {argument('block')} at a time"
+        warnings.warn(f"the diagram is {height:.0f}cm tall, which is more than a page: {hint}", stacklevel=2)
     if format == "svg":
         return svg(picture, figure.title).encode()
     from archspec.diagram.formats.printing import print_picture
 
     return print_picture(picture, format)
-
-
-def _on_one_page(graph: Graph, figure: Figure, view: View) -> Picture:
-    """A column has a height too. The fewest panels are left out that bring the figure within it, if any do."""
-    blocks = figure.dispensable
-
-    @cache
-    def without(count: int) -> Picture:
-        return compose(make_figure(graph, view, blocks[:count]) if count else figure, view)
-
-    def fits(count: int) -> bool:
-        return without(count).height * without(count).scale <= _TALLEST
-
-    if fits(0):
-        return without(0)
-    if not fits(len(blocks)):
-        less = f"{argument('bare', True)} or " * (not view.bare) + argument("block")
-        hint = f"give it more {argument('width')}, or draw less with {less}"
-        height = without(0).height * without(0).scale / 72 * 2.54
-        warnings.warn(f"the diagram is {height:.0f}cm tall, which is more than a page: {hint}", stacklevel=3)
-        return without(0)
-    count = bisect_left(range(len(blocks)), True, 1, key=fits)
-    names = ", ".join(map(quoted, reversed(blocks[:count])))
-    warnings.warn(f"to fit a page, the diagram does not open {names}: {argument('block')} draws each", stacklevel=3)
-    return without(count)

@@ -137,17 +137,10 @@ def test_the_command_passes_every_option_on(tmp_path):
     assert (tmp_path / "a.svg").read_bytes() == expected
 
 
-def test_panels_give_way_to_the_height_of_a_page():
-    with pytest.warns(UserWarning, match="does not open `c2f`, `sppf`, `detect`, `m`"):
-        svg = render(graph_of("detector"), width="17cm", bare=True)
-    assert float(re.search(rb'height="([\d.]+)pt"', svg)[1]) < 690
-    assert {"c2f", "A"} & set(Sheet(svg).words) == {"c2f"}
-    assert figure_of(graph_of("detector"), block="m").title == "yolov8n: m in backbone 0"
-
-
-def test_what_is_highlighted_keeps_its_panel_at_any_height():
+def test_a_figure_taller_than_a_page_keeps_its_panels_and_says_so():
     with pytest.warns(UserWarning, match="more than a page"):
-        assert "slice 16:32" in Sheet(render(graph_of("detector"), width="17cm", bare=True, highlight="m")).words
+        assert "slice 16:32" in Sheet(render(graph_of("detector"), width="17cm", bare=True)).words
+    assert figure_of(graph_of("detector"), block="m").title == "yolov8n: m in backbone 0"
 
 
 def test_a_resize_from_bins_has_no_factor():

@@ -103,7 +103,6 @@ class Figure:
     notes: list[str]
     overview: Chart
     panels: list[Panel]
-    dispensable: list[str]  # The blocks whose panels show nothing that is pointed out, the least telling first.
 
     def charts(self) -> Iterator[Chart]:
         for chart in (self.overview, *(panel.chart for panel in self.panels)):

@@ -26,16 +26,13 @@ class Emphasis:
         """Whether it holds all of each use."""
         return all(id in self._nodes for nodes in uses for id in nodes)
 
-    def touches(self, uses: Sequence[range]) -> bool:
-        return any(id in self._nodes for nodes in uses for id in nodes)
-
     def apply(self, vertex: Vertex, uses: Sequence[range], is_inside: bool) -> None:
         """A box that holds a part of it stays as it is, and so does one that `is_inside` something marked."""
         if is_inside or not self._nodes:
             return
         if not vertex.box.is_end and any(self.covers([nodes]) for nodes in uses):
             vertex.emphasis = "marked"
-        elif self._quiets and (vertex.box.is_end or not self.touches(uses)):
+        elif self._quiets and (vertex.box.is_end or not any(id in self._nodes for nodes in uses for id in nodes)):
             vertex.emphasis = "quiet"
         elif len(vertex.box.nodes) > 1 and vertex.node in self._nodes:
             vertex.emphasis = "marked"

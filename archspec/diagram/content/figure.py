@@ -1,7 +1,7 @@
 """Choosing what one figure holds: an overview, and a panel for each distinct block in it."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from string import ascii_uppercase
 
 from archspec.diagnostics import ArchspecError, argument
@@ -23,8 +23,7 @@ MOST_BOXES = 10_000
 _MOST_PANELS = 20
 
 
-def make_figure(graph: Graph, view: View, shut: Collection[str] = ()) -> Figure:
-    """The blocks in `shut` get no panel."""
+def make_figure(graph: Graph, view: View) -> Figure:
     scope = find_scope(graph, view.block)
     wiring = Wiring(graph, scope if view.depth is None else None)
     describer = Describer(wiring, view)
@@ -32,7 +31,7 @@ def make_figure(graph: Graph, view: View, shut: Collection[str] = ()) -> Figure:
     describer.emphasis.check_within(scope)
     flow = top_flow(folding, scope, view.depth)
 
-    forms = _in_order(forms_in(folding, flow, shut), describer) if view.depth is None else []
+    forms = _in_order(forms_in(folding, flow), describer) if view.depth is None else []
     if describer.marked:
         forms = [form for form in forms if any(id in describer.marked for id in form.lead.scope.node_ids)]
     lettered = dict(zip(ascii_uppercase, forms[:_MOST_PANELS], strict=False))
@@ -45,10 +44,7 @@ def make_figure(graph: Graph, view: View, shut: Collection[str] = ()) -> Figure:
     notes = heading_notes(wiring, scope, view, notation)
     if unopened := len(forms) - len(lettered):
         notes.append(f"{unopened} more blocks are not opened here; {argument('block')} draws any of them.")
-    scopes = (use.scope for form in forms for use in form.uses)
-    needed = {block_title(each) for each in scopes if describer.emphasis.touches([each.node_ids])}
-    dispensable = list(dict.fromkeys(panel.title for panel in reversed(panels) if panel.title not in needed))
-    figure = Figure(heading(graph, scope), notes * (not view.bare), overview, panels, dispensable)
+    figure = Figure(heading(graph, scope), notes * (not view.bare), overview, panels)
     for panel in list(_definitions(describer, folding, figure)):
         panels.insert(0 if panel.is_marked else len(panels), panel)
     return figure

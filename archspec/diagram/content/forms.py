@@ -1,6 +1,6 @@
 """Grouping the uses of blocks into panels. Uses share one if they differ only in sizes or in optional layers."""
 
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -79,14 +79,12 @@ class Form:
         }
 
 
-def forms_in(folding: Folding, top: Flow, shut: Collection[str] = ()) -> list[Form]:
-    """The forms of all closed boxes, outer blocks first. Blocks with a title in `shut` are not looked into."""
+def forms_in(folding: Folding, top: Flow) -> list[Form]:
+    """The forms of all closed boxes, outer blocks first."""
     groups: dict[tuple[str, Look], list[Flow]] = {}
     pending = list(closed_boxes(top.boxes))
     families: dict[Hashable, list[Variant]] = {}
     for box in pending:  # It grows as blocks turn up inside blocks.
-        if block_title(box.scope) in shut:
-            continue
         flow = folding.flow(box.scope, folding.opened(box.scope))
         key = original(box.scope).label if kind_of(box.scope) == "block" else "", _look(folding, flow)
         if key not in groups:
