@@ -39,6 +39,7 @@ KERNEL_CASES = {
         (6, 5, 4),
         "Product",
     ),
+    "long sum": ("[group_norm: 1, global_max_pool]", (19, 601), "Reduction"),
     "linear": ("[flatten, linear: 45, prelu, linear: 7, log_softmax]", (5, 3, 3), "Product"),
     "winograd": (
         "[add: [identity, conv: {out: 35, kernel: 3, padding: 1}], relu, conv: {out: 70, kernel: 3}]",

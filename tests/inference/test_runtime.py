@@ -219,3 +219,13 @@ def test_torchs_defaults_do_not_reach_its_buffers():
     finally:
         torch.set_default_dtype(torch.float32)
     assert relative_error(result, model(x)) < 1e-5
+
+
+@pytest.mark.parametrize(
+    "layer", ["global_avg_pool", "group_norm: 4", """formula: 'einsum("c i, d i -> c d", x, x)'"""]
+)
+def test_a_long_signal_that_is_mostly_silence(layer):
+    model, (x,) = build(f"[conv: {{out: 4, kernel: 3}}, {layer}]", (1, 100_000), batch=1)
+    fast = optimize(model, x)
+    x[..., 1000:] = 0
+    assert fast.engine == "native" and relative_error(fast(x), model(x)) < 1e-4

@@ -14,6 +14,7 @@ from archspec.inference.native.views import Box, Shape, View, divide_up
 
 NEUTRAL = {"add": 0.0, "maximum": -math.inf, "minimum": math.inf}
 _CHAINS = 4  # Independent sums, so that none waits for the one before.
+_LONGEST = 512  # A longer sum goes in blocks. Equal values, as in silence, all round the same way, and that adds up.
 
 
 class Reduction(Step):
@@ -46,20 +47,43 @@ class Reduction(Step):
                 for operands, numbers in nests(views, [*outer, starts, range(1)]):
                     yield Call(kernel, operands, numbers)
             return
-        along = numbers_of([Loop(self.length, tuple(view.strides[self.axis] for view in self.loaded))])
+        strides, in_blocks = tuple(view.strides[self.axis] for view in self.loaded), self.length > _LONGEST
+        along = numbers_of([Loop(self.length, strides)])
+        if in_blocks:
+            size = math.isqrt(self.length)
+            blocks, leaps = (self.length - 1) // size, tuple(size * stride for stride in strides)
+            along = numbers_of([Loop(blocks, leaps), Loop(size, strides)]) + [blocks * leap for leap in leaps]
+            along += numbers_of([Loop(self.length - blocks * size, strides)])
         for starts, width in pieces(channels, _CHAINS * lanes):
             for operands, numbers in nests(views, [*outer, positions, starts]):
-                yield Call(_along_space(lanes, self.primitive, width, term, epilogue), operands, numbers + along)
+                kernel = _along_space(lanes, self.primitive, width, term, epilogue, in_blocks)
+                yield Call(kernel, operands, numbers + along)
 
 
 @functools.lru_cache(1024)
-def _along_space(lanes: int, primitive: str, width: int, term: Arithmetic, epilogue: Arithmetic) -> Source:
+def _along_space(
+    lanes: int, primitive: str, width: int, term: Arithmetic, epilogue: Arithmetic, in_blocks: bool
+) -> Source:
     k, loads = Kernel(lanes, len(term.layouts) + len(epilogue.layouts)), len(term.layouts)
-    with k.nest() as pointers:
-        totals = [k.constant(NEUTRAL[primitive]) for _ in k.counts(width)]
-        with k.walk(1, pointers[:loads], totals) as sources:
+    neutrals = [k.constant(NEUTRAL[primitive]) for _ in k.counts(width)]
+    combine = functools.partial(PRIMITIVES[primitive], k)
+
+    def reduced(starts: list[Value]) -> list[Value]:
+        totals = list(neutrals)
+        with k.walk(1, starts, totals) as sources:
             (values,) = term.evaluate(k, sources, spots_of(k, 1, width))
-            totals[:] = map(functools.partial(PRIMITIVES[primitive], k), totals, values)
+            totals[:] = map(combine, totals, values)
+        return totals
+
+    with k.nest() as pointers:
+        if in_blocks:
+            totals = list(neutrals)
+            with k.walk(1, pointers[:loads], totals) as starts:
+                totals[:] = map(combine, totals, reduced(starts))
+            rest = [k.at(pointer, k.number()) for pointer in pointers[:loads]]
+            totals = list(map(combine, totals, reduced(rest)))
+        else:
+            totals = reduced(pointers[:loads])
         epilogue.finish(k, pointers[loads:], totals, width)
     return k.source()
 

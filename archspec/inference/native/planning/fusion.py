@@ -15,6 +15,7 @@ from archspec.inference.native.terms import Term, loads, substituted, term_of, w
 from archspec.inference.native.views import BFLOAT, Buffer, Shape, View, constant, new_map
 
 _MOST_TERMS = 100  # In one epilogue.
+MOST_ADDED = 8192  # Into one register, one after another. With more, rounding can pass 1e-4.
 Constants = dict[Hashable, View]  # Packed weights, which the plans for one program share.
 
 
@@ -105,6 +106,8 @@ class Builder:
     def reduce(self, primitive: str, term: Term, axes: Sequence[int]) -> Term:
         """One axis at a time: rows first on their own, which needs no other thread's results, and channels last."""
         channels = len(term.shape) - 1
+        if primitive == "add" and {channels, -1} & set(axes) and term.shape[-1] > MOST_ADDED * self.target.lanes:
+            raise Unsupported
         for axis in sorted((axis % len(term.shape) for axis in axes), key=lambda axis: (axis == channels, -axis)):
             if term.shape[axis] > 1:
                 step = Reduction(self.target, primitive, self._without_repeats(term, term.shape), axis)

@@ -6,7 +6,7 @@ A formula's first axis is often a few heads. Laid out channels-last, its vectors
 import math
 from collections.abc import Hashable, Sequence
 
-from archspec.inference.native.planning.fusion import Builder, Unsupported
+from archspec.inference.native.planning.fusion import MOST_ADDED, Builder, Unsupported
 from archspec.inference.native.planning.lowering.attention import multiply
 from archspec.inference.native.terms import Term, loads, permuted, substituted, term_of, walk
 from archspec.inference.native.views import Shape, View, new_map
@@ -72,6 +72,8 @@ def einsum(builder: Builder, term: terms.Einsum, arguments: Sequence[Term], shap
     rows, filters, last = min(choices, key=lambda choice: not _fits(choice[1].along([choice[2]])))
     outer = sorted((name for name in output[1:] if name != last), key=lambda name: -rows.strides.get(name, 0))
     names, depth = [_SAMPLE, *outer], math.prod(rows.sizes[name] for name in summed)
+    if depth > MOST_ADDED:
+        raise Unsupported
 
     matrices = filters.along([*names, *summed, last])
     if not _fits(matrices):
