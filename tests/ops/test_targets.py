@@ -20,6 +20,7 @@ KEYS = [key for key, op in OPS.items() if not issubclass(op, Custom)]
 
 # For each target, the ops that it refuses. The refusal is tested too.
 DECLINED = {"import": {"rbf", "stochastic_pool"}}
+DECLINED_FIELDS = {"import": ["connections"]}
 
 
 def layers_of(key, fields):
@@ -27,11 +28,12 @@ def layers_of(key, fields):
     return f"{before}, {key}: {fields}"
 
 
-def network_of(keys, samples=1):
+def network_of(keys, samples=1, without=()):
     """One output for each sample of each op."""
     chosen = [
         (f"{key}_{index}", key, fields) for key in keys for index, (fields, _) in enumerate(SAMPLES[key][:samples])
     ]
+    chosen = [sample for sample in chosen if not any(field in sample[2] for field in without)]
     members = ", ".join(f"{name}: [{layers_of(key, fields)}]" for name, key, fields in chosen)
     return archspec.loads(f"input: [4, 8, 8]\nlayers: [conv: {{out: 4, kernel: 1}}, bundle: {{{members}}}]")
 
@@ -107,7 +109,8 @@ def test_every_op_has_samples():
 @pytest.mark.parametrize("samples", [1, pytest.param(99, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("target", TARGETS)
 def test_target(target, samples, tmp_path):
-    network = network_of([key for key in KEYS if key not in DECLINED.get(target, ())], samples)
+    keys = [key for key in KEYS if key not in DECLINED.get(target, ())]
+    network = network_of(keys, samples, DECLINED_FIELDS.get(target, ()))
     TARGETS[target](network, randomize(network.compile("cpu")).eval(), tmp_path)
 
 

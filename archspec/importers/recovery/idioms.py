@@ -69,12 +69,12 @@ def _is_pointwise(layer: SpecLayer) -> bool:
 
 def _is_on_tokens(layer: SpecLayer) -> bool:
     """Whether it was a linear layer in the model, and acts on tokens or on more than one position."""
-    step = layer.gives
-    return (
-        _is_pointwise(layer)
-        and len(step.tensors["weight"].shape) == 2
-        and (len(step.shape) == 2 or math.prod(step.shape[1:]) > 1)
-    )
+    shape = layer.gives.shape
+    return _was_linear(layer) and (len(shape) == 2 or math.prod(shape[1:]) > 1)
+
+
+def _was_linear(layer: SpecLayer) -> bool:
+    return _is_pointwise(layer) and len(layer.gives.tensors["weight"].shape) == 2
 
 
 def _returns_to_width(run: Sequence[SpecLayer]) -> bool:
@@ -96,7 +96,9 @@ def _self_attention(run: Sequence[SpecLayer]) -> Call | None:
 
 def _feed_forward(run: Sequence[SpecLayer]) -> Call | None:
     (first, middle, _), channels = run, run[0].reads[0].shape[0]
-    if not (_is_on_tokens(first) and first.arguments["bias"] and _activation(middle) and _returns_to_width(run)):
+    # On a map of one position, only a gate narrows.
+    is_hidden = _is_on_tokens(first) or (_was_linear(first) and first.gives.shape[0] > channels)
+    if not (is_hidden and first.arguments["bias"] and _activation(middle) and _returns_to_width(run)):
         return None
     implied = frozenset({"hidden"} if first.arguments["out"] == 4 * channels else ())
     return "feed_forward", Pass({"hidden": first.arguments["out"], "act": _activation(middle)}, channels, implied)
