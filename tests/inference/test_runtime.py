@@ -103,6 +103,7 @@ def test_a_child_can_compile_though_another_thread_was_compiling(set_threads):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="newer torch has no tracer")
 def test_a_trace_records_the_work(case):
     model, x, fast = case
     traced = torch.jit.trace(lambda x: fast(x), x, check_trace=False)
