@@ -19,8 +19,8 @@ from archspec.data.images import Preprocessing
 from archspec.data.reading import read_dataset
 from archspec.diagnostics import ArchspecError, argument, quoted, suggest
 from archspec.files import is_run
-from archspec.language.spec.recipe import Recipe
 from archspec.progress import Reporter
+from archspec.recipe import Recipe
 from archspec.training import trainer
 from archspec.training.overrides import SHORT_NAMES, full_names, override, parse_value
 from archspec.training.plan import Request

@@ -11,8 +11,8 @@ from archspec.cli.messages import print_notes
 from archspec.cli.options import DeviceOption, InputOption, SetOption, WithOption, complete_spec, load_network
 from archspec.cli.sweep import SweepOption, parse_axes
 from archspec.diagnostics import ArchspecError
-from archspec.language.spec.recipe import Recipe
 from archspec.ops.fields import show
+from archspec.recipe import Recipe
 from archspec.training.overrides import SHORT_NAMES, parse_value
 
 DATA_HELP = (

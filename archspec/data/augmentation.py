@@ -15,8 +15,8 @@ from archspec.data.arrays import luminance, to_image, to_tensor
 from archspec.data.columns import Column
 from archspec.data.dataset import IGNORED, Samples
 from archspec.diagnostics import ArchspecError, require
-from archspec.language.spec.recipe import Recipe
 from archspec.ops.base import Shape, show_shape
+from archspec.recipe import Recipe
 
 
 class Batch(NamedTuple):

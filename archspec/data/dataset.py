@@ -13,7 +13,7 @@ from archspec.data.labels import Labels, Values
 from archspec.data.listing import refuse
 from archspec.data.masks import IGNORED, Masks
 from archspec.diagnostics import ArchspecError, quoted, suggest
-from archspec.language.spec.recipe import TaskName
+from archspec.recipe import TaskName
 
 __all__ = ["IGNORED", "Dataset", "Samples", "Target"]
 

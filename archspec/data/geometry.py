@@ -16,8 +16,8 @@ from archspec.data.masks import Masks
 from archspec.data.sampling import Sampler, channel_statistics
 from archspec.diagnostics import ArchspecError, argument
 from archspec.graph.graph import Graph
-from archspec.language.spec.recipe import Recipe
 from archspec.ops.base import Shape, show_shape
+from archspec.recipe import Recipe
 
 # The share of a photo's side that the usual centre crop keeps, which matches what random crops show in training.
 _CENTRE_CROP = 0.875

@@ -18,8 +18,8 @@ from archspec.data.readers.layout import Layout, Wanted
 from archspec.data.readers.tables import TARGET_WORDS
 from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import Graph
-from archspec.language.spec.recipe import TaskName
 from archspec.ops.base import Shape
+from archspec.recipe import TaskName
 
 _SAY_WHICH = "set the recipe's `task`"
 _FEW_CLASSES = 20

@@ -20,8 +20,8 @@ from archspec.data.masks import Masks
 from archspec.data.sampling import Order, Sampler, Statistics, channel_statistics
 from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import Graph
-from archspec.language.spec.recipe import Recipe
 from archspec.progress import SILENT, Reporter
+from archspec.recipe import Recipe
 
 __all__ = ["Batch", "Loader"]
 

@@ -22,9 +22,9 @@ from archspec.data.readers.layout import Layout, Part, Wanted
 from archspec.data.readers.torch_datasets import Fetched, keeping_generators, read_torch
 from archspec.diagnostics import ArchspecError, argument
 from archspec.graph.graph import Graph
-from archspec.language.spec.recipe import Recipe, TaskName
 from archspec.ops.base import show_shape
 from archspec.progress import SILENT, Reporter
+from archspec.recipe import Recipe, TaskName
 
 _DENSE = ("segmentation", "restoration")
 _MOST_COPIES = 5  # Of each sample of a Dataset, on average.

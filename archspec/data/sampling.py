@@ -22,8 +22,8 @@ from archspec.data.masks import Masks
 from archspec.data.readers.torch_datasets import Fetched, keeping_generators, seed_all
 from archspec.data.tiles import padded
 from archspec.diagnostics import ArchspecError
-from archspec.language.spec.recipe import Recipe
 from archspec.ops.base import Shape
+from archspec.recipe import Recipe
 
 _STATISTICS_VALUES = 2**24
 

@@ -14,7 +14,7 @@ from archspec.data.listing import SPLITS, examples, refuse
 from archspec.data.masks import Masks
 from archspec.data.record import DataRecord, Seen
 from archspec.diagnostics import ArchspecError, argument, quoted
-from archspec.language.spec.recipe import Recipe
+from archspec.recipe import Recipe
 
 _NONE = numpy.empty(0, numpy.uint64)
 

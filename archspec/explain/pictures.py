@@ -22,8 +22,8 @@ from archspec.diagnostics import ArchspecError, argument
 from archspec.explain import dense, embedding, filters, grad_cam, maximization
 from archspec.explain.trained import TrainedNetwork
 from archspec.graph.graph import Node
-from archspec.language.spec.recipe import Recipe
 from archspec.progress import SILENT, Reporter
+from archspec.recipe import Recipe
 
 _SHOWN = 6  # Samples or channels in a picture, unless they are named.
 _MOST_SHOWN = 16

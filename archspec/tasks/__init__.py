@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import Graph
-from archspec.language.spec.recipe import Recipe, TaskName
 from archspec.ops.base import show_shape
+from archspec.recipe import Recipe, TaskName
 from archspec.tasks.record import TaskRecord
 
 if TYPE_CHECKING:

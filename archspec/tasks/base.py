@@ -13,8 +13,8 @@ from torch import Tensor
 
 from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import Graph, Node, Output
-from archspec.language.spec.recipe import LossName, TaskName
 from archspec.ops.base import Shape, show_shape
+from archspec.recipe import LossName, TaskName
 from archspec.tasks.losses import Criterion
 from archspec.tasks.outputs import output_kind
 from archspec.tasks.record import TaskRecord

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from archspec.language.spec.recipe import LossName
+from archspec.recipe import LossName
 
 _FOCAL_GAMMA = 2
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from archspec.language.spec.recipe import TaskName
+from archspec.recipe import TaskName
 
 
 @dataclass(frozen=True)

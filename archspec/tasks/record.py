@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, model_validator
 
-from archspec.language.spec.recipe import TaskName
+from archspec.recipe import TaskName
 
 
 class TaskRecord(BaseModel):

@@ -13,8 +13,8 @@ from archspec.data.reading import read_dataset
 from archspec.data.record import Seen
 from archspec.data.splits import choose_samples
 from archspec.diagnostics import ArchspecError, argument
-from archspec.language.spec.recipe import Recipe
 from archspec.progress import Reporter
+from archspec.recipe import Recipe
 from archspec.tasks.base import Scores, Task
 from archspec.training.processes import Processes
 from archspec.training.runs import Run

@@ -1,7 +1,7 @@
 """What a run says about itself as it goes."""
 
-from archspec.language.spec.recipe import Recipe
 from archspec.ops.fields import show
+from archspec.recipe import Recipe
 from archspec.training.runs import Epoch, Result, RunRecord
 
 _ALWAYS_SHOWN = ("epochs", "batch_size", "optimizer", "learning_rate", "schedule", "seed")

@@ -14,8 +14,8 @@ import torch
 from torch import Tensor, nn
 
 from archspec.data.loader import Batch, Loader
-from archspec.language.spec.recipe import Recipe
 from archspec.progress import Reporter
+from archspec.recipe import Recipe
 from archspec.tasks.base import Task
 from archspec.tasks.losses import Criterion
 from archspec.training.optimizer import MovingAverage, learning_rate, make_optimizer, restore_optimizer

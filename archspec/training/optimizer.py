@@ -11,7 +11,7 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import Graph
-from archspec.language.spec.recipe import Recipe
+from archspec.recipe import Recipe
 
 
 def learning_rate(recipe: Recipe, step: int, steps_per_epoch: int) -> float:

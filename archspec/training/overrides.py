@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from archspec.diagnostics import ArchspecError, argument, quoted, suggest
 from archspec.language.expand import Expansion
-from archspec.language.spec.recipe import Recipe
+from archspec.recipe import Recipe
 
 SHORT_NAMES = {"lr": "learning_rate"}
 

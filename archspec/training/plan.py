@@ -12,8 +12,8 @@ from archspec.data.record import Seen
 from archspec.data.splits import divide, recall
 from archspec.diagnostics import ArchspecError, argument
 from archspec.language.expand import Expansion, load_text
-from archspec.language.spec.recipe import Recipe
 from archspec.ops.fields import show
+from archspec.recipe import Recipe
 from archspec.tasks import task_class
 from archspec.tasks.base import CustomLoss, Task
 from archspec.tasks.record import TaskRecord

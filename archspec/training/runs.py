@@ -15,8 +15,8 @@ from archspec.diagnostics import ArchspecError, argument
 from archspec.files import RUN_RECORD, is_run
 from archspec.graph.graph import Graph
 from archspec.language.expand import load_file
-from archspec.language.spec.recipe import Recipe, TaskName
 from archspec.language.spec.sources import IN_A_RUN
+from archspec.recipe import Recipe, TaskName
 from archspec.tasks.metrics import TASK_METRICS, Metric
 
 FORMAT_VERSION = 2  # Format 1 had only classification, and no list of its samples.

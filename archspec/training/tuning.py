@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from archspec.backend.layout import may_see_only_padding
 from archspec.graph.graph import Graph
-from archspec.language.spec.recipe import Recipe
+from archspec.recipe import Recipe
 from archspec.training import kernels
 
 _LEAST_MACS = 10**7  # For one sample. In a smaller network, converting to bfloat16 costs about what it saves.

@@ -11,7 +11,6 @@ from typing import Any
 from archspec.language.spec.edits import PAYLOAD_KEYS
 from archspec.language.spec.loader import standard_blocks
 from archspec.language.spec.names import is_free_for_blocks
-from archspec.language.spec.recipe import Recipe
 from archspec.language.spec.signatures import CONSTRUCT_FIELDS, FormulaFields, accepts, written_fields
 from archspec.language.spec.sources import bundled_patches, bundled_specs
 from archspec.language.spec.syntax import CONSTRUCTS, FORMAT, JOINS, MODIFIERS, Block, is_required
@@ -19,6 +18,7 @@ from archspec.language.spec.writer import value_text
 from archspec.ops import OPS
 from archspec.ops.fields import Fields
 from archspec.ops.weighted import INITS
+from archspec.recipe import Recipe
 
 Schema = dict[str, Any]
 

@@ -26,7 +26,7 @@ from archspec.data.images import Preprocessing
 from archspec.data.inputs import find_inputs, prepare_inputs
 from archspec.data.loader import Loader
 from archspec.data.reading import read_dataset
-from archspec.language.spec.recipe import Recipe
+from archspec.recipe import Recipe
 
 PHOTOS = [Image.fromarray(getattr(skimage.data, name)()) for name in ("astronaut", "coffee", "chelsea", "rocket")]
 FINISH = [v2.ToImage(), v2.ToDtype(torch.float32, scale=True), v2.Normalize([0.5] * 3, [0.25] * 3)]

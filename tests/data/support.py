@@ -10,7 +10,7 @@ from archspec.data.geometry import choose_preprocessing
 from archspec.data.loader import Loader
 from archspec.data.reading import read_dataset
 from archspec.language.expand import load_text
-from archspec.language.spec.recipe import Recipe
+from archspec.recipe import Recipe
 
 
 @functools.cache

@@ -8,7 +8,7 @@ from archspec.data import augmentation
 from archspec.data.augmentation import Batch, auto_augment, crop_area, erase_and_mix
 from archspec.data.dataset import IGNORED
 from archspec.diagnostics import ArchspecError
-from archspec.language.spec.recipe import Recipe
+from archspec.recipe import Recipe
 from tests.data.support import augmented, dense, network, noise, npz
 
 

@@ -16,7 +16,7 @@ from archspec.data.readers import npz as npz_module
 from archspec.data.reading import read_dataset
 from archspec.data.tiles import by_tiles
 from archspec.diagnostics import ArchspecError
-from archspec.language.spec.recipe import Recipe
+from archspec.recipe import Recipe
 from tests.data.support import augmented, dense, everything, loader, network, noise, npz, read, save, write_folders
 
 FIELDS = {"crop_area": 0.3, "auto_augment": "rand", "flip": True, "random_erasing": 0.5, "mixup": 0.2}

@@ -12,7 +12,7 @@ from archspec.data.masks import read_codes
 from archspec.data.splits import divide
 from archspec.data.writing import write_mask, write_overlay, write_picture
 from archspec.diagnostics import ArchspecError
-from archspec.language.spec.recipe import Recipe
+from archspec.recipe import Recipe
 from tests.data.support import dense, everything, loader, network, noise, npz, read, save
 
 MASKS = noise(4, 8, 8, below=3)

@@ -11,7 +11,7 @@ from archspec.data.reading import read_dataset
 from archspec.data.record import DataRecord, Seen
 from archspec.data.splits import choose_samples, divide
 from archspec.diagnostics import ArchspecError
-from archspec.language.spec.recipe import Recipe
+from archspec.recipe import Recipe
 from tests.data.support import network, noise, npz, read, save, write_noise
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from archspec.data.splits import choose_samples, divide
 from archspec.diagnostics import ArchspecError
-from archspec.language.spec.recipe import Recipe
+from archspec.recipe import Recipe
 from tests.data.support import dense, everything, network, noise, read, save
 
 ONE = network(layers="flatten, linear: 1")

@@ -10,7 +10,7 @@ from archspec.backend.module import build_module
 from archspec.data.loader import Batch
 from archspec.diagnostics import ArchspecError, SpecError
 from archspec.language.expand import load_text
-from archspec.language.spec.recipe import Recipe
+from archspec.recipe import Recipe
 from archspec.tasks import open_task
 from archspec.tasks.losses import Criterion
 from archspec.tasks.record import TaskRecord

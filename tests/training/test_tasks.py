@@ -13,7 +13,7 @@ from sklearn import metrics
 
 import archspec
 from archspec.diagnostics import ArchspecError
-from archspec.language.spec.recipe import TASK_NAMES
+from archspec.recipe import TASK_NAMES
 from archspec.training.scoring import tile_size
 from tests.pages.manual import ROOT, archspec_calls, examples
 from tests.training.toys import same, toy_task, weights

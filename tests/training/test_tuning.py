@@ -11,7 +11,7 @@ from torch import nn
 import archspec
 from archspec.backend.memory_efficient import make_memory_efficient
 from archspec.inference.native.target import host
-from archspec.language.spec.recipe import Recipe
+from archspec.recipe import Recipe
 from archspec.training import kernels, tuning
 from archspec.training.kernels import batch_norm, depthwise, launch, small_maps, winograd
 

@@ -9,8 +9,8 @@ from archspec.data.arrays import Array
 from archspec.data.columns import Items
 from archspec.data.listing import examples
 from archspec.diagnostics import ArchspecError
-from archspec.language.spec.recipe import TaskName
 from archspec.ops.base import Shape
+from archspec.recipe import TaskName
 
 
 @dataclass(frozen=True)

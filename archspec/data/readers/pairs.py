@@ -8,8 +8,8 @@ from archspec.data.decoding import is_sample, stem_of
 from archspec.data.listing import SPLIT_WORDS, files_under, folders_in, normal, refuse, split_named, words
 from archspec.data.readers.layout import Layout, Part, Wanted, class_names, ignoring
 from archspec.diagnostics import ArchspecError
-from archspec.language.spec.recipe import TaskName
 from archspec.ops.base import show_shape
+from archspec.recipe import TaskName
 
 _IMAGES = frozenset({"images", "image", "imgs", "img", "inputs", "input"})
 _INPUTS = frozenset({*_IMAGES, "signals", "volumes", "lr", "noisy", "x"})

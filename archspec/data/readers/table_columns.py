@@ -15,7 +15,7 @@ from archspec.data.readers.csv_text import Row, is_number, read_numbers, shown
 from archspec.data.readers.layout import Layout, Part, Wanted, class_names
 from archspec.data.readers.tables import MISSING, TARGET_WORDS, Table
 from archspec.diagnostics import ArchspecError, quoted, suggest
-from archspec.language.spec.recipe import TaskName
+from archspec.recipe import TaskName
 
 # Numbers that tables often give beside the targets.
 _BOOKKEEPING = frozenset({"id", "idx", "index", "fold", "kfold"})

@@ -15,12 +15,12 @@ from archspec.language.expand.network import evaluate_recipe, expand, finish_gra
 from archspec.language.expand.sizes import suggest_sizes
 from archspec.language.spec.effects import check_variables_are_used
 from archspec.language.spec.loader import InputOverride, Patches, load_spec
-from archspec.language.spec.recipe import Recipe
 from archspec.language.spec.report import Report
 from archspec.language.spec.sources import SpecFile, open_spec, text_spec
 from archspec.language.spec.subnetworks import check_spec
 from archspec.language.spec.syntax import Spec
 from archspec.language.spec.writer import spec_text
+from archspec.recipe import Recipe
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,12 @@ from archspec.language.expand.expander import Expander
 from archspec.language.expand.frames import UNKNOWN
 from archspec.language.expand.runs import Totals
 from archspec.language.spec import limits
-from archspec.language.spec.recipe import Recipe
 from archspec.language.spec.report import Report
 from archspec.language.spec.signatures import model_signature
 from archspec.language.spec.syntax import Call, Construct, Entry, Layer, Spec, walk
 from archspec.ops.base import Shape
 from archspec.ops.fields import count, show
+from archspec.recipe import Recipe
 
 _ROUNDS = 4
 
