@@ -18,11 +18,11 @@ test: .venv/.installed-dev .venv/.installed-programs
 
 # Every test and benchmark that needs a GPU, with a table of the results.
 gpu: .venv/.installed-dev
-	$(BIN)/python -m tests.benchmarks.gpu
+	$(BIN)/python -m benchmarks.gpu
 
 # Rewrites the pages under docs/ that are generated from the code.
 pages: .venv/.installed-dev
-	$(BIN)/python -m tests.pages
+	$(BIN)/python -m tools.pages
 
 # The version is checked first, since a .venv of an older Python would stay, and never work.
 $(BIN)/python:

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from archspec.backend.layout import may_see_only_padding
 from archspec.graph.graph import Graph
+from archspec.inference.native import autograd
 from archspec.recipe import Recipe
-from archspec.training import kernels
 
 _LEAST_MACS = 10**7  # For one sample. In a smaller network, converting to bfloat16 costs about what it saves.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4  # From glibc's malloc.h.
@@ -51,7 +51,7 @@ def use_faster_layers(model: nn.Module, graph: Graph, device: torch.device) -> N
     """Change the module's layers in place. Its keys stay the same."""
     if device.type == "cpu" and torch.backends.mkldnn.is_available():
         for layer in model.modules():
-            layer.__class__ = kernels.FASTER.get(type(layer), type(layer))
+            layer.__class__ = autograd.FASTER.get(type(layer), type(layer))
     outputs, reused = {output.node for output in graph.outputs}, {node.shares for node in graph.nodes}
     for node in graph.nodes[len(graph.inputs) :]:
         source = graph.nodes[node.inputs[0]]
@@ -60,7 +60,7 @@ def use_faster_layers(model: nn.Module, graph: Graph, device: torch.device) -> N
             continue
         layer = model.get_submodule(node.path)
         norm = model.get_submodule(source.path) if source.op.kind == "normalization" else None
-        if isinstance(norm, kernels.BatchNorm2d) and isinstance(layer, nn.ReLU | nn.ReLU6):
+        if isinstance(norm, autograd.BatchNorm2d) and isinstance(layer, nn.ReLU | nn.ReLU6):
             norm.ceiling = 6 if isinstance(layer, nn.ReLU6) else math.inf
             model.set_submodule(node.path, nn.Identity())
         elif isinstance(layer, nn.ReLU) and (norm or source.op.kind == "convolution" or source.op.needs_equal_shapes):

@@ -1,4 +1,4 @@
-from tests.diagram.gallery import pictures
+from tools.pages.pictures import pictures
 
 
 def test_the_pictures_of_the_manual_are_current():

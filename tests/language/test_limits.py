@@ -1,4 +1,4 @@
-"""Each limit is refused by name. tests/benchmarks/limits.py times the same specs."""
+"""Each limit is refused by name. benchmarks/limits.py times the same specs."""
 
 import pytest
 

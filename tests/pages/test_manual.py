@@ -14,8 +14,8 @@ from PIL import Image
 import archspec
 from archspec.cli.main import main
 from archspec.ops.registry import OPS, PLUGINS
-from tests.pages.commands import subcommands
-from tests.pages.manual import GENERATED, PAGES, ROOT, archspec_calls, examples, prose
+from tools.pages.commands import subcommands
+from tools.pages.manual import GENERATED, PAGES, ROOT, archspec_calls, examples, prose
 
 QUICK = {"list", "new", "check", "schema", "analyze", "draw", "diff", "compare", "table", "fit"}
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

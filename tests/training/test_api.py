@@ -12,8 +12,8 @@ import archspec
 from archspec.diagnostics import ArchspecError
 from archspec.inference import optimize
 from archspec.training import scoring
-from tests.pages.manual import ROOT, examples
 from tests.training.toys import PLAIN, SPEC, stripes, train_toy, weights, write_npz
+from tools.pages.manual import ROOT, examples
 
 
 def dataset(count, seed=0):

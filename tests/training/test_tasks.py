@@ -15,8 +15,8 @@ import archspec
 from archspec.diagnostics import ArchspecError
 from archspec.recipe import TASK_NAMES
 from archspec.training.scoring import tile_size
-from tests.pages.manual import ROOT, archspec_calls, examples
 from tests.training.toys import same, toy_task, weights
+from tools.pages.manual import ROOT, archspec_calls, examples
 
 GOOD = {"top1": 0.8, "map": 0.9, "r2": 0.9, "miou": 0.85, "psnr": 28}
 SIZES = [(16,), (8, 6), (4, 5, 4)]

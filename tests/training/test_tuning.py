@@ -10,10 +10,11 @@ from torch import nn
 
 import archspec
 from archspec.backend.memory_efficient import make_memory_efficient
+from archspec.inference.native import autograd
+from archspec.inference.native.autograd import batch_norm, depthwise, launch, small_maps, winograd
 from archspec.inference.native.target import host
 from archspec.recipe import Recipe
-from archspec.training import kernels, tuning
-from archspec.training.kernels import batch_norm, depthwise, launch, small_maps, winograd
+from archspec.training import tuning
 
 CPU = torch.device("cpu")
 PRECISIONS = [torch.float32, *[torch.bfloat16] * host().has("avx512bf16")]
@@ -28,7 +29,7 @@ def small_sizes_repay(monkeypatch):
         monkeypatch.setattr(winograd, name, value)
     monkeypatch.setattr(batch_norm, "_LEAST_VALUES", 0)
     monkeypatch.setattr(batch_norm, "_TASK_ROWS", 50)
-    monkeypatch.setattr(kernels, "_LEAST_TOKENS", 0)
+    monkeypatch.setattr(autograd, "_LEAST_TOKENS", 0)
     monkeypatch.setattr(small_maps, "_LEAST_WEIGHTS", 0)
 
 
@@ -50,7 +51,7 @@ def assert_near(found, expected, tolerance):
 def check(layer, x, way, dtype=torch.float32, after=None, **settings):
     """Against torch's layer in float64."""
     fast, x = copy.deepcopy(layer), x.to(dtype).float()
-    fast.__class__ = kernels.FASTER[type(layer)]
+    fast.__class__ = autograd.FASTER[type(layer)]
     vars(fast).update(settings)
     y, found = results(fast, x, dtype)
     assert y.dtype == dtype and way in {type(step).__name__ for step in (y.grad_fn, y.grad_fn.next_functions[0][0])}
@@ -104,7 +105,7 @@ def test_batch_norm(channels, ceiling, after, dtype):
 
 @generated
 def test_a_nan_stays_through_batch_norm_and_its_relu():
-    layer, x = kernels.BatchNorm2d(16), torch.randn(2, 16, 4, 4).to(memory_format=torch.channels_last)
+    layer, x = autograd.BatchNorm2d(16), torch.randn(2, 16, 4, 4).to(memory_format=torch.channels_last)
     layer.ceiling, x[1, 3, 2, 2] = 6, math.nan
     assert layer(x).isnan().any(0).flatten(1).all(1).nonzero().tolist() == [[3]]
 

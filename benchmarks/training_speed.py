@@ -1,6 +1,6 @@
 """An epoch of `net.train` against the library's model in a plain float32 loop over tensors in memory.
 
-    python -m tests.benchmarks.training_speed [--networks ... | --others] [--device cuda] [--samples 320]
+    python -m benchmarks.training_speed [--networks ... | --others] [--device cuda] [--samples 320]
 
 Our epoch runs from one checkpoint to the next, so it includes validation on a tenth as many samples and writing the run
 folder. The plain loop only trains. Each side has a process of its own, and its first epoch is not counted.

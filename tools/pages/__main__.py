@@ -1,7 +1,7 @@
 """Rewrites the generated pages and pictures: make pages"""
 
-from tests.diagram.gallery import pictures
-from tests.pages.manual import GENERATED
+from tools.pages.manual import GENERATED
+from tools.pages.pictures import pictures
 
 for path, page in GENERATED.items():
     path.write_text(page(), encoding="utf-8")

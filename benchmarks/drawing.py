@@ -1,6 +1,6 @@
 """`archspec draw` as a whole process: the slowest default drawings, and two deep networks fully opened.
 
-python -m tests.benchmarks.drawing
+python -m benchmarks.drawing
 """
 
 import sys
@@ -10,7 +10,7 @@ import time
 import archspec
 from archspec.diagram import render
 from archspec.language.spec.sources import bundled_specs
-from tests.benchmarks.processes import ARCHSPEC, measure
+from benchmarks.processes import ARCHSPEC, measure
 
 FORMATS = ("svg", "pdf", "png", "html")
 

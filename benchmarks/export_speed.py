@@ -1,6 +1,6 @@
 """Times the ONNX export beside torch's two exporters, and the commands that write and read such a file.
 
-python -m tests.benchmarks.export_speed [writing | large | reading]
+python -m benchmarks.export_speed [writing | large | reading]
 """
 
 import sys
@@ -15,7 +15,7 @@ import torchvision
 
 import archspec
 from archspec.exporters.onnx import onnx_model
-from tests.benchmarks.processes import ARCHSPEC, measure
+from benchmarks.processes import ARCHSPEC, measure
 from tests.support import randomize
 
 

@@ -1,6 +1,6 @@
 """Imports every torchvision classifier and one small model from each module of timm, and counts the results.
 
-prlimit --data=5000000000 python tests/benchmarks/import_sweep.py [--size 64] FOLDER [MODEL...]
+prlimit --data=5000000000 python benchmarks/import_sweep.py [--size 64] FOLDER [MODEL...]
 """
 
 import argparse

@@ -4,7 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
-from tests.pages import commands, ops, zoo
+from tools.pages import commands, ops, zoo
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -1,6 +1,6 @@
 """Times the refusal of each limit, and how time and memory grow with a network's size.
 
-Run from the project's folder: python -m tests.benchmarks.limits
+Run from the project's folder: python -m benchmarks.limits
 """
 
 import os

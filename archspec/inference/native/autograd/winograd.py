@@ -13,10 +13,10 @@ import numpy
 import torch
 from torch import Tensor
 
+from archspec.inference.native.autograd.launch import Parallel, launch, readable
 from archspec.inference.native.ir import Source, Value
 from archspec.inference.native.target import LINE, host
 from archspec.inference.native.views import FLOAT, divide_up, round_up
-from archspec.training.kernels.launch import Parallel, launch, readable
 
 Matrix = tuple[tuple[float, ...], ...]
 

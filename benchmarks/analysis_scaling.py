@@ -1,6 +1,6 @@
 """How the analysis's time grows from a tenth of the limits on nodes and edges up to those limits.
 
-python -m tests.benchmarks.analysis_scaling
+python -m benchmarks.analysis_scaling
 """
 
 import gc

@@ -1,7 +1,7 @@
 """`archspec.optimize` against ONNX Runtime, OpenVINO and the hand-written model, at equal precision and threads.
 
-    python -m tests.benchmarks.inference --all
-    python -m tests.benchmarks.inference [--others] [--dtype bfloat16] [--device cuda] [--networks ...]
+    python -m benchmarks.inference --all
+    python -m benchmarks.inference [--others] [--dtype bfloat16] [--device cuda] [--networks ...]
 
 Each contender lives in a process of its own, so that none inherits another's memory or threads. They take turns in
 rotating order, and a ratio is taken within each round. It needs an otherwise idle machine, and Linux or macOS.
@@ -23,7 +23,7 @@ import archspec
 from archspec.inference.timing import measure_latency, peak_memory
 from archspec.verification import full_precision, random_inputs, relative_error
 from archspec.views.tabular import markdown_table
-from tests.benchmarks.networks import OTHERS, REFERENCES, hand_written, network_of, spread, with_random_weights
+from benchmarks.networks import OTHERS, REFERENCES, hand_written, network_of, spread, with_random_weights
 
 OURS = {"archspec": None, "torch": "torch", "auto": "auto"}  # With their engines.
 PEERS = ("onnxruntime", "openvino", "eager", "compile", "compile:reduce-overhead", "compile:max-autotune")
@@ -200,7 +200,7 @@ def main():
     parser.add_argument("--folder", type=Path, help="keeps the models' files for the next run")
     options = parser.parse_args()
     context = multiprocessing.get_context("forkserver")
-    libraries = ["timm", "torchvision", "archspec.api.network", "archspec.inference", "tests.benchmarks.networks"]
+    libraries = ["timm", "torchvision", "archspec.api.network", "archspec.inference", "benchmarks.networks"]
     context.set_forkserver_preload(libraries)
     with tempfile.TemporaryDirectory() as temporary:
         options.folder = options.folder or Path(temporary)

@@ -12,11 +12,11 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
+from archspec.inference.native.autograd.launch import Parallel, launch, readable
 from archspec.inference.native.ir import Source, Value
 from archspec.inference.native.kernels.kernel import Layout
 from archspec.inference.native.target import host
 from archspec.inference.native.views import FLOAT, divide_up, round_up
-from archspec.training.kernels.launch import Parallel, launch, readable
 
 # From a vector of each map and of each list of factors, and a ReLU's ceiling: one vector to write, or two to sum.
 Formula = Callable[[Parallel, Sequence[Value], Sequence[Value], float | None], list[Value]]

@@ -1,6 +1,6 @@
 """Imports ONNX files of several origins, and prints each spec's lines or why there is none.
 
-python -m tests.benchmarks.onnx_sweep [light | ours | bare | torchvision | legacy | timm] [NAME ...]
+python -m benchmarks.onnx_sweep [light | ours | bare | torchvision | legacy | timm] [NAME ...]
 
 `ours` are our exports of the bundled specs, and `bare` the same without their metadata. `torchvision` and `timm` are
 written by torch's exporter, and `legacy` by its older one, for any batch size. Inputs are small where a network allows.

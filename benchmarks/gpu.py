@@ -1,6 +1,6 @@
 """Every test and benchmark that needs a GPU, within ten minutes, as Markdown for docs/performance.md.
 
-    python -m tests.benchmarks.gpu
+    python -m benchmarks.gpu
 
 `--device cpu` rehearses the benchmarks without one.
 """
@@ -18,10 +18,10 @@ NETWORKS = ["--networks", "resnet50", "mobilenet_v2", "densenet121"]
 # The title, the seconds that it may take, and the module with its arguments. The seconds add up to 570.
 STEPS = [
     ("Tests", 150, ["pytest", "-m", "gpu", "-q", "--tb=short"]),
-    ("Inference", 150, ["tests.benchmarks.inference", *NETWORKS, "--contenders", "eager", "archspec"]),
-    ("A training step", 60, ["tests.benchmarks.training_step", *NETWORKS]),
-    ("A training step on tokens", 60, ["tests.benchmarks.tokens"]),
-    ("An epoch", 150, ["tests.benchmarks.training_speed"]),
+    ("Inference", 150, ["benchmarks.inference", *NETWORKS, "--contenders", "eager", "archspec"]),
+    ("A training step", 60, ["benchmarks.training_step", *NETWORKS]),
+    ("A training step on tokens", 60, ["benchmarks.tokens"]),
+    ("An epoch", 150, ["benchmarks.training_speed"]),
 ]
 
 

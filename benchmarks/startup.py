@@ -1,12 +1,12 @@
 """`archspec analyze res2net50` against timm with torchinfo on the same network, as whole processes.
 
-python -m tests.benchmarks.startup [RUNS]
+python -m benchmarks.startup [RUNS]
 """
 
 import sys
 from statistics import median
 
-from tests.benchmarks.processes import ARCHSPEC, measure
+from benchmarks.processes import ARCHSPEC, measure
 
 PARAMETERS = "25,699,120"
 PEER = "import timm, torchinfo; torchinfo.summary(timm.create_model('res2net50_26w_4s'), (1, 3, 224, 224))"

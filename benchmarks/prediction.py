@@ -1,6 +1,6 @@
 """`archspec predict` on photographs, against the plain module on one picture at a time, each decoded in full.
 
-    python -m tests.benchmarks.prediction [--sets 500x640x480 100x4000x3000] [--released FOLDER]
+    python -m benchmarks.prediction [--sets 500x640x480 100x4000x3000] [--released FOLDER]
 
 Both are timed as commands, with their start. `--released` names a checkout of another version, to time that instead.
 """

@@ -1,6 +1,6 @@
 """Four tasks on real data, each trained by `net.train` and by a plain PyTorch loop with the same recipe.
 
-    python -m tests.benchmarks.training_tasks [FASHION_MNIST_FOLDER] [--tasks ...] [--seeds 1] [--device cuda]
+    python -m benchmarks.training_tasks [FASHION_MNIST_FOLDER] [--tasks ...] [--seeds 1] [--device cuda]
 
 The plain loop has a hand-written model or torchvision's, in float32, and keeps its best epoch too. scikit-learn and
 scikit-image score both sides, ours by what `predict` gives.

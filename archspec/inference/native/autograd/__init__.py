@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from archspec.backend import layers, tokens, variants
-from archspec.training.kernels import batch_norm, depthwise, small_maps, winograd
+from archspec.inference.native.autograd import batch_norm, depthwise, small_maps, winograd
 
 _LEAST_TOKENS = 256  # In a batch. With fewer, arranging the weights costs what oneDNN saves.
 

@@ -1,6 +1,6 @@
 """A training step of the compiled module against the hand-written model's, and with `memory_efficient`.
 
-    python -m tests.benchmarks.training_step [--networks ...] [--batch 8] [--device cuda]
+    python -m benchmarks.training_step [--networks ...] [--batch 8] [--device cuda]
 
 Memory is counted exactly, from the tensors that are alive, so it does not depend on the allocator.
 """
@@ -15,8 +15,8 @@ import torch
 from archspec.backend.memory_efficient import make_memory_efficient
 from archspec.inference.timing import time_call
 from archspec.views.tabular import markdown_table
+from benchmarks.networks import REFERENCES, images, spread, twins
 from tests.backend.memory import LiveTensors
-from tests.benchmarks.networks import REFERENCES, images, spread, twins
 
 
 def loss_of(model, x):

@@ -1,6 +1,6 @@
 """Exports every bundled spec, and runs each file in a process that cannot import archspec.
 
-    python -m tests.benchmarks.export_sweep [--formats py onnx pt2] [--results FILE] [SPEC...]
+    python -m benchmarks.export_sweep [--formats py onnx pt2] [--results FILE] [SPEC...]
 
 The weights and statistics are random, and inputs are small where the network allows. With `--results`, what has passed
 is kept in that file and is not run again.

@@ -1,6 +1,6 @@
 """A training step of `vit_tiny`, whose tokens are channels-first, against timm's.
 
-python -m tests.benchmarks.tokens [--batch 8] [--rounds 15] [--device cuda]
+python -m benchmarks.tokens [--batch 8] [--rounds 15] [--device cuda]
 """
 
 import argparse
