@@ -1,7 +1,7 @@
 """What `Network.analyze` gives."""
 
 from archspec import analysis
-from archspec.views.table import analysis_html, analysis_text
+from archspec.views.summary import analysis_html, analysis_text
 
 
 class Analysis(analysis.Analysis):

@@ -44,7 +44,7 @@ def command(
     if every_op and depth is not None:
         raise typer.BadParameter("give only one of --all and --depth")
 
-    from archspec.views import records, table
+    from archspec.views import records, summary
 
     analysis = load_network(spec, settings, inputs, patches).analyze(batch)
     if as_json:
@@ -52,7 +52,9 @@ def command(
     elif csv:
         sys.stdout.write(records.analysis_csv(analysis, depth))
     else:
-        view = {"text": table.analysis_text, "markdown": table.analysis_markdown, "latex": table.analysis_latex}[form]
+        view = {"text": summary.analysis_text, "markdown": summary.analysis_markdown, "latex": summary.analysis_latex}[
+            form
+        ]
         sys.stdout.write(view(analysis, sys.maxsize if every_op else depth, wide))
     if advice and not as_json:
         text = "\n\n".join(map(str, analysis.advice)) or "No advice: none of the mistakes that archspec knows is here."

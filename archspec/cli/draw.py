@@ -89,7 +89,7 @@ def command(
     elif output is None or output.suffix.lower() != ".html":
         watch([spec], draw_once, files, params)
     else:
-        from archspec.diagram.formats.live import LivePage
+        from archspec.diagram.formats.html.live import LivePage
 
         def draw_page() -> None:
             page.draw(load_network(spec, settings, inputs, patches).graph, **options)

@@ -7,7 +7,7 @@ from typing import Any
 from archspec.diagnostics import ArchspecError, argument
 from archspec.diagram.content.figure import make_figure
 from archspec.diagram.formats.svg import svg
-from archspec.diagram.painting.figure import compose
+from archspec.diagram.layout.composition import compose
 from archspec.diagram.view import choice, make_view
 from archspec.files import write_bytes
 from archspec.graph.graph import Graph
@@ -29,7 +29,7 @@ def render(graph: Graph, format: str = "svg", **options: Any) -> bytes:
     """A diagram's bytes: by default an overview, with each distinct block opened beside it."""
     format, view = choice("format", format, FORMATS), make_view(**options)
     if format == "html":
-        from archspec.diagram.formats.page import page
+        from archspec.diagram.formats.html.page import page
 
         return page(graph, view).encode()
     figure = make_figure(graph, view)
@@ -43,6 +43,6 @@ def render(graph: Graph, format: str = "svg", **options: Any) -> bytes:
         warnings.warn(f"the diagram is {height:.0f}cm tall, which is more than a page: {hint}", stacklevel=2)
     if format == "svg":
         return svg(picture, figure.title).encode()
-    from archspec.diagram.formats.printing import print_picture
+    from archspec.diagram.formats.cairo import print_picture
 
     return print_picture(picture, format)

@@ -6,7 +6,7 @@ from typing import Any
 from archspec.analysis import Analysis
 from archspec.diagnostics import Diagnostic
 from archspec.ops.base import show_shape
-from archspec.views.folding import Row, fold
+from archspec.views.rows import Row, fold
 from archspec.views.tabular import Cell, csv_table
 
 

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from archspec.analysis import analyze
 from archspec.cli.main import build_app
 from archspec.language.expand import load_file, load_text
-from archspec.views.folding import fold, readable_depth
+from archspec.views.rows import fold, readable_depth
 from archspec.views.tabular import csv_table, markdown_table, show_bytes, show_count, text_table
 
 SPEC = """\

@@ -73,8 +73,8 @@ def test_the_last_feature_map(name, shape, field):
 
 def test_analysing_imports_no_torch():
     code = (
-        "import sys, archspec; from archspec.views import records, table;"
+        "import sys, archspec; from archspec.views import records, summary;"
         "analysis = archspec.load('res2net50').analyze(); records.analysis_json(analysis, 2, True);"
-        "table.analysis_text(analysis); sys.exit(len({'torch', 'numpy'} & set(sys.modules)))"
+        "summary.analysis_text(analysis); sys.exit(len({'torch', 'numpy'} & set(sys.modules)))"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

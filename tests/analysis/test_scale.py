@@ -10,7 +10,7 @@ import pytest
 from archspec.analysis import analyze
 from archspec.language.expand import load_text
 from archspec.views.records import analysis_json
-from archspec.views.table import analysis_text
+from archspec.views.summary import analysis_text
 
 CONV = "conv: {out: $channels, kernel: 3, padding: 1}"
 

@@ -14,7 +14,7 @@ from PIL import Image, ImageColor
 
 import archspec
 from archspec.diagram import render
-from archspec.diagram.formats import printing
+from archspec.diagram.formats import cairo
 from archspec.diagram.style import PALETTE
 from tests.diagram.inspection import Area, Sheet
 from tests.diagram.networks import HOSTILE, graph_of, hostile
@@ -34,7 +34,7 @@ def pdf_words(pdf):
 @pytest.mark.parametrize("has_fonts", [True, False])
 def test_a_png_has_ink_wherever_the_svg_has_text(has_fonts, monkeypatch):
     if not has_fonts:
-        monkeypatch.setattr(printing, "_FONT_FOLDERS", ())
+        monkeypatch.setattr(cairo, "_FONT_FOLDERS", ())
     graph = graph_of("highway")
     sheet, image = Sheet(render(graph)), Image.open(io.BytesIO(render(graph, "png"))).convert("RGB")
     scale = 150 / 72

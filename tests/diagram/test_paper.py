@@ -6,7 +6,7 @@ import pytest
 
 import archspec
 from archspec.diagram import render
-from archspec.diagram.painting.options import options_for
+from archspec.diagram.layout.candidates import options_for
 from archspec.diagram.style import ACCENT, PALETTE
 from archspec.diagram.view import make_view
 from tests.diagram.inspection import Sheet

@@ -6,8 +6,8 @@ import networkx
 
 from archspec.diagram import render
 from archspec.diagram.content.figure import make_figure
-from archspec.diagram.painting.columns import Column
-from archspec.diagram.painting.options import lane_options
+from archspec.diagram.layout.candidates import lane_options
+from archspec.diagram.layout.column.placer import Column
 from archspec.diagram.view import make_view
 from tests.diagram.inspection import Area, Sheet
 

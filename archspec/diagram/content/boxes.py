@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from archspec.diagram.content.wiring import Wiring, is_dense_concat, is_pass, kind_of
+from archspec.diagram.content.topology import Wiring, is_dense_concat, is_pass, kind_of
 from archspec.graph.graph import Node, Output
 from archspec.graph.scope import Scope
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from archspec.analysis.differences import Marks
 from archspec.diagram.content.boxes import Box
 from archspec.diagram.content.chart import Chip, Vertex
-from archspec.diagram.content.merging import Marked
-from archspec.diagram.content.wiring import Wiring
-from archspec.diagram.content.wording import shorten
+from archspec.diagram.content.runs import Marked
+from archspec.diagram.content.titles import shorten
+from archspec.diagram.content.topology import Wiring
 from archspec.diagram.style import share_color
 
 _MOST_LISTED = 3

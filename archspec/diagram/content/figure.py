@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from string import ascii_uppercase
 
 from archspec.diagnostics import ArchspecError, argument
-from archspec.diagram.content import wording
+from archspec.diagram.content import titles as wording
 from archspec.diagram.content.boxes import Flow, count_drawn
 from archspec.diagram.content.chart import Figure, Panel
-from archspec.diagram.content.describing import Describer
-from archspec.diagram.content.folding import Folding
 from archspec.diagram.content.forms import Form, forms_in
-from archspec.diagram.content.naming import block_title, place, telling_arguments, where
+from archspec.diagram.content.hierarchy import Folding
+from archspec.diagram.content.names import block_title, place, telling_arguments, where
 from archspec.diagram.content.notation import Notation, notation_for
-from archspec.diagram.content.wiring import Wiring, is_pass
+from archspec.diagram.content.topology import Wiring, is_pass
+from archspec.diagram.content.vertices import Describer
 from archspec.diagram.view import View
 from archspec.graph.graph import Graph
 from archspec.graph.scope import Scope

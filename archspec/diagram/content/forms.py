@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from archspec.diagram.content.boxes import Box, Flow, connect
-from archspec.diagram.content.folding import Folding, closed_boxes
-from archspec.diagram.content.merging import family
-from archspec.diagram.content.naming import block_title
+from archspec.diagram.content.hierarchy import Folding, closed_boxes
+from archspec.diagram.content.names import block_title
 from archspec.diagram.content.notation import Use
-from archspec.diagram.content.wiring import kind_of, original
-from archspec.diagram.content.wording import signature
+from archspec.diagram.content.runs import family
+from archspec.diagram.content.titles import signature
+from archspec.diagram.content.topology import kind_of, original
 
 _MOST_COMPARED = 12  # Forms of one block.
 _LONGEST_COMPARED = 60  # Boxes in a form.

@@ -6,7 +6,7 @@ from contextlib import suppress
 from fractions import Fraction
 from functools import cached_property
 
-from archspec.diagram.content.wiring import Wiring, original
+from archspec.diagram.content.topology import Wiring, original
 from archspec.graph.scope import Scope
 from archspec.ops.base import OpError, Shape
 

@@ -1,64 +1,46 @@
-"""Which resolution each tensor has, and whether a flow keeps several at once."""
+"""The level of each tensor: how often its resolution has been halved."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
 
-from archspec.diagram.content.boxes import Box, Flow, span
-from archspec.diagram.content.wiring import Wiring, is_pass
-from archspec.graph.scope import Scope
-
-_MOST_BOXES = 400  # Beyond this, routing lanes takes seconds.
-_MOST_SPELLED = 4
+from archspec.graph.graph import Graph, Node
+from archspec.ops.base import Shape
 
 
-def lanes_of(wiring: Wiring, flow: Flow) -> dict[int, int]:
-    """The lane of each tensor on a wire, from the finest resolution down. Empty if one column serves better."""
-    if len(flow.boxes) > _MOST_BOXES or not _needs_lanes(wiring, flow):
-        return {}
-    levels = sorted({wiring.levels[edge.tensor] for edge in flow.edges})
-    return {edge.tensor: levels.index(wiring.levels[edge.tensor]) for edge in flow.edges}
+def levels_of(graph: Graph) -> list[int]:
+    """What is no map has the level of the map that it comes from. A condition, such as a text, has its reader's."""
+    nodes, rank = graph.nodes, max(len(node.shape) for node in graph.inputs)
+    known: dict[Shape, int] = {}  # So that a size which comes back has the same level.
+    levels: list[int] = []
+    pooled: set[int] = set()  # A summary in a few bins is no resolution.
+    conditions: set[int] = set()
+    for node in nodes:
+        sources = [nodes[id] for id in node.value_inputs if id not in conditions]
+        size = node.shape[1:]
+        level = min((levels[source.id] for source in sources), default=0)
+        source = sources[0] if sources else nodes[node.inputs[0] if node.inputs else 0]
+        before = source.shape[1:]
+        steps = [round(math.log2(old / new)) for old, new in zip(before, size, strict=False)]
+        resamples = not node.inputs or node.op.reach in ("window", "resize", "spread")
+        if not sources and len(node.shape) < rank:
+            conditions.add(node.id)
+        elif (node.op.kind == "pooling" and node.op.reach != "window") or (source.id in pooled and size == before):
+            pooled.add(node.id)
+        elif len(node.shape) == rank > 1 and (min(size) > 1 or (resamples and max(map(abs, steps), default=0) == 1)):
+            if len(before) == len(size) and (resamples or (len(set(steps)) == 1 and _keeps_count(node, source))):
+                level += max(steps, key=abs)
+            elif len(before) != len(size) and known:  # Tokens that are a map again.
+                first = next(iter(known))
+                level = known[first] + round(math.log2(math.prod(first) / math.prod(size)) / len(size))
+            level = known.setdefault(size, level)
+        elif sources and size == before:
+            level = levels[source.id]
+        levels.append(level)
+    for node in reversed(nodes):
+        for id in conditions.intersection(node.value_inputs):
+            levels[id] = levels[node.id]
+    return levels
 
 
-def _needs_lanes(wiring: Wiring, flow: Flow) -> bool:
-    """Whether several tensors pass side by side, or several resolutions enter, leave or are rejoined."""
-    graph, boxes, levels = wiring.graph, flow.boxes, wiring.levels
-    edges = [edge for edge in flow.edges if boxes[edge.target].nodes[-1] not in graph.training_only]
-    given = {(edge.source, edge.tensor) for edge in edges if boxes[edge.source].form in ("block", "run")}
-    if len(given) > len(dict(given)):
-        return True
-    ends = [
-        {edge.source for edge in edges if boxes[edge.source].is_end},
-        {edge.target for edge in edges if boxes[edge.target].is_end},
-    ]
-    if min(map(len, ends)) > 1:
-        return True
-    maps = [edge for edge in edges if math.prod(graph.nodes[edge.tensor].shape[1:]) > 1]
-    entering = {levels[edge.tensor] for edge in maps if boxes[edge.source].is_end}
-    leaving = {levels[edge.tensor] for edge in maps if boxes[edge.target].is_end}
-    if len(entering) > 1 or len(leaving) > 1:
-        return True
-    rising = (edge for edge in maps if levels[boxes[edge.target].nodes[-1]] < levels[edge.tensor])
-    return any(
-        other.source < edge.target <= other.target and levels[other.tensor] < levels[edge.tensor]
-        for edge in rising
-        for other in maps
-    )
-
-
-def without_frames(boxes: Sequence[Box]) -> list[Box]:
-    """A frame would hold boxes of several lanes. The passes of a long loop are closed rather than spelled out."""
-    unframed: list[Box] = []
-    for box in boxes:
-        if not box.shown_inside:
-            unframed.append(box)
-        elif box.count > 1 and len(box.parts) > _MOST_SPELLED and all(passes := list(map(_pass_of, box.turns))):
-            closed = tuple(Box("block", scope.node_ids, scope) for scope in passes if scope)
-            unframed.append(replace(box, scope=closed[0].scope, parts=closed))
-        else:
-            unframed += without_frames(box.parts)
-    return unframed
-
-
-def _pass_of(turn: Sequence[Box]) -> Scope | None:
-    return next((scope for scope in turn[0].scope.lineage() if is_pass(scope) and scope.node_ids == span(turn)), None)
+def _keeps_count(node: Node, source: Node) -> bool:
+    """Whether it only moves values, as a pixel shuffle does, and crops or multiplies none."""
+    return math.prod(node.shape) == math.prod(source.shape)

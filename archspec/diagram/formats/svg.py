@@ -2,7 +2,7 @@
 
 from html import escape
 
-from archspec.diagram.painting.scene import Group, Path, Picture, Rect, Shape
+from archspec.diagram.graphics.shapes import Group, Path, Picture, Rect, Shape
 from archspec.diagram.style import DASHES, FONTS, MATH_FONTS
 
 FONT_FAMILY, _MATH_FAMILY = (

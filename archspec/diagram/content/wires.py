@@ -2,11 +2,11 @@
 
 from collections import Counter
 
-from archspec.diagram.content import wording
+from archspec.diagram.content import titles as wording
 from archspec.diagram.content.boxes import Edge, Flow
 from archspec.diagram.content.chart import Chart, Vertex, Wire, WireStyle
 from archspec.diagram.content.notation import Notation
-from archspec.diagram.content.wiring import Wiring, is_named, kind_of
+from archspec.diagram.content.topology import Wiring, is_named, kind_of
 
 _LEAST_PART = 3  # Boxes that earn a heading.
 _LEAST_TALL = 3  # Lanes that enter a box for it to reach across them.

@@ -3,9 +3,9 @@
 import math
 
 from archspec.diagram.content.chart import Chart, Chip
-from archspec.diagram.content.wording import shorten
-from archspec.diagram.painting.scene import Picture, Rect, Shape, Text, arrow
-from archspec.diagram.painting.vertices import MARKED, chips, join_symbol
+from archspec.diagram.content.titles import shorten
+from archspec.diagram.graphics.shapes import Picture, Rect, Shape, Text, arrow
+from archspec.diagram.graphics.vertices import MARKED, chips, join_symbol
 from archspec.diagram.style import ACCENT, FAINT_INK, PALETTE, PAPER, SKIP, WIRE, Color
 from archspec.diagram.view import View
 

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from itertools import count, pairwise
 from typing import Literal, NamedTuple
 
-from archspec.diagram.layout.lanes import Feed, Lanes, sign
+from archspec.diagram.layout.lanes.threads import Feed, Lanes, sign
 
 Style = Literal[
     "wide",  # It runs along each lane.

@@ -5,17 +5,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
 
-from archspec.diagram.content import wording
+from archspec.diagram.content import titles as wording
 from archspec.diagram.content.boxes import Box, Flow, connect
 from archspec.diagram.content.chart import Chart, Chip, Outline, Vertex, Wire
 from archspec.diagram.content.coloring import color_by_change, color_by_share, marked_nodes
-from archspec.diagram.content.connecting import wire_up
-from archspec.diagram.content.emphasis import Emphasis
-from archspec.diagram.content.folding import closed_boxes
-from archspec.diagram.content.merging import is_minor
-from archspec.diagram.content.naming import block_title, caption, port_names
+from archspec.diagram.content.hierarchy import closed_boxes
+from archspec.diagram.content.highlights import Emphasis
+from archspec.diagram.content.names import block_title, caption, port_names
 from archspec.diagram.content.notation import Notation
-from archspec.diagram.content.wiring import DENSE_LAYER, Wiring, is_named, kind_of, original
+from archspec.diagram.content.runs import is_minor
+from archspec.diagram.content.topology import DENSE_LAYER, Wiring, is_named, kind_of, original
+from archspec.diagram.content.wires import wire_up
 from archspec.diagram.view import View
 from archspec.graph.graph import MAIN_OUTPUT, Node
 

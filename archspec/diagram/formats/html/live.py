@@ -10,7 +10,7 @@ from types import TracebackType
 from typing import Any, Self
 from urllib.parse import quote
 
-from archspec.diagram.formats.page import asset, empty_page, page, script_data
+from archspec.diagram.formats.html.page import asset, empty_page, page, script_data
 from archspec.diagram.view import make_view
 from archspec.files import write_text
 from archspec.graph.graph import Graph

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from archspec.diagram.content.boxes import Box, Flow, connect, count_drawn, span
-from archspec.diagram.content.merging import Marked, family, fold_runs, merge_minor
-from archspec.diagram.content.resolutions import lanes_of, without_frames
-from archspec.diagram.content.wiring import DENSE_LAYER, Wiring, is_branch, is_named, is_pass, kind_of, original
+from archspec.diagram.content.lanes import lanes_of, without_frames
+from archspec.diagram.content.runs import Marked, family, fold_runs, merge_minor
+from archspec.diagram.content.topology import DENSE_LAYER, Wiring, is_branch, is_named, is_pass, kind_of, original
 from archspec.graph.graph import Node
 from archspec.graph.scope import Scope
 

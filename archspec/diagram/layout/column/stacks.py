@@ -7,7 +7,7 @@ from collections import defaultdict
 from graphlib import TopologicalSorter
 from itertools import pairwise
 
-from archspec.diagram.layout.rows import Grid, Link, Slot
+from archspec.diagram.layout.column.rows import Grid, Link, Slot
 
 _GAP = 14.0
 _SWEEPS = 6

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from archspec.diagram.layout.lanes import Link
-from archspec.diagram.layout.maze import Node, Routes, middle
-from archspec.diagram.layout.placing import Placement
+from archspec.diagram.layout.lanes.grid import Placement
+from archspec.diagram.layout.lanes.maze import Node, Routes, middle
+from archspec.diagram.layout.lanes.threads import Link
 
 Point = tuple[float, float]
 

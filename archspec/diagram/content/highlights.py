@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from archspec.diagnostics import ArchspecError, argument, quoted, suggest
 from archspec.diagram.content.chart import Vertex
-from archspec.diagram.content.wiring import is_named
+from archspec.diagram.content.topology import is_named
 from archspec.diagram.view import View
 from archspec.graph.graph import Graph
 from archspec.graph.scope import Scope

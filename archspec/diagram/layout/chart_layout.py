@@ -4,8 +4,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from archspec.diagram.content.chart import Vertex, Wire
-from archspec.diagram.painting.scene import Dash, Group, Path, Picture, Point, Shape, Text, arrow, line, rounded
-from archspec.diagram.painting.vertices import HEADER, frame_title, paint, paint_frame
+from archspec.diagram.graphics.shapes import Dash, Group, Path, Picture, Point, Shape, Text, arrow, line, rounded
+from archspec.diagram.graphics.vertices import HEADER, frame_title, paint, paint_frame
 from archspec.diagram.style import FAINT_INK, QUIET_INK, QUIET_WIRE, SKIP, WIRE
 
 LABEL_HEIGHT = 12.0

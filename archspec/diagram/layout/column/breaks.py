@@ -3,8 +3,8 @@
 from bisect import bisect_left, bisect_right
 from itertools import pairwise
 
-from archspec.diagram.layout.routing import STUB, Arrangement, Band
-from archspec.diagram.layout.spacing import Point
+from archspec.diagram.layout.column.wires import STUB, Arrangement, Band
+from archspec.diagram.layout.lanes.coordinates import Point
 
 _GUTTER = 16.0
 _PITCH = 6.0  # Between wires that change columns together.

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import replace
 
 from archspec.diagram.content.boxes import Box, span
-from archspec.diagram.content.wiring import Wiring, is_named, kind_of, original
+from archspec.diagram.content.topology import Wiring, is_named, kind_of, original
 from archspec.graph.graph import Node
 
 Marked = Mapping[int, str]  # For each node that differs from another network's: added or changed.

@@ -6,9 +6,9 @@ from typing import Any
 from archspec.analysis import analyze
 from archspec.analysis.differences import Marks
 from archspec.diagnostics import Position, printable
-from archspec.diagram.content.naming import block_title
-from archspec.diagram.content.wiring import Wiring
-from archspec.diagram.content.wording import times
+from archspec.diagram.content.names import block_title
+from archspec.diagram.content.titles import times
+from archspec.diagram.content.topology import Wiring
 from archspec.graph.scope import Scope
 from archspec.ops.fields import show
 

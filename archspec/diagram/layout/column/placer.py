@@ -1,12 +1,12 @@
 """Planning a chart as one column, which may continue in further ones."""
 
 from archspec.diagram.content.chart import Chart, Vertex, Wire
-from archspec.diagram.layout.routing import Arrangement, arrange
-from archspec.diagram.layout.rows import Item, Join
-from archspec.diagram.layout.wrapping import wrap
-from archspec.diagram.painting.plan import LABEL_GAP, LABEL_HEIGHT, Placed, Plan, label
-from archspec.diagram.painting.scene import Point, Text
-from archspec.diagram.painting.vertices import HEADER, frame_title, is_one_word, measure
+from archspec.diagram.graphics.shapes import Point, Text
+from archspec.diagram.graphics.vertices import HEADER, frame_title, is_one_word, measure
+from archspec.diagram.layout.chart_layout import LABEL_GAP, LABEL_HEIGHT, Placed, Plan, label
+from archspec.diagram.layout.column.breaks import wrap
+from archspec.diagram.layout.column.rows import Item, Join
+from archspec.diagram.layout.column.wires import Arrangement, arrange
 from archspec.diagram.style import SMALL, text_width
 
 FRAME_PADDING = 9.0

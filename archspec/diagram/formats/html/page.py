@@ -10,21 +10,21 @@ from string import Template
 from archspec.diagram import style
 from archspec.diagram.content.boxes import Box, Flow
 from archspec.diagram.content.chart import Chart
-from archspec.diagram.content.describing import Describer
 from archspec.diagram.content.figure import check_size, find_scope, heading, heading_notes, top_flow
-from archspec.diagram.content.folding import Folding
-from archspec.diagram.content.naming import place
+from archspec.diagram.content.hierarchy import Folding
+from archspec.diagram.content.names import place
 from archspec.diagram.content.notation import Notation, notation_for
-from archspec.diagram.content.wiring import Wiring, is_pass
-from archspec.diagram.content.wording import shorten
-from archspec.diagram.formats.facts import Facts, Json
+from archspec.diagram.content.titles import shorten
+from archspec.diagram.content.topology import Wiring, is_pass
+from archspec.diagram.content.vertices import Describer
+from archspec.diagram.formats.html.facts import Facts, Json
 from archspec.diagram.formats.svg import FONT_FAMILY, markup, svg
-from archspec.diagram.painting.columns import FRAME_PADDING, Column
-from archspec.diagram.painting.legend import legend_entries
-from archspec.diagram.painting.options import lane_options
-from archspec.diagram.painting.plan import Placed, is_quiet
-from archspec.diagram.painting.scene import Path, Rect, Shape, Text
-from archspec.diagram.painting.vertices import HEADER, frame_title, paint
+from archspec.diagram.graphics.legend import legend_entries
+from archspec.diagram.graphics.shapes import Path, Rect, Shape, Text
+from archspec.diagram.graphics.vertices import HEADER, frame_title, paint
+from archspec.diagram.layout.candidates import lane_options
+from archspec.diagram.layout.chart_layout import Placed, is_quiet
+from archspec.diagram.layout.column.placer import FRAME_PADDING, Column
 from archspec.diagram.view import View
 from archspec.graph.graph import Graph
 from archspec.graph.scope import Scope

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-from archspec.diagram.layout.columns import place_columns
-from archspec.diagram.layout.rows import Grid, Item, Link, Slot, make_grid
-from archspec.diagram.layout.spacing import PORT, Area, Point, dock
+from archspec.diagram.layout.column.rows import Grid, Item, Link, Slot, make_grid
+from archspec.diagram.layout.column.stacks import place_columns
+from archspec.diagram.layout.lanes.coordinates import PORT, Area, Point, dock
 
 STUB = 11.0  # The straight end of a wire, which holds the arrowhead.
 _CLEARANCE = 5.0

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 from archspec.diagnostics import ArchspecError, argument
 from archspec.diagram.content.chart import Chip, Figure, Panel
-from archspec.diagram.layout.packing import Packer, Packing, Tile, cells
-from archspec.diagram.painting.legend import legend, legend_entries
-from archspec.diagram.painting.options import TRIMMINGS, Option, options_for, page_cost, print_scale
-from archspec.diagram.painting.plan import picture
-from archspec.diagram.painting.scene import Picture, Rect, Shape, Text, line
-from archspec.diagram.painting.vertices import MARKED, chips
+from archspec.diagram.graphics.legend import legend, legend_entries
+from archspec.diagram.graphics.shapes import Picture, Rect, Shape, Text, line
+from archspec.diagram.graphics.vertices import MARKED, chips
+from archspec.diagram.layout.candidates import TRIMMINGS, Option, options_for, page_cost, print_scale
+from archspec.diagram.layout.chart_layout import picture
+from archspec.diagram.layout.floorplan import Packer, Packing, Tile, cells
 from archspec.diagram.style import (
     ACCENT,
     FAINT_INK,

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from itertools import takewhile
 
-from archspec.diagram.content import wording
+from archspec.diagram.content import titles as wording
 from archspec.diagram.content.boxes import Box
-from archspec.diagram.content.wiring import is_branch, is_named, is_pass, kind_of, original
+from archspec.diagram.content.topology import is_branch, is_named, is_pass, kind_of, original
 from archspec.graph.scope import Scope
 from archspec.ops.fields import show
 

@@ -7,9 +7,9 @@ from itertools import chain
 from typing import NamedTuple
 
 from archspec.diagram.content.chart import Chart
-from archspec.diagram.painting.columns import Column
-from archspec.diagram.painting.lanes import plan_lanes
-from archspec.diagram.painting.plan import Plan
+from archspec.diagram.layout.chart_layout import Plan
+from archspec.diagram.layout.column.placer import Column
+from archspec.diagram.layout.lanes.placer import plan_lanes
 from archspec.diagram.style import LEAST_SCALE
 from archspec.diagram.view import View
 

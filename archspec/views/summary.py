@@ -4,7 +4,7 @@ from archspec.analysis import Analysis
 from archspec.analysis.analysis import MACS_NOTE
 from archspec.diagnostics import in_command, printable
 from archspec.ops.base import show_shape
-from archspec.views.folding import Row, fold, readable_depth
+from archspec.views.rows import Row, fold, readable_depth
 from archspec.views.tabular import Cell, formatted, markdown_table, markdown_text, show_bytes, show_count, text_table
 
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from archspec.diagram.content.chart import Chip, Vertex
-from archspec.diagram.painting.mathematics import typeset
-from archspec.diagram.painting.scene import Dash, Group, Picture, Rect, Shape, Text, line
+from archspec.diagram.graphics.formula import typeset
+from archspec.diagram.graphics.shapes import Dash, Group, Picture, Rect, Shape, Text, line
 from archspec.diagram.style import (
     ACCENT,
     FAINT_INK,

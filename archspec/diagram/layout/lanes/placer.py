@@ -6,13 +6,13 @@ from functools import lru_cache
 from itertools import pairwise
 
 from archspec.diagram.content.chart import Chart, Vertex, Wire
-from archspec.diagram.layout.lanes import Lanes, Link, Unit
-from archspec.diagram.layout.maze import Routes, route
-from archspec.diagram.layout.placing import Placement, Style, place
-from archspec.diagram.layout.spacing import Area, End, Spaced, space
-from archspec.diagram.painting.plan import LABEL_GAP, LABEL_HEIGHT, Placed, Plan, label
-from archspec.diagram.painting.scene import ARROW_LENGTH, Point, Rect, Shape, Text, line
-from archspec.diagram.painting.vertices import measure
+from archspec.diagram.graphics.shapes import ARROW_LENGTH, Point, Rect, Shape, Text, line
+from archspec.diagram.graphics.vertices import measure
+from archspec.diagram.layout.chart_layout import LABEL_GAP, LABEL_HEIGHT, Placed, Plan, label
+from archspec.diagram.layout.lanes.coordinates import Area, End, Spaced, space
+from archspec.diagram.layout.lanes.grid import Placement, Style, place
+from archspec.diagram.layout.lanes.maze import Routes, route
+from archspec.diagram.layout.lanes.threads import Lanes, Link, Unit
 from archspec.diagram.style import FAINT_INK, LANE, SMALL, TITLE, WIRE, text_width
 
 _PADDING = 8.0

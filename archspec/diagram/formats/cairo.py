@@ -15,7 +15,7 @@ from itertools import pairwise
 from pathlib import Path as File
 
 from archspec.diagnostics import ArchspecError, argument
-from archspec.diagram.painting.scene import Path, Picture, Point, Rect, Text, flatten, towards
+from archspec.diagram.graphics.shapes import Path, Picture, Point, Rect, Text, flatten, towards
 from archspec.diagram.style import DASHES, FONTS, MATH_FONTS
 
 _DPI = 150

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from archspec.diagram.content.wording import shorten, symbol
-from archspec.diagram.painting.scene import Group, Picture, Shape, Text, line
+from archspec.diagram.content.titles import shorten, symbol
+from archspec.diagram.graphics.shapes import Group, Picture, Shape, Text, line
 from archspec.diagram.style import SMALL, text_width
 from archspec.ops import OPS
 from archspec.ops.formula.terms import (

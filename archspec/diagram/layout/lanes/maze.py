@@ -10,8 +10,8 @@ from heapq import heappop, heappush
 from itertools import pairwise
 from typing import NamedTuple
 
-from archspec.diagram.layout.lanes import Link, Unit
-from archspec.diagram.layout.placing import Placement
+from archspec.diagram.layout.lanes.grid import Placement
+from archspec.diagram.layout.lanes.threads import Link, Unit
 
 Node = tuple[int, int]  # A vertical and a horizontal line.
 State = tuple[Node, Node]  # A node, and the step that led to it.

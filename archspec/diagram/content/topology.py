@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
 
-from archspec.diagram.content.levels import levels_of
-from archspec.diagram.content.wording import formula_text
+from archspec.diagram.content.resolutions import levels_of
+from archspec.diagram.content.titles import formula_text
 from archspec.graph.graph import Graph, Node
 from archspec.graph.scope import Scope
 from archspec.views.stages import is_activation
