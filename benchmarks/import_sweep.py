@@ -16,7 +16,7 @@ import torchvision
 
 from archspec.diagnostics import ArchspecError
 from archspec.files import write_text
-from archspec.importers.importing import import_module
+from archspec.importers.pipeline import import_module
 from archspec.importers.pytorch.libraries import library_model
 
 FAMILIES = """

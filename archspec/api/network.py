@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from archspec.api.training import SweepResult
     from archspec.data.images import Preprocessing
     from archspec.exporters import Export
-    from archspec.importers.importing import Imported
+    from archspec.importers.pipeline import Imported
     from archspec.importers.transfer import Carried
     from archspec.weights import LoadReport
 
@@ -62,7 +62,7 @@ def from_module(model: torch.nn.Module, input: Any, name: str = "") -> ImportedN
 
     `input` is a sample's shape, an example batch, or a mapping of the inputs' names to either.
     """
-    from archspec.importers.importing import import_module
+    from archspec.importers.pipeline import import_module
 
     imported = import_module(model, input, name)
     return ImportedNetwork(imported.expansion, imported)

@@ -14,7 +14,7 @@ from archspec.language.spec.loader import InputOverride
 
 if TYPE_CHECKING:
     from archspec.api.analysis import Analysis
-    from archspec.importers.importing import Imported
+    from archspec.importers.pipeline import Imported
 
 
 def load_onnx(

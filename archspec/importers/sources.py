@@ -9,7 +9,7 @@ from pathlib import Path
 
 from archspec.diagnostics import ArchspecError, argument, quoted
 from archspec.files import check_replaceable
-from archspec.importers.importing import Imported, import_module
+from archspec.importers.pipeline import Imported, import_module
 from archspec.importers.pytorch.libraries import library_model
 from archspec.importers.pytorch.user_models import user_model
 from archspec.ops.base import Shape

@@ -21,6 +21,7 @@ class ModuleCall:
     kind: str  # The name of its class.
     container: bool = False  # It only runs its children in a row, so its class says nothing about it.
     leaf: bool = False  # It has no children.
+    variant: int = 0  # Only calls of the same kind and variant may become one block.
 
     def __str__(self) -> str:
         return f"`{self.path}` ({self.kind})" if self.path else f"the forward method of {self.kind}"

@@ -10,11 +10,11 @@ from archspec.backend.module import build_module
 from archspec.diagnostics import ArchspecError, argument
 from archspec.files import check_replaceable
 from archspec.graph.graph import Graph
-from archspec.importers.pytorch.checking import Check
-from archspec.importers.pytorch.differences import unpaired_message
+from archspec.importers.pytorch.check import Check
 from archspec.importers.pytorch.libraries import library_model
-from archspec.importers.pytorch.pairing import pair
-from archspec.importers.pytorch.tracing import trace_model
+from archspec.importers.pytorch.match_layers import pair
+from archspec.importers.pytorch.mismatch import unpaired_message
+from archspec.importers.pytorch.tracer import trace_model
 from archspec.language.expand import Expansion
 from archspec.weights import open_weights, save_weights
 

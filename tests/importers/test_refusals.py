@@ -63,7 +63,6 @@ REFUSED = [
     ("uses conv2d with weights that are computed", lambda: nn.utils.parametrizations.spectral_norm(conv(4))),
     ("uses batch_norm without running statistics", lambda: nn.BatchNorm2d(4, track_running_stats=False)),
     ("uses batch_norm with `momentum=None`", lambda: nn.BatchNorm2d(4, momentum=None)),
-    ("uses batch_norm outside a BatchNorm module", lambda: Model(normalize_by_hand, a=nn.BatchNorm2d(4))),
     ("uses dropout that stays on", lambda: Model(lambda self, x: functional.dropout(x))),
     ("uses pad with the value -inf", lambda: nn.ConstantPad2d(1, -torch.inf)),
     ("uses randn_like,", lambda: Model(lambda self, x: x + torch.randn_like(x) if self.training else x)),

@@ -15,13 +15,13 @@ from archspec.data.images import Preprocessing
 from archspec.diagnostics import ArchspecError, SpecError, argument
 from archspec.exporters.onnx import onnx_model
 from archspec.graph.graph import Graph
-from archspec.importers.importing import Imported, checked_spec, complete_trace
 from archspec.importers.onnx.checking import NodeCheck, SpecCheck
 from archspec.importers.onnx.fusing import fused
 from archspec.importers.onnx.layouts import Layout, Shapes, find_layout
 from archspec.importers.onnx.module import OnnxModule
 from archspec.importers.onnx.reading import Model, parsed, read_model
-from archspec.importers.pytorch.tracing import trace_model
+from archspec.importers.pipeline import Imported, checked_spec, complete_trace
+from archspec.importers.pytorch.tracer import trace_model
 from archspec.importers.recovery.recovery import spec_text
 from archspec.importers.recovery.references import legal_name
 from archspec.language.expand import Expansion, load_text

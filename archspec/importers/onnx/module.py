@@ -20,8 +20,8 @@ from archspec.importers.onnx.layouts import Layout
 from archspec.importers.onnx.operators import OPERATORS
 from archspec.importers.onnx.reading import SIZE_READERS, Model, Node, evaluate
 from archspec.importers.onnx.structure import KERNELS, Scope, find_scopes, learned_numbers
-from archspec.importers.pytorch import meta
-from archspec.importers.pytorch.recording import BATCH
+from archspec.importers.pytorch import shape_cache
+from archspec.importers.pytorch.aten_graph import BATCH
 from archspec.importers.trace import UnsupportedError
 
 _SHAREABLE = ("Conv", "ConvTranspose", "Gemm", "Linear", "MatMul", "BatchNormalization", "LayerNormalization")
@@ -36,7 +36,7 @@ class _KnownShapes(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
         is_layer = func in (torch.conv2d, functional.batch_norm, functional.layer_norm)
-        return meta.run(func, args, kwargs or {}) if is_layer else func(*args, **kwargs or {})
+        return shape_cache.run(func, args, kwargs or {}) if is_layer else func(*args, **kwargs or {})
 
 
 class OnnxModule(nn.Module):

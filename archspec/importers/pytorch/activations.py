@@ -1,10 +1,10 @@
 """PyTorch's activations with fields, and its dropouts, as our ops. Each translation takes its function's arguments."""
 
+from archspec.importers.pytorch.aten_graph import Value
 from archspec.importers.pytorch.builder import Builder, Translation
-from archspec.importers.pytorch.recording import Value
-from archspec.importers.pytorch.resampling import on_maps
+from archspec.importers.pytorch.parameters import model_tensors
+from archspec.importers.pytorch.pooling import on_maps
 from archspec.importers.pytorch.views import View, flat
-from archspec.importers.pytorch.weights import model_tensors
 from archspec.importers.trace import ModelTensor, UnsupportedError
 from archspec.ops import OPS
 from archspec.ops.activations import Dropout, DropPath, Prelu

@@ -8,10 +8,11 @@ from typing import Any
 
 from torch import Tensor
 
+from archspec.importers.pytorch.aten_graph import BATCH, SPREAD, Value, replaced
 from archspec.importers.pytorch.builder import Builder, Translation
-from archspec.importers.pytorch.functions import FUNCTIONS, REDUCTIONS, apply, reduction
-from archspec.importers.pytorch.recording import BATCH, SPREAD, Value, replaced
-from archspec.importers.pytorch.tables import bias_view
+from archspec.importers.pytorch.elementwise import FUNCTIONS, REDUCTIONS, apply, reduction
+from archspec.importers.pytorch.parameters import WeightTerms, collapsed, fixed_term, uniform_value, varying_axes
+from archspec.importers.pytorch.relative_bias import bias_view
 from archspec.importers.pytorch.views import (
     Axis,
     Layout,
@@ -25,7 +26,6 @@ from archspec.importers.pytorch.views import (
     within_rank,
     without,
 )
-from archspec.importers.pytorch.weights import WeightTerms, collapsed, fixed_term, uniform_value, varying_axes
 from archspec.importers.trace import ModelTensor, TracedOp, UnsupportedError
 from archspec.ops import OPS
 from archspec.ops.activations import LogSoftmax

@@ -9,11 +9,11 @@ from typing import Any
 from torch import Tensor
 
 from archspec.importers.blocks import RelativeAttention
+from archspec.importers.pytorch.aten_graph import COPIES, PERMUTES, RESHAPES, TorchCall, Value
 from archspec.importers.pytorch.builder import Builder
-from archspec.importers.pytorch.movement import permutation
-from archspec.importers.pytorch.products import PRODUCTS, Labels, Product, product_of
-from archspec.importers.pytorch.recording import COPIES, PERMUTES, RESHAPES, TorchCall, Value
-from archspec.importers.pytorch.tables import Bias, relative_bias, shift_mask
+from archspec.importers.pytorch.matmul import PRODUCTS, Labels, Product, product_of
+from archspec.importers.pytorch.relative_bias import Bias, relative_bias, shift_mask
+from archspec.importers.pytorch.shape_ops import permutation
 from archspec.importers.pytorch.views import Axis, Group, Layout, Size, View, flat, size_of, split_by, without
 from archspec.importers.trace import TracedOp
 from archspec.ops.attention import Attention

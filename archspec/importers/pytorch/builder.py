@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
-from archspec.importers.pytorch.patterns import rearrangement
+from archspec.importers.pytorch.rearrangement import rearrangement
 from archspec.importers.pytorch.views import (
     Axis,
     Group,

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from archspec.importers.pytorch.arithmetic import elementwise
+from archspec.importers.pytorch.aten_graph import Value
 from archspec.importers.pytorch.builder import Builder, Translation
-from archspec.importers.pytorch.functions import FUNCTIONS
-from archspec.importers.pytorch.modules import FROZEN_BUFFERS
-from archspec.importers.pytorch.recording import Value
-from archspec.importers.pytorch.resampling import Sizes, blur, is_blur, on_maps, short, slide
+from archspec.importers.pytorch.elementwise import FUNCTIONS
+from archspec.importers.pytorch.known_modules import FROZEN_BUFFERS
+from archspec.importers.pytorch.parameters import model_tensors, standardized
+from archspec.importers.pytorch.pooling import Sizes, blur, is_blur, on_maps, short, slide
 from archspec.importers.pytorch.views import Size, View, flat, group_of
-from archspec.importers.pytorch.weights import model_tensors, standardized
 from archspec.importers.trace import ModelTensor, UnsupportedError
 from archspec.ops.base import Op
 from archspec.ops.normalization import BatchNorm, GroupNorm, LayerNorm, Lrn
@@ -140,8 +140,6 @@ def _batch_norm(
     eps: float = 1e-5,
     module: Any = None,
 ) -> View:
-    if not isinstance(module, nn.modules.batchnorm._BatchNorm):
-        raise UnsupportedError("outside a BatchNorm module")
     if running_mean is None or running_var is None or training:
         raise UnsupportedError("without running statistics")
     if not set(flat(input.dims)) <= {input.batch, *input.axes}:
@@ -151,7 +149,7 @@ def _batch_norm(
     buffers = {
         "running_mean": running_mean,
         "running_var": running_var,
-        "num_batches_tracked": module.num_batches_tracked,
+        "num_batches_tracked": getattr(module, "num_batches_tracked", _NO_BATCHES),
     }
     view = _on_channels(
         builder,
@@ -160,7 +158,7 @@ def _batch_norm(
         1,
         {key: ModelTensor(own) for key, own in buffers.items() if own is not None} | tensors,
     )
-    if module.momentum is None:
+    if getattr(module, "momentum", 0) is None:
         view.step.refusal = "batch_norm with `momentum=None`"
     return view
 

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from archspec.importers.pytorch.formulas import weight_uses
-from archspec.importers.pytorch.modules import drop_chance
-from archspec.importers.pytorch.recording import replaced
-from archspec.importers.pytorch.running import QUESTIONS, borrowed, function_name, in_float64, named_tensors
+from archspec.importers.pytorch.aten_graph import replaced
+from archspec.importers.pytorch.execution import QUESTIONS, borrowed, function_name, in_float64, named_tensors
+from archspec.importers.pytorch.fuse_formulas import weight_uses
+from archspec.importers.pytorch.known_modules import drop_chance
 from archspec.importers.trace import ModelTensor, Trace, TracedOp
 from archspec.ops.base import Stored
 from archspec.ops.formula import Formula

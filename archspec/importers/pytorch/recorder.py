@@ -1,6 +1,8 @@
 """Runs a model once on tensors without data, and records each torch function that it calls."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -8,11 +10,8 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from archspec.diagnostics import ArchspecError
-from archspec.importers.pytorch import meta
-from archspec.importers.pytorch.chance import DRAW, draw, find_drop_paths
-from archspec.importers.pytorch.decompositions import DECOMPOSITIONS, assigned
-from archspec.importers.pytorch.modules import known_op
-from archspec.importers.pytorch.recording import (
+from archspec.importers.pytorch import shape_cache
+from archspec.importers.pytorch.aten_graph import (
     BATCH,
     Recording,
     TorchCall,
@@ -21,7 +20,9 @@ from archspec.importers.pytorch.recording import (
     replaced,
     spread_weights,
 )
-from archspec.importers.pytorch.running import (
+from archspec.importers.pytorch.decompositions import DECOMPOSITIONS, assigned
+from archspec.importers.pytorch.drop_path import DRAW, draw, find_drop_paths
+from archspec.importers.pytorch.execution import (
     QUESTIONS,
     borrowed,
     following,
@@ -31,12 +32,38 @@ from archspec.importers.pytorch.running import (
     random_state,
     writes_in_place,
 )
+from archspec.importers.pytorch.known_modules import known_op
 from archspec.importers.trace import ModuleCall
 from archspec.ops.base import Op, Shape, show_shape
 
 _READS = {"bool", "item", "tolist", "numpy", "int", "index", "array", "equal", "allclose", "is_nonzero"}
 _FACTORIES = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full", "new_tensor"}
 _LOOKUPS = {"embedding", "embedding_bag", "one_hot"}
+_active: ContextVar["_Recorder | None"] = ContextVar("recorder", default=None)
+
+
+@contextmanager
+def module_call(call: ModuleCall) -> Iterator[None]:
+    """Records what runs inside as the work of a submodule. Outside a recording it does nothing."""
+    recorder = _active.get()
+    if recorder is not None:
+        recorder.calls = (*recorder.calls, call)  # type: ignore[assignment]
+    yield
+    if recorder is not None:
+        recorder.calls = recorder.calls[:-1]  # type: ignore[assignment]
+
+
+def as_op(op: Op, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """Gives `function(x)`, which a recording takes for one op without weights."""
+    recorder = _active.get()
+    if recorder is None:
+        return function(x)
+    recorder.idle = True
+    result = function(x).clone()
+    named = {"op": op, "module": None}
+    recorder._note(TorchCall(f"{op.key} module", None, (recorder.value(x),), named, recorder.calls), [result])
+    recorder.idle = False
+    return result
 
 
 @torch.inference_mode(False)  # It also turns gradients on, so that a model which turns them off shows.
@@ -47,6 +74,7 @@ def record(model: nn.Module, inputs: Mapping[str, Shape], training: bool) -> Rec
     for tensor, value in zip(tensors, values, strict=True):
         recorder.keep(tensor, value)
     with borrowed(model, training), following(model, recorder.enter, recorder.leave):
+        token = _active.set(recorder)
         try:
             with recorder:
                 returned = model(*tensors)
@@ -56,6 +84,8 @@ def record(model: nn.Module, inputs: Mapping[str, Shape], training: bool) -> Rec
             shapes = " and ".join(map(show_shape, inputs.values()))
             reason = f"{recorder.calls[-1]} fails: {_reason(failure, recorder, inputs)}"
             raise ArchspecError(f"the model cannot run on samples of {shapes}: {reason}") from failure
+        finally:
+            _active.reset(token)
         results = [(name, recorder.value(tensor)) for name, tensor in named_tensors(returned)]
     if not results:
         raise ArchspecError(f"the model returns {type(returned).__name__}, not a tensor or a tuple or dict of them")
@@ -95,7 +125,7 @@ class _Recorder(TorchFunctionMode):
         self.running: list[tuple[nn.Module, Op | None]] = []
         self.idle = False  # Inside a module that is known as a whole, or in our own code.
         self.random_state = random_state()
-        self.stand_ins = {id(parameter): meta.without_data(parameter) for parameter in model.parameters()}
+        self.stand_ins = {id(parameter): shape_cache.without_data(parameter) for parameter in model.parameters()}
         self.weight_storages = {tensor.untyped_storage() for tensor in self.stand_ins.values()}
         for key, parameter in model.named_parameters():
             self.keep(parameter, Value(tuple(parameter.shape), False, None, parameter, key.rpartition(".")[2]))
@@ -181,7 +211,7 @@ class _Recorder(TorchFunctionMode):
         if name in ("to", "cpu"):
             result = hollow[0].to(next((each for each in (*args, *kwargs.values()) if type(each) is torch.dtype), None))
         else:
-            result = meta.run(func, hollow, options)
+            result = shape_cache.run(func, hollow, options)
         outputs = [tensor for _, tensor in named_tensors(result)]
         if writes_in_place(func) and not any(output is tensors[0] for output in outputs):
             outputs.append(tensors[0])
@@ -226,7 +256,7 @@ class _Recorder(TorchFunctionMode):
             return tensor
         if not tensor.is_floating_point() and (name in ("getitem", "setitem") or not tensor.dim()):
             return tensor
-        return self.stand_ins[id(tensor)] if id(tensor) in self.stand_ins else meta.without_data(tensor)
+        return self.stand_ins[id(tensor)] if id(tensor) in self.stand_ins else shape_cache.without_data(tensor)
 
     def _with_data(self, tensor: Tensor) -> Tensor:
         return torch.empty(tensor.shape, dtype=torch.float32) if id(tensor) in self.values else tensor

@@ -10,16 +10,25 @@ from torch import Tensor
 
 from archspec.importers.pytorch.activations import ACTIVATIONS
 from archspec.importers.pytorch.arithmetic import ARITHMETIC
+from archspec.importers.pytorch.aten_graph import (
+    BATCH,
+    PERMUTES,
+    RESIZED,
+    SPREAD,
+    Recording,
+    TorchCall,
+    Value,
+    replaced,
+)
 from archspec.importers.pytorch.attention import find_attention
 from archspec.importers.pytorch.builder import Builder
-from archspec.importers.pytorch.functions import FUNCTIONS
+from archspec.importers.pytorch.elementwise import FUNCTIONS
 from archspec.importers.pytorch.layers import LAYERS
-from archspec.importers.pytorch.movement import MOVEMENTS, permutation
-from archspec.importers.pytorch.products import PRODUCTS, product_of, translate_product
-from archspec.importers.pytorch.recording import BATCH, PERMUTES, RESIZED, SPREAD, Recording, TorchCall, Value, replaced
-from archspec.importers.pytorch.resampling import RESAMPLINGS
+from archspec.importers.pytorch.matmul import PRODUCTS, product_of, translate_product
+from archspec.importers.pytorch.parameters import uniform_value
+from archspec.importers.pytorch.pooling import RESAMPLINGS
+from archspec.importers.pytorch.shape_ops import MOVEMENTS, permutation
 from archspec.importers.pytorch.views import Size, View, sizes_of
-from archspec.importers.pytorch.weights import uniform_value
 from archspec.importers.trace import ModelTensor, Result, Trace, TracedOp, UnsupportedError
 from archspec.ops.base import OpError
 from archspec.ops.joins import Input

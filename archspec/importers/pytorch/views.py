@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from archspec.importers.pytorch.recording import BATCH
+from archspec.importers.pytorch.aten_graph import BATCH
 from archspec.importers.trace import ModuleCall, TracedOp, UnsupportedError
 from archspec.ops.base import Shape
 

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from archspec.diagnostics import argument
 from archspec.graph.graph import Graph, Node
-from archspec.importers.pytorch.pairing import Pairing
+from archspec.importers.pytorch.match_layers import Pairing
 from archspec.importers.trace import Trace, TracedOp
 from archspec.ops.activations import Dropout, DropPath
 from archspec.ops.base import Op, Shape, show_shape

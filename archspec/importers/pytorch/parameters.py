@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from archspec.importers.pytorch.functions import FUNCTIONS, REDUCTIONS, apply, reduction
-from archspec.importers.pytorch.recording import COPIES, EXPANDS, PERMUTES, RESHAPES, Value, replaced
+from archspec.importers.pytorch.aten_graph import COPIES, EXPANDS, PERMUTES, RESHAPES, Value, replaced
+from archspec.importers.pytorch.elementwise import FUNCTIONS, REDUCTIONS, apply, reduction
 from archspec.importers.pytorch.views import Axis, Layout, flat, size_of
 from archspec.importers.trace import ModelTensor, UnsupportedError
 from archspec.ops.base import Shape

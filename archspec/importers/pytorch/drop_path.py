@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from archspec.importers.pytorch.recording import BATCH, COPIES, RESHAPES, TorchCall, Value, replaced
+from archspec.importers.pytorch.aten_graph import BATCH, COPIES, RESHAPES, TorchCall, Value, replaced
 from archspec.ops.activations import DropPath
 
 DRAW = "a random number"

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from archspec.importers.blocks import RelativeBias
+from archspec.importers.pytorch.aten_graph import Value
 from archspec.importers.pytorch.builder import Builder
-from archspec.importers.pytorch.recording import Value
+from archspec.importers.pytorch.parameters import is_distinct, numbering, origin
 from archspec.importers.pytorch.views import View
-from archspec.importers.pytorch.weights import is_distinct, numbering, origin
 from archspec.importers.trace import ModelTensor
 
 _MASKED = -100

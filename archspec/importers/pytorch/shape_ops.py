@@ -10,8 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from archspec.importers.pytorch.aten_graph import COPIES, EXPANDS, RESHAPES, TorchCall, Value, replaced
 from archspec.importers.pytorch.builder import LIKE, Builder, Translation
-from archspec.importers.pytorch.recording import COPIES, EXPANDS, RESHAPES, TorchCall, Value, replaced
+from archspec.importers.pytorch.parameters import WeightTerms, uniform_value
 from archspec.importers.pytorch.views import (
     ONE,
     ZERO,
@@ -27,7 +28,6 @@ from archspec.importers.pytorch.views import (
     within_rank,
     without,
 )
-from archspec.importers.pytorch.weights import WeightTerms, uniform_value
 from archspec.importers.trace import TracedOp, UnsupportedError
 from archspec.ops.formula import terms
 from archspec.ops.joins import Concat

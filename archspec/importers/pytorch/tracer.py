@@ -7,9 +7,9 @@ from dataclasses import replace
 from torch import nn
 
 from archspec.diagnostics import ArchspecError
+from archspec.importers.pytorch.aten_graph import BATCH, COPIES, RESHAPES, Recording, TorchCall, Value, leading_to
 from archspec.importers.pytorch.recorder import record
-from archspec.importers.pytorch.recording import BATCH, COPIES, RESHAPES, Recording, TorchCall, Value, leading_to
-from archspec.importers.pytorch.tidying import tidied
+from archspec.importers.pytorch.simplify import tidied
 from archspec.importers.pytorch.translation import alike, translate
 from archspec.importers.trace import Trace
 from archspec.ops.base import Shape

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 from archspec.graph.graph import Graph, Node
 from archspec.importers.blocks import RelativeBias
-from archspec.importers.pytorch.formulas import weight_uses
+from archspec.importers.pytorch.fuse_formulas import weight_uses
 from archspec.importers.trace import ModelTensor, Trace, TracedOp, needed_for
 from archspec.ops.base import Op, Shape
 from archspec.ops.formula import Formula

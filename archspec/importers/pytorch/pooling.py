@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from archspec.importers.pytorch.arithmetic import reduce, spread
+from archspec.importers.pytorch.aten_graph import RESIZED, Value
 from archspec.importers.pytorch.builder import LIKE, Builder, Translation
-from archspec.importers.pytorch.recording import RESIZED, Value
 from archspec.importers.pytorch.views import Size, View, without
 from archspec.importers.trace import ModelTensor, TracedOp, UnsupportedError
 from archspec.ops import OPS

@@ -9,7 +9,7 @@ from dataclasses import replace
 import torch
 
 from archspec.importers.pytorch.arithmetic import start_value
-from archspec.importers.pytorch.functions import apply
+from archspec.importers.pytorch.elementwise import apply
 from archspec.importers.trace import ModelTensor, ModuleCall, Trace, TracedOp, readers
 from archspec.language.spec.names import RESERVED
 from archspec.ops.base import Role

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from archspec.diagnostics import ArchspecError
-from archspec.importers.pytorch.recording import replaced
+from archspec.importers.pytorch.aten_graph import replaced
 from archspec.importers.trace import ModuleCall
 
 QUESTIONS = {"shape", "size", "dim", "ndim", "numel", "len"}

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import replace
 
 from archspec.importers.pytorch.builder import LIKE
-from archspec.importers.pytorch.formulas import fuse_formulas
+from archspec.importers.pytorch.fuse_formulas import fuse_formulas
 from archspec.importers.trace import ModuleCall, Trace, TracedOp, needed_for, readers
 from archspec.ops.activations import DropPath
 from archspec.ops.formula import Formula

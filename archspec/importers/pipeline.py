@@ -16,11 +16,11 @@ from archspec.diagnostics import ArchspecError, SpecError
 from archspec.files import check_replaceable, replacing
 from archspec.graph.graph import Graph
 from archspec.graph.sizes import SizeRefused, resized
-from archspec.importers.pytorch.checking import Check
+from archspec.importers.pytorch.check import Check
 from archspec.importers.pytorch.inputs import Inputs, input_shapes
-from archspec.importers.pytorch.modules import is_frozen_norm
-from archspec.importers.pytorch.pairing import pair
-from archspec.importers.pytorch.tracing import trace_model
+from archspec.importers.pytorch.known_modules import is_frozen_norm
+from archspec.importers.pytorch.match_layers import pair
+from archspec.importers.pytorch.tracer import trace_model
 from archspec.importers.recovery.recovery import spec_text
 from archspec.importers.trace import ModuleCall, Trace, TracedOp
 from archspec.importers.transfer import carried_by, listed

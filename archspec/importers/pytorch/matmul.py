@@ -5,11 +5,11 @@ from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from archspec.importers.pytorch.aten_graph import Value
 from archspec.importers.pytorch.builder import Builder
 from archspec.importers.pytorch.layers import pointwise
-from archspec.importers.pytorch.recording import Value
+from archspec.importers.pytorch.parameters import WeightTerms, model_tensor, varying_axes
 from archspec.importers.pytorch.views import Axis, Group, Layout, Size, View, flat, group_of, split_by
-from archspec.importers.pytorch.weights import WeightTerms, model_tensor, varying_axes
 from archspec.importers.trace import TracedOp, UnsupportedError
 from archspec.ops.base import MAX_RANK
 from archspec.ops.formula.terms import Einsum, Name, Term

@@ -14,8 +14,8 @@ from archspec.backend.module import build_module
 from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import Graph, Node
 from archspec.graph.sizes import SizeRefused, resized
-from archspec.importers.pytorch.differences import difference_message, unpaired_message
-from archspec.importers.pytorch.pairing import Pairing
+from archspec.importers.pytorch.match_layers import Pairing
+from archspec.importers.pytorch.mismatch import difference_message, unpaired_message
 from archspec.importers.pytorch.probe import TOLERANCE, Fingerprint, Fingerprints, Values, probe, random_values
 from archspec.importers.trace import ModelTensor, Trace
 from archspec.ops.base import Shape

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from archspec.importers.pytorch.recording import replaced
+from archspec.importers.pytorch.aten_graph import replaced
 
 _MOST_KEPT = 20_000
 # By call, the shape, strides and type of a new result; None where the result is the first argument, overwritten.
