@@ -21,7 +21,7 @@ DATA_HELP = (
 )
 WorkersOption = Annotated[
     int | None,
-    typer.Option(min=0, metavar="N", help="Processes that decode images. The default is 0 on the CPU, else up to 8."),
+    typer.Option(min=0, metavar="N", help="Processes that decode images. By default 0 on the CPU, else one per core."),
 ]
 
 

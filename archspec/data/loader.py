@@ -2,13 +2,11 @@
 
 import itertools
 import math
-import multiprocessing
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader
 
 from archspec.data.arrays import Array, as_floats
 from archspec.data.augmentation import Batch, augment, erase_and_mix
@@ -18,7 +16,7 @@ from archspec.data.images import Preprocessing
 from archspec.data.labels import Values
 from archspec.data.masks import Masks
 from archspec.data.sampling import Order, Sampler, Statistics, channel_statistics
-from archspec.diagnostics import ArchspecError
+from archspec.data.workers import Workers
 from archspec.graph.graph import Graph
 from archspec.progress import SILENT, Reporter
 from archspec.recipe import Recipe
@@ -57,8 +55,7 @@ class Loader:
         self._draws = numpy.arange(len(samples)).repeat(draws)
         self._pinned = self.device.type == "cuda" and torch.cuda.is_available()
         self._cache: list[Tensor] | None = None
-        self._orders: list[Order] = []
-        self._pool: DataLoader[list[Tensor] | ArchspecError] | None = None
+        self._pool = Workers(self.sampler.read, self.workers, self._pinned)
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -69,7 +66,8 @@ class Loader:
         return len(self._draws)
 
     def close(self) -> None:
-        self._pool = self._cache = None  # torch ends the workers with their loader.
+        self._pool.close()
+        self._cache = None
 
     def training(self, shares: Sequence[Array], recipe: Recipe, seed: int) -> Iterator[Batch]:
         """A batch for each array of indexes. All that is random follows from `seed`, whatever the number of workers."""
@@ -130,7 +128,7 @@ class Loader:
             on_device = indexes.to(cache[0].device, non_blocking=True).split([len(order.indexes) for order in orders])
             batches: Iterable[list[Tensor]] = ([part.index_select(0, some) for part in cache] for some in on_device)
         else:
-            batches = self._read(orders)
+            batches = self._pool.map(orders)
         for parts in batches:
             pinned = (part.pin_memory() if self._pinned and part.is_cpu else part for part in parts)
             yield [part.to(self.device, non_blocking=True) for part in pinned]
@@ -151,34 +149,3 @@ class Loader:
                     whole[some[0] : some[-1] + 1] = part
             self._cache = [whole.to(device) for whole in cache]
         return self._cache
-
-    def _read(self, orders: list[Order]) -> Iterator[list[Tensor]]:
-        if not self.workers:
-            yield from map(self.sampler.read, orders)
-            return
-        self._orders[:] = orders  # The loader reads this list anew for each epoch.
-        self._pool = self._pool or DataLoader(
-            self.sampler,  # type: ignore[arg-type]
-            batch_size=None,
-            sampler=self._orders,
-            num_workers=self.workers,
-            pin_memory=self._pinned,
-            persistent_workers=True,
-            multiprocessing_context=_context(),
-            generator=torch.Generator(),  # Or the loader would draw from the one that dropout uses.
-        )
-        for parts in self._pool:
-            if isinstance(parts, ArchspecError):
-                raise parts
-            yield parts
-
-
-def _context() -> multiprocessing.context.BaseContext | None:
-    """NCCL can deadlock in a process that forks."""
-    if not torch.distributed.is_available() or not torch.distributed.is_initialized():
-        return None
-    if "forkserver" not in multiprocessing.get_all_start_methods():
-        return multiprocessing.get_context("spawn")
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__])
-    return context

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from archspec.data.loader import Batch, Loader
@@ -29,6 +30,13 @@ _STEPS_BETWEEN_CHECKS = {"cpu": 20}  # Elsewhere, reading the loss would make th
 def count_steps(samples: int, batch_size: int, processes: int) -> int:
     """An epoch is cut into batches of nearly equal size, as a last one of a single sample would upset BatchNorm."""
     return max(1, min(math.ceil(samples / batch_size), samples // min(batch_size, 2 * processes)))
+
+
+def cut_into_batches(indexes: NDArray[Any], steps: int, same_size: bool) -> list[NDArray[Any]]:
+    """Ten indexes make three batches of 4, 3 and 3. For the `same_size`, the first two are used again: 4, 4 and 4."""
+    if same_size:
+        indexes = numpy.resize(indexes, steps * math.ceil(len(indexes) / steps))
+    return numpy.array_split(indexes, steps)
 
 
 def _seed(*parts: int) -> int:
@@ -54,7 +62,7 @@ class Learner:
             use_faster_layers(model, task.graph, processes.device)
         self.frozen = {key.rpartition(".")[0] for key in pretrained if not recipe.pretrained_rate}
         self.optimizer = make_optimizer(model, task.graph, recipe, pretrained)
-        self.scaler = torch.amp.GradScaler("cuda", enabled=self.half == torch.float16)
+        self.scaler = torch.amp.GradScaler(processes.device.type, enabled=self.half == torch.float16)
         self.average = MovingAverage(model, recipe.ema) if recipe.ema else None
         self.parallel = processes.parallel(model)
         self.forward = torch.compile(self.parallel) if recipe.compile else self.parallel
@@ -83,7 +91,10 @@ class Learner:
         """The first step's rate, and the training samples' tally. A loss that is not finite may end the epoch early."""
         recipe, processes = self.recipe, self.processes
         shuffled = numpy.random.RandomState(_seed(recipe.seed, epoch)).permutation(loader.epoch_length)
-        steps = numpy.array_split(shuffled, count_steps(loader.epoch_length, recipe.batch_size, processes.count))
+        # torch.compile and cuDNN's tuner would start again for a second batch size.
+        same_size = recipe.compile or processes.device.type == "cuda"
+        count = count_steps(loader.epoch_length, recipe.batch_size, processes.count)
+        steps = cut_into_batches(shuffled, count, same_size)
         seed = _seed(recipe.seed, epoch, 1 + processes.rank)
         shares = [numpy.array_split(indexes, processes.count)[processes.rank] for indexes in steps]
         torch.manual_seed(seed)

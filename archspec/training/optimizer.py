@@ -47,13 +47,27 @@ def make_optimizer(
     rate, fused = recipe.learning_rate, groups[0]["params"][0].device.type in ("cpu", "cuda")
     if recipe.optimizer == "sgd":
         nesterov = recipe.nesterov and recipe.momentum > 0
-        return torch.optim.SGD(groups, rate, momentum=recipe.momentum, nesterov=nesterov, fused=fused)
+        optimizer = torch.optim.SGD(groups, rate, momentum=recipe.momentum, nesterov=nesterov, fused=fused)
+        _zero_momentum(optimizer)
+        return optimizer
     adam = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam
     return adam(groups, rate, betas=(recipe.momentum, 0.999), fused=fused)
 
 
+def _zero_momentum(optimizer: torch.optim.Optimizer) -> None:
+    """Give SGD the momentum buffers that it lacks, as zeros, which changes no step.
+
+    Fused SGD allocates them uninitialised for its first step to fill, and a float16 loss scaler often skips that step.
+    """
+    for group in optimizer.param_groups:
+        for parameter in group["params"] if group.get("momentum") else ():
+            if optimizer.state[parameter].get("momentum_buffer") is None:
+                optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+
+
 def restore_optimizer(optimizer: torch.optim.Optimizer, stored: dict[str, Any]) -> None:
     optimizer.load_state_dict(stored)
+    _zero_momentum(optimizer)
     # A fused step walks a weight and its moments as flat memory, and on another device the weight's layout can differ.
     for parameter, state in optimizer.state.items():
         for name in state.keys() - {"step"}:

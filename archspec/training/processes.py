@@ -58,7 +58,9 @@ class Processes:
         """How many processes decode images for this one. On the CPU they would only take cores from the network."""
         if asked is not None or self.device.type == "cpu":
             return asked or 0
-        return min(8, (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
+        # A job queue or a container often allows only a few of the machine's cores.
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return cores // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
 
     def share_buffers(self, model: nn.Module) -> None:
         """Give everyone the leader's BatchNorm statistics, which DistributedDataParallel does only before a step."""

@@ -11,6 +11,7 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
 from archspec.data import loader as loader_module
+from archspec.data import workers as workers_module
 from archspec.data.arrays import OnDisk
 from archspec.data.readers import npz as npz_module
 from archspec.data.reading import read_dataset
@@ -42,7 +43,7 @@ def test_workers_change_nothing_and_last_across_epochs(tmp_path):
 
 @pytest.mark.slow
 def test_workers_under_spawn(tmp_path, monkeypatch):
-    monkeypatch.setattr(loader_module, "_context", lambda: multiprocessing.get_context("spawn"))
+    monkeypatch.setattr(workers_module, "_context", lambda: multiprocessing.get_context("spawn"))
     monkeypatch.setattr(npz_module, "_MEMORY_BYTES", 0)
     data = npz(tmp_path, x=noise(5, 12, 12), y=noise(5, 12, 12, below=3))
     first, second = (augmented(data, dense(), workers=count, tiles="always") for count in (0, 1))

@@ -1,4 +1,5 @@
 import copy
+import os
 
 import pytest
 import torch
@@ -18,8 +19,9 @@ from archspec.training.loop import Learner, count_steps
 from archspec.training.optimizer import learning_rate
 from archspec.training.overrides import override, parse_value
 from archspec.training.processes import Processes
+from archspec.training.runs import open_run
 from archspec.training.scoring import Tally
-from tests.training.toys import CPU, PLAIN, SPEC
+from tests.training.toys import CPU, PLAIN, SPEC, train_toy
 
 STEADY = SPEC.replace("  - dropout: 0.2\n", "")
 
@@ -79,6 +81,42 @@ def test_steps_equal_a_plain_loop_with_weighted_heads(fields, optimizer):
         assert torch.nn.utils.clip_grad_norm_(plain.parameters(), 1.5) > 1.5
         optimizer.step()
     torch.testing.assert_close(learner.model.state_dict(), plain.state_dict(), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("resumed", [False, True])
+def test_sgd_has_no_momentum_after_a_first_step_that_the_loss_scaler_skips(monkeypatch, resumed):
+    learner = learner_for(PLAIN, Recipe(optimizer="sgd", weight_decay=0))
+    learner.scaler = torch.amp.GradScaler("cpu")
+    if resumed:  # From a checkpoint that was written before the first step, with no buffers.
+        learner.restore({**learner.state(), "optimizer": {**learner.optimizer.state_dict(), "state": {}}})
+    monkeypatch.setattr(torch, "empty_like", lambda tensor: torch.full_like(tensor, torch.nan))
+    plain, images, labels = copy.deepcopy(learner.model), torch.randn(6, 1, 8, 8), torch.arange(6) % 3
+    step(learner, torch.full_like(images, torch.inf), labels)
+    step(learner, images, labels)
+    cross_entropy(plain(images), labels).backward()
+    torch.optim.SGD(plain.parameters(), 0.01, momentum=0.9).step()
+    torch.testing.assert_close(learner.model.state_dict(), plain.state_dict())
+
+
+def test_a_compiled_network_gets_batches_of_one_size_that_hold_every_sample(tmp_path, monkeypatch):
+    batches = []
+
+    def compile(model):
+        return lambda images: batches.append(images) or model(images)
+
+    monkeypatch.setattr(torch, "compile", compile)
+    train_toy(tmp_path, spec=PLAIN, overrides={"compile": True, "epochs": 1, "batch_size": 12})
+    samples = open_run(tmp_path / "run").record.data.samples["train"]
+    assert samples % len(batches) and len({len(batch) for batch in batches}) == 1
+    assert len(torch.cat(batches).unique(dim=0)) == samples
+
+
+@pytest.mark.parametrize(("cores", "on_this_machine", "workers"), [(3, 1, 3), (32, 1, 32), (48, 4, 12)])
+def test_a_gpu_gets_a_worker_for_each_core_that_is_allowed(monkeypatch, cores, on_this_machine, workers):
+    monkeypatch.setattr(os, "cpu_count", lambda: 128)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(cores)), raising=False)
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", str(on_this_machine))
+    assert Processes(torch.device("cuda")).workers(None) == workers
 
 
 def test_norms_and_biases_can_be_spared_the_decay():
