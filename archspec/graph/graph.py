@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from archspec.diagnostics import ArchspecError, suggest
 from archspec.graph.scope import Scope
@@ -35,6 +35,11 @@ class Node:
     def value_inputs(self) -> tuple[int, ...]:
         """The inputs whose values it reads. The others lend only their size."""
         return self.inputs[: len(self.inputs) - self.op.size_inputs]
+
+
+class Costs(NamedTuple):
+    parameters: int
+    macs: int
 
 
 @dataclass(frozen=True)
@@ -170,6 +175,17 @@ class Graph:
         if not node.inputs or node.id in self.training_only:
             return 0
         return node.op.macs(self.input_shapes(node), node.shape)
+
+    def costs(self, nodes: Scope | range) -> Costs:
+        """The parameters and MACs of a scope, or of a run of nodes."""
+        parameters, macs = self._running_costs
+        return Costs(parameters[nodes.stop] - parameters[nodes.start], macs[nodes.stop] - macs[nodes.start])
+
+    @cached_property
+    def _running_costs(self) -> tuple[list[int], list[int]]:
+        parameters = itertools.accumulate(map(self.parameters, self.nodes), initial=0)
+        macs = itertools.accumulate(map(self.macs, self.nodes), initial=0)
+        return list(parameters), list(macs)
 
     def scope(self, path: str) -> Scope:
         """The scope at a path that a user gave."""

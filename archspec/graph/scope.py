@@ -27,6 +27,25 @@ ScopeKind = Literal[
 # Where a name came from: the spec's text, a count of its list's unnamed layers, or that count before an edit.
 Naming = Literal["written", "counted", "inherited"]
 
+# What a scope is to the one that holds it.
+Role = Literal[
+    "root",
+    "layer",  # One of a list.
+    "branch",  # Of a join or a bundle.
+    "pass",  # Of a loop.
+    "copy",  # Of a dense block.
+    "slice",  # Of a split.
+]
+_ROLES_INSIDE: dict[ScopeKind, Role] = {
+    "concat": "branch",
+    "add": "branch",
+    "multiply": "branch",
+    "bundle": "branch",
+    "loop": "pass",
+    "dense_block": "copy",
+    "split": "slice",
+}
+
 Bundle: TypeAlias = dict[str, int]  # Node ids by the members' names, which for unnamed branches are "0", "1", ...
 Tensors: TypeAlias = int | Bundle  # What passes from one layer to the next.
 
@@ -77,6 +96,49 @@ class Scope:
     def output(self) -> int:
         """The node that it passes on; of a bundle, the first."""
         return self.outputs[0]
+
+    @property
+    def original(self) -> "Scope":
+        """The scope itself, or for a `reuse`, the one that it runs again."""
+        scope = self
+        while scope.reuses is not None:
+            scope = scope.reuses
+        return scope
+
+    @property
+    def construct(self) -> ScopeKind:
+        """Its kind, or for a `reuse`, the kind of what it runs again."""
+        return self.original.kind
+
+    @property
+    def role(self) -> Role:
+        if self.parent is None:
+            return "root"
+        return _ROLES_INSIDE.get(self.parent.construct, "layer")
+
+    @property
+    def index(self) -> int | None:
+        """The number of a pass, a copy, a slice or an unnamed branch: 2 for `stage.2`."""
+        return int(self.name) if self.name.isdigit() else None
+
+    @property
+    def is_named(self) -> bool:
+        """Whether the user chose its name, which is otherwise its key or its number."""
+        return self.naming == "written" and self.index is None
+
+    @property
+    def layers(self) -> list["Scope"]:
+        """The children that made nodes."""
+        return [child for child in self.children.values() if child.node_ids]
+
+    def contents(self) -> Iterator["Scope | int"]:
+        """What it directly holds, in execution order: its `layers`, and the ids of its own nodes, such as a join."""
+        position = self.start
+        for child in self.layers:
+            yield from range(position, child.start)
+            yield child
+            position = child.stop
+        yield from range(position, self.stop)
 
     def lineage(self) -> Iterator["Scope"]:
         """This scope and those round it, from the inside out, without the root."""

@@ -108,3 +108,15 @@ def test_a_module_keeps_its_graph_through_copies():
 def test_a_formula_that_ends_in_a_sigmoid_gives_probabilities(formula, has_logits):
     graph = archspec.loads(f"input: [4]\nlayers: [linear: 2, formula: {formula}]").graph
     assert (graph.output_kind(), graph.output_activation() is not None) == ("sigmoid", has_logits)
+
+
+def test_scopes_know_their_role_index_contents_and_costs():
+    graph = network("{name: stage, repeat: 2, add: {skip: identity, main: [conv: {out: 3, kernel: 1}]}}").graph
+    second, main = graph.scope("stage.1"), graph.scope("stage.1.main")
+    assert [(scope.role, scope.index, scope.is_named) for scope in (second.parent, second, main)] == [
+        ("layer", None, True),
+        ("pass", 1, False),
+        ("branch", None, True),
+    ]
+    assert list(second.contents()) == [main, 4]
+    assert (graph.costs(main), graph.costs(graph.root)) == ((12, 576), (24, 1152))
