@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from archspec.api.network import Network, from_module, import_model, load, loads
     from archspec.backend.module import lift
     from archspec.backend.plugins import op
-    from archspec.data.images import Preprocessing
+    from archspec.data.preprocessing import Preprocessing
     from archspec.diagnostics import ArchspecError, SpecError
     from archspec.inference import optimize
     from archspec.ops.registry import load_plugin
@@ -47,7 +47,7 @@ _HOMES = {
     "api.network": ("Network", "from_module", "import_model", "load", "loads"),
     "backend.module": ("lift",),
     "backend.plugins": ("op",),
-    "data.images": ("Preprocessing",),
+    "data.preprocessing": ("Preprocessing",),
     "diagnostics": ("ArchspecError", "SpecError"),
     "inference": ("optimize",),
     "ops.registry": ("load_plugin",),

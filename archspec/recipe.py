@@ -142,6 +142,18 @@ class Recipe(Fields):
     tiles: Annotated[Literal["auto", "always", "never"], AnyCase] = Field(
         default="auto", description="Train on patches at the samples' own scale, not on resized ones: always or never."
     )
+    signal_crop: Annotated[Literal["random", "start", "centre"], AnyCase] = Field(
+        default="random",
+        description="The part of a longer signal that is used: random (scored on all its windows), start or centre.",
+    )
+    target_orientation: Annotated[Literal["auto", "upright", "stored"], AnyCase] = Field(
+        default="auto",
+        description="For images with an EXIF orientation: whether masks fit them upright, or as they are stored.",
+    )
+    copies: Annotated[Literal["drop", "keep"], AnyCase] = Field(
+        default="drop",
+        description="Whether to drop or keep copies of training samples in the data's own validation and test splits.",
+    )
     target_columns: Annotated[tuple[str, ...], BeforeValidator(_column_names)] = Field(
         default=(), description="The columns of a CSV file that hold the targets, where that is not clear."
     )

@@ -21,11 +21,11 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
 import archspec
-from archspec.data.geometry import choose_preprocessing
-from archspec.data.images import Preprocessing
+from archspec.data.description import choose_preprocessing
 from archspec.data.inputs import find_inputs, prepare_inputs
 from archspec.data.loader import Loader
-from archspec.data.reading import read_dataset
+from archspec.data.preprocessing import Preprocessing
+from archspec.data.reader import read_dataset
 from archspec.recipe import Recipe
 
 PHOTOS = [Image.fromarray(getattr(skimage.data, name)()) for name in ("astronaut", "coffee", "chelsea", "rocket")]

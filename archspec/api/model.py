@@ -24,7 +24,7 @@ from archspec.training.runs import Run, find_runs, find_weights
 if TYPE_CHECKING:
     import torch
 
-    from archspec.data.images import Preprocessing
+    from archspec.data.preprocessing import Preprocessing
     from archspec.data.record import Seen
     from archspec.exporters import Export
     from archspec.tasks.base import Task

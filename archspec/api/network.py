@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from archspec.api.model import Model
     from archspec.api.sweeps import Sweep
     from archspec.api.training import SweepResult
-    from archspec.data.images import Preprocessing
+    from archspec.data.preprocessing import Preprocessing
     from archspec.exporters import Export
     from archspec.importers.pipeline import Imported
     from archspec.importers.transfer import Carried

@@ -15,8 +15,8 @@ from archspec.api.model import Model, fill_model
 from archspec.api.network import File, ImportedNetwork, Network, loads
 from archspec.api.sweeps import INPUT, Sweep, Variant, as_text, sweep_axes
 from archspec.data.dataset import Dataset
-from archspec.data.images import Preprocessing
-from archspec.data.reading import read_dataset
+from archspec.data.preprocessing import Preprocessing
+from archspec.data.reader import read_dataset
 from archspec.diagnostics import ArchspecError, argument, quoted, suggest
 from archspec.files import is_run
 from archspec.progress import Reporter

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from archspec.data.arrays import channels_first
 from archspec.data.decoding import Item, as_item, in_threads, is_sample, naming, read_array, suffix_of
-from archspec.data.images import Preprocessing
 from archspec.data.listing import files_under
+from archspec.data.preprocessing import Preprocessing
 from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import Graph
 from archspec.ops.base import Shape

@@ -12,9 +12,9 @@ from archspec.data.arrays import Array, as_floats
 from archspec.data.augmentation import Batch, augment, erase_and_mix
 from archspec.data.columns import Column
 from archspec.data.dataset import Samples
-from archspec.data.images import Preprocessing
 from archspec.data.labels import Values
 from archspec.data.masks import Masks
+from archspec.data.preprocessing import Preprocessing
 from archspec.data.sampling import Order, Sampler, Statistics, channel_statistics
 from archspec.data.workers import Workers
 from archspec.graph.graph import Graph

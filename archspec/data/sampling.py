@@ -16,9 +16,9 @@ from archspec.data.augmentation import auto_augment, crop_area, cut, grid, resiz
 from archspec.data.columns import Column
 from archspec.data.dataset import Samples
 from archspec.data.decoding import in_threads
-from archspec.data.images import Preprocessing
 from archspec.data.labels import Labels, Values
 from archspec.data.masks import Masks
+from archspec.data.preprocessing import Preprocessing
 from archspec.data.readers.torch_datasets import Fetched, keeping_generators, seed_all
 from archspec.data.tiles import padded
 from archspec.diagnostics import ArchspecError

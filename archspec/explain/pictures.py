@@ -11,11 +11,11 @@ from typing import Any
 
 import torch
 
-from archspec.data.geometry import check_preprocessing
-from archspec.data.images import Preprocessing
+from archspec.data.description import check_preprocessing
 from archspec.data.inputs import Given, prepare_inputs
 from archspec.data.loader import Batch, Loader
-from archspec.data.reading import read_dataset
+from archspec.data.preprocessing import Preprocessing
+from archspec.data.reader import read_dataset
 from archspec.data.splits import default_split
 from archspec.data.tiles import padded
 from archspec.diagnostics import ArchspecError, argument

@@ -9,7 +9,7 @@ import torch
 from torch import fx
 
 from archspec.backend.module import build_module
-from archspec.data.images import Preprocessing
+from archspec.data.preprocessing import Preprocessing
 from archspec.diagnostics import ArchspecError, argument, quoted, suggest
 from archspec.graph.graph import Graph, Node, Output
 from archspec.tasks.base import Task

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from archspec.data.images import Preprocessing
+from archspec.data.preprocessing import Preprocessing
 from archspec.diagnostics import ArchspecError
 from archspec.exporters.program_file import write_program
 from archspec.exporters.python_file import write_python

@@ -11,7 +11,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from archspec.data.images import Preprocessing
+from archspec.data.preprocessing import Preprocessing
 from archspec.diagnostics import ArchspecError, SpecError
 from archspec.files import check_replaceable, replacing
 from archspec.graph.graph import Graph

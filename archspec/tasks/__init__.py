@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
 
 def task_class(name: TaskName) -> type[Task]:
-    from archspec.tasks.classes import Classification, Multilabel, Segmentation
-    from archspec.tasks.values import Regression, Restoration
+    from archspec.tasks.classification import Classification, Multilabel, Segmentation
+    from archspec.tasks.regression import Regression, Restoration
 
     return {task.name: task for task in (Classification, Multilabel, Regression, Segmentation, Restoration)}[name]
 

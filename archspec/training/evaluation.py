@@ -6,10 +6,10 @@ from typing import Any
 
 from torch import nn
 
-from archspec.data.geometry import check_preprocessing
-from archspec.data.images import Preprocessing
+from archspec.data.description import check_preprocessing
 from archspec.data.loader import Loader
-from archspec.data.reading import read_dataset
+from archspec.data.preprocessing import Preprocessing
+from archspec.data.reader import read_dataset
 from archspec.data.record import Seen
 from archspec.data.splits import choose_samples
 from archspec.diagnostics import ArchspecError, argument

@@ -7,7 +7,7 @@ from typing import Any
 
 from archspec.data.columns import Column
 from archspec.data.dataset import Dataset, Samples
-from archspec.data.images import Preprocessing
+from archspec.data.preprocessing import Preprocessing
 from archspec.data.record import Seen
 from archspec.data.splits import divide, recall
 from archspec.diagnostics import ArchspecError, argument

@@ -13,8 +13,8 @@ import torch
 from torch import nn
 
 from archspec.data.decoding import stem_of
-from archspec.data.images import Preprocessing
 from archspec.data.inputs import Given, Prepared, prepare_inputs
+from archspec.data.preprocessing import Preprocessing
 from archspec.data.writing import write_mask, write_overlay, write_picture
 from archspec.diagnostics import ArchspecError, argument
 from archspec.tasks.base import Scores, Task

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from archspec.analysis import analyze
-from archspec.data.images import Preprocessing
 from archspec.data.loader import Loader
+from archspec.data.preprocessing import Preprocessing
 from archspec.data.tiles import by_tiles
 from archspec.graph.graph import Graph
 from archspec.graph.sizes import SizeRefused, resized

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from archspec.data.columns import Column
-from archspec.data.geometry import choose_preprocessing
-from archspec.data.images import Preprocessing
+from archspec.data.description import choose_preprocessing
 from archspec.data.loader import Loader
+from archspec.data.preprocessing import Preprocessing
 from archspec.diagnostics import ArchspecError, argument
 from archspec.ops.base import show_shape
 from archspec.progress import Reporter
@@ -21,7 +21,7 @@ from archspec.tasks import task_class
 from archspec.tasks.base import CustomLoss
 from archspec.tasks.losses import Criterion
 from archspec.tasks.record import TaskRecord
-from archspec.tasks.values import Estimating, Regression, Statistics
+from archspec.tasks.regression import Estimating, Regression, Statistics
 from archspec.training.plan import Plan, Request
 from archspec.training.scoring import inference_batch_size, run_network
 from archspec.training.writer import Checkpoint

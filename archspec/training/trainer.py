@@ -12,9 +12,9 @@ import torch
 from archspec.backend.memory_efficient import make_memory_efficient
 from archspec.backend.module import build_module
 from archspec.data.dataset import Dataset
-from archspec.data.images import Preprocessing
 from archspec.data.loader import Loader
-from archspec.data.reading import read_dataset
+from archspec.data.preprocessing import Preprocessing
+from archspec.data.reader import read_dataset
 from archspec.diagnostics import ArchspecError, argument, in_command, require
 from archspec.progress import SILENT, Reporter
 from archspec.tasks import open_task

@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 from torch import Tensor
 from torch.utils.serialization import config
 
-from archspec.data.images import Preprocessing
+from archspec.data.preprocessing import Preprocessing
 from archspec.diagnostics import ArchspecError, argument, require
 from archspec.files import is_run, replacing, write_bytes
 from archspec.progress import Reporter

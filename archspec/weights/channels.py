@@ -5,7 +5,7 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-from archspec.data.images import Preprocessing
+from archspec.data.preprocessing import Preprocessing
 
 
 def adapt_filters(filters: Tensor, channels: int) -> Tensor:

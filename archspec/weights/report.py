@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from archspec.data.images import Preprocessing
+from archspec.data.preprocessing import Preprocessing
 from archspec.tasks.record import TaskRecord
 
 

@@ -6,9 +6,9 @@ import numpy
 import torch
 from PIL import Image
 
-from archspec.data.geometry import choose_preprocessing
+from archspec.data.description import choose_preprocessing
 from archspec.data.loader import Loader
-from archspec.data.reading import read_dataset
+from archspec.data.reader import read_dataset
 from archspec.language.expand import load_text
 from archspec.recipe import Recipe
 

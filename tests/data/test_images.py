@@ -14,10 +14,10 @@ from sklearn.datasets import load_sample_image
 from torchvision.models import ResNet50_Weights
 
 from archspec.data.decoding import as_shown, decode, naming
-from archspec.data.geometry import check_preprocessing
-from archspec.data.images import Preprocessing
+from archspec.data.description import check_preprocessing
 from archspec.data.inputs import find_inputs, prepare_inputs
 from archspec.data.loader import Loader
+from archspec.data.preprocessing import Preprocessing
 from archspec.diagnostics import ArchspecError
 from tests.data.support import augmented, everything, loader, network, noise, npz, read, save
 

@@ -13,8 +13,8 @@ from torchvision.transforms import v2
 from archspec.data import loader as loader_module
 from archspec.data import workers as workers_module
 from archspec.data.arrays import OnDisk
+from archspec.data.reader import read_dataset
 from archspec.data.readers import npz as npz_module
-from archspec.data.reading import read_dataset
 from archspec.data.tiles import by_tiles
 from archspec.diagnostics import ArchspecError
 from archspec.recipe import Recipe

@@ -7,7 +7,7 @@ import numpy
 import pytest
 from PIL import Image, PngImagePlugin
 
-from archspec.data.reading import read_dataset
+from archspec.data.reader import read_dataset
 from archspec.data.record import DataRecord, Seen
 from archspec.data.splits import choose_samples, divide
 from archspec.diagnostics import ArchspecError

@@ -9,7 +9,7 @@ import timm
 import torch
 
 import archspec
-from archspec.data.images import Preprocessing
+from archspec.data.preprocessing import Preprocessing
 from archspec.explain.grad_cam import default_layer, grad_cam
 from archspec.explain.trained import TrainedNetwork
 from archspec.importers.transfer import carry_weights

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import archspec
-from archspec.data.images import Preprocessing
 from archspec.data.inputs import find_inputs
 from archspec.data.loader import Batch
+from archspec.data.preprocessing import Preprocessing
 from archspec.explain import dense, embedding, filters, maximization
 from archspec.explain.grad_cam import default_layer, grad_cam
 from archspec.explain.pictures import EXPLAINERS, Options

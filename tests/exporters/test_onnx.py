@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import archspec
-from archspec.data.images import Preprocessing
+from archspec.data.preprocessing import Preprocessing
 from archspec.exporters import export
 from archspec.exporters.onnx import onnx_model, open_session
 from archspec.graph.sizes import SizeRefused, resized

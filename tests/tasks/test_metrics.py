@@ -7,7 +7,8 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 from sklearn import metrics
 
 import archspec
-from archspec.tasks import classes, open_task
+from archspec.tasks import classification as classes
+from archspec.tasks import open_task
 from archspec.tasks.record import TaskRecord
 
 SIZES = [(40,), (12, 9), (8, 7, 9)]

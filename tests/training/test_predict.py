@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 import archspec
 from archspec.cli import predict
-from archspec.data.images import Preprocessing
+from archspec.data.preprocessing import Preprocessing
 from archspec.diagnostics import ArchspecError
 from tests.support import run_cli
 

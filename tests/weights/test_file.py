@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 
 import archspec
-from archspec.data.images import Preprocessing
+from archspec.data.preprocessing import Preprocessing
 from archspec.diagnostics import ArchspecError
 from archspec.weights import open_weights
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import archspec
-from archspec.data.images import Preprocessing
+from archspec.data.preprocessing import Preprocessing
 from archspec.diagnostics import ArchspecError
 
 SAME = "conv: {out: 4, kernel: 3, padding: same}"

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
-from archspec.data.images import Preprocessing
+from archspec.data.preprocessing import Preprocessing
 from archspec.diagnostics import ArchspecError, argument, closest, printable, quoted, require, suggest
 from archspec.graph.graph import Graph
 from archspec.ops.base import Shape

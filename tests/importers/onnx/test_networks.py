@@ -10,7 +10,7 @@ import torchvision
 from torch import nn
 
 import archspec
-from archspec.data.images import Preprocessing
+from archspec.data.preprocessing import Preprocessing
 from archspec.exporters import export
 from archspec.exporters.onnx import onnx_model
 from archspec.tasks.record import TaskRecord

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from archspec.data.images import Preprocessing
+from archspec.data.preprocessing import Preprocessing
 from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import Graph, Node
 from archspec.ops.base import Shape, show_shape

@@ -10,9 +10,9 @@ from archspec.data.augmentation import check_augmentation
 from archspec.data.columns import Column, name_of
 from archspec.data.dataset import Dataset, Samples
 from archspec.data.decoding import sampling_of
-from archspec.data.images import Preprocessing
 from archspec.data.listing import refuse
 from archspec.data.masks import Masks
+from archspec.data.preprocessing import Preprocessing
 from archspec.data.sampling import Sampler, channel_statistics
 from archspec.diagnostics import ArchspecError, argument
 from archspec.graph.graph import Graph
