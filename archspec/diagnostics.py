@@ -23,6 +23,7 @@ class Source:
     name: str
     text: str
     standard: bool = False  # The standard blocks, which errors never blame first.
+    stored: bool = False  # archspec wrote it, so it is spared the checks that only help a spec's author.
 
     @cached_property
     def lines(self) -> list[str]:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from archspec.diagnostics import ArchspecError
-from archspec.language.spec.syntax import CONSTRUCTS, MODIFIERS
+from archspec.language.spec.keywords import CONSTRUCTS, MODIFIERS
 from archspec.ops.base import MAX_RANK, OpError, Role, Saved, Shape, SizeError, Stored, per_axis, show_shape
 from archspec.ops.custom import Custom
 from archspec.ops.fields import Boolean, Integer, Number, count, each, plain, show

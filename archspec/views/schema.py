@@ -8,12 +8,12 @@ import inspect
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from archspec.language.spec.edits import PAYLOAD_KEYS
+from archspec.language.spec.keywords import CONSTRUCTS, FORMAT, MODIFIERS, PAYLOAD_KEYS
 from archspec.language.spec.loader import standard_blocks
 from archspec.language.spec.names import is_free_for_blocks
 from archspec.language.spec.signatures import CONSTRUCT_FIELDS, FormulaFields, accepts, written_fields
 from archspec.language.spec.sources import bundled_patches, bundled_specs
-from archspec.language.spec.syntax import CONSTRUCTS, FORMAT, JOINS, MODIFIERS, Block, is_required
+from archspec.language.spec.syntax import JOINS, Block, is_required
 from archspec.language.spec.writer import value_text
 from archspec.ops import OPS
 from archspec.ops.fields import Fields
@@ -157,7 +157,7 @@ def _layer(callables: Schema, file_keys: Schema) -> Schema:
         "type": "object",
         "minProperties": 1,
         "properties": {**properties, **_loops(), "layers": layers, **callables},
-        **_one_body(MODIFIERS, 1),
+        **_one_body(list(MODIFIERS), 1),
     }
     word = {"type": "string", "pattern": r"^\$?\w+$"}
     return {"anyOf": [mapping, {"type": "array", "items": _use("layer")}, words, word]}

@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection, Iterator
 from archspec.diagnostics import printable
 from archspec.language.expand import Expansion
 from archspec.language.expand.edit_counts import block_calls
-from archspec.language.spec.layout import dump
 from archspec.language.spec.syntax import (
     Block,
     Call,
@@ -22,7 +21,7 @@ from archspec.language.spec.syntax import (
     Value,
     walk,
 )
-from archspec.language.spec.writer import value_text
+from archspec.language.spec.writer import dump, value_text
 from archspec.ops.fields import show
 
 _MAX_NAMES = 200  # For each list of layers; an imported network can have thousands.

@@ -48,7 +48,7 @@ class WeightsFile:
     def graph(self) -> Graph:
         """The network that the weights were saved from."""
         try:
-            graph = load_text(self.spec).graph
+            graph = load_text(self.spec, stored=True).graph
         except SpecError as failure:
             reason = failure.diagnostics[0].message
             raise ArchspecError(f"{self.path} is damaged: the spec in it does not load: {reason}") from None

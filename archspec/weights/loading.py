@@ -65,7 +65,7 @@ def _difference(file: WeightsFile, graph: Graph) -> str | None:
     stored = file.graph
     if len(stored.inputs) == len(graph.inputs) == 1 and stored.inputs[0].shape != graph.inputs[0].shape:
         with suppress(SpecError):  # Fields may depend on `$size`, so compare at the same size if there is one.
-            stored = load_text(file.spec, input=graph.inputs[0].shape).graph
+            stored = load_text(file.spec, input=graph.inputs[0].shape, stored=True).graph
     (old_steps, old_outputs), (new_steps, new_outputs) = _steps(stored), _steps(graph)
     for (old, old_links), (new, new_links) in zip_longest(old_steps, new_steps, fillvalue=(None, ())):
         if old is None or new is None or old.op.key != new.op.key:

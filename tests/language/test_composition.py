@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import archspec
-from archspec.language.expand import files_read
+from archspec.language.expand import files_read, load_text
 from tests.graph.text import graph_text
 
 BASE = """\
@@ -196,10 +196,24 @@ def test_a_mistake_inside_a_network_is_shown_where_it_is_written():
 
 
 def test_a_stored_spec_builds_what_it_built():
-    network = archspec.loads(STORED)
+    write(run__spec=STORED)
+    Path("run/run.json").write_text("{}")
+    network = archspec.load("run")
     assert keys(network) == "tanh conv relu add abs relu multiply"
     assert network.graph.nodes[network.graph.nodes[-1].inputs[1]].path == "gate.a"
-    assert network.text() == STORED
-    write(stored=STORED)
-    assert_stands_alone(archspec.loads("extends: stored.yaml\nedits: [{after: gate, insert: abs}]"))
-    assert "also a param" in refusal(STORED + "# Someone is editing this.\n")
+    assert keys(load_text(STORED, stored=True)) == keys(network)
+    assert network.text().startswith(STORED)
+    assert_stands_alone(archspec.loads("extends: run\nedits: [{after: gate, insert: abs}]"))
+
+
+def test_the_layout_of_a_spec_turns_no_check_off():
+    assert "also a param" in refusal(STORED)
+    write(spec=STORED)
+    assert "also a param" in refusal("extends: spec.yaml")
+
+
+def test_a_written_spec_with_idle_parts_is_checked_again_once_it_is_changed():
+    text = load_text(STORED, stored=True).text()
+    assert keys(archspec.loads(text.replace("\n", "\r\n"))) == "tanh conv relu add abs relu multiply"
+    assert "also a param" in refusal(text.replace("stride: 2", "stride: 3"))
+    assert "#" not in archspec.load("res2net50").text()

@@ -28,6 +28,10 @@ def value_of(expression):
         *(
             "int(-1.7)",
             "abs(-2)",
+            "round(1.5, 70)",
+            "round(1.5, -70)",
+            "round(15, 70)",
+            "round(2**62, -70)",
             "min(3, 1, 2)",
             "max((1, 5))",
             "sum((1, 2))",
@@ -45,6 +49,7 @@ def test_python_is_the_judge(expression):
     ("expression", "expected"),
     [
         ("max(3)", 3),
+        ("round(1, -10 ** 9)", 0),
         ("ceil(1.2) + floor(1.8) + sqrt(9) + log2(8)", 9),
         ("round(exp(2 * log(3)))", 9),
         ("range(3)", (0, 1, 2)),

@@ -35,7 +35,6 @@ EXCESSES = {
     "product": (number("2 ** 62 * 2 // 4"), "2^63"),
     "literal": (number("9" * 500_000), "2^63"),
     "float": (number("1e999"), "2^63"),
-    "round": (number("round(1, -10 ** 9)"), "2^63"),
     "channels": (spec("[{concat: [identity, identity], repeat: 99}]"), "2^63"),
     "range": (number("len(range(10 ** 18))"), "10,000 items"),
     "list": (spec("[" + "relu, " * 10_001 + "]"), "10,000 items"),

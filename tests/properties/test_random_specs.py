@@ -15,7 +15,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import archspec
 from archspec.exporters.onnx import onnx_model, open_session
 from archspec.exporters.python import load_source, python_source
-from archspec.language.spec.syntax import CONSTRUCTS, MODIFIERS
+from archspec.language.spec.keywords import CONSTRUCTS, MODIFIERS
 from archspec.ops import OPS
 from tests.graph.text import graph_text
 from tests.properties.generator import Generator

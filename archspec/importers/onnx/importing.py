@@ -136,7 +136,7 @@ def _notes(layout: Layout, input: Shapes) -> list[str]:
 def _stored_shapes(model: Model) -> dict[str, Shape] | None:
     """The sizes that our own export was made for."""
     with suppress(ArchspecError, KeyError):
-        shapes = {node.path: node.shape for node in load_text(model.metadata["spec"]).graph.inputs}
+        shapes = {node.path: node.shape for node in load_text(model.metadata["spec"], stored=True).graph.inputs}
         return {port.name: shapes[port.name] for port in model.inputs}
     return None
 
@@ -144,7 +144,7 @@ def _stored_shapes(model: Model) -> dict[str, Shape] | None:
 def _as_exported(model: Model, input: Shapes) -> Imported | None:
     """The spec that our own export holds, if nobody has edited the file and it has the weights as they are stored."""
     with suppress(ArchspecError, KeyError, RuntimeError):
-        expansion = load_text(model.metadata["spec"])
+        expansion = load_text(model.metadata["spec"], stored=True)
         graph, state = expansion.graph, _stored_state(model, expansion.graph)
         if len(graph.inputs) > len(model.inputs) or not _are_alike(model, parsed(onnx_model(graph, state)), set(state)):
             return None
@@ -152,7 +152,7 @@ def _as_exported(model: Model, input: Shapes) -> Imported | None:
         layout = find_layout(model, input or {node.path: node.shape for node in graph.inputs}, channels_first=True)
         if input:
             shapes = dict(zip((node.path for node in graph.inputs), layout.shapes.values(), strict=True))
-            expansion = load_text(model.metadata["spec"], input=shapes)
+            expansion = load_text(model.metadata["spec"], input=shapes, stored=True)
         trial = small(expansion.graph)
         agreement = SpecCheck(model, layout, expansion.graph, state).at([node.shape for node in trial.inputs])
         if agreement.holds:

@@ -8,7 +8,7 @@ from fractions import Fraction
 from itertools import count
 
 from archspec.importers.recovery.tree import SpecLayer, Value
-from archspec.language.spec.syntax import LOOP_VARIABLES, SHAPE_VARIABLES
+from archspec.language.spec.keywords import LOOP_VARIABLES, SHAPE_VARIABLES
 
 Column = Mapping[SpecLayer, Value]  # A value for each use of the block in which it matters.
 

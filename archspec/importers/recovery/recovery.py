@@ -19,7 +19,7 @@ from archspec.importers.recovery.references import assign_names, legal_name, lin
 from archspec.importers.recovery.text import entry_lines, flow_text
 from archspec.importers.recovery.tree import JOINS, Pass, SpecLayer, everything, walk
 from archspec.importers.trace import Result, Trace, needed_for
-from archspec.language.spec.syntax import CONSTRUCTS
+from archspec.language.spec.keywords import CONSTRUCTS
 from archspec.ops import OPS
 
 

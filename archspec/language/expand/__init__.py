@@ -16,11 +16,13 @@ from archspec.language.expand.sizes import suggest_sizes
 from archspec.language.spec.effects import check_variables_are_used
 from archspec.language.spec.loader import InputOverride, Patches, load_spec
 from archspec.language.spec.report import Report
-from archspec.language.spec.sources import SpecFile, open_spec, text_spec
+from archspec.language.spec.sources import SpecFile, open_spec, sealed, text_spec
 from archspec.language.spec.subnetworks import check_spec
 from archspec.language.spec.syntax import Spec
 from archspec.language.spec.writer import spec_text
 from archspec.recipe import Recipe
+
+_DISPLACING = ("replace", "remove")
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,19 @@ class Expansion:
     def text(self, recipe: Recipe | None = None) -> str:
         """The spec as one file that needs no other, with `recipe`, if given, as its `train`."""
         recipe = recipe or self.written_recipe
-        if recipe is None:
-            return spec_text(self.spec, {})
-        return spec_text(self.spec, recipe.model_dump(mode="json", exclude_unset=True, exclude={*recipe.idle_fields()}))
+        train = recipe.model_dump(mode="json", exclude_unset=True, exclude={*recipe.idle_fields()}) if recipe else {}
+        text = spec_text(self.spec, train)
+        try:
+            if self.may_have_idle_parts():
+                load_text(text)
+        except SpecError:
+            return sealed(text)
+        return text
+
+    def may_have_idle_parts(self) -> bool:
+        """An inherited edit, argument or variable may have lost its effect, which one file of its own must not hold."""
+        has_stored_text = any(scope.position.source.stored for scope in self.graph.root.walk())
+        return has_stored_text or any(count.places == 0 or count.edit.action in _DISPLACING for count in self.edits)
 
 
 def load_file(
@@ -65,9 +77,13 @@ def load_text(
     input: InputOverride | None = None,
     patches: Patches = (),
     name: str = "network",
+    stored: bool = False,
 ) -> Expansion:
-    """As `load_file`, for a spec's text. `name` stands in for the file's name."""
-    return _load(text_spec(text, name), params or {}, input, patches, Report())
+    """As `load_file`, for a spec's text. `name` stands in for the file's name.
+
+    `stored` says that the text comes from a file that archspec wrote, such as a weights file.
+    """
+    return _load(text_spec(text, name, stored), params or {}, input, patches, Report())
 
 
 def files_read(

@@ -10,7 +10,8 @@ from archspec.graph.graph import MAIN_OUTPUT, Output
 from archspec.graph.scope import Scope, ScopeKind, Tensors
 from archspec.language.expand.bundles import single
 from archspec.language.expand.frames import UNKNOWN, DependentError, Frame
-from archspec.language.spec.signatures import DenseBlockFields, HeadFields, Model, SplitFields
+from archspec.language.spec.keywords import DenseBlockFields, HeadFields, SplitFields
+from archspec.language.spec.signatures import Model
 from archspec.language.spec.syntax import Construct, Layer
 from archspec.ops.base import Op, show_shape
 from archspec.ops.joins import Add, Concat, Join, MismatchError, Multiply

@@ -13,7 +13,6 @@ from archspec.language.expand.values import Values
 from archspec.language.spec import limits
 from archspec.language.spec.expressions import parse_reference
 from archspec.language.spec.functions import kind_of
-from archspec.language.spec.layout import is_stored
 from archspec.language.spec.syntax import Expression, Reference, Value, Word
 
 _TENSOR_WORDS = ("input", "part", "previous")
@@ -54,7 +53,7 @@ class References:
                 failures.append(failure)
         if not found:
             raise failures[-1]
-        if found[0] != found[-1] and not is_stored(text.position.source):
+        if found[0] != found[-1] and not text.position.source.stored:
             message = f"`{text}` names one thing here and another inside `{frame.invocation.scope.label}`"
             raise error(text.position, message, "give the layer that is meant a name that the other place lacks")
         return found[0]

@@ -13,12 +13,10 @@ from archspec.language.spec import limits
 from archspec.language.spec.checks import refuse_word, unknown_variable
 from archspec.language.spec.evaluation import condition, evaluate, measure
 from archspec.language.spec.functions import DEFAULT, integer
+from archspec.language.spec.keywords import LATER_VARIABLES, LOOP_VARIABLES, SHAPE_VARIABLES
 from archspec.language.spec.report import Report
 from archspec.language.spec.signatures import Model, model_signature, validate
 from archspec.language.spec.syntax import (
-    LATER_VARIABLES,
-    LOOP_VARIABLES,
-    SHAPE_VARIABLES,
     Constant,
     Entries,
     Entry,

@@ -8,13 +8,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from archspec.diagnostics import Position, Source, SpecError, error, quoted, suggest
+from archspec.language.spec.keywords import LATER_VARIABLES, LOOP_VARIABLES
 from archspec.language.spec.parts import Part, parts_of, values_of, variables_in
 from archspec.language.spec.report import Report
 from archspec.language.spec.signatures import CONSTRUCT_FIELDS, model_signature, signature, validate, written_fields
 from archspec.language.spec.syntax import (
-    LATER_VARIABLES,
-    LOOP_VARIABLES,
-    SHAPE_VARIABLES,
     Block,
     Call,
     Constant,
@@ -85,7 +83,7 @@ def unknown_variable(name: str, position: Position, known: Iterable[str]) -> Spe
         return error(position, f"`${name}` is used outside a loop, `split` or `dense_block`", hint)
     if name == "in_channels":
         return error(position, "`$in_channels` is used outside a block", "`$channels` is what arrives at this layer")
-    names = [f"${each}" for each in dict.fromkeys([*known, *SHAPE_VARIABLES[:2]])]
+    names = [f"${each}" for each in dict.fromkeys([*known, "channels", "size"])]
     return error(position, f"unknown parameter {quoted('$' + name)}", suggest(f"${name}", names, "parameters here"))
 
 
@@ -293,7 +291,7 @@ class _Walker:
                 self.mentions.users.setdefault(declaration, set()).add(self.defining)
         elif name in self.spec.params and not (name == "default" and position.source.standard):
             self.mentions.params.setdefault(name, set()).add(position.source)
-        elif name not in (*SHAPE_VARIABLES[:2], *LATER_VARIABLES):
+        elif name not in ("channels", "size", *LATER_VARIABLES):
             self.report.recover(unknown_variable(name, position, self.names(visible)))
 
     def names(self, visible: _Visible) -> list[str]:

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from archspec.diagnostics import Position, Source, SpecError, error
 from archspec.language.spec import names
 from archspec.language.spec.edits import WrittenEdit, parse_edit
+from archspec.language.spec.keywords import FORMAT
 from archspec.language.spec.layers import LayerParser, is_empty, mismatch
 from archspec.language.spec.reader import Element, Items, Scalar, Table, read
 from archspec.language.spec.report import Report
-from archspec.language.spec.syntax import FORMAT, Block, Call, Entry, Layer, Word
+from archspec.language.spec.syntax import Block, Call, Entry, Layer, Word
 
 _TEXT_KEYS = ("name", "description", "source")
 _KEYS = (*_TEXT_KEYS, "extends", "format", "input", "params", "defaults", "blocks", "layers", "edits", "train")

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from archspec.diagnostics import Position, SpecError, error, quoted, suggest
 from archspec.language.spec.expressions import parse_pattern
+from archspec.language.spec.keywords import BUILTIN, CONSTRUCTS, PAYLOAD_KEYS
 from archspec.language.spec.layers import LayerParser, as_branch, mismatch
 from archspec.language.spec.names import name_layers
 from archspec.language.spec.parts import variables_in
@@ -13,8 +14,6 @@ from archspec.language.spec.reader import Element, Scalar, Table
 from archspec.language.spec.report import Report
 from archspec.language.spec.signatures import CONSTRUCT_FIELDS, model_signature
 from archspec.language.spec.syntax import (
-    BUILTIN,
-    CONSTRUCTS,
     Call,
     Constant,
     Construct,
@@ -30,7 +29,6 @@ from archspec.language.spec.syntax import (
 )
 from archspec.ops import OPS
 
-PAYLOAD_KEYS = {"after": "insert", "before": "insert", "replace": "with", "change": "set", "remove": None}
 INSERTS = ("after", "before")
 _FORMS = (
     "an edit is {after|before: PATH, insert: LAYERS}, {replace: PATH, with: LAYERS}, {change: PATH, set: FIELDS} "

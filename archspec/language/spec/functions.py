@@ -75,8 +75,8 @@ def _extreme(choose: Callable[[list[Real]], Real]) -> Callable[..., Real]:
 def _round(value: object, digits: object = None) -> Real:
     if digits is None:
         return round(real(value))
-    # Python would compute 10 ** digits.
-    return round(real(value), integer(digits)) if abs(integer(digits)) < 64 else math.inf
+    # Python would compute 10 ** -digits, though any number below 2^63 is 0 once 20 digits are rounded away.
+    return round(real(value), max(integer(digits), -20))
 
 
 def _range(first: object, *rest: object) -> tuple[int, ...]:

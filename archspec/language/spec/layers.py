@@ -7,15 +7,13 @@ from dataclasses import replace
 from archspec.diagnostics import Position, SpecError, closest, error, quoted, suggest
 from archspec.language.spec import limits, names, typos
 from archspec.language.spec.expressions import parse_pattern, parse_reference, parse_value
+from archspec.language.spec.keywords import BUILTIN, CONSTRUCTS, MODIFIERS
 from archspec.language.spec.reader import Element, Items, Scalar, Table
 from archspec.language.spec.report import Report
 from archspec.language.spec.signatures import written_fields
 from archspec.language.spec.syntax import (
     BRANCHING,
-    BUILTIN,
-    CONSTRUCTS,
     JOINS,
-    MODIFIERS,
     Body,
     Call,
     Constant,

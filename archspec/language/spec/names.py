@@ -9,8 +9,9 @@ from dataclasses import replace
 
 from archspec.diagnostics import Position, error, quoted
 from archspec.language.spec import typos
+from archspec.language.spec.keywords import LOOP_VARIABLES, MODIFIERS, SHAPE_VARIABLES
 from archspec.language.spec.report import Report
-from archspec.language.spec.syntax import LOOP_VARIABLES, MODIFIERS, ORIGINAL_CONSTRUCTS, SHAPE_VARIABLES, Layer
+from archspec.language.spec.syntax import ORIGINAL_CONSTRUCTS, Layer
 from archspec.ops import ORIGINAL_OPS
 
 # Listed here because checking never imports torch. A test holds the list to torch's own.

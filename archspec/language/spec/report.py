@@ -7,7 +7,6 @@ from pathlib import Path
 
 from archspec.diagnostics import Diagnostic, Position, Source, SpecError
 from archspec.language.spec import limits
-from archspec.language.spec.layout import is_stored
 
 
 class Files:
@@ -45,7 +44,7 @@ class Report:
 
     def refuse(self, position: Position, message: str, hint: str | None = None) -> None:
         """Report a mistake that earlier releases accepted, unless it is in a spec that archspec itself has stored."""
-        if not is_stored(position.source):
+        if not position.source.stored:
             self.error(position, message, hint)
 
     def recover(self, failure: SpecError) -> None:

@@ -9,27 +9,15 @@ from typing import Any, TypeVar
 from pydantic import Field, ValidationError
 
 from archspec.diagnostics import Diagnostic, Position, SpecError, closest, error, quoted, suggest
-from archspec.language.spec.syntax import CONSTRUCTS, MODIFIERS, Block, Call, Entries, Entry, Word
+from archspec.language.spec.keywords import CONSTRUCTS, MODIFIERS, DenseBlockFields, HeadFields, SplitFields
+from archspec.language.spec.syntax import Block, Call, Entries, Entry, Word
 from archspec.ops import OPS, find_op
 from archspec.ops.aliases import FIELD_ALIASES, NEEDLESS_FIELDS, our_op
 from archspec.ops.base import Op
-from archspec.ops.fields import Boolean, Count, Fields, Natural, NonNegative, show
+from archspec.ops.fields import Fields, show
 from archspec.ops.formula import Formula
 
 Model = TypeVar("Model", bound=Fields)
-
-
-class DenseBlockFields(Fields):
-    count: Natural = Field(description="Number of copies.")
-
-
-class SplitFields(Fields):
-    parts: Count = Field(description="Number of equal slices.")
-
-
-class HeadFields(Fields):
-    training_only: Boolean = Field(default=False, description="Whether it is left out in eval mode.")
-    loss_weight: NonNegative = Field(default=1.0, description="Its weight in the training loss.")
 
 
 class FormulaFields(Fields):

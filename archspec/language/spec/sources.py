@@ -3,15 +3,20 @@
 import json
 import os
 import re
+import zlib
 from pathlib import Path
 from typing import NamedTuple
 
+import yaml
+
 from archspec.diagnostics import Position, Source, closest, error, quoted
+from archspec.files import is_run
 from archspec.language.spec import limits
 
 SUFFIXES = (".yaml", ".yml", ".json")
 IN_A_RUN = "spec.yaml"  # A run folder stands for its spec.
 _MODEL_SUFFIXES = (".safetensors", ".pth", ".pt", ".pt2", ".onnx")
+_SEAL = "# While this file is unchanged, parts of it may be without effect. Checksum: "
 
 _ESCAPES = re.compile(r"\\\\|(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})")
 
@@ -65,22 +70,41 @@ def read_file(path: Path, position: Position) -> SpecFile:
         raise error(position, f"cannot read {path}: {failure.strerror}") from None
     if len(data) > limits.FILE_BYTES:
         raise limits.exceeded(Position(Source(str(path), "")), "1 MB for a file")
+    is_stored = path.name == IN_A_RUN and is_run(path.parent)
+    return SpecFile(_source(str(path), _decoded(data, path), is_stored), path)
+
+
+def _decoded(data: bytes, path: Path) -> str:
     try:
-        # YAML tells UTF-8, UTF-16 and UTF-32 apart by the same rule as JSON.
-        return SpecFile(_source(str(path), data.decode(json.detect_encoding(data))), path)
-    except UnicodeDecodeError as failure:
-        line = data.count(b"\n", 0, failure.start) + 1
-        raise error(Position(Source(str(path), ""), line), "this file is not UTF-8 text", "save it as UTF-8") from None
+        return yaml.reader.Reader(data).prefix(len(data)).rstrip("\0")
+    except yaml.reader.ReaderError as failure:
+        position = Position(Source(str(path), ""), data.count(b"\n", 0, failure.position) + 1)
+        if failure.encoding == "unicode" and failure.character != 0:
+            raise error(position, f"a control character ({chr(failure.character)!a}) is not YAML") from None
+        raise error(position, "this file is not UTF-8 text", "save it as UTF-8") from None
 
 
-def _source(name: str, text: str) -> Source:
+def _source(name: str, text: str, is_stored: bool) -> Source:
+    text = text.removeprefix("\ufeff")
+    return Source(name, _ESCAPES.sub(_join_surrogates, text), stored=is_stored or _is_sealed(text))
+
+
+def _join_surrogates(escape: re.Match[str]) -> str:
     """JSON escapes an emoji as two halves, which YAML only takes as one."""
+    if escape[1] is None:
+        return escape[0]
+    character = json.loads(f'"{escape[1]}"')
+    return rf"\U{ord(character):08X}"
 
-    def joined(escape: re.Match[str]) -> str:
-        character = json.loads(f'"{escape[0]}"')
-        return rf"\U{ord(character):08X}" if escape[1] else escape[0]
 
-    return Source(name, _ESCAPES.sub(joined, text))
+def sealed(text: str) -> str:
+    """The text with a last line by which it counts as stored, wherever it is taken, until somebody changes it."""
+    return f"{text}{_SEAL}{zlib.crc32(text.encode()):08x}\n"
+
+
+def _is_sealed(text: str) -> bool:
+    text = text.replace("\r\n", "\n")
+    return _SEAL in text and sealed(text.rpartition(_SEAL)[0]) == text
 
 
 def open_spec(spec: str | os.PathLike[str]) -> SpecFile:
@@ -101,8 +125,8 @@ def open_parent(name: str, position: Position) -> SpecFile:
     return read_file(path, position)
 
 
-def text_spec(text: str, name: str) -> SpecFile:
-    source = _source(name, text.removeprefix("\ufeff"))
+def text_spec(text: str, name: str, stored: bool = False) -> SpecFile:
+    source = _source(name, text, stored)
     if len(text) > limits.FILE_BYTES:
         raise limits.exceeded(Position(source), "1 MB for a file")
     return SpecFile(source, None)

@@ -12,16 +12,9 @@ from archspec.diagnostics import Position, SpecError
 if TYPE_CHECKING:
     from archspec.language.spec.reader import Table
 
-FORMAT = 1  # The version of the language that this release reads and writes.
 JOINS = ("concat", "add", "multiply")
 BRANCHING = (*JOINS, "bundle")
-ORIGINAL_CONSTRUCTS = ("layers", *JOINS, "dense_block", "split", "reuse", "head")  # No block can have these names.
-CONSTRUCTS = (*ORIGINAL_CONSTRUCTS, "bundle", "pick", "network")
-BUILTIN = "builtin."  # Before a key: the op or construct, even if a block has its name.
-MODIFIERS = ("name", "when", "from", "repeat", "for")
-LOOP_VARIABLES = ("i", "first", "last")
-SHAPE_VARIABLES = ("channels", "size", "in_channels")
-LATER_VARIABLES = ("run", "runs", "default")  # A spec's own params beat these.
+ORIGINAL_CONSTRUCTS = ("layers", *JOINS, "dense_block", "split", "reuse", "head")
 
 
 class Word(str):

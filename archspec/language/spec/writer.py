@@ -3,15 +3,14 @@
 from collections.abc import Container
 from dataclasses import replace
 
+import yaml
+
 from archspec.language.spec.checks import check_text
-from archspec.language.spec.edits import PAYLOAD_KEYS
-from archspec.language.spec.layout import dump
+from archspec.language.spec.keywords import BUILTIN, FORMAT, PAYLOAD_KEYS
 from archspec.language.spec.reader import Element, Items, Scalar, Table
 from archspec.language.spec.report import Report
 from archspec.language.spec.subnetworks import PARENTS_KEY
 from archspec.language.spec.syntax import (
-    BUILTIN,
-    FORMAT,
     Block,
     Call,
     Constant,
@@ -32,6 +31,10 @@ from archspec.language.spec.syntax import (
     Text,
     Value,
 )
+
+
+def dump(data: object, flow: bool | None = None, width: int = 120) -> str:
+    return yaml.safe_dump(data, sort_keys=False, default_flow_style=flow, width=width, allow_unicode=True)
 
 
 def spec_text(spec: Spec, train: dict[str, object]) -> str:
