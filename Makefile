@@ -16,9 +16,10 @@ test: .venv/.installed-dev .venv/.installed-programs
 	$(BIN)/mypy
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -q
 
-# Every test and benchmark that needs a GPU, with a table of the results.
-gpu: .venv/.installed-dev
-	$(BIN)/python -m benchmarks.gpu
+# Every test and benchmark that needs a GPU, with a table of the results. It installs nothing, so it works offline: it
+# takes the Python that was named, as in `make gpu PYTHON=python3.12`, or else that of .venv, or else python3.
+gpu:
+	$(if $(filter file,$(origin PYTHON)),$(or $(wildcard $(BIN)/python),$(PYTHON)),$(PYTHON)) -m benchmarks.gpu $(OPTIONS)
 
 # Rewrites the pages under docs/ that are generated from the code.
 pages: .venv/.installed-dev

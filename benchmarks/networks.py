@@ -5,16 +5,22 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import NamedTuple
 
-import timm
 import torch
 import torchvision
 
 import archspec
 from archspec.importers.transfer import carry_weights
 
+
+def timm_model(name, **options):
+    import timm  # A machine with few packages can still time torchvision's networks.
+
+    return timm.create_model(name, **options)
+
+
 REFERENCES = {
     "resnet50": torchvision.models.resnet50,
-    "res2net50": partial(timm.create_model, "res2net50_26w_4s"),
+    "res2net50": partial(timm_model, "res2net50_26w_4s"),
     "densenet121": torchvision.models.densenet121,
     "googlenet": partial(torchvision.models.googlenet, transform_input=False, init_weights=False),
     "mobilenet_v2": torchvision.models.mobilenet_v2,
@@ -59,11 +65,11 @@ OTHERS = {
     "efficientnet_b0": Other((1,), reference=torchvision.models.efficientnet_b0),
     "convnext_tiny": Other((1,), reference=torchvision.models.convnext_tiny),
     "resnext50": Other((3,), reference=torchvision.models.resnext50_32x4d),
-    "repvgg_a0": Other((4,), reference=partial(timm.create_model, "repvgg_a0")),
+    "repvgg_a0": Other((4,), reference=partial(timm_model, "repvgg_a0")),
     "unet_resnet18_512": Other((1,), partial(archspec.load, "unet_resnet18", input=(3, 512, 512))),
     "detector": Other((1,), partial(archspec.loads, DETECTOR)),
-    "vit_tiny": Other((1, 8), reference=partial(timm.create_model, "vit_tiny_patch16_224")),
-    "mobilevit_xxs": Other((1,), reference=partial(timm.create_model, "mobilevit_xxs")),
+    "vit_tiny": Other((1, 8), reference=partial(timm_model, "vit_tiny_patch16_224")),
+    "mobilevit_xxs": Other((1,), reference=partial(timm_model, "mobilevit_xxs")),
     "resnet20": Other((1, 64)),
     "waveform": Other((1, 16), partial(archspec.loads, WAVEFORM)),
 }

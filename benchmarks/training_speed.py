@@ -16,12 +16,12 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy
-import timm
 import torch
 import torchvision
 
 import archspec
 from archspec.views.tabular import markdown_table
+from benchmarks.networks import timm_model
 
 LIBRARY_NAMES = {"resnext50": "resnext50_32x4d", "shufflenet_v2": "shufflenet_v2_x1_0"}
 OTHERS = ["resnet50", "efficientnet_b0", "convnext_tiny", "mobilenet_v3_large", "vit_tiny"]
@@ -30,7 +30,7 @@ COLUMNS = {"Times as fast": True, "Without bfloat16": False}
 
 def library_model(name, size):
     if name == "vit_tiny":
-        return timm.create_model("vit_tiny_patch16_224", num_classes=10, img_size=size)
+        return timm_model("vit_tiny_patch16_224", num_classes=10, img_size=size)
     return torchvision.models.get_model(LIBRARY_NAMES.get(name, name), num_classes=10)
 
 

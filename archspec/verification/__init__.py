@@ -4,7 +4,6 @@ from archspec.verification.agreement import (
     Agreement,
     Result,
     Runner,
-    full_precision,
     least_favourable,
     map_result,
     relative_error,
@@ -12,6 +11,7 @@ from archspec.verification.agreement import (
     tolerance,
 )
 from archspec.verification.inputs import random_batch, random_inputs
+from archspec.verification.precision import full_precision, uses_tf32
 from archspec.verification.reference import Reference
 from archspec.verification.sizes import other_sizes, small
 from archspec.verification.weights import GAINS, plain_copy, random_copy, random_like
@@ -35,4 +35,5 @@ __all__ = [
     "resizing_error",
     "small",
     "tolerance",
+    "uses_tf32",
 ]

@@ -1,17 +1,16 @@
 """How far one result lies from another, and how far it may."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
 
+from archspec.verification.precision import CPU, uses_tf32
+
 Result = Tensor | dict[str, Tensor]
 Runner = Callable[..., Result]
-CPU = torch.device("cpu")
 
 _CHUNK = 2**16  # Values compared at a time, so that a large result is not copied several times over.
 
@@ -71,25 +70,9 @@ def tolerance(dtype: torch.dtype, device: torch.device = CPU) -> float:
         return 1e-9  # The least change that a spec can make, a BatchNorm's eps, lies far above.
     if dtype != torch.float32:
         return 2e-2
-    rounds = device.type == "cuda" and any(setting.fp32_precision == "tf32" for setting in _tf32_settings())
-    return 1e-2 if rounds else 1e-4
+    return 1e-2 if uses_tf32(device) else 1e-4
 
 
 def resizing_error(shapes: Iterable[Sequence[int]]) -> float:
     """What interpolating maps of these shapes adds to `tolerance`: each library rounds a position in its own way."""
     return 2**-21 * max((size for shape in shapes for size in shape[1:]), default=0)
-
-
-@contextmanager
-def full_precision(device: torch.device = CPU) -> Iterator[None]:
-    """Turns off autocast, and TF32, whose ten bits are cuDNN's default for float32 and would hide a mistake."""
-    with ExitStack() as undo:
-        undo.enter_context(torch.autocast(device.type, enabled=False))
-        for setting in _tf32_settings() if device.type == "cuda" else ():
-            undo.callback(setattr, setting, "fp32_precision", setting.fp32_precision)
-            setting.fp32_precision = "ieee"
-        yield
-
-
-def _tf32_settings() -> tuple[Any, ...]:
-    return torch.backends.cudnn.conv, torch.backends.cuda.matmul  # type: ignore[attr-defined]

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from archspec.graph.graph import Graph
 from archspec.ops.base import Shape
-from archspec.verification.agreement import CPU
+from archspec.verification.precision import CPU
 
 
 def random_inputs(

@@ -12,12 +12,12 @@ from archspec.verification.agreement import (
     Agreement,
     Result,
     Runner,
-    full_precision,
     map_result,
     relative_error,
     resizing_error,
     tolerance,
 )
+from archspec.verification.precision import full_precision
 
 _MARGIN = 10  # Two samples' results must lie this many times further apart than rounding may take one.
 

@@ -14,8 +14,8 @@ from torch.utils.hooks import RemovableHandle
 
 from archspec.graph.graph import Graph
 from archspec.ops.base import Role
-from archspec.verification.agreement import CPU
 from archspec.verification.inputs import random_batch
+from archspec.verification.precision import CPU
 from archspec.verification.sizes import small
 
 Module = TypeVar("Module", bound=nn.Module)

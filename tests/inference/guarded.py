@@ -18,6 +18,13 @@ from archspec.inference.program import program_of
 from archspec.inference.rewrites import rewritten
 
 PAGE = mmap.PAGESIZE
+# The planner needs no processor, so its tests plan for all of these on every machine.
+PLANNED = {
+    "avx512": Target("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx,+avx2,+fma,+avx512f"),
+    "avx2": Target("x86_64-unknown-linux-gnu", "haswell", "+avx,+avx2,+fma"),
+    "sse2": Target("x86_64-unknown-linux-gnu", "x86-64", ""),
+    "arm": Target("aarch64-unknown-linux-gnu", "neoverse-n1", ""),
+}
 # This processor, and the narrower ones whose code it can run.
 TARGETS = {"host": host()}
 if host().has("avx512f"):

@@ -1,5 +1,8 @@
 """The CUDA path. Without a GPU, only where its tensors are placed is checked, on fake ones."""
 
+from contextlib import contextmanager
+from unittest import mock
+
 import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -37,7 +40,7 @@ class NoCopiesFromTheCpu(TorchFunctionMode):
 
 def test_everything_lands_on_the_device(monkeypatch):
     """Fake tensors raise when an op mixes devices. They hold no values, so nothing is captured or compared."""
-    monkeypatch.setattr(in_torch, "CudaGraphRunner", lambda run: run)
+    monkeypatch.setattr(in_torch, "CudaGraphRunner", lambda run, device: run)
     program = program_of(build(LAYERS)[0])
     with FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad():
         weights = [{name: torch.empty_like(x, device="cuda") for name, x in each.items()} for each in program.weights]
@@ -46,6 +49,63 @@ def test_everything_lands_on_the_device(monkeypatch):
         with NoCopiesFromTheCpu():
             results = run(x)
         assert {result.device.type for result in results.values()} == {"cuda"}
+
+
+class Generator:
+    """CUDA's generator as in torch 2.11, whose state is an object that a capture marks."""
+
+    def __init__(self):
+        self.state = {"capturing": False}
+
+    def graphsafe_get_state(self):
+        return self.state
+
+    def graphsafe_set_state(self, state):
+        self.state = state
+
+    def clone_state(self):
+        return dict(self.state)
+
+
+@pytest.fixture
+def mock_cuda(monkeypatch):
+    """The parts of torch.cuda that a capture uses. `graphs` counts the captures that began."""
+    cuda = mock.MagicMock(default_generators=[Generator()], graphs=0)
+    cuda.current_device.return_value = 0
+    cuda.is_current_stream_capturing.side_effect = lambda: cuda.default_generators[0].state["capturing"]
+
+    @contextmanager
+    def capturing(*_, **__):
+        cuda.graphs += 1
+        state = cuda.default_generators[0].state
+        state["capturing"] = True
+        yield
+        state["capturing"] = False  # A failure skips this, as it does in torch.
+
+    cuda.graph = capturing
+    monkeypatch.setattr(cuda_graph, "torch", mock.Mock(wraps=torch, cuda=cuda, backends=torch.backends))
+    return cuda
+
+
+def test_a_failed_capture_leaves_the_generator_usable(mock_cuda):
+    def waits_for_the_device(x):
+        if mock_cuda.is_current_stream_capturing():
+            raise RuntimeError("operation not permitted when stream is capturing")
+        return x + 1
+
+    before = mock_cuda.default_generators[0].state
+    run = cuda_graph.CudaGraphRunner(waits_for_the_device, torch.device("cuda"))
+    assert run(torch.zeros(1)) == 1 and mock_cuda.graphs == 1
+    assert mock_cuda.default_generators[0].state is before and not before["capturing"]
+
+
+def test_a_check_without_tf32_captures_no_graph(mock_cuda):
+    run = cuda_graph.CudaGraphRunner(lambda x: x + 1, torch.device("cuda"))
+    with full_precision(torch.device("cuda")):
+        assert run(torch.zeros(1)) == 1
+    assert mock_cuda.graphs == 0
+    run(torch.zeros(1)), run(torch.zeros(1))
+    assert mock_cuda.graphs == 1
 
 
 @pytest.fixture
@@ -70,7 +130,7 @@ def test_replays_are_right_and_do_not_overwrite_each_other(exact_cuda, engine, d
 @pytest.mark.gpu
 def test_a_replay_runs_no_python(exact_cuda):
     calls, (_, x) = [], exact_cuda
-    run = cuda_graph.CudaGraphRunner(lambda x: calls.append(1) or x + 1)
+    run = cuda_graph.CudaGraphRunner(lambda x: calls.append(1) or x + 1, x.device)
     run(x)
     calls.clear()
     with torch.cuda.stream(side := torch.cuda.Stream()):
@@ -101,6 +161,7 @@ def test_a_hook_fires_on_every_call(exact_cuda):
 @pytest.mark.gpu
 def test_what_cannot_be_captured_runs_as_it_is(exact_cuda):
     _, x = exact_cuda
-    run = cuda_graph.CudaGraphRunner(lambda x: x * x.max().item())
+    run = cuda_graph.CudaGraphRunner(lambda x: x * x.max().item(), x.device)
     for each in (x, 2 * x):
         torch.testing.assert_close(run(each), each * each.max())
+    assert torch.nn.functional.dropout(x).any()

@@ -17,7 +17,7 @@ from archspec.inference.native.planning import stages
 from archspec.inference.native.planning.lowering import NeedsTorch, products
 from archspec.verification import relative_error
 from tests.inference.cases import BLOCK, KERNEL_CASES, build, from_spec
-from tests.inference.guarded import TARGETS, plan_for, run_guarded
+from tests.inference.guarded import PLANNED, TARGETS, plan_for, run_guarded
 from tests.properties.generator import Generator
 
 pytestmark = [
@@ -100,23 +100,48 @@ def test_winograd_with_each_kind_of_tile(window, size, points, monkeypatch, fine
     assert check_guarded(model, inputs, TARGETS["host"], cache=1 << 12).needs_tame_input
 
 
-def test_winograds_scratch_space_does_not_grow_with_the_image():
+each_target = pytest.mark.parametrize("target", PLANNED.values(), ids=PLANNED)
+
+
+def planned_bytes(plan):
+    return plan.schedule.shared.size + plan.schedule.private.size
+
+
+@each_target
+@pytest.mark.parametrize("name", KERNEL_CASES)
+def test_each_target_plans_the_expected_step(name, target, fine_tasks):
+    layers, shape, step = KERNEL_CASES[name]
+    plan, _ = plan_for(*build(layers, shape), target, cache=1 << 15)
+    assert step in {type(link.step).__name__ for stage in plan.stages for link in stage.links}
+
+
+@each_target
+def test_winograds_scratch_space_does_not_grow_with_the_image(target):
     model, inputs = build(
         "[conv: {out: 32, kernel: 3, padding: 1}, conv: {out: 32, kernel: 3}]", (32, 256, 256), batch=1
     )
-    plan, _ = plan_for(model, inputs, TARGETS["host"], threads=2, cache=1 << 20)
+    plan, _ = plan_for(model, inputs, target, threads=2, cache=1 << 20)
     assert plan.needs_tame_input and plan.schedule.private.size < 2 << 20
 
 
-def test_bands_keep_an_expanded_map_out_of_the_arena(fine_tasks):
+@each_target
+def test_bands_keep_an_expanded_map_out_of_the_arena(target):
+    model, inputs = build(f"[conv: {{out: 19, kernel: 1}}, {BLOCK.replace('40', '120')}]", (5, 384, 128), batch=1)
+    plan, _ = plan_for(model, inputs, target, cache=1 << 20, threads=2)
+    assert planned_bytes(plan) < 120 * 384 * 128 * 4 * 0.75
+
+
+def test_bands_of_an_expanded_map_are_right(fine_tasks):
     model, inputs = build(f"[conv: {{out: 19, kernel: 1}}, {BLOCK.replace('40', '120')}]", (5, 96, 32), batch=1)
     plan = check_guarded(model, inputs, TARGETS["host"], cache=1 << 20, threads=2)
-    assert plan.schedule.shared.size + plan.schedule.private.size < 2 * 120 * 96 * 32 * 4 * 0.75
+    assert any(len(stage.links) > 1 and stage.cut.rows < 96 for stage in plan.stages)
 
 
-def test_attention_never_holds_all_its_scores():
-    plan, _ = plan_for(*build("[non_local]", (8, 128, 128), batch=1), TARGETS["host"], threads=2, cache=1 << 20)
-    assert plan.schedule.shared.size + plan.schedule.private.size < 128**4 * 4 / 20
+@each_target
+@pytest.mark.parametrize("cache", [1 << 19, 1 << 20, 1 << 21])
+def test_attention_never_holds_all_its_scores(target, cache):
+    plan, _ = plan_for(*build("[non_local]", (8, 128, 128), batch=1), target, threads=2, cache=cache)
+    assert planned_bytes(plan) < 128**4 * 4 / 20
 
 
 def test_the_guards_catch_a_stray_read():

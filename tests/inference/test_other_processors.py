@@ -9,7 +9,7 @@ import numpy
 import pytest
 import torch
 
-from archspec.inference.native.ir import module_text
+from archspec.inference.native.ir import Function, module_text
 from archspec.inference.native.jit import target_machine
 from archspec.inference.native.kernels.driver import CLAIMS
 from archspec.inference.native.target import LINE, Target
@@ -99,3 +99,11 @@ def test_it_compiles_and_calls_no_library(target):
     calls = [line.split()[:2] for line in assembly.splitlines() if line.split()[:1] in (["bl"], ["blr"], ["callq"])]
     assert calls
     assert all(instruction == "blr" or callee.startswith("*") for instruction, callee in calls)
+
+
+def test_a_large_frame_on_windows_calls_the_systems_own_probe():
+    function = Function(8, "ptr")
+    function.store(function.stack(5000), function.parameters[0])
+    windows = target_machine(Target("x86_64-pc-windows-msvc", "skylake", "+avx"), jit=True)
+    assembly = windows.emit_assembly(llvm.parse_assembly(module_text([function.source()])))
+    assert "__chkstk" in assembly and "inline-asm" not in assembly

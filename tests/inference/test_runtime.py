@@ -3,6 +3,7 @@
 import gc
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -141,6 +142,29 @@ def test_helpers_keep_off_the_callers_core_unless_it_is_the_only_one(monkeypatch
         helpers.prepare(2)
         assert [os.sched_getaffinity(id) for id in helpers.ids] == [allowed - {core} or allowed] * 2
     assert os.sched_getaffinity(0) == allowed
+
+
+BOUND = """
+import os, torch
+from archspec.inference import optimize
+from archspec.inference.native import runtime
+from tests.inference.cases import build
+
+model, (x,) = build("[conv: {out: 32, kernel: 3}]", (16, 48, 40), batch=1)
+fast = optimize(model, x)
+teams, parallel = [], runtime.openmp()
+runtime.openmp = lambda: lambda *call: teams.append(call[2]) or parallel(*call)
+torch.testing.assert_close(fast(x), model(x), rtol=1e-4, atol=1e-4)
+print(teams, len(runtime._helpers(os.getpid()).ids))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs GNU's interface to OpenMP")
+def test_where_openmp_binds_threads_it_runs_in_those():
+    """The main thread is then tied to one core, and so would be any helper that it started."""
+    environment = os.environ | {"OMP_PROC_BIND": "true", "OMP_NUM_THREADS": "2", "MKL_DYNAMIC": "false"}
+    done = subprocess.run([sys.executable, "-c", BOUND], env=environment, capture_output=True, text=True, check=True)
+    assert done.stdout == "[2] 0\n"
 
 
 def test_more_callers_and_threads_than_cores_give_the_same_bits(case, monkeypatch):

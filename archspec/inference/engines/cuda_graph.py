@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from archspec.verification import Result, Runner, map_result, tolerance
+from archspec.verification import Result, Runner, map_result, uses_tf32
 
 # Each graph holds its activations for good, so only the first few shapes get one.
 _MOST_GRAPHS = 5
@@ -25,17 +25,24 @@ class _Capture:
 
 
 class CudaGraphRunner:
-    """Captures `run` on the first call with each shape. A graph has fixed addresses, so data is copied in and out."""
+    """Captures `run` on the first call with each shape. A graph has fixed addresses, so data is copied in and out.
 
-    def __init__(self, run: Runner) -> None:
+    A graph keeps the kernels that it was captured with, so it serves only the TF32 setting that the runner was made
+    under. A call under the other one, as in the check of `optimize`, runs layer by layer.
+    """
+
+    def __init__(self, run: Runner, device: torch.device) -> None:
         self.run = run
+        self.device = device
+        self.uses_tf32 = uses_tf32(device)
         self.captures: dict[tuple[object, ...], _Capture | None] = {}
         self.lock = threading.Lock()
 
     def __call__(self, *inputs: Tensor) -> Result:
-        # A graph keeps the kernels that it was captured with, so TF32 on and off need one each.
-        shapes = (tolerance(torch.float32, inputs[0].device), *(x.shape for x in inputs))
-        with self.lock, torch.cuda.device(inputs[0].device):
+        if uses_tf32(self.device) != self.uses_tf32:
+            return self.run(*inputs)
+        shapes = tuple((x.shape, x.dtype) for x in inputs)
+        with self.lock, torch.cuda.device(self.device):
             if shapes not in self.captures:
                 if len(self.captures) == _MOST_GRAPHS or torch.cuda.is_current_stream_capturing():
                     return self.run(*inputs)
@@ -66,15 +73,30 @@ class CudaGraphRunner:
             for _ in range(_WARM_UP_CALLS):
                 self.run(*fixed)
         torch.cuda.current_stream().wait_stream(stream)
-        # Capture registers the random generator's state, which must not become an inference tensor. Other threads,
-        # such as a data loader's, may go on using the device.
+        # Other threads, such as a data loader's, may go on using the device.
         with (
             torch.inference_mode(False),
+            _spare_generator_state(),
             torch.cuda.stream(stream),  # A capture that fails does not restore the caller's stream itself.
             torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"),
         ):
             result = self.run(*fixed)
         return _Capture(graph, fixed, result, torch.cuda.Event())
+
+
+@contextmanager
+def _spare_generator_state() -> Iterator[None]:
+    """Lets a capture mark a copy of the random generator's state as capturing, in place of the caller's.
+
+    In torch 2.11 a capture that fails never takes the mark off, and every later dropout would raise.
+    """
+    generator = torch.cuda.default_generators[torch.cuda.current_device()]
+    callers = generator.graphsafe_get_state()
+    generator.graphsafe_set_state(generator.clone_state())
+    try:
+        yield
+    finally:
+        generator.graphsafe_set_state(callers)
 
 
 @contextmanager

@@ -125,4 +125,4 @@ def _with_stored_scales(program: Program, like: Tensor) -> Program:
 
 def captured(program: Program, run: Runner, inputs: tuple[Tensor, ...]) -> Runner:
     """A replay runs no Python, so users' hooks and layers stay out of a CUDA graph."""
-    return CudaGraphRunner(run) if inputs[0].is_cuda and not program.layers else run
+    return CudaGraphRunner(run, inputs[0].device) if inputs[0].is_cuda and not program.layers else run

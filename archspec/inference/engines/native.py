@@ -24,7 +24,7 @@ from archspec.inference.native.jit import Library
 from archspec.inference.native.plan import Plan
 from archspec.inference.native.planning.fusion import Constants
 from archspec.inference.native.planning.lowering import NeedsTorch
-from archspec.inference.native.runtime import Executable, side_by_side
+from archspec.inference.native.runtime import Executable, openmp_binds_threads, side_by_side
 from archspec.inference.native.views import Shape
 from archspec.inference.program import Program
 from archspec.verification import Runner
@@ -68,6 +68,7 @@ class Segment:
         self, program: Program, batch: int, constants: Constants, library: Library, among_torch: bool = False
     ) -> None:
         self.program = program
+        among_torch = among_torch or openmp_binds_threads()
         self._sized = functools.partial(Sized, constants=constants, library=library, among_torch=among_torch)
         start, self._sizes = time.perf_counter(), tuple(node.shape for node in program.graph.inputs)
         self._example = self._sized(program)

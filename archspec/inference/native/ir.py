@@ -43,11 +43,9 @@ class Function:
         self._block = "entry"
 
     def source(self) -> Source:
-        # Without the first two, LLVM halves AVX-512's vectors. Windows would probe a large frame by a library call.
+        # Without these widths, LLVM halves AVX-512's vectors.
         bits = 32 * self.lanes
-        attributes = (
-            f'nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" "probe-stack"="inline-asm"'
-        )
+        attributes = f'nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
         head = f"({', '.join(map(str, self.parameters))}) {attributes} {{"
         text = "\n".join([head, "entry:", *self._entry, *self._lines, "ret void", "}"])
         return Source(text, frozenset(self._declarations))

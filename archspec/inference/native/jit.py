@@ -1,6 +1,8 @@
 """Turns functions into machine code in this process."""
 
+import ctypes
 import functools
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,6 +16,9 @@ from archspec.inference.native.target import Target
 def _initialize() -> None:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    if sys.platform == "win32":  # There a function whose frame fills a page first calls the system's stack probe.
+        probe = ctypes.windll.ntdll["__chkstk"]
+        llvm.add_symbol("__chkstk", ctypes.cast(probe, ctypes.c_void_p).value)
 
 
 def target_machine(target: Target, **options: Any) -> Any:

@@ -47,6 +47,12 @@ def openmp() -> Any:
     return parallel
 
 
+@functools.cache
+def openmp_binds_threads() -> bool:
+    """Whether OpenMP ties each thread to a core, as under OMP_PROC_BIND. A new thread would share its parent's core."""
+    return openmp() is not None and bool(ctypes.CDLL(torch._C.__file__).omp_get_proc_bind())
+
+
 class _Helpers:
     """Daemon threads for the whole process. A child of `fork` has none of its parent's, and starts its own."""
 
@@ -113,7 +119,8 @@ class Executable:
     """Each call takes a workspace that no other is using.
 
     After an op, torch's threads spin for milliseconds, so code that runs `among_torch` borrows those. Other code has
-    helpers of its own, since OpenMP waits for each of its threads, even one that has no core.
+    helpers of its own, since OpenMP waits for each of its threads, even one that has no core. Where OpenMP binds
+    threads to cores, all code borrows them.
     """
 
     def __init__(self, plan: Plan, library: Library, among_torch: bool = False) -> None:

@@ -18,6 +18,7 @@ from archspec.inference.native.views import Box, Buffer, View, divide_up, round_
 _NEAR, _FAR, _FURTHEST = 4, 12, 28  # A line of a map in some core's cache, in the shared cache, or in main memory.
 _SHARED = 8  # The shared cache holds about so many times a core's own for each thread.
 _WEIGHT = 20  # A line of weights, which come from furthest away.
+_DOUBLING = 4  # A line of a map or band, for each doubling of its size beyond the shared cache.
 _CALL, _WAIT = 300, 4000
 _LONGEST = 8  # Steps in a stage.
 
@@ -26,6 +27,11 @@ def with_weights(cost: float, weight_bytes: float) -> float:
     """Weights are prefetched, so that fetching mostly overlaps with computing."""
     fetching = weight_bytes / LINE * _WEIGHT
     return max(cost, fetching) + min(cost, fetching) / 4
+
+
+def _memory_cost(size: float, cache: int) -> float:
+    """For each line. Where nothing fits a cache, as with attention's scores, a thin band at least saves memory."""
+    return _DOUBLING * math.log2(max(1, size / (_SHARED * cache)))
 
 
 class Cut(NamedTuple):
@@ -171,7 +177,7 @@ class _Planner:
             share = size / self.threads / cache
             return _NEAR if share < 1 / 2 else _FAR if share < _SHARED else _FURTHEST
 
-        work = traffic = saved = passed = footprint = weights = held = 0.0
+        work = traffic = saved = passed = footprint = weights = 0.0
         for link in links:
             step = link.step
             shape = (
@@ -196,7 +202,9 @@ class _Planner:
             weights += step.weight_bytes * share
             traffic += sum(count * fetching(view.buffer.size) for view, count in reads + writes)
             within = [(view, count) for view, count in writes if view.buffer in link.local]
-            held = max(held, sum(count for _, count in within))
+            for view, count in writes:
+                held = count * LINE if view.buffer in link.local else view.buffer.size
+                work += count * _memory_cost(held, cache)
             within += [(read[1], lines(*read)) for read in link.handed]
             saved += sum(count * fetching(view.buffer.size) for view, count in within)
             passed += sum(count for _, count in within)
@@ -204,8 +212,6 @@ class _Planner:
             overflow = min(1.0, max(0.0, 2 * footprint / cache - 0.5))
             spilled = min(saved, passed * max(_FAR, fetching(self.threads * footprint))) + footprint / LINE * _NEAR
             cost = rounds * (work + traffic - saved + overflow * spilled)
-            # Where no band fits the cache, as with attention's scores, the thinnest at least saves memory.
-            cost += rounds * held * math.log2(max(1, held * LINE / cache)) / 8
             fetches = rounds if weights + footprint > cache * 3 / 4 else 1
             yield with_weights(cost, weights * fetches) + _WAIT * (min(tasks, self.threads) > 1)
 
