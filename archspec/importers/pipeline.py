@@ -21,7 +21,7 @@ from archspec.importers.pytorch.inputs import Inputs, input_shapes
 from archspec.importers.pytorch.known_modules import is_frozen_norm
 from archspec.importers.pytorch.match_layers import pair
 from archspec.importers.pytorch.tracer import trace_model
-from archspec.importers.recovery.recovery import spec_text
+from archspec.importers.recovery import spec_text
 from archspec.importers.trace import ModuleCall, Trace, TracedOp
 from archspec.importers.transfer import carried_by, listed
 from archspec.language.expand import Expansion, load_text

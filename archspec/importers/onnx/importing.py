@@ -22,8 +22,7 @@ from archspec.importers.onnx.module import OnnxModule
 from archspec.importers.onnx.reading import Model, parsed, read_model
 from archspec.importers.pipeline import Imported, checked_spec, complete_trace
 from archspec.importers.pytorch.tracer import trace_model
-from archspec.importers.recovery.recovery import spec_text
-from archspec.importers.recovery.references import legal_name
+from archspec.importers.recovery import legal_name, spec_text
 from archspec.language.expand import Expansion, load_text
 from archspec.ops.base import Shape, show_shape
 from archspec.tasks.record import TaskRecord

@@ -8,7 +8,7 @@ from torch import Tensor
 from archspec.diagnostics import ArchspecError, argument, quoted
 from archspec.importers.onnx.operators import EACH_VALUE
 from archspec.importers.onnx.reading import Model, Port
-from archspec.importers.recovery.references import legal_name
+from archspec.importers.recovery import legal_name
 from archspec.ops.base import Shape, show_shape
 
 USUAL_SIDE = 224

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from archspec.diagnostics import ArchspecError
-from archspec.importers.recovery.references import legal_name
+from archspec.importers.recovery import legal_name
 from archspec.ops.base import Shape
 
 Input = Sequence[int] | Tensor  # One sample's shape, or an example batch.
