@@ -1,6 +1,11 @@
-"""Writing files whole or not at all, and never over work that could not be made again."""
+"""Writes every output file: whole or not at all, and by one rule.
+
+Without `force`, archspec replaces only what it wrote itself and can write again. It knows such a file by its receipt,
+a digest of the content that it keeps in a hidden list in the same folder. An edited file no longer fits its receipt.
+"""
 
 import filecmp
+import functools
 import hashlib
 import os
 import re
@@ -15,19 +20,36 @@ from pathlib import Path
 from archspec.diagnostics import ArchspecError, argument
 
 RUN_RECORD = "run.json"
+RECEIPTS = ".archspec-outputs"
 
 _BUILD = Path("build")
-_RUN_FILES = (RUN_RECORD, "spec.yaml", "metrics.csv", "curves.png", "checkpoint.pt", "result.json", "samples.npz")
+_RUN_FILES = (
+    RUN_RECORD,
+    "spec.yaml",
+    "metrics.csv",
+    "curves.png",
+    "samples.png",
+    "checkpoint.pt",
+    "best.safetensors",
+    "last.safetensors",
+    "result.json",
+    "samples.npz",
+)
+# The suffix only words the refusal. It never decides it.
+_REASONS = {
+    **dict.fromkeys((".yaml", ".yml"), "holds a spec, or other text that would be lost"),
+    **dict.fromkeys((".safetensors", ".pt", ".pth", ".ckpt"), "holds weights"),
+    **dict.fromkeys((".onnx", ".pt2"), "holds other trained weights, or is a model that archspec did not write"),
+}
 _SIGNATURE = b"# archspec replaces this file only while the lines above have the SHA-256 "
-_OUR_SCHEMA = re.compile(rb'\s*\{\s*"\$schema":\s*"https?://json-schema\.org/')
-_FOREIGN_ONNX = re.compile(rb"\x08.(?!\x12.archspec)", re.DOTALL)  # The IR version, and then the producer's name.
 
 
 @contextmanager
-def replacing(path: Path, force: bool = False) -> Iterator[Path]:
+def replacing(path: Path, force: bool = False, *, receipt: bool = True, weights: str = "") -> Iterator[Path]:
     """Yield a temporary path with the same suffix, which takes the place of `path` if the block succeeds.
 
-    Without `force`, a user's own work is replaced only by the same content.
+    Specs, weights and a run's files cannot be written again, so they get no `receipt`. An export of trained weights
+    passes their digest as `weights`, and only another export of the same weights may then replace it.
     """
     target = path.resolve()  # Write through a symbolic link rather than replace it.
     temporary = target.with_name(f".partial-{secrets.token_hex(4)}{path.suffix}")
@@ -39,84 +61,98 @@ def replacing(path: Path, force: bool = False) -> Iterator[Path]:
             try:
                 yield temporary
                 if not force and target.exists() and not filecmp.cmp(temporary, target, shallow=False):
-                    check_replaceable(path)
+                    check_replaceable(path, weights)
                 temporary.replace(target)
+                if receipt:
+                    _add_receipt(target, weights)
             finally:
                 temporary.unlink(missing_ok=True)
     except OSError as failure:
         raise ArchspecError(f"cannot write {path}: {failure.strerror or failure}") from failure
 
 
-def write_bytes(path: Path, data: bytes, force: bool = False) -> None:
-    with replacing(path, force) as temporary:
+def write_bytes(path: Path, data: bytes, force: bool = False, *, receipt: bool = True) -> None:
+    with replacing(path, force, receipt=receipt) as temporary:
         temporary.write_bytes(data)
 
 
-def write_text(path: Path, text: str, force: bool = False) -> None:
-    write_bytes(path, text.encode(), force)
+def write_text(path: Path, text: str, force: bool = False, *, receipt: bool = True) -> None:
+    write_bytes(path, text.encode(), force, receipt=receipt)
 
 
 def is_run(path: str | os.PathLike[str]) -> bool:
     return os.path.isfile(Path(path) / RUN_RECORD)  # noqa: PTH113 (Path.is_file raises on a name that is too long)
 
 
-def check_replaceable(path: Path) -> None:
-    """Refuse a spec, weights, Python that we did not write or that was edited since, and a run's own files."""
+def check_replaceable(path: Path, weights: str = "") -> None:
+    """Refuse a file that the rule protects. Commands call this before any long work."""
     target = path.resolve()
-    if not target.is_file() or not target.stat().st_size:
+    if not os.path.isfile(target) or not target.stat().st_size:  # noqa: PTH113 (as above)
         return
     if is_run(target.parent) and target.name in _RUN_FILES:
         raise ArchspecError(f"{path} is one of a run's own files; choose another name")
-    if work := _own_work(target):
-        raise ArchspecError(f"{path} holds {work}; choose another name, or replace it with {argument('force', True)}")
+    if not _is_signed(target) and not _has_receipt(target, weights):
+        reason = _REASONS.get(target.suffix.lower(), "was edited, or not written by archspec")
+        raise ArchspecError(f"{path} {reason}; choose another name, or replace it with {argument('force', True)}")
 
 
-def _own_work(path: Path) -> str | None:
+def _receipts_of(path: Path, *weights: str) -> list[str]:
+    """The file's receipt with each of these digests of weights."""
     with path.open("rb") as stream:
-        start = stream.read(100)
-    match path.suffix.lower():
-        case ".yaml" | ".yml" | ".json" if not _OUR_SCHEMA.match(start):
-            return "a spec, or other text that would be lost"
-        case ".py" if not _is_signed(path.read_bytes()):
-            return "Python that was edited, or that archspec did not write"
-        case ".onnx" if _FOREIGN_ONNX.match(start):
-            return "a model that archspec did not write"
-        case suffix if suffix in (".safetensors", ".pt", ".pth", ".ckpt", ".bin") or start[8:10] == b'{"':
-            return "weights"
-    return None
+        content = hashlib.file_digest(stream, "sha256").hexdigest()
+    return [_digest(f"{content}{each}".encode())[:32] for each in weights]
+
+
+@functools.lru_cache(1)
+def _listed_receipts(folder: Path) -> frozenset[str]:
+    """Cached, since `predict` asks for each of its files."""
+    listing = folder / RECEIPTS
+    return frozenset(listing.read_text("ascii", "replace").split() if listing.is_file() else ())
+
+
+def _has_receipt(path: Path, weights: str) -> bool:
+    accepted = _receipts_of(path, "", weights)
+    if _listed_receipts(path.parent).isdisjoint(accepted):
+        _listed_receipts.cache_clear()  # The list may have grown since it was read.
+    return not _listed_receipts(path.parent).isdisjoint(accepted)
+
+
+def _add_receipt(path: Path, weights: str = "") -> None:
+    [receipt] = _receipts_of(path, weights)
+    if not _is_signed(path):
+        with (path.parent / RECEIPTS).open("a", encoding="ascii") as listing:
+            listing.write(f"{receipt}\n")
 
 
 def signed(source: str) -> str:
-    """Python source with a last line by which an export that nobody has edited is known."""
-    return f"{source}\n\n{(_SIGNATURE + _digest(source.encode())[:16]).decode()}.\n"
+    """Python source that carries its receipt as its last line, since it is copied and committed like other code."""
+    return f"{source}\n\n{_SIGNATURE.decode()}{_digest(source.encode())[:16]}.\n"
 
 
-def _is_signed(data: bytes) -> bool:
-    source, _, digest = data.replace(b"\r\n", b"\n").rpartition(b"\n\n" + _SIGNATURE)  # git may change line ends.
-    return digest == _digest(source)[:16] + b".\n"
+def _is_signed(path: Path) -> bool:
+    if path.suffix.lower() != ".py":
+        return False
+    data = path.read_bytes().replace(b"\r\n", b"\n")  # git may change the line ends.
+    source, _, digest = data.rpartition(b"\n\n" + _SIGNATURE)
+    return digest == f"{_digest(source)[:16]}.\n".encode()
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
 
 
 @contextmanager
 def default_output(given: Path | None, name: str, suffix: str, force: bool = False) -> Iterator[Path]:
-    """Yield the path to write: the one `given`, or else build/NAME.SUFFIX unless that holds the user's own work.
-
-    A digest kept beside a default output tells the file that we wrote from one that was edited or put there since.
-    """
+    """Yield the path to write: the one `given`, or else build/NAME.SUFFIX, which gets a receipt whatever it holds."""
     if given is not None:
         yield given
         return
     stem = re.sub(r"[^\w.-]+", "_", name).strip("._-")[:60] or "network"
     path = _BUILD / f"{stem}{suffix}"
-    receipt = _BUILD / f".{path.name}.sha256"
-    if not force and path.is_file() and not (receipt.is_file() and receipt.read_bytes() == _digest(path.read_bytes())):
+    if not force:
         check_replaceable(path)
-        raise ArchspecError(f"{path} was edited, or not written as a default output; to replace it, pass `-o {path}`")
     yield path
-    write_bytes(receipt, _digest(path.read_bytes()))
-
-
-def _digest(data: bytes) -> bytes:
-    return hashlib.sha256(data).hexdigest().encode()
+    _add_receipt(path.resolve())
 
 
 @contextmanager

@@ -225,9 +225,8 @@ class Network:
         """Write `.py`, `.onnx` or `.pt2`, after running it against `model`, which by default is `compile()`'s."""
         from archspec.exporters import export
 
-        return export(
-            self.graph, self.compile("cpu") if model is None else model, Path(path), spec=self.text(), force=force
-        )
+        module = self.compile("cpu") if model is None else model
+        return export(self.graph, module, Path(path), spec=self.text(), force=force, is_trained=model is not None)
 
     def __repr__(self) -> str:
         return f"<Network {self.name!r}>"

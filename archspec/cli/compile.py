@@ -50,12 +50,20 @@ def command(
     # torch is imported only once the spec is known to be right.
     from archspec.api.compiling import check_analysis, try_device
     from archspec.backend.devices import choose_device
-    from archspec.exporters import check_target
+    from archspec.exporters import check_target, export
+    from archspec.weights import save_weights
 
     chosen, analysis = choose_device(device), network.analyze()
     with default_output(output, network.name, ".py", force) as path:
-        check_target(path, force)
         model = opened.module if opened else network.compile("cpu", max_parameters=max_parameters)
+        check_target(path, force, model if weights else None)
+        is_python = path.suffix.lower() == ".py"
+        # The stored file does not fit an edited network, so Python gets one that does.
+        fitting = path.with_suffix(".safetensors") if opened and is_python and not opened.report.is_exact else None
+        if opened and fitting:
+            report = opened.report
+            state = model.state_dict()
+            save_weights(fitting, state, network.expansion, report.preprocessing, report.classes, report.task, force)
         print(printable(network.name))
         _show("device", _describe(chosen))
         heads = analysis.params != analysis.inference_params
@@ -70,13 +78,18 @@ def command(
             tuned = f"gives the plain module's outputs {trial.tuned}"
             _show("tuned", tuned if trial.is_tuned else "no: the network magnifies rounding, so it runs as it is")
             _show("latency", f"{trial.latency} for a batch of {batch}")
-        written = (
-            opened.export(path, force) if opened else network.export(path, None if weights else model, force=force)
-        )
+        if weights:
+            written = (opened or network).export(path, force=force)
+        else:
+            written = export(network.graph, model, path, spec=network.text(), force=force, is_trained=False)
         _show("wrote", str(written))
+        if fitting:
+            _show("wrote", f"{fitting}, with the weights that were kept and fresh ones for the rest")
 
-    if (path.suffix.lower() == ".py") == (weights is not None):
-        advice = f"load {weights} into it" if opened else f"`archspec import {spec} --weights FILE` writes them"
+    if is_python == (weights is not None):
+        advice = (
+            f"load {fitting or weights} into it" if opened else f"`archspec import {spec} --weights FILE` writes them"
+        )
         held = f"holds no weights; {advice}" if weights else "holds untrained weights; see --weights"
         print(printable(f"note: {path} {held}"), file=sys.stderr)
     if trial.fault:

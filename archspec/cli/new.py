@@ -39,7 +39,8 @@ def command(
     path = Path(name if name.lower().endswith(SUFFIXES) else f"{name}.yaml")
     if os.path.lexists(path):
         raise ArchspecError(f"{path} already exists; choose another name")
-    write_text(path, BLANK if parent is None else _variant(path, parent, settings or [], inputs or [], patches or []))
+    text = BLANK if parent is None else _variant(path, parent, settings or [], inputs or [], patches or [])
+    write_text(path, text, receipt=False)
     following = "analyze" if parent is None else "diff"
     print(f"wrote {path}\nedit it, then: archspec {following} {shlex.quote(str(path))}")
 

@@ -43,7 +43,7 @@ WithOption = Annotated[
     typer.Option("--with", metavar="FILE", help="Apply a patch. Repeat it for several.", autocompletion=complete_patch),
 ]
 ForceOption = Annotated[
-    bool, typer.Option("--force", help="Replace a spec, weights, or Python that was edited or is not an export.")
+    bool, typer.Option("--force", help="Replace a file that archspec did not write, or could not write again.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 MarkdownOption = Annotated[bool, typer.Option("--markdown", help="Print the table as Markdown.")]

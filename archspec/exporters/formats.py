@@ -1,5 +1,6 @@
 """Writes a network in the format of a file's suffix, and keeps the file only if it computes what the module does."""
 
+import hashlib
 import json
 import logging
 import warnings
@@ -42,11 +43,20 @@ class Export:
         return f"{self.path}, which gives the module's outputs {self.agreement}"
 
 
-def check_target(path: Path, force: bool = False) -> None:
-    """Refuse, before any long work, a file that cannot be written here."""
+def check_target(path: Path, force: bool = False, trained: nn.Module | None = None) -> None:
+    """Refuse, before any long work, a file that cannot be written here, with the weights of `trained` if given."""
     _writer(path)
-    if not force:
-        check_replaceable(path)
+    if not force and path.is_file():
+        check_replaceable(path, _weights_digest(trained))
+
+
+def _weights_digest(trained: nn.Module | None) -> str:
+    if trained is None:
+        return ""
+    digest = hashlib.sha256()
+    for tensor in trained.state_dict().values():
+        digest.update(tensor.detach().to("cpu", torch.float32).contiguous().numpy().data)
+    return digest.hexdigest()
 
 
 def export(
@@ -59,14 +69,19 @@ def export(
     classes: Sequence[str] | None = None,
     task: TaskRecord | None = None,
     force: bool = False,
+    is_trained: bool = True,
 ) -> Export:
-    """`model` was compiled from `graph`, and is left as it is. A file with weights also holds the other four."""
-    check_target(path, force)
+    """`model` was compiled from `graph`, and is left as it is. A file with weights also holds the other four.
+
+    Weights that are not `is_trained` are a fresh initialisation, which a later export may replace.
+    """
     state = model.state_dict()
     if any(tensor.is_meta for tensor in state.values()):
         raise ArchspecError("a model on the meta device cannot be run, so it cannot be exported")
     if reason := misfit(state, graph):
         raise ArchspecError(f"cannot write {path}: the model was not compiled from {graph.name}: {reason}")
+    trained = model if is_trained and _writer(path) is not write_python else None
+    check_target(path, force, trained)
     metadata = {
         "format_version": str(METADATA_VERSION),
         "spec": spec,
@@ -74,7 +89,8 @@ def export(
         "task": task and task.model_dump_json(),
         "classes": classes and json.dumps([str(name) for name in classes]),
     }
-    with replacing(path, force) as temporary, torch.random.fork_rng(devices=[]), _quiet():
+    weights = _weights_digest(trained)
+    with replacing(path, force, weights=weights) as temporary, torch.random.fork_rng(devices=[]), _quiet():
         checks = _writer(path)(graph, model, temporary, {key: str(text) for key, text in metadata.items() if text})
         for description, agreement in checks.items():
             if not agreement.holds:

@@ -59,7 +59,7 @@ class Imported:
             if spec is not None:
                 if not force and spec.is_file() and spec.read_bytes() != self.text.encode():
                     check_replaceable(spec)
-                files.enter_context(replacing(spec, force)).write_bytes(self.text.encode())
+                files.enter_context(replacing(spec, force, receipt=False)).write_bytes(self.text.encode())
             if weights is not None:
                 preprocessing, classes = preprocessing or self.preprocessing, classes or self.classes
                 save_weights(weights, self.state, self.expansion, preprocessing, classes, self.task, force)

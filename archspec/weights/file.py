@@ -118,7 +118,7 @@ def save_weights(
     length = int.from_bytes(data[:8], "little")
     header = json.dumps(json.loads(bytes(data[8 : 8 + length])), sort_keys=True, separators=(",", ":")).encode()
     header += b" " * (-len(header) % 8)
-    with replacing(Path(path), force) as temporary, temporary.open("wb") as stream:
+    with replacing(Path(path), force, receipt=False) as temporary, temporary.open("wb") as stream:
         stream.writelines([len(header).to_bytes(8, "little"), header, data[8 + length :]])
 
 

@@ -27,6 +27,11 @@ class LoadReport:
     task: TaskRecord | None = None  # Likewise.
     fresh_output: bool = False  # Whether the last layer with weights before the main output got none.
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether the file's tensors are the module's `state_dict` as they stand, keys and all."""
+        return not (self.new or self.dropped or self.reshaped or self.uncertain or self.moved or self.adapted)
+
     def __repr__(self) -> str:
         kept = set(self.kept)
         untouched = [path for path in self.new if path.rpartition(".")[0] not in kept]

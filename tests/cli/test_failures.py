@@ -113,5 +113,5 @@ def test_out_of_memory():
 def test_a_default_output_never_replaces_the_users_work():
     assert run_cli("draw", "lenet5").returncode == run_cli("draw", "lenet5").returncode == 0
     Path("build/lenet5.svg").write_text("retouched")
-    assert "-o build/lenet5.svg" in one_line(run_cli("draw", "lenet5"))
+    assert "build/lenet5.svg was edited" in one_line(run_cli("draw", "lenet5"))
     assert Path("build/lenet5.svg").read_text() == "retouched"

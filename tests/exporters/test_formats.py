@@ -108,7 +108,7 @@ def test_a_wrong_translation_keeps_the_earlier_file(tmp_path, monkeypatch, suffi
     earlier = signed("earlier")
     path.write_text(earlier)
     with pytest.raises(archspec.ArchspecError, match=r"was not written: .* differ from the module's"):
-        archspec.loads(SMALL).export(path)
+        archspec.loads(SMALL).export(path, force=True)
     assert path.read_text() == earlier
     assert list(tmp_path.iterdir()) == [path]
 

@@ -42,7 +42,8 @@ class LivePage:
         self._version = version
 
     def _report(self, errors: str) -> None:
-        write_text(self._status, f"report({script_data({'version': self._version, 'errors': errors})});\n")
+        status = script_data({"version": self._version, "errors": errors})
+        write_text(self._status, f"report({status});\n", force=True, receipt=False)
 
     def __enter__(self) -> Self:
         return self
