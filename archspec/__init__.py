@@ -6,10 +6,12 @@ quickly.
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from archspec.api.comparing import compare, diff, table
-    from archspec.api.fitting import fit
-    from archspec.api.model import Model, open_model
-    from archspec.api.network import Network, from_module, import_model, load, loads
+    from archspec.api.budget import fit
+    from archspec.api.comparison import compare, diff, table
+    from archspec.api.loading import from_module, import_model, load, loads, open_model
+    from archspec.api.model import Model
+    from archspec.api.network import Network
+    from archspec.api.studies import study
     from archspec.backend.module import lift
     from archspec.backend.plugins import op
     from archspec.data.preprocessing import Preprocessing
@@ -37,14 +39,17 @@ __all__ = [
     "open_model",
     "open_weights",
     "optimize",
+    "study",
     "table",
 ]
 
 _HOMES = {
-    "api.comparing": ("compare", "diff", "table"),
-    "api.fitting": ("fit",),
-    "api.model": ("Model", "open_model"),
-    "api.network": ("Network", "from_module", "import_model", "load", "loads"),
+    "api.budget": ("fit",),
+    "api.comparison": ("compare", "diff", "table"),
+    "api.loading": ("from_module", "import_model", "load", "loads", "open_model"),
+    "api.model": ("Model",),
+    "api.network": ("Network",),
+    "api.studies": ("study",),
     "backend.module": ("lift",),
     "backend.plugins": ("op",),
     "data.preprocessing": ("Preprocessing",),

@@ -24,7 +24,18 @@ TaskName = Literal["classification", "multilabel", "regression", "segmentation",
 TASK_NAMES: tuple[TaskName, ...] = get_args(TaskName)
 LossName = Literal["cross_entropy", "focal", "dice", "dice_cross_entropy", "mse", "l1", "huber"]
 
-# A rate or a decay that suits one optimizer is wrong for another by orders of magnitude.
+AUGMENTATION_FIELDS = (
+    "flip",
+    "crop_padding",
+    "crop_area",
+    "color_jitter",
+    "auto_augment",
+    "random_erasing",
+    "mixup",
+    "cutmix",
+)
+
+# A learning rate or a decay that suits one optimizer is wrong for another by orders of magnitude.
 _OPTIMIZER_DEFAULTS = {
     "sgd": {"learning_rate": 0.05, "weight_decay": 5e-4},
     "adam": {"weight_decay": 0.0},
@@ -87,49 +98,48 @@ class Recipe(Fields):
         description="The value in masks that is neither trained on nor scored, a colour such as 0xE0E0C0, or none.",
     )
     epochs: Count = Field(default=30, description="Passes over the training data.")
-    batch_size: Count = Field(default=128, description="Samples per step, over all processes together.")
+    batch_size: Count = Field(default=128, description="Samples per step, over all GPUs together.")
     accumulate: Count = Field(
-        default=1, description="Batches whose gradients make one update, for an effective batch that many times larger."
+        default=1, description="Gradient accumulation: the number of batches that make one update."
     )
     optimizer: Annotated[Literal["sgd", "adam", "adamw"], AnyCase] = Field(
         default="adamw", description="sgd, adam or adamw."
     )
-    learning_rate: Positive = Field(
-        default=1e-3, description="The rate after the warm-up; for sgd the default is 0.05."
-    )
+    learning_rate: Positive = Field(default=1e-3, description="The learning rate after the warm-up; 0.05 for sgd.")
     momentum: _BelowOne = Field(default=0.9, description="SGD's momentum, or Adam's first beta.")
     nesterov: Boolean = Field(default=False, description="Nesterov's momentum, for sgd.")
-    weight_decay: NonNegative = Field(
-        default=0.01, description="Decay of all weights; the default is 5e-4 for sgd and 0 for adam."
-    )
+    weight_decay: NonNegative = Field(default=0.01, description="Weight decay; 5e-4 for sgd and 0 for adam.")
     decay_norms: Boolean = Field(default=True, description="Whether weight decay also applies to norms and biases.")
-    clip_gradients: NonNegative = Field(default=0.0, description="The largest norm of all gradients; 0 sets no limit.")
+    clip_gradients: NonNegative = Field(
+        default=0.0, description="Gradient clipping: the largest total norm, or 0 for none."
+    )
     ema: _BelowOne = Field(
-        default=0.0, description="The decay of a moving average of the weights, which is what is scored and kept."
+        default=0.0, description="The decay of an exponential moving average of the weights, which is scored and kept."
     )
     patience: Natural = Field(
-        default=0, description="Stop after this many epochs without a better validation score; 0 never stops early."
+        default=0, description="Early stopping: the epochs without a better validation score, or 0 for never."
     )
     schedule: Annotated[Literal["cosine", "step", "constant"], AnyCase] = Field(
-        default="cosine", description="cosine (down to 0), step or constant."
+        default="cosine", description="The learning rate schedule: cosine (down to 0), step or constant."
     )
     step_epochs: _Epochs = Field(
         default=30,
-        description="For step: the epochs between drops of the rate, or a list of those after which it drops.",
+        description="For step: the epochs between drops of the learning rate, or a list of those after which it drops.",
     )
-    step_factor: _Share = Field(default=0.1, description="For step: what each drop multiplies the rate by.")
+    step_factor: _Share = Field(default=0.1, description="For step: what each drop multiplies the learning rate by.")
     warmup_epochs: NonNegative = Field(
-        default=0.0, description="Epochs, or a fraction, in which the rate rises from 0."
+        default=0.0, description="Epochs, or a fraction, in which the learning rate rises from 0."
     )
     pretrained_rate: NonNegative = Field(
-        default=0.1, description="With `--partial`: the share of the rate for layers that were loaded; 0 freezes them."
+        default=0.1,
+        description="With --partial: the factor on the learning rate of the layers that were loaded; 0 freezes them.",
     )
     label_smoothing: _BelowOne = Field(default=0.0, description="The share of each label spread over all classes.")
     crop_padding: Natural = Field(default=0, description="Pad by this many pixels, then crop at a random place.")
     crop_area: _Share = Field(
-        default=1.0, description="Crop at least this share of an image's area, and resize it to the input."
+        default=1.0, description="Random resized crop: the least share of an image's area that is kept."
     )
-    flip: Boolean = Field(default=False, description="Mirror half of the samples from left to right.")
+    flip: Boolean = Field(default=False, description="Flip half of the samples horizontally.")
     color_jitter: Probability = Field(
         default=0.0, description="The largest relative change of brightness, contrast and saturation."
     )
@@ -157,12 +167,13 @@ class Recipe(Fields):
     target_columns: Annotated[tuple[str, ...], BeforeValidator(_column_names)] = Field(
         default=(), description="The columns of a CSV file that hold the targets, where that is not clear."
     )
-    validation: _Share = Field(
-        default=0.1, lt=1, description="The share of each class that is held out if the data has no validation split."
+    validation: _BelowOne = Field(
+        default=0.1,
+        description="The share that is held out if the data has no validation split; with 0, the last epoch is kept.",
     )
     subset: Natural = Field(default=0, description="Use only this many of the training samples; 0 uses all.")
     seed: Natural = Field(
-        default=0, lt=2**32, description="Decides the first weights, order, augmentation and dropout."
+        default=0, lt=2**32, description="The random seed of the initialisation, data order, augmentation and dropout."
     )
     mixed_precision: Boolean = Field(
         default=True, description="Compute in bfloat16 where that is faster, or in float16 on a GPU that lacks it."

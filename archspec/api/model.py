@@ -2,90 +2,26 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from archspec.api.network import File, Network, loads
-from archspec.api.sweeps import Variant
-from archspec.diagnostics import ArchspecError, SpecError, argument
-from archspec.files import is_run
-from archspec.language.spec.limits import PARAMETERS
-from archspec.language.spec.loader import InputOverride
-from archspec.language.spec.sources import bundled_specs
+from archspec.diagnostics import ArchspecError, argument
 from archspec.ops.base import show_shape
-from archspec.progress import Reporter
 from archspec.tasks import open_task
-from archspec.training.runs import Run, find_runs, find_weights
+from archspec.training.runs import Run
+from archspec.variants.variant import File
 
 if TYPE_CHECKING:
     import torch
 
+    from archspec.api.network import Network
     from archspec.data.preprocessing import Preprocessing
     from archspec.data.record import Seen
     from archspec.exporters import Export
     from archspec.tasks.base import Task
     from archspec.weights import LoadReport, WeightsFile
-
-
-def names_weights(source: File | Network) -> bool:
-    """Whether it is a run folder or a weights file. A bundled spec's name is neither, even beside such a folder."""
-    if isinstance(source, Network) or source in bundled_specs():
-        return False
-    return Path(source).suffix.lower() == ".safetensors" or bool(find_runs(Path(source)))
-
-
-def open_model(
-    source: File | Network,
-    weights: File | None = None,
-    *,
-    params: Mapping[str, object] | None = None,
-    input: InputOverride | None = None,
-    patches: Sequence[File] = (),
-    partial: bool = False,
-    last: bool = False,
-    device: str | torch.device | None = None,
-    max_parameters: int | None = PARAMETERS,
-) -> Model:
-    """Open a run folder or a weights file, or a spec with its `weights`. Of a run it takes the best, or the `last`."""
-    if weights is None and partial:
-        raise ArchspecError(f"{argument('partial', True)} needs {argument('weights')}")
-    source = source if isinstance(source, Network) else os.path.expanduser(source)  # noqa: PTH111 (it keeps `./`)
-    is_file = names_weights(source) and not os.path.isdir(str(source))  # noqa: PTH112
-    path, run = find_weights(str(source), "last" if last else "best") if names_weights(source) else (None, None)
-    network = None if is_file else Variant(source, params or {}, input, patches).load()
-    if weights is not None:
-        path, run = find_weights(weights, "last" if last else "best")
-    if path is None:
-        name = str(source) if network is None else network.name
-        folder = f"`./{name}` for the run folder of that name" if is_run(name) else "a run folder in its place"
-        raise ArchspecError(f"a spec has no weights: pass {argument('weights')}, or give {folder}")
-    if last and not os.path.isdir(str(weights or source)):  # noqa: PTH112
-        raise ArchspecError(f"{argument('last', True)} is for a run folder, and {path} is a file")
-
-    from archspec.weights import open_weights
-
-    file, notes = open_weights(path), list[str]()
-    if network is None:
-        network = loads((file if weights is None else open_weights(str(source))).spec, params, input, patches)
-    if input is None and not partial:
-        network = _at_stored_size(network, file, notes)
-    return fill_model(network, file, run, device, partial, max_parameters, notes)
-
-
-def _at_stored_size(network: Network, file: WeightsFile, notes: list[str]) -> Network:
-    """At another size than it was trained at, a classifier can be no better than chance."""
-    stored, written = ({node.path: node.shape for node in graph.inputs} for graph in (file.graph, network.graph))
-    kinds = [[(shape[0], len(shape)) for shape in shapes.values()] for shapes in (stored, written)]
-    if list(stored.values()) != list(written.values()) and kinds[0] == kinds[1]:
-        with suppress(SpecError):  # Then it is another network, which loading will say.
-            network = loads(network.expansion.text(), input=dict(zip(written, stored.values(), strict=True)))
-            sizes = " and ".join(map(show_shape, stored.values()))
-            notes.append(f"using the weights' input size, {sizes}; {argument('input')} overrides it")
-    return network
 
 
 def fill_model(
@@ -101,12 +37,14 @@ def fill_model(
 
     from archspec.backend.devices import choose_device
     from archspec.backend.module import build_module
+    from archspec.training.provenance import remember
     from archspec.weights import load_weights
 
     chosen = choose_device(device)
     with torch.random.fork_rng(devices=[]):
         module = build_module(network.graph, "cpu", max_parameters=max_parameters)
     report = load_weights(module, network.graph, file, partial)
+    remember(module, report, file.seen or (run.seen() if run else None))
     if not all(tensor.isfinite().all() for tensor in module.state_dict().values()):
         raise ArchspecError(f"{file.path} holds values that are not finite: it may be from a run that diverged")
     return Model(network, module.to(chosen).eval(), chosen, report, run, tuple(notes), file.seen)
@@ -187,7 +125,7 @@ class Model:
             raise ArchspecError(f"{argument('batch_size')} must be at least 1, not {batch_size}")
         processes = join_processes(self.device)
         task, preprocessing, module = self._ready()
-        reporter, run, path = Reporter(silent=not (verbose and processes.leads)), self.run, self.report.path
+        reporter, run, path = processes.reporter(verbose), self.run, self.report.path
         recipe = run.record.recipe if run else self.network.expansion.recipe
         seen = self.seen or (run.seen() if run else None)
         scores = evaluate(

@@ -2,87 +2,34 @@
 
 from __future__ import annotations
 
-import os
 import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from archspec.files import is_run
 from archspec.graph.graph import Graph
-from archspec.language.expand import Expansion, load_file, load_text
+from archspec.language.expand import Expansion, load_text
 from archspec.language.spec.limits import PARAMETERS
-from archspec.language.spec.loader import InputOverride
 from archspec.language.spec.syntax import Spec
+from archspec.variants.variant import File, Variant, patch_names
 
 if TYPE_CHECKING:
     import torch
 
     from archspec.api.analysis import Analysis
-    from archspec.api.benchmarking import Benchmark
+    from archspec.api.benchmark import Benchmark
     from archspec.api.model import Model
-    from archspec.api.sweeps import Sweep
-    from archspec.api.training import SweepResult
     from archspec.data.preprocessing import Preprocessing
     from archspec.exporters import Export
     from archspec.importers.pipeline import Imported
     from archspec.importers.transfer import Carried
-    from archspec.weights import LoadReport
+    from archspec.training.study import Study
+    from archspec.variants.sweeps import Sweep
+    from archspec.weights import LoadReport, WeightsFile
 
-File = str | os.PathLike[str]
-
-
-def load(
-    spec: File,
-    params: Mapping[str, object] | None = None,
-    input: InputOverride | None = None,
-    patches: Sequence[File] = (),
-) -> Network:
-    """Load a spec file, a bundled spec by its name, or an ONNX file. Raises SpecError if a spec has mistakes."""
-    if os.fspath(spec).lower().endswith(".onnx"):
-        from archspec.api.onnx_network import load_onnx  # Here, because it needs torch and the `onnx` extra.
-
-        return load_onnx(Path(spec), params, input, patches)
-    return Network(load_file(spec, params, input, patches))
-
-
-def loads(
-    text: str,
-    params: Mapping[str, object] | None = None,
-    input: InputOverride | None = None,
-    patches: Sequence[File] = (),
-) -> Network:
-    """Load a spec from its text. A path in `extends` starts from the current folder."""
-    return Network(load_text(text, params, input, patches=patches))
-
-
-def from_module(model: torch.nn.Module, input: Any, name: str = "") -> ImportedNetwork:
-    """Write a PyTorch model as a spec that is checked to equal it.
-
-    `input` is a sample's shape, an example batch, or a mapping of the inputs' names to either.
-    """
-    from archspec.importers.pipeline import import_module
-
-    imported = import_module(model, input, name)
-    return ImportedNetwork(imported.expansion, imported)
-
-
-def import_model(
-    source: File,
-    input: Any = None,
-    arguments: Mapping[str, object] | None = None,
-    *,
-    pretrained: bool = False,
-    checkpoint: File | None = None,
-    transform_input: bool = True,
-) -> ImportedNetwork:
-    """As `from_module`, for `timm:NAME`, `torchvision:NAME`, `FILE.onnx`, or `FILE.py:CLASS`, which runs that file."""
-    from archspec.importers.sources import import_source
-
-    stored = None if checkpoint is None else Path(checkpoint)
-    imported = import_source(str(source), input, arguments, pretrained, stored, transform_input)
-    return ImportedNetwork(imported.expansion, imported)
+__all__ = ["File", "ImportedNetwork", "Network"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -90,6 +37,12 @@ class Network:
     """A checked spec."""
 
     expansion: Expansion
+    patches: tuple[File, ...] = field(default=(), kw_only=True)  # Those that it was loaded with, which a run records.
+
+    @property
+    def outline(self) -> Expansion:
+        """What tables and diagrams need, which for an ONNX file is quicker to get than `expansion`."""
+        return self.expansion
 
     @property
     def graph(self) -> Graph:
@@ -101,7 +54,7 @@ class Network:
 
     @property
     def name(self) -> str:
-        return self.graph.name
+        return self.outline.graph.name
 
     def text(self) -> str:
         """The spec as one file that needs no other, with `extends`, edits and overrides applied."""
@@ -111,13 +64,13 @@ class Network:
         """Shapes, parameters, MACs, receptive fields and memory, without torch."""
         from archspec.api.analysis import Analysis
 
-        return Analysis(self.graph, batch)
+        return Analysis(self.outline.graph, batch)
 
     def draw(self, path: File, **options: Any) -> None:
         """Write a diagram in the format of the suffix. The options are those of `archspec draw`."""
         from archspec.diagram import draw
 
-        draw(self.graph, Path(path), **options)
+        draw(self.outline.graph, Path(path), **options)
 
     def compile(
         self,
@@ -144,19 +97,24 @@ class Network:
             report = self.load_weights(model, weights, partial)
             if partial:
                 print(report, file=sys.stderr)
-        elif place != "meta":
-            self._fill(model)
+        elif place != "meta" and (own := self.own_weights()):
+            model.load_state_dict(own.state)
         return make_memory_efficient(model) if memory_efficient else model
 
-    def _fill(self, model: torch.nn.Module) -> None:
-        """A spec has no weights of its own, so its module keeps the fresh ones."""
+    def own_weights(self) -> WeightsFile | None:
+        """Those of the model that it was imported from. A spec has none."""
+        return None
 
     def load_weights(self, model: torch.nn.Module, path: File, partial: bool = False) -> LoadReport:
         """Fill a module that was compiled from this spec from a weights file, or a run folder's best one."""
+        from archspec.training.provenance import remember
         from archspec.training.runs import find_weights
-        from archspec.weights import load_weights
+        from archspec.weights import load_weights, open_weights
 
-        return load_weights(model, self.graph, find_weights(path)[0], partial)
+        file = open_weights(find_weights(path)[0])
+        report = load_weights(model, self.graph, file, partial)
+        remember(model, report, file.seen)
+        return report
 
     def save_weights(
         self,
@@ -167,13 +125,15 @@ class Network:
     ) -> None:
         """Write the weights of a module that was compiled from this spec, together with the spec.
 
+        What a weights file or a run gave the module stays: its preprocessing, classes, task and training samples.
         Like `torch.save` it replaces an older file, as a training loop needs, but never one in a run folder.
         """
+        from archspec.training.provenance import remembered
         from archspec.weights import save_weights
 
-        save_weights(
-            Path(path), model.state_dict(), self.expansion, preprocessing, classes, force=not is_run(Path(path).parent)
-        )
+        given = {"preprocessing": preprocessing, "classes": classes}
+        about = remembered(model) | {name: value for name, value in given.items() if value is not None}
+        save_weights(Path(path), model.state_dict(), self.expansion, force=not is_run(Path(path).parent), **about)
 
     def carry_weights(
         self,
@@ -200,26 +160,36 @@ class Network:
         device: str | torch.device | None = None,
     ) -> Benchmark:
         """Time `optimize`'s result and the plain module on random weights, for `seconds` each."""
-        from archspec.api.benchmarking import bench
+        from archspec.api.benchmark import bench
 
-        return bench(self, batch, engine, dtype, seconds, device)
+        return bench(self.graph, lambda: self.compile("cpu"), batch, engine, dtype, seconds, device)
 
     def train(self, data: Any, out: File, **options: Any) -> Model:
         """Train into the run folder `out`, and give the best weights. The options are those of `archspec train`.
 
         `data` is a path as for `--data`, or a torch Dataset of (input, target).
         """
-        from archspec.api.training import train
+        from archspec.api.model import fill_model
+        from archspec.training.request import make_request
+        from archspec.training.trainer import best_weights, train
 
-        return train(self, data, out, **options)
+        request = make_request(self.expansion, data, out, options)
+        request = replace(request, imported=self.own_weights(), patches=tuple(patch_names(self.patches).values()))
+        run = train(request)
+        file, device = best_weights(run, request.device)
+        return fill_model(Network(load_text(file.spec, stored=True)), file, run, device)
 
     def sweep(
         self, data: Any, out: File, values: Sweep | None = None, seeds: int | None = None, **options: Any
-    ) -> SweepResult:
+    ) -> Study:
         """Train once for each combination of `values`, which names params and fields of the recipe, and each seed."""
-        from archspec.api.training import sweep
+        from archspec.training.design import Design
+        from archspec.training.study import run_study
 
-        return sweep(self, data, out, values, seeds, **options)
+        weights = self.own_weights()
+        imported = {self.name: weights} if weights else {}
+        design = Design(sweep=values, seeds=seeds)
+        return run_study([Variant(self.expansion, self.name)], design, data, out, options, imported)
 
     def export(self, path: File, model: torch.fx.GraphModule | None = None, *, force: bool = False) -> Export:
         """Write `.py`, `.onnx` or `.pt2`, after running it against `model`, which by default is `compile()`'s."""
@@ -234,7 +204,7 @@ class Network:
     def _repr_svg_(self) -> str:
         from archspec.diagram import render
 
-        return render(self.graph, "svg").decode()
+        return render(self.outline.graph, "svg").decode()
 
 
 @dataclass(frozen=True, repr=False)
@@ -256,8 +226,10 @@ class ImportedNetwork(Network):
         """The model's tensors under the spec's keys."""
         return dict(self.imported.state)
 
-    def _fill(self, model: torch.nn.Module) -> None:
-        model.load_state_dict(self.imported.state)
+    def own_weights(self) -> WeightsFile:
+        from archspec.weights import WeightsFile
+
+        return WeightsFile(Path(self.name), self.state_dict(), self.expansion.text(), self.imported.preprocessing, None)
 
     def export(self, path: File, model: torch.fx.GraphModule | None = None, *, force: bool = False) -> Export:
         """With the model's own weights go its preprocessing and class names, if it came with any."""

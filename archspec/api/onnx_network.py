@@ -7,13 +7,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from archspec.api.network import File, ImportedNetwork, Network, loads
+from archspec.api.network import File, ImportedNetwork, Network
 from archspec.importers.onnx import import_onnx, outline_onnx
-from archspec.language.expand import Expansion
+from archspec.language.expand import Expansion, load_text
 from archspec.language.spec.loader import InputOverride
 
 if TYPE_CHECKING:
-    from archspec.api.analysis import Analysis
     from archspec.importers.pipeline import Imported
 
 
@@ -25,23 +24,23 @@ def load_onnx(
         {name: _shape(one) for name, one in input.items()} if isinstance(input, Mapping) else input and _shape(input)
     )
     if params or patches:
-        return loads(import_onnx(path, shapes or None).text, params, patches=patches)
+        return Network(load_text(import_onnx(path, shapes or None).text, params, patches=patches))
     return OnnxNetwork(path, shapes or None)
 
 
 def _shape(shape: Sequence[int] | str) -> tuple[int, ...]:
     """Read as a spec's `input` is, with the same errors."""
-    return loads("{input: [1], layers: [identity]}", input=shape).graph.inputs[0].shape
+    return load_text("{input: [1], layers: [identity]}", input=shape).graph.inputs[0].shape
 
 
 class OnnxNetwork(ImportedNetwork):
     """Tables and diagrams come from the nodes alone. All else first imports the weights, with every check."""
 
-    _outline: Network
+    _outline: Expansion
     _source: tuple[Path, Any]
 
     def __init__(self, path: Path, input: Any) -> None:
-        vars(self).update(_outline=Network(outline_onnx(path, input)), _source=(path.absolute(), input))
+        vars(self).update(_outline=outline_onnx(path, input), _source=(path.absolute(), input))
 
     @cached_property
     def imported(self) -> Imported:
@@ -52,14 +51,5 @@ class OnnxNetwork(ImportedNetwork):
         return self.imported.expansion
 
     @property
-    def name(self) -> str:
-        return self._outline.name
-
-    def analyze(self, batch: int = 1) -> Analysis:
-        return self._outline.analyze(batch)
-
-    def draw(self, path: File, **options: Any) -> None:
-        self._outline.draw(path, **options)
-
-    def _repr_svg_(self) -> str:
-        return self._outline._repr_svg_()
+    def outline(self) -> Expansion:
+        return self._outline

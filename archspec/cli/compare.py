@@ -17,13 +17,19 @@ def command(
         list[str],
         typer.Argument(
             metavar="SPEC...",
-            help="Spec files and bundled specs' names, or run folders.",
+            help="Spec files and bundled specs' names, or the folders of runs and studies.",
             autocompletion=options.complete_spec,
         ),
     ],
     sweep: SweepOption = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Also write a plot: .png, .svg or .pdf.")
+    ] = None,
+    baseline: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="The row or run folder to measure from. The default is a study's, or the first."
+        ),
     ] = None,
     settings: options.SetOption = None,
     inputs: options.InputOption = None,
@@ -33,19 +39,23 @@ def command(
     markdown: options.MarkdownOption = False,
     latex: options.LatexOption = False,
     csv: options.CsvOption = False,
+    force: options.ForceOption = False,
 ) -> None:
-    """Put the costs of several specs in one table, or the scores of several runs, with their spread over seeds.
+    """Put the costs of several specs in one table, or the scores of several runs.
 
+    Runs that differ only in their seed make one row, with its difference from the baseline and Welch's 95% confidence
+    interval. --latex and --markdown then give a paper's ablation table.
     --set and --sweep apply to each spec that has the param, so a baseline without it appears once.
     """
-    from archspec.api.comparing import compare
+    from archspec.api.comparison import compare
 
     form = options.parse_format(json=as_json, markdown=markdown, latex=latex, csv=csv)
     if output is not None:
         check_picture_path(output)
-    comparison = compare(specs, *options.overrides(settings, inputs, patches), sweep=parse_axes(sweep), batch=batch)
+    overrides = options.overrides(settings, inputs, patches)
+    comparison = compare(specs, *overrides, sweep=parse_axes(sweep), batch=batch, baseline=baseline)
     print_notes(comparison.notes)
     sys.stdout.write(comparison.format(form))
     if output is not None:
-        comparison.plot(output)
+        comparison.plot(output, force)
         typer.echo(f"wrote {output}", err=form != "text")

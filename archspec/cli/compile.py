@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from archspec.api.model import names_weights
+from archspec.api.loading import names_weights
 from archspec.api.network import ImportedNetwork
 from archspec.cli.models import ModelArgument, PartialOption, WeightsOption, open_model
 from archspec.cli.options import DeviceOption, ForceOption, InputOption, SetOption, WithOption, load_network
@@ -48,7 +48,7 @@ def command(
     weights = opened.report.path if opened else Path(spec) if isinstance(network, ImportedNetwork) else None
 
     # torch is imported only once the spec is known to be right.
-    from archspec.api.compiling import check_analysis, try_device
+    from archspec.api.trial import check_analysis, try_device
     from archspec.backend.devices import choose_device
     from archspec.exporters import check_target, export
     from archspec.weights import save_weights

@@ -31,7 +31,7 @@ def command(
     With two specs, --set, --input and --with apply to both. With one, it shows what they change, or else what the spec
     changes in the one that it extends.
     """
-    from archspec.api.comparing import diff
+    from archspec.api.comparison import diff
 
     difference = diff(first, second, *overrides(settings, inputs, patches))
     print_notes(difference.notes)

@@ -30,7 +30,7 @@ def command(
     workers: WorkersOption = None,
 ) -> None:
     """Score a run by its task's metrics: accuracy with the confusion matrix, mAP, errors, IoU or PSNR."""
-    from archspec.api.model import open_model
+    from archspec.api.loading import open_model
     from archspec.training.runs import find_weights
     from archspec.views.figures import check_picture_path
 

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from archspec.api import model as api
+from archspec.api import loading
+from archspec.api.model import Model
 from archspec.cli.messages import print_notes
 from archspec.cli.options import complete_spec, overrides
 from archspec.language.spec.limits import PARAMETERS
@@ -33,11 +34,11 @@ def open_model(
     patches: list[str] | None = None,
     device: str | None = None,
     max_parameters: int = PARAMETERS,
-) -> api.Model:
+) -> Model:
     if partial and weights is None:
         raise typer.BadParameter("it needs --weights", param_hint="--partial")
     params, input, patches = overrides(settings, inputs, patches)
-    model = api.open_model(
+    model = loading.open_model(
         spec,
         weights,
         params=params,

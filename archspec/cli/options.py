@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
-from archspec.api.network import Network, load
+from archspec.api.loading import load
+from archspec.api.network import Network
 from archspec.language.spec.loader import InputOverride
 from archspec.language.spec.sources import SUFFIXES, bundled_patches, bundled_specs
 

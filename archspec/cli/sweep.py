@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from archspec.api.sweeps import MAX_COMBINATIONS
 from archspec.diagnostics import quoted
+from archspec.variants.sweeps import MAX_COMBINATIONS
 
 _NUMBER = r"(-?\d{1,18}(?:\.\d{1,9})?)"
 _RANGE = re.compile(rf"{_NUMBER} *\.\. *{_NUMBER}(?: *: *{_NUMBER})?")
@@ -37,12 +37,21 @@ def parse_axes(options: Sequence[str] | None) -> dict[str, list[str]]:
     return axes
 
 
+def parse_ranges(options: Sequence[str]) -> dict[str, list[str] | None]:
+    """The `--vary` options: each names a param, and may give its values as `--sweep` does."""
+    parts = (option.partition("=") for option in options)
+    return {name.strip(): parse_values(name, values) if equals else None for name, equals, values in parts}
+
+
 def parse_values(name: str, text: str) -> list[str]:
     """Cut at the commas outside brackets, so that a value can be a list, a layer or a call."""
     cuts, depth = [-1], 0
     for index, character in enumerate(text):
-        depth += (character in "([{") - (character in ")]}")
-        if character == "," and not depth:
+        if character in "([{":
+            depth += 1
+        elif character in ")]}":
+            depth -= 1
+        elif character == "," and not depth:
             cuts.append(index)
     if depth:
         raise _refusal(f"the brackets in the values of {quoted(name)} do not match")

@@ -19,7 +19,7 @@ def command(
     csv: options.CsvOption = False,
 ) -> None:
     """Write the architecture table of papers: a row for each stage, and a column for each network."""
-    from archspec.api.comparing import table
+    from archspec.api.comparison import table
 
     form = options.parse_format(json=as_json, markdown=markdown, latex=latex, csv=csv)
     stages = table(specs, *options.overrides(settings, inputs, patches), sweep=parse_axes(sweep))

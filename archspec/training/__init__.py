@@ -1,1 +1,10 @@
-"""From a spec and data to a trained network: data, the loop, run folders, evaluation and explanations."""
+"""A spec and data go in, and a run folder comes out.
+
+1. `request.py` holds what the user asked for, and `overrides.py` puts flags on top of the spec's recipe.
+2. `setup.py` reads the data, and decides the classes, the splits and the whole recipe. It writes nothing.
+3. `initial_state.py` gives the first weights and the preprocessing, unless a `checkpoint.py` is resumed.
+4. `trainer.py` runs the epochs of `loop.py`, scores them by `scoring.py`, and stores them through `writer.py`.
+
+`study.py` does that for several variants and seeds. `runs.py` reads run folders, and `format1.py` the oldest of them.
+`comparison.py` puts runs side by side, and `evaluation.py` and `prediction.py` use their weights.
+"""

@@ -1,139 +1,234 @@
-"""Runs side by side. Those that differ only in their seed are one variant. Nothing here needs torch."""
+"""Runs side by side, each variant with its difference from the baseline. Nothing here needs torch."""
 
+import math
 import statistics
-from collections import Counter
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from archspec.analysis import analyze
-from archspec.diagnostics import ArchspecError
-from archspec.graph.graph import Graph
-from archspec.ops.base import show_shape
-from archspec.ops.fields import show
+from archspec.diagnostics import ArchspecError, argument, quoted, require, suggest
 from archspec.tasks.metrics import Metric
-from archspec.training.plots import Series, plot_comparison
-from archspec.training.runs import Run, find_runs, network_key, open_run
-from archspec.views.tabular import Cell
+from archspec.training.groups import Group, group_runs, scored_samples
+from archspec.training.plots import plot_scores
+from archspec.training.runs import Run, find_runs, open_run
+from archspec.views.ablation import AblationRow, AblationTable
+from archspec.views.comparison import Comparison
+from archspec.views.tabular import Cell, Format, csv_table
+
+Interval = tuple[float, float]
+
+_MOST_PAIRED = 8  # With more rows than this, only their differences from the baseline are judged.
 
 
-@dataclass(frozen=True)
-class Comparison:
-    split: str  # What the scores were measured on.
-    metric: Metric
-    variants: list[Series]
-    notes: list[str]
+@dataclass(frozen=True, repr=False)
+class RunComparison(Comparison):
+    """Its Markdown and LaTeX are a paper's ablation table."""
 
-    def rows(self) -> list[dict[str, Cell]]:
-        """Shares are fractions, and `std` is the sample standard deviation over the seeds."""
-        return [
-            {
-                "name": variant.name,
-                "seeds": len(variant.scores),
-                "params": variant.params,
-                "macs": variant.macs,
-                "split": self.split,
-                self.metric.key: statistics.mean(variant.scores),
-                "std": variant.spread,
-                "min": min(variant.scores),
-                "max": max(variant.scores),
-            }
-            for variant in self.variants
-        ]
+    ablation: AblationTable = field(kw_only=True)
 
-    def cells(self) -> list[dict[str, Cell]]:
-        """The rows as people read them."""
-        rows, number, title = [], self.metric.number, f"{self.split} {self.metric.heading}"
-        for variant in self.variants:
-            scores, mean = variant.scores, number(statistics.mean(variant.scores))
-            row: dict[str, Cell] = {"run": variant.name, "seeds": len(scores), "parameters": variant.params}
-            row |= {"MACs": variant.macs, title: mean}
-            if variant.spread is not None:
-                row[title] = f"{mean} ± {number(variant.spread)}"
-                row["range"] = f"{number(min(scores))} to {number(max(scores))}"
-            rows.append(row)
-        return rows
-
-    def footnotes(self) -> list[str]:
-        return ["± is the standard deviation over seeds."] * any(len(each.scores) > 1 for each in self.variants)
-
-    def plot(self, path: Path) -> None:
-        plot_comparison(path, self.variants, self.split, self.metric)
+    def format(self, form: Format = "text") -> str:
+        if form == "latex":
+            return self.ablation.latex(self.footnotes)
+        if form == "markdown":
+            return self.ablation.markdown(self.footnotes)
+        if form == "csv":
+            return csv_table([_flattened(dict(row)) for row in self.rows])
+        return super().format(form)
 
 
-def compare_runs(paths: Sequence[Path]) -> Comparison:
-    """Each path is a run folder, or a folder of them."""
-    folders = {folder.resolve(): folder for path in paths for folder in find_runs(path) or [path]}
-    runs = [open_run(folder) for folder in folders.values()]
-    notes = [f"{run.folder} is left out, as no epoch of it has ended" for run in runs if not run.history()]
-    if not (runs := [run for run in runs if run.history()]):
-        raise ArchspecError("none of these runs has ended an epoch yet")
-    if other := next((run for run in runs if run.record.task != runs[0].record.task), None):
-        tasks = (f"{run.folder} is for {run.record.task}" for run in (runs[0], other))
-        raise ArchspecError(f"{' and '.join(tasks)}; compare runs of one task")
+def compare_runs(paths: Sequence[Path], baseline: str | None = None) -> RunComparison:
+    """Each path is a run folder, or a folder of them. `baseline` is a row's name, or a folder of its runs."""
+    notes: list[str] = []
+    runs = _comparable(_open_runs(paths), notes)
     metric = runs[0].record.metrics[0]
-    unfinished = [run for run in runs if run.result() is None]
-    for run in unfinished:
-        notes.append(f"{run.folder} has ended only {len(run.history())} of {run.record.recipe.epochs} epochs")
-    tested = all(getattr(run.result(), f"test_{metric.key}", None) is not None for run in runs)
-    split = "test" if tested else "validation"
-    if len({_judge(run, split) for run in runs}) > 1:
+    split = _common_split(runs, metric)
+    if len({scored_samples(run, split) for run in runs}) > 1:
         notes.append(f"the runs have different {split} samples, so their scores are not comparable")
+    groups = group_runs(runs, split, notes)
+    if baseline is not None:
+        groups.insert(0, groups.pop(_find_baseline(groups, baseline)))
+    return RunComparison(
+        rows=[_row(group, groups[0], split, metric) for group in groups],
+        cells=[_cells(group, groups, split, metric) for group in groups],
+        footnotes=_footnotes(groups),
+        notes=notes,
+        ablation=_ablation_table(groups, split, metric),
+        _plot=partial(plot_scores, variants=groups, split=split, metric=metric),
+    )
 
-    groups: dict[Hashable, dict[int, Run]] = {}
-    graphs: dict[Hashable, Graph] = {}
+
+def welch_interval(scores: Sequence[float], others: Sequence[float]) -> Interval | None:
+    """The 95% confidence interval of the difference of two means, whose variances need not be equal."""
+    if min(len(scores), len(others)) < 2:
+        return None
+    difference = statistics.mean(scores) - statistics.mean(others)
+    first, second = (statistics.variance(each) / len(each) for each in (scores, others))
+    if first + second == 0:
+        return difference, difference
+    freedom = (first + second) ** 2 / (first**2 / (len(scores) - 1) + second**2 / (len(others) - 1))
+    quantile = float(require("scipy.special", "train").stdtrit(freedom, 0.975))
+    margin = quantile * math.sqrt(first + second)
+    return difference - margin, difference + margin
+
+
+def _open_runs(paths: Sequence[Path]) -> list[Run]:
+    """In the order of the paths, but a study's runs in the study's, so that its baseline comes first."""
+    runs: dict[Path, Run] = {}
+    for path in paths:
+        found = [open_run(folder) for folder in find_runs(path) or [path]]
+        for run in sorted(found, key=lambda run: len(run.record.patches) + len(run.record.params)):
+            runs.setdefault(run.folder.resolve(), run)
+    studies: dict[object, list[Run]] = {}
+    for folder, run in runs.items():
+        membership = run.record.membership
+        studies.setdefault(membership.study if membership else folder, []).append(run)
+    return [run for members in studies.values() for run in sorted(members, key=_position)]
+
+
+def _position(run: Run) -> tuple[int, int]:
+    """An ablation that was resumed with one more patch keeps the positions that its runs began with."""
+    membership = run.record.membership
+    return membership.position if membership else 0, len(run.record.patches)
+
+
+def _comparable(runs: Sequence[Run], notes: list[str]) -> list[Run]:
+    """The runs that have ended an epoch, which must be of one task."""
+    notes += [f"{run.folder} is left out, as no epoch of it has ended" for run in runs if not run.history()]
+    begun = [run for run in runs if run.history()]
+    if not begun:
+        raise ArchspecError("none of these runs has ended an epoch yet")
+    first = begun[0]
+    for run in begun:
+        if run.record.task != first.record.task:
+            raise ArchspecError(
+                f"{first.folder} is for {first.record.task} and {run.folder} is for {run.record.task}; "
+                "compare runs of one task"
+            )
+        if run.result() is None:
+            notes.append(f"{run.folder} has ended only {len(run.history())} of {run.record.recipe.epochs} epochs")
+    return begun
+
+
+def _common_split(runs: Sequence[Run], metric: Metric) -> str:
+    results = [run.result() for run in runs]
+    if all(result and result.has(f"test_{metric.key}") for result in results):
+        return "test"
     for run in runs:
-        graph, record = run.graph(), run.record
-        data = (record.data.fingerprints["train"], _judge(run, split))
-        recipe = tuple(record.recipe.model_dump(exclude={"seed"}).items())
-        length = len(run.history()) if run in unfinished else None  # A run that was cut short drags down no mean.
-        key = (network_key(graph), record.name, recipe, data, record.weights, record.partial, length)
-        graphs[key] = graph
-        twin = groups.setdefault(key, {}).setdefault(record.recipe.seed, run)
-        if twin is not run:
-            notes.append(f"{run.folder} is left out, as it repeats {twin.folder} with the same seed")
-    members = [list(group.values()) for group in groups.values()]
-    variants = []
-    for name, group, graph in zip(_names(members, list(graphs.values())), members, graphs.values(), strict=True):
-        analysis = analyze(graph)
-        scores = [_score(run, split) for run in group]
-        variants.append(Series(name, analysis.params, analysis.macs, scores, [run.history() for run in group]))
-    return Comparison(split, metric, variants, notes)
+        if "validation" not in run.record.data.samples:
+            raise ArchspecError(f"{run.folder} has no validation scores, and not all these runs have a test score")
+    return "validation"
 
 
-def _judge(run: Run, split: str) -> Hashable:
-    """Equal for runs that were scored on the same samples."""
-    data, recipe = run.record.data, run.record.recipe
-    if data.split_by == "content":
-        return data.scored[split]
-    return data.fingerprints.get(split) or (data.fingerprints["train"], recipe.validation, recipe.subset)
+def _find_baseline(groups: Sequence[Group], baseline: str) -> int:
+    names = [group.name for group in groups]
+    if baseline in names:
+        return names.index(baseline)
+    folders = {folder.resolve() for folder in find_runs(Path(baseline))}
+    found = [index for index, group in enumerate(groups) if any(run.folder.resolve() in folders for run in group.runs)]
+    if len(found) != 1:
+        hint = suggest(baseline, names, "rows")
+        raise ArchspecError(f"{argument('baseline')}: {quoted(baseline)} is not one row's name or folder; {hint}")
+    return found[0]
 
 
-def _score(run: Run, split: str) -> float:
-    scores = run.result() or run.record.best_epoch(run.history())
-    return scores.score(f"{split}_{run.record.metrics[0].key}")
+def _interval(group: Group, baseline: Group) -> Interval | None:
+    return None if group is baseline else welch_interval(group.scores, baseline.scores)
 
 
-def _names(groups: list[list[Run]], graphs: list[Graph]) -> list[str]:
-    """Each spec's name, and the settings in which it differs from the others; failing that, its folder."""
-    settings = [_settings(group[0], graph) for group, graph in zip(groups, graphs, strict=True)]
-    names = []
-    for group, own in zip(groups, settings, strict=True):
-        name = group[0].record.name
-        differing = [f"{key}={value}" for key, value in own.items() if any(each.get(key) != value for each in settings)]
-        names.append(" ".join([name, *differing[:4]]))
-    counts = Counter(names)
-    return [
-        f"{name} ({group[0].folder})" if counts[name] > 1 else name for name, group in zip(names, groups, strict=True)
-    ]
+def _holds_zero(interval: Interval | None) -> bool:
+    return interval is not None and interval[0] <= 0 <= interval[1]
 
 
-def _settings(run: Run, graph: Graph) -> dict[str, str]:
-    record = run.record
-    settings = {**record.params, "input": show_shape(graph.inputs[0].shape)}
-    settings |= {name: show(getattr(record.recipe, name)) for name in record.overrides if name != "seed"}
-    if record.weights:
-        settings["weights"] = Path(record.weights).name
-    if run.result() is None:
-        settings["epochs"] = f"{len(run.history())}/{record.recipe.epochs}"
-    return settings
+def _row(group: Group, baseline: Group, split: str, metric: Metric) -> dict[str, Any]:
+    """Shares are fractions, and `std` is the sample standard deviation over the seeds."""
+    interval = _interval(group, baseline)
+    return {
+        "name": group.name,
+        "seeds": len(group.scores),
+        "params": group.params,
+        "macs": group.macs,
+        "split": split,
+        metric.key: group.mean,
+        "std": group.spread,
+        "min": min(group.scores),
+        "max": max(group.scores),
+        "difference": group.mean - baseline.mean,
+        "interval": list(interval) if interval else None,
+        "distinguishable": not _holds_zero(interval) if interval else None,
+        "patches": list(group.patches),
+        "settings": dict(group.settings),
+        "scores": list(group.scores),
+    }
+
+
+def _flattened(row: dict[str, Any]) -> dict[str, Cell]:
+    """A row with one value in each cell."""
+    low, high = row.pop("interval") or (None, None)
+    del row["scores"]
+    row["patches"] = " ".join(row["patches"])
+    row["settings"] = " ".join(f"{name}={value}" for name, value in row["settings"].items())
+    return {**row, "interval_low": low, "interval_high": high}
+
+
+def _signed(value: float, metric: Metric) -> str:
+    text = metric.number(value)
+    return text if text.startswith("-") else f"+{text}"
+
+
+def _cells(group: Group, groups: Sequence[Group], split: str, metric: Metric) -> dict[str, Cell]:
+    """A row as people read it."""
+    cells: dict[str, Cell] = {"run": group.name}
+    for name in (name for each in groups for name in each.matched):
+        cells[name] = group.settings.get(name)
+    cells |= {"seeds": len(group.scores), "parameters": group.params, "MACs": group.macs}
+    heading = f"{split} {metric.heading}"
+    cells[heading] = metric.number(group.mean)
+    if group.spread is not None:
+        cells[heading] = f"{metric.number(group.mean)} ± {metric.number(group.spread)}"
+        cells["range"] = f"{metric.number(min(group.scores))} to {metric.number(max(group.scores))}"
+    if group is not groups[0]:
+        cells["difference"] = _signed(group.mean - groups[0].mean, metric)
+    if interval := _interval(group, groups[0]):
+        cells["95% interval"] = " to ".join(_signed(end, metric) for end in interval)
+    return cells
+
+
+def _ablation_table(groups: Sequence[Group], split: str, metric: Metric) -> AblationTable:
+    means = [group.mean for group in groups]
+    best = min(means) if metric.lower_is_better else max(means)
+    rows = []
+    for group in groups:
+        interval = _interval(group, groups[0])
+        row = AblationRow(
+            name=group.title,
+            patches=group.patches,
+            settings=group.settings,
+            params=group.params,
+            macs=group.macs,
+            score=metric.number(group.mean),
+            spread=None if group.spread is None else metric.number(group.spread),
+            is_best=math.isclose(group.mean, best, rel_tol=1e-12),
+            difference=None if group is groups[0] else _signed(group.mean - groups[0].mean, metric),
+            interval=(_signed(interval[0], metric), _signed(interval[1], metric)) if interval else None,
+        )
+        rows.append(row)
+    return AblationTable(f"{split.capitalize()} {metric.heading}", rows)
+
+
+def _footnotes(groups: Sequence[Group]) -> list[str]:
+    lines, baseline = [], groups[0]
+    if any(group.spread is not None for group in groups):
+        lines.append("± is the standard deviation over seeds.")
+    if any(_interval(group, baseline) for group in groups):
+        lines.append(f"The difference is from {baseline.name}, with Welch's 95% confidence interval.")
+    if len(groups) > 1 and any(group.spread is None for group in groups):
+        lines.append(
+            f"A single seed gives no interval, and cannot tell two rows apart; train with {argument('seeds', 3)}."
+        )
+    for index, group in enumerate(groups[1:], start=1):
+        rivals = groups[:index] if len(groups) <= _MOST_PAIRED else [baseline]
+        if alike := [rival.name for rival in rivals if _holds_zero(_interval(group, rival))]:
+            lines.append(f"The seeds cannot tell {group.name} apart from {' or '.join(alike)}.")
+    return lines

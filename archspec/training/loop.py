@@ -1,7 +1,7 @@
 """One epoch of steps.
 
-Everything random in an epoch follows from the seed and the epoch's number, and the rate from the step's number. So
-weights and optimizer are all the state that there is, and a resumed run repeats an unbroken one.
+Everything random in an epoch follows from the seed and the epoch's number, and the learning rate from the step's
+number. So weights and optimizer are all the state there is, and a resumed run repeats an unbroken one.
 """
 
 import math
@@ -19,10 +19,10 @@ from archspec.progress import Reporter
 from archspec.recipe import Recipe
 from archspec.tasks.base import Task
 from archspec.tasks.losses import Criterion
+from archspec.training.acceleration import choose_layout, choose_precision, in_layout, use_faster_layers
 from archspec.training.optimizer import MovingAverage, learning_rate, make_optimizer, restore_optimizer
 from archspec.training.processes import Processes
 from archspec.training.scoring import Tally
-from archspec.training.tuning import choose_layout, choose_precision, in_layout, use_faster_layers
 
 _STEPS_BETWEEN_CHECKS = {"cpu": 20}  # Elsewhere, reading the loss would make the device wait, so an epoch's end does.
 
@@ -84,7 +84,7 @@ class Learner:
         if self.average:
             weights, self.average.updates = state["average"]
             self.average.model.load_state_dict(weights)
-        if self.processes.device.type == "cpu" and not state.get("half"):  # What began in float32 stays in it.
+        if self.processes.device.type == "cpu" and not state["half"]:  # What began in float32 stays in it.
             self.half = None
 
     def run_epoch(self, epoch: int, loader: Loader, reporter: Reporter) -> tuple[float, Tally]:
@@ -109,7 +109,7 @@ class Learner:
             update, place = divmod(step, recipe.accumulate)
             together = steps[step - place : step - place + recipe.accumulate]
             # Gradients are averaged over the processes, whose shares of a batch can differ by a sample.
-            weight = len(batch.targets) * processes.count / sum(map(len, together))
+            weight = len(batch.inputs[0]) * processes.count / sum(map(len, together))
             ends = place + 1 == len(together)
             with nullcontext() if ends or processes.count == 1 else self.parallel.no_sync():  # type: ignore[operator]
                 self.backward(batch, weight, tally)

@@ -8,7 +8,8 @@ from pydantic import ValidationError
 
 from archspec.diagnostics import ArchspecError, argument, quoted, suggest
 from archspec.language.expand import Expansion
-from archspec.recipe import Recipe
+from archspec.language.spec.sources import is_bundled
+from archspec.recipe import AUGMENTATION_FIELDS, Recipe
 
 SHORT_NAMES = {"lr": "learning_rate"}
 
@@ -49,3 +50,19 @@ def override(recipe: Recipe, overrides: Mapping[str, object]) -> Recipe:
 def with_recipe(expansion: Expansion, recipe: Recipe) -> Expansion:
     """The same network, as a spec that states every field of `recipe` that has an effect."""
     return replace(expansion, written_recipe=Recipe(**recipe.model_dump(exclude=set(recipe.idle_fields()))))
+
+
+def augmentation_for_classes(expansion: Expansion) -> list[str]:
+    """The augmentation fields that a spec has from a classifier's recipe.
+
+    Those are from a file that says `task: classification`, as a run's spec does, or a bundled one that names no task.
+    """
+    entries = expansion.spec.train
+    task_file = entries["task"].position.source if "task" in entries else None
+    found = []
+    for name in filter(entries.__contains__, AUGMENTATION_FIELDS):
+        file = entries[name].position.source
+        is_for_classes = expansion.recipe.task == "classification" if file is task_file else is_bundled(file)
+        if is_for_classes:
+            found.append(name)
+    return found

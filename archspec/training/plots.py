@@ -1,14 +1,13 @@
-"""Pictures of runs: their curves, their comparison, and the confusion matrix."""
+"""Plots of runs: their curves, their comparison, and the confusion matrix."""
 
-import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy
 
 from archspec.tasks.metrics import Metric
+from archspec.training.groups import Group
 from archspec.training.runs import Epoch, RunRecord
 from archspec.views.figures import COLORS, caption, figure
 from archspec.views.tabular import show_count
@@ -19,48 +18,35 @@ _MOST_NAMED_CLASSES = 40
 _MOST_COUNTED_CLASSES = 20
 
 
-@dataclass(frozen=True)
-class Series:
-    """One variant, with a score and a history for each seed."""
-
-    name: str
-    params: int
-    macs: int
-    scores: list[float]
-    histories: list[list[Epoch]]
-
-    @property
-    def spread(self) -> float | None:
-        return statistics.stdev(self.scores) if len(self.scores) > 1 else None
-
-
 def plot_curves(path: Path, record: RunRecord, history: list[Epoch]) -> None:
     epochs, best, metric = [row.epoch for row in history], record.best_epoch(history), record.metrics[0]
     with figure(path, 8, 3.2, force=True) as canvas:
         loss, quality = canvas.subplots(1, 2)
-        for split, colour in zip(("train", "validation"), COLORS, strict=False):
+        for split, colour in zip(best.splits, COLORS, strict=False):
             style = {"color": colour, "label": split, "marker": "." if len(history) <= 30 else None}
             loss.plot(epochs, [row.score(f"{split}_loss") for row in history], **style)
-            quality.plot(epochs, [metric.factor * row.score(f"{split}_{metric.key}") for row in history], **style)
-        score = best.score(f"validation_{metric.key}")
-        label = f"best: {metric.show(score)}"
-        quality.plot(best.epoch, metric.factor * score, "o", color=COLORS[1], fillstyle="none", ms=9, label=label)
+            if best.has(key := f"{split}_{metric.key}"):
+                quality.plot(epochs, [metric.factor * row.score(key) for row in history], **style)
+        if "validation" in best.splits:
+            score = best.score(f"validation_{metric.key}")
+            label = f"best: {metric.show(score)}"
+            quality.plot(best.epoch, metric.factor * score, "o", color=COLORS[1], fillstyle="none", ms=9, label=label)
         _over_epochs(loss, "loss")
         _over_epochs(quality, metric.heading)
-        quality.legend()
+        (quality if quality.lines else loss).legend()
         canvas.suptitle(caption(record.name))
 
 
-def plot_comparison(path: Path, variants: Sequence[Series], split: str, metric: Metric) -> None:
+def plot_scores(path: Path, variants: Sequence[Group], split: str, metric: Metric, force: bool) -> None:
     """Above, each variant's mean curves within the range of its seeds. Below, its score against its cost."""
-    with figure(path, 8.5, 6.2 + 0.1 * len(variants)) as canvas:
+    with figure(path, 8.5, 6.2 + 0.1 * len(variants), force) as canvas:
         (loss, quality), (by_params, by_macs) = canvas.subplots(2, 2)
         handles = []
         for index, variant in enumerate(variants):
             colour, marker = COLORS[index % len(COLORS)], _MARKERS[index % len(_MARKERS)]
             _band(loss, variant, "train_loss", 1, colour)
             _band(quality, variant, f"validation_{metric.key}", metric.factor, colour)
-            mean, spread = metric.factor * statistics.mean(variant.scores), metric.factor * (variant.spread or 0)
+            mean, spread = metric.factor * variant.mean, metric.factor * (variant.spread or 0)
             scores = metric.factor * numpy.array(variant.scores)
             for axes, cost in ((by_params, variant.params), (by_macs, variant.macs)):
                 style = {"color": colour, "marker": marker, "capsize": 3, "fillstyle": "none", "ms": 7}
@@ -82,7 +68,9 @@ def plot_comparison(path: Path, variants: Sequence[Series], split: str, metric: 
         canvas.legend(handles, names, loc="outside upper center", ncols=2)
 
 
-def _band(axes: Any, variant: Series, metric: str, scale: int, colour: str) -> None:
+def _band(axes: Any, variant: Group, metric: str, scale: int, colour: str) -> None:
+    if not all(history[0].has(metric) for history in variant.histories):  # Such as runs without validation.
+        return
     by_epoch = list(zip(*variant.histories, strict=False))  # Up to the first seed that stopped early.
     values = scale * numpy.array([[row.score(metric) for row in rows] for rows in by_epoch]).T
     epochs = [rows[0].epoch for rows in by_epoch]

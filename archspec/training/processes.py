@@ -13,6 +13,7 @@ from torch import distributed, nn
 
 from archspec.backend.devices import choose_device
 from archspec.diagnostics import ArchspecError, argument
+from archspec.progress import Reporter
 
 Result = TypeVar("Result")
 
@@ -43,6 +44,9 @@ class Processes:
         if outcome[1] is not None:
             raise ArchspecError(outcome[1])
         return cast(Result, outcome[0])
+
+    def reporter(self, verbose: bool) -> Reporter:
+        return Reporter(silent=not (verbose and self.leads))
 
     def gather(self, value: Result) -> list[Result]:
         """Every process's value."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from archspec.data.record import DataRecord, Seen
 from archspec.diagnostics import ArchspecError, argument
@@ -18,8 +18,9 @@ from archspec.language.expand import load_file
 from archspec.language.spec.sources import IN_A_RUN
 from archspec.recipe import Recipe, TaskName
 from archspec.tasks.metrics import TASK_METRICS, Metric
+from archspec.training.format1 import is_format1
 
-FORMAT_VERSION = 2  # Format 1 had only classification, and no list of its samples.
+FORMAT_VERSION = 3
 
 RECORD = RUN_RECORD
 SPEC = IN_A_RUN
@@ -29,6 +30,7 @@ SAMPLES = "samples.npz"
 CURVES = "curves.png"
 CHECKPOINT = "checkpoint.pt"
 RESULT = "result.json"
+STUDY = "study.json"  # In the folder that holds the runs of a study.
 
 
 class _Stored(BaseModel):
@@ -38,6 +40,15 @@ class _Stored(BaseModel):
 Stored = TypeVar("Stored", bound=_Stored)
 
 
+class Membership(_Stored):
+    """A run's place in a study."""
+
+    study: str  # The study's folder when it began.
+    position: int  # That of its variant. The baseline's is 0.
+    spec: str  # The name of its spec, which no other spec of the study has.
+    matched: tuple[str, ...] = ()  # The params that were changed to meet the baseline's budget.
+
+
 class RunRecord(_Stored):
     """What was asked for, and the recipe that came of it."""
 
@@ -45,12 +56,15 @@ class RunRecord(_Stored):
     name: str
     task: TaskName = "classification"
     params: dict[str, str]
+    patches: tuple[str, ...] = ()
     overrides: dict[str, Any]  # The recipe's fields that flags set.
     weights: str | None
     partial: bool
+    preprocessing: str | None = None  # As `--preprocessing` gave it.
     recipe: Recipe
     data: DataRecord
     validation: str | None = None  # Where the validation data is, if it was given apart.
+    membership: Membership | None = None
 
     @property
     def metrics(self) -> tuple[Metric, ...]:
@@ -65,11 +79,35 @@ class RunRecord(_Stored):
 
     def best_epoch(self, history: list["Epoch"]) -> "Epoch":
         """By the task's first validation metric. The loss breaks the ties that small splits are full of."""
+        if "validation" not in self.data.samples:
+            return history[-1]
         if self.task == "regression":  # Unlike the errors, the loss weighs targets of different units alike.
-            return min(history, key=lambda epoch: epoch.validation_loss)
+            return min(history, key=lambda epoch: epoch.score("validation_loss"))
         balanced = self.task == "classification" and self.recipe.class_weights == "balanced"
         key = "validation_balanced_accuracy" if balanced else f"validation_{self.metrics[0].key}"
-        return max(history, key=lambda epoch: (epoch.score(key), -epoch.validation_loss))
+        return max(history, key=lambda epoch: (epoch.score(key), -epoch.score("validation_loss")))
+
+
+class VariantRecord(_Stored):
+    """What the runs of one variant of a study begin from."""
+
+    folder: str
+    spec: str
+    run: RunRecord  # That of its first seed.
+    imported: bool  # Whether they start from the weights of an imported model, which the study does not keep.
+
+    @field_validator("folder")
+    @classmethod
+    def _within_the_study(cls, folder: str) -> str:
+        if folder != "." and (folder == ".." or Path(folder).name != folder):
+            raise ValueError("must be a folder within the study's")
+        return folder
+
+
+class StudyRecord(_Stored):
+    format: int = FORMAT_VERSION
+    seeds: int | None
+    variants: list[VariantRecord] = Field(min_length=1)
 
 
 class _Scored(_Stored):
@@ -77,6 +115,9 @@ class _Scored(_Stored):
 
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, float | None]
+
+    def has(self, name: str) -> bool:
+        return getattr(self, name, None) is not None
 
     def score(self, name: str) -> float:
         if (value := getattr(self, name, None)) is None:
@@ -90,12 +131,18 @@ class Epoch(_Scored):
     epoch: int
     learning_rate: float
     train_loss: float
-    validation_loss: float
+    validation_loss: float | None = None
     seconds: float
+
+    @property
+    def splits(self) -> tuple[str, ...]:
+        """Those that it has scores for."""
+        return ("train",) if self.validation_loss is None else ("train", "validation")
 
     def row(self) -> dict[str, Any]:
         order = ("epoch", "learning", "train", "validation", "seconds")
-        return dict(sorted(self, key=lambda field: order.index(field[0].partition("_")[0])))
+        fields = [field for field in self if field[1] is not None]
+        return dict(sorted(fields, key=lambda field: order.index(field[0].partition("_")[0])))
 
 
 class Result(_Scored):
@@ -119,7 +166,7 @@ class Run:
     def weights_path(self, which: Literal["best", "last"] = "best") -> Path:
         path = weights_path(self.folder, which)
         if not path.is_file():
-            reason = f"go on with `archspec train --out {self.folder} --resume`"
+            reason = f"continue with `archspec train --out {self.folder} --resume`"
             raise ArchspecError(f"{self.folder} has no {path.name}; if its first epoch did not end, {reason}")
         return path
 
@@ -143,7 +190,7 @@ class Run:
 
     def seen(self) -> Seen | None:
         """The samples that its weights know, which a run of format 1 did not store."""
-        if self.record.data.split_by == "position" and not (self.folder / SAMPLES).exists():
+        if is_format1(self.record.data) and not (self.folder / SAMPLES).exists():
             return None
         try:
             return Seen.from_bytes((self.folder / SAMPLES).read_bytes())
@@ -189,15 +236,29 @@ def open_run(path: str | os.PathLike[str]) -> Run:
         inner = find_runs(folder)
         hint = f"name one of the runs in it, such as {inner[0]}" if inner else "`archspec train --out DIR` makes one"
         raise ArchspecError(f"{folder} is not a run folder, as it has no {RECORD}; {hint}")
+    return Run(folder, _parse_record(folder / RECORD, RunRecord))
+
+
+def is_study(path: str | os.PathLike[str]) -> bool:
+    return os.path.isfile(Path(path) / STUDY)  # noqa: PTH113 (Path.is_file raises on a name that is too long)
+
+
+def open_study(folder: Path) -> StudyRecord:
+    if not is_study(folder):
+        raise ArchspecError(f"{folder} holds no study, as it has no {STUDY}; name the specs to train")
+    return _parse_record(folder / STUDY, StudyRecord)
+
+
+def _parse_record(path: Path, kind: type[Stored]) -> Stored:
     try:
-        version = json.loads(_read(folder / RECORD))["format"]
+        version = json.loads(_read(path))["format"]
     except (ValueError, KeyError, TypeError):
-        raise ArchspecError(f"{folder / RECORD} is damaged, or was not written by archspec") from None
+        raise ArchspecError(f"{path} is damaged, or was not written by archspec") from None
     if version not in range(1, FORMAT_VERSION + 1):
         raise ArchspecError(
-            f"{folder} has run format {version!r}, but this archspec reads up to {FORMAT_VERSION}; upgrade archspec"
+            f"{path} has run format {version!r}, but this archspec reads up to {FORMAT_VERSION}; upgrade archspec"
         )
-    return Run(folder, _parse(folder / RECORD, RunRecord))
+    return _parse(path, kind)
 
 
 def _parse(path: Path, kind: type[Stored]) -> Stored:
@@ -217,4 +278,5 @@ def _read(path: Path) -> str:
 def _damaged(path: Path, failure: ValidationError) -> ArchspecError:
     first = failure.errors()[0]
     place = ".".join(map(str, first["loc"]))
-    return ArchspecError(f"{path} is damaged: {place}{': ' * bool(place)}{first['msg']}")
+    reason = f"{place}: {first['msg']}" if place else first["msg"]
+    return ArchspecError(f"{path} is damaged: {reason}")

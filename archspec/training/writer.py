@@ -4,28 +4,24 @@ Each file is replaced whole. The record comes first and makes the folder a run. 
 first, and all the other files can be made again from it.
 """
 
-import os
 import shutil
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
 from filelock import FileLock, Timeout
 from torch import Tensor
-from torch.utils.serialization import config
 
-from archspec.data.preprocessing import Preprocessing
 from archspec.diagnostics import ArchspecError, argument, require
 from archspec.files import is_run, replacing, write_bytes
 from archspec.progress import Reporter
 from archspec.tasks.record import TaskRecord
 from archspec.training import runs
-from archspec.training.plan import Plan
+from archspec.training.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from archspec.training.plots import plot_curves
-from archspec.training.runs import Epoch, Result, Run
+from archspec.training.runs import Epoch, Result, Run, RunRecord
+from archspec.training.setup import Setup
 from archspec.views.tabular import csv_table
 from archspec.weights import save_weights
 
@@ -34,23 +30,11 @@ _LOCK_SECONDS = 8  # The decoding workers of a killed run hold its lock until th
 _UNFINISHED = ".partial-"  # How `replacing` names a file until it is whole.
 
 
-@dataclass(frozen=True)
-class Checkpoint:
-    """The state after an epoch, or before the first."""
-
-    model: dict[str, Tensor]
-    learner: dict[str, Any]
-    pretrained: list[str]
-    preprocessing: Preprocessing
-    history: list[Epoch]
-    task: TaskRecord
-
-
 def check_free(folder: Path, resume: bool) -> None:
     """Refuse a folder that holds anything, unless it is a run to resume."""
     if is_run(folder):
         if not resume:
-            choices = f"pass {argument('resume', True)} to go on with it, or name another {argument('out')}"
+            choices = f"pass {argument('resume', True)} to continue it, or name another {argument('out')}"
             raise ArchspecError(f"{folder} already holds a run; {choices}")
     elif folder.exists() and (not folder.is_dir() or any(map(_is_content, folder.iterdir()))):
         raise ArchspecError(f"{folder} exists and is not a run; name a new or empty folder with {argument('out')}")
@@ -58,17 +42,6 @@ def check_free(folder: Path, resume: bool) -> None:
 
 def _is_content(path: Path) -> bool:
     return path.name not in (_LOCK, ".DS_Store") and not path.name.startswith(_UNFINISHED)
-
-
-def _dump(stored: dict[str, Any], path: Path) -> None:
-    # torch.load never reads the checksums, which take half of the time.
-    with path.open("wb") as stream, config.patch({"save.compute_crc32": False}):  # type: ignore[attr-defined]
-        try:
-            torch.save(stored, stream)
-        except RuntimeError as failure:  # torch hides a full disk behind an assertion.
-            raise failure.__context__ or failure from None
-        stream.flush()
-        os.fsync(stream.fileno())  # So that it also outlives a power cut.
 
 
 class RunWriter:
@@ -94,15 +67,15 @@ class RunWriter:
         self._acquire()
         return runs.open_run(self.folder)
 
-    def begin(self, plan: Plan) -> None:
+    def begin(self, setup: Setup) -> None:
         if not self._lock.is_locked:
             self._acquire()
             check_free(self.folder, resume=False)  # Another process may have been quicker.
         for leftover in [*self.folder.glob(f"{_UNFINISHED}*"), self.folder / runs.RESULT]:
             leftover.unlink(missing_ok=True)
-        self._write(runs.RECORD, plan.record.model_dump_json(indent=2) + "\n")
-        self._write(runs.SPEC, plan.expansion.text())
-        self._write(runs.SAMPLES, plan.seen.to_bytes())
+        self._write(runs.RECORD, setup.record.model_dump_json(indent=2) + "\n")
+        self._write(runs.SPEC, setup.expansion.text())
+        self._write(runs.SAMPLES, setup.seen.to_bytes())
 
     def _write(self, name: str, content: str | bytes) -> None:
         write_bytes(self.folder / name, content.encode() if isinstance(content, str) else content, force=True)
@@ -143,29 +116,19 @@ class RunWriter:
                 raise ArchspecError(f"cannot resume {self.folder} without its {runs.CHECKPOINT}")
             return None
         try:
-            stored = torch.load(path, map_location="cpu", weights_only=True)
-            preprocessing = Preprocessing.model_validate(stored["preprocessing"])
-            history = list(map(Epoch.model_validate, stored["history"]))
-            task = TaskRecord.model_validate(stored.get("task", {"name": "classification"}))
-            return Checkpoint(stored["model"], stored["learner"], stored["pretrained"], preprocessing, history, task)
+            return read_checkpoint(path)
         except Exception:  # Unpickling can raise anything.
             start = argument("weights", str(runs.weights_path(self.folder, "last")))
             raise ArchspecError(f"{path} is damaged; start a new run from its weights with {start}") from None
 
-    def save(self, plan: Plan, checkpoint: Checkpoint, state: Mapping[str, Tensor], task: TaskRecord) -> None:
+    def save(self, setup: Setup, checkpoint: Checkpoint, state: Mapping[str, Tensor], task: TaskRecord) -> None:
         """`state` and `task` are what the weights files hold."""
-        stored = vars(checkpoint) | {
-            "preprocessing": checkpoint.preprocessing.model_dump(),
-            "history": [epoch.model_dump() for epoch in checkpoint.history],
-            "task": checkpoint.task.model_dump(),
-        }
-        with replacing(self.folder / runs.CHECKPOINT, force=True) as temporary:
-            _dump(stored, temporary)
+        write_checkpoint(self.folder / runs.CHECKPOINT, checkpoint)
         history, last = checkpoint.history, runs.weights_path(self.folder, "last")
-        classes = plan.record.data.classes or None
-        save_weights(last, state, plan.expansion, checkpoint.preprocessing, classes, task, force=True, seen=plan.seen)
+        classes = setup.record.data.classes or None
+        save_weights(last, state, setup.expansion, checkpoint.preprocessing, classes, task, force=True, seen=setup.seen)
         # If an earlier epoch is the best, its weights were written before the next one began.
-        if history and plan.record.best_epoch(history) is history[-1]:
+        if history and setup.record.best_epoch(history) is history[-1]:
             with replacing(runs.weights_path(self.folder, "best"), force=True) as temporary:
                 shutil.copyfile(last, temporary)
         table = csv_table([epoch.row() for epoch in history])
@@ -189,8 +152,8 @@ class RunWriter:
                     self._board.add_scalar(tag, value, epoch.epoch)
         self._board.flush()
 
-    def draw(self, plan: Plan, history: list[Epoch]) -> None:
-        self._unless_held(runs.CURVES, lambda: plot_curves(self.folder / runs.CURVES, plan.record, history))
+    def draw(self, record: RunRecord, history: list[Epoch]) -> None:
+        self._unless_held(runs.CURVES, lambda: plot_curves(self.folder / runs.CURVES, record, history))
 
     def finish(self, result: Result) -> None:
         self._write(runs.RESULT, result.model_dump_json(indent=2) + "\n")

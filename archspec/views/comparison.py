@@ -1,7 +1,9 @@
 """Several networks side by side, as rows and as a plot."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 
 from archspec.analysis import Analysis
@@ -9,6 +11,17 @@ from archspec.analysis.analysis import MACS_NOTE
 from archspec.ops.base import show_shape
 from archspec.views.figures import COLORS, caption, figure
 from archspec.views.tabular import Cell, Table, show_bytes, show_count
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison(Table):
+    """A table of networks or of runs, which can also be plotted."""
+
+    _plot: Callable[..., None] = field(kw_only=True)
+
+    def plot(self, path: str | os.PathLike[str], force: bool = False) -> None:
+        """Write the costs, or the runs' scores and curves, as `.png`, `.svg` or `.pdf`."""
+        self._plot(Path(path), force=force)
 
 
 @dataclass(frozen=True)
@@ -29,7 +42,7 @@ class Summary:
 
 def summarize(name: str, analysis: Analysis) -> Summary:
     last = analysis.feature_map
-    field = "x".join(f"{size:.10g}" for size in last.receptive_field) if last and last.receptive_field else None
+    seen = "x".join(f"{size:.10g}" for size in last.receptive_field) if last and last.receptive_field else None
     return Summary(
         name=name,
         input=" and ".join(map(show_shape, analysis.inputs.values())),
@@ -37,15 +50,16 @@ def summarize(name: str, analysis: Analysis) -> Summary:
         params=analysis.params,
         inference_params=analysis.inference_params,
         macs=analysis.macs,
-        receptive_field=f"{field} + global" if last and last.is_global else field,
+        receptive_field=f"{seen} + global" if last and last.is_global else seen,
         batch=analysis.batch,
         inference_memory=analysis.memory.inference,
         training_memory=analysis.memory.training,
     )
 
 
-def comparison_table(summaries: Sequence[Summary], notes: Sequence[str]) -> Table:
-    return Table(list(map(asdict, summaries)), _cells(summaries), _footnotes(summaries[0].batch), notes)
+def compare_costs(summaries: Sequence[Summary], notes: Sequence[str]) -> Comparison:
+    rows, footnotes = list(map(asdict, summaries)), _footnotes(summaries[0].batch)
+    return Comparison(rows, _cells(summaries), footnotes, notes, _plot=partial(_plot_costs, summaries))
 
 
 def _cells(summaries: Sequence[Summary]) -> list[dict[str, Cell]]:
@@ -78,14 +92,14 @@ def _footnotes(batch: int) -> list[str]:
     ]
 
 
-def plot_comparison(summaries: Sequence[Summary], path: Path) -> None:
+def _plot_costs(summaries: Sequence[Summary], path: Path, force: bool) -> None:
     """A bar for each network, in a panel for each cost."""
     panels = {
         "parameters": ([summary.params for summary in summaries], show_count),
         "MACs for one sample": ([summary.macs for summary in summaries], show_count),
         f"training memory at batch {summaries[0].batch}": ([each.training_memory for each in summaries], show_bytes),
     }
-    with figure(path, 10, min(0.3 * len(summaries) + 0.7, 100)) as canvas:
+    with figure(path, 10, min(0.3 * len(summaries) + 0.7, 100), force) as canvas:
         row = canvas.subplots(1, len(panels), sharey=True)
         for axes, colour, (title, (values, text)) in zip(row, COLORS, panels.items(), strict=False):
             bars = axes.barh(range(len(values)), list(map(float, values)), height=0.65, color=colour)

@@ -11,7 +11,7 @@ import typer
 from typer.testing import CliRunner
 
 import archspec
-from archspec.api import compiling
+from archspec.api import trial
 from archspec.cli import compile
 from tests.support import run_cli
 
@@ -74,9 +74,9 @@ def test_a_bundled_name_is_not_taken_for_a_run_folder():
 
 
 def test_a_wrong_tuned_path_is_an_error(monkeypatch):
-    optimize = compiling.optimize
+    optimize = trial.optimize
     other = archspec.load("tiny.yaml").compile("cpu")
-    monkeypatch.setattr(compiling, "optimize", lambda _, example: optimize(other, example))
+    monkeypatch.setattr(trial, "optimize", lambda _, example: optimize(other, example))
     with pytest.raises(archspec.ArchspecError, match="the tuned path does not give the plain module's outputs"):
         run("tiny.yaml")
 
@@ -86,7 +86,7 @@ def test_a_shape_that_is_not_as_analysed_is_named():
     model = network.compile("cpu")
     model.down.stride = 1
     with pytest.raises(archspec.ArchspecError, match="`down` was analysed as 1x4, but gives 1x7"):
-        compiling.check_analysis(network.graph, model)
+        trial.check_analysis(network.graph, model)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from PIL import Image
 from sklearn import metrics
 
 import archspec
-from archspec.api.model import open_model
+from archspec.api.loading import open_model
 from archspec.diagnostics import ArchspecError
 from archspec.training.runs import open_run
 from archspec.weights import open_weights
@@ -96,7 +96,7 @@ def test_a_run_of_format_1_can_be_evaluated_compared_and_resumed(tmp_path, cli):
 @pytest.mark.parametrize(
     ("file", "edit", "message"),
     [
-        ("run.json", lambda text: text.replace('"format": 1', '"format": 3'), "run format 3.*upgrade archspec"),
+        ("run.json", lambda text: text.replace('"format": 1', '"format": 4'), "run format 4.*upgrade archspec"),
         ("run.json", lambda text: text[:50], "run.json is damaged"),
         ("run.json", lambda text: text.replace('"classes"', '"labels"'), "damaged: data.classes"),
         ("metrics.csv", lambda text: text.replace(",", ";"), "metrics.csv is damaged"),

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import archspec
-from archspec.api.model import open_model
+from archspec.api.loading import open_model
 from archspec.recipe import TASK_NAMES
 from archspec.training.runs import open_run
 from tests.training.toys import PLAIN, SPEC, same, toy_task, train_toy, weights, write_folders

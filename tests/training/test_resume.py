@@ -86,7 +86,7 @@ def test_a_failure_in_the_first_epoch_frees_the_folder(tmp_path, monkeypatch, fa
     assert train_toy(tmp_path, overrides={"epochs": 1}).best_epoch == 1
 
 
-def test_ctrl_c_says_how_to_go_on(tmp_path, monkeypatch, cli):
+def test_ctrl_c_says_how_to_continue(tmp_path, monkeypatch, cli):
     kill_at(monkeypatch, 10, KeyboardInterrupt)
     err = cli("train", "lenet5", "--data", write_npz(tmp_path / "data.npz"), "--out", tmp_path / "my run")[2]
     assert f"archspec train --out '{tmp_path / 'my run'}' --resume" in err

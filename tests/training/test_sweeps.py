@@ -24,7 +24,7 @@ def test_an_ablation_and_its_comparison(tmp_path, sweep):
     assert same(weights(tmp_path / "run"), weights(tmp_path / "sweep" / "width=2" / "seed=1"))
 
     comparison = compare_runs([tmp_path / "sweep"])
-    for width, row in enumerate(comparison.rows(), start=1):
+    for width, row in enumerate(comparison.rows, start=1):
         scores = [open_run(run).result().test_top1 for run in (tmp_path / "sweep" / f"width={width}").iterdir()]
         assert (row["name"], row["seeds"], row["split"]) == (f"_<toy> $x$ width={width}", 2, "test")
         assert (row["params"], row["macs"]) == (107 * width + 6, 192 * width)
@@ -57,8 +57,8 @@ def test_unlike_runs_are_never_averaged(tmp_path):
     train_toy(tmp_path, "runs/b", spec=SPEC.replace("dropout: 0.2", "dropout: 0.3"), overrides={"epochs": 1, "seed": 1})
     train_toy(tmp_path, "runs/c", data=write_npz(tmp_path / "c.npz", test=9), overrides={"epochs": 1, "seed": 2})
     comparison = compare_runs([tmp_path / "runs"])
-    assert [row["seeds"] for row in comparison.rows()] == [1, 1, 1]
-    assert len({row["name"] for row in comparison.rows()}) == 3
+    assert [row["seeds"] for row in comparison.rows] == [1, 1, 1]
+    assert len({row["name"] for row in comparison.rows}) == 3
     assert "not comparable" in comparison.notes[0] and "with the same seed" in comparison.notes[1]
 
 

@@ -5,7 +5,6 @@ import torch
 from PIL import Image
 
 import archspec
-from archspec.api.training import train
 from archspec.training.processes import Processes
 from archspec.weights import open_weights
 
@@ -73,7 +72,7 @@ def train_toy(folder, out="run", spec=SPEC, data=None, overrides=None, params=No
     """The run's result."""
     (folder / "toy.yaml").write_text(spec)
     net, data = archspec.load(folder / "toy.yaml", params, input), data or write_npz(folder / "data.npz")
-    return train(net, data, folder / out, device="cpu", **(overrides or {}), **options).run.result()
+    return net.train(data, folder / out, device="cpu", **(overrides or {}), **options).run.result()
 
 
 def weights(folder, which="last"):

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
+from archspec.analysis import analyze
 from archspec.backend.devices import choose_device
 from archspec.diagnostics import ArchspecError, printable
+from archspec.graph.graph import Graph
 from archspec.inference import optimize
 from archspec.inference.timing import Latency, measure_latency, peak_memory
 from archspec.verification import full_precision, random_batch, random_copy, relative_error
 from archspec.views.tabular import show_bytes, show_count
-
-if TYPE_CHECKING:
-    from archspec.api.network import Network
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,8 @@ class Benchmark:
 
 @torch.no_grad()
 def bench(
-    network: Network,
+    graph: Graph,
+    build: Callable[[], torch.fx.GraphModule],
     batch: int,
     engine: str | None,
     dtype: torch.dtype | None,
@@ -73,8 +74,8 @@ def bench(
         raise ArchspecError(f"seconds must be a finite number of at least 0, not {seconds!r}")
     place = choose_device(device)
     # A fresh network's signal fades into subnormal numbers, which are slow, and would hide an error.
-    model = random_copy(network.graph, network.compile("cpu")).to(place)
-    inputs = random_batch(network.graph, batch, device=place)
+    model = random_copy(graph, build()).to(place)
+    inputs = random_batch(graph, batch, device=place)
     start = time.perf_counter()
     fast = optimize(model, inputs, engine=engine, dtype=dtype)
     ready = time.perf_counter() - start
@@ -85,7 +86,7 @@ def bench(
         expected = model(*inputs)
     error = relative_error(fast(*inputs), expected)
     return Benchmark(
-        name=network.name,
+        name=graph.name,
         device=str(place),
         threads=torch.get_num_threads() if place.type == "cpu" else None,
         engine=fast.engine,
@@ -96,7 +97,7 @@ def bench(
         plain_latency_seconds=plain,
         speedup=plain.median / tuned.median,
         samples_per_second=batch / tuned.median,
-        macs_per_second=network.analyze().macs * batch / tuned.median,
+        macs_per_second=analyze(graph).macs * batch / tuned.median,
         relative_error=error if math.isfinite(error) else None,
         peak_memory_bytes=peak,
     )

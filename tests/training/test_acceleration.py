@@ -14,7 +14,7 @@ from archspec.inference.native import autograd
 from archspec.inference.native.autograd import batch_norm, depthwise, launch, small_maps, winograd
 from archspec.inference.native.target import host
 from archspec.recipe import Recipe
-from archspec.training import tuning
+from archspec.training import acceleration
 
 CPU = torch.device("cpu")
 PRECISIONS = [torch.float32, *[torch.bfloat16] * host().has("avx512bf16")]
@@ -35,7 +35,7 @@ def small_sizes_repay(monkeypatch):
 
 def results(model, x, dtype=torch.float32):
     """The output, and with it all gradients and statistics. The output's gradient is a slice of a wider map."""
-    x = tuning.in_layout(x.clone(), torch.channels_last).requires_grad_()
+    x = acceleration.in_layout(x.clone(), torch.channels_last).requires_grad_()
     with torch.autocast("cpu", enabled=dtype == torch.bfloat16):
         y = model(x.to(dtype))
     flowing = torch.randn(len(y), *y.shape[2:], y.shape[1] + 3, generator=torch.Generator().manual_seed(1))
@@ -156,8 +156,8 @@ def test_a_network_with_faster_layers_is_the_same(memory_efficient):
     net, x = archspec.loads(MIXED), torch.randn(4, 3, 8, 8)
     plain = net.compile("cpu")
     model = make_memory_efficient(copy.deepcopy(plain)) if memory_efficient else copy.deepcopy(plain)
-    tuning.choose_layout(model, net.graph, CPU)
-    tuning.use_faster_layers(model, net.graph, CPU)
+    acceleration.choose_layout(model, net.graph, CPU)
+    acceleration.use_faster_layers(model, net.graph, CPU)
     in_place = {name for name, layer in model.named_modules() if getattr(layer, "inplace", False)}
     assert in_place == {"after_add", "after_conv"} and model.state_dict().keys() == plain.state_dict().keys()
     assert_near(results(model, x)[1], results(plain, x)[1], 1e-3)
@@ -174,11 +174,11 @@ def test_a_network_with_faster_layers_is_the_same(memory_efficient):
     ],
 )
 def test_a_cpu_uses_bfloat16_only_where_it_pays(monkeypatch, name, has, asked, expected):
-    monkeypatch.setattr(tuning, "cpu_has_bfloat16", lambda: has)
-    assert tuning.choose_precision(archspec.load(name).graph, Recipe(mixed_precision=asked), CPU) == expected
+    monkeypatch.setattr(acceleration, "cpu_has_bfloat16", lambda: has)
+    assert acceleration.choose_precision(archspec.load(name).graph, Recipe(mixed_precision=asked), CPU) == expected
 
 
 def test_cudnn_times_its_kernels_only_while_a_gpu_trains():
-    with tuning.tuned_process(torch.device("cuda")):
+    with acceleration.tuned_process(torch.device("cuda")):
         assert torch.backends.cudnn.benchmark
     assert not torch.backends.cudnn.benchmark

@@ -1,0 +1,156 @@
+"""What a new run starts from: its weights, how its inputs and targets are scaled, and its loss."""
+
+import copy
+import functools
+import os
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy
+import torch
+from torch import Tensor, nn
+
+from archspec.data.columns import Column
+from archspec.data.description import choose_preprocessing
+from archspec.data.loader import Loader
+from archspec.data.preprocessing import Preprocessing
+from archspec.diagnostics import ArchspecError, argument
+from archspec.graph.graph import Graph
+from archspec.ops.base import show_shape
+from archspec.progress import Reporter
+from archspec.tasks import task_class
+from archspec.tasks.base import CustomLoss
+from archspec.tasks.losses import Criterion
+from archspec.tasks.record import TaskRecord
+from archspec.tasks.regression import Estimating, Regression, Statistics
+from archspec.training.checkpoint import Checkpoint
+from archspec.training.normalisation import CHOICES, normalised_as, parse_preprocessing
+from archspec.training.scoring import inference_batch_size, run_network
+from archspec.training.setup import Setup
+from archspec.weights import LoadReport, WeightsFile, load_weights, open_weights
+
+
+def initial_checkpoint(
+    setup: Setup, model: nn.Module, loader: Callable[[str, Preprocessing], Loader], reporter: Reporter
+) -> Checkpoint:
+    """`model` has just been initialised. `loader` gives that of a split."""
+    request, task = setup.request, setup.task
+    file = open_weights(request.weights) if request.weights else request.imported
+    report = _load_weights(setup, file, model, reporter) if file else None
+    preprocessing = _choose_preprocessing(setup, file, report, reporter)
+    state = dict(model.state_dict())
+    if isinstance(task, Estimating):
+        train = loader("train", preprocessing)
+        column = setup.splits["train"].target
+        kind = (column.pixels, column.deep) if isinstance(column, Column) else (False, False)
+        task = task.scaled_for(Statistics(*map(numpy.asarray, train.target_statistics())), preprocessing, *kind)
+        if report and (scale := _scale_of_weights(report, task, model, train)):
+            stored = task.rescaled(scale.mean, scale.std)
+            converted = stored.converted(state, task) if isinstance(stored, Regression) else None
+            task, state = (task, converted) if converted else (stored, state)
+    pretrained = sorted(report.loaded) if report and request.partial else []
+    return Checkpoint(state, {}, pretrained, preprocessing, [], task.record)
+
+
+def _load_weights(setup: Setup, file: WeightsFile, model: nn.Module, reporter: Reporter) -> LoadReport:
+    request, graph = setup.request, setup.expansion.graph
+    last = _last_layer(graph)
+    fresh = copy.deepcopy(model.get_submodule(last).state_dict())
+    # Imported weights differ from the network in no more than the classes, which were set from the data.
+    report = load_weights(model, graph, file, partial=request.partial or file is request.imported)
+    if report.task and task_class(report.task.name).reads_logits != setup.task.reads_logits:
+        # The last layer that gave a price would start a classifier at a loss of thousands.
+        if not request.partial:
+            raise ArchspecError(
+                f"{report.path} is for {report.task.name}, not {setup.task.name}; "
+                f"to load all but its last layer, pass {argument('partial', True)}"
+            )
+        model.get_submodule(last).load_state_dict(fresh)
+        loaded = report.loaded - {f"{last}.{name}" for name in fresh}
+        kept = tuple(path for path in report.kept if path != last)
+        report = replace(report, loaded=loaded, kept=kept, new=(*report.new, last), task=None, fresh_output=True)
+    reporter.say(str(report))
+    if request.partial:
+        share = setup.record.recipe.pretrained_rate
+        reporter.say(f"the kept layers get {share:g} times the learning rate ({argument('pretrained_rate')})")
+    return report
+
+
+def _last_layer(graph: Graph) -> str:
+    """The path of the last layer with weights before the main output, or that of the whole network if it has none."""
+    weighted = [id for id in graph.needed_for([graph.outputs[0].node]) if graph.stored(graph.nodes[id])]
+    return graph.owner(graph.nodes[max(weighted)]).path if weighted else ""
+
+
+def _choose_preprocessing(
+    setup: Setup, file: WeightsFile | None, report: LoadReport | None, reporter: Reporter
+) -> Preprocessing:
+    """As the user says, or else as the weights expect, or else by the statistics of the training data."""
+    graph, choice = setup.expansion.graph, setup.request.preprocessing
+    if choice is None and file and file.preprocessing is None:
+        choice = _choice_for(setup, file)
+    given = None if choice is None else parse_preprocessing(choice, [node.shape[0] for node in graph.inputs])
+    inherited = report.preprocessing if report and choice is None else given
+    train = setup.splits["train"]
+    preprocessing, notes = choose_preprocessing(setup.dataset, graph, setup.record.recipe, inherited, train)
+    for note in notes:
+        reporter.say(note)
+    return normalised_as(preprocessing, given) if given else preprocessing
+
+
+def _choice_for(setup: Setup, file: WeightsFile) -> str:
+    """The `--preprocessing` for weights that record none. Where it could be a wrong one, the user must say."""
+    if file is setup.request.imported:
+        if _gives_floats(setup):
+            return "none"  # A module's own weights expect a Dataset's values as they are.
+        means = [tensor for key, tensor in file.state.items() if key.endswith(".running_mean")]
+        if not any(mean.any() for mean in means):
+            return "data"  # Nothing shows that the module has seen any data.
+    raise ArchspecError(
+        f"{file.path} does not record how its inputs were normalised, and on another scale its weights are of little "
+        f"use; say how with {argument('preprocessing')}, which takes {CHOICES}"
+    )
+
+
+def _gives_floats(setup: Setup) -> bool:
+    if isinstance(setup.request.data, str | os.PathLike):
+        return False
+    return all(numpy.issubdtype(column.dtype, numpy.floating) for column in setup.splits["train"].inputs)
+
+
+def _scale_of_weights(report: LoadReport, task: Estimating, model: nn.Module, train: Loader) -> TaskRecord | None:
+    """The scale on which loaded weights give their values, or None for that of the new targets.
+
+    Weights from elsewhere do not record one. They are taken to give the targets' own units if that fits a batch better.
+    """
+    if report.task:
+        return report.task if report.task.name == task.name else None
+    if report.fresh_output:
+        return None
+    batch, plain = next(train.in_order(inference_batch_size(task.network))), task.rescaled((), ())
+    scores = run_network(model.eval(), task, train.preprocessing, [each.cpu() for each in batch.inputs])
+    as_they_are, scaled = ((each.values(scores) - batch.targets.cpu()).abs().mean() for each in (plain, task))
+    return plain.record if as_they_are < scaled else None
+
+
+def make_criterion(setup: Setup, device: torch.device) -> Criterion:
+    recipe, task, train = setup.record.recipe, setup.task, setup.splits["train"]
+    weights = None
+    if recipe.class_weights != "none":
+        given = recipe.class_weights
+        values = task.balanced_weights(train.counts(), len(train)) if given == "balanced" else given
+        weights = torch.tensor(values, dtype=torch.float32, device=device)
+    name = task.losses[0] if recipe.loss == "auto" or recipe.loss == "custom" else recipe.loss
+    function = setup.request.loss_function
+    if isinstance(function, nn.Module):
+        function = function.to(device)
+    custom = None if function is None else functools.partial(_one_value, function)
+    return Criterion(name, recipe.label_smoothing, weights, custom)
+
+
+def _one_value(loss: CustomLoss, output: Tensor, target: Tensor) -> Tensor:
+    value = loss(output, target)
+    if not isinstance(value, Tensor) or value.numel() != 1:
+        given = f"a tensor of {show_shape(tuple(value.shape))}" if isinstance(value, Tensor) else type(value).__name__
+        raise ArchspecError(f"{argument('loss')} must give a batch's mean as a tensor of one value, not {given}")
+    return value.reshape(())
