@@ -28,7 +28,7 @@ class Fit:
         path = Path(path)
         if path.suffix.lower() not in (".yaml", ".yml"):
             raise ArchspecError(f"cannot write {path}: a spec's name ends in .yaml")
-        write_text(path, self._variant.text_for(path), force)
+        write_text(path, self._variant.text_for(path), force, receipt=False)
 
 
 def fit(

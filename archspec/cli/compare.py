@@ -9,6 +9,7 @@ import typer
 from archspec.cli import options
 from archspec.cli.messages import print_notes
 from archspec.cli.sweep import SweepOption, parse_axes
+from archspec.files import check_replaceable
 from archspec.views.figures import check_picture_path
 
 
@@ -52,6 +53,8 @@ def command(
     form = options.parse_format(json=as_json, markdown=markdown, latex=latex, csv=csv)
     if output is not None:
         check_picture_path(output)
+        if not force:
+            check_replaceable(output)
     overrides = options.overrides(settings, inputs, patches)
     comparison = compare(specs, *overrides, sweep=parse_axes(sweep), batch=batch, baseline=baseline)
     print_notes(comparison.notes)

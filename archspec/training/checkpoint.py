@@ -36,7 +36,7 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     }
     # torch.load never reads the checksums, which take half of the time.
     without_checksums = config.patch({"save.compute_crc32": False})  # type: ignore[attr-defined]
-    with replacing(path, force=True) as temporary, temporary.open("wb") as stream, without_checksums:
+    with replacing(path, force=True, receipt=False) as temporary, temporary.open("wb") as stream, without_checksums:
         try:
             torch.save(stored, stream)
         except RuntimeError as failure:  # torch hides a full disk behind an assertion.

@@ -20,7 +20,7 @@ _MOST_COUNTED_CLASSES = 20
 
 def plot_curves(path: Path, record: RunRecord, history: list[Epoch]) -> None:
     epochs, best, metric = [row.epoch for row in history], record.best_epoch(history), record.metrics[0]
-    with figure(path, 8, 3.2, force=True) as canvas:
+    with figure(path, 8, 3.2, force=True, receipt=False) as canvas:
         loss, quality = canvas.subplots(1, 2)
         for split, colour in zip(best.splits, COLORS, strict=False):
             style = {"color": colour, "label": split, "marker": "." if len(history) <= 30 else None}

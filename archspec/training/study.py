@@ -207,7 +207,7 @@ class _Runner:
                 VariantRecord(folder=folder, spec=setup.expansion.text(), run=setup.record, imported=is_imported)
             )
         text = StudyRecord(seeds=self.seeds, variants=variants).model_dump_json(indent=2) + "\n"
-        self.processes.on_leader(lambda: write_text(self.folder / STUDY, text, force=True))
+        self.processes.on_leader(lambda: write_text(self.folder / STUDY, text, force=True, receipt=False))
         try:
             return self.train_all()
         except KeyboardInterrupt:

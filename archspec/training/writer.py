@@ -78,7 +78,9 @@ class RunWriter:
         self._write(runs.SAMPLES, setup.seen.to_bytes())
 
     def _write(self, name: str, content: str | bytes) -> None:
-        write_bytes(self.folder / name, content.encode() if isinstance(content, str) else content, force=True)
+        write_bytes(
+            self.folder / name, content.encode() if isinstance(content, str) else content, force=True, receipt=False
+        )
 
     def _unless_held(self, name: str, write: Callable[[], None]) -> bool:
         """Write a file that people look at meanwhile. On Windows, a program that has it open prevents that."""
@@ -129,7 +131,7 @@ class RunWriter:
         save_weights(last, state, setup.expansion, checkpoint.preprocessing, classes, task, force=True, seen=setup.seen)
         # If an earlier epoch is the best, its weights were written before the next one began.
         if history and setup.record.best_epoch(history) is history[-1]:
-            with replacing(runs.weights_path(self.folder, "best"), force=True) as temporary:
+            with replacing(runs.weights_path(self.folder, "best"), force=True, receipt=False) as temporary:
                 shutil.copyfile(last, temporary)
         table = csv_table([epoch.row() for epoch in history])
         if self._unless_held(runs.METRICS, lambda: self._write(runs.METRICS, table)):

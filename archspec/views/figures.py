@@ -33,13 +33,13 @@ def check_picture_path(path: Path) -> None:
 
 
 @contextmanager
-def figure(path: Path, width: float, height: float, force: bool = False) -> Iterator[Any]:
+def figure(path: Path, width: float, height: float, force: bool = False, receipt: bool = True) -> Iterator[Any]:
     """Yield an empty Figure of a size in inches, and write it to `path` if the block succeeds."""
     check_picture_path(path)
     with require("matplotlib", "plots").rc_context(_STYLE):
         canvas = require("matplotlib.figure", "plots").Figure(figsize=(width, height), layout="constrained")
         yield canvas
-        with replacing(path, force) as temporary:
+        with replacing(path, force, receipt=receipt) as temporary:
             canvas.savefig(temporary, dpi=150, bbox_inches="tight")
 
 
