@@ -10,7 +10,10 @@ from archspec.diagnostics import Diagnostic, Position
 from archspec.graph.graph import Graph, Node
 from archspec.language.expand.call_trace import with_call_trace
 from archspec.ops.base import Shape, show_shape
-from archspec.ops.weighted import Conv
+from archspec.ops.pooling import AdaptivePool
+from archspec.ops.rearranging import Rearrange
+from archspec.ops.reshaping import Upsample
+from archspec.ops.weighted import Conv, ConvTranspose
 from archspec.ops.windows import Sliding
 
 _ABRUPT = 8  # Published networks shrink a tensor up to this many times in one layer (SqueezeNet's 128 to 16).
@@ -37,8 +40,13 @@ class _Network:
     def source(self, node: Node) -> Node:
         return self.nodes[node.inputs[0]]
 
+    def size_of(self, input: int) -> Shape:
+        node = self.nodes[input]
+        return tuple(node.shape[axis] for axis in self.graph.spatial_axes(node))
+
     def forks(self, node: Node) -> bool:
-        return len(self.readers[node.id]) + (node.id in self.outputs) > 1
+        readers = self.readers[node.id]
+        return len(readers) > 1 or (bool(readers) and node.id in self.outputs)
 
 
 def advise(graph: Graph, layers: Sequence[Layer]) -> tuple[Diagnostic, ...]:
@@ -64,7 +72,7 @@ def _diagnostic(findings: list[_Finding]) -> Diagnostic:
 
 def _share_read(node: Node, input: Shape) -> float:
     """The share of its input's positions that a window's taps land on."""
-    if not isinstance(node.op, Sliding) or node.op.reach != "window":
+    if not isinstance(node.op, Sliding):
         return 1
     share = 1.0
     for window, size, units in zip(node.op.windows(input), input[1:], node.shape[1:], strict=True):
@@ -152,23 +160,34 @@ def _leads_back(network: _Network, node: Node, forks: set[int]) -> bool:
     return False
 
 
+def _enlarges(network: _Network, node: Node) -> bool:
+    resizes = isinstance(node.op, ConvTranspose | Upsample | AdaptivePool | Rearrange)
+    return resizes and node.shape[1:] > network.source(node).shape[1:]
+
+
+def _sees_no_further(network: _Network, node: Node) -> bool:
+    """Whether it is a convolution with a window, on a map whose every unit already sees more than the input."""
+    source = network.source(node)
+    if not isinstance(node.op, Conv) or max(source.shape[1:]) == 1:
+        return False
+    fields = network.layers[source.id].by_input
+    sizes = (zip(field.smallest, network.size_of(field.input), strict=True) for field in fields)
+    is_covered = all(seen > size for axes in sizes for seen, size in axes)
+    return is_covered and any(window.kernel > 1 for window in node.op.windows(source.shape))
+
+
 def _beyond_the_input(network: _Network) -> Iterator[_Finding]:
     late = []
-    for node in network.nodes:
-        if not node.inputs or node.id in network.graph.training_only:
+    for node in network.nodes[len(network.graph.inputs) :]:
+        if node.id in network.graph.training_only or not network.layers[node.inputs[0]].by_input:
             continue
-        source = network.source(node)
-        fields = network.layers[source.id].by_input
-        if fields and node.op.reach in ("spread", "resize", "axes") and node.shape[1:] > source.shape[1:]:
+        if _enlarges(network, node):
             break  # A decoder's convolutions are there to restore detail, not to see further.
-        if isinstance(node.op, Conv) and fields and max(source.shape[1:]) > 1:
-            sizes = (zip(field.smallest, network.nodes[field.input].shape[1:], strict=True) for field in fields)
-            covered = all(seen > size for axes in sizes for seen, size in axes)
-            if covered and any(window.kernel > 1 for window in node.op.windows(source.shape)):
-                late.append(node)
+        if _sees_no_further(network, node):
+            late.append(node)
     if late:
         field = network.layers[late[0].inputs[0]].by_input[0]
-        seen, input = show_shape(field.smallest), show_shape(network.nodes[field.input].shape[1:])
+        seen, input = show_shape(field.smallest), show_shape(network.size_of(field.input))
         params = sum(network.layers[node.id].params for node in late)
         layers = "this convolution" if len(late) == 1 else f"this convolution and {len(late) - 1:,} more"
         message = (

@@ -10,16 +10,30 @@ from torch import Tensor, nn
 
 
 class CheckInput(nn.Module):
-    """Refuses a batch of the wrong rank or channels, or of the wrong size if the network is `fixed` to one."""
+    """Refuses a batch of the wrong rank or channels, or of the wrong size if the network is `fixed` to one.
 
-    def __init__(self, name: str, shape: tuple[int, ...], fixed: bool = False) -> None:
+    A sequence of ids has no channels, and may have `any_length`. Ids that take part in arithmetic go on `as_floats`.
+    """
+
+    any_length = as_floats = False  # For those that were pickled without them.
+    floats: Tensor
+
+    def __init__(
+        self, name: str, shape: tuple[int, ...], fixed: bool = False, any_length: bool = False, as_floats: bool = False
+    ) -> None:
         super().__init__()
         self.name, self.shape, self.fixed = name, shape, fixed
+        self.any_length, self.as_floats = any_length, as_floats
+        if as_floats:
+            self.register_buffer("floats", torch.zeros(()), persistent=False)  # It follows the module's type.
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.as_floats:
+            x = x.to(torch.promote_types(self.floats.dtype, torch.float32))
         if isinstance(x, torch.fx.Proxy):  # Someone is tracing the module again, without shapes.
             return x
-        checked = self.shape if self.fixed else self.shape[:1]
+        channels = () if self.any_length else self.shape[:1]
+        checked = self.shape if self.fixed else channels
         if x.dim() != len(self.shape) + 1 or tuple(x.shape[1 : 1 + len(checked)]) != checked:
             sizes = [*map(str, checked), *["any"] * (len(self.shape) - len(checked))]
             reason = " (the spec fixes the spatial size)" if len(checked) > 1 else ""

@@ -1,8 +1,8 @@
 """The layers that torch.nn lacks. Exported Python holds copies of them, so they may rely on torch alone."""
 
 import math
-from collections.abc import Sequence
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -29,7 +29,7 @@ def start_values(tensor: Tensor, init: str | float) -> Tensor:
 
 
 def initialized(layer: Layer, weight: str | float | None = None, bias: float | None = None) -> Layer:
-    """Give a layer other start values than PyTorch's."""
+    """Give a layer another initialisation than PyTorch's."""
     for name, init in (("weight", weight), ("bias", bias)):
         if init is not None:
             start_values(layer.get_parameter(name).data, init)
@@ -60,7 +60,8 @@ class WindowPadding(nn.Module):
                 total = max(0, total - (x.shape[2 + axis] - 1) % self.stride[axis])
             elif not isinstance(self.padding, str):
                 total = 2 * self.padding[axis]
-            amounts += [total // 2, total - total // 2]
+            before = total if self.padding == "causal" else total // 2
+            amounts += [before, total - before]
         return amounts
 
     def forward(self, x: Tensor, value: float = 0.0) -> Tensor:
@@ -198,26 +199,60 @@ class DropPath(nn.Module):
         return f"p={self.p}"
 
 
-class Scale(nn.Module):
+class WithConstants(nn.Module):
+    """A layer with tensors that follow from its arguments. They move with it, and stay out of its `state_dict`."""
+
+    def constants(self) -> dict[str, Tensor]:
+        """By name, in float64."""
+        raise NotImplementedError
+
+    def register_constants(self) -> None:
+        for name, values in self.constants().items():
+            self.register_buffer(name, values.to(torch.get_default_dtype()), persistent=False)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """After `to` or `double`, the values are written again, so that they have all the digits of their type."""
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        for name, values in self.constants().items():
+            setattr(self, name, values.to(getattr(self, name)))
+        return self
+
+
+class Scale(WithConstants):
     """`x * by + shift` with constants, each a number or one per channel."""
+
+    factors: Tensor
+    offsets: Tensor
 
     def __init__(self, by: float | tuple[float, ...] = 1.0, shift: float | tuple[float, ...] = 0.0) -> None:
         super().__init__()
         self.by, self.shift = by, shift
+        self.register_constants()
+
+    def constants(self) -> dict[str, Tensor]:
+        given = (("factors", self.by), ("offsets", self.shift))
+        return {name: torch.tensor(value, dtype=torch.float64) for name, value in given if isinstance(value, tuple)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        if not self._buffers:  # Pickles of format 2 have none.
+            self.register_constants()
 
     def forward(self, x: Tensor) -> Tensor:
-        by, shift = (
-            x.new_tensor(value).view([-1] + [1] * (x.dim() - 2)) if isinstance(value, tuple) else value
-            for value in (self.by, self.shift)
-        )
+        by = self.per_channel(self.factors, x) if isinstance(self.by, tuple) else self.by
+        shift = self.per_channel(self.offsets, x) if isinstance(self.shift, tuple) else self.shift
         return x * by if self.shift == 0 else x * by + shift
+
+    @staticmethod
+    def per_channel(values: Tensor, x: Tensor) -> Tensor:
+        return values.to(x.device, x.dtype).view([-1] + [1] * (x.dim() - 2))
 
     def extra_repr(self) -> str:
         return f"by={self.by}, shift={self.shift}"
 
 
 class LearnedScale(nn.Module):
-    """`x * weight + bias` per channel. Each exists only if its start value is given."""
+    """`x * weight + bias` per channel. Each exists only if its initial value is given."""
 
     def __init__(
         self, channels: int, by: float | tuple[float, ...] | None = None, shift: float | tuple[float, ...] | None = None
@@ -297,6 +332,17 @@ class UpsampleLike(nn.Module):
     def forward(self, x: Tensor, like: Tensor) -> Tensor:
         resized: Tensor = functional.interpolate(x, like.shape[2:], mode=self.mode, align_corners=self.align_corners)
         return resized
+
+
+class GridSample(nn.Module):
+    """Reads a map at the positions of a grid whose channels are x and y."""
+
+    def __init__(self, mode: str = "bilinear", padding: str = "zeros", align_corners: bool = False) -> None:
+        super().__init__()
+        self.mode, self.padding, self.align_corners = mode, padding, align_corners
+
+    def forward(self, x: Tensor, grid: Tensor) -> Tensor:
+        return functional.grid_sample(x, grid.movedim(1, -1), self.mode, self.padding, self.align_corners)
 
 
 class Rbf(nn.Module):

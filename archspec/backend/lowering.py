@@ -7,17 +7,20 @@ from typing import Any
 
 from torch import nn
 
-from archspec.backend import layers, tokens, variants
+from archspec.backend import layers, sequences, tokens, variants
 from archspec.backend.formula import FormulaLayer
 from archspec.ops import (
     activations,
     attention,
     custom,
+    embedding,
     formula,
     normalization,
     pooling,
     rearranging,
+    recurrent,
     reshaping,
+    spectrogram,
     weighted,
 )
 from archspec.ops.base import Op, Shape, per_axis
@@ -59,6 +62,7 @@ _DIRECT: dict[str, Callable[..., nn.Module]] = {
     "channel_mean": layers.ChannelMean,
     "channel_max": layers.ChannelMax,
     "channel_shuffle": layers.ChannelShuffle,
+    "grid_sample": layers.GridSample,
 }
 
 
@@ -101,8 +105,9 @@ def _is_even(padding: object, windows: tuple[Window, ...]) -> bool:
 
 def _window_padding(padding: object, windows: tuple[Window, ...], mode: str = "zeros") -> Construction:
     kernel, stride, dilation, before, _ = zip(*windows, strict=True)
-    amount = padding if padding in ("same", "same_tf") else before
-    return Construction(layers.WindowPadding, amount, kernel, stride, dilation, *[mode] * (mode != "zeros"))
+    amount = padding if padding in ("same", "same_tf", "causal") else before
+    filling = () if mode == "zeros" else (mode,)
+    return Construction(layers.WindowPadding, amount, kernel, stride, dilation, *filling)
 
 
 def _initialized(layer: Construction, weight: str | float, bias: float | None = None) -> Construction:
@@ -269,6 +274,29 @@ def _attention(op: attention.Attention, input: Shape, *others: Shape) -> Constru
     apart = op.layout(input, *others).apart
     options = op.model_dump(exclude={"over"}, exclude_defaults=True)
     return Construction(tokens.Attention, **options, **({"apart": apart} if apart else {}))
+
+
+_RECURRENT = {"lstm": sequences.Lstm, "gru": sequences.Gru, "rnn": sequences.Rnn}
+
+
+@lower.register
+def _recurrent(op: recurrent.Recurrent, input: Shape, *others: Shape) -> Construction:
+    options = op.model_dump(exclude={"out", "over"}, exclude_defaults=True)
+    if op.axis(input) != len(input) - 1:
+        options["dim"] = op.axis(input) + 1
+    return Construction(_RECURRENT[op.key], input[0], op.out, **options)
+
+
+@lower.register
+def _embedding(op: embedding.Embedding, input: Shape, *others: Shape) -> Construction:
+    options = {} if op.padding is None else {"padding_idx": op.padding}
+    return Construction(sequences.Embedding, op.count, op.out, **options)
+
+
+@lower.register
+def _spectrogram(op: spectrogram.Spectrogram, input: Shape, *others: Shape) -> Construction:
+    options = {"mels": op.mels, "rate": op.rate} if op.mels else {}
+    return Construction(sequences.Spectrogram, op.size, op.stride, **options)
 
 
 @lower.register

@@ -13,7 +13,7 @@ from torch import fx, nn
 
 from archspec.backend import boundary
 from archspec.backend.lowering import lower
-from archspec.backend.sizes import CheckSizes, HeldGraph
+from archspec.backend.sizes import CheckSizes, HeldGraph, check_options
 from archspec.diagnostics import ArchspecError, argument
 from archspec.graph.graph import Graph, Node, Output
 from archspec.graph.parts import part_of
@@ -138,7 +138,7 @@ class _Builder:
     def module(self) -> fx.GraphModule:
         arguments = [self.code.placeholder(node.path) for node in self.graph.inputs]
         for node, given in zip(self.graph.inputs[:-1], arguments, strict=False):
-            check = boundary.CheckInput(node.path, node.shape, node.id in self.graph.fixed_inputs)
+            check = boundary.CheckInput(node.path, node.shape, **check_options(self.graph, node))
             self.values.append(self.call(self.attach(f"_check_{node.path}", check), [given]))
         last = self.attach(f"_check_{self.graph.inputs[-1].path}", CheckSizes(self.graph))
         self.values.append(self.call(last, [arguments[-1], *self.values]))

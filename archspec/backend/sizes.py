@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from archspec.backend.boundary import CheckInput
-from archspec.graph.graph import Graph
+from archspec.graph.graph import Graph, Node
+from archspec.graph.ids import ids_become_floats
 from archspec.graph.record import from_record, to_record
 from archspec.graph.sizes import resized
 
@@ -30,12 +31,22 @@ class HeldGraph:
         return HeldGraph, (to_record(self.given) if isinstance(self.given, Graph) else self.given,)
 
 
+def check_options(graph: Graph, input: Node) -> dict[str, bool]:
+    """The arguments of an input's `CheckInput`, after its name and shape."""
+    options = {"fixed": input.id in graph.fixed_inputs}
+    if input.id in graph.id_sequences and not options["fixed"]:
+        options["any_length"] = True
+    if ids_become_floats(graph, input):
+        options["as_floats"] = True
+    return options
+
+
 class CheckSizes(CheckInput):
     """The check of the last input, which is also given the others."""
 
     def __init__(self, graph: Graph) -> None:
         last = graph.inputs[-1]
-        super().__init__(last.path, last.shape, last.id in graph.fixed_inputs)
+        super().__init__(last.path, last.shape, **check_options(graph, last))
         self.held = HeldGraph(graph)
 
     def forward(self, x: Tensor, *earlier: Tensor) -> Tensor:

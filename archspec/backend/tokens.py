@@ -45,10 +45,18 @@ class Rearrange(nn.Module):
 class Attention(nn.Module):
     """Attends along all spatial axes but those in `apart`, of which 1 is the first. One input holds q, k and v."""
 
+    causal = False  # For those that were pickled without it.
+
     def __init__(
-        self, heads: int = 1, scale: float | None = None, dropout: float = 0.0, apart: tuple[int, ...] = ()
+        self,
+        heads: int = 1,
+        scale: float | None = None,
+        dropout: float = 0.0,
+        apart: tuple[int, ...] = (),
+        causal: bool = False,
     ) -> None:
         super().__init__()
+        self.causal = causal
         self.heads, self.scale, self.dropout, self.apart = heads, scale, dropout, apart
 
     def forward(self, *inputs: Tensor) -> Tensor:
@@ -62,8 +70,10 @@ class Attention(nn.Module):
             q, k, v = [torch.unflatten(x, 2, (self.heads, -1)) for x in tokens]
         p = self.dropout if self.training else 0.0
         q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
-        result = functional.scaled_dot_product_attention(q, k, v, dropout_p=p, scale=self.scale).transpose(1, 2)
+        result = functional.scaled_dot_product_attention(q, k, v, dropout_p=p, is_causal=self.causal, scale=self.scale)
+        result = result.transpose(1, 2)
         return result.reshape(moved[0].shape[:-1] + (self.heads * v.shape[-1],)).movedim(target, source)  # noqa: RUF005
 
     def extra_repr(self) -> str:
-        return f"heads={self.heads}" + f", apart={self.apart}" * bool(self.apart)
+        options = {"heads": self.heads, "apart": self.apart, "causal": self.causal}
+        return ", ".join(f"{name}={value}" for name, value in options.items() if value)

@@ -17,7 +17,7 @@ _TRACED_BATCH = 3  # The checks use 1 and 2, so a size that was frozen shows.
 
 
 def _capture(graph: Graph, module: nn.Module) -> torch.export.ExportedProgram:
-    inputs = tuple(torch.empty(_TRACED_BATCH, *node.shape, dtype=torch.float32, device="cpu") for node in graph.inputs)
+    inputs = random_batch(graph, _TRACED_BATCH)
     batch = torch.export.Dim("batch")
     with refusals("torch.export"):
         try:

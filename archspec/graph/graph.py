@@ -7,8 +7,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from archspec.diagnostics import ArchspecError, suggest
+from archspec.graph import ids
 from archspec.graph.scope import Scope
 from archspec.ops.base import Op, Shape, Stored
+from archspec.ops.embedding import Embedding
 
 if TYPE_CHECKING:
     import networkx
@@ -71,6 +73,21 @@ class Graph:
         return tuple(itertools.takewhile(lambda node: not node.inputs, self.nodes))
 
     @cached_property
+    def id_counts(self) -> dict[int, int]:
+        """For each input that holds ids, how many of them all its embeddings take. Such an input holds integers."""
+        return ids.id_counts(self.nodes)
+
+    @cached_property
+    def id_sequences(self) -> frozenset[int]:
+        """The flat inputs that an embedding reads whole. Their one axis is a length, and not channels."""
+        read = (self.nodes[node.inputs[0]] for node in self.nodes if isinstance(node.op, Embedding))
+        return frozenset(node.id for node in read if not node.inputs and len(node.shape) == 1)
+
+    def spatial_axes(self, input: Node) -> range:
+        """The axes of an input whose size may vary, unless it is one of the `fixed_inputs`."""
+        return range(0 if input.id in self.id_sequences else 1, len(input.shape))
+
+    @cached_property
     def digraph(self) -> "networkx.DiGraph[int]":
         """The dependencies between node ids. Treat it as read-only."""
         import networkx  # Here, because importing it takes longer than checking a spec.
@@ -112,11 +129,11 @@ class Graph:
 
     @cached_property
     def depth(self) -> int:
-        """The convolutions and linear layers on the longest path of values to the main output: ResNet-50's 50."""
+        """The convolutions, linear and recurrent layers on the longest path to the main output: ResNet-50's 50."""
         depths: list[int] = []
         for node in self.nodes:
             deepest = max((depths[source] for source in node.value_inputs), default=0)
-            depths.append(deepest + (node.op.kind in ("convolution", "linear")))
+            depths.append(deepest + 1 if node.op.kind in ("convolution", "linear", "recurrent") else deepest)
         return depths[self.outputs[0].node]
 
     def output_activation(self, index: int = 0) -> Node | None:

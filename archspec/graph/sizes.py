@@ -1,12 +1,14 @@
-"""A graph at other input sizes."""
+"""How the shapes in a graph follow the size of its inputs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import Graph, Node
-from archspec.ops.base import OpError, show_shape
+from archspec.ops.base import Op, OpError, Shape, show_shape
+from archspec.ops.reshaping import Slice
 
 
 class SizeRefused(ArchspecError, ValueError):
@@ -24,10 +26,8 @@ def resized(graph: Graph, shapes: Sequence[Sequence[int]]) -> Graph:
 
     nodes: list[Node] = []
     for node, shape in zip(graph.inputs, given, strict=True):
-        if len(shape) != len(node.shape) or shape[0] != node.shape[0] or min(shape) < 1:
-            raise refusal(f"`{node.path}` needs the channels and the number of axes of {show_shape(node.shape)}")
-        if node.id in graph.fixed_inputs and shape != node.shape:
-            raise refusal(f"the spec fixes `{node.path}` at {show_shape(node.shape)}")
+        if reason := _misfit(graph, node, shape):
+            raise refusal(reason)
         nodes.append(replace(node, shape=shape))
     for node in graph.nodes[len(nodes) :]:
         inputs = [nodes[source].shape for source in node.inputs]
@@ -43,6 +43,57 @@ def resized(graph: Graph, shapes: Sequence[Sequence[int]]) -> Graph:
     return replace(graph, nodes=tuple(nodes))
 
 
+def _misfit(graph: Graph, input: Node, shape: Shape) -> str | None:
+    channels = slice(graph.spatial_axes(input).start)
+    if len(shape) != len(input.shape) or shape[channels] != input.shape[channels] or min(shape) < 1:
+        return f"`{input.path}` needs the channels and the number of axes of {show_shape(input.shape)}"
+    if input.id in graph.fixed_inputs and shape != input.shape:
+        return f"the spec fixes `{input.path}` at {show_shape(input.shape)}"
+    return None
+
+
+Deciders = tuple[frozenset[int], ...]  # For each axis of a tensor, the inputs whose size decides its length.
+_NONE: frozenset[int] = frozenset()
+
+
+def fixed_inputs(graph: Graph, relied_on: Iterable[tuple[int, slice]]) -> frozenset[int]:
+    """The inputs that decide a size that the spec relies on: the given axes of tensors, and all that is reshaped."""
+    deciders: list[Deciders] = []
+    for node in graph.inputs:
+        varying = graph.spatial_axes(node)
+        deciders.append(tuple(frozenset([node.id]) if axis in varying else _NONE for axis in range(len(node.shape))))
+    relied = list(relied_on)
+    for node in graph.nodes[len(deciders) :]:
+        if node.op.reshapes:
+            relied.append((node.inputs[0], slice(None)))
+        given = [deciders[source] for source in node.inputs]
+        deciders.append(_deciders(node.op, given, graph.input_shapes(node), node.shape))
+    return _NONE.union(*(inputs for tensor, axes in relied for inputs in deciders[tensor][axes]))
+
+
+def _deciders(op: Op, given: Sequence[Deciders], inputs: Sequence[Shape], output: Shape) -> Deciders:
+    keeps_one_position = isinstance(op, Slice) and len(op.kept(inputs[0])) == 1
+    if op.moves_axes or keeps_one_position:
+        with suppress(OpError):
+            return _deciders_by_trial(op, given, inputs, output)
+    channels = _NONE.union(*(axes[0] for axes in given))
+    spaces = {given[place][1:] for place in op.size_sources(inputs)}
+    if {len(space) for space in spaces} == {len(output) - 1}:
+        return (channels, *(_NONE.union(*along) for along in zip(*spaces, strict=True)))
+    any_axis = _NONE.union(*(along for space in spaces for along in space))
+    return (channels, *[any_axis] * (len(output) - 1))
+
+
+def _deciders_by_trial(op: Op, given: Sequence[Deciders], inputs: Sequence[Shape], output: Shape) -> Deciders:
+    """Doubles every size that can vary, and sees which of the output's axes change."""
+    doubled = [
+        tuple(2 * size if along else size for size, along in zip(shape, axes, strict=True))
+        for shape, axes in zip(inputs, given, strict=True)
+    ]
+    any_axis = _NONE.union(*(along for axes in given for along in axes))
+    return tuple(_NONE if size == other else any_axis for size, other in zip(output, op.infer(*doubled), strict=True))
+
+
 class _Size(NamedTuple):
     """`(origin + offset) // stride`, a form that any chain of windows keeps."""
 
@@ -56,23 +107,40 @@ class _Size(NamedTuple):
         return _Size(self.origin, self.offset + offset * self.stride, self.stride * stride)
 
 
+Space = tuple[_Size, ...]
+
+
 def may_broadcast(graph: Graph) -> frozenset[int]:
     """The joins that need equal shapes and at some input size may not get them. torch would broadcast there."""
-    sizes: list[tuple[_Size, ...]] = []
+    if all(node.id in graph.fixed_inputs or not graph.spatial_axes(node) for node in graph.inputs):
+        return frozenset()
+    spaces = [_constant(node) if node.id in graph.fixed_inputs else _unrelated(node) for node in graph.inputs]
     doubtful = set()
-    for node in graph.nodes:
+    for node in graph.nodes[len(spaces) :]:
         shapes = graph.input_shapes(node)
-        sources = {sizes[node.inputs[place]] for place in node.op.size_sources(shapes)} if shapes else set()
+        sources = {spaces[node.inputs[place]] for place in node.op.size_sources(shapes)}
         if len(sources) > 1 and node.op.needs_equal_shapes:
             doubtful.add(node.id)
-            sources = {sizes[node.inputs[0]]}
-        elif len(sources) > 1:  # A gate of size 1 is broadcast.
-            sources = {axes for axes in sources if any(size != _Size(1) for size in axes)} or {max(sources, key=len)}
-        if len(sources) == 1 and (rule := node.op.size_rule(shapes, node.shape)) is not None:
-            sizes.append(tuple(size.after(*step) for size, step in zip(sources.pop(), rule, strict=True)))
-        elif (not sources) if shapes else node.id in graph.fixed_inputs:
-            sizes.append(tuple(map(_Size, node.shape[1:])))
-        else:
-            sizes.append(tuple(_Size((node.id, axis)) for axis in range(1, len(node.shape))))
-    is_fixed = all(node.id in graph.fixed_inputs or not node.shape[1:] for node in graph.inputs)
-    return frozenset(() if is_fixed else doubtful)
+            sources = {spaces[node.inputs[0]]}
+        spaces.append(_space(node, shapes, sources))
+    return frozenset(doubtful)
+
+
+def _space(node: Node, inputs: Sequence[Shape], sources: set[Space]) -> Space:
+    """A node's spatial size, from those that decide it."""
+    if not sources:
+        return _constant(node)
+    if len(sources) > 1:  # A gate of size 1 is broadcast.
+        sources = {space for space in sources if set(space) - {_Size(1)}} or {max(sources, key=len)}
+    rule = node.op.size_rule(inputs, node.shape) if len(sources) == 1 else None
+    if rule is None:
+        return _unrelated(node)
+    return tuple(size.after(offset, stride) for size, (offset, stride) in zip(sources.pop(), rule, strict=True))
+
+
+def _constant(node: Node) -> Space:
+    return tuple(map(_Size, node.shape[1:]))
+
+
+def _unrelated(node: Node) -> Space:
+    return tuple(_Size((node.id, axis)) for axis in range(1, len(node.shape)))

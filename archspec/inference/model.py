@@ -57,14 +57,14 @@ class OptimizedModel:
         elif run is None:
             with torch.inference_mode(False), torch.no_grad():
                 run = _BUILDERS[engine](
-                    source, tuple(torch.zeros(shape, dtype=self._stored, device=self.device) for shape in shapes)
+                    source, entry.cast((torch.zeros(shape, device=self.device) for shape in shapes), self._stored)
                 )
         self._run = run
 
     def __call__(self, *inputs: Tensor, **named: Tensor) -> Result:
         # Each call into torch takes a microsecond, which shows on a small network.
         checked = [x.detach() if x.requires_grad else x for x in self._entry.checked(inputs, named)]
-        result = self._run(*[x if x.dtype == self._stored else x.to(self._stored) for x in checked])
+        result = self._run(*self._entry.cast(checked, self._stored))
         return result if self._stored == self._entry.dtype else map_result(lambda y: y.to(self._entry.dtype), result)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -115,7 +115,9 @@ def _tuned(
     if (program := program_of(model)) is None:
         return untuned("the module's code was edited, or it comes from an older pickle that needs a new `compile`")
     judged = slice(None if program.layers else 1)  # A user's layer may mix the samples.
-    expected = _expected(model, stored, tuple(x[judged].to(entry.dtype) for x in examples), on_cpu=not program.layers)
+    expected = _expected(
+        model, stored, entry.cast((x[judged] for x in examples), entry.dtype), on_cpu=not program.layers
+    )
     names, program = _candidates(engine, entry), rewritten(program)
     programs = {dtype: program.copied(dtype, stored) for dtype in {_stored_dtype(name, entry) for name in names}}
     del program  # So that an engine can let go of each weight as it packs it.
@@ -123,7 +125,7 @@ def _tuned(
     for name in names:
         dtype = _stored_dtype(name, entry)
         sources[name] = replace(programs[dtype], in_bfloat16=dtype != entry.working_dtype)
-        inputs = tuple(x.to(dtype) for x in examples)
+        inputs = entry.cast(examples, dtype)
         try:
             runners[name] = _BUILDERS[name](sources[name], inputs)
             calls[name] = functools.partial(runners[name], *inputs)

@@ -171,6 +171,7 @@ def _is_as_built(layer: Any, fresh: Any) -> bool:
         return False
     if isinstance(fresh, nn.Module):
         ignored = {"training", "held", "momentum", "p"}  # No result in eval mode depends on them.
+        ignored |= {"_flat_weights", "_flat_weight_refs"}  # A recurrent layer's lists of its parameters.
         layer, fresh = (
             {
                 name: value

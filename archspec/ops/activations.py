@@ -49,7 +49,7 @@ class Prelu(Activation):
     label = "PReLU"
 
     num_parameters: Count = Field(default=1, description="1 for a shared slope, `$channels` for one each.")
-    init: Number = Field(default=0.25, description="The slope's start value.")
+    init: Number = Field(default=0.25, description="The slope's initial value.")
 
     def output_shape(self, input: Shape, /, *others: Shape) -> Shape:
         if self.num_parameters not in (1, input[0]):

@@ -36,6 +36,14 @@ _OP_NAMES = {
     "self_attention": "multiheadattention selfattention mha mhsa",
     "transformer": "transformerencoderlayer",
     "feed_forward": "mlp ffn feedforward",
+    "rnn": "simplernn",
+    "grid_sample": "gridsampler",
+    "spectrogram": "melspectrogram stft",
+    "deform_conv": "deformconv deformableconv dcn",
+    "rotary_positions": "rope rotary rotaryembedding",
+    "sinusoidal_positions": "positionalencoding",
+    "coord_conv": "coordconv",
+    "spatial_transformer": "stn",
     "pixel_shuffle": "pixelshuffle depthtospace subpixel",
     "pixel_unshuffle": "pixelunshuffle spacetodepth",
 }
@@ -53,10 +61,10 @@ _SPELLED_OUT = {
 }
 
 _FIELD_NAMES = {
-    "out": "filters units out_channels out_features num_output channels features num_classes",
+    "out": "filters units out_channels out_features num_output channels features num_classes hidden_size embedding_dim",
     "kernel": "kernel_size pool_size ksize size k",
     "stride": "strides",
-    "padding": "pad",
+    "padding": "pad padding_idx",
     "dilation": "dilation_rate",
     "groups": "num_groups group",
     "bias": "use_bias",
@@ -65,7 +73,7 @@ _FIELD_NAMES = {
     "eps": "epsilon",
     "p": "rate prob drop_prob dropout_ratio",
     "negative_slope": "alpha slope",
-    "size": "output_size local_size",
+    "size": "output_size local_size n_fft win_length",
     "scale": "scale_factor factor",
     "mode": "interpolation",
     "shape": "target_shape",
@@ -78,6 +86,11 @@ _FIELD_NAMES = {
     "heads": "num_heads nhead n_heads",
     "expansion": "mlp_ratio",
     "over": "dim dims axis axes",
+    "count": "num_embeddings vocab_size input_dim",
+    "hop": "hop_length",
+    "mels": "n_mels",
+    "rate": "sample_rate",
+    "causal": "is_causal",
     "dropout": "dropout_p attn_drop",
 }
 FIELD_ALIASES = {field: frozenset(aliases.split()) for field, aliases in _FIELD_NAMES.items()}
@@ -85,11 +98,22 @@ FIELD_ALIASES = {field: frozenset(aliases.split()) for field, aliases in _FIELD_
 # Other libraries' fields that have no counterpart, with the reason.
 NEEDLESS_FIELDS = {
     **dict.fromkeys(
-        ("in", "in_channels", "in_features", "num_features", "num_channels", "normalized_shape", "input_shape"),
+        (
+            "in",
+            "in_channels",
+            "in_features",
+            "num_features",
+            "num_channels",
+            "input_size",
+            "normalized_shape",
+            "input_shape",
+        ),
         "input sizes are inferred: leave it out",
     ),
     "padding_mode": "only `conv` has it: set it in `defaults`, or put `pad: {amount: 1, mode: reflect}` first",
     **dict.fromkeys(("depth", "num_layers"), "put `repeat: N` beside it"),
+    "batch_first": "leave it out: a sample is channels x steps",
+    "return_sequences": "it gives every step, unless `last: true`",
     "inplace": "leave it out: `optimize` works in place wherever that is safe",
     "activation": "an activation is a layer of its own, after this one",
     "act": "an activation is a layer of its own, after this one; `conv_bn` has an `act`",

@@ -7,7 +7,8 @@ from typing import Annotated, NamedTuple
 from pydantic import BeforeValidator, Field
 
 from archspec.ops.base import MAX_RANK, Op, OpError, Saved, Shape, SizeError, show_shape
-from archspec.ops.fields import Count, Number, Probability, each, show, whole
+from archspec.ops.fields import Boolean, Count, Number, Probability, each, show, whole
+from archspec.ops.reach import Mixed, Reach, Read
 
 
 class Operands(NamedTuple):
@@ -39,7 +40,6 @@ class Attention(Op):
     key = "attention"
     kind = "attention"
     ranks = tuple(range(1, MAX_RANK + 1))
-    reach = "mix"
     reads_bundle = True
     is_random = True
 
@@ -49,6 +49,7 @@ class Attention(Op):
     over: Annotated[int | tuple[int, ...], BeforeValidator(each(whole))] | None = Field(
         default=None, description="The spatial axes to attend along, of which 1 is the first; all if not given."
     )
+    causal: Boolean = Field(default=False, description="Whether each position attends only to itself and earlier ones.")
 
     def check_members(self, names: Sequence[str]) -> None:
         for roles in (["query", "key", "value"], ["queries", "keys", "values"], ["q", "k", "v"]):
@@ -76,7 +77,7 @@ class Attention(Op):
         if self.over is None:
             return tuple(spatial)
         written = self.over if isinstance(self.over, tuple) else (self.over,)
-        axes = {axis + len(query) * (axis < 0) for axis in written}
+        axes = {axis + len(query) if axis < 0 else axis for axis in written}
         if not axes or len(axes) < len(written) or not axes <= set(spatial):
             message = f"`over` must list different spatial axes of {show_shape(query)}, not {show(self.over)}"
             raise OpError(message, "over", "1 is the first spatial axis, and -1 the last")
@@ -97,6 +98,15 @@ class Attention(Op):
 
     def size_sources(self, inputs: Sequence[Shape]) -> Sequence[int]:
         return (0,)
+
+    def reach(self, inputs: Sequence[Shape], output: Shape) -> Reach:
+        apart = self.layout(*inputs).apart
+        axes = range(len(output))
+        reads = [Read(0, (0,), tuple(axes))]
+        for place in range(len(inputs))[-2:]:  # The key and the value.
+            mixed = tuple(axis for axis in range(len(inputs[place])) if axis not in apart)
+            reads.append(Read(place, mixed, tuple(axis if axis in apart else None for axis in axes)))
+        return Mixed(tuple(reads), is_bound=self.causal)
 
     def macs(self, inputs: Sequence[Shape], output: Shape) -> int:
         layout = self.layout(*inputs)

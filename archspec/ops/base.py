@@ -5,34 +5,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar
 
 from archspec.ops.fields import Fields, show
+from archspec.ops.reach import Reach, Same
 
 Shape = tuple[int, ...]  # One sample: channels, then up to MAX_RANK spatial sizes.
 Kind = Literal[
     "convolution", "linear", "attention", "pooling", "normalization", "activation", "regularization", "shape", "join",
-    "formula", "custom",
+    "formula", "recurrent", "embedding", "transform", "custom",
 ]  # fmt: skip
-
-# Which input positions an output position depends on.
-Reach = Literal[
-    "point",  # The same position.
-    "stack",  # The same position, in one of the inputs, whose channels follow one another.
-    "window",  # A sliding window: see `Sliding.windows`.
-    "spread",  # The transpose of a sliding window.
-    "resize",  # A share of the input that follows from the two sizes.
-    "shift",  # One position, at an offset.
-    "global",  # All positions, and none in particular.
-    "statistics",  # The same position, scaled by statistics of all positions.
-    "scramble",  # The spatial axes lose their meaning.
-    "axes",  # The same value, on axes that were split, joined or moved: see `Rearrange.plan`.
-    "mix",  # All positions along some axes, and the same position along the others: see `Attention.layout`.
-    "terms",  # Whatever its terms reach: see `Formula.typed`.
-    "declared",  # A window if it declares one, and else unknown: see `Custom.declared_windows`.
-]
 
 Role = Literal[
     "kernel",  # Each output sums `fan_in` products with it.
     "gain",  # A factor for each channel.
     "bias",  # An offset for each channel.
+    "table",  # One vector for each id.
     "free",  # Trained, with no fixed meaning.
     "mean",
     "variance",
@@ -55,7 +40,7 @@ class Stored(NamedTuple):
 
     @property
     def trained(self) -> bool:
-        return self.role in ("kernel", "gain", "bias", "free")
+        return self.role in ("kernel", "gain", "bias", "table", "free")
 
 
 class Saved(NamedTuple):
@@ -98,10 +83,11 @@ class Op(Fields):
     key: ClassVar[str]
     kind: ClassVar[Kind]
     ranks: ClassVar[tuple[int, ...]] = tuple(range(MAX_RANK + 1))  # The numbers of spatial dimensions that it accepts.
-    reach: ClassVar[Reach] = "point"
     label: ClassVar[str] = ""  # Its name in a picture, where that is not its key.
     reads_bundle: ClassVar[bool] = False  # Whether a bundle's members can be its inputs.
     reshapes: ClassVar[bool] = False  # Whether it gives the same values in the same order.
+    keeps_size: ClassVar[bool] = True  # Whether its output has the spatial size of its `size_sources`.
+    moves_axes: ClassVar[bool] = False  # Whether positions can become channels, or an axis can come or go.
     needs_equal_shapes: ClassVar[bool] = False  # Whether it refuses inputs that torch would broadcast.
     is_random: ClassVar[bool] = False  # Whether it draws random numbers in training.
 
@@ -151,11 +137,14 @@ class Op(Fields):
                 message = f"{self.key} needs a flat input, but gets {show_shape(inputs[0])}"
                 raise OpError(message, hint=self.flat_hint(inputs[0]))
             message = f"{self.key} cannot run on {show_shape(inputs[0])}, which has {rank or 'no'} spatial dimensions"
-            raise OpError(message, hint=None if rank else "move it before `flatten`, or put `reshape` before it")
+            raise OpError(message, hint=self.rank_hint(inputs[0]))
         return self.output_shape(*inputs)
 
     def flat_hint(self, input: Shape) -> str:
         return "put `flatten` before it"
+
+    def rank_hint(self, input: Shape) -> str | None:
+        return None if input[1:] else "move it before `flatten`, or put `reshape` before it"
 
     def output_shape(self, input: Shape, /, *others: Shape) -> Shape:
         return input
@@ -177,8 +166,8 @@ class Op(Fields):
 
     def links(self, inputs: Sequence[Shape], output: Shape) -> int:
         """As LeCun counts them: the values read through a weight or a pool's window, and one for each biased output."""
-        biased = any(tensor.role == "bias" for tensor in self.stored(inputs[0]).values())
-        return self.macs(inputs, output) + biased * math.prod(output)
+        is_biased = any(tensor.role == "bias" for tensor in self.stored(inputs[0]).values())
+        return self.macs(inputs, output) + (math.prod(output) if is_biased else 0)
 
     def saved(self, inputs: Sequence[Shape], output: Shape) -> Saved:
         """What autograd keeps. An op that only moves values needs nothing."""
@@ -192,6 +181,10 @@ class Op(Fields):
         """Whether its output lies in its first input's memory."""
         return self.reshapes
 
+    def reach(self, inputs: Sequence[Shape], output: Shape) -> Reach:
+        """Which positions of its inputs an output position depends on."""
+        return Same()
+
     def channel_sources(self, channel: int, input: Shape) -> range | tuple[int, ...] | None:
         """The input channels that an output channel reads. None, for every channel, means just its own."""
         return None
@@ -202,8 +195,7 @@ class Op(Fields):
 
     def size_rule(self, inputs: Sequence[Shape], output: Shape) -> Sequence[tuple[int, int]] | None:
         """For each spatial axis `(offset, stride)`, if at any size the output's is `(size + offset) // stride`."""
-        keeps = self.reach in ("point", "stack", "statistics", "mix") or (self.size_inputs and self.reach == "resize")
-        return [(0, 1)] * (len(output) - 1) if keeps else None
+        return [(0, 1)] * (len(output) - 1) if self.keeps_size else None
 
     def idle_fields(self) -> dict[str, str]:
         """The fields that other fields rob of their effect, each with the reason."""

@@ -86,12 +86,16 @@ def each(convert: Callable[[object], Any]) -> Callable[[object], Any]:
     return lambda value: tuple(map(convert, value)) if isinstance(value, tuple | list) else convert(value)
 
 
-def _padding(value: object) -> object:
-    if not isinstance(value, str):
-        return each(natural)(value)
-    if value.lower() not in ("valid", "same", "same_tf"):
-        raise ValueError(f"must be a number, one number per dimension, valid, same or same_tf, not {show(value)}")
-    return value.lower()
+def _padding(*words: str) -> BeforeValidator:
+    def convert(value: object) -> object:
+        if not isinstance(value, str):
+            return each(natural)(value)
+        if value.lower() not in words:
+            choices = f"{', '.join(words[:-1])} or {words[-1]}"
+            raise ValueError(f"must be a number, one number per dimension, {choices}, not {show(value)}")
+        return value.lower()
+
+    return BeforeValidator(convert)
 
 
 # For `Annotated[Literal[...], AnyCase]`: option words are accepted in any letter case.
@@ -109,4 +113,8 @@ Probability = Annotated[float, BeforeValidator(_probability)]
 # One number for all spatial dimensions, or one for each.
 Sizes = Annotated[int | tuple[int, ...], BeforeValidator(each(count))]
 Margins = Annotated[int | tuple[int, ...], BeforeValidator(each(natural))]
-Padding = Annotated[int | tuple[int, ...] | Literal["valid", "same", "same_tf"], BeforeValidator(_padding)]
+Padding = Annotated[int | tuple[int, ...] | Literal["valid", "same", "same_tf"], _padding("valid", "same", "same_tf")]
+ConvPadding = Annotated[
+    int | tuple[int, ...] | Literal["valid", "same", "same_tf", "causal"],
+    _padding("valid", "same", "same_tf", "causal"),
+]

@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 
 from archspec.ops.base import Op, OpError, Saved, Shape
+from archspec.ops.reach import Reach, Stacked
 
 _SIZE_HINT = "check each branch's strides and padding; after rounding, `upsample: {like: NAME}` restores a size"
 
@@ -45,7 +46,9 @@ class Concat(Join):
     """Joins the branches' channels, in the order written."""
 
     key = "concat"
-    reach = "stack"
+
+    def reach(self, inputs: Sequence[Shape], output: Shape) -> Reach:
+        return Stacked()
 
     def joined(self, inputs: tuple[Shape, ...]) -> Shape:
         sizes = inputs[0][1:]

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field
 
 from archspec.ops.base import SPATIAL_RANKS, Op, OpError, Saved, Shape, Stored, channels_per_group, group_sources
 from archspec.ops.fields import Boolean, Count, NonNegative, Number, Probability, each, number, positive, show
+from archspec.ops.reach import Normalized, Reach
 
 
 def _eps(value: object) -> float:
@@ -38,7 +39,7 @@ class BatchNorm(Op):
     eps: Eps = 1e-5
     momentum: Probability = Field(default=0.1, description="Weight of each batch in the running statistics.")
     affine: Boolean = Field(default=True, description="Whether to learn a weight and a bias.")
-    init: Start = Field(default=1.0, description="The weight's start value.")
+    init: Start = Field(default=1.0, description="The weight's initial value.")
 
     def stored(self, input: Shape) -> dict[str, Stored]:
         return (_affine(input) if self.affine else {}) | {
@@ -78,7 +79,6 @@ class GroupNorm(Op):
 
     key = "group_norm"
     kind = "normalization"
-    reach = "statistics"
 
     groups: Count = Field(description="Number of groups; `$channels` makes it instance normalisation.")
     eps: Eps = 1e-5
@@ -95,6 +95,9 @@ class GroupNorm(Op):
 
     def saved(self, inputs: Sequence[Shape], output: Shape) -> Saved:
         return Saved((0,), per_sample=2 * self.groups)
+
+    def reach(self, inputs: Sequence[Shape], output: Shape) -> Reach:
+        return Normalized()
 
     def channel_sources(self, channel: int, input: Shape) -> range:
         return group_sources(channel, input[0], input[0], self.groups)

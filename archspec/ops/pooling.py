@@ -7,6 +7,7 @@ from pydantic import Field
 
 from archspec.ops.base import INDEX, MAX_RANK, SPATIAL_RANKS, Op, OpError, Saved, Shape, per_axis, show_shape
 from archspec.ops.fields import Boolean, Padding, Sizes, show
+from archspec.ops.reach import Binned, Global, Reach
 from archspec.ops.windows import Sliding, Window, resolve_windows
 
 
@@ -97,12 +98,15 @@ class StochasticPool(Pool):
 class AdaptivePool(Op):
     kind = "pooling"
     ranks = SPATIAL_RANKS
-    reach = "resize"
+    keeps_size = False
 
     size: Sizes = Field(description="Spatial size of the output.")
 
     def output_shape(self, input: Shape, /, *others: Shape) -> Shape:
         return (input[0], *per_axis(self.size, input, "size"))
+
+    def reach(self, inputs: Sequence[Shape], output: Shape) -> Reach:
+        return Global() if set(output[1:]) == {1} else Binned()
 
     def size_sources(self, inputs: Sequence[Shape]) -> Sequence[int]:
         return ()
@@ -134,7 +138,10 @@ class AdaptiveMaxPool(AdaptivePool):
 class GlobalPool(Op):
     kind = "pooling"
     ranks = tuple(range(1, MAX_RANK + 1))
-    reach = "global"
+    keeps_size = False
+
+    def reach(self, inputs: Sequence[Shape], output: Shape) -> Reach:
+        return Global()
 
     def output_shape(self, input: Shape, /, *others: Shape) -> Shape:
         return (input[0], *[1] * (len(input) - 1))

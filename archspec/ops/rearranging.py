@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, Field, PlainSerializer
 from archspec.diagnostics import quoted, suggest
 from archspec.ops.base import MAX_RANK, Op, OpError, Shape, SizeError, show_shape
 from archspec.ops.fields import count, show
+from archspec.ops.reach import Reach, Rearranged
 
 Groups = tuple[tuple[str, ...], ...]  # The named axes that make up each axis of a tensor. An axis of 1 has none.
 
@@ -55,7 +56,8 @@ class Rearrange(Op):
 
     key = "rearrange"
     kind = "shape"
-    reach = "axes"
+    keeps_size = False
+    moves_axes = True
 
     pattern: str = Field(
         description="Such as `c h w -> c (h w)`. `1` is an axis of size 1, and `...` any number of axes."
@@ -80,6 +82,9 @@ class Rearrange(Op):
     def output_shape(self, input: Shape, /, *others: Shape) -> Shape:
         plan = self.plan(input, *others)
         return tuple(math.prod(plan.sizes[name] for name in group) for group in plan.right)
+
+    def reach(self, inputs: Sequence[Shape], output: Shape) -> Reach:
+        return Rearranged(self.plan(*inputs))
 
     def is_view(self, input: Shape, training: bool) -> bool:
         """Unless it joins axes that were not neighbours."""
@@ -141,27 +146,47 @@ def _plan(op: Rearrange, inputs: tuple[Shape, ...]) -> Plan:
         raise OpError(f"a tensor has channels and at most {MAX_RANK} more axes, but this has {len(right)}", "pattern")
     if like and len(like) != len(right):
         raise OpError(f"the result has {len(right)} axes, so it cannot have the size of {show_shape(like)}", "like")
-    names, sizes = [name for group in left for name in group], dict(op.sizes)
+    names = [name for group in left for name in group]
+    sizes = dict(op.sizes)
     for name in sizes.keys() - names:
         raise OpError(f"the pattern has no axis {quoted(name)}", "sizes", suggest(name, names, "axes"))
-    # Each says that the sizes of a group multiply to that of an axis of an input.
-    facts = [(group, 0, axis) for axis, group in enumerate(left)]
-    facts += [(group, 1, axis) for axis, group in enumerate(right) if axis and like]
+    products = [_Product(group, 0, axis) for axis, group in enumerate(left)]
+    if like:
+        products += [_Product(group, 1, axis) for axis, group in enumerate(right) if axis]
+    solved = _solve(products, sizes, inputs)
+    return Plan(left, right, sizes, solved)
+
+
+class _Product(NamedTuple):
+    """The sizes of the axes in `group` multiply to the size of one axis of an input."""
+
+    group: tuple[str, ...]
+    input: int
+    axis: int
+
+    def unknown(self, sizes: Mapping[str, int]) -> list[str]:
+        return [name for name in self.group if name not in sizes]
+
+
+def _solve(products: list[_Product], sizes: dict[str, int], inputs: Sequence[Shape]) -> tuple[Solved, ...]:
+    """Fills in `sizes`, one unknown at a time: with `p: 2`, `(h p)` on an axis of 8 gives `h: 4`."""
     solved = []
-    while facts:
-        fact = min(facts, key=lambda fact: len(set(fact[0]) - sizes.keys()))
-        facts.remove(fact)
-        group, source, axis = fact
-        unknown = [name for name in group if name not in sizes]
+    while products:
+        product = min(products, key=lambda each: len(each.unknown(sizes)))
+        products.remove(product)
+        group, source, axis = product
+        unknown = product.unknown(sizes)
         if len(unknown) > 1:
             hint = f"give `sizes: {{{unknown[-1]}: ...}}`, or `like` for the result's spatial size"
             raise OpError(f"the sizes in ({' '.join(group)}) cannot be told from their product", "pattern", hint)
-        size, known = inputs[source][axis], math.prod(sizes.get(name, 1) for name in group)
-        if size % known or (not unknown and size != known):
-            need = f"{'a multiple of ' * bool(unknown)}{known}"
+        size = inputs[source][axis]
+        known = math.prod(sizes.get(name, 1) for name in group)
+        fits = size % known == 0 if unknown else size == known
+        if not fits:
+            need = f"a multiple of {known}" if unknown else known
             message = f"({' '.join(group) or 1}) must be {need}, but is {size} in {show_shape(inputs[source])}"
             raise (SizeError if axis else OpError)(message, "like" if source else "pattern")
         for name in unknown:
             sizes[name] = size // known
             solved.append(Solved(name, source, axis, tuple(other for other in group if other != name)))
-    return Plan(left, right, sizes, tuple(solved))
+    return tuple(solved)

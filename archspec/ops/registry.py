@@ -6,7 +6,20 @@ from functools import cache
 from pathlib import Path
 
 from archspec.diagnostics import ArchspecError
-from archspec.ops import activations, attention, formula, normalization, pooling, rearranging, reshaping, weighted
+from archspec.ops import (
+    activations,
+    attention,
+    embedding,
+    formula,
+    normalization,
+    pooling,
+    rearranging,
+    recurrent,
+    reshaping,
+    sampling,
+    spectrogram,
+    weighted,
+)
 from archspec.ops.base import Op
 from archspec.ops.custom import Custom
 
@@ -20,6 +33,7 @@ def _finals(*families: object) -> dict[str, type[Op]]:
 
 
 OPS = _finals(weighted, pooling, normalization, activations, reshaping, formula, rearranging, attention)
+OPS |= _finals(recurrent, embedding, sampling, spectrogram)
 # A block cannot have one of these names. The list never grows: any later op gives way to a spec's own names.
 ORIGINAL_OPS = frozenset(
     """

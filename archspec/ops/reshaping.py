@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
@@ -21,6 +22,7 @@ from archspec.ops.base import (
     show_shape,
 )
 from archspec.ops.fields import AnyCase, Boolean, Count, Integer, Sizes, each, positive, show, whole
+from archspec.ops.reach import Binned, Reach, Same, Sampled, Scrambled
 from archspec.ops.windows import check_border
 
 
@@ -48,28 +50,33 @@ class Identity(Op):
     kind = "shape"
 
 
-class Flatten(Op):
-    """All values of a sample in one dimension."""
+class Reshaping(Op):
+    """An op that gives the same values in the same order."""
 
-    key = "flatten"
     kind = "shape"
-    reach = "scramble"
     reshapes = True
+    keeps_size = False
 
-    def output_shape(self, input: Shape, /, *others: Shape) -> Shape:
-        return (math.prod(input),)
+    def reach(self, inputs: Sequence[Shape], output: Shape) -> Reach:
+        return Same() if inputs[0] == output else Scrambled()
 
     def size_sources(self, inputs: Sequence[Shape]) -> Sequence[int]:
         return ()
 
 
-class Reshape(Op):
+class Flatten(Reshaping):
+    """All values of a sample in one dimension."""
+
+    key = "flatten"
+
+    def output_shape(self, input: Shape, /, *others: Shape) -> Shape:
+        return (math.prod(input),)
+
+
+class Reshape(Reshaping):
     """The same values in another shape."""
 
     key = "reshape"
-    kind = "shape"
-    reach = "scramble"
-    reshapes = True
 
     shape: Annotated[Shape, BeforeValidator(_sample_shape)] = Field(description="One sample's shape; -1 is the rest.")
 
@@ -80,9 +87,6 @@ class Reshape(Op):
             message = f"cannot reshape {show_shape(input)} ({math.prod(input)} values) to {show_shape(self.shape)}"
             raise SizeError(message, "shape", "the shape is one sample's, without the batch size")
         return shape
-
-    def size_sources(self, inputs: Sequence[Shape]) -> Sequence[int]:
-        return ()
 
 
 class ChannelShuffle(Op):
@@ -105,11 +109,17 @@ class Shift(Op):
     """An op that cuts positions off the ends of a map, or adds some."""
 
     kind = "shape"
-    reach = "shift"
+    keeps_size = False
 
     @abstractmethod
     def starts(self, input: Shape, output: Shape) -> Shape:
         """Where on the input the output starts, along each spatial axis."""
+
+    def reach(self, inputs: Sequence[Shape], output: Shape) -> Reach:
+        starts = self.starts(inputs[0], output)
+        if not any(starts) and inputs[0][1:] == output[1:]:
+            return Same()
+        return Sampled((1,) * len(starts), starts)
 
 
 class Slice(Shift):
@@ -240,6 +250,9 @@ class Pad(Shift):
 
 
 _LINEAR_MODES = ("linear", "bilinear", "trilinear")
+_RADIUS = {"nearest": 0, "linear": 1, "bilinear": 1, "trilinear": 1, "bicubic": 2}
+# The ratios of input to output size for which torch ignores the factor. The linear modes do so for equal sizes.
+_BY_SIZE = {"nearest": (1, Fraction(1, 2)), "bicubic": ()}
 
 
 class Upsample(Op):
@@ -248,7 +261,6 @@ class Upsample(Op):
     key = "upsample"
     kind = "shape"
     ranks = SPATIAL_RANKS
-    reach = "resize"
 
     scale: Annotated[float | tuple[float, ...], BeforeValidator(each(positive))] | None = Field(
         default=None, description="The factor; the size is rounded down."
@@ -295,3 +307,25 @@ class Upsample(Op):
 
     def saved(self, inputs: Sequence[Shape], output: Shape) -> Saved:
         return Saved((0,) if self.mode == "area" else ())
+
+    def size_rule(self, inputs: Sequence[Shape], output: Shape) -> Sequence[tuple[int, int]] | None:
+        return super().size_rule(inputs, output) if self.like else None
+
+    def reach(self, inputs: Sequence[Shape], output: Shape) -> Reach:
+        if self.mode == "area":
+            return Binned()
+        sizes = list(zip(inputs[0][1:], output[1:], strict=True))
+        if self.align_corners:
+            steps = tuple(Fraction(size - 1, wanted - 1) if wanted > 1 else Fraction(0) for size, wanted in sizes)
+            return Sampled(steps, (0,) * len(steps), _RADIUS[self.mode])
+        steps = tuple(Fraction(size, wanted) for size, wanted in sizes)
+        if self.scale is not None:
+            steps = tuple(map(self._step, steps, per_axis(self.scale, inputs[0], "scale")))
+        offsets = tuple(0 if self.mode == "nearest" else (step - 1) / 2 for step in steps)
+        return Sampled(steps, offsets, _RADIUS[self.mode])
+
+    def _step(self, ratio: Fraction, factor: float) -> Fraction:
+        """torch places units by the factor as given, not by the `ratio` of the rounded sizes. 0.1 means a tenth."""
+        if ratio in _BY_SIZE.get(self.mode, (1,)):
+            return ratio
+        return 1 / (Fraction(factor).limit_denominator(10**6) or Fraction(factor))

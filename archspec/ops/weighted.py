@@ -23,16 +23,17 @@ from archspec.ops.base import (
 from archspec.ops.fields import (
     AnyCase,
     Boolean,
+    ConvPadding,
     Count,
     Margins,
     Number,
-    Padding,
     Sizes,
     boolean,
     natural,
     positive,
     show,
 )
+from archspec.ops.reach import Reach, Spread
 from archspec.ops.windows import Sliding, Window, check_border, resolve_windows
 
 
@@ -56,9 +57,11 @@ Stride = Annotated[Sizes, Field(description="Step between positions.")]
 Dilation = Annotated[Sizes, Field(description="Step between the kernel's taps.")]
 Groups = Annotated[Count, Field(description="Separate groups of channels; `$channels` makes it depthwise.")]
 Bias = Annotated[Boolean, Field(description="Whether to add a learned bias.")]
-BiasInit = Annotated[Number | None, Field(description="The bias's start value, instead of PyTorch's random one.")]
+BiasInit = Annotated[Number | None, Field(description="The bias's initial value, instead of PyTorch's random one.")]
 Init = Annotated[
-    Literal["pytorch", "he", "xavier", "trunc_normal", "zeros"], AnyCase, Field(description="How the weights start.")
+    Literal["pytorch", "he", "xavier", "trunc_normal", "zeros"],
+    AnyCase,
+    Field(description="The weights' initialisation."),
 ]
 INITS: tuple[str, ...] = get_args(get_args(Init)[0])
 Connections = Annotated[tuple[tuple[int, ...], ...], BeforeValidator(_connections)]
@@ -81,7 +84,10 @@ class Conv(Sliding):
     out: Out
     kernel: Kernel
     stride: Stride = 1
-    padding: Padding = Field(default=0, description="Zeros on each side, or `valid`, `same` or `same_tf`.")
+    padding: ConvPadding = Field(
+        default=0,
+        description="Zeros on each side, or `valid`, `same`, `same_tf`, or `causal` for all of them in front.",
+    )
     dilation: Dilation = 1
     groups: Groups = 1
     bias: Bias = True
@@ -123,7 +129,7 @@ class Conv(Sliding):
             self._check_connections(self.connections, input[0])
         if self.pads_with_values:
             for size, window in zip(input[1:], self.windows(input), strict=True):
-                check_border(self.padding_mode, input, size, window.after, "padding_mode")
+                check_border(self.padding_mode, input, size, max(window.before, window.after), "padding_mode")
         if self.standardize and self.stored(input)["weight"].fan_in == 1:
             raise OpError("each filter holds a single weight, which standardises to 0", "standardize")
         return (self.out, *self.sizes(input))
@@ -171,7 +177,7 @@ class ConvTranspose(Op):
     label = "transposed conv"
     kind = "convolution"
     ranks = SPATIAL_RANKS
-    reach = "spread"
+    keeps_size = False
 
     out: Out
     kernel: Kernel
@@ -186,6 +192,9 @@ class ConvTranspose(Op):
     def windows(self, input: Shape) -> tuple[Window, ...]:
         """The windows of the convolution that this is the transpose of."""
         return resolve_windows(input, self.kernel, self.stride, self.padding, self.dilation)
+
+    def reach(self, inputs: Sequence[Shape], output: Shape) -> Reach:
+        return Spread(self.windows(inputs[0]))
 
     def output_shape(self, input: Shape, /, *others: Shape) -> Shape:
         channels_per_group(input[0], self.groups)

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from archspec.ops.base import SPATIAL_RANKS, Op, Saved, Shape, TooSmallError, per_axis, show_shape
-from archspec.ops.fields import Padding, Sizes
+from archspec.ops.fields import ConvPadding, Sizes
+from archspec.ops.reach import Reach, Windowed
 
 
 class Window(NamedTuple):
@@ -22,6 +23,11 @@ class Window(NamedTuple):
     def extent(self) -> int:
         return self.dilation * (self.kernel - 1) + 1
 
+    @property
+    def is_point(self) -> bool:
+        """Whether each output reads just its own position."""
+        return (self.kernel, self.stride, self.before, self.after) == (1, 1, 0, 0)
+
     def steps(self, size: int, ceil_mode: bool = False) -> int:
         """How many positions the window takes along an axis of `size`."""
         room = size + self.before + self.after - self.extent
@@ -36,11 +42,13 @@ class Sliding(Op):
     """An op that slides a window over the spatial axes."""
 
     ranks = SPATIAL_RANKS
-    reach = "window"
 
     @abstractmethod
     def windows(self, input: Shape) -> tuple[Window, ...]:
         """The window along each spatial axis."""
+
+    def reach(self, inputs: Sequence[Shape], output: Shape) -> Reach:
+        return Windowed(self.windows(inputs[0]))
 
     def size_rule(self, inputs: Sequence[Shape], output: Shape) -> Sequence[tuple[int, int]] | None:
         # Both kinds of `same` give ceil(size / stride), though `same_tf` pads differently at each size.
@@ -79,7 +87,7 @@ def check_border(mode: str, input: Shape, size: int, amount: int, field: str) ->
 
 
 def resolve_windows(
-    input: Shape, kernel: Sizes, stride: Sizes, padding: Padding, dilation: Sizes
+    input: Shape, kernel: Sizes, stride: Sizes, padding: ConvPadding, dilation: Sizes
 ) -> tuple[Window, ...]:
     """Turn fields as written into one window per spatial axis."""
     margins = per_axis(0 if isinstance(padding, str) else padding, input, "padding")
@@ -87,9 +95,10 @@ def resolve_windows(
     windows = []
     for size, margin, taps, step, gap in zip(input[1:], margins, *fields, strict=True):
         total = 2 * margin
-        if padding == "same":
+        if padding in ("same", "causal"):
             total = gap * (taps - 1)
         elif padding == "same_tf":
             total = max(0, gap * (taps - 1) - (size - 1) % step)
-        windows.append(Window(taps, step, gap, total // 2, total - total // 2))
+        before = total if padding == "causal" else total // 2
+        windows.append(Window(taps, step, gap, before, total - before))
     return tuple(windows)

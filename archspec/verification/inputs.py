@@ -22,6 +22,12 @@ def random_inputs(
     return tuple(noise(*shape) + noise(shape[0], *[1] * (len(shape) - 1)) for shape in shapes)
 
 
-def random_batch(graph: Graph, size: int, seed: int = 0, device: torch.device = CPU) -> tuple[Tensor, ...]:
-    """One tensor for each input."""
-    return random_inputs([node.shape for node in graph.inputs], size, seed, device)
+def random_batch(
+    graph: Graph, size: int, seed: int = 0, device: torch.device = CPU, dtype: torch.dtype = torch.float32
+) -> tuple[Tensor, ...]:
+    """One tensor for each input. Those that hold ids are int64, and the others have `dtype`."""
+    tensors = list(random_inputs([node.shape for node in graph.inputs], size, seed, device, dtype))
+    generator = torch.Generator().manual_seed(seed)
+    for id, count in graph.id_counts.items():
+        tensors[id] = torch.randint(count, tensors[id].shape, generator=generator, device=CPU).to(device)
+    return tuple(tensors)

@@ -29,10 +29,13 @@ class Reference:
         """With the `graph` at the size of the inputs, another library may be judged."""
         self.inputs, self.device = inputs, inputs[0].device
         with torch.no_grad(), full_precision(self.device):
-            least = tolerance(inputs[0].dtype, self.device)
+            dtype = next((x.dtype for x in inputs if x.is_floating_point()), torch.float32)
+            least = tolerance(dtype, self.device)
             self.expected = function(*(x.clone() for x in inputs))  # A first layer may work in place.
             # Some networks magnify every small change, rounding included. This one is well above a layer's rounding.
-            nudged = function(*(x * (1 + least / 10 * x.mul(1e3).sin()) for x in inputs))
+            nudged = function(
+                *(x * (1 + least / 10 * x.mul(1e3).sin()) if x.is_floating_point() else x for x in inputs)
+            )
         if graph is not None:
             least += resizing_error(graph.input_shapes(node)[0] for node in graph.nodes if _interpolates(node.op))
         drift = relative_error(nudged, self.expected)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
-from archspec.graph.graph import Graph
+from archspec.graph.graph import Graph, Node
 from archspec.graph.sizes import SizeRefused, resized
 
 Rule = Callable[[int, int], int]  # From a size and the number of its axis, the first spatial one being 1.
@@ -46,16 +46,18 @@ def other_sizes(graph: Graph) -> list[Graph]:
 def _resized(graph: Graph, rules: Iterable[Rule]) -> Iterator[Graph]:
     """Each rule is tried on all inputs together, and failing that on each alone."""
     free = [node for node in graph.inputs if node.id not in graph.fixed_inputs]
+    choices = [free, *([node] for node in free if len(free) > 1)]
+    own = [node.shape for node in graph.inputs]
     for rule in rules:
-        for changed in [free, *([node] for node in free if len(free) > 1)]:
-            shapes = [
-                tuple(
-                    max(1, rule(size, axis)) if axis and node in changed else size
-                    for axis, size in enumerate(node.shape)
-                )
-                for node in graph.inputs
-            ]
-            if shapes != [node.shape for node in graph.inputs]:
+        for changed in choices:
+            shapes = [_shape(graph, node, rule) if node in changed else node.shape for node in graph.inputs]
+            if shapes != own:
                 with suppress(SizeRefused):
                     yield resized(graph, shapes)
                     break
+
+
+def _shape(graph: Graph, input: Node, rule: Rule) -> tuple[int, ...]:
+    first = graph.spatial_axes(input).start
+    sizes = (max(1, rule(size, axis)) for axis, size in enumerate(input.shape[first:], start=1))
+    return (*input.shape[:first], *sizes)

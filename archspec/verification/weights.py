@@ -22,6 +22,7 @@ Module = TypeVar("Module", bound=nn.Module)
 
 # For `random_like`. The first keeps the signal's size through ReLUs; the others are for networks that then overflow.
 GAINS = (2.0, 0.5, 0.05)
+_RECURRENT_GAIN = 0.25  # With more, a state can grow or turn chaotic from step to step.
 
 
 def random_like(
@@ -34,6 +35,8 @@ def random_like(
     centred.uniform_(-1, 1, generator=torch.Generator().manual_seed(seed))
     if role == "kernel":
         return centred.mul_(math.sqrt(3 * gain * channels / tensor.numel())).to(dtype)
+    if role == "table":
+        return centred.mul_(math.sqrt(3)).to(dtype)
     if role not in ("bias", "mean"):
         return (2**centred).to(dtype)
     # Now and then large, to tell relu6 from relu. That drowns the input's share, which only float64 has digits for.
@@ -64,10 +67,12 @@ def random_copy(graph: Graph, model: Module) -> Module:
     state = module.state_dict()
     for node in graph.nodes:
         roles = {name: stored.role for name, stored in graph.stored(node).items() if node.shares is None}
+        is_recurrent = node.op.kind == "recurrent"
+        gain = _RECURRENT_GAIN if is_recurrent else GAINS[0]
         for place, (name, role) in enumerate(roles.items()):
             tensor = state[f"{node.path}.{name}"]
-            tensor.copy_(random_like(tensor, role, node.shape[0], seed=node.id * 64 + place))
-        if roles and node.op.macs(graph.input_shapes(node), node.shape):
+            tensor.copy_(random_like(tensor, role, node.shape[0], seed=node.id * 64 + place, gain=gain))
+        if roles and not is_recurrent and node.op.macs(graph.input_shapes(node), node.shape):
             layer = module.get_submodule(node.path)
             hooks[layer] = layer.register_forward_hook(rescale)
     module(*random_batch(small(graph), 1, seed=1))

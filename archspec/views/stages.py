@@ -10,6 +10,8 @@ from archspec.graph.scope import Scope
 from archspec.ops.base import Shape, per_axis
 from archspec.ops.formula.op import Formula
 from archspec.ops.formula.terms import Apply, Constant, Name
+from archspec.ops.reshaping import Upsample
+from archspec.ops.weighted import ConvTranspose
 
 _PARALLEL = ("add", "concat", "multiply", "bundle")
 _LINES, _WIDTH = 6, 44  # A block that needs more is told by its name.
@@ -158,7 +160,7 @@ def _caption(graph: Graph, node: Node, strides: bool) -> str | None:
     if "kernel" not in fields and op.kind != "custom" and node.shape == input:
         return None  # It does something only at other image sizes.
     if op.kind not in ("convolution", "pooling"):
-        return op.title if op.kind == "custom" or op.reach == "resize" else None
+        return op.title if op.kind == "custom" or isinstance(op, Upsample) else None
     if "kernel" not in fields:
         return op.title
     kernel = "×".join(map(str, sizes("kernel")))
@@ -168,6 +170,6 @@ def _caption(graph: Graph, node: Node, strides: bool) -> str | None:
     if op.kind == "pooling":
         return ", ".join([f"{kernel} {op.title}", *stride])
     depthwise = 1 < fields["groups"] == input[0]
-    kind = " transposed" * (op.reach == "spread") + " depthwise" * depthwise
+    kind = " transposed" * isinstance(op, ConvTranspose) + " depthwise" * depthwise
     groups = [f"{fields['groups']} groups"] * (fields["groups"] > 1 and not depthwise)
     return ", ".join([kernel + kind, str(node.shape[0]), *groups, *unless_one("dilation", sizes("dilation")), *stride])

@@ -13,6 +13,7 @@ from archspec.graph.graph import Graph, Node
 from archspec.language.expand import load_text
 from archspec.ops.base import show_shape
 from archspec.ops.fields import show
+from archspec.ops.weighted import Conv
 from archspec.weights.channels import adapt_filters, adapt_preprocessing
 from archspec.weights.file import WeightsFile, misfit, open_weights, tensor_shapes
 from archspec.weights.matching import Matching, match_layers
@@ -117,7 +118,7 @@ def _reshaping(stored: Graph, old: Node, graph: Graph, new: Node) -> str | None:
 def _is_stem(graph: Graph, node: Node) -> bool:
     """Whether it is a plain convolution of the first input's own channels, with a filter for each."""
     weight = tensor_shapes(graph, node).get("weight", ())
-    if node.op.kind != "convolution" or node.op.reach != "window" or dict(node.op).get("connections"):
+    if not isinstance(node.op, Conv) or node.op.connections:
         return False
     before = graph.ancestors(node.id)
     is_first = not any(graph.nodes[id].op.kind in ("convolution", "linear") for id in before)

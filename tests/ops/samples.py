@@ -6,6 +6,7 @@ A judge takes the input, the op's layer (for its weights) and the number of spat
 import math
 
 import einops
+import numpy
 import torch
 from torch.nn import functional
 
@@ -98,8 +99,55 @@ def along_last(x, layer, rank):
     return attended(rows, rows, rows).unflatten(0, (len(x), *x.shape[2:-1])).movedim(-2, 1)
 
 
+def recurrent(kind, dim=-1, last=False, **options):
+    def judge(x, layer, rank):
+        theirs = kind(4, 3, batch_first=True, **options).to(x.dtype)
+        theirs.load_state_dict(layer.state_dict())
+        moved = x.transpose(dim, -1).movedim(1, -1)
+        steps = theirs(moved.flatten(0, -3))[0].unflatten(0, moved.shape[:-2])
+        if last:
+            return torch.cat([steps[..., -1, :3], steps[..., 0, 3:]], -1).movedim(-1, 1)
+        return steps.movedim(-1, 1).transpose(dim, -1)
+
+    return judge
+
+
+def spectrum(size, hop, mels=None, rate=None):
+    def judge(x, layer, rank):
+        window = torch.hann_window(size, dtype=x.dtype)
+        power = torch.stft(x.flatten(0, 1), size, hop, window=window, return_complex=True).abs() ** 2
+        if mels:
+            corners = 700 * numpy.expm1(numpy.linspace(0, math.log1p(rate / 1400), mels + 2))
+            frequencies = numpy.fft.rfftfreq(size, 1 / rate)
+            filters = [numpy.interp(frequencies, corners[band : band + 3], [0, 1, 0]) for band in range(mels)]
+            power = torch.tensor(numpy.array(filters), dtype=x.dtype) @ power
+        return power.unflatten(0, x.shape[:2])
+
+    return judge
+
+
+def sampled(**options):
+    return lambda x, layer, rank: functional.grid_sample(x, 1.2 * x[:, :rank].tanh().movedim(1, -1), **options)
+
+
+def causal(x, layer, rank):
+    tokens = x.flatten(2).mT
+    return functional.scaled_dot_product_attention(tokens, tokens, tokens, is_causal=True).mT.reshape(x.shape)
+
+
+def looked_up(x, layer, rank):
+    vectors = layer.weight[: x.shape[-1]].T
+    return vectors.reshape(len(vectors), *[1] * rank, -1).expand(len(x), *[-1] * (rank + 2))
+
+
+def positions(x, dim):
+    return torch.arange(x.shape[dim], dtype=x.dtype).view(-1, *[1] * (-1 - dim))
+
+
 # What the op of a sample reads, where that is not the input itself.
 BEFORE = {
+    "embedding": "formula: 'position(x, -1)'",
+    "grid_sample": "bundle: {map: identity, grid: [formula: '1.2 * tanh(x[:max(1, len($size))])']}",
     "attention": "concat: [identity, identity, identity]",
     "crop": "concat: [identity, identity], formula: 'concat([x, -x[..., :3]], -1)'",
 }
@@ -119,6 +167,8 @@ SAMPLES = {
         ("{out: 2, kernel: 4, stride: 3, padding: same}", conv(1, 2, stride=3)),
         ("{out: 2, kernel: 3, stride: 2, padding: same_tf}", conv(0, 1, stride=2)),
         ("{out: 3, kernel: 1}", conv()),
+        ("{out: 2, kernel: 3, stride: 2, dilation: 2, padding: causal}", conv(4, 0, stride=2, dilation=2)),
+        ("{out: 2, kernel: 3, padding: causal, padding_mode: replicate}", bordered(2, 0, "replicate")),
         ("{out: 2, kernel: 3, padding: 1, padding_mode: reflect}", bordered(1, 1, "reflect")),
         ("{out: 2, kernel: 2, padding: same, padding_mode: replicate}", bordered(0, 1, "replicate")),
         ("{out: 2, kernel: 3, stride: 2, padding: 2, padding_mode: circular}", bordered(2, 2, "circular", stride=2)),
@@ -208,6 +258,15 @@ SAMPLES = {
     "formula": [
         ("x * tanh(softplus(x))", plain(functional.mish)),
         (
+            "'where(x > 0, x * sin(position(x, -1)), x <= -0.5) + (x != 0) * detach(x)'",
+            lambda x, layer, rank: torch.where(x > 0, x * positions(x, -1).sin(), x <= -0.5) + x,
+        ),
+        ("'cumsum(x, -1) + flip(x, 0)'", lambda x, layer, rank: x.cumsum(-1) + x.flip(1)),
+        (
+            "{weights: {table: {shape: [$channels], trainable: false}}, result: x * table}",
+            lambda x, layer, rank: x * per_channel(layer.table, x),
+        ),
+        (
             "{weights: {gain: {shape: [$channels]}}, let: {centred: 'x - mean(x, channels)'}, result: gain * centred}",
             lambda x, layer, rank: per_channel(layer.gain, x) * (x - x.mean(1, keepdim=True)),
         ),
@@ -227,6 +286,32 @@ SAMPLES = {
         ("2", lambda x, layer, rank: attended(x, x, x, 2)),
         ("{scale: 0.1, dropout: 0.2}", lambda x, layer, rank: attended(x, x, x, scale=0.1)),
         ("{over: -1}", along_last),
+        ("{causal: true}", causal),
+    ],
+    "lstm": [
+        ("3", recurrent(torch.nn.LSTM)),
+        ("{out: 3, bidirectional: true, last: true}", recurrent(torch.nn.LSTM, last=True, bidirectional=True)),
+    ],
+    "gru": [
+        ("{out: 3, bidirectional: true, over: 1}", recurrent(torch.nn.GRU, 2, bidirectional=True)),
+        ("{out: 3, bias: false, last: true}", recurrent(torch.nn.GRU, last=True, bias=False)),
+    ],
+    "rnn": [
+        ("3", recurrent(torch.nn.RNN)),
+        ("{out: 3, nonlinearity: relu}", recurrent(torch.nn.RNN, nonlinearity="relu")),
+    ],
+    "embedding": [("{count: 99, out: 3}", looked_up), ("{count: 99, out: 3, padding: 0}", looked_up)],
+    "spectrogram": [
+        ("{size: 6, hop: 2}", spectrum(6, 2)),
+        ("{size: 9, mels: 3, rate: 8000}", spectrum(9, 4, 3, 8000)),
+    ],
+    "grid_sample": [
+        ("{}", sampled(align_corners=False)),
+        ("{padding: border, align_corners: true}", sampled(padding_mode="border", align_corners=True)),
+        (
+            "{mode: nearest, padding: reflection}",
+            sampled(mode="nearest", padding_mode="reflection", align_corners=False),
+        ),
     ],
     "pad": [
         *((f"{{amount: 2, mode: {mode}}}", pad(mode)) for mode in ("constant", "reflect", "replicate", "circular")),

@@ -1,6 +1,7 @@
 """Formulas: their values against plain torch, their text, and their mistakes."""
 
 import json
+import math
 
 import pytest
 import torch
@@ -49,6 +50,17 @@ CASES = {
     'einsum("c h w, d h w -> c d", x, x)': lambda x, f: x.flatten(2) @ x.flatten(2).mT,
     'einsum("d c, c h w, e h w -> d e", (m), x, x)': lambda x, f: f.m @ x.flatten(2) @ x.flatten(2).mT,
     'einsum("c h w ->", x)': lambda x, f: x.sum((1, 2, 3))[:, None],
+    "(x < 0) + 2 * (x >= 0.5) - (x == abs(x)) * (1 != x) + (count(x, 1) > 5)": lambda x, f: (
+        (x < 0).double() + 2 * (x >= 0.5) - (x >= 0).double() + float(x.shape[2] > 5)
+    ),
+    "where(relu(x), 0.1, 0.2) + where(x > (w), x, log(0.5))": lambda x, f: (
+        0.2 - 0.1 * (x > 0).double() + torch.where(x > f.w[:, None, None], x, math.log(0.5))
+    ),
+    "position(x, 1) * 2 + position(x, -1)": lambda x, f: (
+        (2.0 * torch.arange(x.shape[2])[:, None] + torch.arange(x.shape[3])).double().expand(2, 1, -1, -1)
+    ),
+    "cumsum(x, 1) * flip(x, space)": lambda x, f: x.cumsum(2) * x.flip(2, 3),
+    "x * floor(log($channels * 3)) + round(exp(1)) // 2 * max(log($channels), 2)": lambda x, f: x * 2 + 2,
     'x * einsum("c h w -> c", x)': lambda x, f: x * x.sum((2, 3), True),
 }
 
@@ -108,6 +120,10 @@ def test_start_values(init, deviation):
         ('einsum("c i j, c j i -> c", x, x)', 'einsum("c i j, c j i -> c", x, x)', "has the sizes"),
         ("concat([x, x[:, 1:]], 0)", "concat([x, x[:, 1:]], 0)", "equal sizes"),
         ("x if x else x", "x", "cannot read a tensor"),
+        ("0 < x < 1", "0 < x < 1", "two things at a time"),
+        ("(x > 0) and (x < 1)", "(x > 0) and (x < 1)", "`a * b` is and"),
+        ("x + position(x, 3)", "position(x, 3)", "not an axis of 4x5x6"),
+        ("cumsum(x, space)", "cumsum(x, space)", "takes one axis"),
         ("open(x)", "open", "unknown function"),
         ("x + [y for y in x]", "[y for y in x]", "not allowed"),
         ("x.__class__", "x.__class__", "not allowed"),

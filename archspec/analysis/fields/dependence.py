@@ -81,6 +81,7 @@ class Dependence(NamedTuple):
     scrambled: bool = False  # A path leads here on which the spatial axes lost their meaning.
     exact: bool = True
     unknown: bool = False  # A path leads here through an op that declares no receptive field.
+    bounded: bool = False  # A path leads here through an op whose reach is only an upper bound.
 
     def after(self, moves: Sequence[Move], sizes: Sequence[tuple[int, int]], pads_with_values: bool) -> "Dependence":
         """`sizes` has each axis's size before and after its move."""
@@ -115,7 +116,7 @@ def merge(dependences: Iterable[Dependence]) -> Dependence:
     distinct = list({id(dependence): dependence for dependence in dependences}.values())
     if len(distinct) == 1:
         return distinct[0]
-    local, pooled, scrambled, exact, unknown = zip(*distinct, strict=True)
+    local, pooled, scrambled, exact, unknown, bounded = zip(*distinct, strict=True)
     by_source: dict[Source, list[tuple[AxisField, ...]]] = defaultdict(list)
     for seen in local:
         for source, axes in seen.items():
@@ -127,7 +128,8 @@ def merge(dependences: Iterable[Dependence]) -> Dependence:
         for axis, column in enumerate(columns):
             result.append(result[-1] if axis and column == columns[axis - 1] else _merge_axis(column, len(columns)))
         merged[source] = tuple(result)
-    return Dependence(merged, any(pooled), any(scrambled), all(exact) and len(merged) == len(by_source), any(unknown))
+    is_exact = all(exact) and len(merged) == len(by_source)
+    return Dependence(merged, any(pooled), any(scrambled), is_exact, any(unknown), any(bounded))
 
 
 def _merge_axis(along: Sequence[AxisField], rank: int) -> AxisField:

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 from archspec.analysis.fields.channels import uniform
 from archspec.analysis.fields.dependence import AxisField, Dependence
-from archspec.analysis.fields.layouts import map_sizes
+from archspec.analysis.fields.layouts import Digit, fused, map_sizes
 from archspec.analysis.fields.patterns import Rational
 from archspec.analysis.fields.reach import through
 from archspec.analysis.fields.tensors import TensorDependence
 from archspec.graph.graph import Graph, Node
 from archspec.ops.base import Shape
+from archspec.ops.joins import Concat
 
 
 class ReceptiveField(NamedTuple):
@@ -37,53 +38,73 @@ def measure_fields(graph: Graph) -> list[ReceptiveFields]:
     fields: list[ReceptiveFields] = []
     for node in graph.nodes:
         inputs = [live[source] for source in node.inputs]
-        channels, shape = live[node.id] = through(node.op, inputs, node.shape) if inputs else _input(node)
-        if inputs and channels is inputs[0].channels and shape[1:] == inputs[0].shape[1:]:
-            fields.append(fields[node.inputs[0]])
-        elif node.op.reach == "stack" and all(
-            layout is None for part in inputs for _, layout in part.channels.whole.local
-        ):
-            # From the parts' figures, so that a long chain of concats does not measure each channel again.
-            fields.append(_read(channels.whole, shape, [fields[source] for source in node.inputs]))
-        else:
-            parts = [_read(dependence, shape) for dependence in channels.distinct]
-            fields.append(parts[0] if len(parts) == 1 else _read(channels.whole, shape, parts))
+        tensor = live[node.id] = through(node.op, inputs, node.shape) if inputs else _input(graph, node)
+        fields.append(_measure(node, tensor, inputs, [fields[source] for source in node.inputs]))
         for source in node.inputs:
             if graph.last_use[source] == node.id:
                 live.pop(source, None)
     return fields
 
 
-def _input(node: Node) -> TensorDependence:
-    axes = (AxisField(),) * (len(node.shape) - 1)
-    return TensorDependence(uniform(node.shape[0], Dependence({(node.id, None): axes} if axes else {})), node.shape)
+def _input(graph: Graph, node: Node) -> TensorDependence:
+    axes = (AxisField(),) * len(graph.spatial_axes(node))
+    # The positions of a sequence of ids lie where other tensors have their channels.
+    layout = (fused([Digit(node.shape[0], axis=0)]),) if node.id in graph.id_sequences else None
+    return TensorDependence(uniform(node.shape[0], Dependence({(node.id, layout): axes} if axes else {})), node.shape)
 
 
-def _read(dependence: Dependence, shape: Shape, parts: Sequence[ReceptiveFields] | None = None) -> ReceptiveFields:
+def _measure(
+    node: Node, tensor: TensorDependence, inputs: Sequence[TensorDependence], theirs: Sequence[ReceptiveFields]
+) -> ReceptiveFields:
+    """A node's figures, from those of its inputs where that saves measuring each channel again."""
+    channels, shape = tensor
+    if inputs and channels is inputs[0].channels and shape[1:] == inputs[0].shape[1:]:
+        return theirs[0]
+    if isinstance(node.op, Concat) and all(
+        layout is None for part in inputs for _, layout in part.channels.whole.local
+    ):
+        return _read(channels.whole, shape, theirs)
+    parts = [_read(dependence, shape) for dependence in channels.distinct]
+    return parts[0] if len(parts) == 1 else _read(channels.whole, shape, parts)
+
+
+def _read(dependence: Dependence, shape: Shape, parts: Sequence[ReceptiveFields] = ()) -> ReceptiveFields:
     """Its figures. If it is that of several `parts` together, the widest unit is the widest of theirs."""
-    exact = dependence.exact and all([part.exact for part in parts or ()])  # noqa: C419 (faster on huge joins)
+    if dependence.unknown:
+        return ReceptiveFields((), dependence.pooled, exact=False)
+    exact = dependence.exact and all([part.exact for part in parts])  # noqa: C419 (faster on huge joins)
     found: dict[int, list[ReceptiveField]] = {}
-    for (source, layout), along in () if dependence.unknown else dependence.local.items():
-        axes: list[tuple[int, int, float, float]] = []
+    for (source, layout), along in dependence.local.items():
         sizes = shape[1:] if layout is None else map_sizes(layout, len(along))
-        for axis, (field, units) in enumerate(zip(along, sizes, strict=True)):
-            if axis and field is along[axis - 1] and units == sizes[axis - 1]:
-                axes.append(axes[-1])
-                continue
-            extent, certain = field.widest(units) if parts is None else (0, True)
-            exact = exact and certain
-            axes.append((extent, field.narrowest(units), _plain(field.stride()), _plain(field.centre())))
-        widest, smallest, stride, offset = zip(*axes, strict=True)
-        if parts is not None:
-            widest = _widest(field.widest for part in parts for field in part.by_input if field.input == source)
-        if widest and all(widest):
-            found.setdefault(source, []).append(ReceptiveField(source, widest, smallest, stride, offset))
-    is_global = dependence.pooled or (dependence.scrambled and bool(found))
+        field, is_certain = _field(source, along, sizes, parts)
+        exact = exact and is_certain
+        if field.widest and all(field.widest):
+            found.setdefault(source, []).append(field)
     # Paths in different layouts cannot be laid over one another, so the wider one stands for both.
-    exact = (exact and all(len(each) == 1 for each in found.values())) or (
-        is_global and not dependence.local and not dependence.unknown
-    )
+    exact = exact and all(len(each) == 1 for each in found.values())
+    is_global = dependence.pooled or (dependence.scrambled and bool(found))
+    has_no_figures = is_global and not dependence.local
+    exact = (exact or has_no_figures) and not dependence.bounded
     return ReceptiveFields(tuple(map(widest_of, found.values())), is_global, exact)
+
+
+def _field(
+    source: int, along: Sequence[AxisField], sizes: Shape, parts: Sequence[ReceptiveFields]
+) -> tuple[ReceptiveField, bool]:
+    """The figures for one input, and whether they are exact."""
+    axes: list[tuple[int, int, float, float]] = []
+    exact = True
+    for axis, (field, units) in enumerate(zip(along, sizes, strict=True)):
+        if axis and field is along[axis - 1] and units == sizes[axis - 1]:
+            axes.append(axes[-1])
+            continue
+        extent, is_certain = (0, True) if parts else field.widest(units)
+        exact = exact and is_certain
+        axes.append((extent, field.narrowest(units), _plain(field.stride()), _plain(field.centre())))
+    widest, smallest, stride, offset = zip(*axes, strict=True)
+    if parts:
+        widest = _widest(field.widest for part in parts for field in part.by_input if field.input == source)
+    return ReceptiveField(source, widest, smallest, stride, offset), exact
 
 
 def widest_of(fields: Sequence[ReceptiveField]) -> ReceptiveField:

@@ -84,7 +84,7 @@ def mixed(
 
     def mix(dependence: Dependence) -> Dependence:
         if covers_space and (dependence.scrambled or dependence.unknown):
-            dependence = Dependence(dependence.local, pooled=True)
+            dependence = Dependence(dependence.local, pooled=True, bounded=dependence.bounded)
         return _each(dependence, shape, change)
 
     channels = tensor.channels

@@ -4,6 +4,10 @@ import math
 
 from archspec.graph.graph import Graph, Node
 from archspec.ops.base import Shape
+from archspec.ops.pooling import AdaptivePool
+from archspec.ops.reshaping import Upsample
+from archspec.ops.weighted import ConvTranspose
+from archspec.ops.windows import Sliding
 
 
 def levels_of(graph: Graph) -> list[int]:
@@ -20,10 +24,12 @@ def levels_of(graph: Graph) -> list[int]:
         source = sources[0] if sources else nodes[node.inputs[0] if node.inputs else 0]
         before = source.shape[1:]
         steps = [round(math.log2(old / new)) for old, new in zip(before, size, strict=False)]
-        resamples = not node.inputs or node.op.reach in ("window", "resize", "spread")
+        resamples = not node.inputs or isinstance(node.op, Sliding | Upsample | AdaptivePool | ConvTranspose)
         if not sources and len(node.shape) < rank:
             conditions.add(node.id)
-        elif (node.op.kind == "pooling" and node.op.reach != "window") or (source.id in pooled and size == before):
+        elif (node.op.kind == "pooling" and not isinstance(node.op, Sliding)) or (
+            source.id in pooled and size == before
+        ):
             pooled.add(node.id)
         elif len(node.shape) == rank > 1 and (min(size) > 1 or (resamples and max(map(abs, steps), default=0) == 1)):
             if len(before) == len(size) and (resamples or (len(set(steps)) == 1 and _keeps_count(node, source))):

@@ -6,6 +6,8 @@ from dataclasses import replace
 from archspec.diagram.content.boxes import Box, span
 from archspec.diagram.content.topology import Wiring, is_named, kind_of, original
 from archspec.graph.graph import Node
+from archspec.ops.reshaping import Upsample
+from archspec.ops.windows import Sliding
 
 Marked = Mapping[int, str]  # For each node that differs from another network's: added or changed.
 
@@ -18,7 +20,7 @@ def is_minor(wiring: Wiring, node: Node) -> bool:
     """Whether papers mention the op in passing, with the layer next to it."""
     if node.op.reshapes and len(node.shape) == 1:
         source = wiring.graph.nodes[node.inputs[0]]  # Its shape must not be lost from the picture.
-        return node.shape[0] == source.shape[0] or (source.op.kind == "pooling" and source.op.reach != "window")
+        return node.shape[0] == source.shape[0] or (source.op.kind == "pooling" and not isinstance(source.op, Sliding))
     if node.op.size_inputs and node.shape == wiring.graph.nodes[node.inputs[0]].shape:
         return True  # It does something only at other image sizes.
     return node.op.kind in ("normalization", "activation", "regularization") or node.id in wiring.activations
@@ -48,7 +50,7 @@ def merge_minor(wiring: Wiring, boxes: list[Box], marked: Marked) -> list[Box]:
         return ("activation" if box.nodes.start in wiring.activations else nodes[box.nodes.start].op.kind) in kinds
 
     def reshapes(box: Box) -> bool:
-        return starts_with(box, "shape") and nodes[box.nodes.start].op.reach != "resize"
+        return starts_with(box, "shape") and not isinstance(nodes[box.nodes.start].op, Upsample)
 
     def prepares(box: Box) -> bool:
         return starts_with(box, "normalization") or (starts_with(box, "activation") and box is joined[0])

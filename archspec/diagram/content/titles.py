@@ -69,7 +69,7 @@ def signature(op: Op) -> str:
     """Equal for ops that one box can describe."""
     if isinstance(op, Formula):
         return _NUMBER.sub("", formula_text(op))
-    return f"{op.kind} {op.reach}" if op.kind in ("activation", "pooling") else op.key
+    return f"{op.kind} {type(op).__bases__[0].__name__}" if op.kind in ("activation", "pooling") else op.key
 
 
 def formula_text(op: Op) -> str:

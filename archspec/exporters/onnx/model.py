@@ -1,7 +1,7 @@
 """The whole ONNX model: its inputs and outputs, and each layer's nodes under the layer's path."""
 
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 
 import onnx
@@ -11,6 +11,7 @@ from archspec.diagnostics import ArchspecError
 from archspec.exporters.onnx.table import TRANSLATIONS
 from archspec.exporters.onnx.writer import Writer
 from archspec.graph.graph import Graph, Node
+from archspec.graph.ids import ids_become_floats
 from archspec.graph.sizes import SizeRefused, resized
 from archspec.ops.base import TooSmallError
 from archspec.verification import other_sizes
@@ -27,44 +28,64 @@ def onnx_model(
     `outputs` gives a node for each output's name, in place of the graph's own.
     """
     outputs = outputs or {output.name: output.node for output in graph.outputs if not output.training_only}
-    needed = graph.needed_for(outputs.values())
-    inputs = [node for node in graph.inputs if node.id in needed]
+    needed = [graph.nodes[id] for id in sorted(graph.needed_for(outputs.values()))]
+    inputs = [node for node in needed if not node.inputs]
+    _check_writable(graph, state, inputs, outputs)
+
+    model = onnx.ModelProto(producer_name="archspec", doc_string=graph.description)
+    model.graph.name = graph.name
+    writer = Writer(model.graph, graph, state, other_sizes(graph) if dynamic else [])
+    writer.taken |= {*(node.path for node in inputs), *outputs}
+    _write_nodes(writer, needed, outputs)
+
+    graphs = [graph, *writer.variants]
+    model.graph.input.extend(_value(node.path, node.id, graphs, node.id in graph.id_counts) for node in inputs)
+    model.graph.output.extend(_value(name, id, graphs) for name, id in outputs.items())
+    model.opset_import.add(version=writer.opset)
+    model.ir_version = onnx.helper.find_min_ir_version_for(model.opset_import)
+    return model
+
+
+def _check_writable(
+    graph: Graph, state: Mapping[str, Tensor], inputs: Sequence[Node], outputs: Collection[str]
+) -> None:
     if shared := next((node.path for node in inputs if node.path in outputs), None):
         raise ArchspecError(f"`{shared}` names both an input and an output, which ONNX forbids; rename one of them")
     if 4 * sum(tensor.numel() for tensor in state.values()) > _LARGEST_FILE:
         raise ArchspecError(f"the weights of {graph.name} exceed the 2 GiB that an ONNX file holds; export it as .pt2")
 
-    model = onnx.ModelProto(producer_name="archspec", doc_string=graph.description)
-    model.graph.name = graph.name
-    writer = Writer(model.graph, graph, state, other_sizes(graph) if dynamic else [])
-    tensors = {node.id: writer.unique(node.path) for node in inputs}
-    writer.taken |= outputs.keys()
-    for node in inputs:
-        if max(least := _least_shape(node, graph, writer.variants)) > 1:
-            # ONNX Runtime pools a map that is smaller than the window. This reshape fails first.
-            writer.node = node
-            tensors[node.id] = writer("Reshape", node.path, writer("Max", writer("Shape", node.path), [0, *least]))
+
+def _write_nodes(writer: Writer, nodes: Sequence[Node], outputs: Mapping[str, int]) -> None:
+    """The last ONNX node of each layer gets the layer's path, and its result that path or the output's name."""
     names = {id: name for name, id in reversed(list(outputs.items()))}
-    for node in graph.nodes[len(graph.inputs) :]:
-        if node.id not in needed:
+    tensors: dict[int, str] = {}
+    for node in nodes:
+        writer.node = node
+        if not node.inputs:
+            tensors[node.id] = _write_input(writer, node)
             continue
         if node.op.key not in TRANSLATIONS:
             raise ArchspecError(f"`{node.path}` is a `{node.op.key}`, which has no ONNX form; export it as .pt2 or .py")
-        writer.node, sources = node, [tensors[source] for source in node.inputs]
-        tensors[node.id] = TRANSLATIONS[node.op.key](writer, node.op, *sources)
-        if tensors[node.id] not in sources and (last := model.graph.node[-1]).output[0] == tensors[node.id]:
+        sources = [tensors[source] for source in node.inputs]
+        result = TRANSLATIONS[node.op.key](writer, node.op, *sources)
+        if result not in sources and (last := writer.proto.node[-1]).output[0] == result:
             last.name = node.path
-            last.output[0] = tensors[node.id] = names.get(node.id) or writer.unique(node.path)
+            last.output[0] = result = names.get(node.id) or writer.unique(node.path)
+        tensors[node.id] = result
     for name, id in outputs.items():
         if tensors[id] != name:
-            model.graph.node.append(onnx.helper.make_node("Identity", [tensors[id]], [name], writer.unique(name)))
+            writer.proto.node.append(onnx.helper.make_node("Identity", [tensors[id]], [name], writer.unique(name)))
 
-    graphs = [graph, *writer.variants]
-    model.graph.input.extend(_value(node.path, node.id, graphs) for node in inputs)
-    model.graph.output.extend(_value(name, id, graphs) for name, id in outputs.items())
-    model.opset_import.add(version=writer.opset)
-    model.ir_version = onnx.helper.find_min_ir_version_for(model.opset_import)
-    return model
+
+def _write_input(writer: Writer, input: Node) -> str:
+    tensor = input.path
+    least = _least_shape(input, writer.graph, writer.variants)
+    if max(least) > 1:
+        # ONNX Runtime pools a map that is smaller than the window. This reshape fails first.
+        tensor = writer("Reshape", tensor, writer("Max", writer("Shape", tensor), [0, *least]))
+    if ids_become_floats(writer.graph, input):
+        tensor = writer("Cast", tensor, to=onnx.TensorProto.FLOAT)
+    return tensor
 
 
 def _least_shape(input: Node, graph: Graph, variants: Sequence[Graph]) -> list[int]:
@@ -89,12 +110,14 @@ def _least_shape(input: Node, graph: Graph, variants: Sequence[Graph]) -> list[i
     ]
 
 
-def _value(name: str, id: int, graphs: Sequence[Graph]) -> onnx.ValueInfoProto:
+def _value(name: str, id: int, graphs: Sequence[Graph], holds_ids: bool = False) -> onnx.ValueInfoProto:
     """Sizes that vary are named. One name promises one size, so all but the first input's carry their tensor's."""
     shapes = [graph.nodes[id].shape for graph in graphs]
-    words = ["channels", *_AXES.get(len(shapes[0]) - 1, map(str, range(1, len(shapes[0]))))]
+    first = "length" if id in graphs[0].id_sequences else "channels"
+    words = [first, *_AXES.get(len(shapes[0]) - 1, map(str, range(1, len(shapes[0]))))]
     sizes = [
         column[0] if len(set(column)) == 1 else f"{name}_{word}" if id else word
         for word, column in zip(words, zip(*shapes, strict=True), strict=True)
     ]
-    return onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *sizes])
+    kind = onnx.TensorProto.INT64 if holds_ids else onnx.TensorProto.FLOAT
+    return onnx.helper.make_tensor_value_info(name, kind, ["batch", *sizes])

@@ -1,4 +1,4 @@
-"""Adaptive pools and `upsample`, which must pick torch's positions at every size."""
+"""Adaptive pools, `upsample` and `grid_sample`, which must pick torch's positions at every size."""
 
 import math
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from archspec.exporters.onnx.writer import Writer
 from archspec.ops.base import Op, per_axis
 from archspec.ops.pooling import AdaptiveMaxPool
 from archspec.ops.reshaping import Upsample
+from archspec.ops.sampling import GridSample
 
 
 def adaptive_pool(w: Writer, op: Op, x: str) -> str:
@@ -44,39 +45,50 @@ def _pool_to(w: Writer, x: str, kind: str, targets: Sequence[str | int]) -> str:
     return x
 
 
-def upsample(w: Writer, op: Upsample, x: str, like: str | None = None) -> str:
-    shape = w.shapes[0]
-    factors = () if op.scale is None else per_axis(op.scale, shape, "scale")
-    if op.mode == "nearest":
-        options = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-    else:
-        corners = "align_corners" if op.align_corners else "half_pixel"
-        options = {"mode": "cubic" if op.mode == "bicubic" else "linear", "coordinate_transformation_mode": corners}
-    if factors and op.mode != "area" and all(factor in range(1, 33) for factor in factors):
-        return w("Resize", x, None, [1.0, 1.0, *map(float, factors)], **options)
+def grid_sample(w: Writer, op: GridSample, x: str, grid: str) -> str:
+    mode = {"bilinear": "linear", "bicubic": "cubic"}.get(op.mode, op.mode)
+    grid = w.channels_last(grid, w.rank)
+    return w("GridSample", x, grid, mode=mode, padding_mode=op.padding, align_corners=int(op.align_corners))
 
-    if like is not None:
-        targets = w.sizes(like, w.shapes[1])
-    elif factors and w.variants:
-        exact = w("Mul", w("Cast", w.sizes(x, shape), to=TensorProto.DOUBLE), numpy.array(factors, numpy.float64))
-        targets = w("Cast", exact, to=TensorProto.INT64)
-    else:
-        targets = w.constant(list(w.node.shape[1:]))
+
+def upsample(w: Writer, op: Upsample, x: str, like: str | None = None) -> str:
+    factors = () if op.scale is None else per_axis(op.scale, w.shapes[0], "scale")
+    if factors and op.mode != "area" and all(factor in range(1, 33) for factor in factors):
+        return w("Resize", x, None, [1.0, 1.0, *map(float, factors)], **_resize_options(op))
+    targets = w.sizes(like, w.shapes[1]) if like else _targets(w, x, factors)
     if op.mode == "area":
         return _pool_to(w, x, "Average", [w("Gather", targets, axis) for axis in range(w.rank)])
     if op.mode == "nearest" and (factors or _has_ties(w)):
         return _nearest(w, x, targets, factors)
-    if not factors or op.align_corners:
-        return w("Resize", x, None, None, w("Concat", w("Shape", x, end=2), targets, axis=0), **options)
+    if factors and not op.align_corners:
+        return _interpolate_by(w, op, x, targets, factors)
+    return w("Resize", x, None, None, w("Concat", w("Shape", x, end=2), targets, axis=0), **_resize_options(op))
+
+
+def _resize_options(op: Upsample) -> dict[str, str]:
+    if op.mode == "nearest":
+        return {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    corners = "align_corners" if op.align_corners else "half_pixel"
+    return {"mode": "cubic" if op.mode == "bicubic" else "linear", "coordinate_transformation_mode": corners}
+
+
+def _targets(w: Writer, x: str, factors: tuple[float, ...]) -> str:
+    """The spatial size of the result."""
+    if not factors or not w.variants:
+        return w.constant(list(w.node.shape[1:]))
+    sizes = w("Cast", w.sizes(x, w.shapes[0]), to=TensorProto.DOUBLE)
+    return w("Cast", w("Mul", sizes, numpy.array(factors, numpy.float64)), to=TensorProto.INT64)
+
+
+def _interpolate_by(w: Writer, op: Upsample, x: str, targets: str, factors: tuple[float, ...]) -> str:
     # A factor that float32 rounds down could cost a row, so it is raised, and what that adds is cut off.
     raised: Any = [float(factor) * (1 + 2**-22) for factor in factors]
     if op.mode != "bicubic":  # torch's linear modes copy an axis that keeps its size.
-        raised = w("Where", w("Equal", w.sizes(x, shape), targets), 1.0, raised)
+        raised = w("Where", w("Equal", w.sizes(x, w.shapes[0]), targets), 1.0, raised)
     elif 1 < max(factors) < 2:  # ONNX Runtime copies a map that keeps its size, and torch's bicubic mode does not.
-        x = pad_spatial(
-            w, x, [0, 0, *(math.ceil(1 / (factor - 1)) if factor > 1 else 0 for factor in factors)], "replicate"
-        )
-    resized = w("Resize", x, None, w("Concat", [1.0, 1.0], raised, axis=0), **options)
+        extras = [math.ceil(1 / (factor - 1)) if factor > 1 else 0 for factor in factors]
+        x = pad_spatial(w, x, [0, 0, *extras], "replicate")
+    resized = w("Resize", x, None, w("Concat", [1.0, 1.0], raised, axis=0), **_resize_options(op))
     return w("Slice", resized, [0] * w.rank, targets, list(range(2, 2 + w.rank)))
 
 

@@ -25,9 +25,11 @@ def open_session(
     with refusals("ONNX Runtime"):
         session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"], enable_fallback=0)
     wanted, outputs = ([one.name for one in values] for values in (session.get_inputs(), session.get_outputs()))
+    with_ids = [one.name for one in session.get_inputs() if one.type == "tensor(int64)"]
 
     def run(*tensors: Tensor) -> Result:
         given = dict(zip(inputs or wanted, tensors, strict=True))
+        given |= {name: given[name].long() for name in with_ids}  # A module takes whole floats too.
         arrays = session.run(None, {name: given[name].contiguous().numpy() for name in wanted})
         results = list(map(torch.from_numpy, arrays))
         return dict(zip(outputs, results, strict=True)) if len(results) > 1 else results[0]

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from archspec.exporters.onnx import formulas, resizing, tokens, windows
+from archspec.exporters.onnx import formulas, resizing, sequences, tokens, windows
 from archspec.exporters.onnx.writer import END, Writer
 from archspec.ops import OPS, normalization, reshaping, weighted
 from archspec.ops.formula import Formula
@@ -44,9 +44,9 @@ def _batch_norm(w: Writer, op: normalization.BatchNorm, x: str) -> str:
 
 
 def _layer_norm(w: Writer, op: normalization.LayerNorm, x: str) -> str:
-    x = w("Transpose", x, perm=[0, *range(2, w.rank + 2), 1]) if w.rank else x
+    x = w.channels_last(x, w.rank)
     x = w("LayerNormalization", x, w.weight("weight"), w.optional("bias"), epsilon=op.eps)
-    return w("Transpose", x, perm=[0, w.rank + 1, *range(1, w.rank + 1)]) if w.rank else x
+    return w.channels_first(x, w.rank)
 
 
 def _group_norm(w: Writer, op: normalization.GroupNorm, x: str) -> str:
@@ -169,4 +169,10 @@ TRANSLATIONS: dict[str, Translation] = {
     "formula": _formula,
     "rearrange": tokens.rearrange,
     "attention": tokens.attention,
+    "lstm": sequences.recurrent,
+    "gru": sequences.recurrent,
+    "rnn": sequences.recurrent,
+    "embedding": sequences.embedding,
+    "spectrogram": sequences.spectrogram,
+    "grid_sample": resizing.grid_sample,
 }

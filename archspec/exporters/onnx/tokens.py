@@ -23,7 +23,8 @@ def rearrange(w: Writer, op: Rearrange, *inputs: str) -> str:
     def product(names: tuple[str, ...]) -> Any:
         factors: list[Any] = [solved(name) for name in names if name in varying]
         known = math.prod(plan.sizes[name] for name in names if name not in varying)
-        factors += [[known]] * (known > 1 or not factors)
+        if known > 1 or not factors:
+            factors.append([known])
         return functools.reduce(lambda left, right: w("Mul", left, right), factors)
 
     @functools.cache
@@ -67,9 +68,16 @@ def attention(w: Writer, op: Attention, *inputs: str) -> str:
         w("Reshape", x, [*kept, op.heads, shape[0] // op.heads, -1]) for x, shape in zip(parts, layout[:3], strict=True)
     )
     scores = w("Mul", w("MatMul", w("Transpose", query, perm=swap), key), float(layout.scale))
+    if op.causal:
+        scores = _hide_later_keys(w, scores)
     result = w("Transpose", w("MatMul", w("Softmax", scores, axis=-1), w("Transpose", value, perm=swap)), perm=swap)
     shape: Any = [*kept, layout.value[0], -1]
     if len(layout.over) > 1:
         shape = w("Concat", shape[:-1], w("Shape", moved[0], start=apart + 2), axis=0)
     result = w("Reshape", result, shape)
     return w("Transpose", result, perm=[order.index(axis) for axis in range(len(order))]) if apart else result
+
+
+def _hide_later_keys(w: Writer, scores: str) -> str:
+    hidden = w("Trilu", w("Expand", -math.inf, w("Shape", scores, start=-2)), 1)
+    return w("Add", scores, hidden)

@@ -13,7 +13,7 @@ from archspec.ops.base import Shape
 
 OPSET = 18
 END = 2**63 - 1  # Of a slice.
-_LATER_OPSETS = {"Gelu": 20}
+_LATER_OPSETS = {"Gelu": 20, "GridSample": 20}
 
 
 class Writer:
@@ -90,6 +90,13 @@ class Writer:
     def per_channel(self, name: str) -> str:
         """A stored vector in the shape that broadcasts along the channels."""
         return self.weight(name, self.values(name).view(-1, *[1] * self.rank))
+
+    def channels_last(self, x: str, rank: int) -> str:
+        """`x` has `rank` spatial axes."""
+        return self("Transpose", x, perm=[0, *range(2, rank + 2), 1]) if rank else x
+
+    def channels_first(self, x: str, rank: int) -> str:
+        return self("Transpose", x, perm=[0, rank + 1, *range(1, rank + 1)]) if rank else x
 
     def sizes(self, x: str, shape: Shape, start: int = 1, stop: int | None = None) -> str:
         """The sizes of axes `start:stop` of a sample, whose `shape` at the spec's size is given."""

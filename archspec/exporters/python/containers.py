@@ -22,14 +22,6 @@ def add(tensors: list[Tensor]) -> Tensor:
     return total
 
 
-def concat(parts: list[Tensor], dim: int) -> Tensor:
-    """A part without a batch axis serves each sample."""
-    batch = max(parts, key=Tensor.dim)
-    return torch.cat(
-        [part if part.dim() == batch.dim() else part.expand(batch.shape[0], *part.shape) for part in parts], dim
-    )
-
-
 def softmax(x: Tensor, dims: tuple[int, ...]) -> Tensor:
     """Over several axes together."""
     return (x - x.logsumexp(dims, keepdim=True)).exp()
@@ -37,6 +29,11 @@ def softmax(x: Tensor, dims: tuple[int, ...]) -> Tensor:
 
 def trained(*shape: int, init: str | float = "pytorch") -> nn.Parameter:
     return nn.Parameter(start_values(torch.empty(shape), init))
+
+
+def fixed(*shape: int, init: str | float = "pytorch") -> Tensor:
+    """A weight that is stored and never trained."""
+    return nn.Buffer(start_values(torch.empty(shape), init))
 
 
 class Layers(nn.Module):

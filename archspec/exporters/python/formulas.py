@@ -1,29 +1,49 @@
-"""The `forward` of a formula and of a rearrangement, each as a few lines of torch.
+"""The `forward` of a formula and of a rearrangement, each as a few lines of torch."""
 
-A formula's axes are counted from the end, so that what comes from weights needs no batch axis.
-"""
-
-import string
-from collections.abc import Mapping
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from archspec.exporters.python.forward import Forward, Statement
 from archspec.exporters.python.layout import Clauses, Code, Line, Prefixed, bracketed, call, flat, followed, literal
 from archspec.exporters.python.names import Names
 from archspec.ops.base import Shape
 from archspec.ops.formula import Formula, terms
+from archspec.ops.formula.lowering import Call, evaluate
+from archspec.ops.formula.primitives import ATOM, PRIMITIVES
 from archspec.ops.rearranging import Rearrange
 
 _FUNCTIONAL = ("relu6", "silu", "mish", "hardswish", "hardsigmoid", "gelu", "elu", "leaky_relu", "softplus")
-_METHODS = {"max": "amax", "min": "amin"}
-_ATOM = terms.binding(terms.Name("x"))
+_HELPERS = ("functional", "softmax", "position", "match_precision")
+# For each function along axes, the tensor's method and its further arguments.
+_METHODS = {
+    "sum": ("sum", ", keepdim=True"),
+    "mean": ("mean", ", keepdim=True"),
+    "var": ("var", ", correction=0, keepdim=True"),
+    "max": ("amax", ", keepdim=True"),
+    "min": ("amin", ", keepdim=True"),
+    **{name: (name, "") for name in ("softmax", "cumsum", "flip")},
+}
+
+
+class _Printed(NamedTuple):
+    code: Code
+    binding: int = ATOM
+
+    def within(self, least: int = ATOM) -> Code:
+        """In brackets if it binds less tightly than `least`."""
+        if self.binding >= least:
+            return self.code
+        return Clauses(self.code.clauses if isinstance(self.code, Clauses) else (self.code,), "(", ")")
 
 
 def formula_forward(op: Formula, shapes: tuple[Shape, ...]) -> Forward:
-    program, taken = op.typed(*shapes), Names(["functional", "concat", "softmax"])
-    names = {name: "x" if name == "x" else taken.variable(name) for name in (*op.operands, *dict(program.steps))}
-    names |= {weight.name: f"self.{weight.name}" for weight in op.trained}
-    lines = [Line(f"{names[name]} = ", _code(term, names)) for name, term in program.steps]
-    return _forward([names[name] for name in op.operands], lines, _code(program.result, names))
+    steps, result = op.lowered(*shapes)
+    taken = Names(_HELPERS)
+    names = {name: "x" if name == "x" else taken.variable(name) for name in (*op.operands, *dict(steps))}
+    names |= {weight.name: f"self.{weight.name}" for weight in op.own_weights}
+    values = {name: _Printed(variable) for name, variable in names.items()}
+    lines = [Line(f"{names[name]} = ", evaluate(step, values, _print).code) for name, step in steps]
+    return _forward([names[name] for name in op.operands], lines, evaluate(result, values, _print).code)
 
 
 def _forward(parameters: list[str], lines: list[Line], result: Code) -> Forward:
@@ -33,76 +53,53 @@ def _forward(parameters: list[str], lines: list[Line], result: Code) -> Forward:
     )
 
 
-def _operand(term: terms.Term, names: Mapping[str, str], least: int = _ATOM, rank: int = 0) -> Code:
-    """In brackets if it binds less tightly than `least`, and with axes of 1 added up to `rank`."""
-    code = _code(term, names)
-    missing = rank - len(term.shape) if term.shape and rank else 0
-    if terms.binding(term) < (_ATOM if missing else least):
-        code = Clauses(code.clauses if isinstance(code, Clauses) else (code,), "(", ")")
-    return followed(code, f"[...{', None' * missing}]") if missing else code
+def _print(step: Call, arguments: list[_Printed]) -> _Printed:
+    primitive, options = step.primitive, step.options
+    if primitive == "number":
+        return _Printed(literal(options["value"]), terms.binding(step.term))
+    if primitive == "neg":
+        return _Printed(Prefixed("-", arguments[0].within()), PRIMITIVES[primitive].binding)
+    if primitive in terms.OPERATORS:
+        return _operator(primitive, *arguments)
+    if primitive in terms.ELEMENTWISE:
+        return _Printed(_elementwise(step, [argument.code for argument in arguments]))
+    if primitive in terms.REDUCTIONS:
+        return _Printed(_along_axes(step, arguments[0]))
+    if primitive == "cast" and not step.term.shape:
+        return _operator("*", _Printed(f"{flat(arguments[1].code)}.new_ones(())"), arguments[0])
+    return _Printed(_movement(step, arguments))
 
 
-def _code(term: terms.Term, names: Mapping[str, str]) -> Code:
-    rank = len(term.shape)
-    match term:
-        case terms.Name():
-            return names[term.name]
-        case terms.Constant():
-            return literal(term.value)
-        case terms.Apply():
-            return _apply(term, names)
-        case terms.Reduce():
-            return _reduce(term, names)
-        case terms.Index():
-            [argument], cuts = term.arguments, term.cuts
-            first = next((place for place, cut in enumerate(cuts) if cut != terms.Cut()), rank - 1)
-            bounds = (cut[: 2 + (cut.step is not None)] for cut in cuts[first:])
-            slices = (":".join("" if bound is None else str(bound) for bound in cut) for cut in bounds)
-            return followed(_operand(argument, names), f"[..., {', '.join(slices)}]")
-        case terms.Einsum():
-            axes = dict.fromkeys(axis for side in term.inputs for axis in side)
-            plain = all(len(axis) == 1 and axis in string.ascii_letters for axis in axes)
-            letters = dict(zip(axes, axes if plain else string.ascii_letters, strict=False))
-            sides = zip((*term.inputs, term.output), (*term.arguments, term), strict=True)
-            *given, made = ("..." * each.batched + "".join(map(letters.__getitem__, side)) for side, each in sides)
-            arguments = (_code(argument, names) for argument in term.arguments)
-            code = call("torch.einsum", literal(f"{','.join(given)}->{made}"), *arguments)
-            return code if term.output else followed(code, "[..., None]")
-    is_mixed = len({argument.batched for argument in term.arguments}) > 1
-    parts = bracketed(_operand(argument, names, 0, rank) for argument in term.arguments)
-    return call("concat" if is_mixed else "torch.cat", parts, str(term.axis - rank))
+def _movement(step: Call, arguments: Sequence[_Printed]) -> Code:
+    x, codes = arguments[0].within(), [argument.code for argument in arguments]
+    match step.primitive:
+        case "slice":
+            cuts = step.options["cuts"]
+            first = next((place for place, cut in enumerate(cuts) if cut != terms.Cut()), len(cuts) - 1)
+            return followed(x, f"[..., {', '.join(cut.as_slice() for cut in cuts[first:])}]")
+        case "unsqueeze":
+            return followed(x, f"[...{', None' * step.options['count']}]")
+        case "repeat":
+            return followed(x, f".repeat({flat(codes[1])}.shape[0]{', 1' * len(step.term.shape)})")
+        case "cast":
+            return followed(x, f".to({flat(codes[1])}.dtype)")
+        case "concat":
+            return call("torch.cat", bracketed(codes), str(step.options["dim"]))
+        case "einsum":
+            return call("torch.einsum", literal(step.options["equation"]), *codes)
+    return call(step.primitive, *codes)
 
 
-def _apply(term: terms.Apply, names: Mapping[str, str]) -> Code:
-    function, own, rank = term.function, terms.binding(term), len(term.shape)
-    if function == "neg":
-        return Prefixed("-", _operand(term.arguments[0], names, _ATOM))
-    if function in terms.OPERATORS:
-        leasts = (_ATOM, own - 1) if function == "**" else (own, own + 1)
-        left, right = (_operand(one, names, least, rank) for one, least in zip(term.arguments, leasts, strict=True))
-        if function == "**" and all(map(_is_simple, (left, right))):
-            return f"{left}**{right}"
-        return Clauses((*_clauses(left, term.arguments[0], own), Prefixed(f"{function} ", right)))
-    arguments = [_operand(argument, names, 0, rank) for argument in term.arguments]
-    tensors = [bool(argument.shape) for argument in term.arguments]
-    if function in ("minimum", "maximum") and sum(tensors) == 1:
-        tensor, bound = arguments if tensors[0] else arguments[::-1]
-        return call("torch.clamp", tensor, Prefixed("max=" if function == "minimum" else "min=", bound))
-    if function in ("sqrt", "log", "exp") and not any(tensors):
-        return call(f"math.{function}", *arguments)
-    if tensors != [True, False, False]:  # torch's functions take no plain numbers.
-        arguments = [
-            one if is_tensor else call("torch.as_tensor", one, "dtype=torch.float64")
-            for one, is_tensor in zip(arguments, tensors, strict=True)
-        ]
-    return call(f"{'functional' if function in _FUNCTIONAL else 'torch'}.{function}", *arguments)
-
-
-def _clauses(code: Code, term: terms.Term, binding: int) -> tuple[Code, ...]:
-    """A long line breaks at its weakest operators."""
-    return (
-        code.clauses if isinstance(code, Clauses) and not code.opening and terms.binding(term) == binding else (code,)
-    )
+def _operator(operator: str, left: _Printed, right: _Printed) -> _Printed:
+    own = PRIMITIVES[operator].binding
+    least_left, least_right = terms.least_bindings(operator)
+    first, second = left.within(least_left), right.within(least_right)
+    if operator == "**" and _is_simple(first) and _is_simple(second):
+        return _Printed(f"{first}**{second}", own)
+    # A long line breaks at its weakest operators.
+    continues = isinstance(first, Clauses) and not first.opening and left.binding == own
+    clauses = first.clauses if continues and isinstance(first, Clauses) else (first,)
+    return _Printed(Clauses((*clauses, Prefixed(f"{operator} ", second))), own)
 
 
 def _is_simple(code: Code) -> bool:
@@ -110,17 +107,38 @@ def _is_simple(code: Code) -> bool:
     return isinstance(code, str) and "[" not in code and "(" not in code
 
 
-def _reduce(term: terms.Reduce, names: Mapping[str, str]) -> Code:
-    [argument] = term.arguments
-    dims = tuple(int(axis) - len(argument.shape) for axis in term.axes)
-    x, axes = _operand(argument, names), literal(dims[0] if len(dims) == 1 else dims)
-    if term.function == "count":
+def _elementwise(step: Call, arguments: list[Code]) -> Code:
+    """Most of torch's functions take no plain numbers."""
+    function = step.primitive
+    are_tensors = [bool(argument.term.shape) for argument in step.arguments]
+    if function == "where":
+        condition = arguments[0] if are_tensors[0] else call("torch.as_tensor", arguments[0])
+        return call("torch.where", condition, *arguments[1:])
+    if function in ("minimum", "maximum") and are_tensors.count(True) == 1:
+        tensor, bound = arguments if are_tensors[0] else arguments[::-1]
+        return call("torch.clamp", tensor, Prefixed("max=" if function == "minimum" else "min=", bound))
+    if function in ("sqrt", "log", "exp") and not any(are_tensors):
+        return call(f"math.{function}", *arguments)
+    if are_tensors != [True, False, False]:
+        arguments = [
+            argument if is_tensor else call("torch.as_tensor", argument, "dtype=torch.float64")
+            for argument, is_tensor in zip(arguments, are_tensors, strict=True)
+        ]
+    return call(f"{'functional' if function in _FUNCTIONAL else 'torch'}.{function}", *arguments)
+
+
+def _along_axes(step: Call, argument: _Printed) -> Code:
+    function, dims = step.primitive, step.options["dims"]
+    x, axes = argument.within(), literal(dims[0] if len(dims) == 1 else dims)
+    if function == "position":
+        return call("position", argument.code, axes, str(len(step.term.shape)))
+    if function == "count":
         sizes = f"{flat(x)}.shape[dim] for dim in {flat(axes)}"
         return call("math.prod", sizes) if dims[1:] else followed(x, f".shape[{dims[0]}]")
-    if term.function == "softmax" and dims[1:]:
-        return call("softmax", _code(argument, names), axes)
-    options = {"softmax": "", "var": ", correction=0, keepdim=True"}.get(term.function, ", keepdim=True")
-    return followed(x, f".{_METHODS.get(term.function, term.function)}({flat(axes)}{options})")
+    if function == "softmax" and dims[1:]:
+        return call("softmax", argument.code, axes)
+    method, options = _METHODS[function]
+    return followed(x, f".{method}({flat(axes)}{options})")
 
 
 def rearrange_forward(op: Rearrange, shapes: tuple[Shape, ...]) -> Forward:

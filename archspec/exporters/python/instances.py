@@ -5,6 +5,7 @@ from typing import Any
 
 from archspec.backend.boundary import CheckInput
 from archspec.backend.lowering import Construction, lower
+from archspec.backend.sizes import check_options
 from archspec.exporters.python.formulas import formula_forward, rearrange_forward
 from archspec.exporters.python.forward import Forward, ForwardWriter
 from archspec.exporters.python.parts import Part, read_parts
@@ -68,7 +69,8 @@ class _Reader:
         op, shapes = key = (owner.op, self.graph.input_shapes(owner))
         if key not in self.layers:
             if isinstance(op, Formula):
-                weights: dict[str, Term] = {weight.name: _weight(weight) for weight in op.trained}
+                weights: dict[str, Term] = {weight.name: _weight(weight, "trained") for weight in op.trained}
+                weights |= {weight.name: _weight(weight, "fixed") for weight in op.fixed}
                 self.layers[key] = self.written(owner, formula_forward(op, shapes), weights, "")
             elif isinstance(op, Rearrange):
                 self.layers[key] = self.written(owner, rearrange_forward(op, shapes), {}, op.pattern)
@@ -104,8 +106,8 @@ class _Reader:
     def checks(self) -> dict[str, Term]:
         checks: dict[str, Term] = {}
         for node in self.graph.inputs:
-            fixed = node.id in self.graph.fixed_inputs
-            checks[f"_check_{node.path}"] = call_for(Construction(CheckInput, node.path, node.shape, fixed=fixed))
+            options = check_options(self.graph, node)
+            checks[f"_check_{node.path}"] = call_for(Construction(CheckInput, node.path, node.shape, **options))
         return checks
 
     def hints(self, part: Part) -> dict[str, Any]:
@@ -118,14 +120,14 @@ class _Reader:
         return {**hints, "out_channels": hints.get("out_channels", self.graph.nodes[part.results[0]].shape[0])}
 
 
-def _weight(weight: Weight) -> Call:
-    return Call(_weight_maker(len(weight.shape)), (*weight.shape, weight.init))
+def _weight(weight: Weight, maker: str) -> Call:
+    return Call(_weight_maker(maker, len(weight.shape)), (*weight.shape, weight.init))
 
 
 @functools.cache
-def _weight_maker(rank: int) -> Callee:
+def _weight_maker(name: str, rank: int) -> Callee:
     sizes = [Parameter("channels", CHANNELS), *[Parameter("size", CHANNELS)] * (rank - 1)]
-    return Callee("trained", (*sizes, Parameter("init", "init", "pytorch")), rank)
+    return Callee(name, (*sizes, Parameter("init", "init", "pytorch")), rank)
 
 
 def _container(part: Part, members: dict[str, Term | None]) -> Term:

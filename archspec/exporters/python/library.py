@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from archspec.backend import boundary, layers, tokens, variants
+from archspec.backend import boundary, layers, sequences, tokens, variants
 from archspec.exporters.python import containers
 
 _GENERATED_IMPORTS = "import math\nfrom collections.abc import Callable\nimport torch\nfrom torch import Tensor, nn"
@@ -68,7 +68,10 @@ def _names(tree: ast.AST) -> frozenset[str]:
 @functools.cache
 def _library() -> _Library:
     library = _Library({}, {})
-    for source in (_GENERATED_IMPORTS, *map(inspect.getsource, (boundary, layers, tokens, variants, containers))):
+    for source in (
+        _GENERATED_IMPORTS,
+        *map(inspect.getsource, (boundary, layers, sequences, tokens, variants, containers)),
+    ):
         lines = source.splitlines()
         for node in ast.parse(source).body:
             if isinstance(node, ast.Import | ast.ImportFrom) and "from archspec" not in lines[node.lineno - 1]:

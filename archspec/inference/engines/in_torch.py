@@ -11,9 +11,8 @@ from archspec.backend.layout import may_see_only_padding
 from archspec.backend.lowering import lower
 from archspec.graph.graph import Graph, Node
 from archspec.inference.engines.cuda_graph import CudaGraphRunner
-from archspec.inference.program import Change, Program
+from archspec.inference.program import Program
 from archspec.ops.joins import Join
-from archspec.ops.normalization import Scale
 from archspec.verification import Result, Runner
 
 Function = Callable[..., Sequence[Tensor]]
@@ -107,20 +106,7 @@ def own_copy(tensor: Tensor) -> Tensor:
 
 
 def build_torch(program: Program, inputs: tuple[Tensor, ...]) -> Runner:
-    program = _with_stored_scales(program, inputs[0])
     return captured(program, named(program, TorchRunner(program), copies=True), inputs)
-
-
-def _with_stored_scales(program: Program, like: Tensor) -> Program:
-    """Constants for each channel become weights. Else each call copies them from the CPU, which no CUDA graph can."""
-    changes = {}
-    for node in program.graph.nodes:
-        op = program.op(node.id)
-        if isinstance(op, Scale) and not op.learn and tuple in (type(op.by), type(op.shift)):
-            given = {"weight": op.by, "bias": op.shift}
-            weights = {name: like.new_tensor(value) for name, value in given.items() if value is not None}
-            changes[node.id] = Change(op.model_copy(update={"learn": True}), node.inputs, weights)
-    return program.changed(changes) if changes else program
 
 
 def captured(program: Program, run: Runner, inputs: tuple[Tensor, ...]) -> Runner:

@@ -2,7 +2,6 @@
 
 import ast
 import re
-import warnings
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -10,20 +9,12 @@ from archspec.diagnostics import Position, SpecError, closest, error, quoted, su
 from archspec.language.spec import limits, typos
 from archspec.language.spec.functions import ARITHMETIC, FUNCTIONS, ORDERINGS, bounded
 from archspec.language.spec.syntax import Constant, Expression, PathPattern, Reference, Word
+from archspec.ops.syntax import DECIMAL, InvalidSyntax, LimitExceeded, operator_hint, parse_tree
 
-_NUMBER = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _WORD = re.compile(r"\w+(\.\w+)*")
 _FILE = re.compile(r"(?i)[^$\n]+\.(yaml|yml|json)")
 _BOOLEANS = {"true": True, "false": False}
 _PATH_PART = re.compile(r"\.(\w+)|\[")
-_OPERATOR_HINTS = {
-    ast.BitXor: "a power is `**`",
-    ast.BitAnd: "write `and`",
-    ast.BitOr: "write `or`",
-    ast.Invert: "write `not`",
-    ast.Is: "write `==`",
-    ast.IsNot: "write `!=`",
-}
 
 Index = TypeVar("Index")
 
@@ -35,7 +26,7 @@ def parse_value(text: str, position: Position) -> Constant | Expression:
     if typo := typos.foreign_character(text, position):
         raise typo
     text = " ".join(text.split()) if "\n" in text else text.strip()
-    if _NUMBER.fullmatch(text):
+    if DECIMAL.fullmatch(text):
         # Going through float first keeps a million digits from being parsed as an integer.
         rounded = bounded(float(text) / 2, position) * 2
         is_whole = text.lstrip("+-").replace("_", "").isdigit() and len(text) < 100
@@ -102,20 +93,12 @@ def _closing_bracket(text: str, start: int, position: Position) -> int:
 def _parse_expression(text: str, position: Position) -> Expression:
     if typo := typos.foreign_character(text, position):
         raise typo
-    if len(text) > 10 * limits.LIST_ITEMS:
-        raise limits.exceeded(position, f"{10 * limits.LIST_ITEMS:,} characters in an expression")
     try:
-        if "#" in text or re.search(r"\w\$|\$(?![A-Za-z])", text):
-            raise SyntaxError
-        with warnings.catch_warnings(action="ignore"):
-            # `_` has the width of `$`, so columns stay true, and `$in` stops being a keyword.
-            tree = ast.parse(text.replace("$", "_"), mode="eval").body
-    except (SyntaxError, ValueError):
-        if typos.open_brackets(text) > limits.DEPTH:
-            raise limits.exceeded(position, f"nesting {limits.DEPTH} deep") from None
+        tree = parse_tree(text)
+    except LimitExceeded as limit:
+        raise limits.exceeded(position, str(limit)) from None
+    except InvalidSyntax:
         raise error(position, f"{quoted(text)} is not a valid expression", _syntax_hint(text)) from None
-    except (RecursionError, MemoryError):
-        raise limits.exceeded(position, f"nesting {limits.DEPTH} deep") from None
     whitelist = _Whitelist(Expression(position, text, tree, 0))
     tree = whitelist.check(tree, 0)
     measured, compared = frozenset(whitelist.only_measured), tuple(whitelist.compared)
@@ -167,7 +150,7 @@ class _Whitelist:
                 node.operand = self.operand(node.operand, depth)
             case ast.BoolOp():
                 node.values = [self.operand(value, depth) for value in node.values]
-            case ast.Compare(ops=operators) if not any(type(operator) in _OPERATOR_HINTS for operator in operators):
+            case ast.Compare() if not operator_hint(node):
                 self.comparison(node, depth)
             case ast.IfExp():
                 node.test = self.operand(node.test, depth)
@@ -190,7 +173,7 @@ class _Whitelist:
         if isinstance(node, ast.Name) and text.startswith("$"):
             node.id = text[1:]
             return node
-        if not (_NUMBER.fullmatch(text) or re.fullmatch(r"[A-Za-z_]\w*|(['\"])\w+\1", text)):
+        if not (DECIMAL.fullmatch(text) or re.fullmatch(r"[A-Za-z_]\w*|(['\"])\w+\1", text)):
             raise self.refusal(node)
         constant = parse_value(text.strip("'\""), position)
         assert isinstance(constant, Constant)
@@ -234,10 +217,10 @@ class _Whitelist:
         return error(self.expression.at(node), f"{quoted(word)} is text here", f"a parameter needs its `$`: `${meant}`")
 
     def refusal(self, node: ast.expr) -> SpecError:
-        operators = [getattr(node, "op", None), *getattr(node, "ops", ())]
-        hints = (hint for kind, hint in _OPERATOR_HINTS.items() if any(isinstance(each, kind) for each in operators))
         general = "an expression holds decimal numbers, `$params`, lists, operators and a few functions; it is not code"
-        return error(self.expression.at(node), f"{quoted(self.text(node))} is not allowed", next(hints, general))
+        return error(
+            self.expression.at(node), f"{quoted(self.text(node))} is not allowed", operator_hint(node) or general
+        )
 
     def text(self, node: ast.expr) -> str:
         return self.expression.text[node.col_offset : node.end_col_offset]

@@ -1,15 +1,15 @@
 """What a typed formula costs: its products, and the memory of its partial results."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 from archspec.ops.base import Saved
+from archspec.ops.formula.primitives import PRIMITIVES, names_in
 from archspec.ops.formula.shapes import einsum_sizes
 from archspec.ops.formula.terms import Apply, Einsum, Index, Name, Program, Reduce, Term
 
-# The functions whose gradient torch finds from their result, and those for which it needs no argument.
-_SAVE_RESULT = {"relu", "sigmoid", "tanh", "exp", "sqrt", "softmax", "max", "min"}
-_SAVE_NO_ARGUMENT = _SAVE_RESULT - {"max", "min"} | {"+", "-", "neg", "sum", "mean", "count"}
+_CONSTANT_FOR_AUTOGRAD = ("detach", *names_in("comparison", "size"))
+_BOOLEANS_PER_VALUE = 4
 
 
 def einsum_macs(term: Einsum) -> int:
@@ -29,41 +29,66 @@ def einsum_macs(term: Einsum) -> int:
     return total
 
 
-def _storage(term: Term, steps: Mapping[str, Term]) -> Term:
-    """The operand, weight or computed term in whose memory a term lies."""
-    while isinstance(term, Index) or (isinstance(term, Name) and term.name in steps):
-        term = steps[term.name] if isinstance(term, Name) else term.arguments[0]
-    return term
+class _Autograd:
+    """Follows which terms of a program have a gradient, and in whose memory they lie."""
+
+    def __init__(self, program: Program, variables: Collection[str]) -> None:
+        self.variables = set(variables)  # The names that have a gradient.
+        self.steps: dict[str, Term] = {}
+        for name, term in program.steps:
+            self.steps[name] = self.storage(term)
+            if self.has_gradient(term):
+                self.variables.add(name)
+
+    def has_gradient(self, term: Term) -> bool:
+        if isinstance(term, Name):
+            return term.name in self.variables
+        if isinstance(term, Apply | Reduce) and term.function in _CONSTANT_FOR_AUTOGRAD:
+            return False
+        return any(map(self.has_gradient, term.arguments))
+
+    def storage(self, term: Term) -> Term:
+        """The operand, weight or computed term in whose memory a term lies."""
+        if _is_view(term):
+            return self.storage(term.arguments[0])
+        return self.steps.get(term.name, term) if isinstance(term, Name) else term
+
+    def needed(self, term: Term) -> Sequence[Term]:
+        """The tensors that autograd keeps for one term."""
+        if not isinstance(term, Apply | Reduce | Einsum) or not self.has_gradient(term):
+            return ()
+        varying = [place for place, argument in enumerate(term.arguments) if self.has_gradient(argument)]
+        if isinstance(term, Einsum) or term.function == "*":  # Each factor is needed for the others' gradients.
+            return [argument for place, argument in enumerate(term.arguments) if varying != [place]]
+        if term.function == "/" and 1 not in varying:
+            return term.arguments[1:]
+        saves = "both" if term.function == "**" and 1 in varying else PRIMITIVES[term.function].saves
+        return {"nothing": (), "arguments": term.arguments, "result": (term,), "both": (term, *term.arguments)}[saves]
 
 
-def _storages(program: Program) -> dict[str, Term]:
-    steps: dict[str, Term] = {}
-    for name, term in program.steps:
-        steps[name] = _storage(term, steps)
-    return steps
+def _is_view(term: Term) -> bool:
+    return isinstance(term, Index) or (isinstance(term, Apply) and term.function == "detach")
 
 
-def _needed(term: Term) -> Sequence[Term]:
-    """The tensors that autograd keeps for one term."""
-    if isinstance(term, Einsum):
-        return term.arguments if len(term.arguments) > 1 else ()
-    if not isinstance(term, Apply | Reduce):
-        return ()
-    has_number = [not argument.shape for argument in term.arguments]
-    if (term.function == "*" and any(has_number)) or (term.function == "/" and has_number[1]):
-        return ()
-    result = term.function in _SAVE_RESULT or (term.function == "**" and not has_number[1])
-    return (term,) * result + (() if term.function in _SAVE_NO_ARGUMENT else term.arguments)
-
-
-def saved(program: Program, operands: Sequence[str]) -> Saved:
-    steps = _storages(program)
-    kept = [_storage(each, steps) for term in program.walk() for each in _needed(term) if each.shape]
+def saved(program: Program, operands: Sequence[str], trained: Collection[str]) -> Saved:
+    """What autograd keeps, where the operands and the `trained` weights have gradients."""
+    autograd = _Autograd(program, [*operands, *trained])
+    kept = [autograd.storage(each) for term in program.walk() for each in autograd.needed(term) if each.shape]
     names = {term.name for term in kept if isinstance(term, Name)}
     partial = {id(term): term for term in kept if not isinstance(term, Name)}
-    output = partial.pop(id(_storage(program.result, steps)), None)
-    sizes = [sum(math.prod(term.shape) for term in partial.values() if term.batched is own) for own in (True, False)]
-    return Saved([place for place, name in enumerate(operands) if name in names], output is not None, *sizes)
+    output = partial.pop(id(autograd.storage(program.result)), None)
+
+    sizes = [(term, math.prod(term.shape)) for term in partial.values()]
+    for term in program.walk():
+        if isinstance(term, Apply) and term.function == "where" and autograd.has_gradient(term):
+            condition = term.arguments[0]
+            sizes.append((condition, math.prod(condition.shape) // _BOOLEANS_PER_VALUE))
+    return Saved(
+        inputs=[place for place, name in enumerate(operands) if name in names],
+        output=output is not None,
+        per_sample=sum(size for term, size in sizes if term.batched),
+        per_batch=sum(size for term, size in sizes if not term.batched),
+    )
 
 
 def workspace(program: Program) -> int:
@@ -74,9 +99,9 @@ def workspace(program: Program) -> int:
         for argument in term.arguments:
             its_own, its_peak = held_and_peak(argument)
             held, peak = held + its_own, max(peak, held + its_peak)
-        if isinstance(term, Name | Index):
+        if isinstance(term, Name) or _is_view(term):
             return held, peak
-        own = math.prod(term.shape) * term.batched
+        own = math.prod(term.shape) if term.batched else 0
         return own, max(peak, held + own)
 
     alive = most = 0

@@ -11,12 +11,16 @@ from pydantic import SkipValidation, model_serializer
 
 from archspec.diagnostics import quoted, suggest
 from archspec.ops.base import MAX_RANK, Op, OpError, Saved, Shape, Stored
-from archspec.ops.fields import count, number, show
+from archspec.ops.fields import boolean, count, number, show
 from archspec.ops.formula import costs
+from archspec.ops.formula.lowering import Lowered, lower
 from archspec.ops.formula.parser import Evaluate, parse
 from archspec.ops.formula.shapes import Typer
 from archspec.ops.formula.terms import Apply, Constant, Einsum, Index, Name, Program, Reduce, Term, text
+from archspec.ops.reach import Reach, Terms
 from archspec.ops.weighted import INITS
+
+_WEIGHT_FIELDS = ("shape", "init", "trainable")
 
 
 class Weight(NamedTuple):
@@ -30,12 +34,14 @@ class Formula(Op):
 
     key = "formula"
     kind = "formula"
-    reach = "terms"
+    keeps_size = False
+    moves_axes = True
     reads_bundle = True
 
     result: SkipValidation[Term]
     let: SkipValidation[tuple[tuple[str, Term], ...]] = ()
     trained: tuple[Weight, ...] = ()
+    fixed: tuple[Weight, ...] = ()  # Those with `trainable: false`.
     operands: tuple[str, ...] = ("x",)
 
     @classmethod
@@ -49,23 +55,25 @@ class Formula(Op):
     ) -> Self:
         """`operands` name its inputs in order. Without `evaluate`, the texts can hold no `$`."""
         fields = dict.fromkeys(operands, "result")  # Where each name is declared.
-        trained, steps = [], []
+        trained, fixed, steps = [], [], []
         for name, settings in (weights or {}).items():
             _declare(name, f"weights.{name}", fields)
-            trained.append(_weight(name, settings))
+            weight = _weight(name, settings)
+            if _is_trainable(name, settings):
+                trained.append(weight)
+            else:
+                fixed.append(weight)
         for name, written in (let or {}).items():
             steps.append((name, parse(written, f"let.{name}", fields, evaluate)))
             _declare(name, f"let.{name}", fields)
         program = Program(tuple(steps), parse(result, "result", fields, evaluate))
-        used = {term.name for term in program.walk() if isinstance(term, Name)}
-        for name in reversed(fields):
-            if name not in used:
-                hint = "use it, or leave it out" + " of the bundle" * (name in operands)
-                if name in operands and used.isdisjoint(operands):
-                    hint = "for a weight alone, once for each sample, cut it from the input: `concat([w, x], 1)[:, :4]`"
-                raise OpError(f"the formula does not use {quoted(name)}", fields[name], hint)
+        _check_all_are_used(program, fields, operands)
         return cls.model_construct(
-            result=program.result, let=program.steps, trained=tuple(trained), operands=tuple(operands)
+            result=program.result,
+            let=program.steps,
+            trained=tuple(trained),
+            fixed=tuple(fixed),
+            operands=tuple(operands),
         )
 
     @classmethod
@@ -75,10 +83,17 @@ class Formula(Op):
     @model_serializer
     def _as_written(self) -> dict[str, object]:
         """The arguments of `parse`, with the values in place of `$names`."""
-        weights = {weight.name: {"shape": weight.shape, "init": weight.init} for weight in self.trained}
+        weights = {weight.name: {"shape": weight.shape, "init": weight.init} for weight in self.own_weights}
+        for weight in self.fixed:
+            weights[weight.name]["trainable"] = False
         fields = {"result": text(self.result), "let": {name: text(term) for name, term in self.let}, "weights": weights}
         fields["operands"] = () if self.operands == ("x",) else self.operands
         return {name: value for name, value in fields.items() if value}
+
+    @property
+    def own_weights(self) -> tuple[Weight, ...]:
+        """The trained weights, then the fixed ones, as in `state_dict`."""
+        return self.trained + self.fixed
 
     @property
     def program(self) -> Program:
@@ -93,6 +108,13 @@ class Formula(Op):
     def typed(self, *inputs: Shape) -> Program:
         """With the shape of each term. Raises OpError where the shapes do not fit."""
         return _typed(self, inputs)
+
+    def lowered(self, *inputs: Shape) -> Lowered:
+        """As the calls that a target runs."""
+        return lower(self.typed(*inputs), self.operands)
+
+    def reach(self, inputs: Sequence[Shape], output: Shape) -> Reach:
+        return Terms(self.typed(*inputs), self.operands)
 
     def output_shape(self, input: Shape, /, *others: Shape) -> Shape:
         return self.typed(input, *others).result.shape
@@ -109,13 +131,14 @@ class Formula(Op):
         return self.size == 2 and bool(self.final_activation)
 
     def stored(self, input: Shape) -> dict[str, Stored]:
-        return {weight.name: Stored(weight.shape, "free") for weight in self.trained}
+        trained = {weight.name: Stored(weight.shape, "free") for weight in self.trained}
+        return trained | {weight.name: Stored(weight.shape, "constant") for weight in self.fixed}
 
     def macs(self, inputs: Sequence[Shape], output: Shape) -> int:
         return sum(costs.einsum_macs(term) for term in self.typed(*inputs).walk() if isinstance(term, Einsum))
 
     def saved(self, inputs: Sequence[Shape], output: Shape) -> Saved:
-        return costs.saved(self.typed(*inputs), self.operands)
+        return costs.saved(self.typed(*inputs), self.operands, [weight.name for weight in self.trained])
 
     def workspace(self, inputs: Sequence[Shape], output: Shape) -> int:
         return costs.workspace(self.typed(*inputs))
@@ -136,7 +159,7 @@ class Formula(Op):
         keeps.update(name for name, term in program.steps if keeps_size(term))
         # A term of another size could be what the map is broadcast to.
         plain = all(isinstance(term, Name | Constant | Apply | Reduce) for term in program.walk())
-        plain = plain and all(math.prod(weight.shape[1:]) == 1 for weight in self.trained)
+        plain = plain and all(math.prod(weight.shape[1:]) == 1 for weight in self.own_weights)
         spread = math.prod(output[1:]) > 1
         return [(0, 1)] * (len(output) - 1) if plain and spread and keeps_size(program.result) else None
 
@@ -151,15 +174,31 @@ class Formula(Op):
 
 @lru_cache(maxsize=1024)
 def _typed(op: Formula, inputs: tuple[Shape, ...]) -> Program:
-    known: dict[str, Term] = {weight.name: Name(weight.name, shape=weight.shape) for weight in op.trained}
+    known: dict[str, Term] = {weight.name: Name(weight.name, shape=weight.shape) for weight in op.own_weights}
     typer = Typer(
         known | {name: Name(name, shape=at, batched=True) for name, at in zip(op.operands, inputs, strict=True)}
     )
     steps = tuple((name, typer.define(name, term, f"let.{name}")) for name, term in op.let)
     result = typer.define("", op.result, "result")
-    if not result.batched:
+    program = Program(steps, result)
+    is_table_of_positions = bool(result.shape) and program.uses("position")  # Each sample then gets a copy.
+    if not result.batched and not is_table_of_positions:
         raise OpError("the result is the same for every sample: it only counts the values of its input", "result")
-    return Program(steps, result)
+    return program
+
+
+def _check_all_are_used(program: Program, fields: Mapping[str, str], operands: Sequence[str]) -> None:
+    used = {term.name for term in program.walk() if isinstance(term, Name)}
+    for name in reversed(fields):
+        if name in used:
+            continue
+        if name not in operands:
+            hint = "use it, or leave it out"
+        elif used.isdisjoint(operands):
+            hint = "for a weight alone, once for each sample, cut it from the input: `concat([w, x], 1)[:, :4]`"
+        else:
+            hint = "use it, or leave it out of the bundle"
+        raise OpError(f"the formula does not use {quoted(name)}", fields[name], hint)
 
 
 def _declare(name: str, field: str, fields: dict[str, str]) -> None:
@@ -175,12 +214,19 @@ def _listed(value: object) -> Sequence[object]:
     return value if isinstance(value, tuple | list) else (value,)
 
 
+def _is_trainable(name: str, settings: Mapping[str, object]) -> bool:
+    try:
+        return boolean(settings.get("trainable", True))
+    except ValueError as failure:
+        raise OpError(f"`trainable` {failure}", f"weights.{name}") from None
+
+
 def _weight(name: str, settings: object) -> Weight:
     field, example = f"weights.{name}", f"write `{name}: {{shape: [$channels], init: 0}}`"
     if not isinstance(settings, Mapping) or "shape" not in settings:
         raise OpError(f"the weight {quoted(name)} needs a `shape`", field, example)
-    for unknown in settings.keys() - {"shape", "init"}:
-        raise OpError(f"a weight has no field {quoted(unknown)}", field, suggest(unknown, ("shape", "init"), "fields"))
+    for unknown in settings.keys() - _WEIGHT_FIELDS:
+        raise OpError(f"a weight has no field {quoted(unknown)}", field, suggest(unknown, _WEIGHT_FIELDS, "fields"))
     written, init = settings["shape"], settings.get("init", "pytorch")
     try:
         shape = tuple(count(size) for item in _listed(written) for size in _listed(item))  # As in `[$channels, $size]`.

@@ -1,38 +1,37 @@
-"""A formula's text to terms. Python's parser reads the text, only a whitelist of it is kept, and nothing is run."""
+"""From a formula's text to its terms. The parts that hold no tensor are left to the spec's expressions."""
 
 import ast
 import re
-import warnings
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
-from typing import cast
 
 from archspec.diagnostics import closest, quoted, suggest
+from archspec.ops import syntax
 from archspec.ops.base import OpError
 from archspec.ops.fields import boolean, show, whole
 from archspec.ops.formula import terms
+from archspec.ops.formula.primitives import PRIMITIVES, names_in
 from archspec.ops.formula.terms import ELEMENTWISE, ELLIPSIS, REDUCTIONS, Cut, Term
 
 # The value of `text[start:end]` in a field, for a piece of it in which no tensor takes part.
 Evaluate = Callable[[str, int, int], object]
 
-# As for expressions.
-_DEPTH, _CHARACTERS, _NUMBER = 64, 100_000, 2**63
-
 _OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**"}
-_FUNCTIONS = (*ELEMENTWISE, *REDUCTIONS, "identity", "einsum", "concat")
-_TENSOR_FUNCTIONS = frozenset(_FUNCTIONS) - {"min", "max", "abs", "sum", "sqrt"}  # Those take numbers as well.
-_DECIMAL = re.compile(r"(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_COMPARISONS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="}
+_FUNCTIONS = names_in("elementwise", "reduction", "along", "size", "other")
+_TENSOR_FUNCTIONS = frozenset(_FUNCTIONS) - syntax.NUMBER_FUNCTIONS
+# Of plain numbers too, these stay terms wherever they can, since `log(0)` is a mask's value and an expression's error.
+_UNBOUNDED_FUNCTIONS = ("exp", "log")
 _ALIASES = {"cat": "concat", "clip": "clamp", "amax": "max", "amin": "min", "swish": "silu", "avg": "mean"}
-_NO_COMPARISONS = "a formula has no comparisons; it has `minimum`, `maximum` and `clamp`"
+_LOGIC = "a comparison gives 1 or 0, so `a * b` is and, `maximum(a, b)` is or, and `1 - a` is not"
 _FUNCTION_HINTS = {
     **dict.fromkeys(("matmul", "bmm", "dot"), 'a product of matrices is `einsum("i k, k j -> i j", a, b)`'),
     **dict.fromkeys(("reshape", "view", "permute", "transpose", "flatten"), "`rearrange` is the layer that moves axes"),
     "std": "write `sqrt(var(x, AXES))`",
     "norm": "write `sqrt(sum(x ** 2, AXES))`",
-    "sign": "write `x / (abs(x) + 1e-12)`",
-    "where": _NO_COMPARISONS,
+    "sign": "write `(x > 0) - (x < 0)`",
+    "arange": "`position(x, AXIS)` counts along an axis of `x`",
     "roll": "write `concat([x[:, -2:], x[:, :-2]], 1)`",
     "stack": "`concat` them, and split that axis with `rearrange`",
     "log2": "write `log(x) / log(2)`",
@@ -42,10 +41,11 @@ _FUNCTION_HINTS = {
     "log_softmax": "put the op `log_softmax` after the formula, or write `log(softmax(x, AXES))`",
 }
 _HINTS: dict[type, str] = {
-    ast.BitXor: "a power is `**`",
+    **dict.fromkeys((ast.And, ast.Or, ast.Not, ast.BitAnd, ast.BitOr, ast.Invert), _LOGIC),
+    **dict.fromkeys((ast.FloorDiv, ast.Mod), "`a // b` is `floor(a / b)`, and `a % b` is `a - b * floor(a / b)`"),
     ast.MatMult: _FUNCTION_HINTS["matmul"],
     ast.Attribute: "a formula has functions, not methods: `mean(x, space)`, `sigmoid(x)`",
-    ast.Compare: _NO_COMPARISONS,
+    ast.Compare: "compare two things at a time: `(0 < x) * (x < 1)`",
     ast.List: "for a constant in each channel, use the op `scale`",
 }
 _FORM_HINTS = {
@@ -56,7 +56,7 @@ _NAME_HINTS = {
     "pi": "write 3.141592653589793",
     "input": "a formula reads only what arrives; put `bundle: {x: identity, skip: {from: input}}` before it",
 }
-_GENERAL = "a formula holds tensors, numbers, `$params`, `+ - * / **`, slices and a few functions; it is not code"
+_GENERAL = "a formula holds tensors, numbers, `$params`, operators, slices and a few functions; it is not code"
 _AXES = "AXES is `channels`, `space`, a number (0 is channels) or a list of them"
 _AXIS_WORDS = {"channels": 0, "space": "space"}
 
@@ -67,34 +67,36 @@ class LimitError(OpError):
 
 def parse(text: str, field: str, names: Collection[str], evaluate: Evaluate | None = None) -> Term:
     """The term for `text`, in which `names` are the tensors. Raises OpError for `field`."""
-    if len(text) > _CHARACTERS:
-        raise LimitError(f"this exceeds the limit of {_CHARACTERS:,} characters in a formula", field)
-    if odd := re.search(r"[^ -~\n\t]|[#\\]|(?<=\w)\$|\$(?![A-Za-z])", text):
-        raise OpError(f"{odd[0]!r} cannot stand in a formula", field, _GENERAL, odd.span())
-    # Each character keeps its column.
-    plain = re.sub(r"\s", " ", text).replace("$", "_")
-    parser = _Parser(text, len(plain) - len(plain.lstrip()), field, names, evaluate)
     try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(plain.lstrip(), mode="eval").body
-    except (RecursionError, MemoryError):
-        raise parser.too_deep() from None
-    except (SyntaxError, ValueError):
-        hint = "name a step with `let: {name: ...}`" if "=" in text else _GENERAL
-        if text.count("(") != text.count(")") or text.count("[") != text.count("]"):
-            hint = "a bracket is not closed; inside YAML's `{...}` or `[...]`, put the formula in quotes"
-        raise OpError(f"{quoted(text)} is not a valid formula", field, hint) from None
-    parser.find_tensors(tree, 0)
+        if foreign := re.search(r"[^ -~\n\t]", text):
+            raise syntax.InvalidSyntax(foreign.span())
+        tree = syntax.parse_tree(text)
+        parser = _Parser(text, field, names, evaluate)
+        parser.classify(tree, 0)
+    except syntax.LimitExceeded as limit:
+        raise LimitError(f"this exceeds the limit of {limit}", field) from None
+    except syntax.InvalidSyntax as failure:
+        raise _invalid(text, field, failure.span) from None
     return parser.term(tree)
 
 
+def _invalid(text: str, field: str, span: tuple[int, int] | None) -> OpError:
+    if span:
+        return OpError(f"{text[span[0]]!r} cannot stand in a formula", field, _GENERAL, span)
+    hint = "name a step with `let: {name: ...}`; a comparison is `==`" if "=" in text else _GENERAL
+    if text.count("(") != text.count(")") or text.count("[") != text.count("]"):
+        hint = "a bracket is not closed; inside YAML's `{...}` or `[...]`, put the formula in quotes"
+    return OpError(f"{quoted(text)} is not a valid formula", field, hint)
+
+
 class _Parser:
-    def __init__(self, source: str, indent: int, field: str, names: Collection[str], evaluate: Evaluate | None) -> None:
-        self.source, self.indent, self.field, self.names, self.evaluate = source, indent, field, names, evaluate
+    def __init__(self, source: str, field: str, names: Collection[str], evaluate: Evaluate | None) -> None:
+        self.source, self.field, self.names, self.evaluate = source, field, names, evaluate
         self.with_tensors: set[ast.AST] = set()
+        self.unbounded: set[ast.AST] = set()  # The arithmetic that holds one of `_UNBOUNDED_FUNCTIONS`.
 
     def span(self, node: ast.expr) -> tuple[int, int]:
-        return self.indent + node.col_offset, self.indent + (node.end_col_offset or 0)
+        return node.col_offset, node.end_col_offset or 0
 
     def text(self, node: ast.expr) -> str:
         return self.source[slice(*self.span(node))]
@@ -102,34 +104,44 @@ class _Parser:
     def error(self, node: ast.expr, message: str, hint: str | None = None) -> OpError:
         return OpError(message, self.field, hint, self.span(node))
 
-    def too_deep(self) -> OpError:
-        return LimitError(f"this exceeds the limit of nesting {_DEPTH} deep", self.field)
-
     def refusal(self, node: ast.expr) -> OpError:
-        hint = _HINTS.get(type(getattr(node, "op", node)), _GENERAL)
+        hint = _HINTS.get(type(getattr(node, "op", node))) or syntax.operator_hint(node) or _GENERAL
         return self.error(node, f"{quoted(self.text(node))} is not allowed in a formula", hint)
 
-    def find_tensors(self, node: ast.AST, depth: int) -> bool:
+    def classify(self, node: ast.AST, depth: int) -> None:
         """Note the parts that hold a bare word or a function of tensors. The others are the spec's expressions."""
-        if depth > _DEPTH + 1:
-            raise self.too_deep()
-        found = {child for child in ast.iter_child_nodes(node) if self.find_tensors(child, depth + 1)}
+        if depth > syntax.MAX_DEPTH + 1:
+            raise syntax.LimitExceeded(f"nesting {syntax.MAX_DEPTH} deep")
+        parts = list(ast.iter_child_nodes(node))
+        for part in parts:
+            self.classify(part, depth + 1)
+        function = ""
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
-            name = self.text(node.func).lower()
-            found = found | {node.func} if name in _TENSOR_FUNCTIONS or name[0] == "$" else found - {node.func}
+            function = self.text(node.func).lower()
+            self.with_tensors.discard(node.func)
         elif isinstance(node, ast.IfExp):
-            if tensor := next((at for at in ast.walk(node.test) if getattr(at, "id", None) in self.names), None):
-                raise self.error(cast(ast.Name, tensor), "a condition cannot read a tensor", _NO_COMPARISONS)
-            found.discard(node.test)
-        if found or (isinstance(node, ast.Name) and not self.text(node).startswith("$")):
+            self.check_condition(node.test)
+            parts.remove(node.test)
+        is_bare_word = isinstance(node, ast.Name) and not self.text(node).startswith("$")
+        needs_tensors = function in _TENSOR_FUNCTIONS or function.startswith("$")
+        if is_bare_word or needs_tensors or not self.with_tensors.isdisjoint(parts):
             self.with_tensors.add(node)
-        return node in self.with_tensors
+        if function in _UNBOUNDED_FUNCTIONS or (
+            _is_arithmetic(node, function) and not self.unbounded.isdisjoint(parts)
+        ):
+            self.unbounded.add(node)
+
+    def check_condition(self, test: ast.expr) -> None:
+        for node in ast.walk(test):
+            if isinstance(node, ast.Name) and node.id in self.names:
+                hint = "`where(condition, a, b)` chooses value by value"
+                raise self.error(node, "a condition cannot read a tensor", hint)
 
     def value(self, node: ast.expr) -> object:
         """Of a part without tensors."""
         match node:
-            case ast.Constant(int() | float() as number) if _DECIMAL.fullmatch(self.text(node)):
-                if not number < _NUMBER:
+            case ast.Constant(int() | float() as number) if syntax.DECIMAL.fullmatch(self.text(node)):
+                if not number < syntax.MAX_NUMBER:
                     raise LimitError("this exceeds the limit of 2^63 for a number", self.field, None, self.span(node))
                 return number
             case ast.UnaryOp(ast.USub(), ast.Constant()):
@@ -142,7 +154,9 @@ class _Parser:
 
     def number(self, node: ast.expr) -> int | float:
         value = self.value(node)
-        if isinstance(value, bool) or not isinstance(value, int | float):
+        if isinstance(value, bool):
+            return int(value)  # As a comparison of tensors gives.
+        if not isinstance(value, int | float):
             hint = _HINTS[ast.List] if isinstance(value, tuple) else None
             raise self.error(node, f"a number or a tensor is needed here, not {show(value)}", hint)
         return value
@@ -157,26 +171,26 @@ class _Parser:
             raise self.error(node, f"an index {failure}", "use `//` to divide") from None
 
     def term(self, node: ast.expr) -> Term:
-        return replace(self.bare_term(node), span=self.span(node))
-
-    def bare_term(self, node: ast.expr) -> Term:
         is_literal = isinstance(node.operand if isinstance(node, ast.UnaryOp) else node, ast.Constant)
-        if node not in self.with_tensors and (self.evaluate or is_literal):
-            return terms.Constant(self.number(node))
+        is_number = node not in self.with_tensors and node not in self.unbounded
+        if is_number and (self.evaluate or is_literal):
+            return terms.Constant(self.number(node), span=self.span(node))
+        return replace(self.composed(node), span=self.span(node))
+
+    def composed(self, node: ast.expr) -> Term:
         match node:
             case ast.Name():
                 return self.name(node)
             case ast.BinOp(left, operator, right) if type(operator) in _OPERATORS:
                 return terms.Apply(_OPERATORS[type(operator)], (self.term(left), self.term(right)))
+            case ast.Compare(left, [comparison], [right]) if type(comparison) in _COMPARISONS:
+                return terms.Apply(_COMPARISONS[type(comparison)], (self.term(left), self.term(right)))
             case ast.UnaryOp(ast.USub(), operand):
                 return terms.Apply("neg", (self.term(operand),))
             case ast.UnaryOp(ast.UAdd(), operand):
                 return self.term(operand)
             case ast.IfExp(test, chosen, other) if self.evaluate:
-                try:
-                    return self.term(chosen if boolean(self.evaluate(self.field, *self.span(test))) else other)
-                except ValueError as failure:
-                    raise self.error(test, f"the condition {failure}") from None
+                return self.term(chosen if self.holds(test, self.evaluate) else other)
             case ast.Subscript():
                 return self.index(node)
             case ast.Call(func=ast.Name()):
@@ -184,6 +198,12 @@ class _Parser:
             case ast.Call():
                 raise self.refusal(node.func)
         raise self.refusal(node)
+
+    def holds(self, test: ast.expr, evaluate: Evaluate) -> bool:
+        try:
+            return boolean(evaluate(self.field, *self.span(test)))
+        except ValueError as failure:
+            raise self.error(test, f"the condition {failure}") from None
 
     def name(self, node: ast.Name) -> Term:
         name = self.text(node)
@@ -217,20 +237,25 @@ class _Parser:
                 cuts.append(Cut(position, position + 1 or None))
         return terms.Index((self.term(node.value),), tuple(cuts), ellipsis if cuts else 0)
 
-    def call(self, node: ast.Call) -> Term:
-        name = self.value(node.func) if self.text(node.func).startswith("$") else self.text(node.func)
+    def function(self, node: ast.expr) -> str:
+        name = self.value(node) if self.text(node).startswith("$") else self.text(node)
         if not isinstance(name, str):
             hint = "a formula's functions have no fields; run the param as a layer before or after the formula"
-            raise self.error(node.func, f"{quoted(self.text(node.func))} must hold just a function's name", hint)
-        if (name := name.lower()) not in _FUNCTIONS:
-            hint = f"the functions are {', '.join(_FUNCTIONS)}; an op or block is a layer before or after the formula"
-            if match := closest(name, _FUNCTIONS, _ALIASES):
-                hint = f"did you mean `{match}`?"
-            hint = _FUNCTION_HINTS.get(name, hint)
-            raise self.error(node.func, f"unknown function {quoted(name)}", hint)
-        advice = f"{_AXES}; reduced axes stay" if name in REDUCTIONS else _FORM_HINTS.get(name)
-        forms = {"einsum": '"c i, c j -> i j", a, b', "concat": "[a, b], AXIS", "clamp": "x, low, high"}
-        form = forms.get(name, "x, AXES" if name in REDUCTIONS else "a, b" if ELEMENTWISE.get(name) == 2 else "x")
+            raise self.error(node, f"{quoted(self.text(node))} must hold just a function's name", hint)
+        name = name.lower()
+        if name in _FUNCTIONS:
+            return name
+        hint = f"the functions are {', '.join(_FUNCTIONS)}; an op or block is a layer before or after the formula"
+        if match := closest(name, _FUNCTIONS, _ALIASES):
+            hint = f"did you mean `{match}`?"
+        raise self.error(node, f"unknown function {quoted(name)}", _FUNCTION_HINTS.get(name, hint))
+
+    def call(self, node: ast.Call) -> Term:
+        name = self.function(node.func)
+        form = PRIMITIVES[name].form
+        advice = _AXES if name in REDUCTIONS else _FORM_HINTS.get(name)
+        if PRIMITIVES[name].family == "reduction":
+            advice = f"{_AXES}; reduced axes stay"
         if node.keywords:
             raise self.error(node, f"{name} takes its arguments without names: `{name}({form})`", advice)
         match name, node.args:
@@ -281,3 +306,10 @@ class _Parser:
             if output.count(axis) > 1:
                 raise self.error(pattern, f"the result has the axis {quoted(axis)} twice")
         return terms.Einsum(inputs, output, arguments)
+
+
+def _is_arithmetic(node: ast.AST, function: str) -> bool:
+    """Whether a term can stand for this node, as one cannot for `a // b` or `round(a)`."""
+    if isinstance(node, ast.BinOp):
+        return type(node.op) in _OPERATORS
+    return isinstance(node, ast.UnaryOp | ast.IfExp) or function in ("sqrt", "abs")

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from archspec.diagnostics import quoted
 from archspec.ops.base import MAX_RANK, OpError, Shape, SizeError, show_shape
+from archspec.ops.formula.primitives import PRIMITIVES
 from archspec.ops.formula.terms import (
     ELLIPSIS,
     Apply,
@@ -74,22 +75,24 @@ class Typer:
             return term
         arguments = tuple(map(self.typed, term.arguments))
         term = replace(term, arguments=arguments, batched=any(argument.batched for argument in arguments))
-        if not isinstance(term, Apply) and (plain := [each for each in arguments if not each.shape]):
-            raise self.error(plain[0], f"a tensor is needed here, but {quoted(text(plain[0]))} is a number")
-        match term:
-            case Apply():
-                term = self.apply(term)
-            case Reduce():
-                term = self.reduce(term)
-            case Einsum():
-                term = self.einsum(term)
-            case Concat():
-                term = self.concat(term)
-            case Index():
-                term = self.index(term)
+        term = self.apply(term) if isinstance(term, Apply) else self.on_tensors(term)
         if len(term.shape) > MAX_RANK + 1 or math.prod(term.shape) >= 2**63:
             raise self.error(term, f"a tensor has at most {MAX_RANK} axes after its first, and under 2^63 values")
         return term
+
+    def on_tensors(self, term: Reduce | Einsum | Concat | Index) -> Term:
+        for argument in term.arguments:
+            if not argument.shape:
+                raise self.error(argument, f"a tensor is needed here, but {quoted(text(argument))} is a number")
+        match term:
+            case Reduce():
+                return self.reduce(term)
+            case Einsum():
+                return self.einsum(term)
+            case Concat():
+                return self.concat(term)
+            case Index():
+                return self.index(term)
 
     def mismatch(self, term: Term, first: Term, second: Term, need: str, hint: str | None) -> OpError:
         shapes = " and ".join(f"{quoted(text(each))} is {show_shape(each.shape)}" for each in (first, second))
@@ -131,33 +134,47 @@ class Typer:
             raise self.error(term, message, f"0 is channels; the batch is not counted{other}")
         return axis % len(shape)
 
-    def reduce(self, term: Reduce) -> Term:
+    def axes(self, term: Reduce) -> tuple[int, ...]:
         shape = term.arguments[0].shape
-        written = range(term.axes == "space", len(shape)) if isinstance(term.axes, str) else term.axes
+        words = {"space": range(1, len(shape)), "all": range(len(shape))}
+        written = words[term.axes] if isinstance(term.axes, str) else term.axes
         axes = [self.axis(term, each, shape) for each in written]
         if not axes:
             message = f"{quoted(text(term.arguments[0]))} is flat, so it has no `space`"
             raise self.error(term, message, "its one axis is `channels`")
         if len(set(axes)) < len(axes):
             raise self.error(term, f"{term.function} gets one axis of {show_shape(shape)} twice")
+        if len(axes) > 1 and term.function in ("position", "cumsum"):
+            message = f"{term.function} takes one axis of {show_shape(shape)}, not {len(axes)}"
+            raise self.error(term, message, "0 is channels, 1 the first spatial axis, and -1 the last")
+        return tuple(sorted(axes))
+
+    def reduce(self, term: Reduce) -> Term:
+        shape, axes = term.arguments[0].shape, self.axes(term)
         if term.function == "count":
-            term = replace(term, axes=tuple(sorted(axes)), batched=False)
+            term = replace(term, axes=axes, batched=False)
             self.numbers[id(term)] = float(math.prod(shape[axis] for axis in axes))
             return term
-        if term.function != "softmax":
+        if term.function == "position":
+            shape = tuple(size if axis in axes else 1 for axis, size in enumerate(shape))
+            return replace(term, axes=axes, shape=shape, batched=False)
+        if PRIMITIVES[term.function].family == "reduction":
             shape = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
-        return replace(term, axes=tuple(sorted(axes)), shape=shape)
+        return replace(term, axes=axes, shape=shape)
+
+    def dots_length(self, term: Einsum, axes: Sequence[str], argument: Term) -> int:
+        """How many of an argument's axes the `...` in its part of the pattern stands for."""
+        dots = axes.count(ELLIPSIS)
+        unnamed = len(argument.shape) - (len(axes) - dots)
+        if dots > 1 or unnamed < 0 or (unnamed and not dots):
+            message = f"{quoted(' '.join(axes))} does not fit {quoted(text(argument))}"
+            hint = "give each axis a word, between spaces, and none for the batch"
+            raise self.error(term, f"{message}, which is {show_shape(argument.shape)}", hint)
+        return unnamed
 
     def einsum(self, term: Einsum) -> Term:
-        pairs = list(zip(term.inputs, term.arguments, strict=True))
-        for axes, argument in pairs:
-            dots = axes.count(ELLIPSIS)
-            if dots > 1 or len(axes) - dots > len(argument.shape) or (not dots and len(axes) < len(argument.shape)):
-                message = f"{quoted(' '.join(axes))} does not fit {quoted(text(argument))}"
-                hint = "give each axis a word, between spaces, and none for the batch"
-                raise self.error(term, f"{message}, which is {show_shape(argument.shape)}", hint)
-        lengths = [len(argument.shape) - len(axes) + 1 if ELLIPSIS in axes else 0 for axes, argument in pairs]
-        inputs = tuple(_spelled(axes, length) for axes, length in zip(term.inputs, lengths, strict=True))
+        lengths = [self.dots_length(term, *pair) for pair in zip(term.inputs, term.arguments, strict=True)]
+        inputs = tuple(map(_spelled, term.inputs, lengths))
         term = replace(term, inputs=inputs, output=_spelled(term.output, max(lengths)))
         sizes = einsum_sizes(term)
         if len(sizes) > _EINSUM_AXES:

@@ -1,26 +1,24 @@
-"""The tree that a formula stands for, and its text."""
+"""The tree that a formula stands for, and its text. Pickled modules hold these classes."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal, NamedTuple
 
 from archspec.ops.base import Shape
+from archspec.ops.formula.primitives import ATOM, COMPARISONS, PRIMITIVES, names_in
 
-OPERATORS = ("+", "-", "*", "/", "**")
-# Functions of each value alone, with their numbers of arguments. A minus sign is `neg`.
-ELEMENTWISE = {
-    **dict.fromkeys(("relu", "relu6", "silu", "mish", "hardswish", "hardsigmoid", "sigmoid", "tanh", "gelu", "elu"), 1),
-    **dict.fromkeys(("leaky_relu", "exp", "log", "sqrt", "abs", "sin", "cos", "erf", "softplus"), 1),
-    **{"minimum": 2, "maximum": 2, "clamp": 3},
-}
-REDUCTIONS = ("sum", "mean", "var", "max", "min", "softmax", "count")
+OPERATORS = ("+", "-", "*", "/", "**", *COMPARISONS)  # Those between two arguments. A minus sign is `neg`.
+ELEMENTWISE = {name: PRIMITIVES[name].arity for name in names_in("elementwise")}
+REDUCTIONS = names_in("reduction", "along", "size")  # The functions that take axes.
 ELLIPSIS = "..."
 Axes = tuple[int, ...] | Literal["space", "all"]
 
 
 def bound_hint(function: str) -> str:
     """To follow a hint about a reduction's axes."""
-    return f"; the {function}imum of two values is `{function}imum(a, b)`" * (function in ("max", "min"))
+    if function not in ("max", "min"):
+        return ""
+    return f"; the {function}imum of two values is `{function}imum(a, b)`"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +26,7 @@ class _Term:
     """`shape` and `batched` are set in the terms of `Formula.typed`."""
 
     shape: Shape = ()  # One sample's. A plain number has none.
-    batched: bool = False  # False if only weights and numbers go into it.
+    batched: bool = False  # False if only weights, sizes and numbers go into it.
     span: tuple[int, int] | None = field(default=None, compare=False, repr=False)
 
 
@@ -56,7 +54,7 @@ class Apply(_Term):
 
 @dataclass(frozen=True)
 class Reduce(_Term):
-    """Typed, `axes` are ascending numbers, of which 0 is the channels. `count` gives a plain number."""
+    """A function along `axes`. Typed, those are ascending numbers, of which 0 is the channels."""
 
     function: str
     arguments: tuple["Term", ...]
@@ -101,7 +99,11 @@ class Cut(NamedTuple):
     def __str__(self) -> str:
         if self.is_index:
             return str(self.start)
-        return ":".join("" if bound is None else str(bound) for bound in self[: 2 + (self.step is not None)])
+        return self.as_slice()
+
+    def as_slice(self) -> str:
+        bounds = (self.start, self.stop) if self.step is None else self
+        return ":".join("" if bound is None else str(bound) for bound in bounds)
 
 
 @dataclass(frozen=True)
@@ -126,6 +128,9 @@ class Program(NamedTuple):
         for term in (*(term for _, term in self.steps), self.result):
             yield from walk(term)
 
+    def uses(self, function: str) -> bool:
+        return any(isinstance(term, Apply | Reduce) and term.function == function for term in self.walk())
+
 
 def walk(term: Term) -> Iterator[Term]:
     """A term and all within it, each after its arguments."""
@@ -134,41 +139,48 @@ def walk(term: Term) -> Iterator[Term]:
     yield term
 
 
-_BINDING = {"+": 1, "-": 1, "*": 2, "/": 2, "neg": 3, "**": 4}
-_ATOM = 5
-
-
 def binding(term: Term) -> int:
     """How tightly a term holds together in text, as in Python."""
     if isinstance(term, Constant) and term.value < 0:
-        return _BINDING["neg"]
-    return _BINDING.get(term.function, _ATOM) if isinstance(term, Apply) else _ATOM
+        return PRIMITIVES["neg"].binding
+    return PRIMITIVES[term.function].binding if isinstance(term, Apply) else ATOM
+
+
+def least_bindings(operator: str) -> tuple[int, int]:
+    """How tightly the left and the right side of an operator must hold together to need no brackets."""
+    own = PRIMITIVES[operator].binding
+    if operator == "**":
+        return ATOM, PRIMITIVES["neg"].binding
+    if operator in COMPARISONS:  # Python would read `a < b < c` as a chain.
+        return own + 1, own + 1
+    return own, own + 1
 
 
 def text(term: Term) -> str:
     """As a spec would write it."""
-
-    def inner(argument: Term, least: int) -> str:
-        return f"({text(argument)})" if binding(argument) < least else text(argument)
-
-    own = binding(term)
     match term:
         case Name():
             return term.name
         case Constant():
             return repr(term.value)
         case Apply("neg", (argument,)):
-            return f"-{inner(argument, own + 1)}"
-        case Apply("**", (left, right)):
-            return f"{inner(left, _ATOM)} ** {inner(right, own - 1)}"
-        case Apply(function, (left, right)) if function in OPERATORS:
-            return f"{inner(left, own)} {function} {inner(right, own + 1)}"
+            return f"-{_bracketed(argument, binding(term) + 1)}"
+        case Apply(operator, (left, right)) if operator in OPERATORS:
+            least_left, least_right = least_bindings(operator)
+            return f"{_bracketed(left, least_left)} {operator} {_bracketed(right, least_right)}"
         case Index((argument,), cuts):
             parts = list(map(str, cuts))
             if term.ellipsis is not None:
                 parts.insert(term.ellipsis, ELLIPSIS)
-            return f"{inner(argument, _ATOM)}[{', '.join(parts)}]"
-    arguments = ", ".join(map(text, term.arguments))
+            return f"{_bracketed(argument, ATOM)}[{', '.join(parts)}]"
+    return _call_text(term, ", ".join(map(text, term.arguments)))
+
+
+def _bracketed(term: Term, least: int) -> str:
+    return f"({text(term)})" if binding(term) < least else text(term)
+
+
+def _call_text(term: Apply | Reduce | Einsum | Concat | Index, arguments: str) -> str:
     match term:
         case Reduce(function, _, axes):
             words = {"space": "space", "all": "[channels, space]", (0,): "channels"}

@@ -3,7 +3,7 @@
 import math
 
 from archspec.inference.native.kernels.product import POINT, Product
-from archspec.inference.native.planning.fusion import Builder
+from archspec.inference.native.planning.fusion import Builder, Unsupported
 from archspec.inference.native.planning.lowering.table import Use, lower
 from archspec.inference.native.terms import term_of
 from archspec.inference.native.views import View, divide_up, new_map
@@ -12,6 +12,8 @@ from archspec.ops.attention import Attention
 
 @lower.register
 def _attention(op: Attention, use: Use) -> View:
+    if op.causal:
+        raise Unsupported
     builder, layout = use.builder, op.layout(*use.shapes)
     views = [builder.channels_last(view) for view in use.inputs]
     if len(views) == 1:

@@ -1,87 +1,119 @@
-"""Formulas. One with `sin`, `cos`, a large or variable power, or an `einsum` that is no product, is left to torch."""
+"""The native terms for each call of a lowered formula.
 
+What follows from numbers and positions alone, such as a table of sines, is computed once by torch. A formula that
+takes `sin`, `cos`, `floor`, `cumsum` or `flip` of anything else is left to torch, as is one with a large or variable
+power, or with an `einsum` that is no product.
+"""
+
+import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Sequence
+from typing import Any
 
+import torch
+from torch import Tensor
+
+from archspec.backend import formula as in_torch
+from archspec.backend.sequences import position
 from archspec.inference.native import functions
+from archspec.inference.native.functions import if_less
 from archspec.inference.native.planning.fusion import Builder, Unsupported
 from archspec.inference.native.planning.lowering.einsum import einsum, in_memory_order, inverse
 from archspec.inference.native.planning.lowering.table import Use, lower, view_axis, view_shape
 from archspec.inference.native.terms import Term, permuted, term_of
 from archspec.inference.native.views import new_map
 from archspec.ops.formula import Formula, terms
-from archspec.ops.formula.shapes import ARITHMETIC
+from archspec.ops.formula.lowering import Call
+
+Value = Term | Tensor | float  # The last two are known before the network runs.
+_FLOAT = torch.empty((), dtype=torch.float32, device="cpu")
 
 
 @lower.register
 def _formula(op: Formula, use: Use) -> Term:
-    program = op.typed(*use.shapes)
-    values = dict(zip(op.operands, map(term_of, use.inputs), strict=True))
+    tensors: dict[str, Value] = dict(zip(op.operands, map(term_of, use.inputs), strict=True))
     for name, weight in use.weights.items():
-        shape = view_shape(1, tuple(weight.shape))
-        values[name] = term_of(use.builder.constant(name, lambda: weight.float().movedim(0, -1).reshape(shape)))  # noqa: B023
-    for name, term in program.steps:
-        values[name] = _value(use, term, values)
-    return _value(use, program.result, values)
+        tensors[name] = _constant(use.builder, name, weight)
+    result = op.lowered(*use.shapes).run(tensors, functools.partial(_apply, use))
+    assert isinstance(result, Term)
+    return result
 
 
-def _value(use: Use, term: terms.Term, values: Mapping[str, Term]) -> Term:
-    if isinstance(term, terms.Name):
-        return values[term.name]
-    if isinstance(term, terms.Constant):
-        return term_of(term.value)
-    builder, arguments = use.builder, [_value(use, argument, values) for argument in term.arguments]
-    if isinstance(term, terms.Einsum):
-        return einsum(builder, term, arguments, view_shape(use.shape[0] if term.batched else 1, term.shape))
-    if isinstance(term, terms.Reduce):
-        x, order = in_memory_order(builder, arguments[0])
-        axes = [order.index(view_axis(int(axis), x.shape)) for axis in term.axes]
-        return permuted(_reduce(builder, term.function, x, axes), inverse(order))
-    if isinstance(term, terms.Index):
-        view = builder.store(arguments[0])
-        for axis, cut in enumerate(term.cuts):
-            view = view.narrow(view_axis(axis, view.shape), cut.kept(term.arguments[0].shape[axis]))
-        return term_of(view)
-    rank = max(len(argument.shape) for argument in arguments)
-    arguments = [_ranked(builder, argument, rank) for argument in arguments]
-    if isinstance(term, terms.Apply):
-        return _apply(term.function, arguments)
-    result, start = new_map(view_shape(use.shape[0] if term.batched else 1, term.shape)), 0
-    axis = view_axis(term.axis, result.shape)
-    for argument in arguments:
-        builder.store(argument, result.narrow(axis, range(start, start + argument.shape[axis])))
-        start += argument.shape[axis]
+def _constant(builder: Builder, key: object, tensor: Tensor) -> Term:
+    shape = view_shape(1, tuple(tensor.shape))
+    return term_of(builder.constant(key, lambda: tensor.float().movedim(0, -1).reshape(shape)))
+
+
+def _apply(use: Use, call: Call, arguments: list[Value]) -> Value:
+    if call.primitive in ("cast", "repeat", "match_precision"):  # All terms are floats, and all broadcast.
+        return _as_term(use, arguments[0]) if call.primitive == "repeat" else _as_float(arguments[0])
+    if call.primitive in ("count", "position"):
+        shape, dims = call.arguments[0].term.shape, call.options["dims"]
+        if call.primitive == "count":
+            return math.prod(shape[dim] for dim in dims)
+        return position(_FLOAT.expand(shape), dims[0], len(shape))
+    if not any(isinstance(argument, Term) for argument in arguments):
+        return _computed(call, arguments)
+    return _on_terms(use, call, [_as_term(use, argument) for argument in arguments])
+
+
+def _as_float(value: Value) -> Value:
+    return value.float() if isinstance(value, Tensor) else value
+
+
+def _computed(call: Call, arguments: list[Value]) -> Value:
+    if call.primitive == "where":
+        arguments = [torch.as_tensor(arguments[0]) != 0, *arguments[1:]]
+    try:
+        value: Any = in_torch.apply(call, arguments)
+        return value if call.term.shape else float(value)
+    except (ArithmeticError, TypeError):  # At this size; torch then says why.
+        raise Unsupported from None
+
+
+def _as_term(use: Use, value: Value) -> Term:
+    if not isinstance(value, Tensor):
+        return term_of(value)
+    values = value.float().contiguous()
+    return _constant(use.builder, (values.shape, hash(values.numpy().tobytes())), values)
+
+
+def _on_terms(use: Use, call: Call, arguments: list[Term]) -> Term:
+    builder, term = use.builder, call.term
+    shape = view_shape(use.shape[0] if term.batched else 1, term.shape or (1,))
+    if call.primitive in _FUNCTIONS:
+        return _FUNCTIONS[call.primitive](*arguments)
+    if call.primitive == "unsqueeze":
+        old = arguments[0].shape
+        new = (*old[:-1], *[1] * (len(shape) - len(old)), old[-1])
+        return arguments[0] if new == old else term_of(builder.reshaped(builder.store(arguments[0]), new))
+    match term:
+        case terms.Einsum():
+            return einsum(builder, term, arguments, shape)
+        case terms.Reduce():
+            x, order = in_memory_order(builder, arguments[0])
+            axes = [order.index(view_axis(int(axis), x.shape)) for axis in term.axes]
+            return permuted(_reduce(builder, term.function, x, axes), inverse(order))
+        case terms.Index():
+            view = builder.store(arguments[0])
+            for axis, cut in enumerate(term.cuts):
+                view = view.narrow(view_axis(axis, view.shape), cut.kept(term.arguments[0].shape[axis]))
+            return term_of(view)
+        case terms.Concat():
+            sizes = [part.term.shape[term.axis] for part in call.arguments]
+            return _concat(builder, arguments, sizes, view_axis(term.axis, shape), shape)
+    raise Unsupported
+
+
+def _concat(builder: Builder, parts: Sequence[Term], sizes: Sequence[int], axis: int, shape: tuple[int, ...]) -> Term:
+    result, start = new_map(shape), 0
+    for part, size in zip(parts, sizes, strict=True):
+        builder.store(part, result.narrow(axis, range(start, start + size)))
+        start += size
     return term_of(result)
 
 
-def _ranked(builder: Builder, term: Term, rank: int) -> Term:
-    """With further spatial axes of 1 at the end."""
-    if len(term.shape) in (0, rank):
-        return term
-    shape = (*term.shape[:-1], *[1] * (rank - len(term.shape)), term.shape[-1])
-    return term_of(builder.reshaped(builder.store(term), shape))
-
-
-def _apply(function: str, arguments: list[Term]) -> Term:
-    if function in ARITHMETIC and all(argument.primitive == "number" for argument in arguments):
-        try:
-            return term_of(ARITHMETIC[function](*(argument.value for argument in arguments)))
-        except (ArithmeticError, TypeError):  # At this size; torch then says why.
-            raise Unsupported from None
-    if (
-        function == "**"
-        and arguments[1].primitive == "number"
-        and (power := functions.power(arguments[0], arguments[1].value))
-    ):
-        return power
-    if function not in functions.FUNCTIONS:
-        raise Unsupported
-    return functions.FUNCTIONS[function](*arguments)
-
-
 def _reduce(builder: Builder, function: str, x: Term, axes: list[int]) -> Term:
-    if function == "count":
-        return term_of(math.prod(x.shape[axis] for axis in axes))
     if function == "softmax":
         _, powers, total = builder.softmax_parts(x, axes)
         return powers * (1 / total)
@@ -90,4 +122,41 @@ def _reduce(builder: Builder, function: str, x: Term, axes: list[int]) -> Term:
         return builder.mean(centred * centred, axes)
     if function == "mean":
         return builder.mean(x, axes)
-    return builder.reduce({"sum": "add", "max": "maximum", "min": "minimum"}[function], x, axes)
+    if function not in _REDUCTIONS:
+        raise Unsupported
+    return builder.reduce(_REDUCTIONS[function], x, axes)
+
+
+def _power(base: Term, exponent: Term) -> Term:
+    power = functions.power(base, exponent.value) if exponent.primitive == "number" else None
+    if power is None:
+        raise Unsupported
+    return power
+
+
+def _is_number(x: Term) -> Term:
+    """0 for a NaN, which is neither below infinity nor above 0."""
+    return if_less(x, math.inf, 1, if_less(0, x, 1, 0))
+
+
+def _at_most(a: Term, b: Term) -> Term:
+    return if_less(b, a, 0, _is_number(a) * _is_number(b))
+
+
+def _equal(a: Term, b: Term) -> Term:
+    return if_less(a, b, 0, _at_most(a, b))
+
+
+_REDUCTIONS = {"sum": "add", "max": "maximum", "min": "minimum"}
+_FUNCTIONS: dict[str, Callable[..., Term]] = {
+    **functions.FUNCTIONS,
+    "**": _power,
+    "<": lambda a, b: if_less(a, b, 1, 0),
+    ">": lambda a, b: if_less(b, a, 1, 0),
+    "<=": _at_most,
+    ">=": lambda a, b: _at_most(b, a),
+    "==": _equal,
+    "!=": lambda a, b: 1 - _equal(a, b),
+    "where": lambda condition, a, b: if_less(0, condition, a, b),
+    "detach": lambda x: x,
+}
