@@ -28,12 +28,15 @@ _USUAL_OBJECTS = ["argparse.Namespace", "numpy.dtype", "numpy.ndarray"] + [
 ]
 
 
-class _Skipped:
-    """Takes the place of whatever else a script stored, so that none of its code is imported or run."""
+class StandIn:
+    """Takes the place of a pickled object, so that none of its code is imported or run. It has its class's name."""
+
+    state: Any = None  # As a rule, the object's attributes.
 
     def __init__(self, *arguments: object) -> None: ...
 
-    def __setstate__(self, state: object) -> None: ...
+    def __setstate__(self, state: object) -> None:
+        self.state = state
 
 
 class _SkippedMapping:
@@ -84,11 +87,15 @@ class Checkpoint:
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
-    """From a safetensors file or from `torch.save`. Nothing in the file can run code."""
+    return checkpoint_of(read_stored(path), str(path))
+
+
+def read_stored(path: Path) -> Any:
+    """What a safetensors file or one from `torch.save` holds. Nothing in the file can run code."""
     try:
         with path.open("rb") as stream:
             start = stream.read(9)
-        loaded = safetensors.torch.load_file(path) if start.endswith(b"{") else _unpickled(path)
+        return safetensors.torch.load_file(path) if start.endswith(b"{") else _unpickled(path)
     except MemoryError:
         raise
     except Exception as failure:  # A damaged pickle can raise nearly anything.
@@ -103,14 +110,19 @@ def read_checkpoint(path: Path) -> Checkpoint:
             f"cannot read {path}: it is cut short, or is not a state dict; nothing in it may run code, so save "
             "`model.state_dict()` alone"
         ) from None
-    return checkpoint_of(loaded, str(path))
 
 
 def _unpickled(path: Path) -> object:
     names = torch.serialization.get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else _USUAL_OBJECTS
-    stand_ins = [(_SkippedMapping if name.lower().endswith(("dict", "cfgnode")) else _Skipped, name) for name in names]
+    stand_ins = [(_stand_in(name), name) for name in names]
     with torch.serialization.safe_globals([*stand_ins]), path.open("rb") as stream:
         return torch.load(stream, map_location="cpu", weights_only=True)
+
+
+def _stand_in(name: str) -> type:
+    if name.lower().endswith(("dict", "cfgnode")):
+        return _SkippedMapping
+    return type(name.rpartition(".")[2], (StandIn,), {})
 
 
 def checkpoint_of(loaded: object, source: str) -> Checkpoint:
