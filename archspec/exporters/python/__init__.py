@@ -1,7 +1,13 @@
-"""A graph as Python that a person might have written.
+"""Turns a graph into the text of a Python module that a person might have written, and that needs only torch.
 
-`parts` gives each scope a form. `instances` turns every use of a block into its layers (`terms`) and its `forward`.
-`classes` lets the uses of one block share a class, whose `constructor` takes as `parameters` what differs between them.
+`source.py` runs these steps in order.
+
+1. `units.py` decides how each scope is written: as a layer, a container, a class, or statements in a `forward`.
+2. `instances.py` gives each use of a class its `submodules.py` and its `forward.py`, with every value known.
+   `variables.py`, `loops.py` and `formulas.py` write parts of a `forward`.
+3. `classes.py` lets the uses of one block share a class. `constructors.py` writes its `__init__`, whose
+   `signatures.py` takes what differs between the uses, and whose `comprehensions.py` build loops.
+4. `printer.py` breaks the code into lines, and `library.py` adds the `containers.py` and layers that it needs.
 """
 
 from archspec.exporters.python.source import load_source, python_source

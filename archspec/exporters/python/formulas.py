@@ -1,16 +1,20 @@
-"""The `forward` of a formula and of a rearrangement, each as a few lines of torch."""
+"""Writes the `forward` of a formula and of a rearrangement, each as a few lines of torch.
 
+x * sigmoid(mean(x, space))   ->   return x * torch.sigmoid(x.mean((-2, -1), keepdim=True))
+"""
+
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from archspec.exporters.python.forward import Forward, Statement
-from archspec.exporters.python.layout import Clauses, Code, Line, Prefixed, bracketed, call, flat, followed, literal
 from archspec.exporters.python.names import Names
+from archspec.exporters.python.printer import Clauses, Code, Line, Prefixed, bracketed, call, flat, followed, literal
 from archspec.ops.base import Shape
 from archspec.ops.formula import Formula, terms
 from archspec.ops.formula.lowering import Call, evaluate
 from archspec.ops.formula.primitives import ATOM, PRIMITIVES
-from archspec.ops.rearranging import Rearrange
+from archspec.ops.rearranging import Plan, Rearrange
 
 _FUNCTIONAL = ("relu6", "silu", "mish", "hardswish", "hardsigmoid", "gelu", "elu", "leaky_relu", "softplus")
 _HELPERS = ("functional", "softmax", "position", "match_precision")
@@ -142,25 +146,31 @@ def _along_axes(step: Call, argument: _Printed) -> Code:
 
 
 def rearrange_forward(op: Rearrange, shapes: tuple[Shape, ...]) -> Forward:
-    plan, taken, inputs = op.plan(*shapes), Names(["like", "batch"]), ["x", "like"][: len(shapes)]
-    names = {name: taken.variable(name.replace("_", "axis", name.startswith("_"))) for name in plan.sizes}
-
-    def product(group: tuple[str, ...]) -> str:
-        return " * ".join(names[name] for name in group) or "1"
-
-    # An axis that is not split has its size from the tensor's shape.
-    plain = {each.axis: names[each.name] for each in plan.solved if not each.input and not each.divisors}
-    lines = [Line(f"batch, {', '.join(plain.get(axis, '_') for axis in range(len(plan.left)))} = ", "x.shape")]
-    if op.sizes:
-        lines.append(
-            Line(f"{', '.join(names[name] for name, _ in op.sizes)} = ", ", ".join(str(size) for _, size in op.sizes))
-        )
-    for name, source, axis, divisors in plan.solved:
-        if source or divisors:
-            divisor = "".join(f" // {names[other]}" for other in divisors)
-            lines.append(Line(f"{names[name]} = ", f"{inputs[source]}.shape[{axis + 1}]{divisor}"))
-    split = call("x.reshape", "batch", *(names[name] for group in plan.left for name in group))
+    """Reads the sizes of the axes, splits the tensor into them, permutes them, and joins them again."""
+    plan, inputs = op.plan(*shapes), ["x", "like"][: len(shapes)]
+    taken = Names(["like", "batch"])
+    names = {axis: taken.variable(re.sub("^_", "axis", axis)) for axis in plan.sizes}
+    lines = _size_lines(op, plan, names, inputs)
     if list(plan.order) != sorted(plan.order):
-        order = ", ".join(str(axis + 1) for axis in (-1, *plan.order))
-        lines.append(Line("x = ", followed(split, f".permute({order})")))
-    return _forward(inputs, lines, call("x.reshape", "batch", *map(product, plan.right)))
+        split = call("x.reshape", "batch", *(names[axis] for group in plan.left for axis in group))
+        order = ", ".join(str(axis + 1) for axis in plan.order)
+        lines.append(Line("x = ", followed(split, f".permute(0, {order})")))
+    products = [" * ".join(names[axis] for axis in group) or "1" for group in plan.right]
+    return _forward(inputs, lines, call("x.reshape", "batch", *products))
+
+
+def _size_lines(op: Rearrange, plan: Plan, names: dict[str, str], inputs: list[str]) -> list[Line]:
+    """Gives `batch, c, _ = x.shape`, then `p = 2` for the given sizes, then `h = x.shape[2] // p` for the others."""
+    unpacked = ["_"] * len(plan.left)
+    computed = []
+    for name, source, axis, divisors in plan.solved:
+        if source == 0 and not divisors:
+            unpacked[axis] = names[name]
+        else:
+            factors = [f"{inputs[source]}.shape[{axis + 1}]", *(names[divisor] for divisor in divisors)]
+            computed.append(Line(f"{names[name]} = ", " // ".join(factors)))
+    lines = [Line(f"batch, {', '.join(unpacked)} = ", "x.shape")]
+    if op.sizes:
+        given = ", ".join(names[name] for name, _ in op.sizes)
+        lines.append(Line(f"{given} = ", ", ".join(str(size) for _, size in op.sizes)))
+    return lines + computed

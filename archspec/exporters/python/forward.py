@@ -1,14 +1,14 @@
-"""The `forward` of one use of a class."""
+"""Writes the `forward` of one use of a class: a statement for each submodule that it calls, and for each join."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from archspec.exporters.python.layout import Brackets, Code, Line, Prefixed, bracketed, call, conditional, literal
-from archspec.exporters.python.loops import Run, find_runs
+from archspec.exporters.python.loops import ForLoop, find_for_loops
 from archspec.exporters.python.names import Names, is_attribute
-from archspec.exporters.python.parts import NO_PREVIOUS, Part, last_readers
-from archspec.exporters.python.steps import Step, Value, assignment, choose_variables
+from archspec.exporters.python.printer import Brackets, Code, Line, Prefixed, bracketed, call, conditional, literal
+from archspec.exporters.python.units import NO_PREVIOUS, Unit, has_passes, last_readers
+from archspec.exporters.python.variables import Draft, Local, assignment, choose_variables
 from archspec.graph.graph import Graph, Node
 from archspec.graph.scope import Scope
 from archspec.graph.sizes import may_broadcast
@@ -17,10 +17,12 @@ from archspec.ops.reshaping import Slice
 
 _LONGEST_SUM = 60
 _LONGEST_REFERENCE = 60
+_LONGEST_RETURN = 105
+_FORKING = ("add", "multiply", "concat", "bundle", "split", "dense_block")
 
 
 class Statement(NamedTuple):
-    path: str  # The layer's, from the class; with the lines it tells this statement from all others.
+    path: str  # The layer's, from the class. With the lines, it tells this statement from all others.
     lines: tuple[Line, ...]
 
 
@@ -37,188 +39,213 @@ class ForwardWriter:
     """Holds what the classes of one graph have in common."""
 
     def __init__(self, graph: Graph) -> None:
-        self.graph, self.readers = graph, last_readers(graph)
+        self.graph = graph
+        self.last_readers = last_readers(graph)
         self.checks_sums = bool(may_broadcast(graph))  # All or none, so that the uses of a block stay alike.
-        self.input_names: dict[object, list[str]] = {}
+        self.input_hints: dict[object, list[str]] = {}  # The first use of a class names its arguments for all.
 
-    def write(self, unit: Part, family: object) -> Forward:
+    def write(self, unit: Unit, family: object) -> Forward:
         return _Body(self, unit).forward(family)
 
 
 class _Body:
-    def __init__(self, writer: ForwardWriter, unit: Part) -> None:
-        self.writer, self.graph, self.unit = writer, writer.graph, unit
-        self.is_root = unit.scope.parent is None
+    def __init__(self, writer: ForwardWriter, owner: Unit) -> None:
+        """`owner` is the unit that becomes the class."""
+        self.writer = writer
+        self.graph = writer.graph
+        self.owner = owner
+        self.is_root = owner.scope.role == "root"
+        self.inputs = [node.id for node in self.graph.inputs] if self.is_root else owner.inputs
+        self.results = [output.node for output in self.graph.outputs] if self.is_root else owner.results
         # A class with one result runs whole or not at all, so the test of the mode is its caller's.
-        self.optional = self.graph.training_only if self.is_root or len(unit.results) > 1 else frozenset()
+        self.training_only = self.graph.training_only if self.is_root or len(owner.results) > 1 else frozenset()
         self.names = Names()
-        self.values: dict[int, Value] = {}
-        self.references: dict[Scope, str] = {unit.scope: "self"}
-        self.steps: list[Step] = []
+        self.tensors: dict[int, Local] = {}
+        self.references: dict[Scope, str] = {owner.scope: "self"}
+        self.drafts: list[Draft] = []
 
     def forward(self, family: object) -> Forward:
-        inputs = [node.id for node in self.graph.inputs] if self.is_root else self.unit.inputs
-        parent = self.unit.scope.parent
+        parent = self.owner.scope.parent
         is_slice = parent is not None and parent.label == "split"
-        hints = ["previous" if is_slice and len(inputs) == 2 else self.hint(id) for id in inputs[1:]]
-        hints = self.writer.input_names.setdefault((family, len(inputs)), hints)
-        first = self.names.variable(self.hint(inputs[0])) if self.is_root and hints else "x"
-        names = [first, *map(self.names.variable, hints)]
-        self.values = {id: Value(name, name=name) for id, name in zip(inputs, names, strict=True)}
+        names, parameters = self._parameters(family, is_slice)
+        self.tensors = {id: Local(name, name=name) for id, name in zip(self.inputs, names, strict=True)}
         saved_input = self.names.variable("part" if is_slice else "identity")
-        input = self.values[inputs[0]]
+        input = self.tensors[self.inputs[0]]
 
-        checks = []
-        for node, name in zip(self.graph.inputs if self.is_root else (), names, strict=False):
-            checks.append(Statement(node.path, (Line(f"{name} = ", call(f"self._check_{node.path}", name)),)))
-        self.inline(self.unit, "x")
-        results = [output.node for output in self.graph.outputs] if self.is_root else self.unit.results
-        self.steps.append(Step("", [], [self.values[id] for id in results], lambda _, names: self.ending(names)))
-        saves = choose_variables(self.steps, self.names, input, saved_input)
+        self._inline(self.owner, "x")
+        results = [self.tensors[id] for id in self.results]
+        ending = Draft("", [], results, lambda _, names: self._return(names))
+        saves_input = choose_variables([*self.drafts, ending], self.names, input, saved_input)
 
-        *statements, ending = (Statement(step.path, step.lines()) for step in self.steps)
-        optional = " | None" if hints == ["previous"] else ""
+        statements = self._input_checks(names) + [Statement(draft.path, draft.lines()) for draft in self.drafts]
         return Forward(
-            (f"{first}: Tensor", *(f"{name}: Tensor{optional}" for name in names[1:])),
-            self.annotation(results),
-            saved_input if saves else None,
-            (*checks, *(statement for statement in statements if statement.lines)),
-            ending.lines,
+            parameters,
+            self._annotation(),
+            saved_input if saves_input else None,
+            tuple(statement for statement in statements if statement.lines),
+            ending.lines(),
         )
 
-    def annotation(self, results: list[int]) -> str:
-        if len(results) == 1:
+    def _parameters(self, family: object, is_slice: bool) -> tuple[list[str], tuple[str, ...]]:
+        """Gives the names of the arguments, and their declarations."""
+        first, *others = self.inputs
+        hints = ["previous"] if is_slice and len(others) == 1 else [self._hint(id) for id in others]
+        hints = self.writer.input_hints.setdefault((family, len(self.inputs)), hints)
+        first_name = self.names.variable(self._hint(first)) if self.is_root and others else "x"
+        other_names = [self.names.variable(hint) for hint in hints]
+        annotation = "Tensor | None" if hints == ["previous"] else "Tensor"
+        return [first_name, *other_names], (f"{first_name}: Tensor", *(f"{name}: {annotation}" for name in other_names))
+
+    def _input_checks(self, names: list[str]) -> list[Statement]:
+        if not self.is_root:
+            return []
+        return [
+            Statement(node.path, (Line(f"{name} = ", call(f"self._check_{node.path}", name)),))
+            for node, name in zip(self.graph.inputs, names, strict=True)
+        ]
+
+    def _annotation(self) -> str:
+        if len(self.results) == 1:
             return "Tensor"
         if self.is_root:
-            live = sum(not output.training_only for output in self.graph.outputs)
-            return "dict[str, Tensor]" if live > 1 else "Tensor | dict[str, Tensor]"
-        return "tuple[Tensor | None, ...]" if self.optional.intersection(results) else "tuple[Tensor, ...]"
+            live = [output for output in self.graph.outputs if not output.training_only]
+            return "dict[str, Tensor]" if len(live) > 1 else "Tensor | dict[str, Tensor]"
+        return "tuple[Tensor | None, ...]" if self.training_only.intersection(self.results) else "tuple[Tensor, ...]"
 
-    def ending(self, names: list[str]) -> list[Line]:
+    def _return(self, names: list[str]) -> list[Line]:
         if len(names) == 1:
             return [Line("return ", names[0])]
         if not self.is_root:
             text = ", ".join(names)
-            return [Line("return ", text if len(text) <= 105 else Brackets("(", tuple(names), ")"))]
-        named = list(zip(self.graph.outputs, names, strict=True))
+            return [Line("return ", text if len(text) <= _LONGEST_RETURN else Brackets("(", tuple(names), ")"))]
+        named = zip(self.graph.outputs, names, strict=True)
         entries = {output: Prefixed(f"{literal(output.name)}: ", name) for output, name in named}
         live = tuple(entry for output, entry in entries.items() if not output.training_only)
-        last = Line("return ", Brackets("{", live, "}") if len(live) > 1 else names[0])
+        in_eval_mode = Line("return ", Brackets("{", live, "}") if len(live) > 1 else names[0])
         if len(live) == len(entries):
-            return [last]
-        return [Line("if self.training:"), Line("return ", Brackets("{", tuple(entries.values()), "}"), depth=1), last]
+            return [in_eval_mode]
+        in_training = Line("return ", Brackets("{", tuple(entries.values()), "}"), depth=1)
+        return [Line("if self.training:"), in_training, in_eval_mode]
 
-    def inline(self, part: Part, chain: str) -> None:
-        """Add the steps of all that is inside a part."""
-        is_list = part.has_passes and part is not self.unit
-        for child in part.children:
-            self.references[child.scope] = self.member(part.scope, child.scope, is_list)
-        runs = find_runs(part, self.optional) if is_list and part.kind == "loop" else {}
-        forks = len(part.children) > 1 and part.kind in ("add", "multiply", "concat", "bundle", "split", "dense_block")
-        own, done = part.own[::-1], part.start
-        for child in part.children:
+    def _inline(self, unit: Unit, chain: str) -> None:
+        """Adds the statements for all that is inside a unit. `chain` is the variable that its layers pass along."""
+        is_list = unit is not self.owner and has_passes(unit.scope)
+        for child in unit.children:
+            self.references[child.scope] = self._member(unit.scope, child.scope, is_list)
+        loops = find_for_loops(unit, self.training_only) if is_list and unit.kind == "loop" else {}
+        pending_nodes = unit.own_nodes[::-1]
+        done = unit.start
+        for child in unit.children:
             if child.form == "absent" or child.start < done:
                 continue
-            while own and own[-1].id < child.start:
-                self.operation(own.pop(), None)
-            if child in runs:
-                self.loop(part, runs[child], chain)
-                done = runs[child].passes[-1].scope.stop
-                continue
-            name = f"{part.name}_{child.name}" if child.name.isdigit() else child.name
-            self.run(child, self.names.variable(name) if forks or child.kind == "head" else chain)
-        for node in reversed(own):
-            self.operation(node, chain if node.id == part.scope.output else None)
+            while pending_nodes and pending_nodes[-1].id < child.start:
+                self._operation(pending_nodes.pop(), None)
+            if child in loops:
+                self._for_loop(unit, loops[child], chain)
+                done = loops[child].passes[-1].scope.stop
+            else:
+                self._run(child, self._chain_of(child, unit, chain))
+        for node in reversed(pending_nodes):
+            self._operation(node, chain if node.id == unit.scope.output else None)
 
-    def run(self, part: Part, chain: str) -> None:
-        if part.form == "inline":
-            self.inline(part, chain)
+    def _chain_of(self, child: Unit, parent: Unit, chain: str) -> str:
+        """A branch or a head gets a variable of its own, and a layer in a list goes on with the list's."""
+        forks = len(parent.children) > 1 and parent.kind in _FORKING
+        return self.names.variable(_qualified_name(child.scope)) if forks or child.kind == "head" else chain
+
+    def _run(self, unit: Unit, chain: str) -> None:
+        if unit.form == "inline":
+            self._inline(unit, chain)
             return
-        function = self.reference(part.original or part)
-        sources = [self.values[id] for id in (part.inputs if part.children else part.own[0].inputs)]
-        passed_on = part.results[0] if part.kind == "head" else part.scope.output
-        self.define(part.scope, part.results, sources, chain, passed_on, lambda names: call(function, *names))
+        module = self._reference(unit.original or unit)
+        passed_on = unit.results[0] if unit.kind == "head" else unit.scope.output
+        chains = {id: chain if id == passed_on else None for id in unit.results}
+        self._assign(unit.scope, chains, list(unit.arguments), lambda names: call(module, *names))
 
-    def operation(self, node: Node, chain: str | None) -> None:
-        """A join, or the slice for a copy in a split."""
-        sources = [self.values[id] for id in node.inputs]
+    def _operation(self, node: Node, chain: str | None) -> None:
+        """Adds a join, or the slice for a copy in a split."""
         is_checked = self.writer.checks_sums and node.op.needs_equal_shapes
-        self.define(node.scope, [node.id], sources, chain, node.id, lambda names: _operation(node, names, is_checked))
+        self._assign(node.scope, {node.id: chain}, list(node.inputs), lambda names: _operation(node, names, is_checked))
 
-    def define(
-        self,
-        scope: Scope,
-        results: list[int],
-        sources: list[Value],
-        chain: str | None,
-        passed_on: int,
-        code: Callable[[list[str]], Code],
+    def _assign(
+        self, scope: Scope, results: dict[int, str | None], sources: list[int], code: Callable[[list[str]], Code]
     ) -> None:
-        is_optional = len(results) == 1 and results[0] in self.optional
+        """`results` has the chain, if any, of each node that the statement gives."""
+        tests_mode = len(results) == 1 and results.keys() <= self.training_only
 
         def write(targets: list[str], names: list[str]) -> list[Line]:
-            return assignment(
-                targets, conditional(code(names), "self.training", "None") if is_optional else code(names)
-            )
+            value = conditional(code(names), "self.training", "None") if tests_mode else code(names)
+            return assignment(targets, value)
 
-        self.values |= {id: Value(self.hint(id), chain if id == passed_on else None) for id in results}
-        self.steps.append(Step(self.path(scope), [self.values[id] for id in results], sources, write))
+        arguments = [self.tensors[id] for id in sources]
+        targets = {id: Local(self._hint(id), chain) for id, chain in results.items()}
+        self.tensors |= targets
+        self.drafts.append(Draft(self._path(scope), list(targets.values()), arguments, write))
 
-    def loop(self, part: Part, run: Run, chain: str) -> None:
-        first = run.passes[0]
-        layers = self.reference(first.original or part)
-        carried = Value(self.hint(run.passes[-1].results[0]), chain)
-        self.steps += run.steps(
-            self.path(first.scope), layers, carried, self.values, self.names, self.hint, self.writer.readers
+    def _for_loop(self, unit: Unit, loop: ForLoop, chain: str) -> None:
+        first, last = loop.passes[0], loop.passes[-1]
+        layers = self._reference(first.original or unit)
+        carried = Local(self._hint(last.results[0]), chain)
+        path = self._path(first.scope)
+        self.drafts += loop.drafts(
+            path, layers, carried, self.tensors, self.names, self._hint, self.writer.last_readers
         )
 
-    def member(self, parent: Scope, child: Scope, is_list: bool) -> str:
+    def _member(self, parent: Scope, child: Scope, is_list: bool) -> str:
+        """Gives the expression for a submodule: `self.stage[0]`, `self.stage.conv`, or else a lookup by path."""
         outer = self.references[parent]
-        if len(outer) + len(child.name) > _LONGEST_REFERENCE and outer != "self":
-            return f'self.get_submodule("{self.path(child)}")'
-        if is_list:
+        is_short = outer == "self" or len(outer) + len(child.name) <= _LONGEST_REFERENCE
+        if is_short and is_list:
             return f"{outer}[{child.name}]"
-        return f"{outer}.{child.name}" if is_attribute(child.name) else f'self.get_submodule("{self.path(child)}")'
+        if is_short and is_attribute(child.name):
+            return f"{outer}.{child.name}"
+        return f'self.get_submodule("{self._path(child)}")'
 
-    def reference(self, part: Part) -> str:
-        """A reused layer may lie inside another module."""
-        if part.scope in self.references:
-            return self.references[part.scope]
-        path = self.path(part.scope)
+    def _reference(self, unit: Unit) -> str:
+        """A reused layer may lie inside another module, and then has no expression yet."""
+        if unit.scope in self.references:
+            return self.references[unit.scope]
+        path = self._path(unit.scope)
         return f"self.{path}" if all(map(is_attribute, path.split("."))) else f'self.get_submodule("{path}")'
 
-    def path(self, scope: Scope) -> str:
+    def _path(self, scope: Scope) -> str:
         names = []
-        while scope is not self.unit.scope and scope.parent is not None:
+        while scope is not self.owner.scope and scope.parent is not None:
             names.append(scope.name)
             scope = scope.parent
         return ".".join(reversed(names))
 
-    def hint(self, id: int) -> str:
-        """The name of the outermost layer that gives a node, short of this class and of any loop."""
-        if id == NO_PREVIOUS or id < len(self.graph.inputs):
-            return "previous" if id == NO_PREVIOUS else self.graph.nodes[id].path
-        scope = self.graph.nodes[id].scope
-        while (outer := scope.parent) and outer.parent and outer is not self.unit.scope:
-            if outer.output != id and not (outer.kind == "head" and outer.stop == id + 1):
-                break
-            if outer.name.isdigit() and outer.input < self.unit.start <= id:
+    def _hint(self, id: int) -> str:
+        """Gives the name of the outermost layer whose result is a node, short of this class and of any loop."""
+        if id == NO_PREVIOUS:
+            return "previous"
+        node = self.graph.nodes[id]
+        if not node.inputs:
+            return node.path
+        scope = node.scope
+        for outer in list(scope.lineage())[1:]:
+            gives_node = outer.output == id or (outer.kind == "head" and outer.stop == id + 1)
+            is_own_pass = outer.index is not None and outer.input < self.owner.start <= id
+            if outer is self.owner.scope or not gives_node or is_own_pass:
                 break
             scope = outer
-        return f"{scope.parent.name}_{scope.name}" if scope.name.isdigit() and scope.parent else scope.name
+        return _qualified_name(scope)
+
+
+def _qualified_name(scope: Scope) -> str:
+    """Gives `stage_2` for a pass that is only called `2`."""
+    return f"{scope.parent.name}_{scope.name}" if scope.index is not None and scope.parent else scope.name
 
 
 def _operation(node: Node, names: list[str], is_checked: bool) -> Code:
+    op = node.op
     if is_checked:
         return call("add", bracketed(names))
-    if isinstance(node.op, Slice):
-        is_simple = node.op.start == 0
-        return f"{names[0]}[:, {'' if is_simple else node.op.start}:{'' if node.op.stop is None else node.op.stop}]"
-    if isinstance(node.op, Concat):
+    if isinstance(op, Slice):
+        stop = "" if op.stop is None else op.stop
+        return f"{names[0]}[:, {op.start or ''}:{stop}]"
+    if isinstance(op, Concat):
         return call("torch.cat", bracketed(names), "1")
-    text = (" + " if isinstance(node.op, Add) else " * ").join(names)
-    return (
-        text
-        if len(text) <= _LONGEST_SUM
-        else call("sum" if isinstance(node.op, Add) else "math.prod", bracketed(names))
-    )
+    operator, function = (" + ", "sum") if isinstance(op, Add) else (" * ", "math.prod")
+    text = operator.join(names)
+    return text if len(text) <= _LONGEST_SUM else call(function, bracketed(names))

@@ -1,4 +1,4 @@
-"""The definitions and imports that an exported file needs, copied from our own source."""
+"""Finds the definitions and imports that an exported file needs, and copies them from our own source."""
 
 import ast
 import functools
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from archspec.backend import boundary, layers, sequences, tokens, variants
 from archspec.exporters.python import containers
 
+_COPIED_MODULES = (boundary, layers, sequences, tokens, variants, containers)
 _GENERATED_IMPORTS = "import math\nfrom collections.abc import Callable\nimport torch\nfrom torch import Tensor, nn"
 
 
@@ -30,8 +31,8 @@ def library_names() -> set[str]:
     return {*_library().definitions, *_library().imports}
 
 
-def preamble(code: str, modules: Iterable[str]) -> tuple[str, list[str]]:
-    """The imports, and the copies of our classes, that `code` needs. `modules` are those of users' own ops."""
+def preamble(code: str, modules: Iterable[str]) -> tuple[str, str, list[str]]:
+    """Gives the imports, type aliases and definitions that `code` needs. `modules` are those of users' own ops."""
     library = _library()
     needed: set[str] = set()
     pending = list(_names(ast.parse(code)))
@@ -41,24 +42,25 @@ def preamble(code: str, modules: Iterable[str]) -> tuple[str, list[str]]:
             pending += library.definitions[name].needs
         needed.add(name)
     copied = [definition for name, definition in library.definitions.items() if name in needed]
-    aliases = "\n".join(definition.text for definition in copied if definition.is_assignment)
-    texts = [definition.text for definition in copied if not definition.is_assignment]
+    aliases = [definition.text for definition in copied if definition.is_assignment]
+    definitions = [definition.text for definition in copied if not definition.is_assignment]
     imports = [library.imports[name] for name in needed if name in library.imports]
-    return _imports([*imports, *(("", module) for module in modules)]), [aliases, *texts]
+    imports += [("", module) for module in modules]
+    return _import_lines(imports), "\n".join(aliases), definitions
 
 
-def _imports(wanted: list[tuple[str, str]]) -> str:
-    sections: list[list[str]] = [[], []]
-    modules: dict[str, list[str]] = {}
-    for module, clause in sorted(wanted):
-        if module:
-            modules.setdefault(module, []).append(clause)
-        else:
-            sections[clause.partition(".")[0] not in sys.stdlib_module_names].append(f"import {clause}")
-    for module, clauses in modules.items():
-        line = f"from {module} import {', '.join(clauses)}"
-        sections[module.partition(".")[0] not in sys.stdlib_module_names].append(line)
-    return "\n\n".join("\n".join(section) for section in sections if section)
+def _import_lines(imports: list[tuple[str, str]]) -> str:
+    """Sorts imports as isort does: the standard library first, and in each section `import` before `from`."""
+    statements = [(clause, f"import {clause}") for module, clause in sorted(imports) if not module]
+    for module in sorted({module for module, _ in imports if module}):
+        clauses = sorted(clause for source, clause in imports if source == module)
+        statements.append((module, f"from {module} import {', '.join(clauses)}"))
+    standard: list[str] = []
+    others: list[str] = []
+    for module, statement in statements:
+        section = standard if module.partition(".")[0] in sys.stdlib_module_names else others
+        section.append(statement)
+    return "\n\n".join("\n".join(section) for section in (standard, others) if section)
 
 
 def _names(tree: ast.AST) -> frozenset[str]:
@@ -68,10 +70,7 @@ def _names(tree: ast.AST) -> frozenset[str]:
 @functools.cache
 def _library() -> _Library:
     library = _Library({}, {})
-    for source in (
-        _GENERATED_IMPORTS,
-        *map(inspect.getsource, (boundary, layers, sequences, tokens, variants, containers)),
-    ):
+    for source in (_GENERATED_IMPORTS, *map(inspect.getsource, _COPIED_MODULES)):
         lines = source.splitlines()
         for node in ast.parse(source).body:
             if isinstance(node, ast.Import | ast.ImportFrom) and "from archspec" not in lines[node.lineno - 1]:

@@ -1,4 +1,4 @@
-"""Python names made from a spec's names, which may be anything from `1x1` to `self`."""
+"""Makes Python names from a spec's names, which may be anything from `1x1` to `self`."""
 
 import builtins
 import keyword
@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 # `input` and `filter` would be harmless as variables, but a reviewer's linter says otherwise.
-_OURS = ("self", "torch", "nn", "math", "initialized", "trained", "add", "x", "layer", "l", "i", "j", "k")
+_OURS = ("self", "torch", "nn", "math", "initialized", "trained", "fixed", "add", "x", "layer", "l", "i", "j", "k")
 _RESERVED = frozenset([*dir(builtins), *keyword.kwlist, *_OURS])
 
 
@@ -22,7 +22,7 @@ class Names:
         return name not in self.taken and name not in _RESERVED
 
     def take(self, wanted: str, separator: str = "_") -> str:
-        """`wanted` itself if it is free, and otherwise with a number."""
+        """Gives `wanted` itself if it is free, and otherwise with a number."""
         name = wanted
         while not self.is_free(name):
             self.counts[wanted] += 1
@@ -31,12 +31,12 @@ class Names:
         return name
 
     def variable(self, wanted: str) -> str:
-        """In lower case, so that it never hides a class, and short, so that lines fit."""
+        """Gives a name in lower case, so that it never hides a class, and short, so that lines fit."""
         name = re.sub(r"[^a-z0-9]+", "_", wanted.lower())[:30].strip("_") or "value"
         name = f"branch_{name}" if name[0].isdigit() else name
         return self.take(f"{name}_" if name in _RESERVED else name)
 
 
 def is_attribute(name: str) -> bool:
-    """Whether a layer's name can follow a dot, or stand before the `=` of an argument."""
+    """Tells whether a layer's name can follow a dot, or stand before the `=` of an argument."""
     return name.isidentifier() and not keyword.iskeyword(name)

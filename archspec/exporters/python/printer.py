@@ -1,4 +1,4 @@
-"""Python expressions, and their breaking into lines the way that ruff's formatter leaves alone."""
+"""Holds Python expressions as small trees, and breaks them into lines that ruff's formatter leaves alone."""
 
 import json
 import math
@@ -30,6 +30,8 @@ class Clauses:
 
 @dataclass(frozen=True, slots=True)
 class Prefixed:
+    """An expression after some text, such as `stride=` or `lambda: `."""
+
     prefix: str
     code: "Code"
 
@@ -55,6 +57,7 @@ def bracketed(items: Iterable[Code]) -> Brackets:
 
 
 def conditional(chosen: Code, condition: Code, otherwise: Code) -> Code:
+    """Gives `chosen if condition else otherwise`."""
     if chosen == otherwise:
         return chosen
     rest = otherwise.clauses if isinstance(otherwise, Clauses) and not otherwise.opening else (otherwise,)
@@ -62,13 +65,13 @@ def conditional(chosen: Code, condition: Code, otherwise: Code) -> Code:
 
 
 def operand(code: Code) -> str:
-    """The text of an expression, in parentheses unless it is safe beside any operator."""
+    """Gives the text of an expression, in parentheses unless it is safe beside any operator."""
     text = flat(code)
     return f"({text})" if " " in text and not isinstance(code, Brackets) else text
 
 
 def followed(code: Code, trailer: str) -> Code:
-    """An expression that is called, or indexed, by `trailer`."""
+    """Gives an expression that is called, or indexed, by `trailer`."""
     code = _enclosed(code)
     if isinstance(code, Brackets | Clauses):
         return replace(code, closing=code.closing + trailer)
@@ -76,18 +79,21 @@ def followed(code: Code, trailer: str) -> Code:
 
 
 def literal(value: object) -> Code:
-    """A plain value, or one that is code already and has it as `.code`."""
+    """Gives the code for a plain value, or for one that is code already and has it as `.code`."""
     if isinstance(value, tuple):
         items = tuple(map(literal, value))
         return Brackets("(", items, ",)" if len(items) == 1 else ")")
     if isinstance(value, str):
         return json.dumps(value)
+    if isinstance(value, float) and math.isinf(value):
+        return "math.inf" if value > 0 else "-math.inf"
     if isinstance(value, float):
-        return {math.inf: "math.inf", -math.inf: "-math.inf"}.get(value) or repr(value).replace("e+", "e")
+        return repr(value).replace("e+", "e")
     return getattr(value, "code", repr(value))
 
 
 def flat(code: Code) -> str:
+    """Gives an expression on one line."""
     if isinstance(code, str):
         return code
     if isinstance(code, Prefixed):
@@ -113,6 +119,7 @@ def _statement(line: Line) -> Iterator[str]:
 
 
 def _broken(code: Code, indent: int, prefix: str, suffix: str) -> Iterator[str]:
+    """Yields the lines of an expression, which is broken from the outside in until they fit."""
     if isinstance(code, Prefixed):
         fits = indent + len(prefix) + len(flat(code)) + len(suffix) <= WIDTH
         value = code.code if fits or not isinstance(code.code, Clauses) else _enclosed(code.code)
@@ -132,13 +139,14 @@ def _broken(code: Code, indent: int, prefix: str, suffix: str) -> Iterator[str]:
         yield from _broken(Clauses(code.clauses), inner, "", "")
         yield margin + code.closing + suffix
     else:
-        last = len(code.clauses) - 1
-        for index, clause in enumerate(code.clauses):
-            yield from _broken(clause, indent, "" if index else prefix, suffix if index == last else "")
+        for place, clause in enumerate(code.clauses, start=1):
+            own_prefix = prefix if place == 1 else ""
+            own_suffix = suffix if place == len(code.clauses) else ""
+            yield from _broken(clause, indent, own_prefix, own_suffix)
 
 
 def _enclosed(code: Code) -> Code:
-    """A conditional or a lambda in parentheses, which they need inside another conditional."""
+    """Puts a conditional or a lambda in parentheses, which they need inside another conditional."""
     if isinstance(code, Clauses) and not code.opening:
         return Clauses(code.clauses, "(", ")")
     if isinstance(code, Prefixed) and code.prefix.startswith("lambda"):
