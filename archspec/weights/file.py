@@ -62,6 +62,10 @@ def tensor_shapes(graph: Graph, node: Node) -> dict[str, Shape]:
     return {name: stored.shape for name, stored in graph.stored(node).items()} if node.shares is None else {}
 
 
+def layers_with_weights(graph: Graph) -> list[Node]:
+    return [node for node in graph.nodes if tensor_shapes(graph, node)]
+
+
 def misfit(state: Mapping[str, Tensor], graph: Graph) -> str | None:
     """The first reason why `state` is not the `state_dict` of `graph`."""
     shapes = {f"{node.path}.{key}": shape for node in graph.nodes for key, shape in tensor_shapes(graph, node).items()}

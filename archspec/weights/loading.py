@@ -1,25 +1,25 @@
 """Puts a file's weights into a module: all of them into the same network, or those that still apply into another."""
 
-from contextlib import suppress
-from itertools import zip_longest
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from torch import nn
+from torch import Tensor, nn
 
-from archspec.analysis.alignment import settings
 from archspec.data.images import Preprocessing
-from archspec.diagnostics import ArchspecError, SpecError, argument, quoted
+from archspec.diagnostics import ArchspecError, argument, quoted
 from archspec.graph.graph import Graph, Node
-from archspec.language.expand import load_text
-from archspec.ops.base import show_shape
-from archspec.ops.fields import show
 from archspec.ops.weighted import Conv
 from archspec.weights.channels import adapt_filters, adapt_preprocessing
-from archspec.weights.file import WeightsFile, misfit, open_weights, tensor_shapes
+from archspec.weights.file import WeightsFile, layers_with_weights, misfit, open_weights, tensor_shapes
 from archspec.weights.matching import Matching, match_layers
+from archspec.weights.positions import position_tables
+from archspec.weights.renaming import computes_the_same, match_by_place, squeezed, tensor_names
 from archspec.weights.report import LoadReport
+from archspec.weights.sameness import at_the_size_of, first_difference, shape_change
 
-_TRAINING_FIELDS = ("init", "bias_init", "momentum")  # They do not change what stored weights compute.
+_MOST_LAYERS = 0.75  # The share of a file's layers that must fit by place, for it to be this network renamed.
 
 
 def load_weights(
@@ -30,89 +30,108 @@ def load_weights(
     state = module.state_dict()
     if reason := misfit(state, graph):
         raise ArchspecError(f"cannot load {file.path}: the module was not compiled from {graph.name}: {reason}")
+    transfer = _choose_transfer(file, graph, partial)
+    for key, source in transfer.sources.items():
+        tensor = file.state[source]
+        if convert := transfer.conversions.get(key):
+            tensor = convert(tensor)
+        state[key] = tensor.reshape(state[key].shape)
+    module.load_state_dict(state)
+    return _report(file, graph, transfer)
+
+
+@dataclass
+class _Transfer:
+    """What goes from a file into a network. The lists of layers are those of `LoadReport`."""
+
+    sources: dict[str, str] = field(default_factory=dict)  # The stored key for each key that is filled.
+    conversions: dict[str, Callable[[Tensor], Tensor]] = field(default_factory=dict)  # By the key that is filled.
+    kept: dict[str, str] = field(default_factory=dict)  # With the stored path.
+    adapted: dict[str, str] = field(default_factory=dict)
+    reshaped: dict[str, str] = field(default_factory=dict)
+    new: list[str] = field(default_factory=list)
+    uncertain: list[str] = field(default_factory=list)
+    dropped: list[str] = field(default_factory=list)
+    adapts_channels: bool = False
+
+    @property
+    def is_whole(self) -> bool:
+        return not (self.adapted or self.reshaped or self.new or self.uncertain or self.dropped)
+
+
+def _choose_transfer(file: WeightsFile, graph: Graph, partial: bool) -> _Transfer:
+    """Layers pair in order in the same network, by name in an edited one, and by place where the names differ."""
+    stored_layers = layers_with_weights(file.graph)
+    difference = first_difference(file, graph)
+    if difference is None:
+        return _transfer(file.graph, graph, Matching(list(zip(stored_layers, layers_with_weights(graph), strict=True))))
+
+    transfer = _transfer(file.graph, graph, match_layers(file.graph, graph))
+    paths = {node.path for node in graph.nodes}
+    is_renamed = 2 * sum(node.path in paths for node in stored_layers) < len(stored_layers)
+    if is_renamed:
+        by_place = _transfer(file.graph, graph, match_by_place(file.graph, graph))
+        if by_place.is_whole and computes_the_same(at_the_size_of(file, graph), graph, by_place.sources):
+            return by_place
+        names_fail = 2 * len(transfer.kept) < len(by_place.kept) and not transfer.uncertain
+        if names_fail and len(by_place.kept) >= _MOST_LAYERS * len(stored_layers):
+            transfer = by_place
+
     whose = f"{file.path} holds the weights of {quoted(file.graph.name)}"
-    if (difference := _difference(file, graph)) is None:
-        matching = Matching(list(zip(_owners(file.graph), _owners(graph), strict=True)))
-    elif partial:
-        matching = match_layers(file.graph, graph)
-    else:
+    if not partial:
         hint = (
             f"if that was made with {argument('params')}, pass the same; "
             f"to load the layers that they share, pass {argument('partial', True)}"
         )
         raise ArchspecError(f"{whose}, which is another network than this {graph.name}: {difference}; {hint}")
-    sources, report = _plan(file, graph, matching)
-    if difference and not sources:
-        reason = (
-            "its unnamed layers may all have shifted; `name` those that are new" if report.uncertain else difference
-        )
+    if not transfer.sources:
+        shifted = "its unnamed layers may all have shifted; `name` those that are new"
+        reason = shifted if transfer.uncertain else difference
         raise ArchspecError(f"{whose}, of which no layer fits this {graph.name}: {reason}")
-    state.update({key: file.state[source] for key, source in sources.items()})
-    for key in (f"{path}.weight" for path in report.adapted):
-        state[key] = adapt_filters(state[key], graph.inputs[0].shape[0])
-    module.load_state_dict(state)
-    return report
+    return transfer
 
 
-def _owners(graph: Graph) -> list[Node]:
-    return [node for node in graph.nodes if tensor_shapes(graph, node)]
+def _transfer(stored: Graph, graph: Graph, matching: Matching) -> _Transfer:
+    transfer = _Transfer()
+    partners = {new.id: old for old, new in matching.pairs if tensor_names(stored, old, graph, new)}
+    for node in layers_with_weights(graph):
+        if node.id in partners:
+            _transfer_layer(transfer, stored, partners[node.id], graph, node)
+        elif node.id in matching.doubtful:
+            transfer.uncertain.append(node.path)
+        else:
+            transfer.new.append(node.path)
+    used = {old.id for old in partners.values()}
+    transfer.dropped += [old.path for old in layers_with_weights(stored) if old.id not in used]
+    return transfer
 
 
-def _difference(file: WeightsFile, graph: Graph) -> str | None:
-    """The first sign that `graph` computes something other than the stored network does.
-
-    Equal keys and shapes are not enough: Res2Net's weights fit Skip2Net, and give nonsense there.
-    """
-    stored = file.graph
-    if len(stored.inputs) == len(graph.inputs) == 1 and stored.inputs[0].shape != graph.inputs[0].shape:
-        with suppress(SpecError):  # Fields may depend on `$size`, so compare at the same size if there is one.
-            stored = load_text(file.spec, input=graph.inputs[0].shape, stored=True).graph
-    (old_steps, old_outputs), (new_steps, new_outputs) = _steps(stored), _steps(graph)
-    for (old, old_links), (new, new_links) in zip_longest(old_steps, new_steps, fillvalue=(None, ())):
-        if old is None or new is None or old.op.key != new.op.key:
-            return f"it has {_describe(old)} where this has {_describe(new)}"
-        before, after = settings(stored, old), settings(graph, new)
-        for name in before:
-            if before[name] != after[name] and name not in _TRAINING_FIELDS:
-                was, now = (show(getattr(node.op, name)) for node in (old, new))
-                return f"`{new.path}` has {name} {was} there and {now} here"
-        if old_links != new_links:
-            return f"`{new.path}` is connected differently"
-    if old_outputs != new_outputs:
-        return "their outputs are other layers"
-    for old, new in zip(_owners(file.graph), _owners(graph), strict=True):
-        if old.path != new.path:
-            return f"it has {_describe(old)} where this has {_describe(new)}"
-        if change := _reshaping(file.graph, old, graph, new):
-            return f"`{new.path}` changes shape, {change}"
-    return None
-
-
-def _steps(graph: Graph) -> tuple[list[tuple[Node, tuple[int, ...]]], list[int]]:
-    """The nodes but for dropouts, each with the places of those that it reads or shares; and the outputs' places."""
-    steps: list[tuple[Node, tuple[int, ...]]] = []
-    places: list[int] = []
-    for node in graph.nodes:
-        if node.op.kind == "regularization":
-            places.append(places[node.inputs[0]])
-            continue
-        places.append(len(steps))
-        shared = () if node.shares is None else (node.shares,)
-        steps.append((node, tuple(places[id] for id in (*node.inputs, *shared))))
-    return steps, [places[output.node] for output in graph.outputs]
-
-
-def _describe(node: Node | None) -> str:
-    return "nothing" if node is None else f"the {node.op.key} `{node.path}`"
-
-
-def _reshaping(stored: Graph, old: Node, graph: Graph, new: Node) -> str | None:
-    """Why the tensors of `old` cannot serve `new`."""
+def _transfer_layer(transfer: _Transfer, stored: Graph, old: Node, graph: Graph, new: Node) -> None:
+    """A layer's tensors go together or not at all, except a formula's, each of which is a weight of its own."""
     before, after = tensor_shapes(stored, old), tensor_shapes(graph, new)
-    for name in before:
-        if after.get(name, before[name]) != before[name]:
-            return f"{show_shape(before[name])} -> {show_shape(after[name])}"
-    return "other connections" if dict(old.op).get("connections") != dict(new.op).get("connections") else None
+    names = tensor_names(stored, old, graph, new)
+    change = shape_change(stored, old, graph, new)
+    tables = position_tables(stored, old, graph, new)
+    if new.op.key == "formula":
+        fitting = [name for name in names if name in tables or squeezed(before[names[name]]) == squeezed(after[name])]
+        names = {name: names[name] for name in fitting}
+        for name, table in tables.items():
+            transfer.conversions[f"{new.path}.{name}"] = table
+            transfer.adapted[new.path] = f"{name} resampled from {table}"
+    elif change and _takes_other_channels(stored, old, graph, new):
+        channels = graph.inputs[0].shape[0]
+        transfer.conversions[f"{new.path}.weight"] = functools.partial(adapt_filters, channels=channels)
+        transfer.adapted[new.path] = f"{stored.inputs[0].shape[0]} -> {channels} input channels"
+        transfer.adapts_channels = True
+    elif change:
+        names = {}
+    if not names:
+        transfer.reshaped[new.path] = change or ""
+        return
+    transfer.kept[new.path] = old.path
+    transfer.sources |= {f"{new.path}.{name}": f"{old.path}.{source}" for name, source in names.items()}
+    transfer.new += [f"{new.path}.{name}" for name in after if name not in names]
+    transfer.dropped += [f"{old.path}.{name}" for name in before if name not in names.values()]
 
 
 def _is_stem(graph: Graph, node: Node) -> bool:
@@ -132,52 +151,24 @@ def _takes_other_channels(stored: Graph, old: Node, graph: Graph, new: Node) -> 
     return (before[0], before[2:]) == (after[0], after[2:])
 
 
-def _plan(file: WeightsFile, graph: Graph, matching: Matching) -> tuple[dict[str, str], LoadReport]:
-    """The stored key for each key that is to be filled, and the report."""
-    stored = file.graph
-    partners = {
-        new.id: old
-        for old, new in matching.pairs
-        if tensor_shapes(stored, old).keys() & tensor_shapes(graph, new).keys()
-    }
-    sources: dict[str, str] = {}
-    kept: dict[str, str] = {}
-    reshaped: dict[str, str] = {}
-    adapted: dict[str, str] = {}
-    added: list[str] = []
-    uncertain: list[str] = []
-    dropped: list[str] = []
-    for node in _owners(graph):
-        if (old := partners.get(node.id)) is None:
-            (uncertain if node.id in matching.doubtful else added).append(node.path)
-        elif (change := _reshaping(stored, old, graph, node)) and not _takes_other_channels(stored, old, graph, node):
-            reshaped[node.path] = change
-        else:
-            if change:
-                adapted[node.path] = f"{stored.inputs[0].shape[0]} -> {graph.inputs[0].shape[0]} input channels"
-            before, after = tensor_shapes(stored, old), tensor_shapes(graph, node)
-            kept[node.path] = old.path
-            sources |= {f"{node.path}.{name}": f"{old.path}.{name}" for name in after if name in before}
-            added += [f"{node.path}.{name}" for name in after if name not in before]
-            dropped += [f"{old.path}.{name}" for name in before if name not in after]
-    used = {old.id for old in partners.values()}
-    dropped += [old.path for old in _owners(stored) if old.id not in used]
-    scorers = _scorer(stored), _scorer(graph)
-    same_classes = kept.get(scorers[1][0]) == scorers[0][0] and scorers[0][1] == scorers[1][1]
-    return sources, LoadReport(
+def _report(file: WeightsFile, graph: Graph, transfer: _Transfer) -> LoadReport:
+    old_scorer, old_scores = _scorer(file.graph)
+    scorer, scores = _scorer(graph)
+    same_classes = transfer.kept.get(scorer) == old_scorer and scores == old_scores
+    return LoadReport(
         path=file.path,
-        loaded=frozenset(sources),
-        kept=tuple(kept),
-        new=tuple(added),
-        dropped=tuple(dropped),
-        reshaped=reshaped,
-        uncertain=tuple(uncertain),
-        moved={path: old for path, old in kept.items() if path != old},
-        adapted=adapted,
-        preprocessing=_preprocessing(file, graph, bool(adapted)),
+        loaded=frozenset(transfer.sources),
+        kept=tuple(transfer.kept),
+        new=tuple(transfer.new),
+        dropped=tuple(transfer.dropped),
+        reshaped=transfer.reshaped,
+        uncertain=tuple(transfer.uncertain),
+        moved={path: old for path, old in transfer.kept.items() if path != old},
+        adapted=transfer.adapted,
+        preprocessing=_preprocessing(file, graph, transfer.adapts_channels),
         classes=file.classes if same_classes else None,
         task=file.task if same_classes else None,
-        fresh_output=bool(scorers[1][0]) and scorers[1][0] not in kept,
+        fresh_output=bool(scorer) and scorer not in transfer.kept,
     )
 
 
@@ -185,7 +176,7 @@ def _scorer(graph: Graph) -> tuple[str, int]:
     """The path of the last layer with weights before the main output, and the number of scores in that output."""
     output = graph.nodes[graph.outputs[0].node]
     needed = graph.needed_for([output.id])
-    return next((node.path for node in reversed(_owners(graph)) if node.id in needed), ""), output.shape[0]
+    return next((node.path for node in reversed(layers_with_weights(graph)) if node.id in needed), ""), output.shape[0]
 
 
 def _preprocessing(file: WeightsFile, graph: Graph, adapted: bool) -> Preprocessing | None:

@@ -16,7 +16,7 @@ from archspec.ops.base import Op
 from archspec.weights.file import tensor_shapes
 
 _NUMBERED = ("loop", "dense_block", "split")
-_MAX_TABLE = 250_000  # Alignment is quadratic. In longer lists that differ, only written names are followed.
+MAX_TABLE = 250_000  # Alignment is quadratic. In longer lists that differ, only written names are followed.
 
 Pairs = set[tuple[int, int]]
 
@@ -114,7 +114,7 @@ def _pair(left: list[_Child], right: list[_Child], numbered: bool) -> tuple[Pair
         (places[new.scope.name], j) for j, new in enumerate(right) if _is_written(new) and new.scope.name in places
     }
     claimed = {i for i, _ in written}
-    if len(left) * len(right) > _MAX_TABLE:
+    if len(left) * len(right) > MAX_TABLE:
         return written, {(places[new.scope.name], j) for j, new in enumerate(right) if new.scope.name in places}
 
     def align(*criteria: Callable[[_Child, _Child], bool]) -> tuple[Pairs, Pairs]:

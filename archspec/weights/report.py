@@ -21,7 +21,7 @@ class LoadReport:
     reshaped: Mapping[str, str] = field(default_factory=dict)  # With the change, such as "1000x2048 -> 10x2048".
     uncertain: tuple[str, ...] = ()  # Unnamed layers that the specs cannot tell from their neighbours.
     moved: Mapping[str, str] = field(default_factory=dict)  # The path in the file, for kept layers that had another.
-    adapted: Mapping[str, str] = field(default_factory=dict)  # Kept first layers, with the change in input channels.
+    adapted: Mapping[str, str] = field(default_factory=dict)  # Kept layers whose tensors were converted, and how.
     preprocessing: Preprocessing | None = None  # The file's, if it still fits the network.
     classes: tuple[str, ...] | None = None  # The file's, if the layer that scores them was kept.
     task: TaskRecord | None = None  # Likewise.

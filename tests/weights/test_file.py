@@ -92,7 +92,6 @@ def test_strict_loading_allows_another_size_and_dropout(saved):
         (SPEC, {"stride": 2}, "`conv_bn.conv` has stride 1 there and 2 here"),
         (SPEC, {"act": "gelu"}, "it has the relu `conv_bn.act` where this has the gelu `conv_bn.act`"),
         (SPEC + "  - softmax", {}, "it has nothing where this has the softmax"),
-        (SPEC.replace("- linear: $classes", "- {name: fc, linear: $classes}"), {}, "where this has the linear `fc`"),
         (SPEC.replace("[3, 8, 8]", "[1, 8, 8]"), {}, "`conv_bn.conv` changes shape, 4x3x3x3 -> 4x1x3x3"),
     ],
 )

@@ -60,7 +60,7 @@ def transfer(tmp_path, monkeypatch):
         ([SAME, SAME, SAME], [f"{{name: conv, {SAME}}}", f"{{name: conv_3, {SAME}}}"], [1, 3]),
         ([f"{{name: a, {SAME}}}", f"{{name: b, {SAME}}}"], [f"{{name: b, {SAME}}}", f"{{name: a, {SAME}}}"], [2, 1]),
         ([f"{{{SAME}, when: false}}", SAME], [SAME, SAME], [0, 1]),
-        ([f"{{{SAME}, when: false}}", SAME], [SAME, f"{{{SAME}, when: false}}"], [0]),
+        ([f"{{{SAME}, when: false}}", SAME], [SAME, f"{{{SAME}, when: false}}"], [1]),  # The same network.
         ([f"{{{SAME}, repeat: 2}}"], [f"{{{SAME}, repeat: 3}}"], [1, 2, 0]),
         ([f"add: [{SAME}, {SAME}]"], [f"add: [{WIDE}, {SAME}, {SAME}]"], [0, 1, 2]),
         ([f"[{SAME}]", f"[{SAME}]"], [f"[{WIDE}]", f"[{SAME}]", f"[{SAME}]"], [0, 1, 2]),
