@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from archspec.diagnostics import ArchspecError, argument
+from archspec.files import check_replaceable
 from archspec.ops.base import show_shape
 from archspec.tasks import open_task
 from archspec.training.runs import Run
 from archspec.variants.variant import File
+from archspec.views.figures import check_picture_path
 
 if TYPE_CHECKING:
     import torch
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
     from archspec.api.network import Network
     from archspec.data.preprocessing import Preprocessing
     from archspec.data.record import Seen
+    from archspec.explain.pictures import Explanation
+    from archspec.explain.trained_network import TrainedNetwork
     from archspec.exporters import Export
     from archspec.tasks.base import Task
     from archspec.weights import LoadReport, WeightsFile
@@ -133,11 +137,31 @@ class Model:
         )
         return {"run": str(run.folder if run else path), "checkpoint": path.stem if run else None, **scores}
 
-    def explain(self, *inputs: Any, **options: Any) -> Any:
-        """Pictures of what the network has learned. The options are those of `archspec explain`."""
-        from archspec.api.explaining import explain
+    def explain(
+        self,
+        inputs: Any = None,
+        *,
+        picture: str | None = None,
+        beside: Model | Sequence[Model] = (),
+        out: File | None = None,
+        force: bool = False,
+        **options: Any,
+    ) -> Explanation:
+        """The data of a picture of what the network has learned, which `out` draws.
 
-        return explain(self, *inputs, **options)
+        The options are those of `archspec explain`. The models `beside` it are shown on the same samples.
+        """
+        from archspec.explain.pictures import explain
+
+        if out is not None:
+            check_picture_path(Path(out))
+            if not force:
+                check_replaceable(Path(out))
+        others = [beside] if isinstance(beside, Model) else beside
+        explanation = explain(trained_networks([self, *others]), picture, {"inputs": inputs, **options})
+        if out is not None:
+            explanation.save(out, force)
+        return explanation
 
     def export(self, path: File, force: bool = False) -> Export:
         """Write `.onnx` or `.pt2`, with the preprocessing and class names in its metadata, or `.py`."""
@@ -182,3 +206,36 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<Model {self.network.name!r} from {str(self.report.path)!r}>"
+
+
+def trained_networks(models: Sequence[Model]) -> list[TrainedNetwork]:
+    """The models as `explain` looks into them. Several go by the parts of their paths that tell them apart."""
+    from archspec.explain.trained_network import TrainedNetwork
+
+    paths = [model.run.folder if model.run else model.report.path for model in models]
+    names = _distinct_names(paths) if len(models) > 1 else [""]
+    networks = []
+    for model, name in zip(models, names, strict=True):
+        record = model.run.record if model.run else None
+        network = TrainedNetwork(
+            graph=model.network.graph,
+            state=model.module.state_dict(),
+            open_task=model._task,
+            preprocessing=model.preprocessing,
+            device=model.device,
+            name=name,
+            data=record.data.source if record and record.has_data_path else None,
+            recipe=record.recipe if record else model.network.expansion.recipe,
+        )
+        networks.append(network)
+    return networks
+
+
+def _distinct_names(paths: Sequence[Path]) -> list[str]:
+    """`runs/baseline/seed=0` and `runs/se/seed=0` are `baseline` and `se`."""
+    parts = [list(path.absolute().parts) for path in paths]
+    for end in (0, -1):
+        while min(map(len, parts)) > 1 and len({own[end] for own in parts}) == 1:
+            for own in parts:
+                del own[end]
+    return ["/".join(own) for own in parts]

@@ -16,6 +16,7 @@ from typing import Annotated
 import typer
 
 import archspec
+from archspec.cli.help import Command, Group
 from archspec.cli.messages import print_error
 from archspec.diagnostics import ArchspecError, in_command
 from archspec.files import unwinding_on_termination
@@ -31,7 +32,9 @@ _MODULES = {"import": "import_model", "list": "list_specs"}
 
 _PluginOption = Annotated[
     list[Path] | None,
-    typer.Option("--plugin", metavar="FILE", help="Run this Python file, for the ops that it defines."),
+    typer.Option(
+        "--plugin", metavar="FILE", help="Run this Python file, for the ops that it defines.", rich_help_panel="Plugins"
+    ),
 ]
 
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memory|bad_alloc|Cannot allocate memory")
@@ -41,6 +44,7 @@ def build_app(only: str | None = None) -> typer.Typer:
     """With `only`, just that command is imported, which keeps its start quick."""
     app = typer.Typer(
         name="archspec",
+        cls=Group,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
@@ -49,7 +53,7 @@ def build_app(only: str | None = None) -> typer.Typer:
     panels = {name: panel for panel, names in COMMANDS.items() for name in names}
     for name in [only] if only in panels else panels:
         module = importlib.import_module(f"archspec.cli.{_MODULES.get(name, name)}")
-        app.command(name, rich_help_panel=panels[name])(
+        app.command(name, cls=Command, rich_help_panel=panels[name])(
             module.command if name == "list" else _with_plugins(module.command)
         )
     return app

@@ -26,7 +26,7 @@ PartialOption = Annotated[
 
 
 def open_model(
-    spec: str,
+    spec: str | Path,
     weights: Path | None,
     partial: bool,
     settings: list[str] | None,

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
 import torch
 
 from archspec.data.loader import Batch
 from archspec.diagnostics import ArchspecError, argument, require
-from archspec.explain.trained import TrainedNetwork
+from archspec.explain.grids import Inches
+from archspec.explain.trained_network import TrainedNetwork
 from archspec.graph.graph import Node
-from archspec.views.figures import COLORS, caption, figure
+from archspec.views.figures import COLORS, caption
 
 _MIN_SAMPLES = 5
 _MAX_NAMED = 40
@@ -59,34 +60,36 @@ def disagreements(network: TrainedNetwork, found: Embedding, classes: Sequence[s
     return torch.tensor([indexes[name] for name in classes])[found.labels] != found.predictions
 
 
-def draw_embedding(path: Path, network: TrainedNetwork, layer: Node, found: Embedding, classes: Sequence[str]) -> None:
+def draw_embedding(
+    canvas: Any, network: TrainedNetwork, layer: Node, found: Embedding, classes: Sequence[str]
+) -> Inches:
     present = found.labels.unique().tolist()
     wrong = disagreements(network, found, classes)
     size = min(40, max(6, 20_000 / len(found.points)))
-    with figure(path, 8, 6.5) as canvas:
-        axes = canvas.subplots()
-        rainbow = require("matplotlib", "plots").colormaps["turbo"]
-        handles, names = [], []
-        for rank, label in enumerate(present):
-            colour = COLORS[rank] if len(present) <= len(COLORS) else rainbow(rank / (len(present) - 1))
-            points = found.points[found.labels == label]
-            handle = axes.scatter(*points.T.numpy(), s=size, color=colour, linewidths=0, alpha=0.85)
-            if len(present) <= _MAX_NAMED:
-                handles.append(handle)
-                names.append(caption(classes[label], 24))
-                box = {"boxstyle": "round,pad=0.2", "facecolor": "white", "edgecolor": colour, "alpha": 0.85}
-                axes.text(*_medoid(points).tolist(), names[-1], ha="center", va="center", bbox=box)
-        if wrong is not None and wrong.any():
-            ring = {"facecolors": "none", "edgecolors": "black", "linewidths": 0.4}
-            handles.append(axes.scatter(*found.points[wrong].T.numpy(), s=size * 2.5, **ring))
-            names.append(f"predicted otherwise ({int(wrong.sum())})")
-        if handles:
-            # Given outright, since matplotlib would hide a label that starts with an underscore.
-            canvas.legend(handles, names, loc="outside right center", markerscale=1.5)
-        name = caption(network.graph.name)
-        axes.set_title(f"{name}: t-SNE of {len(found.points):,} samples at {network.name_of(layer)}")
-        axes.set_aspect("equal", adjustable="datalim")
-        axes.set_axis_off()
+    axes = canvas.subplots()
+    rainbow = require("matplotlib", "plots").colormaps["turbo"]
+    handles, names = [], []
+    for rank, label in enumerate(present):
+        colour = COLORS[rank] if len(present) <= len(COLORS) else rainbow(rank / (len(present) - 1))
+        points = found.points[found.labels == label]
+        handle = axes.scatter(*points.T.numpy(), s=size, color=colour, linewidths=0, alpha=0.85)
+        if len(present) <= _MAX_NAMED:
+            handles.append(handle)
+            names.append(caption(classes[label], 24))
+            box = {"boxstyle": "round,pad=0.2", "facecolor": "white", "edgecolor": colour, "alpha": 0.85}
+            axes.text(*_medoid(points).tolist(), names[-1], ha="center", va="center", bbox=box)
+    if wrong is not None and wrong.any():
+        ring = {"facecolors": "none", "edgecolors": "black", "linewidths": 0.4}
+        handles.append(axes.scatter(*found.points[wrong].T.numpy(), s=size * 2.5, **ring))
+        names.append(f"predicted otherwise ({int(wrong.sum())})")
+    if handles:
+        # Given outright, since matplotlib would hide a label that starts with an underscore.
+        canvas.legend(handles, names, loc="outside right center", markerscale=1.5)
+    name = network.caption
+    axes.set_title(f"{name}: t-SNE of {len(found.points):,} samples at {network.name_of(layer)}")
+    axes.set_aspect("equal", adjustable="datalim")
+    axes.set_axis_off()
+    return 8, 6.5
 
 
 def _medoid(points: torch.Tensor) -> torch.Tensor:

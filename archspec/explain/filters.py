@@ -1,16 +1,15 @@
 """The first layer's filters, which are the only ones that can be read as images."""
 
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
 import torch
 
 from archspec.diagnostics import ArchspecError
-from archspec.explain.grids import centred, draw_tiles
-from archspec.explain.trained import TrainedNetwork
+from archspec.explain.grids import Inches, centred, draw_tiles
+from archspec.explain.trained_network import TrainedNetwork
 from archspec.graph.graph import Graph, Node
 from archspec.ops.weighted import Conv, Linear
-from archspec.views.figures import caption
 
 MAX_TILES = 256
 
@@ -60,10 +59,10 @@ def filters(network: TrainedNetwork, layer: Node) -> Filters:
     return Filters(layer, list(weight[:MAX_TILES]), labels[:MAX_TILES], len(weight))
 
 
-def draw_filters(path: Path, network: TrainedNetwork, found: Filters) -> None:
+def draw_filters(canvas: Any, network: TrainedNetwork, found: Filters) -> Inches:
     # Each has its own scale, as a norm after the layer gives it, but a dead filter's noise is not blown up.
     floor = 0.05 * max(float(tile.abs().max()) for tile in found.tiles)
     tiles = [0.5 + (centred(tile) - 0.5) * min(1, float(tile.abs().max()) / (floor or 1)) for tile in found.tiles]
     share = f" (the first {len(tiles)} of {found.total})" if found.total > len(tiles) else ""
-    title = f"{caption(network.graph.name)}: filters of {found.layer.path}{share}"
-    draw_tiles(path, title, tiles, found.labels, inches=0.7)
+    title = f"{network.caption}: filters of {found.layer.path}{share}"
+    return draw_tiles(canvas, title, tiles, found.labels, inches=0.7)

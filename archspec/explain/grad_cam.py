@@ -3,8 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -12,13 +11,14 @@ from torch import nn
 from torch.nn import functional
 
 from archspec.diagnostics import ArchspecError
-from archspec.explain.grids import centred, show_image
+from archspec.explain.grids import Inches, centred, show_image
 from archspec.explain.positions import places
-from archspec.explain.trained import TrainedNetwork
+from archspec.explain.trained_network import TrainedNetwork
 from archspec.graph.graph import Graph, Node
 from archspec.ops.base import show_shape
-from archspec.views.figures import COLORS, caption, figure
+from archspec.views.figures import COLORS, caption
 
+_MOST_SHOWN = 16
 # These close a gate or make probabilities. They detect no feature, so the guided rule does not apply to them.
 _GATES = ("sigmoid", "hardsigmoid", "softmax", "log_softmax")
 
@@ -52,15 +52,7 @@ def grad_cam(
 ) -> Evidence:
     """The evidence at `layer` for `target`, or else the likeliest class. Each input is a normalised batch of one."""
     graph, task = network.graph, network.task
-    if layer.id not in graph.needed_for([graph.outputs[0].node]):
-        raise ArchspecError(f"`{layer.path}` does not lead to the main output, so it holds no evidence for a class")
-    grid, sources = places(graph, layer), graph.needed_for([layer.id])
-    source = next((node for node in graph.inputs if node.id in sources and len(node.shape) - 1 == grid.dim()), None)
-    if source is None or not 1 <= grid.dim() <= 3 or layer not in network.main_nodes():
-        raise ArchspecError(
-            f"Grad-CAM needs a layer whose positions are those of the input, "
-            f"but `{layer.path}` gives {show_shape(layer.shape)}"
-        )
+    source, grid = _source_of(network, layer)
     module = network.module_for(scores=task.node, maps=layer)
     inputs = [part.to(network.device).clone().requires_grad_() for part in inputs]
     sample = inputs[source.id]
@@ -88,6 +80,21 @@ def grad_cam(
         guided=guided[0].cpu(),
         pixels=network.pixels(seen) if source.id == 0 else centred(seen),
     )
+
+
+def _source_of(network: TrainedNetwork, layer: Node) -> tuple[Node, torch.Tensor]:
+    """The input that a layer's positions lie on, and the grid of those positions."""
+    graph = network.graph
+    if layer.id not in graph.needed_for([graph.outputs[0].node]):
+        raise ArchspecError(f"`{layer.path}` does not lead to the main output, so it holds no evidence for a class")
+    grid, upstream = places(graph, layer), graph.needed_for([layer.id])
+    sources = [node for node in graph.inputs if node.id in upstream and len(node.shape) - 1 == grid.dim()]
+    if not sources or not 1 <= grid.dim() <= 3 or layer not in network.main_nodes():
+        raise ArchspecError(
+            f"Grad-CAM needs a layer whose positions are those of the input, "
+            f"but `{layer.path}` gives {show_shape(layer.shape)}"
+        )
+    return sources[0], grid
 
 
 def _choose(logits: torch.Tensor, target: int | None) -> tuple[int, torch.Tensor]:
@@ -121,41 +128,95 @@ def _guided(graph: Graph, module: nn.Module) -> Iterator[None]:
         yield
 
 
-def draw_grad_cam(path: Path, network: TrainedNetwork, layer: Node, found: Sequence[Evidence]) -> None:
+def draw_grad_cam(canvas: Any, network: TrainedNetwork, layer: Node, found: Sequence[Evidence]) -> Inches:
     """A column for each sample: the sample, its heat map, and the guided gradient within that map."""
-    size = found[0].heat.shape
-    width, aspect = (4, 0.4) if len(size) == 1 else (2.2, min(1.5, size[-2] / size[-1]))
-    with figure(path, width * len(found) + 0.4, 3 * width * aspect + 1) as canvas:
-        canvas.suptitle(f"{caption(network.graph.name)}: evidence at {network.name_of(layer)}")
-        for (top, middle, bottom), evidence in zip(canvas.subplots(3, len(found), squeeze=False).T, found, strict=True):
-            pixels, heat, where = evidence.pixels, evidence.heat, ""
-            detail = evidence.guided * heat
-            if heat.dim() == 3:
-                depth = int(heat.sum((1, 2)).argmax())
-                pixels, heat, detail, where = pixels[:, depth], heat[depth], detail[:, depth], f", slice {depth}"
-            (_show_signal if heat.dim() == 1 else _show_picture)(top, middle, bottom, pixels, heat, detail)
-            amount = f"{evidence.value:.4g}" if evidence.probability is None else f"{evidence.probability:.0%}"
-            top.set_title(f"{caption(evidence.name, 30)}\n{caption(evidence.label, 24)}: {amount}")
-            middle.set_title(f"Grad-CAM{where}" if heat.any() else "Grad-CAM: no evidence here")
-            bottom.set_title("guided Grad-CAM")
+    canvas.suptitle(f"{network.caption}: evidence at {network.name_of(layer)}")
+    for (top, middle, bottom), whole in zip(_grid(canvas, 3, found).T, found, strict=True):
+        depth = _hottest_slice([whole])
+        evidence = _sliced(whole, depth)
+        _show_sample(top, evidence)
+        _show_heat(middle, evidence)
+        _show_guided(bottom, evidence)
+        top.set_title(f"{caption(evidence.name, 30)}\n{_verdict(evidence)}")
+        where = "" if depth is None else f", slice {depth}"
+        middle.set_title(f"Grad-CAM{where}" if evidence.heat.any() else "Grad-CAM: no evidence here")
+        bottom.set_title("guided Grad-CAM")
+    return _size(3, found)
 
 
-def _show_picture(
-    top: Any, middle: Any, bottom: Any, pixels: torch.Tensor, heat: torch.Tensor, detail: torch.Tensor
-) -> None:
-    show_image(top, pixels)
-    show_image(middle, pixels.mean(0, keepdim=True))
-    middle.imshow(heat.numpy(), cmap="inferno", vmin=0, vmax=1, alpha=0.6)
-    limit = 4 * float(detail.std())  # A few outlying pixels would otherwise leave all the rest grey.
-    show_image(bottom, centred(detail.clamp(-limit, limit)))
+def draw_side_by_side(canvas: Any, networks: Sequence[TrainedNetwork], found: Sequence[Sequence[Evidence]]) -> Inches:
+    """A column for each sample: the sample, and below it each network's heat map."""
+    canvas.suptitle("Grad-CAM")
+    grid = _grid(canvas, 1 + len(networks), found[0])
+    for (top, *below), column in zip(grid.T, zip(*found, strict=True), strict=True):
+        depth = _hottest_slice(column)
+        _show_sample(top, _sliced(column[0], depth))
+        top.set_title(caption(column[0].name, 30) + ("" if depth is None else f", slice {depth}"))
+        for axes, network, evidence in zip(below, networks, column, strict=True):
+            own_depth = None if depth is None else depth * len(evidence.heat) // len(column[0].heat)
+            _show_heat(axes, _sliced(evidence, own_depth))
+            axes.set_title(f"{network.caption}\n{_verdict(evidence)}")
+    return _size(len(grid), found[0])
 
 
-def _show_signal(
-    top: Any, middle: Any, bottom: Any, signal: torch.Tensor, heat: torch.Tensor, detail: torch.Tensor
-) -> None:
-    top.plot(signal.T.numpy(), linewidth=0.8)
-    middle.fill_between(range(len(heat)), heat.numpy(), color=COLORS[1], linewidth=0)
-    middle.set_ylim(0, 1)
-    bottom.plot(detail.T.numpy(), linewidth=0.8)
-    for axes in (top, middle, bottom):
-        axes.set(xlim=(0, len(heat) - 1), yticks=[])
+def _grid(canvas: Any, rows: int, found: Sequence[Evidence]) -> Any:
+    if len(found) > _MOST_SHOWN:
+        raise ArchspecError(f"one picture holds at most {_MOST_SHOWN} samples, not {len(found)}")
+    return canvas.subplots(rows, len(found), squeeze=False)
+
+
+def _size(rows: int, found: Sequence[Evidence]) -> Inches:
+    sides = found[0].heat.shape
+    width, aspect = (4, 0.4) if len(sides) == 1 else (2.2, min(1.5, sides[-2] / sides[-1]))
+    return width * len(found) + 0.4, rows * (width * aspect + 0.25) + 0.3
+
+
+def _verdict(evidence: Evidence) -> str:
+    amount = f"{evidence.value:.4g}" if evidence.probability is None else f"{evidence.probability:.0%}"
+    return f"{caption(evidence.label, 24)}: {amount}"
+
+
+def _hottest_slice(found: Sequence[Evidence]) -> int | None:
+    """For a volume, the place along its first axis with the most heat, in all maps of the first one's size together."""
+    if found[0].heat.dim() < 3:
+        return None
+    maps = [each.heat for each in found if each.heat.shape == found[0].heat.shape]
+    return int(torch.stack(maps).sum((0, 2, 3)).argmax())
+
+
+def _sliced(evidence: Evidence, depth: int | None) -> Evidence:
+    if depth is None:
+        return evidence
+    heat, guided, pixels = evidence.heat[depth], evidence.guided[:, depth], evidence.pixels[:, depth]
+    return replace(evidence, heat=heat, guided=guided, pixels=pixels)
+
+
+def _show_sample(axes: Any, evidence: Evidence) -> None:
+    if evidence.heat.dim() == 1:
+        _show_curves(axes, evidence.pixels)
+    else:
+        show_image(axes, evidence.pixels)
+
+
+def _show_heat(axes: Any, evidence: Evidence) -> None:
+    heat = evidence.heat.numpy()
+    if heat.ndim == 1:
+        axes.fill_between(range(len(heat)), heat, color=COLORS[1], linewidth=0)
+        axes.set(xlim=(0, len(heat) - 1), ylim=(0, 1), yticks=[])
+    else:
+        show_image(axes, evidence.pixels.mean(0, keepdim=True))
+        axes.imshow(heat, cmap="inferno", vmin=0, vmax=1, alpha=0.6)
+
+
+def _show_guided(axes: Any, evidence: Evidence) -> None:
+    detail = evidence.guided * evidence.heat
+    if evidence.heat.dim() == 1:
+        _show_curves(axes, detail)
+    else:
+        limit = 4 * float(detail.std())  # A few outlying pixels would otherwise leave all the rest grey.
+        show_image(axes, centred(detail.clamp(-limit, limit)))
+
+
+def _show_curves(axes: Any, signal: torch.Tensor) -> None:
+    axes.plot(signal.T.numpy(), linewidth=0.8)
+    axes.set(xlim=(0, signal.shape[1] - 1), yticks=[])

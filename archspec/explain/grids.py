@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
 
-from archspec.views.figures import caption, figure
+from archspec.views.figures import caption
+
+Inches = tuple[float, float]  # Each `draw_` function fills a Matplotlib figure, and gives the size that it needs.
 
 
 def show_image(axes: Any, pixels: torch.Tensor) -> None:
@@ -25,17 +26,17 @@ def centred(values: torch.Tensor) -> torch.Tensor:
     return 0.5 + values / (2 * values.abs().max().clamp_min(1e-30))
 
 
-def draw_tiles(path: Path, title: str, tiles: Sequence[torch.Tensor], labels: Sequence[str], inches: float) -> None:
+def draw_tiles(canvas: Any, title: str, tiles: Sequence[torch.Tensor], labels: Sequence[str], inches: float) -> Inches:
     """Tiles with two spatial dimensions are images; those with one are curves, a line for each channel."""
     columns = len(tiles) if len(tiles) * inches <= 8 else math.ceil(math.sqrt(len(tiles)))
     rows = math.ceil(len(tiles) / columns)
-    with figure(path, max(columns * inches, 4), rows * (inches + 0.15) + 0.4) as canvas:
-        canvas.suptitle(title)
-        for index, (tile, label) in enumerate(zip(tiles, labels, strict=True)):
-            axes = canvas.add_subplot(rows, columns, index + 1)
-            if tile.dim() == 2:
-                axes.plot(tile.T.cpu().numpy(), linewidth=1)
-                axes.set_axis_off()
-            else:
-                show_image(axes, tile)
-            axes.set_title(caption(label, round(16 * inches)), fontsize=8, pad=2)
+    canvas.suptitle(title)
+    for index, (tile, label) in enumerate(zip(tiles, labels, strict=True)):
+        axes = canvas.add_subplot(rows, columns, index + 1)
+        if tile.dim() == 2:
+            axes.plot(tile.T.cpu().numpy(), linewidth=1)
+            axes.set_axis_off()
+        else:
+            show_image(axes, tile)
+        axes.set_title(caption(label, round(16 * inches)), fontsize=8, pad=2)
+    return max(columns * inches, 4), rows * (inches + 0.15) + 0.4

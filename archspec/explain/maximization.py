@@ -5,18 +5,17 @@ Plain ascent finds noise. So the image is held as a spectrum that favours coarse
 
 import math
 from collections.abc import Iterable, Sequence
-from pathlib import Path
+from typing import Any
 
 import torch
 
 from archspec.diagnostics import ArchspecError
-from archspec.explain.grids import draw_tiles
-from archspec.explain.trained import TrainedNetwork
-from archspec.graph.graph import Node
+from archspec.explain.grids import Inches, draw_tiles
+from archspec.explain.trained_network import TrainedNetwork
+from archspec.graph.graph import Graph, Node
 from archspec.progress import SILENT, Reporter
-from archspec.views.figures import caption
 
-_RATE = 0.08
+_LEARNING_RATE = 0.08
 _COLOUR = 0.35  # In photographs the channels mostly move together.
 
 
@@ -27,18 +26,29 @@ def maximize(
     for channel in channels:
         if not 0 <= channel < layer.shape[0]:
             raise ArchspecError(f"`{network.name_of(layer)}` has the channels 0 to {layer.shape[0] - 1}, not {channel}")
-    # An activation that is off passes no gradient, and a softmax is raised by lowering the other classes.
-    while (layer.op.kind in ("activation", "regularization") and layer.op.key != "abs") or (
-        layer.op.passes_values and math.prod(layer.shape) == layer.shape[0] == network.graph.input_shapes(layer)[0][0]
-    ):
+    while _is_passed_over(network.graph, layer):
         layer = network.graph.nodes[layer.inputs[0]]
     if len(network.graph.inputs) > 1:
-        raise ArchspecError(f"{network.graph.name} has several inputs, so no one picture excites a channel")
+        raise ArchspecError(f"{network.graph.name} has several inputs, so no one image excites a channel")
     if len(network.graph.inputs[0].shape) == 1:
-        raise ArchspecError(f"{network.graph.name} takes a flat input, which makes no picture")
+        raise ArchspecError(f"{network.graph.name} takes a flat input, which makes no image")
     module = network.module_for(maps=layer)
-    rounds = (reporter.track(range(steps), steps, f"channel {channel}") for channel in channels)
-    return torch.stack([_ascend(network, module, *task) for task in zip(channels, rounds, strict=True)])
+    images = []
+    for channel in channels:
+        images.append(_ascend(network, module, channel, reporter.track(range(steps), steps, f"channel {channel}")))
+    return torch.stack(images)
+
+
+def _is_passed_over(graph: Graph, layer: Node) -> bool:
+    """Whether to raise the layer's input in its place.
+
+    An activation that is off passes no gradient, and a softmax is raised by lowering the other classes. A flatten of
+    single positions can stand between the output and one of those.
+    """
+    if layer.op.kind in ("activation", "regularization"):
+        return layer.op.key != "abs"
+    channels = layer.shape[0]
+    return layer.op.passes_values and math.prod(layer.shape) == channels == graph.input_shapes(layer)[0][0]
 
 
 def _ascend(network: TrainedNetwork, module: torch.nn.Module, channel: int, steps: Iterable[int]) -> torch.Tensor:
@@ -52,7 +62,7 @@ def _ascend(network: TrainedNetwork, module: torch.nn.Module, channel: int, step
         field = torch.fft.irfftn(torch.view_as_complex(spectrum) * gain, sizes, axes, norm="ortho")
         return torch.sigmoid(torch.lerp(field.mean(0, keepdim=True), field, _COLOUR) if shape[0] == 3 else field)
 
-    optimizer = torch.optim.Adam([spectrum], _RATE, maximize=True)
+    optimizer = torch.optim.Adam([spectrum], _LEARNING_RATE, maximize=True)
     for _ in steps:
         shifts = [int(torch.randint(-(size // 24), size // 24 + 1, (), generator=random)) for size in sizes]
         optimizer.zero_grad()
@@ -70,11 +80,11 @@ def _gain(sizes: Sequence[int]) -> torch.Tensor:
 
 
 def draw_maxima(
-    path: Path, network: TrainedNetwork, layer: Node, channels: Sequence[int], images: torch.Tensor
-) -> None:
+    canvas: Any, network: TrainedNetwork, layer: Node, channels: Sequence[int], images: torch.Tensor
+) -> Inches:
     last = network.main_nodes()[-1]
     is_scores = layer.id >= last.id and math.prod(layer.shape) == last.shape[0] > 1
     labels = [network.label(channel) if is_scores else f"channel {channel}" for channel in channels]
     tiles = [image[:, image.shape[1] // 2] if image.dim() == 4 else image for image in images]  # A volume's middle.
-    title = f"{caption(network.graph.name)}: inputs that maximise {network.name_of(layer)}"
-    draw_tiles(path, title, tiles, labels, inches=2)
+    title = f"{network.caption}: inputs that maximise {network.name_of(layer)}"
+    return draw_tiles(canvas, title, tiles, labels, inches=2)

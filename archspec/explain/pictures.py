@@ -4,43 +4,32 @@ import functools
 import math
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from archspec.data.description import check_preprocessing
-from archspec.data.inputs import Given, prepare_inputs
+from archspec.data.inputs import find_inputs, prepare_inputs
 from archspec.data.loader import Batch, Loader
 from archspec.data.preprocessing import Preprocessing
 from archspec.data.reader import read_dataset
 from archspec.data.splits import default_split
 from archspec.data.tiles import padded
 from archspec.diagnostics import ArchspecError, argument
-from archspec.explain import dense, embedding, filters, grad_cam, maximization
-from archspec.explain.trained import TrainedNetwork
+from archspec.explain import dense_blocks, embedding, filters, grad_cam, maximization
+from archspec.explain.grids import Inches
+from archspec.explain.request import PICTURES, Options, choose_pictures
+from archspec.explain.trained_network import TrainedNetwork
 from archspec.graph.graph import Node
-from archspec.progress import SILENT, Reporter
-from archspec.recipe import Recipe
+from archspec.progress import Reporter
+from archspec.views.figures import figure
 
 _SHOWN = 6  # Samples or channels in a picture, unless they are named.
-_MOST_SHOWN = 16
+_MOST_IN_A_ROW = 3
 _BATCH = 16
-
-
-@dataclass(frozen=True)
-class Options:
-    layer: str | None = None
-    inputs: Sequence[Given] = ()
-    target: str | None = None
-    channels: Sequence[int] = ()
-    steps: int = 100
-    data: Any = None
-    samples: int = 2000
-    recipe: Recipe | None = None  # Which says how to read the data.
-    reporter: Reporter = SILENT
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +39,7 @@ class Explanation(Sequence[Any]):
     picture: str
     layer: str | None
     results: Sequence[Any] = field(repr=False)
-    draw: Callable[[Path], None] = field(repr=False)
+    draw: Callable[[Any], Inches] = field(repr=False)
 
     def __len__(self) -> int:
         return len(self.results)
@@ -58,9 +47,10 @@ class Explanation(Sequence[Any]):
     def __getitem__(self, index: Any) -> Any:
         return self.results[index]
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str], force: bool = False) -> None:
         """Draw it, as .png, .svg or .pdf."""
-        self.draw(Path(path))
+        with figure(Path(path), 1, 1, force) as canvas:
+            canvas.set_size_inches(self.draw(canvas))
 
     def _repr_png_(self) -> bytes:
         with tempfile.TemporaryDirectory() as folder:
@@ -68,19 +58,81 @@ class Explanation(Sequence[Any]):
             return path.read_bytes()
 
 
+def explain(networks: Sequence[TrainedNetwork], picture: str | None, arguments: Mapping[str, Any]) -> Explanation:
+    """Grad-CAM, unless `picture` or the arguments ask for another. Several networks give an entry each."""
+    given = {name: value for name, value in arguments.items() if value is not None}
+    picture, *others = choose_pictures([picture] if picture else [], given) or ["cam"]
+    if others:
+        raise ArchspecError(f"these arguments are for two pictures, {picture} and {others[0]}; ask for one at a time")
+    options = Options(**{"data": _own_data(networks), **given})
+    if len(networks) == 1:
+        return EXPLAINERS[picture](networks[0], options)
+    if picture in ("cam", "tsne"):
+        _check_same_samples(networks)
+    # The recipe says how the data is read, which decides the samples that are shown.
+    networks = [replace(network, recipe=networks[0].recipe) for network in networks]
+    parts = [EXPLAINERS[picture](network, options) for network in networks]
+    if picture == "cam":
+        draw = functools.partial(grad_cam.draw_side_by_side, networks=networks, found=parts)
+        return Explanation(picture, options.layer, parts, draw)
+    return Explanation(picture, options.layer, parts, functools.partial(_draw_in_a_grid, parts=parts))
+
+
+def applicable_pictures(networks: Sequence[TrainedNetwork]) -> list[str]:
+    """Those that need no argument for any of the networks."""
+    has_data = _own_data(networks) is not None
+    return [picture for picture in PICTURES if all(_applies(picture, each, has_data) for each in networks)]
+
+
+def _applies(picture: str, network: TrainedNetwork, has_data: bool) -> bool:
+    graph = network.graph
+    if picture == "dense":
+        return any(scope.kind == "dense_block" for scope in graph.root.walk())
+    if picture == "tsne":
+        return has_data and network.task.name == "classification"
+    if len(graph.inputs[0].shape) == 1:  # The others show positions, which a flat input lacks.
+        return False
+    if picture == "cam":
+        return has_data and network.task.name != "restoration"
+    if picture == "filters":
+        return any(node.op.kind == "convolution" or node.op.reshapes for node in graph.nodes)
+    return len(graph.inputs) == 1
+
+
+def _own_data(networks: Sequence[TrainedNetwork]) -> str | None:
+    return next((network.data for network in networks if network.data), None)
+
+
+def _check_same_samples(networks: Sequence[TrainedNetwork]) -> None:
+    first = networks[0]
+    for other in networks[1:]:
+        if other.task.name != first.task.name:
+            raise ArchspecError(
+                f"{first.name} is for {first.task.name} and {other.name} is for {other.task.name}; "
+                "explain runs of one task together"
+            )
+        if len(other.graph.inputs[0].shape) != len(first.graph.inputs[0].shape):
+            raise ArchspecError(f"{first.name} and {other.name} take different kinds of sample")
+
+
+def _draw_in_a_grid(canvas: Any, parts: Sequence[Explanation]) -> Inches:
+    columns = len(parts) if len(parts) <= _MOST_IN_A_ROW else math.ceil(math.sqrt(len(parts)))
+    rows = math.ceil(len(parts) / columns)
+    cells = canvas.subfigures(rows, columns, squeeze=False, wspace=0.04).flat
+    widths, heights = zip(*(part.draw(cell) for part, cell in zip(parts, cells, strict=False)), strict=True)
+    return columns * max(widths), rows * max(heights)
+
+
 def explain_cam(network: TrainedNetwork, options: Options) -> Explanation:
+    if options.inputs is None and options.data is None:
+        raise ArchspecError(f"Grad-CAM needs a sample to explain, or {argument('data')}")
     if network.task.name == "restoration":
         raise ArchspecError("Grad-CAM shows the evidence for a class or a number, and restoration gives neither")
     layer = _layer(network, options, lambda: grad_cam.default_layer(network))
-    target = None if options.target is None else network.class_index(options.target)
-    samples = _prepared(network, options.inputs) if options.inputs else _examples(network, options)
+    target = None if options.target is None else network.class_index(str(options.target))
+    samples = _examples(network, options) if options.inputs is None else _prepared(network, options.inputs)
     found = [grad_cam.grad_cam(network, _one_tile(network, inputs), layer, target, name) for name, inputs in samples]
-
-    def draw(path: Path) -> None:
-        if len(found) > _MOST_SHOWN:
-            raise ArchspecError(f"one picture holds at most {_MOST_SHOWN} samples, not {len(found)}")
-        grad_cam.draw_grad_cam(path, network, layer, found)
-
+    draw = functools.partial(grad_cam.draw_grad_cam, network=network, layer=layer, found=found)
     return Explanation("cam", network.name_of(layer), found, draw)
 
 
@@ -93,7 +145,7 @@ def explain_filters(network: TrainedNetwork, options: Options) -> Explanation:
 def explain_channels(network: TrainedNetwork, options: Options) -> Explanation:
     layer = _layer(network, options, network.last_map)
     channels = options.channels or range(min(_SHOWN, layer.shape[0]))
-    images = maximization.maximize(network, layer, channels, options.steps, options.reporter)
+    images = maximization.maximize(network, layer, channels, options.steps, _reporter(options))
     draw = functools.partial(maximization.draw_maxima, network=network, layer=layer, channels=channels, images=images)
     return Explanation("channels", network.name_of(layer), list(images), draw)
 
@@ -103,16 +155,18 @@ def explain_tsne(network: TrainedNetwork, options: Options) -> Explanation:
         raise ArchspecError(f"a t-SNE colours the samples by their class, so it is not for {network.task.name}")
     layer = _layer(network, options, lambda: embedding.feature_layer(network))
     batches, classes = _batches(network, options, options.samples)
-    tracked = options.reporter.track(batches, math.ceil(options.samples / _BATCH), "features")
+    tracked = _reporter(options).track(batches, math.ceil(options.samples / _BATCH), "features")
     found = embedding.embed(network, layer, tracked)
     draw = functools.partial(embedding.draw_embedding, network=network, layer=layer, found=found, classes=classes)
     return Explanation("tsne", network.name_of(layer), [found], draw)
 
 
 def explain_dense(network: TrainedNetwork, options: Options) -> Explanation:
-    blocks = [dense.reliance(network, block) for block in dense.dense_blocks(network.graph, options.layer)]
+    blocks = [
+        dense_blocks.reliance(network, block) for block in dense_blocks.dense_blocks(network.graph, options.layer)
+    ]
     return Explanation(
-        "dense", options.layer, blocks, functools.partial(dense.draw_reliance, network=network, blocks=blocks)
+        "dense", options.layer, blocks, functools.partial(dense_blocks.draw_reliance, network=network, blocks=blocks)
     )
 
 
@@ -125,6 +179,10 @@ EXPLAINERS: dict[str, Callable[[TrainedNetwork, Options], Explanation]] = {
 }
 
 Named = tuple[str, Sequence[torch.Tensor]]  # A title, and each input as a batch of one.
+
+
+def _reporter(options: Options) -> Reporter:
+    return Reporter(silent=not options.verbose)
 
 
 def _layer(network: TrainedNetwork, options: Options, default: Callable[[], Node]) -> Node:
@@ -140,8 +198,8 @@ def _preprocessing(network: TrainedNetwork) -> Preprocessing:
     return network.preprocessing
 
 
-def _prepared(network: TrainedNetwork, inputs: Sequence[Given]) -> Iterator[Named]:
-    for sample in prepare_inputs(inputs, network.graph, _preprocessing(network)):
+def _prepared(network: TrainedNetwork, inputs: Any) -> Iterator[Named]:
+    for sample in prepare_inputs(find_inputs(inputs, network.graph), network.graph, _preprocessing(network)):
         if isinstance(sample, ArchspecError):
             raise sample
         yield Path(sample.name).name, sample.inputs
@@ -162,7 +220,9 @@ def _batches(network: TrainedNetwork, options: Options, limit: int) -> tuple[Ite
     if options.data is None:
         raise ArchspecError(f"this picture needs samples: pass {argument('data')}")
     graph, preprocessing = network.graph, _preprocessing(network)
-    dataset = read_dataset(options.data, graph, options.recipe, None, options.reporter, network.task.name, scoring=True)
+    dataset = read_dataset(
+        options.data, graph, network.recipe, None, _reporter(options), network.task.name, scoring=True
+    )
     check_preprocessing(dataset, graph, preprocessing)
     samples = dataset.splits[default_split(dataset)].limited(limit)
     return Loader(samples, graph, preprocessing).in_order(_BATCH), dataset.classes

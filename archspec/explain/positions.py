@@ -18,8 +18,7 @@ def places(graph: Graph, layer: Node) -> Tensor:
     node = layer
     while node.inputs and numbers.dim():
         sources = [graph.nodes[id] for id in sorted(node.value_inputs)]
-        moves = len(sources) == 1 and (node.op.passes_values or node.op.kind == "formula")
-        if (moves and sources[0].shape != node.shape) or (node.op.passes_values and not node.op.is_random):
+        if _may_move_positions(node, sources):
             if (carried := _carried_back(graph, node, numbers)) is None:
                 break
             node, numbers = sources[0], carried
@@ -28,6 +27,14 @@ def places(graph: Graph, layer: Node) -> Tensor:
         else:
             break
     return numbers
+
+
+def _may_move_positions(node: Node, sources: list[Node]) -> bool:
+    """A roll or a reshape does. So may a formula that changes the shape, such as one that drops a class token."""
+    if node.op.passes_values and not node.op.is_random:
+        return True
+    changes_shape = len(sources) == 1 and sources[0].shape != node.shape
+    return changes_shape and (node.op.passes_values or node.op.kind == "formula")
 
 
 def _carried_back(graph: Graph, node: Node, numbers: Tensor) -> Tensor | None:

@@ -59,6 +59,13 @@ def compare_runs(paths: Sequence[Path], baseline: str | None = None) -> RunCompa
     )
 
 
+def one_run_of_each_variant(folder: Path) -> list[Path]:
+    """For a folder of runs, the first seed of each row that `compare` gives."""
+    runs = _comparable(_open_runs([folder]), [])
+    groups = group_runs(runs, _common_split(runs, runs[0].record.metrics[0]), [])
+    return [group.runs[0].folder for group in groups]
+
+
 def welch_interval(scores: Sequence[float], others: Sequence[float]) -> Interval | None:
     """The 95% confidence interval of the difference of two means, whose variances need not be equal."""
     if min(len(scores), len(others)) < 2:

@@ -70,8 +70,13 @@ class RunRecord(_Stored):
     def metrics(self) -> tuple[Metric, ...]:
         return TASK_METRICS[self.task]
 
+    @property
+    def has_data_path(self) -> bool:
+        """False for a torch Dataset, which the stored format names like `<TensorDataset>`."""
+        return not self.data.source.startswith("<")
+
     def data_source(self) -> str:
-        if self.data.source.startswith("<"):  # As a torch Dataset is recorded.
+        if not self.has_data_path:
             raise ArchspecError(
                 f"the run was trained on a {self.data.source} from Python; pass it as {argument('data')}"
             )

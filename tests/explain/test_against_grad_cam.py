@@ -11,7 +11,7 @@ import torch
 import archspec
 from archspec.data.preprocessing import Preprocessing
 from archspec.explain.grad_cam import default_layer, grad_cam
-from archspec.explain.trained import TrainedNetwork
+from archspec.explain.trained_network import TrainedNetwork
 from archspec.importers.transfer import carry_weights
 from archspec.tasks import open_task
 

@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 
 import numpy
 import pytest
+import torch
 from PIL import Image
 
 import archspec
@@ -99,8 +100,8 @@ def test_mistakes_name_their_cause_and_write_nothing(folder):
     Path("broken.png").write_text("no picture")
     for arguments, cause in [
         ([folder / "net.yaml"], "a spec has no weights"),
-        ([folder / "run", "broken.png", "-o", "broken.png"], "would replace the image"),
-        ([folder / "run", "-p", "filters", "-o", folder / "data" / CLASSES[0] / "0.png"], "would replace a picture"),
+        ([folder / "run", "broken.png", "-o", "broken.png"], "not written by archspec"),
+        ([folder / "run", "-p", "filters", "-o", folder / "data" / CLASSES[0] / "0.png"], "not written by archspec"),
         ([folder / "run", "broken.png"], "cannot read broken.png"),
         ([folder / "run", "-p", "cam", "--layer", "dense_blok"], "did you mean `dense_block`"),
         ([folder / "run", "-p", "dense", "--layer", "conv_bn"], "has no dense_block"),
@@ -115,3 +116,36 @@ def test_compare_takes_a_run(folder):
     assert row["params"] == archspec.loads(SPEC).analyze().params
     assert Path("runs.png").is_file()
     assert "holds runs" in cli("compare", folder / "run", "lenet5", status=1).stderr
+
+
+@pytest.fixture(scope="module")
+def study(folder):
+    options = ["--sweep", "input=8,12", "--seeds", 2, "--epochs", 1]
+    cli("train", folder / "net.yaml", "--data", folder / "data", *options, "--out", folder / "study")
+    return folder / "study"
+
+
+def test_several_runs_are_shown_on_the_same_samples(folder, study):
+    first, second = archspec.open_model(folder / "run"), archspec.open_model(study / "input=8" / "seed=1")
+    ours, theirs = first.explain(beside=[second])
+    for alone, one, other in zip(second.explain(), ours, theirs, strict=True):
+        torch.testing.assert_close(one.pixels, other.pixels)
+        assert torch.equal(alone.heat, other.heat)
+    image = folder / "data" / CLASSES[1] / "3.png"
+    cli("explain", folder / "run", study / "input=12" / "seed=0", image, "-o", "both.svg")
+    assert [texts("both.svg").count(text) for text in ("3.png", "run\n", "study/input=12/seed=0")] == [1, 1, 1]
+
+
+def test_a_study_shows_one_run_of_each_variant(study):
+    cli("explain", study, "-o", "cam.svg")
+    cli("explain", study, "--samples", 10, "-o", "tsne.svg")
+    assert [texts("cam.svg").count(name) for name in ("input=8", "input=12", "curves")] == [2, 2, 0]
+    assert "input=8: t-SNE of 10" in texts("tsne.svg") and "input=12: t-SNE of 10" in texts("tsne.svg")
+
+
+def test_a_picture_of_the_users_is_replaced_only_by_force(folder):
+    Path("mine.svg").write_text("<svg/>")
+    command = ("explain", folder / "run", "-p", "filters", "-o", "mine.svg")
+    assert "--force" in cli(*command, status=1).stderr and Path("mine.svg").read_text() == "<svg/>"
+    cli(*command, "--force")
+    assert "filters of" in texts("mine.svg")

@@ -6,14 +6,14 @@ import pytest
 import torch
 
 import archspec
-from archspec.data.inputs import find_inputs
 from archspec.data.loader import Batch
 from archspec.data.preprocessing import Preprocessing
-from archspec.explain import dense, embedding, filters, maximization
+from archspec.explain import dense_blocks, embedding, filters, maximization
 from archspec.explain.grad_cam import default_layer, grad_cam
-from archspec.explain.pictures import EXPLAINERS, Options
+from archspec.explain.pictures import EXPLAINERS
 from archspec.explain.positions import places
-from archspec.explain.trained import TrainedNetwork
+from archspec.explain.request import Options
+from archspec.explain.trained_network import TrainedNetwork
 from archspec.tasks import open_task
 from archspec.tasks.record import TaskRecord
 from tests.support import randomize
@@ -50,7 +50,7 @@ def test_grad_cam_on_signals_and_volumes(tmp_path, size):
     network = trained(f"{CONV}, {CLASSIFIER}", (2, *size), preprocessing=Preprocessing(mean=(0, 0), std=(1, 1)))
     sample, state = torch.randn(2, *size), network.state
     maps = getattr(torch, f"conv{len(size)}d")(sample, state["conv.weight"], state["conv.bias"], padding=1)
-    found = EXPLAINERS["cam"](network, Options(inputs=find_inputs(sample, network.graph), target="2"))
+    found = EXPLAINERS["cam"](network, Options(inputs=sample, target="2"))
     expected = torch.einsum("c,c...->...", state["linear.weight"][2], maps).relu()
     torch.testing.assert_close(found[0].heat, expected / expected.max())
     found.save(tmp_path / "cam.svg")
@@ -198,8 +198,8 @@ def test_the_dense_map_tells_sources_and_targets_apart(after):
         sources = torch.tensor([0, 0, 0, 1, 1, 2, 2][: 3 + 2 * target])
         weight.view(len(weight), len(sources), -1).copy_(-(10.0 * target + sources[:, None] + 1))
     expected = torch.tensor([[1, 11, 21], [math.nan, 12, 22], [math.nan, math.nan, 23]])
-    (block,) = dense.dense_blocks(network.graph)
-    torch.testing.assert_close(dense.reliance(network, block).weights, expected, equal_nan=True)
+    (block,) = dense_blocks.dense_blocks(network.graph)
+    torch.testing.assert_close(dense_blocks.reliance(network, block).weights, expected, equal_nan=True)
 
 
 @pytest.mark.parametrize("shape", [(2, 8), (1, 4, 4, 4)])

@@ -2,10 +2,10 @@
 
 import inspect
 from enum import Enum
-from typing import get_args
 
 import typer
 
+from archspec.cli.help import choices_of
 from archspec.cli.main import COMMANDS, build_app
 
 INTRODUCTION = """\
@@ -35,16 +35,9 @@ def table(command, parameters):
     return ["| Argument | Meaning |", "|---|---|", *rows, ""]
 
 
-def words_of(annotation):
-    """The words that an enumeration or a literal allows, also inside a list or a union."""
-    if isinstance(annotation, type) and issubclass(annotation, Enum):
-        return [member.value for member in annotation]
-    return [annotation] if isinstance(annotation, str) else [w for part in get_args(annotation) for w in words_of(part)]
-
-
 def row(parameter, annotation):
     is_option = parameter.param_type_name == "option"
-    choices = words_of(annotation)
+    choices = choices_of(annotation)
     words = [", ".join(parameter.opts if parameter.default is not True else parameter.secondary_opts)] * is_option
     words += [parameter.metavar] if parameter.metavar else []
     notes = [parameter.help or ""]

@@ -3,16 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
 import torch
 
 from archspec.diagnostics import ArchspecError, argument
-from archspec.explain.trained import TrainedNetwork
+from archspec.explain.grids import Inches
+from archspec.explain.trained_network import TrainedNetwork
 from archspec.graph.graph import Graph, Node
 from archspec.graph.scope import Scope
 from archspec.ops.weighted import Conv, Linear
-from archspec.views.figures import caption, figure
+from archspec.views.figures import caption
 
 _KEEP_CHANNELS = ("normalization", "activation", "regularization", "pooling")
 _MAX_BLOCKS = 12
@@ -63,17 +64,25 @@ def _reader(graph: Graph, start: int, within: range) -> Node | None:
     for node in (graph.nodes[id] for id in within):
         if len(node.inputs) != 1 or node.inputs[0] not in carriers:
             continue
-        if isinstance(node.op, Linear) or (
-            isinstance(node.op, Conv) and node.op.groups == 1 and not node.op.connections
-        ):
+        if _weighs_all_channels(node):
             return node
-        same_width = node.shape[0] == graph.input_shapes(node)[0][0]
-        depthwise = isinstance(node.op, Conv) and node.op.groups == node.shape[0]
-        if (node.op.reshapes and len(node.shape) == 1) or (
-            same_width and (depthwise or node.op.kind in _KEEP_CHANNELS)
-        ):
+        if _keeps_channels(graph, node):
             carriers.add(node.id)
     return None
+
+
+def _weighs_all_channels(node: Node) -> bool:
+    if isinstance(node.op, Conv):
+        return node.op.groups == 1 and not node.op.connections
+    return isinstance(node.op, Linear)
+
+
+def _keeps_channels(graph: Graph, node: Node) -> bool:
+    """Whether its values stay in the order of its input's channels, as after a norm, a pool or a flatten."""
+    if node.op.reshapes and len(node.shape) == 1:
+        return True
+    is_depthwise = isinstance(node.op, Conv) and node.op.groups == node.shape[0]
+    return node.shape[0] == graph.input_shapes(node)[0][0] and (is_depthwise or node.op.kind in _KEEP_CHANNELS)
 
 
 def _mean_weights(network: TrainedNetwork, reader: Node, channels: int) -> torch.Tensor:
@@ -81,21 +90,21 @@ def _mean_weights(network: TrainedNetwork, reader: Node, channels: int) -> torch
     return weight.reshape(len(weight), channels, -1).mean((0, 2))
 
 
-def draw_reliance(path: Path, network: TrainedNetwork, blocks: Sequence[Reliance]) -> None:
+def draw_reliance(canvas: Any, network: TrainedNetwork, blocks: Sequence[Reliance]) -> Inches:
     columns = min(len(blocks), 4)
     rows = math.ceil(len(blocks) / columns)
-    with figure(path, 3.4 * columns + 1, 3.4 * rows + 0.5) as canvas:
-        canvas.suptitle(f"{caption(network.graph.name)}: weight from each source to each target")
-        for index, block in enumerate(blocks):
-            axes = canvas.add_subplot(rows, columns, index + 1)
-            # Each target has its own scale, since weights shrink as the inputs grow in number.
-            shares = block.weights / block.weights.nan_to_num(0).amax(0).clamp_min(1e-30)
-            image = axes.imshow(shares.numpy(), cmap="viridis", vmin=0, vmax=1, interpolation="nearest")
-            count = len(shares) - 1
-            step = math.ceil(count / 6)
-            layers = [layer for layer in range(0, count, step) if step == 1 or layer <= count - step]
-            axes.set_xticks([*layers, count], [*map(str, layers), "next"])
-            later = [layer for layer in range(0, count, step) if step == 1 or layer]
-            axes.set_yticks([0, *(layer + 1 for layer in later)], ["input", *map(str, later)])
-            axes.set(title=caption(block.path), xlabel="target layer", ylabel="source layer")
-        canvas.colorbar(image, ax=canvas.axes, shrink=0.8, label="mean |weight| / the target's largest")
+    canvas.suptitle(f"{network.caption}: weight from each source to each target")
+    for index, block in enumerate(blocks):
+        axes = canvas.add_subplot(rows, columns, index + 1)
+        # Each target has its own scale, since weights shrink as the inputs grow in number.
+        shares = block.weights / block.weights.nan_to_num(0).amax(0).clamp_min(1e-30)
+        image = axes.imshow(shares.numpy(), cmap="viridis", vmin=0, vmax=1, interpolation="nearest")
+        count = len(shares) - 1
+        step = math.ceil(count / 6)
+        layers = [layer for layer in range(0, count, step) if step == 1 or layer <= count - step]
+        axes.set_xticks([*layers, count], [*map(str, layers), "next"])
+        later = [layer for layer in range(0, count, step) if step == 1 or layer]
+        axes.set_yticks([0, *(layer + 1 for layer in later)], ["input", *map(str, later)])
+        axes.set(title=caption(block.path), xlabel="target layer", ylabel="source layer")
+    canvas.colorbar(image, ax=canvas.axes, shrink=0.8, label="mean |weight| / the target's largest")
+    return 3.4 * columns + 1, 3.4 * rows + 0.5

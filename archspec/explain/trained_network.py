@@ -12,7 +12,9 @@ from archspec.backend.module import build_module
 from archspec.data.preprocessing import Preprocessing
 from archspec.diagnostics import ArchspecError, argument, quoted, suggest
 from archspec.graph.graph import Graph, Node, Output
+from archspec.recipe import Recipe
 from archspec.tasks.base import Task
+from archspec.views.figures import caption
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -22,6 +24,13 @@ class TrainedNetwork:
     open_task: Callable[[], Task]  # Called only for what reads the output, which an untrained last layer rules out.
     preprocessing: Preprocessing | None = None
     device: torch.device | str = "cpu"
+    name: str = ""  # What tells it from the networks beside it.
+    data: str | None = None  # Where the data that it was trained on is, if that is known.
+    recipe: Recipe | None = None  # It says how to read the data.
+
+    @property
+    def caption(self) -> str:
+        return caption(self.name or self.graph.name)
 
     @cached_property
     def task(self) -> Task:
@@ -38,8 +47,7 @@ class TrainedNetwork:
         return module.to(self.device).eval().requires_grad_(False)
 
     def weight(self, node: Node) -> torch.Tensor:
-        owner = node if node.shares is None else self.graph.nodes[node.shares]
-        return self.state[f"{owner.path}.weight"].detach().cpu().float()
+        return self.state[f"{self.graph.owner(node).path}.weight"].detach().cpu().float()
 
     def logits(self, scores: torch.Tensor) -> torch.Tensor:
         """From the tensor of `task.node`, a score for each class. After a softmax, a sure network has no gradient."""
@@ -64,7 +72,8 @@ class TrainedNetwork:
         if not maps:
             raise ArchspecError(f"{self.graph.name} has no feature map; name a layer with {argument('layer')}")
         classifier = self.classifier()
-        return max(maps, key=lambda node: (classifier is not None and node.id < classifier.id, node.id))
+        earlier = [node for node in maps if classifier and node.id < classifier.id]
+        return (earlier or maps)[-1]
 
     def name_of(self, node: Node) -> str:
         """The shortest path that gives a node, as `--layer` takes it."""
@@ -92,8 +101,10 @@ class TrainedNetwork:
             return matches[0]
         if matches:
             raise ArchspecError(f"{quoted(text)} fits the classes {' and '.join(map(str, matches))}; give the number")
-        by_name = not all(map(str.isdecimal, classes)) and not text.lstrip("-").isdecimal()
-        hint = suggest(text, dict(synonyms), "classes") if by_name else f"the classes are 0 to {count - 1}"
+        if all(map(str.isdecimal, classes)) or text.lstrip("-").isdecimal():
+            hint = f"the classes are 0 to {count - 1}"
+        else:
+            hint = suggest(text, dict(synonyms), "classes")
         raise ArchspecError(f"{self.graph.name} has no class {quoted(text)}: {hint}")
 
     def normalized(self, pixels: torch.Tensor) -> torch.Tensor:
