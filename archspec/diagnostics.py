@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import re
 from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -47,6 +48,32 @@ class Position(NamedTuple):
         return self.source.lines[self.line - 1] if self.line <= len(self.source.lines) else ""
 
 
+class Point(NamedTuple):
+    line: int
+    column: int
+
+
+class Extent(NamedTuple):
+    """The whole text of something that may fill several lines. `end` is just after its last character."""
+
+    start: Point
+    end: Point
+
+
+class Correction(str):
+    """A hint that also holds, as data, the text to replace and its replacement."""
+
+    wrong: str
+    right: str
+
+
+class Fix(NamedTuple):
+    """The likely fix of a mistake: `text` goes in the place of what stands at `position`."""
+
+    position: Position
+    text: str
+
+
 @dataclass(frozen=True)
 class Diagnostic:
     """One message about one place."""
@@ -60,6 +87,21 @@ class Diagnostic:
 
     def __str__(self) -> str:
         return "".join(text for text, _ in self.spans())
+
+    @property
+    def fix(self) -> Fix | None:
+        """There is one if the hint is a correction, and the text that it corrects stands where the message points."""
+        if not isinstance(self.hint, Correction):
+            return None
+        position, wrong = self.position, self.hint.wrong
+        start = position.column - 1
+        pattern = re.escape(wrong)
+        if wrong.removeprefix("$").isidentifier():
+            pattern = rf"(?<![\w$]){pattern}(?!\w)"
+        found = re.search(pattern, position.text[start : start + position.length])
+        if found is None:
+            return None
+        return Fix(position._replace(column=position.column + found.start(), length=len(wrong)), self.hint.right)
 
     def spans(self) -> list[tuple[str, str]]:
         """The rendered message as pieces of text, each with a rich style."""
@@ -123,6 +165,17 @@ def error(position: Position, message: str, hint: str | None = None) -> SpecErro
     return SpecError(Diagnostic(position, message, hint))
 
 
+def correction(wrong: str, right: str, hint: str | None = None) -> str:
+    """A hint from which an editor can make a quick fix."""
+    corrected = Correction(hint or f"did you mean `{right}`?")
+    corrected.wrong, corrected.right = str(wrong), str(right)
+    return corrected
+
+
+def needs_dollar(word: str) -> str:
+    return correction(word, f"${word}", f"a parameter needs its `$`: `${word}`")
+
+
 def closest(word: str, known: Iterable[str], aliases: Mapping[str, str] | None = None) -> str | None:
     """The known word that was most likely meant. `aliases` maps other libraries' names to ours."""
     candidates = {name.lower(): name for name in known}
@@ -137,7 +190,7 @@ def suggest(word: str, known: Iterable[str], what: str, aliases: Mapping[str, st
     """A hint for an unknown word: the closest known one, or else the `what` that there are."""
     names = list(known)
     if match := closest(word, names, aliases):
-        return f"did you mean `{match}`?"
+        return correction(word, match)
     if not names:
         return f"there are no {what}"
     return f"the {what} are {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}"

@@ -1,13 +1,13 @@
-description: A U-Net on ResNet-18, or on any ResNet.
+description: A U-Net on ResNet-18, or on any other CNN with `--set encoder=NAME`.
 source: "Ronneberger et al. 2015, U-Net: Convolutional Networks for Biomedical Image Segmentation (arXiv:1505.04597)"
 input: [3, 256, 256]
 params: {classes: 2, encoder: resnet18}
 
 layers:
-  - {name: encoder, network: {extends: $encoder, until: stage}}
+  - {name: encoder, network: {extends: $encoder, until: "@~32"}}
   - name: up
     for:
-      skip: [encoder.stage.2, encoder.stage.1, encoder.stage.0, encoder.stem.conv_bn]
+      skip: [encoder@~16, encoder@~8, encoder@~4, encoder@~2]   # The nearest strides that it has.
       width: [256, 128, 64, 32]
     layers:
       - concat: [upsample: {like: $skip}, from: $skip]

@@ -17,7 +17,7 @@ DECIMAL = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 # The functions of numbers and lists. A formula leaves them to the spec, unless they are given a tensor.
 NUMBER_FUNCTIONS = frozenset(
-    "min max abs sum len int round ceil floor sqrt exp log log2 gcd range make_divisible".split()  # noqa: SIM905
+    "min max abs sum len int round ceil floor sqrt exp log log2 gcd range index make_divisible".split()  # noqa: SIM905
 )
 
 _STRAY = re.compile(r"[#\\]|(?<=\w)\$|\$(?![A-Za-z])")

@@ -5,15 +5,26 @@ those pass, and it requires no field, since `defaults` may supply any.
 """
 
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from archspec.language.spec.keywords import CONSTRUCTS, FORMAT, MODIFIERS, PAYLOAD_KEYS
+from archspec.language.spec.keywords import (
+    BLOCK_KEYS,
+    CONSTRUCTS,
+    EDIT_KEYS,
+    FILE_KEYS,
+    FORMAT,
+    MODIFIERS,
+    NETWORK_KEYS,
+    PAYLOAD_KEYS,
+    WEIGHT_KEYS,
+    ConstructType,
+)
 from archspec.language.spec.loader import standard_blocks
 from archspec.language.spec.names import is_free_for_blocks
-from archspec.language.spec.signatures import CONSTRUCT_FIELDS, FormulaFields, accepts, written_fields
+from archspec.language.spec.signatures import FormulaFields, option_words, written_fields
 from archspec.language.spec.sources import bundled_patches, bundled_specs
-from archspec.language.spec.syntax import JOINS, Block, is_required
+from archspec.language.spec.syntax import Block, is_required
 from archspec.language.spec.writer import value_text
 from archspec.ops import OPS
 from archspec.ops.fields import Fields
@@ -22,25 +33,6 @@ from archspec.recipe import Recipe
 
 Schema = dict[str, Any]
 
-_BRANCHES = "Takes a mapping or a list of branches, or `{for or repeat, layers}` for one branch per pass."
-_HELP = {
-    "name": "The layer's part of its path.",
-    "when": "If false, the layer passes its input on; a branch is left out.",
-    "from": "Read this tensor instead of the one before: `input`, or the path of an earlier layer.",
-    "repeat": "Run this many times, each with its own weights. `$i`, `$first` and `$last` tell the passes apart.",
-    "for": "Run once per item, as in `{width: [64, 128]}`. The lists advance together.",
-    "layers": "Layers that run one after another.",
-    "concat": f"Joins the branches' channels, in the order written. {_BRANCHES}",
-    "add": f"Adds branches of equal shape. {_BRANCHES}",
-    "multiply": f"Multiplies branches of equal rank; sizes of 1 are broadcast. {_BRANCHES}",
-    "bundle": f"Passes on the results of all its branches, under their names or numbers. {_BRANCHES}",
-    "pick": "Gives one member of a bundle, by its name or number.",
-    "network": "Runs another spec as a layer, without its heads. Its params, blocks and defaults are its own.",
-    "dense_block": "Each copy of `layers` reads the block's input and all earlier copies, concatenated.",
-    "split": "Runs `layers` on equal slices of the channels. Inside, `from: part` and `from: previous` exist.",
-    "reuse": "Runs an earlier layer again with the same weights.",
-    "head": "A further output under this layer's name. The main path goes on from the head's input.",
-}
 _SCALAR = {"type": ["string", "number", "boolean"]}
 _NULL = {"type": "null"}
 _PARAMS = {"type": ["object", "null"], "propertyNames": {"pattern": r"^([A-Za-z]\w*|<<)$"}}
@@ -79,76 +71,50 @@ def _described(schema: Schema, text: str) -> Schema:
     # Draft 7 ignores whatever stands beside a `$ref`.
     rest = {key: value for key, value in schema.items() if key != "$ref"}
     wrapped = {"allOf": [{"$ref": schema["$ref"]}]} if "$ref" in schema else {}
-    return {"description": text, "markdownDescription": text, **wrapped, **rest}
+    return {**wrapped, **rest, "description": text, "markdownDescription": text}
 
 
 def _closed(properties: Schema, types: Sequence[str] = ("object",)) -> Schema:
     return {"type": list(types), "properties": properties, "additionalProperties": False}
 
 
+def _with_help(schemas: Schema, help: Mapping[str, str]) -> Schema:
+    return {key: _described(schemas[key], text) for key, text in help.items()}
+
+
 def _file_keys(callables: Schema) -> Schema:
     text = {"type": [*_SCALAR["type"], "null"]}
     shape = {"type": ["array", "string", "integer"], "minItems": 1, "maxItems": 4, "examples": [[3, 224, 224]]}
     parent = {"anyOf": [{"enum": [*bundled_specs(), *bundled_patches()]}, {"type": "string"}]}
-    block = {
-        "description": _described(text, "A line of text."),
-        "params": _described(_PARAMS, "The block's arguments, each with its default or `required`."),
-        "layers": _described(_use("layer"), _HELP["layers"]),
+    block = _closed(_with_help({"description": text, "params": _PARAMS, "layers": _use("layer")}, BLOCK_KEYS))
+    keys = {
+        **dict.fromkeys(("name", "description", "source"), text),
+        "format": {"const": FORMAT},
+        "extends": {"anyOf": [parent, {"type": "array", "items": parent}]},
+        "input": {"anyOf": [shape, {"type": "object", "additionalProperties": shape}]},
+        "params": _PARAMS,
+        "defaults": {"type": ["object", "null"], "properties": callables},
+        "blocks": {"type": ["object", "null"], "additionalProperties": {**block, "required": ["layers"]}},
+        "layers": _use("layer"),
+        "edits": {"anyOf": [{"type": "array", "items": _use("edit")}, _use("edit"), _NULL]},
+        "train": _closed(_fields(Recipe), ("object", "null")),
     }
-    keys: dict[str, tuple[Schema, str]] = {
-        "format": ({"const": FORMAT}, "The version of the language."),
-        "name": (text, "The network's name; the file's if not given."),
-        "description": (text, "A line of text."),
-        "source": (text, "The paper."),
-        "extends": (
-            {"anyOf": [parent, {"type": "array", "items": parent}]},
-            "A spec to start from: a bundled one's name, or a path from this file. A list is merged in order.",
-        ),
-        "input": (
-            {"anyOf": [shape, {"type": "object", "additionalProperties": shape}]},
-            "One sample's shape: channels, then 0 to 3 sizes. For several inputs, a mapping of name to shape.",
-        ),
-        "params": (_PARAMS, "Named values, used as `$name`. `--set name=value` overrides one."),
-        "defaults": (
-            {"type": ["object", "null"], "properties": callables},
-            "Field values for every use of an op or block, as in `{batch_norm: {eps: 1e-3}}`.",
-        ),
-        "blocks": (
-            {"type": ["object", "null"], "additionalProperties": {**_closed(block), "required": ["layers"]}},
-            "Reusable pieces, called by name like an op.",
-        ),
-        "layers": (_use("layer"), "The network. Each layer reads the output of the one before."),
-        "edits": (
-            {"anyOf": [{"type": "array", "items": _use("edit")}, _use("edit"), _NULL]},
-            "Changes to the inherited layers, applied in order.",
-        ),
-        "train": (_closed(_fields(Recipe), ("object", "null")), inspect.getdoc(Recipe) or ""),
-    }
-    return {key: _described(*entry) for key, entry in keys.items()}
+    return _with_help(keys, FILE_KEYS)
 
 
-def _loops() -> Schema:
-    count = {"anyOf": [{"type": "integer", "minimum": 0}, _use("expression")]}
-    lists = {"type": "object", "additionalProperties": {"type": ["array", "string"]}}
-    return {"repeat": _described(count, _HELP["repeat"]), "for": _described(lists, _HELP["for"])}
+def _modifiers() -> Schema:
+    modifiers = {
+        "name": _SCALAR,
+        "when": {"anyOf": _boolean()},
+        "from": _SCALAR,
+        "repeat": {"anyOf": [{"type": "integer", "minimum": 0}, _use("expression")]},
+        "for": {"type": "object", "additionalProperties": {"type": ["array", "string"]}},
+    }
+    return _with_help(modifiers, MODIFIERS)
 
 
 def _layer(callables: Schema, file_keys: Schema) -> Schema:
-    layers = _described(_use("layer"), _HELP["layers"])
-    keys: dict[str, Schema] = {
-        "name": _SCALAR,
-        "when": {"anyOf": _boolean()},
-        **dict.fromkeys(("from", "reuse", "pick"), _SCALAR),
-        **{key: {**_use("branches"), "minItems": 2, "minProperties": 2} for key in JOINS},
-        "bundle": _use("branches"),
-        "network": _network(file_keys),
-        **{
-            key: {**_closed({**_fields(model), "layers": layers}), "required": ["layers"]}
-            for key, model in CONSTRUCT_FIELDS.items()
-        },
-    }
-    keys["head"] = {"anyOf": [keys["head"], {"type": "array", "items": _use("layer")}]}
-    properties = {key: _described(schema, _HELP[key]) for key, schema in keys.items()}
+    constructs = {key: _described(_construct(each, file_keys), each.description) for key, each in CONSTRUCTS.items()}
     words = {
         "enum": list(callables),
         "markdownEnumDescriptions": [schema["description"] for schema in callables.values()],
@@ -156,19 +122,32 @@ def _layer(callables: Schema, file_keys: Schema) -> Schema:
     mapping = {
         "type": "object",
         "minProperties": 1,
-        "properties": {**properties, **_loops(), "layers": layers, **callables},
+        "properties": {**_modifiers(), **constructs, **callables},
         **_one_body(list(MODIFIERS), 1),
     }
     word = {"type": "string", "pattern": r"^\$?\w+$"}
     return {"anyOf": [mapping, {"type": "array", "items": _use("layer")}, words, word]}
 
 
-def _network(file_keys: Schema) -> Schema:
-    keys = {key: file_keys[key] for key in ("extends", "defaults", "blocks", "layers", "edits")}
-    keys["params"] = _described(_PARAMS, "Values for its params, evaluated here.")
-    keys["until"] = _described(_SCALAR, "The path of the last layer to run, such as `stage.2`.")
-    keys["spec"] = _described({"type": ["object", "array"]}, "The whole spec, as weights files and runs store it.")
-    return {"anyOf": [_closed(keys), *file_keys["extends"]["anyOf"]]}
+def _construct(construct: ConstructType, file_keys: Schema) -> Schema:
+    match construct.form:
+        case "list":
+            return _use("layer")
+        case "branches" if construct.is_join:
+            # One branch will do if it can give a bundle, which no op but `identity` does.
+            lone_op = {"type": "array", "maxItems": 1, "items": {"enum": [key for key in OPS if key != "identity"]}}
+            return {**_use("branches"), "not": lone_op}
+        case "branches":
+            return _use("branches")
+        case "reference" | "value":
+            return _SCALAR
+        case "spec":
+            keys = {**file_keys, "until": _SCALAR, "spec": {"type": ["object", "array"]}}
+            return {"anyOf": [_closed(_with_help(keys, NETWORK_KEYS)), *file_keys["extends"]["anyOf"]]}
+    assert construct.fields is not None
+    layers = _described(_use("layer"), CONSTRUCTS["layers"].description)
+    mapping = {**_closed({**_fields(construct.fields), "layers": layers}), "required": ["layers"]}
+    return mapping if construct.needs_fields else {"anyOf": [mapping, {"type": "array", "items": _use("layer")}]}
 
 
 def _one_body(modifiers: Sequence[str], allowed: int) -> Schema:
@@ -187,28 +166,23 @@ def _branches() -> Schema:
         "propertyNames": {"not": {"enum": [*MODIFIERS, "layers"]}},
         "additionalProperties": _use("layer"),
     }
-    fan_out = _closed({**_loops(), "layers": _described(_use("layer"), "One branch.")})
+    loops = {key: schema for key, schema in _modifiers().items() if key in ("repeat", "for")}
+    fan_out = _closed({**loops, "layers": _described(_use("layer"), "One branch.")})
     return {"anyOf": [listed, named, {**fan_out, "required": ["layers"]}]}
 
 
 def _edit() -> Schema:
     every = _closed({"every": _described(_SCALAR, "Each call of this op or block that runs.")})
     target = {"anyOf": [_SCALAR, {**every, "required": ["every"]}]}
-    keys: dict[str, tuple[Schema, str]] = {
-        "in": (_SCALAR, "The block to change, and so every use of it. Without it, the spec's `layers`."),
-        "at": (_SCALAR, "Only the places whose path starts so, as in `stage[2:].block[-1]`."),
-        "after": (target, "The path of the layer that `insert` goes after, or `{every: KEY}`."),
-        "before": (target, "The path of the layer that `insert` goes before, or `{every: KEY}`."),
-        "insert": (_use("layer"), "The new layers."),
-        "replace": (target, "The path of the layer that `with` replaces, or `{every: KEY}`. Name and modifiers stay."),
-        "with": (_use("layer"), "The new layer."),
-        "change": (target, "The path of the call whose fields `set` alters, or `{every: KEY}`."),
-        "set": ({"type": "object", "minProperties": 1}, "The new fields. The others stay."),
-        "remove": (target, "The path of the layer to remove, or `{every: KEY}`."),
+    keys = {
+        **dict.fromkeys(PAYLOAD_KEYS, target),
+        **dict.fromkeys(("in", "at"), _SCALAR),
+        **dict.fromkeys(("insert", "with"), _use("layer")),
+        "set": {"type": "object", "minProperties": 1},
     }
     needs = {action: [payload] for action, payload in PAYLOAD_KEYS.items() if payload}
     needs |= {"with": ["replace"], "set": ["change"]}
-    return {**_closed({key: _described(*entry) for key, entry in keys.items()}), "dependencies": needs}
+    return {**_closed(_with_help(keys, EDIT_KEYS)), "dependencies": needs}
 
 
 def _model_call(model: type[Fields], description: str) -> Schema:
@@ -248,9 +222,7 @@ def _forms(model: type[Fields], name: str, typed: Schema) -> Iterator[Schema]:
     if "string" in types:
         yield _SCALAR
         return
-    # A validator may take words that the type does not show, such as batch_norm's `init: zeros`.
-    words = [word for member in members for word in member.get("enum", ())]
-    words = words or [word for word in ("zeros", "pytorch") if accepts(model, name, word)]
+    words = list(option_words(model, name))
     if words:
         yield from ({"enum": words}, _any_case(words))
     if types & {"integer", "number", "array"}:
@@ -261,9 +233,12 @@ def _forms(model: type[Fields], name: str, typed: Schema) -> Iterator[Schema]:
 
 
 def _weight() -> Schema:
-    shape = _described({"type": ["array", "string", "integer"]}, "Its sizes, as in `[$channels]`.")
-    init = _described({"anyOf": [{"enum": list(INITS)}, _SCALAR]}, "A number, or one of conv's words.")
-    return {**_closed({"shape": shape, "init": init}), "required": ["shape"]}
+    keys: Schema = {
+        "shape": {"type": ["array", "string", "integer"]},
+        "init": {"anyOf": [{"enum": list(INITS)}, _SCALAR]},
+    }
+    keys["trainable"] = {"anyOf": _boolean()}
+    return {**_closed(_with_help(keys, WEIGHT_KEYS)), "required": ["shape"]}
 
 
 def _boolean() -> list[Schema]:

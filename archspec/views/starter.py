@@ -150,7 +150,9 @@ def _names(layers: tuple[Layer, ...]) -> list[str]:
     rows = [("  " * depth + path, _summary(layer)) for depth, path, layer in paths[:_MAX_NAMES]]
     width = max((len(name) for name, _ in rows), default=0)
     lines = [f"# {name.ljust(width)}  {summary}".rstrip() for name, summary in rows]
-    return lines + [f"#   and {len(paths) - len(rows):,} more"] * (len(paths) > len(rows))
+    if len(paths) > len(rows):
+        lines.append(f"#   and {len(paths) - len(rows):,} more")
+    return lines
 
 
 def _trivial_content(layer: Layer) -> Layer | None:
@@ -182,7 +184,7 @@ def _summary(layer: Layer) -> str:
     if layer.loop is not None:
         variables = ", ".join(f"${name}" for name in layer.loop.lists)
         parts.append(f"repeat: {value_text(layer.loop.count)}" if layer.loop.count else f"for {variables}")
-    parts += [f"{key}: {value_text(value)}" for key, value in (("from", layer.source), ("when", layer.when)) if value]
+    parts += [f"{key}: {value_text(value)}" for key, value in (("from", layer.reads), ("when", layer.when)) if value]
     text = printable(", ".join(parts))
     return text if len(text) <= 80 else f"{text[:77]}..."
 

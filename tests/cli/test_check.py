@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from archspec.language.spec.sources import bundled_specs
+from archspec.language.spec.sources import bundled_patches, bundled_specs
 from tests.support import run_cli
 
 
@@ -37,7 +37,8 @@ def test_wrong_usage_exits_with_2(arguments):
 
 def test_list_names_every_bundled_spec():
     names = [line.partition("  ")[0] for line in run_cli("list").stdout.splitlines()]
-    assert names == [*bundled_specs(), "--with cifar", "--with skip2net"]
+    assert names == [*bundled_specs(), *(f"--with {name}" for name in bundled_patches())]
+    assert "--with cifar" in names
 
 
 @pytest.mark.parametrize(("variable", "coloured"), [("FORCE_COLOR", True), ("NO_COLOR", False)])

@@ -53,8 +53,6 @@
   expect: {outputs: {"0": [18, 32, 32], "1": [36, 16, 16], "2": [72, 8, 8]}}
 
 - {name: an op on a bundle, layers: "[bundle: {a: relu, b: tanh}, relu]", error: {mentions: ["`a` (4x8x8)", "`b`", "pick: a"]}}
-- {name: a join of bundles, layers: "[bundle: [relu, tanh], add: [pick: 0, identity]]", error: {mentions: [branch 1, bundle of]}}
-- {name: a bundle in a bundle, layers: "[bundle: [relu, bundle: [relu, tanh]]]", error: {mentions: [do not nest]}}
 - {name: a split of a bundle, layers: "[bundle: [relu, tanh], split: {parts: 2, layers: [relu]}]", error: {mentions: [bundle of]}}
 - {name: a dense block on a bundle, layers: "[bundle: [relu, tanh], dense_block: {count: 1, layers: [pick: 0]}]", error: {mentions: [bundle of]}}
 - {name: a head that ends in a bundle, layers: "[head: [bundle: [relu, tanh]]]", error: {mentions: [one tensor]}}
@@ -95,7 +93,7 @@
   error: {mentions: [no finished `1`]}
 - name: a join without branches after a bundle
   layers: "[bundle: [relu, tanh], add]"
-  error: {mentions: ["add: [pick: 0, pick: 1]"]}
+  error: {mentions: ["add: [identity]"]}
 - name: a standard block that needs one tensor
   layers: "[bundle: [relu, tanh], self_attention]"
   error: {mentions: [it gets a bundle]}

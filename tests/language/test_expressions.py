@@ -49,6 +49,7 @@ def test_python_is_the_judge(expression):
     ("expression", "expected"),
     [
         ("max(3)", 3),
+        ("index([gelu, relu], $act) + index($widths, 32)", 3),
         ("round(1, -10 ** 9)", 0),
         ("ceil(1.2) + floor(1.8) + sqrt(9) + log2(8)", 9),
         ("round(exp(2 * log(3)))", 9),
@@ -99,6 +100,7 @@ def test_make_divisible_is_torchvisions():
         ("log2(0)", "not defined"),
         ("exp(1000)", "2^63"),
         ("max([])", "empty"),
+        ("index([n, s], $act)", "`ReLU` is not one of n, s"),
         ("abs(1, 2)", "2 arguments"),
         ("${act}", "`$name`"),
         ("$act = relu", "`==`"),

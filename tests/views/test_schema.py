@@ -6,8 +6,7 @@ import pytest
 import yaml
 
 import archspec
-from archspec.language.spec import document
-from archspec.language.spec.keywords import CONSTRUCTS, MODIFIERS
+from archspec.language.spec.keywords import CONSTRUCTS, FILE_KEYS, MODIFIERS
 from archspec.language.spec.loader import STANDARD_FILE
 from archspec.language.spec.signatures import written_fields
 from archspec.language.spec.sources import bundled_patches, bundled_specs
@@ -116,7 +115,7 @@ def test_it_accepts_own_names_and_aimed_edits(rest):
 
 def test_every_word_of_the_language_has_hover_text():
     layer = SCHEMA["definitions"]["layer"]["anyOf"][0]["properties"]
-    groups = [(SCHEMA["properties"], document._KEYS), (layer, [*OPS, *CONSTRUCTS, *MODIFIERS, "se"])]
+    groups = [(SCHEMA["properties"], FILE_KEYS), (layer, [*OPS, *CONSTRUCTS, *MODIFIERS, "se"])]
     groups += [(SCHEMA["properties"]["train"]["properties"], Recipe.model_fields)]
     groups += [
         (SCHEMA["definitions"][f"call_{key}"]["anyOf"][0]["properties"], written_fields(OPS[key]).model_fields)

@@ -1,5 +1,7 @@
 """Several tensors that pass between layers together."""
 
+from collections.abc import Iterable
+
 from archspec.diagnostics import Position, error, quoted, suggest
 from archspec.graph.scope import Bundle, Tensors
 from archspec.language.expand.frames import UNKNOWN, DependentError
@@ -8,6 +10,10 @@ from archspec.language.spec.functions import kind_of
 from archspec.ops.base import show_shape
 
 _MOST_SHOWN = 12
+
+
+def numbered(tensors: Iterable[int]) -> Bundle:
+    return {str(index): tensor for index, tensor in enumerate(tensors)}
 
 
 def describe(nodes: Nodes, bundle: Bundle) -> str:
@@ -36,8 +42,8 @@ def pick(nodes: Nodes, bundle: Tensors, member: object, position: Position) -> i
         raise error(position, f"pick takes one member's name or number, not {kind_of(member)}")
     if str(member) in bundle:
         return bundle[str(member)]
-    numbered = next(iter(bundle)).isdigit()
-    if isinstance(member, int) and -len(bundle) <= member < (0 if numbered else len(bundle)):
+    has_names = not next(iter(bundle)).isdigit()
+    if isinstance(member, int) and -len(bundle) <= member < len(bundle) and (has_names or member < 0):
         return list(bundle.values())[member]
     hint = suggest(str(member), bundle, "members")
     raise error(position, f"{quoted(str(member))} is not in {describe(nodes, bundle)}", hint)

@@ -1,18 +1,22 @@
-"""How many places each edit reached."""
+"""The places that each edit reached."""
 
-from collections import Counter
+from functools import partial
 from typing import NamedTuple
 
 from archspec.diagnostics import Position
 from archspec.graph.scope import Scope
 from archspec.language.expand.expander import Expander
-from archspec.language.spec.syntax import Edit, Layer
+from archspec.language.spec.syntax import Edit, Spec
 from archspec.language.spec.writer import edit_text
 
 
 class EditCount(NamedTuple):
     edit: Edit
-    places: int
+    scopes: tuple[Scope, ...]  # The layers that it changed, or the runs of the list that it changed.
+
+    @property
+    def places(self) -> int:
+        return len(self.scopes)
 
     @property
     def position(self) -> Position:
@@ -24,25 +28,37 @@ class EditCount(NamedTuple):
 
 
 def count_places(expander: Expander) -> tuple[EditCount, ...]:
-    """For the spec's edits and those of the specs inside it. Reports any of their own that reaches nothing."""
-    places: Counter[Edit] = Counter()
+    """For the spec's edits and those of the specs inside it."""
+    places: dict[Edit, list[Scope]] = {}
     for top in expander.networks:
         owners = block_calls(top.scope) if top.spec.edits else {}
         for edit in top.spec.edits:
-            places[edit] += 0 if edit.is_deferred else _runs_of_list(expander, edit, owners.get(edit.block, []))
-    ended_early = {top.spec for top in expander.networks if top.scope in expander.cut_short}
+            places.setdefault(edit, list(expander.edits.reached.get(edit, ())))
+            if not edit.is_deferred:
+                places[edit] += _runs_of_list(expander, edit, owners.get(edit.block, []))
+    return tuple(EditCount(edit, tuple(scopes)) for edit, scopes in places.items())
+
+
+def check_edits_have_effect(expander: Expander, counts: tuple[EditCount, ...]) -> None:
+    idle = {count.edit for count in counts if not count.places}
+    ended_early = {top.spec for top in expander.networks if top.scope in expander.tree.cut_short}
     for spec in dict.fromkeys(top.spec for top in expander.networks):
+        written_out = set(spec.replay.edits)
         for edit in spec.edits:
-            places[edit] += len(expander.deferred.reached.get(edit, ()))
-            if edit.is_own and edit.block and edit.block not in expander.called[spec]:
-                message = f"the block `{edit.block}` is never called, so this edit has no effect"
-                expander.report.refuse(edit.block.position, message)
-            elif edit.is_own and edit.is_deferred and not places[edit]:
-                position = edit.at.position if edit.at and edit in expander.deferred.missed else edit.position
-                expander.report.refuse(position, "this edit reaches nothing", expander.deferred.why_nothing(edit))
-            elif edit.is_own and spec in ended_early and not places[edit]:
-                expander.report.refuse(edit.position, "this edit reaches nothing", "`until` ends the network before it")
-    return tuple(EditCount(edit, count) for edit, count in places.items())
+            # An inherited edit may lose its places, which matters only if `text()` writes it out as an edit.
+            if edit in idle and (edit.is_own or edit in written_out):
+                _refuse_idle(expander, spec, edit, spec in ended_early)
+
+
+def _refuse_idle(expander: Expander, spec: Spec, edit: Edit, ended_early: bool) -> None:
+    refuse = partial(expander.report.refuse, is_inherited=not edit.is_own)
+    if edit.block and edit.block not in expander.called[spec]:
+        refuse(edit.block.position, f"the block `{edit.block}` is never called, so this edit has no effect")
+    elif edit.is_deferred:
+        position = edit.at.position if edit.at and edit in expander.edits.missed else edit.position
+        refuse(position, "this edit reaches nothing", expander.edits.why_nothing(edit))
+    elif ended_early:
+        refuse(edit.position, "this edit reaches nothing", "`until` ends the network before it")
 
 
 def block_calls(root: Scope) -> dict[str | None, list[Scope]]:
@@ -58,25 +74,25 @@ def block_calls(root: Scope) -> dict[str | None, list[Scope]]:
     return owners
 
 
-def _runs_of_list(expander: Expander, edit: Edit, scopes: list[Scope]) -> int:
+def _runs_of_list(expander: Expander, edit: Edit, scopes: list[Scope]) -> list[Scope]:
     """An edit of the text changes one list, and so has a place in each run of that list."""
     for name in edit.path[:-1]:
         scopes = [run for scope in scopes if name in scope.children for run in _passes(scope.children[name])]
         expander.values.budget.spend(edit.position, len(scopes))
-    return sum(
-        scope not in expander.cut_short or not _is_cut_off(edit, expander.lists.get(scope, ()), scope)
-        for scope in scopes
-    )
+    return [scope for scope in scopes if not _is_cut_off(expander, edit, scope)]
 
 
-def _is_cut_off(edit: Edit, layers: tuple[Layer, ...], scope: Scope) -> bool:
+def _is_cut_off(expander: Expander, edit: Edit, scope: Scope) -> bool:
+    """Whether an `until` ended this run of the list before the layers that the edit put into it."""
+    if scope not in expander.tree.cut_short:
+        return False
     written = {layer.position for layer in edit.layers}
-    own = [layer.name in scope.children for layer in layers if layer.position in written]
-    return bool(own) and not any(own)
+    names = [layer.name for layer in expander.tree.lists.get(scope, ()) if layer.position in written]
+    return bool(names) and scope.children.keys().isdisjoint(names)
 
 
 def _passes(scope: Scope) -> list[Scope]:
-    """A branch's number counts as written, and a pass's does not."""
+    """The runs of the list in a layer: one for each pass, or the layer itself. A numbered branch is no pass."""
     numbered = [child for name, child in scope.children.items() if name.isdigit() and child.naming != "written"]
     if numbered or scope.kind in ("loop", "empty"):
         return [run for child in numbered for run in _passes(child)]

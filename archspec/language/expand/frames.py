@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, Optional
+from typing import NamedTuple
 
 from archspec.diagnostics import Position, SpecError
 from archspec.graph.scope import Scope, Tensors
@@ -21,7 +21,7 @@ class Binding(NamedTuple):
     value: object
     position: Position  # Where the user wrote it.
     written: Value | None = None  # What they wrote there, and where it was evaluated.
-    frame: Optional["Frame"] = None
+    frame: "Frame | None" = None
 
 
 @dataclass(eq=False, slots=True)
@@ -33,7 +33,7 @@ class Invocation:
     bindings: dict[str, Binding | None]  # None is a param whose value has a mistake.
     input: Tensors
     scope: Scope
-    outer: Optional["Invocation"]  # The top level, which every block sees after its own params.
+    outer: "Invocation | None"  # The top level, which every block sees after its own params.
     pending: list[str] = field(default_factory=list)  # The params being evaluated, to catch a cycle.
     names: dict[str, list[Scope]] = field(default_factory=dict)  # The layers that have run in it, by name.
     incomplete: bool = False  # A mistake kept some of its layers from running, so a name may be missing.
@@ -59,12 +59,15 @@ class Context(NamedTuple):
     blocks: tuple[Invocation, ...] = ()
     edits: tuple[Edit, ...] = ()  # Those whose own layers are running.
 
+    def in_edit(self, edit: Edit) -> "Context":
+        return self._replace(edits=(*self.edits, edit))
+
 
 class Enclosing(NamedTuple):
     """The lists round a place in the text. For a layer held in a param, they are not its scope's parents."""
 
     scope: Scope
-    outer: Optional["Enclosing"]
+    outer: "Enclosing | None"
 
 
 class Frame(NamedTuple):
@@ -77,14 +80,15 @@ class Frame(NamedTuple):
     hidden: tuple[range, ...] = ()  # In a `reuse`, the visits since its first run, which that run could not see.
 
     def inside(self, scope: Scope) -> "Frame":
-        return Frame(self.invocation, self.variables, Enclosing(scope, self.enclosing), *self[3:])
+        enclosing = Enclosing(scope, self.enclosing)
+        return Frame(self.invocation, self.variables, enclosing, self.names, self.part, self.previous, self.hidden)
 
     def in_pass(self, index: int, count: int, position: Position, items: Mapping[str, Binding]) -> "Frame":
         variables = {**self.variables, **items}
         variables["i"] = Binding(index, position)
         variables["first"] = Binding(index == 0, position)
         variables["last"] = Binding(index == count - 1, position)
-        return Frame(self.invocation, variables, *self[2:])
+        return Frame(self.invocation, variables, self.enclosing, self.names, self.part, self.previous, self.hidden)
 
     def declares(self, name: str) -> bool:
         return name in self.variables or name in self.invocation.declared or name in self.invocation.top.declared

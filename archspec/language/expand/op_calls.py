@@ -1,15 +1,13 @@
 """From the call of an op, with its arguments evaluated, to a node."""
 
-from __future__ import annotations
-
 from collections.abc import Container
 from dataclasses import replace
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 from archspec.diagnostics import Diagnostic, Position, SpecError, error
 from archspec.graph.scope import Scope, Tensors, node_ids_of
 from archspec.language.expand.bundles import describe, single
+from archspec.language.expand.expander import Expander
 from archspec.language.expand.frames import UNKNOWN, DependentError
 from archspec.language.expand.values import Arguments
 from archspec.language.spec import limits
@@ -22,9 +20,6 @@ from archspec.ops import OPS
 from archspec.ops.base import Op, OpError, SizeError, show_shape
 from archspec.ops.formula import Formula
 from archspec.ops.reshaping import Identity
-
-if TYPE_CHECKING:
-    from archspec.language.expand.expander import Expander
 
 _STEPS_PER_TERM = 30  # A term of a formula takes about as long to check as this many steps of an expression.
 
@@ -45,7 +40,7 @@ def run_op(expander: Expander, scope: Scope, arguments: Arguments, given: Contai
         if isinstance(failure, SizeError):
             expander.size_errors[scope] = failure
         raise _located(expander, failure, arguments, scope.position) from None
-    if scope in expander.originals:
+    if scope in expander.tree.originals:
         _share_weights(expander, scope, op, output)
     return output
 
@@ -126,8 +121,8 @@ def _share_weights(expander: Expander, scope: Scope, op: Op, output: int) -> Non
     stored = op.stored(input)
     if not stored:
         return
-    reuse = [each for each in scope.lineage() if each in expander.originals][-1]
-    original = expander.originals[scope]
+    reuse = [each for each in scope.lineage() if each in expander.tree.originals][-1]
+    original = expander.tree.originals[scope]
     if original is None or not original.node_ids or original.label != op.key:
         raise error(reuse.position, f"on this input the reused layer would need a {op.key} that its first run lacks")
     first = nodes[original.output]

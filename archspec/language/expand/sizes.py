@@ -11,7 +11,7 @@ from typing import Literal
 from archspec.diagnostics import Diagnostic, SpecError
 from archspec.language.expand.expander import Expander
 from archspec.language.expand.frames import UNKNOWN
-from archspec.language.expand.network import run_network
+from archspec.language.expand.rounds import run_network
 from archspec.language.spec import limits
 from archspec.language.spec.report import Report
 from archspec.ops.base import TooSmallError, show_shape
@@ -43,13 +43,10 @@ def without_suggestions() -> Iterator[None]:
 def suggest_sizes(expander: Expander) -> None:
     """Add a note to the report's errors if all of them are about sizes and a nearby input has none."""
     report, paths = expander.report, {scope.path for scope in expander.size_errors}
-    if (
-        not report
-        or not _IS_WANTED.get()
-        or not all(diagnostic.path in paths for diagnostic in report.diagnostics.values())
-    ):
+    is_about_sizes = all(diagnostic.path in paths for diagnostic in report.diagnostics.values())
+    if not (report and is_about_sizes and _IS_WANTED.get()):
         return
-    shapes = {name: expander.nodes.shape(index) for index, name in enumerate(expander.spec.inputs)}
+    shapes = {name: expander.nodes.shape(index) for index, name in enumerate(expander.top.spec.inputs)}
     first = next(iter(shapes.values()))
     visits = limits.Budget(_VISITS, "layer visits")
 
@@ -57,8 +54,9 @@ def suggest_sizes(expander: Expander) -> None:
     def verdict(sizes: Sizes) -> Verdict:
         if visits.spent >= _VISITS:
             return "fails"
-        trial = Expander(expander.spec, _FirstMistake(report.files), expander.runs.totals)
-        trial.visits = visits
+        totals, ends = expander.values.runs.totals, dict(expander.references.strides.ends)
+        trial = Expander(expander.top.spec, _FirstMistake(report.files), expander.run_body, totals, ends)
+        trial.tree.visits = visits
         # Inputs of one size, such as a stereo pair, change together.
         resized = {name: (shape[0], *sizes) if shape[1:] == first[1:] else shape for name, shape in shapes.items()}
         with suppress(SpecError):
@@ -66,9 +64,10 @@ def suggest_sizes(expander: Expander) -> None:
                 return "works"
         return "too small" if _is_too_small(trial) else "fails"
 
-    found = (_other_convention(first), _nearest_note(first[0], _nearest(first[1:], verdict, _is_too_small(expander))))
+    nearest = _nearest(first[1:], verdict, _is_too_small(expander))
+    notes = [note for note in (_other_convention(first), _nearest_note(first[0], nearest)) if note]
     for position, diagnostic in report.diagnostics.items():
-        report.diagnostics[position] = replace(diagnostic, notes=(*diagnostic.notes, *filter(None, found)))
+        report.diagnostics[position] = replace(diagnostic, notes=(*diagnostic.notes, *notes))
 
 
 def _is_too_small(expander: Expander) -> bool:
@@ -76,7 +75,7 @@ def _is_too_small(expander: Expander) -> bool:
 
 
 def _other_convention(shape: Sizes) -> str | None:
-    """A note for a picture's shape in Keras's order, or with the batch in front."""
+    """A note for an image's shape in Keras's order, or with the batch in front."""
     if len(shape) == 3 and shape[2] in (1, 3) and min(shape[:2]) > 8:
         return f"an input's channels come first: is {show_shape((shape[2], *shape[:2]))} meant?"
     if len(shape) == 4 and shape[1] in (1, 3) and min(shape[2:]) > 8:
@@ -86,29 +85,32 @@ def _other_convention(shape: Sizes) -> str | None:
 
 def _nearest_note(channels: int, found: list[Sizes]) -> str | None:
     inputs = " and ".join(show_shape((channels, *sizes)) for sizes in found)
-    if found[1:]:
+    if len(found) > 1:
         return f"the nearest inputs that work are {inputs}"
     return f"the nearest input that works is {inputs}" if found else None
 
 
-def _nearest(sizes: Sizes, verdict: Callable[[Sizes], Verdict], shrinks: bool) -> list[Sizes]:
+def _nearest(sizes: Sizes, verdict: Callable[[Sizes], Verdict], is_too_small: bool) -> list[Sizes]:
     """At most one larger and one smaller size. A mismatch that only a tiny input hides is a missing stride."""
 
     def works(sizes: Sizes) -> bool:
         return verdict(sizes) == "works"
 
+    def square(length: int) -> Sizes:
+        return (length,) * len(sizes)
+
     def larger(size: int) -> range:
-        return range(size, size + _REACH if shrinks else min(size + _REACH, 2 * size + 1))
+        return range(size, size + _REACH if is_too_small else min(size + _REACH, 2 * size + 1))
 
     def smaller(size: int) -> range:
         return range(size, max(size - _REACH, size // 2), -1)
 
     def first_square(lengths: range) -> int:
-        # What is too small at one size is so at every size below, so those can be passed over by halving.
-        large = (
-            bisect_left(lengths, True, key=lambda each: verdict((each,) * len(sizes)) != "too small") if shrinks else 0
-        )
-        return next((each for each in lengths[large:] if works((each,) * len(sizes))), lengths.start)
+        start = 0
+        if is_too_small:
+            # What is too small at one size is so at every size below, so those can be passed over by halving.
+            start = bisect_left(lengths, True, key=lambda length: verdict(square(length)) != "too small")
+        return next((length for length in lengths[start:] if works(square(length))), lengths.start)
 
     def candidates(direction: Callable[[int], range]) -> Iterator[Sizes]:
         # Most networks treat all axes alike, so each axis can be searched by itself on a square input.
@@ -116,5 +118,6 @@ def _nearest(sizes: Sizes, verdict: Callable[[Sizes], Verdict], shrinks: bool) -
         for axis, size in enumerate(sizes):
             yield from ((*sizes[:axis], each, *sizes[axis + 1 :]) for each in direction(size))
 
-    found = (next(filter(works, candidates(direction)), None) for direction in [larger, smaller][: 2 - shrinks])
+    directions = [larger] if is_too_small else [larger, smaller]
+    found = (next(filter(works, candidates(direction)), None) for direction in directions)
     return sorted(each for each in found if each)

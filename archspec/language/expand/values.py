@@ -1,10 +1,12 @@
 """Evaluates values where they stand, and validates them as fields."""
 
 import ast
-from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from archspec.diagnostics import Diagnostic, Position, SpecError, error
+from pydantic import ValidationError
+
+from archspec.diagnostics import Diagnostic, Position, SpecError, error, needs_dollar
 from archspec.graph.scope import Tensors
 from archspec.language.expand.frames import UNKNOWN, Argument, Binding, Closure, DependentError, Frame, Invocation
 from archspec.language.expand.nodes import Nodes
@@ -13,9 +15,10 @@ from archspec.language.spec import limits
 from archspec.language.spec.checks import refuse_word, unknown_variable
 from archspec.language.spec.evaluation import condition, evaluate, measure
 from archspec.language.spec.functions import DEFAULT, integer
-from archspec.language.spec.keywords import LATER_VARIABLES, LOOP_VARIABLES, SHAPE_VARIABLES
+from archspec.language.spec.keywords import LOOP_VARIABLES, SHAPE_VARIABLES
 from archspec.language.spec.report import Report
-from archspec.language.spec.signatures import Model, model_signature, validate
+from archspec.language.spec.signatures import Model, field_problems, model_signature
+from archspec.language.spec.symbols import origin_of
 from archspec.language.spec.syntax import (
     Constant,
     Entries,
@@ -32,6 +35,8 @@ from archspec.language.spec.syntax import (
 )
 from archspec.ops import OPS
 from archspec.ops.fields import show
+
+_USE_IN_A_LAYER = "use it in a layer or a block"
 
 Written = dict[str, tuple[Entry, Frame]]  # Arguments, each with the frame that it is evaluated in.
 
@@ -57,24 +62,7 @@ class Values:
 
     def evaluate(self, value: Value, frame: Frame, tensor: Tensors | None) -> object:
         if isinstance(value, Expression):
-            # Each run counts, also one that takes the other side of an `if`.
-            counter = (
-                Counted(frame.invocation.top.scope.path, value.position, value.text) if value.counts_runs else None
-            )
-            run = self.runs.run(counter) if counter else 0
-
-            def lookup(name: str, expression: Expression, node: ast.Name) -> object:
-                binding = frame.variables.get(name) or frame.invocation.bindings.get(name)
-                if counter and name in ("run", "runs") and tensor is not None and not frame.declares(name):
-                    return run if name == "run" else self.runs.total(counter)
-                if name == "size" and node in expression.only_measured:
-                    return self.shape_variable(name, expression.at(node), tensor, relied_on=False)
-                found = (binding or self.variable(name, expression.at(node), frame, tensor)).value
-                if isinstance(found, Argument) and node in expression.compared:
-                    self.check_compared(found)
-                return found
-
-            return evaluate(value, lookup, self.budget)
+            return self.expression(value, frame, tensor)
         self.budget.spend(value.position)
         match value:
             case Constant():
@@ -95,6 +83,25 @@ class Values:
                 return Word.at(value.text, value.position)
         raise DependentError
 
+    def expression(self, expression: Expression, frame: Frame, tensor: Tensors | None) -> object:
+        counted = None
+        if expression.counts_runs:
+            counted = Counted(frame.invocation.top.scope.path, expression.position, expression.text)
+            self.runs.run(counted)  # Each run counts, also one that takes the other side of an `if`.
+
+        def lookup(name: str, expression: Expression, node: ast.Name) -> object:
+            if counted and name in ("run", "runs") and tensor is not None and not frame.declares(name):
+                return self.runs.run(counted) if name == "run" else self.runs.total(counted)
+            if name == "size" and node in expression.only_measured:
+                return self.shape_variable(name, expression.at(node), tensor, relied_on=False)
+            binding = frame.variables.get(name) or frame.invocation.bindings.get(name)
+            value = (binding or self.variable(name, expression.at(node), frame, tensor)).value
+            if isinstance(value, Argument) and node in expression.compared:
+                self.check_compared(value)
+            return value
+
+        return evaluate(expression, lookup, self.budget)
+
     def check_compared(self, word: Argument) -> None:
         """The argument in `unit: {mode: mode}`, where the caller's `mode` holds text too, has lost its `$`."""
         meant = word.frame.declares(word) and self.variable(word, word.position, word.frame, None).value
@@ -106,11 +113,6 @@ class Values:
             return integer(self.evaluate(expression, frame, tensor))
         except ValueError as failure:
             raise error(expression.position, str(failure)) from None
-
-    def path(self, reference: Reference, frame: Frame, tensor: Tensors | None) -> Word:
-        """With its indexes computed."""
-        parts = (f".{at}" if isinstance(at, str) else f"[{self.index(at, frame, tensor)}]" for at in reference.parts)
-        return Word.at("".join(parts)[1:], reference.position)
 
     def bind(self, value: Value, frame: Frame, tensor: Tensors | None) -> Binding:
         is_standard = value.position.source.standard
@@ -125,77 +127,74 @@ class Values:
             return condition(value)
         except ValueError as failure:
             forgotten = isinstance(when, Constant) and isinstance(value, str)
-            hint = f"a parameter needs its `$`: `${value}`" if forgotten else "compare it, as in `$stride > 1`"
+            hint = needs_dollar(str(value)) if forgotten else "compare it, as in `$stride > 1`"
             raise SpecError(Diagnostic(when.position, str(failure), hint, notes=self.notes(when, frame))) from None
 
     def variable(self, name: str, position: Position, frame: Frame, tensor: Tensors | None) -> Binding:
-        if name in frame.variables:
-            return frame.variables[name]
-        if name == "default" and position.source.standard:
-            return Binding(DEFAULT, position)  # Whatever params the spec has.
         own = frame.invocation
-        if binding := own.bindings.get(name):
-            return binding
-        if name in SHAPE_VARIABLES and (name != "in_channels" or own.outer is not None):
-            return Binding(
-                self.shape_variable(name, position, own.input if name == "in_channels" else tensor), position
-            )
-        # In a param's own default, its name means the spec's param.
-        defining = own.outer is not None and own.pending[-1:] == [name] and name in own.outer.declared
-        if name in own.declared and not defining:
-            return self.param(own, name)
-        if own.outer is not None and name in own.outer.declared:
-            return self.param(own.outer, name)
-        if name == "default":
-            return Binding(DEFAULT, position)
-        if name in LATER_VARIABLES:
-            raise error(position, f"`${name}` has no value here, since no layer runs", "use it in a layer or a block")
+        block = own.declared if own.outer else None
+        own_default = own.pending[-1] if own.pending else ""
+        match origin_of(name, position, frame.variables, block, own.top.declared, own_default):
+            case "loop":
+                return frame.variables[name]
+            case "block":
+                return self.param(own, name)
+            case "spec":
+                return self.param(own.top, name)
+            case "built in":
+                return Binding(self.built_in(name, position, own, tensor), position)
         raise unknown_variable(name, position, [*frame.variables, *own.declared, *own.top.declared])
+
+    def built_in(self, name: str, position: Position, invocation: Invocation, tensor: Tensors | None) -> object:
+        if name == "default":
+            return DEFAULT
+        if name in SHAPE_VARIABLES:
+            return self.shape_variable(name, position, invocation.input if name == "in_channels" else tensor)
+        raise error(position, f"`${name}` has no value here, since no layer runs", _USE_IN_A_LAYER)
 
     def shape_variable(self, name: str, position: Position, tensor: Tensors | None, relied_on: bool = True) -> object:
         if tensor is None:
-            raise error(
-                position, f"`${name}` has no value here, since no tensor arrives", "use it in a layer or a block"
-            )
+            raise error(position, f"`${name}` has no value here, since no tensor arrives", _USE_IN_A_LAYER)
         if tensor == UNKNOWN:
             raise DependentError
         if not isinstance(tensor, int):
             return tuple(self.shape_variable(name, position, member, relied_on) for member in tensor.values())
-        axes = slice(1, None) if name == "size" else slice(1)
         if relied_on:
-            self.nodes.fix_size(tensor, axes)
-        return self.nodes.shape(tensor)[axes] if name == "size" else self.nodes.shape(tensor)[0]
+            self.nodes.fix_size(tensor, slice(1, None) if name == "size" else slice(1))
+        shape = self.nodes.shape(tensor)
+        return shape[1:] if name == "size" else shape[0]
 
     def param(self, invocation: Invocation, name: str) -> Binding:
+        """A param that was not given gets its declared value when it is first used."""
         if name not in invocation.bindings:
-            entry = invocation.declared[name]
-            if isinstance(entry.value, Constant) and not is_required(entry.value):
-                binding = invocation.bindings[name] = Binding(entry.value.value, entry.value.position)
-                return binding
-            if name in invocation.pending:
-                cycle = [*invocation.pending[invocation.pending.index(name) :], name]
-                raise error(entry.value.position, f"`${name}` is defined by itself", " uses ".join(cycle))
-            if len(invocation.pending) >= limits.DEPTH:
-                raise limits.exceeded(
-                    entry.position, f"nesting {limits.DEPTH} deep, here of params that use each other"
-                )
-            invocation.pending.append(name)
-            try:
-                if is_required(entry.value):
-                    raise error(entry.position, f"the param `{name}` is required", f"give it with `--set {name}=...`")
-                tensor = invocation.input if invocation.outer else None
-                invocation.bindings[name] = self.bind(entry.value, invocation.frame(), tensor)
-            except SpecError as failure:
-                if invocation.outer is not None:
-                    raise
-                # The mistake is the param's own, not that of the layer that happens to need it first.
-                self.report.recover(failure)
-                invocation.bindings[name] = None
-            finally:
-                invocation.pending.pop()
-        if (known := invocation.bindings[name]) is None:
+            invocation.bindings[name] = self.declared_value(invocation, name)
+        binding = invocation.bindings[name]
+        if binding is None:
             raise DependentError
-        return known
+        return binding
+
+    def declared_value(self, invocation: Invocation, name: str) -> Binding | None:
+        entry = invocation.declared[name]
+        if isinstance(entry.value, Constant) and not is_required(entry.value):
+            return Binding(entry.value.value, entry.value.position)
+        if name in invocation.pending:
+            cycle = [*invocation.pending[invocation.pending.index(name) :], name]
+            raise error(entry.value.position, f"`${name}` is defined by itself", " uses ".join(cycle))
+        if len(invocation.pending) >= limits.DEPTH:
+            raise limits.exceeded(entry.position, f"nesting {limits.DEPTH} deep, here of params that use each other")
+        invocation.pending.append(name)
+        try:
+            if is_required(entry.value):
+                raise error(entry.position, f"the param `{name}` is required", f"give it with `--set {name}=...`")
+            return self.bind(entry.value, invocation.frame(), invocation.input if invocation.outer else None)
+        except SpecError as failure:
+            if invocation.outer is not None:
+                raise
+            # The mistake is the param's own, not that of the layer that happens to need it first.
+            self.report.recover(failure)
+            return None
+        finally:
+            invocation.pending.pop()
 
     def bind_all(self, written: Written, tensor: Tensors | None, arguments: Arguments) -> Arguments:
         """Add to `arguments` those that it lacks."""
@@ -228,14 +227,14 @@ class Values:
         for binding in bindings.values():
             if isinstance(binding.value, tuple):
                 measure(binding.value, binding.position, self.budget)
-        result = validate(model, arguments.values())
-        if not isinstance(result, dict) and len(bindings) == len(arguments.written):
-            return result
-        for name, (message, hint) in result.items() if isinstance(result, dict) else ():
+        values = arguments.values()
+        if len(bindings) == len(arguments.written):
+            with suppress(ValidationError):
+                return model.model_validate(values)
+        for name, problem in field_problems(model, values).items():
             binding = bindings.get(name, Binding(None, position))
-            mistakes.append(
-                Diagnostic(binding.position, message, hint, notes=self.notes(binding.written, binding.frame))
-            )
+            notes = self.notes(binding.written, binding.frame)
+            mistakes.append(Diagnostic(binding.position, problem.message, problem.hint, notes=notes))
         raise SpecError(*mistakes)
 
     def notes(self, value: Value | None, frame: Frame | None) -> tuple[str, ...]:
@@ -243,11 +242,7 @@ class Values:
         if not isinstance(value, Expression | Text) or frame is None or value.position.source.standard:
             return ()
         invocation = frame.invocation
-        visible: Mapping[str, Binding | None] = {
-            **invocation.top.bindings,
-            **invocation.bindings,
-            **frame.variables,
-        }
+        visible = {**invocation.top.bindings, **invocation.bindings, **frame.variables}
         names = dict.fromkeys(name for name, _ in value.variables() if name not in LOOP_VARIABLES)
         known = ((name, binding) for name in list(names)[:4] if (binding := visible.get(name)))
         return tuple(f"${name} is {show(binding.value)}, from {binding.position}" for name, binding in known)

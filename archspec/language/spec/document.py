@@ -6,14 +6,11 @@ from dataclasses import dataclass, field
 from archspec.diagnostics import Position, Source, SpecError, error
 from archspec.language.spec import names
 from archspec.language.spec.edits import WrittenEdit, parse_edit
-from archspec.language.spec.keywords import FORMAT
-from archspec.language.spec.layers import LayerParser, is_empty, mismatch
-from archspec.language.spec.reader import Element, Items, Scalar, Table, read
+from archspec.language.spec.keywords import BLOCK_KEYS, FILE_KEYS, FORMAT
+from archspec.language.spec.parser import LayerParser, is_empty, mismatch
+from archspec.language.spec.reader import Element, Scalar, Table, as_list, read
 from archspec.language.spec.report import Report
 from archspec.language.spec.syntax import Block, Call, Entry, Layer, Word
-
-_TEXT_KEYS = ("name", "description", "source")
-_KEYS = (*_TEXT_KEYS, "extends", "format", "input", "params", "defaults", "blocks", "layers", "edits", "train")
 
 
 @dataclass
@@ -46,7 +43,7 @@ def parents_of(root: Table) -> list[Word]:
     """What a file `extends`, in order."""
     if (element := root.values.get("extends")) is None:
         return []
-    names = (_text(item, "extends") for item in (element.items if isinstance(element, Items) else [element]))
+    names = (_text(item, "extends") for item in as_list(element))
     return [Word.at(name.text, name.position) for name in names]
 
 
@@ -57,7 +54,7 @@ def block_names(root: Table) -> Collection[str]:
 
 def parse_document(root: Table, parser: LayerParser) -> Document:
     document = Document(root.position._replace(length=1))
-    for key, element in parser.table(root, "a spec", _KEYS).values.items():
+    for key, element in parser.table(root, "a spec", FILE_KEYS).values.items():
         try:
             _parse_key(document, key, root.keys[key], element, parser)
         except SpecError as failure:
@@ -72,31 +69,38 @@ def _check_format(root: Table) -> None:
 
 
 def _parse_key(document: Document, key: str, position: Position, element: Element, parser: LayerParser) -> None:
-    if key in _TEXT_KEYS:
-        if not is_empty(element):
+    match key:
+        case "name" | "description" | "source" if not is_empty(element):
             document.texts[key] = _text(element, key)
-    elif key == "input":
-        document.inputs = _inputs(element, position, parser)
-    elif key == "params":
-        document.params = parser.variables(element, "`params`")
-    elif key == "defaults":
-        table = parser.table(element, "`defaults`")
-        document.defaults = [(table.keys[name], parser.call(name, fields)) for name, fields in table.values.items()]
-    elif key == "blocks":
-        table = parser.table(element, "`blocks`")
-        document.blocks = {name: _block(name, table.keys[name], body, parser) for name, body in table.values.items()}
-    elif key == "layers":
-        if is_empty(element) or (isinstance(element, Items) and not element.items):
-            raise error(position, "`layers` is empty")
-        document.layers = parser.layers(element)
-    elif key == "edits" and not is_empty(element):
-        for item in element.items if isinstance(element, Items) else [element]:
-            try:
-                document.edits.append(parse_edit(item, parser))
-            except SpecError as failure:
-                parser.invalid(failure, item.position)
-    elif key == "train":
-        document.train = parser.entries(parser.table(element, "`train`"))
+        case "input":
+            document.inputs = _inputs(element, position, parser)
+        case "params":
+            document.params = parser.variables(element, "`params`")
+        case "defaults":
+            table = parser.table(element, "`defaults`")
+            document.defaults = [(table.keys[name], parser.call(name, body)) for name, body in table.values.items()]
+        case "blocks":
+            table = parser.table(element, "`blocks`")
+            for name, body in table.values.items():
+                document.blocks[name] = _block(name, table.keys[name], body, parser)
+        case "layers":
+            if is_empty(element) or not as_list(element):
+                raise error(position, "`layers` is empty")
+            document.layers = parser.layers(element)
+        case "edits" if not is_empty(element):
+            document.edits = _edits(element, parser)
+        case "train":
+            document.train = parser.entries(parser.table(element, "`train`"))
+
+
+def _edits(element: Element, parser: LayerParser) -> list[WrittenEdit]:
+    edits = []
+    for item in as_list(element):
+        try:
+            edits.append(parse_edit(item, parser))
+        except SpecError as failure:
+            parser.invalid(failure, item.position)
+    return edits
 
 
 def _text(element: Element, key: str) -> Scalar:
@@ -120,7 +124,7 @@ def _block(name: str, position: Position, element: Element, parser: LayerParser)
     with parser.report.recovering():
         names.check_block_name(name, position)
     try:
-        table = parser.table(element, f"the block `{name}`", ("params", "layers", "description"))
+        table = parser.table(element, f"the block `{name}`", BLOCK_KEYS)
         values = table.values
         params = parser.variables(values["params"], "`params`") if "params" in values else {}
         description = _text(values["description"], "description").text if "description" in values else ""
@@ -128,6 +132,8 @@ def _block(name: str, position: Position, element: Element, parser: LayerParser)
             raise SpecError  # An unknown key has been reported, and the block cannot be trusted without it.
         if "layers" not in values:
             raise error(position, f"the block `{name}` needs `layers`")
-        return Block(position, params, parser.layers(values["layers"]), description, position.source.standard)
+        layers = parser.layers(values["layers"])
+        return Block(position, params, layers, description, element.extent, position.source.standard)
     except SpecError as failure:
-        return Block(position, {}, (Layer(position, "invalid", parser.invalid(failure, position)),), broken=True)
+        invalid = Layer(position, "invalid", parser.invalid(failure, position))
+        return Block(position, {}, (invalid,), extent=element.extent, broken=True)

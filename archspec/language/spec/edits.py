@@ -5,14 +5,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from archspec.diagnostics import Position, SpecError, error, quoted, suggest
-from archspec.language.spec.expressions import parse_pattern
-from archspec.language.spec.keywords import BUILTIN, CONSTRUCTS, PAYLOAD_KEYS
-from archspec.language.spec.layers import LayerParser, as_branch, mismatch
+from archspec.language.spec.keywords import BUILTIN, CONSTRUCTS, EDIT_KEYS, PAYLOAD_KEYS
 from archspec.language.spec.names import name_layers
+from archspec.language.spec.parser import LayerParser, as_branch, mismatch
 from archspec.language.spec.parts import variables_in
+from archspec.language.spec.paths import parse_pattern
 from archspec.language.spec.reader import Element, Scalar, Table
 from archspec.language.spec.report import Report
-from archspec.language.spec.signatures import CONSTRUCT_FIELDS, model_signature
+from archspec.language.spec.signatures import model_signature
 from archspec.language.spec.syntax import (
     Call,
     Constant,
@@ -55,35 +55,41 @@ def parse_edit(element: Element, parser: LayerParser) -> WrittenEdit:
     if isinstance(element, Table) and "every" in element.keys:
         hint = "it stands in the place of a path: `{replace: {every: relu}, with: silu}`"
         raise error(element.keys["every"], "`every` is no key of an edit", hint)
-    table = parser.table(element, "an edit", [*PAYLOAD_KEYS, "insert", "with", "set", "in", "at"])
+    table = parser.table(element, "an edit", EDIT_KEYS)
     values = table.values
-    actions = [key for key in values if key in PAYLOAD_KEYS]
-    payload = PAYLOAD_KEYS[actions[0]] if actions else None
-    if len(actions) != 1 or set(values) - {"in", "at"} != {actions[0], payload} - {None}:
-        if len(table.keys) > len(values):
-            raise SpecError  # An unknown key explains it, and has been reported.
-        raise error(table.position, f"this edit has {', '.join(values) or 'nothing'}", _FORMS)
-    edit = _target(actions[0], values[actions[0]], parser)
+    action = _action(table)
+    edit = replace(_target(action, values[action], parser), extent=table.extent)
     if "in" in values:
         block = _word(values["in"], "`in` names one block")
         edit = replace(edit, block=Word.at(block.text, block.position))
     if "at" in values:
         at = _word(values["at"], "`at` takes one path")
         edit = replace(edit, at=parse_pattern(at.text, at.position))
-    if payload == "insert":
-        edit = replace(
-            edit, layers=tuple(replace(each, inserted=True) for each in parser.unnamed_layers(values[payload]))
-        )
-    elif payload == "with":
-        edit = replace(edit, layers=(parser.layer(values[payload]),))
-        if edit.is_deferred and edit.layers[0].named:
-            raise error(
-                edit.layers[0].position, "with `at` or `every`, a replaced layer keeps its name", "remove `name`"
-            )
-    fields = parser.table(values["set"], "`set`") if payload == "set" else None
-    if fields is not None and not fields.keys:
-        raise error(table.keys["set"], "`set` is empty", "as in `set: {stride: 1}`")
+    fields = None
+    if "insert" in values:
+        layers = parser.unnamed_layers(values["insert"])
+        edit = replace(edit, layers=tuple(replace(layer, inserted=True) for layer in layers))
+    elif "with" in values:
+        layer = parser.layer(values["with"])
+        if edit.is_deferred and layer.named:
+            raise error(layer.position, "with `at` or `every`, a replaced layer keeps its name", "remove `name`")
+        edit = replace(edit, layers=(layer,))
+    elif "set" in values:
+        fields = parser.table(values["set"], "`set`")
+        if not fields.keys:
+            raise error(table.keys["set"], "`set` is empty", "as in `set: {stride: 1}`")
     return WrittenEdit(edit, fields, parser)
+
+
+def _action(table: Table) -> str:
+    """An edit has one action and the key that goes with it, and perhaps `in` and `at`."""
+    written = table.values.keys() - {"in", "at"}
+    for action, payload in PAYLOAD_KEYS.items():
+        if written == ({action, payload} if payload else {action}):
+            return action
+    if len(table.keys) > len(table.values):
+        raise SpecError  # An unknown key explains it, and has been reported.
+    raise error(table.position, f"this edit has {', '.join(table.values) or 'nothing'}", _FORMS)
 
 
 def _target(action: str, element: Element, parser: LayerParser) -> Edit:
@@ -109,7 +115,7 @@ def locate_edit(written: WrittenEdit, layers: Layers, blocks_with: Callable[[str
     path = _find(written.edit, by_path, blocks_with)
     body = by_path[path].body
     edit = written.for_key(body.key, body.is_op) if isinstance(body, Call) else written.for_key("", False)
-    return replace(edit, path=path), by_path[path]
+    return replace(edit, path=path, target_position=by_path[path].position), by_path[path]
 
 
 def apply_edit(edit: Edit, layers: Layers, spared: frozenset[str], report: Report) -> Layers:
@@ -119,7 +125,7 @@ def apply_edit(edit: Edit, layers: Layers, spared: frozenset[str], report: Repor
     def descend(layers: Layers, path: tuple[str, ...], are_branches: bool) -> Layers:
         index = next(index for index, layer in enumerate(layers) if layer.name == path[0])
         if len(path) == 1:
-            return _change(layers, index, edit, are_branches, report, referenced)
+            return _edit_list(layers, index, edit, are_branches, report, referenced)
         old = layers[index]
         assert isinstance(old.body, Construct)
         inner = descend(old.body.layers, path[1:], old.body.has_branches)
@@ -139,7 +145,7 @@ def referenced_names(layers: Layers) -> set[str]:
     """The names that references start from. An inserted layer that got one by counting would take their place."""
     values: list[Value | None] = []
     for _, layer in walk(layers):
-        values.append(layer.source)
+        values.append(layer.reads)
         if isinstance(layer.body, Reuse):
             values.append(layer.body.target)
         elif isinstance(layer.body, Call):
@@ -187,54 +193,72 @@ def _missing(position: Position, path: tuple[str, ...], part: str, layer: Layer)
     return error(position, f"`{'.'.join(path)}` has no layer {quoted(part)}", hint)
 
 
-def _change(layers: Layers, index: int, edit: Edit, are_branches: bool, report: Report, referenced: set[str]) -> Layers:
+def _edit_list(
+    layers: Layers, index: int, edit: Edit, are_branches: bool, report: Report, referenced: set[str]
+) -> Layers:
+    """The list after an edit of the layer at `index`."""
     before, old, after = layers[:index], layers[index], layers[index + 1 :]
-    new: Layers
     if are_branches and edit.action in (*INSERTS, "change"):
         raise _on_a_branch(old, edit)
     if edit.action in INSERTS:
-        only = (*old.only, (edit, old.name)) if edit.at else old.only
-        inserted = name_layers((replace(each, only=only) for each in edit.layers), report, layers, referenced)
-        # `at` may also single out passes of the target's own loop.
-        old = replace(old, edits=(*old.edits, edit)) if edit.at and old.loop else old
-        new = (old, *inserted) if edit.action == "after" else (*inserted, old)
-    elif edit.is_deferred:
+        only_at = (*old.only_at, (edit, old.name)) if edit.at else old.only_at
+        inserted = name_layers((replace(each, only_at=only_at) for each in edit.layers), report, layers, referenced)
+        if edit.at and old.loop:
+            old = _deferring(old, edit)  # `at` may also single out passes of the target's own loop.
+        return _inherited(layers, (*before, *beside((old,), inserted, edit), *after))
+    if edit.is_deferred:
         _check_fields(old, edit)
-        return (*before, replace(old, edits=(*old.edits, edit)), *after)
-    elif edit.action == "replace":
+        return (*before, _deferring(old, edit), *after)
+    if edit.action == "replace":
         replaced = replacement(old, edit, are_branches, report)
-        return (*before, *(name_layers([replaced], report, (*before, *after))), *after)
-    elif are_branches:
+        return (*before, *name_layers([replaced], report, (*before, *after)), *after)
+    if are_branches:
         # It stays as a branch that is never live, so that the numbered ones after it keep their paths.
-        new = (Layer(old.position, old.name, Construct("layers", ()), True, when=Constant(edit.position, False)),)
-    else:
-        new = ()
-    kept = {layer.name for layer in layers if not layer.inherited}
-    return tuple(replace(each, inherited=True) if each.name in kept else each for each in (*before, *new, *after))
+        dead = Layer(old.position, old.name, Construct("layers", ()), named=True, when=Constant(edit.position, False))
+        return _inherited(layers, (*before, dead, *after))
+    return _inherited(layers, (*before, *after))
+
+
+def beside(old: Layers, inserted: Layers, edit: Edit) -> Layers:
+    return (*old, *inserted) if edit.action == "after" else (*inserted, *old)
+
+
+def _deferring(layer: Layer, edit: Edit) -> Layer:
+    return replace(layer, edits=(*layer.edits, edit))
+
+
+def _inherited(old: Layers, new: Layers) -> Layers:
+    """Mark the layers that keep their names, though counting the new list afresh might give them others."""
+    kept = {layer.name for layer in old if not layer.inherited}
+    return tuple(replace(layer, inherited=True) if layer.name in kept else layer for layer in new)
 
 
 def _sparing(loop: Loop | None, variables: frozenset[str]) -> Loop | None:
-    return loop and replace(loop, once_used=loop.once_used | variables)
+    return loop and replace(loop, spared=loop.spared | variables)
 
 
 def replacement(old: Layer, edit: Edit, is_branch: bool, report: Report) -> Layer:
+    """The edit's layer, with the old one's name and modifiers where it gives none of its own."""
     new = as_branch(edit.layers[0], old.name, report) if is_branch else edit.layers[0]
+    loop = new.loop
+    if loop is None and new.body is not None:
+        loop = _sparing(old.loop, displaced_variables(edit, old))
     return replace(
         new,
         name=new.name if new.named else old.name,
         named=True,
         when=new.when or old.when,
-        source=new.source or old.source,
-        loop=new.loop or (_sparing(old.loop, displaced_variables(edit, old)) if new.body else None),
+        reads=new.reads or old.reads,
+        loop=loop,
         edits=tuple(each for each in old.edits if each.action in INSERTS),
-        only=old.only,
+        only_at=old.only_at,
     )
 
 
 def _check_fields(target: Layer, edit: Edit) -> None:
     body = target.body
-    if isinstance(body, Construct) and body.key in CONSTRUCT_FIELDS:
-        model_signature(body.key, CONSTRUCT_FIELDS[body.key]).check_known(edit.fields)
+    if isinstance(body, Construct) and body.type.fields:
+        model_signature(body.key, body.type.fields).check_known(edit.fields)
     elif edit.action == "change" and not isinstance(body, Call):
         raise no_fields(target, edit)
 
@@ -242,15 +266,17 @@ def _check_fields(target: Layer, edit: Edit) -> None:
 def no_fields(target: Layer, edit: Edit) -> SpecError:
     inner = target.body.layers if isinstance(target.body, Construct) else ()
     hint = f"name a layer inside it, such as `{target.name}.{inner[0].name}`" if inner else "`replace` it"
-    return error(
-        edit.position, f"`{target.name}` is not the call of an op or block, so it has no fields to change", hint
-    )
+    message = f"`{target.name}` is not the call of an op or block, so it has no fields to change"
+    return error(edit.position, message, hint)
 
 
 def _on_a_branch(old: Layer, edit: Edit) -> SpecError:
     if edit.action == "change":
         return no_fields(old, edit)
     inner = old.body.layers if isinstance(old.body, Construct) else ()
-    end = f", such as `{old.name}.{inner[-1 if edit.action == 'after' else 0].name}`" if inner else ""
+    example = ""
+    if inner:
+        neighbour = inner[-1] if edit.action == "after" else inner[0]
+        example = f", such as `{old.name}.{neighbour.name}`"
     message = f"`{old.name}` is a branch, so an insert {edit.action} it could mean a longer branch or a new one"
-    return error(edit.position, message, f"name a layer inside the branch{end}; for a new branch, replace the join")
+    return error(edit.position, message, f"name a layer inside the branch{example}; for a new branch, replace the join")

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Callable
+from contextlib import suppress
 
 from archspec.diagnostics import Position, error
 from archspec.language.spec import limits
@@ -52,26 +53,29 @@ def measure(value: object, position: Position, budget: limits.Budget) -> None:
 
 
 def _equal(left: object, right: object) -> bool:
+    """Raises ValueError for values of different kinds, since one of them has probably lost its `$`."""
     if left is DEFAULT or right is DEFAULT:
         return left is right
-    if isinstance(left, tuple) and isinstance(right, tuple):
-        return len(left) == len(right) and all(map(_equal, left, right))
-    if isinstance(left, str) and isinstance(right, str):
-        return left.lower() == right.lower()  # `ReLU` and `relu` are the same op.
-    for many, one in ((left, right), (right, left)):
-        # Python says no, but a stride of [1, 1] is a stride of 1.
-        if isinstance(many, tuple) and isinstance(one, int | float) and set(many) == {one}:
+    match left, right:
+        case tuple(left_items), tuple(right_items):
+            return len(left_items) == len(right_items) and all(map(_equal, left_items, right_items))
+        case str(left_word), str(right_word):
+            return left_word.lower() == right_word.lower()  # `ReLU` and `relu` are the same op.
+        case (tuple(many), int(one) | float(one)) | (int(one) | float(one), tuple(many)) if set(many) == {one}:
+            # Python says no, but a stride of [1, 1] is a stride of 1.
             raise ValueError(f"{show(many)} is a list, so it never equals {show(one)}: compare its `max` or an item")
-    try:
-        if isinstance(left, bool) or isinstance(right, bool):
-            return boolean(left) == boolean(right)
-        if isinstance(left, int | float | tuple) and isinstance(right, int | float | tuple):
+        case (bool(), _) | (_, bool()):
+            with suppress(ValueError):
+                return boolean(left) == boolean(right)
+        case (int() | float() | tuple(), int() | float() | tuple()):
             return left == right
-    except ValueError:
-        pass
+    raise _incomparable(left, right)
+
+
+def _incomparable(left: object, right: object) -> ValueError:
     words = [side for side in (left, right) if isinstance(side, str)]
     reminder = f" (a parameter is written `${words[0]}`)" if words else ""
-    raise ValueError(f"cannot compare {kind_of(left)} with {kind_of(right)}{reminder}")
+    return ValueError(f"cannot compare {kind_of(left)} with {kind_of(right)}{reminder}")
 
 
 class _Evaluation:
@@ -91,7 +95,7 @@ class _Evaluation:
             result = limits.NUMBER
         except ValueError as failure:
             raise error(self.expression.at(node), str(failure)) from None
-        return bounded(result, self.expression.position) if isinstance(result, int | float) else self.listed(result)
+        return bounded(result, self.expression.position) if isinstance(result, int | float) else self.measured(result)
 
     def compute(self, node: ast.expr) -> object:
         match node:
@@ -100,7 +104,8 @@ class _Evaluation:
             case ast.UnaryOp(op=ast.Not()):
                 return not condition(self.value(node.operand))
             case ast.UnaryOp():
-                return real(self.value(node.operand)) * (-1 if isinstance(node.op, ast.USub) else 1)
+                operand = real(self.value(node.operand))
+                return -operand if isinstance(node.op, ast.USub) else operand
             case ast.BoolOp():
                 combine = all if isinstance(node.op, ast.And) else any
                 return combine(condition(self.value(value)) for value in node.values)
@@ -113,17 +118,20 @@ class _Evaluation:
             case ast.Subscript():
                 return self.subscript(items(self.value(node.value)), node.slice)
             case ast.Call(func=ast.Constant(value=str(name))):
-                arguments = [self.listed(self.value(argument)) for argument in node.args]
-                try:
-                    return FUNCTIONS[name](*arguments)
-                except TypeError:
-                    raise ValueError(f"{name} does not take {len(arguments)} arguments") from None
+                return self.call(name, node.args)
         raise ValueError("a slice can only index a list")
 
+    def call(self, name: str, written: list[ast.expr]) -> object:
+        arguments = [self.measured(self.value(argument)) for argument in written]
+        try:
+            return FUNCTIONS[name](*arguments)
+        except TypeError:
+            raise ValueError(f"{name} does not take {len(arguments)} arguments") from None
+
     def compare(self, node: ast.Compare) -> bool:
-        left = self.listed(self.value(node.left))
+        left = self.measured(self.value(node.left))
         for operator, side in zip(node.ops, node.comparators, strict=True):
-            right = self.listed(self.value(side))
+            right = self.measured(self.value(side))
             if type(operator) in ORDERINGS:
                 holds = ORDERINGS[type(operator)](real(left), real(right))
             elif isinstance(operator, ast.In | ast.NotIn):
@@ -145,7 +153,7 @@ class _Evaluation:
             raise ValueError(f"index {place} is outside a list of {len(values)} items")
         return values[place]
 
-    def listed(self, value: object) -> object:
+    def measured(self, value: object) -> object:
         if isinstance(value, tuple):
             measure(value, self.expression.position, self.budget)
         return value

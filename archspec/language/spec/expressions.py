@@ -1,22 +1,17 @@
-"""Text to values, expressions and references. Python's parser reads an expression; only a whitelist of it is kept."""
+"""Text to values and expressions. Python's parser reads an expression; only a whitelist of it is kept."""
 
 import ast
 import re
-from collections.abc import Callable
-from typing import TypeVar
 
-from archspec.diagnostics import Position, SpecError, closest, error, quoted, suggest
+from archspec.diagnostics import Position, SpecError, closest, correction, error, quoted, suggest
 from archspec.language.spec import limits, typos
 from archspec.language.spec.functions import ARITHMETIC, FUNCTIONS, ORDERINGS, bounded
-from archspec.language.spec.syntax import Constant, Expression, PathPattern, Reference, Word
+from archspec.language.spec.syntax import Constant, Expression, Word
 from archspec.ops.syntax import DECIMAL, InvalidSyntax, LimitExceeded, operator_hint, parse_tree
 
-_WORD = re.compile(r"\w+(\.\w+)*")
+_WORD = re.compile(r"\w+(\.\w+)*(@~?\d+)?|@~?\d+")  # A path too, such as `body.stem` or `body@16`.
 _FILE = re.compile(r"(?i)[^$\n]+\.(yaml|yml|json)")
 _BOOLEANS = {"true": True, "false": False}
-_PATH_PART = re.compile(r"\.(\w+)|\[")
-
-Index = TypeVar("Index")
 
 
 def parse_value(text: str, position: Position) -> Constant | Expression:
@@ -27,70 +22,19 @@ def parse_value(text: str, position: Position) -> Constant | Expression:
         raise typo
     text = " ".join(text.split()) if "\n" in text else text.strip()
     if DECIMAL.fullmatch(text):
-        # Going through float first keeps a million digits from being parsed as an integer.
-        rounded = bounded(float(text) / 2, position) * 2
-        is_whole = text.lstrip("+-").replace("_", "").isdigit() and len(text) < 100
-        return Constant(position, bounded(int(text) if is_whole else rounded, position))
+        return Constant(position, _number(text, position))
     if _WORD.fullmatch(text):
         return Constant(position, _BOOLEANS.get(text.lower(), Word.at(text, position)))
-    return _parse_expression(text, position)
+    return parse_expression(text, position)
 
 
-def parse_reference(text: str, position: Position) -> Reference | Constant | Expression:
-    """A path such as `down[-1 - $i].skip`, or else an expression that gives a name."""
-    parts = _path(text, position, _parse_expression)
-    return Reference(position, text, parts) if parts else parse_value(text, position)
+def _number(text: str, position: Position) -> int | float:
+    digits = text.lstrip("+-").replace("_", "")
+    is_whole = digits.isdigit() and len(digits) < 100  # A million digits would take long to read as an integer.
+    return bounded(int(text) if is_whole else float(text), position)
 
 
-def parse_pattern(text: str, position: Position) -> PathPattern:
-    """A path whose brackets may also hold slices."""
-    if not (parts := _path(text, position, _index_or_slice)):
-        hint = 'write a path as `analyze` shows it, with an index or a slice for a loop: "stage[2:].block[-1]"'
-        raise typos.foreign_character(text, position) or error(position, f"{quoted(text)} is not a path", hint)
-    return PathPattern(position, text, parts)
-
-
-def _path(text: str, position: Position, index: Callable[[str, Position], Index]) -> tuple[str | Index, ...]:
-    """The parts of a path, or none if the text is something else."""
-    first = re.match(r"\w+", text, re.ASCII)
-    if first is None:
-        return ()
-    parts: list[str | Index] = [first[0]]
-    offset = first.end()
-    while part := _PATH_PART.match(text, offset):
-        if len(parts) > 3 * limits.DEPTH:
-            raise limits.too_deep(position)
-        offset = part.end()
-        if part[1]:
-            parts.append(part[1])
-            continue
-        end = _closing_bracket(text, offset, position)
-        inner = position._replace(column=position.column + offset, length=end - offset)
-        parts.append(index(text[offset:end].strip(), inner if position.length == len(text) else position))
-        offset = end + 1
-    if text.startswith((".$", ".-"), offset):
-        raise error(position, f"{quoted(text)} is not a path", "a computed or negative index is in brackets: stage[$i]")
-    return tuple(parts) if offset == len(text) and text.isascii() else ()
-
-
-def _index_or_slice(text: str, position: Position) -> Expression | tuple[Expression | None, ...]:
-    if text in ("", "*"):
-        raise error(position, "an index or a slice is needed here", "`[:]` is every pass")
-    if not 1 <= text.count(":") <= 2:
-        return _parse_expression(text, position)
-    return tuple(_parse_expression(bound.strip(), position) if bound.strip() else None for bound in text.split(":"))
-
-
-def _closing_bracket(text: str, start: int, position: Position) -> int:
-    depth = 1
-    for offset in range(start, len(text)):
-        depth += {"[": 1, "]": -1}.get(text[offset], 0)
-        if depth == 0:
-            return offset
-    raise error(position, f"a `[` in {quoted(text)} is not closed")
-
-
-def _parse_expression(text: str, position: Position) -> Expression:
+def parse_expression(text: str, position: Position) -> Expression:
     if typo := typos.foreign_character(text, position):
         raise typo
     try:
@@ -122,9 +66,9 @@ def _outcomes(node: ast.expr) -> list[ast.expr]:
     """The items of a list and both sides of a choice."""
     if isinstance(node, ast.IfExp):
         return _outcomes(node.body) + _outcomes(node.orelse)
-    return (
-        [atom for item in node.elts for atom in _outcomes(item)] if isinstance(node, ast.List | ast.Tuple) else [node]
-    )
+    if isinstance(node, ast.List | ast.Tuple):
+        return [atom for item in node.elts for atom in _outcomes(item)]
+    return [node]
 
 
 class _Whitelist:
@@ -206,7 +150,8 @@ class _Whitelist:
         if node.keywords:
             raise error(self.expression.at(node), f"{name} takes its arguments without names")
         node.func = ast.copy_location(ast.Constant(name), node.func)
-        node.args = [self.operand(argument, depth) for argument in node.args]
+        check = self.check if name == "index" else self.operand  # Only `index` takes a word.
+        node.args = [check(argument, depth) for argument in node.args]
         if name == "len":
             for argument in node.args:
                 self.only_measured += [argument.value if isinstance(argument, ast.Subscript) else argument]
@@ -214,13 +159,13 @@ class _Whitelist:
     def forgotten_dollar(self, node: ast.Constant) -> SpecError:
         word = str(node.value)
         meant = closest(word, ("first", "last", "channels", "in_channels")) or word
-        return error(self.expression.at(node), f"{quoted(word)} is text here", f"a parameter needs its `$`: `${meant}`")
+        hint = correction(word, f"${meant}", f"a parameter needs its `$`: `${meant}`")
+        return error(self.expression.at(node), f"{quoted(word)} is text here", hint)
 
     def refusal(self, node: ast.expr) -> SpecError:
         general = "an expression holds decimal numbers, `$params`, lists, operators and a few functions; it is not code"
-        return error(
-            self.expression.at(node), f"{quoted(self.text(node))} is not allowed", operator_hint(node) or general
-        )
+        hint = operator_hint(node) or general
+        return error(self.expression.at(node), f"{quoted(self.text(node))} is not allowed", hint)
 
     def text(self, node: ast.expr) -> str:
         return self.expression.text[node.col_offset : node.end_col_offset]

@@ -95,6 +95,15 @@ def _above(least: float, function: Callable[[Real], Real]) -> Callable[[object],
     return checked
 
 
+def _index(values: object, item: object) -> int:
+    """The place of the first item that is equal. As in a comparison, the letter case of words does not matter."""
+    plain = [each.lower() if isinstance(each, str) else each for each in (*items(values), item)]
+    place = plain.index(plain[-1])
+    if place == len(items(values)):
+        raise ValueError(f"`{show(item)}` is not one of {show(values)[1:-1] or 'an empty list'}")
+    return place
+
+
 def _make_divisible(value: object, divisor: object = 8) -> int:
     """The nearest multiple of `divisor` that is not more than a tenth below `value`."""
     step = integer(divisor)
@@ -125,6 +134,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "abs": lambda value: abs(real(value)),
     "sum": lambda values: sum(map(real, items(values))),
     "len": lambda values: len(items(values)),
+    "index": _index,
     "int": lambda value: int(real(value)),
     "round": _round,
     "ceil": lambda value: math.ceil(real(value)),

@@ -6,7 +6,7 @@ from pathlib import Path
 from archspec.diagnostics import error
 from archspec.language.spec import limits
 from archspec.language.spec.document import Document, block_names, parents_of, parse_document, read_document
-from archspec.language.spec.layers import LayerParser
+from archspec.language.spec.parser import LayerParser
 from archspec.language.spec.reader import Table
 from archspec.language.spec.report import Report
 from archspec.language.spec.sources import SpecFile, is_bundled, open_parent
@@ -23,31 +23,38 @@ class Lineage:
         self.merged: set[Path] = set()
 
     def add(self, file: SpecFile, children: tuple[Path, ...] = (), depth: int = 0) -> Table:
-        path = [file.path.resolve()] if file.path else []
-        self.report.files.paths += [file.path] if file.path else []
+        """Add a file after those that it extends. `children` are the files that led here, to catch a cycle."""
+        if file.path is not None:
+            self.report.files.paths.append(file.path)
+            children = (*children, file.path.resolve())
         root = read_document(file.source, self.report)
-        self.add_parents(parents_of(root), (*children, *path), depth)
+        self.add_parents(parents_of(root), children, depth)
         self.roots.append(root)
-        self.merged.update(path)
+        if file.path is not None:
+            self.merged.add(children[-1])
         return root
 
     def add_parents(self, names: Iterable[Word], children: tuple[Path, ...] = (), depth: int = 0) -> None:
+        files = self.report.files
         # Where two variants have one parent, merging it again for the second would undo the first.
         shared = set(self.merged)
         for name in names:
-            self.report.files.count.spend(name.position)
-            parent = open_parent(name, name.position)
-            self.report.files.bytes.spend(name.position, len(parent.source.text))
+            files.count.spend(name.position)
+            parent = open_parent(name, name.position, files.unsaved)
+            files.bytes.spend(name.position, len(parent.source.text))
             assert parent.path is not None
-            if parent.path.resolve() in children:
+            path = files.parents[name.position] = parent.path.resolve()
+            if path in children:
                 cycle = " -> ".join(each.name for each in (*children, parent.path))
                 raise error(name.position, f"a cycle of `extends`: {cycle}")
             if depth >= limits.DEPTH:
                 raise limits.exceeded(name.position, f"`extends` {limits.DEPTH} deep")
-            if parent.path.resolve() not in shared:
-                root = self.add(parent, children, depth + 1)
-                if depth == 0 and not root.values.keys() & {"layers", "extends"}:
-                    self.listed_patches.add(len(self.roots) - 1)
+            if path in shared:
+                continue
+            root = self.add(parent, children, depth + 1)
+            is_patch = "layers" not in root.values and "extends" not in root.values
+            if depth == 0 and is_patch:
+                self.listed_patches.add(len(self.roots) - 1)
 
     def parser(self, bundled: bool = False) -> LayerParser:
         """A bundled spec is whole without the user's blocks and ops, so those do not change what its keys mean."""

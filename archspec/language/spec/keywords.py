@@ -41,7 +41,7 @@ class ConstructType(NamedTuple):
     description: str
     example: str
     fields: type[Fields] | None = None
-    is_join: bool = False  # Whether it makes one tensor of its branches, and so needs two of them.
+    is_join: bool = False  # Whether it makes one tensor of its branches.
     has_passes: bool = False  # Whether its layers see `$i`, `$first` and `$last`.
     is_original: bool = True  # A block cannot have the name of a construct of the first release.
 
@@ -116,7 +116,10 @@ CONSTRUCTS = {
 MODIFIERS = {
     "name": "The layer's part of its path.",
     "when": "If false, the layer passes its input on; a branch is left out.",
-    "from": "Read this tensor instead of the one before: `input`, or the path of an earlier layer.",
+    "from": (
+        "Read this tensor instead of the one before: `input`, the path of an earlier layer, a slice of a loop's "
+        "passes such as `pool[:]`, or a backbone's feature map such as `backbone@16`."
+    ),
     "repeat": "Run this many times, each with its own weights. `$i`, `$first` and `$last` tell the passes apart.",
     "for": "Run once per item, as in `{width: [64, 128]}`. The lists advance together.",
 }
@@ -145,9 +148,15 @@ BLOCK_KEYS = {
 NETWORK_KEYS = {
     "extends": FILE_KEYS["extends"],
     "params": "Values for its params, evaluated here.",
-    "until": "The path of the last layer to run, such as `stage.2`.",
+    "until": 'The last layer to run: a path such as `stage.2`, or a stride such as `"@32"`.',
     **{key: FILE_KEYS[key] for key in ("defaults", "blocks", "layers", "edits")},
     "spec": "The whole spec, as weights files and runs store it.",
+}
+
+WEIGHT_KEYS = {
+    "shape": "Its sizes, as in `[$channels]`.",
+    "init": "A number, or one of conv's words.",
+    "trainable": "If false, it is a buffer: stored, never trained, and not counted as a parameter.",
 }
 
 # Each action of an edit, with the key that holds what it puts there.

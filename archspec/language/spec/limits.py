@@ -1,5 +1,8 @@
 """The bounds that keep any spec quick to refuse. Each is far above real use."""
 
+from contextvars import ContextVar
+from threading import Event
+
 from archspec.diagnostics import Diagnostic, Position, SpecError
 
 FILE_BYTES = 1_000_000
@@ -18,6 +21,20 @@ PARAMETERS = 2_000_000_000
 
 class LimitError(SpecError):
     """A limit is exceeded. Unlike other mistakes, it ends the check, since going on could take long."""
+
+
+class CancelledError(Exception):
+    """Nobody waits for this check any more."""
+
+
+# An editor sets the event when the text has changed again, so that a long check gives way to the next.
+cancellation: ContextVar[Event | None] = ContextVar("cancellation", default=None)
+
+
+def stop_if_cancelled() -> None:
+    event = cancellation.get()
+    if event is not None and event.is_set():
+        raise CancelledError
 
 
 def exceeded(position: Position, what: str, hint: str | None = None) -> LimitError:
@@ -40,6 +57,7 @@ class Budget:
         self.limit, self.what, self.spent = limit, what, 0
 
     def spend(self, position: Position, amount: int = 1) -> None:
+        stop_if_cancelled()
         self.spent += amount
         if self.spent > self.limit:
             raise exceeded(position, f"{self.limit:,} {self.what}")

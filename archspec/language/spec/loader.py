@@ -12,9 +12,9 @@ from archspec.diagnostics import Position, Source, SpecError, closest, error, qu
 from archspec.language.spec import limits
 from archspec.language.spec.document import Document, block_names, parse_document, read_document
 from archspec.language.spec.inheritance import Lineage
-from archspec.language.spec.layers import LayerParser
 from archspec.language.spec.merging import Merger
 from archspec.language.spec.names import is_typo
+from archspec.language.spec.parser import LayerParser
 from archspec.language.spec.reader import read
 from archspec.language.spec.report import Report
 from archspec.language.spec.sources import SpecFile, open_spec
@@ -65,17 +65,17 @@ def merge_lineage(lineage: Lineage, place: int, name: str) -> Spec:
     """The spec of the file at `place`. Those before it are its parents, and those after it patches."""
     report, documents = lineage.report, lineage.documents()
     own, inherited, written = documents[place], documents[:place], documents[place:]
-    for document in written[1:]:
-        if document.layers is not None:
-            hint = "a patch holds blocks, params, defaults, edits or a recipe"
-            raise error(document.position, "this file has `layers`, so it is a network and not a patch", hint)
-    if not any(document.layers for document in documents):
-        hint = "add `layers: [conv: {out: 8, kernel: 3}]`; a file without is a patch, for `extends` or `--with`"
-        raise _lacks("layers", hint, own.position, report)
+    _check_layers(documents, place, report)
     merger = Merger(own.position, standard_blocks(), report)
     for index, document in enumerate(documents):
         merger.merge(document, is_own=index >= place or index in lineage.listed_patches)
     merged = merger.merged
+    own_params = _near_misses(documents, lineage.listed_patches)
+    own_defaults = {}
+    for document in written:
+        own_params |= {name: entry.position for name, entry in document.params.items()}
+        own_defaults |= {call.key: position for position, call in document.defaults}
+    inherited_blocks = {name for document in inherited for name in document.blocks}
     return Spec(
         position=own.position,
         name=own.text("name") or name,
@@ -91,11 +91,20 @@ def merge_lineage(lineage: Lineage, place: int, name: str) -> Spec:
         replay=merger.replay(),
         overrides={},
         enclosing=(),
-        own_params=_near_misses(documents, lineage.listed_patches)
-        | {name: entry.position for document in written for name, entry in document.params.items()},
-        own_defaults={call.key: position for document in written for position, call in document.defaults},
-        own_blocks=tuple(name for name in own.blocks if not any(name in other.blocks for other in inherited)),
+        own_params=own_params,
+        own_defaults=own_defaults,
+        own_blocks=tuple(name for name in own.blocks if name not in inherited_blocks),
     )
+
+
+def _check_layers(documents: list[Document], place: int, report: Report) -> None:
+    for patch in documents[place + 1 :]:
+        if patch.layers is not None:
+            hint = "a patch holds blocks, params, defaults, edits or a recipe"
+            raise error(patch.position, "this file has `layers`, so it is a network and not a patch", hint)
+    if not any(document.layers for document in documents):
+        hint = "add `layers: [conv: {out: 8, kernel: 3}]`; a file without is a patch, for `extends` or `--with`"
+        raise _lacks("layers", hint, documents[place].position, report)
 
 
 def _lacks(key: str, hint: str, position: Position, report: Report) -> SpecError:
@@ -136,14 +145,14 @@ def with_params(spec: Spec, entries: Mapping[str, Entry]) -> Spec:
 def _override_input(spec: Spec, input: InputOverride, report: Report) -> Spec:
     inputs = dict(spec.inputs)
     first = next(iter(inputs), "input")
-    for name, shape in (input if isinstance(input, Mapping) else {first: input}).items():
+    shapes = input if isinstance(input, Mapping) else {first: input}
+    for name, shape in shapes.items():
         entry = _override("--input", name, shape, LayerParser(report))
         if inputs and name not in inputs:
             report.error(entry.position, f"the spec has no input {quoted(name)}", suggest(name, inputs, "inputs"))
         elif len(inputs) > 1 and not isinstance(input, Mapping):
-            report.error(
-                entry.position, "the spec has several inputs", f"name each one, as in `--input {first}=3,32,32`"
-            )
+            hint = f"name each one, as in `--input {first}=3,32,32`"
+            report.error(entry.position, "the spec has several inputs", hint)
         else:
             inputs[name] = entry
     return replace(spec, inputs=inputs)
@@ -152,10 +161,14 @@ def _override_input(spec: Spec, input: InputOverride, report: Report) -> Spec:
 def _override(option: str, name: str, value: object, parser: LayerParser) -> Entry:
     """A value from outside goes through a file's reader, so it means the same and its errors have a place."""
     text = value if isinstance(value, str) else json.dumps(value, default=_plain)
+    if text.startswith("@"):
+        text = json.dumps(text)  # The shell has taken the quotes that YAML needs round a stride.
     source = Source(f"{option} {name}", text)
     return Entry(Position(source, length=len(text)), parser.value(read(source, parser.report)))
 
 
 def _plain(value: object) -> object:
     """Numbers and arrays from numpy or torch, as JSON takes them."""
-    return value.tolist() if hasattr(value, "tolist") else list(value) if isinstance(value, range) else repr(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return list(value) if isinstance(value, range) else repr(value)

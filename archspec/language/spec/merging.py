@@ -19,7 +19,7 @@ class Merger:
         self.merged = Document(position, blocks=dict(standard))
         self.edits: list[Edit] = []
         self.count = 0
-        self.start: Replay | None = None  # The spec before its first deferred edit.
+        self.before_deferred: Replay | None = None  # The layers and blocks before the first deferred edit.
         self.first_deferred = 0
 
     def merge(self, document: Document, is_own: bool) -> None:
@@ -31,13 +31,15 @@ class Merger:
         merged.blocks |= document.blocks
         merged.train |= document.train
         self.edits = [edit for edit in self.edits if not _is_overwritten(edit, document)]
-        if self.start is not None:
-            self.start = Replay(document.layers or self.start.layers, {**self.start.blocks, **document.blocks}, ())
+        if self.before_deferred is not None:
+            layers, blocks, _ = self.before_deferred
+            self.before_deferred = Replay(document.layers or layers, {**blocks, **document.blocks}, ())
         visits = limits.Budget(limits.VISITS, "layer visits")
         for written in document.edits:
             self.count += 1
+            numbered = replace(written.edit, number=self.count, is_own=is_own)
             try:
-                self.apply(written._replace(edit=replace(written.edit, number=self.count, is_own=is_own)), visits)
+                self.apply(written._replace(edit=numbered), visits)
             except SpecError as failure:
                 self.report.recover(failure)
                 self.report.unreadable = True
@@ -49,12 +51,12 @@ class Merger:
             if any(isinstance(layer.body, Subnetwork) for _, layer in walk(merged.layers or ())):
                 hint = f"the blocks of a `network` are changed by its own `edits`; here, {hint}"
             raise error(name.position, f"no block is named {quoted(name)}", hint)
-        if edit.is_deferred and self.start is None:
-            self.start, self.first_deferred = self.replay(), edit.number
+        if edit.is_deferred and self.before_deferred is None:
+            self.before_deferred, self.first_deferred = self.replay(), edit.number
         if edit.every:
             self.edits.append(written.for_key(edit.target, edit.is_op))
             return
-        layers = merged.layers or () if name is None else merged.blocks[name].layers
+        layers = merged.blocks[name].layers if name else (merged.layers or ())
         edit, target = locate_edit(written, layers, self.blocks_with)
         spared = displaced_variables(edit, target)
         layers = apply_edit(edit, layers, spared, self.report)
@@ -63,8 +65,8 @@ class Merger:
         if name is None:
             merged.layers = layers
         else:
-            once_used = merged.blocks[name].once_used | spared
-            merged.blocks[name] = replace(merged.blocks[name], layers=layers, standard=False, once_used=once_used)
+            block = merged.blocks[name]
+            merged.blocks[name] = replace(block, layers=layers, standard=False, spared=block.spared | spared)
 
     def blocks_with(self, name: str) -> list[str]:
         """The blocks that the network can call and that have a layer of this name, the spec's own first."""
@@ -74,9 +76,10 @@ class Merger:
         return sorted(found, key=lambda key: merged.blocks[key].standard)
 
     def replay(self) -> Replay:
-        if self.start is None:
+        if self.before_deferred is None:
             return Replay(self.merged.layers or (), dict(self.merged.blocks), ())
-        return self.start._replace(edits=tuple(edit for edit in self.edits if edit.number >= self.first_deferred))
+        later = tuple(edit for edit in self.edits if edit.number >= self.first_deferred)
+        return self.before_deferred._replace(edits=later)
 
     def defaults(self) -> dict[str, dict[str, Entry]]:
         defaults: dict[str, dict[str, Entry]] = {}
@@ -88,4 +91,7 @@ class Merger:
 
 
 def _is_overwritten(edit: Edit, document: Document) -> bool:
-    return edit.block in document.blocks if edit.block else document.layers is not None and not edit.every
+    """An edit is lost when a later file writes its block, or the `layers` that it changed, anew."""
+    if edit.block:
+        return edit.block in document.blocks
+    return document.layers is not None and not edit.every

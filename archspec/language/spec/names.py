@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Container, Iterable
 from dataclasses import replace
 
-from archspec.diagnostics import Position, error, quoted
+from archspec.diagnostics import Position, correction, error, quoted
 from archspec.language.spec import typos
-from archspec.language.spec.keywords import LOOP_VARIABLES, MODIFIERS, SHAPE_VARIABLES
+from archspec.language.spec.keywords import CONSTRUCTS, LOOP_VARIABLES, MODIFIERS, SHAPE_VARIABLES
 from archspec.language.spec.report import Report
-from archspec.language.spec.syntax import ORIGINAL_CONSTRUCTS, Layer
+from archspec.language.spec.syntax import Layer
 from archspec.ops import ORIGINAL_OPS
 
 # Listed here because checking never imports torch. A test holds the list to torch's own.
@@ -36,6 +36,8 @@ RESERVED = {
 }
 # An input's name becomes an argument of `forward`, whose code uses these.
 _RESERVED_FOR_INPUTS = ("torch", "getattr")
+_DIGITS = re.compile(r"\d+")
+_LAST_LETTER = re.compile(r"(?<=_).$")
 
 
 def check_name(name: str, position: Position) -> str:
@@ -43,38 +45,42 @@ def check_name(name: str, position: Position) -> str:
     if typo := typos.foreign_character(name, position):
         raise typo
     if name in RESERVED:
-        raise error(position, f"`{name}` cannot be a name: it is {RESERVED[name]}", f"try `{name}_layer`")
+        raise error(position, f"`{name}` cannot be a name: it is {RESERVED[name]}", _try(name, f"{name}_layer"))
     if not re.fullmatch(r"[A-Za-z0-9]\w*", name) or name.isdigit():
         cleaned = re.sub(r"\W+", "_", name).strip("_")[:40]
         better = cleaned if cleaned and not cleaned.isdigit() and cleaned not in RESERVED else f"layer{cleaned}"
         rule = "a name is letters, digits and `_`, not all digits and not starting with `_`"
-        raise error(position, f"{quoted(name)} cannot be a name: {rule}", f"try `{better}`")
+        raise error(position, f"{quoted(name)} cannot be a name: {rule}", _try(name, better))
     return name
+
+
+def _try(name: str, better: str) -> str:
+    return correction(name, better, f"try `{better}`")
 
 
 def is_free_for_blocks(name: str) -> bool:
     """A block beats every op and construct that was added after the first release, so that none breaks a spec."""
-    return name.lower() not in ORIGINAL_OPS and name.lower() not in ORIGINAL_CONSTRUCTS
+    construct = CONSTRUCTS.get(name.lower())
+    return name.lower() not in ORIGINAL_OPS and not (construct and construct.is_original)
 
 
 def check_block_name(name: str, position: Position) -> None:
     check_name(name, position)
     if not is_free_for_blocks(name):
-        raise error(position, f"`{name}` is built in, so a block cannot have that name", f"try `{name}_block`")
+        raise error(position, f"`{name}` is built in, so a block cannot have that name", _try(name, f"{name}_block"))
 
 
 def check_input_name(name: str, position: Position) -> None:
     check_name(name, position)
     if name[0].isdigit() or name in _RESERVED_FOR_INPUTS:
-        raise error(position, f"`{name}` cannot name an argument of `forward`", f"try `input_{name}`")
+        raise error(position, f"`{name}` cannot name an argument of `forward`", _try(name, f"input_{name}"))
 
 
 def check_variable_name(name: str, position: Position) -> None:
     if name in LOOP_VARIABLES or name in SHAPE_VARIABLES:
         better = {"channels": "width", "size": "resolution"}.get(name, f"my_{name}")
-        raise error(
-            position, f"`${name}` is built in and cannot be declared", f"choose another name, such as `{better}`"
-        )
+        hint = f"choose another name, such as `{better}`"
+        raise error(position, f"`${name}` is built in and cannot be declared", hint)
     if not re.fullmatch(r"[A-Za-z]\w*", name):
         hint = "declare it without the `$`" if name.startswith("$") else "write `name: value`, with a space"
         raise error(position, f"{quoted(name)} cannot name a param: use letters, digits and `_`, a letter first", hint)
@@ -82,8 +88,9 @@ def check_variable_name(name: str, position: Position) -> None:
 
 def is_typo(name: str, other: str) -> bool:
     """Relatives, such as `block35` and `block17` or `stage_a` and `stage_b`, differ in their digits or last letter."""
-    if any(re.findall(marks, name) != re.findall(marks, other) for marks in (r"\d+", r"(?<=_).$")):
-        return False
+    for mark in (_DIGITS, _LAST_LETTER):
+        if mark.findall(name) != mark.findall(other):
+            return False
     likeness = difflib.SequenceMatcher(None, name.lower(), other.lower()).ratio()
     return abs(len(name) - len(other)) <= 1 and likeness >= 0.8
 

@@ -44,7 +44,7 @@ def values_of(entries: Entries) -> list[Value]:
 def _children(part: Part) -> Iterable[Part]:
     match part:
         case Layer():
-            return (part.when, part.source, part.loop, part.body, *part.edits)
+            return (part.when, part.reads, part.loop, part.body, *part.edits)
         case Call():
             return (part.first, *values_of(part.arguments))
         case Construct():
@@ -62,9 +62,18 @@ def _children(part: Part) -> Iterable[Part]:
         case MappingValue():
             return values_of(part.entries)
         case Reference() | PathPattern():
-            bounds = (bound for each in part.parts for bound in (each if isinstance(each, tuple) else (each,)))
-            return [bound for bound in bounds if isinstance(bound, Expression)]
+            return _indexes(part)
     return ()
+
+
+def _indexes(path: Reference | PathPattern) -> Iterator[Expression]:
+    if path.stride is not None:
+        yield path.stride.value
+    for part in path.parts:
+        if isinstance(part, Expression):
+            yield part
+        elif isinstance(part, tuple):
+            yield from (bound for bound in part if bound is not None)
 
 
 def variables_in(*roots: Part) -> list[tuple[str, Position]]:
@@ -84,10 +93,19 @@ def callable_blocks(roots: Iterable[Part], blocks: Mapping[str, Block]) -> list[
     pending = list(roots)
     while pending:
         for part in parts_of([pending.pop()]):
-            words = part.words() if isinstance(part, Expression) else []
-            words += [part.key] if isinstance(part, Call) else [str(part.value)] if isinstance(part, Constant) else []
-            for name in words:
+            for name in _words(part):
                 if name in blocks and name not in found:
                     found[name] = None
                     pending += (*blocks[name].layers, *values_of(blocks[name].params))
     return list(found)
+
+
+def _words(part: Part) -> Iterable[str]:
+    match part:
+        case Expression():
+            return part.words()
+        case Call():
+            return [part.key]
+        case Constant(value=str(word)):
+            return [word]
+    return []

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import yaml
 
-from archspec.diagnostics import Position, Source, error, quoted
+from archspec.diagnostics import Extent, Point, Position, Source, error, quoted
 from archspec.language.spec import limits, typos
 from archspec.language.spec.report import Report
 
@@ -20,6 +20,11 @@ class Element:
     position: Position
     size: int = field(default=1, kw_only=True)  # Roughly its bytes, with aliases expanded.
     height: int = field(default=0, kw_only=True)
+    end: Point | None = field(default=None, kw_only=True)
+
+    @property
+    def extent(self) -> Extent | None:
+        return self.end and Extent(Point(self.position.line, self.position.column), self.end)
 
 
 @dataclass(slots=True)
@@ -38,6 +43,11 @@ class Items(Element):
 class Table(Element):
     values: dict[str, Element]
     keys: dict[str, Position]
+
+
+def as_list(element: Element) -> list[Element]:
+    """One item may stand without a list round it."""
+    return element.items if isinstance(element, Items) else [element]
 
 
 def read(source: Source, report: Report) -> Element:
@@ -60,6 +70,7 @@ class _Reader:
         self.events: Iterator[yaml.Event] = yaml.parse(source.text, Loader=yaml.CSafeLoader)
         self.anchors: dict[str, Element] = {}
         self.line = 1
+        self.end = Point(1, 1)  # Of the last text that was read.
 
     def documents(self) -> Iterator[Element]:
         for event in self.events:
@@ -69,23 +80,27 @@ class _Reader:
                     yield document
 
     def element(self, event: yaml.NodeEvent, depth: int) -> Element:
+        limits.stop_if_cancelled()
         position = self.position(event)
         self.line = position.line
         if depth > _YAML_DEPTH:
             raise limits.exceeded(position, f"nesting {limits.DEPTH} deep")
         if isinstance(event, yaml.AliasEvent):
+            self.passed(event)
             return self.alias(str(event.anchor), position, depth)
         element: Element
         if isinstance(event, yaml.ScalarEvent):
             empty = not event.style and event.value in ("", "~", "null")
             folded = not event.style and position.length < len(event.value)
             element = Scalar(position, event.value, empty, folded, size=len(event.value) + 1)
+            self.passed(event)
         else:
             assert isinstance(event, yaml.CollectionStartEvent)
             element = self.collection(event, position, depth)
         if tag := getattr(event, "tag", None):
             hint = "write `not` for negation" if tag[:2] in ("!", "!$") else "remove it: a spec has no tags"
             element = self.broken(position, f"{quoted(tag)} is a YAML tag", hint)
+        element.end = self.end
         if event.anchor is not None:
             self.anchors[event.anchor] = element
         return element
@@ -94,8 +109,14 @@ class _Reader:
         start, end = event.start_mark, event.end_mark
         assert start is not None and end is not None
         length = end.column - start.column if end.line == start.line else 1
-        quote = int(isinstance(event, yaml.ScalarEvent) and event.style in ("'", '"') and length > 2)
-        return Position(self.source, start.line + 1, start.column + 1 + quote, max(1, length - 2 * quote))
+        column = start.column + 1
+        if isinstance(event, yaml.ScalarEvent) and event.style in ("'", '"') and length > 2:
+            column, length = column + 1, length - 2  # Without the quotes.
+        return Position(self.source, start.line + 1, column, max(1, length))
+
+    def passed(self, event: yaml.Event) -> None:
+        assert event.end_mark is not None
+        self.end = Point(event.end_mark.line + 1, event.end_mark.column + 1)
 
     def alias(self, name: str, position: Position, depth: int) -> Element:
         if name not in self.anchors:
@@ -115,17 +136,16 @@ class _Reader:
             if len(children) > limits.LIST_ITEMS * (1 if is_list else 2):
                 raise limits.too_long(position)
         if start.flow_style:
-            for child in children:
-                if self.is_cut_at_comma(child):
-                    return self.broken(
-                        child.position, typos.QUOTES_NEEDED, 'as in "max(8, $channels)"; a list is [3, 3]'
-                    )
+            self.passed(event)  # The closing bracket. Without brackets, a collection ends with its last item.
+            for child in filter(self.is_cut_at_comma, children):
+                return self.broken(child.position, typos.QUOTES_NEEDED, 'as in "max(8, $channels)"; a list is [3, 3]')
         height = 1 + max((child.height for child in children), default=0)
         collection = Items(position, children) if is_list else self.table(position, children)
         collection.size, collection.height = size, height
         return collection
 
     def is_cut_at_comma(self, element: Element) -> bool:
+        """YAML reads `{out: max(8, $channels)}` as the two entries `out: max(8` and `$channels)`."""
         if not isinstance(element, Scalar) or element.text.count("(") <= element.text.count(")"):
             return False
         end = element.position.column - 1 + element.position.length
@@ -140,7 +160,7 @@ class _Reader:
             elif typo := typos.foreign_character(key.text, key.position):
                 raise typo
             elif key.text == "<<":
-                merged += value.items if isinstance(value, Items) else [value]
+                merged += as_list(value)
             elif key.text in table.keys:
                 hint = f"it is first given on line {table.keys[key.text].line}; a new layer starts with `- `"
                 self.broken(key.position, f"duplicate key {quoted(key.text)}", hint)

@@ -1,6 +1,6 @@
 """Collects a spec's mistakes, so that one check reports them all."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -12,8 +12,10 @@ from archspec.language.spec import limits
 class Files:
     """The files that one check reads."""
 
-    def __init__(self) -> None:
+    def __init__(self, unsaved: Mapping[Path, str] | None = None) -> None:
+        self.unsaved = unsaved or {}  # An editor's texts by their resolved paths, which beat the files on disk.
         self.paths: list[Path] = []  # Also those that turn out to be wrong.
+        self.parents: dict[Position, Path] = {}  # The file that each name in an `extends` stands for.
         self.count = limits.Budget(limits.FILES, "files for one spec")
         self.bytes = limits.Budget(limits.TOTAL_BYTES, "bytes in all the files of a spec")
 
@@ -25,6 +27,7 @@ class Report:
         self.files = files or Files()
         self.diagnostics: dict[Position, Diagnostic] = {}
         self.unreadable = False  # Some text could not be parsed, so what the spec mentions is not fully known.
+        self.has_spared = False  # Whether `refuse` has let something pass.
 
     def __bool__(self) -> bool:
         return bool(self.diagnostics)
@@ -42,9 +45,11 @@ class Report:
     def error(self, position: Position, message: str, hint: str | None = None) -> None:
         self.add(Diagnostic(position, message, hint))
 
-    def refuse(self, position: Position, message: str, hint: str | None = None) -> None:
-        """Report a mistake that earlier releases accepted, unless it is in a spec that archspec itself has stored."""
-        if not position.source.stored:
+    def refuse(self, position: Position, message: str, hint: str | None = None, is_inherited: bool = False) -> None:
+        """Report a mistake that does no harm, unless it is stored or inherited and so not the user's to mend."""
+        if is_inherited or position.source.stored:
+            self.has_spared = True
+        else:
             self.error(position, message, hint)
 
     def recover(self, failure: SpecError) -> None:
@@ -71,7 +76,8 @@ class Report:
             fatal = failure
         except RecursionError:  # Each kind of nesting is bounded, but several kinds together can fill Python's stack.
             fatal = limits.too_deep(Position(source))
-        if found := {*self.diagnostics.values(), *fatal.diagnostics}:
+        found = {*self.diagnostics.values(), *fatal.diagnostics}
+        if found:
             raise type(fatal)(*sorted(found, key=_place)) from None
 
 

@@ -1,15 +1,25 @@
 """What an op, block or construct takes, and the errors for a call that does not fit."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 
 from pydantic import Field, ValidationError
 
-from archspec.diagnostics import Diagnostic, Position, SpecError, closest, error, quoted, suggest
-from archspec.language.spec.keywords import CONSTRUCTS, MODIFIERS, DenseBlockFields, HeadFields, SplitFields
+from archspec.diagnostics import (
+    Diagnostic,
+    Position,
+    SpecError,
+    closest,
+    correction,
+    error,
+    needs_dollar,
+    quoted,
+    suggest,
+)
+from archspec.language.spec.keywords import CONSTRUCTS, MODIFIERS
 from archspec.language.spec.syntax import Block, Call, Entries, Entry, Word
 from archspec.ops import OPS, find_op
 from archspec.ops.aliases import FIELD_ALIASES, NEEDLESS_FIELDS, our_op
@@ -26,15 +36,12 @@ class FormulaFields(Fields):
     result: str = Field(description="The expression that it gives. Bare words are tensors: `x`, or a bundle's members.")
     let: dict[str, str] = Field(default={}, description="Named steps, in order.")
     weights: dict[str, dict[str, Any]] = Field(
-        default={}, description="`{NAME: {shape, init}}` for each trained tensor."
+        default={}, description="`{NAME: {shape, init, trainable}}` for each tensor that it stores."
     )
 
 
 def written_fields(op: type[Op]) -> type[Fields]:
     return FormulaFields if op is Formula else op
-
-
-CONSTRUCT_FIELDS: dict[str, type[Fields]] = {"dense_block": DenseBlockFields, "split": SplitFields, "head": HeadFields}
 
 
 @dataclass(frozen=True)
@@ -47,7 +54,8 @@ class Signature:
 
     def arguments(self, call: Call) -> Entries:
         """A call's arguments by name. Raises for those that do not exist."""
-        self.check_known(arguments := self.named(call))
+        arguments = self.named(call)
+        self.check_known(arguments)
         return arguments
 
     def named(self, call: Call) -> Entries:
@@ -90,39 +98,73 @@ def model_signature(key: str, model: type[Fields]) -> Signature:
     return Signature(key, fields.keys(), tuple(name for name, field in fields.items() if field.is_required()))
 
 
-def signature(key: str, position: Position, blocks: Mapping[str, Block], variables: Iterable[str] = ()) -> Signature:
-    """The signature of the op or block called `key`. `variables` are the visible params, for the hint."""
+def find_signature(key: str, blocks: Mapping[str, Block]) -> Signature | None:
     if key in blocks:
-        return Signature(key, blocks[key].params.keys(), blocks[key].required, "param", blocks[key].broken)
-    if op := find_op(key.lower()):
-        return model_signature(op.key, written_fields(op))
+        block = blocks[key]
+        return Signature(key, block.params.keys(), block.required, "param", lenient=block.broken)
+    op = find_op(key.lower())
+    return op and model_signature(op.key, written_fields(op))
+
+
+def signature(
+    key: str, position: Position, blocks: Mapping[str, Block], is_variable: Callable[[str], bool] = lambda _: False
+) -> Signature:
+    """The signature of the op or block called `key`. `is_variable` knows the params at that place, for the hint."""
+    if found := find_signature(key, blocks):
+        return found
     if key in CONSTRUCTS:
         raise error(position, f"`{key}` is a construct, and only an op or a block can stand here")
-    if key in variables:
-        hint = f"a parameter needs its `$`: `${key}`"
+    if is_variable(key):
+        hint = needs_dollar(key)
     elif match := our_op(key) or closest(key, [*OPS, *blocks, *CONSTRUCTS, *MODIFIERS]):
-        hint = f"did you mean `{match}`?"
+        hint = correction(key, match)
     else:
         hint = "a layer is an op, a standard block, or one of the spec's own `blocks`"
     raise error(position, f"unknown op or block {quoted(key)}", hint)
 
 
-def validate(model: type[Model], values: Mapping[str, object]) -> Model | dict[str, tuple[str, str | None]]:
-    """The validated fields; or else, for each field that is wrong, a message and a hint. Missing ones are left out."""
+class Problem(NamedTuple):
+    message: str
+    hint: str | None
+
+
+def field_problems(model: type[Fields], values: Mapping[str, object]) -> dict[str, Problem]:
+    """What is wrong with each field that is given. A problem of several fields together is under ""."""
     try:
-        return model.model_validate(values)
+        model.model_validate(values)
     except ValidationError as failure:
-        problems: dict[str, tuple[str, str | None]] = {}
-        for detail in failure.errors(include_url=False):
-            name = str(detail["loc"][0]) if detail["loc"] else ""
-            if detail["type"] == "missing" or name in problems:
-                continue
-            value = values.get(name)
-            message = detail["msg"].removeprefix("Value error, ").replace("'", "")
-            if detail["type"] != "value_error":  # In pydantic's words, and not ours.
-                message = f"must{message.removeprefix('Input should')}, not {show(value)}"
-            problems[name] = (f"`{name}` {message}" if name else message, _value_hint(model, name, value))
-        return problems
+        details = [detail for detail in failure.errors(include_url=False) if detail["type"] != "missing"]
+    else:
+        return {}
+    problems: dict[str, Problem] = {}
+    for detail in details:
+        name = str(detail["loc"][0]) if detail["loc"] else ""
+        message = detail["msg"].removeprefix("Value error, ").replace("'", "")
+        if detail["type"] != "value_error":  # In pydantic's words, and not ours.
+            message = f"must{message.removeprefix('Input should')}, not {show(values.get(name))}"
+        if not name:
+            problems.setdefault(name, Problem(message, None))
+        elif name not in problems:
+            problems[name] = Problem(f"`{name}` {message}", _value_hint(model, name, values.get(name)))
+    return problems
+
+
+@cache
+def option_words(model: type[Fields], name: str) -> tuple[str, ...]:
+    """The words that a field takes, such as `valid` and `same` for `padding`."""
+    words = tuple(_literals(model.model_fields[name].annotation))
+    if words or accepts(model, name, "any_word"):
+        return words
+    # A validator may take words that the type does not show, such as batch_norm's `init: zeros`.
+    return tuple(word for word in ("zeros", "pytorch") if accepts(model, name, word))
+
+
+def _literals(annotation: object) -> Iterator[str]:
+    for argument in get_args(annotation):
+        if get_origin(annotation) is Literal and isinstance(argument, str):
+            yield argument
+        else:
+            yield from _literals(argument)
 
 
 def accepts(model: type[Fields], name: str, value: object) -> bool:
@@ -136,11 +178,13 @@ def accepts(model: type[Fields], name: str, value: object) -> bool:
 
 def _value_hint(model: type[Fields], name: str, value: object) -> str | None:
     items = value if isinstance(value, tuple) else (value,)
-    words = [item for item in items if isinstance(item, Word) and item[:1].isalpha()]
+    word = next((item for item in items if isinstance(item, Word) and item[:1].isalpha()), None)
     if name == "padding" and str(value).lower() in ("zeros", "reflect", "replicate", "circular"):
         return f"what fills the padding is `conv`'s `padding_mode: {value}`, or `pad`'s `mode`"
-    if name and words and any(accepts(model, name, other) for other in (1, 0.5, True)):
-        return f"if {quoted(words[0])} is a parameter, it needs its `$`: `${words[0][:40]}`"
-    if name and isinstance(value, float) and accepts(model, name, math.ceil(value)) and not accepts(model, name, 0.5):
+    if word and name in model.model_fields and (match := closest(word, option_words(model, name))):
+        return correction(word, match)
+    if word and any(accepts(model, name, other) for other in (1, 0.5, True)):
+        return correction(word, f"${word}", f"if {quoted(word)} is a parameter, it needs its `$`: `${word[:40]}`")
+    if isinstance(value, float) and accepts(model, name, math.ceil(value)) and not accepts(model, name, 0.5):
         return "use `//`, `round` or `make_divisible`"
     return None

@@ -4,12 +4,13 @@ import json
 import os
 import re
 import zlib
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 import yaml
 
-from archspec.diagnostics import Position, Source, closest, error, quoted
+from archspec.diagnostics import Position, Source, closest, correction, error, quoted
 from archspec.files import is_run
 from archspec.language.spec import limits
 
@@ -42,7 +43,7 @@ def bundled_patches() -> dict[str, Path]:
     return {path.stem: path for path in sorted(BUNDLED.glob("patches/*.yaml"))}
 
 
-def locate(name: str, folder: Path, position: Position) -> Path:
+def locate(name: str, folder: Path, position: Position, unsaved: Container[Path] = ()) -> Path:
     """The file that a path from `folder`, or the name of a bundled spec or patch, stands for."""
     bundled, patches = bundled_specs(), bundled_patches()
     if name in bundled:
@@ -52,12 +53,14 @@ def locate(name: str, folder: Path, position: Position) -> Path:
         candidates = [*(each for each in candidates if each != Path(position.source.name)), patches[name]]
     # Unlike pathlib's, these tests do not raise for a name that is too long or a folder that cannot be read.
     for candidate in candidates:
-        if os.path.isfile(candidate):  # noqa: PTH113
+        if os.path.isfile(candidate) or Path(os.path.abspath(candidate)) in unsaved:  # noqa: PTH100, PTH113
             return candidate
     if os.path.exists(candidates[0]):  # noqa: PTH110
         raise error(position, f"{quoted(name)} is not a regular file, so it cannot be a spec")
     match = closest(Path(name).stem, bundled | patches)
-    hint = f"did you mean the bundled `{match}`?" if match else "`archspec list` shows the bundled specs"
+    hint = "`archspec list` shows the bundled specs"
+    if match:
+        hint = correction(name, match, f"did you mean the bundled `{match}`?")
     raise error(position, f"no such file or bundled spec: {quoted(name)}", hint)
 
 
@@ -70,8 +73,13 @@ def read_file(path: Path, position: Position) -> SpecFile:
         raise error(position, f"cannot read {path}: {failure.strerror}") from None
     if len(data) > limits.FILE_BYTES:
         raise limits.exceeded(Position(Source(str(path), "")), "1 MB for a file")
+    return unsaved_file(_decoded(data, path), path)
+
+
+def unsaved_file(text: str, path: Path) -> SpecFile:
+    """The file at `path` as if it held this text."""
     is_stored = path.name == IN_A_RUN and is_run(path.parent)
-    return SpecFile(_source(str(path), _decoded(data, path), is_stored), path)
+    return text_spec(text, str(path), is_stored)._replace(path=path)
 
 
 def _decoded(data: bytes, path: Path) -> str:
@@ -82,11 +90,6 @@ def _decoded(data: bytes, path: Path) -> str:
         if failure.encoding == "unicode" and failure.character != 0:
             raise error(position, f"a control character ({chr(failure.character)!a}) is not YAML") from None
         raise error(position, "this file is not UTF-8 text", "save it as UTF-8") from None
-
-
-def _source(name: str, text: str, is_stored: bool) -> Source:
-    text = text.removeprefix("\ufeff")
-    return Source(name, _ESCAPES.sub(_join_surrogates, text), stored=is_stored or _is_sealed(text))
 
 
 def _join_surrogates(escape: re.Match[str]) -> str:
@@ -116,17 +119,19 @@ def open_spec(spec: str | os.PathLike[str]) -> SpecFile:
     return read_file(locate(name, Path(), position), position)
 
 
-def open_parent(name: str, position: Position) -> SpecFile:
+def open_parent(name: str, position: Position, unsaved: Mapping[Path, str]) -> SpecFile:
     """A spec as `extends` names it, from the folder of the file in which the name is written."""
     # A backslash is how Windows users write the path, and the spec should work wherever it is taken.
-    path = locate(name.replace("\\", "/"), Path(position.source.name).parent, position)
+    path = locate(name.replace("\\", "/"), Path(position.source.name).parent, position, unsaved)
     if path.suffix.lower() not in SUFFIXES:
         raise error(position, f"{quoted(name)} is not a spec: its name must end in .yaml, .yml or .json")
+    if (text := unsaved.get(path.resolve())) is not None:
+        return unsaved_file(text, path)
     return read_file(path, position)
 
 
 def text_spec(text: str, name: str, stored: bool = False) -> SpecFile:
-    source = _source(name, text, stored)
     if len(text) > limits.FILE_BYTES:
-        raise limits.exceeded(Position(source), "1 MB for a file")
-    return SpecFile(source, None)
+        raise limits.exceeded(Position(Source(name, "")), "1 MB for a file")
+    text = text.removeprefix("\ufeff")
+    return SpecFile(Source(name, _ESCAPES.sub(_join_surrogates, text), stored=stored or _is_sealed(text)), None)

@@ -5,29 +5,32 @@ from pathlib import Path
 
 from archspec.diagnostics import Diagnostic, SpecError, error
 from archspec.language.spec import limits
-from archspec.language.spec.checks import Mentions, check_text
+from archspec.language.spec.checks import check_text
 from archspec.language.spec.effects import check_effects, check_variables_are_used
 from archspec.language.spec.inheritance import Lineage
-from archspec.language.spec.layers import mismatch
 from archspec.language.spec.loader import merge_lineage, standard_blocks, with_params
-from archspec.language.spec.reader import Items, Scalar, Table
+from archspec.language.spec.parser import mismatch
+from archspec.language.spec.reader import Scalar, Table, as_list
 from archspec.language.spec.report import Report
+from archspec.language.spec.symbols import Symbols, resolve
 from archspec.language.spec.syntax import Constant, Entry, Spec, Subnetwork, Word
 
 PARENTS_KEY = "of"  # In a `spec` that is written out: what it stands for, where a layer extends several in turn.
 
 
-def check_spec(spec: Spec, report: Report) -> Mentions:
+def check_spec(spec: Spec, symbols: Symbols, report: Report) -> None:
     """All that can be checked without running the spec."""
-    mentions = check_text(spec, report)
+    check_text(spec, symbols, report)
     if not report.unreadable:
-        check_effects(spec, mentions, report)
-    for network in mentions.networks:
-        name = network.extends.value if isinstance(network.extends, Constant) else None
-        if network.extends is None or isinstance(name, Word):
-            with report.recovering():
-                load_subnetwork(network, (name,) if isinstance(name, Word) else (), spec, report)
-    return mentions
+        check_effects(spec, symbols, report)
+    for network in symbols.networks():
+        # One whose `extends` is computed is loaded when it runs.
+        with report.recovering():
+            match network.extends:
+                case None:
+                    load_subnetwork(network, (), spec, report)
+                case Constant(value=Word() as name):
+                    load_subnetwork(network, (name,), spec, report)
 
 
 def load_subnetwork(network: Subnetwork, parents: tuple[Word, ...], outer: Spec, report: Report) -> Spec:
@@ -38,6 +41,7 @@ def load_subnetwork(network: Subnetwork, parents: tuple[Word, ...], outer: Spec,
             with inner.raising(network.position.source):
                 spec = _load(network, parents, outer, inner)
             network.loaded[parents] = spec
+            report.has_spared |= inner.has_spared
         except limits.LimitError:
             raise
         except SpecError as failure:
@@ -68,25 +72,32 @@ def _load(network: Subnetwork, parents: tuple[Word, ...], outer: Spec, report: R
         raise limits.too_deep(network.position)
     report.files.count.spend(network.position)
     lineage = Lineage(report, standard_blocks())
-    if (root := _written_out(network.table, parents)) is None:
+    written_out = _written_out(network.table, parents)
+    if written_out is None:
         lineage.add_parents(parents)
-    root = root or network.table
+    root = written_out or network.table
     report.files.bytes.spend(network.position, root.size)
-    keys = [key for key in root.values if key not in ("spec", PARENTS_KEY)]
-    lineage.roots.append(
-        Table(network.position, {key: root.values[key] for key in keys}, {key: root.keys[key] for key in keys})
-    )
-    spec = merge_lineage(lineage, len(lineage.roots) - 1, Path(parents[0]).stem if parents else "network")
-    # The call gives these their values, unless it gives `$default`.
-    given = {
-        name: Entry(at, spec.params[name].value if name in spec.params else Constant(at, Word.at("required", at)))
-        for name, (at, _) in network.params.items()
-    }
-    spec = replace(with_params(spec, given), train={}, enclosing=(*outer.enclosing, place))
-    if root is not network.table:  # Written out, it has no more use for a param that chose one of its own networks.
+    values = {key: value for key, value in root.values.items() if key not in ("spec", PARENTS_KEY)}
+    lineage.roots.append(Table(network.position, values, {key: root.keys[key] for key in values}))
+    name = Path(parents[0]).stem if parents else "network"
+    spec = merge_lineage(lineage, len(lineage.roots) - 1, name)
+    spec = with_params(spec, _declared_by_call(network, spec))
+    spec = replace(spec, train={}, enclosing=(*outer.enclosing, place))
+    if written_out is not None:  # It has no more use for a param that chose one of its own networks.
         spec = replace(spec, own_params={})
-    check_variables_are_used(spec, check_spec(spec, report), report)
+    symbols = resolve(spec)
+    check_spec(spec, symbols, report)
+    check_variables_are_used(spec, symbols, report)
     return spec
+
+
+def _declared_by_call(network: Subnetwork, spec: Spec) -> dict[str, Entry]:
+    """The call gives these params their values. If it gives `$default`, the spec's own value holds."""
+    declared = {}
+    for name, (position, _) in network.params.items():
+        required = Constant(position, Word.at("required", position))
+        declared[name] = Entry(position, spec.params[name].value if name in spec.params else required)
+    return declared
 
 
 def _written_out(table: Table, parents: tuple[Word, ...]) -> Table | None:
@@ -95,7 +106,7 @@ def _written_out(table: Table, parents: tuple[Word, ...]) -> Table | None:
         return None
     if len(table.values) > 1:
         raise error(table.keys["spec"], "a `spec` is whole, so only `params` and `until` can stand beside it")
-    for root in written.items if isinstance(written, Items) else [written]:
+    for root in as_list(written):
         if not isinstance(root, Table) or "extends" in root.values:
             raise mismatch(root, "`spec` holds a whole spec, as `text()` writes it", "name a file with `extends`")
         key = root.values.get(PARENTS_KEY)

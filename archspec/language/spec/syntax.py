@@ -5,16 +5,13 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self, TypeAlias
 
-from archspec.diagnostics import Position, SpecError
+from archspec.diagnostics import Extent, Position, SpecError
+from archspec.language.spec.keywords import CONSTRUCTS, ConstructType
 
 if TYPE_CHECKING:
     from archspec.language.spec.reader import Table
-
-JOINS = ("concat", "add", "multiply")
-BRANCHING = (*JOINS, "bundle")
-ORIGINAL_CONSTRUCTS = ("layers", *JOINS, "dense_block", "split", "reuse", "head")
 
 
 class Word(str):
@@ -71,7 +68,7 @@ class Expression:
             if isinstance(node, ast.Constant) and self.text[node.col_offset : node.end_col_offset] == node.value:
                 yield str(node.value), self.at(node)
 
-    def words(self) -> list[str]:
+    def words(self) -> list[Word]:
         constants = (node.value for node in ast.walk(self.tree) if isinstance(node, ast.Constant))
         return [constant for constant in constants if isinstance(constant, Word)]
 
@@ -107,22 +104,40 @@ class ListValue:
     items: tuple["Value", ...]
 
 
+# A name, a computed index, or the bounds of a slice.
+PathPart: TypeAlias = str | Expression | tuple[Expression | None, ...]
+
+
+class Stride(NamedTuple):
+    """The `@16` or `@~16` of a path."""
+
+    position: Position
+    value: Expression
+    nearest: bool
+
+
 @dataclass(frozen=True, slots=True)
 class Reference:
-    """A path to a tensor or layer. A part is a name or a computed index."""
+    """A path to a tensor or layer, such as `down[-1 - $i].skip`, `pool[:]` or `backbone@16`."""
 
     position: Position
     text: str
-    parts: tuple[str | Expression, ...]
+    parts: tuple[PathPart, ...]
+    stride: Stride | None = None
+
+    @property
+    def has_slice(self) -> bool:
+        return any(isinstance(part, tuple) for part in self.parts)
 
 
 @dataclass(frozen=True, slots=True)
 class PathPattern:
-    """Paths such as `stage[2:].block[-1]`. A part is a name, an index, or a slice's bounds."""
+    """The paths that `at` or `until` means, such as `stage[2:].block[-1]`. That of `until` may be just a stride."""
 
     position: Position
     text: str
-    parts: tuple[str | Expression | tuple[Expression | None, ...], ...]
+    parts: tuple[PathPart, ...]
+    stride: Stride | None = None
 
 
 class Entry(NamedTuple):
@@ -142,7 +157,7 @@ class Loop:
     position: Position
     count: "Value | None" = None
     lists: Entries = field(default_factory=dict)
-    once_used: frozenset[str] = frozenset()  # The variables of the layers that edits have taken out of it.
+    spared: frozenset[str] = frozenset()  # The variables of the layers that edits have taken out of it.
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,18 +182,24 @@ class Construct:
     fan_out: Loop | None = None  # For a join with one branch per pass.
 
     @property
+    def type(self) -> ConstructType:
+        return CONSTRUCTS[self.key]
+
+    @property
     def has_branches(self) -> bool:
         """Whether `layers` are branches, each a group, rather than a chain."""
-        return self.key in BRANCHING and self.fan_out is None
+        return self.type.form == "branches" and self.fan_out is None
 
 
 @dataclass(frozen=True, slots=True)
 class Reuse:
+    key: ClassVar[str] = "reuse"
     target: "Value"
 
 
 @dataclass(frozen=True, slots=True)
 class Pick:
+    key: ClassVar[str] = "pick"
     member: "Value"
 
 
@@ -186,6 +207,7 @@ class Pick:
 class Subnetwork:
     """A spec as a layer. It is parsed when `extends` is known, since the inherited blocks decide what its keys mean."""
 
+    key: ClassVar[str] = "network"
     position: Position
     extends: "Value | None"
     params: Entries
@@ -208,12 +230,14 @@ class Layer:
     body: Body
     named: bool = False  # Whether the name was written.
     when: "Value | None" = None
-    source: "Value | None" = None  # `from`
+    reads: "Value | None" = None  # `from`
     loop: Loop | None = None
     inherited: bool = False  # An edit changed its list and left its name as it was.
     inserted: bool = False
     edits: tuple["Edit", ...] = ()  # Those that change it while it runs, in order.
-    only: tuple[tuple["Edit", str], ...] = ()  # It runs only where these inserts reach its neighbours of these names.
+    # For a layer that was inserted with `at`: each such edit, with the name of the layer that it was put beside.
+    only_at: tuple[tuple["Edit", str], ...] = ()
+    extent: Extent | None = None  # A layer that nobody wrote has none.
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -225,11 +249,13 @@ class Edit:
     is_op: bool = False  # Whether that key is an op's.
     block: Word | None = None  # `in`
     at: PathPattern | None = None
+    extent: Extent | None = None
     layers: tuple[Layer, ...] = ()  # Not yet numbered. A replacement is one layer, which may be a group.
     fields: Entries = field(default_factory=dict)  # `set`
     # The rest is known once it is applied.
     number: int = 0  # Its place among the spec's edits, from 1.
     path: tuple[str, ...] = ()  # The target's whole path.
+    target_position: Position | None = None  # Where the target is written.
     is_own: bool = False  # It is not inherited, so it must have an effect.
 
     @property
@@ -247,9 +273,10 @@ class Block:
     params: Entries
     layers: tuple[Layer, ...]
     description: str = ""
+    extent: Extent | None = None
     standard: bool = False  # Shipped with the package, and not edited.
     broken: bool = False  # It could not be parsed, so its calls cannot be checked.
-    once_used: frozenset[str] = frozenset()  # The variables of the layers that edits have taken out of it.
+    spared: frozenset[str] = frozenset()  # The variables of the layers that edits have taken out of it.
 
     @cached_property
     def required(self) -> tuple[str, ...]:
@@ -257,7 +284,7 @@ class Block:
 
 
 class Replay(NamedTuple):
-    """The layers and blocks before the first deferred edit, and the edits from that one on."""
+    """What the writer needs: the layers and blocks before the first deferred edit, and the edits from that one on."""
 
     layers: tuple[Layer, ...]
     blocks: Mapping[str, Block]
@@ -286,6 +313,13 @@ class Spec:
     own_params: Mapping[str, Position]
     own_defaults: Mapping[str, Position]
     own_blocks: tuple[str, ...]  # Those with a name that is not inherited.
+
+
+def automatic_name(key: str | None) -> str:
+    """The name of an unnamed layer before its list numbers it. A lone `from` has no key."""
+    if key is None:
+        return "ref"
+    return "group" if key == "layers" else key.removeprefix("$")
 
 
 def is_required(value: Value) -> bool:

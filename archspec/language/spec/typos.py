@@ -1,25 +1,36 @@
 """Names the typos behind YAML's syntax errors, whose own messages rarely do."""
 
-import itertools
 import re
 import unicodedata
+from typing import NamedTuple
 
 import yaml
 
-from archspec.diagnostics import Position, Source, SpecError, error
+from archspec.diagnostics import Position, Source, SpecError, correction, error
 from archspec.language.spec import limits
 
 QUOTES_NEEDED = "inside {} or [], YAML needs quotes round an expression with `,` or `[`"
 
+
+class _Lookalike(NamedTuple):
+    name: str
+    plain: str
+    plain_name: str
+
+
 # What word processors and East Asian keyboards put in place of YAML's punctuation.
 _LOOKALIKES = {
-    **dict.fromkeys("“”‘’„", ("a curly quote", "a straight quote")),
-    **dict.fromkeys("–—−", ("a typographic dash", "`-`")),
-    **dict.fromkeys("\u00a0\u202f", ("a non-breaking space", "a plain space")),
-    **dict.fromkeys("（）［］【】｛｝", ("a full-width bracket", "a plain bracket")),
-    "\u3000": ("a full-width space", "a plain space"),
-    "：": ("a full-width colon", "`: `"),
-    "，": ("a full-width comma", "`,`"),
+    **dict.fromkeys("“”„", _Lookalike("a curly quote", '"', "a straight quote")),
+    **dict.fromkeys("‘’", _Lookalike("a curly quote", "'", "a straight quote")),
+    **dict.fromkeys("–—−", _Lookalike("a typographic dash", "-", "`-`")),
+    **dict.fromkeys("\u00a0\u202f", _Lookalike("a non-breaking space", " ", "a plain space")),
+    **{
+        wide: _Lookalike("a full-width bracket", plain, "a plain bracket")
+        for wide, plain in zip("（）［］【】｛｝", "()[][]{}", strict=True)
+    },
+    "\u3000": _Lookalike("a full-width space", " ", "a plain space"),
+    "：": _Lookalike("a full-width colon", ": ", "`: `"),
+    "，": _Lookalike("a full-width comma", ",", "`,`"),
 }
 
 
@@ -35,8 +46,9 @@ def foreign_character(text: str, position: Position) -> SpecError | None:
 
 def _stray(character: str, position: Position) -> SpecError:
     if character in _LOOKALIKES:
-        name, plain = _LOOKALIKES[character]
-        return error(position, f"`{character}` is {name}", f"type {plain} instead")
+        lookalike = _LOOKALIKES[character]
+        hint = correction(character, lookalike.plain, f"type {lookalike.plain_name} instead")
+        return error(position, f"`{character}` is {lookalike.name}", hint)
     name = unicodedata.name(character, f"U+{ord(character):04X}").lower()
     return error(position, f"`{character}` ({name}) cannot stand here", "names and values are ASCII; comments are free")
 
@@ -44,33 +56,59 @@ def _stray(character: str, position: Position) -> SpecError:
 def explain(failure: yaml.YAMLError, source: Source, last_good_line: int) -> SpecError:
     """Turn YAML's complaint into one that names the likely cause."""
     if not isinstance(failure, yaml.MarkedYAMLError) or failure.problem_mark is None:
-        forbidden = yaml.reader.Reader.NON_PRINTABLE.search(source.text)
-        before = source.text[: forbidden.start() if forbidden else 0]
-        position = Position(source, before.count("\n") + 1, len(before) - before.rfind("\n"))
-        return error(position, f"a control character ({forbidden[0]!a}) is not YAML" if forbidden else "not YAML")
+        return _control_character(source)
     position = Position(source, failure.problem_mark.line + 1, failure.problem_mark.column + 1)
     before, after = position.text[: position.column - 1], position.text[position.column - 1 :]
     if open_brackets(before) > 3 * limits.DEPTH:
         return limits.exceeded(position, f"nesting {limits.DEPTH} deep")
     if after.startswith("\t") or re.match(r" *\t", position.text):
-        return error(position, "a tab is used here, but YAML is indented with spaces only", "replace tabs with spaces")
+        hint = correction("\t", "  ", "replace tabs with spaces")
+        return error(position, "a tab is used here, but YAML is indented with spaces only", hint)
     if position.text.lstrip().startswith("```"):
         return error(position, "this is a Markdown code fence, not YAML", "delete the lines that start with backticks")
-    for line in range(last_good_line, position.line + 1):
-        code = Position(source, line).text.partition("#")[0]
-        column = next((column for column, character in enumerate(code) if character in _LOOKALIKES), None)
-        if column is not None and not re.match(r"\s*(name|description|source): ", code):
-            return _stray(code[column], Position(source, line, column + 1))
+    if lookalike := _first_lookalike(source, range(last_good_line, position.line + 1)):
+        return lookalike
     if after.startswith("[") and re.search(r"[\w)\]]$", before):
         return error(position, QUOTES_NEEDED, 'quote the whole expression, as in "$widths[0]"')
+    if stride := re.match(r"@~?\w+", after):
+        hint = correction(stride[0], f'"{stride[0]}"', f'write "{stride[0]}"')
+        return error(position._replace(length=stride.end()), "YAML needs quotes round text that starts with `@`", hint)
     if before.rstrip().endswith("]") and re.match(r"if\b|[-+*/=<>]", after):
         return error(position, "YAML needs quotes round an expression that starts with `[`")
     return _unexplained(failure, position, before, after)
 
 
+def _control_character(source: Source) -> SpecError:
+    forbidden = yaml.reader.Reader.NON_PRINTABLE.search(source.text)
+    if forbidden is None:
+        return error(Position(source), "not YAML")
+    before = source.text[: forbidden.start()]
+    position = Position(source, before.count("\n") + 1, len(before) - before.rfind("\n"))
+    return error(position, f"a control character ({forbidden[0]!a}) is not YAML")
+
+
+def _first_lookalike(source: Source, lines: range) -> SpecError | None:
+    """Comments and the keys that hold prose may have any character."""
+    for line in lines:
+        code = Position(source, line).text.partition("#")[0]
+        if re.match(r"\s*(name|description|source): ", code):
+            continue
+        for column, character in enumerate(code, start=1):
+            if character in _LOOKALIKES:
+                return _stray(character, Position(source, line, column))
+    return None
+
+
 def open_brackets(text: str) -> int:
     """The most that are open at once."""
-    return max(itertools.accumulate((each in "([{") - (each in ")]}") for each in text), default=0)
+    depth = deepest = 0
+    for character in text:
+        if character in "([{":
+            depth += 1
+            deepest = max(deepest, depth)
+        elif character in ")]}":
+            depth -= 1
+    return deepest
 
 
 def _unexplained(failure: yaml.MarkedYAMLError, position: Position, before: str, after: str) -> SpecError:
@@ -89,7 +127,7 @@ def _unexplained(failure: yaml.MarkedYAMLError, position: Position, before: str,
     if isinstance(failure, yaml.scanner.ScannerError) and opening.line < position.line:
         return error(opening, message, "a key is followed by a colon and a space, and a list item starts with `- `")
     if after.startswith(":"):
-        several = ": " in before
-        hint = "put text that holds `: ` in quotes, and several fields in {}" if several else None
-        return error(position, message, hint or "check this line's indentation, and that the line above has its `:`")
+        if ": " in before:
+            return error(position, message, "put text that holds `: ` in quotes, and several fields in {}")
+        return error(position, message, "check this line's indentation, and that the line above has its `:`")
     return error(position, message, "check the indentation of this line and of the one above")

@@ -5,11 +5,10 @@ from dataclasses import replace
 
 import yaml
 
-from archspec.language.spec.checks import check_text
 from archspec.language.spec.keywords import BUILTIN, FORMAT, PAYLOAD_KEYS
 from archspec.language.spec.reader import Element, Items, Scalar, Table
-from archspec.language.spec.report import Report
 from archspec.language.spec.subnetworks import PARENTS_KEY
+from archspec.language.spec.symbols import resolve
 from archspec.language.spec.syntax import (
     Block,
     Call,
@@ -18,6 +17,7 @@ from archspec.language.spec.syntax import (
     Edit,
     Entries,
     Expression,
+    Invalid,
     Layer,
     ListValue,
     Loop,
@@ -30,6 +30,7 @@ from archspec.language.spec.syntax import (
     Subnetwork,
     Text,
     Value,
+    automatic_name,
 )
 
 
@@ -46,9 +47,11 @@ def spec_text(spec: Spec, train: dict[str, object]) -> str:
 def _document(spec: Spec) -> dict[str, object]:
     spec = _without_unused(replace(spec, train={}))
     writer, replay = _Writer(spec.blocks), spec.replay
-    inputs = writer.entries(spec.inputs)
+    inputs: object = writer.entries(spec.inputs)
+    if "input" in spec.inputs:  # The one input has no name, and a `network` layer has no use for its shape.
+        inputs = None if spec.enclosing else writer.value(spec.inputs["input"].value)
     return {
-        "input": inputs if "input" not in inputs else None if spec.enclosing else inputs["input"],
+        "input": inputs,
         "params": writer.entries(spec.params),
         "defaults": {key: writer.entries(entries) for key, entries in spec.defaults.items()},
         "blocks": {name: writer.block(block) for name, block in replay.blocks.items() if not block.standard},
@@ -74,11 +77,12 @@ def value_text(value: Value) -> str:
 def _without_unused(spec: Spec) -> Spec:
     """Inherited entries may have lost their use, and in a file of their own they would be errors."""
     while True:
-        mentions = check_text(spec, Report())
-        params = {name: entry for name, entry in spec.params.items() if name in mentions.params}
+        symbols = resolve(spec)
+        used_params = symbols.used_params()
+        params = {name: entry for name, entry in spec.params.items() if name in used_params}
         defaults: dict[str, Entries] = {}
         for key, entries in spec.defaults.items():
-            given = mentions.always_given(key) if key in mentions.uses else entries
+            given = symbols.always_given(key) if key in symbols.mentions else entries
             if used := {name: entry for name, entry in entries.items() if name not in given}:
                 defaults[key] = used
         if (params, defaults) == (spec.params, spec.defaults):
@@ -87,12 +91,11 @@ def _without_unused(spec: Spec) -> Spec:
 
 
 def _automatic_name(layer: Layer) -> str:
-    if isinstance(layer.body, Call | Construct):
-        return "group" if layer.body.key == "layers" else layer.body.key.removeprefix("$")
-    return {Reuse: "reuse", Pick: "pick", Subnetwork: "network"}.get(type(layer.body), "ref")
+    return automatic_name(None if layer.body is None or isinstance(layer.body, Invalid) else layer.body.key)
 
 
 def _short(layer: dict[str, object]) -> object:
+    """`{relu: {}}` becomes `relu`."""
     return next(iter(layer)) if list(layer.values()) == [{}] else layer
 
 
@@ -129,7 +132,7 @@ class _Writer:
                 return self.entries(value.entries)
             case Layer():
                 return self.layer(value, value.named)
-        raise AssertionError("only a spec without mistakes is written")
+        return "..."  # Only an editor shows a spec with mistakes.
 
     def layers(self, layers: tuple[Layer, ...]) -> list[object]:
         # An edit can leave a list whose names are not those that it would get if read afresh.
@@ -137,18 +140,21 @@ class _Writer:
 
     def layer(self, layer: Layer, with_name: bool) -> dict[str, object]:
         mapping: dict[str, object] = {"name": layer.name} if with_name else {}
-        mapping |= {key: self.value(value) for key, value in (("when", layer.when), ("from", layer.source)) if value}
+        if layer.when is not None:
+            mapping["when"] = self.value(layer.when)
+        if layer.reads is not None:
+            mapping["from"] = self.value(layer.reads)
         mapping |= self.loop(layer.loop)
         match body := layer.body:
             case Call():
                 key = self.builtin(body.key) if body.is_op else body.key
                 mapping[key] = self.value(body.first) if body.first else self.entries(body.arguments)
             case Reuse():
-                mapping["reuse"] = self.value(body.target)
+                mapping[body.key] = self.value(body.target)
             case Pick():
-                mapping[self.builtin("pick")] = self.value(body.member)
+                mapping[self.builtin(body.key)] = self.value(body.member)
             case Subnetwork():
-                mapping[self.builtin("network")] = self.network(body)
+                mapping[self.builtin(body.key)] = self.network(body)
             case Construct():
                 mapping[self.builtin(body.key)] = self.construct(body)
         return mapping
@@ -168,15 +174,18 @@ class _Writer:
         mapping = _filled({"in": edit.block and str(edit.block), "at": edit.at and edit.at.text})
         mapping[edit.action] = {"every": target} if edit.every else target
         layers = [_short(self.layer(layer, layer.named)) for layer in edit.layers]
-        if key := PAYLOAD_KEYS[edit.action]:
-            mapping[key] = self.entries(edit.fields) if key == "set" else layers[0] if len(layers) == 1 else layers
+        key = PAYLOAD_KEYS[edit.action]
+        if key == "set":
+            mapping[key] = self.entries(edit.fields)
+        elif key is not None:
+            mapping[key] = layers[0] if len(layers) == 1 else layers
         return mapping
 
     def builtin(self, key: str) -> str:
         return BUILTIN + key if key in self.blocks else key
 
     def construct(self, construct: Construct) -> object:
-        if construct.key == "layers":
+        if construct.type.form == "list":
             return self.layers(construct.layers)
         if not construct.has_branches:
             fields = self.entries(construct.fields) | self.loop(construct.fan_out)

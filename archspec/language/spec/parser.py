@@ -4,16 +4,15 @@ import re
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
-from archspec.diagnostics import Position, SpecError, closest, error, quoted, suggest
+from archspec.diagnostics import Position, SpecError, closest, correction, error, quoted, suggest
 from archspec.language.spec import limits, names, typos
-from archspec.language.spec.expressions import parse_pattern, parse_reference, parse_value
-from archspec.language.spec.keywords import BUILTIN, CONSTRUCTS, MODIFIERS
-from archspec.language.spec.reader import Element, Items, Scalar, Table
+from archspec.language.spec.expressions import parse_value
+from archspec.language.spec.keywords import BUILTIN, CONSTRUCTS, MODIFIERS, NETWORK_KEYS, WEIGHT_KEYS
+from archspec.language.spec.paths import parse_reference, parse_until
+from archspec.language.spec.reader import Element, Items, Scalar, Table, as_list
 from archspec.language.spec.report import Report
 from archspec.language.spec.signatures import written_fields
 from archspec.language.spec.syntax import (
-    BRANCHING,
-    JOINS,
     Body,
     Call,
     Constant,
@@ -31,17 +30,17 @@ from archspec.language.spec.syntax import (
     Text,
     Value,
     Word,
+    automatic_name,
 )
 from archspec.ops import OPS
 
 _KEY = re.compile(r"\$?[\w.]+")
-_INDEXED_PATH = re.compile(r"[\w.]+\[.*", re.ASCII)
+_COMPUTED_PATH = re.compile(r"[\w.]+[\[@].*", re.ASCII)
 _AXIS_NAMES = {"dim", "axis"}
 _AXIS_HINT = (
     "a join takes only branches, and `concat` joins their channels; "
     "for another axis, `bundle` them and write `formula: concat([a, b], 1)`"
 )
-NETWORK_KEYS = ("extends", "params", "until", "defaults", "blocks", "layers", "edits", "spec")
 _MODIFIER_ALIASES = {"if": "when", "times": "repeat", "n": "repeat", "count": "repeat", "input": "from"}
 
 
@@ -63,9 +62,9 @@ def mismatch(element: Element, message: str, hint: str | None = None) -> SpecErr
         if element.folded:
             hint = "this text runs on into the next line: check the indentation, and that each key has its `:`"
         elif re.search(r"\w:\S", element.text):
-            hint = "YAML needs a space after a colon"
+            hint = correction(":", ": ", "YAML needs a space after a colon")
         elif re.match(r"-\w", element.text):
-            hint = "YAML needs a space after a list's `-`"
+            hint = correction("-", "- ", "YAML needs a space after a list's `-`")
     return error(element.position, message, hint)
 
 
@@ -78,7 +77,7 @@ def as_branch(layer: Layer, name: str, report: Report) -> Layer:
         return replace(layer, name=name, named=True)
     body = replace(layer.body, is_branch=True) if isinstance(layer.body, Call) else layer.body
     inner = names.name_layers([replace(layer, when=None, body=body)], report)
-    return Layer(layer.position, name, Construct("layers", inner), named=True, when=layer.when)
+    return Layer(layer.position, name, Construct("layers", inner), named=True, when=layer.when, extent=layer.extent)
 
 
 class LayerParser:
@@ -109,11 +108,12 @@ class LayerParser:
             return element
         for key, position in element.keys.items():
             if key not in known:
-                beside = f"`{key}` is a modifier: it goes beside {what}, not inside" if key in MODIFIERS else None
-                hint = beside if beside and what in CONSTRUCTS else suggest(key, known, "keys")
+                hint = suggest(key, known, "keys")
+                if key in MODIFIERS and what in CONSTRUCTS:
+                    hint = f"`{key}` is a modifier: it goes beside {what}, not inside"
                 self.invalid(error(position, f"unknown key {quoted(key)} in {what}", hint), position)
         values = {key: value for key, value in element.values.items() if key in known}
-        return Table(element.position, values, element.keys)
+        return Table(element.position, values, element.keys, end=element.end)
 
     def value(self, element: Element, key: Position | None = None, reference: bool = False) -> Value:
         try:
@@ -147,7 +147,7 @@ class LayerParser:
         match op, name:
             case _, "like" if op in OPS and OPS[op].kind == "shape":
                 return self.value(element, key, reference=True)
-            case "", _ if isinstance(element, Scalar) and _INDEXED_PATH.fullmatch(element.text):
+            case "", _ if isinstance(element, Scalar) and _COMPUTED_PATH.fullmatch(element.text):
                 return self.value(element, key, reference=True)  # An argument of a block, which may name a layer.
             case ("formula", "result") | ("rearrange", "pattern"):
                 return self.text(element, key)
@@ -162,7 +162,7 @@ class LayerParser:
     def weight(self, element: Element, key: Position) -> MappingValue:
         if not isinstance(element, Table):
             raise mismatch(element, "a weight needs a `shape`", "write `{shape: [$channels], init: 0}`")
-        table = self.table(element, "a weight", ("shape", "init"))
+        table = self.table(element, "a weight", WEIGHT_KEYS)
         if len(table.keys) > len(table.values):
             raise _ReportedError
         return MappingValue(key, self.entries(table))
@@ -175,7 +175,7 @@ class LayerParser:
         return self.entries(table)
 
     def unnamed_layers(self, element: Element) -> list[Layer]:
-        return [self.layer(item) for item in (element.items if isinstance(element, Items) else [element])]
+        return [self.layer(item) for item in as_list(element)]
 
     def layers(self, element: Element) -> tuple[Layer, ...]:
         return names.name_layers(self.unnamed_layers(element), self.report)
@@ -184,60 +184,62 @@ class LayerParser:
         """One layer. If it is unnamed, its name is the bare key, which its list has yet to number."""
         if self.depth >= limits.DEPTH:
             raise limits.exceeded(element.position, f"nesting {limits.DEPTH} deep")
+        limits.stop_if_cancelled()
         self.depth += 1
         try:
             if isinstance(element, Items):
-                return Layer(element.position, "group", Construct("layers", self.layers(element)))
-            if isinstance(element, Table):
-                return self.mapping_layer(element)
-            if is_empty(element):
-                raise error(element.position, "a layer is missing here", "`identity` passes its input on")
-            if not isinstance(element, Scalar) or not (_KEY.fullmatch(element.text) and element.text.isascii()):
-                hint = "a layer is a word, a list, or a mapping such as `conv: {out: 8, kernel: 3}`"
-                raise mismatch(element, f"{quoted(getattr(element, 'text', ''))} is not a layer", hint)
-            nothing = Scalar(element.position, "", empty=True)
-            return self.mapping_layer(
-                Table(element.position, {element.text: nothing}, {element.text: element.position})
-            )
+                group = Construct("layers", self.layers(element))
+                return Layer(element.position, "group", group, extent=element.extent)
+            return self.mapping_layer(_as_mapping(element))
         except SpecError as failure:
-            return Layer(element.position, "invalid", self.invalid(failure, element.position))
+            return Layer(element.position, "invalid", self.invalid(failure, element.position), extent=element.extent)
         finally:
             self.depth -= 1
 
     def branch(self, element: Element) -> Layer:
-        """A join and its branch count as one level of nesting."""
-        self.depth -= isinstance(element, Items)
+        if not isinstance(element, Items):
+            return self.layer(element)
+        self.depth -= 1  # A join and its branch's list count as one level of nesting.
         layer = self.layer(element)
-        self.depth += isinstance(element, Items)
+        self.depth += 1
         return layer
 
     def mapping_layer(self, table: Table) -> Layer:
         values = table.values
         keys = [key for key in values if key not in MODIFIERS]
-        position = table.keys[keys[0]] if keys else table.keys.get("from", table.position)
-        key = "ref" if not keys else self.builtin(keys[0]) or keys[0]
-        body: Body = None
+        if keys:
+            position, name = table.keys[keys[0]], automatic_name(self.builtin(keys[0]) or keys[0])
+        else:
+            position, name = table.keys.get("from", table.position), automatic_name(None)
         loop = None
         try:
             loop = self.loop(table)
-            if len(keys) > 1:
-                raise _several_keys(table, keys)
-            if keys:
-                body = self.body(keys[0], values[keys[0]], position)
-            elif "from" not in values or loop is not None:
-                raise error(position, "this layer has no op, block or construct", "check the indentation and each `- `")
+            body = self.only_body(table, keys, position, has_loop=loop is not None)
         except SpecError as failure:
             body = self.invalid(failure, position)
         when = self.value(values["when"], table.keys["when"]) if "when" in values else None
-        source = self.value(values["from"], table.keys["from"], reference=True) if "from" in values else None
-        layer = Layer(position, "group" if key == "layers" else key.removeprefix("$"), body, False, when, source, loop)
-        if "name" in values:
-            with self.report.recovering():
-                if not isinstance(name := values["name"], Scalar):
-                    raise mismatch(name, "a name must be a word")
-                layer = replace(layer, name=name.text, named=True)  # Kept even if refused, for references to it.
-                names.check_name(name.text, name.position)
-        return layer
+        reads = self.value(values["from"], table.keys["from"], reference=True) if "from" in values else None
+        layer = Layer(position, name, body, when=when, reads=reads, loop=loop, extent=table.extent)
+        return self.named(layer, values["name"]) if "name" in values else layer
+
+    def only_body(self, table: Table, keys: list[str], position: Position, has_loop: bool) -> Body:
+        """The body of a layer whose `keys` are no modifiers. It may have none if it is a lone `from`."""
+        if len(keys) > 1:
+            raise _several_keys(table, keys)
+        if keys:
+            return self.body(keys[0], table.values[keys[0]], position)
+        if "from" not in table.values or has_loop:
+            raise error(position, "this layer has no op, block or construct", "check the indentation and each `- `")
+        return None
+
+    def named(self, layer: Layer, name: Element) -> Layer:
+        """A name that is refused is kept all the same, so that the references to it are no further mistakes."""
+        if not isinstance(name, Scalar):
+            self.report.recover(mismatch(name, "a name must be a word"))
+            return layer
+        with self.report.recovering():
+            names.check_name(name.text, name.position)
+        return replace(layer, name=name.text, named=True)
 
     def loop(self, table: Table) -> Loop | None:
         if "repeat" in table.values and "for" in table.values:
@@ -252,27 +254,36 @@ class LayerParser:
         return Loop(table.keys["for"], lists=lists)
 
     def body(self, written: str, element: Element, position: Position) -> Body:
-        if (key := self.builtin(written)) not in CONSTRUCTS:
+        key = self.builtin(written)
+        if key is None or key not in CONSTRUCTS:
             if written.isdigit() or not _KEY.fullmatch(written):
                 raise mismatch(Scalar(position, written), f"{quoted(written)} is not the name of an op or block")
             return self.call(written, element)
         if is_empty(element):
-            members = f"; to join a bundle's members, write `{key}: [pick: 0, pick: 1]`" * (key in JOINS)
-            raise error(position, f"`{key}` is empty", f"indent what belongs to it further than the key{members}")
-        if key == "layers":
+            hint = "indent what belongs to it further than the key"
+            if CONSTRUCTS[key].is_join:
+                hint += f"; to join a bundle's members, write `{key}: [identity]`"
+            raise error(position, f"`{key}` is empty", hint)
+        match CONSTRUCTS[key].form:
+            case "list":
+                return Construct(key, self.layers(element))
+            case "branches":
+                return self.join(key, element, position)
+            case "fields":
+                return self.construct_with_fields(key, element, position)
+            case "reference":
+                return Reuse(self.value(element, reference=True))
+            case "value":
+                return Pick(self.value(element))
+            case "spec":
+                return self.network(element, position)
+
+    def construct_with_fields(self, key: str, element: Element, position: Position) -> Construct:
+        construct = CONSTRUCTS[key]
+        assert construct.fields is not None
+        if isinstance(element, Items) and not construct.needs_fields:
             return Construct(key, self.layers(element))
-        if key == "reuse":
-            return Reuse(self.value(element, reference=True))
-        if key == "pick":
-            return Pick(self.value(element))
-        if key == "network":
-            return self.network(element, position)
-        if key in BRANCHING:
-            return self.join(key, element, position)
-        if key == "head" and isinstance(element, Items):
-            return Construct(key, self.layers(element))
-        known = {"dense_block": ["count"], "split": ["parts"], "head": ["training_only", "loss_weight"]}[key]
-        table = self.table(element, key, [*known, "layers"])
+        table = self.table(element, key, [*construct.fields.model_fields, "layers"])
         if "layers" not in table.values:
             raise error(position, f"{key} needs `layers`")
         layers = self.layers(table.values.pop("layers"))
@@ -299,8 +310,8 @@ class LayerParser:
         return self.value(element)
 
     def until(self, element: Element, key: Position) -> Value | PathPattern:
-        if isinstance(element, Scalar) and not element.empty and re.match(r"[\w.]+($|\[)", element.text):
-            return parse_pattern(element.text, element.position)
+        if isinstance(element, Scalar) and not element.empty and re.match(r"[\w.]+($|\[)|@", element.text):
+            return parse_until(element.text, element.position)
         return self.value(element, key)
 
     def call(self, key: str, element: Element) -> Call:
@@ -323,27 +334,47 @@ class LayerParser:
             if (fan_out := self.loop(table)) is None:
                 raise error(position, f"{key} with `layers` needs `for` or `repeat`, to make one branch per pass")
             return Construct(key, self.layers(table.values["layers"]), fan_out=fan_out)
-        if isinstance(element, Table):
-            written = element.values
-            for name in written.keys() & _AXIS_NAMES:
-                if isinstance(axis := written[name], Scalar) and axis.text.lstrip("-").isdigit():
-                    raise error(element.keys[name], f"{key} has no {quoted(name)}", _AXIS_HINT)
-            for name, name_position in element.keys.items():
-                with self.report.recovering():
-                    _check_branch_name(name, name_position)
-        elif isinstance(element, Items):
-            written = {str(index): item for index, item in enumerate(element.items)}
-            for item in element.items:
-                if isinstance(item, Table) and (name := next(iter(item.keys), "")) in _AXIS_NAMES - {*self.blocks}:
-                    raise error(item.keys[name], f"{key} has no {quoted(name)}", _AXIS_HINT)
-        else:
-            raise mismatch(
-                element, f"{key} takes a list or a mapping of branches", f"as in `{key}: [identity, from: x]`"
-            )
+        written = self.branches(key, element)
         branches = tuple(as_branch(self.branch(item), name, self.report) for name, item in written.items())
-        if len(branches) < 2 and not (branches and key == "bundle"):
+        if not branches:  # A single one may give a bundle, which shows when it runs.
             raise error(position, f"{key} needs at least two branches", "`identity` is a branch that changes nothing")
         return Construct(key, branches)
+
+    def branches(self, key: str, element: Element) -> dict[str, Element]:
+        """By their names, which in a list are their numbers."""
+        if isinstance(element, Items):
+            for item in element.items:
+                first_key = next(iter(item.keys), "") if isinstance(item, Table) else ""
+                if isinstance(item, Table) and first_key in _AXIS_NAMES and first_key not in self.blocks:
+                    raise _no_axis(key, item, first_key)
+            return {str(index): item for index, item in enumerate(element.items)}
+        if not isinstance(element, Table):
+            hint = f"as in `{key}: [identity, from: x]`"
+            raise mismatch(element, f"{key} takes a list or a mapping of branches", hint)
+        for name, value in element.values.items():
+            if name in _AXIS_NAMES and isinstance(value, Scalar) and value.text.lstrip("-").isdigit():
+                raise _no_axis(key, element, name)
+            with self.report.recovering():
+                _check_branch_name(name, element.keys[name])
+        return element.values
+
+
+def _as_mapping(element: Element) -> Table:
+    """The layer `relu` is short for `{relu: }`."""
+    if isinstance(element, Table):
+        return element
+    if is_empty(element):
+        raise error(element.position, "a layer is missing here", "`identity` passes its input on")
+    word = element.text if isinstance(element, Scalar) else ""
+    if not (_KEY.fullmatch(word) and word.isascii()):
+        hint = "a layer is a word, a list, or a mapping such as `conv: {out: 8, kernel: 3}`"
+        raise mismatch(element, f"{quoted(word)} is not a layer", hint)
+    nothing = Scalar(element.position, "", empty=True)
+    return Table(element.position, {word: nothing}, {word: element.position}, end=element.end)
+
+
+def _no_axis(join: str, table: Table, name: str) -> SpecError:
+    return error(table.keys[name], f"{join} has no {quoted(name)}", _AXIS_HINT)
 
 
 def _check_branch_name(name: str, position: Position) -> None:
@@ -354,16 +385,18 @@ def _check_branch_name(name: str, position: Position) -> None:
 
 
 def _several_keys(table: Table, keys: list[str]) -> SpecError:
+    """The likely cause is a missing `- `, a field that is not indented, or a misspelt modifier."""
     first = next((key for key in keys if key.lower() in (*OPS, *CONSTRUCTS)), keys[0])
     extra = next(key for key in keys if key != first)
     hint = "each layer starts with its own `- `"
     op = OPS.get(first.lower())
     if is_empty(table.values[first]) or (op and extra in written_fields(op).model_fields):
         hint = f"if it belongs to `{first}`, put it inside: indent it further, or write `{first}: {{{extra}: ...}}`"
-    if extra in _AXIS_NAMES and first.lower() in BRANCHING:
-        return error(table.keys[extra], f"{first} has no {quoted(extra)}", _AXIS_HINT)
+    construct = CONSTRUCTS.get(first.lower())
+    if extra in _AXIS_NAMES and construct and construct.form == "branches":
+        return _no_axis(first, table, extra)
     for key in keys:
         if key.lower() not in OPS and (modifier := closest(key, MODIFIERS, _MODIFIER_ALIASES)):
-            return error(table.keys[key], f"unknown modifier {quoted(key)}", f"did you mean `{modifier}`?")
+            return error(table.keys[key], f"unknown modifier {quoted(key)}", correction(key, modifier))
     message = f"a layer has one op, block or construct, but this has {quoted(first)} and {quoted(extra)}"
     return error(table.keys[extra], message, hint)

@@ -1,0 +1,159 @@
+"""Loads a spec from start to end: its files, the checks of its text, and its run on shapes."""
+
+import gc
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from archspec.diagnostics import Diagnostic, Position, SpecError
+from archspec.graph.graph import Graph
+from archspec.language.expand.edit_counts import EditCount, check_edits_have_effect, count_places
+from archspec.language.expand.outputs import check_graph, graph_of
+from archspec.language.expand.rounds import evaluate_recipe, expand
+from archspec.language.expand.sizes import suggest_sizes
+from archspec.language.spec.effects import check_variables_are_used
+from archspec.language.spec.loader import InputOverride, Patches, load_spec
+from archspec.language.spec.report import Files, Report
+from archspec.language.spec.sources import SpecFile, open_spec, sealed, text_spec
+from archspec.language.spec.subnetworks import check_spec
+from archspec.language.spec.symbols import Symbols, resolve
+from archspec.language.spec.syntax import Spec
+from archspec.language.spec.writer import spec_text
+from archspec.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """A spec without mistakes, and what it stands for."""
+
+    spec: Spec
+    graph: Graph
+    written_recipe: Recipe | None
+    edits: tuple[EditCount, ...] = ()  # In order, with the inherited ones and those of the specs inside it.
+    has_idle_parts: bool = False  # Something stored or inherited has no effect, and would be refused if written anew.
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.written_recipe or Recipe()
+
+    @property
+    def params(self) -> Mapping[str, object]:
+        """The values of the spec's params."""
+        return self.graph.root.params or {}
+
+    def text(self, recipe: Recipe | None = None) -> str:
+        """The spec as one file that needs no other, with `recipe`, if given, as its `train`."""
+        recipe = recipe or self.written_recipe
+        train = recipe.model_dump(mode="json", exclude_unset=True, exclude={*recipe.idle_fields()}) if recipe else {}
+        text = spec_text(self.spec, train)
+        return sealed(text) if self.has_idle_parts else text
+
+
+@dataclass
+class Findings:
+    """All that a check found out. The further it got, the more of this is filled in."""
+
+    files: Files
+    failure: SpecError | None = None
+    spec: Spec | None = None
+    symbols: Symbols | None = None
+    graph: Graph | None = None  # After a mistake, it lacks the nodes that depend on the wrong layer.
+    targets: Mapping[Position, Position] = field(default_factory=dict)  # From each reference to what it names.
+    edits: tuple[EditCount, ...] = ()
+    expansion: Expansion | None = None  # Only if there is no mistake.
+
+    @property
+    def diagnostics(self) -> tuple[Diagnostic, ...]:
+        return self.failure.diagnostics if self.failure else ()
+
+    def result(self) -> Expansion:
+        if self.failure is not None:
+            raise self.failure
+        assert self.expansion is not None
+        return self.expansion
+
+
+def load_file(
+    spec: str | os.PathLike[str],
+    params: Mapping[str, object] | None = None,
+    input: InputOverride | None = None,
+    patches: Patches = (),
+) -> Expansion:
+    """Load a file, or a bundled spec by its name. Raises SpecError with all the mistakes that can be told apart."""
+    return check_file(open_spec(spec), params, input, patches).result()
+
+
+def load_text(
+    text: str,
+    params: Mapping[str, object] | None = None,
+    input: InputOverride | None = None,
+    patches: Patches = (),
+    name: str = "network",
+    stored: bool = False,
+) -> Expansion:
+    """As `load_file`, for a spec's text. `name` stands in for the file's name.
+
+    `stored` says that the text comes from a file that archspec wrote, such as a weights file.
+    """
+    return check_file(text_spec(text, name, stored), params, input, patches).result()
+
+
+def files_read(
+    spec: str | os.PathLike[str], params: Mapping[str, object] | None = None, patches: Patches = ()
+) -> list[Path]:
+    """All the files that a spec needs, also for its `network` layers, as far as its mistakes let them be found."""
+    try:
+        file = open_spec(spec)
+    except SpecError:
+        return []
+    return list(dict.fromkeys(check_file(file, params, None, patches).files.paths))
+
+
+def check_file(
+    file: SpecFile,
+    params: Mapping[str, object] | None = None,
+    input: InputOverride | None = None,
+    patches: Patches = (),
+    unsaved: Mapping[Path, str] | None = None,
+) -> Findings:
+    """As `load_file`, but the mistakes are returned. `unsaved` are texts that stand in for the files at their paths."""
+    findings = Findings(Files(unsaved))
+    report = Report(findings.files)
+    try:
+        with report.raising(file.source), _collector_paused():
+            findings.spec = load_spec(file, params or {}, input, report, patches)
+            findings.symbols = resolve(findings.spec)
+            _check_and_run(findings.spec, findings.symbols, report, findings)
+    except SpecError as failure:
+        findings.failure = failure
+    return findings
+
+
+def _check_and_run(spec: Spec, symbols: Symbols, report: Report, findings: Findings) -> None:
+    check_spec(spec, symbols, report)
+    expander = expand(spec, report)
+    findings.graph = graph_of(expander)
+    findings.targets = expander.references.targets
+    findings.edits = count_places(expander)
+    suggest_sizes(expander)
+    if expander.is_complete and not report.unreadable:
+        check_graph(expander, findings.graph)
+        check_edits_have_effect(expander, findings.edits)
+    recipe = evaluate_recipe(expander)
+    check_variables_are_used(spec, symbols, report)
+    if expander.is_complete and not report:
+        findings.expansion = Expansion(spec, findings.graph, recipe, findings.edits, report.has_spared)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Expansion makes many objects and frees none, so Python's cycle collector would double its time for nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,0 +1,144 @@
+"""Finds a backbone's feature maps by their stride, for `backbone@16` and `until: "@32"`."""
+
+import math
+from fractions import Fraction
+from typing import NamedTuple
+
+from archspec.diagnostics import Position, SpecError, error
+from archspec.graph.graph import Node
+from archspec.graph.scope import Scope, Tensors, node_ids_of
+from archspec.language.expand.frames import UNKNOWN
+from archspec.language.expand.nodes import Nodes
+from archspec.ops.base import Shape
+from archspec.ops.rearranging import Rearrange
+from archspec.ops.reshaping import Crop, Pad
+from archspec.ops.weighted import ConvTranspose
+from archspec.ops.windows import Sliding
+
+# A feature map can be taken from inside these, since no other path leads round it to their output.
+_CHAINS = ("network", "group", "loop")
+_NO_MAP = math.inf  # The stride of what is flat or globally pooled, which is smaller than any map.
+
+
+class Feature(NamedTuple):
+    """A layer, and the node of its output. Of a bundle, that is one member."""
+
+    scope: Scope
+    node: int
+
+
+class End(NamedTuple):
+    """Where a `network` layer with `until: "@32"` stops: the path inside it, and the member if that gives a bundle."""
+
+    path: tuple[str, ...]
+    member: str | None
+
+
+Ends = dict[str, End]  # By the path of the `network` layer.
+Features = dict[Fraction | float, Feature]  # By their strides.
+
+
+class Wanted(NamedTuple):
+    position: Position
+    stride: int
+    nearest: bool  # `@~16` takes the nearest stride where there is no 16.
+
+
+class _Grid(NamedTuple):
+    """How a map lies on the input. Tokens and windows keep the grid of the map that they were made from."""
+
+    strides: tuple[Fraction, ...]
+    sizes: Shape
+
+
+class Strides:
+    """A stride follows from the ops, so Inception's 17x17 map of a 299x299 image has 16, as it has at any size."""
+
+    def __init__(self, nodes: Nodes, ends: Ends) -> None:
+        self.nodes = nodes
+        self.ends = ends  # Grows when a network's end is found, which takes running it to the last layer.
+        self.grids: list[_Grid | None] = []  # Of the first nodes, as far as they have been needed.
+        self.known: dict[Scope, Features] = {}
+
+    def features(self, scope: Scope, input: Tensors) -> Features:
+        """The last layer of each stride in a finished scope. The strides count from `input`."""
+        if scope not in self.known:
+            self.known[scope] = self.inside(scope) or self.outputs(scope)
+        base = self.stride(node_ids_of(input)[0])
+        if base == _NO_MAP:
+            return {}
+        return {stride / base: feature for stride, feature in self.known[scope].items()}
+
+    def inside(self, scope: Scope) -> Features:
+        found: Features = {}
+        for child in scope.children.values():
+            if child.kind == "head" or (child.gives == UNKNOWN and child.kind not in _CHAINS):
+                continue
+            outputs = self.outputs(child)
+            # A residual block that halves the size has its first layers at the old size, and they are no features.
+            least = 0 if child.kind in _CHAINS else max(outputs)
+            found |= {stride: feature for stride, feature in self.inside(child).items() if stride >= least}
+            found |= outputs
+        return found
+
+    def outputs(self, scope: Scope) -> Features:
+        return {self.stride(node): Feature(scope, node) for node in scope.outputs if node != UNKNOWN}
+
+    def stride(self, node: int) -> Fraction | float:
+        """Of the axis that has shrunk the most."""
+        if node == UNKNOWN:
+            return _NO_MAP
+        while len(self.grids) <= node:
+            self.grids.append(self.grid(self.nodes.nodes[len(self.grids)]))
+        grid = self.grids[node]
+        if grid is None or grid.sizes != self.nodes.shape(node)[1:]:
+            return _NO_MAP
+        return max(grid.strides)
+
+    def grid(self, node: Node) -> _Grid | None:
+        op, sizes = node.op, node.shape[1:]
+        if not node.inputs:
+            return _Grid((Fraction(1),) * len(sizes), sizes) if sizes else None
+        shapes = [self.nodes.shape(source) for source in node.inputs]
+        sources = (self.grids[node.inputs[place]] for place in op.size_sources(shapes))
+        grid = min(filter(None, sources), default=None)
+        if grid is None or len(sizes) != len(grid.sizes):
+            return grid
+        if isinstance(op, ConvTranspose):
+            factors = [Fraction(1, window.stride) for window in op.windows(shapes[0])]
+        elif isinstance(op, Sliding):
+            factors = [Fraction(window.stride) for window in op.windows(shapes[0])]
+        elif sizes == grid.sizes or isinstance(op, Pad | Crop):
+            return grid._replace(sizes=sizes)
+        else:
+            factors = list(map(Fraction, grid.sizes, sizes))
+            if not isinstance(op, Rearrange):  # Every second of 7 positions gives 4, and that is a stride of 2.
+                factors = [_rounded(factor) for factor in factors]
+        return _Grid(tuple(stride * factor for stride, factor in zip(grid.strides, factors, strict=True)), sizes)
+
+
+def _rounded(factor: Fraction) -> Fraction:
+    return Fraction(round(factor)) if factor >= 1 else Fraction(1, round(1 / factor))
+
+
+def choose(features: Features, wanted: Wanted, owner: str) -> Feature:
+    strides = sorted(int(stride) for stride in features if stride != _NO_MAP and stride == int(stride))
+    if wanted.stride in strides:
+        return features[wanted.stride]
+    if wanted.nearest and strides:
+        return features[min(strides, key=lambda stride: Fraction(*sorted((stride, wanted.stride), reverse=True)))]
+    raise _missing(strides, wanted, owner)
+
+
+def _missing(strides: list[int], wanted: Wanted, owner: str) -> SpecError:
+    hint = "it gives no map whose size follows the input's"
+    if strides:
+        hint = f"its strides are {', '.join(map(str, strides))}; `@~{wanted.stride}` takes the nearest"
+    return error(wanted.position, f"{owner} has no layer with a stride of {wanted.stride}", hint)
+
+
+def is_passed(features: Features, stride: int) -> bool:
+    """Whether a smaller map follows the last one of this stride, so that a later mistake cannot hide another."""
+    if stride not in features:
+        return False
+    return any(other > stride and feature.node > features[stride].node for other, feature in features.items())
