@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ class Source:
     text: str
     standard: bool = False  # The standard blocks, which errors never blame first.
     stored: bool = False  # archspec wrote it, so it is spared the checks that only help a spec's author.
+    path: Path | None = None  # None for text that is in no file.
 
     @cached_property
     def lines(self) -> list[str]:

@@ -55,7 +55,7 @@ class Variant:
         if isinstance(self.source, Expansion):
             return set(replace(self, params={}, input=None).load().spec.params)
         file, report = open_spec(self.source), Report()
-        with report.raising(file.source):
+        with report.raising(file):
             return set(load_spec(file, {}, None, report, self.patches).params)
 
     def text_for(self, path: Path) -> str:

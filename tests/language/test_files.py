@@ -56,6 +56,11 @@ def test_a_legacy_encoding_is_named(tmp_path):
     assert ":5:1: error: this file is not UTF-8" in refusal(write(tmp_path / "a.yaml", TEXT.encode("gbk")))
 
 
+def test_utf16_without_its_mark_and_a_control_character_are_named(tmp_path):
+    assert "this file is not UTF-8" in refusal(write(tmp_path / "a.yaml", "input: [3]".encode("utf-16-le")))
+    assert ":7:3: error: a control character" in refusal(write(tmp_path / "a.yaml", TEXT + "# \x07"))
+
+
 def test_extends_merges_and_then_evaluates(tmp_path):
     write(tmp_path / "base" / "parent.yaml", "name: parent\ndescription: old\n" + TEXT)
     variant = "extends: base/parent.yaml\nparams: {width: 6}\ndefaults: {batch_norm: {eps: 0.5}}\ntrain: {epochs: 9}"

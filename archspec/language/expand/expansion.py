@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from archspec.diagnostics import Diagnostic, Position, SpecError
+from archspec.diagnostics import Diagnostic, Position, Source, SpecError
 from archspec.graph.graph import Graph
 from archspec.language.expand.edit_counts import EditCount, check_edits_have_effect, count_places
 from archspec.language.expand.outputs import check_graph, graph_of
@@ -16,7 +16,7 @@ from archspec.language.expand.sizes import suggest_sizes
 from archspec.language.spec.effects import check_variables_are_used
 from archspec.language.spec.loader import InputOverride, Patches, load_spec
 from archspec.language.spec.report import Files, Report
-from archspec.language.spec.sources import SpecFile, open_spec, sealed, text_spec
+from archspec.language.spec.sources import open_spec, sealed, text_spec
 from archspec.language.spec.subnetworks import check_spec
 from archspec.language.spec.symbols import Symbols, resolve
 from archspec.language.spec.syntax import Spec
@@ -112,7 +112,7 @@ def files_read(
 
 
 def check_file(
-    file: SpecFile,
+    file: Source,
     params: Mapping[str, object] | None = None,
     input: InputOverride | None = None,
     patches: Patches = (),
@@ -122,7 +122,7 @@ def check_file(
     findings = Findings(Files(unsaved))
     report = Report(findings.files)
     try:
-        with report.raising(file.source), _collector_paused():
+        with report.raising(file), _collector_paused():
             findings.spec = load_spec(file, params or {}, input, report, patches)
             findings.symbols = resolve(findings.spec)
             _check_and_run(findings.spec, findings.symbols, report, findings)

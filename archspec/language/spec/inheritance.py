@@ -3,13 +3,13 @@
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from archspec.diagnostics import error
+from archspec.diagnostics import Source, error
 from archspec.language.spec import limits
 from archspec.language.spec.document import Document, block_names, parents_of, parse_document, read_document
 from archspec.language.spec.parser import LayerParser
 from archspec.language.spec.reader import Table
 from archspec.language.spec.report import Report
-from archspec.language.spec.sources import SpecFile, is_bundled, open_parent
+from archspec.language.spec.sources import is_bundled, open_parent
 from archspec.language.spec.syntax import Word
 
 
@@ -22,12 +22,12 @@ class Lineage:
         self.listed_patches: set[int] = set()  # The places of the patches in the spec's own `extends`.
         self.merged: set[Path] = set()
 
-    def add(self, file: SpecFile, children: tuple[Path, ...] = (), depth: int = 0) -> Table:
+    def add(self, file: Source, children: tuple[Path, ...] = (), depth: int = 0) -> Table:
         """Add a file after those that it extends. `children` are the files that led here, to catch a cycle."""
         if file.path is not None:
             self.report.files.paths.append(file.path)
             children = (*children, file.path.resolve())
-        root = read_document(file.source, self.report)
+        root = read_document(file, self.report)
         self.add_parents(parents_of(root), children, depth)
         self.roots.append(root)
         if file.path is not None:
@@ -41,7 +41,7 @@ class Lineage:
         for name in names:
             files.count.spend(name.position)
             parent = open_parent(name, name.position, files.unsaved)
-            files.bytes.spend(name.position, len(parent.source.text))
+            files.bytes.spend(name.position, len(parent.text))
             assert parent.path is not None
             path = files.parents[name.position] = parent.path.resolve()
             if path in children:

@@ -17,7 +17,7 @@ from archspec.language.spec.names import is_typo
 from archspec.language.spec.parser import LayerParser
 from archspec.language.spec.reader import read
 from archspec.language.spec.report import Report
-from archspec.language.spec.sources import SpecFile, open_spec
+from archspec.language.spec.sources import open_spec
 from archspec.language.spec.syntax import Block, Entry, Spec
 
 # A shape, or for several inputs a shape by name. Text is read as a spec's own would be.
@@ -45,7 +45,7 @@ def spec_files(spec: str | os.PathLike[str], patches: Patches = ()) -> list[Path
 
 
 def load_spec(
-    file: SpecFile, params: Mapping[str, object], input: InputOverride | None, report: Report, patches: Patches = ()
+    file: Source, params: Mapping[str, object], input: InputOverride | None, report: Report, patches: Patches = ()
 ) -> Spec:
     """Mistakes go to `report`; those that leave nothing to go on with are raised."""
     lineage = Lineage(report, standard_blocks())
@@ -53,7 +53,7 @@ def load_spec(
     place = len(lineage.roots) - 1
     for patch in patches:
         lineage.add(open_spec(patch))
-    spec = merge_lineage(lineage, place, Path(file.source.name).stem)
+    spec = merge_lineage(lineage, place, Path(file.name).stem)
     if input is not None:
         spec = _override_input(spec, input, report)
     if not spec.inputs:
@@ -71,7 +71,7 @@ def merge_lineage(lineage: Lineage, place: int, name: str) -> Spec:
         merger.merge(document, is_own=index >= place or index in lineage.listed_patches)
     merged = merger.merged
     own_params = _near_misses(documents, lineage.listed_patches)
-    own_defaults = {}
+    own_defaults: dict[str, Position] = {}
     for document in written:
         own_params |= {name: entry.position for name, entry in document.params.items()}
         own_defaults |= {call.key: position for position, call in document.defaults}

@@ -103,7 +103,7 @@ def find_signature(key: str, blocks: Mapping[str, Block]) -> Signature | None:
         block = blocks[key]
         return Signature(key, block.params.keys(), block.required, "param", lenient=block.broken)
     op = find_op(key.lower())
-    return op and model_signature(op.key, written_fields(op))
+    return None if op is None else model_signature(op.key, written_fields(op))
 
 
 def signature(

@@ -5,8 +5,8 @@ import os
 import re
 import zlib
 from collections.abc import Container, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import yaml
 
@@ -26,9 +26,11 @@ _PACKAGE = Path(__file__).parents[2]
 BUNDLED = _PACKAGE / "specs" if (_PACKAGE / "specs").is_dir() else _PACKAGE.parent / "specs"
 
 
-class SpecFile(NamedTuple):
-    source: Source
-    path: Path | None  # None for a spec given as text.
+class _Decoder(yaml.reader.Reader):
+    """Decodes UTF-8 and UTF-16 as YAML prescribes. Control characters are left to the parser, which locates them."""
+
+    def check_printable(self, data: str) -> None:
+        pass
 
 
 def is_bundled(source: Source) -> bool:
@@ -53,7 +55,7 @@ def locate(name: str, folder: Path, position: Position, unsaved: Container[Path]
         candidates = [*(each for each in candidates if each != Path(position.source.name)), patches[name]]
     # Unlike pathlib's, these tests do not raise for a name that is too long or a folder that cannot be read.
     for candidate in candidates:
-        if os.path.isfile(candidate) or Path(os.path.abspath(candidate)) in unsaved:  # noqa: PTH100, PTH113
+        if os.path.isfile(candidate) or candidate in unsaved:  # noqa: PTH113
             return candidate
     if os.path.exists(candidates[0]):  # noqa: PTH110
         raise error(position, f"{quoted(name)} is not a regular file, so it cannot be a spec")
@@ -64,7 +66,7 @@ def locate(name: str, folder: Path, position: Position, unsaved: Container[Path]
     raise error(position, f"no such file or bundled spec: {quoted(name)}", hint)
 
 
-def read_file(path: Path, position: Position) -> SpecFile:
+def read_file(path: Path, position: Position) -> Source:
     """An error points to `position` if the file cannot be opened."""
     try:
         with path.open("rb") as file:
@@ -73,23 +75,18 @@ def read_file(path: Path, position: Position) -> SpecFile:
         raise error(position, f"cannot read {path}: {failure.strerror}") from None
     if len(data) > limits.FILE_BYTES:
         raise limits.exceeded(Position(Source(str(path), "")), "1 MB for a file")
-    return unsaved_file(_decoded(data, path), path)
-
-
-def unsaved_file(text: str, path: Path) -> SpecFile:
-    """The file at `path` as if it held this text."""
-    is_stored = path.name == IN_A_RUN and is_run(path.parent)
-    return text_spec(text, str(path), is_stored)._replace(path=path)
-
-
-def _decoded(data: bytes, path: Path) -> str:
     try:
-        return yaml.reader.Reader(data).prefix(len(data)).rstrip("\0")
+        text = _Decoder(data).prefix(len(data)).removesuffix("\0")
     except yaml.reader.ReaderError as failure:
-        position = Position(Source(str(path), ""), data.count(b"\n", 0, failure.position) + 1)
-        if failure.encoding == "unicode" and failure.character != 0:
-            raise error(position, f"a control character ({chr(failure.character)!a}) is not YAML") from None
-        raise error(position, "this file is not UTF-8 text", "save it as UTF-8") from None
+        line = data.count(b"\n", 0, failure.position) + 1
+        raise error(Position(Source(str(path), ""), line), "this file is not UTF-8 text", "save it as UTF-8") from None
+    return file_spec(text, path)
+
+
+def file_spec(text: str, path: Path) -> Source:
+    """The file at `path`, which holds this text on disk or in an editor."""
+    is_stored = path.name == IN_A_RUN and is_run(path.parent)
+    return replace(text_spec(text, str(path), is_stored), path=path)
 
 
 def _join_surrogates(escape: re.Match[str]) -> str:
@@ -110,7 +107,7 @@ def _is_sealed(text: str) -> bool:
     return _SEAL in text and sealed(text.rpartition(_SEAL)[0]) == text
 
 
-def open_spec(spec: str | os.PathLike[str]) -> SpecFile:
+def open_spec(spec: str | os.PathLike[str]) -> Source:
     """A spec as a user names it."""
     name = os.fspath(spec)
     position = Position(Source(name, ""))
@@ -119,19 +116,19 @@ def open_spec(spec: str | os.PathLike[str]) -> SpecFile:
     return read_file(locate(name, Path(), position), position)
 
 
-def open_parent(name: str, position: Position, unsaved: Mapping[Path, str]) -> SpecFile:
+def open_parent(name: str, position: Position, unsaved: Mapping[Path, str]) -> Source:
     """A spec as `extends` names it, from the folder of the file in which the name is written."""
     # A backslash is how Windows users write the path, and the spec should work wherever it is taken.
     path = locate(name.replace("\\", "/"), Path(position.source.name).parent, position, unsaved)
     if path.suffix.lower() not in SUFFIXES:
         raise error(position, f"{quoted(name)} is not a spec: its name must end in .yaml, .yml or .json")
     if (text := unsaved.get(path.resolve())) is not None:
-        return unsaved_file(text, path)
+        return file_spec(text, path)
     return read_file(path, position)
 
 
-def text_spec(text: str, name: str, stored: bool = False) -> SpecFile:
+def text_spec(text: str, name: str, stored: bool = False) -> Source:
     if len(text) > limits.FILE_BYTES:
         raise limits.exceeded(Position(Source(name, "")), "1 MB for a file")
     text = text.removeprefix("\ufeff")
-    return SpecFile(Source(name, _ESCAPES.sub(_join_surrogates, text), stored=stored or _is_sealed(text)), None)
+    return Source(name, _ESCAPES.sub(_join_surrogates, text), stored=stored or _is_sealed(text))

@@ -84,6 +84,8 @@ def _control_character(source: Source) -> SpecError:
         return error(Position(source), "not YAML")
     before = source.text[: forbidden.start()]
     position = Position(source, before.count("\n") + 1, len(before) - before.rfind("\n"))
+    if forbidden[0] == "\0":  # As in UTF-16 without a byte order mark.
+        return error(position, "this file is not UTF-8 text", "save it as UTF-8")
     return error(position, f"a control character ({forbidden[0]!a}) is not YAML")
 
 
