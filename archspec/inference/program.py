@@ -55,7 +55,7 @@ class Program:
     weights: Sequence[Weights]  # For each node, under the names that its op stores.
     layers: Mapping[int, nn.Module]  # Those that a user wrote, changed or hooked. They run in place of their node's op.
     in_bfloat16: bool = False  # Whether products may round their operands, though all that is stored is float32.
-    is_direct: bool = False  # Whether convolutions must do without Winograd's algorithm, which spreads rounding errors.
+    direct: frozenset[str] = frozenset()  # The paths of the convolutions that must do without Winograd's algorithm.
 
     def op(self, id: int) -> Op | None:
         """None where a user's layer runs."""

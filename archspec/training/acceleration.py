@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from archspec.backend.layout import may_see_only_padding
 from archspec.graph.graph import Graph
 from archspec.inference.native import autograd
+from archspec.inference.native.stability import direct_convolutions
 from archspec.recipe import Recipe
 
 _LEAST_MACS = 10**7  # For one sample. In a smaller network, converting to bfloat16 costs about what it saves.
@@ -52,6 +53,9 @@ def use_faster_layers(model: nn.Module, graph: Graph, device: torch.device) -> N
     if device.type == "cpu" and torch.backends.mkldnn.is_available():
         for layer in model.modules():
             layer.__class__ = autograd.FASTER.get(type(layer), type(layer))
+        direct = direct_convolutions(graph)
+        for node in (node for node in graph.nodes if node.path in direct):
+            model.get_submodule(graph.owner(node).path).is_direct = True  # type: ignore[assignment]
     outputs, reused = {output.node for output in graph.outputs}, {node.shares for node in graph.nodes}
     for node in graph.nodes[len(graph.inputs) :]:
         source = graph.nodes[node.inputs[0]]

@@ -25,6 +25,7 @@ from archspec.inference.native.plan import Plan
 from archspec.inference.native.planning.fusion import Constants
 from archspec.inference.native.planning.lowering import NeedsTorch
 from archspec.inference.native.runtime import Executable, openmp_binds_threads, side_by_side
+from archspec.inference.native.stability import direct_convolutions
 from archspec.inference.native.views import Shape
 from archspec.inference.program import Program
 from archspec.verification import Runner
@@ -34,6 +35,7 @@ _MOST_WAITING = 1000
 _TEAM = 4  # More threads than this take different passes at once, since planning a pass takes time for each sample.
 # Rounding spreads about 5e-8 of an outlier over its tile, which at this ratio is still well under 1e-4.
 _OUTLIER = 1024
+_LOOKED_AT = 512  # About so many values of a sample tell how many are tiny.
 _HUGE = 1e15  # Larger values may overflow, and resizing would spread the result.
 _Sizes = tuple[Shape, ...]
 _compiling = threading.RLock()
@@ -44,13 +46,14 @@ if sys.platform != "win32":  # A child that was forked while another thread comp
 
 
 def build_native(program: Program, inputs: tuple[Tensor, ...]) -> Runner:
-    sized = replace(program, graph=resized(program.graph, [x.shape[1:] for x in inputs]))
+    graph = resized(program.graph, [x.shape[1:] for x in inputs])
+    sized = replace(program, graph=graph, direct=direct_convolutions(graph, program.layers))
     segment = functools.partial(Segment, batch=len(inputs[0]), constants={}, library=Library(target.host()))
     try:
         return named(program, segment(sized))
     except NeedsTorch as failure:
         declined = failure.nodes
-    graph, pieces = sized.graph, []
+    pieces = []
     for in_torch, run in itertools.groupby(range(len(graph.inputs), len(graph.nodes)), declined.__contains__):
         ids = list(run)
         sources = sorted({source for id in ids for source in graph.nodes[id].inputs if source < ids[0]})
@@ -137,6 +140,7 @@ class Sized:
         self.program, self._constants, self._library, self._among_torch = program, constants, library, among_torch
         self._per_thread = _samples_per_thread(program)
         self._shapes = [program.graph.nodes[output.node].shape for output in program.graph.outputs]
+        self._checks_inputs = True
         self._plans: dict[tuple[int, int], Executable] = {}
         self._last: tuple[tuple[int, int], list[tuple[Executable, Wave]], bool] = (0, 0), [], False
 
@@ -152,7 +156,7 @@ class Sized:
         planned, waves, needs_tame_input = self._last
         if planned != (batch, threads):
             waves = [(self._plan(wave.samples, threads // wave.teams), wave) for wave in self._waves(batch, threads)]
-            needs_tame_input = not self.program.is_direct and any(plan.needs_tame_input for plan, _ in waves)
+            needs_tame_input = self._checks_inputs and any(plan.needs_tame_input for plan, _ in waves)
             self._last = (batch, threads), waves, needs_tame_input
         inputs = [x.resolve_neg().contiguous() for x in inputs]
         if needs_tame_input and not all(map(_is_tame, inputs)):
@@ -171,7 +175,10 @@ class Sized:
     @functools.cached_property
     def _direct(self) -> "Sized":
         """For inputs with outliers, which are usual in sound and other signals."""
-        return Sized(replace(self.program, is_direct=True), self._constants, self._library, self._among_torch)
+        program = replace(self.program, direct=frozenset(node.path for node in self.program.graph.nodes))
+        sized = Sized(program, self._constants, self._library, self._among_torch)
+        sized._checks_inputs = False
+        return sized
 
     def _waves(self, batch: int, threads: int) -> list[Wave]:
         """Whole passes for all teams, then for fewer and larger ones; the rest in powers of two, unless planned."""
@@ -208,11 +215,15 @@ def _samples_per_thread(program: Program) -> int:
 
 
 def _is_tame(x: Tensor) -> bool:
-    """Whether all values are finite, and few of them tiny beside the largest. Zeros count as 1, like the biases."""
-    values = x.numpy().reshape(-1)
-    largest = float(max(values.max(), -values.min()))
-    some = numpy.abs(values[:: (len(values) >> 10) | 1])
-    small = numpy.count_nonzero(some < largest / _OUTLIER)
-    if largest < _OUTLIER:
-        small -= len(some) - numpy.count_nonzero(some)
-    return math.isfinite(largest) and 10 * int(small) <= len(some)
+    """Whether all values are finite, and in each sample few are tiny beside its largest.
+
+    Zeros count as 1, like the biases, so an image with a black background is tame.
+    """
+    samples = x.numpy().reshape(len(x), -1)
+    largest = numpy.maximum(samples.max(1, keepdims=True), -samples.min(1, keepdims=True))
+    if not math.isfinite(largest.max()):
+        return False
+    some = numpy.abs(samples[:, :: (samples.shape[1] // _LOOKED_AT) | 1])
+    some[some == 0] = 1
+    small = (some < largest / _OUTLIER).sum(1)
+    return bool(10 * small.max() <= some.shape[1])

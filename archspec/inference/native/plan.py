@@ -26,7 +26,7 @@ class Plan:
         graph = program.graph
         inputs = [_contiguous(samples, node.shape) for node in graph.inputs]
         outputs = [_contiguous(samples, graph.nodes[output.node].shape) for output in graph.outputs]
-        builder = Builder(target, constants, program.in_bfloat16 and target.multiplies_bfloat16, program.is_direct)
+        builder = Builder(target, constants, program.in_bfloat16 and target.multiplies_bfloat16, program.direct)
         steps = lower_program(builder, program, inputs, outputs)
         self.needs_tame_input = any(step.needs_tame_input for step in steps)
         self.stages = plan_stages(steps, threads)

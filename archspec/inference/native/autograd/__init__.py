@@ -18,12 +18,15 @@ def _in_bfloat16() -> bool:
 
 
 class Conv2d(nn.Conv2d):
+    is_direct = False  # Whether it must do without Winograd's algorithm.
+
     def _conv_forward(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if self.padding_mode == "zeros" and not isinstance(self.padding, str) and weight.dtype == torch.float32:
             window = self.stride, self.padding, self.dilation
             if self.groups > 1 and depthwise.repays(self, x := x.bfloat16() if _in_bfloat16() else x):
                 return cast(Tensor, depthwise.Depthwise.apply(x, weight, bias, *window))
-            if self.groups == 1 and set(window) == {(1, 1)} and not _in_bfloat16() and winograd.repays(x, weight):
+            may_tile = self.groups == 1 and set(window) == {(1, 1)} and not self.is_direct
+            if may_tile and not _in_bfloat16() and winograd.repays(x, weight):
                 return cast(Tensor, winograd.Winograd.apply(x, weight, bias))
             if self.groups == 1 and _in_bfloat16() and small_maps.repays(self, x):
                 return cast(Tensor, small_maps.SmallMap.apply(x.bfloat16(), weight, bias, *window))

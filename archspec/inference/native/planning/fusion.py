@@ -26,9 +26,9 @@ class Unsupported(Exception):
 class Builder:
     """Every place in a buffer is written once, so a store may move to any step after those that it depends on."""
 
-    def __init__(self, target: Target, constants: Constants, in_bfloat16: bool, is_direct: bool) -> None:
+    def __init__(self, target: Target, constants: Constants, in_bfloat16: bool, direct: frozenset[str]) -> None:
         self.target, self.constants, self.in_bfloat16 = target, constants, in_bfloat16
-        self.is_direct = is_direct
+        self.direct = direct
         self._rounded: dict[View, View] = {}
         self.originals: dict[View, View] = {}  # For a copy that only changes the layout, what it is a copy of.
         self.node = ""  # The path of the node that is being lowered.

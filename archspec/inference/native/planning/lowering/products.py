@@ -104,7 +104,8 @@ def _convolution(
         return builder.run(Depthwise(target, shape, source, windows, packed=packed, group=inputs))
     bias = use.per_channel("bias") if "bias" in use.weights else None
     is_paired = builder.in_bfloat16 and inputs % 2 == 0
-    if groups == 1 and not builder.is_direct and (tiling := _tiling(target, windows, source.shape, shape, is_paired)):
+    may_tile = groups == 1 and builder.node not in builder.direct
+    if may_tile and (tiling := _tiling(target, windows, source.shape, shape, is_paired)):
         packed = kept(tiling, lambda: tiling.pack(weight(), lanes), tiling.unpack)
         result = term_of(builder.run(Winograd(target, shape, builder.channels_last(source), windows, packed, tiling)))
         return result + bias if bias else result
