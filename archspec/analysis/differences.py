@@ -1,7 +1,7 @@
 """What was added, removed and changed between two graphs, told once per block."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -20,6 +20,10 @@ class Marks:
     changed: Mapping[int, str] = field(default_factory=dict)
     removed: Mapping[int, tuple[str, ...]] = field(default_factory=dict)  # The layers that used to follow the node.
     caption: str = ""
+    changes: Sequence[Change] = ()  # The same, told once per block.
+    anchors: Mapping[str, int] = field(
+        default_factory=dict
+    )  # For each removed layer's path, the node that it followed.
 
 
 class Difference:
@@ -74,14 +78,16 @@ class Difference:
 
     def marks(self, caption: str = "") -> Marks:
         removed: defaultdict[int, tuple[str, ...]] = defaultdict(tuple)
+        anchors = {}
         for edit in _unpaired(self.before, self.forward, self.before.root, "removed"):
-            removed[self._anchor(edit)] += (edit.layer,)
+            anchor = anchors[edit.scope.path] = self._anchor(edit)
+            removed[anchor] += (edit.layer,)
         added = frozenset(node.id for node in self.after.nodes if node.id not in self.backward)
         changed = {id: describe([details]) for id, details in self.changed.items()}
         for old, new in self.pairs():
             if not new.inputs and old.shape != new.shape:
                 changed[new.id] = f"{show_shape(old.shape)} → {show_shape(new.shape)}"
-        return Marks(added, changed, dict(removed), caption)
+        return Marks(added, changed, dict(removed), caption, self.changes, anchors)
 
     def _edits(self) -> list[LocalChange]:
         removed = _unpaired(self.before, self.forward, self.before.root, "removed")

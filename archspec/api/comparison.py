@@ -39,7 +39,7 @@ class Diff:
         return differences.difference_data(self._difference, self.names, self._recipe, self.edits)
 
     def draw(self, path: File, **options: Any) -> None:
-        """Write a diagram of the second network with the changes marked."""
+        """Write a diagram of the second network with the changes marked. The options are those of `Network.draw`."""
         from archspec.diagram import draw
 
         marks = self._difference.marks(differences.difference_caption(self._difference, self.names[0]))

@@ -38,7 +38,7 @@ def watch(
                 if report:
                     report(str(failure))
             sys.stdout.flush()
-            watched = f"{len(stamps)} file{'s' * (len(stamps) != 1)}"
+            watched = "1 file" if len(stamps) == 1 else f"{len(stamps)} files"
             print(f"[{time.strftime('%H:%M:%S')}] watching {watched}; Ctrl-C stops\n", file=sys.stderr, flush=True)
             _wait_for_save(stamps, files)
 

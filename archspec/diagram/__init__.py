@@ -1,5 +1,15 @@
-"""Diagrams. `content` folds the graph into boxes, `layout` and `painting` place them, and `formats` writes files."""
+"""Diagrams: a graph and the options of `archspec draw` go in, and an SVG, PDF, PNG, DOT or HTML file comes out.
 
-from archspec.diagram.drawing import draw, render
+`drawing.render` takes these steps:
 
-__all__ = ["draw", "render"]
+1. `view.py` checks the options.
+2. `content/` folds the graph into boxes and wires and gives them their words. The result is a `Figure`.
+3. `layout/` measures the boxes with `graphics/`, places them, routes the wires, and composes a `Picture`.
+4. `formats/` writes the picture as a file.
+
+`style.py` holds the colours and type sizes, and `text.py` shortens, measures and breaks text.
+"""
+
+from archspec.diagram.drawing import draw, editor_page, render
+
+__all__ = ["draw", "editor_page", "render"]

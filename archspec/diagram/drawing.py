@@ -1,4 +1,4 @@
-"""The way in: a graph and options give a file."""
+"""The entry functions, which take a graph and options and give a file."""
 
 import warnings
 from pathlib import Path
@@ -8,7 +8,7 @@ from archspec.diagnostics import ArchspecError, argument
 from archspec.diagram.content.figure import make_figure
 from archspec.diagram.formats.svg import svg
 from archspec.diagram.layout.composition import compose
-from archspec.diagram.view import choice, make_view
+from archspec.diagram.view import POINTS, choice, make_view
 from archspec.files import write_bytes
 from archspec.graph.graph import Graph
 
@@ -16,13 +16,20 @@ FORMATS = ("svg", "png", "pdf", "dot", "html")
 _PAGE_CM = 24  # About the height of the text on A4.
 
 
-def draw(graph: Graph, path: Path | str, **options: Any) -> None:
+def draw(graph: Graph, path: Path | str, force: bool = False, **options: Any) -> None:
     """Write a diagram in the format that the suffix names. The options are those of `make_view`."""
     path = Path(path)
     format = path.suffix.lower().removeprefix(".")
     if format not in FORMATS:
         raise ArchspecError(f"cannot draw to {path}: the name must end in .svg, .png, .pdf, .dot or .html")
-    write_bytes(path, render(graph, format, **options))
+    write_bytes(path, render(graph, format, **options), force)
+
+
+def editor_page(graph: Graph) -> str:
+    """The HTML page for an editor's side panel, which follows the cursor and sends clicks to the editor."""
+    from archspec.diagram.formats.html.page import page
+
+    return page(graph, make_view(), for_editor=True)
 
 
 def render(graph: Graph, format: str = "svg", **options: Any) -> bytes:
@@ -38,7 +45,8 @@ def render(graph: Graph, format: str = "svg", **options: Any) -> bytes:
 
         return dot(figure, view).encode()
     picture = compose(figure, view)
-    if view.width and (height := picture.height * picture.scale / 72 * 2.54) > _PAGE_CM:
+    height = picture.height * picture.scale / POINTS["cm"]
+    if view.width and height > _PAGE_CM:
         hint = f"give it more {argument('width')}, or draw one {argument('block')} at a time"
         warnings.warn(f"the diagram is {height:.0f}cm tall, which is more than a page: {hint}", stacklevel=2)
     if format == "svg":

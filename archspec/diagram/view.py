@@ -10,16 +10,18 @@ from archspec.diagnostics import ArchspecError, argument, quoted, suggest
 
 _ACROSS = {"down": False, "right": True, "tb": False, "lr": True}  # Graphviz's words are understood too.
 _COLORS = ("kind", "params", "macs")
-_POINTS = {"pt": 1.0, "in": 72.0, "cm": 72 / 2.54, "mm": 72 / 25.4}
+POINTS = {"pt": 1.0, "in": 72.0, "cm": 72 / 2.54, "mm": 72 / 25.4}
 _LENGTH = re.compile(r"\s*(\d{1,9}[.,]?\d*|\.\d+)\s*(pt|in|cm|mm|)\s*", re.IGNORECASE)
 _WIDEST = 14_400  # Points; the limit of a PDF page.
 
 
 @dataclass(frozen=True)
 class View:
-    depth: int | None = None
+    """The checked options of `archspec draw`."""
+
+    depth: int | None = None  # Without one, blocks are opened in panels.
     block: str | None = None
-    across: bool = False
+    across: bool = False  # Data flows to the right, and not down.
     color: str = "kind"  # Or params, macs or change.
     marks: Marks | None = None
     bare: bool = False
@@ -47,6 +49,8 @@ def make_view(
     if all and depth is not None:
         raise ArchspecError(f"give only one of {argument('all', True)} and {argument('depth')}")
     color = choice("color", color, _COLORS)
+    if marks is not None and color != "kind":
+        raise ArchspecError(f"a diff is coloured by its changes, so it takes no {argument('color')}")
     return View(
         depth=sys.maxsize if all else depth,
         block=block,
@@ -68,7 +72,10 @@ def choice(option: str, value: str, known: tuple[str, ...]) -> str:
 
 def _points(width: float | str) -> float:
     match = _LENGTH.fullmatch(str(width))
-    points = float(match[1].replace(",", ".")) * _POINTS[match[2].lower() or "pt"] if match else 0
+    points = 0.0
+    if match:
+        number, unit = match.groups()
+        points = float(number.replace(",", ".")) * POINTS[unit.lower() or "pt"]
     if not 0 < points <= _WIDEST:
         hint = "give up to 200in, as in 8.5cm, 85mm, 3.3in or 240pt"
         raise ArchspecError(f"{argument('width')} cannot be {quoted(str(width))}: {hint}")

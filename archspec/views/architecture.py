@@ -5,14 +5,14 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from archspec.analysis import Analysis
+from archspec.graph.graph import Graph
 from archspec.ops.base import show_shape
 from archspec.views.latex import latex_text, tabular
-from archspec.views.stages import Stage, Unit, stages
+from archspec.views.stages import StageEntry, TableStage, stages
 from archspec.views.tabular import Cell, Format, Table, show_count
-
-_Row = list[Stage | None]  # With an item for each network.
 
 
 @dataclass(frozen=True, repr=False)
@@ -23,63 +23,89 @@ class ArchitectureTable(Table):
         return self._latex if form == "latex" else super().format(form)
 
 
-def architecture_table(networks: Sequence[tuple[str, Analysis]], notes: Sequence[str] = ()) -> Table:
-    # The titles are keys, so none may stand twice.
-    titles = ["stage", "output size"]
-    for name, _ in networks:
-        titles.append(f"{name} ({len(titles) - 1})" if name in titles else name)
-    costs = {
-        "parameters": [analysis.params for _, analysis in networks],
-        "MACs": [analysis.macs for _, analysis in networks],
-    }
-    data: list[list[Cell]] = []
-    cells: list[Sequence[Cell]] = []
-    typeset = []
-    for row in _aligned([analysis for _, analysis in networks]):
-        present = [stage for stage in row if stage]
+class _StageRow(NamedTuple):
+    halvings: int | None  # How often the input has been halved. It is None once a map is pooled to one value.
+    stages: list[TableStage | None]  # One for each network.
+
+    def heading(self) -> tuple[str, str]:
+        """The stage's name in the first network that has it, and its output size in each."""
+        present = [stage for stage in self.stages if stage]
         sizes = dict.fromkeys(", ".join(map(show_shape, stage.sizes)) for stage in present)
-        heading = [present[0].name, " / ".join(sizes)]
-        lines = [list(map(_text, stage.units)) if stage else [] for stage in row]
-        data.append([*heading, *(" then ".join(column) for column in lines)])
-        cells += itertools.zip_longest(*([text] for text in heading), *lines)
-        columns = (_stacked(list(map(_latex, stage.units))) if stage else "" for stage in row)
-        typeset.append([[latex_text(heading[0]), latex_text(heading[1].replace("x", "×")), *columns]])
-    totals = [[name, "", *map(show_count, values)] for name, values in costs.items()]
-    data += [[name, None, *values] for name, values in costs.items()]
+        return present[0].name, " / ".join(sizes)
+
+    def entries(self) -> list[tuple[StageEntry, ...]]:
+        return [stage.entries if stage else () for stage in self.stages]
+
+
+def architecture_table(networks: Sequence[tuple[str, Analysis]], notes: Sequence[str] = ()) -> Table:
+    titles = ["stage", "output size"]
+    for number, (name, _) in enumerate(networks, start=1):
+        titles.append(f"{name} ({number})" if name in titles else name)  # They are keys, so none may stand twice.
+    rows = _aligned([analysis.graph for _, analysis in networks])
+
+    # Programs get one line for each stage, and people one for each entry.
+    data: list[Sequence[Cell]] = []
+    cells: list[Sequence[Cell]] = []
+    for row in rows:
+        name, size = row.heading()
+        columns = [list(map(_text, entries)) for entries in row.entries()]
+        data.append([name, size, *map(" then ".join, columns)])
+        cells += itertools.zip_longest([name], [size], *columns)
+    totals = []
+    for name, attribute in (("parameters", "params"), ("MACs", "macs")):
+        counts = [getattr(analysis, attribute) for _, analysis in networks]
+        data.append([name, None, *counts])
+        totals.append([name, "", *map(show_count, counts)])
+
+    alignment = "l" + "c" * (len(titles) - 1)
+    latex = tabular(alignment, [list(map(latex_text, titles))], *([_latex_row(row)] for row in rows), totals)
     return ArchitectureTable(
         [dict(zip(titles, line, strict=True)) for line in data],
         [dict(zip(titles, line, strict=True)) for line in (*cells, *totals)],
         notes=notes,
-        _latex=tabular("l" + "c" * (len(titles) - 1), [list(map(latex_text, titles))], *typeset, totals),
+        _latex=latex,
     )
 
 
-def _aligned(networks: Sequence[Analysis]) -> list[_Row]:
+def _aligned(graphs: Sequence[Graph]) -> list[_StageRow]:
     """Stages share a row if they have halved their input equally often, so 35 of 299 stands beside 28 of 224."""
-    rows: list[tuple[int | None, _Row]] = []
-    for index, analysis in enumerate(networks):
-        side, own = (*analysis.graph.inputs[0].shape, 1)[1], stages(analysis.graph)
-        keys = [round(math.log2(side / stage.sizes[0][0])) if max(stage.sizes[0]) > 1 else None for stage in own]
-        matcher = difflib.SequenceMatcher(None, [key for key, _ in rows], keys, autojunk=False)
-        merged: list[tuple[int | None, _Row]] = []
-        for tag, start, stop, first, last in matcher.get_opcodes():
+    rows: list[_StageRow] = []
+    for earlier, graph in enumerate(graphs):
+        own = [_StageRow(_halvings(graph, stage), [stage]) for stage in stages(graph)]
+        keys = [[row.halvings for row in side] for side in (rows, own)]
+        merged: list[_StageRow] = []
+        for tag, start, stop, own_start, own_stop in difflib.SequenceMatcher(
+            None, keys[0], keys[1], False
+        ).get_opcodes():
+            left, right = rows[start:stop], own[own_start:own_stop]
             if tag == "equal":
-                merged += [(key, [*row, own[first + step]]) for step, (key, row) in enumerate(rows[start:stop])]
+                merged += [_StageRow(a.halvings, a.stages + b.stages) for a, b in zip(left, right, strict=True)]
             else:
-                merged += [(key, [*row, None]) for key, row in rows[start:stop]]
-                merged += [(keys[place], [*[None] * index, own[place]]) for place in range(first, last)]
+                merged += [_StageRow(row.halvings, [*row.stages, None]) for row in left]
+                merged += [_StageRow(row.halvings, [*[None] * earlier, *row.stages]) for row in right]
         rows = merged
-    return [row for _, row in rows]
+    return rows
 
 
-def _text(unit: Unit) -> str:
-    text = "; ".join(unit.layers).replace("×", "x")
-    return f"[{text}] x {unit.times}" if unit.is_block or unit.times > 1 else text
+def _halvings(graph: Graph, stage: TableStage) -> int | None:
+    input_size, size = graph.inputs[0].shape[1:] or (1,), stage.sizes[0]
+    return round(math.log2(input_size[0] / size[0])) if max(size) > 1 else None
 
 
-def _latex(unit: Unit) -> str:
-    text = _stacked(list(map(latex_text, unit.layers)))
-    return rf"$\left[\mbox{{{text}}}\right]\times {unit.times}$" if unit.is_block or unit.times > 1 else text
+def _text(entry: StageEntry) -> str:
+    text = "; ".join(entry.lines).replace("×", "x")
+    return f"[{text}] x {entry.times}" if entry.has_brackets else text
+
+
+def _latex_row(row: _StageRow) -> list[str]:
+    name, size = row.heading()
+    columns = [_stacked(list(map(_latex, entries))) if entries else "" for entries in row.entries()]
+    return [latex_text(name), latex_text(size.replace("x", "×")), *columns]
+
+
+def _latex(entry: StageEntry) -> str:
+    text = _stacked(list(map(latex_text, entry.lines)))
+    return rf"$\left[\mbox{{{text}}}\right]\times {entry.times}$" if entry.has_brackets else text
 
 
 def _stacked(lines: Sequence[str]) -> str:

@@ -11,9 +11,9 @@ from archspec.analysis.differences import Difference
 from archspec.diagnostics import printable
 from archspec.language.expand.edit_counts import EditCount
 from archspec.ops.fields import Fields, show
-from archspec.views.tabular import Cell, formatted, show_count, text_table
+from archspec.views.tabular import Cell, counted, formatted, show_count, text_table
 
-_SIGNS = {"added": "+", "removed": "-", "changed": "~"}
+SIGNS = {"added": "+", "removed": "-", "changed": "~"}
 
 
 def recipe_changes(before: Fields, after: Fields) -> list[Detail]:
@@ -31,12 +31,13 @@ def difference_text(
     if difference.moved:
         old, new = difference.moved[0]
         count = len(difference.moved)
-        others.append(f"{count} layer{'s' * (count > 1)} with weights changed path, such as {old.path} → {new.path}")
-    if not (rows := _rows(difference)):
+        others.append(f"{counted(count, 'layer')} with weights changed path, such as {old.path} → {new.path}")
+    rows = _rows(difference)
+    if not rows:
         if not others:
             return formatted([], [heading, "no difference"], "html") if html else f"{heading}\nno difference\n"
         others.append("the layers are the same")
-    others += [printable(f"{edit.places:,} place{'s' * (edit.places != 1)}: {edit.text}") for edit in edits]
+    others += [printable(f"{counted(edit.places, 'place')}: {edit.text}") for edit in edits]
     totals = [_total(name, *values) for name, values in _totals(difference).items()]
     if html:
         return formatted([], [heading], "html") + formatted(rows, [*others, *totals], "html")
@@ -47,10 +48,10 @@ def difference_text(
 def _rows(difference: Difference) -> list[Mapping[str, Cell]]:
     rows: list[dict[str, Cell]] = [
         {
-            "": _SIGNS[change.status],
+            "": SIGNS[change.status],
             "in block": change.block,
             "layer": change.path,
-            "change": _what(change),
+            "change": change_text(change),
             "times": len(change.paths),
             "parameters": change.params,
             "MACs": change.macs,
@@ -65,7 +66,7 @@ def _rows(difference: Difference) -> list[Mapping[str, Cell]]:
     return [{title: cell for title, cell in row.items() if in_blocks or title != "in block"} for row in rows]
 
 
-def _what(change: Change) -> str:
+def change_text(change: Change) -> str:
     if change.detail.startswith("op "):
         return change.detail.removeprefix("op ")
     return f"{change.layer}: {change.detail}" if change.detail else change.layer
@@ -73,7 +74,7 @@ def _what(change: Change) -> str:
 
 def _resized(difference: Difference) -> dict[str, int]:
     costs = [difference.cost(old, new) for old, new in difference.resized]
-    return {"layers": len(costs), "params": sum(cost[0] for cost in costs), "macs": sum(cost[1] for cost in costs)}
+    return {"layers": len(costs), "params": sum(params for params, _ in costs), "macs": sum(macs for _, macs in costs)}
 
 
 def _line(detail: Detail) -> str:
@@ -98,12 +99,12 @@ def _total(name: str, before: int, after: int) -> str:
 
 def difference_caption(difference: Difference, name: str) -> str:
     """One line for a diagram of the second network."""
-    costs = (
-        f"same {unit}"
-        if after == before
-        else f"{'+' if after > before else '−'}{show_count(abs(after - before))} {unit}"
-        for unit, (before, after) in _totals(difference).items()
-    )
+    costs = []
+    for unit, (before, after) in _totals(difference).items():
+        if after == before:
+            costs.append(f"same {unit}")
+        else:
+            costs.append(f"{'+' if after > before else '−'}{show_count(abs(after - before))} {unit}")
     return f"against {name}: {', '.join(costs)}"
 
 
@@ -111,9 +112,10 @@ def difference_data(
     difference: Difference, names: tuple[str, str], recipe: list[Detail], edits: Sequence[EditCount]
 ) -> dict[str, Any]:
     """Ready for JSON. The costs of `changes` and `resized` add up to the change in the totals."""
-    sides = zip(("before", "after"), names, map(analyze, (difference.before, difference.after)), strict=True)
+    before, after = analyze(difference.before), analyze(difference.after)
     return {
-        **{side: {"name": name, "params": figures.params, "macs": figures.macs} for side, name, figures in sides},
+        "before": {"name": names[0], "params": before.params, "macs": before.macs},
+        "after": {"name": names[1], "params": after.params, "macs": after.macs},
         "changes": [asdict(change) for change in difference.changes],
         "resized": _resized(difference),
         "moved": {old.path: new.path for old, new in difference.moved},

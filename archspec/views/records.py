@@ -6,7 +6,7 @@ from typing import Any
 from archspec.analysis import Analysis
 from archspec.diagnostics import Diagnostic
 from archspec.ops.base import show_shape
-from archspec.views.rows import Row, fold
+from archspec.views.rows import FoldedLayer, fold
 from archspec.views.tabular import Cell, csv_table
 
 
@@ -26,7 +26,7 @@ def analysis_json(analysis: Analysis, depth: int | None = None, advice: bool = F
     return "{\n" + ",\n".join(f'  "{key}": {text(value)}' for key, value in document.items()) + "\n}\n"
 
 
-def _sums(row: Row) -> dict[str, Cell]:
+def _sums(row: FoldedLayer) -> dict[str, Cell]:
     figures = {"params": row.params, "macs": row.macs, "neurons": row.neurons, "connections": row.connections}
     return {"path": row.path, "op": row.label, **figures}
 
@@ -40,20 +40,14 @@ def analysis_csv(analysis: Analysis, depth: int | None = None) -> str:
     """Every figure as a plain number, so with a column for each axis. Without a depth, every op has a row."""
     axes = range(max(len(node.shape) for node in analysis.graph.inputs) - 1)
 
-    def cells(row: Row) -> dict[str, Cell]:
+    def cells_of(row: FoldedLayer) -> dict[str, Cell]:
         layer = row.result
-        spatial = {
-            f"{figure}_{axis + 1}": values[axis] if values and axis < len(values) else None
-            for figure in ("receptive_field", "smallest_field", "stride", "offset")
-            for values in [getattr(layer, figure)]
-            for axis in axes
-        }
+        cells: dict[str, Cell] = {**_sums(row), "shape": show_shape(layer.shape)}
+        for figure in ("receptive_field", "smallest_field", "stride", "offset"):
+            values = getattr(layer, figure) or ()
+            for axis in axes:
+                cells[f"{figure}_{axis + 1}"] = values[axis] if axis < len(values) else None
         flags = {"global": layer.is_global, "exact": layer.exact, "training_only": layer.training_only}
-        return {
-            **_sums(row),
-            "shape": show_shape(layer.shape),
-            **spatial,
-            **{name: str(flag).lower() for name, flag in flags.items()},
-        }
+        return cells | {name: json.dumps(flag) for name, flag in flags.items()}
 
-    return csv_table([cells(row) for row in fold(analysis, depth)])
+    return csv_table([cells_of(row) for row in fold(analysis, depth)])

@@ -5,13 +5,13 @@ from itertools import accumulate, islice
 from typing import NamedTuple
 
 from archspec.analysis import Analysis, Layer
+from archspec.graph.graph import Graph
 from archspec.graph.scope import Scope
 
-# Unless a depth is given: every op if they fit in a page, else the shallowest depth with enough rows to tell a story.
 _ENOUGH_ROWS, _PAGE = 15, 60
 
 
-class Row(NamedTuple):
+class FoldedLayer(NamedTuple):
     """A layer with all that is inside it."""
 
     path: str
@@ -23,59 +23,67 @@ class Row(NamedTuple):
     connections: int
 
 
-def fold(analysis: Analysis, depth: int | None = None) -> list[Row]:
-    """One row for each layer whose path has `depth` parts, or fewer if it is an op. None gives every op."""
+def fold(analysis: Analysis, depth: int | None = None) -> list[FoldedLayer]:
+    """One row for each layer whose path has `depth` parts, or fewer if it is an op. No depth gives every op."""
     graph = analysis.graph
     layers = [analysis.layer(node.id) for node in graph.nodes]
-    totals = [
+    running_totals = [
         list(accumulate((getattr(layer, figure) for layer in layers), initial=0))
         for figure in ("params", "macs", "neurons", "connections")
     ]
     rows = []
-    for scope, ids in _pieces(graph.root, depth, len(graph.inputs)):
-        sums = [total[ids.stop] - total[ids.start] for total in totals]
-        result = layers[scope.output if scope and scope.output in ids else ids[-1]]
-        if scope is None:
-            rows.append(Row(result.path, result.op, result, *sums))
+    for piece in _pieces(graph, depth):
+        if isinstance(piece, int):
+            layer = layers[piece]
+            rows.append(
+                FoldedLayer(layer.path, layer.op, layer, layer.params, layer.macs, layer.neurons, layer.connections)
+            )
         else:
-            rows.append(Row(scope.path, _label(scope), result, *sums))
+            result = layers[piece.output if piece.output in piece.node_ids else piece.stop - 1]
+            sums = [totals[piece.stop] - totals[piece.start] for totals in running_totals]
+            rows.append(FoldedLayer(piece.path, _label(piece), result, *sums))
     return rows
 
 
-def _pieces(scope: Scope, depth: int | None, cursor: int) -> Iterator[tuple[Scope | None, range]]:
-    """The folded scopes inside `scope` with their nodes, and single ops with no scope, from node `cursor` on."""
-    if depth is not None:
-        for child in scope.children.values():
-            if child.node_ids:
-                yield from ((None, range(node, node + 1)) for node in range(cursor, child.start))
-                if depth == 1 and child.children:
-                    yield child, child.node_ids
-                else:
-                    yield from _pieces(child, depth - 1, child.start)
-                cursor = child.stop
-    yield from ((None, range(node, node + 1)) for node in range(cursor, scope.stop))
-
-
-def _label(scope: Scope) -> str:
-    """What a folded layer is, such as `bottleneck x 3`. A mere wrapper is named for what it holds."""
-    children = [child for child in scope.children.values() if child.node_ids]
-    if scope.kind == "loop":
-        labels = set(map(_label, children))
-        inner = labels.pop() if len(labels) == 1 else "group"
-        return inner if len(children) == 1 else f"{'group' if ' ' in inner else inner} x {len(children)}"
-    if scope.kind == "group" and len(children) == 1:
-        return _label(children[0])
-    return f"{scope.label} x {len(children)}" if scope.kind in ("dense_block", "split") else scope.label
-
-
 def readable_depth(analysis: Analysis) -> int | None:
-    """None if every op fits in a page."""
+    """The shallowest depth that has enough rows to tell a story and fits a page. It is None if every op fits."""
     graph = analysis.graph
     if len(graph.nodes) - len(graph.inputs) <= _PAGE:
         return None
     depth = 0
-    while True:
+    rows = 0
+    while rows < _ENOUGH_ROWS:
         depth += 1
-        rows = sum(1 for _ in islice(_pieces(graph.root, depth, len(graph.inputs)), _PAGE + 1))
-        if rows >= _ENOUGH_ROWS:
-            return depth if rows <= _PAGE else max(1, depth - 1)
+        rows = len(list(islice(_pieces(graph, depth), _PAGE + 1)))
+    return depth if rows <= _PAGE else max(1, depth - 1)
+
+
+def _pieces(graph: Graph, depth: int | None) -> Iterator[Scope | int]:
+    """What gets a row: folded scopes, and the ids of single ops."""
+    pieces = range(len(graph.nodes)) if depth is None else _contents_to_depth(graph.root, depth)
+    return (piece for piece in pieces if isinstance(piece, Scope) or graph.nodes[piece].inputs)
+
+
+def _contents_to_depth(scope: Scope, depth: int) -> Iterator[Scope | int]:
+    for item in scope.contents():
+        if isinstance(item, int) or (depth == 1 and item.children):
+            yield item
+        else:
+            yield from _contents_to_depth(item, depth - 1)
+
+
+def _label(scope: Scope) -> str:
+    """What a folded layer is, such as `bottleneck x 3`."""
+    label, count = _label_and_count(scope)
+    return label if count is None else f"{label} x {count}"
+
+
+def _label_and_count(scope: Scope) -> tuple[str, int | None]:
+    """A mere wrapper is named for what it holds, and a loop of loops or of unlike passes is a `group`."""
+    layers = scope.layers
+    if scope.kind in ("group", "loop") and len(layers) == 1:
+        return _label_and_count(layers[0])
+    if scope.kind == "loop":
+        (label, count), *others = set(map(_label_and_count, layers))
+        return "group" if others or count is not None else label, len(layers)
+    return scope.label, len(layers) if scope.kind in ("dense_block", "split") else None

@@ -1,10 +1,10 @@
 """An analysis as a table of layers, folded to a depth, with the totals below it."""
 
-from archspec.analysis import Analysis
+from archspec.analysis import Analysis, Layer
 from archspec.analysis.analysis import MACS_NOTE
 from archspec.diagnostics import in_command, printable
 from archspec.ops.base import show_shape
-from archspec.views.rows import Row, fold, readable_depth
+from archspec.views.rows import FoldedLayer, fold, readable_depth
 from archspec.views.tabular import Cell, formatted, markdown_table, markdown_text, show_bytes, show_count, text_table
 
 
@@ -67,42 +67,55 @@ def _table(analysis: Analysis, depth: int | None, wide: bool) -> tuple[list[dict
     return [_cells(row, wide) for row in rows], notes
 
 
-def _cells(row: Row, wide: bool) -> dict[str, Cell]:
+def _cells(row: FoldedLayer, wide: bool) -> dict[str, Cell]:
     layer = row.result
-    field = _per_axis(layer.receptive_field)
-    if layer.is_global:
-        field = f"{field}+" if field else "global"
     cells: dict[str, Cell] = {
         "Layer": row.path,
         "Type": f"{row.label} (training)" if layer.training_only else row.label,
         "Output": show_shape(layer.shape),
         "Params": row.params,
         "MACs": row.macs,
-        "Field": field if layer.exact else f"~{field}" if field else "unknown",
-        "Stride": _per_axis(layer.stride, merged=True),
+        "Field": _field_text(layer),
+        "Stride": _per_axis(layer.stride),
     }
     if wide:
-        cells["Smallest"], cells["Offset"] = _per_axis(layer.smallest_field), _per_axis(layer.offset, merged=True)
+        cells["Smallest"] = "x".join(_numbers(layer.smallest_field))
+        cells["Offset"] = _per_axis(layer.offset)
         cells["Neurons"], cells["Connections"] = row.neurons, row.connections
     return cells
 
 
-def _per_axis(values: tuple[float, ...] | None, merged: bool = False) -> str:
-    texts = [str(value) if isinstance(value, int) else f"{value:.6g}" for value in values or ()]
-    return (texts[0] if len(set(texts)) == 1 else ", ".join(texts)) if merged else "x".join(texts)
+def _field_text(layer: Layer) -> str:
+    """The receptive field: `7x7`, with `+` if a global path also feeds the layer, and with `~` if it is an estimate."""
+    field = "x".join(_numbers(layer.receptive_field))
+    if layer.is_global:
+        field = f"{field}+" if field else "global"
+    if layer.exact:
+        return field
+    return f"~{field}" if field else "unknown"
+
+
+def _per_axis(values: tuple[float, ...] | None) -> str:
+    """One number if all axes agree, and else one for each."""
+    texts = _numbers(values)
+    return texts[0] if len(set(texts)) == 1 else ", ".join(texts)
+
+
+def _numbers(values: tuple[float, ...] | None) -> list[str]:
+    return [str(value) if isinstance(value, int) else f"{value:.6g}" for value in values or ()]
 
 
 def _totals(analysis: Analysis) -> dict[str, str]:
-    def counted(count: int) -> str:
+    def in_full(count: int) -> str:
         return f"{count:,} ({show_count(count)})" if count >= 1000 else str(count)
 
-    params, memory = counted(analysis.params), analysis.memory
+    params, memory = in_full(analysis.params), analysis.memory
     if analysis.inference_params != analysis.params:
-        params += f"; {counted(analysis.inference_params)} without the training-only heads"
+        params += f"; {in_full(analysis.inference_params)} without the training-only heads"
     batch = f"at batch {memory.batch:,}"
     return {
         "Parameters": params,
-        "MACs": f"{counted(analysis.macs)}: {MACS_NOTE}",
+        "MACs": f"{in_full(analysis.macs)}: {MACS_NOTE}",
         "Weights": f"{show_bytes(memory.weights)} in float32",
         "Inference": f"{show_bytes(memory.inference)} of activations at the peak, {batch}",
         "Training": f"{show_bytes(memory.training)} of activations kept for the backward pass, {batch}",

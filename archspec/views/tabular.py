@@ -47,11 +47,18 @@ def formatted(rows: Rows, footnotes: Sequence[str], form: Format) -> str:
         return html_table(rows) + "".join(f"<p>{_html_text(line)}</p>\n" for line in lines)
     if form == "markdown":
         return markdown_table(rows) + "".join(f"\n{markdown_text(line)}\n" for line in lines)
-    return text_table(rows) + "\n" * bool(lines) + "".join(f"{line}\n" for line in lines)
+    if not lines:
+        return text_table(rows)
+    return text_table(rows) + "\n" + "".join(f"{line}\n" for line in lines)
+
+
+def counted(count: int, noun: str) -> str:
+    """`1 layer`, or `2 layers`."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def show_count(count: float) -> str:
-    """`25.6 M`."""
+    """A count with three significant digits, as in `25.6 M`."""
     return _scaled(count, ("", "k", "M", "G", "T", "P"))
 
 
@@ -68,7 +75,7 @@ def _scaled(count: float, units: Sequence[str]) -> str:
 
 
 def text_table(rows: Rows) -> str:
-    """Never wrapped or cut, so that a path can be copied and a line found with grep."""
+    """Aligned columns. They are never wrapped or cut, so that a path can be copied and a line found with grep."""
     titles, *lines = _aligned(rows, markdown=False)[0]
     rule = ["-" * len(title) for title in titles]
     return "".join("  ".join(line).rstrip() + "\n" for line in (titles, rule, *lines)) if rows else ""
@@ -145,6 +152,10 @@ def _aligned(rows: Rows, markdown: bool) -> tuple[list[Sequence[str]], list[bool
 
 
 def _text(cell: Cell, markdown: bool) -> str:
-    if isinstance(cell, str):
-        return markdown_text(cell) if markdown else cell if cell.isprintable() else printable(cell)
-    return "" if cell is None else f"{cell:,}"
+    if cell is None:
+        return ""
+    if not isinstance(cell, str):
+        return f"{cell:,}"
+    if markdown:
+        return markdown_text(cell)
+    return cell if cell.isprintable() else printable(cell)  # The test is far quicker than the conversion.

@@ -67,7 +67,7 @@ def test_dense_connections_are_arcs():
     chart = figure_of(graph_of("densenet121")).panels[0].chart
     assert len(wires(chart, "arc")) == 1 + 2 + 3 + 4
     assert [
-        label for vertex in chart.vertices if vertex.title == "3 more dense layers" for label in vertex.labels.values()
+        label for vertex in chart.vertices if vertex.title == "3 more dense layers" for label in vertex.shape_labels
     ] == ["32×56×56 each"]
 
 
@@ -82,7 +82,7 @@ def test_a_gate_with_shared_weights():
         label.partition(":")[0]
         for vertex in chart.vertices
         if vertex.outline == "multiply"
-        for label in vertex.labels.values()
+        for label in vertex.shape_labels
     ] == [
         "channel",
         "spatial",

@@ -127,8 +127,8 @@ def test_a_dense_block_is_found_whole_and_its_layers_are_numbered(show):
     find(page, "stage.3.dense_block")
     assert facts(page)["Parameters"] == "2,158,080"  # torchvision's denseblock4.
     find(page, "stage.2.dense_block")
-    page.keyboard.press("Enter")
-    page.keyboard.press("Tab")
+    for key in ("Escape", "Enter", "Tab"):
+        page.keyboard.press(key)
     assert page.evaluate("document.activeElement.dataset.path") == "stage.2.dense_block.0"
     assert {f"dense layer {number}" for number in range(24)} <= set(page.locator("#diagram text").all_text_contents())
 
@@ -161,7 +161,7 @@ def test_the_address_keeps_what_is_open_and_selected(show):
 
 def test_a_diff_page_says_what_changed(show):
     page = show(graph_of("vgg16_cifar"), marks=Difference(graph_of("vgg16"), graph_of("vgg16_cifar")).marks())
-    page.locator("#details button", has_text="out 1000 → 10").click()
+    page.locator("#changes button", has_text="out 1000 → 10").click()
     assert facts(page)["Change"] == "out 1000 → 10"
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import archspec
 from archspec.diagram import render
-from archspec.diagram.layout.candidates import options_for
+from archspec.diagram.layout.candidates import candidates_for
 from archspec.diagram.style import ACCENT, PALETTE
 from archspec.diagram.view import make_view
 from tests.diagram.inspection import Sheet
@@ -18,7 +18,7 @@ FIGURES = ["attention_unet", "detector", "hrnet", "bifpn", "late_attention"]
 
 
 def labels(chart):
-    return [label for vertex in chart.vertices for label in vertex.labels.values()]
+    return [label for vertex in chart.vertices for label in vertex.shape_labels]
 
 
 def test_bare_leaves_only_the_boxes_wires_and_shapes():
@@ -41,7 +41,7 @@ def test_bare_leaves_only_the_boxes_wires_and_shapes():
 def test_highlight_marks_a_block_or_a_path_and_quiets_the_rest(name, marked, plain):
     vertices = figure_of(graph_of("detector"), highlight=name).overview.vertices
     assert [vertex.title for vertex in vertices if vertex.emphasis == "marked"] == marked
-    assert [vertex.title for vertex in vertices if not vertex.emphasis] == plain
+    assert [vertex.title for vertex in vertices if vertex.emphasis == "normal"] == plain
 
 
 def test_what_is_quiet_has_no_colour():
@@ -96,7 +96,7 @@ def test_lanes_survive_a_narrow_column(name, lane):
 def test_the_wires_of_a_narrow_figure_can_be_followed(name, widest):
     figure = figure_of(graph_of(name))
     for chart in (figure.overview, *(panel.chart for panel in figure.panels)):
-        for plan, _ in options_for(chart, make_view(width=widest), widest, is_panel=True):
+        for plan, _ in candidates_for(chart, make_view(width=widest), widest, is_panel=True):
             assert len(plan.routes) == sum(wire.style != "shared" for wire in chart.wires)
             check_routes(plan)
 

@@ -6,8 +6,8 @@ import networkx
 
 from archspec.diagram import render
 from archspec.diagram.content.figure import make_figure
-from archspec.diagram.layout.candidates import lane_options
-from archspec.diagram.layout.column.placer import Column
+from archspec.diagram.layout.candidates import lane_candidates
+from archspec.diagram.layout.column.placer import ColumnPlacer
 from archspec.diagram.view import make_view
 from tests.diagram.inspection import Area, Sheet
 
@@ -80,10 +80,10 @@ def figure_of(graph, **options):
 
 def plans(chart, across=False, is_framed=False):
     """Every way in which a chart may be laid out."""
-    column = Column(chart, across, is_framed)
-    if lanes := chart.lanes and lane_options(chart, make_view()):
-        return [option.plan for option in lanes]
-    return [column.plan(columns) for columns in ((1,) if is_framed else (1, 3))]
+    column = ColumnPlacer(chart, across, is_framed)
+    if lanes := chart.lanes and lane_candidates(chart, make_view()):
+        return [option.layout for option in lanes]
+    return [column.layout(columns) for columns in ((1,) if is_framed else (1, 3))]
 
 
 def judge(graph, depth=None, direction="down", **options):

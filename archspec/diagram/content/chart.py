@@ -10,7 +10,7 @@ from archspec.ops.formula.terms import Program
 Outline = Literal["box", "stack", "add", "multiply", "concat", "pill", "port", "frame"]
 WireStyle = Literal[
     "plain",
-    "training",
+    "training",  # It leads to what runs only in training.
     "skip",  # It passes layers that lead to the same join.
     "arc",  # A skip in a dense block.
     "shared",  # It ties shared weights, and carries no data.
@@ -18,64 +18,103 @@ WireStyle = Literal[
 
 
 class Chip(NamedTuple):
-    """A minor op within a box, or the letter of a panel."""
+    """A small label within a box: a minor op, or the letter of a panel."""
 
     text: str
     color: str  # A key of the palette.
     node: int | None = None
     is_optional: bool = False
     is_marked: bool = False
+    is_tag: bool = False
+
+
+def tag(text: str) -> Chip:
+    """The chip that refers to a panel."""
+    return Chip(text, "tag", is_tag=True)
+
+
+class WireLabel(NamedTuple):
+    """What stands on the wire of a tensor. The layout chooses one of these, any of which may be empty."""
+
+    full: str = ""  # Its name and its shape.
+    brief: str = ""  # The same, but with the shape only if the box before it does not imply it.
+    in_lane: str = ""  # Without the size that its lane gives.
+    off_lane: str = ""  # For a box that stands in another lane than its result.
 
 
 @dataclass(eq=False)
 class Vertex:
-    """What one box looks like and says."""
+    """What one box looks like and says. From top to bottom: caption, before, title, after, notes, removed."""
 
     box: Box
     outline: Outline
-    color: str
+    color: str  # A key of the palette.
     title: str = ""
     path: str = ""
-    formula: Program | None = None  # Set in place of the title.
-    caption: str = ""  # Its name, above the title.
-    notes: list[str] = field(default_factory=list)
-    tags: list[Chip] = field(default_factory=list)
-    before: list[Chip] = field(default_factory=list)
-    after: list[Chip] = field(default_factory=list)
-    removed: list[Chip] = field(default_factory=list)  # What followed it in another network.
     node: int | None = None  # The op that the title describes.
-    labels: dict[int, str] = field(default_factory=dict)  # Written on the wire of each tensor that it gives.
-    lane_labels: dict[int, str] = field(default_factory=dict)  # The same, where its lane says the size.
-    brief_labels: dict[int, str] = field(default_factory=dict)  # Only those that say something new.
+    op_kind: str = ""  # That op's kind.
+    formula: Program | None = None  # It is typeset in place of the title.
+    caption: str = ""  # The box's name in the spec.
+    notes: list[str] = field(default_factory=list)
+    tags: list[Chip] = field(default_factory=list)  # The letters of the panels that open it.
+    before: list[Chip] = field(default_factory=list)  # The minor ops that run before its op.
+    after: list[Chip] = field(default_factory=list)
+    removed: list[Chip] = field(default_factory=list)  # The layers that followed it in another network.
+    labels: dict[int, WireLabel] = field(default_factory=dict)  # For each tensor that it gives.
     lanes: range = range(1)
-    room: float | None = None  # In a narrow figure, the width at which its lines break.
-    emphasis: Literal["", "marked", "quiet"] = ""
+    line_width: float | None = None  # In a narrow figure, the width at which its lines break.
+    emphasis: Literal["normal", "marked", "quiet"] = "normal"
     is_optional: bool = False  # Only some uses of the panel have it.
     has_stride: bool = False  # Its title ends in one, as in /2.
     training_only: bool = False
-    shared: bool = False
-    inside: "Chart | None" = None
+    shared: bool = False  # Another box uses the same weights.
+    inside: "Chart | None" = None  # What a frame holds.
 
     @property
     def is_block(self) -> bool:
         return self.node is None and not self.box.is_end
 
+    @property
+    def is_circle(self) -> bool:
+        return self.outline in ("add", "multiply")
+
+    @property
+    def is_quiet(self) -> bool:
+        return self.emphasis == "quiet"
+
+    @property
+    def is_marked(self) -> bool:
+        return self.emphasis == "marked"
+
+    @property
+    def minor_ops(self) -> list[Chip]:
+        return self.before + self.after
+
+    @property
+    def shape_labels(self) -> list[str]:
+        """The full labels of the tensors that it gives."""
+        return [label.full for label in self.labels.values() if label.full]
+
 
 class Wire(NamedTuple):
-    source: int
+    source: int  # An index into the chart's vertices, as `target` is.
     target: int
     style: WireStyle
     tensor: int = -1
     lane: int = 0
-    operand: str = ""  # What its target calls it.
+    operand: str = ""  # What its target calls it, such as `q` for attention.
 
 
 @dataclass
 class Chart:
     vertices: list[Vertex]
     wires: list[Wire]
-    lanes: list[str] = field(default_factory=list)  # The resolution of each, if it has lanes.
-    parts: dict[str, list[int]] | None = None  # The vertices of each named part, if parts get headings.
+    lanes: list[str] = field(default_factory=list)  # The resolution of each lane, if it has lanes.
+    sections: dict[str, list[int]] | None = None  # The vertices under each heading, unless headings are unwanted.
+
+    @property
+    def data_wires(self) -> list[Wire]:
+        return [wire for wire in self.wires if wire.style != "shared"]
 
     def walk(self) -> Iterator["Chart"]:
         """This chart and those in its frames."""
@@ -87,9 +126,9 @@ class Chart:
 
 @dataclass
 class Panel:
-    """One distinct block, opened."""
+    """One form of a block, opened."""
 
-    tag: str  # Empty for an activation, which the boxes mention by its title.
+    tag: str  # Its letter. An activation has none, since the boxes mention it by its title.
     title: str
     arguments: str  # Those that tell it from other forms of the block.
     notes: list[str]
@@ -105,5 +144,6 @@ class Figure:
     panels: list[Panel]
 
     def charts(self) -> Iterator[Chart]:
-        for chart in (self.overview, *(panel.chart for panel in self.panels)):
-            yield from chart.walk()
+        yield from self.overview.walk()
+        for panel in self.panels:
+            yield from panel.chart.walk()

@@ -1,191 +1,296 @@
-"""The few words that a diagram has for an op, a name or a cost."""
+"""The few words that a box has for an op, such as `conv 3x3 /2, 64`, and for its costs.
 
-import re
-import unicodedata
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+A panel stands for many uses of a block, so each function here takes the nodes that stand at one place in all of them,
+and says what differs between those, as in `stride 1 or 2`.
+"""
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from archspec.diagnostics import printable
-from archspec.graph.graph import Graph, Node
+from archspec.diagram.text import either, number_text, shorten, symbol, times
+from archspec.graph.graph import Costs, Graph, Node
 from archspec.ops.attention import Attention
 from archspec.ops.base import Op
+from archspec.ops.embedding import Embedding
 from archspec.ops.fields import show
 from archspec.ops.formula.op import Formula
-from archspec.ops.formula.terms import Program, text
+from archspec.ops.formula.terms import Constant, Index, Name, Program, Term, text
 from archspec.ops.normalization import Scale
-from archspec.ops.pooling import AdaptivePool
+from archspec.ops.pooling import AdaptivePool, ChannelPool, GlobalPool, Pool
 from archspec.ops.rearranging import Rearrange
-from archspec.ops.reshaping import Crop, Pad, Slice, Upsample
+from archspec.ops.recurrent import Recurrent, Rnn
+from archspec.ops.reshaping import ChannelShuffle, Crop, Pad, Slice, Upsample
+from archspec.ops.sampling import GridSample
+from archspec.ops.spectrogram import Spectrogram
 from archspec.ops.weighted import Conv, ConvTranspose
 from archspec.ops.windows import Sliding, Window
 from archspec.views.tabular import show_count
 
-_NUMBER = re.compile(r"\b\d[\d.]*(e[-+]\d+)?")
+_POOL_FAMILIES = (Pool, AdaptivePool, GlobalPool, ChannelPool)
 
 
-class Words(NamedTuple):
-    title: str
-    notes: Sequence[str] = ()
+class OpTitle(NamedTuple):
+    text: str
+    notes: Sequence[str] = ()  # The empty ones are left out.
     has_stride: bool = False
     formula: Program | None = None
 
 
-def times(sizes: Iterable[object]) -> str:
-    return "×".join(f"{size:g}" if isinstance(size, float) else str(size) for size in sizes)
+def cost_notes(costs: Costs) -> list[str]:
+    """`9.41 k params` and `118 M MACs`, without a cost that is zero."""
+    notes = []
+    for count, unit in ((costs.parameters, "param"), (costs.macs, "MAC")):
+        if count:
+            notes.append(f"1 {unit}" if count == 1 else f"{show_count(count)} {unit}s")
+    return notes
 
 
-def shorten(text: str, most: int = 36) -> str:
-    """One line of users' text, with the middle left out if it is long."""
-    text = printable(text)
-    return text if len(text) <= most else f"{text[: most // 2]}…{text[-(most - most // 2 - 1) :]}"
-
-
-def symbol(name: str) -> str:
-    """The letter for `gamma` and its like."""
-    with suppress(KeyError):
-        return (
-            unicodedata.lookup(f"GREEK SMALL LETTER {name.replace('lambda', 'lamda')}")
-            if name.islower()
-            else shorten(name, 24)
-        )
-    return shorten(name, 24)
-
-
-def costs(params: int, macs: int) -> list[str]:
-    figures = ((params, "param"), (macs, "MAC"))
-    return [f"{show_count(value)} {unit}{'s' * (value > 1)}" for value, unit in figures if value]
-
-
-def either(options: Iterable[str]) -> str:
-    """The different values that the uses of one block have."""
-    distinct = [option for option in dict.fromkeys(options) if option]
-    if len(distinct) <= 3:
-        return " or ".join(filter(None, [", ".join(distinct[:-1]), *distinct[-1:]]))
-    return f"{distinct[0]} … {distinct[-1].removeprefix(distinct[0].rpartition(' ')[0] + ' ')}"
-
-
-def signature(op: Op) -> str:
-    """Equal for ops that one box can describe."""
+def signature(op: Op) -> Hashable:
+    """It is equal for ops that one box can stand for: any two activations, or formulas that differ only in numbers."""
     if isinstance(op, Formula):
-        return _NUMBER.sub("", formula_text(op))
-    return f"{op.kind} {type(op).__bases__[0].__name__}" if op.kind in ("activation", "pooling") else op.key
+        return tuple(map(_without_numbers, op.program.walk()))
+    if op.kind == "activation":
+        return op.kind
+    return next((family for family in _POOL_FAMILIES if isinstance(op, family)), op.key)
+
+
+def _without_numbers(term: Term) -> Hashable:
+    if isinstance(term, Constant | Index):
+        return type(term)
+    return term.name if isinstance(term, Name) else replace(term, arguments=(), shape=())
 
 
 def formula_text(op: Op) -> str:
     assert isinstance(op, Formula)
-    return "; ".join([*(f"{name} = {text(term)}" for name, term in op.let), text(op.result)])
+    steps = [f"{name} = {text(term)}" for name, term in op.let]
+    return "; ".join([*steps, text(op.result)])
 
 
 def input_names(op: Op) -> Sequence[str]:
-    return op.operands if isinstance(op, Formula) else ("q", "k", "v") if isinstance(op, Attention) else ()
+    """What an op calls its inputs, where their order matters."""
+    if isinstance(op, Formula):
+        return op.operands
+    if isinstance(op, GridSample):
+        return ("", "grid")
+    return ("q", "k", "v") if isinstance(op, Attention) else ()
 
 
 def short_title(op: Op) -> str:
-    """For an op that is mentioned in passing."""
+    """The words for an op that is mentioned in passing, such as `BN` or `dropout 0.5`."""
     if op.size_inputs:
         return "match size"
     if op.kind == "regularization":
-        return f"{op.title} {op.model_dump()['p']:.2g}"
+        return f"{op.title} {number_text(op.model_dump()['p'], digits=2)}"
     if isinstance(op, Scale) and not op.learn and not isinstance(op.by, tuple) and not isinstance(op.shift, tuple):
-        if op.by == -1 and op.shift:
-            return f"{op.shift:.4g} − x"
-        factor = "" if op.by is None else f"× {op.by:.4g} "
-        offset = "" if op.shift is None else f"{'−' if op.shift < 0 else '+'} {abs(op.shift):.4g}"
-        return (factor + offset).strip()
+        return _scale_title(op.by, op.shift)
     return op.title
 
 
-def describe(graph: Graph, uses: Sequence[Node], sizes: Sequence[str], levels: Sequence[int]) -> Words:
-    """The words for the nodes that stand at one place in each use of a block. `sizes` are those of the result."""
-    node, op = uses[0], uses[0].op
-    input = graph.nodes[node.inputs[0]].shape
+def _scale_title(factor: float | None, shift: float | None) -> str:
+    if factor == -1 and shift:
+        return f"{number_text(shift)} − x"
+    words = []
+    if factor is not None:
+        words.append(f"× {number_text(factor)}")
+    if shift is not None:
+        words.append(f"{'−' if shift < 0 else '+'} {number_text(abs(shift))}")
+    return " ".join(words)
+
+
+def op_title(graph: Graph, uses: Sequence[Node], sizes: Sequence[str], levels: Sequence[int]) -> OpTitle:
+    """The words for the main op of a box. `sizes` are those of its result, as the figure writes them."""
+    op = uses[0].op
     if op.size_inputs and all(use.shape == graph.input_shapes(use)[0] for use in uses):
-        return Words(short_title(op))
-    if isinstance(op, Sliding | ConvTranspose):
-        return _describe_window(graph, uses, sizes[0])
-    if isinstance(op, Slice):
-        kept, axis = op.kept(input), op.axis(input)
-        if node.scope.name == "part" and node.scope.parent is not None:
-            return Words(f"part {node.scope.parent.name}")
-        return Words(f"slice {kept.start}:{kept.stop}", [f"of dimension {axis}"] * bool(axis))
-    if isinstance(op, Upsample):
-        scales = [
-            [new / old for new, old in zip(use.shape[1:], graph.input_shapes(use)[0][1:], strict=True)] for use in uses
-        ]
-        # From a few bins to a map, the factor holds only at this image size.
-        is_binned = bool(op.size_inputs) and node.shape != input and levels[node.inputs[0]] == levels[node.id]
-        if all(scale.is_integer() for row in scales for scale in row) and max(input[1:]) > 1 and not is_binned:
-            title = f"upsample ×{either(times(row if len(set(row)) > 1 else row[:1]) for row in scales)}"
-        else:
-            title = f"resize to {times(sizes[1:])}"
-        return Words(title, [op.mode] * (op.mode != "nearest"))
-    if isinstance(op, Pad):
-        return Words("crop" if min(map(min, op.margins(input))) < 0 else "pad", [op.mode] * (op.mode != "constant"))
-    if isinstance(op, Crop):
-        return Words(f"crop to {times(sizes[1:])}", [f"keeps the {op.keep}"] * (op.keep != "center"))
+        return OpTitle(short_title(op))
+    match op:
+        case Sliding() | ConvTranspose():
+            return _window_title(graph, uses, channels=sizes[0])
+        case Formula():
+            return _formula_title(op, uses)
+        case Attention():
+            return _attention_title(graph, op, uses)
+        case Recurrent():
+            return _recurrent_title(graph, op, uses, channels=sizes[0])
+        case Spectrogram():
+            return _spectrogram_title(op)
+        case Upsample():
+            return _upsample_title(graph, op, uses, sizes, levels)
+    return _plain_title(graph, uses, sizes)
+
+
+def _plain_title(graph: Graph, uses: Sequence[Node], sizes: Sequence[str]) -> OpTitle:
+    op = uses[0].op
     if isinstance(op, AdaptivePool):
-        return Words(f"{either(use.op.title.removeprefix('adaptive ') for use in uses)} to {times(sizes[1:])}")
-    if op.kind == "linear":
-        return Words(f"{op.title} {sizes[0]}")
-    if isinstance(op, Formula):
-        learned = [shorten(f"learned: {', '.join(symbol(weight.name) for weight in op.trained)}", 48)] * bool(
-            op.trained
-        )
-        return Words(shorten(formula_text(op), 200), learned, formula=op.program)
-    if isinstance(op, Rearrange):
-        patterns = (" ".join(_field(use, "pattern").replace("->", " → ").split()) for use in uses)
-        given = ", ".join(f"{name} = {size}" for name, size in op.sizes)
-        return Words(shorten(either(patterns), 60), [shorten(given)] * bool(given))
-    if isinstance(op, Attention):
-        axes = ", ".join(map(str, op.layout(*graph.input_shapes(node)).over))
-        heads = either(_field(use, "heads") for use in uses)
-        return Words(op.title + f", {heads} heads" * (heads != "1"), [f"along axis {axes}"] * bool(op.over))
-    if op.key == "channel_shuffle":
-        return Words(op.title, [f"{_field(node, 'groups')} groups"])
-    if op.kind == "custom":
-        fields = ", ".join(f"{name}: {show(value)}" for name, value in op.model_dump(exclude_defaults=True).items())
-        return Words(shorten(op.title), [shorten(fields)] * bool(fields))
-    return Words(either(short_title(use.op) for use in uses))
+        pools = either(use.op.title.removeprefix("adaptive ") for use in uses)
+        return OpTitle(f"{pools} to {times(sizes[1:])}")
+    if isinstance(op, Embedding):
+        return OpTitle(f"{op.title} {sizes[0]}", [f"{op.count:,} ids"])
+    match op.kind:
+        case "shape":
+            return _shape_op_title(graph, uses, sizes)
+        case "linear":
+            return OpTitle(f"{op.title} {sizes[0]}")
+        case "custom":
+            return OpTitle(shorten(op.title), [shorten(given_fields(op))])
+    return OpTitle(either(short_title(use.op) for use in uses))
 
 
-def _field(node: Node, name: str) -> str:
-    return str(getattr(node.op, name))
+def given_fields(op: Op) -> str:
+    """The fields that differ from their defaults, as a spec would write them."""
+    return ", ".join(f"{name}: {show(value)}" for name, value in op.model_dump(exclude_defaults=True).items())
 
 
-def _describe_window(graph: Graph, uses: Sequence[Node], channels: str) -> Words:
-    names, groups = [], []
-    windows: list[tuple[Window, ...]] = []
-    for use in uses:
-        op, input = use.op, graph.nodes[use.inputs[0]].shape
-        assert isinstance(op, Sliding | ConvTranspose)
-        count = op.groups if isinstance(op, Conv | ConvTranspose) else 1
-        is_depthwise = isinstance(op, Conv) and 1 < count == input[0]
-        names.append("depthwise" if is_depthwise else op.title)
-        groups.append(1 if is_depthwise else count)
-        windows.append(op.windows(input))
+def _window_title(graph: Graph, uses: Sequence[Node], channels: str) -> OpTitle:
+    """`conv 3x3 /2, 64` or `max pool 3x3`, with notes on a stride that varies, the dilation and the groups."""
+    op = uses[0].op
+    windows = [_windows(graph, use) for use in uses]
+    strides = {tuple(window.stride for window in axes) for axes in windows}
+    dilations = {tuple(window.dilation for window in axes) for axes in windows}
+    groups = sorted({_groups(graph, use) for use in uses})
 
-    def varying(field: str) -> str:
-        values = sorted({tuple(getattr(window, field) for window in axes) for axes in windows})
-        return either(times(value[:1] if len(set(value)) == 1 else value) for value in values)
-
-    kernels = sorted({tuple(window.kernel for window in axes) for axes in windows})
-    title = f"{either(names)} {either(times(sizes) if len(sizes) > 1 else f'k{sizes[0]}' for sizes in kernels)}"
-    if title == "conv k1":
-        title = "pointwise"  # As on tokens.
+    title = _window_name(graph, uses)
     notes = []
-    stride, dilation = varying("stride"), varying("dilation")
-    if stride.isdigit():
-        title += f" /{stride}" * (stride != "1")
-    else:
-        notes.append(f"stride {stride}")
-    if dilation != "1":
-        notes.append(f"dilation {dilation}")
-    if max(groups) > 1:
-        notes.append(f"{either(map(str, sorted(groups)))} groups")
-    first = uses[0].op
-    if isinstance(first, Conv) and first.connections:
+    stride, *other_strides = {step for axes in strides for step in axes}
+    has_stride = not other_strides and stride > 1
+    if has_stride:
+        title += f" /{stride}"
+    if other_strides:
+        notes.append(f"stride {_per_axis(strides)}")
+    if max(map(max, dilations)) > 1:
+        notes.append(f"dilation {_per_axis(dilations)}")
+    if groups[-1] > 1:
+        notes.append(f"{either(map(str, groups))} groups")
+    if isinstance(op, Conv) and op.connections:
         notes.append("partly connected")
-    if first.kind == "convolution":
+    if op.kind == "convolution":
         title += f", {channels}"
-    return Words(title, [" · ".join(notes)] if notes else [], stride.isdigit() and stride != "1")
+    return OpTitle(title, [" · ".join(notes)], has_stride)
+
+
+def _window_name(graph: Graph, uses: Sequence[Node]) -> str:
+    """`conv 3x3`. A 1-D kernel is `k3`, and a convolution of `k1`, as on tokens, is `pointwise`."""
+    kernels = sorted({tuple(window.kernel for window in _windows(graph, use)) for use in uses})
+    if kernels == [(1,)] and all(isinstance(use.op, Conv) and not _is_depthwise(graph, use) for use in uses):
+        return "pointwise"
+    names = either(_window_op_name(graph, use) for use in uses)
+    return f"{names} {either(times(kernel) if len(kernel) > 1 else f'k{kernel[0]}' for kernel in kernels)}"
+
+
+def _window_op_name(graph: Graph, node: Node) -> str:
+    name = "depthwise" if _is_depthwise(graph, node) else node.op.title
+    return f"causal {name}" if isinstance(node.op, Conv) and node.op.padding == "causal" else name
+
+
+def _windows(graph: Graph, node: Node) -> tuple[Window, ...]:
+    assert isinstance(node.op, Sliding | ConvTranspose)
+    return node.op.windows(graph.input_shapes(node)[0])
+
+
+def _is_depthwise(graph: Graph, node: Node) -> bool:
+    return isinstance(node.op, Conv) and 1 < node.op.groups == graph.input_shapes(node)[0][0]
+
+
+def _groups(graph: Graph, node: Node) -> int:
+    """The groups that are worth a note, which those of a depthwise convolution are not."""
+    if isinstance(node.op, Conv | ConvTranspose) and not _is_depthwise(graph, node):
+        return node.op.groups
+    return 1
+
+
+def _per_axis(options: Iterable[tuple[float, ...]]) -> str:
+    """Values for each axis, with one number where all axes agree: `1 or 2`, or `1x2`."""
+    return either(times(values[:1] if len(set(values)) == 1 else values) for values in sorted(options))
+
+
+def _upsample_title(
+    graph: Graph, op: Upsample, uses: Sequence[Node], sizes: Sequence[str], levels: Sequence[int]
+) -> OpTitle:
+    """`upsample x2` where the factor is whole and holds at any image size, and else `resize to 7x7`."""
+    node, source = uses[0], graph.nodes[uses[0].inputs[0]]
+    factors = set()
+    for use in uses:
+        size_pairs = zip(use.shape[1:], graph.input_shapes(use)[0][1:], strict=True)
+        factors.add(tuple(new / old for new, old in size_pairs))
+    is_whole = all(factor.is_integer() for axes in factors for factor in axes)
+    is_from_bins = bool(op.size_inputs) and node.shape != source.shape and levels[source.id] == levels[node.id]
+    if is_whole and not is_from_bins and max(source.shape[1:]) > 1:
+        title = f"upsample ×{_per_axis(factors)}"
+    else:
+        title = f"resize to {times(sizes[1:])}"
+    return OpTitle(title, [] if op.mode == "nearest" else [op.mode])
+
+
+def _shape_op_title(graph: Graph, uses: Sequence[Node], sizes: Sequence[str]) -> OpTitle:
+    node, op = uses[0], uses[0].op
+    input = graph.input_shapes(node)[0]
+    match op:
+        case Slice():
+            return _slice_title(op, node, input)
+        case Pad():
+            smallest_margin = min(map(min, op.margins(input)))
+            return OpTitle("crop" if smallest_margin < 0 else "pad", [] if op.mode == "constant" else [op.mode])
+        case Crop():
+            return OpTitle(f"crop to {times(sizes[1:])}", [] if op.keep == "center" else [f"keeps the {op.keep}"])
+        case Rearrange():
+            patterns = (" ".join(pattern.replace("->", " → ").split()) for pattern in _field(uses, "pattern"))
+            given = ", ".join(f"{name} = {size}" for name, size in op.sizes)
+            return OpTitle(shorten(either(patterns), 60), [shorten(given)])
+        case GridSample():
+            return OpTitle(op.title, [either(_field(uses, "mode"))])
+        case ChannelShuffle():
+            return OpTitle(op.title, [f"{either(_field(uses, 'groups'))} groups"])
+    return OpTitle(short_title(op))
+
+
+def _slice_title(op: Slice, node: Node, input: tuple[int, ...]) -> OpTitle:
+    if node.scope.parent and node.scope.parent.role == "slice" and node.scope.name == "part":
+        return OpTitle(f"part {node.scope.parent.name}")
+    kept, axis = op.kept(input), op.axis(input)
+    return OpTitle(f"slice {kept.start}:{kept.stop}", [f"of dimension {axis}"] if axis else [])
+
+
+def _formula_title(op: Formula, uses: Sequence[Node]) -> OpTitle:
+    notes = []
+    for word, weights in (("learned", op.trained), ("fixed", op.fixed)):
+        if weights:
+            notes.append(shorten(f"{word}: {', '.join(symbol(weight.name) for weight in weights)}", 48))
+    if len({formula_text(use.op) for use in uses}) > 1:
+        notes.append("its numbers vary by use")
+    return OpTitle(shorten(formula_text(op), 200), notes, formula=op.program)
+
+
+def _attention_title(graph: Graph, op: Attention, uses: Sequence[Node]) -> OpTitle:
+    ops = [use.op for use in uses if isinstance(use.op, Attention)]
+    title = either(f"causal {each.title}" if each.causal else each.title for each in ops)
+    if any(each.heads > 1 for each in ops):
+        title += f", {either(_field(uses, 'heads'))} heads"
+    notes = []
+    if op.over:
+        axes = op.layout(*graph.input_shapes(uses[0])).over
+        notes.append(f"along axis {', '.join(map(str, axes))}")
+    return OpTitle(title, notes)
+
+
+def _recurrent_title(graph: Graph, op: Recurrent, uses: Sequence[Node], channels: str) -> OpTitle:
+    """`LSTM 64`, or `BiLSTM 2x64` for one that runs both ways."""
+    ops = [use.op for use in uses if isinstance(use.op, Recurrent)]
+    name = either(f"Bi{each.title}" if each.bidirectional else each.title for each in ops)
+    input = graph.input_shapes(uses[0])[0]
+    notes = []
+    if len(input) > 2:
+        notes.append(f"along axis {op.axis(input)}")
+    if isinstance(op, Rnn) and op.nonlinearity != "tanh":
+        notes.append(op.nonlinearity)
+    if any(each.last for each in ops):
+        notes.append(either("last state" if each.last else "every step" for each in ops))
+    return OpTitle(f"{name} 2×{op.out}" if op.bidirectional else f"{name} {channels}", notes)
+
+
+def _spectrogram_title(op: Spectrogram) -> OpTitle:
+    title = f"mel spectrogram, {op.mels}" if op.mels else op.title
+    return OpTitle(title, [f"window {op.size} · hop {op.stride}"])
+
+
+def _field(uses: Sequence[Node], name: str) -> list[str]:
+    return [str(getattr(use.op, name)) for use in uses]

@@ -1,239 +1,317 @@
-"""Putting words on boxes."""
+"""Turning a flow into a chart: each box becomes a vertex with an outline, a colour and its words.
+
+A panel stands for many uses of a block, so the methods here take `uses`: the boxes that stand at one place in each.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import groupby, pairwise
 
-from archspec.diagram.content import titles as wording
-from archspec.diagram.content.boxes import Box, Flow, connect
-from archspec.diagram.content.chart import Chart, Chip, Outline, Vertex, Wire
-from archspec.diagram.content.coloring import color_by_change, color_by_share, marked_nodes
-from archspec.diagram.content.hierarchy import closed_boxes
-from archspec.diagram.content.highlights import Emphasis
-from archspec.diagram.content.names import block_title, caption, port_names
+from archspec.diagram.content.boxes import Box, Flow, closed_boxes, connect
+from archspec.diagram.content.chart import Chart, Chip, Outline, Vertex, Wire, tag
+from archspec.diagram.content.highlights import Emphasis, changes_of, color_by_change, color_by_share
+from archspec.diagram.content.minor_ops import is_minor
+from archspec.diagram.content.names import block_title, caption, terminal_names
 from archspec.diagram.content.notation import Notation
-from archspec.diagram.content.runs import is_minor
-from archspec.diagram.content.topology import DENSE_LAYER, Wiring, is_named, kind_of, original
-from archspec.diagram.content.wires import wire_up
+from archspec.diagram.content.titles import OpTitle, cost_notes, op_title, short_title
+from archspec.diagram.content.topology import DENSE_LAYER, Topology, is_dense_layer, kind_of
+from archspec.diagram.content.wires import wired_chart
+from archspec.diagram.text import either, number_text, shorten
 from archspec.diagram.view import View
-from archspec.graph.graph import MAIN_OUTPUT, Node
+from archspec.graph.graph import MAIN_OUTPUT, Node, Output
+from archspec.graph.scope import Scope
 
-_JOINS: dict[str, Outline] = {"add": "add", "multiply": "multiply", "concat": "concat"}
-_REST = {"dense_block": "dense layers", "split": "parts"}
+_JOIN_OUTLINES: dict[str, Outline] = {"add": "add", "multiply": "multiply", "concat": "concat"}
+_LEFT_OUT = {"dense_block": "dense layers", "split": "parts"}
+_MOST_COUNTED_TAGS = 3
 
 
 @dataclass(frozen=True)
-class _Context:
+class ChartContext:
     """What the boxes of one chart have in common."""
 
-    flow: Flow
+    flow: Flow  # Of the first use.
     notation: Notation
-    is_overview: bool
-    is_marked: bool  # It lies within something that is marked as a whole.
-    optional: Mapping[range, str]
+    is_overview: bool = False
+    is_framed: bool = False  # The wires outside run on into it.
+    optional: Mapping[range, str] = field(default_factory=dict)  # For the layers that only some uses have, which do.
 
 
-@dataclass
-class Describer:
-    """Makes charts. A panel stands for many uses of a block, so each method takes what is at one place in all."""
+class ChartBuilder:
+    def __init__(self, topology: Topology, view: View, with_frames: bool = True) -> None:
+        """Without frames, every box is drawn closed, for a page that opens them on a click."""
+        self.topology = topology
+        self.view = view
+        self.changes = changes_of(view.marks)
+        self.emphasis = Emphasis(topology.graph, view)
+        self.panel_letters: Mapping[range, str] = {}  # For each closed box, by its nodes.
+        self._nodes = topology.graph.nodes
+        self._with_frames = with_frames
 
-    wiring: Wiring
-    view: View
-    tags: Mapping[range, str] = field(default_factory=dict)  # The panel letter of each closed box, by its nodes.
-    with_frames: bool = True
-
-    def __post_init__(self) -> None:
-        self.marked = marked_nodes(self.view.marks)
-        self.emphasis = Emphasis(self.wiring.graph, self.view)
-
-    def chart(
-        self,
-        flows: Sequence[Flow],
-        notation: Notation,
-        is_overview: bool = False,
-        is_framed: bool = False,
-        places: Sequence[Sequence[Box]] = (),
-        optional: Mapping[range, str] | None = None,
-    ) -> Chart:
-        """`optional` says where each layer runs that only some of the flows have."""
-        flow = flows[0]
-        is_marked = self.emphasis.covers([box.nodes for use in flows for box in use.boxes if not box.is_end])
-        context = _Context(flow, notation, is_overview, is_marked, optional or {})
-        places = places or list(zip(*(use.boxes for use in flows), strict=True))
+    def chart(self, context: ChartContext, places: Sequence[Sequence[Box]] = ()) -> Chart:
+        """`places` has the uses of each box of the flow. By default, the flow is the only use."""
+        flow = context.flow
+        places = places or [[box] for box in flow.boxes]
         vertices = [self._vertex(uses, context) for uses in places]
-        for vertex, uses in zip(vertices, places, strict=True):
-            self.emphasis.apply(vertex, [use.nodes for use in uses], is_marked)
-        self._name_ends(flow, vertices)
-        chart = wire_up(self.wiring, flow, vertices, notation, is_overview, is_framed)
-        chart.wires += self._shared_weights(vertices)
-        return replace(chart, parts=None) if self.view.bare else chart
+        # Within something that is marked as a whole, no single box is.
+        if not self.emphasis.covers([box.nodes for uses in places for box in uses if not box.is_end]):
+            for vertex, uses in zip(vertices, places, strict=True):
+                self.emphasis.apply(vertex, uses)
+        _name_terminals(flow, vertices)
+        chart = wired_chart(self.topology, flow, vertices, context.notation, context.is_overview, context.is_framed)
+        chart.wires += self._shared_weight_wires(vertices)
+        if self.view.bare:
+            chart.sections = None
+        return chart
 
-    def _name_ends(self, flow: Flow, vertices: list[Vertex]) -> None:
-        sources = {edge.source for edge in flow.edges}
-        ends = [(vertex, index in sources) for index, vertex in enumerate(vertices) if not vertex.title]
-        for is_input in (True, False):
-            unnamed = [vertex for vertex, gives in ends if gives == is_input and vertex.box.form == "terminal"]
-            names = port_names(flow.scope, [vertex.box.nodes.start for vertex in unnamed], is_input)
-            for vertex, name in zip(unnamed, names, strict=True):
-                vertex.title = wording.shorten(name)
-
-    def _shared_weights(self, vertices: list[Vertex]) -> list[Wire]:
-        nodes = self.wiring.graph.nodes
-        shared = [(index, vertex) for index, vertex in enumerate(vertices) if vertex.shared]
-        holders = {id: index for index, vertex in shared for id in vertex.box.nodes}
-        pairs = {
-            (holders.get(nodes[id].shares or 0, index), index) for index, vertex in shared for id in vertex.box.nodes
-        }
-        return [Wire(lender, index, "shared") for lender, index in sorted(pairs) if lender != index]
-
-    def _vertex(self, uses: Sequence[Box], context: _Context) -> Vertex:
-        box, within, is_overview = uses[0], context.flow.scope, context.is_overview
+    def _vertex(self, uses: Sequence[Box], context: ChartContext) -> Vertex:
+        box = uses[0]
         if box.is_end:
-            return self._end(box, within.parent is None)
-        if box.form == "run" and len(box.period) == 1:
-            vertex = self._plain([part for use in uses for part in use.parts], context)
-            unit = f"[{vertex.title}]" if " " in vertex.title and not vertex.is_block else vertex.title
-            vertex.notes += [f"× {_counts(uses)}"] * bool(vertex.formula)
-            vertex.box, vertex.outline, vertex.title = box, "stack", f"{unit} × {_counts(uses)}"
-        else:
-            vertex = self._plain(uses, context)
-        vertex.training_only = box.nodes[-1] in self.wiring.graph.training_only
-        vertex.path = (box.cover or box.scope).path
-        if box.form not in ("join", "rest"):
-            vertex.caption = wording.shorten(caption(box, within, is_overview))
-        elif vertex.outline in ("add", "multiply") and is_named(box.scope) and box.scope is not within:
-            vertex.caption = wording.shorten(box.scope.name)
-        if vertex.color in ("formula", "shape") and box.form == "layer":
-            # A block of one such layer is known by its name.
-            calls = (
-                scope for scope in box.scope.lineage() if scope is not within and scope.node_ids == box.scope.node_ids
-            )
-            names = [vertex.caption, *[scope.label for scope in calls if scope.kind == "block"][-1:]]
-            vertex.caption = wording.shorten(" ".join(dict.fromkeys(filter(None, names))))
-        if vertex.is_block and vertex.caption.startswith(vertex.title):
-            vertex.title, vertex.caption = vertex.caption, ""
-        elif self.view.bare or vertex.caption == vertex.title.partition(" ")[0].rstrip(","):
-            vertex.caption = ""
-        vertex.caption = vertex.caption.removesuffix(f" {vertex.title}")
+            return self._end(box, context)
+        vertex = self._run_of_one(uses, context) if box.is_run_of_one else self._titled(uses, context)
+        vertex.training_only = box.nodes[-1] in self.topology.graph.training_only
+        vertex.path = box.outer_scope.path
+        self._add_caption(vertex, context)
         if box.nodes in context.optional:
             vertex.is_optional = True
             vertex.notes.append(context.optional[box.nodes])
-
-        if box.shown_inside and self.with_frames:
-            turns = ((use.scope if use.form == "frame" else within, turn) for use in uses for turn in use.turns)
-            flows = [connect(self.wiring, scope, turn) for scope, turn in turns]
-            vertex.outline, vertex.inside = "frame", self.chart(flows, context.notation, is_overview, is_framed=True)
-            if box.form == "run":
-                vertex.title, vertex.tags = f"× {_counts(uses)}", []
+        if box.shown_inside and self._with_frames:
+            self._open_frame(vertex, uses, context)
             return vertex
-        self._add_sharing(vertex, range(len(self.wiring.graph.nodes)) if is_overview else within.node_ids)
-        costs = wording.costs(self.wiring.params(box.nodes), self.wiring.macs(box.nodes))
-        if costs and is_overview and not self.view.bare:
-            vertex.notes += costs if context.flow.lanes else [" · ".join(costs)]  # Lanes are short of width.
+        self._add_sharing(vertex, self.topology.all_nodes if context.is_overview else context.flow.scope.node_ids)
+        self._add_costs(vertex, context)
         self._recolor(vertex, uses)
-        if vertex.outline in ("add", "multiply") and (vertex.notes or vertex.removed):
-            vertex.outline = "pill"
+        if vertex.is_circle and (vertex.notes or vertex.removed):
+            vertex.outline = "pill"  # A circle has no room for words.
         return vertex
 
-    def _plain(self, uses: Sequence[Box], context: _Context) -> Vertex:
-        """The title and the colour."""
-        box, nodes = uses[0], self.wiring.graph.nodes
-        if box.form == "join":
-            node = nodes[box.nodes.start]
-            repeats = max(Counter(node.inputs).values())  # One wire stands for them all.
-            notes = [f"reads a tensor {repeats} times"] * (repeats > 1)
-            return Vertex(box, _JOINS[node.op.key], "join", node.op.key, notes=notes, node=node.id)
-        if box.form == "layer":
-            return self._layer(uses, context)
-        if box.form == "rest":
-            title = f"{box.count} more {_REST.get(kind_of(box.scope), 'branches')}"
-            return Vertex(box, "stack", "block", title, tags=self._tags(uses))
-        if box.form == "run":
-            return Vertex(box, "stack", "block", f"{len(box.period)} layers × {box.count}")
-        passes = sum(bool(child.node_ids) for child in box.scope.children.values())
-        if kind_of(box.scope) in ("loop", "dense_block") and passes > 1:
-            unit = DENSE_LAYER if kind_of(box.scope) == "dense_block" else block_title(box.scope)
-            return Vertex(box, "stack", "block", f"{unit} × {passes}", tags=self._tags(uses))
-        number = f" {box.scope.name}" * (box.scope.label == DENSE_LAYER and len(uses) == 1)
-        return Vertex(box, "box", "block", block_title(box.scope) + number, tags=self._tags(uses))
+    def _run_of_one(self, uses: Sequence[Box], context: ChartContext) -> Vertex:
+        """`bottleneck x 3`, or for a layer `[conv 3x3, 64] x 2`."""
+        vertex = self._titled([part for use in uses for part in use.parts], context)
+        unit = vertex.title
+        if " " in unit and not vertex.is_block:
+            unit = f"[{unit}]"
+        if vertex.formula:
+            vertex.notes.append(_repeat_count(uses))  # The formula stands in place of the title.
+        vertex.box = uses[0]
+        vertex.outline = "stack"
+        vertex.title = f"{unit} {_repeat_count(uses)}"
+        return vertex
 
-    def _layer(self, uses: Sequence[Box], context: _Context) -> Vertex:
-        box, graph = uses[0], self.wiring.graph
-        whole = [use for use in uses if len(use.nodes) == len(box.nodes)]
-        places = [[graph.nodes[use.nodes[index]] for use in whole] for index in range(len(box.nodes))]
-        main = next((index for index, nodes in enumerate(places) if not is_minor(self.wiring, nodes[0])), 0)
+    def _titled(self, uses: Sequence[Box], context: ChartContext) -> Vertex:
+        """A vertex with its outline, its colour and its title."""
+        box = uses[0]
+        match box.kind:
+            case "join":
+                return self._join(box)
+            case "layer":
+                return self._layer(uses, context)
+            case "run":
+                return Vertex(box, "stack", "block", f"{len(box.period)} layers × {box.count}")
+            case "rest":
+                title = f"{box.count} more {_LEFT_OUT.get(kind_of(box.scope), 'branches')}"
+                return Vertex(box, "stack", "block", title, tags=self._tags(uses))
+        return self._block(uses)
+
+    def _join(self, box: Box) -> Vertex:
+        node = self._nodes[box.nodes.start]
+        vertex = Vertex(box, _JOIN_OUTLINES[node.op.key], "join", node.op.key, node=node.id)
+        repeats = max(Counter(node.inputs).values())
+        if repeats > 1:
+            vertex.notes.append(f"reads a tensor {repeats} times")  # One wire stands for them all.
+        return vertex
+
+    def _block(self, uses: Sequence[Box]) -> Vertex:
+        box, scope = uses[0], uses[0].scope
+        vertex = Vertex(box, "box", "block", block_title(scope), tags=self._tags(uses))
+        passes = len(scope.layers)
+        if kind_of(scope) in ("loop", "dense_block") and passes > 1:
+            unit = DENSE_LAYER if kind_of(scope) == "dense_block" else vertex.title
+            vertex.outline = "stack"
+            vertex.title = f"{unit} × {passes}"
+        elif is_dense_layer(scope) and len(uses) == 1:
+            vertex.title += f" {scope.name}"
+        return vertex
+
+    def _layer(self, uses: Sequence[Box], context: ChartContext) -> Vertex:
+        """The main op gives the title, and the minor ops before and after it are chips."""
+        box = uses[0]
+        ops, main = self._ops_of_layer(uses)
+        title = self._main_title(ops[main], context)
+        notes = [note for note in title.notes if note]
+        chips = []
+        for nodes in ops:
+            node = nodes[0]
+            words = either(map(self._mention, nodes))
+            only_where = context.optional.get(range(node.id, node.id + 1)) if len(ops) > 1 else None
+            chips.append(Chip(words, node.op.kind, node.id, is_optional=bool(only_where)))
+            if only_where:
+                notes.append(f"{words if node.id in self.topology.activations else node.op.title} {only_where}")
+        lead = ops[main][0]
+        vertex = Vertex(box, "box", lead.op.kind, title.text, node=lead.id, op_kind=lead.op.kind, notes=notes)
+        vertex.before, vertex.after = chips[:main], chips[main + 1 :]
+        vertex.has_stride, vertex.formula = title.has_stride, title.formula
+        return vertex
+
+    def _ops_of_layer(self, uses: Sequence[Box]) -> tuple[list[list[Node]], int]:
+        """For each op of a layer, its node in each use; and which of those ops is the main one."""
+        length = len(uses[0].nodes)
+        complete = [use for use in uses if len(use.nodes) == length]
+        ops = [[self._nodes[use.nodes[index]] for use in complete] for index in range(length)]
+        main = next((index for index, nodes in enumerate(ops) if not is_minor(self.topology, nodes[0])), 0)
         # A use that lacks a minor op may still have another stride or kernel.
-        key = places[main][0].op.key
-        others = (graph.nodes[id] for use in uses if len(use.nodes) != len(box.nodes) for id in use.nodes)
-        places[main] += [node for node in others if node.op.key == key]
-        lead = places[main][0]
-        words = wording.describe(graph, places[main], context.notation.sizes(lead.id), self.wiring.levels)
-        if lead.id in self.wiring.activations and len(context.flow.scope.node_ids) > 1:
-            words = wording.Words(wording.either(map(self._mention, places[main])))
-        chips, notes = [], list(words.notes)
-        for node, *alike in places:
-            text = wording.either(map(self._mention, (node, *alike)))
-            where = context.optional.get(range(node.id, node.id + 1)) if len(places) > 1 else None
-            chips.append(Chip(text, node.op.kind, node.id, is_optional=bool(where)))
-            notes += [f"{text if node.id in self.wiring.activations else node.op.title} {where}"] * bool(where)
-        vertex = Vertex(box, "box", chips[main].color, words.title, notes=notes, node=chips[main].node)
-        vertex.before, vertex.after, vertex.has_stride = chips[:main], chips[main + 1 :], words.has_stride
-        vertex.formula = words.formula
-        return vertex
+        main_key = ops[main][0].op.key
+        for use in uses:
+            if len(use.nodes) != length:
+                ops[main] += [self._nodes[id] for id in use.nodes if self._nodes[id].op.key == main_key]
+        return ops, main
+
+    def _main_title(self, nodes: list[Node], context: ChartContext) -> OpTitle:
+        is_own_panel = len(context.flow.scope.node_ids) == 1
+        if nodes[0].id in self.topology.activations and not is_own_panel:
+            return OpTitle(either(map(self._mention, nodes)))
+        return op_title(self.topology.graph, nodes, context.notation.sizes(nodes[0].id), self.topology.levels)
 
     def _mention(self, node: Node) -> str:
-        call = self.wiring.activations.get(node.id)
-        return block_title(call) if call else wording.short_title(node.op)
+        call = self.topology.activations.get(node.id)
+        return block_title(call) if call else short_title(node.op)
 
     def _tags(self, uses: Sequence[Box]) -> list[Chip]:
-        """The letters of the panels that open it: in order and counted for one run, else just each once."""
-        closed = list(closed_boxes(tuple(uses)))
-        letters = [self.tags.get(box.nodes, "") for box in closed]
-        stretches = [(letter, len(list(alike))) for letter, alike in groupby(letters)]
-        if 1 < len(stretches) <= 3 and all(a.nodes.stop == b.nodes.start for a, b in pairwise(closed)):
-            return [Chip(letter + f" ×{count}" * (count > 1), "tag") for letter, count in stretches if letter]
-        return [Chip(letter, "tag") for letter in sorted(set(letters)) if letter]
+        """The letters of the panels that open a box. For one short run they are in order and counted: `A`, `B x5`."""
+        blocks = closed_boxes(uses)
+        letters = [self.panel_letters.get(box.nodes, "") for box in blocks]
+        stretches = [(letter, len(list(equal))) for letter, equal in groupby(letters)]
+        is_one_run = all(first.nodes.stop == second.nodes.start for first, second in pairwise(blocks))
+        if is_one_run and 1 < len(stretches) <= _MOST_COUNTED_TAGS:
+            return [tag(f"{letter} ×{count}" if count > 1 else letter) for letter, count in stretches if letter]
+        return [tag(letter) for letter in sorted(set(letters)) if letter]
 
-    def _end(self, box: Box, is_whole: bool) -> Vertex:
-        node = self.wiring.graph.nodes[box.nodes.start]
-        if box.form == "port":
-            return Vertex(box, "port", "terminal", training_only=node.id in self.wiring.graph.training_only)
-        vertex = Vertex(box, "pill", "terminal", "", node.path)
-        if output := box.output:
-            name = wording.shorten(output.name.replace(".", " "))
-            vertex.title = "output" if output.name == MAIN_OUTPUT else "output " * name.isdigit() + name
-            vertex.training_only = output.training_only
-            vertex.notes = ["training only"] * output.training_only
-            vertex.notes += [f"loss × {output.loss_weight:g}"] * (output.loss_weight != 1)
-        elif not node.inputs and is_whole:
-            vertex.title = wording.shorten(node.path)
+    def _end(self, box: Box, context: ChartContext) -> Vertex:
+        node = self._nodes[box.nodes.start]
+        if box.kind == "port":
+            return Vertex(box, "port", "terminal", training_only=node.id in self.topology.graph.training_only)
+        vertex = Vertex(box, "pill", "terminal", path=node.path)
+        if box.output:
+            _describe_output(vertex, box.output)
+        elif not node.inputs and context.flow.scope.parent is None:
+            vertex.title = shorten(node.path)
             self._recolor(vertex, [box])
         return vertex
 
+    def _add_caption(self, vertex: Vertex, context: ChartContext) -> None:
+        """Name a box, without saying again what its title says."""
+        name = _name_of(vertex, context)
+        title = vertex.title
+        first_word = title.partition(" ")[0].rstrip(",")
+        if vertex.is_block and name.startswith(title):
+            vertex.title = name  # `stage 1` says more than `stage`.
+        elif not self.view.bare and name != first_word:
+            vertex.caption = name.removesuffix(f" {title}")
+
+    def _open_frame(self, vertex: Vertex, uses: Sequence[Box], context: ChartContext) -> None:
+        flows = []
+        for use in uses:
+            scope = use.scope if use.kind == "frame" else context.flow.scope
+            flows += [connect(self.topology, scope, parts) for parts in use.repetitions]
+        places = list(zip(*(flow.boxes for flow in flows), strict=True))
+        vertex.outline = "frame"
+        vertex.inside = self.chart(ChartContext(flows[0], context.notation, context.is_overview, True), places)
+        if vertex.box.kind == "run":
+            vertex.title = _repeat_count(uses)
+            vertex.tags = []
+
+    def _add_costs(self, vertex: Vertex, context: ChartContext) -> None:
+        nodes = vertex.box.nodes
+        costs = cost_notes(self.topology.graph.costs(nodes))
+        if not costs or not context.is_overview or self.view.bare:
+            return
+        if context.flow.lanes:
+            vertex.notes += costs  # Lanes are short of width.
+        else:
+            vertex.notes.append(" · ".join(costs))
+
     def _add_sharing(self, vertex: Vertex, visible: range) -> None:
         """Mark a box whose weights are also those of another box among the `visible` nodes."""
-        nodes, own = self.wiring.graph.nodes, vertex.box.nodes
+        own, borrowers = vertex.box.nodes, self.topology.borrowers
 
         def is_elsewhere(id: int | None) -> bool:
             return id is not None and id in visible and id not in own
 
-        weighted = [nodes[id] for id in own if self.wiring.has_weights(nodes[id])]
+        weighted = [self._nodes[id] for id in own if self.topology.has_weights(self._nodes[id])]
         borrowed = [node for node in weighted if is_elsewhere(node.shares)]
-        lent = [node for node in weighted if any(map(is_elsewhere, self.wiring.borrowers.get(node.id, ())))]
-        vertex.shared = bool(borrowed or lent)
-        if vertex.shared:
-            borrower = borrowed[0] if borrowed else nodes[self.wiring.borrowers[lent[0].id][0]]
-            reuse = next(scope for scope in borrower.scope.lineage() if scope.reuses)
-            extent = "shared" if len(weighted) in (len(borrowed), len(lent)) else "partly shared"
-            vertex.notes.append(f"{extent}: {wording.shorten(original(reuse).name)}")
+        lent = [node for node in weighted if any(map(is_elsewhere, borrowers.get(node.id, ())))]
+        if not borrowed and not lent:
+            return
+        borrower = borrowed[0] if borrowed else self._nodes[borrowers[lent[0].id][0]]
+        extent = "shared" if len(weighted) in (len(borrowed), len(lent)) else "partly shared"
+        vertex.shared = True
+        vertex.notes.append(f"{extent}: {shorten(_reused_scope(borrower).name)}")
+
+    def _shared_weight_wires(self, vertices: list[Vertex]) -> list[Wire]:
+        """A wire from each box that lends weights to each that borrows them."""
+        vertex_of = {id: index for index, vertex in enumerate(vertices) if vertex.shared for id in vertex.box.nodes}
+        pairs = set()
+        for id, borrower in vertex_of.items():
+            owner = self._nodes[id].shares
+            if owner in vertex_of and vertex_of[owner] != borrower:
+                pairs.add((vertex_of[owner], borrower))
+        return [Wire(lender, borrower, "shared") for lender, borrower in sorted(pairs)]
 
     def _recolor(self, vertex: Vertex, uses: Sequence[Box]) -> None:
         if self.view.marks is not None:
-            color_by_change(vertex, self.view.marks, self.marked)
+            color_by_change(vertex, self.view.marks, self.changes)
         elif self.view.color != "kind" and not vertex.box.is_end:
-            color_by_share(self.wiring, vertex, uses, self.view.color)
+            color_by_share(self.topology.graph, vertex, uses, self.view.color)
 
 
-def _counts(runs: Sequence[Box]) -> str:
-    return wording.either(map(str, sorted(run.count for run in runs)))
+def _repeat_count(runs: Sequence[Box]) -> str:
+    return f"× {either(map(str, sorted(run.count for run in runs)))}"
+
+
+def _reused_scope(borrower: Node) -> Scope:
+    return next(scope.original for scope in borrower.scope.lineage() if scope.reuses)
+
+
+def _name_of(vertex: Vertex, context: ChartContext) -> str:
+    box, within = vertex.box, context.flow.scope
+    if box.kind in ("join", "rest"):
+        is_named_circle = vertex.is_circle and box.scope.is_named and box.scope is not within
+        return shorten(box.scope.name) if is_named_circle else ""
+    name = shorten(caption(box, within, context.is_overview))
+    if box.kind != "layer" or vertex.op_kind not in ("formula", "shape"):
+        return name
+    # A block of one formula or reshaping, such as `grn` or `pixel_shuffle`, is known by the block's name.
+    block = ""
+    for scope in box.scope.lineage():
+        if scope.kind == "block" and scope is not within and scope.node_ids == box.scope.node_ids:
+            block = scope.label
+    return name if block == name else shorten(f"{name} {block}".strip())
+
+
+def _describe_output(vertex: Vertex, output: Output) -> None:
+    name = shorten(output.name.replace(".", " "))
+    if output.name == MAIN_OUTPUT:
+        vertex.title = "output"
+    else:
+        vertex.title = f"output {name}" if name.isdigit() else name
+    vertex.training_only = output.training_only
+    if output.training_only:
+        vertex.notes.append("training only")
+    if output.loss_weight != 1:
+        vertex.notes.append(f"loss × {number_text(output.loss_weight)}")
+
+
+def _name_terminals(flow: Flow, vertices: list[Vertex]) -> None:
+    """Give titles to the inputs and outputs of a block. Those of the network have theirs already."""
+    sources = {edge.source for edge in flow.edges}
+    inputs: list[Vertex] = []
+    outputs: list[Vertex] = []
+    for index, vertex in enumerate(vertices):
+        if vertex.box.kind == "terminal" and not vertex.title:
+            (inputs if index in sources else outputs).append(vertex)
+    for terminals in (inputs, outputs):
+        tensors = [vertex.box.nodes.start for vertex in terminals]
+        names = terminal_names(flow.scope, tensors, is_input=terminals is inputs)
+        for vertex, name in zip(terminals, names, strict=True):
+            vertex.title = shorten(name)

@@ -1,1 +1,1 @@
-"""One writer per kind of file."""
+"""The writers. `svg.py` and `cairo.py` (PNG and PDF) take a `Picture`, `dot.py` a `Figure`, and `html/` a graph."""

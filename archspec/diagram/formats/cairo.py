@@ -12,10 +12,10 @@ import tempfile
 from collections.abc import Iterator
 from html import escape
 from itertools import pairwise
-from pathlib import Path as File
+from pathlib import Path
 
 from archspec.diagnostics import ArchspecError, argument
-from archspec.diagram.graphics.shapes import Path, Picture, Point, Rect, Text, flatten, towards
+from archspec.diagram.graphics.shapes import Curve, Picture, Point, Rect, Text, flatten, towards
 from archspec.diagram.style import DASHES, FONTS, MATH_FONTS
 
 _DPI = 150
@@ -25,7 +25,7 @@ _LEAST_DPI = 60
 _SECONDS = 120
 _ZOOM = 8  # Pango puts letters on whole pixels of the unscaled drawing, which at 9 points spaces them unevenly.
 _FONT_FOLDERS = ("/usr/share/fonts", "/usr/local/share/fonts", "~/.local/share/fonts", "~/.fonts")
-_ASCII = str.maketrans({"×": "x", "−": "-", "–": "-", "→": ">", "′": "'", "″": '"'})
+_ASCII = str.maketrans({"×": "x", "−": "-", "–": "-", "→": ">", "′": "'", "″": '"', "≤": "<=", "≥": ">=", "≠": "!="})
 
 # A process of its own, because the font settings are read from the environment, once.
 _PAINTER = """
@@ -39,55 +39,59 @@ sys.stdout.buffer.write(graph.draw(format=job["format"], prog="nop2"))
 
 
 def print_picture(picture: Picture, format: str) -> bytes:
-    width, height = picture.width, picture.height
-    dpi = 72.0
-    if format == "png":
-        dpi = min(_DPI, 72 * math.sqrt(_MOST_PIXELS / (width * height)), 72 * _LONGEST_SIDE / max(width, height))
-        if dpi < _LEAST_DPI:
-            raise ArchspecError(
-                f"the diagram is too large to read as a PNG: write .svg or .pdf, or use {argument('block')}"
-            )
+    dpi = _png_dpi(picture) if format == "png" else 72.0
+    width, height = picture.width * _ZOOM, picture.height * _ZOOM
+    page = {"pos": f"{width / 2},{height / 2}", "width": width / 72, "height": height / 72}
     with tempfile.TemporaryDirectory() as folder:
-        settings, is_bare = _font_settings(File(folder))
-        drawing = " ".join(_operations(shape, height, is_bare) for shape in flatten(picture.shapes))
-        width, height = width * _ZOOM, height * _ZOOM
-        page = {"pos": f"{width / 2},{height / 2}", "width": width / 72, "height": height / 72}
+        settings, lacks_fonts = _font_settings(Path(folder))
+        drawing = " ".join(_operations(graphic, picture.height, lacks_fonts) for graphic in flatten(picture.shapes))
         job = {
             "format": format,
             "graph": {"_background": drawing, "pad": 0, "margin": 0, "dpi": dpi * picture.scale / _ZOOM},
             "page": {**page, "shape": "box", "style": "invis", "label": ""},
         }
-        try:
-            result = subprocess.run(
-                [sys.executable, "-P", "-c", _PAINTER],
-                input=json.dumps(job).encode(),
-                env={**os.environ, "FONTCONFIG_FILE": str(settings)},
-                capture_output=True,
-                timeout=_SECONDS,
-                check=False,
-            )
-        except subprocess.TimeoutExpired:
-            raise ArchspecError(
-                f"painting took over {_SECONDS} seconds: write .svg, or use {argument('block')}"
-            ) from None
+        result = _run_painter(json.dumps(job), settings)
     if result.returncode or not result.stdout:
-        cause = result.stderr.decode(errors="replace").strip().rpartition("\n")[2] or f"status {result.returncode}"
+        last_line = result.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        cause = last_line or f"status {result.returncode}"
         raise ArchspecError(f"Graphviz could not write {format.upper()} ({cause}); .svg needs no Graphviz")
     return result.stdout
 
 
-def _font_settings(folder: File) -> tuple[File, bool]:
+def _png_dpi(picture: Picture) -> float:
+    within_area = 72 * math.sqrt(_MOST_PIXELS / (picture.width * picture.height))
+    within_side = 72 * _LONGEST_SIDE / max(picture.width, picture.height)
+    dpi = min(_DPI, within_area, within_side)
+    if dpi < _LEAST_DPI:
+        hint = f"write .svg or .pdf, or use {argument('block')}"
+        raise ArchspecError(f"the diagram is too large to read as a PNG: {hint}")
+    return dpi
+
+
+def _run_painter(job: str, font_settings: Path) -> subprocess.CompletedProcess[bytes]:
+    command = [sys.executable, "-P", "-c", _PAINTER]
+    variables = {**os.environ, "FONTCONFIG_FILE": str(font_settings)}
+    try:
+        return subprocess.run(
+            command, input=job.encode(), env=variables, capture_output=True, timeout=_SECONDS, check=False
+        )
+    except subprocess.TimeoutExpired:
+        hint = f"write .svg, or use {argument('block')}"
+        raise ArchspecError(f"painting took over {_SECONDS} seconds: {hint}") from None
+
+
+def _font_settings(folder: Path) -> tuple[Path, bool]:
     """Write a fontconfig file, since the wheel's fontconfig cannot read a newer system's.
 
     Also says whether the machine has no font at all, as slim containers do. Pillow's own then stands in.
     """
-    folders = [File(os.path.expanduser(name)) for name in _FONT_FOLDERS]  # noqa: PTH111 - It never raises.
-    is_bare = sys.platform == "linux" and not any(any(each.rglob("*.[ot]t[fc]")) for each in folders)
-    if is_bare:
+    folders = [Path(os.path.expanduser(name)) for name in _FONT_FOLDERS]  # noqa: PTH111 - It never raises.
+    lacks_fonts = sys.platform == "linux" and not any(any(each.rglob("*.[ot]t[fc]")) for each in folders)
+    if lacks_fonts:
         from PIL import ImageFont
 
         (folder / "font.ttf").write_bytes(ImageFont.load_default(10).font_bytes)  # type: ignore[union-attr]
-    folders += [folder] if is_bare else [File("/System/Library/Fonts")]
+    folders += [folder] if lacks_fonts else [Path("/System/Library/Fonts")]
     settings = folder / "fonts.conf"
     settings.write_text(
         f"<fontconfig>{''.join(f'<dir>{escape(str(each))}</dir>' for each in folders)}"
@@ -95,19 +99,18 @@ def _font_settings(folder: File) -> tuple[File, bool]:
         '<match target="font"><edit name="hinting"><bool>false</bool></edit></match></fontconfig>',
         encoding="utf-8",
     )
-    return settings, is_bare
+    return settings, lacks_fonts
 
 
-def _operations(shape: Rect | Path | Text, height: float, is_bare: bool) -> str:
+def _operations(shape: Rect | Curve | Text, height: float, lacks_fonts: bool) -> str:
     """One shape in xdot, whose y grows upwards."""
 
     def points(steps: list[Point]) -> str:
         return f"{len(steps)} " + " ".join(f"{x * _ZOOM:.1f} {(height - y) * _ZOOM:.1f}" for x, y in steps)
 
     if isinstance(shape, Text):
-        text = shape.text.translate(_ASCII) if is_bare else shape.text
-        family = ",".join(FONTS if shape.font == "text" else MATH_FONTS)
-        font = _string(family + ", Bold" * shape.bold + ", Italic" * (shape.font == "variable"))
+        text = shape.text.translate(_ASCII) if lacks_fonts else shape.text
+        font = _string(_pango_font(shape))
         place = f"{shape.x * _ZOOM:.1f} {(height - shape.baseline) * _ZOOM:.1f} {0 if shape.anchor == 'middle' else -1}"
         pen = f"c {_string(shape.color)} F {shape.size * _ZOOM} {font}"
         return f"{pen} T {place} {shape.width * _ZOOM:.1f} {_string(text)}"
@@ -122,6 +125,15 @@ def _operations(shape: Rect | Path | Text, height: float, is_bare: bool) -> str:
         else:
             operations += [f"L {points(dash)}" for dash in _dashes(curve, *DASHES[shape.dash])]
     return " ".join(operations)
+
+
+def _pango_font(text: Text) -> str:
+    font = ",".join(FONTS if text.font == "text" else MATH_FONTS)
+    if text.bold:
+        font += ", Bold"
+    if text.font == "variable":
+        font += ", Italic"
+    return font
 
 
 def _dashes(curve: list[Point], dash: float, gap: float) -> Iterator[list[Point]]:
@@ -151,7 +163,7 @@ def _string(text: str) -> str:
     return f"{len(text.encode())} -{text}" + " " * text.count("\\")
 
 
-def _curve(path: Path) -> list[Point]:
+def _curve(path: Curve) -> list[Point]:
     curve = list(path.steps[0])
     for step in path.steps[1:]:
         curve += step if len(step) == 3 else [curve[-1], step[0], step[0]]
@@ -173,4 +185,4 @@ def _outline(rect: Rect) -> list[Point]:
         [(left, top + radius)],
         [(left, top + near), (left + near, top), (left + radius, top)],
     ]
-    return _curve(Path(steps))
+    return _curve(Curve(steps))

@@ -9,7 +9,7 @@ from archspec.diagram.style import ACCENT, FONTS, FRAME, PALETTE, QUIET_INK, RUL
 from archspec.diagram.view import View
 
 _SYMBOLS = {"add": "+", "multiply": "×"}
-_EMPHASES = {"": {}, "marked": {"color": ACCENT, "penwidth": "2"}, "quiet": {"fontcolor": QUIET_INK}}
+_EMPHASES = {"normal": {}, "marked": {"color": ACCENT, "penwidth": "2"}, "quiet": {"fontcolor": QUIET_INK}}
 _WIRES = {
     "plain": {},
     "training": {"style": "dashed"},
@@ -37,14 +37,15 @@ def dot(figure: Figure, view: View) -> str:
     for index, panel in enumerate(figure.panels):
         name = panel.tag or f"f{index}_"
         with graph.subgraph(name=f"cluster_{name}") as cluster:
-            label = _label([f"{panel.tag}: {panel.title}".removeprefix(": "), panel.arguments, *panel.notes])
+            title = f"{panel.tag}: {panel.title}" if panel.tag else panel.title
+            label = _label([title, panel.arguments, *panel.notes])
             cluster.attr(label=label, style="rounded", color=ACCENT if panel.is_marked else RULE)
             _add_chart(cluster, panel.chart, name)
     return str(graph.source)
 
 
 def _add_chart(graph: graphviz.Digraph, chart: Chart, prefix: str) -> tuple[str, str]:
-    """Returns the names of its first and its last node."""
+    """Add a chart's nodes and edges, with a cluster for each frame. Returns the names of its first and last node."""
     ends = []
     for index, vertex in enumerate(chart.vertices):
         name = f"{prefix}{index}"
@@ -58,9 +59,10 @@ def _add_chart(graph: graphviz.Digraph, chart: Chart, prefix: str) -> tuple[str,
     labelled = set()
     for wire in chart.wires:
         attributes = dict(_WIRES[wire.style])
-        if wire.style != "arc" and wire.tensor not in labelled and wire.tensor in chart.vertices[wire.source].labels:
+        label = chart.vertices[wire.source].labels.get(wire.tensor)
+        if label and label.full and wire.style != "arc" and wire.tensor not in labelled:
             labelled.add(wire.tensor)
-            attributes["label"] = _label([f" {chart.vertices[wire.source].labels[wire.tensor]}"])
+            attributes["label"] = _label([f" {label.full}"])
         graph.edge(ends[wire.source][1], ends[wire.target][0], **attributes)
     return ends[0][0], ends[-1][1]
 
@@ -68,9 +70,13 @@ def _add_chart(graph: graphviz.Digraph, chart: Chart, prefix: str) -> tuple[str,
 def _attributes(vertex: Vertex) -> dict[str, str]:
     if vertex.outline == "port":
         return {"shape": "point", "width": "0.03", "height": "0.03"}
-    color = PALETTE["quiet" if vertex.emphasis == "quiet" else vertex.color]
+    color = PALETTE["quiet" if vertex.is_quiet else vertex.color]
     attributes = {"fillcolor": color.fill, "color": color.stroke, "tooltip": _label([vertex.path])}
-    attributes["style"] = "filled,rounded" + (",dashed" if vertex.training_only else ",dotted" * vertex.is_optional)
+    attributes["style"] = "filled,rounded"
+    if vertex.training_only:
+        attributes["style"] += ",dashed"
+    elif vertex.is_optional:
+        attributes["style"] += ",dotted"
     attributes |= _EMPHASES[vertex.emphasis]
     if vertex.outline in _SYMBOLS:
         return {**attributes, "label": _SYMBOLS[vertex.outline], "shape": "circle", "width": "0.3", "margin": "0"}

@@ -2,7 +2,7 @@
 
 from html import escape
 
-from archspec.diagram.graphics.shapes import Group, Path, Picture, Rect, Shape
+from archspec.diagram.graphics.shapes import Curve, Graphic, GraphicGroup, Picture, Rect, Text
 from archspec.diagram.style import DASHES, FONTS, MATH_FONTS
 
 FONT_FAMILY, _MATH_FAMILY = (
@@ -26,7 +26,7 @@ def svg(picture: Picture, title: str) -> str:
     )
 
 
-def markup(shapes: list[Shape]) -> str:
+def markup(shapes: list[Graphic]) -> str:
     return "\n".join(map(_element, shapes))
 
 
@@ -34,26 +34,46 @@ def number(value: float) -> str:
     return f"{value:.1f}".removesuffix(".0")
 
 
-def _element(shape: Shape) -> str:
-    if isinstance(shape, Group):
-        place = f' transform="translate({number(shape.x)} {number(shape.y)})"' if shape.x or shape.y else ""
-        data = "".join(f' data-{name}="{escape(value)}"' for name, value in shape.data.items())
-        tooltip = f"<title>{escape(shape.data['path'])}</title>" if shape.data.get("path") else ""
-        return f"<g{place}{data}>{tooltip}{markup(shape.shapes)}</g>"
-    if isinstance(shape, Rect):
-        x, y, width, height, radius = map(number, (shape.x, shape.y, shape.width, shape.height, shape.radius))
-        return f'<rect x="{x}" y="{y}" width="{width}" height="{height}" rx="{radius}"{_paint(shape)}/>'
-    if isinstance(shape, Path):
-        letters = ["M", *("L" if len(step) == 1 else "C" for step in shape.steps[1:])]
-        steps = (" ".join(number(value) for point in step for value in point) for step in shape.steps)
-        return f'<path d="{"".join(map(str.__add__, letters, steps))}"{_paint(shape)}/>'
-    style = (
-        ' font-weight="bold"' * shape.bold + ' text-anchor="middle"' * (shape.anchor == "middle") + _FONTS[shape.font]
-    )
-    place = f'x="{number(shape.x)}" y="{number(shape.baseline)}"'
-    return f'<text {place} font-size="{number(shape.size)}" fill="{shape.color}"{style}>{escape(shape.text)}</text>'
+def _element(graphic: Graphic) -> str:
+    match graphic:
+        case GraphicGroup():
+            return _group(graphic)
+        case Rect():
+            x, y, width, height = map(number, (graphic.x, graphic.y, graphic.width, graphic.height))
+            geometry = f'x="{x}" y="{y}" width="{width}" height="{height}" rx="{number(graphic.radius)}"'
+            return f"<rect {geometry}{_paint(graphic)}/>"
+        case Curve():
+            return f'<path d="{_path_data(graphic)}"{_paint(graphic)}/>'
+        case Text():
+            return _text(graphic)
 
 
-def _paint(shape: Rect | Path) -> str:
-    stroke = f' stroke="{shape.stroke}" stroke-width="{shape.thickness:g}"{_DASHES[shape.dash]}' if shape.stroke else ""
-    return f' fill="{shape.fill or "none"}"{stroke}'
+def _group(group: GraphicGroup) -> str:
+    place = f' transform="translate({number(group.x)} {number(group.y)})"' if group.x or group.y else ""
+    data = "".join(f' data-{name}="{escape(value)}"' for name, value in group.data.items())
+    tooltip = f"<title>{escape(group.data['path'])}</title>" if group.data.get("path") else ""
+    return f"<g{place}{data}>{tooltip}{markup(group.shapes)}</g>"
+
+
+def _path_data(curve: Curve) -> str:
+    letters = ["M", *("L" if len(step) == 1 else "C" for step in curve.steps[1:])]
+    commands = []
+    for letter, step in zip(letters, curve.steps, strict=True):
+        commands.append(letter + " ".join(f"{number(x)} {number(y)}" for x, y in step))
+    return "".join(commands)
+
+
+def _text(text: Text) -> str:
+    attributes = f'x="{number(text.x)}" y="{number(text.baseline)}" font-size="{number(text.size)}" fill="{text.color}"'
+    if text.bold:
+        attributes += ' font-weight="bold"'
+    if text.anchor == "middle":
+        attributes += ' text-anchor="middle"'
+    return f"<text {attributes}{_FONTS[text.font]}>{escape(text.text)}</text>"
+
+
+def _paint(graphic: Rect | Curve) -> str:
+    fill = f' fill="{graphic.fill or "none"}"'
+    if not graphic.stroke:
+        return fill
+    return f'{fill} stroke="{graphic.stroke}" stroke-width="{graphic.thickness:g}"{_DASHES[graphic.dash]}'

@@ -5,12 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from archspec.diagram.style import INK, SMALL, WIRE, text_width
+from archspec.diagram.style import INK, SMALL, WIRE
+from archspec.diagram.text import text_width
 
 Point = tuple[float, float]
 Dash = Literal["solid", "dashed", "dotted"]
 
 _CORNER = 5.0
+_CONTROL = 0.45  # Control points at this share of the radius make a cubic curve a quarter circle.
 ARROW_LENGTH, _ARROW_HALF_WIDTH = 6.0, 2.6
 
 
@@ -26,8 +28,8 @@ class Rect(NamedTuple):
     dash: Dash = "solid"
 
 
-class Path(NamedTuple):
-    """A start, then steps of one point (a line) or three (a cubic curve). With `fill`, a polygon."""
+class Curve(NamedTuple):
+    """A start, and then steps of one point (a line) or three (a cubic curve). With `fill`, it is a polygon."""
 
     steps: Sequence[Sequence[Point]]
     stroke: str | None = WIRE
@@ -56,14 +58,14 @@ class Text(NamedTuple):
 
 
 @dataclass
-class Group:
-    shapes: list["Shape"]
+class GraphicGroup:
+    shapes: list["Graphic"]
     x: float = 0
     y: float = 0
     data: dict[str, str] = field(default_factory=dict)  # For scripts and tooltips, where the format has them.
 
 
-Shape = Rect | Path | Text | Group
+Graphic = Rect | Curve | Text | GraphicGroup
 
 
 class Picture(NamedTuple):
@@ -71,26 +73,26 @@ class Picture(NamedTuple):
 
     width: float
     height: float
-    shapes: list[Shape]
-    scale: float = 1  # At which a whole figure is printed.
+    shapes: list[Graphic]
+    scale: float = 1  # A whole figure is printed at this scale.
 
-    def at(self, x: float, y: float) -> Group:
-        return Group(self.shapes, x, y)
+    def at(self, x: float, y: float) -> GraphicGroup:
+        return GraphicGroup(self.shapes, x, y)
 
 
-def flatten(shapes: list[Shape], x: float = 0, y: float = 0) -> Iterator[Rect | Path | Text]:
+def flatten(shapes: list[Graphic], x: float = 0, y: float = 0) -> Iterator[Rect | Curve | Text]:
     """The shapes in painting order, with the offsets of their groups applied."""
     for shape in shapes:
-        if isinstance(shape, Group):
+        if isinstance(shape, GraphicGroup):
             yield from flatten(shape.shapes, x + shape.x, y + shape.y)
-        elif isinstance(shape, Path):
+        elif isinstance(shape, Curve):
             yield shape._replace(steps=[[(x + px, y + py) for px, py in step] for step in shape.steps])
         else:
             yield shape._replace(x=x + shape.x, y=y + shape.y)
 
 
-def line(*points: Point, stroke: str = WIRE, thickness: float = 0.9, dash: Dash = "solid") -> Path:
-    return Path([[point] for point in points], stroke, None, thickness, dash)
+def line(*points: Point, stroke: str = WIRE, thickness: float = 0.9, dash: Dash = "solid") -> Curve:
+    return Curve([[point] for point in points], stroke, None, thickness, dash)
 
 
 def rounded(points: Sequence[Point]) -> list[list[Point]]:
@@ -98,22 +100,26 @@ def rounded(points: Sequence[Point]) -> list[list[Point]]:
     steps = [[points[0]]]
     for before, corner, after in zip(points, points[1:], points[2:], strict=False):
         radius = min(_CORNER, math.dist(before, corner) / 2, math.dist(corner, after) / 2)
-        near = [towards(corner, end, radius * share) for end in (before, after) for share in (1, 0.45)]
-        steps += [[near[0]], [near[1], near[3], near[2]]]
+        start, stop = towards(corner, before, radius), towards(corner, after, radius)
+        controls = [towards(corner, end, radius * _CONTROL) for end in (before, after)]
+        steps += [[start], [*controls, stop]]
     return [*steps, [points[-1]]]
 
 
-def arrow(steps: list[list[Point]], color: str = WIRE, dash: Dash = "solid") -> list[Shape]:
-    """A path that ends in an arrowhead."""
+def arrow(steps: list[list[Point]], color: str = WIRE, dash: Dash = "solid") -> list[Graphic]:
+    """A curve that ends in an arrowhead."""
     *_, before, tip = (point for step in steps for point in step)
     length = math.dist(before, tip)
     dx, dy = (tip[0] - before[0]) / length, (tip[1] - before[1]) / length
     x, y = tip[0] - dx * ARROW_LENGTH, tip[1] - dy * ARROW_LENGTH
     wings = [[(x + side * dy, y - side * dx)] for side in (_ARROW_HALF_WIDTH, -_ARROW_HALF_WIDTH)]
-    shaft = [*steps[:-1], [*steps[-1][:-1], towards(tip, before, min(length, ARROW_LENGTH - 1))]]
-    return [Path(shaft, color, dash=dash), Path([[tip], *wings], None, color)]
+    # The shaft ends within the head, or it would blunt the tip.
+    shaft_end = towards(tip, before, min(length, ARROW_LENGTH - 1))
+    shaft = [*steps[:-1], [*steps[-1][:-1], shaft_end]]
+    return [Curve(shaft, color, dash=dash), Curve([[tip], *wings], stroke=None, fill=color)]
 
 
 def towards(start: Point, end: Point, distance: float) -> Point:
+    """The point at a distance from `start`, on the way to `end`."""
     share = distance / (math.dist(start, end) or 1)
     return start[0] + (end[0] - start[0]) * share, start[1] + (end[1] - start[1]) * share

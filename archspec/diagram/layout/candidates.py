@@ -1,142 +1,192 @@
-"""The ways in which one chart can be laid out, for the page to choose from."""
+"""The ways in which one chart can be laid out, for the page to choose from, and what makes a page good.
+
+A page's cost is the logarithm of its area, and more for a poor shape. Each candidate has a penalty on the same scale,
+for what makes it harder to read, such as wires that change columns.
+"""
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import chain
 from typing import NamedTuple
 
 from archspec.diagram.content.chart import Chart
-from archspec.diagram.layout.chart_layout import Plan
-from archspec.diagram.layout.column.placer import Column
-from archspec.diagram.layout.lanes.placer import plan_lanes
+from archspec.diagram.layout.chart_layout import ChartLayout
+from archspec.diagram.layout.column.placer import ColumnPlacer
+from archspec.diagram.layout.lanes.grid import GridStyle
+from archspec.diagram.layout.lanes.placer import lay_out_in_lanes
 from archspec.diagram.style import LEAST_SCALE
 from archspec.diagram.view import View
 
 TRIMMINGS = 100.0  # About the height of the heading and the legend.
-_PAGE = {False: 640.0, True: 900.0}  # Down and across: what is no longer than this fits a page, and never wraps.
+LEAST_WIDTH = 260.0  # Of a figure with a heading.
+_PAGE_HEIGHT, _LANDSCAPE_WIDTH = 640.0, 900.0  # What is no longer than this fits a page, and never wraps.
 _LONG_PANEL = 1100.0
-_LEAST_WIDTH = 260.0
 _BEST_ASPECT = 1.15  # Width over height. A wider figure would be shrunk to fit a page or a README.
 _WORST_ASPECT = 2.3
-_WRAP_COST = 0.35  # A second column must earn its detour.
-_TANGLE_COST = 0.3  # Skips that change columns too are hard to follow.
-_NARROW_COST = 0.9  # Lanes read best when they run straight, but for a backbone, a neck and heads.
-_BREAK_COST = 0.05  # Times the square of the steps to narrower boxes.
-_WIDE = 1500.0  # Beyond this width, text gets too small on a screen.
-_MANY_BOXES = 80  # More are routed in only one shape.
-_ROOMS = (160.0, 100.0, 66.0, 53.0, 42.0)  # The widths at which the lines in a box break, in a figure of a given width.
+_SCREEN_WIDTH = 1500.0  # Beyond this, text gets too small on a screen.
+_MANY_BOXES = 80  # More are routed in lanes in only one style.
+_LINE_WIDTHS = (160.0, 100.0, 66.0, 53.0, 42.0)  # At which the lines in a box break, in a figure of a given width.
+
+_WRAP_PENALTY = 0.35  # A second column must earn its detour.
+_TANGLE_PENALTY = 0.3  # Skips that change columns too are hard to follow.
+_NARROW_PENALTY = 0.9  # Lanes read best when they run straight, but for a backbone, a neck and heads.
+_BREAK_PENALTY = 0.05  # It is multiplied by the square of the steps to narrower boxes.
 
 
-class Option(NamedTuple):
-    plan: Plan
-    penalty: float
+class Candidate(NamedTuple):
+    layout: ChartLayout
+    penalty: float = 0
 
 
 def print_scale(width: float, height: float, column: float) -> float:
     """A figure shrinks to fit its `column`, and as far as its text allows, to fit a page."""
-    return min(1, column / width, max(LEAST_SCALE, _PAGE[False] / height))
+    return min(1, column / width, max(LEAST_SCALE, _PAGE_HEIGHT / height))
 
 
 def page_cost(width: float, height: float, view: View) -> float:
-    """The logarithm of the page's area, and more for a poor shape. Penalties are on the same scale."""
-    width, height = max(width, _LEAST_WIDTH), height + TRIMMINGS
+    width, height = max(width, LEAST_WIDTH), height + TRIMMINGS
     if view.width:
         return math.log(height * print_scale(width, height, view.width))
     aspect = math.log(width / height)
-    misfit = 0.5 * (aspect - math.log(_BEST_ASPECT)) ** 2 + 8 * max(0, abs(aspect) - math.log(_WORST_ASPECT))
-    return math.log(width * height) + misfit + 0.5 * max(0, math.log(width / max(_WIDE, height)))
+    off_best = aspect - math.log(_BEST_ASPECT)
+    beyond_worst = max(0, abs(aspect) - math.log(_WORST_ASPECT))
+    beyond_screen = max(0, math.log(width / max(_SCREEN_WIDTH, height)))
+    return math.log(width * height) + (0.5 * off_best**2 + 8 * beyond_worst) + 0.5 * beyond_screen
 
 
-def options_for(chart: Chart, view: View, widest: float, is_panel: bool) -> list[Option]:
-    """The first ways that are narrow enough, or else the narrowest."""
-    tried: list[Option] = []
-    for options in _attempts(chart, view, widest, is_panel):
-        if fitting := [option for option in options if option.plan.width <= widest]:
+def candidates_for(chart: Chart, view: View, widest: float, is_panel: bool) -> list[Candidate]:
+    """The candidates of the first attempt that has any narrow enough, or else the narrowest of all."""
+    attempts = _attempts_at_width(chart, view, widest, is_panel) if view.width else _attempts(chart, view, is_panel)
+    tried: list[Candidate] = []
+    for candidates in attempts:
+        if fitting := [candidate for candidate in candidates if candidate.layout.width <= widest]:
             return fitting
-        tried += options
-    return [min(tried, key=lambda option: option.plan.width)]
+        tried += candidates
+    return [min(tried, key=lambda candidate: candidate.layout.width)]
 
 
-def _attempts(chart: Chart, view: View, widest: float, is_panel: bool) -> Iterator[list[Option]]:
-    """A chart breaks the lines in its boxes before it turns or gives up its lanes, or staggers its branches."""
-    if view.width is None:
-        yield lane_options(chart, view, only_one=is_panel) if chart.lanes else []
-        yield _column_options(Column(chart, view.across), is_panel)
-        return
-    charts = [_narrowed(chart, room) for room in _ROOMS]
-    has_frames = any(vertex.inside for vertex in chart.vertices)
-    in_file = charts if len(chart.vertices) <= _MANY_BOXES and not has_frames else []
-    if chart.lanes and is_panel:
-        yield from ([option] for each in charts for option in lane_options(each, view))
-    elif chart.lanes:
-        yield _any_of(charts, lambda each: lane_options(each, view))
-    yield from ([Option(plan, 0)] for each in in_file if chart.lanes and (plan := plan_lanes(each, "file")))
+def _attempts(chart: Chart, view: View, is_panel: bool) -> Iterator[list[Candidate]]:
+    if chart.lanes:
+        yield lane_candidates(chart, view, only_first=is_panel)
+    yield _column_candidates(ColumnPlacer(chart, view.across), is_panel)
+
+
+def _attempts_at_width(chart: Chart, view: View, widest: float, is_panel: bool) -> Iterator[list[Candidate]]:
+    """A chart breaks the lines in its boxes before it turns its lanes, gives them up, or staggers its branches."""
+    charts = [_with_line_width(chart, width) for width in _LINE_WIDTHS]
+
+    def in_columns(chart: Chart) -> list[Candidate]:
+        return _column_candidates(ColumnPlacer(chart, across=False), is_panel)
+
+    if chart.lanes:
+        yield from _lane_attempts(charts, view, is_panel)
     if view.across:
-        columns = [Column(each, across=True) for each in charts]
-        yield from ([Option(column.plan(), 0)] for column in columns)
-        yield _rows(columns[1], widest)
-    for some in (charts[:-1], charts[-1:]):  # The last is cramped, so it must be needed.
-        yield _any_of(some, lambda each: _column_options(Column(each, across=False), is_panel))
-    in_one_lane = ([Option(plan, 0)] for each in in_file[1:] if (plan := plan_lanes(_in_one_lane(each), "file")))
-    staggered = ([Option(Column(each, False, abreast=most).plan(), 0)] for each in charts[2:] for most in (3, 2, 1))
-    yield from chain(in_one_lane, staggered) if chart.lanes else chain(staggered, in_one_lane)
+        yield from _attempts_across(charts, widest)
+    yield _of_each(charts[:-1], in_columns)
+    yield _of_each(charts[-1:], in_columns)  # The last is cramped, so it must be needed.
+    in_one_lane = _in_file([_in_one_lane(each) for each in charts[1:]])
+    last_resorts = [in_one_lane, _staggered(charts[2:])] if chart.lanes else [_staggered(charts[2:]), in_one_lane]
+    for attempts in last_resorts:
+        yield from attempts
 
 
-def _any_of(charts: list[Chart], options: Callable[[Chart], list[Option]]) -> list[Option]:
-    steps = enumerate(charts)
-    return [Option(plan, cost + _BREAK_COST * step**2) for step, chart in steps for plan, cost in options(chart)]
+def _lane_attempts(charts: list[Chart], view: View, is_panel: bool) -> Iterator[list[Candidate]]:
+    if is_panel:
+        yield from ([candidate] for chart in charts for candidate in lane_candidates(chart, view))
+    else:
+        yield _of_each(charts, lambda chart: lane_candidates(chart, view))
+    yield from _in_file(charts)
 
 
-def _in_one_lane(chart: Chart) -> Chart:
-    vertices = [replace(vertex, lanes=range(1), lane_labels=vertex.labels) for vertex in chart.vertices]
-    wires = (wire._replace(style="skip") if wire.style == "arc" else wire for wire in chart.wires)
-    return Chart(vertices, [wire._replace(lane=0, operand="") for wire in wires], [""])
+def _attempts_across(charts: list[Chart], widest: float) -> Iterator[list[Candidate]]:
+    """A chart that flows to the right goes on in further rows, if only its trunk has to change rows."""
+    placers = [ColumnPlacer(chart, across=True) for chart in charts]
+    for placer in placers:
+        yield [Candidate(placer.layout())]
+    placer = placers[1]
+    least = math.ceil(placer.length / max(widest, 1))
+    layouts = {rows: placer.layout(rows) for rows in {*range(least, least + 4), least * 3 // 2}}
+    yield [Candidate(layout) for rows, layout in layouts.items() if layout.cut_wires < rows]
 
 
-def _narrowed(chart: Chart, room: float) -> Chart:
-    vertices = [
-        replace(
-            vertex,
-            room=room,
-            labels=vertex.labels if room == _ROOMS[0] else vertex.brief_labels,
-            inside=vertex.inside and _narrowed(vertex.inside, room),
-        )
-        for vertex in chart.vertices
+def _in_file(charts: list[Chart]) -> Iterator[list[Candidate]]:
+    """Each chart with its lanes running down the page."""
+    for chart in charts:
+        has_frames = any(vertex.inside for vertex in chart.vertices)
+        if len(chart.vertices) <= _MANY_BOXES and not has_frames and (layout := lay_out_in_lanes(chart, "file")):
+            yield [Candidate(layout)]
+
+
+def _staggered(charts: list[Chart]) -> Iterator[list[Candidate]]:
+    for chart in charts:
+        for abreast in (3, 2, 1):
+            yield [Candidate(ColumnPlacer(chart, across=False, abreast=abreast).layout())]
+
+
+def _of_each(charts: list[Chart], candidates: Callable[[Chart], list[Candidate]]) -> list[Candidate]:
+    """The candidates of charts with ever narrower boxes, with a penalty for that."""
+    return [
+        Candidate(layout, penalty + _BREAK_PENALTY * step**2)
+        for step, chart in enumerate(charts)
+        for layout, penalty in candidates(chart)
     ]
+
+
+def _with_line_width(chart: Chart, width: float) -> Chart:
+    """The chart with narrower boxes. At all but the first width, it also drops the shapes that a box implies."""
+    vertices = []
+    for vertex in chart.vertices:
+        labels = vertex.labels
+        if width < _LINE_WIDTHS[0]:
+            labels = {tensor: label._replace(full=label.brief) for tensor, label in labels.items()}
+        inside = vertex.inside and _with_line_width(vertex.inside, width)
+        vertices.append(replace(vertex, line_width=width, labels=labels, inside=inside))
     return replace(chart, vertices=vertices)
 
 
-def lane_options(chart: Chart, view: View, only_one: bool = False) -> list[Option]:
-    """The best first, or `only_one`, which is wide if it can be."""
-    options: list[Option] = []
-    has_heads = sum(vertex.box.output is not None for vertex in chart.vertices) > 1 and not chart.vertices[1].box.is_end
-    for is_narrow in (False, True) if len(chart.vertices) <= _MANY_BOXES else (True,):
-        if (plan := plan_lanes(chart, "narrow" if is_narrow else "wide")) is None:
+def _in_one_lane(chart: Chart) -> Chart:
+    """The chart with all its boxes in a single lane, so that they stand one below another."""
+    vertices = []
+    for vertex in chart.vertices:
+        labels = {tensor: label._replace(in_lane=label.full) for tensor, label in vertex.labels.items()}
+        vertices.append(replace(vertex, lanes=range(1), labels=labels))
+    wires = [
+        wire._replace(style="skip" if wire.style == "arc" else wire.style, lane=0, operand="") for wire in chart.wires
+    ]
+    return Chart(vertices, wires, lanes=[""])
+
+
+def lane_candidates(chart: Chart, view: View, only_first: bool = False) -> list[Candidate]:
+    """The best comes first. With `only_first`, the narrow style is tried only where the wide one would be too slow."""
+    outputs = [vertex for vertex in chart.vertices if vertex.box.output]
+    is_detector = len(outputs) > 1 and not chart.vertices[1].box.is_end
+    styles: list[GridStyle] = ["wide", "narrow"] if len(chart.vertices) <= _MANY_BOXES else ["narrow"]
+    candidates = []
+    for style in styles[:1] if only_first else styles:
+        layout = lay_out_in_lanes(chart, style)
+        if layout is None:
             break
-        options.append(Option(plan, _NARROW_COST * (is_narrow and not has_heads)))
-        if only_one:
-            break
-    return sorted(options, key=lambda option: page_cost(option.plan.width, option.plan.height, view) + option.penalty)
+        candidates.append(Candidate(layout, _NARROW_PENALTY if style == "narrow" and not is_detector else 0))
+    return sorted(candidates, key=lambda each: page_cost(each.layout.width, each.layout.height, view) + each.penalty)
 
 
-def _rows(column: Column, widest: float) -> list[Option]:
-    """A chart that flows to the right goes on in further rows, if only its trunk has to change rows."""
-    least = math.ceil(column.length / max(widest, 1))
-    plans = {count: column.plan(count) for count in {*range(least, least + 4), least * 3 // 2}}
-    return [Option(plan, 0) for count, plan in plans.items() if plan.cut_wires < count]
+def _column_candidates(placer: ColumnPlacer, is_panel: bool) -> list[Candidate]:
+    page = _LANDSCAPE_WIDTH if placer.across else _PAGE_HEIGHT
+    reluctance = min(3, (page / placer.length) ** 4)  # The longer it is, the less a detour matters.
+    candidates = []
+    for columns in _column_counts(placer, page, is_panel):
+        layout = placer.layout(columns)
+        cut_skips = max(0, layout.cut_wires - (columns - 1))
+        penalty = _WRAP_PENALTY * reluctance * math.log2(1 + layout.cut_wires) + _TANGLE_PENALTY * cut_skips / columns
+        candidates.append(Candidate(layout, penalty))
+    return candidates
 
 
-def _column_options(column: Column, is_panel: bool) -> list[Option]:
-    """A block reads best in one column, so only a very long one may wrap."""
-    square = math.sqrt(column.length / (column.breadth + 28))
-    counts = {1}
-    if column.length > (_LONG_PANEL if is_panel else _PAGE[column.across]):
-        factors = (1,) if is_panel else (0.6, 0.8, 1, 1.2)
-        counts |= {2, 2 if is_panel else 3, *(max(1, round(square * factor)) for factor in factors)}
-    options = []
-    for count in sorted(counts):
-        plan = column.plan(count)
-        detours = _WRAP_COST * min(3, (_PAGE[column.across] / column.length) ** 4) * math.log2(1 + plan.cut_wires)
-        options.append(Option(plan, detours + _TANGLE_COST * max(0, plan.cut_wires - count + 1) / count))
-    return options
+def _column_counts(placer: ColumnPlacer, page: float, is_panel: bool) -> list[int]:
+    """The numbers of columns worth trying. A block reads best in one column, so only a very long one may wrap."""
+    if placer.length <= (_LONG_PANEL if is_panel else page):
+        return [1]
+    for_square = math.sqrt(placer.length / (placer.breadth + 28))
+    if is_panel:
+        return sorted({1, 2, max(1, round(for_square))})
+    return sorted({1, 2, 3, *(max(1, round(for_square * factor)) for factor in (0.6, 0.8, 1, 1.2))})

@@ -1,173 +1,180 @@
-"""Composing the page: the heading, the overview, the panels beside it, and the legend."""
+"""Composing the page: the heading, the overview with the panels beside it, and the legend."""
 
 import math
-import re
-from collections.abc import Iterator
 
 from archspec.diagnostics import ArchspecError, argument
-from archspec.diagram.content.chart import Chip, Figure, Panel
+from archspec.diagram.content.chart import Figure, Panel, tag
 from archspec.diagram.graphics.legend import legend, legend_entries
-from archspec.diagram.graphics.shapes import Picture, Rect, Shape, Text, line
+from archspec.diagram.graphics.shapes import Graphic, GraphicGroup, Picture, Rect, Text, line
 from archspec.diagram.graphics.vertices import MARKED, chips
-from archspec.diagram.layout.candidates import TRIMMINGS, Option, options_for, page_cost, print_scale
-from archspec.diagram.layout.chart_layout import picture
-from archspec.diagram.layout.floorplan import Packer, Packing, Tile, cells
-from archspec.diagram.style import (
-    ACCENT,
-    FAINT_INK,
-    HEADING,
-    INK,
-    LEAST_SCALE,
-    PAPER,
-    QUIET_INK,
-    RULE,
-    SMALL,
-    TITLE,
-    text_width,
+from archspec.diagram.layout.candidates import (
+    LEAST_WIDTH,
+    TRIMMINGS,
+    candidates_for,
+    page_cost,
+    print_scale,
 )
-from archspec.diagram.view import View
+from archspec.diagram.layout.floorplan import Packer, Packing, Plot, TileShapes, plots
+from archspec.diagram.style import ACCENT, FAINT_INK, HEADING, INK, LEAST_SCALE, PAPER, QUIET_INK, RULE, SMALL, TITLE
+from archspec.diagram.text import break_paragraph, text_width
+from archspec.diagram.view import POINTS, View
 
 _MARGIN, _TIGHT_MARGIN = 14.0, 2.0
 _GAP = 14
 _PADDING = 11.0
 _NOTE_LINE = 13.0
-_LEAST_WIDTH = 260.0
-_LEAST_HEADING, _NARROW_HEADING = 175.0, 105.0
-_BREAK = re.compile(r" (?=\D)")
-_OVERVIEW = -2  # Its tile; the panels have their indexes.
+_LEAST_HEADING, _LEAST_NARROW_HEADING = 175.0, 105.0  # The width at which a panel's notes break, at the least.
 
 
 def compose(figure: Figure, view: View) -> Picture:
     margin = _TIGHT_MARGIN if view.bare or view.width else _MARGIN
     widest = math.floor(view.width / LEAST_SCALE) - 2 * margin if view.width else math.inf
-    body = _body(figure, view, widest)
+    body = _Body(figure, view, widest).picture()
     entries = legend_entries(list(figure.charts()), view)
-    title = "" if view.bare else figure.title
-    least = max([body.width, *(entry.width for entry in entries)])
-    if least > widest:
-        points = math.ceil((least + 2 * margin + 1) * LEAST_SCALE)
-        hint = f"give it that, or draw less with {argument('bare', True)} or {argument('block')}"
-        if view.bare:
-            hint = f"give it that, or draw a part with {argument('block')}"
-        raise ArchspecError(
-            f"with text of 7 points, the diagram needs a width of {points}pt ({points / 28.34:.1f}cm): {hint}"
-        )
-    width = max(least, text_width(title, HEADING, bold=True), _LEAST_WIDTH * bool(title))
+    width = max([body.width, *(entry.width for entry in entries)])
+    if width > widest:
+        raise _too_narrow(width + 2 * margin, view)
     if view.width:
-        scale = print_scale(least + 2 * margin, body.height + TRIMMINGS * (not view.bare), view.width)
+        trimmings = 0 if view.bare else TRIMMINGS
+        scale = print_scale(width + 2 * margin, body.height + trimmings, view.width)
         width = min(widest, view.width / scale - 2 * margin)
+    elif not view.bare:
+        width = max(width, text_width(figure.title, HEADING, bold=True), LEAST_WIDTH)
 
-    shapes: list[Shape] = []
+    content = _stack(Picture(0, 0, []) if view.bare else _heading(figure, width), body, entries, width)
+    width, height = math.ceil(width + 2 * margin), math.ceil(content.height + 2 * margin)
+    paper = Rect(0, 0, width, height, PAPER, radius=0)
+    return Picture(width, height, [paper, content.at(margin, margin)], view.width / width if view.width else 1)
+
+
+def _too_narrow(needed: float, view: View) -> ArchspecError:
+    points = math.ceil((needed + 1) * LEAST_SCALE)
+    width = f"{points}pt ({math.ceil(10 * points / POINTS['cm']) / 10}cm)"
+    if view.bare:
+        hint = f"give it that, or draw a part with {argument('block')}"
+    else:
+        hint = f"give it that, or draw less with {argument('bare', True)} or {argument('block')}"
+    return ArchspecError(f"with text of 7 points, the diagram needs a width of {width}: {hint}")
+
+
+def _heading(figure: Figure, width: float) -> Picture:
+    """The title and its notes, with the gap below them."""
+    texts: list[Graphic] = []
     y = 0.0
-    for text in _break_lines(title, HEADING, width, bold=True) if title else ():
-        shapes.append(Text(0, y + HEADING / 2, text, HEADING, bold=True, anchor="start"))
+    for words in break_paragraph(figure.title, HEADING, width, bold=True):
+        texts.append(Text(0, y + HEADING / 2, words, HEADING, bold=True, anchor="start"))
         y += HEADING + 5
-    for text in (text for note in figure.notes for text in _break_lines(note, SMALL + 0.5, width)):
-        shapes.append(Text(0, y + _NOTE_LINE / 2, text, SMALL + 0.5, FAINT_INK, anchor="start"))
-        y += _NOTE_LINE
-    y += _GAP * bool(shapes)
-    shapes.append(body.at((width - body.width) / 2, y))
-    y += body.height
+    for note in figure.notes:
+        for words in break_paragraph(note, SMALL + 0.5, width):
+            texts.append(Text(0, y + _NOTE_LINE / 2, words, SMALL + 0.5, FAINT_INK, anchor="start"))
+            y += _NOTE_LINE
+    return Picture(width, y + _GAP, texts)
+
+
+def _stack(heading: Picture, body: Picture, entries: list[Picture], width: float) -> Picture:
+    graphics = [*heading.shapes, body.at((width - body.width) / 2, heading.height)]
+    y = heading.height + body.height
     if entries:
         key = legend(entries, width)
-        shapes += [line((0, y + _GAP), (width, y + _GAP), stroke=RULE, thickness=0.6), key.at(0, y + _GAP + 4)]
-        y += _GAP + 4 + key.height
-    width, height = math.ceil(width + 2 * margin), math.ceil(y + 2 * margin)
-    shapes = [Rect(0, 0, width, height, PAPER, radius=0), Picture(0, 0, shapes).at(margin, margin)]
-    return Picture(width, height, shapes, view.width / width if view.width else 1)
+        y += _GAP
+        graphics += [line((0, y), (width, y), stroke=RULE, thickness=0.6), key.at(0, y + 4)]
+        y += 4 + key.height
+    return Picture(width, y, graphics)
 
 
-def _break_lines(text: str, size: float, width: float, bold: bool = False) -> Iterator[str]:
-    """Break at spaces, but not before the number of a pass; or anywhere in text that has none."""
-    current = ""
-    for character in " ".join(text.split()):
-        if text_width(current + character, size, bold) > width:
-            spaces = [found.start() for found in _BREAK.finditer(current + character)]
-            end = spaces[-1] if spaces else current.rfind(" ") % (len(current) + 1)
-            yield current[:end]
-            current = current[end:]
-        current = (current + character).lstrip()
-    yield current
+class _Body:
+    """The overview and the panels, in the layouts and the packing that make the best page.
 
-
-def _body(figure: Figure, view: View, widest: float) -> Picture:
-    """Of the ways to lay out the overview and to pack the panels, the one that wastes least and is best in shape.
-
-    If none is narrow enough, it is the narrowest.
+    If no packing is narrow enough, it is the narrowest. The overview is tile 0, and the panels follow.
     """
-    leads = options_for(figure.overview, view, widest - 1, is_panel=False)
-    choices = [options_for(panel.chart, view, widest - 2 * _PADDING, is_panel=True) for panel in figure.panels]
-    least = _LEAST_HEADING if view.width is None else _NARROW_HEADING
-    headings = [
-        _panel_heading(panel, min(widest - 2 * _PADDING, max(least, min(plan.width for plan, _ in options))))
-        for panel, options in zip(figure.panels, choices, strict=True)
-    ]
-    margin = _PADDING if choices else 0
-    firsts = [
-        Packing(
-            math.ceil(plan.width + margin * (plan.width + margin < widest)),
-            math.ceil(plan.height + margin),
-            _OVERVIEW,
-            index,
-        )
-        for index, (plan, _) in enumerate(leads)
-    ]
-    # Under a given width, panels break their lines only as far as the saving in height repays.
-    penalties = {0.0, *(penalty for options in choices for _, penalty in options)}
-    packings = []
-    for allowed in sorted(penalties) if view.width else [math.inf]:
-        tiles = tuple(_panel_shapes(at, headings[at], options, allowed) for at, options in enumerate(choices))
-        packer = Packer(_GAP, max(widest, *(min(shape.width for shape in tile) for tile in (firsts, *tiles))))
-        packings += [
-            (page_cost(packing.width, packing.height, view) + lead.penalty + (allowed if view.width else 0), packing)
-            for first, lead in zip(firsts, leads, strict=True)
-            for packing in packer.pack(((first,), *tiles))
+
+    def __init__(self, figure: Figure, view: View, widest: float) -> None:
+        self._panels, self._view, self._widest = figure.panels, view, widest
+        self._margin = _PADDING if figure.panels else 0  # To the right of the overview and below it.
+        self._overviews = candidates_for(figure.overview, view, widest - 1, is_panel=False)
+        room = widest - 2 * _PADDING
+        self._candidates = [candidates_for(panel.chart, view, room, is_panel=True) for panel in figure.panels]
+        least_heading = _LEAST_NARROW_HEADING if view.width else _LEAST_HEADING
+        self._headings = []
+        for panel, candidates in zip(figure.panels, self._candidates, strict=True):
+            narrowest = min(candidate.layout.width for candidate in candidates)
+            self._headings.append(_panel_heading(panel, min(room, max(least_heading, narrowest))))
+
+    def picture(self) -> Picture:
+        packing = self._best_packing()
+        overview, *panels = plots(packing)
+        chart = self._overviews[overview.asked.shape].layout.picture()
+        spare = max(0, overview.width - self._margin - chart.width)
+        graphics: list[Graphic] = [chart.at(overview.x + spare / 2, overview.y)]
+        for index, plot in enumerate(panels):
+            graphics += self._paint_panel(index, plot)
+        return Picture(packing.width, packing.height, graphics)
+
+    def _best_packing(self) -> Packing:
+        if not self._view.width:
+            return min(self._packings(most_penalty=math.inf))[1]
+        # At a given width, panels break their lines only as far as the saving in height repays.
+        penalties = {0.0, *(candidate.penalty for candidates in self._candidates for candidate in candidates)}
+        return min((cost + penalty, packing) for penalty in penalties for cost, packing in self._packings(penalty))[1]
+
+    def _packings(self, most_penalty: float) -> list[tuple[float, Packing]]:
+        """Each packing with its cost, of the panels' candidates that have no greater penalty."""
+        overviews = [self._overview_shape(index) for index in range(len(self._overviews))]
+        panels = [self._panel_shapes(index, most_penalty) for index in range(len(self._panels))]
+        needed = max(min(shape.width for shape in shapes) for shapes in (overviews, *panels))
+        packer = Packer(_GAP, max(self._widest, needed))
+        packings = []
+        for shape, candidate in zip(overviews, self._overviews, strict=True):
+            for packing in packer.pack(((shape,), *panels)):
+                packings.append((page_cost(packing.width, packing.height, self._view) + candidate.penalty, packing))
+        return packings
+
+    def _overview_shape(self, index: int) -> Packing:
+        layout = self._overviews[index].layout
+        width = layout.width + self._margin if layout.width + self._margin < self._widest else layout.width
+        return Packing(math.ceil(width), math.ceil(layout.height + self._margin), tile=0, shape=index)
+
+    def _panel_shapes(self, panel: int, most_penalty: float) -> TileShapes:
+        heading = self._headings[panel]
+        candidates = self._candidates[panel]
+        most_penalty = max(most_penalty, min(candidate.penalty for candidate in candidates))
+        shapes = []
+        for index, (layout, penalty) in enumerate(candidates):
+            if penalty <= most_penalty:
+                width, height = max(heading.width, layout.width + 2 * _PADDING), heading.height + layout.height
+                shapes.append(Packing(math.ceil(width), math.ceil(height + _PADDING), tile=panel + 1, shape=index))
+        return tuple(shapes)
+
+    def _paint_panel(self, panel: int, plot: Plot) -> list[Rect | GraphicGroup]:
+        heading, chart = self._headings[panel], self._candidates[panel][plot.asked.shape].layout.picture()
+        stroke, thickness = (ACCENT, MARKED) if self._panels[panel].is_marked else (RULE, 0.9)
+        return [
+            Rect(plot.x, plot.y, plot.width, plot.height, PAPER, stroke, 7, thickness),
+            heading.at(plot.x, plot.y),
+            chart.at(plot.x + (plot.width - chart.width) / 2, plot.y + heading.height),
         ]
-    _, packing = min(packings)
-    shapes: list[Shape] = []
-    for cell in cells(packing, _OVERVIEW):
-        if cell.tile == _OVERVIEW:
-            chart = picture(leads[cell.shape].plan)
-            shapes.append(chart.at(cell.x + max(0, cell.width - margin - chart.width) / 2, cell.y))
-            continue
-        heading, chart = headings[cell.tile], picture(choices[cell.tile][cell.shape].plan)
-        stroke, thickness = (ACCENT, MARKED) if figure.panels[cell.tile].is_marked else (RULE, 0.9)
-        shapes += [
-            Rect(cell.x, cell.y, cell.width, cell.height, PAPER, stroke, 7, thickness),
-            heading.at(cell.x, cell.y),
-            chart.at(cell.x + (cell.width - chart.width) / 2, cell.y + heading.height),
-        ]
-    return Picture(packing.width, packing.height, shapes)
 
 
 def _panel_heading(panel: Panel, room: float) -> Picture:
-    is_quiet = all(vertex.emphasis == "quiet" for vertex in panel.chart.vertices)
-    tag, faint = chips([Chip(panel.tag, "tag")], is_quiet=is_quiet), QUIET_INK if is_quiet else FAINT_INK
-    y, indent = _PADDING + tag.height / 2, (tag.width + 5) * bool(panel.tag)
-    title = Text(_PADDING + indent, y, panel.title, TITLE + 1, QUIET_INK if is_quiet else INK, True, "start")
-    arguments = Text(title.x + title.width + 2, y + 0.9, panel.arguments, color=faint, anchor="start")
+    """The letter and the title, with the arguments after them if they fit there, and the notes below."""
+    is_quiet = all(vertex.is_quiet for vertex in panel.chart.vertices)
+    ink, faint_ink = (QUIET_INK, QUIET_INK) if is_quiet else (INK, FAINT_INK)
+    letter = chips([tag(panel.tag)], is_quiet=is_quiet)
+    graphics: list[Graphic] = [letter.at(_PADDING, _PADDING)] if panel.tag else []
+    x = _PADDING + (letter.width + 5) if panel.tag else _PADDING
+    y = _PADDING + letter.height / 2
+    title = Text(x, y, panel.title, TITLE + 1, ink, bold=True, anchor="start")
     texts, notes = [title], panel.notes
-    if arguments.x + arguments.width > room + 2 * _PADDING:
-        notes = [panel.arguments] * bool(panel.arguments) + notes
-    elif panel.arguments:
-        texts.append(arguments)
+    if panel.arguments:
+        arguments = Text(title.x + title.width + 2, y + 0.9, panel.arguments, color=faint_ink, anchor="start")
+        if arguments.x + arguments.width <= room + 2 * _PADDING:
+            texts.append(arguments)
+        else:
+            notes = [panel.arguments, *notes]
     y += 3
-    for text in (text for note in notes for text in _break_lines(note, SMALL, room)):
-        y += _NOTE_LINE - 1
-        texts.append(Text(_PADDING, y, text, color=faint, anchor="start"))
+    for note in notes:
+        for words in break_paragraph(note, SMALL, room):
+            y += _NOTE_LINE - 1
+            texts.append(Text(_PADDING, y, words, color=faint_ink, anchor="start"))
     width = max(text.x + text.width for text in texts) + _PADDING
-    return Picture(width, y + 6 + _PADDING, [*[tag.at(_PADDING, _PADDING)] * bool(panel.tag), *texts])
-
-
-def _panel_shapes(tile: int, heading: Picture, options: list[Option], allowed: float) -> Tile:
-    allowed = max(allowed, min(penalty for _, penalty in options))
-    return tuple(
-        Packing(
-            math.ceil(max(heading.width, plan.width + 2 * _PADDING)),
-            math.ceil(heading.height + plan.height + _PADDING),
-            tile,
-            index,
-        )
-        for index, (plan, penalty) in enumerate(options)
-        if penalty <= allowed
-    )
+    return Picture(width, y + 6 + _PADDING, [*graphics, *texts])

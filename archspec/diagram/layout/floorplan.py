@@ -1,11 +1,15 @@
-"""Packing rectangles into one by cutting it in two again and again, as Stockmeyer does for floor plans."""
+"""Packing rectangles into one by cutting it in two again and again, as Stockmeyer does for floor plans.
 
-from collections.abc import Iterator
+Each tile, which is the overview or a panel, can take one of several shapes. The tiles stay in reading order.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 _MOST_KEPT = 12
 _MOST_STRETCH = 1.3  # Beyond this, a gap on the page is better than a border round nothing.
-_MOST_GROWTH = 3  # Even to line up with its neighbours.
+_MOST_GROWTH = 3  # A tile grows no more than this, even to line up with its neighbours.
 
 
 class Packing(NamedTuple):
@@ -19,58 +23,64 @@ class Packing(NamedTuple):
     is_stacked: bool = False
 
 
-Tile = tuple[Packing, ...]  # The shapes that it can take.
+TileShapes = tuple[Packing, ...]
 
 
-class Cell(NamedTuple):
+class Plot(NamedTuple):
     """The room that a tile gets, which is at least what it asked for."""
 
-    tile: int
-    shape: int
     x: float
     y: float
     width: float
     height: float
-    least: Packing
+    asked: Packing
 
 
 class Packer:
-    """Finds the best packing of each width that keeps some tiles in reading order."""
-
     def __init__(self, gap: int, widest: float) -> None:
         self._gap, self._widest = gap, widest
-        self._known: dict[tuple[Tile, ...], list[Packing]] = {}
+        self._known: dict[tuple[TileShapes, ...], list[Packing]] = {}
 
-    def pack(self, tiles: tuple[Tile, ...]) -> list[Packing]:
+    def pack(self, tiles: tuple[TileShapes, ...]) -> list[Packing]:
+        """The best packings of the tiles, from narrow and tall to wide and low."""
         if len(tiles) == 1:
             return _unbeaten(list(tiles[0]), self._widest)
         if tiles not in self._known:
             options = []
-            for middle in range(1, len(tiles)):
-                firsts, seconds = self.pack(tiles[:middle]), self.pack(tiles[middle:])
-                for first, second in _pairs(firsts, seconds, 1):
-                    size = first.width + self._gap + second.width, max(first.height, second.height)
-                    options.append(Packing(*size, halves=(first, second)))
-                for first, second in _pairs(firsts[::-1], seconds[::-1], 0):
-                    size = max(first.width, second.width), first.height + self._gap + second.height
-                    options.append(Packing(*size, halves=(first, second), is_stacked=True))
+            for cut in range(1, len(tiles)):
+                options += self._combine(self.pack(tiles[:cut]), self.pack(tiles[cut:]))
             self._known[tiles] = _unbeaten(options, self._widest)
         return self._known[tiles]
 
+    def _combine(self, firsts: list[Packing], seconds: list[Packing]) -> list[Packing]:
+        options = []
+        for first, second in _pairs(firsts, seconds, lambda packing: packing.height):
+            size = first.width + self._gap + second.width, max(first.height, second.height)
+            options.append(Packing(*size, halves=(first, second)))
+        for first, second in _pairs(firsts[::-1], seconds[::-1], lambda packing: packing.width):
+            size = max(first.width, second.width), first.height + self._gap + second.height
+            options.append(Packing(*size, halves=(first, second), is_stacked=True))
+        return options
 
-def _pairs(firsts: list[Packing], seconds: list[Packing], side: int) -> Iterator[tuple[Packing, Packing]]:
-    """Both lists shrink in `side`, which the larger of a pair decides, so only that one is worth exchanging."""
+
+def _pairs(
+    firsts: list[Packing], seconds: list[Packing], side: Callable[[Packing], int]
+) -> Iterator[tuple[Packing, Packing]]:
+    """The pairs worth trying from two lists in which `side` shrinks.
+
+    The larger of a pair decides that side of the whole, so only the larger is worth exchanging for its successor.
+    """
     first = second = 0
     while first < len(firsts) and second < len(seconds):
         yield firsts[first], seconds[second]
-        if firsts[first][:2][side] > seconds[second][:2][side]:
+        if side(firsts[first]) > side(seconds[second]):
             first += 1
         else:
             second += 1
 
 
 def _unbeaten(options: list[Packing], widest: float) -> list[Packing]:
-    """From narrow and tall to wide and low, without those that another beats in both."""
+    """The narrowest packing and the smallest others, without any that another beats in both width and height."""
     kept: list[Packing] = []
     for option in sorted(options, key=lambda option: (option.width, option.height)):
         if option.width <= widest and (not kept or option.height < kept[-1].height):
@@ -79,37 +89,40 @@ def _unbeaten(options: list[Packing], widest: float) -> list[Packing]:
     return sorted(kept[:1] + smallest, key=lambda option: option.width)
 
 
-def cells(packing: Packing, unbordered: int) -> list[Cell]:
-    """The tiles fill the packing. But those with a border only match each other, if they are much too small."""
-    filled = list(_share(packing, 0, 0, packing.width, packing.height))
-    rows: dict[tuple[int, int], list[Cell]] = {}
-    for cell in (cell for cell in filled if cell.tile != unbordered):
-        rows.setdefault((round(cell.y), round(cell.height)), []).append(cell)
-    bordered = []
+def plots(packing: Packing) -> list[Plot]:
+    """The room of each tile, in their order. Tile 0 has no border.
+
+    The tiles fill the packing. But where those of a row would be much too tall, they only match each other.
+    """
+    first, *bordered = _share(packing, 0, 0, packing.width, packing.height)
+    rows: dict[tuple[int, int], list[Plot]] = defaultdict(list)
+    for plot in bordered:
+        rows[round(plot.y), round(plot.height)].append(plot)
+    cropped = []
     for row in rows.values():
-        least = max(cell.least.height for cell in row)
-        height = least if row[0].height > _MOST_STRETCH * least else row[0].height
-        bordered += [
-            cell._replace(width=_cropped(cell.width, cell.least.width), height=_cropped(height, cell.least.height))
-            for cell in row
-        ]
-    return [cell for cell in filled if cell.tile == unbordered] + sorted(bordered, key=lambda cell: cell.tile)
+        tallest = max(plot.asked.height for plot in row)
+        height = tallest if row[0].height > _MOST_STRETCH * tallest else row[0].height
+        for plot in row:
+            width = _cropped(plot.width, plot.asked.width)
+            cropped.append(plot._replace(width=width, height=_cropped(height, plot.asked.height)))
+    return [first, *sorted(cropped, key=lambda plot: plot.asked.tile)]
 
 
-def _cropped(room: float, least: float) -> float:
-    return room if room <= _MOST_GROWTH * least else least * _MOST_STRETCH
+def _cropped(room: float, asked: float) -> float:
+    return room if room <= _MOST_GROWTH * asked else asked * _MOST_STRETCH
 
 
-def _share(packing: Packing, x: float, y: float, width: float, height: float) -> Iterator[Cell]:
-    """Share a rectangle among the tiles, with the spare room in proportion."""
+def _share(packing: Packing, x: float, y: float, width: float, height: float) -> Iterator[Plot]:
+    """Share a rectangle among the tiles, with the spare room in proportion to their sizes."""
     if not packing.halves:
-        yield Cell(packing.tile, packing.shape, x, y, width, height, packing)
+        yield Plot(x, y, width, height, packing)
         return
     first, second = packing.halves
-    width = _cropped(width, packing.width)  # So that tiles which do not fill a row stay together.
+    width = _cropped(width, packing.width)  # Tiles that do not fill a row then stay together.
     if packing.is_stacked:
-        spare = (height - packing.height) * first.height / (first.height + second.height)
-        spare *= height <= _MOST_STRETCH * packing.height
+        spare = 0.0
+        if height <= _MOST_STRETCH * packing.height:
+            spare = (height - packing.height) * first.height / (first.height + second.height)
         offset = packing.height - second.height + spare
         yield from _share(first, x, y, width, first.height + spare)
         yield from _share(second, x, y + offset, width, height - offset)

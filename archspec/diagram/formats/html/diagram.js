@@ -1,56 +1,172 @@
 "use strict";
 
-// Laying out and painting. Points and sizes are [x, y] pairs, so that one piece of code serves both directions.
+// Making room for opened boxes, and painting. Points and sizes are [x, y] pairs, so one piece of code serves both axes.
 const data = JSON.parse(document.getElementById("data").textContent);
 const NEAR = 0.05;
 const PORTS = 16.5; // What is this near to a box's centre line belongs to one of its ports, and moves with it.
+const PITCH = 5; // Between the rings in a frame's margin, on which wires reach its contents.
+const [TOP, RIGHT, BOTTOM, LEFT] = [0, 1, 2, 3];
+const ENTRY_SIDES = { down: TOP, up: BOTTOM, right: LEFT };
+
 const pair = (make) => [make(0), make(1)];
 const moved = ([x, y]) => ({ transform: `translate(${x} ${y})` });
+const distance = (from, to) => Math.hypot(to[0] - from[0], to[1] - from[1]);
+const opposite = (side) => (side + 2) % 4;
+const axisOf = (side) => (side === LEFT || side === RIGHT ? 0 : 1); // The axis along which a wire crosses that side.
+const isEnd = (box) => box.kind === "port" || box.kind === "terminal";
 
-// Opening a box pulls the level apart along the two lines through the box's centre. That keeps everything in order,
-// so no box comes to overlap another and the wires stay straight.
+// The side of its box at which a wire ends, from the wire's last point and the one before.
+function sideAt(end, before) {
+  if (Math.abs(end[0] - before[0]) > Math.abs(end[1] - before[1])) return before[0] < end[0] ? LEFT : RIGHT;
+  return before[1] < end[1] ? TOP : BOTTOM;
+}
+
+// Opening a box pulls its level apart along two seams, the lines through the box's centre. That keeps everything in
+// order, so no box comes to overlap another and the wires stay straight.
 function arrange(level) {
-  const sideways = level.across ? 1 : 0;
-  const near = level.lanes ? PORTS : NEAR;
   const seams = [new Map(), new Map()];
-  const boxes = level.boxes.map((box) => {
+  const boxes = level.boxes.map((box, index) => {
     const centre = pair((axis) => box.corner[axis] + box.size[axis] / 2);
     if (!box.open) return { box, centre, size: box.size, anchor: pair((axis) => box.size[axis] / 2) };
-    const inner = arrange(box.inside);
-    const { framed } = box.inside;
-    const sides = framed && level.across ? 0 : 2 * data.padding;
-    const width = Math.max(inner.size[0] + sides, box.title[1], box.size[0]);
-    const header = data.header + (framed ? 0 : data.padding / 2);
-    const height = header + inner.size[1] + (framed && !level.across ? 0 : data.padding);
-    const size = [width, framed ? height : Math.max(height, box.size[1])];
-    const origin = [(width - inner.size[0]) / 2, header];
-    const anchor = pair((axis) => (framed && axis === sideways ? origin[axis] + inner.axis : size[axis] / 2));
+    const frame = arrangeFrame(level, index);
     for (const axis of [0, 1]) {
-      const at = [...seams[axis].keys()].find((other) => Math.abs(other - centre[axis]) < NEAR) ?? centre[axis];
-      const [before, after] = seams[axis].get(at) ?? [0, 0];
       const half = box.size[axis] / 2;
-      seams[axis].set(at, [Math.max(before, anchor[axis] - half), Math.max(after, size[axis] - anchor[axis] - half)]);
+      widenSeam(seams[axis], centre[axis], frame.anchor[axis] - half, frame.size[axis] - frame.anchor[axis] - half);
     }
-    return { box, centre, size, anchor, inner, origin };
+    return { box, centre, ...frame };
   });
-  const stretch = (axis, value, slack = near) => {
+
+  function stretch(axis, value, slack = level.lanes ? PORTS : NEAR) {
     let shift = 0;
     for (const [at, [before, after]] of seams[axis]) {
-      if (value > at - slack) shift += value > at + slack ? before + after : before;
+      if (value > at + slack) shift += before + after;
+      else if (value > at - slack) shift += before;
     }
     return value + shift;
-  };
+  }
+
   for (const placed of boxes) {
-    const { box } = placed;
     placed.corner = pair((axis) => stretch(axis, placed.centre[axis]) - placed.anchor[axis]);
-    if (!box.tall) continue;
-    // It must still reach all its lanes.
-    const top = Math.min(placed.corner[1], stretch(1, box.corner[1] + PORTS) - PORTS);
-    const bottom = Math.max(placed.corner[1] + placed.size[1], stretch(1, box.corner[1] + box.size[1] - PORTS) + PORTS);
-    [placed.corner[1], placed.size] = [top, [placed.size[0], bottom - top]];
+    if (placed.box.tall) reachAllLanes(placed, stretch);
   }
   const size = pair((axis) => stretch(axis, level.size[axis], NEAR));
+  const sideways = level.heading === "right" ? 1 : 0;
   return { level, boxes, stretch, size, sideways, axis: stretch(sideways, level.axis) };
+}
+
+function widenSeam(seams, centre, before, after) {
+  const at = [...seams.keys()].find((other) => Math.abs(other - centre) < NEAR) ?? centre;
+  const [oldBefore, oldAfter] = seams.get(at) ?? [0, 0];
+  seams.set(at, [Math.max(oldBefore, before), Math.max(oldAfter, after)]);
+}
+
+function reachAllLanes(placed, stretch) {
+  const { box, corner, size } = placed;
+  const top = Math.min(corner[1], stretch(1, box.corner[1] + PORTS) - PORTS);
+  const bottom = Math.max(corner[1] + size[1], stretch(1, box.corner[1] + box.size[1] - PORTS) + PORTS);
+  if (placed.origin) placed.origin[1] += corner[1] - top;
+  placed.corner = [corner[0], top];
+  placed.size = [size[0], bottom - top];
+}
+
+// An opened box: its size, where its contents start, and its anchor, which is the point that the seams run through.
+function arrangeFrame(level, index) {
+  const box = level.boxes[index];
+  const inner = arrange(box.inside);
+  const rings = box.inside.boxes.filter(isEnd).map((end) => end.nodes[0]); // One for each tensor that passes the frame.
+  const exitSide = opposite(ENTRY_SIDES[box.inside.heading]);
+  const along = axisOf(exitSide);
+  const hasPorts = box.inside.boxes[0].kind === "port";
+  const exits = level.wires.filter((wire) => wire.source === index).map(({ points }) => sideAt(points[0], points[1]));
+  const turnsOut = hasPorts && exits.every((side) => axisOf(side) !== along);
+
+  const margins = Array(4).fill((rings.length + 1) * PITCH);
+  margins[TOP] += data.header - PITCH;
+  if (turnsOut) margins[exitSide] += PORTS;
+  const before = [margins[LEFT], margins[TOP]];
+  const needed = [inner.size[0] + margins[LEFT] + margins[RIGHT], inner.size[1] + margins[TOP] + margins[BOTTOM]];
+  const size = [Math.max(needed[0], box.title.width, box.size[0]), Math.max(needed[1], box.size[1])];
+  const origin = pair((axis) => before[axis] + (size[axis] - needed[axis]) / 2);
+
+  // The wire that enters is in line with the contents. One that turns to leave does so where the contents end.
+  const anchor = pair((axis) => size[axis] / 2);
+  if (hasPorts) anchor[inner.sideways] = origin[inner.sideways] + inner.axis;
+  if (turnsOut) anchor[along] = ringOf({ inner, origin }, rings.length - 1)[exitSide];
+  return { inner, size, origin, anchor, rings };
+}
+
+// The top, right, bottom and left of a ring, from the frame's corner.
+function ringOf({ inner, origin }, number) {
+  const gap = (number + 1) * PITCH;
+  return [origin[1] - gap, origin[0] + inner.size[0] + gap, origin[1] + inner.size[1] + gap, origin[0] - gap];
+}
+
+// Where a point on a box's border goes when boxes open: it stays on that border.
+function follow(layout, index, point) {
+  const { box, corner, size } = layout.boxes[index];
+  return pair((axis) => {
+    const offset = point[axis] - box.corner[axis];
+    if (box.kind !== "port" && Math.abs(offset) < NEAR) return corner[axis];
+    if (box.kind !== "port" && Math.abs(offset - box.size[axis]) < NEAR) return corner[axis] + size[axis];
+    return layout.stretch(axis, point[axis]);
+  });
+}
+
+function wirePoints(layout, wire) {
+  const { sideways } = layout;
+  const points = wire.points.map((point) => pair((axis) => layout.stretch(axis, point[axis])));
+  const last = points.length - 1;
+  points[0] = follow(layout, wire.source, wire.points[0]);
+  points[last] = follow(layout, wire.target, wire.points[last]);
+  const end = layout.boxes[wire.target];
+  const offset = points[last][sideways] - end.corner[sideways];
+  if (end.box.kind !== "port" && (offset < -NEAR || offset > end.size[sideways] + NEAR)) {
+    // The branches have moved apart, beyond the ends of their join, so this one turns in from the side.
+    points[last][1 - sideways] = end.corner[1 - sideways] + end.size[1 - sideways] / 2;
+    const side = end.corner[sideways] + (offset > 0 ? end.size[sideways] : 0);
+    points.push(pair((axis) => (axis === sideways ? side : points[last][axis])));
+  }
+  return points;
+}
+
+// The way from a wire's end on a frame's border, round its ring, to the end of the same tensor inside the frame.
+function connector(frame, tensor, border, outerSide, isEntry) {
+  const { inner, origin } = frame;
+  const end = inner.boxes.find(({ box }) => isEnd(box) && box.nodes[0] === tensor);
+  const entrySide = ENTRY_SIDES[inner.level.heading];
+  const innerSide = clearSide(inner, end, isEntry ? entrySide : opposite(entrySide));
+  const target = pair((axis) => origin[axis] + middleOfSide(end, innerSide)[axis]);
+  const ring = ringOf(frame, frame.rings.indexOf(tensor));
+  const onRing = (point, side) => pair((axis) => (axis === axisOf(side) ? ring[side] : point[axis]));
+
+  const ways = [1, 3].map((turn) => {
+    const way = [border, onRing(border, outerSide)];
+    for (let side = outerSide; side !== innerSide; side = (side + turn) % 4) way.push(onRing(way.at(-1), (side + turn) % 4));
+    return [...way, onRing(target, innerSide), target];
+  });
+  const length = (way) => way.slice(1).reduce((sum, point, index) => sum + distance(way[index], point), 0);
+  const points = withoutRepeats(length(ways[0]) <= length(ways[1]) ? ways[0] : ways[1]);
+  return { points: isEntry ? points : points.reverse(), hasTip: isEntry && end.box.kind === "terminal" };
+}
+
+function middleOfSide({ corner, size }, side) {
+  const share = side === TOP || side === LEFT ? 0 : 1;
+  return pair((axis) => corner[axis] + size[axis] * (axis === axisOf(side) ? share : 0.5));
+}
+
+// The usual side of an end, unless another box stands between it and the frame and a neighbouring side is free.
+function clearSide(layout, end, usual) {
+  const isClear = (side) => {
+    const [along, start] = [axisOf(side), middleOfSide(end, side)];
+    const isBeyond = ({ corner }) => (side === TOP || side === LEFT ? corner[along] < start[along] : corner[along] >= start[along]);
+    const isInLine = ({ corner, size }) => Math.abs(corner[1 - along] + size[1 - along] / 2 - start[1 - along]) < size[1 - along] / 2;
+    return !layout.boxes.some((other) => other !== end && isInLine(other) && isBeyond(other));
+  };
+  return [usual, (usual + 1) % 4, (usual + 3) % 4].find(isClear) ?? usual;
+}
+
+function withoutRepeats(points) {
+  return points.filter((point, index) => index === 0 || distance(points[index - 1], point) > NEAR);
 }
 
 function add(parent, name, attributes = {}, markup = "") {
@@ -60,96 +176,113 @@ function add(parent, name, attributes = {}, markup = "") {
   return parent.appendChild(element);
 }
 
-// Where a point on a box's border goes: it stays on that border.
-function follow(layout, index, point) {
-  const { box, corner, size } = layout.boxes[index];
-  return pair((axis) => {
-    const offset = point[axis] - box.corner[axis];
-    if (box.form === "port") return layout.stretch(axis, point[axis]);
-    if (Math.abs(offset) < NEAR) return corner[axis];
-    return Math.abs(offset - box.size[axis]) < NEAR ? corner[axis] + size[axis] : layout.stretch(axis, point[axis]);
-  });
-}
-
-function towards(start, end, distance) {
-  const share = Math.min(0.5, distance / (Math.hypot(end[0] - start[0], end[1] - start[1]) || 1));
-  return pair((axis) => start[axis] + (end[axis] - start[axis]) * share);
-}
-
-function paintWire(parent, layout, [source, target, style, isQuiet, route]) {
-  const { sideways } = layout;
-  const points = route.map((point) => pair((axis) => layout.stretch(axis, point[axis])));
-  const last = points.length - 1;
-  [points[0], points[last]] = [follow(layout, source, route[0]), follow(layout, target, route[last])];
-  const end = layout.boxes[target];
-  const offset = points[last][sideways] - end.corner[sideways];
-  if (end.box.form !== "port" && (offset < -NEAR || offset > end.size[sideways] + NEAR)) {
-    // The branches have moved apart, beyond the ends of their join, so this one turns in from the side.
-    points[last][1 - sideways] += end.size[1 - sideways] / 2;
-    const side = end.corner[sideways] + (offset > 0 ? end.size[sideways] : 0);
-    points.push(pair((axis) => (axis === sideways ? side : points[last][axis])));
-  }
+function roundedPath(points) {
+  const towards = (start, end) => {
+    const share = Math.min(0.5, 5 / (distance(start, end) || 1));
+    return pair((axis) => start[axis] + (end[axis] - start[axis]) * share);
+  };
   const corners = points.slice(1, -1).map((corner, index) => {
-    return `L${towards(corner, points[index], 5)}Q${corner} ${towards(corner, points[index + 2], 5)}`;
+    return `L${towards(corner, points[index])}Q${corner} ${towards(corner, points[index + 2])}`;
   });
-  const arc = `L${points[1]}C${points.slice(2).join(" ")}`;
-  const steps = style === "arc" ? arc : `${corners.join("")}L${points.at(-1)}`;
-  const classes = isQuiet ? `${style} quiet` : style;
-  add(parent, "path", { class: `wire ${classes}`, d: `M${points[0]}${steps}` });
-  if (style === "shared" || (end.box.form === "port" && layout.level.framed)) return;
+  return `M${points[0]}${corners.join("")}L${points.at(-1)}`;
+}
+
+function paintWire(parent, wire, points, hasTip, isArc = false) {
+  const d = isArc ? `M${points[0]}L${points[1]}C${points.slice(2).join(" ")}` : roundedPath(points);
+  const classes = wire.quiet ? `${wire.style} quiet` : wire.style;
+  const group = add(parent, "g", wire.style === "shared" ? {} : { "data-tensor": wire.tensor });
+  add(group, "path", { class: "grip", d });
+  add(group, "path", { class: `wire ${classes}`, d });
+  if (!hasTip) return;
   const [[fromX, fromY], [x, y]] = points.slice(-2);
   const angle = (Math.atan2(y - fromY, x - fromX) * 180) / Math.PI;
-  const transform = `translate(${x} ${y}) rotate(${angle})`;
-  add(parent, "path", { class: `tip ${classes}`, d: "M0 0L-6 2.6V-2.6", transform });
+  add(group, "path", { class: `tip ${classes}`, d: "M0 0L-6 2.6V-2.6", transform: `translate(${x} ${y}) rotate(${angle})` });
 }
 
-function paintBox(parent, { box, corner, size, inner, origin, anchor }, activate) {
+// Paints a level's wires, and notes on each opened box how they go on inside it.
+function paintWires(parent, layout) {
+  for (const placed of layout.boxes) placed.connectors = [];
+  for (const wire of layout.level.wires) {
+    const points = wirePoints(layout, wire);
+    const target = layout.boxes[wire.target];
+    const goesOn = target.inner || (target.box.kind === "port" && layout.level !== data.top);
+    paintWire(parent, wire, points, wire.style !== "shared" && !goesOn, wire.style === "arc");
+    if (wire.style === "shared") continue;
+    const distinct = withoutRepeats(points);
+    const ends = [[layout.boxes[wire.source], distinct.slice(0, 2), false], [target, distinct.slice(-2).reverse(), true]];
+    for (const [frame, [end, before], isEntry] of ends.filter(([placed]) => placed.inner)) {
+      const border = pair((axis) => end[axis] - frame.corner[axis]);
+      frame.connectors.push({ wire, ...connector(frame, wire.tensor, border, sideAt(end, before), isEntry) });
+    }
+  }
+}
+
+function paintBox(parent, placed) {
+  const { box, corner, size, inner, origin } = placed;
   const group = add(parent, "g", moved(corner));
   const button = { role: "button", tabindex: 0, "data-path": data.facts[box.fact].path };
   if (box.inside) button["aria-expanded"] = Boolean(inner);
   if (inner) {
     add(group, "rect", { class: "frame", width: size[0], height: size[1], rx: 6 });
-    if (box.inside.framed && box.inside.across) {
-      add(group, "path", { class: "wire", d: `M0 ${anchor[1]}h${origin[0]}m${inner.size[0]} 0H${size[0]}` });
-    }
-    // The title comes first, so that Tab goes on from it to what it holds.
+    paintBackdrop(add(group, "g", moved(origin)), inner);
+    for (const { wire, points, hasTip } of placed.connectors) paintWire(group, wire, points, hasTip);
+    // The title comes before the contents, so that Tab goes on from it to them.
     const handle = `<rect class="handle" width="${size[0]}" height="${data.header}" rx="6"/>`;
-    box.element = add(group, "g", button, handle + box.title[0]);
-    paint(add(group, "g", moved(origin)), inner, activate);
+    box.element = add(group, "g", button, handle + box.title.markup);
+    paintContents(add(group, "g", moved(origin)), inner);
   } else {
     box.element = add(group, "g", button, box.markup);
-    const growth = size[1] - box.size[1];
-    for (const part of growth ? box.element.children : []) {
-      if (part.height?.baseVal.value > box.size[1] / 2) part.height.baseVal.value += growth;
-      else part.setAttribute("transform", `translate(0 ${growth / 2}) ${part.getAttribute("transform") ?? ""}`);
-    }
+    if (size[1] > box.size[1]) growTall(box, size[1] - box.size[1]);
   }
-  box.element.addEventListener("click", (event) => activate(box, event));
-  box.element.addEventListener("keydown", (event) => {
-    if (event.key !== "Enter" && event.key !== " ") return;
-    event.preventDefault();
-    activate(box, event);
-  });
+  box.element.box = box;
 }
 
-function paintBackdrop(parent, layout, { points, fill, markup }) {
-  const places = points.map((point) => pair((axis) => layout.stretch(axis, point[axis], NEAR)));
-  const [[x, y], [right, bottom] = []] = places;
-  if (markup) add(parent, "g", moved([x, y]), markup);
-  else if (fill) add(parent, "rect", { x, y, width: right - x, height: bottom - y, rx: 5, fill });
-  else add(parent, "path", { class: "wire", d: `M${places.join("L")}` });
+// A box that reaches across lanes grows with them, and its words stay in its middle.
+function growTall(box, growth) {
+  for (const part of box.element.children) {
+    if (part.height?.baseVal.value > box.size[1] / 2) part.height.baseVal.value += growth;
+    else part.setAttribute("transform", `translate(0 ${growth / 2}) ${part.getAttribute("transform") ?? ""}`);
+  }
 }
 
-function paint(parent, layout, activate) {
-  for (const shape of layout.level.backdrop) paintBackdrop(parent, layout, shape);
-  for (const wire of layout.level.wires) paintWire(parent, layout, wire);
-  for (const placed of layout.boxes) if (placed.box.form !== "port") paintBox(parent, placed, activate);
-  for (const [index, at, markup] of layout.level.labels) {
-    // A label stays by the port that its wire leaves.
-    const starts = layout.level.wires.filter((wire) => wire[0] === index).map((wire) => wire[4][0]);
-    const distance = ([x, y]) => Math.hypot(x - at[0], y - at[1]);
-    const [exit] = starts.sort((first, second) => distance(first) - distance(second));
-    const now = follow(layout, index, exit);
-    add(parent, "g", moved(pair((axis) => now[axis] - exit[axis])), markup);
+const stretched = (layout, point) => pair((axis) => layout.stretch(axis, point[axis], NEAR));
+
+function paintBackdrop(parent, layout) {
+  for (const { points, fill, markup } of layout.level.backdrop) {
+    const places = points.map((point) => stretched(layout, point));
+    const [[x, y], [right, bottom] = []] = places;
+    if (markup) add(parent, "g", moved([x, y]), markup);
+    else if (fill) add(parent, "rect", { x, y, width: right - x, height: bottom - y, rx: 5, fill });
+    else add(parent, "path", { class: "wire", d: `M${places.join("L")}` });
+  }
+}
+
+// A label stays by the nearest end of a wire at its box.
+function paintLabel(parent, layout, { box, points: [at], markup }) {
+  const starts = layout.level.wires.filter((wire) => wire.source === box).map((wire) => wire.points[0]);
+  const stops = layout.level.wires.filter((wire) => wire.target === box).map((wire) => wire.points.at(-1));
+  const ends = layout.level.lanes ? [...starts, ...stops] : starts;
+  const [end] = ends.sort((first, second) => distance(first, at) - distance(second, at));
+  const now = follow(layout, box, end);
+  add(parent, "g", moved(pair((axis) => at[axis] + now[axis] - end[axis])), markup);
+}
+
+function paintContents(parent, layout) {
+  paintWires(parent, layout);
+  for (const placed of layout.boxes) if (placed.box.kind !== "port") paintBox(parent, placed);
+  for (const label of layout.level.labels) paintLabel(parent, layout, label);
+  for (const { points: [at], width, markup } of layout.level.laneTitles) {
+    const plate = `<rect x="-3" y="-7" width="${width + 6}" height="14" rx="3"/>`;
+    const home = add(parent, "g", moved(stretched(layout, at)));
+    add(home, "g", { class: "lane-title", "data-room": layout.size[0] - at[0] - width }, plate + markup);
+  }
+}
+
+// A lane's title slides along its lane to stay in view.
+function keepLaneTitlesRightOf(edge) {
+  for (const title of document.querySelectorAll(".lane-title")) {
+    const { a: scale, e: home } = title.parentNode.getScreenCTM();
+    const shift = Math.min(Math.max(0, (edge - home) / scale), Number(title.dataset.room));
+    title.setAttribute("transform", `translate(${shift} 0)`);
   }
 }

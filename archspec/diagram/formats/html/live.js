@@ -1,19 +1,27 @@
-// Asks the script that `draw --watch` keeps beside the page whether anything has changed.
+// Asks the script that `draw --watch` keeps beside the page whether anything has changed, and whether it still runs.
 const [OFTEN, SELDOM] = [250, 2000];
+let lastBeat = { count: null, time: Date.now() };
 
-function report({ version, errors }) {
+function report({ version, errors, beats }) {
   if (version !== live.version) location.reload();
-  const shown = document.getElementById("errors");
-  if (shown.textContent !== errors) shown.textContent = errors;
+  if (byId("errors").textContent !== errors) byId("errors").textContent = errors;
+  // A watcher that was killed leaves its script behind, but no longer counts its beats.
+  if (beats !== lastBeat.count) lastBeat = { count: beats, time: Date.now() };
+  byId("stopped").hidden = Date.now() - lastBeat.time < live.patience;
 }
 
 function ask() {
   const script = document.createElement("script");
-  const again = (delay) => () => {
+  const askAgain = (delay) => {
     script.remove();
     setTimeout(ask, delay);
   };
-  Object.assign(script, { src: `${live.status}?${Date.now()}`, onload: again(OFTEN), onerror: again(SELDOM) });
+  script.src = `${live.status}?${Date.now()}`;
+  script.onload = () => askAgain(OFTEN);
+  script.onerror = () => {
+    byId("stopped").hidden = false;
+    askAgain(SELDOM);
+  };
   document.head.append(script);
 }
 

@@ -1,184 +1,259 @@
-"""One offline HTML page. Every level is laid out here, closed; the page's script only makes room for what opens."""
+"""The page's data. Every level is laid out here, closed, and the page's script only makes room for what opens."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from html import escape
 from importlib.resources import files
 from string import Template
+from typing import Literal
 
 from archspec.diagram import style
-from archspec.diagram.content.boxes import Box, Flow
-from archspec.diagram.content.chart import Chart
+from archspec.diagram.content.boxes import Box
+from archspec.diagram.content.chart import Chart, Vertex
 from archspec.diagram.content.figure import check_size, find_scope, heading, heading_notes, top_flow
-from archspec.diagram.content.hierarchy import Folding
-from archspec.diagram.content.names import place
-from archspec.diagram.content.notation import Notation, notation_for
-from archspec.diagram.content.titles import shorten
-from archspec.diagram.content.topology import Wiring, is_pass
-from archspec.diagram.content.vertices import Describer
+from archspec.diagram.content.hierarchy import Hierarchy
+from archspec.diagram.content.names import location
+from archspec.diagram.content.notation import notation_for
+from archspec.diagram.content.topology import Topology
+from archspec.diagram.content.vertices import ChartBuilder, ChartContext
 from archspec.diagram.formats.html.facts import Facts, Json
 from archspec.diagram.formats.svg import FONT_FAMILY, markup, svg
 from archspec.diagram.graphics.legend import legend_entries
-from archspec.diagram.graphics.shapes import Path, Rect, Shape, Text
+from archspec.diagram.graphics.shapes import Curve, Rect, Text
 from archspec.diagram.graphics.vertices import HEADER, frame_title, paint
-from archspec.diagram.layout.candidates import lane_options
-from archspec.diagram.layout.chart_layout import Placed, is_quiet
-from archspec.diagram.layout.column.placer import FRAME_PADDING, Column
+from archspec.diagram.layout.candidates import lane_candidates
+from archspec.diagram.layout.chart_layout import ChartLayout, PlacedBox
+from archspec.diagram.layout.column.placer import ColumnPlacer
+from archspec.diagram.text import shorten
 from archspec.diagram.view import View
 from archspec.graph.graph import Graph
-from archspec.graph.scope import Scope
 
-_SCRIPTS = ("diagram.js", "page.js")
-_COLORS = ("INK", "FAINT_INK", "WIRE", "QUIET_WIRE", "SKIP", "RULE", "FRAME", "ACCENT")
+_Heading = Literal["down", "up", "right"]  # The way in which data flows through a level.
+
+_SCRIPTS = ("diagram.js", "search.js", "page.js")
+_COLORS = ("INK", "FAINT_INK", "WIRE", "QUIET_WIRE", "SKIP", "RULE", "FRAME", "LANE", "ACCENT")
 
 
-def page(graph: Graph, view: View) -> str:
+def page(graph: Graph, view: View, for_editor: bool = False) -> str:
     scope = find_scope(graph, view.block)
-    wiring = Wiring(graph, scope)
-    describer = Describer(wiring, view, with_frames=False)
-    folding = Folding(wiring, describer.marked, abridge=False)
-    levels, notation = _Levels(folding, describer), notation_for(wiring, scope, view.symbolic)
-    flow = top_flow(folding, scope, view.depth)
-    check_size(_count(folding, flow.boxes))
-    top = levels.level(flow, notation, is_overview=True, is_framed=False)
-    levels.facts.add_scopes(scope)
-    data = {
-        "header": HEADER,
-        "padding": FRAME_PADDING,
-        "scale": max(style.LEAST_SCALE, min(1, view.width / top["size"][0])) if view.width else 1,
-        "top": top,
-        "facts": levels.facts.entries,
-        "layers": levels.facts.layers,
-    }
-    notes = "" if view.bare else " — ".join(heading_notes(wiring, scope, view, notation))
+    topology = Topology(graph, scope)
+    builder = ChartBuilder(topology, view, with_frames=False)
+    builder.emphasis.check_within(scope)
+    hierarchy = Hierarchy(topology, builder.changes, abridge=False)
+    flow = top_flow(hierarchy, scope, view.depth)
+    check_size(_count_opened(hierarchy, flow.boxes))
+
+    facts = Facts(topology, view.marks, with_positions=for_editor)
+    levels = _LevelWriter(hierarchy, builder, facts)
+    notation = notation_for(topology, scope, view.symbolic)
+    top = levels.level(ChartContext(flow, notation, is_overview=True), "right" if view.across else "down")
+    facts.add_scopes(scope)
+    data: Json = {"top": top, "facts": facts.entries, "layers": facts.layers, "changes": facts.changes()}
+    if view.width:
+        data["scale"] = max(style.LEAST_SCALE, min(1, view.width / top["size"][0]))
+
+    title = heading(graph, scope)
+    notes = " — ".join(heading_notes(topology, scope, view, notation))
     legend = "".join(svg(entry, "") for entry in legend_entries(levels.charts, view))
-    return _fill(heading(graph, scope), data, "" if view.bare else heading(graph, scope), notes, legend)
-
-
-def _count(folding: Folding, boxes: Sequence[Box]) -> int:
-    """With all of them open."""
-    inner = (folding.opened(box.scope) if box.form == "block" else box.parts for box in boxes)
-    return len(boxes) + sum(_count(folding, parts) for parts in inner)
+    words = {} if view.bare else {"heading": escape(title), "notes": escape(notes), "legend": legend}
+    return _fill(title, data, words, [*_SCRIPTS, "editor.js"] if for_editor else _SCRIPTS)
 
 
 def empty_page(title: str) -> str:
-    top = {"across": False, "size": [0, 0], "axis": 0, "boxes": [], "wires": [], "labels": [], "backdrop": []}
-    return _fill(title, {"scale": 1, "top": top, "facts": [], "layers": {}})
+    top = _level_data(ChartLayout(0, 0, False, 0, [], [], []), "down", [])
+    return _fill(title, {"top": top, "facts": [], "layers": {}, "changes": []}, {}, _SCRIPTS)
 
 
 def asset(name: str) -> str:
     return files(__package__).joinpath(name).read_text("utf-8")
 
 
-def _fill(title: str, data: Json, heading: str = "", notes: str = "", legend: str = "") -> str:
-    colors = "".join(f" --{name.lower().replace('_', '-')}: {getattr(style, name)};" for name in _COLORS)
-    return Template(asset("page.html")).substitute(
-        title=escape(title),
-        heading=escape(heading),
-        notes=escape(notes),
-        legend=legend,
-        palette=f"--font: {FONT_FAMILY};{colors}",
-        style=asset("page.css"),
-        script="\n".join(map(asset, _SCRIPTS)),
-        data=script_data(data),
-    )
-
-
 def script_data(data: object) -> str:
-    """No `<` may reach the parser, or a user's text could end the script element."""
+    """JSON in which no `<` reaches the HTML parser, or a user's text could end the script element."""
     return json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
 
 
-class _Levels:
+def _fill(title: str, data: Json, words: dict[str, str], scripts: Sequence[str]) -> str:
+    colors = "".join(f" --{name.lower().replace('_', '-')}: {getattr(style, name)};" for name in _COLORS)
+    return Template(asset("page.html")).substitute(
+        {"heading": "", "notes": "", "legend": ""} | words,
+        title=escape(title),
+        palette=f"--font: {FONT_FAMILY};{colors}",
+        style=asset("page.css"),
+        script="\n".join(map(asset, scripts)),
+        data=script_data({"header": HEADER, "scale": 1} | data),
+    )
+
+
+def _count_opened(hierarchy: Hierarchy, boxes: Sequence[Box]) -> int:
+    """The number of boxes when all are open."""
+    count = len(boxes)
+    for box in boxes:
+        count += _count_opened(hierarchy, hierarchy.opened(box.scope) if box.kind == "block" else box.parts)
+    return count
+
+
+class _LevelWriter:
     """Lays out a flow and, in turn, what each of its boxes opens to."""
 
-    def __init__(self, folding: Folding, describer: Describer) -> None:
-        self._folding, self._describer, self._view = folding, describer, describer.view
+    def __init__(self, hierarchy: Hierarchy, builder: ChartBuilder, facts: Facts) -> None:
+        self._hierarchy, self._builder, self._facts, self._view = hierarchy, builder, facts, builder.view
         self.charts: list[Chart] = []
-        self.facts = Facts(folding.wiring, self._view.marks)
 
-    def level(self, flow: Flow, notation: Notation, is_overview: bool, is_framed: bool) -> Json:
-        """If it `is_framed`, the wires outside run on into it."""
-        is_framed = is_framed and not flow.lanes and flow.boxes[0].form == "port"
-        chart = self._describer.chart([flow], notation, is_overview, is_framed)
+    def level(self, context: ChartContext, heading: _Heading) -> Json:
+        chart = self._builder.chart(context)
+        is_inner = bool(self.charts)
+        if is_inner:
+            _number_passes(chart, with_captions=context.is_overview and not self._view.bare)
         self.charts.append(chart)
-        if len(self.charts) > 1:
-            _number_passes(chart, is_overview and not self._view.bare)
-        options = lane_options(chart, self._view) if chart.lanes else []
-        plan = options[0].plan if options else Column(chart, self._view.across, is_framed).plan()
-        return {
-            "across": plan.across,
-            "framed": is_framed,
-            "lanes": bool(options),
-            "size": _rounded(plan.width, plan.height),
-            "axis": round(plan.axis, 2),
-            "boxes": [self._box(placed, flow, notation, is_overview) for placed in plan.boxes],
-            "wires": [
-                [wire.source, wire.target, wire.style, is_quiet(plan, wire), [_rounded(*point) for point in points]]
-                for wire, points in plan.routes
-            ],
-            "labels": [[index, _rounded(text.x, text.y), markup([text])] for index, text in plan.labels],
-            "backdrop": list(map(_backdrop, plan.backdrop)),
-        }
 
-    def _box(self, placed: Placed, flow: Flow, notation: Notation, is_overview: bool) -> Json:
+        in_lanes = lane_candidates(chart, self._view) if chart.lanes else []
+        if in_lanes:
+            layout, heading = in_lanes[0].layout, "right"
+        else:
+            layout = ColumnPlacer(chart, across=heading == "right", is_framed=is_inner).layout()
+            if heading == "up":
+                layout = layout.upside_down()
+        headings = _inner_headings(layout, heading)
+        boxes = [self._box(box, context, headings.get(index, heading)) for index, box in enumerate(layout.boxes)]
+        for index, words in _words_shown(layout):
+            if "fact" in boxes[index]:
+                self._facts.add_words(boxes[index]["fact"], words)
+        return _level_data(layout, heading, boxes) | {"lanes": bool(in_lanes)}
+
+    def _box(self, placed: PlacedBox, context: ChartContext, inner_heading: _Heading) -> Json:
         vertex, box = placed.vertex, placed.vertex.box
         entry: Json = {
-            "form": box.form,
+            "kind": box.kind,
             "corner": _rounded(placed.x, placed.y),
             "size": _rounded(placed.width, placed.height),
             "markup": markup(paint(vertex, placed.width, placed.height)),
             "nodes": [box.nodes.start, box.nodes.stop],
             "tall": len(vertex.lanes) > 1,
         }
-        if box.form == "port":
+        if box.kind == "port":
             return entry
-        if box.form in ("layer", "join", "terminal"):
-            words = {chip.node: chip.text for chip in vertex.before + vertex.after}
-            main = box.nodes.start if vertex.node is None else vertex.node
-            own = " ".join([vertex.title, *(note for note in vertex.notes if not note[0].isdigit())])
-            return entry | {"fact": {id: self.facts.layer(id, words.get(id, own)) for id in box.nodes}[main]}
-        path, scope = vertex.path, box.scope
-        if box.form == "run" and box.cover is None:
-            last = box.parts[-1]
-            path = f"{path} – {(last.cover or last.scope).path}"
-        fact = self.facts.block(path, box.nodes, vertex.title, scope)
-        inside = self._folding.flow(
-            flow.scope if box.form == "run" else scope, box.parts or self._folding.opened(scope)
-        )
-        if box.form == "block":
-            notation = notation_for(self._folding.wiring, scope, self._view.symbolic)
-        title = frame_title(replace(vertex, caption=vertex.caption or self._caption(scope, vertex.title)))
-        return entry | {
-            "inside": self.level(inside, notation, is_overview and box.form != "block", is_framed=not flow.lanes),
-            "title": [markup(title.shapes), round(title.width, 2)],
-            "fact": fact,
-        }
+        if box.kind in ("layer", "join", "terminal"):
+            entry["fact"] = self._layer_facts(vertex)
+        else:
+            entry["fact"] = self._facts.block(_path_of(vertex), box.nodes, vertex.title, box.scope)
+            entry["inside"] = self.level(self._inner_context(box, context), inner_heading)
+            title = frame_title(replace(vertex, caption=vertex.caption or self._frame_caption(vertex)))
+            entry["title"] = {"markup": markup(title.shapes), "width": round(title.width, 2)}
+        return entry
 
-    def _caption(self, scope: Scope, title: str) -> str:
-        return "" if self._view.bare or place(scope) == title else shorten(place(scope), 48)
+    def _layer_facts(self, vertex: Vertex) -> int:
+        """Add an entry for each op of a box. Returns that of its main op."""
+        titles = {chip.node: chip.text for chip in vertex.minor_ops}
+        entries = {id: self._facts.layer(id, titles.get(id, vertex.title)) for id in vertex.box.nodes}
+        return entries[vertex.box.nodes.start if vertex.node is None else vertex.node]
+
+    def _inner_context(self, box: Box, outer: ChartContext) -> ChartContext:
+        scope = outer.flow.scope if box.kind == "run" else box.scope
+        flow = self._hierarchy.flow(scope, box.parts or self._hierarchy.opened(box.scope))
+        # The wires outside say what enters and leaves, unless lanes have taken the sizes off them.
+        is_framed = flow.boxes[0].kind == "port" and not flow.lanes and not outer.flow.lanes
+        if box.kind == "block":
+            return ChartContext(
+                flow, notation_for(self._hierarchy.topology, scope, self._view.symbolic), False, is_framed
+            )
+        return ChartContext(flow, outer.notation, outer.is_overview, is_framed)
+
+    def _frame_caption(self, vertex: Vertex) -> str:
+        where = location(vertex.box.scope)
+        return "" if self._view.bare or where == vertex.title else shorten(where, 48)
+
+
+def _level_data(layout: ChartLayout, heading: _Heading, boxes: list[Json]) -> Json:
+    wires = [
+        {
+            "source": wire.source,
+            "target": wire.target,
+            "tensor": wire.tensor,
+            "style": wire.style,
+            "quiet": layout.is_quiet(wire),
+            "points": [_rounded(*point) for point in points],
+        }
+        for wire, points in layout.routes
+    ]
+    backdrop = layout.backdrop
+    return {
+        "heading": heading,
+        "size": _rounded(layout.width, layout.height),
+        "axis": round(layout.axis, 2),
+        "boxes": boxes,
+        "wires": wires,
+        "labels": [{"box": box, **_movable(text)} for box, text in layout.labels],
+        "backdrop": list(map(_movable, [*backdrop.bands, *backdrop.headings])),
+        "laneTitles": [{"width": round(title.width, 2), **_movable(title)} for title in backdrop.lane_titles],
+    }
+
+
+def _movable(graphic: Rect | Curve | Text) -> Json:
+    """A graphic by the points that move when a box opens."""
+    match graphic:
+        case Rect():
+            far_corner = _rounded(graphic.x + graphic.width, graphic.y + graphic.height)
+            return {"points": [_rounded(graphic.x, graphic.y), far_corner], "fill": graphic.fill}
+        case Curve():
+            return {"points": [_rounded(*step[0]) for step in graphic.steps]}
+        case Text():
+            return {"points": [_rounded(graphic.x, graphic.y)], "markup": markup([graphic._replace(x=0, y=0)])}
+
+
+def _inner_headings(layout: ChartLayout, outer: _Heading) -> dict[int, _Heading]:
+    """Within an opened box, data flows on as it arrives. If it arrives in several ways, that of the level wins."""
+    headings: dict[int, _Heading] = {}
+    for wire, points in layout.routes:
+        (_, y), (_, to_y) = points[-2:]
+        arrival: _Heading = "right"
+        if y != to_y:
+            arrival = "down" if to_y > y else "up"
+        if wire.style != "shared" and (wire.target not in headings or arrival == outer):
+            headings[wire.target] = arrival
+    return headings
+
+
+def _words_shown(layout: ChartLayout) -> Iterator[tuple[int, list[str]]]:
+    """All else that the page says of each box: on it, on its wires, in the legend, on its lane and in its heading."""
+    for index, box in enumerate(layout.boxes):
+        vertex = box.vertex
+        yield index, [vertex.title, vertex.caption, *vertex.notes, *(chip.text for chip in vertex.removed)]
+        meanings = {
+            "training only": vertex.training_only,
+            "shared weights": vertex.shared,
+            "inserted": vertex.is_marked,
+        }
+        yield index, [style.PALETTE[vertex.color].meaning, *(word for word, applies in meanings.items() if applies)]
+        yield index, [title.text for title in layout.backdrop.lane_titles[vertex.lanes.start : vertex.lanes.stop]]
+    for index, label in layout.labels:
+        yield index, [label.text]
+    for wire, _ in layout.routes:
+        if wire.style in ("skip", "arc"):
+            yield wire.target, ["skip"]
+    for name, members in layout.backdrop.sections.items():
+        for index in members:
+            yield index, [name]
+
+
+def _path_of(vertex: Vertex) -> str:
+    """A run that is no whole loop has no path of its own, and goes by those of its first and last parts."""
+    if vertex.box.kind == "run" and vertex.box.cover is None:
+        return f"{vertex.path} – {vertex.box.parts[-1].outer_scope.path}"
+    return vertex.path
 
 
 def _number_passes(chart: Chart, with_captions: bool) -> None:
-    """The passes of an opened loop would all look the same."""
-    for vertex in (vertex for vertex in chart.vertices if vertex.box.form == "block"):
-        scope = vertex.box.cover or vertex.box.scope
-        if is_pass(scope) and with_captions and place(scope):
-            vertex.caption = shorten(place(scope))
-        elif is_pass(scope):
+    """Number the passes of an opened loop, which would otherwise all look the same."""
+    for vertex in chart.vertices:
+        scope = vertex.box.outer_scope
+        if vertex.box.kind != "block" or scope.role != "pass":
+            continue
+        if with_captions and location(scope):
+            vertex.caption = shorten(location(scope))
+        else:
             vertex.title += f" {scope.name}"
-
-
-def _backdrop(shape: Shape) -> Json:
-    """By the points that move when a box opens."""
-    if isinstance(shape, Rect):
-        corners = [_rounded(shape.x, shape.y), _rounded(shape.x + shape.width, shape.y + shape.height)]
-        return {"points": corners, "fill": shape.fill}
-    if isinstance(shape, Path):
-        return {"points": [_rounded(*step[0]) for step in shape.steps]}
-    assert isinstance(shape, Text)
-    return {"points": [_rounded(shape.x, shape.y)], "markup": markup([shape._replace(x=0, y=0)])}
 
 
 def _rounded(x: float, y: float) -> list[float]:

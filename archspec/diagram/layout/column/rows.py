@@ -1,4 +1,9 @@
-"""Putting items in rows, in the order written, with a dummy slot in each row that an edge passes."""
+"""Putting boxes in rows, in the order written, with a dummy slot in each row that a wire passes.
+
+add(conv(x), x)   ->   row 0:  x
+                       row 1:  conv  (dummy of x)
+                       row 2:  add
+"""
 
 from bisect import bisect_right, insort
 from collections import Counter
@@ -9,128 +14,140 @@ from typing import Literal
 
 _DUMMY_ROOM = 1.0
 
-# Every join takes wires from its sides. A bar can also widen, and the first source of a gate is the trunk.
-Join = Literal["round", "bar", "gate"]
+# Every join takes wires from its sides too.
+JoinShape = Literal[
+    "round",  # A sum.
+    "gate",  # A product. The wire from its first source runs straight.
+    "bar",  # Any other box with several inputs. It may widen to meet their wires.
+]
 
 
 @dataclass(frozen=True)
-class Item:
-    """A box as the layout sees it. Wires meet it on its axis."""
+class Footprint:
+    """A box as this placer sees it. Wires meet it on its axis."""
 
     left: float  # From the axis.
     right: float
     height: float
-    sources: tuple[int, ...] = ()  # Earlier items.
-    join: Join | None = None
+    sources: tuple[int, ...] = ()  # Earlier boxes.
+    join: JoinShape | None = None
     label_left: float = 0  # The room that the label on its outgoing wire needs.
     label_right: float = 0
     label_height: float = 0
 
 
 @dataclass(eq=False)
-class Slot:
-    """A place in a row: an item, or a dummy that carries the item's result past the row."""
+class RowSlot:
+    """A place in a row: a box, or a dummy that carries the box's result past the row."""
 
-    item: int
+    box: int
     row: int
     left: float = _DUMMY_ROOM
     right: float = _DUMMY_ROOM
     is_dummy: bool = True
-    above: list["Slot"] = field(default_factory=list)
-    below: list["Slot"] = field(default_factory=list)
+    above: list["RowSlot"] = field(default_factory=list)
+    below: list["RowSlot"] = field(default_factory=list)
     column: int = 0  # Its index in the row.
     x: float = 0
 
+    def overlaps(self, start: float, stop: float) -> bool:
+        return self.x + self.right > start and self.x - self.left < stop
 
-Link = tuple[Slot, Slot]
+
+Segment = tuple[RowSlot, RowSlot]  # The piece of a wire from one row to the next.
 
 
 @dataclass
-class Grid:
-    items: Sequence[Item]
-    rows: list[list[Slot]]
-    slots: list[Slot]  # Each item's own.
+class Layering:
+    footprints: Sequence[Footprint]
+    rows: list[list[RowSlot]]
+    slots: list[RowSlot]  # Each box's own.
 
 
-def make_grid(items: Sequence[Item], abreast: int) -> Grid:
+def make_layering(footprints: Sequence[Footprint], abreast: int) -> Layering:
     """Further outputs go to the right of the first, or to its left if fewer wires cross there."""
-    read = {source for item in items for source in item.sources}
-    sinks = [index for index in range(len(items)) if index not in read]
-    ranks = _ranks(items, abreast)
+    read = {source for footprint in footprints for source in footprint.sources}
+    sinks = [index for index in range(len(footprints)) if index not in read]
+    rows = _row_of_each(footprints, abreast)
     if len(sinks) == 1:
-        return _fill(items, ranks, sinks)
-    return min(_fill(items, ranks, sinks), _fill(items, ranks, [*sinks[1:], sinks[0]]), key=_crossings)
+        return _fill(footprints, rows, sinks)
+    first_on_left = _fill(footprints, rows, sinks)
+    first_on_right = _fill(footprints, rows, [*sinks[1:], sinks[0]])
+    return min(first_on_left, first_on_right, key=_count_crossings)
 
 
-def _ranks(items: Sequence[Item], abreast: int) -> list[int]:
-    """Each item as high as it can be, but what comes only from further inputs just above where it is needed."""
-    ranks: list[int] = []
-    from_first: list[bool] = []
+def _row_of_each(footprints: Sequence[Footprint], abreast: int) -> list[int]:
+    """Each box stands as high as it can. But what comes only from further inputs stands just above its reader."""
+    rows: list[int] = []
+    follows_first_input: list[bool] = []
     filled: Counter[int] = Counter()
-    for index, item in enumerate(items):
-        highest = max((ranks[source] + 1 for source in item.sources), default=0)
-        ranks.append(next(rank for rank in count(highest) if filled[rank] < abreast))
-        filled[ranks[-1]] += 1
-        from_first.append(index == 0 or any(from_first[source] for source in item.sources))
+    for index, footprint in enumerate(footprints):
+        highest = max((rows[source] + 1 for source in footprint.sources), default=0)
+        row = next(row for row in count(highest) if filled[row] < abreast)
+        rows.append(row)
+        filled[row] += 1
+        follows_first_input.append(index == 0 or any(follows_first_input[source] for source in footprint.sources))
     lowest: dict[int, int] = {}
-    for index in reversed(range(len(items))):
-        if not from_first[index]:
-            ranks[index] = lowest.get(index, ranks[index])
-        for source in items[index].sources:
-            lowest[source] = min(lowest.get(source, ranks[index]), ranks[index] - 1)
-    return ranks
+    for index in reversed(range(len(footprints))):
+        if not follows_first_input[index]:
+            rows[index] = lowest.get(index, rows[index])
+        for source in footprints[index].sources:
+            lowest[source] = min(lowest.get(source, rows[index]), rows[index] - 1)
+    return rows
 
 
-def _fill(items: Sequence[Item], ranks: list[int], sinks: list[int]) -> Grid:
-    rows: list[list[Slot]] = [[] for _ in range(max(ranks) + 1)]
-    slots = [
-        Slot(index, rank, max(item.left, item.label_left), max(item.right, item.label_right), is_dummy=False)
-        for index, (item, rank) in enumerate(zip(items, ranks, strict=True))
-    ]
-    trails = [[slot] for slot in slots]  # All the edges from one item share its dummies.
+def _fill(footprints: Sequence[Footprint], row_of: list[int], sinks: list[int]) -> Layering:
+    rows: list[list[RowSlot]] = [[] for _ in range(max(row_of) + 1)]
+    slots = []
+    for index, footprint in enumerate(footprints):
+        left, right = max(footprint.left, footprint.label_left), max(footprint.right, footprint.label_right)
+        slots.append(RowSlot(index, row_of[index], left, right, is_dummy=False))
+    trails = [[slot] for slot in slots]  # All the wires from one box share its dummies.
 
-    def add(slot: Slot) -> None:
+    def add(slot: RowSlot) -> None:
         slot.column = len(rows[slot.row])
         rows[slot.row].append(slot)
 
-    def link(upper: Slot, lower: Slot) -> None:
+    def link(upper: RowSlot, lower: RowSlot) -> None:
         upper.below.append(lower)
         lower.above.append(upper)
 
-    for source, target in _left_to_right(items, sinks):
+    for source, target in _left_to_right(footprints, sinks):
         if source is None:
             add(slots[target])
             continue
         trail = trails[source]
-        while trail[-1].row < ranks[target] - 1:
-            dummy = Slot(source, trail[-1].row + 1)
+        row_above_target = row_of[target] - 1
+        while trail[-1].row < row_above_target:
+            dummy = RowSlot(source, trail[-1].row + 1)
             link(trail[-1], dummy)
             add(dummy)
             trail.append(dummy)
-        link(trail[ranks[target] - 1 - ranks[source]], slots[target])
-    return Grid(items, rows, slots)
+        link(trail[row_above_target - row_of[source]], slots[target])
+    return Layering(footprints, rows, slots)
 
 
-def _left_to_right(items: Sequence[Item], sinks: list[int]) -> Iterator[tuple[int | None, int]]:
-    """Edges, and items as `(None, item)`, in post-order: all of a join's first branch comes before its second."""
+def _left_to_right(footprints: Sequence[Footprint], sinks: list[int]) -> Iterator[tuple[int | None, int]]:
+    """Wires, and boxes as `(None, box)`, in post-order: all of a join's first branch comes before its second."""
     seen = set(sinks)
-    pending = [(sink, 0) for sink in reversed(sinks)]
+    pending = [(sink, 0) for sink in reversed(sinks)]  # Each is a box, and how many of its sources are done.
     while pending:
-        target, position = pending.pop()
-        sources = items[target].sources
-        if position == len(sources):
+        target, done = pending.pop()
+        sources = footprints[target].sources
+        if done == len(sources):
             yield None, target
-        elif sources[position] in seen:
-            yield sources[position], target
-            pending.append((target, position + 1))
+        elif sources[done] in seen:
+            yield sources[done], target
+            pending.append((target, done + 1))
         else:
-            seen.add(sources[position])
-            pending += [(target, position), (sources[position], 0)]
+            seen.add(sources[done])
+            pending += [(target, done), (sources[done], 0)]
 
 
-def _crossings(grid: Grid) -> int:
+def _count_crossings(layering: Layering) -> int:
+    """A segment crosses each one that starts further left and ends further right."""
     crossings = 0
-    for row in grid.rows:
+    for row in layering.rows:
         ends: list[int] = []
         for slot in row:
             for column in sorted(lower.column for lower in slot.below):

@@ -1,166 +1,198 @@
 """Giving the lines of a routed grid their coordinates, as close together as the boxes and labels allow."""
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from archspec.diagram.layout.lanes.grid import Placement
-from archspec.diagram.layout.lanes.maze import Node, Routes, middle
-from archspec.diagram.layout.lanes.threads import Link
+from archspec.diagram.graphics.shapes import Point
+from archspec.diagram.layout.geometry import PORT, Area, dock, sign
+from archspec.diagram.layout.lanes.grid import GridCell, LaneGrid
+from archspec.diagram.layout.lanes.maze import DOWN, LEFT, RIGHT, UP, Direction, Junction, Routes
+from archspec.diagram.layout.lanes.threads import LaneLink
 
-Point = tuple[float, float]
-
-PORT = 16.0  # From the middle of a box to the ports beside it.
-_PITCH = 10.0
-_STUB = 13.0
+_PITCH = 10.0  # Between parallel wires.
+_STUB = 13.0  # The straight end of a wire, which holds the arrowhead.
 _CLEARANCE = 6.0
 _BAND = 7.0  # How far a lane's band reaches beyond its boxes.
+_HALF_WITH_PORTS = PORT + _CLEARANCE  # Half the side of a box that has wires beside its middle.
 
 
-class Area(NamedTuple):
-    left: float
-    top: float
-    right: float
-    bottom: float
-
-    def meets(self, other: "Area") -> bool:
-        return (
-            self.left < other.right and other.left < self.right and self.top < other.bottom and other.top < self.bottom
-        )
-
-
-class End(NamedTuple):
-    """Where a link leaves its source, or else enters its target."""
+class LinkEnd(NamedTuple):
+    """Where a link leaves its source, or else where it enters its target."""
 
     link: int
     leaves: bool
 
+    def box(self, links: Sequence[LaneLink]) -> int:
+        return links[self.link].source if self.leaves else links[self.link].target
 
-class Spaced(NamedTuple):
+
+class LaneGeometry(NamedTuple):
     width: float
     height: float
     boxes: list[Area]
     wires: list[list[Point]]
     bands: list[tuple[float, float]]  # The top and bottom of each lane.
 
-    def turned(self) -> "Spaced":
-        """With x and y exchanged."""
-        boxes = [Area(box.top, box.left, box.bottom, box.right) for box in self.boxes]
-        return Spaced(self.height, self.width, boxes, [[(y, x) for x, y in wire] for wire in self.wires], self.bands)
+    def transposed(self) -> "LaneGeometry":
+        wires = [[(y, x) for x, y in wire] for wire in self.wires]
+        return LaneGeometry(self.height, self.width, [box.transposed() for box in self.boxes], wires, self.bands)
 
 
-def space(
-    placement: Placement, links: Sequence[Link], routes: Routes, sizes: Sequence[Point], labels: dict[End, Point]
-) -> Spaced:
-    """`labels` has the room that some links need beside their box."""
-    period = routes.period
-    sizes = list(sizes)
-    for link, corners in zip(links, routes.corners, strict=True):
-        for index, (x, y) in ((link.source, corners[0]), (link.target, corners[-1])):
-            if (x + 2) % period and (y + 2) % period and sizes[index][0] != sizes[index][1]:
-                # A box grows to hold a port off its middle. A circle stays, and the wire turns towards it.
-                is_level = (corners[1] if index == link.source else corners[-2])[1] == y
-                least = 2 * (PORT + _CLEARANCE)
-                sizes[index] = max(sizes[index][0], least), max(sizes[index][1], least * is_level)
-    rooms: dict[tuple[int, Node], Point] = {}  # By box and side.
-    for end, size in labels.items():
-        (x, y), (to_x, to_y) = routes.corners[end.link][:: 1 if end.leaves else -1][:2]
-        box = links[end.link].source if end.leaves else links[end.link].target
-        side = (to_x > x) - (to_x < x), (to_y > y) - (to_y < y)
-        if size[1] or side == (1, 0):
-            rooms[box, side] = max(size, rooms.get((box, side), size))
-    ys, halves = _ys(placement, routes, sizes, rooms)
-    xs, width = _xs(placement, routes, sizes, rooms)
+class _Obstacle(NamedTuple):
+    """A box or an upright piece of wire that stands on a vertical line."""
 
-    boxes = []
-    for cell, (breadth, height) in zip(placement.cells, sizes, strict=True):
-        centre, top, bottom = xs[middle(cell.column, period)], *(ys[middle(cell.rows[end], period)] for end in (0, -1))
-        half = height / 2 if len(cell.rows) == 1 else max(PORT + _CLEARANCE, (height - bottom + top) / 2)
-        boxes.append(Area(centre - breadth / 2, top - half, centre + breadth / 2, bottom + half))
-    wires = []
-    for link, corners in zip(links, routes.corners, strict=True):
-        points = [(xs[x], ys[y]) for x, y in corners]
-        start, stop = dock(boxes[link.source], *points[:2]), dock(boxes[link.target], points[-1], points[-2])
-        wires.append([*reversed(start), *points[1:-1], *stop])
-    bands = [
-        (ys[middle(rows[0], period)] - halves[rows[0]] - _BAND, ys[middle(rows[-1], period)] + halves[rows[-1]] + _BAND)
-        for rows in placement.bands
-    ]
-    return Spaced(width, max(bands[-1][1], *(y + 1 for wire in wires for _, y in wire)), boxes, wires, bands)
+    lines: range  # The horizontal lines that it crosses.
+    left: float  # The room that it needs on each side.
+    right: float
 
 
-def dock(box: Area, port: Point, outside: Point) -> list[Point]:
-    """The last points of a wire that comes from `outside`. From a port beside a circle, it turns towards it."""
-    x, y = port
-    half_width, half_height = (box.right - box.left) / 2, (box.bottom - box.top) / 2
-    dx, dy = x - box.left - half_width, y - box.top - half_height
-    if y == outside[1] and abs(dy) < max(half_height - 4, 0.01):
-        return [(box.left if outside[0] < box.left + half_width else box.right, y)]
-    if x == outside[0] and abs(dx) < max(half_width - 4, 0.01):
-        return [(x, box.top if dy < 0 else box.bottom)]
-    share = 1 - min(half_width, half_height) / math.hypot(dx, dy)
-    return [port, (x - dx * share, y - dy * share)]
+def assign_coordinates(
+    grid: LaneGrid, links: Sequence[LaneLink], routes: Routes, sizes: Sequence[Point], rooms: dict[LinkEnd, Point]
+) -> LaneGeometry:
+    """`rooms` has the width and height that some links need beside their box, as for a label."""
+    return _Spacer(grid, links, routes, sizes, rooms).geometry()
 
 
-def _ys(
-    placement: Placement, routes: Routes, sizes: Sequence[Point], rooms: dict[tuple[int, Node], Point]
-) -> tuple[dict[int, float], list[float]]:
-    """The y of each line, and half the height of each row."""
-    period, rows = routes.period, placement.bands[-1].stop
-    used = {y for corners in routes.corners for _, y in corners}
-    level = {a[1] for corners in routes.corners for a, b in pairwise(corners) if a[1] == b[1]}
-    level |= {y for corners in routes.corners for x, y in (corners[0], corners[-1]) if (x + 2) % period}
-    halves = [PORT if {middle(row, period) - 1, middle(row, period) + 1} & level else _STUB / 2 for row in range(rows)]
-    above, below = [0.0] * rows, [0.0] * rows
-    for index, cell in enumerate(placement.cells):
-        for row in cell.rows[:: max(1, len(cell.rows) - 1)]:
-            half = sizes[index][1] / 2 if len(cell.rows) == 1 else max(PORT + _CLEARANCE, sizes[index][1] / 4)
-            halves[row] = max(halves[row], half)
-            above[row] = max(above[row], half + rooms.get((index, (0, -1)), (0, 0))[1])
-            below[row] = max(below[row], half + rooms.get((index, (0, 1)), (0, 0))[1])
-    ys: dict[int, float] = {}
-    y = solid = _BAND - _STUB  # Below the labels of the last row, and below its boxes.
-    for row in range(rows + 1):
-        spare = sorted(used & set(range(row * period, middle(row, period) - 1)))
-        y = max(y + _CLEARANCE / 2, solid + _STUB) if spare else y
-        for line in spare:
-            ys[line] = solid = y
-            y += _PITCH * (line != spare[-1])
-        if row < rows:
-            gap = _STUB + _CLEARANCE * (row > 0 and not spare)
-            y = max(y + _STUB - 3 + max(halves[row], above[row]), solid + gap + halves[row])
-            ys |= {middle(row, period) + offset: y + offset * PORT for offset in (-1, 0, 1)}
-            y, solid = y + max(halves[row], below[row]), y + halves[row]
-    return ys, halves
+class _Spacer:
+    def __init__(
+        self,
+        grid: LaneGrid,
+        links: Sequence[LaneLink],
+        routes: Routes,
+        sizes: Sequence[Point],
+        rooms: dict[LinkEnd, Point],
+    ) -> None:
+        self._grid, self._links, self._ruling, self._corners = grid, links, routes.ruling, routes.corners
+        self._pieces = [piece for corners in routes.corners for piece in pairwise(corners)]
+        self._sizes = list(sizes)
+        for link in range(len(links)):
+            self._grow_for_port(LinkEnd(link, leaves=True))
+            self._grow_for_port(LinkEnd(link, leaves=False))
+        self._rooms: dict[tuple[int, Direction], Point] = defaultdict(lambda: (0, 0))  # By box and side.
+        for end, (width, height) in rooms.items():
+            _, side = self._port(end)
+            if height or side == RIGHT:  # Mere length is kept only for a wire that leaves to the right.
+                self._rooms[end.box(links), side] = max((width, height), self._rooms[end.box(links), side])
 
+    def geometry(self) -> LaneGeometry:
+        middle = self._ruling.middle
+        halves = self._half_heights()
+        ys = self._ys(halves)
+        xs, width = self._xs()
+        boxes = []
+        for cell, (box_width, box_height) in zip(self._grid.cells, self._sizes, strict=True):
+            x, top, bottom = xs[middle(cell.column)], ys[middle(cell.rows[0])], ys[middle(cell.rows[-1])]
+            beyond = box_height / 2 if len(cell.rows) == 1 else max(_HALF_WITH_PORTS, (box_height - bottom + top) / 2)
+            boxes.append(Area(x - box_width / 2, top - beyond, x + box_width / 2, bottom + beyond))
+        wires = []
+        for link, corners in zip(self._links, self._corners, strict=True):
+            points = [(xs[x], ys[y]) for x, y in corners]
+            start = dock(boxes[link.source], points[0], points[1])
+            stop = dock(boxes[link.target], points[-1], points[-2])
+            wires.append([*reversed(start), *points[1:-1], *stop])
+        bands = []
+        for rows in self._grid.bands:
+            first, last = rows[0], rows[-1]
+            bands.append((ys[middle(first)] - halves[first] - _BAND, ys[middle(last)] + halves[last] + _BAND))
+        height = max(bands[-1][1], *(y + 1 for wire in wires for _, y in wire))
+        return LaneGeometry(width, height, boxes, wires, bands)
 
-def _xs(
-    placement: Placement, routes: Routes, sizes: Sequence[Point], rooms: dict[tuple[int, Node], Point]
-) -> tuple[dict[int, float], float]:
-    """The x of each line, and the width. A line need only clear what stands beside it, so columns may interlock."""
-    period = routes.period
-    things: dict[int, list[tuple[range, float, float]]] = defaultdict(list)  # Its lines, and its room on each side.
-    for index, cell in enumerate(placement.cells):
-        half = max(sizes[index][0] / 2, PORT - _CLEARANCE / 2) if sizes[index][0] else 0
-        after = max([half + _CLEARANCE, half + rooms.get((index, (1, 0)), (0, 0))[0]])
-        after = max([after, *(rooms.get((index, (0, side)), (0, 0))[0] for side in (1, -1))])
-        lines = range(middle(cell.rows[0], period) - 1, middle(cell.rows[-1], period) + 2)
-        things[middle(cell.column, period)].append(
-            (lines, half + max(_STUB, rooms.get((index, (-1, 0)), (0, 0))[0]), after)
-        )
-    for (x, y), (to_x, to_y) in (pair for corners in routes.corners for pair in pairwise(corners)):
-        if x == to_x:
-            offset = (x + 3) % period - 1 if (x + 3) % period < 3 else 0
-            lines = range(min(y, to_y), max(y, to_y) + 1)
-            things[x - offset].append((lines, _PITCH - offset * PORT, offset * PORT))
-    xs: dict[int, float] = {}
-    skyline: dict[int, float] = {}
-    at = 0.0
-    for line, row in sorted(things.items()):
-        at = max(at, *(skyline.get(y, -_PITCH) + before for lines, before, _ in row for y in lines))
-        for lines, _, after in row:
-            skyline |= {y: max(skyline.get(y, 0), at + after) for y in lines}
-        xs |= {line + offset: at + offset * PORT for offset in ((-1, 0, 1) if (line + 2) % period == 0 else (0,))}
-    return xs, max(skyline.values())
+    def _port(self, end: LinkEnd) -> tuple[Junction, Direction]:
+        """Where a link meets its box, and the side of the box that this is."""
+        corners = self._corners[end.link]
+        (x, y), (next_x, next_y) = corners[:2] if end.leaves else (corners[-1], corners[-2])
+        return (x, y), (sign(next_x - x), sign(next_y - y))
+
+    def _grow_for_port(self, end: LinkEnd) -> None:
+        """A box grows to hold a port beside its middle. A circle stays as it is, and the wire turns towards it."""
+        (x, y), side = self._port(end)
+        box = end.box(self._links)
+        width, height = self._sizes[box]
+        if self._ruling.offset(x) == 0 or self._ruling.offset(y) == 0 or width == height:
+            return
+        if side in (LEFT, RIGHT):
+            height = max(height, 2 * _HALF_WITH_PORTS)
+        self._sizes[box] = max(width, 2 * _HALF_WITH_PORTS), height
+
+    def _half_height(self, box: int, cell: GridCell) -> float:
+        """The room that a box needs on each side of its first and of its last row."""
+        _, height = self._sizes[box]
+        return height / 2 if len(cell.rows) == 1 else max(_HALF_WITH_PORTS, height / 4)
+
+    def _half_heights(self) -> list[float]:
+        """Half the height of each row, without labels."""
+        ruling = self._ruling
+        level_lines = {y for (_, y), (_, to_y) in self._pieces if y == to_y}
+        ports = [port for corners in self._corners for port in (corners[0], corners[-1])]
+        level_lines |= {y for x, y in ports if ruling.offset(x) != 0}
+        halves = []
+        for row in range(self._grid.bands[-1].stop):
+            has_outer_wires = not level_lines.isdisjoint([ruling.middle(row) - 1, ruling.middle(row) + 1])
+            halves.append(PORT if has_outer_wires else _STUB / 2)
+        for box, cell in enumerate(self._grid.cells):
+            for row in (cell.rows[0], cell.rows[-1]):
+                halves[row] = max(halves[row], self._half_height(box, cell))
+        return halves
+
+    def _extents(self, halves: list[float], side: Direction) -> list[float]:
+        """How far each row reaches up or down, with its labels."""
+        extents = list(halves)
+        for box, cell in enumerate(self._grid.cells):
+            _, label_height = self._rooms[box, side]
+            for row in (cell.rows[0], cell.rows[-1]):
+                extents[row] = max(extents[row], self._half_height(box, cell) + label_height)
+        return extents
+
+    def _ys(self, halves: list[float]) -> dict[int, float]:
+        """The y of each horizontal line that is in use."""
+        used = {y for corners in self._corners for _, y in corners}
+        above, below = self._extents(halves, UP), self._extents(halves, DOWN)
+        ys: dict[int, float] = {}
+        under_labels = under_boxes = _BAND - _STUB  # Where what has been placed so far ends.
+        for row in range(len(halves) + 1):
+            spare_lines = sorted(used.intersection(self._ruling.spare_lines_before(row)))
+            if spare_lines:
+                first = max(under_labels + _CLEARANCE / 2, under_boxes + _STUB)
+                ys |= {line: first + index * _PITCH for index, line in enumerate(spare_lines)}
+                under_labels = under_boxes = ys[spare_lines[-1]]
+            if row == len(halves):
+                break
+            gap = _STUB if spare_lines or row == 0 else _STUB + _CLEARANCE
+            y = max(under_labels + _PITCH + above[row], under_boxes + gap + halves[row])
+            ys |= {self._ruling.middle(row) + offset: y + offset * PORT for offset in (-1, 0, 1)}
+            under_labels, under_boxes = y + below[row], y + halves[row]
+        return ys
+
+    def _obstacles(self) -> dict[int, list[_Obstacle]]:
+        """What stands on each vertical line. A wire beside the middle of a column counts for that middle."""
+        obstacles: dict[int, list[_Obstacle]] = defaultdict(list)
+        for box, cell in enumerate(self._grid.cells):
+            width, _ = self._sizes[box]
+            half = max(width / 2, PORT - _CLEARANCE / 2) if width else 0
+            left, right, up, down = (self._rooms[box, side][0] for side in (LEFT, RIGHT, UP, DOWN))
+            lines = self._ruling.lines_through(cell.rows)
+            obstacle = _Obstacle(lines, half + max(_STUB, left), max(half + max(_CLEARANCE, right), up, down))
+            obstacles[self._ruling.middle(cell.column)].append(obstacle)
+        for (x, y), (to_x, to_y) in self._pieces:
+            if x == to_x:
+                offset = self._ruling.offset(x) or 0
+                lines = range(min(y, to_y), max(y, to_y) + 1)
+                obstacles[x - offset].append(_Obstacle(lines, _PITCH - offset * PORT, offset * PORT))
+        return obstacles
+
+    def _xs(self) -> tuple[dict[int, float], float]:
+        """The x of each vertical line, and the width. A line clears only what is beside it, so columns interlock."""
+        xs: dict[int, float] = {}
+        skyline: dict[int, float] = defaultdict(lambda: -_PITCH)  # How far each horizontal line is filled.
+        x = 0.0
+        for line, obstacles in sorted(self._obstacles().items()):
+            x = max(x, *(skyline[y] + obstacle.left for obstacle in obstacles for y in obstacle.lines))
+            for obstacle in obstacles:
+                for y in obstacle.lines:
+                    skyline[y] = max(0, skyline[y], x + obstacle.right)
+            xs[line] = x
+            if self._ruling.offset(line) == 0:
+                xs[line - 1], xs[line + 1] = x - PORT, x + PORT
+        return xs, max(skyline.values())

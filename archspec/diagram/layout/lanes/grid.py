@@ -1,271 +1,378 @@
-"""Which row and column of a grid each box in lanes gets.
+"""Which row and column of a grid each box gets.
 
 Within a lane, boxes follow each other to the right. What leads from one lane to another stands between the lanes,
-upright where it can, so that a backbone is a column, a decoder climbs, and an exchange is a crossbar.
+upright where it can, so that a backbone is a column and a decoder climbs. Where many lanes feed each other, as in
+HRNet, the bridges lie level and form a crossbar.
+
+A lane has one or more tracks, each of which is a row. A zone is a lane or the gap between two: lane n is zone 2n, and
+the gap below it is zone 2n + 1.
 """
 
 from collections import Counter, defaultdict
 from itertools import count, pairwise
 from typing import Literal, NamedTuple
 
-from archspec.diagram.layout.lanes.threads import Feed, Lanes, sign
+from archspec.diagram.layout.geometry import sign
+from archspec.diagram.layout.lanes.threads import Feed, LaneGraph
 
-Style = Literal[
-    "wide",  # It runs along each lane.
-    "narrow",  # It keeps going up or down for as long as it can.
-    "file",  # Each lane is one row, with no boxes between them. Turned, it is the narrowest.
+GridStyle = Literal[
+    "wide",  # Boxes run along each lane.
+    "narrow",  # Boxes keep going up or down for as long as they can.
+    "file",  # Each lane is one row, with no boxes between them. Transposed, it is the narrowest.
 ]
 Stance = Literal[
-    "",
+    "free",
     "upright",  # Its wires belong at its top and bottom.
-    "level",  # They belong at its sides.
+    "level",  # Its wires belong at its sides.
     "stepped",  # The wire from the lane before turns into its side.
 ]
 
+_DOWN = 1
 
-class Cell(NamedTuple):
+
+class GridCell(NamedTuple):
     column: int
     rows: range
-    stance: Stance
+    stance: Stance = "free"
 
 
-class Placement(NamedTuple):
-    cells: list[Cell]
+class LaneGrid(NamedTuple):
+    cells: list[GridCell]  # For each box.
     bands: list[range]  # The rows of each lane.
     rails: list[int]  # The row in each lane where a tall box has its ports.
     heads: list[int]  # The boxes that end each of several outputs alike.
 
 
-def place(lanes: Lanes, style: Style) -> Placement:
-    return _in_file(lanes) if style == "file" else _Placer(lanes, style == "narrow").placement()
+class _BridgePlace(NamedTuple):
+    zone: int
+    side: int  # -1 if it comes from above the lane that it feeds, and 1 if from below.
+    depth: int  # Rows away from that lane.
 
 
-def _in_file(lanes: Lanes) -> Placement:
-    rows = range(max(unit.lanes.stop for unit in lanes.units))
-    free = [0] * len(rows)
-    cells: dict[int, Cell] = {}
-
-    def put(index: int) -> None:
-        span = lanes.units[index].lanes if lanes.is_tall(index) else range(lanes.lane[index], lanes.lane[index] + 1)
-        column = max([*(free[lane] for lane in span), *(cells[link.source].column + 1 for link in lanes.inputs[index])])
-        cells[index] = Cell(column, span, "")
-        free[span.start : span.stop] = [column + 1] * len(span)
-
-    for index, links in enumerate(lanes.inputs):  # An end stands right by its box.
-        outputs = (link.target for link in lanes.outputs[index] if not lanes.outputs[link.target])
-        for other in [*(link.source for link in links), index, *outputs] if links or not lanes.outputs[index] else ():
-            if other not in cells:
-                put(other)
-    return Placement([cells[index] for index in sorted(cells)], [range(row, row + 1) for row in rows], list(rows), [])
+def place(graph: LaneGraph, style: GridStyle) -> LaneGrid:
+    return _in_file(graph) if style == "file" else _GridPlacer(graph, is_narrow=style == "narrow").grid()
 
 
-class _Placer:
-    """A zone is a lane, numbered twice its number, or the gap between two."""
+def _in_file(graph: LaneGraph) -> LaneGrid:
+    """Each box takes the first column after its sources that is free in its lanes."""
+    next_free = [0] * graph.lane_count
+    cells: dict[int, GridCell] = {}
+    for index in _with_ends_beside_boxes(graph):
+        lanes = graph.lanes_of_box(index)
+        after_sources = [cells[link.source].column + 1 for link in graph.inputs[index]]
+        column = max([*next_free[lanes.start : lanes.stop], *after_sources])
+        cells[index] = GridCell(column, lanes)
+        for lane in lanes:
+            next_free[lane] = column + 1
+    rows = range(graph.lane_count)
+    return LaneGrid([cells[index] for index in sorted(cells)], [range(row, row + 1) for row in rows], list(rows), [])
 
-    def __init__(self, lanes: Lanes, is_narrow: bool) -> None:
-        self._lanes, self._is_narrow = lanes, is_narrow
-        self._column: dict[int, int] = {}
-        self._track: dict[int, int] = defaultdict(int)  # Its row within the lane.
-        self._heading: dict[int, int] = {}  # 1 if the wire into it runs down, and -1 if up.
-        self._between: dict[int, tuple[int, int, int]] = {}  # A bridge's zone, side, and distance from its lane.
-        self._taken: set[tuple[int, int]] = set()  # By zone and column.
-        self._closed: set[tuple[int, int]] = set()  # Where a wire or a tall box passes through.
-        self._before = {second: first for thread in lanes.threads for first, second in pairwise(thread)}
-        self._ends = [index for index, links in enumerate(lanes.outputs) if not links]
-        tails = [lanes.chain_before(lanes.inputs[end][0])[1] + [end] for end in self._ends if lanes.inputs[end]]
-        tails = [self._in_one_thread(tail) for tail in tails]
-        self._tails = [tail[-min(map(len, tails)) :] for tail in tails] if len(tails) > 1 else []
+
+def _with_ends_beside_boxes(graph: LaneGraph) -> list[int]:
+    """The boxes in order, but each input just before its first reader, and each output just after its source."""
+    order = []
+    for index, links in enumerate(graph.inputs):
+        if links or not graph.outputs[index]:
+            outputs = [link.target for link in graph.outputs[index] if not graph.outputs[link.target]]
+            order += [*(link.source for link in links), index, *outputs]
+    return list(dict.fromkeys(order))
+
+
+class _GridPlacer:
+    def __init__(self, graph: LaneGraph, is_narrow: bool) -> None:
+        self._graph = graph
+        self._is_narrow = is_narrow
+        self._previous = {second: first for thread in graph.threads for first, second in pairwise(thread)}
+        self._tails = self._find_tails()
         self._in_tails = {index for tail in self._tails for index in tail}
-        if is_narrow and all(lanes.inputs[1:]) and lanes.units[0].kind == "end":
-            self._heading[0] = 1
-        self._level = {index for index in lanes.feeds if self._has_level_bridges(index)}
-        self._steps: set[int] = set()
-        self._is_stepped = not is_narrow and self._is_u()
-        self._longest = max((len(feed.bridge) for index in self._level for feed in lanes.feeds[index]), default=0)
+        self._crossbar = {index for index in graph.feeds if self._is_crossbar_join(index)}
+        self._crossbar_width = max(
+            (len(feed.bridge) for index in self._crossbar for feed in graph.feeds[index]), default=0
+        )
+        self._is_staircase = not is_narrow and self._climbs_in_steps()
 
-    def _is_u(self) -> bool:
-        """Whether the way up steps to the right, so that the way down should too. A column of sums does not."""
-        lanes = self._lanes
-        if self._tails or any(map(lanes.is_tall, lanes.feeds)):
-            return False
-        climbs = {
-            index: feed.source
-            for index, feeds in lanes.feeds.items()
-            for feed in feeds
-            if len(lanes.inputs[index]) > 1 and feed.lane > lanes.lane[index] and index not in self._level
-        }
-        return len(climbs) > 1 and not any(it in climbs and lanes.units[it].kind != "block" for it in climbs.values())
+        self._column: dict[int, int] = {}
+        self._track: dict[int, int] = defaultdict(int)
+        self._heading: dict[int, int] = {}  # For an upright box, 1 if the wire into it runs down, and -1 if up.
+        self._stepped: set[int] = set()
+        self._bridges: dict[int, _BridgePlace] = {}
+        self._taken: set[tuple[int, int]] = set()  # The zones and columns that hold a box or a wire.
+        self._crossed: set[tuple[int, int]] = set()  # Those of them that a wire or a tall box passes through.
+        has_one_input = graph.boxes[0].kind == "terminal" and all(graph.inputs[1:])
+        if is_narrow and has_one_input:
+            self._heading[0] = _DOWN
 
-    def _in_one_thread(self, chain: list[int]) -> list[int]:
-        start = len(chain) - 1
-        while start and self._before.get(chain[start]) == chain[start - 1]:
-            start -= 1
-        return chain[start:]
-
-    def _has_level_bridges(self, index: int) -> bool:
-        """Whether several lanes feed it from one side, or it is one of the joins of an exchange."""
-        feeds, lane = self._lanes.feeds, self._lanes.lane
-        sides = Counter(sign(feed.lane - lane[index]) for feed in feeds[index])
-        if max(sides[1], sides[-1]) > 1:
-            return True
-        sources = {feed.source for feed in feeds[index]}
-        peers = (other for other in feeds if lane[other] != lane[index] and len(feeds[other]) > 1)
-        return len(sources) > 1 and any(len(sources & {feed.source for feed in feeds[other]}) > 1 for other in peers)
-
-    def placement(self) -> Placement:
-        lanes = self._lanes
-        for index in lanes.feeds:
+    def grid(self) -> LaneGrid:
+        graph = self._graph
+        for index in graph.feeds:
             if index not in self._in_tails:
                 self._put(index, 0)
         start = max(self._column.values()) + 1
         for tail in self._tails:
             for offset, index in enumerate(tail):
                 self._put(index, start + offset)
-        for index, before in self._before.items():
-            if len(lanes.feeds[before]) < len(lanes.inputs[before]):  # It also reads a bridge that stands further on.
-                self._column[before] = max(self._column[before], self._column[index] - 1)
+        for index, previous in self._previous.items():
+            reads_later_bridge = len(graph.feeds[previous]) < len(graph.inputs[previous])
+            if reads_later_bridge:
+                self._column[previous] = max(self._column[previous], self._column[index] - 1)
         self._align_branches()
         self._assign_tracks()
-        bands, rails, rows = self._rows()
-        # What feeds a crossbar does so from its side, so that each tensor runs down one bus.
-        level = {feed.source for index in self._level for feed in lanes.feeds[index] if feed.bridge}
-        level |= self._between.keys() - self._heading.keys()
-        cells = []
-        for index, unit in enumerate(lanes.units):
-            if lanes.is_tall(index):
-                span = range(rails[unit.lanes[0]], rails[unit.lanes[-1]] + 1)
-            else:
-                span = range(rows[index], rows[index] + 1)
-            stance: Stance = "stepped" if index in self._steps else "level" if index in level else ""
-            cells.append(Cell(self._column[index], span, "upright" if index in self._heading else stance))
-        return Placement(cells, bands, rails, [index for tail in self._tails for index in tail[:-1]])
+        bands, rails, rows = self._assign_rows()
+        heads = [index for tail in self._tails for index in tail[:-1]]
+        return LaneGrid(self._cells(rails, rows), bands, rails, heads)
 
-    def _align_branches(self) -> None:
-        """The branches that lead from several lanes to outputs, or to one join, end side by side."""
-        lanes, column = self._lanes, self._column
-        ends = {tail[0] for tail in self._tails} | self._level
-        for link in (link for end in ends for link in lanes.inputs[end]):
-            at = column[link.target]
-            for index in reversed(lanes.chain_before(link)[1]):
-                at -= 1
-                is_free = index in lanes.feeds and index not in self._heading.keys() | self._steps
-                if not is_free or at < column[index] or (2 * lanes.lane[index], at) in self._closed:
-                    break
-                column[index] = at
+    def _find_tails(self) -> list[list[int]]:
+        """The last boxes before each of several outputs, equally many for each. They stand side by side."""
+        graph = self._graph
+        tails = []
+        for end, links in enumerate(graph.inputs):
+            if links and not graph.outputs[end]:
+                chain, tail = graph.chain_before(links[0]), [end]
+                while chain and self._previous.get(tail[0]) == chain[-1]:
+                    tail.insert(0, chain.pop())
+                tails.append(tail)
+        if len(tails) < 2:
+            return []
+        length = min(map(len, tails))
+        return [tail[-length:] for tail in tails]
 
-    def _put(self, index: int, column: int) -> None:
-        lanes = self._lanes
-        lane, span, feeds = lanes.lane[index], lanes.units[index].lanes, lanes.feeds[index]
-        own = range(2 * span[0], 2 * span[-1] + 1) if lanes.is_tall(index) else range(2 * lane, 2 * lane + 1)
-        before = self._before.get(index)
-        if before is not None:
-            self._track[index] = self._track[before]
-            if self._stacks_on(index, before):
-                self._column[index], self._heading[index] = self._column[before], self._heading[before]
+    def _is_crossbar_join(self, index: int) -> bool:
+        """Whether several lanes feed a box from one side, or a join in another lane reads two of its sources too."""
+        feeds, lane = self._graph.feeds, self._graph.lane
+        sides = Counter(sign(feed.lane - lane[index]) for feed in feeds[index])
+        if sides[1] > 1 or sides[-1] > 1:
+            return True
+        sources = {feed.source for feed in feeds[index]}
+        if len(sources) < 2:
+            return False
+        peers = [other for other in feeds if lane[other] != lane[index]]
+        return any(len(sources.intersection(feed.source for feed in feeds[peer])) > 1 for peer in peers)
+
+    def _climbs_in_steps(self) -> bool:
+        """Whether the way up steps to the right, so that the way down should too. A column of sums does not."""
+        graph = self._graph
+        if self._tails or any(map(graph.is_tall, graph.feeds)):
+            return False
+        fed_from_below = {}
+        for index in graph.feeds.keys() - self._crossbar:
+            for feed in graph.feeds[index]:
+                if graph.is_join(index) and feed.lane > graph.lane[index]:
+                    fed_from_below[index] = feed.source
+        joins_feeding_joins = fed_from_below.keys() & fed_from_below.values()
+        return len(fed_from_below) > 1 and all(graph.boxes[index].kind == "block" for index in joins_feeding_joins)
+
+    def _put(self, index: int, least_column: int) -> None:
+        """Give a column to a box of a thread, and to the bridges that feed it."""
+        graph, lane = self._graph, self._graph.lane[index]
+        previous = self._previous.get(index)
+        if previous is not None:
+            self._track[index] = self._track[previous]
+            if self._stacks_on(index, previous):
+                self._column[index] = self._column[previous]
+                self._heading[index] = self._heading[previous]
                 self._track[index] += self._heading[index]
                 return
-        crossing = [feed for feed in feeds if 2 * feed.lane not in own]
-        upright = [] if index in self._level or lanes.is_tall(index) else crossing
-        is_lone = len(lanes.inputs[index]) == len(upright) == 1
-        forks = is_lone and self._is_stepped and len(lanes.outputs[upright[0].source]) > 1
-        step = int(forks or (is_lone and index in self._in_tails))
-        for feed in feeds:
-            if feed in upright:
-                climbs = self._is_stepped and lanes.units[index].kind == "block" and not (is_lone or feed.bridge)
-                climbs &= len(lanes.outputs[feed.source]) == 1
-                distance = step + (climbs or lanes.is_tall(feed.source) or lanes.units[feed.source].kind == "port")
-            else:
-                distance = 1 + self._longest * (index in self._level and any(each.bridge for each in feeds))
-            column = max(column, self._column[feed.source] + distance)
-        passed = {zone for feed in upright for zone in range(2 * min(feed.lane, lane) + 1, 2 * max(feed.lane, lane))}
-        if step and index in self._in_tails and (2 * lane, self._column[upright[0].source]) not in self._taken:
-            step = column - self._column[upright[0].source]  # It goes on down from its source.
-            passed = {zone for zone in passed if (zone, column - step) not in self._taken}
-        wanted = {(zone, -step) for zone in passed} | {(zone, 0) for zone in own if len(own) > 1}
-        column = next(
-            first
-            for first in count(column)
-            if not any((zone, first + offset) in self._taken for zone, offset in wanted)
-            and (2 * lane, first) not in self._closed
-        )
-        self._column[index] = column
-        self._closed |= {(zone, column + offset) for zone, offset in wanted}
-        self._taken |= {(zone, column + offset) for zone, offset in wanted} | {(2 * lane, column)}
+
+        from_other_lanes = [feed for feed in graph.feeds[index] if feed.lane not in graph.lanes_of_box(index)]
+        upright = [] if index in self._crossbar or graph.is_tall(index) else from_other_lanes
+        # The wires from other lanes run this many columns to the left of the box, and then turn into its side.
+        step = 1 if self._takes_step(index, upright) else 0
+        column = least_column
+        for feed in graph.feeds[index]:
+            column = max(column, self._column[feed.source] + self._distance(index, feed, upright, step))
+        step, passed = self._zones_passed(index, upright, column, step)
+        column = self._claim_column(index, column, step, passed)
         if step:
-            self._steps.add(index)
+            self._stepped.add(index)
         elif len(upright) == 1:
             self._heading[index] = sign(lane - upright[0].lane)
-        for feed in sorted(crossing, key=lambda feed: abs(feed.lane - lane)):
-            self._put_bridge(feed, lane, column - step, feed in upright)
+        for feed in sorted(from_other_lanes, key=lambda feed: abs(feed.lane - lane)):
+            self._put_bridge(feed, lane, column - step, is_upright=feed in upright)
 
-    def _stacks_on(self, index: int, before: int) -> bool:
-        """Whether a box goes on in the direction of the one before, which pays unless the way then turns back."""
-        lanes = self._lanes
-        if not self._is_narrow or before not in self._heading or index in self._in_tails:
+    def _takes_step(self, index: int, upright: list[Feed]) -> bool:
+        """Whether a box with one input stands to the right of the wire that comes from another lane."""
+        if len(upright) != 1 or self._graph.is_join(index):
             return False
-        if len(lanes.inputs[index]) > 1 or len(lanes.outputs[before]) > 1 or lanes.units[index].kind == "port":
+        source_forks = len(self._graph.outputs[upright[0].source]) > 1
+        return index in self._in_tails or (self._is_staircase and source_forks)
+
+    def _distance(self, index: int, feed: Feed, upright: list[Feed], step: int) -> int:
+        """The least number of columns from a feed's source to its box."""
+        graph = self._graph
+        if feed not in upright:
+            has_bridges = index in self._crossbar and any(each.bridge for each in graph.feeds[index])
+            return 1 + self._crossbar_width if has_bridges else 1
+        has_one_input = len(graph.inputs[index]) == len(upright) == 1
+        is_decoder_block = self._is_staircase and graph.boxes[index].kind == "block" and not has_one_input
+        climbs = is_decoder_block and not feed.bridge and len(graph.outputs[feed.source]) == 1
+        leaves_by_side = climbs or graph.is_tall(feed.source) or graph.boxes[feed.source].kind == "port"
+        return step + 1 if leaves_by_side else step
+
+    def _zones_passed(self, index: int, upright: list[Feed], column: int, step: int) -> tuple[int, set[int]]:
+        """The step, which grows if a tail's wire can go on down from its source, and the zones that wires pass."""
+        lane = self._graph.lane[index]
+        passed: set[int] = set()
+        for feed in upright:
+            passed.update(range(2 * min(feed.lane, lane) + 1, 2 * max(feed.lane, lane)))
+        if step and index in self._in_tails:
+            source_column = self._column[upright[0].source]
+            if (2 * lane, source_column) not in self._taken:
+                return column - source_column, {zone for zone in passed if (zone, source_column) not in self._taken}
+        return step, passed
+
+    def _claim_column(self, index: int, least_column: int, step: int, passed: set[int]) -> int:
+        """Take the first column in which no wire crosses the box's lane, and all that it must cross is free."""
+        lanes = self._graph.lanes_of_box(index)
+        spanned = range(2 * lanes[0], 2 * lanes[-1] + 1) if len(lanes) > 1 else ()
+        for column in count(least_column):
+            crossed = {(zone, column - step) for zone in passed} | {(zone, column) for zone in spanned}
+            own = (2 * self._graph.lane[index], column)
+            if self._taken.isdisjoint(crossed) and own not in self._crossed:
+                break
+        self._column[index] = column
+        self._crossed |= crossed
+        self._taken |= {*crossed, own}
+        return column
+
+    def _stacks_on(self, index: int, previous: int) -> bool:
+        """Whether a box goes on up or down from the one before it, which pays unless the way then turns back."""
+        graph = self._graph
+        if not self._is_narrow or previous not in self._heading or index in self._in_tails:
             return False
-        last, length = index, 1
-        while lanes.is_plain(last) and self._before.get(lanes.outputs[last][0].target) == last:
-            last, length = lanes.outputs[last][0].target, length + 1
-            if len(lanes.inputs[last]) > 1:
-                return False
-        if lanes.is_plain(last) and (join := lanes.outputs[last][0].target) in self._level:
-            # Only as much of it is a branch as the join's other branches are long.
-            return all(length > len(lanes.chain_before(it)[1]) for it in lanes.inputs[join] if it.source != last)
-        turns = (sign(lanes.lane[link.target] - lanes.lane[last]) for link in lanes.outputs[last])
-        return -self._heading[before] not in turns
+        if graph.is_join(index) or len(graph.outputs[previous]) > 1 or graph.boxes[index].kind == "port":
+            return False
+        chain = self._plain_chain_from(index)
+        last = chain[-1]
+        if graph.is_join(last):
+            return False
+        readers = [link.target for link in graph.outputs[last]]
+        if graph.is_plain(last) and readers[0] in self._crossbar:
+            # It lies level for as many boxes as the join's other branches have.
+            other_branches = [graph.chain_before(link) for link in graph.inputs[readers[0]] if link.source != last]
+            return len(chain) > max(map(len, other_branches), default=0)
+        turns = {sign(graph.lane[reader] - graph.lane[last]) for reader in readers}
+        return -self._heading[previous] not in turns
+
+    def _plain_chain_from(self, index: int) -> list[int]:
+        """A box and those that follow it in its thread, up to the first that forks or joins."""
+        graph, chain = self._graph, [index]
+        while graph.is_plain(chain[-1]):
+            reader = graph.outputs[chain[-1]][0].target
+            if self._previous.get(reader) != chain[-1]:
+                break
+            chain.append(reader)
+        return chain
 
     def _put_bridge(self, feed: Feed, lane: int, column: int, is_upright: bool) -> None:
+        """A bridge stands in the gap beside the lane that it feeds, as near to that as there is room."""
         side = sign(feed.lane - lane)
         zone, length = 2 * lane + side, len(feed.bridge)
-        places = [(column, length - 1 - at) if is_upright else (column - self._longest + at, 0) for at in range(length)]
-        used = {(self._column[index], place[2]) for index, place in self._between.items() if place[:2] == (zone, side)}
-        shift = next(shift for shift in count() if not any((x, depth + shift) in used for x, depth in places))
-        for index, (x, depth) in zip(feed.bridge, places, strict=True):
-            self._column[index], self._between[index] = x, (zone, side, depth + shift)
+        if is_upright:
+            spots = [(column, depth) for depth in reversed(range(length))]
+        else:
+            spots = [(column - self._crossbar_width + offset, 0) for offset in range(length)]
+        neighbours = {
+            index: place for index, place in self._bridges.items() if (place.zone, place.side) == (zone, side)
+        }
+        used = {(self._column[index], place.depth) for index, place in neighbours.items()}
+        shift = 0
+        while any((x, depth + shift) in used for x, depth in spots):
+            shift += 1
+        for index, (x, depth) in zip(feed.bridge, spots, strict=True):
+            self._column[index] = x
+            self._bridges[index] = _BridgePlace(zone, side, depth + shift)
             self._taken.add((zone, x))
             if is_upright:
                 self._heading[index] = -side
 
+    def _align_branches(self) -> None:
+        """The branches that lead from several lanes to the tails, or to one join, move right to end side by side."""
+        graph = self._graph
+        ends = {tail[0] for tail in self._tails} | self._crossbar
+        for link in (link for end in ends for link in graph.inputs[end]):
+            column = self._column[link.target]
+            for index in reversed(graph.chain_before(link)):
+                column -= 1
+                can_move = index in graph.feeds and index not in self._heading and index not in self._stepped
+                if not can_move or column < self._column[index] or (2 * graph.lane[index], column) in self._crossed:
+                    break
+                self._column[index] = column
+
     def _assign_tracks(self) -> None:
-        """Each thread takes the nearest row of its lane that is free from where it forks to where it joins."""
-        lanes, column = self._lanes, self._column
-        used: set[tuple[int, int, int]] = set()
-        for thread in (thread for thread in lanes.threads if not lanes.is_tall(thread[0])):
-            first, last, lane = thread[0], thread[-1], lanes.lane[thread[0]]
-            forks = [feed.source for feed in lanes.feeds[first] if feed.lane == lane]
-            joins = [link.target for link in lanes.outputs[last] if link.target in lanes.feeds]
-            start = min([column[first], *(column[fork] + 1 for fork in forks)])
-            stop = max([column[last] + 1, *(column[join] for join in joins if lanes.lane[join] == lane)])
-            stops = [*(column[index] for index in thread[1:]), stop]
-            places = {(0, x) for x in range(start, column[first])}
-            for index, end in zip(thread, stops, strict=True):
-                places |= {(self._track[index], x) for x in range(column[index], max(end, column[index] + 1))}
-            near = self._track[forks[0]] if forks else 0
-            shifts = (near + side * distance for distance in count() for side in (1, -1))
-            shift = next(shift for shift in shifts if not any((lane, y + shift, x) in used for y, x in places))
-            used |= {(lane, y + shift, x) for y, x in places}
+        """Each thread takes the track nearest to its source that is free from where it forks to where it joins."""
+        graph = self._graph
+        used: dict[int, set[tuple[int, int]]] = defaultdict(set)  # The tracks and columns in each lane.
+        for thread in graph.threads:
+            first, lane = thread[0], graph.lane[thread[0]]
+            if graph.is_tall(first):
+                continue
+            forks = [feed.source for feed in graph.feeds[first] if feed.lane == lane]
+            spots = self._spots_of(thread, forks)
+            nearest = self._track[forks[0]] if forks else 0
+            for shift in (nearest + side * distance for distance in count() for side in (1, -1)):
+                shifted = {(track + shift, column) for track, column in spots}
+                if used[lane].isdisjoint(shifted):
+                    break
+            used[lane] |= shifted
             for index in thread:
                 self._track[index] += shift
 
-    def _rows(self) -> tuple[list[range], list[int], dict[int, int]]:
-        """The rows of each lane, its rail, and the row of each box. A gap is filled from both its sides."""
-        lanes = self._lanes
-        bands, rails, row = [], [], 0
+    def _spots_of(self, thread: list[int], forks: list[int]) -> set[tuple[int, int]]:
+        """The tracks and columns that a thread's boxes and wires take."""
+        graph, column = self._graph, self._column
+        first, last = thread[0], thread[-1]
+        readers = [link.target for link in graph.outputs[last] if link.target in graph.feeds]
+        joins = [reader for reader in readers if graph.lane[reader] == graph.lane[first]]
+        start = min((column[fork] + 1 for fork in forks), default=column[first])
+        stop = max((column[join] for join in joins), default=0)
+        spots = {(0, x) for x in range(start, column[first])}
+        next_columns = [*(column[index] for index in thread[1:]), stop]
+        for index, next_column in zip(thread, next_columns, strict=True):
+            spots |= {(self._track[index], x) for x in range(column[index], max(next_column, column[index] + 1))}
+        return spots
+
+    def _assign_rows(self) -> tuple[list[range], list[int], dict[int, int]]:
+        """The rows of each lane, its rail, and the row of each box that is not tall."""
+        graph = self._graph
+        bands, rails = [], []
         rows: dict[int, int] = {}
-        for lane in range(max(unit.lanes.stop for unit in lanes.units)):
-            members = [index for index in lanes.feeds if lanes.lane[index] == lane and not lanes.is_tall(index)]
+        top = 0
+        for lane in range(graph.lane_count):
+            members = [index for index in graph.feeds if graph.lane[index] == lane and not graph.is_tall(index)]
             tracks = [0, *(self._track[index] for index in members)]
-            bands.append(range(row, row + max(tracks) - min(tracks) + 1))
-            rails.append(row - min(tracks))
-            rows |= {index: rails[-1] + self._track[index] for index in members}
-            row = bands[-1].stop
-            gap = {index: place[1:] for index, place in self._between.items() if place[0] == 2 * lane + 1}
-            depths: Counter[tuple[int, int]] = Counter()
-            for index, (side, depth) in gap.items():
-                depths[self._column[index], side] = max(depths[self._column[index], side], depth + 1)
-            height = max((depths[x, 1] + depths[x, -1] for x, _ in depths), default=0)
-            rows |= {index: row + (depth if side > 0 else height - 1 - depth) for index, (side, depth) in gap.items()}
-            row += height
+            band = range(top, top + max(tracks) - min(tracks) + 1)
+            rail = top - min(tracks)
+            rows |= {index: rail + self._track[index] for index in members}
+            bands.append(band)
+            rails.append(rail)
+            top = self._fill_gap(2 * lane + 1, band.stop, rows)
         return bands, rails, rows
+
+    def _fill_gap(self, zone: int, top: int, rows: dict[int, int]) -> int:
+        """Give rows to the bridges in a gap, which is filled from both its sides. Returns the row below the gap."""
+        bridges = {index: place for index, place in self._bridges.items() if place.zone == zone}
+        depths: Counter[tuple[int, int]] = Counter()  # By column and side.
+        for index, place in bridges.items():
+            key = self._column[index], place.side
+            depths[key] = max(depths[key], place.depth + 1)
+        bottom = top + max((depths[column, 1] + depths[column, -1] for column, _ in depths), default=0)
+        for index, place in bridges.items():
+            rows[index] = top + place.depth if place.side > 0 else bottom - 1 - place.depth
+        return bottom
+
+    def _cells(self, rails: list[int], rows: dict[int, int]) -> list[GridCell]:
+        graph = self._graph
+        # What feeds a crossbar does so from its side, so that each tensor runs down one bus.
+        level = {feed.source for index in self._crossbar for feed in graph.feeds[index] if feed.bridge}
+        stances: dict[int, Stance] = {}
+        stances.update(dict.fromkeys([*level, *self._bridges], "level"))
+        stances.update(dict.fromkeys(self._stepped, "stepped"))
+        stances.update(dict.fromkeys(self._heading, "upright"))
+        cells = []
+        for index, box in enumerate(graph.boxes):
+            if graph.is_tall(index):
+                first, last = rails[box.lanes[0]], rails[box.lanes[-1]]
+            else:
+                first = last = rows[index]
+            cells.append(GridCell(self._column[index], range(first, last + 1), stances.get(index, "free")))
+        return cells
