@@ -44,9 +44,12 @@ class Benchmark:
 
     def __str__(self) -> str:
         threads, peak, error = self.threads, self.peak_memory_bytes, self.relative_error
-        holder = "the whole process" if threads else "on the device"
+        device, holder = self.device, "on the device"
+        if threads:
+            device += " (1 thread)" if threads == 1 else f" ({threads} threads)"
+            holder = "the whole process"
         lines = {
-            "device": self.device + (f" ({threads} thread{'s' * (threads > 1)})" if threads else ""),
+            "device": device,
             "engine": f"{self.engine}, {self.dtype}, ready in {self.ready_seconds:.1f} s",
             "latency": f"{self.latency_seconds} for a batch of {self.batch}",
             "throughput": f"{self.samples_per_second:,.1f} samples/s, {show_count(self.macs_per_second)} MACs/s",

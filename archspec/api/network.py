@@ -131,7 +131,7 @@ class Network:
         from archspec.training.provenance import remembered
         from archspec.weights import save_weights
 
-        given = {"preprocessing": preprocessing, "classes": classes}
+        given: dict[str, Any] = {"preprocessing": preprocessing, "classes": classes}
         about = remembered(model) | {name: value for name, value in given.items() if value is not None}
         save_weights(Path(path), model.state_dict(), self.expansion, force=not is_run(Path(path).parent), **about)
 

@@ -11,6 +11,7 @@ from archspec.api.network import File, Network
 from archspec.diagnostics import ArchspecError, argument
 from archspec.language.spec.loader import InputOverride
 from archspec.training.design import Design
+from archspec.variants.variant import Variant
 
 if TYPE_CHECKING:
     from archspec.training.study import Study
@@ -41,11 +42,12 @@ def study(
     if specs is None:
         if not options.get("resume"):
             raise ArchspecError(f"name the specs to train, or finish a study with {argument('resume', True)}")
-        for name, value in {**varied, "input": input, "patches": patches}.items():
-            if value and name != "seeds":
+        for name, value in {**varied, "seeds": None, "input": input, "patches": patches}.items():
+            if value:
                 raise ArchspecError(f"{argument(name)} changes the study, so repeat its specs and options too")
         return resume_study(out, design.seeds, data, options)
-    bases, imported = [], {}
+    bases: list[Variant] = []
+    imported = {}
     for spec in distinct(specs):
         if isinstance(spec, Network) or is_onnx(spec):
             spec = as_network(spec, input)

@@ -1,13 +1,15 @@
 """`archspec compile`."""
 
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from archspec.analysis import Analysis
 from archspec.api.loading import names_weights
+from archspec.api.model import Model
 from archspec.api.network import ImportedNetwork
+from archspec.cli.messages import print_notes
 from archspec.cli.models import ModelArgument, PartialOption, WeightsOption, open_model
 from archspec.cli.options import DeviceOption, ForceOption, InputOption, SetOption, WithOption, load_network
 from archspec.diagnostics import ArchspecError, printable
@@ -45,55 +47,83 @@ def command(
     if weights or partial or names_weights(spec):
         opened = open_model(spec, weights, partial, settings, inputs, patches, "cpu", max_parameters)
     network = opened.network if opened else load_network(spec, settings, inputs, patches)
-    weights = opened.report.path if opened else Path(spec) if isinstance(network, ImportedNetwork) else None
+    is_trained = opened is not None or isinstance(network, ImportedNetwork)
 
     # torch is imported only once the spec is known to be right.
-    from archspec.api.trial import check_analysis, try_device
     from archspec.backend.devices import choose_device
     from archspec.exporters import check_target, export
-    from archspec.weights import save_weights
 
-    chosen, analysis = choose_device(device), network.analyze()
+    chosen, analysis = choose_device(device), Analysis(network.graph, 1)
     with default_output(output, network.name, ".py", force) as path:
-        model = opened.module if opened else network.compile("cpu", max_parameters=max_parameters)
-        check_target(path, force, model if weights else None)
-        is_python = path.suffix.lower() == ".py"
-        # The stored file does not fit an edited network, so Python gets one that does.
-        fitting = path.with_suffix(".safetensors") if opened and is_python and not opened.report.is_exact else None
-        if opened and fitting:
-            report = opened.report
-            state = model.state_dict()
-            save_weights(fitting, state, network.expansion, report.preprocessing, report.classes, report.task, force)
-        print(printable(network.name))
-        _show("device", _describe(chosen))
-        heads = analysis.params != analysis.inference_params
-        _show("parameters", f"{analysis.params:,}" + (f" ({analysis.inference_params:,} in eval mode)" * heads))
-        _show("MACs", f"{analysis.macs:,} (one sample, eval mode)")
-        check_analysis(network.graph, model)
-        _show("shapes", f"as analysed, in all {len(analysis.layers):,} layers")
-        trial = try_device(network.graph, model, chosen, batch, is_trained=weights is not None)
-        if trial.plain and trial.plain.holds:
-            _show("outputs", f"equal the CPU's {trial.plain}")
-        if not trial.fault:
-            tuned = f"gives the plain module's outputs {trial.tuned}"
-            _show("tuned", tuned if trial.is_tuned else "no: the network magnifies rounding, so it runs as it is")
-            _show("latency", f"{trial.latency} for a batch of {batch}")
-        if weights:
+        module = opened.module if opened else network.compile("cpu", max_parameters=max_parameters)
+        check_target(path, force, module if is_trained else None)
+        fitting = _write_fitting_weights(opened, path, force) if opened else None
+        _show_costs(analysis, chosen)
+        fault = _show_checks(analysis, module, chosen, batch, is_trained)
+        if is_trained:
             written = (opened or network).export(path, force=force)
         else:
-            written = export(network.graph, model, path, spec=network.text(), force=force, is_trained=False)
+            written = export(network.graph, module, path, spec=network.text(), force=force, is_trained=False)
         _show("wrote", str(written))
         if fitting:
-            _show("wrote", f"{fitting}, with the weights that were kept and fresh ones for the rest")
+            _show("wrote", f"{fitting}, with the weights that were kept and newly initialised ones for the rest")
+    if note := _note_on_weights(path, spec, (fitting or opened.report.path) if opened else None, is_trained):
+        print_notes([note])
+    if fault:
+        raise ArchspecError(f"{fault}; {path} is not affected")
 
-    if is_python == (weights is not None):
-        advice = (
-            f"load {fitting or weights} into it" if opened else f"`archspec import {spec} --weights FILE` writes them"
-        )
-        held = f"holds no weights; {advice}" if weights else "holds untrained weights; see --weights"
-        print(printable(f"note: {path} {held}"), file=sys.stderr)
-    if trial.fault:
-        raise ArchspecError(f"{trial.fault}; {path} is not affected")
+
+def _is_python(path: Path) -> bool:
+    return path.suffix.lower() == ".py"
+
+
+def _write_fitting_weights(model: Model, path: Path, force: bool) -> Path | None:
+    """The stored weights do not fit an edited network, so its Python gets a file of weights that do."""
+    from archspec.training.provenance import remembered
+    from archspec.weights import save_weights
+
+    if not _is_python(path) or model.report.is_exact:
+        return None
+    file = path.with_suffix(".safetensors")
+    save_weights(file, model.module.state_dict(), model.network.expansion, force=force, **remembered(model.module))
+    return file
+
+
+def _show_costs(analysis: Analysis, device: "torch.device") -> None:
+    parameters = f"{analysis.params:,}"
+    if analysis.params != analysis.inference_params:
+        parameters += f" ({analysis.inference_params:,} in eval mode)"
+    print(printable(analysis.graph.name))
+    _show("device", _describe(device))
+    _show("parameters", parameters)
+    _show("MACs", f"{analysis.macs:,} (one sample, eval mode)")
+
+
+def _show_checks(
+    analysis: Analysis, module: "torch.fx.GraphModule", device: "torch.device", batch: int, is_trained: bool
+) -> str | None:
+    """Runs the checks, and gives what the device or the tuned path got wrong, if anything."""
+    from archspec.api.trial import check_analysis, try_device
+
+    check_analysis(analysis.graph, module)
+    _show("shapes", f"as analysed, in all {len(analysis.layers):,} layers")
+    trial = try_device(analysis.graph, module, device, batch, is_trained)
+    if trial.plain and trial.plain.holds:
+        _show("outputs", f"equal the CPU's {trial.plain}")
+    if not trial.fault:
+        tuned = f"gives the plain module's outputs {trial.tuned}"
+        _show("tuned", tuned if trial.is_tuned else "no: the network magnifies rounding, so it runs as it is")
+        _show("latency", f"{trial.latency} for a batch of {batch}")
+    return trial.fault
+
+
+def _note_on_weights(path: Path, spec: str, weights: Path | None, is_trained: bool) -> str | None:
+    """For a file that lacks the trained weights which its user may expect in it."""
+    if not _is_python(path):
+        return None if is_trained else f"{path} holds untrained weights; see --weights"
+    if weights:
+        return f"{path} holds no weights; load {weights} into it"
+    return f"{path} holds no weights; `archspec import {spec} --weights FILE` writes them" if is_trained else None
 
 
 def _show(label: str, text: str) -> None:
@@ -106,4 +136,6 @@ def _describe(device: "torch.device") -> str:
     if device.type == "cuda":
         return f"{device} ({torch.cuda.get_device_name(device)})"
     threads = torch.get_num_threads()
-    return f"cpu ({threads} thread{'s' * (threads > 1)})" if device.type == "cpu" else str(device)
+    if device.type != "cpu":
+        return str(device)
+    return "cpu (1 thread)" if threads == 1 else f"cpu ({threads} threads)"

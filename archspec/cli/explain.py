@@ -89,18 +89,27 @@ def command(
     Without --picture, it writes those that the other options are for, or else all that apply.
     Several runs are shown side by side on the same samples, and so are the variants of a study.
     """
-    others = [path for path in more or () if _is_model(path)]
-    images = [path for path in more or () if path not in others]
+    sources, images = _sort_arguments(spec, more or [])
     values = {"inputs": images or None, "target": target, "channels": channels, "steps": steps, "samples": samples}
     given = {name: value for name, value in {**values, "data": data, "layer": layer}.items() if value is not None}
-    sources = [source for path in (spec, *others) for source in _runs_in(path)]
     chosen = _choose(pictures or [], given, output, len(sources))
     if len(sources) > 1 and weights:
         raise typer.BadParameter("it is for one spec, and each run has its own", param_hint="--weights")
-    if len(sources) > _MOST_MODELS:
-        raise ArchspecError(f"one picture holds at most {_MOST_MODELS} runs, not {len(sources)}")
     models = [open_model(source, weights, partial, settings, inputs, patches, device) for source in sources]
     _write_pictures(models, chosen, given, output, force)
+
+
+def _sort_arguments(first: str, more: Sequence[Path]) -> tuple[list[str | Path], list[Path]]:
+    """The models and the samples."""
+    sources, samples = _runs_in(first), []
+    for path in more:
+        if _is_model(path):
+            sources += _runs_in(path)
+        else:
+            samples.append(path)
+    if len(sources) > _MOST_MODELS:
+        raise ArchspecError(f"one picture holds at most {_MOST_MODELS} runs, not {len(sources)}")
+    return sources, samples
 
 
 def _is_model(path: Path) -> bool:

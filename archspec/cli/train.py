@@ -36,6 +36,8 @@ DATA_HELP = (
 _WORKERS_HELP = "Processes that load the data. By default 0 on the CPU, else one per core."
 WorkersOption = Annotated[int | None, typer.Option(min=0, metavar="N", help=_WORKERS_HELP)]
 
+_METAVARS: dict[type, str] = {str: "WORD", tuple: "A,B"}  # By the type of a field's default.
+
 # The panels of the help page, in order, with their options. A field of the recipe that is not listed goes under "Data".
 _PANELS = {
     "Options": ("data", "out", "epochs", "batch_size", "learning_rate", "weights", "resume", "device"),
@@ -57,7 +59,9 @@ def command(
         typer.Argument(metavar="SPEC...", help="Spec files or bundled names.", autocompletion=complete_spec),
     ] = None,
     *,
-    data: Annotated[str | None, typer.Option(metavar="PATH", help="A folder, CSV or .npz file, cifar10...")] = None,
+    data: Annotated[
+        str | None, typer.Option(metavar="PATH", help="A folder, a CSV or .npz file, or a name such as cifar10.")
+    ] = None,
     out: Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="A new run folder.")],
     settings: SetOption = None,
     inputs: InputOption = None,
@@ -98,17 +102,23 @@ def command(
     """
     arguments = {name: _parsed(name, value) for name, value in flags.items()}
     arguments |= {"device": device, "workers": workers, "verbose": True}
-    design = {"ablate": ablate, "seeds": seeds, "match": match}
+    design: dict[str, Any] = {"ablate": ablate, "seeds": seeds, "match": match}
     design |= {"sweep": parse_axes(sweep) or None, "vary": parse_ranges(vary or ()) or None}
-    if not (flags["resume"] or (specs and data)):
-        missing = "--data" if specs else "SPEC"
-        raise typer.BadParameter("it is missing; only --resume does without", param_hint=missing)
-    if len(specs or ()) > 1 or any(design.values()) or (flags["resume"] and not specs and is_study(out)):
+    if not flags["resume"]:
+        _require({"SPEC": specs, "--data": data})
+    has_several_runs = len(specs) > 1 if specs else is_study(out)
+    if has_several_runs or any(design.values()):
         params, input, patches = overrides(settings, inputs, patches)
         _train_study(specs or None, data, out, params=params, input=input, patches=patches, **design, **arguments)
     else:
         network = load_network(specs[0] if specs else _stored_spec(out), settings, inputs, patches)
         _print_summary(network.train(data, out, **arguments), device)
+
+
+def _require(arguments: dict[str, object]) -> None:
+    for name, value in arguments.items():
+        if not value:
+            raise typer.BadParameter("it is missing; only --resume does without", param_hint=name)
 
 
 def _parsed(name: str, value: object) -> object:
@@ -159,11 +169,11 @@ def _option_flag(field: dataclasses.Field[Any]) -> inspect.Parameter:
 
 def _recipe_flag(name: str) -> inspect.Parameter:
     field, flag = Recipe.model_fields[name], _flag(name)
-    shown = {"help": field.description, "show_default": show(field.default)}
+    shown: dict[str, Any] = {"help": field.description, "show_default": show(field.default)}
     if field.annotation is bool:
         return _parameter(name, bool | None, typer.Option(f"{flag}/--no-{flag[2:]}", **shown))
     aliases = [_flag(short) for short, full in SHORT_NAMES.items() if full == name]
-    metavar = {str: "WORD", tuple: "A,B"}.get(type(field.default), "N")
+    metavar = _METAVARS.get(type(field.default), "N")
     return _parameter(name, str | None, typer.Option(flag, *aliases, metavar=metavar, **shown))
 
 

@@ -74,9 +74,7 @@ def make_arms(bases: Sequence[Variant], design: Design, overrides: Mapping[str, 
     arms: dict[str, Arm] = {}
     for variant, (spec, expansion) in zip(variants, load_variants(variants), strict=True):
         patches = tuple(names[str(patch)] for patch in variant.patches)
-        words = [re.sub(r"\.(ya?ml|json|onnx)$", "", spec)] if len(bases) > 1 else []
-        if design.ablate or not (words or axes or design.seeds):
-            words.append("+".join(patches[len(bases[0].patches) :]) or "baseline")
+        words = _words(spec if len(bases) > 1 else None, patches[len(bases[0].patches) :], design)
         for recipe in recipes:
             folder = _folder(words, axes, {**variant.swept, **recipe}, arms)
             arms[folder.lower()] = Arm(variant, expansion, spec, patches, _as_overrides(recipe, fields), folder)
@@ -113,6 +111,14 @@ def _recipe_fields(
 def _as_overrides(swept: Mapping[str, object], fields: Mapping[str, str]) -> dict[str, object]:
     values = {fields[name]: parse_value(value) if isinstance(value, str) else value for name, value in swept.items()}
     return full_names(values)
+
+
+def _words(spec: str | None, ablated: Sequence[str], design: Design) -> list[str]:
+    """What a variant's folder begins with. `spec` is None where the study has only one."""
+    words = [] if spec is None else [re.sub(r"\.(ya?ml|json|onnx)$", "", spec)]
+    if design.ablate or not (words or design.sweep or design.seeds):
+        words.append("+".join(ablated) or "baseline")
+    return words
 
 
 def _folder(words: Sequence[str], axes: Axes, values: Mapping[str, object], taken: Mapping[str, object]) -> str:

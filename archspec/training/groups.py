@@ -12,7 +12,6 @@ from archspec.ops.base import show_shape
 from archspec.ops.fields import show
 from archspec.training import format1
 from archspec.training.runs import Epoch, Run, network_key
-from archspec.variants.budgets import costs_of
 
 _MOST_SETTINGS_NAMED = 4
 
@@ -76,7 +75,8 @@ def group_runs(runs: Sequence[Run], split: str, notes: list[str]) -> list[Group]
     groups = []
     for index, graph in enumerate(graphs.values()):
         scores = [_score(run, split) for run in members[index]]
-        groups.append(Group(*names[index], patches[index], settings[index], members[index], scores, **costs_of(graph)))
+        costs = graph.costs(range(len(graph.nodes)))
+        groups.append(Group(*names[index], patches[index], settings[index], members[index], scores, *costs))
     return groups
 
 

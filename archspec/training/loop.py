@@ -24,7 +24,7 @@ from archspec.training.optimizer import MovingAverage, learning_rate, make_optim
 from archspec.training.processes import Processes
 from archspec.training.scoring import Tally
 
-_STEPS_BETWEEN_CHECKS = {"cpu": 20}  # Elsewhere, reading the loss would make the device wait, so an epoch's end does.
+_STEPS_BETWEEN_CHECKS = 20
 
 
 def count_steps(samples: int, batch_size: int, processes: int) -> int:
@@ -44,7 +44,7 @@ def _seed(*parts: int) -> int:
 
 
 class Learner:
-    """A model with its optimizer. `pretrained` holds the `state_dict` keys that learn at the reduced rate."""
+    """A model with its optimizer. `pretrained` holds the `state_dict` keys that get the reduced learning rate."""
 
     def __init__(
         self,
@@ -88,38 +88,49 @@ class Learner:
             self.half = None
 
     def run_epoch(self, epoch: int, loader: Loader, reporter: Reporter) -> tuple[float, Tally]:
-        """The first step's rate, and the training samples' tally. A loss that is not finite may end the epoch early."""
+        """Gives the first learning rate, and the tally of the samples. A loss that is not finite ends it early."""
         recipe, processes = self.recipe, self.processes
-        shuffled = numpy.random.RandomState(_seed(recipe.seed, epoch)).permutation(loader.epoch_length)
-        # torch.compile and cuDNN's tuner would start again for a second batch size.
-        same_size = recipe.compile or processes.device.type == "cuda"
-        count = count_steps(loader.epoch_length, recipe.batch_size, processes.count)
-        steps = cut_into_batches(shuffled, count, same_size)
-        seed = _seed(recipe.seed, epoch, 1 + processes.rank)
+        steps = self.plan_steps(epoch, loader.epoch_length)
         shares = [numpy.array_split(indexes, processes.count)[processes.rank] for indexes in steps]
+        seed = _seed(recipe.seed, epoch, 1 + processes.rank)
         torch.manual_seed(seed)
         self.parallel.train()
         for path in self.frozen:  # Frozen weights are no use if BatchNorm's statistics drift under them.
             self.model.get_submodule(path).eval()
 
-        updates, tally = math.ceil(len(steps) / recipe.accumulate), Tally(self.task)
-        first, interval = (epoch - 1) * updates, _STEPS_BETWEEN_CHECKS.get(processes.device.type)
-        batches = reporter.track(loader.training(shares, recipe, seed), len(steps), f"epoch {epoch}/{recipe.epochs}")
-        for step, batch in enumerate(batches):
+        updates = math.ceil(len(steps) / recipe.accumulate)
+        first_update, tally = (epoch - 1) * updates, Tally(self.task)
+        batches = loader.training(shares, recipe, seed)
+        for step, batch in enumerate(reporter.track(batches, len(steps), f"epoch {epoch}/{recipe.epochs}")):
             update, place = divmod(step, recipe.accumulate)
-            together = steps[step - place : step - place + recipe.accumulate]
+            accumulated = steps[step - place : step - place + recipe.accumulate]
+            is_last = place + 1 == len(accumulated)
             # Gradients are averaged over the processes, whose shares of a batch can differ by a sample.
-            weight = len(batch.inputs[0]) * processes.count / sum(map(len, together))
-            ends = place + 1 == len(together)
-            with nullcontext() if ends or processes.count == 1 else self.parallel.no_sync():  # type: ignore[operator]
+            weight = len(batch.inputs[0]) * processes.count / sum(map(len, accumulated))
+            with nullcontext() if is_last or processes.count == 1 else self.parallel.no_sync():  # type: ignore[operator]
                 self.backward(batch, weight, tally)
-            if ends:
-                self.update(learning_rate(recipe, first + update, updates))
-            if interval and step % interval == 0 and not all(processes.gather(tally.is_finite())):
+            if is_last:
+                self.update(learning_rate(recipe, first_update + update, updates))
+            if self.has_diverged(step, tally):
                 break
-        for model in {self.model: None, self.scored: None}:
-            processes.share_buffers(model)
-        return learning_rate(recipe, first, updates), tally
+        processes.share_buffers(self.model)
+        if self.average:
+            processes.share_buffers(self.average.model)
+        return learning_rate(recipe, first_update, updates), tally
+
+    def plan_steps(self, epoch: int, samples: int) -> list[NDArray[Any]]:
+        """The indexes of each step's samples, for all processes together."""
+        recipe, processes = self.recipe, self.processes
+        shuffled = numpy.random.RandomState(_seed(recipe.seed, epoch)).permutation(samples)
+        # torch.compile and cuDNN's tuner would start again for a second batch size.
+        same_size = recipe.compile or processes.device.type == "cuda"
+        return cut_into_batches(shuffled, count_steps(samples, recipe.batch_size, processes.count), same_size)
+
+    def has_diverged(self, step: int, tally: Tally) -> bool:
+        """Looks only on a CPU. Reading the loss would make another device wait, so there the epoch's end does."""
+        if self.processes.device.type != "cpu" or step % _STEPS_BETWEEN_CHECKS:
+            return False
+        return not all(self.processes.gather(tally.is_finite()))
 
     def backward(self, batch: Batch, weight: float, tally: Tally) -> None:
         """Add a batch's gradients, times `weight`, to those that the next update takes."""

@@ -21,37 +21,44 @@ def learning_rate(recipe: Recipe, step: int, steps_per_epoch: int) -> float:
         factor = (1 + math.cos(math.pi * (step - warmup) / (recipe.epochs * steps_per_epoch - warmup))) / 2
     elif recipe.schedule == "step":
         done, drops = step // steps_per_epoch, recipe.step_epochs
-        factor *= recipe.step_factor ** (done // drops if isinstance(drops, int) else sum(done >= at for at in drops))
+        dropped = done // drops if isinstance(drops, int) else len([epoch for epoch in drops if epoch <= done])
+        factor *= recipe.step_factor**dropped
     return recipe.learning_rate * factor
 
 
 def make_optimizer(
     model: nn.Module, graph: Graph, recipe: Recipe, pretrained: Collection[str]
 ) -> torch.optim.Optimizer:
-    """Each group has the `share` of the rate at which it learns."""
-    roles = {f"{node.path}.{name}": each.role for node in graph.nodes for name, each in graph.stored(node).items()}
-    members: dict[tuple[float, bool], list[nn.Parameter]] = {}
-    for key, parameter in model.named_parameters():
-        if share := recipe.pretrained_rate if key in pretrained else 1.0:
-            decays = recipe.decay_norms or (roles.get(key) not in ("bias", "gain") and parameter.dim() > 1)
-            members.setdefault((share, decays), []).append(parameter)
-        else:
-            parameter.requires_grad_(False)
-    if not members:
+    groups = _parameter_groups(model, graph, recipe, pretrained)
+    if not groups:
         reason = "all were loaded, and `pretrained_rate: 0` freezes them" if pretrained else "it has none"
         raise ArchspecError(f"the network has no weights to train: {reason}")
-    groups: list[dict[str, Any]] = [
-        {"params": parameters, "share": share, "weight_decay": recipe.weight_decay * decays}
-        for (share, decays), parameters in members.items()
-    ]
-    rate, fused = recipe.learning_rate, groups[0]["params"][0].device.type in ("cpu", "cuda")
+    fused = groups[0]["params"][0].device.type in ("cpu", "cuda")
     if recipe.optimizer == "sgd":
         nesterov = recipe.nesterov and recipe.momentum > 0
-        optimizer = torch.optim.SGD(groups, rate, momentum=recipe.momentum, nesterov=nesterov, fused=fused)
+        optimizer = torch.optim.SGD(groups, recipe.learning_rate, recipe.momentum, nesterov=nesterov, fused=fused)
         _zero_momentum(optimizer)
         return optimizer
     adam = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam
-    return adam(groups, rate, betas=(recipe.momentum, 0.999), fused=fused)
+    return adam(groups, recipe.learning_rate, betas=(recipe.momentum, 0.999), fused=fused)
+
+
+def _parameter_groups(
+    model: nn.Module, graph: Graph, recipe: Recipe, pretrained: Collection[str]
+) -> list[dict[str, Any]]:
+    """Each group has its `share` of the learning rate. A parameter whose share is 0 is frozen, and in none."""
+    roles = {f"{node.path}.{name}": each.role for node in graph.nodes for name, each in graph.stored(node).items()}
+    groups: dict[tuple[float, bool], dict[str, Any]] = {}
+    for key, parameter in model.named_parameters():
+        share = recipe.pretrained_rate if key in pretrained else 1.0
+        if share == 0:
+            parameter.requires_grad_(False)
+            continue
+        is_norm_or_bias = roles.get(key) in ("bias", "gain") or parameter.dim() <= 1
+        decays = recipe.decay_norms or not is_norm_or_bias
+        new = {"params": [], "share": share, "weight_decay": recipe.weight_decay if decays else 0.0}
+        groups.setdefault((share, decays), new)["params"].append(parameter)
+    return list(groups.values())
 
 
 def _zero_momentum(optimizer: torch.optim.Optimizer) -> None:
@@ -76,7 +83,7 @@ def restore_optimizer(optimizer: torch.optim.Optimizer, stored: dict[str, Any]) 
 
 
 class MovingAverage:
-    """Of a model's weights and BatchNorm statistics, as a model of its own."""
+    """The exponential moving average of a model's weights and BatchNorm statistics, as a model of its own."""
 
     def __init__(self, model: nn.Module, decay: float) -> None:
         self.model, self.decay, self.updates = copy.deepcopy(model).requires_grad_(False), decay, 0
@@ -87,5 +94,5 @@ class MovingAverage:
 
     def update(self) -> None:
         self.updates += 1
-        # The decay starts low, or a short run would end with little but its random first weights.
+        # The decay starts low, or a short run would end with little but its random initial weights.
         get_ema_multi_avg_fn(min(self.decay, self.updates / (self.updates + 9)))(self._own, self._followed, None)

@@ -96,7 +96,7 @@ class RunWriter:
         return True
 
     def discard(self) -> None:
-        """Take back a run that failed in its first epoch, so that the mended command can use the same folder."""
+        """Removes a run that failed in its first epoch, so that the corrected command can use the same folder."""
         last = runs.weights_path(self.folder, "last").name
         with suppress(OSError):
             for name in (runs.METRICS, last, runs.CHECKPOINT, runs.SAMPLES, runs.SPEC, runs.RECORD):

@@ -41,7 +41,8 @@ def sweep_variants(
     """
     for name in axes.keys() & params.keys():
         raise ArchspecError(f"{quoted(name)} is given by both {argument('params')} and {argument('sweep')}")
-    found, notes = [], []
+    found: list[Variant] = []
+    notes = []
     for base, lacking in zip(bases, _lacking(bases, [*params, *axes]), strict=True):
         if lacking:
             notes.append(f"{base.title} has no param {' or '.join(lacking)} to set")

@@ -68,7 +68,7 @@ def test_more_seeds_keep_the_runs_that_exist(sweep):
     assert (status, err.count("already finished")) == (0, 1) and "±" in out
 
 
-@pytest.mark.parametrize("name", ["res2net_narrow.yaml", "skip2net_narrow.yaml"])
+@pytest.mark.parametrize("name", ["tiny.yaml", "se.yaml"])
 def test_the_experiment_page_shows_its_spec_files(name):
     docs = Path(__file__).parents[2] / "docs"
     spec = (docs / "experiment" / name).read_text("utf-8")
