@@ -1,9 +1,14 @@
 import os
 import signal
+import tempfile
 
 # The suite runs one worker per core, and more threads than cores make torch crawl.
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+# Indexes of the tests' data stay out of the user's cache.
+_CACHE = tempfile.TemporaryDirectory(prefix="archspec-tests-")
+os.environ["ARCHSPEC_CACHE"] = _CACHE.name
 
 # A background job ignores Ctrl-C, and so would the commands that the tests start and then interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)

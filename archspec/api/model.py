@@ -84,7 +84,7 @@ class Model:
     ) -> list[dict[str, Any]]:
         """A mapping for each input, with the keys of `predict --json` and any `mask` or `output` as an array.
 
-        Inputs are paths, folders, PIL images or arrays. With `out`, masks and pictures are also written to that folder.
+        Inputs are paths, folders, CSV files, PIL images or arrays. With `out`, masks and images are written there.
         """
         results = []
         for result in self.predictions(inputs, top=top, out=out, force=force):
@@ -98,19 +98,17 @@ class Model:
     ) -> Iterator[dict[str, Any] | ArchspecError]:
         """As `predict`, but one at a time, and with an error in the place of an input that cannot be used."""
         from archspec.data.inputs import find_inputs
-        from archspec.training.prediction import OutputFolder, predict
+        from archspec.tasks.base import PredictionOptions
+        from archspec.training.prediction import predict
 
         task, preprocessing, module = self._ready()
-        if out is not None and not task.dense:
-            raise ArchspecError(f"{argument('out')} is for masks and pictures, and {task.name} gives none")
+        if out is not None and not task.writes_files:
+            raise ArchspecError(f"{argument('out')} is for masks and images, and {task.name} gives none")
         if top is not None and (top < 1 or task.dense or not task.reads_logits):
             raise ArchspecError(f"{argument('top')} is a count of at least 1, for classification and multilabel")
-        items = find_inputs(inputs, task.network)
-        folder = None if out is None else OutputFolder(Path(out).expanduser(), task, items, force)
-        for index, result in enumerate(predict(module, task, preprocessing, items, top, self.device)):
-            if folder and not isinstance(result, ArchspecError):
-                result["files"] = folder.write(index, result)
-            yield result
+        samples = find_inputs(inputs, task.network, preprocessing, task.classes)
+        folder = None if out is None else Path(out).expanduser()
+        yield from predict(module, task, samples, PredictionOptions(preprocessing, top), self.device, folder, force)
 
     def evaluate(
         self,
@@ -119,10 +117,12 @@ class Model:
         split: str | None = None,
         batch_size: int | None = None,
         workers: int | None = None,
+        target_orientation: str | None = None,
         verbose: bool = False,
     ) -> dict[str, Any]:
         """A mapping with the keys of `evaluate --json`. Without `data`, a run is scored on its own."""
         from archspec.training.evaluation import evaluate
+        from archspec.training.overrides import override
         from archspec.training.processes import join_processes
 
         if batch_size is not None and batch_size < 1:
@@ -131,6 +131,8 @@ class Model:
         task, preprocessing, module = self._ready()
         reporter, run, path = processes.reporter(verbose), self.run, self.report.path
         recipe = run.record.recipe if run else self.network.expansion.recipe
+        if target_orientation:
+            recipe = override(recipe, {"target_orientation": target_orientation})
         seen = self.seen or (run.seen() if run else None)
         scores = evaluate(
             module, task, preprocessing, recipe, run, seen, data, split, processes, batch_size, workers, reporter
@@ -196,7 +198,7 @@ class Model:
         task, module, shape = self._task(), self.module, self.network.graph.inputs[0].shape
         if self.preprocessing is None:
             raise ArchspecError(
-                f"{self.report.path} does not say how to prepare a picture or an array for the input "
+                f"{self.report.path} does not say how to prepare an image or an array for the input "
                 f"{show_shape(shape)}; save it with `preprocessing=archspec.Preprocessing(size=..., mean=..., std=...)`"
             )
         if task.graph is not self.network.graph:

@@ -7,9 +7,10 @@ from typing import Annotated, Literal
 import typer
 
 from archspec.cli.messages import print_notes
-from archspec.cli.options import DeviceOption
+from archspec.cli.options import DeviceOption, ForceOption
 from archspec.cli.train import DATA_HELP, WorkersOption
 from archspec.diagnostics import ArchspecError
+from archspec.files import check_replaceable
 
 
 def command(
@@ -28,6 +29,11 @@ def command(
     batch_size: Annotated[int | None, typer.Option(min=1, metavar="N", help="The default suits the network.")] = None,
     device: DeviceOption = None,
     workers: WorkersOption = None,
+    target_orientation: Annotated[
+        Literal["upright", "stored"] | None,
+        typer.Option(help="How masks fit images with an EXIF orientation, if the run's recipe does not say."),
+    ] = None,
+    force: ForceOption = False,
 ) -> None:
     """Score a run by its task's metrics: accuracy with the confusion matrix, mAP, errors, IoU or PSNR."""
     from archspec.api.loading import open_model
@@ -37,6 +43,8 @@ def command(
     find_weights(folder)  # A folder that is no run is refused before torch is loaded.
     if output:
         check_picture_path(output)
+        if not force:
+            check_replaceable(output)
 
     from archspec.training.plots import plot_confusion
     from archspec.training.processes import join_processes
@@ -46,9 +54,11 @@ def command(
     model = open_model(folder, last=last, device=processes.device)
     if output and model.task != "classification":
         raise ArchspecError(f"-o draws a classifier's confusion matrix, and {folder} is for {model.task}")
-    scores = model.evaluate(data, split=split, batch_size=batch_size, workers=workers, verbose=True)
+    scores = model.evaluate(
+        data, split=split, batch_size=batch_size, workers=workers, target_orientation=target_orientation, verbose=True
+    )
     if processes.leads:
         print_notes(scores["notes"])
         if output:
-            plot_confusion(output, scores["classes"], scores["confusion"])
+            plot_confusion(output, scores["classes"], scores["confusion"], force)
         print(json.dumps(scores) if as_json else evaluation_text(scores))

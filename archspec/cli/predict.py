@@ -1,28 +1,29 @@
 """`archspec predict`."""
 
 import json
-from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from archspec.cli.messages import print_error
+from archspec.cli.messages import print_error, print_notes
 from archspec.cli.models import ModelArgument, PartialOption, WeightsOption, open_model
 from archspec.cli.options import DeviceOption, InputOption, JsonOption, SetOption, WithOption
 from archspec.diagnostics import ArchspecError, printable
 
 _ARRAYS = ("mask", "output")
+_MOST_NOTES = 3
 
 
 def command(
     spec: ModelArgument,
     images: Annotated[
-        list[Path], typer.Argument(metavar="INPUT...", help="Pictures, signals or volumes, or folders of them.")
+        list[Path],
+        typer.Argument(metavar="INPUT...", help="Images, signals or volumes, folders of them, or CSV files."),
     ],
     out: Annotated[
         Path | None,
-        typer.Option("--out", "--output", "-o", metavar="DIR", help="Write masks and pictures to this folder."),
+        typer.Option("--out", "--output", "-o", metavar="DIR", help="Write masks and images to this folder."),
     ] = None,
     weights: WeightsOption = None,
     partial: PartialOption = False,
@@ -34,9 +35,9 @@ def command(
     inputs: InputOption = None,
     patches: WithOption = None,
     device: DeviceOption = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace files in DIR that are not predictions.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace files in DIR that archspec did not write.")] = False,
 ) -> None:
-    """Give the classes, labels, values, masks or restored pictures of new samples, prepared as the weights say.
+    """Give the classes, labels, values, masks or restored images of new samples, prepared as the weights say.
 
     An input that cannot be read is reported and skipped, and the command then exits with 1.
     """
@@ -44,25 +45,25 @@ def command(
         raise ArchspecError(f"cannot read {missing}: No such file or directory")
     model = open_model(spec, weights, partial, settings, inputs, patches, device)
     if out is None and model.task == "restoration":
-        raise typer.BadParameter("it is missing; restored pictures and signals need a folder", param_hint="-o")
-    results, failed = [], False
+        raise typer.BadParameter("it is missing; restored images and signals need a folder", param_hint="-o")
+
+    from archspec.training.reports import prediction_lines
+
+    results, notes, failed = [], [], False
     for result in model.predictions(images, top=top, out=out, force=force):
         if isinstance(result, ArchspecError):
             print_error(result)
             failed = True
-        elif as_json:
+            continue
+        notes += [f"{result['image']}: {note}" for note in result.get("notes", ())]
+        if as_json:
             results.append({key: value for key, value in result.items() if key not in _ARRAYS})
         else:
-            print(*map(printable, _lines(result)), sep="\n")
+            print(*map(printable, prediction_lines(result)), sep="\n")
     if as_json:
         print(json.dumps(results, indent=2))
+    if len(notes) > _MOST_NOTES:
+        notes[_MOST_NOTES:] = [f"{len(notes) - _MOST_NOTES:,} more samples are far from those of training"]
+    print_notes(notes)
     if failed:
         raise typer.Exit(1)
-
-
-def _lines(result: Mapping[str, Any]) -> Iterator[str]:
-    yield result["image"]
-    yield from (f"  {row['probability']:6.1%}  {row['name']}" for row in result.get("classes", ()))
-    yield from (f"  {value:.6g}  {name}" for name, value in result.get("values", {}).items())
-    yield from (f"  {share:6.1%}  {name}" for name, share in result.get("shares", {}).items() if share)
-    yield from (f"  wrote {path}" for path in result.get("files", ()))

@@ -17,6 +17,8 @@ from archspec.ops.base import Shape, show_shape
 
 Array = NDArray[Any]
 
+ANY = 0  # In a shape, a number of channels or a size that is left open.
+
 _CHUNK_VALUES = 2**22
 
 
@@ -38,7 +40,7 @@ class OnDisk:
         return numpy.array(mapped[rows])
 
 
-Stacked = Array | OnDisk  # One sample per row.
+Stacked = Array | OnDisk  # One sample in each row.
 
 
 def chunks(array: Stacked) -> Iterator[Array]:
@@ -47,18 +49,23 @@ def chunks(array: Stacked) -> Iterator[Array]:
 
 
 def channels_first(batch: Array, shape: Shape) -> Array:
-    """A view of samples with the axes of an input of `shape`, whose channels decide which axis holds them."""
+    """View a batch with the axes of an input of `shape`: 28x28 becomes 1x28x28, and 32x32x3 becomes 3x32x32."""
     sample = batch.shape[1:]
     if batch.dtype.kind not in "biuf" or 0 in sample:
         raise ValueError(f"it must hold numbers, not {batch.dtype} of {list(sample)}")
-    if len(sample) == len(shape) - 1 and (shape[0] == 1 or len(shape) == 3):
+    channels, is_image = shape[0], len(shape) == 3
+    if len(sample) == len(shape) - 1 and (channels in (1, ANY) or is_image):
         return batch[:, None]
     if len(sample) == len(shape):
-        # Pictures can be turned grey or coloured later; anything else must have the network's channels.
-        for channels in [shape[:1], (1, 3, 4) if len(shape) == 3 and shape[0] in (1, 3) else ()]:
-            if sample[0] in channels:
+        if channels == ANY:
+            return batch if sample[0] <= sample[-1] else numpy.moveaxis(batch, -1, 1)
+        choices: list[Shape] = [(channels,)]
+        if is_image and channels in (1, 3):  # An image can be made grey or RGB later.
+            choices.append((1, 3, 4))
+        for counts in choices:
+            if sample[0] in counts:
                 return batch
-            if sample[-1] in channels:
+            if sample[-1] in counts:
                 return numpy.moveaxis(batch, -1, 1)
     raise ValueError(f"samples of {show_shape(sample) or 'one number'} do not fit {show_shape(shape)}")
 
@@ -68,44 +75,57 @@ def is_whole(array: Array) -> bool:
 
 
 def digest(sample: Array) -> int:
-    """64 bits that stand for a sample's values. A picture has the same ones on any scale, and if grey, also in RGB."""
-    if sample.ndim == 3 and sample.dtype == numpy.uint16:
-        sample = sample / numpy.float32(65535)
-    if sample.ndim == 3 and sample.dtype.kind == "f" and _were_bytes(sample[0, len(sample[0]) // 2]):
-        sample = numpy.rint(sample * 255).astype(numpy.uint8) if _were_bytes(sample) else sample
-    if sample.ndim == 3 and len(sample) == 3 and _is_grey(sample[:, :, :: max(1, sample.shape[2] // 2)]):
-        sample = sample[:1] if _is_grey(sample) else sample
+    """Give 64 bits that stand for a sample's values. Runs and weights store them, so they must never change.
+
+    An image has the same digest as bytes and as fractions, and a grey one also in RGB.
+    """
+    if sample.ndim == 3:
+        sample = _simplest_form(sample)
     hashed = hashlib.sha256(str(sample.shape).encode())
     hashed.update(numpy.ascontiguousarray(sample).data)
     return int.from_bytes(hashed.digest()[:8], "little")
+
+
+def _simplest_form(image: Array) -> Array:
+    """Each test looks at a few pixels first, which settles it for most images."""
+    if image.dtype == numpy.uint16:
+        image = image / numpy.float32(65535)
+    middle_row = image[0, image.shape[1] // 2]
+    if image.dtype.kind == "f" and _were_bytes(middle_row) and _were_bytes(image):
+        image = numpy.rint(image * 255).astype(numpy.uint8)
+    few_columns = image[:, :, :: max(1, image.shape[2] // 2)]
+    if len(image) == 3 and _is_grey(few_columns) and _is_grey(image):
+        image = image[:1]
+    return image
 
 
 def _were_bytes(values: Array) -> bool:
     return bool(0 <= values.min() <= values.max() <= 1 and abs(values * 255 - numpy.rint(values * 255)).max() < 1e-3)
 
 
-def _is_grey(sample: Array) -> bool:
-    return bool(sample[0].tobytes() == sample[1].tobytes() == sample[2].tobytes())
+def _is_grey(image: Array) -> bool:
+    return bool(image[0].tobytes() == image[1].tobytes() == image[2].tobytes())
 
 
 def to_tensor(image: Image.Image) -> Tensor:
-    """A picture's bytes, of shape (channels, height, width)."""
+    """Give an image's values in the shape (channels, height, width)."""
     return torch.from_numpy(numpy.ascontiguousarray(numpy.atleast_3d(numpy.array(image)).transpose(2, 0, 1)))
 
 
 def to_image(pixels: Tensor) -> Image.Image:
-    """A picture of bytes, or of values from 0 to 1, with up to four channels."""
-    pixels = pixels if pixels.dtype == torch.uint8 else (pixels.clamp(0, 1) * 255).round().byte()
+    """Make an image of bytes, or of values from 0 to 1, with up to four channels."""
+    if pixels.dtype != torch.uint8:
+        pixels = (pixels.clamp(0, 1) * 255).round().byte()
     return Image.fromarray(pixels.permute(1, 2, 0).squeeze(2).cpu().numpy())
 
 
 def as_floats(batch: Tensor) -> Tensor:
-    """Bytes are pixels, and come to run from 0 to 1."""
-    return batch / 255 if batch.dtype == torch.uint8 else batch.float()
+    """Scale bytes, which are always pixels, to run from 0 to 1."""
+    return batch.float().div_(255) if batch.dtype == torch.uint8 else batch
 
 
 def with_channels(batch: Tensor, channels: int) -> Tensor:
-    """Pictures in grey or colour, and on white if there is no room for their alpha, as their files would be read."""
+    """Make images grey or RGB, and put them on white if there is no room for their alpha."""
     own = batch.shape[1]
     if own == channels:
         return batch
@@ -114,12 +134,14 @@ def with_channels(batch: Tensor, channels: int) -> Tensor:
     if max(own, channels) > 4:
         raise ValueError(f"it has {own} channels, and the network takes {channels}")
     white = 255 if batch.dtype == torch.uint8 else 1
-    colours = batch[:, : 3 if own > 2 else 1].float()
-    alpha = batch[:, -1:].float() if own in (2, 4) else torch.full_like(colours[:, :1], white)
-    if own in (2, 4) and channels in (1, 3):
+    has_alpha, keeps_alpha = own in (2, 4), channels in (2, 4)
+    colours = batch[:, :-1].float() if has_alpha else batch.float()
+    alpha = batch[:, -1:].float() if has_alpha else torch.full_like(colours[:, :1], white)
+    if has_alpha and not keeps_alpha:
         colours = white - (white - colours) * alpha / white
     colours = colours.expand(-1, 3, -1, -1) if channels > 2 else luminance(colours)
-    colours = torch.cat([colours, alpha], 1) if channels in (2, 4) else colours
+    if keeps_alpha:
+        colours = torch.cat([colours, alpha], 1)
     return colours.round().byte() if batch.dtype == torch.uint8 else colours
 
 

@@ -1,86 +1,100 @@
 """Samples with their targets, whatever they were read from."""
 
-import dataclasses
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy
 
 from archspec.data.arrays import Array
-from archspec.data.columns import Column
-from archspec.data.labels import Labels, Values
-from archspec.data.listing import refuse
-from archspec.data.masks import IGNORED, Masks
+from archspec.data.catalogue import Catalogue
+from archspec.data.problems import refuse
+from archspec.data.record import MaskFormat, TableFormat
+from archspec.data.targets.base import Targets
+from archspec.data.targets.images import Images
 from archspec.diagnostics import ArchspecError, quoted, suggest
 from archspec.recipe import TaskName
 
-__all__ = ["IGNORED", "Dataset", "Samples", "Target"]
+_ODD_MULTIPLIER = numpy.uint64(0x9E3779B97F4A7C15)
 
-Target = Labels | Values | Masks | Column
+
+def combined(first: Array, second: Array) -> Array:
+    """Make one digest of two."""
+    return first * _ODD_MULTIPLIER + second
 
 
 @dataclass(frozen=True, eq=False)
-class Samples:
-    """Some `rows` of one split as it was read."""
+class Split:
+    """Some `rows` of the samples that were read together."""
 
-    inputs: tuple[Column, ...]
-    target: Target
+    inputs: tuple[Catalogue, ...]
+    target: Targets
     rows: Array
     classes: int
+    identities: Array | None = None  # A digest for each row as read, where equal samples are not copies.
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def take(self, chosen: Array) -> "Samples":
-        return dataclasses.replace(self, rows=self.rows[chosen])
+    def take(self, chosen: Array) -> "Split":
+        return replace(self, rows=self.rows[chosen])
 
     @property
-    def digests(self) -> Array:
-        """64 bits for the content of each sample's inputs, whatever its name, place or target."""
+    def contents(self) -> Array:
+        """64 bits for the values of each sample's inputs, whatever its name, place or target."""
         digests = self.inputs[0].digests[self.rows]
-        for column in self.inputs[1:]:
-            digests = digests * numpy.uint64(0x9E3779B97F4A7C15) + column.digests[self.rows]
+        for catalogue in self.inputs[1:]:
+            digests = combined(digests, catalogue.digests[self.rows])
         return digests
 
     @property
+    def digests(self) -> Array:
+        """What each sample is known by. Copies share theirs."""
+        return self.contents if self.identities is None else self.identities[self.rows]
+
+    @property
     def groups(self) -> Array:
-        """Each sample's class, if it has one, for keeping the classes in their proportions."""
-        return self.target.table[self.rows] if isinstance(self.target, Labels) else numpy.zeros_like(self.rows)
+        return self.target.groups(self.rows)
+
+    @property
+    def holds_floats(self) -> bool:
+        """Whether all inputs come as floats that are taken as they are."""
+        return all(each.encoding in ("fractions", "values") for each in self.inputs)
 
     def among(self, digests: Array) -> Array:
         return numpy.isin(self.digests, digests)
 
-    def without(self, digests: Array) -> "Samples":
+    def without(self, digests: Array) -> "Split":
         return self.take(~self.among(digests))
 
     def counts(self) -> Array:
-        """For each class, its samples or its pixels."""
-        assert not isinstance(self.target, Column)
+        """Count each class's samples, pixels or objects."""
         return self.target.counts(self.rows, self.classes)
 
     def fingerprint(self) -> str:
-        """Of all inputs and targets, in their order. It stays the same when the data is moved."""
-        targets = self.target.table if isinstance(self.target, Labels | Values) else self.target.digests
-        return hashlib.sha256(self.digests.tobytes() + targets[self.rows].tobytes()).hexdigest()[:16]
+        """Hash all inputs and targets, in their order. It stays the same when the data is moved."""
+        targets = self.target.fingerprint_values(self.rows)
+        return hashlib.sha256(self.contents.tobytes() + targets.tobytes()).hexdigest()[:16]
 
-    def limited(self, count: int | None) -> "Samples":
-        """At most `count` samples, chosen by their content, with the classes in their proportions."""
-        # The low bits, since the high ones decide what is held out.
-        return self.first(count, self.digests & numpy.uint64(2**32 - 1))
+    def limited(self, count: int | None) -> "Split":
+        """Keep at most `count` samples, chosen by their content, with the classes in their proportions."""
+        low_bits = self.digests & numpy.uint64(2**32 - 1)  # The high ones decide what is held out.
+        return self.first(count, low_bits)
 
-    def first(self, count: int | None, keys: Array) -> "Samples":
+    def first(self, count: int | None, keys: Array) -> "Split":
+        """Keep the `count` samples whose keys are the least in their class."""
         if not count or count >= len(self):
             return self
         ranks, sizes = self.ranks_in_class(keys)
         return self.take(numpy.sort(numpy.argsort(ranks / sizes, kind="stable")[:count]))
 
     def ranks_in_class(self, keys: Array) -> tuple[Array, Array]:
-        """Each sample's place in its class by its key, and the size of that class."""
+        """Give each sample's place in its class by its key, and the size of that class."""
         groups = self.groups
         order, sizes = numpy.lexsort((keys, groups)), numpy.bincount(groups)
+        starts = sizes.cumsum() - sizes
         ranks = numpy.empty(len(self), numpy.int64)
-        ranks[order] = numpy.arange(len(self)) - (sizes.cumsum() - sizes)[groups[order]]
+        ranks[order] = numpy.arange(len(self)) - starts[groups[order]]
         return ranks, sizes[groups]
 
 
@@ -90,17 +104,34 @@ class Dataset:
 
     source: str
     task: TaskName
+    reason: str  # Why it is that task.
     classes: tuple[str, ...]  # The names of the classes, the labels, or the columns of numbers.
-    splits: Mapping[str, Samples]
+    splits: Mapping[str, Split]
     numbers: tuple[int, ...] | None = None  # Each class's label in the files, where labels are numbers.
     notes: tuple[str, ...] = ()
+    table: TableFormat | None = None
+    masks: MaskFormat | None = None
+    lists_labels: bool = False  # Whether labels are listed by name, so that no sample has one that is never named.
     as_read: "Dataset | None" = None  # Before `with_classes`.
-    features: tuple[str, ...] = ()  # The names of a table's columns that make a vector input.
-    tagged: bool = False  # Whether labels are listed by name, so that no sample has one that is never named.
+
+    @property
+    def channels(self) -> int:
+        """The classes, or the channels of the target images: what the param `classes` is set to."""
+        target = next(iter(self.splits.values())).target
+        return target.catalogue.shape[0] if isinstance(target, Images) else len(self.classes)
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        """The titles of a table's columns that make vector inputs. Columns without a header have empty ones."""
+        if self.table is None:
+            return ()
+        inputs = zip(self.table.inputs, next(iter(self.splits.values())).inputs, strict=True)
+        titles = [column.title.lower() for columns, own in inputs if len(own.shape) == 1 for column in columns]
+        return tuple(titles) if self.table.has_header else ("",) * len(titles)
 
     def with_classes(self, classes: Sequence[str], numbers: Sequence[int] | None = None) -> "Dataset":
-        """With a model's class indexes, since other data may have fewer classes or another order."""
-        if self.task == "restoration" or tuple(classes) == self.classes:
+        """Give the data a model's class indexes, since it may have fewer classes or another order."""
+        if not self.classes or tuple(classes) == self.classes:
             return self
         own, known, notes = self._names_to_match(classes, numbers)
         problems = [
@@ -109,33 +140,38 @@ class Dataset:
             if name not in known
         ]
         refuse(problems, "classes are unknown")
-        if self.task in ("regression", "multilabel") and not self.tagged and len(own) < len(known):
-            raise ArchspecError(f"{self.source} lacks {quoted(next(name for name in known if name not in own))}")
+        lacking = [name for name in known if name not in own]
+        if lacking and self._has_columns and not self.lists_labels:
+            raise ArchspecError(f"{self.source} lacks {quoted(lacking[0])}")
         indexes = numpy.array([known.index(name) for name in own], numpy.int64)
         splits = {
-            split: Samples(each.inputs, each.target.relabelled(indexes, len(known)), each.rows, len(known))
-            for split, each in self.splits.items()
-            if not isinstance(each.target, Column)
+            name: replace(split, target=split.target.relabelled(indexes, len(known)), classes=len(known))
+            for name, split in self.splits.items()
         }
         numbered = None if numbers is None else tuple(numbers)
-        return dataclasses.replace(
+        return replace(
             self, classes=tuple(classes), splits=splits, numbers=numbered, notes=(*self.notes, *notes), as_read=self
         )
+
+    @property
+    def _has_columns(self) -> bool:
+        return self.task in ("regression", "multilabel")
 
     def _names_to_match(
         self, classes: Sequence[str], numbers: Sequence[int] | None
     ) -> tuple[list[str], list[str], list[str]]:
+        """Give the data's and the model's names, and notes. Where one side has only numbers, the numbers decide."""
         own, known = list(self.classes), list(classes)
         if set(own) <= set(known):
             return own, known, []
-        unnamed = all(map(str.isdecimal, own)), all(map(str.isdecimal, known))
-        if self.task in ("regression", "multilabel") and len(own) == len(known):
-            if any(unnamed) or (len(own) == 1 and self.task == "regression"):
-                return known, known, []
-        # Where one side has names and the other only numbers, the numbers decide.
-        elif numbers and unnamed[0]:
+        data_is_unnamed, model_is_unnamed = all(map(str.isdecimal, own)), all(map(str.isdecimal, known))
+        if self._has_columns and len(own) == len(known):
+            is_lone_number = len(own) == 1 and self.task == "regression"
+            by_position = data_is_unnamed or model_is_unnamed or is_lone_number
+            return (known if by_position else own), known, []
+        if numbers and data_is_unnamed:
             return own, list(map(str, numbers)), ["the data does not name its classes, so they are matched by number"]
-        elif self.numbers and unnamed[1]:
+        if self.numbers and model_is_unnamed:
             note = "the model does not name its classes, so they are matched by number"
             return list(map(str, self.numbers)), known, [note]
         return own, known, []

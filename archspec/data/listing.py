@@ -1,73 +1,96 @@
-"""Which files count, and what the names of files and folders say about them."""
+"""Which files in a folder are samples. Paths are strings here, since a million `Path` objects take too long."""
 
 import os
 import re
-import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
-from archspec.diagnostics import ArchspecError
 from archspec.files import is_run
 
-SPLITS = ("train", "validation", "test")
-SPLIT_WORDS = {
-    **dict.fromkeys(("train", "training", "trn", "trainval"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "eval", "evaluation"), "validation"),
-    **dict.fromkeys(("test", "testing", "tst", "t10k", "holdout"), "test"),
+JPEG_SUFFIXES = (".jpg", ".jpeg", ".jfif")
+TIFF_SUFFIXES = (".tif", ".tiff")
+IMAGE_SUFFIXES = (*JPEG_SUFFIXES, *TIFF_SUFFIXES, ".png", ".bmp", ".gif", ".webp", ".avif", ".pbm", ".pgm", ".ppm")
+SCAN_SUFFIXES = (".nii", ".nii.gz")
+TABLE_SUFFIXES = (".csv", ".tsv")
+
+# By the number of spatial axes. None stands for any number.
+_SAMPLE_SUFFIXES: dict[int | None, tuple[str, ...]] = {
+    1: (".npy", ".wav"),
+    2: (".npy", *IMAGE_SUFFIXES),
+    3: (".npy", *TIFF_SUFFIXES, *SCAN_SUFFIXES),
+    None: (".npy", ".wav", *IMAGE_SUFFIXES, *SCAN_SUFFIXES),
 }
-
 _SYSTEM_NAMES = frozenset({"__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini", "$RECYCLE.BIN"})
-_JOINED = re.compile(rf"^({'|'.join(SPLIT_WORDS)})(set|data|dataset|images|imgs|labels|masks|annot)$")
-_DECATHLON = re.compile(r"(images|labels)(Tr|Ts)")  # As the Medical Segmentation Decathlon and nnU-Net name them.
-_MOST_LISTED = 50
+_CHANNEL_FILE = re.compile(r"_(\d{4})(\.nii(?:\.gz)?)$")
+
+AnyPath = str | Path
 
 
-def entries(folder: Path) -> list[Path]:
-    """In a fixed order, without what systems and editors leave behind, or a run, whose curves are no data."""
+def suffix_of(path: Path) -> str:
+    return ".nii.gz" if path.name.lower().endswith(".nii.gz") else path.suffix.lower()
+
+
+def stem_of(path: Path) -> str:
+    return path.name[: len(path.name) - len(suffix_of(path))]
+
+
+def is_sample(path: AnyPath, rank: int | None = None) -> bool:
+    """Whether a file is of a kind that holds a sample with `rank` spatial axes, or with any number."""
+    return str(path).lower().endswith(_SAMPLE_SUFFIXES.get(rank, ".npy"))
+
+
+def channel_of(path: AnyPath) -> int | None:
+    """Give the channel in the name of one of nnU-Net's scans, such as 1 for `case_0001.nii.gz`."""
+    match = _CHANNEL_FILE.search(str(path))
+    return int(match[1]) if match else None
+
+
+def channel_file(path: Path, channel: int) -> Path:
+    return path.with_name(_CHANNEL_FILE.sub(rf"_{channel:04}\2", path.name))
+
+
+def without_further_channels(paths: list[str], channels: int) -> list[str]:
+    """Keep the first of the files that nnU-Net has for a scan's channels, since it is read with the others."""
+    if channels == 1:
+        return paths
+    firsts = {_CHANNEL_FILE.sub("", path) for path in paths if channel_of(path) == 0}
+    return [path for path in paths if not (channel_of(path) and _CHANNEL_FILE.sub("", path) in firsts)]
+
+
+def _scan(folder: AnyPath) -> Iterator[os.DirEntry[str]]:
+    """Leave out what systems and editors leave behind, and runs, whose curves are no data."""
     with os.scandir(folder) as scan:
-        shown = [entry for entry in scan if not entry.name.startswith((".", "~$")) and entry.name not in _SYSTEM_NAMES]
-        names = sorted(entry.name for entry in shown if not (entry.is_dir() and is_run(entry.path)))
-    return [folder / name for name in names]
+        for entry in scan:
+            is_hidden = entry.name.startswith((".", "~$")) or entry.name in _SYSTEM_NAMES
+            if not is_hidden and not (entry.is_dir() and is_run(entry.path)):
+                yield entry
+
+
+def _by_name(entry: os.DirEntry[str]) -> str:
+    return entry.name
 
 
 def folders_in(folder: Path) -> list[Path]:
-    return [entry for entry in entries(folder) if entry.is_dir()]
+    return [folder / name for name in sorted(entry.name for entry in _scan(folder) if entry.is_dir())]
 
 
-def files_under(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    place = folder.resolve()
-    for entry in entries(folder):
+def files_in(folder: Path, suffixes: str | tuple[str, ...] = "") -> list[str]:
+    """List the files directly in a folder, or those of them with one of these suffixes."""
+    return sorted(entry.path for entry in _scan(folder) if entry.name.lower().endswith(suffixes) and not entry.is_dir())
+
+
+def files_under(folder: AnyPath, in_order: bool = True, above: tuple[Path, ...] = ()) -> Iterator[str]:
+    """List the files in a folder and in all folders below it. `above` holds the folders that led here."""
+    walked = (*above, Path(folder).resolve())
+    for entry in sorted(_scan(folder), key=_by_name) if in_order else _scan(folder):
         if not entry.is_dir():
-            yield entry
-        elif not any(walked.is_relative_to(entry.resolve()) for walked in (*above, place)):  # A link back up.
-            yield from files_under(entry, above | {place})
+            yield entry.path
+            continue
+        place = Path(entry.path).resolve()
+        leads_back_up = any(each.is_relative_to(place) for each in walked)
+        if not leads_back_up:
+            yield from files_under(entry.path, in_order, walked)
 
 
-def words(name: str) -> list[str]:
-    """`TrainImages`, `train_images` and `trainimages2` all give train and images."""
-    if match := _DECATHLON.fullmatch(name):
-        return [match[1], "train" if match[2] == "Tr" else "test"]
-    found = [word.lower() for word in re.findall(r"t10k|[A-Z]+(?![a-z])|[^\W\d_][^\W\d_A-Z]*", name)]
-    return " ".join(_JOINED.sub(r"\1 \2", word) for word in found).split()
-
-
-def split_named(name: str) -> str | None:
-    return next((SPLIT_WORDS[word] for word in words(name) if word in SPLIT_WORDS), None)
-
-
-def normal(name: str) -> str:
-    """macOS stores accents decomposed, and a name that is not UTF-8 must still be printable."""
-    return unicodedata.normalize("NFC", name.encode(errors="replace").decode())
-
-
-def examples(names: Sequence[object], most: int = 3) -> str:
-    return ", ".join(map(str, names[:most])) + (f" and {len(names) - most:,} more" if len(names) > most else "")
-
-
-def refuse(problems: Sequence[str], what: str) -> None:
-    """Raise all the problems at once, so that one round of mending is enough."""
-    if len(problems) == 1:
-        raise ArchspecError(problems[0])
-    if problems:
-        more = [f"and {len(problems) - _MOST_LISTED:,} more"] if len(problems) > _MOST_LISTED else []
-        raise ArchspecError("\n  ".join([f"{len(problems):,} {what}:", *problems[:_MOST_LISTED], *more]))
+def has_samples(folder: Path, rank: int | None = None) -> bool:
+    return any(is_sample(file, rank) for file in files_under(folder, in_order=False))

@@ -1,32 +1,29 @@
-"""From what `--data` names to a data set whose every sample has been read once and fits the network."""
+"""From what `--data` names to a `Dataset` whose every sample has been read once and fits the network."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy
 
-from archspec.data.arrays import Array, OnDisk
-from archspec.data.columns import Column, Items, name_of, read_columns, survey
-from archspec.data.dataset import Dataset, Samples, Target
-from archspec.data.decoding import sampling_of, suffix_of
-from archspec.data.inferring import infer_task, target_shape
-from archspec.data.labels import read_labels, read_values
-from archspec.data.listing import SPLITS, refuse
-from archspec.data.masks import Masks, read_masks
-from archspec.data.readers.downloads import DOWNLOADS, download, find_download
-from archspec.data.readers.finding import read_path
+from archspec.data.catalogue import Catalogue, read_catalogues
+from archspec.data.dataset import Dataset, Split
+from archspec.data.fetcher import Fetched, keeping_generators
+from archspec.data.names import SPLITS
+from archspec.data.preprocessing import Preprocessing
+from archspec.data.problems import refuse
+from archspec.data.readers.choice import find_layout
 from archspec.data.readers.layout import Layout, Part, Wanted
-from archspec.data.readers.torch_datasets import Fetched, keeping_generators, read_torch
-from archspec.diagnostics import ArchspecError, argument
+from archspec.data.source import Source
+from archspec.data.targets import alignment
+from archspec.data.targets.base import TargetJob
+from archspec.data.targets.images import Images
+from archspec.data.targets.registry import READERS
+from archspec.data.targets.task_choice import choose_task
 from archspec.graph.graph import Graph
-from archspec.ops.base import show_shape
 from archspec.progress import SILENT, Reporter
 from archspec.recipe import Recipe, TaskName
 
-_DENSE = ("segmentation", "restoration")
 _MOST_COPIES = 5  # Of each sample of a Dataset, on average.
 
 
@@ -38,173 +35,101 @@ def read_dataset(
     reporter: Reporter = SILENT,
     task: TaskName | None = None,
     scoring: bool = False,
+    stored: Preprocessing | None = None,
+    classes: Sequence[str] = (),
 ) -> Dataset:
-    """The data at a path, the data set of that name, or a torch Dataset. `validation` is another such source.
+    """Read the data at a path, the data set of that name, or a torch Dataset. `validation` is another such source.
 
-    For `scoring`, training files are left unread if there is another split.
+    For `scoring`, training files are left unread if there is another split. `stored` and `classes` are those of the
+    weights that will be scored, whose encoding then holds for this data.
     """
     recipe = recipe or Recipe()
-    task = task or (None if recipe.task == "auto" else recipe.task)
-    inputs, output = {node.path: node.shape for node in graph.inputs}, graph.nodes[graph.outputs[0].node].shape
-    wanted = Wanted(inputs, output, task, recipe.target_columns)
+    wanted = Wanted.of(graph, recipe, task)
+    if stored:
+        wanted = replace(wanted, stored=stored, classes=tuple(classes), table=stored.table)
     with keeping_generators():
-        name, layout = _find(source, wanted)
-        if validation is not None:
-            layout = _with_validation(name, layout, *_find(validation, wanted))
-        _check_lengths(name, layout)
-        splits = [split for split in SPLITS if split in layout.parts]
-        # Masks and arrays need all splits, since their classes and scale follow from all their values.
-        if scoring and splits[1:] and task != "segmentation" and _are_pictures(layout.parts[splits[0]].inputs):
-            splits = [split for split in splits if split != "train"]
-        parts = [layout.parts[split] for split in splits]
-        columns = [
-            read_columns([part.inputs[at] for part in parts], [part.places[at] for part in parts], shape, reporter)
-            for at, shape in enumerate(inputs.values())
-        ]
-        columns = [[_known_by_source(column, name, reporter) for column in each] for each in columns]
-        items, places = [part.targets for part in parts], [part.places[-1] for part in parts]
-        given = _flat_targets(items, places, wanted, reporter)
-        task = task or layout.task or infer_task(items[0], given, places[0], graph, wanted, layout)
-        if (task in _DENSE) != (given is None):
-            kind = "a mask or a picture" if given is None else "a label or numbers"
-            raise ArchspecError(f"{name} gives {kind} for each sample, which is not what {task} needs")
-        targets: Sequence[Target]
-        classes, numbers, notes = tuple[str, ...](), None, list[str]()
-        if task == "segmentation":
-            targets, classes, numbers, notes = read_masks(
-                items, places, wanted.rank, recipe.ignore, layout.names, reporter
-            )
-        elif given is None:
-            targets = read_columns(items, places, target_shape(items[0], output), reporter)
-        elif task == "classification":
-            names = layout.columns if len(layout.columns) > 1 else layout.names
-            targets, classes, numbers = read_labels(items, given, places, names)
-        else:
-            targets, classes = read_values(items, given, places, layout.columns or layout.names, task == "multilabel")
-    samples = {
-        split: Samples(tuple(each[at] for each in columns), targets[at], numpy.arange(len(items[at])), len(classes))
-        for at, split in enumerate(splits)
+        name, layout = find_layout(source, wanted, validation)
+        if scoring and _can_skip_training_split(layout, wanted):
+            layout = replace(layout, parts={split: part for split, part in layout.parts.items() if split != "train"})
+        return read_layout(name, layout, wanted, recipe, reporter)
+
+
+def _can_skip_training_split(layout: Layout, wanted: Wanted) -> bool:
+    """The scale of arrays and the classes of masks follow from all their values, unless the weights store those."""
+    if list(layout.parts) == ["train"]:
+        return False
+    if wanted.task == "segmentation" and not (wanted.stored and wanted.stored.masks):
+        return False
+    inputs = next(iter(layout.parts.values())).inputs
+    return all(source.holds_files and not source.paths[0].lower().endswith(".npy") for source in inputs)
+
+
+def read_layout(name: str, layout: Layout, wanted: Wanted, recipe: Recipe, reporter: Reporter) -> Dataset:
+    """Read every input and target that a reader has found."""
+    parts = {split: layout.parts[split] for split in SPLITS if split in layout.parts}
+    inputs = _read_inputs(list(parts.values()), wanted, reporter)
+    alignment.check_scans([[*part.inputs, part.targets] for part in parts.values()])
+    sources = [part.targets for part in parts.values()]
+    task, reason = choose_task(name, sources, layout, wanted)
+    targets = READERS[task](TargetJob(sources, inputs, layout, wanted, recipe, reporter))
+    _check_rates([own.catalogue for own in targets.splits if isinstance(own, Images)])
+    splits = {
+        split: Split(own_inputs, own_targets, numpy.arange(len(own_targets.source)), len(targets.classes))
+        for split, own_inputs, own_targets in zip(parts, inputs, targets.splits, strict=True)
     }
-    _check_sizes(list(samples.values()), places, wanted)
-    _check_sampling(parts)
-    more: dict[str, Any] = {"features": tuple(layout.features), "tagged": layout.task == "multilabel"}
-    return Dataset(name, task, classes, samples, numbers, (*layout.notes, *notes), **more)
-
-
-def _known_by_source(column: Column, name: str, reporter: Reporter) -> Column:
-    """Under one seed, a Dataset's random transforms change copies alike, wherever they stand in it."""
-    items = column.items
-    if not (isinstance(items, Fetched) and items.fetcher.is_random()):
-        return column
-    [alike] = read_columns([Fetched(items.fetcher, items.part, one_seed=True)], [name], column.shape, reporter)
-    made_up = len(numpy.unique(alike.digests)) * _MOST_COPIES < len(items)  # From random numbers, not from sources.
-    return column if made_up else replace(column, digests=alike.digests)
-
-
-def _are_pictures(inputs: Sequence[Items]) -> bool:
-    return all(isinstance(items, list) and suffix_of(items[0]) != ".npy" for items in inputs)
-
-
-def _find(source: Any, wanted: Wanted) -> tuple[str, Layout]:
-    if not isinstance(source, str | os.PathLike):
-        return f"<{type(source).__name__}>", read_torch(source, wanted)
-    path = Path(source).expanduser()
-    try:
-        if source and path.exists():
-            return str(path.absolute()), read_path(path, wanted)
-    except OSError as failure:
-        raise ArchspecError(f"cannot read {failure.filename or path}: {failure.strerror or failure}") from None
-    if name := find_download(str(source)):
-        return name, download(name)
-    raise ArchspecError(
-        f"no data at `{source}`: give {argument('data')} a folder or a file, or one of {', '.join(DOWNLOADS)}"
+    return Dataset(
+        source=name,
+        task=task,
+        reason=reason,
+        classes=targets.classes,
+        splits=splits,
+        numbers=targets.numbers,
+        notes=(*layout.notes, *targets.notes),
+        table=layout.table,
+        masks=targets.masks,
+        lists_labels=layout.task == "multilabel",
     )
 
 
-def _with_validation(name: str, layout: Layout, other_name: str, other: Layout) -> Layout:
-    if "validation" in layout.parts:
-        raise ArchspecError(f"{name} has a validation split of its own")
-    if len(other.parts) > 1 and "validation" not in other.parts:
-        raise ArchspecError(f"{other_name} has several splits, and none is for validation")
-    if (layout.names and other.names and layout.names != other.names) or (
-        (layout.columns, layout.features) != (other.columns, other.features)
-    ):
-        raise ArchspecError(f"{name} and {other_name} must name the same classes or columns, in one order")
-    parts = {**layout.parts, "validation": other.parts.get("validation") or next(iter(other.parts.values()))}
-    return replace(layout, parts=parts, notes=(*layout.notes, *other.notes))
-
-
-def _check_lengths(name: str, layout: Layout) -> None:
-    if not layout.parts:
-        raise ArchspecError(f"{name} holds no samples with targets")
-    for split, part in layout.parts.items():
-        for items in part.inputs:
-            if len(items) != len(part.targets):
-                raise ArchspecError(
-                    f"{name}: the {split} split has {len(items):,} samples but {len(part.targets):,} labels"
-                )
-        if not len(part.targets):
-            raise ArchspecError(f"{name}: the {split} split is empty")
-
-
-def _flat_targets(items: list[Items], places: list[str], wanted: Wanted, reporter: Reporter) -> list[Array] | None:
-    """Each split's labels or numbers, or None if the targets are masks, pictures or signals."""
-    first = numpy.asarray(items[0][0]) if isinstance(items[0][0], numpy.ndarray | numpy.generic) else None
-    if first is None or (first.size > 1 and (wanted.task in _DENSE if wanted.task else wanted.gives_map)):
-        return None
-    if first.squeeze().ndim > 1 and not wanted.task:
-        raise ArchspecError(
-            f"{places[0]} has targets of {show_shape(first.shape)}, and the network gives {show_shape(wanted.output)}"
+def _read_inputs(parts: Sequence[Part], wanted: Wanted, reporter: Reporter) -> list[tuple[Catalogue, ...]]:
+    """Give each split's catalogues."""
+    by_input = []
+    for at, (name, shape) in enumerate(wanted.inputs.items()):
+        steps = wanted.stored.each[at : at + 1] if wanted.stored else ()
+        encoding = steps[0].reads_as if steps else None
+        catalogues = read_catalogues(
+            [part.inputs[at] for part in parts], shape, reporter, wanted.ids.get(name), encoding
         )
+        _check_rates(catalogues)
+        by_input.append([_known_by_source(own, reporter) for own in catalogues])
+    return list(zip(*by_input, strict=True))
 
-    def look(item: Any) -> Array:
-        if numpy.shape(item) != first.shape:
-            raise ValueError(
-                f"its target has the shape {list(numpy.shape(item))}, and the first has {list(first.shape)}"
-            )
-        return numpy.asarray(item)
 
-    return [
-        each[:] if isinstance(each, numpy.ndarray | OnDisk) else numpy.stack(survey([each], [where], look, reporter)[0])
-        for each, where in zip(items, places, strict=True)
+def _known_by_source(own: Catalogue, reporter: Reporter) -> Catalogue:
+    """Take a Dataset's digests under one seed, so that its random transforms change copies alike."""
+    items = own.source.items
+    if not (isinstance(items, Fetched) and items.fetcher.is_random()):
+        return own
+    one_seed = Source(Fetched(items.fetcher, items.part, one_seed=True), own.source.place)
+    [alike] = read_catalogues([one_seed], own.shape, reporter, own.ids)
+    if len(numpy.unique(alike.digests)) * _MOST_COPIES < len(items):  # It makes its samples up from random numbers.
+        return own
+    facts = own.facts.copy()
+    facts["digest"] = alike.digests
+    return replace(own, facts=facts)
+
+
+def _check_rates(catalogues: Sequence[Catalogue]) -> None:
+    """Sounds are read as they are stored, so those of one input need one rate."""
+    sounds = [
+        (own.source.name(row), own.facts["sampling"][row].decode())
+        for own in catalogues
+        if len(own.shape) == 2
+        for row in numpy.flatnonzero(own.facts["sampling"] != b"")
     ]
-
-
-def _check_sizes(splits: Sequence[Samples], places: Sequence[str], wanted: Wanted) -> None:
-    """A mask has its input's size, and a picture is as much larger as the network's output is."""
-    problems = []
-    for samples, where in zip(splits, places, strict=True):
-        first, target = samples.inputs[0], samples.target
-        if not isinstance(target, Masks | Column):
-            continue
-        if len(wanted.output) != len(first.shape):
-            raise ArchspecError(
-                f"{where} needs an output with the axes of the input {show_shape(first.shape)}, "
-                f"and the network gives {show_shape(wanted.output)}"
-            )
-        expected = (
-            first.sizes * (wanted.output[1:] if isinstance(target, Column) else first.shape[1:]) / first.shape[1:]
-        )
-        wrong = numpy.flatnonzero((target.sizes != expected).any(1))
-        for row in wrong[: None if isinstance(target.items, list) else 1]:
-            own, input = (show_shape(tuple(column.sizes[row].tolist())) for column in (target, first))
-            problem = f"{name_of(target.items, row, where)} is {own}, but its input is {input}"
-            if isinstance(target, Column):
-                problem += f", from which the network makes {'x'.join(f'{side:g}' for side in expected[row])}"
-            problems.append(problem)
-    refuse(problems, "targets have the wrong size")
-
-
-def _check_sampling(parts: Sequence[Part]) -> None:
-    """Values are read as they are stored, so all sounds need one rate, and a scan needs its mask's axes."""
-    firsts: dict[object, tuple[Path, str]] = {}
-    problems = []
-    for at, part in enumerate(parts):
-        for items in (*part.inputs, part.targets):
-            for row, path in enumerate(items if isinstance(items, list) else ()):
-                if own := sampling_of(path):
-                    # Restoration may raise the rate, so the targets have one of their own.
-                    group = items is part.targets if suffix_of(path) == ".wav" else (at, row)
-                    other, theirs = firsts.setdefault(group, (path, own))
-                    problems += [f"{path} has {own}, and {other} has {theirs}; convert one"] * (own != theirs)
-    refuse(problems, "files are sampled in another way")
+    problems = [
+        f"{path} has {rate}, and {sounds[0][0]} has {sounds[0][1]}; convert one"
+        for path, rate in sounds
+        if rate != sounds[0][1]
+    ]
+    refuse(problems, "sounds have another rate")

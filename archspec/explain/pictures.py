@@ -11,13 +11,13 @@ from typing import Any
 
 import torch
 
+from archspec.data.augmentation import padded
 from archspec.data.description import check_preprocessing
 from archspec.data.inputs import find_inputs, prepare_inputs
 from archspec.data.loader import Batch, Loader
 from archspec.data.preprocessing import Preprocessing
 from archspec.data.reader import read_dataset
 from archspec.data.splits import default_split
-from archspec.data.tiles import padded
 from archspec.diagnostics import ArchspecError, argument
 from archspec.explain import dense_blocks, embedding, filters, grad_cam, maximization
 from archspec.explain.grids import Inches
@@ -199,7 +199,8 @@ def _preprocessing(network: TrainedNetwork) -> Preprocessing:
 
 
 def _prepared(network: TrainedNetwork, inputs: Any) -> Iterator[Named]:
-    for sample in prepare_inputs(find_inputs(inputs, network.graph), network.graph, _preprocessing(network)):
+    graph, preprocessing = network.graph, _preprocessing(network)
+    for sample in prepare_inputs(find_inputs(inputs, graph, preprocessing), graph, preprocessing):
         if isinstance(sample, ArchspecError):
             raise sample
         yield Path(sample.name).name, sample.inputs
@@ -220,11 +221,14 @@ def _batches(network: TrainedNetwork, options: Options, limit: int) -> tuple[Ite
     if options.data is None:
         raise ArchspecError(f"this picture needs samples: pass {argument('data')}")
     graph, preprocessing = network.graph, _preprocessing(network)
+    task, reporter = network.task, _reporter(options)
     dataset = read_dataset(
-        options.data, graph, network.recipe, None, _reporter(options), network.task.name, scoring=True
+        options.data, graph, network.recipe, None, reporter, task.name, True, preprocessing, task.classes
     )
     check_preprocessing(dataset, graph, preprocessing)
     samples = dataset.splits[default_split(dataset)].limited(limit)
+    if preprocessing.signal_crop == "random":  # A picture shows one window of a longer signal.
+        preprocessing = preprocessing.model_copy(update={"signal_crop": "centre"})
     return Loader(samples, graph, preprocessing).in_order(_BATCH), dataset.classes
 
 

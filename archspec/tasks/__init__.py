@@ -1,4 +1,9 @@
-"""What a network is trained for. Importing this needs no torch, since runs are compared without it."""
+"""What a network is trained for: how its output is read, and the loss, the metrics and the prediction that follow.
+
+`open_task` gives the `Task` of a graph. `base.py` has what all tasks share, `classification.py` and `regression.py` the
+tasks themselves, and `losses.py` and `metrics.py` their losses and the names of their metrics. Each task's targets are
+in `data/targets/`. Importing this package needs no torch, since runs are compared without it.
+"""
 
 from __future__ import annotations
 
@@ -26,14 +31,15 @@ def task_class(name: TaskName) -> type[Task]:
 def open_task(
     graph: Graph, classes: Sequence[str] | None = None, record: TaskRecord | None = None, recipe: Recipe | None = None
 ) -> Task:
-    """The task of stored weights. Where they name none, it is the spec's, or else the one that the output implies."""
+    """Give the task of stored weights. Where they name none, it is the spec's, or else what the output implies."""
     shape = graph.nodes[graph.outputs[0].node].shape
+    gives_map = math.prod(shape[1:]) > 1
     if record is None and recipe and recipe.task != "auto":
         record = TaskRecord(name=recipe.task)
-    if record is None and math.prod(shape[1:]) > 1 and not classes:
+    if record is None and gives_map and not classes:
         raise ArchspecError(
             f"{graph.name} gives {show_shape(shape)}, and its weights do not say what for; "
             "write `train: {task: segmentation}` or `train: {task: restoration}` in the spec"
         )
-    record = record or TaskRecord(name="segmentation" if math.prod(shape[1:]) > 1 else "classification")
+    record = record or TaskRecord(name="segmentation" if gives_map else "classification")
     return task_class(record.name)(graph, classes or (), record)

@@ -4,13 +4,16 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
 
 import numpy
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from archspec.data.preprocessing import Preprocessing
+from archspec.data.writing import SampleFiles
 from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import Graph, Node, Output
 from archspec.ops.base import Shape, show_shape
@@ -26,6 +29,12 @@ Scores = dict[str, Any]
 CustomLoss = Callable[[Tensor, Tensor], Tensor]
 
 
+class PredictionOptions(NamedTuple):
+    preprocessing: Preprocessing
+    top: int | None = None  # How many classes to give.
+    threshold: float | None = None  # The least score of a detection.
+
+
 class Task(ABC):
     """`graph` is the network with the outputs that `read` needs, so build the module from that.
 
@@ -36,13 +45,15 @@ class Task(ABC):
     losses: ClassVar[tuple[LossName, ...]]  # The first is the default.
     dense: ClassVar[bool] = False  # Whether there is a target at every position.
     reads_logits: ClassVar[bool] = False
+    writes_files: ClassVar[bool] = False  # Whether `predict` has anything to write to a folder.
     noun: ClassVar[str] = "classes"
 
     def __init__(self, graph: Graph, classes: Sequence[str], record: TaskRecord) -> None:
         self.network, self.record = graph, record
         self.shape = graph.nodes[graph.outputs[0].node].shape
         self.classes = tuple(classes) or tuple(map(str, range(self.count_classes(self.shape[0]))))
-        self.kinds, nodes = [output_kind(graph, index) for index in range(len(graph.outputs))], list(graph.nodes)
+        self.kinds = [output_kind(graph, index) for index in range(len(graph.outputs))]
+        nodes = list(graph.nodes)
         self.sources = [self._source(index, nodes) for index in range(len(graph.outputs))]
         self.graph = graph
         if added := [output for output in self.sources if output not in graph.outputs]:
@@ -50,7 +61,7 @@ class Task(ABC):
         self.check_output(0)
 
     def _source(self, index: int, nodes: list[Node]) -> Output:
-        """An output without its final softmax or sigmoid, which loses the digits that gradients need.
+        """Give an output without its final softmax or sigmoid, which loses the digits that gradients need.
 
         Reshapes that follow the activation are repeated on the logits, as further `nodes`.
         """
@@ -82,19 +93,24 @@ class Task(ABC):
         positions = math.prod(shape[1:]) > 1
         if count in (shape[0], self.count_classes(shape[0])) and positions == self.dense:
             return
-        layer = "conv: {out: $classes, kernel: 1}" if self.dense else "linear: $classes"
-        pool = "`global_avg_pool`, `flatten` and " * (positions and not self.dense)
+        if self.dense:
+            where, layers = " at each position", "`conv: {out: $classes, kernel: 1}`"
+        elif positions:
+            where, layers = "", "`global_avg_pool`, `flatten` and `linear: $classes`"
+        else:
+            where, layers = "", "`linear: $classes`"
+        name, otherwise = (f"the head `{output.name}`", ", or give it `loss_weight: 0`") if index else (graph.name, "")
         raise ArchspecError(
-            f"the data has {count} {self.noun}{' at each position' * self.dense} for {self.name}, but "
-            f"{f'the head `{output.name}`' if index else graph.name} gives {show_shape(shape)} values; "
-            f"end it in {pool}`{layer}`, with `classes` among the params, which is then set from the data"
-            f"{', or give it `loss_weight: 0`' * bool(index)}"
+            f"the data has {count} {self.noun}{where} for {self.name}, but {name} gives {show_shape(shape)} values; "
+            f"end it in {layers}, with `classes` among the params, which is then set from the data{otherwise}"
         )
 
     def read(self, outputs: Outputs, index: int = 0) -> Tensor:
-        """One output's scores in float32."""
+        """Give one output's scores in float32."""
         tensor = outputs if isinstance(outputs, Tensor) else outputs[self.sources[index].name]
-        kind, tensor = self.kinds[index], tensor if self.dense else tensor.flatten(1)
+        kind = self.kinds[index]
+        if not self.dense:
+            tensor = tensor.flatten(1)
         scores = tensor.to(torch.float32, memory_format=torch.contiguous_format)  # As the losses want them.
         if self.reads_logits and kind in ("softmax", "sigmoid") and not self.network.output_activation(index):
             # Probabilities that were pooled or resized have no logits in the network.
@@ -102,7 +118,7 @@ class Task(ABC):
         return scores
 
     def training_loss(self, outputs: Outputs, targets: Tensor, criterion: Criterion) -> Tensor:
-        """The loss of each output times its `loss_weight`."""
+        """Sum the loss of each output times its `loss_weight`."""
         terms = []
         for index, output in enumerate(self.network.outputs):
             # Even a head of weight 0 is part of the sum, since DistributedDataParallel waits for every gradient.
@@ -114,29 +130,36 @@ class Task(ABC):
         return sum(terms[1:], terms[0])
 
     def balanced_weights(self, counts: Rows, samples: int) -> Rows:
-        """The weights that give each class the same share of the loss."""
+        """Give the weights under which each class has the same share of the loss."""
         return numpy.asarray(counts.sum() / (numpy.count_nonzero(counts) * numpy.maximum(counts, 1)))
 
     def as_stored(self, state: State) -> tuple[State, TaskRecord]:
-        """The weights and the record that a weights file gets."""
+        """Give the weights and the record that a weights file gets."""
         return state, self.record
 
     @abstractmethod
     def loss(self, scores: Tensor, targets: Tensor, criterion: Criterion, index: int = 0) -> Tensor:
-        """The mean loss of a batch, for the output of that index."""
+        """Give the mean loss of a batch, for the output of that index."""
 
     @abstractmethod
-    def tally(self, scores: Tensor, targets: Tensor, brief: bool = False) -> Tensor:
-        """A row for each sample, of what the metrics need; if `brief`, the first metric. It makes no GPU wait."""
+    def tally(self, scores: Tensor, targets: Tensor, brief: bool = False) -> Tensor | list[Any]:
+        """Give what the metrics need of each sample, or if `brief`, what the first one does, and make no GPU wait.
+
+        That is a row of one shape for each, or else a list with any object for each, which `metrics` then gets.
+        """
 
     @abstractmethod
-    def metrics(self, rows: Rows) -> Scores:
-        """The metrics that `TASK_METRICS` lists."""
+    def metrics(self, rows: Any) -> Scores:
+        """Give the metrics that `TASK_METRICS` lists."""
 
-    def details(self, rows: Rows) -> Scores:
-        """What `evaluate` gives besides."""
+    def details(self, rows: Any) -> Scores:
+        """Give what `evaluate` reports beside the metrics."""
         return {}
 
     @abstractmethod
-    def prediction(self, scores: Tensor, size: Shape, top: int | None) -> Scores:
-        """What `predict` gives for one sample, whose scores are a batch of one and whose own size is `size`."""
+    def prediction(self, scores: Tensor, size: Shape, options: PredictionOptions) -> Scores:
+        """Give the result of `predict` for one sample, whose scores are a batch of one and whose own size is `size`."""
+
+    def write_prediction(self, files: SampleFiles, result: Scores, preprocessing: Preprocessing) -> list[Path]:
+        """Write the files of `predict -o` for one sample, if the task `writes_files`."""
+        return []

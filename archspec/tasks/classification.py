@@ -1,17 +1,20 @@
 """The tasks whose output scores classes: classification, multilabel and segmentation."""
 
 import math
+from pathlib import Path
 
 import numpy
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from archspec.data.preprocessing import Preprocessing
+from archspec.data.tiles import resized_scores
+from archspec.data.writing import SampleFiles, write_mask, write_overlay
 from archspec.diagnostics import ArchspecError
 from archspec.ops.base import Shape
-from archspec.tasks.base import Rows, Scores, Task
+from archspec.tasks.base import PredictionOptions, Rows, Scores, Task
 from archspec.tasks.losses import Criterion
-from archspec.tasks.resizing import resized
 
 _MOST_RESIZED_VALUES = 2**26  # At once, since a large photograph times many classes would fill the memory.
 
@@ -21,7 +24,7 @@ class _Scoring(Task):
     reads_logits = True
 
     def logits(self, scores: Tensor) -> Tensor:
-        """A logit for each class."""
+        """Give a logit for each class."""
         return scores
 
     def probabilities(self, scores: Tensor) -> Tensor:
@@ -88,8 +91,8 @@ class Classification(_OneOfSeveral):
         confusion = numpy.bincount(rows[:, 0] * count + rows[:, 1], minlength=count**2).reshape(count, count)
         return {"classes": list(self.classes), "confusion": confusion.tolist()}
 
-    def prediction(self, scores: Tensor, size: Shape, top: int | None) -> Scores:
-        return {"classes": self.ranked(scores, top or 5)}
+    def prediction(self, scores: Tensor, size: Shape, options: PredictionOptions) -> Scores:
+        return {"classes": self.ranked(scores, options.top or 5)}
 
 
 class Multilabel(_Scoring):
@@ -129,26 +132,27 @@ class Multilabel(_Scoring):
     def _precisions(self, rows: Rows) -> list[float | None]:
         return [_average_precision(logits, truth > 0.5) for logits, truth in rows.T]
 
-    def prediction(self, scores: Tensor, size: Shape, top: int | None) -> Scores:
+    def prediction(self, scores: Tensor, size: Shape, options: PredictionOptions) -> Scores:
         chosen = int((scores > 0).sum())
-        ranked = self.ranked(scores, max(chosen, top or 20))
+        ranked = self.ranked(scores, max(chosen, options.top or 20))
         return {"labels": [row["name"] for row in ranked[:chosen]], "classes": ranked}
 
 
 class Segmentation(_OneOfSeveral):
     name = "segmentation"
     dense = True
+    writes_files = True
 
     def loss(self, scores: Tensor, targets: Tensor, criterion: Criterion, index: int = 0) -> Tensor:
         size = tuple(map(max, scores.shape[2:], self.network.inputs[0].shape[1:]))
-        if math.prod(targets.shape[1:]) > math.prod(size):  # A photograph's own mask, of which a sample will do.
+        if math.prod(targets.shape[1:]) > math.prod(size):  # Some of a large mask's pixels will do.
             targets = functional.interpolate(targets[:, None].float(), size, mode="nearest-exact")[:, 0].long()
-        return super().loss(resized(scores, targets.shape[1:]), targets, criterion, index)
+        return super().loss(resized_scores(scores, targets.shape[1:]), targets, criterion, index)
 
     def mask(self, scores: Tensor, size: Shape) -> Tensor:
-        """The likeliest class at each position of `size`."""
+        """Give the likeliest class at each position of `size`."""
         step = max(1, _MOST_RESIZED_VALUES // (len(scores) * math.prod(size)))
-        parts = (resized(part, size).max(1) for part in self.logits(scores).split(step, 1))
+        parts = (resized_scores(part, size).max(1) for part in self.logits(scores).split(step, 1))
         best, mask = next(parts)
         for number, (values, indexes) in enumerate(parts, start=1):
             best, mask = torch.maximum(best, values), torch.where(values > best, indexes + number * step, mask)
@@ -157,8 +161,10 @@ class Segmentation(_OneOfSeveral):
     def tally(self, scores: Tensor, targets: Tensor, brief: bool = False) -> Tensor:
         predicted, truth = self.mask(scores, targets.shape[1:]).flatten(1), targets.flatten(1)
         known, empty = truth >= 0, truth.new_zeros(len(truth), len(self.classes))
-        counted = ((predicted, predicted == truth), (predicted, known), (truth.clamp_min(0), known))
-        return torch.stack([empty.scatter_add(1, classes, which.long()) for classes, which in counted], 1)
+        right = empty.scatter_add(1, predicted, (predicted == truth).long())
+        predicted_pixels = empty.scatter_add(1, predicted, known.long())
+        true_pixels = empty.scatter_add(1, truth.clamp_min(0), known.long())
+        return torch.stack([right, predicted_pixels, true_pixels], 1)
 
     def metrics(self, rows: Rows) -> Scores:
         both, predicted, truth = rows.sum(0)
@@ -173,24 +179,32 @@ class Segmentation(_OneOfSeveral):
         overlaps = _ratios(both, predicted + truth - both)
         return {"classes": list(self.classes), "iou": dict(zip(self.classes, overlaps, strict=True))}
 
-    def prediction(self, scores: Tensor, size: Shape, top: int | None) -> Scores:
+    def prediction(self, scores: Tensor, size: Shape, options: PredictionOptions) -> Scores:
         mask = self.mask(scores, size)[0].cpu()
         shares = (torch.bincount(mask.flatten(), minlength=len(self.classes)) / mask.numel()).tolist()
         compact = mask.numpy().astype(numpy.min_scalar_type(len(self.classes) - 1))
         return {"shares": dict(zip(self.classes, shares, strict=True)), "mask": compact}
 
+    def write_prediction(self, files: SampleFiles, result: Scores, preprocessing: Preprocessing) -> list[Path]:
+        mask = result["mask"]
+        paths = [write_mask(files, mask, self.classes, preprocessing.masks)]
+        if mask.ndim == 2:
+            paths.append(write_overlay(files, mask, self.classes))
+        return paths
+
 
 def _ratios(parts: Rows, wholes: Rows) -> list[float | None]:
-    """None for a class that is neither there nor predicted."""
+    """Divide for each class. One that is neither there nor predicted gets None."""
     return [float(part / whole) if whole else None for part, whole in zip(parts, wholes, strict=True)]
 
 
 def _mean(values: list[float | None]) -> float:
-    return float(numpy.mean([value for value in values if value is not None] or 0))
+    known = [value for value in values if value is not None]
+    return float(numpy.mean(known)) if known else 0.0
 
 
 def _average_precision(logits: Rows, truth: Rows) -> float | None:
-    """The mean precision at each positive sample's score, which treats equal scores alike."""
+    """Give the mean precision at each positive sample's score, which treats equal scores alike."""
     every, positives = numpy.sort(-logits), numpy.sort(-logits[truth])
     precisions = positives.searchsorted(positives, "right") / every.searchsorted(positives, "right")
     return float(precisions.mean()) if len(positives) else None

@@ -21,10 +21,13 @@ class Metric:
         return f"{self.title} ({self.unit})" if self.unit else self.title
 
     def number(self, value: float) -> str:
-        return f"{self.factor * value:.2f}" if self.unit else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:#.4g}"
+        if self.unit:
+            return f"{self.factor * value:.2f}"
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:#.4g}"
 
     def show(self, value: float) -> str:
-        return self.number(value) + {"%": "%", "": ""}.get(self.unit, f" {self.unit}")
+        gap = "" if self.unit in ("%", "") else " "
+        return f"{self.number(value)}{gap}{self.unit}"
 
 
 # The first is the one that runs are compared by.

@@ -4,42 +4,45 @@ A network learns best on values of about unit size, so the targets are scaled to
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from pathlib import Path
+from typing import Self
 
 import numpy
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from archspec.data.loader import Loader
 from archspec.data.preprocessing import Preprocessing
+from archspec.data.statistics import ChannelStatistics
+from archspec.data.targets.images import Images
+from archspec.data.tiles import resized_scores
+from archspec.data.writing import SampleFiles, write_restored
 from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import Graph, Node
 from archspec.ops.base import Shape, show_shape
-from archspec.tasks.base import Rows, Scores, State, Task
+from archspec.tasks.base import PredictionOptions, Rows, Scores, State, Task
 from archspec.tasks.losses import Criterion
 from archspec.tasks.outputs import before_reshapes, output_range
 from archspec.tasks.record import TaskRecord
-from archspec.tasks.resizing import resized
 
+# Targets whose mean is over this many standard deviations from 0 lose digits in float32, as timestamps do.
+_FAR_FROM_ZERO = 1000
 _SSIM_WINDOW = 7
 _MOST_PSNR = 100  # In dB, for an output that equals its target.
 
 
-class Statistics(NamedTuple):
-    """Of each channel of the training targets."""
-
-    mean: Rows
-    std: Rows
-    least: Rows
-    most: Rows
-
-
 class Estimating(Task):
     losses = ("mse", "l1", "huber")
+    in_float64 = False  # Whether values are scaled back in float64.
     _scale: tuple[Tensor, Tensor] | None = None
 
-    def scaled_for(self, targets: Statistics, inputs: Preprocessing, pixels: bool, deep: bool) -> Self:
-        """With the scale that standardises the targets, or puts them within the bounds of a last activation."""
+    def scaled_for(self, train: Loader) -> Self:
+        """Give the task with the scale that suits the training targets."""
+        return self._scaled_for(train.target_statistics())
+
+    def _scaled_for(self, targets: ChannelStatistics) -> Self:
+        """Standardise the targets, or put them within the bounds of a last activation."""
         low, high = output_range(self.network)
         mean, std = targets.mean, targets.std
         if numpy.isfinite(high) and low <= targets.least.min() and targets.most.max() <= high:
@@ -60,33 +63,43 @@ class Estimating(Task):
     def _mean_and_std(self) -> Tensor:
         return torch.tensor([self.record.mean or [0], self.record.std or [1]], dtype=torch.float64)
 
+    @property
+    def _is_far_from_zero(self) -> bool:
+        return any(
+            abs(mean) > _FAR_FROM_ZERO * std for mean, std in zip(self.record.mean, self.record.std, strict=True)
+        )
+
     def scale(self, like: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean and the deviation, shaped to broadcast, and kept on the device so that no step copies them."""
+        """Give the mean and the standard deviation, shaped to broadcast. They stay on the device between steps."""
         if self._scale is None or self._scale[0].device != like.device:
             shape = (-1, *[1] * (like.dim() - 2))
-            mean, std = self._mean_and_std().float().to(like.device)
+            dtype = torch.float64 if self.in_float64 and like.device.type != "mps" else torch.float32
+            mean, std = self._mean_and_std().to(dtype).to(like.device)
             self._scale = mean.view(shape), std.view(shape)
         return self._scale
 
     def values(self, scores: Tensor) -> Tensor:
-        """In the targets' own units."""
+        """Bring scores to the targets' own units."""
         mean, std = self.scale(scores)
         return scores * std + mean
 
     def loss(self, scores: Tensor, targets: Tensor, criterion: Criterion, index: int = 0) -> Tensor:
-        scores = resized(scores, targets.shape[2:])  # For a head that ends at another size.
+        scores = resized_scores(scores, targets.shape[2:])  # For a head that ends at another size.
         if criterion.custom:
-            return criterion.custom(self.values(scores), targets)
+            values = self.values(scores) if self._is_far_from_zero else self.values(scores).float()
+            return criterion.custom(values, targets.to(values.dtype))
         mean, std = self.scale(scores)
-        return criterion.distance(scores, (targets - mean) / std)
+        return criterion.distance(scores, ((targets - mean) / std).float())
 
 
 class Regression(Estimating):
     name = "regression"
     noun = "targets"
+    in_float64 = True
 
     def tally(self, scores: Tensor, targets: Tensor, brief: bool = False) -> Tensor:
-        return torch.stack([self.values(scores), targets], 1)
+        values = self.values(scores)
+        return torch.stack([values, targets.to(values.dtype)], 1)
 
     def metrics(self, rows: Rows) -> Scores:
         return {key: values.mean() for key, values in self._by_target(rows).items()}
@@ -103,16 +116,17 @@ class Regression(Estimating):
         unexplained = numpy.divide(squares, variances, out=numpy.sign(squares), where=variances > 0)
         return {"mae": abs(values - targets).mean(0), "rmse": squares**0.5, "r2": 1 - unexplained}
 
-    def prediction(self, scores: Tensor, size: Shape, top: int | None) -> Scores:
+    def prediction(self, scores: Tensor, size: Shape, options: PredictionOptions) -> Scores:
         return {"values": dict(zip(self.classes, self.values(scores)[0].tolist(), strict=True))}
 
     def as_stored(self, state: State) -> tuple[State, TaskRecord]:
-        plain = self.rescaled((), ())  # So that the module and its exports give the targets' own units.
-        converted = self.converted(state, plain)
+        """Fold the scale into the last layer, so that the module gives the targets' units, if float32 holds them."""
+        plain = self.rescaled((), ())
+        converted = None if self._is_far_from_zero else self.converted(state, plain)
         return (converted, plain.record) if converted else (state, self.record)
 
     def converted(self, state: State, to: Estimating) -> dict[str, Tensor] | None:
-        """Weights that give the same values under the scale of `to`, if the last layers can take up the change."""
+        """Give weights that give the same values under the scale of `to`, if the last layers can take up the change."""
         layers = [_last_affine(self.network, output.node) for output in self.network.outputs if output.loss_weight]
         (mean, std), (new_mean, new_std) = self._mean_and_std(), to._mean_and_std()
         state = dict(state)
@@ -131,48 +145,59 @@ class Restoration(Estimating):
     name = "restoration"
     noun = "channels"
     dense = True
+    writes_files = True
 
     def check_output(self, index: int) -> None:
         output = self.network.outputs[index]
         shape = self.network.nodes[output.node].shape
         if len(shape) < 2 or (len(shape), shape[0]) != (len(self.shape), self.shape[0]):
-            what = f"the head `{output.name}`" if index else self.network.name
+            problem = f"gives {show_shape(shape)} values, but restoration needs an image or a signal"
+            if not index:
+                raise ArchspecError(f"{self.network.name} {problem}")
             raise ArchspecError(
-                f"{what} gives {show_shape(shape)} values, but restoration needs a picture or a signal"
-                + f" like the main output's {show_shape(self.shape)}; give it `loss_weight: 0`" * bool(index)
+                f"the head `{output.name}` {problem} like the main output's {show_shape(self.shape)}; "
+                "give it `loss_weight: 0`"
             )
 
-    def scaled_for(self, targets: Statistics, inputs: Preprocessing, pixels: bool, deep: bool) -> Self:
+    def scaled_for(self, train: Loader) -> Self:
         """Targets that are like the inputs are scaled like them, so that a skip from the input starts out right."""
+        targets, inputs, images = train.target_statistics(), train.preprocessing, train.split.target
+        assert isinstance(images, Images)
         if inputs.channels == len(targets.mean):
             mean, std = numpy.array(inputs.mean), numpy.array(inputs.std)
-            if ((abs(targets.mean - mean) < 2 * std) & (targets.std < 8 * std) & (std < 8 * targets.std)).all():
+            are_alike = (abs(targets.mean - mean) < 2 * std) & (targets.std < 8 * std) & (std < 8 * targets.std)
+            if are_alike.all():
                 targets = targets._replace(mean=mean, std=std)
-        peak = None if pixels else float(targets.most.max() - targets.least.min()) or 1.0
-        scaled = super().scaled_for(targets, inputs, pixels, deep)
-        return type(self)(self.network, self.classes, scaled.record.model_copy(update={"peak": peak, "deep": deep}))
+        peak = None if images.catalogue.holds_pixels else float(targets.most.max() - targets.least.min()) or 1.0
+        record = self._scaled_for(targets).record.model_copy(update={"peak": peak, "deep": images.catalogue.is_deep})
+        return type(self)(self.network, self.classes, record)
 
     def restored(self, scores: Tensor) -> Tensor:
         return self.values(scores) if self.record.peak else self.values(scores).clamp(0, 1)
 
     def tally(self, scores: Tensor, targets: Tensor, brief: bool = False) -> Tensor:
         if scores.shape != targets.shape:
-            sizes = (show_shape(tuple(tensor.shape[1:])) for tensor in (scores, targets))
-            raise ArchspecError("the network gives {} values for a target of {}".format(*sizes))
-        values, targets = (each / (self.record.peak or 1) for each in (self.restored(scores), targets))
+            given, wanted = show_shape(tuple(scores.shape[1:])), show_shape(tuple(targets.shape[1:]))
+            raise ArchspecError(f"the network gives {given} values for a target of {wanted}")
+        peak = self.record.peak or 1
+        values, targets = self.restored(scores) / peak, targets / peak
         psnr = (-10 * (values - targets).square().flatten(1).mean(1).log10()).clamp_max(_MOST_PSNR)
         return torch.stack([psnr, psnr.new_zeros(len(psnr)) if brief else _ssim(values, targets)], 1)
 
     def metrics(self, rows: Rows) -> Scores:
         return dict(zip(("psnr", "ssim"), rows.mean(0, numpy.float64), strict=True))
 
-    def prediction(self, scores: Tensor, size: Shape, top: int | None) -> Scores:
+    def prediction(self, scores: Tensor, size: Shape, options: PredictionOptions) -> Scores:
         return {"output": self.restored(scores)[0].contiguous().cpu().numpy()}
+
+    def write_prediction(self, files: SampleFiles, result: Scores, preprocessing: Preprocessing) -> list[Path]:
+        return [write_restored(files, result["output"], not self.record.peak, self.record.deep)]
 
 
 def _ssim(first: Tensor, second: Tensor) -> Tensor:
-    """Each sample's structural similarity for a range of 1, with the uniform window of scikit-image's default."""
-    rank, side = first.dim() - 2, min(_SSIM_WINDOW, (min(first.shape[2:]) - 1) | 1, min(first.shape[2:]))
+    """Give each sample's structural similarity for a range of 1, with the uniform window of scikit-image's default."""
+    rank, shortest = first.dim() - 2, min(first.shape[2:])
+    side = min(_SSIM_WINDOW, shortest if shortest % 2 else shortest - 1)
     pool = (functional.avg_pool1d, functional.avg_pool2d, functional.avg_pool3d)[rank - 1]
 
     def local(values: Tensor) -> Tensor:
@@ -192,9 +217,9 @@ def _ssim(first: Tensor, second: Tensor) -> Tensor:
 
 
 def _last_affine(graph: Graph, id: int) -> Node | None:
-    """The linear layer that gives an output, if it has a bias and serves nothing else."""
+    """Find the linear layer that gives an output, if it has a bias and serves nothing else."""
     nodes = before_reshapes(graph, id)
     layer = nodes[-1]
-    alone = all(len(graph.readers(node.id)) == (node.id != id) for node in nodes)
+    alone = not graph.readers(id) and all(len(graph.readers(node.id)) == 1 for node in nodes[1:])
     unshared = all(node.shares != layer.id for node in graph.nodes)
     return layer if layer.op.kind == "linear" and "bias" in graph.stored(layer) and alone and unshared else None

@@ -6,11 +6,9 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 
-import numpy
 import torch
 from torch import Tensor, nn
 
-from archspec.data.columns import Column
 from archspec.data.description import choose_preprocessing
 from archspec.data.loader import Loader
 from archspec.data.preprocessing import Preprocessing
@@ -22,9 +20,9 @@ from archspec.tasks import task_class
 from archspec.tasks.base import CustomLoss
 from archspec.tasks.losses import Criterion
 from archspec.tasks.record import TaskRecord
-from archspec.tasks.regression import Estimating, Regression, Statistics
+from archspec.tasks.regression import Estimating, Regression
 from archspec.training.checkpoint import Checkpoint
-from archspec.training.normalisation import CHOICES, normalised_as, parse_preprocessing
+from archspec.training.normalisation import CHOICES, parse_preprocessing
 from archspec.training.scoring import inference_batch_size, run_network
 from archspec.training.setup import Setup
 from archspec.weights import LoadReport, WeightsFile, load_weights, open_weights
@@ -41,9 +39,7 @@ def initial_checkpoint(
     state = dict(model.state_dict())
     if isinstance(task, Estimating):
         train = loader("train", preprocessing)
-        column = setup.splits["train"].target
-        kind = (column.pixels, column.deep) if isinstance(column, Column) else (False, False)
-        task = task.scaled_for(Statistics(*map(numpy.asarray, train.target_statistics())), preprocessing, *kind)
+        task = task.scaled_for(train)
         if report and (scale := _scale_of_weights(report, task, model, train)):
             stored = task.rescaled(scale.mean, scale.std)
             converted = stored.converted(state, task) if isinstance(stored, Regression) else None
@@ -91,11 +87,11 @@ def _choose_preprocessing(
         choice = _choice_for(setup, file)
     given = None if choice is None else parse_preprocessing(choice, [node.shape[0] for node in graph.inputs])
     inherited = report.preprocessing if report and choice is None else given
-    train = setup.splits["train"]
-    preprocessing, notes = choose_preprocessing(setup.dataset, graph, setup.record.recipe, inherited, train)
+    train, recipe = setup.splits["train"], setup.record.recipe
+    preprocessing, notes = choose_preprocessing(setup.dataset, graph, recipe, inherited, train, given is not None)
     for note in notes:
         reporter.say(note)
-    return normalised_as(preprocessing, given) if given else preprocessing
+    return preprocessing
 
 
 def _choice_for(setup: Setup, file: WeightsFile) -> str:
@@ -115,7 +111,7 @@ def _choice_for(setup: Setup, file: WeightsFile) -> str:
 def _gives_floats(setup: Setup) -> bool:
     if isinstance(setup.request.data, str | os.PathLike):
         return False
-    return all(numpy.issubdtype(column.dtype, numpy.floating) for column in setup.splits["train"].inputs)
+    return setup.splits["train"].holds_floats
 
 
 def _scale_of_weights(report: LoadReport, task: Estimating, model: nn.Module, train: Loader) -> TaskRecord | None:
@@ -127,7 +123,7 @@ def _scale_of_weights(report: LoadReport, task: Estimating, model: nn.Module, tr
         return report.task if report.task.name == task.name else None
     if report.fresh_output:
         return None
-    batch, plain = next(train.in_order(inference_batch_size(task.network))), task.rescaled((), ())
+    batch, plain = next(train.in_order(inference_batch_size(task.network, torch.device("cpu")))), task.rescaled((), ())
     scores = run_network(model.eval(), task, train.preprocessing, [each.cpu() for each in batch.inputs])
     as_they_are, scaled = ((each.values(scores) - batch.targets.cpu()).abs().mean() for each in (plain, task))
     return plain.record if as_they_are < scaled else None

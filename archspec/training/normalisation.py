@@ -55,9 +55,3 @@ def _from_mapping(text: str, channels: int) -> Preprocessing:
     except (yaml.YAMLError, ValueError, TypeError):
         reason = "write it like '{mean: [0.5, 0.5, 0.5], std: 0.25}'"
     raise ArchspecError(f"{argument('preprocessing')}: {reason}")
-
-
-def normalised_as(preprocessing: Preprocessing, given: Preprocessing) -> Preprocessing:
-    """The same steps, with the mean and standard deviation of `given`."""
-    others = tuple(map(normalised_as, preprocessing.others, given.others))
-    return preprocessing.model_copy(update={"mean": given.mean, "std": given.std, "others": others})

@@ -83,11 +83,11 @@ def _over_epochs(axes: Any, title: str) -> None:
     axes.locator_params(axis="x", integer=True, min_n_ticks=1)
 
 
-def plot_confusion(path: Path, classes: Sequence[str], confusion: Sequence[Sequence[int]]) -> None:
+def plot_confusion(path: Path, classes: Sequence[str], confusion: Sequence[Sequence[int]], force: bool = False) -> None:
     counts = numpy.array(confusion)
     shares = counts / numpy.maximum(1, counts.sum(1, keepdims=True))
     side = min(10.0, 3 + 0.35 * len(classes))
-    with figure(path, side + 1, side) as canvas:
+    with figure(path, side + 1, side, force) as canvas:
         axes = canvas.subplots()
         image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
         canvas.colorbar(image, shrink=0.7, label="share of the true class")

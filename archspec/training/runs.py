@@ -28,6 +28,7 @@ METRICS = "metrics.csv"
 SPARE_METRICS = "metrics-latest.csv"  # Only while another program keeps the metrics from being replaced.
 SAMPLES = "samples.npz"
 CURVES = "curves.png"
+SHEET = "samples.png"
 CHECKPOINT = "checkpoint.pt"
 RESULT = "result.json"
 STUDY = "study.json"  # In the folder that holds the runs of a study.

@@ -1,6 +1,7 @@
 """From batches to a task's metrics."""
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -14,7 +15,8 @@ from torch import Tensor, nn
 from archspec.analysis import analyze
 from archspec.data.loader import Loader
 from archspec.data.preprocessing import Preprocessing
-from archspec.data.tiles import by_tiles
+from archspec.data.statistics import Drift
+from archspec.data.tiles import by_tiles, by_windows
 from archspec.graph.graph import Graph
 from archspec.graph.sizes import SizeRefused, resized
 from archspec.inference import for_samples
@@ -23,11 +25,13 @@ from archspec.progress import Reporter
 from archspec.tasks.base import Scores, Task
 from archspec.tasks.losses import Criterion
 from archspec.training.processes import Processes
+from archspec.verification import random_batch
 
 Runner = Callable[..., Any]  # A module in eval mode, or what `optimize` makes of it.
 
 _LARGEST_BATCH = 256
-_BATCH_VALUES = 2**23
+_CPU_BATCH_VALUES = 2**23
+_GPU_BATCH_VALUES = 2**27  # Half a GiB, so that all tensors together fit a card of 8 GiB.
 _TILE_PIXELS = 2**18
 
 
@@ -37,55 +41,69 @@ class Tally:
     def __init__(self, task: Task) -> None:
         self.task = task
         self.rows: Tensor | None = None
+        self.objects: list[Any] = []  # In place of rows, for a task whose samples' results differ in shape.
         self.count = 0
         self.loss: Tensor | float = 0.0
 
-    def add(self, scores: Tensor, targets: Tensor, loss: Tensor, brief: bool = False) -> None:
+    def add(self, scores: Tensor, targets: Any, loss: Tensor, brief: bool = False) -> None:
         rows = self.task.tally(scores, targets, brief)
-        start, self.count = self.count, self.count + len(rows)
-        # One tensor that doubles, since a small one for each step would split the large blocks that the heap reuses.
-        if self.rows is None or self.count > len(self.rows):
-            earlier, self.rows = self.rows, rows.new_empty(2 * self.count, *rows.shape[1:])
+        if isinstance(rows, Tensor):
+            self._append(rows)
+        else:
+            self.objects += rows
+        self.count += len(scores)
+        self.loss = self.loss + loss * len(scores)
+
+    def _append(self, rows: Tensor) -> None:
+        """One tensor doubles, since a small one for each step would split the large blocks that the heap reuses."""
+        start, stop = self.count, self.count + len(rows)
+        if self.rows is None or stop > len(self.rows):
+            earlier, self.rows = self.rows, rows.new_empty(2 * stop, *rows.shape[1:])
             if earlier is not None:
                 self.rows[:start] = earlier[:start]
-        self.rows[start : self.count] = rows
-        self.loss = self.loss + loss * len(targets)
+        self.rows[start:stop] = rows
 
     def is_finite(self) -> bool:
         return math.isfinite(self.loss)
 
     def scores(self, processes: Processes, details: bool = False) -> Scores:
-        """Over the samples of all processes."""
-        own = [] if self.rows is None else [self.rows[: self.count].cpu().numpy()]
-        parts = processes.gather((own, float(self.loss)))
-        rows = numpy.concatenate([part for arrays, _ in parts for part in arrays])
-        scores = {"samples": len(rows), "loss": sum(loss for _, loss in parts) / len(rows)}
+        """Give the loss and the metrics over the samples of all processes."""
+        own = self.objects if self.rows is None else self.rows[: self.count].cpu().numpy()
+        parts, counts, losses = zip(*processes.gather((own, self.count, float(self.loss))), strict=True)
+        arrays = [part for part in parts if isinstance(part, numpy.ndarray)]
+        rows = numpy.concatenate(arrays) if arrays else list(itertools.chain.from_iterable(parts))
+        scores = {"samples": sum(counts), "loss": sum(losses) / sum(counts)}
         with numpy.errstate(all="ignore"):  # Values that are not finite show in the loss.
-            metrics = {name: float(value) for name, value in self.task.metrics(rows).items()}
-            return scores | metrics | (self.task.details(rows) if details else {})
+            scores |= {name: float(value) for name, value in self.task.metrics(rows).items()}
+            return scores | self.task.details(rows) if details else scores
 
 
-def inference_batch_size(graph: Graph) -> int:
-    """As many samples as keep the largest tensor small."""
-    return max(1, min(_LARGEST_BATCH, _BATCH_VALUES // max(math.prod(node.shape) for node in graph.nodes)))
+def inference_batch_size(graph: Graph, device: torch.device) -> int:
+    """Give as many samples as keep the largest tensor within a CPU's caches, or give a GPU enough to do."""
+    largest = max(math.prod(node.shape) for node in graph.nodes)
+    values = _CPU_BATCH_VALUES if device.type == "cpu" else _GPU_BATCH_VALUES
+    return max(1, min(_LARGEST_BATCH, values // largest))
 
 
 def quickest(module: nn.Module, graph: Graph, samples: int, batch_size: int, device: torch.device) -> Runner:
-    """The tuned engine if that many samples repay its start, and else the module."""
+    """Give the tuned module if that many samples repay its start, and else the plain one."""
     if len(graph.inputs) > 1:
         return module
-    return for_samples(module, torch.zeros(max(1, batch_size), *graph.inputs[0].shape, device=device), samples)
+    [example] = random_batch(graph, max(1, min(batch_size, samples)), device=device)
+    return for_samples(module, example, samples)
 
 
 @functools.lru_cache(maxsize=64)
 def tile_size(graph: Graph, size: Shape) -> Shape:
-    """The input's size, or a larger one with fewer seams where the network sees no more than that at any position."""
+    """Give the input's size, or a larger one with fewer seams if no position's receptive field is larger than that."""
     (channels, *own), output = graph.inputs[0].shape, graph.nodes[graph.outputs[0].node]
     if len(graph.inputs) > 1 or list(size) == own or not _is_local(graph):
         return tuple(own)
     longest = round(_TILE_PIXELS ** (1 / len(own)))
-    whole = tuple(min(length, max(side, longest // side * side)) for length, side in zip(size, own, strict=True))
-    for tile in (whole, tuple(max(side, length // side * side) for length, side in zip(whole, own, strict=True))):
+    largest = [max(side, longest // side * side) for side in own]
+    whole = tuple(map(min, size, largest))
+    in_multiples = tuple(max(side, length // side * side) for length, side in zip(whole, own, strict=True))
+    for tile in (whole, in_multiples):
         with suppress(SizeRefused):
             given = resized(graph, [(channels, *tile)]).nodes[output.id].shape
             if numpy.array_equal(numpy.multiply(given[1:], own), numpy.multiply(output.shape[1:], tile)):
@@ -104,17 +122,15 @@ def _is_local(graph: Graph) -> bool:
 
 
 def run_network(run: Runner, task: Task, preprocessing: Preprocessing, inputs: Sequence[Tensor]) -> Tensor:
-    """The main output's scores, by tiles where samples keep their own size."""
+    """Give the main output's scores: by tiles where samples keep their own size, and by windows for longer signals."""
 
     def read(*tensors: Tensor) -> Tensor:
         return task.read(run(*tensors))
 
     with torch.no_grad():
-        return (
-            by_tiles(read, inputs, tile_size(task.network, inputs[0].shape[2:]))
-            if preprocessing.tiled
-            else read(*inputs)
-        )
+        if preprocessing.tiled:
+            return by_tiles(read, inputs, tile_size(task.network, inputs[0].shape[2:]))
+        return by_windows(read, inputs, [node.shape for node in task.network.inputs])
 
 
 def measure(
@@ -126,12 +142,16 @@ def measure(
     batch_size: int,
     reporter: Reporter,
     criterion: Criterion | None = None,
+    drift: Drift | None = None,
 ) -> Tally:
     """Score a split in float32, with masks at their own size. Each process takes a share of each batch."""
     tally, share = Tally(task), math.ceil(batch_size / processes.count)
+    criterion = criterion or Criterion(task.losses[0])
     batches = loader.in_order(share, processes.rank, processes.count, full_size=task.dense)
     for batch in reporter.track(batches, math.ceil(len(loader) / processes.count / share), "evaluating"):
         scores = run_network(run, task, preprocessing, batch.inputs)
         with torch.no_grad():
-            tally.add(scores, batch.targets, task.loss(scores, batch.targets, criterion or Criterion(task.losses[0])))
+            tally.add(scores, batch.targets, task.loss(scores, batch.targets, criterion))
+        if drift:
+            drift.add(batch.inputs)
     return tally

@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from archspec.data.columns import Column
-from archspec.data.dataset import Dataset, Samples
+from archspec.data.dataset import Dataset, Split
+from archspec.data.format1 import recall
 from archspec.data.reader import read_dataset
 from archspec.data.record import Seen
-from archspec.data.splits import divide, recall
+from archspec.data.splits import divide
 from archspec.diagnostics import ArchspecError, argument
 from archspec.language.expand import Expansion, load_text
 from archspec.ops.fields import show
@@ -39,7 +39,7 @@ class Setup:
     record: RunRecord
     task: Task
     dataset: Dataset
-    splits: Mapping[str, Samples]
+    splits: Mapping[str, Split]
     seen: Seen
     notes: tuple[str, ...]
 
@@ -114,14 +114,9 @@ def _already_seen(dataset: Dataset, earlier: Run | None, weights: str | None) ->
     return origin.seen() or recall(dataset, origin.record.data, origin.record.recipe)
 
 
-def _count_outputs(dataset: Dataset) -> int:
-    target = dataset.splits["train"].target
-    return target.shape[0] if isinstance(target, Column) else len(dataset.classes)
-
-
 def _with_classes(request: Request, dataset: Dataset, before: RunRecord | None, notes: list[str]) -> Expansion:
     """The network with the param `classes` set from the data."""
-    expansion, count = request.expansion, _count_outputs(dataset)
+    expansion, count = request.expansion, dataset.channels
     if "classes" not in expansion.params:
         return expansion
     fits = _outputs_fit(expansion, dataset, before)
@@ -141,7 +136,7 @@ def _with_classes(request: Request, dataset: Dataset, before: RunRecord | None, 
 
 def _outputs_fit(expansion: Expansion, dataset: Dataset, before: RunRecord | None) -> bool:
     """Whether the param `classes` can stay as it is. For two classes, a single logit will also do."""
-    count, written = _count_outputs(dataset), expansion.params["classes"]
+    count, written = dataset.channels, expansion.params["classes"]
     if count in (0, written):
         return True
     if dataset.task == "restoration":

@@ -13,6 +13,7 @@ from archspec.backend.module import build_module
 from archspec.data.loader import Loader
 from archspec.data.preprocessing import Preprocessing
 from archspec.data.reader import read_dataset
+from archspec.data.sheet import draw_sheet, save_sheet
 from archspec.diagnostics import ArchspecError, argument, in_command, require
 from archspec.progress import SILENT, Reporter
 from archspec.tasks import open_task
@@ -129,6 +130,7 @@ class _Trainer:
         processes.on_leader(lambda: writer.begin(self.setup))
         try:
             processes.on_leader(self.save)  # After a kill, this also writes what was to follow the last checkpoint.
+            processes.on_leader(self.draw_samples)
             self.run_epochs()
         except (Exception, KeyboardInterrupt) as failure:
             self.wind_up(failure)
@@ -140,6 +142,7 @@ class _Trainer:
     def wind_up(self, failure: BaseException) -> None:
         """Frees the folder if no epoch has ended, and else says how to continue."""
         if self.processes.leads and not self.history and not isinstance(failure, DivergedError):
+            (self.writer.folder / runs.SHEET).unlink(missing_ok=True)
             self.writer.discard()
         elif isinstance(failure, KeyboardInterrupt) and in_command.get() and not self.record.membership:
             self.reporter.say(f"to continue: archspec train --out {shlex.quote(str(self.writer.folder))} --resume")
@@ -193,6 +196,12 @@ class _Trainer:
         self.writer.save(self.setup, checkpoint, *self.task.as_stored(self.learner.scored.state_dict()))
         if time.monotonic() - self.drawn > _SECONDS_BETWEEN_DRAWINGS:
             self.draw()
+
+    def draw_samples(self) -> None:
+        """Shows what the network gets in training, after augmentation. A resumed run has the sheet already."""
+        if not (path := self.writer.folder / runs.SHEET).exists():
+            train = self.loader("train", self.start.preprocessing)
+            save_sheet(path, draw_sheet(train, self.setup.dataset.classes, self.recipe), receipt=False)
 
     def draw(self) -> None:
         if self.history:

@@ -13,7 +13,7 @@ import safetensors.torch
 from pydantic import TypeAdapter, ValidationError
 from torch import Tensor
 
-from archspec.data.images import Preprocessing
+from archspec.data.preprocessing import Preprocessing
 from archspec.data.record import Seen
 from archspec.diagnostics import ArchspecError, SpecError, quoted
 from archspec.files import replacing

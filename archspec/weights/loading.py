@@ -7,7 +7,7 @@ from pathlib import Path
 
 from torch import Tensor, nn
 
-from archspec.data.images import Preprocessing
+from archspec.data.preprocessing import Preprocessing
 from archspec.diagnostics import ArchspecError, argument, quoted
 from archspec.graph.graph import Graph, Node
 from archspec.ops.weighted import Conv

@@ -5,15 +5,14 @@ from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as reference
 
 from archspec.data import augmentation
-from archspec.data.augmentation import Batch, auto_augment, crop_area, erase_and_mix
-from archspec.data.dataset import IGNORED
+from archspec.data.augmentation import IGNORED, Batch, Kind, auto_augment, crop_area, cutmix, erase, mixup
 from archspec.diagnostics import ArchspecError
 from archspec.recipe import Recipe
 from tests.data.support import augmented, dense, network, noise, npz
 
 
 def augment(batch, recipe, generator):
-    return augmentation.augment([batch], [True], recipe, generator)[0]
+    return augmentation.augment([batch], [Kind.PIXELS], recipe, generator)[0]
 
 
 def seeded(seed=0):
@@ -62,11 +61,13 @@ def twice(ours, theirs, seed):
 def test_crops_and_policies_are_torchvisions(seed):
     picture = torch.from_numpy(noise(3, 30, 40))
     crop = v2.RandomResizedCrop((16, 16), (0.2, 1), antialias=True)
-    ours, theirs = twice(lambda: crop_area([picture], [(3, 16, 16)], 0.2)[0], lambda: crop(picture), seed)
+    ours, theirs = twice(
+        lambda: crop_area([picture], [Kind.PIXELS], [(3, 16, 16)], 0.2)[0], lambda: crop(picture), seed
+    )
     assert (ours.int() - theirs).abs().max() <= 1
     for policy, transform in [("rand", v2.RandAugment()), ("trivial", v2.TrivialAugmentWide())]:
         ours, theirs = twice(
-            lambda: auto_augment([picture], [True], policy)[0],  # noqa: B023
+            lambda: auto_augment([picture], [Kind.PIXELS], policy)[0],  # noqa: B023
             lambda: transform(reference.to_pil_image(picture)),  # noqa: B023
             seed,
         )
@@ -77,15 +78,14 @@ def test_crops_and_policies_are_torchvisions(seed):
 def test_mixing_is_torchvisions(field, transform):
     pictures, labels = torch.rand(4, 3, 12, 16), torch.arange(4)
 
-    def theirs():
-        torch.rand(4)  # Ours has drawn which samples to erase.
-        return transform(alpha=1.0, num_classes=4)(pictures, labels)
+    def mix():
+        batch = Batch((pictures.clone(),), labels)
+        if field == "mixup":
+            return mixup(batch, 1.0, blends_targets=False)
+        return batch._replace(others=labels.roll(1), share=cutmix(batch.inputs, (12, 16), 1.0))
 
-    recipe = Recipe(**{field: 1.0})
     for seed in range(4):
-        ours, (mixed, soft) = twice(
-            lambda: erase_and_mix(Batch((pictures.clone(),), labels), False, recipe), theirs, seed
-        )
+        ours, (mixed, soft) = twice(mix, lambda: transform(alpha=1.0, num_classes=4)(pictures, labels), seed)
         assert torch.allclose(ours.inputs[0], mixed, atol=1e-6)
         assert torch.allclose(
             ours.share * torch.eye(4)[ours.targets] + (1 - ours.share) * torch.eye(4)[ours.others], soft
@@ -96,9 +96,10 @@ def test_mixing_is_torchvisions(field, transform):
 def test_cutmix_and_erasing_in_any_rank(size):
     torch.manual_seed(1)
     values = torch.arange(1.0, 101).view(-1, *[1] * (len(size) + 1)).repeat(1, 2, *size)
-    mixed = erase_and_mix(Batch((values.clone(),), torch.arange(100)), False, Recipe(cutmix=4))
-    assert 0 < mixed.share < 1 and (mixed.inputs[0] == values).float().mean() == pytest.approx(mixed.share)
-    erased = erase_and_mix(Batch((values.clone(),), torch.arange(100)), False, Recipe(random_erasing=0.5)).inputs[0]
+    mixed, erased = values.clone(), values.clone()
+    share = cutmix([mixed], size, 4.0)
+    assert 0 < share < 1 and (mixed == values).float().mean() == pytest.approx(share)
+    erase([erased], size, 0.5)
     assert 30 < (erased == 0).flatten(1).any(1).sum() < 70 and (erased == 0).flatten(1).float().mean(1).max() < 1
 
 
@@ -147,5 +148,5 @@ def test_several_inputs_move_together(tmp_path):
 def test_what_is_for_pictures_is_refused_for_signals(tmp_path):
     data = npz(tmp_path, x=noise(4, 16), y=numpy.arange(4))
     for fields in ({"crop_area": 0.5}, {"color_jitter": 0.1}, {"auto_augment": "rand"}):
-        with pytest.raises(ArchspecError, match="is for pictures"):
+        with pytest.raises(ArchspecError, match="is for images"):
             augmented(data, network((1, 16)), **fields)

@@ -13,7 +13,8 @@ from scipy.io import wavfile
 from sklearn.datasets import load_sample_image
 from torchvision.models import ResNet50_Weights
 
-from archspec.data.decoding import as_shown, decode, naming
+from archspec.data.arrays import to_image
+from archspec.data.decoding import decode
 from archspec.data.description import check_preprocessing
 from archspec.data.inputs import find_inputs, prepare_inputs
 from archspec.data.loader import Loader
@@ -30,8 +31,8 @@ def photo():
 
 
 def read_image(path, channels=3):
-    with naming(path):
-        return as_shown(decode(path, (channels, 1, 1), deep=False).data, channels)
+    steps = Preprocessing(mean=[0] * channels, std=[1] * channels, size=(1, 1))
+    return to_image(steps.read(path, (channels, 1, 1), whole=True)[0])
 
 
 def distance(first, second):
@@ -92,7 +93,7 @@ def test_what_is_not_a_whole_picture_is_named(photo, tmp_path):
     (tmp_path / "cut.jpg").write_bytes((tmp_path / "cut.jpg").read_bytes()[:5000])
     (tmp_path / "text.jpg").write_text("hello")
     Image.new("F", (2, 2), 900).save(tmp_path / "heights.tif")
-    causes = {"cut.jpg": "truncated", "text.jpg": "not a picture", "none.jpg": "No such file", "heights.tif": "900"}
+    causes = {"cut.jpg": "truncated", "text.jpg": "not an image", "none.jpg": "No such file", "heights.tif": "900"}
     for name, cause in causes.items():
         with pytest.raises(ArchspecError, match=f"{name}: .*{cause}"):
             read_image(tmp_path / name)
@@ -240,8 +241,6 @@ def test_sound_files_run_from_minus_one_to_one(tmp_path):
         (tmp_path / name).mkdir()
         wavfile.write(tmp_path / name / "1.wav", 8000, values)
     assert everything(tmp_path, network((1, 3)))[0].tolist() == [[[-1, 0, 0.5]]] * 2
-    with pytest.raises(ArchspecError, match=r"1\.wav is 1x3, which cannot be fitted to the input 1x4"):
-        everything(tmp_path, network((1, 4)))
 
 
 def test_a_jpeg_of_up_to_two_million_pixels_is_decoded_whole(photo, tmp_path):

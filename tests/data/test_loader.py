@@ -13,6 +13,7 @@ from torchvision.transforms import v2
 from archspec.data import loader as loader_module
 from archspec.data import workers as workers_module
 from archspec.data.arrays import OnDisk
+from archspec.data.pipeline import Sample
 from archspec.data.reader import read_dataset
 from archspec.data.readers import npz as npz_module
 from archspec.data.tiles import by_tiles
@@ -53,7 +54,7 @@ def test_workers_under_spawn(tmp_path, monkeypatch):
 def test_a_file_that_breaks_during_training_is_named_in_one_line(tmp_path, monkeypatch):
     monkeypatch.setattr(loader_module, "_MEMORY_BYTES", 0)
     source = loader(write_folders(tmp_path), workers=1)
-    source.samples.inputs[0].decoded.clear()
+    source.split.inputs[0].kept.clear()
     (tmp_path / "low" / "002.png").write_bytes(b"")
     with pytest.raises(ArchspecError, match=r"\Acannot read [^\n]*002\.png[^\n]*\Z"):
         list(source.in_order(8))
@@ -65,7 +66,7 @@ def test_large_arrays_stay_on_disk(tmp_path, monkeypatch, write):
     expected = everything(data, dense((3, 8, 8)))
     monkeypatch.setattr(npz_module, "_MEMORY_BYTES", 0)
     monkeypatch.setattr(loader_module, "_MEMORY_BYTES", 0)
-    assert isinstance(read(data, dense((3, 8, 8))).splits["train"].inputs[0].items, OnDisk)
+    assert isinstance(read(data, dense((3, 8, 8))).splits["train"].inputs[0].source.items, OnDisk)
     assert all(map(torch.equal, everything(data, dense((3, 8, 8))), expected))
 
 
@@ -124,7 +125,7 @@ class Turned(torch.utils.data.Dataset):
 
 def test_a_datasets_own_transforms_stay_random_and_follow_the_seed():
     first, again, second = (augmented(Turned(), network(), seed) for seed in (0, 0, 1))
-    assert torch.allclose(first.inputs[0][:, 0, 0, :1] - 2, first.targets, atol=1e-6)
+    assert torch.allclose(first.inputs[0][:, 0, 0, :1] - 2, first.targets.float(), atol=1e-6)
     assert torch.equal(first.targets, again.targets) and not torch.equal(first.targets, second.targets)
     assert len(first.targets.unique()) == 5
 
@@ -145,9 +146,9 @@ def test_an_image_folder_gives_what_its_files_do(tmp_path, transform):
 def test_batches_reach_a_gpu_without_reading_from_it(tmp_path, cached):
     """Meta tensors refuse to mix devices, and to give their values to Python."""
     source = loader(npz(tmp_path, x=noise(6, 8, 8), y=noise(6, 8, 8, below=3)), dense())
-    parts = source._cached()
+    whole = source._read_all()
     source.device = torch.device("meta")
-    source._cache = [part.to("meta") for part in parts] if cached else parts
+    source._cache = Sample((whole.inputs[0].to("meta"),), whole.target.to("meta")) if cached else whole
     recipe = Recipe(flip=True, crop_padding=1, color_jitter=0.2, random_erasing=0.5, mixup=1, cutmix=1)
     for batch in [*source.training([numpy.arange(3)] * 4, recipe, 0), *source.in_order(4)]:
         assert batch.inputs[0].is_meta and batch.targets.is_meta

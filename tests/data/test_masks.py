@@ -7,16 +7,20 @@ import tifffile
 import torch
 from PIL import Image
 
-from archspec.data.dataset import IGNORED
-from archspec.data.masks import read_codes
+from archspec.data.augmentation import IGNORED
 from archspec.data.splits import divide
-from archspec.data.writing import write_mask, write_overlay, write_picture
+from archspec.data.targets.mask_files import MaskReading, decode_mask
+from archspec.data.writing import SampleFiles, write_mask, write_overlay, write_restored
 from archspec.diagnostics import ArchspecError
 from archspec.recipe import Recipe
 from tests.data.support import dense, everything, loader, network, noise, npz, read, save
 
 MASKS = noise(4, 8, 8, below=3)
 COLOURS = numpy.array([(0, 0, 0), (0, 200, 0), (255, 0, 0)], numpy.uint8)
+
+
+def read_codes(path, rank, by_colour):
+    return decode_mask(path, MaskReading(rank, by_colour)).codes
 
 
 def paletted(mask, order=(0, 1, 2)):
@@ -51,7 +55,10 @@ def test_masks_as_people_save_them_and_as_they_are_written_back(tmp_path, masks,
     assert (dataset.task, list(dataset.classes)) == ("segmentation", classes.split())
     assert numpy.array_equal(everything(tmp_path, dense())[1], MASKS)
     assert dataset.splits["train"].counts().tolist() == numpy.bincount(MASKS.ravel()).tolist()
-    written, by_colour = write_mask(tmp_path / "out", MASKS[1], dataset.classes), classes.startswith("#")
+    written, by_colour = (
+        write_mask(SampleFiles(tmp_path / "out"), MASKS[1], dataset.classes, dataset.masks),
+        classes.startswith("#"),
+    )
     assert numpy.array_equal(read_codes(written, 2, by_colour), read_codes(tmp_path / "masks" / "1.png", 2, by_colour))
 
 
@@ -171,13 +178,13 @@ def test_sharp_pictures_alone_are_enough_for_enlarging(tmp_path):
 def test_written_pictures_read_back(tmp_path, channels, deep):
     values = torch.rand(channels, 8, 8)
     (tmp_path / "a").mkdir()
-    write_picture(tmp_path / "a" / "1.2", values, True, deep)
+    write_restored(SampleFiles(tmp_path / "a" / "1.2"), values.numpy(), True, deep)
     assert (everything(tmp_path, network((channels, 8, 8)))[0][0] - values).abs().max() < (1e-5 if deep else 0.002)
 
 
 def test_an_overlay_tints_all_but_the_background(tmp_path):
     picture = save(tmp_path / "a.png", numpy.full((8, 8), 100, numpy.uint8))
-    path = write_overlay(tmp_path / "b.png", picture, MASKS[0], ("#000000", "#00c800", "#ff0000"))
+    path = write_overlay(SampleFiles(tmp_path / "b", picture), MASKS[0], ("#000000", "#00c800", "#ff0000"))
     expected = numpy.array([(100, 100, 100), (50, 150, 50), (178, 50, 50)])[MASKS[0]]
     assert numpy.abs(numpy.array(Image.open(path)) - expected).max() <= 1
 

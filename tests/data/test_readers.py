@@ -15,7 +15,7 @@ from tests.data.support import network, noise, read, save, stripes, write_folder
 
 
 def pixels(samples):
-    return samples.inputs[0].rows(samples.rows)
+    return samples.inputs[0].rows(samples.rows, "8-bit")
 
 
 def idx(array):
@@ -163,7 +163,7 @@ def test_folders_agree_with_torchvision_and_ignore_strays(tmp_path):
     dataset = read(root)
     train = dataset.splits["train"]
     assert list(dataset.classes) == expected.classes
-    assert list(zip(map(str, train.inputs[0].items), train.groups, strict=True)) == expected.samples
+    assert list(zip(map(str, train.inputs[0].source), train.groups, strict=True)) == expected.samples
     assert dataset.notes == (f"ignored low{os.sep}notes.txt: not images in a class's folder",)
 
 

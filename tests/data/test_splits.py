@@ -16,7 +16,7 @@ from tests.data.support import network, noise, npz, read, save, write_noise
 
 
 def names(samples):
-    return {samples.inputs[0].items[row].stem for row in samples.rows}
+    return {samples.inputs[0].source[row].stem for row in samples.rows}
 
 
 def split(source, graph=None, **options):

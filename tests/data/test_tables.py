@@ -26,7 +26,7 @@ def table(tmp_path):
 
 def summary(dataset, split="train"):
     samples = dataset.splits[split]
-    return [path.stem for path in samples.inputs[0].items], dataset.classes, samples.target.table.tolist()
+    return [path.stem for path in samples.inputs[0].source], dataset.classes, samples.target.table.tolist()
 
 
 @pytest.mark.parametrize(
@@ -128,14 +128,17 @@ def test_split_folders_take_their_labels_from_the_table(tmp_path):
     (tmp_path / "sample_submission.csv").write_text("id,label\n1,0\n3,0\n")
     dataset = read(tmp_path)
     assert (dataset.classes, list(dataset.splits)) == (("3", "5"), ["train"])
-    assert dataset.splits["train"].inputs[0].items == [tmp_path / "train" / "1.png", tmp_path / "train" / "2.png"]
+    assert list(dataset.splits["train"].inputs[0].source) == [
+        tmp_path / "train" / "1.png",
+        tmp_path / "train" / "2.png",
+    ]
     (tmp_path / "val.csv").write_text("id,label\n1,3\n3,5\n")
     with pytest.raises(ArchspecError, match="csv:3: `3` is no file"):
         read(tmp_path)
     (tmp_path / "val.csv").unlink()
     (tmp_path / "test.csv").write_text("label,id\n5,1\n3,3\n")
     assert summary(read(tmp_path), "test") == (["1", "3"], ("3", "5"), [1, 0])
-    assert read(tmp_path).splits["test"].inputs[0].items[0] == tmp_path / "test" / "1.png"
+    assert read(tmp_path).splits["test"].inputs[0].source[0] == tmp_path / "test" / "1.png"
 
 
 def test_a_table_of_masks_or_of_vectors(table, tmp_path):
@@ -194,7 +197,7 @@ def test_each_split_may_hold_its_own_table(tmp_path):
         save(tmp_path / split / "1.png", noise(8, 8))
         (tmp_path / split / "metadata.csv").write_text(f"file_name,label\n1.png,{label}")
     held = read(tmp_path).splits["validation"]
-    assert (held.inputs[0].items, held.groups.tolist()) == ([tmp_path / "valid" / "1.png"], [1])
+    assert (list(held.inputs[0].source), held.groups.tolist()) == ([tmp_path / "valid" / "1.png"], [1])
 
 
 @pytest.mark.parametrize(

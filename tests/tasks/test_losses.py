@@ -92,7 +92,7 @@ def test_a_saturated_output_still_has_a_gradient(last):
         ("flatten, linear: 3, softmax", "multilabel", "allows one label a sample"),
         ("flatten, linear: 1, softmax", "classification", "which is constant"),
         ("flatten, linear: 3", "segmentation", "at each position"),
-        ("flatten, linear: 3", "restoration", "needs a picture or a signal"),
+        ("flatten, linear: 3", "restoration", "needs an image or a signal"),
         ("relu", "regression", "global_avg_pool"),
     ],
 )

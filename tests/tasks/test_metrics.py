@@ -53,7 +53,7 @@ def test_multilabel_with_ties_and_a_label_that_no_sample_has():
 
 def test_regression_in_the_targets_own_units():
     mean, std, scores = torch.tensor([1e5, 0, 3]), torch.tensor([200, 0.1, 1]), torch.randn(50, 3)
-    values, targets = scores * std + mean, (scores + 0.3 * torch.randn(50, 3)) * std + mean
+    values, targets = scores.double() * std + mean, (scores + 0.3 * torch.randn(50, 3)) * std + mean
     targets[:, 2] = 3
     found = scored(task_for("regression", 3, mean=mean.tolist(), std=std.tolist()), scores, targets)
     targets, values = targets.double().numpy(), values.double().numpy()

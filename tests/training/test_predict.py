@@ -109,7 +109,7 @@ def test_diverged_weights_give_no_prediction():
 
 @pytest.mark.parametrize("preprocessing", [None, Preprocessing(mean=(0,), std=(1,))])
 def test_preprocessing_is_never_guessed(preprocessing):
-    with pytest.raises(ArchspecError, match="does not say how to prepare a picture"):
+    with pytest.raises(ArchspecError, match="does not say how to prepare an image"):
         run(*tiny("identity", [0.0], preprocessing))
 
 
@@ -117,7 +117,7 @@ def test_preprocessing_is_never_guessed(preprocessing):
     ("arguments", "message"),
     [
         (["lenet5", "photos"], "a spec has no weights"),
-        ([*COLOURS, "photos", "-o", "masks"], "is for masks and pictures"),
+        ([*COLOURS, "photos", "-o", "masks"], "is for masks and images"),
         (["lenet5", "photos", *COLOURS[1:]], "another network"),
         ([*COLOURS, "missing.png"], "cannot read missing.png"),
     ],

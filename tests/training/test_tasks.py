@@ -148,7 +148,7 @@ def test_masks_have_the_pictures_own_size_and_replace_nobodys_files(tmp_path, sc
     mask, overlay = (numpy.array(Image.open(path)) for path in result["files"])
     assert overlay.shape == (*truth.shape, 3) and (mask == truth).mean() > 0.93
     Image.fromarray(truth // 255).save(result["files"][0])
-    with pytest.raises(ArchspecError, match=r"7-mask\.png is not a prediction"):
+    with pytest.raises(ArchspecError, match=r"7-mask\.png was edited, or not written by archspec"):
         model.predict(picture, out=tmp_path / "out")
     assert model.predict(picture, out=tmp_path / "out", force=True)[0]["files"] == result["files"]
 

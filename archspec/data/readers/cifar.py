@@ -11,7 +11,7 @@ from typing import Any
 import numpy
 
 from archspec.data.arrays import Array
-from archspec.data.readers.layout import Layout, gather
+from archspec.data.readers.layout import Layout, labelled_arrays
 from archspec.diagnostics import ArchspecError
 
 _BATCH = re.compile(r"(data_batch_\d+|test_batch|train|test)(\.bin)?")
@@ -21,16 +21,13 @@ _PIXELS = 3 * 32 * 32
 
 
 def find_cifar(path: Path) -> Path | None:
-    """The archive or unpacked folder that `path` is or holds."""
+    """Give the archive or unpacked folder that `path` is or holds."""
     if path.is_file():
         return path if path.name.lower().endswith(_ARCHIVE_SUFFIXES) else None
     if _is_unpacked(path):
         return path
-    found = [
-        entry
-        for entry in sorted(path.glob("cifar-10*"))
-        if _is_unpacked(entry) or entry.name.endswith(_ARCHIVE_SUFFIXES)
-    ]
+    candidates = sorted(path.glob("cifar-10*"))
+    found = [entry for entry in candidates if _is_unpacked(entry) or entry.name.endswith(_ARCHIVE_SUFFIXES)]
     if len({entry.name.startswith("cifar-100") for entry in found}) > 1:
         raise ArchspecError(f"{path} holds both CIFAR-10 and CIFAR-100; name one, such as {found[0]}")
     return found[0] if found else None
@@ -53,15 +50,15 @@ def read_cifar(path: Path) -> Layout:
             raise ArchspecError(f"{path}: {name} is damaged or not a CIFAR file ({failure})") from None
     if not batches:
         raise ArchspecError(f"{path} is not a CIFAR archive; if it holds images, unpack it and name the folder")
-    splits = {
-        split: (numpy.concatenate([part[0] for part in parts]), numpy.concatenate([part[1] for part in parts]))
-        for split, parts in batches.items()
-    }
-    return gather(str(path), splits, names)
+    splits = {}
+    for split, parts in batches.items():
+        images, labels = zip(*parts, strict=True)
+        splits[split] = (numpy.concatenate(images), numpy.concatenate(labels))
+    return labelled_arrays(str(path), splits, names, "CIFAR")
 
 
 def _files(path: Path) -> dict[str, bytes]:
-    """The contents of the files that matter, by name. Nothing is unpacked to disk."""
+    """Read the files that matter, by name. Nothing is unpacked to disk."""
 
     def wanted(name: str) -> bool:
         return name in _NAMES or bool(_BATCH.fullmatch(name))

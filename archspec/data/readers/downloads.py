@@ -6,7 +6,7 @@ import numpy
 import torch
 from filelock import FileLock
 
-from archspec.data.readers.layout import Layout, gather
+from archspec.data.readers.layout import Layout, labelled_arrays
 from archspec.diagnostics import ArchspecError, argument, require
 
 DOWNLOADS = {"cifar10": "CIFAR10", "cifar100": "CIFAR100", "mnist": "MNIST", "fashion-mnist": "FashionMNIST"}
@@ -32,4 +32,4 @@ def download(name: str) -> Layout:
         images = numpy.asarray(part.data)
         images = images[:, None] if images.ndim == 3 else images.transpose(0, 3, 1, 2)
         splits[split] = (numpy.ascontiguousarray(images), numpy.asarray(part.targets))
-    return gather(name, splits, parts["train"].classes)
+    return labelled_arrays(name, splits, parts["train"].classes, name)

@@ -1,72 +1,73 @@
 """Files in a folder per class, with or without folders for the splits above or below them."""
 
-import dataclasses
 import itertools
+import os
 from pathlib import Path
 
 import numpy
 
-from archspec.data.decoding import is_sample
-from archspec.data.listing import SPLIT_WORDS, entries, examples, files_under, folders_in, normal, split_named, words
-from archspec.data.readers.layout import Layout, gather, ignoring
+from archspec.data.listing import (
+    AnyPath,
+    files_in,
+    files_under,
+    folders_in,
+    has_samples,
+    is_sample,
+    without_further_channels,
+)
+from archspec.data.names import is_wrapper, normal, parse_name, split_named
+from archspec.data.problems import examples
+from archspec.data.readers.layout import Layout, Part, Wanted, ignoring
+from archspec.data.source import Source
 from archspec.diagnostics import ArchspecError
 
-# Beside a split's name, these say nothing about a class.
-_FILLERS = frozenset(
-    {"set", "sets", "data", "dataset", "split", "image", "img", "label", "masks", "files", "public", "private"}
-)
-_ROLES = frozenset({"images", "imgs", "inputs", "labels", "annotations", "targets", "unlabeled", "unlabelled"})
+# Beside a split, a folder of such a name holds its samples without labels.
 _UNLABELLED = frozenset({"pred", "predict", "prediction", "predictions", "inference", "submission"})
 
+Classes = dict[Path, list[str]]  # The samples in each class's folder.
 
-def read_folders(root: Path, rank: int) -> Layout:
+
+def read_folders(root: Path, wanted: Wanted) -> Layout:
+    rank = wanted.rank
     root = _unwrapped(root, rank)
-    ignored: list[Path] = []
+    ignored: list[AnyPath] = []
     if folders := _split_folders(root, rank):
         ignored += [folder for folder in folders_in(root) if folder not in folders.values()]
-        found = {split: _read_classes(_unwrapped(folder, rank), rank, ignored) for split, folder in folders.items()}
+        splits = {split: _read_classes(_unwrapped(folder, rank), wanted, ignored) for split, folder in folders.items()}
     else:
-        found = _splits_in_classes(root, _read_classes(root, rank, ignored))
-    splits = {
-        split: ([path for path, _ in files], numpy.array([normal(folder.name) for _, folder in files]))
-        for split, files in found.items()
-    }
+        splits = _splits_in_classes(root, _read_classes(root, wanted, ignored))
+    parts = {split: _part(classes, f"the {split} split of {root}") for split, classes in splits.items()}
     notes = ignoring(ignored, root, f"not {'images' if rank == 2 else 'samples'} in a class's folder")
-    return dataclasses.replace(gather(str(root), splits), task="classification", notes=notes)
+    return Layout(parts, (), "classification", "the samples are in a folder per class", notes)
 
 
-def is_no_class(name: str) -> bool:
-    """Whether a folder's name is that of a split or a role, such as `test1`, `TrainSet` or `images`."""
-    parts = set(words(name))
-    if parts in ({"fold"}, {"split"}):
-        return name[-1].isdecimal()
-    return bool(parts - _FILLERS) and parts <= {*SPLIT_WORDS, *_ROLES, *_FILLERS}
+def _part(classes: Classes, place: str) -> Part:
+    labels = numpy.repeat([normal(folder.name) for folder in classes], list(map(len, classes.values())))
+    return Part([Source.of_files(itertools.chain.from_iterable(classes.values()), place)], Source(labels, place))
 
 
 def _unwrapped(folder: Path, rank: int) -> Path:
-    """Past the only folder of samples in another, as unpacking `train.zip` into `train` leaves it."""
-    inside = [entry for entry in folders_in(folder) if _has_samples(entry, rank)]
-    if len(inside) == 1 and not (split_named(inside[0].name) and inside[0].name != folder.name):
-        named = inside[0].name == folder.name or is_no_class(inside[0].name) or inside[0].name.lower() in _FILLERS
-        if named and _holds_classes(inside[0], rank):
-            return _unwrapped(inside[0], rank)
-    return folder
-
-
-def _has_samples(folder: Path, rank: int) -> bool:
-    return any(is_sample(file, rank) for file in files_under(folder))
+    """Go past the only folder of samples in another, as unpacking `train.zip` into `train` leaves it."""
+    with_samples = (inner for inner in folders_in(folder) if has_samples(inner, rank))
+    inside = list(itertools.islice(with_samples, 2))
+    if len(inside) != 1:
+        return folder
+    [inner] = inside
+    wraps = inner.name == folder.name or (is_wrapper(inner.name) and not split_named(inner.name))
+    return _unwrapped(inner, rank) if wraps and _holds_classes(inner, rank) else folder
 
 
 def _split_folders(root: Path, rank: int) -> dict[str, Path]:
-    """Folders such as `train` or `test_set` that hold classes. One whose files lie loose in it has no labels."""
+    """Find folders such as `train` or `test_set` that hold classes. One whose files lie loose in it has no labels."""
     found: dict[str, Path] = {}
     others = []
     for folder in folders_in(root):
-        if (split := split_named(folder.name)) and _holds_classes(folder, rank):
-            if split in found:
-                raise ArchspecError(f"both {found[split]} and {folder} could be the {split} split")
-            found[split] = folder
-        elif not is_no_class(folder.name) and not split and _has_samples(folder, rank):
+        name = parse_name(folder.name)
+        if name.split and _holds_classes(folder, rank):
+            if name.split in found:
+                raise ArchspecError(f"both {found[name.split]} and {folder} could be the {name.split} split")
+            found[name.split] = folder
+        elif not name.is_structural and not name.split and has_samples(folder, rank):
             others.append(folder.name)
     if len(found) == 1 and others:
         [folder] = found.values()
@@ -80,59 +81,81 @@ def _split_folders(root: Path, rank: int) -> dict[str, Path]:
 
 def _holds_classes(folder: Path, rank: int) -> bool:
     """Whether more of a folder's samples are in folders of their own than loose in it, as a stray one may be."""
-    inside = entries(folder)
-    folders = [entry for entry in inside if not is_sample(entry, rank) and entry.is_dir()]
-    deeper = (file for entry in folders for file in files_under(entry) if is_sample(file, rank))
-    loose = sum(is_sample(entry, rank) for entry in inside)
-    if len(folders) == 1 and (is_no_class(folders[0].name) or folders[0].name == folder.name) and not loose:
-        return folders[0].name.lower() == "train" != folder.name.lower() or _holds_classes(folders[0], rank)
-    return any(itertools.islice(deeper, loose, None))
+    folders = folders_in(folder)
+    loose = [file for file in files_in(folder) if is_sample(file, rank)]
+    if len(folders) == 1 and not loose:
+        [inner] = folders
+        if inner.name.lower() == "train" and folder.name.lower() != "train":  # A train is also a vehicle.
+            return True
+        if parse_name(inner.name).is_structural or inner.name == folder.name:
+            return _holds_classes(inner, rank)
+    deeper = (file for inner in folders for file in files_under(inner, in_order=False) if is_sample(file, rank))
+    return any(itertools.islice(deeper, len(loose), None))
 
 
-def _read_classes(folder: Path, rank: int, ignored: list[Path]) -> list[tuple[Path, Path]]:
-    """Each sample under a folder, with its class's folder. What is passed over is added to `ignored`."""
-    found: list[tuple[Path, Path]] = []
-    for entry in entries(folder):
-        files = list(files_under(entry)) if entry.is_dir() else []
-        samples = [file for file in files if is_sample(file, rank)]
-        ignored += [file for file in files if not is_sample(file, rank)] if samples else [entry]
-        found += [(sample, entry) for sample in samples]
-    if not found:
+def _read_classes(folder: Path, wanted: Wanted, ignored: list[AnyPath]) -> Classes:
+    """List the samples under each folder in a folder. What is passed over is added to `ignored`."""
+    classes: Classes = {}
+    rank = wanted.rank
+    ignored += files_in(folder)
+    for inner in folders_in(folder):
+        samples, strays = list[str](), list[str]()
+        for file in files_under(inner):
+            (samples if is_sample(file, rank) else strays).append(file)
+        ignored += strays if samples else [inner]
+        if samples:
+            classes[inner] = without_further_channels(samples, wanted.first_input[0]) if rank == 3 else samples
+    if not classes:
+        axes = "" if rank == 2 else f", with samples in {rank}-D as the input has them"
         raise ArchspecError(
             f"found no labelled data in {folder}: it needs a folder of images per class (such as "
             f"{folder / 'cats' / '1.jpg'}), `images` beside `masks` or `targets`, a CSV file of labels, IDX files, "
-            f"a CIFAR archive or an .npz file{'' if rank == 2 else f', with samples in {rank}-D as the input has them'}"
+            f"a CIFAR archive or an .npz file{axes}"
         )
-    _check_names(folder, sorted({entry.name for _, entry in found}))
-    return found
+    _check_names(folder, [inner.name for inner in classes])
+    return classes
 
 
 def _check_names(folder: Path, names: list[str]) -> None:
-    suspects = [name for name in names if is_no_class(name)]
-    if len({split_named(name) for name in names} - {None}) > 1 and len(names) <= 4:  # As seg_train and seg_test are.
-        suspects = [name for name in names if split_named(name) or name in suspects]
-    lower = {name.lower() for name in names}
+    suspects = [name for name in names if parse_name(name).is_structural or _has_twin(name, names)]
     if suspects:
         suspects += [name for name in names if name.lower() in _UNLABELLED]
     # A train is also a vehicle, and valid is also the opposite of invalid.
-    innocent = {"train"} | ({"valid"} if "invalid" in lower else set())
-    if suspects and not (len(suspects) == 1 and suspects[0].lower() in innocent):
-        raise ArchspecError(
-            f"{examples(suspects)} in {folder} {'are splits or roles' if suspects[1:] else 'is a split or a role'}, "
-            "by the name, and cannot be classes; give each split a folder per class or a CSV file of labels, "
-            "or else rename or move the folder"
-        )
+    innocent = {"train", "valid"} if "invalid" in map(str.lower, names) else {"train"}
+    if not suspects or (len(suspects) == 1 and suspects[0].lower() in innocent):
+        return
+    what = "is a split or a role" if len(suspects) == 1 else "are splits or roles"
+    raise ArchspecError(
+        f"{examples(suspects)} in {folder} {what}, by the name, and cannot be classes; "
+        "give each split a folder per class or a CSV file of labels, or else rename or move the folder"
+    )
 
 
-def _splits_in_classes(root: Path, files: list[tuple[Path, Path]]) -> dict[str, list[tuple[Path, Path]]]:
-    """For `cat/train/1.jpg` beside `cat/test/2.jpg`."""
-    splits: dict[str | None, list[tuple[Path, Path]]] = {}
-    for file, folder in files:
-        inner = file.parts[len(folder.parts)] if file.parent != folder else ""
-        splits.setdefault(split_named(inner) if inner and is_no_class(inner) else None, []).append((file, folder))
+def _has_twin(name: str, names: list[str]) -> bool:
+    """Whether another name differs only in its split, as `seg_test` does from `seg_train` but `test_tube` does not."""
+    own = parse_name(name)
+    if not own.split:
+        return False
+    return any(other.split not in (None, own.split) and other.others == own.others for other in map(parse_name, names))
+
+
+def _splits_in_classes(root: Path, classes: Classes) -> dict[str, Classes]:
+    """Divide classes that have folders for their splits, as in `cat/train/1.jpg` beside `cat/test/2.jpg`."""
+    splits: dict[str | None, Classes] = {}
+    for folder, files in classes.items():
+        start = len(str(folder / "x")) - 1
+        for file in files:
+            inner, is_folder, _ = file[start:].partition(os.sep)
+            split = split_named(inner) if is_folder and parse_name(inner).is_structural else None
+            splits.setdefault(split, {}).setdefault(folder, []).append(file)
     if not {"validation", "test"} & set(splits):
-        return {"train": files}
+        return {"train": classes}
+    named = {split: own for split, own in splits.items() if split}
     if None in splits:
-        inside = next(split for name, split in splits.items() if name)[0][0].parent
-        raise ArchspecError(f"{root} is ambiguous: {inside} is a split, but {splits[None][0][0]} is in none")
-    return {name: split for name, split in splits.items() if name}
+        inside, outside = _first_file(next(iter(named.values()))), _first_file(splits[None])
+        raise ArchspecError(f"{root} is ambiguous: {inside.parent} is a split, but {outside} is in none")
+    return named
+
+
+def _first_file(classes: Classes) -> Path:
+    return Path(next(iter(classes.values()))[0])

@@ -2,41 +2,71 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from archspec.data.arrays import Array
-from archspec.data.columns import Items
-from archspec.data.listing import examples
+from archspec.data.listing import AnyPath
+from archspec.data.preprocessing import Preprocessing, ids_of
+from archspec.data.problems import examples
+from archspec.data.record import Ids, TableFormat
+from archspec.data.source import Source
 from archspec.diagnostics import ArchspecError
+from archspec.graph.graph import Graph
 from archspec.ops.base import Shape
-from archspec.recipe import TaskName
+from archspec.recipe import Recipe, TaskName
 
 
 @dataclass(frozen=True)
 class Wanted:
     inputs: Mapping[str, Shape]
-    output: Shape
+    output: Shape | None  # None where data is looked at without a network. The inputs' sizes are then `ANY`.
     task: TaskName | None = None
-    columns: tuple[str, ...] = ()  # A table's target columns.
+    target_columns: tuple[str, ...] = ()
+    ids: Mapping[str, Ids] = field(default_factory=dict)  # For the inputs that an embedding reads.
+    ends_in_sigmoid: bool = False
+    stored: Preprocessing | None = None  # The description in the weights, if they are to be scored or to predict.
+    classes: tuple[str, ...] = ()  # And their classes.
+    table: TableFormat | None = None  # The columns of the table that they, or the training split, were read from.
+
+    @classmethod
+    def of(cls, graph: Graph, recipe: Recipe, task: TaskName | None = None) -> "Wanted":
+        return cls(
+            inputs={node.path: node.shape for node in graph.inputs},
+            output=graph.nodes[graph.outputs[0].node].shape,
+            task=task or (None if recipe.task == "auto" else recipe.task),
+            target_columns=recipe.target_columns,
+            ids={node.path: ids for node, ids in zip(graph.inputs, ids_of(graph), strict=True) if ids},
+            ends_in_sigmoid=graph.output_kind() == "sigmoid",
+        )
+
+    @property
+    def first_input(self) -> Shape:
+        """The shape of the first input with spatial axes, or else of the first."""
+        shapes = list(self.inputs.values())
+        return next((shape for shape in shapes if len(shape) > 1), shapes[0])
 
     @property
     def rank(self) -> int:
-        """The number of spatial axes of the first input."""
-        return len(next(iter(self.inputs.values()))) - 1
+        return len(self.first_input) - 1
 
     @property
     def gives_map(self) -> bool:
-        return math.prod(self.output[1:]) > 1
+        return self.output is not None and math.prod(self.output[1:]) > 1
+
+    @property
+    def may_give_map(self) -> bool:
+        if self.output is None:
+            return self.task in (None, "segmentation", "restoration")
+        return self.gives_map
 
 
 @dataclass(frozen=True)
 class Part:
-    """One split. `places` name each input and then the targets in messages."""
+    """One split."""
 
-    inputs: Sequence[Items]
-    targets: Items
-    places: Sequence[str]
+    inputs: Sequence[Source]
+    targets: Source
 
 
 @dataclass(frozen=True)
@@ -44,26 +74,30 @@ class Layout:
     parts: Mapping[str, Part]
     names: Sequence[str] = ()  # Of the class numbers from 0, or else of the targets' columns.
     task: TaskName | None = None  # If the layout leaves no doubt.
+    reason: str = "by the layout of its files"
     notes: tuple[str, ...] = ()
     columns: Sequence[str] = ()  # The names of the targets' columns, in a table.
-    features: Sequence[str] = ()  # Those of the columns that make a vector input.
+    table: TableFormat | None = None
 
 
-def gather(source: str, splits: Mapping[str, tuple[Items, Array]], names: Sequence[str] = ()) -> Layout:
-    """For samples with one input and one label."""
-    parts = {
-        split: Part([items], labels, [f"the {split} split of {source}"] * 2)
-        for split, (items, labels) in splits.items()
-    }
-    return Layout(parts, names)
+def labelled_arrays(place: str, splits: Mapping[str, tuple[Array, Array]], names: Sequence[str], kind: str) -> Layout:
+    """Make the layout of a well-known `kind` of data, with an array of images and one of labels for each split."""
+    parts = {}
+    for split, (images, labels) in splits.items():
+        where = f"the {split} split of {place}"
+        parts[split] = Part([Source(images, where)], Source(labels, where))
+    return Layout(parts, names, "classification", f"{kind} gives each image a label")
 
 
-def ignoring(paths: Sequence[Path], root: Path, reason: str) -> tuple[str, ...]:
-    return (f"ignored {examples([path.relative_to(root) for path in paths])}: {reason}",) if paths else ()
+def ignoring(paths: Sequence[AnyPath], root: Path, reason: str) -> tuple[str, ...]:
+    if not paths:
+        return ()
+    shown = [Path(path).relative_to(root) for path in paths[:3]]
+    return (f"ignored {examples([*shown, *paths[3:]])}: {reason}",)
 
 
 def class_names(folder: Path) -> list[str]:
-    """The lines of a `classes.txt`, which name the numbers from 0."""
+    """Read the lines of a `classes.txt`, which name the numbers from 0."""
     try:
         text = (folder / "classes.txt").read_text("utf-8-sig")
     except FileNotFoundError:

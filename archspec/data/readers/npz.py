@@ -1,4 +1,4 @@
-"""numpy's .npz archives: pictures, signals, volumes or vectors, with any targets."""
+"""numpy's .npz archives: images, signals, volumes or vectors, with any targets."""
 
 import os
 import re
@@ -13,12 +13,13 @@ import numpy
 from numpy.lib import format as npy
 
 from archspec.data.arrays import OnDisk, Stacked
-from archspec.data.decoding import naming
-from archspec.data.listing import SPLIT_WORDS, split_named
+from archspec.data.names import SPLIT_WORDS, split_named
+from archspec.data.problems import naming
 from archspec.data.readers.layout import Layout, Part, Wanted
-from archspec.diagnostics import ArchspecError
+from archspec.data.source import Source
+from archspec.diagnostics import ArchspecError, quoted
 
-_INPUTS = ("x", "images", "image", "imgs", "data", "inputs", "input", "signals", "volumes", "features")
+_INPUTS = ("x", "images", "image", "imgs", "data", "inputs", "input", "signals", "volumes", "features", "ids", "tokens")
 _TARGETS = ("y", "labels", "label", "targets", "target", "masks", "mask")
 _NAMES = ("classes", "class_names", "label_names", "target_names")
 _TARGET = "the targets"
@@ -26,48 +27,61 @@ _MEMORY_BYTES = 2**28  # A larger array stays on disk.
 
 
 def read_npz(paths: Sequence[Path], wanted: Wanted) -> Layout:
-    """One file, or one for each split."""
+    """Read one file, or one for each split."""
     parts: dict[str, Part] = {}
     names: list[str] = []
-    masks = False
+    holds_masks = False
     for path in paths:
         if not zipfile.is_zipfile(path):
             raise ArchspecError(f"{path} is cut short, or not an .npz file")
+        default = (split_named(path.stem) if len(paths) > 1 else None) or "train"
         with naming(path), zipfile.ZipFile(path) as archive:
             keys = [name.removesuffix(".npy") for name in archive.namelist()]
-            default = (split_named(path.stem) if len(paths) > 1 else None) or "train"
-            for split, own in _find_keys(path, keys, wanted, default).items():
+            for split, own in _keys_by_split(path, keys, wanted, default).items():
                 if split in parts:
-                    raise ArchspecError(f"both {path} and {parts[split].places[0]} could be the {split} split")
-                *inputs, targets = (_read_array(path, archive, key) for key in own)
-                parts[split] = Part(inputs, targets, [f"{path}: `{key}`" for key in own])
-                masks |= "mask" in own[-1].lower()
+                    raise ArchspecError(f"both {path} and {parts[split].inputs[0].place} could be the {split} split")
+                *inputs, targets = (Source(_read_array(path, archive, key), f"{path}: `{key}`") for key in own)
+                parts[split] = Part(inputs, targets)
+                holds_masks |= "mask" in own[-1].lower()
             for key in set(_NAMES) & set(keys):
                 names = _read_array(path, archive, key)[:].astype(str).ravel().tolist()
-    return Layout(parts, names, "segmentation" if masks and wanted.task is None else None)
+    return Layout(parts, names, "segmentation" if holds_masks else None, "its targets are called masks")
 
 
-def _find_keys(path: Path, keys: list[str], wanted: Wanted, default: str) -> dict[str, list[str]]:
-    """Each split's keys of inputs and targets: `x_train` as Keras has it, `train_images` as MedMNIST, or plain `x`."""
+def _roles(keys: list[str], inputs: list[str]) -> dict[str, str]:
+    """Give the input, or `_TARGET`, that each key means once its split's name is taken out."""
     roles = dict.fromkeys(_TARGETS, _TARGET)
-    if len(wanted.inputs) == 1:
-        roles |= dict.fromkeys(_INPUTS, next(iter(wanted.inputs)))
-    else:
-        first = 0 if any(re.search(r"x_?0", key.lower()) for key in keys) else 1
-        roles |= {f"x{gap}{first + at}": name for at, name in enumerate(wanted.inputs) for gap in ("", "_")}
-    roles |= {name.lower(): name for name in wanted.inputs if len(wanted.inputs) > 1 or name.lower() not in roles}
+    if len(inputs) == 1:
+        return {inputs[0].lower(): inputs[0]} | roles | dict.fromkeys(_INPUTS, inputs[0])
+    first = 0 if any(re.search(r"x_?0", key.lower()) for key in keys) else 1
+    for number, name in enumerate(inputs, first):
+        roles |= {f"x{number}": name, f"x_{number}": name}
+    return roles | {name.lower(): name for name in inputs}
+
+
+def _split_and_rest(key: str) -> tuple[str | None, str]:
+    """Take `x_train` as Keras has it, or `train_images` as MedMNIST does, apart."""
+    parts = [part.lower() for part in re.split(r"[-_ ]|(?<=[a-z])(?=[A-Z])", key)]
+    split = next((SPLIT_WORDS[part] for part in parts if part in SPLIT_WORDS), None)
+    return split, "_".join(part for part in parts if part not in SPLIT_WORDS)
+
+
+def _keys_by_split(path: Path, keys: list[str], wanted: Wanted, default: str) -> dict[str, list[str]]:
+    """Give each split's keys: those of the inputs, and then that of the targets."""
+    roles = _roles(keys, list(wanted.inputs))
     found: dict[str, dict[str, str]] = {}
     for key in keys:
-        parts = re.split(r"[-_ ]|(?<=[a-z])(?=[A-Z])", key)
-        splits = [SPLIT_WORDS[part.lower()] for part in parts if part.lower() in SPLIT_WORDS]
-        if role := roles.get("_".join(part.lower() for part in parts if part.lower() not in SPLIT_WORDS)):
-            split = splits[0] if splits else default
-            if (other := found.setdefault(split, {}).setdefault(role, key)) != key:
-                what = "labels" if role == _TARGET else "samples"
-                raise ArchspecError(f"{path}: both `{other}` and `{key}` could be the {split} {what}")
+        named, rest = _split_and_rest(key)
+        if rest not in roles:
+            continue
+        split, role = named or default, roles[rest]
+        other = found.setdefault(split, {}).setdefault(role, key)
+        if other != key:
+            what = "labels" if role == _TARGET else "samples"
+            raise ArchspecError(f"{path}: both `{other}` and `{key}` could be the {split} {what}")
     needed = [*wanted.inputs, _TARGET]
     if not found or any(len(own) < len(needed) for own in found.values()):
-        inputs = "`x`" if len(wanted.inputs) == 1 else ", ".join(f"`{name}`" for name in wanted.inputs)
+        inputs = "`x`" if len(wanted.inputs) == 1 else ", ".join(map(quoted, wanted.inputs))
         raise ArchspecError(
             f"{path} holds {', '.join(keys[:12]) or 'no arrays'}; "
             f"it needs {inputs} and `y`, alone or with a split's name, as in `y_train`, `y_val` and `y_test`"

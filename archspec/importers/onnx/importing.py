@@ -11,7 +11,7 @@ import torch
 from pydantic import TypeAdapter, ValidationError
 
 from archspec.backend.module import build_module
-from archspec.data.images import Preprocessing
+from archspec.data.preprocessing import Preprocessing
 from archspec.diagnostics import ArchspecError, SpecError, argument
 from archspec.exporters.onnx import onnx_model
 from archspec.graph.graph import Graph

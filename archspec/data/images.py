@@ -1,5 +1,0 @@
-"""The former home of `Preprocessing`."""
-
-from archspec.data.preprocessing import Preprocessing
-
-__all__ = ["Preprocessing"]

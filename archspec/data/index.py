@@ -1,0 +1,190 @@
+"""Looks at every sample once, in parallel, and keeps what was found in a file for as long as that file is unchanged.
+
+The index of a folder is an SQLite file in the user's cache, so the data itself may be read-only. Deleting it is safe.
+"""
+
+import functools
+import hashlib
+import itertools
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, nullcontext, suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock
+
+from archspec.data.problems import naming, together
+from archspec.data.source import Source
+from archspec.data.threads import in_threads
+from archspec.data.workers import Workers
+from archspec.diagnostics import ArchspecError
+from archspec.progress import Reporter
+
+Look = Callable[[Any], bytes]  # From a sample to the facts about it.
+Finding = bytes | ArchspecError
+
+_VERSION = 1  # Raise it when a `Look` comes to give other facts.
+_BLOCK = 2048  # Files that are looked up and stored together.
+_TASK = 8  # Files that a thread or a process takes at once.
+_LEAST_INDEXED = 32
+_LEAST_FOR_PROCESSES = 4096
+
+
+class DamagedSamples(ArchspecError):
+    """Samples that cannot be read, each as its source, its row and the message."""
+
+    def __init__(self, samples: Sequence[tuple[Source, int, str]]) -> None:
+        super().__init__(together([message for _, _, message in samples], "samples are unreadable"))
+        self.samples = samples
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ArchspecError, self.args
+
+
+def survey(sources: Sequence[Source], look: Look, reporter: Reporter, kind: str | None = None) -> Iterator[bytes]:
+    """Give the facts of every sample in turn, and at the end raise for all that could not be read.
+
+    `kind` names what `look` does. With it, the facts of files are kept in the index.
+    """
+    damaged = []
+    for source in sources:
+        for row, finding in enumerate(_findings(source, look, kind, reporter)):
+            if isinstance(finding, ArchspecError):
+                damaged.append((source, row, str(finding)))
+            else:
+                yield finding
+    if damaged:
+        raise DamagedSamples(damaged)
+
+
+def _examine(source: Source, look: Look, rows: Sequence[int]) -> list[Finding]:
+    findings: list[Finding] = []
+    for row in rows:
+        try:
+            with naming(source.name(row)):
+                findings.append(look(source[row]))
+        except ArchspecError as failure:
+            findings.append(failure)
+    return findings
+
+
+def _examine_files(look: Look, paths: Sequence[str]) -> list[Finding]:
+    return _examine(Source.of_files(paths, ""), look, range(len(paths)))
+
+
+def _findings(source: Source, look: Look, kind: str | None, reporter: Reporter) -> Iterator[Finding]:
+    paths = source.paths
+    if not paths:
+        for row in reporter.track(range(len(source)), len(source), "reading the data"):
+            yield from _examine(source, look, [row])
+        return
+    # torchrun leaves each process one thread, but while one builds the index, the others wait.
+    cores = os.cpu_count() or 1 if "LOCAL_WORLD_SIZE" in os.environ else torch.get_num_threads()
+    examine = functools.partial(_examine_files, look)
+    with ExitStack() as cleanup:
+        workers = cleanup.enter_context(closing(Workers(examine, cores)))
+        is_large = len(paths) >= _LEAST_FOR_PROCESSES and cores > 1
+
+        def read(some: Sequence[str]) -> list[Finding]:
+            tasks = [some[start : start + _TASK] for start in range(0, len(some), _TASK)]
+            in_processes = is_large and len(some) > _BLOCK // 2
+            results = workers.map(tasks) if in_processes else in_threads(examine, tasks, cores)
+            return list(itertools.chain.from_iterable(results))
+
+        index = None
+        if kind and len(paths) >= _LEAST_INDEXED:
+            index = cleanup.enter_context(closing(_Index(paths, kind)))
+        starts = range(0, len(paths), _BLOCK)
+        for start in reporter.track(starts, len(starts), "reading the data"):
+            block = paths[start : start + _BLOCK]
+            yield from index.findings(block, read) if index else read(block)
+
+
+def index_folder() -> Path:
+    if chosen := os.environ.get("ARCHSPEC_CACHE"):
+        return Path(chosen).expanduser() / "index"
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "archspec" / "index"
+
+
+class _Index:
+    """The facts of a folder's files, by their path. Where it cannot be read or written, the files are just decoded."""
+
+    def __init__(self, paths: Sequence[str], kind: str) -> None:
+        folder = _common_folder(paths[0], paths[-1])
+        name = hashlib.sha256(f"{_VERSION} {kind} ".encode() + folder).hexdigest()[:24]
+        self.database: sqlite3.Connection | None = None
+        self.lock: Any = nullcontext()
+        with suppress(OSError, RuntimeError, sqlite3.Error):  # There may be no home folder, or it may be read-only.
+            path = index_folder() / f"{name}.sqlite"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self.database = _connect(path)
+            self.lock = FileLock(path.with_suffix(".lock"))
+
+    def close(self) -> None:
+        if self.database:
+            self.database.close()
+
+    def findings(self, paths: Sequence[str], read: Callable[[Sequence[str]], list[Finding]]) -> list[Finding]:
+        """Give what is known of each file, and `read` those that are new or changed."""
+        keys, stamps = list(map(_key, paths)), list(map(_stamp, paths))
+        found = self._known(keys, stamps)
+        if len(found) < len(keys):
+            with self.lock:
+                found = self._known(keys, stamps)  # Another process may have read them meanwhile.
+                missing = [at for at in range(len(keys)) if at not in found]
+                found.update(zip(missing, read([paths[at] for at in missing]), strict=True))
+                self._store([(keys[at], stamps[at], found[at]) for at in missing])
+        return [found[at] for at in range(len(keys))]
+
+    def _known(self, keys: Sequence[bytes], stamps: Sequence[str | None]) -> dict[int, Finding]:
+        stored = {}
+        if self.database:
+            query = f"SELECT path, stamp, facts FROM files WHERE path IN ({','.join('?' * len(keys))})"
+            with suppress(sqlite3.Error):
+                stored = {(path, stamp): facts for path, stamp, facts in self.database.execute(query, keys)}
+        return {at: stored[file] for at, file in enumerate(zip(keys, stamps, strict=True)) if file in stored}
+
+    def _store(self, rows: Sequence[tuple[bytes, str | None, Finding]]) -> None:
+        sound = [(key, stamp, facts) for key, stamp, facts in rows if stamp and isinstance(facts, bytes)]
+        if self.database:
+            with suppress(sqlite3.Error), self.database:
+                self.database.executemany("INSERT OR REPLACE INTO files VALUES (?, ?, ?)", sound)
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    database = sqlite3.connect(path)
+    try:
+        database.execute("CREATE TABLE IF NOT EXISTS files (path BLOB PRIMARY KEY, stamp, facts) WITHOUT ROWID")
+    except sqlite3.DatabaseError as failure:
+        database.close()
+        if failure.sqlite_errorcode in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
+            path.unlink()  # The next run builds it anew.
+        raise
+    return database
+
+
+def _common_folder(first: str, last: str) -> bytes:
+    folders = [Path(os.fsdecode(_key(path))).parent for path in (first, last)]
+    shared = next((folder for folder in (folders[0], *folders[0].parents) if folders[1].is_relative_to(folder)), "")
+    return os.fsencode(shared)
+
+
+def _key(path: str) -> bytes:
+    return os.fsencode(os.path.abspath(path))  # noqa: PTH100 (`Path` is too slow for a million files)
+
+
+def _stamp(path: str) -> str | None:
+    """Give a file's size and times of change, or None if it could still change within the same tick of the clock."""
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except OSError:
+        return None
+    counts_whole_seconds = status.st_ctime_ns % 10**9 == 0
+    tick = 2 * 10**9 if counts_whole_seconds else 2 * 10**7
+    if abs(time.time_ns() - status.st_ctime_ns) < tick:
+        return None
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
