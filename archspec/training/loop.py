@@ -100,7 +100,7 @@ class Learner:
 
         updates = math.ceil(len(steps) / recipe.accumulate)
         first_update, tally = (epoch - 1) * updates, Tally(self.task)
-        batches = loader.training(shares, recipe, seed)
+        batches = loader.training(shares, recipe, seed, epoch)
         for step, batch in enumerate(reporter.track(batches, len(steps), f"epoch {epoch}/{recipe.epochs}")):
             update, place = divmod(step, recipe.accumulate)
             accumulated = steps[step - place : step - place + recipe.accumulate]

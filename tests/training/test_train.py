@@ -26,7 +26,7 @@ def test_train_evaluate_and_predict_on_a_folder(tmp_path, cli, curves):
     assert (status, out.count("\n")) == (0, 1)
     assert "set classes=3 from the data" in err and "fitted the images to the input 3x10x10" in err
     assert {path.name for path in run.iterdir() if path.name != ".lock"} == {
-        *("run.json", "spec.yaml", "metrics.csv", "curves.png", "result.json"),
+        *("run.json", "spec.yaml", "metrics.csv", "curves.png", "samples.png", "result.json"),
         *("checkpoint.pt", "samples.npz", "best.safetensors", "last.safetensors"),
     }
     assert Image.open(run / "curves.png").width > 500
