@@ -10,6 +10,7 @@ from playwright import sync_api
 
 from archspec.analysis.differences import Difference
 from archspec.diagram import render
+from archspec.files import RECEIPTS
 from tests.diagram.networks import HOSTILE, graph_of, hostile
 
 # Without one on the PATH, Playwright takes its own.
@@ -190,7 +191,7 @@ def test_a_watched_page_follows_each_save_and_shows_errors(tab, tmp_path):
         finally:
             tab.goto("about:blank")
             process.send_signal(signal.SIGINT)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["my net.html", "net.yaml"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [RECEIPTS, "my net.html", "net.yaml"]
 
 
 @pytest.mark.parametrize(

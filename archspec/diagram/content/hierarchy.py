@@ -185,7 +185,14 @@ class Hierarchy:
             return False  # It is a stage, whose number of blocks belongs in the overview.
         if joins := self._count_joins(boxes):
             return kind != "group" or joins <= _MOST_JOINS_IN_GROUP or scope.role == "pass"
-        return _is_closed_chain(scope, boxes)
+        if kind == "block":
+            return not _holds_several_blocks(boxes) or self._is_wrapped_in_layers(scope, boxes)
+        return _is_closed_list(scope, boxes)
+
+    def _is_wrapped_in_layers(self, scope: Scope, boxes: list[Box]) -> bool:
+        """Whether a block is like `conv | unit x 3 | conv` at one resolution, and so is a unit and not a stage."""
+        levels = self.topology.levels
+        return boxes[0].kind == boxes[-1].kind == "layer" and levels[scope.input] == levels[scope.output]
 
     def _loops_over_blocks(self, scope: Scope) -> bool:
         return any(closed_boxes(self.opened(child)) for child in scope.children.values() if child.kind == "loop")
@@ -229,24 +236,18 @@ class Hierarchy:
         return sum(1 for box in boxes if box.kind == "join" or len(self.topology.entries(box.nodes)) > 1)
 
 
-def _is_closed_chain(scope: Scope, boxes: list[Box]) -> bool:
-    """Whether the overview closes a scope whose boxes follow each other without a join."""
-    if _is_series_of_stages(boxes):
-        return False
-    if kind_of(scope) == "block":
-        return True
-    if scope.role == "pass":
-        return False
+def _is_closed_list(scope: Scope, boxes: list[Box]) -> bool:
+    """Whether the overview closes a plain list without a join: one that is long, or named within a loop."""
+    holds_dense_block = any(box.kind == "block" and kind_of(box.scope) == "dense_block" for box in boxes)
+    if scope.role == "pass" or holds_dense_block or _holds_several_blocks(boxes):
+        return False  # It is a stage, or a series of them.
     is_repeated = scope.is_named and scope.role != "branch" and any(outer.role == "pass" for outer in scope.lineage())
     return is_repeated or len(boxes) > _SHORT_CHAIN
 
 
-def _is_series_of_stages(boxes: list[Box]) -> bool:
-    """Whether a chain holds a run of blocks, a dense block, or several blocks."""
-    if any(part.kind == "block" for box in boxes if box.kind == "run" for part in box.period):
-        return True
-    blocks = [box for box in boxes if box.kind == "block"]
-    return len(blocks) > 1 or any(kind_of(box.scope) == "dense_block" for box in blocks)
+def _holds_several_blocks(boxes: list[Box]) -> bool:
+    has_run = any(part.kind == "block" for box in boxes if box.kind == "run" for part in box.period)
+    return has_run or sum(1 for box in boxes if box.kind == "block") > 1
 
 
 def _unwrapped(scope: Scope) -> Scope:

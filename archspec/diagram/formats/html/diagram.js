@@ -73,31 +73,38 @@ function reachAllLanes(placed, stretch) {
 function arrangeFrame(level, index) {
   const box = level.boxes[index];
   const inner = arrange(box.inside);
-  const rings = box.inside.boxes.filter(isEnd).map((end) => end.nodes[0]); // One for each tensor that passes the frame.
-  const exitSide = opposite(ENTRY_SIDES[box.inside.heading]);
-  const along = axisOf(exitSide);
   const hasPorts = box.inside.boxes[0].kind === "port";
-  const exits = level.wires.filter((wire) => wire.source === index).map(({ points }) => sideAt(points[0], points[1]));
-  const turnsOut = hasPorts && exits.every((side) => axisOf(side) !== along);
+  // Each tensor that passes the frame has a ring. The arrowhead of one that ends at a named terminal needs more room.
+  const tensors = box.inside.boxes.filter(isEnd).map((end) => end.nodes[0]);
+  const rings = new Map(tensors.map((tensor, number) => [tensor, (number + (hasPorts ? 1 : 2)) * PITCH]));
+  const outermost = Math.max(...rings.values());
+  const turningSide = level.lanes ? sideWhereWiresTurn(level, index) : undefined;
 
-  const margins = Array(4).fill((rings.length + 1) * PITCH);
+  const margins = Array(4).fill(outermost + PITCH);
   margins[TOP] += data.header - PITCH;
-  if (turnsOut) margins[exitSide] += PORTS;
+  if (turningSide !== undefined) margins[turningSide] += PORTS;
   const before = [margins[LEFT], margins[TOP]];
   const needed = [inner.size[0] + margins[LEFT] + margins[RIGHT], inner.size[1] + margins[TOP] + margins[BOTTOM]];
   const size = [Math.max(needed[0], box.title.width, box.size[0]), Math.max(needed[1], box.size[1])];
   const origin = pair((axis) => before[axis] + (size[axis] - needed[axis]) / 2);
 
-  // The wire that enters is in line with the contents. One that turns to leave does so where the contents end.
   const anchor = pair((axis) => size[axis] / 2);
   if (hasPorts) anchor[inner.sideways] = origin[inner.sideways] + inner.axis;
-  if (turnsOut) anchor[along] = ringOf({ inner, origin }, rings.length - 1)[exitSide];
+  if (turningSide !== undefined) anchor[axisOf(turningSide)] = ringOf({ inner, origin }, outermost)[turningSide];
   return { inner, size, origin, anchor, rings };
 }
 
-// The top, right, bottom and left of a ring, from the frame's corner.
-function ringOf({ inner, origin }, number) {
-  const gap = (number + 1) * PITCH;
+// A wire that leaves across the flow of a box's contents does so where they end, and one that enters across it, where
+// they start. Otherwise it would have to run back along them.
+function sideWhereWiresTurn(level, index) {
+  const entrySide = ENTRY_SIDES[level.boxes[index].inside.heading];
+  const isAcross = (end, before) => axisOf(sideAt(end, before)) !== axisOf(entrySide);
+  if (level.wires.some(({ source, points }) => source === index && isAcross(points[0], points[1]))) return opposite(entrySide);
+  if (level.wires.some(({ target, points }) => target === index && isAcross(points.at(-1), points.at(-2)))) return entrySide;
+}
+
+// The top, right, bottom and left of the ring at some gap round a frame's contents, from the frame's corner.
+function ringOf({ inner, origin }, gap) {
   return [origin[1] - gap, origin[0] + inner.size[0] + gap, origin[1] + inner.size[1] + gap, origin[0] - gap];
 }
 
@@ -136,7 +143,7 @@ function connector(frame, tensor, border, outerSide, isEntry) {
   const entrySide = ENTRY_SIDES[inner.level.heading];
   const innerSide = clearSide(inner, end, isEntry ? entrySide : opposite(entrySide));
   const target = pair((axis) => origin[axis] + middleOfSide(end, innerSide)[axis]);
-  const ring = ringOf(frame, frame.rings.indexOf(tensor));
+  const ring = ringOf(frame, frame.rings.get(tensor));
   const onRing = (point, side) => pair((axis) => (axis === axisOf(side) ? ring[side] : point[axis]));
 
   const ways = [1, 3].map((turn) => {
@@ -268,6 +275,7 @@ function paintLabel(parent, layout, { box, points: [at], markup }) {
 }
 
 function paintContents(parent, layout) {
+  parent.classList.toggle("lanes", layout.level.laneTitles.length > 0);
   paintWires(parent, layout);
   for (const placed of layout.boxes) if (placed.box.kind !== "port") paintBox(parent, placed);
   for (const label of layout.level.labels) paintLabel(parent, layout, label);
@@ -278,9 +286,9 @@ function paintContents(parent, layout) {
   }
 }
 
-// A lane's title slides along its lane to stay in view.
+// A lane's title slides along its lane to stay in view. Those of lanes within lanes would cover each other, so they stay.
 function keepLaneTitlesRightOf(edge) {
-  for (const title of document.querySelectorAll(".lane-title")) {
+  for (const title of document.querySelectorAll(".lane-title:not(.lanes .lanes *)")) {
     const { a: scale, e: home } = title.parentNode.getScreenCTM();
     const shift = Math.min(Math.max(0, (edge - home) / scale), Number(title.dataset.room));
     title.setAttribute("transform", `translate(${shift} 0)`);
