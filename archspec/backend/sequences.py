@@ -128,8 +128,7 @@ class Spectrogram(WithConstants):
     def forward(self, x: Tensor) -> Tensor:
         dtype = torch.promote_types(x.dtype, torch.float32)  # The Fourier transform has no half precision.
         padded = functional.pad(x.to(dtype), [self.size // 2] * 2, "reflect")
-        frames = padded.unfold(-1, self.size, self.hop) * self.window
-        spectrum = torch.fft.rfft(frames)
+        spectrum = torch.fft.rfft(padded.unfold(-1, self.size, self.hop) * self.window)
         power: Tensor = spectrum.real.square() + spectrum.imag.square()
         if self.mels:
             # Powers overflow float16.

@@ -70,7 +70,10 @@ class Attention(nn.Module):
             q, k, v = [torch.unflatten(x, 2, (self.heads, -1)) for x in tokens]
         p = self.dropout if self.training else 0.0
         q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
-        result = functional.scaled_dot_product_attention(q, k, v, dropout_p=p, is_causal=self.causal, scale=self.scale)
+        scale = self.scale
+        if self.causal and scale is not None and scale <= 0:  # torch's kernel would scale the mask's infinities too.
+            q, scale = q * scale, 1.0
+        result = functional.scaled_dot_product_attention(q, k, v, dropout_p=p, is_causal=self.causal, scale=scale)
         result = result.transpose(1, 2)
         return result.reshape(moved[0].shape[:-1] + (self.heads * v.shape[-1],)).movedim(target, source)  # noqa: RUF005
 

@@ -11,11 +11,11 @@ from tests.properties.reference_ops import per_axis
 PLAIN = "relu relu6 leaky_relu elu gelu silu mish hardswish hardsigmoid sigmoid tanh abs identity"
 MIXING = "softmax log_softmax channel_mean channel_max"
 ANY_RANK = f"{PLAIN} {MIXING} batch_norm batch_norm layer_norm group_norm scale prelu dropout drop_path"
-SPATIAL = "max_pool stochastic_pool adaptive_max_pool global_avg_pool global_max_pool lrn"
+SPATIAL = "max_pool stochastic_pool adaptive_max_pool global_avg_pool global_max_pool lrn lstm gru rnn"
 # Those whose gradient shows all that a unit depends on.
 LOCAL = "conv conv conv conv conv_transpose avg_pool adaptive_avg_pool pad upsample slice channel_shuffle"
 CONSTRUCTS = "group repeat for when concat add multiply fan split dense_block block reuse skip"
-COMPOSED = "fuse exchange attend windows tokens crop network runs"
+COMPOSED = "fuse exchange attend windows tokens crop network runs warp spectrum positions"
 
 
 class Generator:
@@ -76,6 +76,8 @@ class Generator:
         except REFUSALS:
             return []
         calls = list(reference.calls.items())
+        if any("embedding" in layer for _, (layer, _) in calls):  # Nothing may come between it and its ids.
+            calls = [call for call in calls if key_of(call[1][0]) not in ("formula", "embedding")]
         weights = [10 if "name" in layer and place.block else 1 for _, (layer, place) in calls]
         for path, (layer, place) in self.random.choices(calls, weights, k=self.pick([1, 2, 3])):
             key, parts = key_of(layer), path.split(".")
@@ -154,13 +156,12 @@ class Generator:
             "when": self.pick(["$first", "not $last", "$i == 1"]),
         }
         if kind in COMPOSED.split():
-            needs_map = kind in ("attend", "windows", "tokens", "crop")
+            needs_map = kind in ("attend", "windows", "tokens", "crop", "warp", "spectrum", "positions")
             is_costly = kind in ("attend", "windows") and x[0, 0].numel() > 400
-            return (
-                [self.op(x)]
-                if (needs_map and x.dim() == 2) or is_costly
-                else getattr(self, kind)(x, place, depth, sized)
-            )
+            hides_fields = self.local and kind in ("warp", "spectrum", "positions")
+            if (needs_map and x.dim() == 2) or is_costly or hides_fields:
+                return [self.op(x)]
+            return getattr(self, kind)(x, place, depth, sized)
         if kind in ("concat", "add", "multiply"):
             first, y = self.chain(x, place, depth)
             others = [
@@ -230,7 +231,15 @@ class Generator:
         over = self.random.sample(range(1, rank + 1), self.random.randint(1, rank))
         # With a scale of 0, no position's weight is too small for a gradient to show.
         scale = {"scale": 0} if self.local else self.pick([{}, {"scale": 0.3}])
-        return {"attention": {"heads": self.pick([1, 2]), **scale, **self.pick([{}, {"over": over}, {"over": over}])}}
+        causal = {"causal": True} if self.chance(0.3) else {}
+        return {
+            "attention": {
+                "heads": self.pick([1, 2]),
+                **scale,
+                **causal,
+                **self.pick([{}, {"over": over}, {"over": over}]),
+            }
+        }
 
     def attend(self, x, place, depth, sized):
         if self.chance(0.5):
@@ -272,6 +281,36 @@ class Generator:
         fields = {"like": name, "keep": self.pick(["first", "center", "last"]), **axis}
         larger = {"pad": {"amount": [[1, self.pick([0, 2])]] * (x.dim() - 2), "mode": "constant"}}
         return [{"name": name, "identity": {}}, self.pick([larger, larger, self.op(x)]), {"crop": fields}]
+
+    def warp(self, x, place, depth, sized):
+        rank = x.dim() - 2
+        if rank == 1:
+            return [self.op(x)]
+        grid = [
+            {"conv": {"out": rank, "kernel": 1, "stride": self.pick([1, 2])}},
+            {"formula": {"result": "1.3 * sin(x)"}},
+        ]
+        fields = {
+            "mode": self.pick(["bilinear", "bilinear", "bicubic"]),
+            "padding": self.pick(["zeros", "border", "reflection"]),
+            "align_corners": self.chance(0.5),
+        }
+        return [{"bundle": [[{"identity": {}}], grid]}, {"grid_sample": fields}]
+
+    def spectrum(self, x, place, depth, sized):
+        axes = " ".join(AXES.split()[1 : x.dim() - 1])
+        fields = {"size": self.pick([4, 5, 8]), "hop": self.pick([1, 3]), **self.pick([{}, {"mels": 2, "rate": 4000}])}
+        return [{"rearrange": {"pattern": f"c {axes} -> c ({axes})"}}, {"spectrogram": fields}]
+
+    def positions(self, x, place, depth, sized):
+        """A learned vector for each position along the last axis."""
+        axes = " ".join(AXES.split()[1 : x.dim() - 1])
+        table = [
+            {"formula": {"result": "position(x, -1)"}},
+            {"embedding": {"count": 2000, "out": x.shape[1], **self.pick([{}, {"padding": 1}])}},
+            {"rearrange": {"pattern": f"c 1 {axes} -> c {axes}"}},
+        ]
+        return [{"multiply": [[{"identity": {}}], table]}]
 
     def network(self, x, place, depth, sized):
         """A spec with its own blocks and params, a head that is left out, and a layer that is read from outside."""
@@ -326,8 +365,18 @@ class Generator:
         pads = same or min(per_axis(window["padding"], x), default=0) > 0
         refinements = [{}, {}, {"standardize": 0.1}, {"padding_mode": mode} if mode != "constant" and pads else {}]
         learned = {"learn": True, "shared": self.chance(0.3)}
+        causal = {"padding": "causal"} if self.chance(0.15) else {}
+        recurrent = {
+            "out": pick([1, 3]),
+            "bias": self.chance(0.7),
+            "bidirectional": self.chance(0.5),
+            "over": pick([1, -1, 2]),
+            "last": self.chance(0.2),
+        }
         return {
-            "conv": {**conv, **same, "bias": self.chance(0.5), **({} if self.local else pick(refinements))},
+            **dict.fromkeys(("lstm", "gru"), recurrent),
+            "rnn": {**recurrent, "nonlinearity": pick(["tanh", "relu"])},
+            "conv": {**conv, **same, **causal, "bias": self.chance(0.5), **({} if self.local else pick(refinements))},
             "conv_transpose": {**conv, "output_padding": axes(0, 0, 1)},
             "linear": {"out": pick([2, 6])},
             "rbf": {"out": 2},

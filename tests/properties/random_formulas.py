@@ -16,6 +16,9 @@ def formula(chance, rank, operands=("x",), local=False):
     names = [*operands, *(weights if chance.random() < 0.5 else ())]
     if "gain" in names:
         fields["weights"] = weights
+    elif chance.random() < 0.2:
+        names.append("frozen")
+        fields["weights"] = {"frozen": {**weights["gain"], "trainable": False}}
 
     def axes():
         return chance.choice(["channels", "-1", *["space", "1", f"[0, {rank}]"] * (rank > 0)])
@@ -32,6 +35,11 @@ def formula(chance, rank, operands=("x",), local=False):
             forms += [f"sqrt(abs({a}) + 1)", f"log(2 + sin({a}))", f"exp(cos({a}))", f"clamp({a}, -1, 0.5)"]
             forms += [f"{reduction}({x} * {a}, {axes()})"] * 4 + [f"{a} / count({x}, {axes()})"]
             forms += [f"(1 + sigmoid({a})) ** tanh({b})", f"{a} * len([$channels]) / 4"]
+            axis, comparison = chance.randint(0, rank), chance.choice(["<", "<=", ">", ">="])
+            forms += [f"({a} {comparison} 0.37)", f"where({a} {comparison} -0.21, {b}, 0.3)", f"{a} * detach({b})"]
+            forms += [f"where(position({x}, {axis}) {chance.choice(['==', '!=', comparison])} 1, {a}, {b})"]
+            forms += [f"{a} * cos(floor(position({x}, {axis}) / 2))"]
+            forms += [f"cumsum({x} * {a}, {axis})", f"flip({x} + {a}, {axes()})"]
         return chance.choice(forms)
 
     whole = " + ".join([term(chance.randint(1, 2)), *names])

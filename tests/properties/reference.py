@@ -152,7 +152,7 @@ class Reference(Ops):
             variables = {**fields, "in_channels": place.variables["channels"]}
             inner = place._replace(variables=variables, named={"input": (x, None, None)}, block=key)
             return self.chain(place.blocks[key]["layers"], x, inner)
-        if isinstance(x, dict) and key not in ("formula", "attention"):
+        if isinstance(x, dict) and key not in ("formula", "attention", "grid_sample"):
             raise ValueError("it needs one tensor")
         if hasattr(self, f"op_{key}"):
             result = getattr(self, f"op_{key}")(x, place, **fields)

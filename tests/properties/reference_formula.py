@@ -59,6 +59,16 @@ for _name in ("add", "sub", "mul", "truediv", "pow"):
         setattr(Operand, _method, lifted(getattr(torch.Tensor, _method)))
 
 
+for _name in ("lt", "le", "gt", "ge", "eq", "ne"):
+    setattr(Operand, f"__{_name}__", lifted(lambda a, b, name=_name: getattr(torch, name)(a, b).double()))
+
+
+def position(x, axis):
+    [dim] = x.axes(axis)
+    shape = [-1 if each == dim else 1 for each in range(x.values.dim())]
+    return Operand(torch.arange(x.values.shape[dim], dtype=torch.float64).view(shape))
+
+
 def concat(parts, axis):
     batch = max(len(part.values) for part in parts)
     return Operand(
@@ -81,6 +91,12 @@ FUNCTIONS = {
     "minimum": lifted(torch.minimum),
     "maximum": lifted(torch.maximum),
     "clamp": lifted(torch.clamp),
+    "where": lifted(lambda condition, a, b: torch.where(condition != 0, a, b)),
+    "detach": lifted(torch.detach),
+    "floor": lifted(torch.floor),
+    "position": position,
+    "cumsum": lambda x, axis: Operand(x.values.cumsum(*x.axes(axis))),
+    "flip": lambda x, axes: Operand(x.values.flip(x.axes(axes))),
     "concat": concat,
     "softmax": softmax,
     "channels": "channels",

@@ -4,6 +4,7 @@ import math
 import re
 
 import einops
+import numpy
 import torch
 from torch.nn import functional
 
@@ -28,8 +29,8 @@ def same_padded(x, padding, kernel, stride, dilation=1, value=0.0, mode="constan
         x.shape[2:], *(per_axis(each, x) for each in (kernel, stride, dilation)), strict=True
     ):
         extent = gap * (taps - 1) + 1
-        total = extent - 1 if padding == "same" else max(0, (math.ceil(size / step) - 1) * step + extent - size)
-        amounts = [total // 2, total - total // 2, *amounts]
+        total = extent - 1 if padding != "same_tf" else max(0, (math.ceil(size / step) - 1) * step + extent - size)
+        amounts = [total, 0, *amounts] if padding == "causal" else [total // 2, total - total // 2, *amounts]
     return functional.pad(x, amounts, mode, value)
 
 
@@ -201,7 +202,7 @@ class Ops:
             sizes = dict(zip(re.findall(r"\w+", right)[1:], place.named[like][0].shape[2:], strict=True))
         return einops.rearrange(x, f"batch {left} -> batch {right}", **(sizes or {}))
 
-    def op_attention(self, x, place, heads, scale=None, over=None, dropout=0):
+    def op_attention(self, x, place, heads, scale=None, over=None, dropout=0, causal=False):
         members = x.values() if isinstance(x, dict) else x.unflatten(1, (3, -1)).unbind(1)
         query, key, value = (each.unflatten(1, (heads, -1)).movedim(2, -1) for each in members)
         # Now the axes are the batch, the heads, the positions and a head's channels.
@@ -211,7 +212,55 @@ class Ops:
         sizes = query.shape[last[0] : -1]
         query, key, value = (each.flatten(last[0], -2) for each in (query, key, value))
         scores = query @ key.mT * (query.shape[-1] ** -0.5 if scale is None else scale)
+        if causal:
+            scores = scores.where(torch.ones(scores.shape[-2:], dtype=torch.bool).tril(), -math.inf)
         return (scores.softmax(-1) @ value).unflatten(-2, sizes).movedim(last, along).movedim(-1, 2).flatten(1, 2)
+
+    def recur(self, cell, gates, x, place, out, bias, bidirectional, over, last):
+        """Step by step, with one of torch's cells."""
+        dim = range(2, x.dim())[over - 1 if over > 0 else over]
+        moved = x.movedim((dim, 1), (0, -1))
+        shapes = {"weight_ih": (gates * out, x.shape[1]), "weight_hh": (gates * out, out)}
+        shapes |= dict.fromkeys(["bias_ih", "bias_hh"] * bias, (gates * out,))
+        results = []
+        for ending in ["_l0", "_l0_reverse"][: 1 + bidirectional]:
+            weights = [self.tensor(place, name + ending, *shape) for name, shape in shapes.items()]
+            steps = moved.flatten(1, -2)
+            state, states = steps.new_zeros(steps.shape[1], out), []
+            state = (state, state) if gates == 4 else state
+            for step in steps if ending == "_l0" else steps.flip(0):
+                state = cell(step, state, *weights)
+                states.append(state[0] if gates == 4 else state)
+            results.append(states[-1] if last else torch.stack(states if ending == "_l0" else states[::-1]))
+        y = torch.cat(results, -1).unflatten(-2, moved.shape[1:-1])
+        return y.movedim(-1, 1) if last else y.movedim((0, -1), (dim, 1))
+
+    def op_lstm(self, x, place, **fields):
+        return self.recur(torch.lstm_cell, 4, x, place, **fields)
+
+    def op_gru(self, x, place, **fields):
+        return self.recur(torch.gru_cell, 3, x, place, **fields)
+
+    def op_rnn(self, x, place, nonlinearity, **fields):
+        return self.recur(getattr(torch, f"rnn_{nonlinearity}_cell"), 1, x, place, **fields)
+
+    def op_embedding(self, x, place, count, out, padding=None):
+        return functional.embedding(x.long(), self.tensor(place, "weight", count, out), padding).movedim(-1, 1)
+
+    def op_grid_sample(self, x, place, mode, padding, align_corners):
+        values, grid = x.values()
+        return functional.grid_sample(values, grid.movedim(1, -1), mode, padding, align_corners)
+
+    def op_spectrogram(self, x, place, size, hop, mels=None, rate=None):
+        window = torch.hann_window(size, dtype=x.dtype)
+        power = torch.view_as_real(torch.stft(x.flatten(0, 1), size, hop, window=window, return_complex=True))
+        power = power.square().sum(-1)
+        if mels:
+            corners = 700 * numpy.expm1(numpy.linspace(0, math.log1p(rate / 1400), mels + 2))
+            frequencies = numpy.fft.rfftfreq(size, 1 / rate)
+            filters = [numpy.interp(frequencies, corners[band : band + 3], [0, 1, 0]) for band in range(mels)]
+            power = torch.tensor(numpy.array(filters)) @ power
+        return power.unflatten(0, x.shape[:2])
 
     def op_formula(self, x, place, result, let=None, weights=None):
         trained = {name: self.tensor(place, name, *weight["shape"])[None] for name, weight in (weights or {}).items()}
@@ -220,4 +269,4 @@ class Ops:
             arithmetic.names[name] = arithmetic.evaluate(text)
         y = arithmetic.evaluate(result).values
         self.einsum_macs += arithmetic.macs
-        return y
+        return y.expand(len(next(iter(arithmetic.names.values())).values), *y.shape[1:])

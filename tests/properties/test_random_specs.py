@@ -21,7 +21,7 @@ from tests.graph.text import graph_text
 from tests.properties.generator import Generator
 from tests.properties.reference import ACTIONS, REFUSALS, Reference
 
-BUFFERS = ("running_mean", "running_var", "centres")
+BUFFERS = ("running_mean", "running_var", "centres", "frozen")
 
 
 def random_inputs(spec, batch):
@@ -62,10 +62,12 @@ def judge(seed, with_engines=True):
         return ["infinite"]  # A dilated max pool can see nothing but its padding.
     live = {name: tensor for name, tensor in outputs.items() if name not in reference.training_only}
     model = judge_modules(network, reference.state, tuple(inputs.values()), live)
+    gradients = judge_gradients(model, spec, reference, inputs)
     if with_engines:
         judge_engines(network, copy.deepcopy(model), tuple(inputs.values()), live)
     return [
         "accepted",
+        *gradients,
         *(judge_field(network.analyze(), spec, reference) if local else judge_resized(network, model, spec, reference)),
     ]
 
@@ -95,6 +97,27 @@ def judge_modules(network, state, inputs, expected):
         torch.manual_seed(0)
         assert_same(twin.train()(*inputs), in_training, 1e-9)
     return model
+
+
+def judge_gradients(model, spec, reference, inputs):
+    """Those of the inputs and of the weights."""
+    reference = copy.deepcopy(reference)
+    inputs = {name: x.clone().requires_grad_() for name, x in inputs.items()}
+    ours = dict(model.named_parameters())
+    theirs = [reference.state[name].requires_grad_() for name in ours]
+    actual, expected = as_dict(model(*inputs.values())), reference.run(spec, inputs)
+    directions = {name: torch.randn_like(tensor) for name, tensor in actual.items()}
+
+    def gradients(outputs, weights):
+        loss = sum((outputs[name] * direction).sum() for name, direction in directions.items())
+        variables = [*inputs.values(), *weights]
+        return dict(enumerate(torch.autograd.grad(loss, variables, materialize_grads=True)))
+
+    wanted = gradients(expected, theirs)
+    if not all(gradient.isfinite().all() for gradient in wanted.values()):
+        return []  # The reference divides 0 by 0 in an empty window of a stochastic pool.
+    assert_same(gradients(actual, ours.values()), wanted, 1e-7)
+    return ["gradients equal"]
 
 
 @torch.no_grad()
@@ -161,13 +184,14 @@ def judge_field(analysis, spec, reference):
 def test_random_specs():
     counts = Counter(kind for seed in range(60) for kind in judge(seed, with_engines=seed % 20 == 1))
     assert counts["accepted"] > 50
+    assert counts["gradients equal"] > 40
     assert counts["field equal"] > 0
 
 
 def test_the_generator_reaches_every_op_and_construct():
     text = json.dumps([Generator(seed).spec() for seed in range(150)])
     keys = [*OPS, *CONSTRUCTS, *MODIFIERS, *ACTIONS, "at", "every", "in", "until", "padding_mode", "standardize"]
-    assert [key for key in keys if f'"{key}":' not in text] == []
+    assert [key for key in [*keys, "causal", "trainable"] if f'"{key}":' not in text] == []
 
 
 if __name__ == "__main__":

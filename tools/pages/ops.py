@@ -21,6 +21,7 @@ number, or one for each spatial dimension. `padding` may also be a word:
 | `valid` | Nothing. |
 | `same` | `dilation * (kernel - 1)` in all, any odd one at the end, so the size becomes ceil(size / stride). |
 | `same_tf` | As TensorFlow does: just enough for that size, which depends on the input. |
+| `causal` | As much as `same`, all of it in front, so that no output sees a later position. Only `conv` takes it. |
 
 Max pools pad with minus infinity, and a pool with `same` must state its stride. `conv_transpose` takes numbers only.
 

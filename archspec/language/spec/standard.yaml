@@ -76,10 +76,16 @@ blocks:
   # The blocks below spell `pointwise` out, since many specs have a block of that name with a norm in it.
   self_attention:
     description: Multi-head self-attention between the positions of a map, with its two projections.
-    params: {heads: 1, bias: true, dropout: 0, over: $default}
+    params: {heads: 1, bias: true, dropout: 0, over: $default, causal: $default, rotary: false}
     layers:
       - {name: qkv, conv: {out: 3 * $channels, kernel: 1, bias: $bias}}
-      - attention: {heads: $heads, dropout: $dropout, over: $over}
+      - name: rotary
+        when: $rotary
+        bundle:
+          query: [slice: {stop: $in_channels}, rotary_positions: $heads]
+          key: [slice: {start: $in_channels, stop: 2 * $in_channels}, rotary_positions: $heads]
+          value: [slice: {start: 2 * $in_channels}]
+      - attention: {heads: $heads, dropout: $dropout, over: $over, causal: $causal}
       - {name: project, conv: {out: $channels, kernel: 1}}
 
   feed_forward:
@@ -93,14 +99,15 @@ blocks:
 
   transformer:
     description: A pre-norm transformer layer, self-attention and then an MLP, each with a skip.
-    params: {heads: 1, expansion: 4, act: gelu, dropout: 0, drop_path: 0, over: $default}
+    params:
+      {heads: 1, expansion: 4, act: gelu, dropout: 0, drop_path: 0, over: $default, causal: $default, rotary: $default}
     layers:
       - name: attend
         add:
           shortcut: identity
           main:
             - layer_norm
-            - self_attention: {heads: $heads, over: $over}
+            - self_attention: {heads: $heads, over: $over, causal: $causal, rotary: $rotary}
             - {dropout: $dropout, when: $dropout > 0}
             - {drop_path: $drop_path, when: $drop_path > 0}
       - name: mlp
@@ -284,3 +291,192 @@ blocks:
       - name: volume
         when: len($size) == 3
         rearrange: {pattern: c (d p) (h q) (w r) -> (c p q r) d h w, sizes: {p: $scale, q: $scale, r: $scale}}
+
+  sinusoidal_positions:
+    description: Adds the Transformer's fixed sines and cosines. In a map, each axis has an equal share of the channels.
+    params: {base: 10000}
+    layers:
+      - formula:
+          let:
+            width: count(x, 0) / len($size)
+            axis: floor((position(x, 0) + 0.5) / width)
+            channel: position(x, 0) - axis * width
+            pair: floor((channel + 0.5) / 2)
+            place: where(axis < 1, position(x, 1), where(axis < len($size) - 1, position(x, -2), position(x, -1)))
+            angle: place * $base ** (-2 * pair / width)
+          result: x + where(channel - 2 * pair < 0.5, sin(angle), cos(angle))
+
+  rotary_positions:
+    description: Turns pairs of a query's or key's channels by their position. Each axis has an equal share of a head.
+    params: {heads: 1, base: 10000, interleaved: true}
+    layers:
+      - name: pairs
+        rearrange: {pattern: (g f t) ... -> g f t ..., sizes: {g: $heads, t: 2}}
+        when: $interleaved
+      - name: halves
+        rearrange: {pattern: (g t f) ... -> g f t ..., sizes: {g: $heads, t: 2}}
+        when: not $interleaved
+      - name: turn
+        formula:
+          let:
+            width: count(x, 1) / (len($size) - 2)
+            axis: floor((position(x, 1) + 0.5) / width)
+            place: where(axis < 1, position(x, 3), where(axis < len($size) - 3, position(x, -2), position(x, -1)))
+            angle: place * $base ** (axis - position(x, 1) / width) * (2 * position(x, 2) - 1)
+          result: x * cos(angle) + flip(x, 2) * sin(angle)
+      - {name: from_pairs, rearrange: g f t ... -> (g f t) ..., when: $interleaved}
+      - {name: from_halves, rearrange: g f t ... -> (g t f) ..., when: not $interleaved}
+
+  coord_conv:
+    description: CoordConv, a convolution that also reads each position's coordinates, from -1 to 1 along each axis.
+    params: {out: required, kernel: required, stride: 1, padding: same, bias: true}
+    layers:
+      - concat:
+          x: identity
+          coordinates:
+            - concat:
+                for: {axis: "range(1, len($size) + 1)"}
+                layers:
+                  - formula:
+                      let: {zeros: "0 * (position(x, 1) + position(x, min(2, len($size))) + position(x, -1))"}
+                      result: zeros + 2 * position(x, $axis) / maximum(count(x, $axis) - 1, 1) - 1
+      - conv: {out: $out, kernel: $kernel, stride: $stride, padding: $padding, bias: $bias}
+
+  deform_conv:
+    description: torchvision's deformable convolution, after a convolution that gives its offsets, which start at 0.
+    params:
+      {out: required, kernel: 3, stride: 1, padding: $dilation * ($kernel - 1) // 2, dilation: 1, groups: 1, bias: true,
+       offset_groups: 1, modulated: false}
+    layers:
+      - name: offsets
+        conv:
+          {out: 2 * $offset_groups * $kernel ** 2, kernel: $kernel, stride: $stride, padding: $padding,
+           dilation: $dilation, bias: true, init: zeros, bias_init: 0}
+      - {name: taps, rearrange: {pattern: (g p q t) h w -> (g t) p q h w, sizes: {p: $kernel, q: $kernel, t: 2}}}
+      - name: mask
+        from: input
+        when: $modulated
+        layers:
+          - conv:
+              {out: $offset_groups * $kernel ** 2, kernel: $kernel, stride: $stride, padding: $padding,
+               dilation: $dilation, bias: true, init: zeros, bias_init: 0}
+          - sigmoid
+          - rearrange: {pattern: (g p q) h w -> g (h p) (w q), sizes: {p: $kernel, q: $kernel}}
+      - {name: grouped, from: input, rearrange: {pattern: (g c) h w -> g c h w, sizes: {g: $offset_groups}}}
+      - name: sample
+        concat:
+          for: {group: range($offset_groups)}
+          layers:
+            - bundle:
+                map: [slice: {start: $group, stop: $group + 1}, rearrange: 1 c h w -> c h w]
+                grid:
+                  - bundle: {x: {from: input}, taps: {from: taps}}
+                  - formula:
+                      let:
+                        row: taps[2 * $group] + ($dilation * position(taps, 1) + $stride * position(taps, 3))
+                        column: taps[2 * $group + 1] + ($dilation * position(taps, 2) + $stride * position(taps, 4))
+                      result: >-
+                        concat([(2 * (column - $padding) + 1) / count(x, 2), (2 * (row - $padding) + 1) / count(x, 1)],
+                        0) - 1
+                  - rearrange: t p q h w -> t (h p) (w q)
+            - grid_sample: {mode: bilinear, padding: zeros, align_corners: false}
+            - {when: $modulated, multiply: [identity, [from: mask, slice: {start: $group, stop: $group + 1}]]}
+      - conv: {out: $out, kernel: $kernel, stride: $kernel, padding: 0, dilation: 1, groups: $groups, bias: $bias}
+
+  dysample:
+    description: DySample, which upsamples at learned offsets for each group of channels. It starts as bilinear.
+    params: {scale: 2, groups: 4}
+    layers:
+      - {name: offsets, conv: {out: 2 * $groups * $scale ** 2, kernel: 1, bias: true, init: zeros, bias_init: 0}}
+      - {name: spread, rearrange: {pattern: (t g p q) h w -> (t g) (h p) (w q), sizes: {t: 2, p: $scale, q: $scale}}}
+      - {name: grouped, from: input, rearrange: {pattern: (g c) h w -> g c h w, sizes: {g: $groups}}}
+      - name: sample
+        concat:
+          for: {group: range($groups)}
+          layers:
+            - bundle:
+                map: [slice: {start: $group, stop: $group + 1}, rearrange: 1 c h w -> c h w]
+                grid:
+                  - from: spread
+                  - formula:
+                      let:
+                        column: 0.25 * $scale * x[$group] + position(x, 2)
+                        row: 0.25 * $scale * x[$groups + $group] + position(x, 1)
+                      result: concat([(2 * column + 1) / count(x, 2), (2 * row + 1) / count(x, 1)], 0) - 1
+            - grid_sample: {mode: bilinear, padding: border, align_corners: false}
+
+  spatial_transformer:
+    description: Warps a map by an affine transform that `localization` finds in it. It starts as the identity.
+    params:
+      localization:
+        layers:
+          - {repeat: 2, layers: [conv: {out: 16, kernel: 5, stride: 2, padding: 2}, relu]}
+          - adaptive_avg_pool: 4
+          - flatten
+          - linear: 32
+          - relu
+      padding: zeros
+    layers:
+      - bundle:
+          map: identity
+          grid:
+            - bundle:
+                x: identity
+                change:
+                  - {name: localization, layers: [$localization]}
+                  - flatten
+                  - {name: affine, linear: {out: 6, bias: true, init: zeros, bias_init: 0}}
+            - formula:
+                let:
+                  across: (2 * position(x, 2) + 1) / count(x, 2) - 1
+                  down: (2 * position(x, 1) + 1) / count(x, 1) - 1
+                  column: (1 + change[0]) * across + change[1] * down + change[2]
+                  row: change[3] * across + (1 + change[4]) * down + change[5]
+                result: concat([column, row], 0)
+      - grid_sample: {mode: bilinear, padding: $padding, align_corners: false}
+
+  detect:
+    description: Ends a detector. It reads one map or a bundle of them, and gives a `detect_level` for each.
+    params: {classes: required, bins: 16, separable: false, nms_free: false, width: min($channels), act: silu}
+    layers:
+      - bundle: [identity]
+      - name: one_to_many
+        when: $nms_free
+        for: {level: range(len($channels))}
+        head:
+          training_only: true
+          layers:
+            - pick: $level
+            - detect_level: {classes: $classes, bins: $bins, separable: $separable, width: $width, act: $act}
+      - name: level
+        bundle:
+          for: {level: range(len($channels))}
+          layers:
+            - pick: $level
+            - {formula: detach(x), when: $nms_free}
+            - detect_level: {classes: $classes, bins: $bins, separable: $separable, width: $width, act: $act}
+
+  detect_level:
+    description: At each position, `bins` logits for the distance to each side of a box, then a logit for each class.
+    params:
+      classes: required
+      bins: 16
+      separable: false
+      width: $channels
+      act: silu
+      box_width: max(16, $width // 4, 4 * $bins)
+      class_width: max($width, min($classes, 100))
+    layers:
+      - concat:
+          box:
+            - {name: hidden, repeat: 2, conv_bn: {out: $box_width, kernel: 3, act: $act}}
+            - {name: distances, conv: {out: 4 * $bins, kernel: 1, bias_init: 2}}
+          score:
+            - name: hidden
+              repeat: 2
+              layers:
+                - name: depthwise
+                  when: $separable
+                  conv_bn: {out: $channels, kernel: 3, groups: $channels, act: $act}
+                - conv_bn: {out: $class_width, kernel: 1 if $separable else 3, act: $act}
+            - {name: classifier, conv: {out: $classes, kernel: 1, bias_init: log(0.01 / $classes)}}
