@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
-from archspec.api.loading import Spec, as_network, as_variant, distinct, is_onnx
+from archspec.api.loading import Spec, as_variant, distinct, is_onnx, load
 from archspec.api.network import File, Network
 from archspec.diagnostics import ArchspecError, argument
 from archspec.language.spec.loader import InputOverride
@@ -15,6 +15,7 @@ from archspec.variants.variant import Variant
 
 if TYPE_CHECKING:
     from archspec.training.study import Study
+    from archspec.weights import WeightsFile
 
 
 def study(
@@ -46,12 +47,25 @@ def study(
             if value:
                 raise ArchspecError(f"{argument(name)} changes the study, so repeat its specs and options too")
         return resume_study(out, design.seeds, data, options)
+    bases, imported = _bases(distinct(specs), input, patches)
+    return run_study(bases, design, data, out, options, imported)
+
+
+def _bases(
+    specs: Sequence[Spec], input: InputOverride | None, patches: Sequence[File]
+) -> tuple[list[Variant], dict[str, WeightsFile]]:
+    """A variant for each spec, and by their titles the weights that imported models bring."""
     bases: list[Variant] = []
     imported = {}
-    for spec in distinct(specs):
-        if isinstance(spec, Network) or is_onnx(spec):
-            spec = as_network(spec, input)
-        bases.append(as_variant(spec, input, patches, taken=bases))
-        if isinstance(spec, Network) and (weights := spec.own_weights()):
-            imported[bases[-1].title] = weights
-    return run_study(bases, design, data, out, options, imported)
+    for spec in specs:
+        if isinstance(spec, Network):
+            base, weights = as_variant(spec, input, patches, taken=bases), spec.own_weights()
+        elif is_onnx(spec):
+            network = load(spec, input=input)
+            base, weights = Variant(network.expansion, str(spec), patches=patches), network.own_weights()
+        else:
+            base, weights = as_variant(spec, input, patches), None
+        bases.append(base)
+        if weights:
+            imported[base.title] = weights
+    return bases, imported

@@ -231,9 +231,7 @@ def _footnotes(groups: Sequence[Group]) -> list[str]:
     if any(_interval(group, baseline) for group in groups):
         lines.append(f"The difference is from {baseline.name}, with Welch's 95% confidence interval.")
     if len(groups) > 1 and any(group.spread is None for group in groups):
-        lines.append(
-            f"A single seed gives no interval, and cannot tell two rows apart; train with {argument('seeds', 3)}."
-        )
+        lines.append("A single seed gives no interval, so it cannot tell two rows apart.")
     for index, group in enumerate(groups[1:], start=1):
         rivals = groups[:index] if len(groups) <= _MOST_PAIRED else [baseline]
         if alike := [rival.name for rival in rivals if _holds_zero(_interval(group, rival))]:

@@ -5,7 +5,7 @@ the study without the command that began it.
 """
 
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -24,7 +24,7 @@ from archspec.training.design import Arm, Design, make_arms
 from archspec.training.overrides import full_names, override
 from archspec.training.processes import join_processes
 from archspec.training.request import Request, make_request
-from archspec.training.runs import STUDY, Membership, StudyRecord, VariantRecord, open_study
+from archspec.training.runs import STUDY, Membership, StudyRecord, VariantRecord, network_key, open_study
 from archspec.training.setup import Setup, set_up
 from archspec.training.writer import check_free
 from archspec.variants.budgets import UNITS, Ranges, as_ranges, costs_of, fit_budget
@@ -85,10 +85,10 @@ def resume_study(out: File, seeds: int | None, data: Any, arguments: Mapping[str
         raise ArchspecError(
             f"{out} began without {argument('seeds')}; for several seeds, name another {argument('out')}"
         )
+    if any(variant.imported for variant in study.variants):
+        raise ArchspecError(f"{out} starts from an imported model; repeat the whole command to resume it")
     requests = []
     for variant in study.variants:
-        if variant.imported:
-            raise ArchspecError(f"{out} starts from an imported model; repeat the whole command to resume it")
         request = make_request(load_text(variant.spec, stored=True), data, folder / variant.folder, arguments)
         requests.append(request.continuing(variant.run))
     return _Runner(folder, requests, seeds or study.seeds).run()
@@ -200,8 +200,15 @@ class _Runner:
 
     def run(self) -> Study:
         variants = []
+        firsts: dict[Hashable, str] = {}
         for request in self.requests:
             setup, folder = self.rehearse(request), request.out.relative_to(self.folder).as_posix()
+            # As when a flag overrides the one field of the recipe that a patch sets.
+            twin = firsts.setdefault(
+                (network_key(setup.expansion.graph), setup.record.recipe.model_dump_json()), folder
+            )
+            if twin != folder:
+                self.reporter.say(f"note: {folder} has the same network and recipe as {twin}")
             is_imported = request.imported is not None and request.weights is None
             variants.append(
                 VariantRecord(folder=folder, spec=setup.expansion.text(), run=setup.record, imported=is_imported)

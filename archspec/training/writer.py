@@ -36,6 +36,11 @@ def check_free(folder: Path, resume: bool) -> None:
         if not resume:
             choices = f"pass {argument('resume', True)} to continue it, or name another {argument('out')}"
             raise ArchspecError(f"{folder} already holds a run; {choices}")
+    elif runs.is_study(folder):
+        raise ArchspecError(
+            f"{folder} holds a study; to finish it, pass {argument('resume', True)} and no spec, "
+            f"or name another {argument('out')}"
+        )
     elif folder.exists() and (not folder.is_dir() or any(map(_is_content, folder.iterdir()))):
         raise ArchspecError(f"{folder} exists and is not a run; name a new or empty folder with {argument('out')}")
 

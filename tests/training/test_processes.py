@@ -93,3 +93,12 @@ def test_dense_blocks_with_workers_in_two_processes(tmp_path):
     torchrun(tmp_path, "-m", "archspec", *train, "--out", "plain")
     torchrun(tmp_path, "-m", "archspec", *train, "--out", "lean", "--workers", "1", "--memory-efficient")
     torch.testing.assert_close(weights(tmp_path / "plain"), weights(tmp_path / "lean"))
+
+
+@pytest.mark.slow
+def test_a_study_in_two_processes(tmp_path):
+    result = train_toy(tmp_path, "alone", spec=UNEVEN)
+    options = ["--sweep", "momentum=0.9,0", "--seeds", "2", "--device", "cpu"]
+    table = torchrun(tmp_path, "-m", "archspec", "train", "toy.yaml", "--data", "data.npz", "--out", "runs", *options)
+    assert table.stdout.count("95% interval") == 1
+    assert open_run(tmp_path / "runs" / "momentum=0.9" / "seed=0").result() == result

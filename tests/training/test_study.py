@@ -193,3 +193,11 @@ def test_fit_writes_a_spec_that_extends_its_source():
     assert Path("specs/small.yaml").read_text().startswith('extends: ["../net.yaml", "../a&b.yaml"]')
     assert "--force" in invoke(*arguments, "-o", "specs/small.yaml").stderr
     assert "cannot replace it" in invoke(*arguments, "-o", "net.yaml", "--force").stderr
+
+
+def test_a_patch_that_a_flag_undoes_is_pointed_out():
+    Path("flips.yaml").write_text("train: {flip: true}")
+    result = invoke(*TRAIN, "--ablate", "flips.yaml", "--no-flip")
+    assert "flips has the same network and recipe as baseline" in result.stderr
+    assert rows_of("study")[1]["difference"] == 0
+    assert "holds a study" in invoke(*TRAIN, "--resume").stderr
