@@ -61,8 +61,9 @@ def weight_sharers(steps: Iterable[TracedOp]) -> dict[TracedOp, list[TracedOp]]:
     """Maps each step that runs with the same weights as another to all the steps that do."""
     users: dict[tuple[object, ...], list[TracedOp]] = defaultdict(list)
     for step in steps:
-        if step.tensors:
-            weights = [tensor.identity for tensor in step.tensors.values()]
+        # Each step has its own copy of a fixed table.
+        if any(getattr(tensor, "trainable", True) for tensor in step.tensors.values()):
+            weights = [tensor.identity for tensor in step.tensors.values() if getattr(tensor, "trainable", True)]
             users[step.op, *weights].append(step)
     return {step: sharers for sharers in users.values() if len(sharers) > 1 for step in sharers}
 

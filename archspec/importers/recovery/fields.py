@@ -43,7 +43,7 @@ STANDARD_BLOCKS: dict[str, dict[str, Value | None]] = {
         "act": "relu",
     },
     "pointwise": {"out": None, "bias": True},
-    "self_attention": {"heads": 1, "bias": True, "dropout": 0},
+    "self_attention": {"heads": 1, "bias": True, "dropout": 0, "causal": False},
     "feed_forward": {"expansion": 4, "act": "gelu"},
     "pixel_shuffle": {"scale": None},
     "pixel_unshuffle": {"scale": None},
@@ -162,10 +162,12 @@ def _formula_texts(op: Formula) -> dict[str, Value]:
 
 def _formula_weights(op: Formula) -> dict[str, Value]:
     fields: dict[str, Value] = {}
-    for weight in op.trained:
+    for weight in op.own_weights:
         for axis, size in enumerate(weight.shape):
             fields[f"weights.{weight.name}.shape.{axis}"] = size
         fields[f"weights.{weight.name}.init"] = weight.init
+        if weight in op.fixed:
+            fields[f"weights.{weight.name}.trainable"] = False
     return fields
 
 
