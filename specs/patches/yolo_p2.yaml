@@ -1,0 +1,12 @@
+description: Gives a YOLO a fourth level at stride 4, for small objects.
+
+edits:
+  - after: top_down3
+    insert:
+      - concat: [upsample: 2, from: backbone@4]
+      - {name: top_down2, $block: {out: $c2}}
+      - {name: downsample3, conv_bn: {out: $c2, kernel: 3, stride: 2}}
+      - concat: [identity, from: top_down3]
+      - {name: bottom_up3, $block: {out: $c3}}
+  - replace: levels
+    with: {bundle: [from: top_down2, from: bottom_up3, from: bottom_up4, from: bottom_up5]}
