@@ -5,9 +5,9 @@ input: [3, 640, 640]
 params:
   classes: 80
   scale: n
-  width: "[0.25, 0.5, 0.75, 1, 1.25][$size]"
-  depth: "[0.33, 0.33, 0.67, 1, 1][$size]"
-  max_channels: "[1024, 1024, 768, 512, 512][$size]"
+  width: "[0.25, 0.5, 0.75, 1, 1.25][$scale_index]"
+  depth: "[0.33, 0.33, 0.67, 1, 1][$scale_index]"
+  max_channels: "[1024, 1024, 768, 512, 512][$scale_index]"
   block: {c2f: {depth: round(3 * $depth)}}
 
 layers:

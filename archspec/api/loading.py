@@ -71,12 +71,18 @@ def import_model(
     pretrained: bool = False,
     checkpoint: File | None = None,
     transform_input: bool = True,
+    patches: Sequence[File] = (),
 ) -> ImportedNetwork:
-    """As `from_module`, for `timm:NAME`, `torchvision:NAME`, `FILE.onnx`, or `FILE.py:CLASS`, which runs that file."""
+    """As `from_module`, for `timm:NAME`, `torchvision:NAME`, `FILE.onnx`, or `FILE.py:CLASS`, which runs that file.
+
+    It also takes Ultralytics' `FILE.yaml` and `FILE.pt`, for whose unknown modules `patches` hold blocks.
+    """
     from archspec.importers.sources import import_source
 
     stored = None if checkpoint is None else Path(checkpoint)
-    imported = import_source(str(source), input, arguments, pretrained, stored, transform_input)
+    imported = import_source(
+        str(source), input, arguments, pretrained, stored, transform_input, list(map(Path, patches))
+    )
     return ImportedNetwork(imported.expansion, imported)
 
 

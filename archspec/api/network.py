@@ -226,9 +226,11 @@ class ImportedNetwork(Network):
         """The model's tensors under the spec's keys."""
         return dict(self.imported.state)
 
-    def own_weights(self) -> WeightsFile:
+    def own_weights(self) -> WeightsFile | None:
         from archspec.weights import WeightsFile
 
+        if not self.imported.state:  # A model's YAML has none.
+            return None
         return WeightsFile(Path(self.name), self.state_dict(), self.expansion.text(), self.imported.preprocessing, None)
 
     def export(self, path: File, model: torch.fx.GraphModule | None = None, *, force: bool = False) -> Export:

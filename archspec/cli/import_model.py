@@ -1,6 +1,7 @@
 """`archspec import`."""
 
 import ast
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -20,7 +21,8 @@ def command(
         str,
         typer.Argument(
             metavar="MODEL",
-            help="timm:NAME, torchvision:NAME, FILE.onnx, or FILE.py:CLASS, for which that Python file is run.",
+            help="timm:NAME, torchvision:NAME, FILE.onnx, Ultralytics' FILE.yaml or FILE.pt, or FILE.py:CLASS, for "
+            "which that Python file is run.",
         ),
     ],
     output: Annotated[
@@ -36,11 +38,15 @@ def command(
         list[str] | None,
         typer.Option("--arg", metavar="NAME=VALUE", help="An argument for CLASS's constructor. Repeat it for several."),
     ] = None,
+    patches: Annotated[
+        list[Path] | None,
+        typer.Option("--with", metavar="FILE", help="Blocks for the unknown modules of an Ultralytics model."),
+    ] = None,
     transform_input: TransformOption = True,
     force: ForceOption = False,
 ) -> None:
     """Write a PyTorch or ONNX model as a spec, after checking that the two compute the same."""
-    read = Path(source) if source.lower().endswith(".onnx") else Path(source.rpartition(":")[0])
+    read = Path(source) if os.path.isfile(source) else Path(source.rpartition(":")[0])  # noqa: PTH113
     files = {"--output": output, "--weights": weights, "--checkpoint": checkpoint}
     check_distinct(files | {"MODEL": read if read.suffix else None})
     given = parse_inputs(inputs or [])
@@ -52,7 +58,9 @@ def command(
 
     for path in () if force else filter(None, (output, weights)):
         refuse_other_work(path, source)
-    imported = import_source(source, shape or shapes, values, weights is not None, checkpoint, transform_input)
+    imported = import_source(
+        source, shape or shapes, values, weights is not None, checkpoint, transform_input, patches or ()
+    )
     imported.save(output, weights, force=force)
     if output is None:
         sys.stdout.write(imported.text)
@@ -60,7 +68,9 @@ def command(
     graph = imported.expansion.graph
     facts = f"{len(imported.text.splitlines())} lines, {sum(map(graph.parameters, graph.nodes)):,} parameters"
     written = " and ".join(str(path) for path in (output, weights) if path)
-    summary = f"{f'Wrote {written}' if written else graph.name}: {facts}; outputs agree {closeness(imported.error)}"
+    summary = f"{f'Wrote {written}' if written else graph.name}: {facts}"
+    if imported.error is not None:
+        summary += f"; outputs agree {closeness(imported.error)}"
     print(summary, file=sys.stdout if output else sys.stderr)
 
 

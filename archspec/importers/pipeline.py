@@ -36,7 +36,7 @@ class Imported:
     text: str
     expansion: Expansion
     state: dict[str, Tensor]  # The model's tensors under the spec's `state_dict` keys.
-    error: float  # The largest difference of an output on random weights, relative to its size.
+    error: float | None  # The largest relative difference of an output on random weights, if the source can be run.
     notes: tuple[str, ...] = ()  # What the spec leaves out, or does not follow.
     preprocessing: Preprocessing | None = None  # For the weights, where their source says.
     classes: Sequence[str] | None = None

@@ -2,13 +2,14 @@
 
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 
 from archspec.diagnostics import ArchspecError, argument, quoted
 from archspec.files import check_replaceable
+from archspec.importers import ultralytics
 from archspec.importers.pipeline import Imported, import_module
 from archspec.importers.pytorch.libraries import library_model
 from archspec.importers.pytorch.user_models import user_model
@@ -28,11 +29,19 @@ def import_source(
     pretrained: bool = False,
     checkpoint: Path | None = None,
     transform_input: bool = True,
+    patches: Sequence[Path] = (),
 ) -> Imported:
-    """`source` is `timm:NAME`, `torchvision:NAME`, `FILE.py:NAME` or `FILE.onnx`. `arguments` are a constructor's."""
+    """`source` is `timm:NAME`, `torchvision:NAME`, `FILE.py:NAME`, `FILE.onnx`, or a YAML or `.pt` of Ultralytics.
+
+    `arguments` are a constructor's. `patches` hold blocks for the modules of an Ultralytics model.
+    """
     source, python = source.strip(), _PYTHON.fullmatch(source.strip())
     if arguments and not python:
         raise ArchspecError(f"only a model in a Python file, as in net.py:Net, takes {argument('arguments')}")
+    if source.lower().endswith(ultralytics.SUFFIXES):
+        return ultralytics.import_file(Path(source).expanduser(), input, patches, pretrained, checkpoint)
+    if patches:
+        raise ArchspecError(f"only an Ultralytics model takes {argument('patches')}")
     if python:
         return _from_python(Path(python[1]).expanduser(), python[2], input, arguments or {}, checkpoint)
     if source.lower().endswith(".onnx"):
@@ -42,7 +51,7 @@ def import_source(
             raise ArchspecError(f"an ONNX file holds its own weights, so it takes no {argument('checkpoint')}")
         return import_onnx(Path(source).expanduser(), input)
     if source.partition(":")[0].lower() not in ("timm", "torchvision"):
-        forms = "timm:NAME, torchvision:NAME, FILE.py:CLASS or FILE.onnx"
+        forms = "timm:NAME, torchvision:NAME, FILE.py:CLASS, FILE.onnx, or Ultralytics' FILE.yaml or FILE.pt"
         raise ArchspecError(f"{quoted(source)} names no model: write {forms}")
     library = library_model(source, pretrained, checkpoint, transform_input)
     imported = import_module(library.model, input or library.input, library.name, source)

@@ -13,6 +13,7 @@ import safetensors.torch
 from pydantic import TypeAdapter, ValidationError
 from torch import Tensor
 
+from archspec.analysis.detector import find_detector
 from archspec.data.preprocessing import Preprocessing
 from archspec.data.record import Seen
 from archspec.diagnostics import ArchspecError, SpecError, quoted
@@ -83,8 +84,10 @@ def _misfit_at_ends(graph: Graph, preprocessing: Preprocessing | None, classes: 
         return f"the preprocessing is for {preprocessing.channels} channels, but the input is {show_shape(input)}"
     if preprocessing is not None and preprocessing.size is not None and len(input) != 3:
         return f"the preprocessing is for pictures, but the input is {show_shape(input)}"
-    if classes is not None and len(classes) != output[0] and (len(classes), output[0]) != (2, 1):
-        return f"{len(classes)} class names do not fit {output[0]} outputs"
+    detector = find_detector(graph)
+    scores = detector.classes if detector else output[0]
+    if classes is not None and len(classes) != scores and (len(classes), scores) != (2, 1):
+        return f"{len(classes)} class names do not fit {scores} outputs"
     return None
 
 

@@ -6,10 +6,10 @@ params:
   rep_act: $act                   # After parallel convolutions that could be merged into one.
   block: c2f                      # What the neck is made of.
   scale: n
-  size: index([n, s, m, l, x], $scale)
-  width: "[0.25, 0.5, 1, 1, 1.5][$size]"
-  depth: "[0.5, 0.5, 0.5, 1, 1][$size]"
-  max_channels: "[1024, 1024, 512, 512, 512][$size]"
+  scale_index: index([n, s, m, l, x], $scale)
+  width: "[0.25, 0.5, 1, 1, 1.5][$scale_index]"
+  depth: "[0.5, 0.5, 0.5, 1, 1][$scale_index]"
+  max_channels: "[1024, 1024, 512, 512, 512][$scale_index]"
   c1: 8 * ceil(min(64, $max_channels) * $width / 8)     # The channels at P1, which has stride 2.
   c2: 8 * ceil(min(128, $max_channels) * $width / 8)
   c3: 8 * ceil(min(256, $max_channels) * $width / 8)

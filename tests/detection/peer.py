@@ -1,4 +1,4 @@
-"""Ultralytics as a judge, for the slow tests. `python -m tests.detection.peer` records its figures for the quick ones."""
+"""Ultralytics as a judge, in slow tests. `python -m tests.detection.peer` records its figures for the quick ones."""
 
 import json
 import os

@@ -8,12 +8,13 @@ from tests.detection.peer import peer_maps, peer_model, save_checkpoint, yaml_pa
 
 pytestmark = pytest.mark.slow
 
-MODELS = """
-    v3/yolov3 v3/yolov3-spp v3/yolov3-tiny v5/yolov5n v5/yolov5n-p6 v6/yolov6n v8/yolov8n v8/yolov8m v8/yolov8n-p2
-    v8/yolov8n-p6 v8/yolov8n-ghost v8/yolov8n-ghost-p2 v8/yolov8n-ghost-p6 v9/yolov9t v9/yolov9s v9/yolov9m v9/yolov9c
-    v9/yolov9e v10/yolov10n v10/yolov10s v10/yolov10m v10/yolov10b v10/yolov10l v10/yolov10x 11/yolo11n 11/yolo11m
-    12/yolo12n 12/yolo12l 26/yolo26n 26/yolo26m 26/yolo26n-p2 26/yolo26n-p6
-""".split()
+MODELS = [
+    "v3/yolov3", "v3/yolov3-spp", "v3/yolov3-tiny", "v5/yolov5n", "v5/yolov5n-p6", "v6/yolov6n", "v8/yolov8n",
+    "v8/yolov8m", "v8/yolov8n-p2", "v8/yolov8n-p6", "v8/yolov8n-ghost", "v8/yolov8n-ghost-p2", "v8/yolov8n-ghost-p6",
+    "v9/yolov9t", "v9/yolov9s", "v9/yolov9m", "v9/yolov9c", "v9/yolov9e", "v10/yolov10n", "v10/yolov10s",
+    "v10/yolov10m", "v10/yolov10b", "v10/yolov10l", "v10/yolov10x", "11/yolo11n", "11/yolo11m", "12/yolo12n",
+    "12/yolo12l", "26/yolo26n", "26/yolo26m", "26/yolo26n-p2", "26/yolo26n-p6",
+]  # fmt: skip
 
 REARRANGED = """
 nc: 3
@@ -33,7 +34,7 @@ backbone:
 head:
   - [-1, 1, nn.Upsample, [None, 2, bilinear]]
   - [[5, -1], 1, Concat, [1]]
-  - [-1, 2, RepNCSPELAN4, [64, 32, 24, 2]]
+  - [-1, 1, RepNCSPELAN4, [64, 32, 24, 2]]
   - [[10, 13], 1, Detect, [nc]]
 """
 
@@ -62,10 +63,10 @@ def randomized(model, images):
 def check_checkpoint(model, folder):
     images = torch.rand(1, 3, 64, 128)
     network = archspec.import_model(save_checkpoint(randomized(model, images), folder / "best.pt"))
-    ours = network.compile("cpu").eval()(images).values()
-    for actual, expected in zip(ours, peer_maps(model, images), strict=True):
+    ours = network.compile("cpu").eval().double()(images.double()).values()
+    for actual, expected in zip(ours, peer_maps(model.double(), images.double()), strict=True):
         assert expected.std((2, 3)).mean() > 1e-3
-        torch.testing.assert_close(actual, expected, rtol=0, atol=0.01 * float(expected.std((2, 3)).mean()))
+        torch.testing.assert_close(actual, expected, rtol=0, atol=1e-4 * float(expected.std((2, 3)).mean()))
     return network
 
 

@@ -8,7 +8,7 @@ import timm
 import torchvision
 
 from archspec.language.expand import load_file
-from tests.zoo import plain
+from tests.zoo import plain, sequences
 
 SPECS = Path(__file__).parents[2] / "specs"
 NAMES = sorted(path.stem for path in SPECS.glob("*.yaml"))
@@ -24,6 +24,8 @@ _FIXED = ["vit_tiny", "mixer_s16"]  # Their weights depend on the size.
 _SIZES |= dict.fromkeys(_FIXED, 48)
 _SIZES |= dict.fromkeys(["hrnet_w18_small", "unet_resnet18", "deeplabv3plus_resnet50", "unet"], 64)
 _SIZES |= {"mobilevit_xxs": 128}
+DETECTORS = ["yolov8n", "yolo11n", "yolo26n"]  # tests/detection checks their outputs.
+_SIZES |= dict.fromkeys(DETECTORS, 64)
 
 _FORMULA = "a PyTorch model of the formula"
 _JUDGES = {
@@ -42,6 +44,7 @@ _JUDGES = {
     "skip2net50": (_FORMULA, partial(plain.split_net, 50, skip=True)),
     "skip2net50_cifar": (_FORMULA, partial(plain.split_net, 50, skip=True, cifar=True)),
     "unet": ("a PyTorch model of the paper's figure", plain.UNet),
+    **{name: ("a PyTorch model written by hand", create) for name, create in sequences.MODELS.items()},
 }
 
 
@@ -68,7 +71,7 @@ def _segmenter(name, **options):
 def small_input(name):
     """An input on which a spec runs quickly."""
     shape = load_file(name).graph.inputs[0].shape
-    return [3, _SIZES.get(name, 35), _SIZES.get(name, 35)] if shape[-1] > 200 else list(shape)
+    return [3, _SIZES.get(name, 35), _SIZES.get(name, 35)] if len(shape) == 3 and shape[-1] > 200 else list(shape)
 
 
 def name_and_params(case):

@@ -10,13 +10,15 @@ from torchvision import models
 from torchvision.ops import StochasticDepth
 
 from archspec.analysis import analyze
+from archspec.analysis.detector import find_detector
 from archspec.backend.layers import DropPath
 from archspec.backend.module import build_module
 from archspec.importers.transfer import carry_weights
 from archspec.language.expand import load_file
-from tests.zoo.catalog import FIGURES, NAMES, SPECS, judge, name_and_params, small_input
+from tests.zoo import sequences
+from tests.zoo.catalog import DETECTORS, FIGURES, NAMES, SPECS, judge, name_and_params, small_input
 
-CASES = sorted({*NAMES, *FIGURES})
+CASES = sorted({*NAMES, *FIGURES} - {*sequences.MODELS})  # Those are in test_sequence_networks.py.
 
 # Each is a few lines of `extends`, with a relative that runs by default.
 SLOW = {"densenet161", "densenet169", "densenet201", "resnet101", "resnet152", "res2net101", "res2net50_cifar"}
@@ -223,5 +225,7 @@ def test_spec_is_written_to_be_read(name):
     assert graph.source
     assert max(map(len, lines)) <= 120
     assert len(lines) <= LINES.get(name, 100)
-    if name not in ("dcgan_generator", "espcn"):
+    if name in DETECTORS:
+        assert find_detector(graph_of(f"{name} --set classes=7")).classes == 7
+    elif name not in ("dcgan_generator", "espcn"):
         assert analyze(graph_of(f"{name} --set classes=7")).outputs["out"][0] == 7

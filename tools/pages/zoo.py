@@ -5,7 +5,7 @@ import re
 from archspec.analysis import analyze
 from archspec.language.expand import load_file
 from archspec.ops.base import show_shape
-from tests.zoo.catalog import FIGURES, NAMES, SPECS, judge
+from tests.zoo.catalog import DETECTORS, FIGURES, NAMES, SPECS, judge
 
 INTRODUCTION = """\
 # The bundled networks
@@ -47,7 +47,8 @@ READINGS = """\
 ## Patches
 
 `--with cifar` fits any ResNet to CIFAR-10, with its recipe. `--with skip2net` makes any Res2Net a Skip2Net. Both also
-work in an `extends` list.
+work in an `extends` list. `--with yolo_p2` gives a YOLO a level at stride 4, and `--with yolo_backbone` another
+backbone. `yolo_blocks` holds the [blocks that the YOLOs share](detection.md#blocks).
 
 ## Details that are our reading
 
@@ -95,6 +96,7 @@ def page() -> str:
         graph, analysis = expansion.graph, analyze(expansion.graph)
         link = f"[`{name}`](../specs/{name}.yaml)"
         checks = ["yes" if name in FIGURES else "", judge(name)[0] if judge(name) else ""]
+        checks = ["parameters", f"Ultralytics `{name}`"] if name in DETECTORS else checks
         cells = [link, show_shape(graph.inputs[0].shape), f"{analysis.params:,}", f"{analysis.macs:,}", *checks]
         figures.append(f"| {' | '.join(cells)} |")
         parent = re.search(r"^extends: \[?(\w+)", (SPECS / f"{name}.yaml").read_text(), re.MULTILINE)

@@ -24,7 +24,6 @@ from archspec.importers.ultralytics.spec import write_spec
 from archspec.ops.base import Shape, show_shape
 from archspec.ops.normalization import BatchNorm
 from archspec.ops.weighted import Conv
-from archspec.tasks.record import TaskRecord
 from archspec.weights.checkpoints import StandIn, read_stored
 
 _RUN_FIRST = ("cv1", "m", "attn", "ffn", "qkv", "pe")  # A module's other children run in the order of their making.
@@ -40,8 +39,7 @@ class _StoredLayer:
     activation: str | None = None  # The class of the one that follows a norm, where the checkpoint says.
 
 
-def import_checkpoint(path: Path, input: Shape | None = None, patches: Sequence[Path] = ()) -> Imported:
-    """`patches` hold blocks for the modules that archspec does not know."""
+def import_checkpoint(path: Path, input: Shape | None, patches: Sequence[Path]) -> Imported:
     stored = read_stored(path)
     model = (stored.get("ema") or stored.get("model")) if isinstance(stored, dict) else stored
     if not isinstance(model, StandIn) or not isinstance(model.state.get("yaml"), dict):
@@ -53,9 +51,7 @@ def import_checkpoint(path: Path, input: Shape | None = None, patches: Sequence[
         raise ArchspecError(f"the model in {path} does not have the modules that its own YAML lists") from None
 
 
-def _import_model(
-    model: StandIn, training: Any, path: Path, input: Shape | None, patches: Sequence[Path]
-) -> Imported:
+def _import_model(model: StandIn, training: Any, path: Path, input: Shape | None, patches: Sequence[Path]) -> Imported:
     config = _config(model.state["yaml"], path)
     modules = list(_children(_children(model)["model"]).values())
     overrides = {row.number: _stored_fields(row.module, modules[row.number]) for row in config.rows}
@@ -72,15 +68,21 @@ def _import_model(
     names = model.state["names"]
     classes = [str(names[index]) for index in range(len(names))]
     channels, size = shape[0], (shape[1], shape[2])
-    preprocessing = Preprocessing(size=size, mean=(0,) * channels, std=(1,) * channels, border=True, fill=_BORDER_GREY)
-    task = TaskRecord(name="detection")
+    preprocessing = Preprocessing(
+        size=size,
+        mean=(0,) * channels,
+        std=(1,) * channels,
+    )
+    task = None
     return Imported(written.text, written.expansion, state, None, tuple(notes), preprocessing, classes, task)
 
 
 def _config(content: dict[str, Any], path: Path) -> Config:
     """Errors show the rows as a text of their own, one in each line."""
     rows = [*content.get("backbone", ()), *content.get("head", ())]
-    source = Source(f"{path} (its rows)", "\n".join(yaml.safe_dump(row, default_flow_style=True).strip() for row in rows))
+    source = Source(
+        f"{path} (its rows)", "\n".join(yaml.safe_dump(row, default_flow_style=True).strip() for row in rows)
+    )
     positions = [Position(source, number + 1) for number in range(len(rows))]
     return parse_config(content, content.get("scale") or "", source, positions)
 
@@ -146,7 +148,9 @@ def _carry(layers: Sequence[_StoredLayer], graph: Graph, path: Path) -> dict[str
         raise ArchspecError(f"{path} was saved after `fuse()`, which loses the norms; import the file from training")
     state, spare_bias = {}, None
     for node, layer in zip(owners, layers, strict=False):
-        tensors = {name: tensor.float() if tensor.is_floating_point() else tensor for name, tensor in layer.tensors.items()}
+        tensors = {
+            name: tensor.float() if tensor.is_floating_point() else tensor for name, tensor in layer.tensors.items()
+        }
         if spare_bias is not None:
             tensors["running_mean"] = tensors["running_mean"] - spare_bias
         # Some of YOLO12's convolutions have a bias before their norm, which the norm's mean can hold.

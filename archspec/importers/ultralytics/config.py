@@ -77,7 +77,7 @@ def read_config(path: Path) -> Config:
 
 def compose_yaml(path: Path) -> tuple[Source, yaml.MappingNode]:
     """A file's text, and its mapping with the place of each part."""
-    source = read_file(path, Position(Source(str(path), ""))).source
+    source = read_file(path, Position(Source(str(path), "")))
     try:
         root = yaml.compose(source.text, yaml.SafeLoader)
     except yaml.YAMLError as failure:

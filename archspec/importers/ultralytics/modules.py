@@ -199,12 +199,14 @@ def activation(config: Config) -> str | Layer:
 def _unknown_module(row: Row) -> ArchspecError:
     name = row.module
     if _OTHER_HEADS.match(name):
-        return error(row.position, f"{quoted(name)} is not a head that archspec imports", "it takes Detect and v10Detect")
+        return error(
+            row.position, f"{quoted(name)} is not a head that archspec imports", "it takes Detect and v10Detect"
+        )
     likely = closest(name, [*MODULES, *HEADS, "Concat"])
     guess = f"did you mean `{likely}`? If not, " if likely else ""
-    block = f"blocks: {{{name}: {{params: {{out: required}}, layers: [conv_bn: {{out: $out, kernel: 1}}, cbam]}}}}"
     hint = (
-        f"{guess}write it as a block in a file, such as `{block}`, and pass that file with {argument('patches')}. "
-        "The row's arguments fill the params in order, and `out` is scaled like all channels."
+        f"{guess}write its layers as a block in a file, as in `blocks: {{{name}: {{layers: [cbam]}}}}`, and pass that "
+        f"file with {argument('patches')}. The row's arguments fill the block's `params` in order, and one called "
+        "`out` is scaled like all channels."
     )
     return error(row.position, f"unknown module {quoted(name)}", hint)

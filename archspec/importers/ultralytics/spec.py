@@ -1,6 +1,7 @@
 """Writes the rows of an Ultralytics model as a spec whose layers are named by their role and pyramid level."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from archspec.ops.base import Shape
 _POOLING = ("SPP", "SPPF", "SPPELAN")  # The neck starts with these, so that another backbone keeps them.
 _ROLES = {**dict.fromkeys(_POOLING, "sppf"), "PSA": "psa", "C2PSA": "psa"}
 _LEVELLED_ROLES = {"Concat": "join", "CBFuse": "fuse", "CBLinear": "route", "nn.Upsample": "upsample"}
+_LONE_REFERENCE = re.compile(r"\{(from: \w+)\}")  # In a list it needs no braces.
 _LINE_WIDTH = 120
 
 
@@ -31,8 +33,7 @@ class Written:
     notes: tuple[str, ...]
 
 
-def import_yaml(path: Path, input: Shape | None = None, patches: Sequence[Path] = ()) -> Imported:
-    """`patches` hold blocks for the modules that archspec does not know."""
+def import_yaml(path: Path, input: Shape | None, patches: Sequence[Path]) -> Imported:
     config = read_config(path)
     written = write_spec(config, path, input or (config.settings.channels, 640, 640), patches, {})
     return Imported(written.text, written.expansion, {}, None, written.notes)
@@ -44,7 +45,9 @@ def write_spec(
     """`overrides` has fields by the row's number. A draft with numbered names gives the strides for the real names."""
     writer = _Writer(config, origin, input, patches, overrides)
     _, draft = writer.load({row.number: f"row{row.number}" for row in writer.rows}, every_name=True)
-    scopes = {scope.name: scope for section in draft.graph.root.children.values() for scope in section.children.values()}
+    scopes = {
+        scope.name: scope for section in draft.graph.root.children.values() for scope in section.children.values()
+    }
     outputs = {row.number: scopes[f"row{row.number}"].output for row in writer.rows[:-1]}
     *body, head = writer.rows
 
@@ -192,15 +195,13 @@ def _role(row: Row, shrinks: bool, in_backbone: bool, direction: str) -> str:
 
 
 def _layer_lines(layer: Layer, indent: str) -> list[str]:
-    """One line, but for a join that is too long for it, which gets a line for each branch."""
-    key, value = list(layer.items())[-1]
-    if len(layer) == 1:
-        text = key if value == {} else f"{key}: {_flow(value)}"
-    else:
-        text = _flow(layer)
-    if len(indent) + 2 + len(text) <= _LINE_WIDTH or key != "add":
-        return [f"{indent}- {text}"]
-    return [f"{indent}- name: {layer['name']}", f"{indent}  add:", *(f"{indent}    - {_flow(each)}" for each in value)]
+    """One line, but for YOLOv9's long sums, which get a line for each part."""
+    if "add" in layer:
+        *parts, last = map(_flow, layer["add"])
+        lines = [f"{indent}- {{name: {layer['name']}, add: [", *(f"{indent}    {part}," for part in parts)]
+        return [*lines[:-1], f"{lines[-1]} {last}]}}"]
+    text = _flow(layer) if len(layer) > 1 else _flow(layer)[1:-1]
+    return [f"{indent}- " + _LONE_REFERENCE.sub(r"\1", text)]
 
 
 def _flow(value: object) -> str:
