@@ -8,6 +8,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from archspec.api.budget import fit
     from archspec.api.comparison import compare, diff, table
+    from archspec.api.inspection import inspect_data
     from archspec.api.loading import from_module, import_model, load, loads, open_model
     from archspec.api.model import Model
     from archspec.api.network import Network
@@ -31,6 +32,7 @@ __all__ = [
     "fit",
     "from_module",
     "import_model",
+    "inspect_data",
     "lift",
     "load",
     "load_plugin",
@@ -46,6 +48,7 @@ __all__ = [
 _HOMES = {
     "api.budget": ("fit",),
     "api.comparison": ("compare", "diff", "table"),
+    "api.inspection": ("inspect_data",),
     "api.loading": ("from_module", "import_model", "load", "loads", "open_model"),
     "api.model": ("Model",),
     "api.network": ("Network",),

@@ -41,6 +41,10 @@ class DamagedSamples(ArchspecError):
         super().__init__(together([message for _, _, message in samples], "samples are unreadable"))
         self.samples = samples
 
+    @property
+    def are_files(self) -> bool:
+        return all(source.holds_files for source, _, _ in self.samples)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return ArchspecError, self.args
 

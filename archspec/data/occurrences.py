@@ -25,7 +25,8 @@ def repeat_by_chance(split: Split) -> bool:
     if not are_vectors or count < 2 or sum(own.shape[0] for own in inputs) > _SHORT_ROW:
         return False
     chances = []
-    for column in numpy.hstack([own.rows(split.rows) for own in inputs]).T:
+    table = numpy.hstack([own.rows(split.rows) for own in inputs])
+    for column in table.astype(numpy.float32).T:  # Digests tell no more digits apart.
         _, counts = numpy.unique(column, return_counts=True)
         chances.append((counts * (counts - 1.0)).sum() / (count * (count - 1)))
     return bool(count * math.prod(chances) > _RARE)

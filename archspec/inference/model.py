@@ -200,12 +200,12 @@ def _check_arguments(
 
 
 def for_samples(model: nn.Module, example: Tensor, samples: int) -> Runner:
-    """`optimize(model, example)` on the CPU if `samples` like the example's repay its start, and else the model."""
+    """`optimize(model, example)` on a CPU or a GPU if `samples` like it repay its start, and else the model."""
     graph = graph_of(model)
     if (
         graph is None
         or not isinstance(model, fx.GraphModule)
-        or not example.is_cpu
+        or example.device.type not in ("cpu", "cuda")
         or model._forward_hooks
         or model._forward_pre_hooks
     ):

@@ -6,9 +6,12 @@ import numpy
 import torch
 from PIL import Image
 
-from archspec.data.description import choose_preprocessing
+from archspec.data.description import check_preprocessing, choose_preprocessing
+from archspec.data.inputs import find_inputs, prepare_inputs
 from archspec.data.loader import Loader
+from archspec.data.preprocessing import Preprocessing
 from archspec.data.reader import read_dataset
+from archspec.diagnostics import ArchspecError
 from archspec.language.expand import load_text
 from archspec.recipe import Recipe
 
@@ -83,3 +86,29 @@ def write_folders(root, names=("high", "middle", "low"), count=12, seed=0):
     for index, (image, label) in enumerate(zip(*stripes(count, len(names), seed), strict=True)):
         save(root / names[label] / f"{index:03}.png", image)
     return root
+
+
+def described(source, graph=None, **fields):
+    """The data set, and the description that weights trained on it would store."""
+    graph, recipe = graph or network(), Recipe(**fields)
+    dataset = read_dataset(source, graph, recipe)
+    steps, _ = choose_preprocessing(dataset, graph, recipe, None, dataset.splits["train"])
+    return dataset, Preprocessing.model_validate_json(steps.model_dump_json())
+
+
+def scored(source, graph, trained, **fields):
+    """The batch of other data that `evaluate` gives weights which were `trained` on a data set with its description."""
+    dataset, steps = trained
+    later = read_dataset(source, graph, Recipe(**fields), task=dataset.task, stored=steps, classes=dataset.classes)
+    check_preprocessing(later, graph, steps)
+    [batch] = Loader(later.with_classes(dataset.classes).splits["train"], graph, steps).in_order(1000)
+    return batch
+
+
+def predicted(source, graph, steps):
+    """The inputs that `predict` gives the network, or the first error."""
+    samples = list(prepare_inputs(find_inputs(source, graph, steps), graph, steps))
+    for sample in samples:
+        if isinstance(sample, ArchspecError):
+            raise sample
+    return [torch.cat(parts) for parts in zip(*(sample.inputs for sample in samples), strict=True)]

@@ -139,3 +139,33 @@ def test_training_on_from_a_run_of_format_1_keeps_its_validation_samples(tmp_pat
     second = split(tmp_path, seen=first.seen)
     resumed = split(tmp_path, earlier=second.record, seen=second.seen)
     assert len({frozenset(names(each.splits["validation"])) for each in (first, second, resumed)}) == 1
+
+
+def test_equal_short_rows_are_not_copies(tmp_path):
+    graph, rows = network((3,), "linear: 2"), noise(300, 3, below=3)
+    labels = rows.sum(1) % 2
+    data = npz(tmp_path, x_train=rows[:200], y_train=labels[:200], x_test=rows[200:], y_test=labels[200:])
+    division = split(data, graph)
+    sizes = division.record.samples
+    assert sizes["test"] == 100 and sizes["train"] + sizes["validation"] == 200 and not division.notes
+    seen = Seen.from_bytes(division.seen.to_bytes())
+    assert len(choose_samples(read(data, graph), None, division.record, seen)[1]) == 100
+    assert len(choose_samples(read(npz(tmp_path, x=rows[200:], y=labels[200:]), graph), seen=seen)[1]) == 100
+    shuffled = read(npz(tmp_path, x=rows[::-1][100:], y=labels[::-1][100:]), graph)
+    name, samples, _ = choose_samples(shuffled, seen=seen)
+    assert (name, len(samples)) == ("validation", sizes["validation"])
+
+
+def test_equal_rows_of_measurements_are_copies(tmp_path):
+    rows = numpy.random.default_rng(0).normal(size=(60, 3))
+    data = npz(tmp_path, x_train=rows[:50], y_train=numpy.arange(50) % 2, x_test=rows[45:], y_test=numpy.arange(15) % 2)
+    assert split(data, network((3,), "linear: 2")).record.samples["test"] == 10
+
+
+def test_a_standard_protocol_holds_nothing_out_and_keeps_copies(tmp_path):
+    write_noise(tmp_path / "train", 20), write_noise(tmp_path / "test", 10, 17)
+    recipe = Recipe(validation=0, copies="keep")
+    division = divide(read(tmp_path), recipe)
+    assert division.record.samples == {"train": 20, "test": 10} and "3 of the 10" in division.notes[0]
+    _, samples, notes = choose_samples(read(tmp_path), None, division.record, division.seen, recipe)
+    assert len(samples) == 10 and "kept in the score" in notes[0]

@@ -274,3 +274,43 @@ def test_a_label_without_a_column_is_unknown_but_one_never_listed_is_absent(tmp_
 def test_y_is_the_target_of_vectors_unless_it_is_a_coordinate(tmp_path, header, target):
     (tmp_path / "t.csv").write_text(f"{header}\n0.5,1.5,2.5\n3.5,4.5,5.5\n")
     assert read(tmp_path / "t.csv", network((2,), "linear: 1")).classes == (target,)
+
+
+@pytest.mark.parametrize("missing", ["dogs/0.png", "data/dogs/0.png", "/home/me/dogs/0.png", "C:\\pets\\dogs\\0.png"])
+def test_a_file_of_another_folder_is_not_taken(tmp_path, missing):
+    save(tmp_path / "cats" / "0.png", noise(8, 8)), save(tmp_path / "birds" / "1.png", noise(8, 8))
+    (tmp_path / "a.csv").write_text(f"file,label\npets/cats/0.png,cat\nbirds/1.png,bird\n{missing},dog")
+    with pytest.raises(ArchspecError, match=r"\A[^\n]*csv:4: .* is no file"):
+        read(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize(
+    ("title", "cells", "task", "classes"),
+    [
+        ("labels", ['"1,2"', "3", '"2,3"'], "multilabel", "1 2 3"),
+        ("genres", ['"1,2"', "3", "4", "5"], "multilabel", "1 2 3 4 5"),
+        ("label", ["01", "1", "2"], "classification", "01 1 2"),
+        ("target", range(100, 1500, 100), "regression", "target"),
+        ("region", ["NA", "EU", "-"], "classification", "- EU NA"),
+    ],
+)
+def test_a_column_with_two_readings_asks_for_the_task(tmp_path, title, cells, task, classes):
+    path = numbered(tmp_path, title, list(cells))
+    with pytest.raises(ArchspecError, match=r"the recipe's `task`"):
+        read(path, network(layers="flatten, linear: 1000"))
+    assert read(path, task=task).classes == tuple(classes.split())
+
+
+def test_lists_of_numbers_are_labels_and_gases_are_no_row_numbers(tmp_path):
+    assert read(numbered(tmp_path, "labels", ["1;2", "3", "4", "5"])).task == "multilabel"
+    assert read(numbered(tmp_path, "NO2,CO,O3", ["1,2.5,3", "2,4,5"])).classes == ("NO2", "CO", "O3")
+    assert read(numbered(tmp_path, "NO,CO", ["17,2.5", "40,4"])).classes == ("NO", "CO")
+    assert read(numbered(tmp_path, "No.,CO", ["1,2.5", "2,4"])).classes == ("CO",)
+
+
+def test_a_class_folder_with_a_splits_word_in_its_name_is_no_split(tmp_path):
+    for name in ("bullet_train/1.png", "test_tube/2.png"):
+        save(tmp_path / name, noise(8, 8))
+    assert read(tmp_path).classes == ("bullet_train", "test_tube")
+    (tmp_path / "a.csv").write_text("file,age\n1.png,1.5\n2.png,2.5")
+    assert len(read(tmp_path / "a.csv").splits["train"]) == 2

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from archspec.data.arrays import Array
@@ -78,6 +78,19 @@ class Layout:
     notes: tuple[str, ...] = ()
     columns: Sequence[str] = ()  # The names of the targets' columns, in a table.
     table: TableFormat | None = None
+
+    def without(self, samples: set[tuple[Source, int]]) -> "Layout | None":
+        """Leave out the samples that have these rows of a source. Give None if a split would be empty."""
+        parts = {}
+        for split, part in self.parts.items():
+            sources = [*part.inputs, part.targets]
+            dropped = {row for source, row in samples if source in sources}
+            kept = [row for row in range(len(part.targets)) if row not in dropped]
+            if not kept:
+                return None
+            *inputs, targets = (source.take(kept) if dropped else source for source in sources)
+            parts[split] = Part(inputs, targets)
+        return replace(self, parts=parts)
 
 
 def labelled_arrays(place: str, splits: Mapping[str, tuple[Array, Array]], names: Sequence[str], kind: str) -> Layout:

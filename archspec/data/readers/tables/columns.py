@@ -61,8 +61,7 @@ def target_columns(table: Table, wanted: Wanted) -> list[int]:
             return [at for at in stored if at is not None]
     files, marked = table.file_columns, table.marked_columns
     if wanted.may_give_map and len(files) > 1 and (wanted.gives_map or not table.free_columns):
-        titled = [at for at in files if set(words(table.title(at))) & {*TARGET_WORDS, "mask", "masks"}]
-        return titled[:1] or files[-1:]
+        return _target_files(table)[:1] or files[-1:]
     plain = [at for at in marked if table.title(at).lower() in TARGET_WORDS]
     columns = plain if len(plain) == 1 else marked or _beside_inputs(table, wanted)
     if len(columns) == 1 or (columns and not any(table.holds_text(at) or _is_bookkeeping(table, at) for at in columns)):
@@ -72,6 +71,10 @@ def target_columns(table: Table, wanted: Wanted) -> list[int]:
         f"{table.path} does not show which columns hold the targets; name them in the recipe's `target_columns`, "
         f"from {examples(titles, 12)}"
     )
+
+
+def _target_files(table: Table) -> list[int]:
+    return [at for at in table.file_columns if set(words(table.title(at))) & {*TARGET_WORDS, "mask", "masks"}]
 
 
 def _place(table: Table, title: str) -> int:
@@ -233,7 +236,9 @@ def unused_targets(table: Table, wanted: Wanted) -> list[int]:
         titles = stored.targets if stored and stored.has_header else (*wanted.target_columns, *wanted.classes)
         places = [at for at in map(table.place_of, titles) if at is not None]
         own_titles = {column.title for columns in stored.inputs for column in columns} if stored else set()
-        return places + [at for at in table.marked_columns if table.title(at) not in own_titles]
+        return places + [
+            at for at in (*table.marked_columns, *_target_files(table)) if table.title(at) not in own_titles
+        ]
     if stored and not stored.has_header and len(table.header) == stored.width:
         return [_place(table, title) for title in stored.targets]
     lacks_them = stored is not None and len(table.header) == stored.width - len(stored.targets)

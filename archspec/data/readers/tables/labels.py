@@ -16,7 +16,6 @@ from archspec.diagnostics import ArchspecError, quoted
 from archspec.recipe import TaskName
 
 _FEW_CLASSES = 20
-_WHOLE_NUMBER = re.compile(r"[-+]?\d+(\.0*)?")
 _NUMBER_LIST = re.compile(r"\d+( ?[;|] ?\d+)+|\d+(, \d+)+")
 _COMMA_LIST = re.compile(r"\d+(,\d+)+")
 
@@ -32,7 +31,7 @@ def holds_names(cells: Sequence[Cell], title: str, delimiter: str, task: TaskNam
     if task == "multilabel":
         return not set(texts) <= {"0", "1"}
     if task == "classification":
-        return not all(map(_WHOLE_NUMBER.fullmatch, texts)) or bool(_differ_in_zeros(texts))
+        return not all(map(_is_whole_number, texts)) or bool(_differ_in_zeros(texts))
     if task is not None:
         return False
     if any(map(_NUMBER_LIST.fullmatch, texts)) or not are_numeric([cell.text for cell in cells]):
@@ -50,6 +49,12 @@ def holds_names(cells: Sequence[Cell], title: str, delimiter: str, task: TaskNam
             "set the recipe's `task` to regression or multilabel"
         )
     return False
+
+
+def _is_whole_number(text: str) -> bool:
+    """Such as `3`, `3.0` or numpy's `3.0e+00`, but not `yes`."""
+    value = number(text, ".")
+    return value is not None and value.is_integer() and text[-1].isdecimal()
 
 
 def _differ_in_zeros(texts: Sequence[str]) -> tuple[str, str] | None:
