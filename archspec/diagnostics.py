@@ -33,6 +33,22 @@ class Source:
         return self.text.splitlines()
 
 
+class Point(NamedTuple):
+    line: int
+    column: int
+
+
+class Extent(NamedTuple):
+    """The whole text of something that may fill several lines. `end` is just after its last character."""
+
+    start: Point
+    end: Point
+
+    def __contains__(self, point: object) -> bool:
+        """A cursor at the end is in it too."""
+        return isinstance(point, Point) and self.start <= point <= self.end
+
+
 class Position(NamedTuple):
     """A span within one line. Lines and columns count from 1."""
 
@@ -45,21 +61,22 @@ class Position(NamedTuple):
         return f"{self.source.name}:{self.line}:{self.column}"
 
     @property
+    def extent(self) -> Extent:
+        return Extent(Point(self.line, self.column), Point(self.line, self.column + self.length))
+
+    def to_dict(self) -> dict[str, object]:
+        return {"file": self.source.name, "line": self.line, "column": self.column, "length": self.length}
+
+    @property
     def text(self) -> str:
         """The whole source line."""
         return self.source.lines[self.line - 1] if self.line <= len(self.source.lines) else ""
 
 
-class Point(NamedTuple):
-    line: int
-    column: int
+class Note(str):
+    """A line under a message, about another place that has a part in the mistake."""
 
-
-class Extent(NamedTuple):
-    """The whole text of something that may fill several lines. `end` is just after its last character."""
-
-    start: Point
-    end: Point
+    position: Position
 
 
 class Correction(str):
@@ -104,6 +121,19 @@ class Diagnostic:
         if found is None:
             return None
         return Fix(position._replace(column=position.column + found.start(), length=len(wrong)), self.hint.right)
+
+    def to_dict(self) -> dict[str, object]:
+        """Ready for JSON."""
+        fix = self.fix
+        return {
+            **self.position.to_dict(),
+            "severity": self.severity,
+            "path": self.path,
+            "message": self.message,
+            "help": self.hint,
+            "notes": self.notes,
+            "fix": fix and {**fix.position.to_dict(), "text": fix.text},
+        }
 
     def spans(self) -> list[tuple[str, str]]:
         """The rendered message as pieces of text, each with a rich style."""
@@ -165,6 +195,13 @@ class SpecError(ArchspecError):
 def error(position: Position, message: str, hint: str | None = None) -> SpecError:
     """A single mistake, ready to raise."""
     return SpecError(Diagnostic(position, message, hint))
+
+
+def note(text: str, position: Position) -> str:
+    """The text, followed by the place."""
+    placed = Note(f"{text} {position}")
+    placed.position = position
+    return placed
 
 
 def correction(wrong: str, right: str, hint: str | None = None) -> str:

@@ -23,7 +23,7 @@ from archspec.files import unwinding_on_termination
 
 # By the panel of the help page that shows them. Each is the function `command` in the module of its name.
 COMMANDS = {
-    "Write a spec": ("list", "new", "check", "schema", "import"),
+    "Write a spec": ("list", "show", "new", "check", "lsp", "schema", "import"),
     "Understand it": ("analyze", "draw", "diff", "compare", "table", "fit"),
     "Run it": ("compile", "bench", "weights", "predict"),
     "Experiment": ("train", "evaluate", "explain"),

@@ -1,10 +1,8 @@
 """An analysis for programs to read: JSON and CSV."""
 
 import json
-from typing import Any
 
 from archspec.analysis import Analysis
-from archspec.diagnostics import Diagnostic
 from archspec.ops.base import show_shape
 from archspec.views.rows import FoldedLayer, fold
 from archspec.views.tabular import Cell, csv_table
@@ -16,7 +14,7 @@ def analysis_json(analysis: Analysis, depth: int | None = None, advice: bool = F
     if depth is not None:
         document["folded"] = [row.result.to_dict(analysis.graph) | _sums(row) for row in fold(analysis, depth)]
     if advice:
-        document["advice"] = list(map(_advice, analysis.advice))
+        document["advice"] = [each.to_dict() for each in analysis.advice]
 
     def text(value: object) -> str:
         if isinstance(value, list) and value:
@@ -29,11 +27,6 @@ def analysis_json(analysis: Analysis, depth: int | None = None, advice: bool = F
 def _sums(row: FoldedLayer) -> dict[str, Cell]:
     figures = {"params": row.params, "macs": row.macs, "neurons": row.neurons, "connections": row.connections}
     return {"path": row.path, "op": row.label, **figures}
-
-
-def _advice(advice: Diagnostic) -> dict[str, Any]:
-    place = {"file": advice.position.source.name, "line": advice.position.line, "column": advice.position.column}
-    return {**place, "path": advice.path, "message": advice.message, "help": advice.hint, "notes": advice.notes}
 
 
 def analysis_csv(analysis: Analysis, depth: int | None = None) -> str:

@@ -1,12 +1,12 @@
-"""The commented file that `archspec new` writes."""
+"""What a variant can change: the commented file that `archspec new` writes, and the text of `archspec show`."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 
 from archspec.diagnostics import printable
 from archspec.language.expand import Expansion
 from archspec.language.expand.edit_counts import block_calls
+from archspec.language.spec.edits import edit_paths
 from archspec.language.spec.syntax import (
     Block,
     Call,
@@ -19,9 +19,9 @@ from archspec.language.spec.syntax import (
     Reuse,
     Subnetwork,
     Value,
-    walk,
 )
 from archspec.language.spec.writer import dump, value_text
+from archspec.ops.base import show_shape
 from archspec.ops.fields import show
 
 _MAX_NAMES = 200  # For each list of layers; an imported network can have thousands.
@@ -69,7 +69,8 @@ def variant_text(
 
     `works` tells whether a variant with some lines after `extends` loads, so that nothing is offered that would not.
     """
-    spec, parents = parent.spec, extends if extends[1:] else extends[0]
+    spec = parent.spec
+    parents = extends[0] if len(extends) == 1 else extends
     lines = [_assignment("description", f"A variant of {printable(spec.name)}."), _assignment("extends", parents), ""]
     shapes = {name: _inline(entry.value) for name, entry in spec.inputs.items()}
     if set_input:
@@ -85,12 +86,28 @@ def variant_text(
         "edits:",
         *(f"  # - {edit}" for edit in _examples(parent, works)),
         "",
-        "# The paths that edits can use, in `layers`:",
-        *_names(spec.layers),
+        *(f"# {line}".rstrip() for line in _paths(parent)),
     ]
-    for name, block in _called_blocks(parent).items():
-        lines += ["#", f"# With `in: {name}`{_signature(block.params)}:", *_names(block.layers)]
     return "\n".join(lines) + "\n"
+
+
+def spec_summary(expansion: Expansion) -> str:
+    """What a variant of a spec can change."""
+    spec = expansion.spec
+    shapes = ", ".join(show_shape(node.shape) for node in expansion.graph.inputs)
+    lines = [printable(f"{spec.name}: {spec.description}".removesuffix(": ")), "", f"Input: {shapes}", ""]
+    if spec.params:
+        params = {name: f"{name}: {_inline(entry.value)}" for name, entry in spec.params.items()}
+        lines.append("Params, for `--set` or a variant's `params`:")
+        lines += [*(f"  {line}" for line in _remarked(params, spec.params).values()), ""]
+    return "\n".join([*lines, *_paths(expansion)]) + "\n"
+
+
+def _paths(expansion: Expansion) -> list[str]:
+    lines = ["The paths that edits can use, in `layers`:", *_names(expansion.spec.layers)]
+    for name, block in _called_blocks(expansion).items():
+        lines += ["", f"With `in: {name}`{_signature(block.params)}:", *_names(block.layers)]
+    return lines
 
 
 def _assignment(key: str, value: str | list[str]) -> str:
@@ -108,10 +125,15 @@ def _params(params: Entries, set_params: Collection[str], works: Callable[[str],
     lines = {name: f"{name}: {_inline(entry.value)}" for name, entry in params.items()}
     if not works("\n  ".join(["params:", *lines.values()])):
         lines = {name: line for name, line in lines.items() if works(f"params:\n  {line}")}
-    width = max((len(line) for name, line in lines.items() if _remark(params[name])), default=0)
-    for name, line in lines.items():
-        remark = _remark(params[name])
-        yield f"  {'' if name in set_params else '# '}{line.ljust(width) + '  # ' + remark if remark else line}"
+    for name, line in _remarked(lines, params).items():
+        yield f"  {line}" if name in set_params else f"  # {line}"
+
+
+def _remarked(lines: dict[str, str], params: Entries) -> dict[str, str]:
+    """Each param's line, followed by its author's comment if there is one."""
+    remarks = {name: remark for name in lines if (remark := _remark(params[name]))}
+    width = max((len(lines[name]) for name in remarks), default=0)
+    return lines | {name: f"{lines[name].ljust(width)}  # {remark}" for name, remark in remarks.items()}
 
 
 def _remark(entry: Entry) -> str:
@@ -132,26 +154,15 @@ def _signature(params: Entries) -> str:
     return f", where layers can use {', '.join(f'${name}' for name in params)}" if params else ""
 
 
-def _edit_paths(layers: tuple[Layer, ...]) -> list[tuple[int, str, Layer]]:
-    """Each layer's depth and the shortest path by which an edit finds it."""
-    written = list(walk(layers))
-    uses = Counter(path[-1] for path, _ in written)
-    found = []
-    for path, layer in written:
-        start = max((index for index, part in enumerate(path) if uses[part] == 1), default=0)
-        found.append((len(path), ".".join(path[start:]), layer))
-    return found
-
-
 def _names(layers: tuple[Layer, ...]) -> list[str]:
-    paths = _edit_paths(layers)
-    told = {id(inner) for _, _, layer in paths if (inner := _trivial_content(layer))}
-    paths = [(depth, path, layer) for depth, path, layer in paths if id(layer) not in told]
-    rows = [("  " * depth + path, _summary(layer)) for depth, path, layer in paths[:_MAX_NAMES]]
+    paths = edit_paths(layers)
+    told = {id(inner) for path in paths if (inner := _trivial_content(path.layer))}
+    paths = [path for path in paths if id(path.layer) not in told]
+    rows = [("  " * len(path.whole) + path.shortest, _summary(path.layer)) for path in paths[:_MAX_NAMES]]
     width = max((len(name) for name, _ in rows), default=0)
-    lines = [f"# {name.ljust(width)}  {summary}".rstrip() for name, summary in rows]
+    lines = [f"{name.ljust(width)}  {summary}".rstrip() for name, summary in rows]
     if len(paths) > len(rows):
-        lines.append(f"#   and {len(paths) - len(rows):,} more")
+        lines.append(f"  and {len(paths) - len(rows):,} more")
     return lines
 
 
@@ -165,28 +176,28 @@ def _trivial_content(layer: Layer) -> Layer | None:
 
 def _summary(layer: Layer) -> str:
     """What a layer is, as far as its name does not say so."""
-    body, parts = layer.body, []
-    if isinstance(body, Call):
-        fields = ", ".join(f"{name}: {value_text(entry.value)}" for name, entry in body.arguments.items())
-        argument = value_text(body.first) if body.first else f"{{{fields}}}" if fields else ""
-        parts.append(f"{body.key}: {argument}" if argument else body.key)
-    elif inner := _trivial_content(layer):
-        parts.append(_summary(inner) or inner.name)
-    elif isinstance(body, Construct) and body.key != "layers":
-        parts.append(body.key)
-    elif isinstance(body, Reuse):
-        parts.append(f"reuse: {value_text(body.target)}")
-    elif isinstance(body, Pick):
-        parts.append(f"pick: {value_text(body.member)}")
-    elif isinstance(body, Subnetwork):
-        parts.append(f"network: {value_text(body.extends)}" if body.extends else "network")
-    parts = [part for part in parts if part != layer.name]
+    body = _body_summary(layer)
+    parts = [body] if body and body != layer.name else []
     if layer.loop is not None:
         variables = ", ".join(f"${name}" for name in layer.loop.lists)
         parts.append(f"repeat: {value_text(layer.loop.count)}" if layer.loop.count else f"for {variables}")
     parts += [f"{key}: {value_text(value)}" for key, value in (("from", layer.reads), ("when", layer.when)) if value]
     text = printable(", ".join(parts))
     return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+def _body_summary(layer: Layer) -> str:
+    if inner := _trivial_content(layer):
+        return _summary(inner) or inner.name
+    match body := layer.body:
+        case Call(first=None) if body.arguments:
+            fields = ", ".join(f"{name}: {value_text(entry.value)}" for name, entry in body.arguments.items())
+            return f"{body.key}: {{{fields}}}"
+        case Call(first=value) | Reuse(value) | Pick(value) | Subnetwork(extends=value):
+            return f"{body.key}: {value_text(value)}" if value else body.key
+        case Construct() if body.key != "layers":
+            return body.key
+    return ""
 
 
 def _examples(parent: Expansion, works: Callable[[str], bool]) -> list[str]:
@@ -196,17 +207,14 @@ def _examples(parent: Expansion, works: Callable[[str], bool]) -> list[str]:
     calls = [
         (block, path, layer.body.key.removeprefix("$"))
         for block, layers in places.items()
-        for _, path, layer in reversed(_edit_paths(layers))
+        for _, path, layer in reversed(edit_paths(layers))
         if isinstance(layer.body, Call)
     ]
+    classifiers = [path for block, path, key in calls if key == "linear" and not block]
     kinds = [
         [f"{{{block}after: {path}, insert: se}}" for block, path, key in calls if key in ("conv_bn", "conv")],
         [f"{{{block}replace: {path}, with: gelu}}" for block, path, key in calls if key in ("relu", "act", "tanh")],
-        [
-            f"{{{block}before: {path}, insert: {{dropout: 0.2}}}}"
-            for block, path, key in calls
-            if key == "linear" and not block
-        ],
+        [f"{{before: {path}, insert: {{dropout: 0.2}}}}" for path in classifiers],
         [f"{{{block}remove: {path}}}" for block, path, key in calls if key in ("dropout", "lrn", "max_pool")],
     ]
     chosen: list[str] = []

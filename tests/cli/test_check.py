@@ -47,7 +47,7 @@ def test_colour(variable, coloured):
     assert ("31m" in result.stderr) == coloured
 
 
-@pytest.mark.parametrize("command", ["check", "analyze", "draw", "diff", "compare", "--help"])
+@pytest.mark.parametrize("command", ["check", "show", "analyze", "draw", "diff", "compare", "--help"])
 def test_no_torch(command, tmp_path):
     arguments = [sys.executable, "-X", "importtime", "-m", "archspec", command, "skip2net50"]
     result = subprocess.run(arguments, capture_output=True, text=True, cwd=tmp_path, check=True)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from archspec.diagnostics import Diagnostic
+from archspec.diagnostics import Diagnostic, note
 from archspec.graph.scope import CallSite, Scope
 
 _MOST_CALLS = 6
@@ -29,4 +29,4 @@ def with_call_trace(diagnostic: Diagnostic, scope: Scope) -> Diagnostic:
 
 
 def _called(call: CallSite) -> str:
-    return f"`{call.block}` is called at {call.position}"
+    return note(f"`{call.block}` is called at", call.position)

@@ -41,7 +41,7 @@ class Expander:
         self.nodes = Nodes()
         self.values = Values(self.nodes, report, Runs(totals))
         self.tree = ScopeTree(spec.position, self.nodes, self.values.runs)
-        self.references = References(self.values, self.tree, Strides(self.nodes, ends))
+        self.references = References(self.values, self.tree, Strides(self.nodes.nodes, ends))
         self.edits = DeferredEdits(self.values, self.tree)
         self.top = Invocation(spec, spec.params, {}, 0, self.tree.root, None)
         self.context = Context((self.top,))

@@ -14,7 +14,7 @@ from archspec.language.expand.outputs import check_graph, graph_of
 from archspec.language.expand.rounds import evaluate_recipe, expand
 from archspec.language.expand.sizes import suggest_sizes
 from archspec.language.spec.effects import check_variables_are_used
-from archspec.language.spec.loader import InputOverride, Patches, load_spec
+from archspec.language.spec.loader import IncompleteError, InputOverride, Patches, load_spec
 from archspec.language.spec.report import Files, Report
 from archspec.language.spec.sources import open_spec, sealed, text_spec
 from archspec.language.spec.subnetworks import check_spec
@@ -60,6 +60,7 @@ class Findings:
     spec: Spec | None = None
     symbols: Symbols | None = None
     graph: Graph | None = None  # After a mistake, it lacks the nodes that depend on the wrong layer.
+    is_complete: bool = False  # Whether every layer ran, so that the graph lacks nothing.
     targets: Mapping[Position, Position] = field(default_factory=dict)  # From each reference to what it names.
     edits: tuple[EditCount, ...] = ()
     expansion: Expansion | None = None  # Only if there is no mistake.
@@ -123,18 +124,23 @@ def check_file(
     report = Report(findings.files)
     try:
         with report.raising(file), _collector_paused():
-            findings.spec = load_spec(file, params or {}, input, report, patches)
-            findings.symbols = resolve(findings.spec)
-            _check_and_run(findings.spec, findings.symbols, report, findings)
+            try:
+                spec = load_spec(file, params or {}, input, report, patches)
+            except IncompleteError as incomplete:
+                findings.spec, findings.symbols = incomplete.spec, resolve(incomplete.spec)
+                raise
+            _check_and_run(spec, report, findings)
     except SpecError as failure:
         findings.failure = failure
     return findings
 
 
-def _check_and_run(spec: Spec, symbols: Symbols, report: Report, findings: Findings) -> None:
+def _check_and_run(spec: Spec, report: Report, findings: Findings) -> None:
+    symbols = resolve(spec)
+    findings.spec, findings.symbols = spec, symbols
     check_spec(spec, symbols, report)
     expander = expand(spec, report)
-    findings.graph = graph_of(expander)
+    findings.graph, findings.is_complete = graph_of(expander), expander.is_complete
     findings.targets = expander.references.targets
     findings.edits = count_places(expander)
     suggest_sizes(expander)

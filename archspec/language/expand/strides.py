@@ -1,6 +1,7 @@
 """Finds a backbone's feature maps by their stride, for `backbone@16` and `until: "@32"`."""
 
 import math
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -8,7 +9,6 @@ from archspec.diagnostics import Position, SpecError, error
 from archspec.graph.graph import Node
 from archspec.graph.scope import Scope, Tensors, node_ids_of
 from archspec.language.expand.frames import UNKNOWN
-from archspec.language.expand.nodes import Nodes
 from archspec.ops.base import Shape
 from archspec.ops.rearranging import Rearrange
 from archspec.ops.reshaping import Crop, Pad
@@ -54,7 +54,7 @@ class _Grid(NamedTuple):
 class Strides:
     """A stride follows from the ops, so Inception's 17x17 map of a 299x299 image has 16, as it has at any size."""
 
-    def __init__(self, nodes: Nodes, ends: Ends) -> None:
+    def __init__(self, nodes: Sequence[Node], ends: Ends) -> None:
         self.nodes = nodes
         self.ends = ends  # Grows when a network's end is found, which takes running it to the last layer.
         self.grids: list[_Grid | None] = []  # Of the first nodes, as far as they have been needed.
@@ -89,9 +89,9 @@ class Strides:
         if node == UNKNOWN:
             return _NO_MAP
         while len(self.grids) <= node:
-            self.grids.append(self.grid(self.nodes.nodes[len(self.grids)]))
+            self.grids.append(self.grid(self.nodes[len(self.grids)]))
         grid = self.grids[node]
-        if grid is None or grid.sizes != self.nodes.shape(node)[1:]:
+        if grid is None or grid.sizes != self.nodes[node].shape[1:]:
             return _NO_MAP
         return max(grid.strides)
 
@@ -99,7 +99,7 @@ class Strides:
         op, sizes = node.op, node.shape[1:]
         if not node.inputs:
             return _Grid((Fraction(1),) * len(sizes), sizes) if sizes else None
-        shapes = [self.nodes.shape(source) for source in node.inputs]
+        shapes = [self.nodes[source].shape for source in node.inputs]
         sources = (self.grids[node.inputs[place]] for place in op.size_sources(shapes))
         grid = min(filter(None, sources), default=None)
         if grid is None or len(sizes) != len(grid.sizes):
@@ -121,12 +121,17 @@ def _rounded(factor: Fraction) -> Fraction:
     return Fraction(round(factor)) if factor >= 1 else Fraction(1, round(1 / factor))
 
 
+def whole_strides(features: Features) -> list[int]:
+    return sorted(int(stride) for stride in features if stride != _NO_MAP and stride == int(stride))
+
+
 def choose(features: Features, wanted: Wanted, owner: str) -> Feature:
-    strides = sorted(int(stride) for stride in features if stride != _NO_MAP and stride == int(stride))
+    strides = whole_strides(features)
     if wanted.stride in strides:
         return features[wanted.stride]
     if wanted.nearest and strides:
-        return features[min(strides, key=lambda stride: Fraction(*sorted((stride, wanted.stride), reverse=True)))]
+        ratios = {stride: max(stride, wanted.stride) / min(stride, wanted.stride) for stride in strides}
+        return features[min(ratios, key=ratios.__getitem__)]
     raise _missing(strides, wanted, owner)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from pydantic import ValidationError
 
-from archspec.diagnostics import Diagnostic, Position, SpecError, error, needs_dollar
+from archspec.diagnostics import Diagnostic, Position, SpecError, error, needs_dollar, note
 from archspec.graph.scope import Tensors
 from archspec.language.expand.frames import UNKNOWN, Argument, Binding, Closure, DependentError, Frame, Invocation
 from archspec.language.expand.nodes import Nodes
@@ -245,4 +245,4 @@ class Values:
         visible = {**invocation.top.bindings, **invocation.bindings, **frame.variables}
         names = dict.fromkeys(name for name, _ in value.variables() if name not in LOOP_VARIABLES)
         known = ((name, binding) for name in list(names)[:4] if (binding := visible.get(name)))
-        return tuple(f"${name} is {show(binding.value)}, from {binding.position}" for name, binding in known)
+        return tuple(note(f"${name} is {show(binding.value)}, from", binding.position) for name, binding in known)

@@ -1,5 +1,6 @@
 """A variant's changes to the layers that it inherits."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
@@ -133,6 +134,23 @@ def apply_edit(edit: Edit, layers: Layers, spared: frozenset[str], report: Repor
         return (*layers[:index], replace(old, body=body, loop=_sparing(old.loop, spared)), *layers[index + 1 :])
 
     return descend(layers, edit.path, False)
+
+
+class EditPath(NamedTuple):
+    whole: tuple[str, ...]
+    shortest: str  # From the last name on the way that is unique.
+    layer: Layer
+
+
+def edit_paths(layers: Layers) -> list[EditPath]:
+    """The paths by which an edit finds each of these layers and those inside them."""
+    written = list(walk(layers))
+    uses = Counter(path[-1] for path, _ in written)
+    paths = []
+    for path, layer in written:
+        start = max((index for index, part in enumerate(path) if uses[part] == 1), default=0)
+        paths.append(EditPath(path, ".".join(path[start:]), layer))
+    return paths
 
 
 def displaced_variables(edit: Edit, target: Layer) -> frozenset[str]:

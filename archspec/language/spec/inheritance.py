@@ -24,8 +24,8 @@ class Lineage:
 
     def add(self, file: Source, children: tuple[Path, ...] = (), depth: int = 0) -> Table:
         """Add a file after those that it extends. `children` are the files that led here, to catch a cycle."""
+        self.report.files.sources.append(file)
         if file.path is not None:
-            self.report.files.paths.append(file.path)
             children = (*children, file.path.resolve())
         root = read_document(file, self.report)
         self.add_parents(parents_of(root), children, depth)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from archspec.diagnostics import Position, Source, SpecError, closest, error, quoted, suggest
+from archspec.diagnostics import Diagnostic, Position, Source, SpecError, closest, error, quoted, suggest
 from archspec.language.spec import limits
 from archspec.language.spec.document import Document, block_names, parse_document, read_document
 from archspec.language.spec.inheritance import Lineage
@@ -26,6 +26,12 @@ InputOverride = Sequence[int] | str | Mapping[str, Sequence[int] | str]
 Patches = Sequence[str | os.PathLike[str]]
 
 STANDARD_FILE = Path(__file__).with_name("standard.yaml")
+
+
+class IncompleteError(SpecError):
+    """A spec lacks `layers` or `input`, as a patch does. An editor can still use the rest of it."""
+
+    spec: Spec
 
 
 @cache
@@ -57,7 +63,7 @@ def load_spec(
     if input is not None:
         spec = _override_input(spec, input, report)
     if not spec.inputs:
-        raise _lacks("input", "add `input: [3, 224, 224]`, or `extends` another spec", spec.position, report)
+        raise _lacks("input", "add `input: [3, 224, 224]`, or `extends` another spec", spec, report)
     return _override_params(spec, params, lineage.parser())
 
 
@@ -65,8 +71,13 @@ def merge_lineage(lineage: Lineage, place: int, name: str) -> Spec:
     """The spec of the file at `place`. Those before it are its parents, and those after it patches."""
     report, documents = lineage.report, lineage.documents()
     own, inherited, written = documents[place], documents[:place], documents[place:]
-    _check_layers(documents, place, report)
-    merger = Merger(own.position, standard_blocks(), report)
+    for patch in written[1:]:
+        if patch.layers is not None:
+            hint = "a patch holds blocks, params, defaults, edits or a recipe"
+            raise error(patch.position, "this file has `layers`, so it is a network and not a patch", hint)
+    has_layers = any(document.layers for document in documents)
+    # Without layers, the edits would fail only for that reason.
+    merger = Merger(own.position, standard_blocks(), report if has_layers else Report())
     for index, document in enumerate(documents):
         merger.merge(document, is_own=index >= place or index in lineage.listed_patches)
     merged = merger.merged
@@ -76,7 +87,7 @@ def merge_lineage(lineage: Lineage, place: int, name: str) -> Spec:
         own_params |= {name: entry.position for name, entry in document.params.items()}
         own_defaults |= {call.key: position for position, call in document.defaults}
     inherited_blocks = {name for document in inherited for name in document.blocks}
-    return Spec(
+    spec = Spec(
         position=own.position,
         name=own.text("name") or name,
         description=own.text("description"),
@@ -95,21 +106,18 @@ def merge_lineage(lineage: Lineage, place: int, name: str) -> Spec:
         own_defaults=own_defaults,
         own_blocks=tuple(name for name in own.blocks if name not in inherited_blocks),
     )
-
-
-def _check_layers(documents: list[Document], place: int, report: Report) -> None:
-    for patch in documents[place + 1 :]:
-        if patch.layers is not None:
-            hint = "a patch holds blocks, params, defaults, edits or a recipe"
-            raise error(patch.position, "this file has `layers`, so it is a network and not a patch", hint)
-    if not any(document.layers for document in documents):
+    if not has_layers:
         hint = "add `layers: [conv: {out: 8, kernel: 3}]`; a file without is a patch, for `extends` or `--with`"
-        raise _lacks("layers", hint, documents[place].position, report)
+        raise _lacks("layers", hint, spec, report)
+    return spec
 
 
-def _lacks(key: str, hint: str, position: Position, report: Report) -> SpecError:
+def _lacks(key: str, hint: str, spec: Spec, report: Report) -> SpecError:
     # If some text is unreadable, the key is probably misspelt or broken, which has been reported.
-    return SpecError() if report.unreadable else error(position, f"this spec has no `{key}`", hint)
+    diagnostics = [] if report.unreadable else [Diagnostic(spec.position, f"this spec has no `{key}`", hint)]
+    failure = IncompleteError(*diagnostics)
+    failure.spec = spec
+    return failure
 
 
 def _near_misses(documents: list[Document], patches: set[int]) -> dict[str, Position]:

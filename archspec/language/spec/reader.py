@@ -55,7 +55,7 @@ def read(source: Source, report: Report) -> Element:
     reader = _Reader(source, report)
     try:
         documents = list(reader.documents())
-    except yaml.YAMLError as failure:
+    except (yaml.YAMLError, UnicodeEncodeError) as failure:  # Half of a surrogate pair cannot be encoded.
         raise typos.explain(failure, source, reader.line) from None
     if len(documents) > 1:
         raise error(documents[1].position, "a second YAML document starts here", "a file holds one spec")

@@ -14,10 +14,14 @@ class Files:
 
     def __init__(self, unsaved: Mapping[Path, str] | None = None) -> None:
         self.unsaved = unsaved or {}  # An editor's texts by their resolved paths, which beat the files on disk.
-        self.paths: list[Path] = []  # Also those that turn out to be wrong.
+        self.sources: list[Source] = []  # In the order read, also those that turn out to be wrong.
         self.parents: dict[Position, Path] = {}  # The file that each name in an `extends` stands for.
         self.count = limits.Budget(limits.FILES, "files for one spec")
         self.bytes = limits.Budget(limits.TOTAL_BYTES, "bytes in all the files of a spec")
+
+    @property
+    def paths(self) -> list[Path]:
+        return [source.path for source in self.sources if source.path]
 
 
 class Report:
@@ -78,7 +82,8 @@ class Report:
             fatal = limits.too_deep(Position(source))
         found = {*self.diagnostics.values(), *fatal.diagnostics}
         if found:
-            raise type(fatal)(*sorted(found, key=_place)) from None
+            kind = limits.LimitError if isinstance(fatal, limits.LimitError) else SpecError
+            raise kind(*sorted(found, key=_place)) from None
 
 
 def _place(diagnostic: Diagnostic) -> tuple[str, int, int, str]:

@@ -55,7 +55,7 @@ def locate(name: str, folder: Path, position: Position, unsaved: Container[Path]
         candidates = [*(each for each in candidates if each != Path(position.source.name)), patches[name]]
     # Unlike pathlib's, these tests do not raise for a name that is too long or a folder that cannot be read.
     for candidate in candidates:
-        if os.path.isfile(candidate) or candidate in unsaved:  # noqa: PTH113
+        if os.path.isfile(candidate) or Path(os.path.normpath(candidate)) in unsaved:  # noqa: PTH113
             return candidate
     if os.path.exists(candidates[0]):  # noqa: PTH110
         raise error(position, f"{quoted(name)} is not a regular file, so it cannot be a spec")

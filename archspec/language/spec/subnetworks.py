@@ -39,7 +39,10 @@ def load_subnetwork(network: Subnetwork, parents: tuple[Word, ...], outer: Spec,
         inner = Report(report.files)
         try:
             with inner.raising(network.position.source):
-                spec = _load(network, parents, outer, inner)
+                spec = merge_subnetwork(network, parents, outer, inner)
+                symbols = resolve(spec)
+                check_spec(spec, symbols, inner)
+                check_variables_are_used(spec, symbols, inner)
             network.loaded[parents] = spec
             report.has_spared |= inner.has_spared
         except limits.LimitError:
@@ -64,7 +67,8 @@ def _explained(mistake: Diagnostic, outer: Spec) -> Diagnostic:
     return replace(mistake, notes=(*mistake.notes, note)) if position.source is outer.position.source else mistake
 
 
-def _load(network: Subnetwork, parents: tuple[Word, ...], outer: Spec, report: Report) -> Spec:
+def merge_subnetwork(network: Subnetwork, parents: tuple[Word, ...], outer: Spec, report: Report) -> Spec:
+    """The spec of a `network` layer that extends `parents`, not yet checked."""
     place = f"{network.position} {' '.join(parents)}"
     if place in outer.enclosing:
         raise error(network.position, "this network holds itself", "for recursion, use a block with a `when`")
@@ -85,9 +89,6 @@ def _load(network: Subnetwork, parents: tuple[Word, ...], outer: Spec, report: R
     spec = replace(spec, train={}, enclosing=(*outer.enclosing, place))
     if written_out is not None:  # It has no more use for a param that chose one of its own networks.
         spec = replace(spec, own_params={})
-    symbols = resolve(spec)
-    check_spec(spec, symbols, report)
-    check_variables_are_used(spec, symbols, report)
     return spec
 
 

@@ -213,10 +213,10 @@ class Subnetwork:
     params: Entries
     until: "Value | PathPattern | None"
     table: "Table"  # Its other keys.
-    loaded: dict[tuple[str, ...], "Spec | SpecError"] = field(default_factory=dict)  # By what it extends.
+    loaded: dict[tuple[Word, ...], "Spec | SpecError"] = field(default_factory=dict)  # By what it extends.
 
     @property
-    def specs(self) -> dict[tuple[str, ...], "Spec"]:
+    def specs(self) -> dict[tuple[Word, ...], "Spec"]:
         return {parents: spec for parents, spec in self.loaded.items() if isinstance(spec, Spec)}
 
 

@@ -53,7 +53,7 @@ def _stray(character: str, position: Position) -> SpecError:
     return error(position, f"`{character}` ({name}) cannot stand here", "names and values are ASCII; comments are free")
 
 
-def explain(failure: yaml.YAMLError, source: Source, last_good_line: int) -> SpecError:
+def explain(failure: Exception, source: Source, last_good_line: int) -> SpecError:
     """Turn YAML's complaint into one that names the likely cause."""
     if not isinstance(failure, yaml.MarkedYAMLError) or failure.problem_mark is None:
         return _control_character(source)
