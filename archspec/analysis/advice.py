@@ -1,6 +1,7 @@
 """Likely design slips, each pointed out once at the line where it is written."""
 
 import math
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -93,19 +94,19 @@ def _skipping_stride(network: _Network) -> Iterator[_Finding]:
 
 def _early_bottleneck(network: _Network) -> Iterator[_Finding]:
     running = [node for node in network.nodes if node.id not in network.graph.training_only]
-    convolutions = sum(node.op.kind == "convolution" for node in running)
-    done = furthest = 0
+    convolutions = [node.id for node in running if node.op.kind == "convolution"]
+    furthest = 0
     for node in running:
         # All that follows depends on this tensor alone if no earlier one is read after it.
         if node.inputs and furthest <= node.id and network.layers[node.id].receptive_field:
             before = network.source(node).shape
             shrinking = math.prod(before) / math.prod(node.shape)
-            later = convolutions - done - (node.op.kind == "convolution")
+            later = len(convolutions) - bisect_right(convolutions, node.id)
+            done = bisect_left(convolutions, node.id)
             if shrinking > _ABRUPT and later >= max(1, done):
                 shapes = f"{show_shape(before)} shrinks {shrinking:.0f} times to {show_shape(node.shape)}"
                 hint = "no later layer can recover what is lost here; shrink in smaller steps, or keep more channels"
                 yield _Finding(node, f"an abrupt early bottleneck: {shapes}, with no path round it", hint)
-        done += node.op.kind == "convolution"
         readers = (reader.id for reader in network.readers[node.id] if reader.id not in network.graph.training_only)
         furthest = max(furthest, max(readers, default=0))
 
@@ -143,7 +144,8 @@ def _shortcut_start(network: _Network, end: Node) -> Node | None:
     """The fork that a branch starts from, if it is an identity or a projection."""
     convolutions = 0
     while end.inputs and not network.forks(end):
-        convolutions += end.op.kind in ("convolution", "linear")
+        if end.op.kind in ("convolution", "linear"):
+            convolutions += 1
         if convolutions > 1 or (end.op.kind == "activation" or len(end.value_inputs) > 1):
             return None
         end = network.source(end)

@@ -100,22 +100,39 @@ def _search(cost: Callable[[int], int | None], count: int, start: int, budget: i
     second = probe(first * 2, first, count + 1) or probe(first // 2, 0, first)
     rises = second is None or (known[second] - known[first]) * (second - first) >= 0
     for turn in itertools.count():
-        # The budget lies between these two.
-        low = max((number for number in known if (known[number] <= budget) == rises), default=0)
-        high = min((number for number in known if number > low), default=count + 1)
-        if low and high <= count:
-            # Costs are near powers of the value. Halving on every third turn bounds the tries where they are not.
-            share = math.log((budget + 1) / (known[low] + 1)) / math.log((known[high] + 1) / (known[low] + 1))
-            aim = round(low * (high / low) ** (0.5 if turn % 3 == 2 else share))
-        else:
-            aim = low * 2 if low else high // 2
+        low, high = _bracket(known, budget, rises, count)
+        # Halving on every third turn bounds the tries where the cost is no power of the value.
+        aim = _aim(known, low, high, budget, halves=turn % 3 == 2)
         if high - low < 2 or probe(aim, low, high) is None:
             break
     best = low if rises else high
-    if best not in known:
-        return None
-    # Widths are often rounded, so a rounder value may give the same network.
-    return next((plain for unit in (100, 10) if (plain := best - best % unit) and cost(plain) == known[best]), best)
+    return _roundest(best, known[best], cost) if best in known else None
+
+
+def _bracket(known: Mapping[int, int], budget: int, rises: bool, count: int) -> tuple[int, int]:
+    """The two numbers between which the cost crosses the budget. 0 and `count + 1` stand for the ends."""
+    low = max((number for number in known if (known[number] <= budget) == rises), default=0)
+    high = min((number for number in known if number > low), default=count + 1)
+    return low, high
+
+
+def _aim(known: Mapping[int, int], low: int, high: int, budget: int, halves: bool) -> int:
+    """The number to try next, taking the cost to be a power of it."""
+    if low not in known:
+        return high // 2
+    if high not in known:
+        return low * 2
+    share = math.log((budget + 1) / (known[low] + 1)) / math.log((known[high] + 1) / (known[low] + 1))
+    return round(low * math.pow(high / low, 0.5 if halves else share))
+
+
+def _roundest(number: int, spent: int, cost: Callable[[int], int | None]) -> int:
+    """Widths are often rounded, so a rounder value may give the same network."""
+    for unit in (100, 10):
+        rounder = number - number % unit
+        if rounder and cost(rounder) == spent:
+            return rounder
+    return number
 
 
 def _near(aim: int, low: int, high: int, factor: int) -> Iterator[int]:

@@ -67,6 +67,7 @@ def _saved(graph: Graph, batch: int) -> int:
         if has_gradient[-1]:
             saved = node.op.saved(graph.input_shapes(node), node.shape)
             tensors.update(storages[node.inputs[place]] for place in saved.inputs)
-            tensors.update([storages[node.id]] * saved.output)
+            if saved.output:
+                tensors.add(storages[node.id])
             extra += saved.per_sample * batch + saved.per_batch
     return extra + sum(math.prod(graph.nodes[tensor].shape) for tensor in tensors) * batch

@@ -3,7 +3,7 @@
 import inspect
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar
@@ -44,24 +44,7 @@ def op(name: str) -> Callable[[Layer], Layer]:
         if not (isinstance(layer, type) and issubclass(layer, nn.Module)):
             raise ArchspecError(f"the op `{name}` must be a subclass of torch.nn.Module")
         parameters = _parameters(layer)
-        fields: dict[str, Any] = {}
-        adapters = {}
-        for field, parameter in parameters.items():
-            if field == "in_channels":
-                continue
-            if field[0] == "_" or field == "like" or hasattr(_PythonOp, field) or field in _PythonOp.__class_vars__:
-                raise ArchspecError(f"the op `{name}` cannot have a field named `{field}`; rename the argument")
-            required = parameter.default is parameter.empty
-            try:
-                adapters[field] = adapter = _adapter(parameter.annotation)
-            except PydanticSchemaGenerationError:
-                if required:
-                    raise ArchspecError(
-                        f"a spec cannot write `{field}` of the op `{name}`; give it a default"
-                    ) from None
-                continue
-            default = Field(... if required else _hashable(parameter.default), description=f"See {layer.__name__}.")
-            fields[field] = (_TYPES.get(parameter.annotation) or Annotated[Any, _checked_by(adapter)], default)
+        fields, adapters = _fields(name, layer, parameters)
         made = create_model(layer.__name__, __base__=_PythonOp, __doc__=layer.__doc__ or name, **fields)
         made.key, made.layer, made.adapters = name, layer, adapters
         made.takes_channels = "in_channels" in parameters
@@ -69,6 +52,30 @@ def op(name: str) -> Callable[[Layer], Layer]:
         return layer
 
     return decorate
+
+
+def _fields(
+    key: str, layer: type[nn.Module], parameters: Mapping[str, inspect.Parameter]
+) -> tuple[dict[str, Any], dict[str, TypeAdapter[Any]]]:
+    """For each argument that a spec can write, its pydantic field, and what converts a value to its type."""
+    fields: dict[str, Any] = {}
+    adapters = {}
+    for name, parameter in parameters.items():
+        if name == "in_channels":
+            continue
+        if name[0] == "_" or name == "like" or hasattr(_PythonOp, name) or name in _PythonOp.__class_vars__:
+            raise ArchspecError(f"the op `{key}` cannot have a field named `{name}`; rename the argument")
+        is_required = parameter.default is parameter.empty
+        try:
+            adapters[name] = _adapter(parameter.annotation)
+        except PydanticSchemaGenerationError:
+            if is_required:
+                raise ArchspecError(f"a spec cannot write `{name}` of the op `{key}`; give it a default") from None
+            continue
+        kind = _TYPES.get(parameter.annotation) or Annotated[Any, _checked_by(adapters[name])]
+        default = ... if is_required else _hashable(parameter.default)
+        fields[name] = (kind, Field(default, description=f"See {layer.__name__}."))
+    return fields, adapters
 
 
 def _parameters(layer: type[nn.Module]) -> dict[str, inspect.Parameter]:
@@ -84,7 +91,9 @@ def _adapter(annotation: Any) -> TypeAdapter[Any]:
 
 
 def _hashable(value: object) -> object:
-    return tuple(map(_hashable, value)) if isinstance(value, list) else value if value.__hash__ else repr(value)  # type: ignore[truthy-function]
+    if isinstance(value, list):
+        return tuple(map(_hashable, value))
+    return value if isinstance(value, Hashable) else repr(value)
 
 
 def _is_data(value: object) -> bool:
@@ -232,4 +241,4 @@ def _saved(op: _PythonOp, input: Shape) -> Saved:
     has_input, has_output, *_ = [
         sizes.pop(id(tensor.untyped_storage()), 0) > 0 for tensor in (x, y, *layer.parameters(), *layer.buffers())
     ]
-    return Saved((0,) * has_input, has_output, sum(sizes.values()) // _BATCH)
+    return Saved((0,) if has_input else (), has_output, sum(sizes.values()) // _BATCH)

@@ -53,7 +53,8 @@ class Recurrent(nn.Module):
             output: Tensor = steps.unflatten(0, moved.shape[:-2]).movedim((-2, -1), (self.dim, 1))
             return output
         hidden = state[0] if isinstance(state, tuple) else state  # An LSTM also gives its cell.
-        return torch.cat(hidden.unbind(), -1).unflatten(0, moved.shape[:-2]).movedim(-1, 1)
+        final = torch.cat(hidden.unbind(), -1)
+        return torch.unflatten(final, 0, moved.shape[:-2]).movedim(-1, 1)
 
 
 class Lstm(Recurrent, nn.LSTM):  # type: ignore[misc]

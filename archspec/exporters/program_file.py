@@ -72,7 +72,7 @@ def _program(graph: Graph, module: nn.Module) -> ExportedProgram:
     """For as many sizes as torch can trace it for."""
     if other_sizes(graph):
         # With this setting a map may shrink to a size of 1, but a view of a transposed tensor can fail to trace.
-        with suppress(ArchspecError), shapes_config.patch(backed_size_oblivious=True):
+        with suppress(ArchspecError), shapes_config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
             return _capture(graph, module, any_size=True)
         with suppress(ArchspecError):
             return _capture(graph, module, any_size=True)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from archspec.diagnostics import ArchspecError, suggest
 from archspec.graph import ids
-from archspec.graph.scope import Scope
+from archspec.graph.scope import Scope, node_ids_of
 from archspec.ops.base import Op, Shape, Stored
 from archspec.ops.embedding import Embedding
 
@@ -216,7 +216,4 @@ class Graph:
 
     def result(self, path: str) -> Node:
         """The tensor that the layer at `path` gives; for a head, the head's own output."""
-        scope = self.scope(path)
-        if scope.kind == "head" and scope.children:
-            scope = next(reversed(scope.children.values()))
-        return self.nodes[scope.output]
+        return self.nodes[node_ids_of(self.scope(path).results)[0]]

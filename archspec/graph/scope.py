@@ -98,6 +98,13 @@ class Scope:
         return self.outputs[0]
 
     @property
+    def results(self) -> Tensors:
+        """What it computes. That is what it `gives`, but for a head, which passes its input on."""
+        if self.kind == "head" and self.children:
+            return next(reversed(self.children.values())).gives
+        return self.gives
+
+    @property
     def original(self) -> "Scope":
         """The scope itself, or for a `reuse`, the one that it runs again."""
         scope = self

@@ -132,10 +132,9 @@ def _spelled(side: Groups, dots: Sequence[str]) -> Groups:
     return tuple(groups)
 
 
-@lru_cache(maxsize=1024)
-def _plan(op: Rearrange, inputs: tuple[Shape, ...]) -> Plan:
-    left, right = _parse(op.pattern)
-    input, like = inputs[0], inputs[1] if inputs[1:] else None
+def _sides(pattern: str, input: Shape, like: Shape | None) -> tuple[Groups, Groups]:
+    """Both sides, with a name for each axis that `...` stands for. In brackets, only `like` tells their number."""
+    left, right = _parse(pattern)
     length = len(like) - len(right) + 1 if like and (_DOTS,) not in left else len(input) - len(left) + 1
     dots = [f"_{place}" for place in range(length)]
     left, right = _spelled(left, dots), _spelled(right, dots)
@@ -146,6 +145,13 @@ def _plan(op: Rearrange, inputs: tuple[Shape, ...]) -> Plan:
         raise OpError(f"a tensor has channels and at most {MAX_RANK} more axes, but this has {len(right)}", "pattern")
     if like and len(like) != len(right):
         raise OpError(f"the result has {len(right)} axes, so it cannot have the size of {show_shape(like)}", "like")
+    return left, right
+
+
+@lru_cache(maxsize=1024)
+def _plan(op: Rearrange, inputs: tuple[Shape, ...]) -> Plan:
+    like = inputs[1] if inputs[1:] else None
+    left, right = _sides(op.pattern, inputs[0], like)
     names = [name for group in left for name in group]
     sizes = dict(op.sizes)
     for name in sizes.keys() - names:

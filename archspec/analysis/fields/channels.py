@@ -1,7 +1,7 @@
 """The dependences of all channels of a tensor, as runs of channels that see the same."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -147,16 +147,20 @@ def overlay(parts: Sequence[Channels], count: int) -> Channels:
     stops = sorted({stop for part in varied for stop in part.stops})
     if len(stops) * len(varied) > 4 * MAX_CHANNEL_RUNS or any(len(part.distinct) > MAX_DIFFERENT for part in varied):
         return _estimated(count, whole)
-    common = [merge(plain)] if plain else []
+    return from_runs(_overlaid_runs(varied, stops, [merge(plain)] if plain else []), whole)
+
+
+def _overlaid_runs(
+    parts: Sequence[Channels], stops: Sequence[int], common: list[Dependence]
+) -> Iterator[tuple[int, Dependence]]:
+    """Each run, up to one of `stops`, sees what the `parts` see there, and what is `common` to all channels."""
     merged: dict[tuple[int, ...], Dependence] = {}
-    runs = []
     for start, stop in zip([0, *stops], stops, strict=False):
-        dependences = [part.dependences[part.run(start)] for part in varied]
+        dependences = [part.dependences[part.run(start)] for part in parts]
         key = tuple(map(id, dependences))
         if key not in merged:
             merged[key] = merge(dependences + common)
-        runs.append((stop - start, merged[key]))
-    return from_runs(runs, whole)
+        yield stop - start, merged[key]
 
 
 def from_runs(runs: Iterable[tuple[int, Dependence]], whole: Dependence | None = None) -> Channels:

@@ -140,15 +140,25 @@ def _merge_axis(along: Sequence[AxisField], rank: int) -> AxisField:
     groups = _by_stride([path for field in along for path in field.paths])
     paths = [path for group in groups for path in _narrowest(group)]
     complete = max(len(patterns), len(paths)) <= _MAX_PATTERNS and all(field.complete for field in along)
-    if rank > 1 and len({(part.period, part.gaps) for part in parts if None in part.spans}) > 1:
+    if rank > 1 and _have_different_gaps(parts):
         complete = False  # The gaps may keep two branches from ever feeding one unit, which one axis cannot tell.
-    if len(patterns) > _MAX_PATTERNS:
-        plainest = min(patterns, key=lambda pattern: _plainness(pattern.stride))
-        others = sorted((pattern for pattern in patterns if pattern is not plainest), key=_width, reverse=True)
-        patterns = [plainest, *others[: _MAX_PATTERNS - 1]]
     if len(paths) > _MAX_PATTERNS:
         paths = sorted(paths, key=_width)[:_MAX_PATTERNS]
-    return AxisField(tuple(patterns), tuple(paths), complete, reduce(and_, [field.padding_only for field in along]))
+    padding_only = reduce(and_, [field.padding_only for field in along])
+    return AxisField(_most_telling(patterns), tuple(paths), complete, padding_only)
+
+
+def _have_different_gaps(patterns: Iterable[Pattern]) -> bool:
+    return len({(pattern.period, pattern.gaps) for pattern in patterns if None in pattern.spans}) > 1
+
+
+def _most_telling(patterns: Sequence[Pattern]) -> tuple[Pattern, ...]:
+    """Of too many patterns, the one with the plainest stride and the widest of the others."""
+    if len(patterns) <= _MAX_PATTERNS:
+        return tuple(patterns)
+    plainest = min(patterns, key=lambda pattern: _plainness(pattern.stride))
+    others = sorted((pattern for pattern in patterns if pattern is not plainest), key=_width, reverse=True)
+    return plainest, *others[: _MAX_PATTERNS - 1]
 
 
 def _by_stride(patterns: Iterable[Pattern]) -> Iterable[list[Pattern]]:

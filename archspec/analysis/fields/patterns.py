@@ -99,10 +99,7 @@ class Pattern(NamedTuple):
 
         changes = repeats * len(self.starts) * (4 * radius + 2 if radius else 1)
         if min(period, changes) > MAX_RUNS:
-            band, back = self.band(), radius or Fraction(scale - 1, scale)
-            span, lowest, highest = band.spans[0], offset - back, offset + radius
-            span = span and (span[0] + lowest * band.advance, span[1] + highest * band.advance)
-            return _band(band.advance * step, span)
+            return self._sampled_band(step, offset - (radius or Fraction(scale - 1, scale)), offset + radius)
         units: Iterable[int] = range(period)
         if changes < period:
             # What a unit sees changes only where its position reaches or passes a unit near the start of a run.
@@ -110,6 +107,13 @@ class Pattern(NamedTuple):
             reaching = [-((origin - mark * scale) // pace) for mark in marks]
             units = {(unit + by) % period for unit in reaching for by in range(2 if radius else 1)}
         return _tabulate(period, self.advance * repeats, units, seen, self.exact)
+
+    def _sampled_band(self, step: Rational, lowest: Rational, highest: Rational) -> "Pattern":
+        """The band in which unit i reads from `step * i + lowest` to `step * i + highest`."""
+        band = self.band()
+        span = band.spans[0]
+        span = span and (span[0] + lowest * band.advance, span[1] + highest * band.advance)
+        return _band(band.advance * step, span)
 
     def between(self, step: Rational, first: Rational, last: Rational, least: int) -> "Pattern":
         """Unit i reads from `step * i + first` to `step * i + last`, rounded down: `least` units, or one more."""

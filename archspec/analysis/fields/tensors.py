@@ -72,15 +72,11 @@ def mixed(
 
     def change(source: int, fields: AxisFields, groups: list[Group]) -> Dependence:
         groups, blocks, exact = layouts.pooled(groups, axes, len(fields))
-        if (covers_space or max(blocks) > 1) and max(layouts.map_sizes(groups, len(fields))) == 1:
+        has_pooled = covers_space or max(blocks) > 1
+        if has_pooled and max(layouts.map_sizes(groups, len(fields))) == 1:
             return GLOBAL
-        pools = (Slide(Window(block, block, 1, 0, 0)) for block in blocks)
-        fields = [field.after(pool) for field, pool in zip(fields, pools, strict=True)]
-        kept = [
-            groups[axis] if axis is not None and shape[axis] == size else layouts.fused([Digit(size)])
-            for axis, size in zip(sources, output, strict=True)
-        ]
-        return _placed(source, fields, kept)._replace(exact=exact)
+        fields = list(map(_pooled_in_blocks, fields, blocks))
+        return _placed(source, fields, _continued(groups, shape, sources, output))._replace(exact=exact)
 
     def mix(dependence: Dependence) -> Dependence:
         if covers_space and (dependence.scrambled or dependence.unknown):
@@ -91,6 +87,18 @@ def mixed(
     if 0 in axes or sources[0] != 0 or shape[0] != output[0]:
         channels = uniform(output[0], channels.whole if 0 in axes else channels.any_one)
     return TensorDependence(channels.mapped(mix), output)
+
+
+def _pooled_in_blocks(field: AxisField, block: int) -> AxisField:
+    return field.after(Slide(Window(block, block, 1, 0, 0)))
+
+
+def _continued(groups: Sequence[Group], shape: Shape, sources: Sequence[int | None], output: Shape) -> list[Group]:
+    """For each of the output's axes, the digits of the axis that it continues at the same size, or else free ones."""
+    return [
+        groups[axis] if axis is not None and shape[axis] == size else layouts.fused([Digit(size)])
+        for axis, size in zip(sources, output, strict=True)
+    ]
 
 
 def stretched(tensor: TensorDependence, output: Shape) -> Channels:

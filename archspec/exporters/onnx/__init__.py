@@ -1,4 +1,8 @@
-"""A graph as ONNX, for the export and for the `onnxruntime` engine. It needs the `onnx` extra."""
+"""A graph and its weights as ONNX, for the export and for the `onnxruntime` engine. It needs the `onnx` extra.
+
+`model` walks the graph, and `table` has the translation of each op, with the longer ones in `windows`, `resizing`,
+`tokens`, `sequences` and `formulas`. They add nodes through the `writer`. `session` runs the result.
+"""
 
 from archspec.diagnostics import require
 

@@ -38,7 +38,7 @@ def _run(w: Writer, op: Recurrent, x: str) -> list[str]:
 
     def stacked(name: str) -> torch.Tensor:
         by_direction = torch.stack([w.values(name + direction) for direction in op.directions])
-        return by_direction.unflatten(1, (op.gates, op.out))[:, GATE_ORDERS[op.key]].flatten(1, 2)
+        return torch.unflatten(by_direction, 1, (op.gates, op.out))[:, GATE_ORDERS[op.key]].flatten(1, 2)
 
     weights = [w.weight(name, stacked(name)) for name in ("weight_ih", "weight_hh")]
     if op.bias:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 from archspec.exporters.onnx.writer import Writer
@@ -12,49 +12,53 @@ from archspec.ops.rearranging import Groups, Rearrange
 
 def rearrange(w: Writer, op: Rearrange, *inputs: str) -> str:
     plan = op.plan(*w.shapes)
-    others = [op.plan(*graph.input_shapes(graph.nodes[w.node.id])).sizes for graph in w.variants]
-    varying = {
-        each.name: each
-        for each in plan.solved
-        if any(each.axis or sizes[each.name] != plan.sizes[each.name] for sizes in others)
-    }
-
-    @functools.cache
-    def product(names: tuple[str, ...]) -> Any:
-        factors: list[Any] = [solved(name) for name in names if name in varying]
-        known = math.prod(plan.sizes[name] for name in names if name not in varying)
-        if known > 1 or not factors:
-            factors.append([known])
-        return functools.reduce(lambda left, right: w("Mul", left, right), factors)
-
-    @functools.cache
-    def solved(name: str) -> str:
-        _, source, axis, divisors = varying[name]
-        size = w.sizes(inputs[source], w.shapes[source], axis, axis + 1)
-        return w("Div", size, product(divisors)) if divisors else size
-
-    def reshaped(x: str, old: Groups, new: Groups) -> str:
-        return _reshaped(w, x, old, new, product, lambda group: not varying.keys().isdisjoint(group))
-
+    axes = _NamedAxes(w, op, inputs)
     before, after = (tuple((name,) for group in side for name in group) for side in (plan.left, plan.right))
     if before == after:
-        return reshaped(inputs[0], plan.left, plan.right)
-    x = w("Transpose", reshaped(inputs[0], plan.left, before), perm=[0, *(axis + 1 for axis in plan.order)])
-    return reshaped(x, after, plan.right)
+        return axes.reshape(inputs[0], plan.left, plan.right)
+    split = axes.reshape(inputs[0], plan.left, before)
+    moved = w("Transpose", split, perm=[0, *(axis + 1 for axis in plan.order)])
+    return axes.reshape(moved, after, plan.right)
 
 
-def _reshaped(
-    w: Writer, x: str, old: Groups, new: Groups, size: Callable[..., Any], varies: Callable[..., bool]
-) -> str:
-    """In a shape, 0 keeps an axis and -1 is the rest. Beside another varying size, -1 could hide a remainder."""
-    if old == new:
-        return x
-    changed = {place: group for place, group in enumerate(new) if old[place : place + 1] != (group,)}
-    open_places = [place for place, group in changed.items() if varies(group)]
-    parts = [[-1] if [at] == open_places else size(changed[at]) if at in changed else [0] for at in range(len(new))]
-    if open_places[1:]:
-        return w("Reshape", x, w("Concat", [0], *parts, axis=0))
-    return w("Reshape", x, [0, *(part[0] for part in parts)])
+class _NamedAxes:
+    """The sizes of a pattern's axes: constants, or where they follow the input, tensors that are each written once."""
+
+    def __init__(self, w: Writer, op: Rearrange, inputs: Sequence[str]) -> None:
+        self.w, self.inputs, self.plan = w, inputs, op.plan(*w.shapes)
+        others = [op.plan(*graph.input_shapes(graph.nodes[w.node.id])).sizes for graph in w.variants]
+        self.varying = {
+            each.name: each
+            for each in self.plan.solved
+            if any(each.axis or sizes[each.name] != self.plan.sizes[each.name] for sizes in others)
+        }
+        self.size = functools.cache(self._size)
+        self.product = functools.cache(self._product)
+
+    def _size(self, name: str) -> str:
+        _, source, axis, divisors = self.varying[name]
+        size = self.w.sizes(self.inputs[source], self.w.shapes[source], axis, axis + 1)
+        return self.w("Div", size, self.product(divisors)) if divisors else size
+
+    def _product(self, names: tuple[str, ...]) -> Any:
+        factors: list[Any] = [self.size(name) for name in names if name in self.varying]
+        known = math.prod(self.plan.sizes[name] for name in names if name not in self.varying)
+        if known > 1 or not factors:
+            factors.append([known])
+        return functools.reduce(lambda left, right: self.w("Mul", left, right), factors)
+
+    def reshape(self, x: str, old: Groups, new: Groups) -> str:
+        """In a shape, 0 keeps an axis and -1 is the rest. Beside another varying size, -1 could hide a remainder."""
+        if old == new:
+            return x
+        changed = [place for place, group in enumerate(new) if old[place : place + 1] != (group,)]
+        varying = [place for place in changed if not self.varying.keys().isdisjoint(new[place])]
+        parts: list[Any] = [[0]] * len(new)
+        for place in changed:
+            parts[place] = [-1] if varying == [place] else self.product(new[place])
+        if len(varying) > 1:
+            return self.w("Reshape", x, self.w("Concat", [0], *parts, axis=0))
+        return self.w("Reshape", x, [0, *(part[0] for part in parts)])
 
 
 def attention(w: Writer, op: Attention, *inputs: str) -> str:

@@ -1,7 +1,7 @@
 """What a typed formula costs: its products, and the memory of its partial results."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from archspec.ops.base import Saved
 from archspec.ops.formula.primitives import PRIMITIVES, names_in
@@ -65,6 +65,13 @@ class _Autograd:
         saves = "both" if term.function == "**" and 1 in varying else PRIMITIVES[term.function].saves
         return {"nothing": (), "arguments": term.arguments, "result": (term,), "both": (term, *term.arguments)}[saves]
 
+    def masks(self, program: Program) -> Iterator[tuple[Term, int]]:
+        """The condition of each `where` that has a gradient, with the room that its booleans take."""
+        for term in program.walk():
+            if isinstance(term, Apply) and term.function == "where" and self.has_gradient(term):
+                condition = term.arguments[0]
+                yield condition, math.prod(condition.shape) // _BOOLEANS_PER_VALUE
+
 
 def _is_view(term: Term) -> bool:
     return isinstance(term, Index) or (isinstance(term, Apply) and term.function == "detach")
@@ -78,11 +85,7 @@ def saved(program: Program, operands: Sequence[str], trained: Collection[str]) -
     partial = {id(term): term for term in kept if not isinstance(term, Name)}
     output = partial.pop(id(autograd.storage(program.result)), None)
 
-    sizes = [(term, math.prod(term.shape)) for term in partial.values()]
-    for term in program.walk():
-        if isinstance(term, Apply) and term.function == "where" and autograd.has_gradient(term):
-            condition = term.arguments[0]
-            sizes.append((condition, math.prod(condition.shape) // _BOOLEANS_PER_VALUE))
+    sizes = [*((term, math.prod(term.shape)) for term in partial.values()), *autograd.masks(program)]
     return Saved(
         inputs=[place for place, name in enumerate(operands) if name in names],
         output=output is not None,

@@ -187,7 +187,7 @@ def _typed(op: Formula, inputs: tuple[Shape, ...]) -> Program:
     return program
 
 
-def _check_all_are_used(program: Program, fields: Mapping[str, str], operands: Sequence[str]) -> None:
+def _check_all_are_used(program: Program, fields: dict[str, str], operands: Sequence[str]) -> None:
     used = {term.name for term in program.walk() if isinstance(term, Name)}
     for name in reversed(fields):
         if name in used:
