@@ -109,7 +109,7 @@ class _Aligner:
     def pairs(self) -> dict[int, int]:
         if self.old_codes == self.new_codes:
             return {id: id for id in range(len(self.old_codes))}
-        for i, j in align(self.before.inputs, self.after.inputs, lambda old, new: 1 + (old.path == new.path)):
+        for i, j in align(self.before.inputs, self.after.inputs, lambda old, new: 2 if old.path == new.path else 1):
             self.found[i] = j
         self.pair_inside(self.before.root, self.after.root)
         # Equal ops between the same two pairs have only been grouped otherwise.
@@ -120,7 +120,7 @@ class _Aligner:
         return self.found
 
     def pair_inside(self, old: Scope, new: Scope) -> None:
-        left, right = _live(old), _live(new)
+        left, right = old.layers, new.layers
         if (old.kind in _NUMBERED and new.kind in _NUMBERED) or _outline(left) == _outline(right):
             pairs = [(i, i) for i, both in enumerate(zip(left, right, strict=False)) if self.layer_score(*both)]
         else:
@@ -143,27 +143,35 @@ class _Aligner:
         self.found.update((old[i].id, new[j].id) for i, j in align(old, new, self.node_score))
 
     def layer_score(self, old: Scope, new: Scope) -> float:
-        equal = old.stop - old.start == new.stop - new.start and (
+        are_equal = len(old.node_ids) == len(new.node_ids) and (
             self.old_codes[old.start : old.stop] == self.new_codes[new.start : new.stop]
         )
-        if old.kind == new.kind == "block" and old.label != new.label and not equal:
-            related = len(old.children.keys() & new.children.keys()) * 2 >= min(len(old.children), len(new.children))
-            if not related:
-                return 0
-        # A name that the author chose says more than one that was counted out.
-        named = (4 if old.naming == new.naming == "written" else 1) * (old.name == new.name)
+        if not are_equal and _are_unrelated_blocks(old, new):
+            return 0
+        score = 0
+        if old.name == new.name:  # A name that the author chose says more than one that was counted out.
+            score += 4 if old.naming == new.naming == "written" else 1
+        if old.label == new.label:
+            score += 2
+        if are_equal:
+            score += 3
         # Weighted by size, or an equal activation would be kept at the price of a whole residual that moved past it.
         size = min(len(old.node_ids), len(new.node_ids))
-        return (named + 2 * (old.label == new.label) + 3 * equal) * size.bit_length()
+        return score * size.bit_length()
 
     def node_score(self, old: Node, new: Node) -> float:
-        if old.op.key == new.op.key:
-            return 2 + 2 * (self.old_codes[old.id] == self.new_codes[new.id]) + (old.scope.name == new.scope.name)
-        return old.op.kind == new.op.kind != "shape"
+        if old.op.key != new.op.key:
+            return 1 if old.op.kind == new.op.kind != "shape" else 0
+        score = 4 if self.old_codes[old.id] == self.new_codes[new.id] else 2
+        return score + 1 if old.scope.name == new.scope.name else score
 
 
-def _live(scope: Scope) -> list[Scope]:
-    return [child for child in scope.children.values() if child.node_ids]
+def _are_unrelated_blocks(old: Scope, new: Scope) -> bool:
+    """Whether they call different blocks, which share the names of under half their layers."""
+    if old.kind != "block" or new.kind != "block" or old.label == new.label:
+        return False
+    shared = old.children.keys() & new.children.keys()
+    return 2 * len(shared) < min(len(old.children), len(new.children))
 
 
 def _outline(scopes: list[Scope]) -> list[tuple[str, str]]:

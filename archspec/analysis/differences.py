@@ -21,9 +21,7 @@ class Marks:
     removed: Mapping[int, tuple[str, ...]] = field(default_factory=dict)  # The layers that used to follow the node.
     caption: str = ""
     changes: Sequence[Change] = ()  # The same, told once per block.
-    anchors: Mapping[str, int] = field(
-        default_factory=dict
-    )  # For each removed layer's path, the node that it followed.
+    anchors: Mapping[str, int] = field(default_factory=dict)  # By a removed layer's path, the node that it followed.
 
 
 class Difference:
@@ -145,14 +143,11 @@ def _origins(graph: Graph, paired: Collection[int]) -> list[frozenset[int]]:
 def _unpaired(graph: Graph, paired: Collection[int], scope: Scope, status: Status) -> Iterator[LocalChange]:
     """The largest layers that have no node in the other graph, and the joins that have none."""
     sign = 1 if status == "added" else -1
-    for child in scope.children.values():
-        if not child.node_ids:
-            continue
+    for child in scope.layers:
         last = graph.nodes[child.stop - 1]
         if not any(id in paired for id in child.node_ids):
-            nodes = graph.nodes[child.start : child.stop]
-            costs = sign * sum(map(graph.parameters, nodes)), sign * sum(map(graph.macs, nodes))
-            yield LocalChange(status, child, _label(child), _fields(graph, child), *costs)
+            parameters, macs = graph.costs(child)
+            yield LocalChange(status, child, _label(child), _fields(graph, child), sign * parameters, sign * macs)
             continue
         yield from _unpaired(graph, paired, child, status)
         if last.scope is child and last.id not in paired:
@@ -162,7 +157,7 @@ def _unpaired(graph: Graph, paired: Collection[int], scope: Scope, status: Statu
 def _label(scope: Scope) -> str:
     if scope.kind not in ("group", "loop"):
         return scope.label
-    labels = list(dict.fromkeys(_label(child) for child in scope.children.values() if child.node_ids))
+    labels = list(dict.fromkeys(_label(child) for child in scope.layers))
     return ", ".join(labels[:3]) + (", ..." if len(labels) > 3 else "")
 
 
@@ -201,7 +196,10 @@ def _interface(graph: Graph) -> dict[str, str]:
         "input" if node.path == "input" else f"input {node.path}": show_shape(node.shape) for node in graph.inputs
     }
     for output in graph.outputs:
-        notes = ["training only"] * output.training_only
-        notes += [f"loss weight {output.loss_weight:g}"] * (output.loss_weight != 1)
-        entries[f"output {output.name}"] = ", ".join([show_shape(graph.nodes[output.node].shape), *notes])
+        notes = [show_shape(graph.nodes[output.node].shape)]
+        if output.training_only:
+            notes.append("training only")
+        if output.loss_weight != 1:
+            notes.append(f"loss weight {output.loss_weight:g}")
+        entries[f"output {output.name}"] = ", ".join(notes)
     return entries

@@ -172,14 +172,10 @@ def _is_as_built(layer: Any, fresh: Any) -> bool:
     if isinstance(fresh, nn.Module):
         ignored = {"training", "held", "momentum", "p"}  # No result in eval mode depends on them.
         ignored |= {"_flat_weights", "_flat_weight_refs"}  # A recurrent layer's lists of its parameters.
-        layer, fresh = (
-            {
-                name: value
-                for name, value in vars(each).items()
-                if name not in ignored and "state_dict" not in name and "backward" not in name
-            }
-            for each in (layer, fresh)
-        )
+        names = (vars(layer).keys() | vars(fresh).keys()) - ignored
+        names = {name for name in names if "state_dict" not in name and "backward" not in name}
+        # What an older pickle lacks comes from its class.
+        layer, fresh = ({name: getattr(each, name, None) for name in names} for each in (layer, fresh))
     if isinstance(fresh, dict):
         return layer.keys() == fresh.keys() and all(_is_as_built(layer[name], fresh[name]) for name in fresh)
     return bool(layer == fresh)

@@ -1,7 +1,7 @@
 """One small spec for each family of constructs."""
 
 import archspec
-from tests.ops.samples import SAMPLES
+from tests.ops.samples import BEFORE, SAMPLES
 from tests.support import randomize
 
 FAMILIES = {
@@ -95,7 +95,8 @@ def family(name):
 def every_op(rank):
     """A network with a head for each sample of each op that takes so many spatial dimensions."""
     shape, heads = [4, *[8] * rank], []
-    for layer in (f"{key}: {fields}" for key, samples in SAMPLES.items() for fields, _ in samples):
+    for key, fields in ((key, fields) for key, samples in SAMPLES.items() for fields, _ in samples):
+        layer = f"{BEFORE[key]}, {key}: {fields}" if key in BEFORE else f"{key}: {fields}"
         try:
             archspec.loads(f"input: {shape}\nlayers: [{layer}]")
         except archspec.SpecError:  # It is for other ranks.

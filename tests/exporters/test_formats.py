@@ -103,7 +103,7 @@ def test_a_wrong_translation_keeps_the_earlier_file(tmp_path, monkeypatch, suffi
         return {**state, "batch_norm.running_mean": 2 * state["batch_norm.running_mean"]}
 
     monkeypatch.setattr(onnx_file, "onnx_model", lambda graph, state, *rest: translate(graph, doubled(state), *rest))
-    monkeypatch.setattr(program_file, "_capture", lambda graph, module: capture(graph, spoiled(module)))
+    monkeypatch.setattr(program_file, "_capture", lambda graph, module, **how: capture(graph, spoiled(module), **how))
     path = tmp_path / f"a{suffix}"
     earlier = signed("earlier")
     path.write_text(earlier)

@@ -35,6 +35,8 @@ CASES = [
     (fold_before, f"[batch_norm, {{name: a, {POINT}}}, reuse: a]", "conv conv"),
     (fold_before, f"[batch_norm, {SPATIAL}]", "batch_norm conv"),
     (fold_before, "[batch_norm, conv: {out: 4, kernel: 2, padding: same}]", "batch_norm conv"),
+    (fold_before, "[batch_norm, conv: {out: 4, kernel: 2, padding: causal}]", "batch_norm conv"),
+    (merge_branches, f"[add: [{POINT}, conv: {{out: 4, kernel: 3, padding: causal}}, identity]]", "conv"),
     (fold_before, f"[batch_norm, add: [{POINT}, identity]]", "batch_norm conv add"),
     (pool_first, f"[{POINT}, avg_pool: 2]", "avg_pool conv"),
     (pool_first, f"[{POINT}, avg_pool: {{kernel: 2, ceil_mode: true}}]", "avg_pool conv"),

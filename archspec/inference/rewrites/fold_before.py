@@ -22,7 +22,7 @@ def fold_before(program: Program, node: Node) -> dict[int, Change] | None:
         return None
     if isinstance(op, Conv) and op.padding_mode == "zeros" and affine.shift.any():
         windows = op.windows(source.shape)
-        if any(window.after or (op.padding == "same_tf" and window.extent > 1) for window in windows):
+        if any(window.before or window.after or (op.padding == "same_tf" and window.extent > 1) for window in windows):
             return None
     weight, groups = program.weights[node.id]["weight"], op.groups if isinstance(op, Conv) else 1
     totals = exact(weight).reshape(*weight.shape[:2], -1).sum(2)
