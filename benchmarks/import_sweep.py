@@ -16,8 +16,8 @@ import torchvision
 
 from archspec.diagnostics import ArchspecError
 from archspec.files import write_text
+from archspec.importers.libraries import library_model
 from archspec.importers.pipeline import import_module
-from archspec.importers.pytorch.libraries import library_model
 
 FAMILIES = """
     beit_base_patch16_224 botnet26t_256 repvgg_a0 cait_xxs24_224 coat_lite_tiny convit_tiny convmixer_768_32

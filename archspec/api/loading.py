@@ -73,16 +73,16 @@ def import_model(
     transform_input: bool = True,
     patches: Sequence[File] = (),
 ) -> ImportedNetwork:
-    """As `from_module`, for `timm:NAME`, `torchvision:NAME`, `FILE.onnx`, or `FILE.py:CLASS`, which runs that file.
+    """As `from_module`, for `timm:NAME`, `torchvision:NAME`, `hf:NAME`, `FILE.onnx`, or `FILE.py:CLASS`.
 
-    It also takes Ultralytics' `FILE.yaml` and `FILE.pt`, for whose unknown modules `patches` hold blocks.
+    The last runs that file. It also takes Ultralytics' `FILE.yaml` and `FILE.pt`, for whose unknown modules `patches`
+    hold blocks.
     """
-    from archspec.importers.sources import import_source
+    from archspec.importers.sources import Source, import_source
 
     stored = None if checkpoint is None else Path(checkpoint)
-    imported = import_source(
-        str(source), input, arguments, pretrained, stored, transform_input, list(map(Path, patches))
-    )
+    model = Source(str(source), arguments or {}, stored, transform_input, list(map(Path, patches)))
+    imported = import_source(model, input, pretrained)
     return ImportedNetwork(imported.expansion, imported)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -137,18 +137,21 @@ class Network:
 
     def carry_weights(
         self,
-        source: str,
+        source: File,
         path: File,
         *,
+        arguments: Mapping[str, object] | None = None,
         checkpoint: File | None = None,
         transform_input: bool = True,
         force: bool = False,
     ) -> Carried:
-        """Write the weights of `timm:NAME` or `torchvision:NAME` for this spec, once the two compute the same."""
-        from archspec.importers.transfer import write_weights
+        """Write a model's weights for this spec, once the two compute the same. `source` is as for `import_model`."""
+        from archspec.importers.sources import Source, write_weights
 
         stored = None if checkpoint is None else Path(checkpoint)
-        return write_weights(self.expansion, source, Path(path), stored, transform_input, force)
+        return write_weights(
+            self.expansion, Source(str(source), arguments or {}, stored, transform_input), Path(path), force
+        )
 
     def bench(
         self,

@@ -1,5 +1,6 @@
 """`archspec weights`."""
 
+import ast
 from collections.abc import Mapping
 from itertools import combinations
 from pathlib import Path
@@ -8,9 +9,27 @@ from typing import Annotated
 import typer
 
 from archspec.cli.messages import print_notes
-from archspec.cli.options import ForceOption, InputOption, SetOption, SpecArgument, WithOption, load_network
+from archspec.cli.options import (
+    ForceOption,
+    InputOption,
+    SetOption,
+    SpecArgument,
+    WithOption,
+    load_network,
+    parse_assignments,
+)
 from archspec.files import default_output
 
+MODEL_HELP = (
+    "timm:NAME or torchvision:NAME, where NAME.TAG picks among its weights; hf:NAME, on the Hugging Face hub or a "
+    "folder; FILE.onnx; Ultralytics' FILE.yaml or FILE.pt; or FILE.py:CLASS, for which that Python file is run."
+)
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+
+ArgumentsOption = Annotated[
+    list[str] | None,
+    typer.Option("--arg", metavar="NAME=VALUE", help="An argument for CLASS's constructor. Repeat it for several."),
+]
 CheckpointOption = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="A state dict of that model (.pth or .safetensors), instead of a download."),
@@ -29,9 +48,7 @@ def command(
     spec: SpecArgument,
     source: Annotated[
         str,
-        typer.Option(
-            "--from", metavar="MODEL", help="timm:NAME or torchvision:NAME; NAME.TAG picks among its weights."
-        ),
+        typer.Option("--from", metavar="MODEL", help=MODEL_HELP),
     ],
     output: Annotated[
         Path | None,
@@ -40,28 +57,42 @@ def command(
         ),
     ] = None,
     checkpoint: CheckpointOption = None,
+    arguments: ArgumentsOption = None,
     transform_input: TransformOption = True,
     settings: SetOption = None,
     inputs: InputOption = None,
     patches: WithOption = None,
     force: ForceOption = False,
 ) -> None:
-    """Carry a library model's weights over to a spec, after checking that the two compute the same."""
-    check_distinct(
-        {"SPEC": Path(spec) if Path(spec).is_file() else None, "--output": output, "--checkpoint": checkpoint}
-    )
+    """Carry a model's weights over to a spec, after checking that the two compute the same."""
+    values = constructor_arguments(arguments)
     network = load_network(spec, settings, inputs, patches)
 
-    from archspec.importers.transfer import write_weights
+    from archspec.importers.sources import Source, write_weights
 
+    model = Source(source, values, checkpoint, transform_input)
+    spec_file = Path(spec) if Path(spec).is_file() else None
+    check_distinct({"SPEC": spec_file, "--output": output, "--checkpoint": checkpoint, "--from": model.path})
     graph = network.graph
     with default_output(output, graph.name, ".safetensors", force) as path:
         # A default output that is still as we wrote it may be replaced.
-        carried = write_weights(network.expansion, source, path, checkpoint, transform_input, force or output is None)
+        carried = write_weights(network.expansion, model, path, force or output is None)
     print_notes(carried.notes)
     names = f", {len(carried.classes)} class names" if carried.classes else ""
     print(f"Wrote {path}: {sum(map(graph.parameters, graph.nodes)):,} parameters{names}; ", end="")
     print(f"outputs agree with {source.strip()} {closeness(carried.error)}")
+
+
+def constructor_arguments(assignments: list[str] | None) -> dict[str, object]:
+    return {name: _value(text) for name, text in parse_assignments(assignments or [], "--arg", "classes=10").items()}
+
+
+def _value(text: str) -> object:
+    """A Python literal, or else the text itself."""
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError):
+        return _WORDS.get(text.lower(), text)
 
 
 def check_distinct(files: Mapping[str, Path | None]) -> None:

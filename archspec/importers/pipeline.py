@@ -1,8 +1,7 @@
 """Imports a PyTorch model: traces it, refuses what the language cannot say, writes the spec and checks it."""
 
-import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -14,20 +13,20 @@ from torch import Tensor, nn
 from archspec.data.preprocessing import Preprocessing
 from archspec.diagnostics import ArchspecError, SpecError
 from archspec.files import check_replaceable, replacing
-from archspec.graph.graph import Graph
 from archspec.graph.sizes import SizeRefused, resized
+from archspec.importers import notes
 from archspec.importers.pytorch.check import Check
 from archspec.importers.pytorch.inputs import Inputs, input_shapes
-from archspec.importers.pytorch.known_modules import is_frozen_norm
-from archspec.importers.pytorch.match_layers import pair
+from archspec.importers.pytorch.match_layers import match_layers
+from archspec.importers.pytorch.reparametrization import present_weights
 from archspec.importers.pytorch.tracer import trace_model
 from archspec.importers.recovery import spec_text
 from archspec.importers.trace import ModuleCall, Trace, TracedOp
-from archspec.importers.transfer import carried_by, listed
 from archspec.language.expand import Expansion, load_text
-from archspec.ops.base import Op, Shape, show_shape
+from archspec.ops.base import Op, Shape
 from archspec.ops.rearranging import Rearrange
 from archspec.tasks.record import TaskRecord
+from archspec.verification import larger_shapes
 from archspec.weights import save_weights
 
 
@@ -72,7 +71,10 @@ def import_module(model: nn.Module, input: Inputs, name: str = "", origin: str =
     model = _unwrapped(model)
     name = name or type(model).__name__
     try:
-        return checked_spec(model, input_shapes(model, input), name, origin or type(model).__name__)
+        _refuse_lazy(model)
+        with present_weights(model) as computed:
+            imported = checked_spec(model, input_shapes(model, input), name, origin or type(model).__name__)
+        return replace(imported, notes=(*notes.reparametrized(computed), *imported.notes))
     except ArchspecError as failure:
         # A position would point into a text that the user has never seen.
         reason = failure.diagnostics[0].message if isinstance(failure, SpecError) else failure
@@ -86,11 +88,14 @@ def _unwrapped(model: Any) -> nn.Module:
     return inner if inner is model else _unwrapped(inner)
 
 
-def complete_trace(model: nn.Module, inputs: Mapping[str, Shape]) -> Trace:
-    """A trace of which the language can say every step."""
+def _refuse_lazy(model: nn.Module) -> None:
     for key, tensor in (*model.named_parameters(), *model.named_buffers()):
         if isinstance(tensor, nn.parameter.UninitializedParameter | nn.parameter.UninitializedBuffer):
             raise ArchspecError(f"`{key}` is lazy and has no shape yet; run the model once first")
+
+
+def complete_trace(model: nn.Module, inputs: Mapping[str, Shape]) -> Trace:
+    """A trace of which the language can say every step."""
     trace = trace_model(model, inputs, any_size=True)
     if refused := trace.refused:
         others = len({step.refusal for step in refused}) - 1
@@ -104,97 +109,72 @@ def checked_spec(
 ) -> Imported:
     """As `import_module`, with errors that give only the reason. With `one_size`, the spec refuses any other."""
     trace = complete_trace(model, inputs)
-    trace = replace(_at_one_size(trace), second_inputs=()) if one_size else trace
+    if one_size:
+        trace = replace(_at_one_size(trace), second_inputs=())
     text, expansion, check = _written(model, trace, name, origin)
-    try:
-        error = check.with_random_weights()
-    except ArchspecError as failure:
-        raise ArchspecError(f"its spec fails the check: {failure}") from None
-    notes = _unused(check)
-    if _training_settings(node.op for node in check.graph.nodes) != _training_settings(each.op for each in trace.steps):
-        raise ArchspecError("its spec would differ from it in dropout or BatchNorm momentum")
-    agree = check.at_another_size()
-    if agree is False and _agrees_in_proportion(check):
-        agree = True
-        notes.append("the model is written for inputs of the given proportions; on others the spec can differ from it")
-    if agree is False:
+    error = _checked(check)
+    found = [*notes.unused_weights(check), *trace.notes, *notes.fixed_tables(trace)]
+    found += [*notes.renamed_outputs(trace, check.graph), *notes.frozen_weights(model)]
+    agrees = check.at_another_size()
+    if agrees is False and _agrees_in_proportion(check):
+        agrees = True
+        found.append("the model is written for inputs of the given proportions; on others the spec can differ from it")
+    if agrees is False:
         text, expansion, check = _written(model, _at_one_size(trace), name, origin)
-    notes += [
-        *_renamed_outputs(trace, expansion.graph),
-        *_frozen_weights(model),
-        *_refused_sizes(trace, expansion.graph, agree),
-    ]
-    return Imported(text, expansion, carried_by(check).state, error, tuple(notes))
-
-
-def _agrees_in_proportion(check: Check) -> bool:
-    """As with `avg_pool2d(x, x.size(3))`, which fails on a wide map and leaves out the last rows of a tall one."""
-    doubled = tuple((node.shape[0], *(2 * size for size in node.shape[1:])) for node in check.graph.inputs)
-    if check.trace.frozen or check.trace.second_inputs != doubled or all(len(shape) < 3 for shape in doubled):
-        return False
-    with suppress(SizeRefused):
-        return bool(check.agrees_at([resized(check.graph, doubled)]))
-    return False
-
-
-def _refused_sizes(trace: Trace, graph: Graph, agree: bool | None) -> Iterator[str]:
-    """A note, if the model takes sizes that the spec does not. `agree` is the check's verdict at another size."""
-    if agree is not False:
-        with suppress(SizeRefused):
-            resized(graph, trace.second_inputs or [node.shape for node in graph.inputs])
-            return
-    shapes = " and ".join(map(show_shape, trace.second_inputs if agree else (node.shape for node in graph.inputs)))
-    fact = f"refuses some sizes that the model takes, such as {shapes}" if agree else f"takes only {shapes}"
-    reason = trace.frozen or "what it does depends on the size"
-    yield f"the spec {fact}{', though the model takes other sizes' * (not agree)}: {reason}"
-
-
-def _renamed_outputs(trace: Trace, graph: Graph) -> Iterator[str]:
-    own = [result.name for result in trace.results if not result.training_only]
-    ours = [output.name for output in graph.outputs if not output.training_only]
-    if own[1:] and (lost := [name for name in own if name and name not in ours]):
-        yield f"the spec gives the model's {listed(lost)} as {listed(sorted(set(ours) - set(own)))}"
-    if any(result.squeezed for result in trace.results):
-        yield "where the model gives one number for each sample, the spec gives one channel: [batch, 1], not [batch]"
-
-
-def _frozen_weights(model: nn.Module) -> Iterator[str]:
-    frozen = [key for key, each in model.named_parameters() if not each.requires_grad]
-    frozen *= len(frozen) < len(list(model.parameters()))  # All of them are frozen only for inference.
-    if frozen := frozen + [path for path, module in model.named_modules() if is_frozen_norm(module)]:
-        yield f"the model has frozen {listed(frozen)}, which the spec trains like the rest"
+        found += notes.one_size_only(trace, check.graph)
+    else:
+        found += notes.refused_sizes(trace, check.graph, takes_others=bool(agrees))
+    return Imported(text, expansion, check.state(), error, tuple(found))
 
 
 def _written(model: nn.Module, trace: Trace, name: str, origin: str) -> tuple[str, Expansion, Check]:
     text = spec_text(trace, name, f"Imported from {origin}.")
     expansion = load_text(text)
-    return text, expansion, Check(model, trace, expansion.graph, pair(expansion.graph, trace))
+    return text, expansion, Check(model, trace, expansion.graph, match_layers(expansion.graph, trace))
 
 
-def _unused(check: Check) -> list[str]:
-    """Notes on the weights that the spec leaves out. Raises if it would have some twice."""
-    used: Counter[Tensor] = Counter()
-    for _, tensor, shape in check.tensors():
-        used[tensor.source] += math.prod(shape)
-    if twice := [key for key, each in check.model.named_parameters() if used[each] > each.numel()]:
-        raise ArchspecError(f"layers that differ share `{twice[0]}`, and a spec can share only whole layers")
-    left = [f"`{path}`" for path in carried_by(check).dropped]
-    left += [f"a part of `{key}`" for key, each in check.model.named_parameters() if 0 < used[each] < each.numel()]
-    return [f"left out, since no output depends on them: {', '.join(left)}"] if left else []
+def _checked(check: Check) -> float:
+    """Compares the outputs, and what no output shows. Gives the largest relative difference."""
+    try:
+        error = check.with_random_weights()
+    except ArchspecError as failure:
+        raise ArchspecError(f"its spec fails the check: {failure}") from None
+    used = notes.values_used(check)
+    for key, parameter in check.model.named_parameters():
+        if used[parameter] > parameter.numel():
+            raise ArchspecError(f"layers that differ share `{key}`, and a spec can share only whole layers")
+    ours = _training_settings(node.op for node in check.graph.nodes)
+    if ours != _training_settings(step.op for step in check.trace.steps):
+        raise ArchspecError("its spec would differ from it in dropout or BatchNorm momentum")
+    return error
+
+
+def _agrees_in_proportion(check: Check) -> bool:
+    """As with `avg_pool2d(x, x.size(3))`, which fails on a wide map and leaves out the last rows of a tall one."""
+    shapes = [node.shape for node in check.graph.inputs]
+    if check.trace.frozen or all(len(shape) < 3 for shape in shapes):
+        return False
+    in_proportion = larger_shapes(shapes)[-1]
+    with suppress(SizeRefused):
+        return check.trace.second_inputs == in_proportion and bool(check.agrees_at(resized(check.graph, in_proportion)))
+    return False
 
 
 def _at_one_size(trace: Trace) -> Trace:
     """With a layer after each input that refuses any other size."""
-    guards = {}
-    for name, step in trace.inputs.items():
-        sizes = dict(zip("dhw"[4 - len(step.shape) :], step.shape[1:], strict=True))
-        axes, calls = " ".join(["c", *sizes]), (*step.calls, ModuleCall(f"{name}_size", "Size"))
-        op = Rearrange.model_validate({"pattern": f"{axes} -> {axes}", "sizes": sizes})
-        guards[step] = TracedOp(op, (step,), step.shape, calls)
+    guards = {step: _size_guard(name, step) for name, step in trace.inputs.items()}
     later = trace.steps[len(guards) :]
     for step in later:
         step.inputs = tuple(guards.get(source, source) for source in step.inputs)
     return replace(trace, steps=[*guards, *guards.values(), *later])
+
+
+def _size_guard(name: str, input: TracedOp) -> TracedOp:
+    """`rearrange: {pattern: c h w -> c h w, sizes: {h: 32, w: 32}}`. A flat input, as of ids, has only a length."""
+    sizes = dict(zip("dhw"[4 - len(input.shape) :], input.shape[1:], strict=True))
+    axes = " ".join(["c", *sizes])
+    op = Rearrange.model_validate({"pattern": f"{axes} -> {axes}", "sizes": sizes or {"c": input.shape[0]}})
+    return TracedOp(op, (input,), input.shape, (*input.calls, ModuleCall(f"{name}_size", "Size")))
 
 
 def _training_settings(ops: Iterable[Op | None]) -> Counter[tuple[str, float]]:

@@ -1,4 +1,4 @@
-"""The neutral graph that a trace gives: our ops, with the model's own module calls and tensors."""
+"""A trace: an imported model as a flat list of our ops, with its own module calls and tensors."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -34,6 +34,7 @@ class ModelTensor:
     source: Tensor
     index: Tensor | None = None  # The place in the flattened source of each value; None for the source as it is.
     name: str = ""  # The source's, within its module.
+    trainable: bool = True  # False for a fixed table, whose `source` is a copy that was made for the spec.
 
     @property
     def shape(self) -> Shape:
@@ -96,6 +97,14 @@ class Trace:
     second_inputs: tuple[Shape, ...] = ()  # The first other input sizes at which the model also ran.
     frozen: str = ""  # What it did there that a spec cannot follow, if that is known.
     ports: Mapping[ModuleCall, list[TracedOp]] = field(default_factory=dict)  # What each took and gave, in its order.
+    notes: tuple[str, ...] = ()  # What it leaves out.
+
+    @property
+    def main_result(self) -> Result:
+        """The one called `out`, or else the first that no other is made from."""
+        live = [result for result in self.results if not result.training_only] or self.results
+        inner = needed_for(source for result in live for source in result.step.inputs)
+        return min(live, key=lambda result: (result.name != "out", result.step in inner))
 
     @property
     def refused(self) -> list[TracedOp]:

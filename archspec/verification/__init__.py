@@ -1,4 +1,9 @@
-"""Whether two things compute the same: random weights, random inputs and tolerances."""
+"""Says whether two things compute the same: a module and its export, or a model and its imported spec.
+
+`weights.py` and `inputs.py` make random values on which a mistake shows, and `sizes.py` chooses the sizes to run at.
+`reference.py` runs one side, with `precision.py` turning off what would hide a mistake. `agreement.py` then gives how
+far the other side's result lies from it, and how far it may.
+"""
 
 from archspec.verification.agreement import (
     Agreement,
@@ -13,8 +18,8 @@ from archspec.verification.agreement import (
 from archspec.verification.inputs import random_batch, random_inputs
 from archspec.verification.precision import full_precision, uses_tf32
 from archspec.verification.reference import Reference
-from archspec.verification.sizes import other_sizes, small
-from archspec.verification.weights import GAINS, plain_copy, random_copy, random_like
+from archspec.verification.sizes import larger_shapes, other_sizes, small
+from archspec.verification.weights import GAINS, plain_copy, random_copy, random_like, random_weights
 
 __all__ = [
     "GAINS",
@@ -23,6 +28,7 @@ __all__ = [
     "Result",
     "Runner",
     "full_precision",
+    "larger_shapes",
     "least_favourable",
     "map_result",
     "other_sizes",
@@ -31,6 +37,7 @@ __all__ = [
     "random_copy",
     "random_inputs",
     "random_like",
+    "random_weights",
     "relative_error",
     "resizing_error",
     "small",

@@ -1,11 +1,12 @@
 """The sizes to check a network at: one that is quick to run, and others that show a size that was frozen."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from archspec.graph.graph import Graph, Node
 from archspec.graph.sizes import SizeRefused, resized
+from archspec.ops.base import Shape
 
 Rule = Callable[[int, int], int]  # From a size and the number of its axis, the first spatial one being 1.
 
@@ -23,6 +24,13 @@ _FAR: tuple[Rule, ...] = (
     lambda size, axis: 3 * size if axis == 1 else size,
     lambda size, axis: 3 * size if axis > 1 else size,
     lambda size, axis: size + 64,
+)
+# For a model that is not yet a graph. Odd sizes tell a tensor's size from twice another's. Many models need multiples,
+# and some a square.
+_LARGER: tuple[Rule, ...] = (
+    lambda size, axis: (axis + 1) * size + (1 if axis % 2 else -1),
+    lambda size, axis: (axis + 1) * size,
+    lambda size, axis: 2 * size,
 )
 
 
@@ -43,6 +51,15 @@ def other_sizes(graph: Graph) -> list[Graph]:
     return [*_resized(graph, _NEAR), *far] if far else []
 
 
+def larger_shapes(shapes: Sequence[Shape], is_sequence: Sequence[bool] = ()) -> list[tuple[Shape, ...]]:
+    """Sets of larger shapes for some inputs, the most telling first. A sequence of ids has no axis of channels."""
+    starts = [0 if flag else 1 for flag in is_sequence] or [1] * len(shapes)
+    larger = (
+        tuple(_changed(shape, start, rule) for shape, start in zip(shapes, starts, strict=True)) for rule in _LARGER
+    )
+    return [each for each in dict.fromkeys(larger) if each != tuple(shapes)]
+
+
 def _resized(graph: Graph, rules: Iterable[Rule]) -> Iterator[Graph]:
     """Each rule is tried on all inputs together, and failing that on each alone."""
     free = [node for node in graph.inputs if node.id not in graph.fixed_inputs]
@@ -57,7 +74,10 @@ def _resized(graph: Graph, rules: Iterable[Rule]) -> Iterator[Graph]:
                     break
 
 
-def _shape(graph: Graph, input: Node, rule: Rule) -> tuple[int, ...]:
-    first = graph.spatial_axes(input).start
-    sizes = (max(1, rule(size, axis)) for axis, size in enumerate(input.shape[first:], start=1))
-    return (*input.shape[:first], *sizes)
+def _shape(graph: Graph, input: Node, rule: Rule) -> Shape:
+    return _changed(input.shape, graph.spatial_axes(input).start, rule)
+
+
+def _changed(shape: Shape, start: int, rule: Rule) -> Shape:
+    sizes = (max(1, rule(size, axis)) for axis, size in enumerate(shape[start:], start=1))
+    return (*shape[:start], *sizes)

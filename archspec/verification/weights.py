@@ -6,6 +6,7 @@ translation of it can pass any comparison.
 
 import copy
 import math
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 import torch
@@ -13,7 +14,7 @@ from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
 from archspec.graph.graph import Graph
-from archspec.ops.base import Role
+from archspec.ops.base import Op, Role, Stored
 from archspec.verification.inputs import random_batch
 from archspec.verification.precision import CPU
 from archspec.verification.sizes import small
@@ -43,6 +44,25 @@ def random_like(
     return (0.2 * centred + (7 * centred**41 if dtype == torch.float64 else 0)).to(dtype)
 
 
+def random_weights(
+    uses: Iterable[tuple[Tensor, Op, Stored]], gain: float = GAINS[0], dtype: torch.dtype = torch.float32
+) -> Callable[[Tensor], Tensor]:
+    """Gives random values in place of each of these tensors, by its op and its role there, and any other as it is.
+
+    The values are made when they are asked for, and always the same, so no second model is ever held.
+    """
+    known = {id(tensor): (seed, op, stored) for seed, (tensor, op, stored) in enumerate(uses)}
+
+    def values(tensor: Tensor) -> Tensor:
+        if id(tensor) not in known:
+            return tensor
+        seed, op, stored = known[id(tensor)]
+        own_gain = min(gain, _RECURRENT_GAIN) if op.kind == "recurrent" else gain
+        return random_like(tensor, stored.role, max(1, tensor.numel() // stored.fan_in), seed, own_gain, dtype)
+
+    return values
+
+
 def plain_copy(model: Module) -> Module:
     """In float32 on the CPU, in eval mode."""
     return copy.deepcopy(model).to(CPU, torch.float32).eval()
@@ -65,16 +85,15 @@ def random_copy(graph: Graph, model: Module) -> Module:
         return again
 
     state = module.state_dict()
-    for node in graph.nodes:
-        roles = {name: stored.role for name, stored in graph.stored(node).items() if node.shares is None}
-        is_recurrent = node.op.kind == "recurrent"
-        gain = _RECURRENT_GAIN if is_recurrent else GAINS[0]
-        for place, (name, role) in enumerate(roles.items()):
-            tensor = state[f"{node.path}.{name}"]
-            tensor.copy_(random_like(tensor, role, node.shape[0], seed=node.id * 64 + place, gain=gain))
-        if roles and not is_recurrent and node.op.macs(graph.input_shapes(node), node.shape):
+    uses = []
+    for node in (node for node in graph.nodes if node.shares is None and graph.stored(node)):
+        uses += [(state[f"{node.path}.{name}"], node.op, stored) for name, stored in graph.stored(node).items()]
+        if node.op.kind != "recurrent" and node.op.macs(graph.input_shapes(node), node.shape):
             layer = module.get_submodule(node.path)
             hooks[layer] = layer.register_forward_hook(rescale)
+    values = random_weights(uses)
+    for tensor, _, _ in uses:
+        tensor.copy_(values(tensor))
     module(*random_batch(small(graph), 1, seed=1))
     for hook in hooks.values():  # Those of training-only heads.
         hook.remove()

@@ -1,6 +1,7 @@
 """Small models as users write them, and torch's verdict on an import."""
 
 import torch
+from PIL import Image
 from torch import nn
 from typer.testing import CliRunner
 
@@ -65,3 +66,16 @@ def imported(model, shape=(4, 8, 8)):
 
 def run(*arguments):
     return CliRunner().invoke(build_app(arguments[0]), list(map(str, arguments)), catch_exceptions=False)
+
+
+def assert_same_in_float32(model, network, shape):
+    """For a model whose tables have only the digits of float32."""
+    x = torch.randn(3, *shape)
+    with torch.no_grad():
+        torch.testing.assert_close(network.compile("cpu").eval()(x), model.eval()(x), rtol=1e-4, atol=1e-4)
+
+
+def photograph(width=150, height=100):
+    """Smooth blotches of colour."""
+    noise = torch.randint(256, (7, 9, 3), generator=torch.Generator().manual_seed(1), dtype=torch.uint8)
+    return Image.fromarray(noise.numpy()).resize((width, height), Image.Resampling.BICUBIC)

@@ -80,7 +80,7 @@ def test_import_prints_only_the_spec():
         ([TINY, "--arg", "width=2"], "only a model in a Python file"),
         (["timm:resnet5O"], "did you mean `resnet50`"),
         (["torchvision:resnet18.v9"], "has no weights"),
-        (["resnet18"], "write timm:NAME, torchvision:NAME, FILE.py:CLASS or FILE.onnx"),
+        (["resnet18"], "write timm:NAME, torchvision:NAME, hf:NAME, FILE.py:CLASS"),
         ([TINY, "--input", "1,32,32"], "cannot run on samples of 1x32x32: `conv_stem`"),
         ([TINY, "--input", "large"], "one sample's shape"),
         ([TINY, "--input", "3,32,32", "--checkpoint", "mine.pth", "--weights", "."], "it is a folder"),

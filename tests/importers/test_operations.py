@@ -44,6 +44,16 @@ def partial_conv(self, x):
     return x
 
 
+def add_to_part(x):
+    y = x.relu()
+    y[:, :2] += 1
+    return y
+
+
+class AvgPool2dSame(nn.AvgPool2d):
+    """It has the name of a class in timm, and does something else."""
+
+
 def shifted(x):
     result = torch.zeros_like(x)
     result[:, 0, :-1] = x[:, 0, 1:]
@@ -98,6 +108,20 @@ FUNCTIONS = {
     "log(abs(x)) / 2.30258": lambda x: x.abs().log10() + x.exp().log2(),
     "2 * elu(x / 2)": lambda x: functional.celu(x, 2),
     "x / 2 * (erf(": lambda x: 0.5 * x * (1 + torch.erf(x / 2**0.5)),
+    'einsum("i j k, i k l -> i j l", x, x)': lambda x: torch.matmul(x, other=x),
+    "sum(x, 1)": lambda x: x.sum(torch.tensor(2)),
+    "concat: [identity, [relu]]": lambda x: torch.cat(tensors=[x, x.relu()], axis=1),
+    "maximum(x, tanh(x))": lambda x: torch.max(x, other=x.tanh()),
+    "formula: x + tanh(x) * x": lambda x: torch.stack([x, x.tanh() * x], axis=1).sum(1),
+    "cumsum(x, 1)": lambda x: x.cumsum(2),
+    "flip(x, [1, 2])": lambda x: x.flip(2, 3),
+    "x * detach(x)": lambda x: x * x.detach(),
+    "where(x > 1, x, 0)": lambda x: torch.where(x > 1, x, 0),
+    "where(x < 0, 3, x)": lambda x: x.masked_fill(x < 0, 3),
+    "(x >= 1) * x": lambda x: (x >= 1).float() * x,
+    "scale: {shift: 1}": add_to_part,
+    "- global_avg_pool\n  - flatten": lambda x: x.mean((2, 3), True).squeeze_(3).squeeze_(2),
+    "-floor(-": lambda x: (3 * x).long().to(x.dtype),
     "x - tanh(x)": functional.tanhshrink,
     "scale: -1\n  - softmax": lambda x: functional.softmin(x, 1),
     "add: [[slice: {stop: $channels // 2}], ": lambda x: x.view(-1, 2, 2, 8, 8).sum(1),
@@ -155,6 +179,8 @@ MODULES = {
     "drop_path: 0.4": lambda: Model(lambda self, x: stochastic_depth(x, 0.4, "row", self.training)),
     "drop_path: 0.1": lambda: Model(lambda self, x: drop_path(x, 0.1, self.training)),
     "momentum: 0.01}": lambda: nn.BatchNorm2d(4, momentum=1 - 0.99),
+    "avg_pool: 3": lambda: AvgPool2dSame(3),
+    "a * x": lambda: Model(lambda self, x: self.a.expand(1, 4, 8, 8) * x, a=weight(1, 4, 1, 8)),
     "reuse: conv1": tied,
     "reuse: a": lambda: Model(lambda self, x: self.a(self.a(x).relu()), a=conv(4)),
 }
@@ -169,6 +195,11 @@ def test_functions(expected):
 @pytest.mark.parametrize("expected", MODULES)
 def test_modules(expected):
     assert expected in imported(MODULES[expected]())
+
+
+def test_a_model_that_is_finite_only_on_positive_inputs():
+    model, x = Model(lambda self, x: self.a(torch.log(x + 1e-6)), a=conv(4)), torch.rand(2, 4, 8, 8)
+    torch.testing.assert_close(archspec.from_module(model, (4, 8, 8)).compile("cpu")(x), model(x))
 
 
 @pytest.mark.parametrize(("rank", "shape"), [(1, (2, 16)), (3, (2, 4, 6, 6))])

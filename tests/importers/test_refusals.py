@@ -15,7 +15,7 @@ from tests.importers.models import Model, conv
 
 def overwrite_part(self, x):
     y = x.relu()
-    y[:, :2] += 1
+    y[:, ::2] += 1
     return y
 
 
@@ -37,30 +37,35 @@ def masked(function):
     return lambda: Model(lambda self, x: function(x) if self.training else x)
 
 
-def normalize_by_hand(self, x):
-    return functional.batch_norm(x, self.a.running_mean, self.a.running_var, self.a.weight, self.a.bias)
+def reverse_by_tensor_hook(self, x):
+    if x.requires_grad:
+        x.register_hook(torch.neg)
+    return x
 
 
-TABLE = torch.arange(64).view(8, 8) ** 2 % 9
+def hooked(register):
+    layer = conv(4)
+    register(layer, lambda *arguments: None)
+    return layer
+
+
 REFUSED = [
-    ("uses cumsum,", lambda: Model(lambda self, x: x.cumsum(2))),
-    ("uses flip,", lambda: Model(lambda self, x: x.flip(2))),
+    ("uses sort,", lambda: Model(lambda self, x: x.sort(2).values)),
+    ("uses argsort,", lambda: Model(lambda self, x: x * x.argsort(2))),
+    ("uses cumsum over the batch", lambda: Model(lambda self, x: x.cumsum(0))),
+    ("has a hook on its gradients", lambda: Model(reverse_by_tensor_hook)),
+    ("has a hook on its gradients", lambda: hooked(nn.Module.register_full_backward_hook)),
+    ("has a hook on its gradients", lambda: hooked(nn.Module.register_full_backward_pre_hook)),
+    ("has a hook on its gradients", lambda: hooked(lambda layer, hook: layer.weight.register_hook(hook))),
     (
         "uses matmul across the samples",
         lambda: Model(lambda self, x: (x.flatten(1) @ x.flatten(1).T).sum(1).view(-1, 1, 1, 1) * x),
     ),
-    ("uses mul with a table of fixed values", lambda: Model(lambda self, x: x * torch.eye(8))),
-    (
-        "uses add with weights that it looks up in a table",
-        lambda: Model(lambda self, x: x + self.a[TABLE], a=nn.Parameter(torch.ones(9))),
-    ),
     ("uses alpha_dropout,", nn.AlphaDropout),
     ("uses mean over the batch", lambda: Model(lambda self, x: x - x.mean(0))),
-    ("uses detach,", lambda: Model(lambda self, x: x + x.detach())),
     ("uses relu under `no_grad`", lambda: Model(torch.no_grad()(lambda self, x: x.relu()))),
     ("uses view_as under `no_grad` or in an `autograd.", lambda: Model(lambda self, x: ReversedGradient.apply(x))),
     ("uses an in-place write through a slice", lambda: Model(overwrite_part)),
-    ("uses conv2d with weights that are computed", lambda: nn.utils.parametrizations.spectral_norm(conv(4))),
     ("uses batch_norm without running statistics", lambda: nn.BatchNorm2d(4, track_running_stats=False)),
     ("uses batch_norm with `momentum=None`", lambda: nn.BatchNorm2d(4, momentum=None)),
     ("uses dropout that stays on", lambda: Model(lambda self, x: functional.dropout(x))),
@@ -105,8 +110,35 @@ def test_a_model_that_changes_its_weights_is_stopped_before_it_does(constrain):
     assert model.a.item() == 1
 
 
-def test_an_embedding_is_named_and_our_own_input_is_not_blamed():
-    assert "`0` (Embedding) uses embedding, which a spec cannot say" in refusal(nn.Sequential(nn.Embedding(9, 4)))
+def test_a_head_that_decodes_only_in_eval_mode_is_named():
+    def forward(self, maps):
+        maps = [self.a(maps[0]), self.b(maps[1])]
+        return maps if self.training else torch.cat([each.flatten(2) for each in maps], 2).sigmoid()
+
+    head = type("Detect", (Model,), {})(forward, a=conv(4), b=conv(4))
+    parts = {"act": nn.SiLU(), "a": conv(4), "b": conv(4), "c": conv(4), "head": head}
+    model = Model(lambda self, x: self.head([self.act(self.a(x)), self.act(self.c(self.b(x)))]), **parts)
+    assert "`head` (Detect) uses cat only in eval mode" in refusal(model)
+
+
+@pytest.mark.parametrize("pack", [lambda *maps: maps, lambda *maps: dict(zip("ab", maps, strict=True))])
+def test_outputs_that_change_places_between_the_modes(pack):
+    def forward(self, x):
+        return pack(self.a(x), self.b(x)) if self.training else pack(self.b(x), self.a(x))
+
+    assert "in another position" in refusal(Model(forward, a=conv(4), b=conv(4)))
+
+
+@pytest.mark.parametrize(
+    ("read", "reason"),
+    [
+        (lambda layer, x: layer(x)[1][1][0], "the cell state of lstm"),
+        (lambda layer, x: layer(x, (torch.ones(1, len(x), 3),) * 2)[0], "an initial state other than zeros"),
+    ],
+)
+def test_recurrent_states(read, reason):
+    model = Model(lambda self, x: read(self.a, x.flatten(2)), a=nn.LSTM(64, 3, batch_first=True))
+    assert reason in refusal(model)
 
 
 def test_layers_that_share_a_weight_but_not_the_bias():
@@ -147,7 +179,7 @@ def test_a_view_that_an_assignment_has_changed():
 
 
 def test_an_unknown_operation_with_many_axes_at_the_end():
-    assert "uses unfold," in refusal(Model(lambda self, x: x.unfold(2, 3, 2).unfold(3, 3, 2).flatten(4)))
+    assert "uses sort," in refusal(Model(lambda self, x: x.view(-1, 2, 2, 2, 4, 2, 4).sort().values))
 
 
 def test_a_class_named_drop_path_must_behave_like_one():

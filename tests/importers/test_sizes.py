@@ -59,6 +59,23 @@ def test_no_size_is_frozen_in_silence(reason):
         compiled(torch.zeros(1, *OTHER, dtype=torch.float64))
 
 
+@pytest.mark.parametrize(
+    "crop",
+    [
+        lambda x: x[:, :, :40, :40],
+        lambda x: x[..., -40:],
+        lambda x: x[..., :12],
+        lambda x: x[:, :, 2:40:2],
+        lambda x: x.flatten(2)[..., :900],
+    ],
+)
+def test_a_crop_that_cuts_nothing_at_this_size_is_kept(crop):
+    model = Model(lambda self, x: crop(self.a(x)), a=conv(4))
+    network, compiled = compiled_import(model, SHAPE)
+    assert_same(model, compiled, (4, 50, 45))
+    assert not network.notes
+
+
 def test_a_model_that_pads_to_a_multiple_gives_a_spec_for_multiples():
     def forward(self, x):
         return functional.pixel_unshuffle(functional.pad(x, (0, -x.shape[3] % 4, 0, -x.shape[2] % 4)), 4)

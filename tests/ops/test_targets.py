@@ -112,6 +112,8 @@ def test_every_op_has_samples():
 @pytest.mark.parametrize("target", TARGETS)
 def test_target(target, samples, tmp_path):
     keys = [key for key in KEYS if key not in DECLINED.get(target, ())]
+    if target == "import":  # The sample's ids do not come from the input, so tests/importers has its own.
+        keys.remove("embedding")
     network = network_of(keys, samples, DECLINED_FIELDS.get(target, ()))
     TARGETS[target](network, randomize(network.compile("cpu")).eval(), tmp_path)
 

@@ -12,7 +12,7 @@ import torch
 import torchvision
 
 from archspec import ArchspecError
-from archspec.importers.pytorch.libraries import library_model
+from archspec.importers.libraries import library_model
 
 NAME = "test_resnet"
 

@@ -11,8 +11,6 @@ from typing import Any
 import numpy
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 
 from archspec.diagnostics import ArchspecError
 from archspec.importers.onnx.calls import Call, Layer, State
@@ -20,7 +18,6 @@ from archspec.importers.onnx.layouts import Layout
 from archspec.importers.onnx.operators import OPERATORS
 from archspec.importers.onnx.reading import SIZE_READERS, Model, Node, evaluate
 from archspec.importers.onnx.structure import KERNELS, Scope, find_scopes, learned_numbers
-from archspec.importers.pytorch import shape_cache
 from archspec.importers.pytorch.aten_graph import BATCH
 from archspec.importers.trace import UnsupportedError
 
@@ -29,14 +26,6 @@ _SHAREABLE = ("Conv", "ConvTranspose", "Gemm", "Linear", "MatMul", "BatchNormali
 
 class Norm(Layer, nn.BatchNorm1d):  # type: ignore[misc]
     """A BatchNorm is known by its class."""
-
-
-class _KnownShapes(TorchFunctionMode):
-    """torch is slow to work out shapes without data, and the trace will ask for the same ones."""
-
-    def __torch_function__(self, func: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
-        is_layer = func in (torch.conv2d, functional.batch_norm, functional.layer_norm)
-        return shape_cache.run(func, args, kwargs or {}) if is_layer else func(*args, **kwargs or {})
 
 
 class OnnxModule(nn.Module):
@@ -59,9 +48,8 @@ class OnnxModule(nn.Module):
         self.states = _states(nodes, model)
         inputs = [torch.empty(BATCH, *shape, device="meta") for shape in layout.shapes.values()]
         run = self.start(inputs, is_first=True)
-        with _KnownShapes():
-            for node in nodes:
-                run.get(node.outputs[0])
+        for node in nodes:
+            run.get(node.outputs[0])
         self.values = sum(run.get(node.outputs[0]).numel() for node in nodes) // BATCH  # That one sample makes.
         self.items = self._nest(nodes, scopes)
 

@@ -1,68 +1,83 @@
-"""The torch functions that one run of a model calls, as a graph."""
+"""One run of a model as a graph of calls to ATen, the library of operators under PyTorch's Python functions."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from archspec.importers.trace import ModuleCall
 from archspec.ops.base import Shape
 
-# Prime, so that no reshape can split it; rare among a model's own sizes, and small, as tables have data.
+# The batch size of a recording. It is prime, so that no reshape can split it, and rare among a model's own sizes.
 BATCH = 5
 
-# The functions that only move values.
-RESHAPES = {"view", "view_as", "reshape", "reshape_as", "flatten", "unflatten", "squeeze", "unsqueeze", "ravel"}
-COPIES = {"contiguous", "clone", "to", "float", "double", "type", "type_as", "cpu"}
-PERMUTES = {"permute", "transpose", "swapaxes", "swapdims", "movedim", "moveaxis", "t", "T", "mT"}
-EXPANDS = {"expand", "expand_as", "broadcast_to"}
-SPREAD, RESIZED = "expand on weights", "interpolate on weights"  # These make a weight a tensor of each sample.
+# The operators that only move values.
+COPIES = {"alias", "clone", "contiguous", "lift_fresh", "to_copy"}
+RESHAPES = {"reshape", "flatten", "unflatten", "squeeze", "unsqueeze"}
+PERMUTES = {"permute", "transpose"}
+
+RECURRENT = {"lstm", "gru", "rnn_tanh", "rnn_relu"}
+DROPOUTS = {"dropout", "feature_dropout"}
 
 
 @dataclass(eq=False, repr=False)
 class Value:
-    """A tensor that comes from the model's input or from its weights. Other tensors are fixed, and stay as they are."""
+    """A tensor of the run. It comes from the model's input, or else from its weights, or else it is a fixed table."""
 
     shape: Shape
-    from_input: bool
-    call: "TorchCall | None" = None
-    parameter: Tensor | None = None
-    name: str = ""  # An input's, or a parameter's within its module.
+    call: "AtenCall | None" = None  # The call that made it, if the run did.
+    from_input: bool = False
+    parameter: Tensor | None = None  # The model's parameter, if it is one.
+    table: Tensor | None = None  # Its values, if they depend on neither the input nor the weights.
+    name: str = ""  # Of an input, or of a parameter or buffer within its module.
+    twin: "Value | None" = None  # The same tensor in the run at a second input size.
 
 
 @dataclass(eq=False, repr=False)
-class TorchCall:
-    name: str
-    function: Callable[..., Any] | None
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    calls: tuple[ModuleCall, ...]
-    refusal: str = ""  # What is wrong with it whatever its arguments are.
-    decomposed: bool = False  # It stands for a part of the function that the model called.
+class AtenCall:
+    """One call of one operator. A call that works in place is recorded as if it gave a new tensor."""
+
+    name: str  # `add` for `aten.add_.Tensor`.
+    arguments: dict[str, Any]  # All that the operator's schema names, in its order, with values in place of tensors.
+    calls: tuple[ModuleCall, ...]  # The modules that were running, from the model inwards.
+    operator: Callable[..., Any] | None = None  # It takes `arguments` as keywords.
+    module: nn.Module | None = None  # The innermost module that was running.
+    part_of: str = ""  # The operator that the model called, if that was decomposed into this call and others.
+    refusal: str = ""  # What is wrong with the call whatever its arguments are.
+    is_random: bool = False
     outputs: list[Value] = field(default_factory=list)
 
     @property
-    def inputs(self) -> list[Value]:
-        return list(_values((self.args, self.kwargs)))
+    def title(self) -> str:
+        """Its name in a message."""
+        return self.part_of or self.name
 
-    def argument(self, place: int, name: str, default: Any = None) -> Any:
-        return self.args[place] if place < len(self.args) else self.kwargs.get(name, default)
+    @property
+    def inputs(self) -> list[Value]:
+        return list(find_all(self.arguments, Value))
+
+    @property
+    def from_input(self) -> bool:
+        return self.outputs[0].from_input
 
 
 @dataclass(frozen=True)
 class Recording:
     inputs: list[Value]
-    calls: list[TorchCall]  # In the order of the run. Each leads to a result.
+    calls: list[AtenCall]  # In the order of the run. Each leads to a result.
     results: list[tuple[str, Value]]  # Each with its key or field, if it has one.
     model: ModuleCall
     ports: dict[ModuleCall, list[Value]]  # The tensors that each module took and gave, in its own order.
 
+    @property
+    def calls_on_input(self) -> list[AtenCall]:
+        return [call for call in self.calls if call.from_input]
 
-def leading_to(values: Iterable[Value]) -> set[TorchCall]:
+
+def leading_to(values: Iterable[Value]) -> set[AtenCall]:
     """The calls that must run to give `values`."""
-    found: set[TorchCall] = set()
+    found: set[AtenCall] = set()
     pending = list(values)
     while pending:
         call = pending.pop().call
@@ -72,51 +87,34 @@ def leading_to(values: Iterable[Value]) -> set[TorchCall]:
     return found
 
 
-def spread_weights(calls: list[TorchCall]) -> None:
-    """A weight that is resized, tiled, or copied for each sample counts as coming from the input from there on.
-
-    That is not needed where one sum or concatenation takes the copies in, as a class token's mostly does.
-    """
-    readers = defaultdict(list)
-    for call in calls:
-        for value in call.inputs:
-            readers[value].append(call)
-
-    def uses(value: Value) -> list[str]:
-        moves = (call.name in RESHAPES | COPIES and uses(call.outputs[0]) for call in readers[value])
-        return [name for call, later in zip(readers[value], moves, strict=True) for name in later or [call.name]]
-
-    for call in calls:
-        result, from_input = call.outputs[0], any(source.from_input for source in call.inputs)
-        if call.name in EXPANDS and not from_input:
-            before = ((1,) * len(result.shape) + call.inputs[0].shape)[-len(result.shape) :]
-            copies = {size: place for place, size in enumerate(result.shape) if size > before[place]}
-            # `repeat` gives each dimension an outer one for its copies.
-            tiled = call.decomposed and any(before[place + 1 :][:1] > (1,) for place in copies.values())
-            if uses(result) not in (["cat"], ["add"]) if BATCH in copies else tiled and uses(result) == ["add"]:
-                call.name = SPREAD
-        elif call.name == "interpolate" and not from_input and result.shape[0] == 1:
-            call.name = RESIZED
-        for value in call.outputs:
-            value.from_input = from_input or call.name in (SPREAD, RESIZED)
+def permutation(call: AtenCall) -> list[int]:
+    """For each dimension of the result of a `permute` or `transpose`, which dimension of its input that is."""
+    rank = len(call.outputs[0].shape)
+    if call.name == "permute":
+        return [dim % rank for dim in call.arguments["dims"]]
+    order = list(range(rank))
+    first, second = call.arguments["dim0"], call.arguments["dim1"]
+    order[first], order[second] = order[second], order[first]
+    return order
 
 
-def replaced(value: Any, kind: Any, change: Callable[[Any], object]) -> Any:
-    """A function's arguments with each item of a kind changed."""
-    if isinstance(value, kind):
-        return change(value)
-    if isinstance(value, dict):
-        return {key: replaced(item, kind, change) for key, item in value.items()}
-    if isinstance(value, slice):
-        return slice(*replaced([value.start, value.stop, value.step], kind, change))
-    if type(value) in (tuple, list):
-        return type(value)(replaced(item, kind, change) for item in value)
-    return value
+def replace_all(nested: Any, kind: Any, change: Callable[[Any], object]) -> Any:
+    """A copy of nested lists, tuples and dicts, with `change` applied to each item of a kind."""
+    if isinstance(nested, kind):
+        return change(nested)
+    if isinstance(nested, dict):
+        return {key: replace_all(item, kind, change) for key, item in nested.items()}
+    if type(nested) in (tuple, list):
+        return type(nested)(replace_all(item, kind, change) for item in nested)
+    return nested
 
 
-def _values(value: Any) -> Iterator[Value]:
-    if isinstance(value, Value):
-        yield value
-    elif isinstance(value, dict | tuple | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _values(item)
+def find_all(nested: Any, kind: Any) -> Iterator[Any]:
+    """The items of a kind in nested lists, tuples and dicts."""
+    if isinstance(nested, kind):
+        yield nested
+    elif isinstance(nested, dict):
+        yield from find_all(list(nested.values()), kind)
+    elif isinstance(nested, tuple | list):
+        for item in nested:
+            yield from find_all(item, kind)

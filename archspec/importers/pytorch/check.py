@@ -1,9 +1,10 @@
 """The check that a spec, given a model's tensors, computes what the model does."""
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,17 +15,20 @@ from archspec.backend.module import build_module
 from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import Graph, Node
 from archspec.graph.sizes import SizeRefused, resized
-from archspec.importers.pytorch.match_layers import Pairing
-from archspec.importers.pytorch.mismatch import difference_message, unpaired_message
-from archspec.importers.pytorch.probe import TOLERANCE, Fingerprint, Fingerprints, Values, probe, random_values
+from archspec.importers.pytorch.formula_names import weight_roles
+from archspec.importers.pytorch.match_layers import Matching
+from archspec.importers.pytorch.match_outputs import Outputs, match_outputs
+from archspec.importers.pytorch.mismatch import difference_message, ending_message, unmatched_message
+from archspec.importers.pytorch.probe import TOLERANCE, Fingerprint, Fingerprints, Values, probe
 from archspec.importers.trace import ModelTensor, Trace
-from archspec.ops.base import Shape
+from archspec.ops.base import Op, Shape, Stored
 from archspec.ops.formula import Formula
-from archspec.ops.formula.terms import Reduce
 from archspec.ops.joins import Join
-from archspec.verification import GAINS, other_sizes, random_inputs, relative_error
+from archspec.verification import GAINS, other_sizes, random_batch, random_weights, relative_error
 
 _SAMPLES = 2  # Several, so that mixing them shows; and not as many as were traced, so that a frozen batch size does.
+
+Trial = tuple[Sequence[Tensor], Values]  # A batch for each input, and the weights.
 
 
 class _InconclusiveError(ArchspecError):
@@ -38,23 +42,28 @@ class Check:
     model: nn.Module
     trace: Trace
     graph: Graph
-    pairing: Pairing
+    matching: Matching
 
     def tensors(self) -> Iterator[tuple[str, ModelTensor, Shape]]:
         """Our `state_dict` keys, each with the model's tensor and our shape for it."""
-        for (node, name), tensor in self.pairing.tensors.items():
+        for (node, name), tensor in self.matching.tensors.items():
             if node.shares is None:
                 yield f"{node.path}.{name}", tensor, self.graph.stored(node)[name].shape
 
+    def state(self) -> dict[str, Tensor]:
+        """The model's values under our keys. Fixed tables were worked out in float64, and are stored in float32."""
+        state = {}
+        for key, tensor, shape in self.tensors():
+            values = tensor.of(tensor.source.detach()).reshape(shape)
+            state[key] = values if tensor.trainable else values.float()
+        return state
+
     def with_random_weights(self) -> float:
         """The largest difference of an output, relative to its size. Raises if the networks differ."""
-        for gain in self._gains[:-1]:
-            with suppress(_InconclusiveError):
-                return self._check(random_values(self.trace, gain), must_vary=True)
-        return self._check(random_values(self.trace, GAINS[-1]), must_vary=True)
+        return self._first_conclusive(list(self._trials(self.graph)), must_vary=True)
 
     def with_own_weights(self) -> float:
-        return self._check(lambda tensor: tensor, must_vary=False)
+        return self._first_conclusive([(inputs, lambda own: own) for inputs in _batches(self.graph)], must_vary=False)
 
     def at_another_size(self) -> bool | None:
         """Whether the two also agree at a second size that both take; None if there is none."""
@@ -62,81 +71,87 @@ class Check:
         if self.trace.second_inputs:  # They are slow to run, so they come first only if the model did something else.
             with suppress(SizeRefused):
                 graphs.insert(0 if self.trace.frozen else len(graphs), resized(self.graph, self.trace.second_inputs))
-        return self.agrees_at(graphs)
+        verdicts = (self.agrees_at(graph) for graph in graphs)
+        return next((verdict for verdict in verdicts if verdict is not None), None)
 
-    def agrees_at(self, graphs: Sequence[Graph]) -> bool | None:
-        """The verdict at the first of these sizes that the model takes."""
-        for graph in graphs:
-            inputs = random_inputs([node.shape for node in graph.inputs], _SAMPLES, dtype=torch.float64)
-            for gain in self._gains:
-                values = random_values(self.trace, gain)
-                try:
-                    expected = [tensor for _, tensor in probe(self.model, inputs, values, False)]
-                except Exception:  # The model is the user's code, and may refuse a size in any way.
-                    break
-                if all(tensor.isfinite().all() for tensor in expected):
-                    actual = probe(self._module, inputs, self._our_values(values), False)
-                    return all(min(relative_error(own, other) for other in expected) <= TOLERANCE for _, own in actual)
+    def agrees_at(self, graph: Graph) -> bool | None:
+        """The verdict for the spec at another size; None if the model does not take it."""
+        for inputs, values in self._trials(graph):
+            try:
+                expected = probe(self.model, inputs, values, training=False)
+            except Exception:  # The model is the user's code, and may refuse a size in any way.
+                return None
+            if _are_finite(expected):
+                actual = probe(self._module, inputs, self._our_values(values), training=False)
+                pairs = match_outputs(self.graph, self.trace, actual, expected)
+                return all(relative_error(ours, theirs) <= TOLERANCE for _, ours, theirs in pairs)
         return None
 
-    @cached_property
-    def _gains(self) -> Sequence[float]:
-        """At the first gain, scores can grow until a softmax only picks the largest, whatever its scale and bias."""
-        ops = [node.op for node in self.graph.nodes[:-1]]
-        terms = (term for op in ops if isinstance(op, Formula) for term in op.program.walk())
-        names = {op.key for op in ops} | {term.function for term in terms if isinstance(term, Reduce)}
-        return GAINS[1:] if names & {"attention", "softmax"} else GAINS
+    def _trials(self, graph: Graph) -> Iterator[Trial]:
+        """Ever milder weights and inputs, for a network whose output overflows."""
+        # At the first gain, scores can grow until a softmax only picks the largest, whatever its scale and bias.
+        gains = GAINS[1:] if any(_has_softmax(node.op) for node in graph.nodes[:-1]) else GAINS
+        for gain, inputs in itertools.product(gains, _batches(graph)):
+            yield inputs, random_weights(_weight_uses(self.trace), gain, torch.float64)
 
     @cached_property
     def _module(self) -> nn.Module:
         return build_module(self.graph, device="meta", max_parameters=None)
 
-    def _check(self, values: Values, must_vary: bool) -> float:
-        inputs = random_inputs([node.shape for node in self.graph.inputs], _SAMPLES, dtype=torch.float64)
-        heads = bool(self.graph.training_only) and not self.pairing.missing
-        modes = (False, True) if heads else (False,)
+    def _first_conclusive(self, trials: Sequence[Trial], must_vary: bool) -> float:
+        for trial in trials[:-1]:
+            with suppress(_InconclusiveError):
+                return self._check(*trial, must_vary)
+        return self._check(*trials[-1], must_vary)
+
+    def _check(self, inputs: Sequence[Tensor], values: Values, must_vary: bool) -> float:
+        has_heads = bool(self.graph.training_only) and not self.matching.missing
+        modes = (False, True) if has_heads else (False,)
         errors = [self._compare(inputs, values, training, must_vary) for training in modes]
-        if not self.pairing.complete:
-            raise ArchspecError(unpaired_message(self.graph, self.pairing))
+        if not self.matching.complete:
+            raise ArchspecError(unmatched_message(self.graph, self.matching))
         return max(errors)
 
     def _compare(self, inputs: Sequence[Tensor], values: Values, training: bool, must_vary: bool) -> float:
         seen = Fingerprints()
-        expected = [tensor for _, tensor in probe(self.model, inputs, values, training, seen)]
-        if not all(math.isfinite(Fingerprint.of(tensor).norm) for tensor in expected):
+        expected = probe(self.model, inputs, values, training, seen)
+        if not _are_finite(expected):
             raise _InconclusiveError("the model's output is not finite, so nothing can be compared")
-        if must_vary and any(torch.equal(tensor[:1], tensor[1:2]) for tensor in expected):
+        if must_vary and any(torch.equal(tensor[:1], tensor[1:2]) for _, tensor in expected):
             raise _InconclusiveError(
                 "the model's output does not depend on its input, so a comparison would show nothing"
             )
         actual, marks = self._run_spec(inputs, values, training)
         differing = {node for node, mark in marks.items() if mark not in seen and self.graph.nodes[node].inputs}
-        visible = {node for node, step in self.pairing.partners.items() if step.visible}
-        for node in self.graph.nodes:
-            if node is self.pairing.unpaired or (node.id in differing and node in visible):
-                if node.id in marks:
-                    raise ArchspecError(difference_message(self.graph, self.trace, self.pairing, node, differing))
+        if culprit := self._first_wrong_layer(differing):
+            if culprit.id not in marks:
                 return 0.0  # It is in a head, which the run in training mode will come to.
-        if self.pairing.instead:
-            raise ArchspecError(unpaired_message(self.graph, self.pairing))
-        errors = {node: min(relative_error(tensor, other) for other in expected) for node, tensor in actual.items()}
-        for node, error in errors.items():
-            if not error <= TOLERANCE:
-                raise ArchspecError(self._output_message(node, differing, expected))
-        if not training and any(
-            min(relative_error(own, other) for own in actual.values()) > TOLERANCE for other in expected
-        ):
-            raise ArchspecError(f"the model gives {len(expected)} outputs, but {self.graph.name} gives {len(actual)}")
-        return max(errors.values())
+            raise ArchspecError(difference_message(self.graph, self.trace, self.matching, culprit, differing))
+        if self.matching.instead:
+            raise ArchspecError(unmatched_message(self.graph, self.matching))
+        return self._compare_outputs(actual, expected, differing, training)
 
-    def _output_message(self, node: Node, differing: set[int], expected: Sequence[Tensor]) -> str:
-        if node.id in differing:
-            return difference_message(self.graph, self.trace, self.pairing, node, differing)
-        shapes = " and ".join(str(list(tensor.shape[1:])) for tensor in expected)
-        return (
-            f"{self.graph.name} ends at `{node.path}` with {list(node.shape)}, "
-            f"but the model goes on from there, or rearranges it, and gives {shapes}"
-        )
+    def _first_wrong_layer(self, differing: set[int]) -> Node | None:
+        """The first layer that has no partner, or whose result the model should have computed and has not."""
+        visible = {node for node, step in self.matching.partners.items() if step.visible}
+        for node in self.graph.nodes:
+            if node is self.matching.unmatched or (node in visible and node.id in differing):
+                return node
+        return None
+
+    def _compare_outputs(self, actual: Outputs, expected: Outputs, differing: set[int], training: bool) -> float:
+        if len(actual) > len(expected) or (len(actual) < len(expected) and not training):
+            raise ArchspecError(f"the model gives {len(expected)} outputs, but {self.graph.name} gives {len(actual)}")
+        errors = []
+        for node, ours, theirs in match_outputs(self.graph, self.trace, actual, expected):
+            errors.append(relative_error(ours, theirs))
+            if errors[-1] <= TOLERANCE:
+                continue
+            if node.id in differing:
+                raise ArchspecError(difference_message(self.graph, self.trace, self.matching, node, differing))
+            is_misplaced = any(relative_error(ours, other) <= TOLERANCE for _, other in expected)
+            raise ArchspecError(ending_message(self.graph, node, tuple(theirs.shape[1:]), is_misplaced))
+        return max(errors)
 
     def _our_values(self, values: Values) -> Values:
         """The values for our module's tensors, given those for the model's."""
@@ -146,20 +161,21 @@ class Check:
         def ours(tensor: Tensor) -> Tensor:
             if source := sources.get(id(tensor)):
                 return source.of(values(source.source)).reshape(tensor.shape)
-            return torch.zeros(tensor.shape, dtype=tensor.dtype, device="cpu")  # Past the first unpaired layer.
+            return torch.zeros(tensor.shape, dtype=torch.float64, device="cpu")  # Past the first unmatched layer.
 
         return ours
 
     def _run_spec(
         self, inputs: Sequence[Tensor], values: Values, training: bool
-    ) -> tuple[dict[Node, Tensor], dict[int, Fingerprint]]:
+    ) -> tuple[Outputs, dict[int, Fingerprint]]:
         """The spec's outputs, and the fingerprint of every node that ran."""
         graph, module = self.graph, self._module
         # A layer that is reused runs once for each of its nodes, in their order.
         turns: dict[nn.Module, list[Node]] = defaultdict(list)
         for node in graph.nodes[len(graph.inputs) :]:
             if not isinstance(node.op, Join) and (training or node.id not in graph.training_only):
-                turns[module.get_submodule(graph.nodes[node.id if node.shares is None else node.shares].path)] += [node]
+                owner = node if node.shares is None else graph.nodes[node.shares]
+                turns[module.get_submodule(owner.path)].append(node)
         marks: dict[int, Fingerprint] = {}
 
         def note(layer: nn.Module, arguments: tuple[Tensor, ...], result: Tensor) -> None:
@@ -168,12 +184,36 @@ class Check:
                 if number not in marks:
                     marks[number] = Fingerprint.of(tensor)
 
-        hooks = [layer.register_forward_hook(note) for layer in turns]
-        try:
-            results = dict(probe(module, inputs, self._our_values(values), training))
-        finally:
-            for hook in hooks:
-                hook.remove()
-        nodes = {output.name: graph.nodes[output.node] for output in graph.outputs}
-        actual = {nodes[name or graph.outputs[0].name]: tensor for name, tensor in results.items()}
-        return actual, marks | {node.id: Fingerprint.of(tensor) for node, tensor in actual.items()}
+        with ExitStack() as hooks:
+            for layer in turns:
+                hooks.enter_context(layer.register_forward_hook(note))
+            results = probe(module, inputs, self._our_values(values), training)
+        nodes = {output.name: output.node for output in graph.outputs}
+        for name, tensor in results:
+            marks[nodes[name or graph.outputs[0].name]] = Fingerprint.of(tensor)
+        return results, marks
+
+
+def _batches(graph: Graph) -> list[tuple[Tensor, ...]]:
+    """Random inputs, and then the same between 0 and 1, for a model that takes their logarithm or root."""
+    inputs = random_batch(graph, _SAMPLES, dtype=torch.float64)
+    return [inputs, tuple(x.sigmoid() if x.is_floating_point() else x for x in inputs)]
+
+
+def _are_finite(outputs: Outputs) -> bool:
+    return all(math.isfinite(Fingerprint.of(tensor).norm) for _, tensor in outputs)
+
+
+def _has_softmax(op: Op) -> bool:
+    return op.program.uses("softmax") if isinstance(op, Formula) else op.key in ("attention", "softmax")
+
+
+def _weight_uses(trace: Trace) -> Iterator[tuple[Tensor, Op, Stored]]:
+    """The model's tensors, each with the op that stores it and its role there."""
+    for step in trace.steps:
+        if step.op is not None and step.tensors:
+            roles = weight_roles(step.op) if isinstance(step.op, Formula) else {}
+            for name, stored in step.op.stored(step.inputs[0].shape).items():
+                if name in roles:
+                    stored = stored._replace(role=roles[name], fan_in=max(stored.shape))
+                yield step.tensors[name].source, step.op, stored

@@ -1,4 +1,4 @@
-"""Torch functions in terms of simpler ones. Each takes its function's arguments, and may give NotImplemented."""
+"""ATen operators in terms of simpler ones, so that fewer of them need a translation."""
 
 import itertools
 import math
@@ -9,18 +9,85 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from archspec.importers.pytorch.execution import named_arguments, operator_name, written_argument
+from archspec.importers.pytorch.memory import Part
 
-def _tuple(value: int | Sequence[int], count: int = 1) -> tuple[int, ...]:
-    return (value,) * count if isinstance(value, int) else tuple(value)
+aten = torch.ops.aten
+
+_MOST_TAPS = 81  # Each place in a window becomes a slice.
+_CONVOLUTIONS = ("conv1d", "conv2d", "conv3d")
+_BY_RANK = ("conv", "conv_transpose", "max_pool", "avg_pool", "adaptive_avg_pool", "adaptive_max_pool")
+# torch could decompose these, but they have translations of their own.
+KEPT_WHOLE = {
+    *(f"{name}{rank}d" for name in _BY_RANK for rank in (1, 2, 3)),
+    *("linear", "matmul", "einsum", "batch_norm", "layer_norm", "group_norm", "instance_norm", "prelu", "log_sigmoid"),
+    *("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"),
+    *("reshape", "flatten", "unflatten", "contiguous", "chunk", "pad"),
+    *("lstm", "gru", "rnn_tanh", "rnn_relu", "grid_sampler", "stft"),
+}
 
 
-def _pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
-    blocks: Tensor = input.unflatten(-3, (-1, upscale_factor, upscale_factor))
+def decompose(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_table: Callable[[Tensor], bool]) -> Any:
+    """Runs an operator as simpler ones, ours or else torch's. It gives NotImplemented if there are none."""
+    name, arguments = operator_name(operator), named_arguments(operator, args, kwargs)
+    if name in _CONVOLUTIONS and is_table(arguments["weight"]) and not is_table(arguments["input"]):
+        return _fixed_filter(*arguments.values())
+    if name in _DECOMPOSITIONS and "out" not in arguments:
+        result = _DECOMPOSITIONS[name](*arguments.values())
+        if result is not NotImplemented:
+            target = written_argument(operator)
+            return arguments[target].copy_(result) if target else result
+    return NotImplemented if name in KEPT_WHOLE else operator.decompose(*args, **kwargs)
+
+
+def index_with_every_slice(tensor: Tensor, key: Any) -> Tensor:
+    """`tensor[key]`. torch itself skips a slice that cuts nothing at this size, such as `:224` of 32."""
+    keys = list(key) if isinstance(key, tuple) else [key]
+    widths = [_dimensions_indexed(each) for each in keys]
+    dim = 0
+    for place, each in enumerate(keys):
+        if isinstance(each, slice) and each != slice(None):
+            start, stop, step = (None if bound is None else int(bound) for bound in (each.start, each.stop, each.step))
+            tensor = aten.slice(tensor, dim, start, stop, step or 1)
+            keys[place] = slice(None)
+        dim += tensor.dim() - sum(widths) if each is ... else widths[place]
+    return tensor[tuple(keys) if isinstance(key, tuple) else keys[0]]
+
+
+def _dimensions_indexed(key: object) -> int:
+    if key is None or key is ... or isinstance(key, bool):
+        return 0
+    return key.dim() if isinstance(key, Tensor) and key.dtype == torch.bool else 1
+
+
+def with_part_replaced(part: Part, new: Tensor) -> Tensor:
+    """`y[:, 2:4] = new` makes `y` into `cat([y[:, :2], new, y[:, 4:]], 1)`."""
+    if new.dim() < part.whole.dim():
+        new = new.unsqueeze(part.dim)
+    pieces = [new]
+    if part.start:
+        pieces.insert(0, aten.slice(part.whole, part.dim, None, part.start))
+    if part.stop is not None and part.stop < part.whole.shape[part.dim]:
+        pieces.append(aten.slice(part.whole, part.dim, part.stop, None))
+    return torch.cat(pieces, part.dim) if len(pieces) > 1 else new
+
+
+def lp_pool(input: Tensor, norm_type: float, kernel_size: Any, stride: Any = None, ceil_mode: bool = False) -> Tensor:
+    """torch's own definition takes the sign of a mean, which is never negative where the root is real."""
+    rank = input.dim() - 2
+    count = kernel_size**rank if isinstance(kernel_size, int) else math.prod(kernel_size)
+    means = getattr(functional, f"avg_pool{rank}d")(input**norm_type, kernel_size, stride or kernel_size, 0, ceil_mode)
+    roots: Tensor = (means.relu() * count) ** (1 / norm_type)
+    return roots
+
+
+def _pixel_shuffle(input: Tensor, factor: int) -> Tensor:
+    blocks = torch.unflatten(input, -3, (-1, factor, factor))
     return blocks.movedim((-4, -3), (-3, -1)).flatten(-2).flatten(-3, -2)
 
 
-def _pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
-    blocks: Tensor = input.unflatten(-1, (-1, downscale_factor)).unflatten(-3, (-1, downscale_factor))
+def _pixel_unshuffle(input: Tensor, factor: int) -> Tensor:
+    blocks = torch.unflatten(torch.unflatten(input, -1, (-1, factor)), -3, (-1, factor))
     return blocks.movedim((-3, -1), (-4, -3)).flatten(-5, -3)
 
 
@@ -28,79 +95,172 @@ def _channel_shuffle(input: Tensor, groups: int) -> Tensor:
     return torch.unflatten(input, 1, (groups, -1)).transpose(1, 2).flatten(1, 2)
 
 
-def _stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+def _stack(tensors: Sequence[Tensor], dim: int) -> Tensor:
     return torch.cat([tensor.unsqueeze(dim) for tensor in tensors], dim)
 
 
-def _repeat(input: Tensor, *counts: Any, **named: Any) -> Tensor:
-    counts = (*counts, *named.values())
-    counts = tuple(counts[0]) if isinstance(counts[0], Sequence) else counts
-    counts = (1,) * (input.dim() - len(counts)) + counts
+def _repeat(input: Tensor, counts: Sequence[int]) -> Tensor:
+    """Each dimension gets an outer one for its copies, and then the two are merged."""
     shape = (1,) * (len(counts) - input.dim()) + tuple(input.shape)
     pairs = list(zip(counts, shape, strict=True))
-    copies = input.reshape([each for size in shape for each in (1, size)]).expand(*itertools.chain(*pairs))
-    return copies.reshape([count * size for count, size in pairs])
+    single = input.reshape([each for size in shape for each in (1, size)])
+    copies = single.expand(*itertools.chain(*pairs))
+    return copies.reshape([count * size for count, size in pairs]).clone()
 
 
-def _repeat_interleave(input: Tensor, repeats: Any, dim: int | None = None) -> Any:
-    if dim is None or not isinstance(repeats, int):
+def _roll(input: Tensor, shifts: Sequence[int], dims: Sequence[int]) -> Any:
+    if not dims:
         return NotImplemented
-    dim %= input.dim()
-    return (
-        input.unsqueeze(dim + 1).expand(*input.shape[: dim + 1], repeats, *input.shape[dim + 1 :]).flatten(dim, dim + 1)
-    )
-
-
-def _roll(input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] = ()) -> Any:
-    for shift, dim in zip(_tuple(shifts), _tuple(dims), strict=False):
-        before = (slice(None),) * (dim % input.dim())
+    for shift, dim in zip(shifts, dims, strict=True):
         if shift % input.shape[dim]:
-            input = torch.cat([input[*before, -shift:], input[*before, :-shift]], dim)
-    return input if _tuple(dims) else NotImplemented
+            input = torch.cat([aten.slice(input, dim, -shift), aten.slice(input, dim, None, -shift)], dim)
+    return input
 
 
-def _unfold(input: Tensor, *args: Any, **kwargs: Any) -> Any:
-    """Patches that do not overlap. `Tensor.unfold` has the same name as the function, and takes a dimension first."""
-    if len(args) == 3 and not kwargs and all(isinstance(each, int) for each in args):
-        dim, size, step = args[0] % input.dim(), *args[1:]
-        fits = size == step and input.shape[dim] % size == 0
-        return input.unflatten(dim, (-1, size)).movedim(dim + 1, -1) if fits else NotImplemented
-    fields = dict(zip(("kernel_size", "dilation", "padding", "stride"), args, strict=False)) | kwargs
-    (high, wide), *others = (_tuple(fields[name], 2) for name in ("kernel_size", "stride", "dilation", "padding"))
-    if others != [(high, wide), (1, 1), (0, 0)] or input.shape[2] % high or input.shape[3] % wide:
+def _unfold(input: Tensor, dim: int, size: int, step: int, dilation: int = 1) -> Any:
+    """The windows along a dimension, with their contents in a new last one. They are a reshape, or else slices."""
+    dim %= input.dim()
+    if (step, dilation) == (size, 1) and not input.shape[dim] % size:
+        return torch.unflatten(input, dim, (-1, size)).movedim(dim + 1, -1)
+    if size > _MOST_TAPS:
         return NotImplemented
-    return input.unflatten(3, (-1, wide)).unflatten(2, (-1, high)).permute(0, 1, 3, 5, 2, 4).flatten(4).flatten(1, 3)
+    span = dilation * (size - 1)
+    taps = [aten.slice(input, dim, start, start - span or None, step) for start in range(0, span + 1, dilation)]
+    return torch.stack(taps, -1)
 
 
-def _norm(input: Tensor, p: Any = 2, dim: Any = None, keepdim: bool = False, **named: Any) -> Any:
-    p = named.get("ord", p)
-    if p == 1:
+def _windows(input: Tensor, kernel: Sequence[int], stride: Any, padding: Any, dilation: Any) -> Any:
+    """Batch, channels, the places in a window, and the windows' positions."""
+    rank = len(kernel)
+    if math.prod(kernel) > _MOST_TAPS and list(kernel) != list(stride):
+        return NotImplemented
+    stride, padding, dilation = (sizes * rank if len(sizes) == 1 else sizes for sizes in (stride, padding, dilation))
+    if any(padding):
+        input = functional.pad(input, [side for side in reversed(padding) for _ in range(2)])
+    for axis in range(rank):
+        input = _unfold(input, 2 + axis, kernel[axis], stride[axis], dilation[axis])
+    return input.movedim(list(range(-rank, 0)), list(range(2, 2 + rank))).flatten(2, 1 + rank)
+
+
+def _im2col(input: Tensor, kernel: list[int], dilation: list[int], padding: list[int], stride: list[int]) -> Any:
+    windows = _windows(input, kernel, stride, padding, dilation)
+    return windows if windows is NotImplemented else windows.flatten(3).flatten(1, 2)
+
+
+def _col2im(
+    input: Tensor, size: list[int], kernel: list[int], dilation: list[int], padding: list[int], stride: list[int]
+) -> Any:
+    """`fold` adds up the places in a window, each spread out by the stride and shifted."""
+    if math.prod(kernel) > _MOST_TAPS:
+        return NotImplemented
+    spans = [step * (length - 1) for step, length in zip(dilation, kernel, strict=True)]
+    counts = [(size[axis] + 2 * padding[axis] - spans[axis] - 1) // stride[axis] + 1 for axis in (0, 1)]
+    maps = input.reshape(len(input), -1, *kernel, *counts)
+    for axis in (0, 1):
+        total = None
+        for place, tap in enumerate(maps.unbind(2)):
+            spaced = functional.pad(tap.movedim(axis - 2, -1).unsqueeze(-1), (0, stride[axis] - 1)).flatten(-2)
+            before = place * dilation[axis] - padding[axis]
+            shifted = functional.pad(spaced, (before, size[axis] - before - spaced.shape[-1])).movedim(-1, axis - 2)
+            total = shifted if total is None else total + shifted
+        assert total is not None
+        maps = total
+    return maps
+
+
+def _fixed_filter(
+    input: Tensor, weight: Tensor, bias: Tensor | None, stride: Any, padding: Any, dilation: Any, groups: int
+) -> Any:
+    """A convolution with a table, such as Sobel's, is a product with its windows. A blur has a shorter form."""
+    if isinstance(padding, str):
+        padding = [0] if padding == "valid" else [dilation[0] * (size - 1) // 2 for size in weight.shape[2:]]
+    elif bias is None and groups == input.shape[1] == len(weight) and set(dilation) == {1} and _is_blur(weight):
+        return NotImplemented
+    windows = _windows(input, weight.shape[2:], stride, padding, dilation)
+    if windows is NotImplemented:
+        raise ValueError(f"a spec can say a fixed filter only if it has at most {_MOST_TAPS} places")
+    filters = weight.reshape(groups, len(weight) // groups, weight.shape[1], -1)
+    result = torch.einsum("bgck...,gock->bgo...", torch.unflatten(windows, 1, (groups, -1)), filters).flatten(1, 2)
+    return result if bias is None else result + bias.view(-1, *[1] * (input.dim() - 2))
+
+
+def _is_blur(weight: Tensor) -> bool:
+    """Whether each filter is the same square binomial one."""
+    size = weight.shape[-1]
+    if weight.is_meta or size == 1 or weight.shape[1:] != (1, size, size):
+        return False
+    row = torch.tensor([math.comb(size - 1, tap) / 2 ** (size - 1) for tap in range(size)])
+    return bool((weight == torch.outer(row, row)).all())
+
+
+def _triangle(keeps: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor, int], Tensor]:
+    """`tril` or `triu` by comparing positions, which a formula can do at any size."""
+
+    def run(input: Tensor, diagonal: int) -> Tensor:
+        rows, columns = torch.arange(input.shape[-2]), torch.arange(input.shape[-1])
+        return torch.where(keeps(columns, rows[:, None] + diagonal), input, input.new_zeros(()))
+
+    return run
+
+
+def _affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
+    """Each position, from -1 to 1 along each axis, times a sample's matrix."""
+    rank = len(size) - 2
+    columns = theta.reshape(len(theta), *[1] * rank, rank, rank + 1).unbind(-1)
+    grid = columns[-1]
+    for axis, count in enumerate(reversed(size[2:])):
+        places = torch.linspace(-1, 1, count) if align_corners else (2 * torch.arange(count) + 1) / count - 1
+        grid = grid + columns[axis] * places.view(-1, *[1] * (axis + 1))
+    return grid
+
+
+def _deform_conv(input: Tensor, weight: Tensor, offset: Tensor, mask: Tensor, bias: Tensor, *geometry: int) -> Tensor:
+    """The places of each window are sampled side by side, and a convolution then strides from window to window."""
+    *steps, groups, offset_groups, is_modulated = geometry
+    strides, paddings, dilations = steps[0:2], steps[2:4], steps[4:6]
+    kernel, counts = weight.shape[2:], offset.shape[2:]
+    tiled = (len(input), counts[0] * kernel[0], counts[1] * kernel[1])
+    offsets = offset.reshape(len(input), offset_groups, *kernel, 2, *counts).permute(1, 4, 0, 5, 2, 6, 3)
+    samples = []
+    for group, part in enumerate(input.chunk(offset_groups, 1)):
+        coordinates = []
+        for axis, trailing in ((1, ()), (0, (1, 1))):  # A grid has the column first.
+            starts = (strides[axis] * torch.arange(counts[axis]) - paddings[axis]).view(-1, 1, *trailing)
+            taps = (dilations[axis] * torch.arange(kernel[axis])).view(-1, *trailing)
+            coordinates.append((2 * (offsets[group, axis] + starts + taps) + 1) / input.shape[2 + axis] - 1)
+        sample = functional.grid_sample(part, torch.stack(coordinates, -1).reshape(*tiled, 2), align_corners=False)
+        if is_modulated:
+            shares = mask.reshape(len(input), offset_groups, *kernel, *counts)[:, group]
+            sample = sample * shares.permute(0, 3, 1, 4, 2).reshape(tiled).unsqueeze(1)
+        samples.append(sample)
+    own_bias = bias if isinstance(bias, torch.nn.Parameter) else None  # torchvision passes zeros for none.
+    return functional.conv2d(torch.cat(samples, 1), weight, own_bias, kernel, groups=groups)
+
+
+def _vector_norm(input: Tensor, order: float | None, dim: Any = None, keepdim: bool = False, *_: object) -> Any:
+    if order == 1:
         return input.abs().sum(dim, keepdim)
-    return input.pow(2).sum(dim, keepdim).sqrt() if p in (2, "fro", None) else NotImplemented
+    return input.pow(2).sum(dim, keepdim).sqrt() if order in (2, None) else NotImplemented
 
 
-def _normalize(input: Tensor, p: float = 2, dim: Any = 1, eps: float = 1e-12, out: None = None) -> Any:
-    return input / _norm(input, p, dim, True).clamp(min=eps) if p in (1, 2) else NotImplemented
-
-
-def _rms_norm(input: Tensor, normalized_shape: Sequence[int], weight: Any = None, eps: float | None = None) -> Tensor:
-    mean = input.pow(2).mean(tuple(range(-len(normalized_shape), 0)), keepdim=True)
+def _rms_norm(input: Tensor, shape: Sequence[int], weight: Tensor | None, eps: float | None) -> Tensor:
+    mean = input.pow(2).mean(tuple(range(-len(shape), 0)), keepdim=True)
     result = input / (mean + (torch.finfo(torch.float32).eps if eps is None else eps)).sqrt()
     return result if weight is None else result * weight
 
 
-def _layer_norm(
-    input: Tensor, normalized_shape: Sequence[int], weight: Any = None, bias: Any = None, eps: float = 1e-5, *_: Any
-) -> Any:
-    if len(normalized_shape) == 1 and isinstance(weight, torch.nn.Parameter):
+def _layer_norm(input: Tensor, shape: Sequence[int], weight: Any, bias: Any, eps: float, *_: object) -> Any:
+    """Our `layer_norm` has a weight, and covers one dimension. Any other is a formula."""
+    if len(shape) == 1 and isinstance(weight, torch.nn.Parameter):
         return NotImplemented
-    dims = tuple(range(-len(normalized_shape), 0))
+    dims = tuple(range(-len(shape), 0))
     result = (input - input.mean(dims, keepdim=True)) / (input.var(dims, correction=0, keepdim=True) + eps).sqrt()
-    result = result if weight is None else result * weight
+    if weight is not None:
+        result = result * weight
     return result if bias is None else result + bias
 
 
-def _glu(input: Tensor, dim: int = -1) -> Tensor:
+def _glu(input: Tensor, dim: int) -> Tensor:
     values, gate = input.chunk(2, dim)
     return values * gate.sigmoid()
 
@@ -109,147 +269,94 @@ def _attention(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    attn_mask: Tensor | None = None,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    scale: float | None = None,
-    enable_gqa: bool = False,
-) -> Any:
-    if is_causal or enable_gqa or (attn_mask is not None and not attn_mask.is_floating_point()):
-        return NotImplemented
+    mask: Tensor | None,
+    dropout: float,
+    is_causal: bool,
+    scale: float | None,
+    shares_heads: bool,
+) -> Tensor:
+    """It is written out, so that `attention.py` finds it as it finds a model's own."""
+    if shares_heads and (copies := query.shape[-3] // key.shape[-3]) > 1:
+        key, value = key.repeat_interleave(copies, -3), value.repeat_interleave(copies, -3)
     scores = query @ key.transpose(-2, -1) * (1 / math.sqrt(query.shape[-1]) if scale is None else scale)
-    weights = (scores if attn_mask is None else scores + attn_mask).softmax(-1)
-    return (functional.dropout(weights, dropout_p) if dropout_p else weights) @ value
+    if is_causal:
+        mask = torch.ones(scores.shape[-2:], dtype=torch.bool).tril()
+    if mask is not None:
+        scores = scores + mask if mask.is_floating_point() else scores.masked_fill(~mask, -math.inf)
+    return functional.dropout(scores.softmax(-1), dropout) @ value
 
 
-def _multi_head_attention(query: Tensor, key: Tensor, value: Tensor, *args: Any, **kwargs: Any) -> Any:
-    """As `nn.MultiheadAttention` calls it: positions come first, then the batch."""
-    _, heads, weight, bias, extra_key, _, extra_zero, dropout, out_weight, out_bias = args
-    masks = (extra_key, kwargs.get("attn_mask"), kwargs.get("key_padding_mask"))
-    if extra_zero or query.dim() != 3 or any(mask is not None for mask in masks):
-        return NotImplemented
-    if query is key is value and weight is not None:
-        parts = functional.linear(query, weight, bias).chunk(3, -1)
-    else:
-        weights = [kwargs[f"{part}_proj_weight"] for part in "qkv"] if weight is None else weight.chunk(3)
-        biases = [None] * 3 if bias is None else bias.chunk(3)
-        parts = tuple(map(functional.linear, (query, key, value), weights, biases))
-    query, key, value = (part.unflatten(-1, (heads, -1)).permute(1, 2, 0, 3) for part in parts)
-    scores = (query @ key.transpose(-2, -1) * (1 / math.sqrt(query.shape[-1]))).softmax(-1)
-    scores = functional.dropout(scores, dropout, kwargs.get("training", True))
-    result = functional.linear((scores @ value).permute(2, 0, 1, 3).flatten(2), out_weight, out_bias)
-    if not kwargs.get("need_weights", True):
-        return result, None
-    return result, scores.mean(1) if kwargs.get("average_attn_weights", True) else scores
-
-
-def _plus_identity(input: Any, other: Any = None, **named: Any) -> Any:
-    """A large identity matrix that is added to each sample, as in PointNet. In rows of one more, it is a column."""
-    if named or not isinstance(input, Tensor) or not isinstance(other, Tensor) or not input.is_meta or other.is_meta:
-        return NotImplemented
-    size = math.isqrt(math.prod(input.shape[1:]))
-    if isinstance(other, torch.nn.Parameter) or size < 5 or input.shape[1:] not in ((size**2,), (size, size)):
-        return NotImplemented
-    if other.numel() % size**2 or not (other.reshape(-1, size, size) == torch.eye(size)).all():
-        return NotImplemented
-    rows = functional.pad(input.flatten(1), (0, size)).unflatten(1, (size, size + 1))
-    return torch.cat([rows[..., :1] + 1, rows[..., 1:]], 2).flatten(1)[:, : size**2].reshape(input.shape)
-
-
-def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
-    """With weights that are computed, as in a classifier by cosines, it is a product like any other."""
-    moved = weight._base is not None or isinstance(weight, torch.nn.Parameter) or not weight.is_meta
-    return NotImplemented if moved else input @ weight.T if bias is None else input @ weight.T + bias
-
-
-def _lp_pool(input: Tensor, norm_type: float, kernel_size: Any, stride: Any = None, ceil_mode: bool = False) -> Tensor:
-    means = functional.avg_pool2d(input**norm_type, kernel_size, stride, 0, ceil_mode)
-    return (means.relu() * math.prod(_tuple(kernel_size, 2))) ** (1 / norm_type)
-
-
-def _logsumexp(input: Tensor, dim: Any, keepdim: bool = False) -> Tensor:
+def _logsumexp(input: Tensor, dim: Sequence[int], keepdim: bool) -> Tensor:
     return (input - input.amax(dim, True)).exp().sum(dim, keepdim).log() + input.amax(dim, keepdim)
 
 
-def _cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Any:
-    return (_normalize(x1, 2, dim, eps) * _normalize(x2, 2, dim, eps)).sum(dim)
+def _cosine_similarity(first: Tensor, second: Tensor, dim: int, eps: float) -> Tensor:
+    return (functional.normalize(first, 2, dim, eps) * functional.normalize(second, 2, dim, eps)).sum(dim)
 
 
-def _plus_product(input: Tensor, first: Tensor, second: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
-    return beta * input + alpha * (first @ second)
+def _add_product(input: Tensor, first: Tensor, second: Tensor, beta: float, alpha: float) -> Tensor:
+    product = first @ second if alpha == 1 else first @ second * alpha
+    return product + (input if beta == 1 else beta * input)
 
 
-def _var_mean(input: Tensor, dim: Any = None, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
-    return input.var(dim, *args, **kwargs), input.mean(dim, kwargs.get("keepdim", any(args[1:])))
+def _with_correction(function: Callable[[Tensor, Tensor], Any]) -> Callable[..., Any]:
+    """A function of a variance and a mean. torch turns older forms of the arguments into `correction`."""
+
+    def run(input: Tensor, *options: Any) -> Any:
+        if len(options) != 3 or isinstance(options[1], bool):
+            return NotImplemented
+        dim, correction, keepdim = options
+        return function(input.var(dim, correction=correction, keepdim=keepdim), input.mean(dim, keepdim))
+
+    return run
 
 
-def _std_mean(*args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
-    variance, mean = _var_mean(*args, **kwargs)
-    return variance.sqrt(), mean
-
-
-def _bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    result = torch.einsum("...i,oij,...j->...o", input1, weight, input2)
+def _bilinear(first: Tensor, second: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    result = torch.einsum("...i,oij,...j->...o", first, weight, second)
     return result if bias is None else result + bias
 
 
-def assigned(target: Tensor, key: Any, value: Any) -> Tensor | None:
-    """What `target[key] = value` makes of the target, as a concatenation, if the key is a box that the value fills."""
-    keys = list(key) if isinstance(key, tuple) else [key]
-    if not all(each is ... or type(each) is int or (type(each) is slice and each.step in (None, 1)) for each in keys):
-        return None
-    if not isinstance(value, Tensor) or value.shape != target[key].shape or not target.is_floating_point():
-        return None
-    if ... in keys:
-        keys[keys.index(...) : keys.index(...) + 1] = [slice(None)] * (target.dim() - len(keys) + 1)
-
-    def filled(box: Tensor, dim: int) -> Tensor:
-        if dim == len(keys):
-            return value if value.shape == box.shape else value.reshape(box.shape)
-        cut, before = keys[dim], (slice(None),) * dim
-        start, stop, _ = (slice(cut, cut + 1 or None) if isinstance(cut, int) else cut).indices(box.shape[dim])
-        parts = box[*before, :start], filled(box[*before, start:stop], dim + 1), box[*before, stop:]
-        return torch.cat([part for part in parts if part.shape[dim]], dim)
-
-    return filled(target, 0)
+def _addcmul(input: Tensor, first: Tensor, second: Tensor, factor: float) -> Tensor:
+    return input + (first if factor == 1 else factor * first) * second
 
 
-DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
+def _cast(input: Tensor, dtype: torch.dtype | None, *_: object) -> Any:
+    return input != 0 if dtype == torch.bool and input.dtype != torch.bool else NotImplemented
+
+
+# Each takes its operator's arguments in the order of the schema, and may give NotImplemented.
+_DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
+    "t": lambda input: input.transpose(0, -1) if input.dim() == 2 else NotImplemented,
     "pixel_shuffle": _pixel_shuffle,
     "pixel_unshuffle": _pixel_unshuffle,
     "channel_shuffle": _channel_shuffle,
     "stack": _stack,
     "repeat": _repeat,
-    "tile": _repeat,
-    "repeat_interleave": _repeat_interleave,
     "roll": _roll,
     "unfold": _unfold,
-    "norm": _norm,
-    "linalg_norm": _norm,
-    "linalg_vector_norm": _norm,
-    "normalize": _normalize,
+    "im2col": _im2col,
+    "col2im": _col2im,
+    "tril": _triangle(torch.le),
+    "triu": _triangle(torch.ge),
+    "affine_grid_generator": _affine_grid,
+    "constant_pad_nd": lambda input, pad, value: functional.pad(input, pad, value=value),
+    "deform_conv2d": _deform_conv,
+    "linalg_vector_norm": _vector_norm,
+    "norm": _vector_norm,
     "rms_norm": _rms_norm,
     "layer_norm": _layer_norm,
     "glu": _glu,
-    "linear": _linear,
-    "lp_pool2d": _lp_pool,
     "logsumexp": _logsumexp,
     "cosine_similarity": _cosine_similarity,
-    "softmin": lambda input, dim=None, **_: functional.softmax(-input, dim),
-    "tanhshrink": lambda input: input - input.tanh(),
     "scaled_dot_product_attention": _attention,
-    "multi_head_attention_forward": _multi_head_attention,
-    "add": _plus_identity,
-    "addmm": _plus_product,
-    "baddbmm": _plus_product,
-    "addcmul": lambda input, tensor1, tensor2, value=1: input + (tensor1 if value == 1 else value * tensor1) * tensor2,
+    **dict.fromkeys(("mm", "bmm", "mv"), torch.matmul),
+    **dict.fromkeys(("addmm", "baddbmm"), _add_product),
+    "addcmul": _addcmul,
     "lerp": lambda input, end, weight: input + weight * (end - input),
-    "std": lambda *args, **kwargs: torch.var(*args, **kwargs).sqrt(),
-    "var_mean": _var_mean,
-    "std_mean": _std_mean,
+    "std": _with_correction(lambda variance, mean: variance.sqrt()),
+    "var_mean": _with_correction(lambda variance, mean: (variance, mean)),
+    "std_mean": _with_correction(lambda variance, mean: (variance.sqrt(), mean)),
     "bilinear": _bilinear,
-    "hstack": lambda tensors: torch.cat(tensors, int(tensors[0].dim() > 1)),
-    "celu": lambda input, alpha=1.0, inplace=False: (
-        NotImplemented if inplace else alpha * functional.elu(input / alpha)
-    ),
+    "celu": lambda input, alpha: alpha * functional.elu(input / alpha),
+    "to_copy": _cast,
 }

@@ -1,7 +1,8 @@
-"""Torch's functions of each value alone, and its reductions, in the terms of a formula."""
+"""ATen's functions of each value alone, and its reductions, in the terms of a formula."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from archspec.importers.trace import UnsupportedError
@@ -9,96 +10,130 @@ from archspec.ops.formula.terms import Apply, Constant, Term
 
 Operand = Term | float
 
+MASKED = 1e9  # It stands for infinity in a mask. Before a softmax the two give the same.
+_NEUTRAL = {"+": 0, "-": 0, "*": 1, "/": 1, "**": 1}
+
 
 def apply(function: str, *operands: Operand) -> Term:
-    """Leaves out what changes nothing."""
-    arguments = tuple(Constant(_plain(each)) if isinstance(each, int | float) else each for each in operands)
-    if function in ("+", "-", "*", "/", "**"):
-        neutral = Constant(0 if function in "+-" else 1)
-        if arguments[1] == neutral or (arguments[0] == neutral and function in ("+", "*")):
-            return arguments[arguments[1] != neutral]
+    """A term for the function, which leaves out what changes nothing: `1 * x` is `x`."""
+    arguments = tuple(map(_as_term, operands))
+    if function in _NEUTRAL:
+        left, right = arguments
+        if right == Constant(_NEUTRAL[function]):
+            return left
+        if left == Constant(_NEUTRAL[function]) and function in ("+", "*"):
+            return right
     return Apply(function, arguments)
 
 
-def _plain(number: float) -> float:
+def _as_term(operand: Operand) -> Term:
+    number = operand.value if isinstance(operand, Constant) else operand
+    if not isinstance(number, int | float):
+        return number
     if not abs(number) < 2**63:
         raise UnsupportedError(f"with the number {number}")
-    return int(number) if number == int(number) else number
+    return Constant(int(number) if number == int(number) else number)
 
 
-def _clamp(input: Term, min: Operand | None = None, max: Operand | None = None) -> Term:
-    if min is None or max is None:
-        return apply("minimum", input, max) if max is not None else apply("maximum", input, min or 0)
-    return apply("clamp", input, min, max)
+def truncated(input: Term) -> Term:
+    """Rounded towards zero, as by a cast to integers."""
+    return apply("where", apply("<", input, 0), FUNCTIONS["ceil"](input), apply("floor", input))
 
 
-def _divide(input: Operand, other: Operand, rounding_mode: str | None = None) -> Term:
-    if rounding_mode:
-        raise UnsupportedError("with rounding")
-    return apply("/", input, other)
+def _clamp(input: Term, low: Operand | None = None, high: Operand | None = None) -> Term:
+    if low is not None and high is not None:
+        return apply("clamp", input, low, high)
+    return apply("minimum", input, high) if high is not None else apply("maximum", input, low or 0)
 
 
-def _softplus(input: Term, beta: float = 1, threshold: float = 20) -> Term:
+def _divide(input: Operand, other: Operand, rounding: str | None = None) -> Term:
+    quotient = apply("/", input, other)
+    if rounding == "trunc":
+        return truncated(quotient)
+    return apply("floor", quotient) if rounding else quotient
+
+
+def _softplus(input: Term, beta: float, threshold: float) -> Term:
     if threshold != 20:
         raise UnsupportedError("with a threshold other than 20")
     return apply("/", apply("softplus", apply("*", beta, input)), beta)
 
 
-def _named(function: str) -> Callable[..., Term]:
-    return lambda input, inplace=False: apply(function, input)
+def _where(condition: Term, *choices: Operand) -> Term:
+    numbers = (choice.value if isinstance(choice, Constant) else choice for choice in choices)
+    finite = (min(max(each, -MASKED), MASKED) if isinstance(each, int | float) else each for each in numbers)
+    return apply("where", condition, *finite)
 
 
-def _each(names: str, function: Callable[..., Term]) -> dict[str, Callable[..., Term]]:
-    return dict.fromkeys(names.split(), function)
+def _gelu(input: Term, approximate: str) -> Term:
+    if approximate != "none":
+        raise UnsupportedError(f"as the {approximate} approximation, on weights")
+    return apply("gelu", input)
 
 
-# Each takes its function's arguments, with terms in place of tensors.
+def _are_both(first: Term, second: Term) -> Term:
+    return apply("*", apply("!=", first, 0), apply("!=", second, 0))
+
+
+def _is_either(first: Term, second: Term) -> Term:
+    return apply("maximum", apply("!=", first, 0), apply("!=", second, 0))
+
+
+_SAME_NAMES = ("neg", "exp", "log", "sqrt", "sin", "cos", "erf", "abs", "floor", "detach", "maximum", "minimum")
+_ACTIVATIONS = ("relu", "sigmoid", "tanh", "silu", "mish", "hardswish", "hardsigmoid")
+_OPERATORS = {"mul": "*", "pow": "**", "lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
+
+# Each takes its operator's arguments in order, with terms in place of tensors.
 FUNCTIONS: dict[str, Callable[..., Term]] = {
-    **_each("add radd iadd", lambda input, other, alpha=1: apply("+", input, apply("*", alpha, other))),
-    **_each("sub subtract isub", lambda input, other, alpha=1: apply("-", input, apply("*", alpha, other))),
-    **_each("mul multiply rmul imul", lambda input, other: apply("*", input, other)),
-    **_each("div divide true_divide truediv itruediv idiv", _divide),
-    **_each("rdiv rtruediv", lambda input, other: apply("/", other, input)),
-    **_each("pow ipow", lambda input, exponent: apply("**", input, exponent)),
-    **_each("clamp clip clamp_min", _clamp),
-    **_each("neg negative", _named("neg")),
-    **{name: _named(name) for name in ("exp", "log", "sqrt", "sin", "cos", "erf", "abs", "relu", "sigmoid")},
-    **{name: _named(name) for name in ("tanh", "relu6", "silu", "mish", "hardswish", "hardsigmoid")},
-    "rsub": lambda input, other: apply("-", other, input),
-    "rpow": lambda input, other: apply("**", other, input),
-    "square": lambda input: apply("**", input, 2),
+    **{name: partial(apply, name) for name in (*_SAME_NAMES, *_ACTIVATIONS)},
+    **{name: partial(apply, operator) for name, operator in _OPERATORS.items()},
+    "add": lambda input, other, alpha=1: apply("+", input, apply("*", alpha, other)),
+    "sub": lambda input, other, alpha=1: apply("-", input, apply("*", alpha, other)),
+    "rsub": lambda input, other, alpha: apply("-", other, apply("*", alpha, input)),
+    "div": _divide,
+    "floor_divide": partial(_divide, rounding="floor"),
+    "remainder": lambda input, other: apply("-", input, apply("*", other, _divide(input, other, "floor"))),
+    **dict.fromkeys(("clamp", "clamp_min", "hardtanh"), _clamp),
+    "clamp_max": lambda input, high: _clamp(input, None, high),
     "rsqrt": lambda input: apply("**", input, -0.5),
     "reciprocal": lambda input: apply("/", 1, input),
     "log1p": lambda input: apply("log", apply("+", 1, input)),
     "log2": lambda input: apply("/", apply("log", input), math.log(2)),
     "log10": lambda input: apply("/", apply("log", input), math.log(10)),
     "expm1": lambda input: apply("-", apply("exp", input), 1),
-    "maximum": lambda input, other: apply("maximum", input, other),
-    "minimum": lambda input, other: apply("minimum", input, other),
-    "clamp_max": lambda input, max: _clamp(input, None, max),
-    "hardtanh": lambda input, min_val=-1, max_val=1, inplace=False: _clamp(input, min_val, max_val),
+    "ceil": lambda input: apply("neg", apply("floor", apply("neg", input))),
+    **dict.fromkeys(("sign", "sgn"), lambda input: apply("-", apply(">", input, 0), apply("<", input, 0))),
+    "trunc": truncated,
+    "gelu": _gelu,
     "softplus": _softplus,
-    "softsign": lambda input: apply("/", input, apply("+", 1, apply("abs", input))),
     "log_sigmoid": lambda input: apply("neg", apply("softplus", apply("neg", input))),
+    "where": _where,
+    "masked_fill": lambda input, mask, value: _where(mask, value, input),
+    "threshold": lambda input, limit, value: _where(apply(">", input, limit), input, value),
+    **dict.fromkeys(("logical_not", "bitwise_not"), lambda input: apply("==", input, 0)),
+    **dict.fromkeys(("logical_and", "bitwise_and"), _are_both),
+    **dict.fromkeys(("logical_or", "bitwise_or"), _is_either),
 }
-REDUCTIONS = {name: name for name in ("sum", "mean", "var", "max", "min", "softmax")} | {"amax": "max", "amin": "min"}
+
+# Our function for each of ATen's that works over axes.
+REDUCTIONS = {name: name for name in ("sum", "mean", "var", "max", "min", "softmax", "cumsum", "flip")}
+REDUCTIONS |= {"amax": "max", "amin": "min"}
+KEEP_SHAPE = ("softmax", "cumsum", "flip")
 
 
 class Reduction(NamedTuple):
+    function: str
     dims: list[int]
-    keep: bool
-    correction: int = 0  # What a variance takes off the count that it divides by.
+    keepdim: bool
+    correction: float = 0  # What a variance takes off the count that it divides by.
 
-
-def reduction(name: str, rank: int, *args: Any, **named: Any) -> Reduction:
-    """What a reduction's arguments after the tensor say."""
-    order = {"var": ("dim", "unbiased", "keepdim"), "softmax": ("dim", "_stacklevel", "dtype")}
-    named |= dict(zip(order.get(name, ("dim", "keepdim")), args, strict=False))
-    if unknown := named.keys() - {"dim", "axis", "keepdim", "keepdims", "correction", *order["var"], *order["softmax"]}:
-        raise UnsupportedError(f"with {', '.join(unknown)}")
-    dim: int | Sequence[int] | None = named.get("dim", named.get("axis"))
-    if dim is None and name == "softmax":
-        dim = 0 if rank in (1, 3) else 1  # What torch still assumes.
-    dims = range(rank) if dim is None else sorted(each % rank for each in ([dim] if isinstance(dim, int) else dim))
-    keep = name == "softmax" or named.get("keepdim", named.get("keepdims", False))
-    return Reduction(list(dims), keep, int(named.get("correction", named.get("unbiased", name == "var"))))
+    @classmethod
+    def of(cls, name: str, rank: int, arguments: Mapping[str, Any]) -> "Reduction":
+        """From an ATen operator's name and arguments, and the rank of its input."""
+        given = arguments.get("dim", arguments.get("dims"))
+        dims = [given] if isinstance(given, int) else given or range(rank)
+        keepdim = name in KEEP_SHAPE or arguments.get("keepdim", False)
+        correction = arguments.get("correction", 0)
+        return cls(
+            REDUCTIONS[name], sorted(dim % rank for dim in dims), keepdim, 1 if correction is None else correction
+        )

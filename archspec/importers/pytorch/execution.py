@@ -1,76 +1,19 @@
-"""Running somebody else's model: in a chosen mode, knowing which module is at work, and leaving it as it was."""
+"""Runs somebody else's model in a chosen mode, with its operators intercepted, and leaves it as it was."""
 
-import pickle
-import random
-import re
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
 from typing import Any
 
-import numpy
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from archspec.diagnostics import ArchspecError
-from archspec.importers.pytorch.aten_graph import replaced
-from archspec.importers.trace import ModuleCall
+from archspec.importers.pytorch.aten_graph import replace_all
 
-QUESTIONS = {"shape", "size", "dim", "ndim", "numel", "len"}
-_CASTS = {"to", "float", "type", "type_as", "half", "bfloat16"}
-
-
-def function_name(function: Callable[..., Any]) -> str:
-    """`add` for `torch.add`, `add_` and `__add__`; for a tensor's attribute, the attribute's name."""
-    name = getattr(function, "__name__", type(function).__name__)
-    if name == "__float__":  # It reads a value, where `float` is a cast.
-        return "item"
-    return str(function.__self__.__name__ if name == "__get__" else name).strip("_")  # type: ignore[attr-defined]
-
-
-def named_tensors(value: object, name: str = "") -> Iterator[tuple[str, Tensor]]:
-    """The tensors in a result or in arguments, each with its key or field if it has one."""
-    if isinstance(value, Tensor):
-        yield name, value
-    elif isinstance(value, Mapping):
-        for key, item in value.items():
-            yield from named_tensors(item, str(key))
-    elif is_dataclass(value) and not isinstance(value, type):
-        yield from named_tensors({field.name: getattr(value, field.name, None) for field in fields(value)})
-    elif isinstance(value, tuple | list):
-        for field, item in zip(getattr(value, "_fields", [name] * len(value)), value, strict=True):
-            yield from named_tensors(item, field)
-
-
-def writes_in_place(function: Callable[..., Any]) -> bool:
-    """Whether it changes its first argument, as `clamp_`, `*=` and an assignment to `.data` do."""
-    return bool(re.fullmatch(r".*[^_]_|__(set|setitem|iadd|isub|imul|itruediv)__", getattr(function, "__name__", "")))
-
-
-def in_float64(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Calls a torch function, whatever types of float the model asks for."""
-    name = function_name(function)
-    if name in QUESTIONS or name == "dtype":
-        return function(*args, **kwargs)
-    kept = args[:1] if writes_in_place(function) else ()
-    args, kwargs = replaced((args[len(kept) :], kwargs), Tensor | torch.dtype, _widened)
-    types = (getattr(each, "dtype", each) for each in (*args, *kwargs.values()))
-    if name in _CASTS and all(each.is_floating_point for each in types if isinstance(each, torch.dtype)):
-        return args[0]
-    result = function(*kept, *args, **kwargs)
-    return result if kept else replaced(result, Tensor, _widened)
-
-
-def _widened(value: Tensor | torch.dtype) -> Tensor | torch.dtype:
-    if isinstance(value, Tensor):
-        return value.double() if value.is_floating_point() else value
-    return torch.float64 if value.is_floating_point else value
-
-
-def random_state() -> object:
-    """Changes when Python, NumPy or torch on the CPU draws a number."""
-    return random.getstate(), pickle.dumps(numpy.random.get_state()), torch.get_rng_state().numpy().tobytes()
+CPU = torch.device("cpu")
 
 
 @contextmanager
@@ -83,39 +26,116 @@ def borrowed(model: nn.Module, training: bool) -> Iterator[None]:
     try:
         for module in model.modules():
             module.training = training and not isinstance(module, nn.modules.batchnorm._BatchNorm)
-        with torch.compiler.set_stance("force_eager"), torch.device("cpu"):
-            yield
+        yield
     finally:
         for container, contents in containers:
             container.clear()
-            (container.extend if isinstance(container, list) else container.update)(contents)
+            if isinstance(container, list):
+                container.extend(contents)
+            else:
+                container.update(contents)
         for buffer, values in buffers:
             buffer.data.copy_(values)
 
 
+class Interceptor(TorchDispatchMode):
+    """Gets each ATen operator that runs inside `intercepting`."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Otherwise torch wraps every call in a guard against its compiler, which `intercepting` has turned off."""
+        return False
+
+
+class Float32OnCpu(TorchFunctionMode):
+    """Tells a model that its tensors are float32 on the CPU, so that it takes the same steps in every run of ours."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: object, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        attribute = attribute_read_by(func)
+        if attribute == "device":
+            return CPU
+        if attribute == "dtype" and args[0].is_floating_point():
+            return torch.float32
+        return func(*args, **kwargs or {})
+
+
 @contextmanager
-def following(
-    model: nn.Module,
-    enter: Callable[[nn.Module, ModuleCall], None],
-    leave: Callable[[nn.Module, tuple[Any, ...], Any], Any],
-) -> Iterator[None]:
-    """Calls `enter` and `leave` round every module's run. What `leave` returns, if anything, replaces the result."""
-    with ExitStack() as hooks:
-        for path, module in model.named_modules():
-            if isinstance(module, torch.jit.ScriptModule):
-                raise ArchspecError(f"`{path or 'the model'}` is TorchScript, which hides its ops: pass the original")
+def intercepting(operators: Interceptor, functions: Float32OnCpu) -> Iterator[None]:
+    """Sends torch's Python functions to `functions`, and the ATen operators that those call to `operators`.
 
-            def before(module: nn.Module, arguments: object, path: str = path) -> None:
-                enter(
-                    module,
-                    ModuleCall(
-                        path,
-                        type(module).__name__,
-                        type(module) is nn.Sequential,
-                        not any(True for _ in module.children()),
-                    ),
-                )
+    Autograd is skipped, since it would take `linear`, `layer_norm` and attention apart before we see them.
+    """
+    default_dtype = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)  # So that the tables which a model makes have the digits of the check.
+    try:
+        with (
+            torch.compiler.set_stance("force_eager"),
+            torch.device("cpu"),
+            torch._C._AutoDispatchBelowADInplaceOrView(),
+            operators,
+            functions,
+        ):
+            yield
+    finally:
+        torch.set_default_dtype(default_dtype)
 
-            hooks.enter_context(module.register_forward_pre_hook(before, prepend=True))
-            hooks.enter_context(module.register_forward_hook(leave))
-        yield
+
+def attribute_read_by(function: Any) -> str:
+    """`shape` for the function that `x.shape` calls, and nothing for a function that reads no attribute."""
+    return str(function.__self__.__name__) if getattr(function, "__name__", "") == "__get__" else ""
+
+
+def operator_name(operator: Any) -> str:
+    """`add` for `aten.add_.Tensor`, and `softmax` for `aten._softmax.default`."""
+    return str(operator.overloadpacket.__name__).strip("_")
+
+
+def named_arguments(operator: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """All of an operator's arguments by name, in the order of its schema, with the defaults filled in."""
+    arguments = {}
+    for place, argument in enumerate(operator._schema.arguments):
+        given = args[place] if place < len(args) else kwargs.get(argument.name, argument.default_value)
+        arguments[argument.name] = given
+    return arguments
+
+
+def written_argument(operator: Any) -> str | None:
+    """The name of the argument that an operator overwrites, as `add_` does `self`."""
+    for argument in operator._schema.arguments:
+        if argument.alias_info is not None and argument.alias_info.is_write:
+            return str(argument.name)
+    return None
+
+
+def run_in_float64(operator: Any, arguments: dict[str, Any]) -> Any:
+    """Runs an operator on the CPU in float64, whatever device and type of float the model asks for."""
+    widened = replace_all(arguments, Tensor | torch.dtype | torch.device, _widened)
+    if target := written_argument(operator):
+        widened[target] = arguments[target]
+        return operator(**widened)
+    return replace_all(operator(**widened), Tensor, _widened)
+
+
+def _widened(item: Tensor | torch.dtype | torch.device) -> object:
+    if isinstance(item, torch.device):
+        return CPU
+    if isinstance(item, torch.dtype):
+        return torch.float64 if item.is_floating_point else item
+    return item.to(CPU, torch.float64) if item.is_floating_point() else item.cpu()
+
+
+def named_tensors(result: object, name: str = "") -> Iterator[tuple[str, Tensor]]:
+    """The tensors in what a module takes or gives, each with its key or field if it has one."""
+    if isinstance(result, Tensor):
+        yield name, result
+    elif isinstance(result, Mapping):
+        for key, item in result.items():
+            yield from named_tensors(item, str(key))
+    elif is_dataclass(result) and not isinstance(result, type):
+        yield from named_tensors({field.name: getattr(result, field.name, None) for field in fields(result)})
+    elif isinstance(result, tuple | list):
+        names = getattr(result, "_fields", [name] * len(result))
+        for field, item in zip(names, result, strict=True):
+            yield from named_tensors(item, field)

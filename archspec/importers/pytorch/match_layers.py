@@ -1,231 +1,156 @@
-"""Pairs a spec's layers with a model's by their place in the graph.
+"""Matches a spec's layers with a model's by their place in the graph.
 
-Only layers that hold tensors are paired, so it does not matter how either side words what lies between them. A layer's
+Only layers that hold tensors are matched, so it does not matter how either side words what lies between them. A layer's
 place is the set of such layers that feed it. Twins at one place are told apart by where their results go.
 
-The weights of scales and formulas are paired afterwards and one by one, since either side may group them in any way.
+The weights of scales and formulas are matched afterwards and one by one, since either side may group them in any way.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 from archspec.graph.graph import Graph, Node
-from archspec.importers.blocks import RelativeBias
-from archspec.importers.pytorch.fuse_formulas import weight_uses
-from archspec.importers.trace import ModelTensor, Trace, TracedOp, needed_for
-from archspec.ops.base import Op, Shape
-from archspec.ops.formula import Formula
-from archspec.ops.joins import Concat, Input
-from archspec.ops.normalization import Scale
+from archspec.importers.pytorch.skeleton import Item, Skeleton
+from archspec.importers.trace import ModelTensor, Trace, TracedOp
+from archspec.ops.base import Shape
 
-_FAMILIES = {"linear": "conv"}  # A linear layer and a convolution can be the same weights.
 _DEPTHS = (64, 16, 8, 4, 2, 1)  # How many layers ahead twins are compared, the most telling first.
 
-# The layers that feed a tensor, each with the channel at which concatenations have put it.
-Feeds = dict[int, int]
+Weight = tuple[int, str]  # The number of a scale or formula, and its name for a weight.
 
 
 @dataclass
-class Pairing:
-    """Pairing stops at the first layer that has no partner."""
+class Matching:
+    """Matching stops at the first layer that has no partner."""
 
     partners: dict[Node, TracedOp] = field(default_factory=dict)
     tensors: dict[tuple[Node, str], ModelTensor] = field(default_factory=dict)  # By the spec's layer and name for it.
-    unpaired: Node | None = None  # The spec's layer at which it stopped.
+    unmatched: Node | None = None  # The spec's layer at which it stopped.
     instead: list[TracedOp] = field(default_factory=list)  # What the model has there, or has left over at the end.
     missing: list[Node] = field(default_factory=list)  # Training-only layers that the model does not have at all.
 
     @property
     def complete(self) -> bool:
-        return self.unpaired is None and not self.instead
+        return self.unmatched is None and not self.instead
 
 
-@dataclass(frozen=True)
-class _Item:
-    """What pairing needs to know of a node or a step."""
-
-    op: Op | None
-    inputs: tuple[int, ...]
-    channels: int
-    tensors: dict[str, Shape]
-    training_only: bool
-
-    @property
-    def family(self) -> str:
-        return "" if self.op is None else _FAMILIES.get(self.op.key, self.op.key)
-
-    @property
-    def uses(self) -> dict[str, str]:
-        """For a scale or formula, what each weight does; nothing for a layer."""
-        if isinstance(self.op, RelativeBias):
-            return dict.fromkeys(self.tensors, "bias")
-        uses = weight_uses(self.op) if isinstance(self.op, Formula) else {"weight": "gain", "bias": "bias"}
-        return {name: uses[name] for name in self.tensors} if isinstance(self.op, Formula | Scale) else {}
+def match_layers(graph: Graph, trace: Trace) -> Matching:
+    matcher = _Matcher(graph, trace)
+    matcher.match_layers()
+    matcher.match_weights()
+    if matcher.matching.unmatched is None:
+        matcher.matching.instead = matcher.left_over()
+    return matcher.matching
 
 
-def pair(graph: Graph, trace: Trace) -> Pairing:
-    ours, theirs = _Skeleton.of_graph(graph), _Skeleton.of_trace(trace)
-    waiting: dict[frozenset[int], list[int]] = defaultdict(list)
-    for layer, place in theirs.places.items():
-        waiting[place].append(layer)
-    partners = {index: index for index in range(len(graph.inputs))}
-    pairing = Pairing()
-    has_heads = any(theirs.items[layer].training_only for layer in theirs.places)
-    for layer, place in ours.places.items():
-        item = ours.items[layer]
-        if item.training_only and not has_heads:
-            pairing.missing.append(graph.nodes[layer])
-            continue
-        there = waiting[frozenset(partners[source] for source in place)]
-        candidates = [other for other in there if _fits(item, theirs.items[other])]
-        if not candidates:
-            pairing.unpaired, pairing.instead = graph.nodes[layer], [trace.steps[other] for other in there]
-            break
-        if len(candidates) > 1:
-            # The sort is stable, so that execution order settles what nothing else does.
-            candidates.sort(key=lambda other: _unlikeness(ours, layer, theirs, other))
-        partners[layer] = candidates[0]
-        there.remove(candidates[0])
-        pairing.partners[graph.nodes[layer]] = trace.steps[candidates[0]]
-        for name, tensor in trace.steps[candidates[0]].tensors.items():
-            pairing.tensors[graph.nodes[layer], name] = tensor
-    free = {(other, name) for other in theirs.arithmetic for name in theirs.items[other].tensors}
-    for layer in ours.arithmetic:
-        node = graph.nodes[layer]
-        if ours.items[layer].training_only and not has_heads:
-            pairing.missing.append(node)
-        elif pairing.unpaired is None or layer < pairing.unpaired.id:
-            for name in ours.items[layer].tensors:
-                if (found := _closest(ours, layer, name, theirs, free, partners)) is None:
-                    pairing.unpaired, pairing.instead = node, []
-                    return pairing
-                free.remove(found)
-                pairing.partners[node] = trace.steps[found[0]]
-                pairing.tensors[node, name] = trace.steps[found[0]].tensors[found[1]]
-    if pairing.unpaired is None:
-        left = {*(layer for layers in waiting.values() for layer in layers), *(layer for layer, _ in free)}
-        pairing.instead = [trace.steps[layer] for layer in sorted(left) if not theirs.items[layer].training_only]
-    return pairing
+class _Matcher:
+    def __init__(self, graph: Graph, trace: Trace) -> None:
+        self.nodes, self.steps = graph.nodes, trace.steps
+        self.ours, self.theirs = Skeleton.of_graph(graph), Skeleton.of_trace(trace)
+        self.matching = Matching()
+        self.partners = {number: number for number in range(len(graph.inputs))}
+        self.has_heads = any(self.theirs.items[layer].training_only for layer in self.theirs.places)
+        # What the model has that is not yet matched: layers by their places, and single weights.
+        self.free_layers: dict[frozenset[int], list[int]] = defaultdict(list)
+        for layer, place in self.theirs.places.items():
+            self.free_layers[place].append(layer)
+        self.free_weights = {
+            (other, name) for other in self.theirs.arithmetic for name in self.theirs.items[other].tensors
+        }
+
+    def match_layers(self) -> None:
+        for layer, place in self.ours.places.items():
+            node, item = self.nodes[layer], self.ours.items[layer]
+            if item.training_only and not self.has_heads:
+                self.matching.missing.append(node)
+                continue
+            there = self.free_layers[frozenset(self.partners[source] for source in place)]
+            fitting = [other for other in there if _fits(item, self.theirs.items[other])]
+            if not fitting:
+                self.matching.unmatched, self.matching.instead = node, [self.steps[other] for other in there]
+                return
+            if len(fitting) > 1:  # The sort is stable, so that execution order settles what nothing else does.
+                fitting.sort(key=lambda other: self._layer_differences(layer, other))
+            there.remove(fitting[0])
+            self.partners[layer] = fitting[0]
+            step = self.matching.partners[node] = self.steps[fitting[0]]
+            self.matching.tensors |= {(node, name): tensor for name, tensor in step.tensors.items()}
+
+    def match_weights(self) -> None:
+        for layer in self.ours.arithmetic:
+            node, item = self.nodes[layer], self.ours.items[layer]
+            if item.training_only and not self.has_heads:
+                self.matching.missing.append(node)
+            elif self.matching.unmatched is None or layer < self.matching.unmatched.id:
+                for name in item.tensors:
+                    self._match_weight(layer, name)
+
+    def _match_weight(self, layer: int, name: str) -> None:
+        """Takes the free weight of the same size that is most like ours in its place and its use."""
+        node, kind = self.nodes[layer], _kind(self.ours.items[layer], name)
+        fitting = [(other, own) for other, own in self.free_weights if _kind(self.theirs.items[other], own) == kind]
+        if not fitting:
+            self.matching.unmatched, self.matching.instead = node, []
+            return
+        other, own = min(fitting, key=lambda weight: self._weight_differences((layer, name), weight))
+        self.free_weights.remove((other, own))
+        self.matching.partners[node] = self.steps[other]
+        self.matching.tensors[node, name] = self.steps[other].tensors[own]
+
+    def left_over(self) -> list[TracedOp]:
+        """A fixed table may be left, since a spec can say the same by a formula."""
+        items = self.theirs.items
+        layers = {layer for layers in self.free_layers.values() for layer in layers}
+        layers |= {layer for layer, name in self.free_weights if items[layer].roles[name] != "constant"}
+        return [self.steps[layer] for layer in sorted(layers) if not items[layer].training_only]
+
+    def _layer_differences(self, layer: int, other: int) -> list[bool]:
+        ours, theirs = self.ours, self.theirs
+        return [
+            *(ours.outlook(layer, depth) != theirs.outlook(other, depth) for depth in _DEPTHS),
+            ours.items[layer].training_only != theirs.items[other].training_only,
+            ours.next_ops[layer] != theirs.next_ops[other],
+            _geometry(ours.items[layer]) != _geometry(theirs.items[other]),
+        ]
+
+    def _weight_differences(self, ours: Weight, theirs: Weight) -> list[int]:
+        """The weightiest first. Their order in the model settles what nothing else does."""
+        (layer, name), (other, other_name) = ours, theirs
+        item, other_item = self.ours.items[layer], self.theirs.items[other]
+        place = {self.partners.get(source, -1) for source in self.ours.arithmetic[layer]}
+        fed = {None if reader is None else self.partners.get(reader, -1) for reader in self.ours.readers_of[layer]}
+        other_place = self.theirs.arithmetic[other]
+        return [
+            max(other_place) != max(place),
+            other_place != place,
+            other_item.roles[other_name] != item.roles[name],
+            self.theirs.readers_of[other] != fed,
+            other_name != name,
+            other_item.tensors[other_name] != item.tensors[name],
+            other,
+            list(other_item.tensors).index(other_name),
+        ]
 
 
-def _closest(
-    ours: "_Skeleton", layer: int, name: str, theirs: "_Skeleton", free: set[tuple[int, str]], partners: dict[int, int]
-) -> tuple[int, str] | None:
-    """The free weight of the same size that is most like one of ours in its place and its use."""
-    item, place = ours.items[layer], {partners.get(source, -1) for source in ours.arithmetic[layer]}
-    fed = {partners.get(reader, -1) if reader is not None else None for reader in ours.readers_of[layer]}
-
-    def unlikeness(candidate: tuple[int, str]) -> list[int]:
-        other, own = theirs.items[candidate[0]], candidate[1]
-        there = theirs.arithmetic[candidate[0]]
-        same = [max(there) == max(place), there == place, other.uses[own] == item.uses[name]]
-        same += [theirs.readers_of[candidate[0]] == fed, own == name, other.tensors[own] == item.tensors[name]]
-        return [*(not each for each in same), candidate[0], list(other.tensors).index(own)]
-
-    size = math.prod(item.tensors[name])
-    fitting = (each for each in free if math.prod(theirs.items[each[0]].tensors[each[1]]) == size)
-    return min(fitting, key=unlikeness, default=None)
+def _kind(item: Item, name: str) -> tuple[int, bool]:
+    """A weight's size, and whether it is fixed."""
+    return math.prod(item.tensors[name]), item.roles[name] == "constant"
 
 
-def _fits(ours: _Item, theirs: _Item) -> bool:
-    if ours.family != theirs.family or ours.tensors.keys() != theirs.tensors.keys():
+def _fits(ours: Item, theirs: Item) -> bool:
+    if (ours.family, ours.channels, ours.tensors.keys()) != (theirs.family, theirs.channels, theirs.tensors.keys()):
         return False
-    for name, shape in ours.tensors.items():
-        other = theirs.tensors[name]
-        if [size for size in shape if size > 1] != [size for size in other if size > 1]:
-            reshapes = ours.family != "conv" or 2 in (len(shape), len(other))
-            if not reshapes or math.prod(shape) != math.prod(other):
-                return False
-        elif len(shape) == len(other) and shape != other:
-            return False
-    return ours.channels == theirs.channels
+    return all(_shapes_fit(shape, theirs.tensors[name], ours.family) for name, shape in ours.tensors.items())
 
 
-def _unlikeness(ours: "_Skeleton", layer: int, theirs: "_Skeleton", other: int) -> list[bool]:
-    return [
-        *(ours.outlook(layer, depth) != theirs.outlook(other, depth) for depth in _DEPTHS),
-        ours.items[layer].training_only != theirs.items[other].training_only,
-        ours.next_ops[layer] != theirs.next_ops[other],
-        _geometry(ours.items[layer]) != _geometry(theirs.items[other]),
-    ]
+def _shapes_fit(ours: Shape, theirs: Shape, family: str) -> bool:
+    """A linear layer's matrix may be a convolution's filters, but a 1x7 kernel is no 7x1 one."""
+    if [size for size in ours if size > 1] == [size for size in theirs if size > 1]:
+        return ours == theirs or len(ours) != len(theirs)
+    may_reshape = family != "conv" or 2 in (len(ours), len(theirs))
+    return may_reshape and math.prod(ours) == math.prod(theirs)
 
 
-def _geometry(item: _Item) -> list[object]:
+def _geometry(item: Item) -> list[object]:
     return [getattr(item.op, name, 1) for name in ("stride", "dilation")]
-
-
-class _Skeleton:
-    """A graph reduced to the layers that hold tensors."""
-
-    def __init__(self, items: Sequence[_Item], outputs: Sequence[int]) -> None:
-        self.items = items
-        self.places: dict[int, frozenset[int]] = {}
-        self.arithmetic: dict[int, frozenset[int]] = {}  # The same for the scales and formulas that have weights.
-        self.readers_of: dict[int, set[int | None]] = defaultdict(set)  # The layers that each of those feeds.
-        # The layers that each one feeds (None for an output), and at which of their input channels.
-        self.fed: dict[int, list[tuple[int | None, int]]] = defaultdict(list)
-        self.next_ops: dict[int, set[str]] = defaultdict(set)
-        self.outlooks: dict[tuple[int, int], int] = {}
-        feeds: list[Feeds] = []
-        for index, item in enumerate(items):
-            arriving = self._arriving(item, feeds)
-            for source in item.inputs:
-                self.next_ops[source].add(item.family)
-            if item.uses:
-                self.arithmetic[index] = frozenset(arriving)
-            elif item.tensors:
-                self.places[index] = frozenset(arriving)
-                self._note(arriving, index)
-            feeds.append({index: 0} if index in self.places or isinstance(item.op, Input) else arriving)
-        for output in outputs:
-            self._note(feeds[output], None)
-            self.readers_of[output].add(None)
-        for index in reversed(range(len(items))):
-            for source in items[index].inputs:
-                self.readers_of[source] |= {index} if index in self.places else self.readers_of[index]
-
-    @classmethod
-    def of_graph(cls, graph: Graph) -> "_Skeleton":
-        items = []
-        for node in graph.nodes:
-            shapes = {name: stored.shape for name, stored in graph.stored(node).items()}
-            items.append(_Item(node.op, node.value_inputs, node.shape[0], shapes, node.id in graph.training_only))
-        return cls(items, [output.node for output in graph.outputs])
-
-    @classmethod
-    def of_trace(cls, trace: Trace) -> "_Skeleton":
-        numbers = {step: index for index, step in enumerate(trace.steps)}
-        live = needed_for(result.step for result in trace.results if not result.training_only)
-        items = []
-        for step in trace.steps:
-            tensors = {name: tuple(tensor.shape) for name, tensor in step.tensors.items()}
-            inputs = tuple(numbers[source] for source in step.value_inputs)
-            items.append(_Item(step.op, inputs, step.shape[0], tensors, step not in live))
-        return cls(items, [numbers[result.step] for result in trace.results])
-
-    def _arriving(self, item: _Item, feeds: Sequence[Feeds]) -> Feeds:
-        arriving: Feeds = {}
-        offset = 0
-        for source in item.inputs:
-            for layer, start in feeds[source].items():
-                arriving[layer] = min(start + offset, arriving.get(layer, start + offset))
-            # Query, key and value are told apart as the parts of a concatenation are.
-            offset += self.items[source].channels if isinstance(item.op, Concat) or item.family == "attention" else 0
-        return arriving
-
-    def _note(self, arriving: Feeds, reader: int | None) -> None:
-        for layer, start in arriving.items():
-            self.fed[layer].append((reader, start))
-
-    def outlook(self, layer: int | None, depth: int) -> int:
-        """A hash of a layer and of all that follows it within `depth` layers."""
-        if layer is None:
-            return 0
-        if (layer, depth) not in self.outlooks:
-            item = self.items[layer]
-            own: Hashable = (item.family, item.channels, sum(map(math.prod, item.tensors.values())))
-            ahead = frozenset((self.outlook(reader, depth - 1), start) for reader, start in self.fed[layer] if depth)
-            self.outlooks[layer, depth] = hash((own, ahead))
-        return self.outlooks[layer, depth]

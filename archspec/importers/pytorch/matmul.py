@@ -1,113 +1,172 @@
-"""Products of matrices, as a formula's `einsum`."""
+"""Translates products of matrices: to a linear layer if one factor is a parameter, and else to a formula's `einsum`."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
-from contextlib import suppress
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from torch import Tensor
+
+from archspec.importers.pytorch.arithmetic import per_channel
 from archspec.importers.pytorch.aten_graph import Value
 from archspec.importers.pytorch.builder import Builder
-from archspec.importers.pytorch.layers import pointwise
-from archspec.importers.pytorch.parameters import WeightTerms, model_tensor, varying_axes
-from archspec.importers.pytorch.views import Axis, Group, Layout, Size, View, flat, group_of, split_by
-from archspec.importers.trace import TracedOp, UnsupportedError
+from archspec.importers.pytorch.elementwise import apply
+from archspec.importers.pytorch.layers import on_channels
+from archspec.importers.pytorch.parameters import model_tensor
+from archspec.importers.pytorch.views import Axis, Group, Layout, View, flat, group_of, split_by, tensor_sizes
+from archspec.importers.pytorch.weight_terms import WeightTerms, varying_axes
+from archspec.importers.trace import ModelTensor, UnsupportedError
 from archspec.ops.base import MAX_RANK
-from archspec.ops.formula.terms import Einsum, Name, Term
+from archspec.ops.formula.terms import Constant, Einsum, Name, Term
+from archspec.ops.weighted import Conv, Linear
 
-PRODUCTS = {"matmul", "rmatmul", "bmm", "mm", "einsum"}
+PRODUCTS = {"matmul", "einsum"}
 
 Labels = list[Hashable]  # One for each dimension. Dimensions with the same label pair up.
 
 
 class Product(NamedTuple):
+    """A product in the form of an einsum. Dimensions that broadcast have negative numbers as their labels."""
+
     operands: list[Any]
     labels: list[Labels]
     output: Labels
 
-
-def translate_product(builder: Builder, name: str, product: Product) -> View:
-    first, *others = product.operands
-    if name != "einsum" and isinstance(others[0], Value) and len(others[0].shape) == 2:
-        with suppress(UnsupportedError):  # Its weights are computed.
-            return pointwise(builder, first, weight=model_tensor(others[0]).transposed())
-    return einsum(builder, product)
-
-
-def product_of(name: str, args: tuple[Any, ...]) -> Product:
-    if name != "einsum":
-        first, second = args[::-1] if name == "rmatmul" else args
+    @classmethod
+    def of(cls, name: str, arguments: Mapping[str, Any]) -> "Product":
+        if name == "einsum":
+            return cls.of_equation(arguments["equation"], list(arguments["tensors"]))
+        first, second, *_ = arguments.values()
         rows: Labels = [*range(2 - len(first.shape), 0), "row", "inner"][-len(first.shape) :]
         columns: Labels = [*range(2 - len(second.shape), 0), "inner", "column"][: len(second.shape)]
-        output: Labels = [*range(2 - max(len(rows), len(columns)), 0), *rows[-2:-1], *columns[1:][-1:]]
-        return Product([first, second], [rows, columns], output)
-    equation, *operands = args
-    operands = list(operands[0]) if isinstance(operands[0], tuple | list) else operands
-    sources, arrow, target = equation.replace(" ", "").replace("...", ".").partition("->")
-    if not arrow:
-        target = "." * ("." in sources) + "".join(
-            sorted(each for each in sources if sources.count(each) == 1 and each.isalpha())
-        )
-    words = sources.split(",")
-    dots = [
-        len(operand.shape) - len(word) + 1 if "." in word else 0 for word, operand in zip(words, operands, strict=True)
-    ]
-    labels = [_spelled(word, count) for word, count in zip(words, dots, strict=True)]
-    if any(len(set(own)) < len(own) for own in labels):
-        raise UnsupportedError("to take a diagonal")
-    return Product(operands, labels, _spelled(target, max(dots)))
+        batch = range(2 - max(len(rows), len(columns)), 0)
+        return cls([first, second], [rows, columns], [*batch, *rows[-2:-1], *columns[1:][-1:]])
+
+    @classmethod
+    def of_equation(cls, equation: str, operands: list[Any]) -> "Product":
+        sources, arrow, target = equation.replace(" ", "").replace("...", ".").partition("->")
+        if not arrow:  # The result then has the letters that occur once, in the order of the alphabet.
+            target = "." + "".join(sorted(each for each in sources if each.isalpha() and sources.count(each) == 1))
+        labels, most_dots = [], 0
+        for word, operand in zip(sources.split(","), operands, strict=True):
+            dots = len(operand.shape) - len(word.replace(".", ""))
+            labels.append(list(_spelled(word, dots)))
+            most_dots = max(most_dots, dots)
+        if any(len(set(own)) < len(own) for own in labels):
+            raise UnsupportedError("to take a diagonal")
+        return cls(operands, labels, list(_spelled(target, most_dots)))
 
 
-def _spelled(word: str, dots: int) -> Labels:
-    return [each for letter in word for each in (range(-dots, 0) if letter == "." else [letter])]
+def _spelled(word: str, dots: int) -> Iterator[Hashable]:
+    for letter in word:
+        yield from range(-dots, 0) if letter == "." else [letter]
 
 
-def einsum(builder: Builder, product: Product) -> View:
-    operands, labels, output = product
-    places = [place for place, operand in enumerate(operands) if isinstance(operand, View)]
-    if not all(isinstance(operand, View | Value) for operand in operands):
-        raise UnsupportedError("with a table of fixed values")
-    views = dict(
-        zip(places, builder.aligned([operands[at] for at in places], [labels[at] for at in places]), strict=True)
-    )
+def translate_product(builder: Builder, name: str, product: Product) -> View:
+    if name == "matmul" and len(product.operands[1].shape) == 2 and (weight := model_tensor(product.operands[1])):
+        return _pointwise(builder, product.operands[0], weight=weight.transposed())
+    return _einsum(builder, product)
+
+
+def linear(builder: Builder, input: View | Value, weight: View | Value, bias: View | Value | None) -> View:
+    tensor = model_tensor(weight)
+    if tensor is None or not isinstance(input, View) or len(weight.shape) != 2:  # As in a classifier by cosines.
+        equation = "...i,oi->...o" if len(weight.shape) == 2 else "...i,i->..."
+        result = _einsum(builder, Product.of_equation(equation, [input, weight]))
+    elif own_bias := model_tensor(bias):
+        return _pointwise(builder, input, weight=tensor, bias=own_bias)
+    else:
+        result = _pointwise(builder, input, weight=tensor)
+    return per_channel(builder, "add", result, -1, bias)
+
+
+def _pointwise(builder: Builder, input: View, **tensors: ModelTensor) -> View:
+    """A linear layer along the last dimension, which on a map or on tokens is a 1x1 convolution."""
+    view = builder.along(input, -1, rank=3)
+    fields = {"out": tensors["weight"].shape[0], "bias": "bias" in tensors}
+    op = Conv.model_validate(fields | {"kernel": 1}) if len(view.stored) > 1 else Linear.model_validate(fields)
+    return on_channels(builder, op, view, -1, tensors)
+
+
+def times_table(builder: Builder, input: View, dim: int, table: Tensor) -> View:
+    """Sums over a dimension with the last one of a fixed table, whose other dimensions take its place."""
+    labels: Labels = list(range(len(input.dims)))
+    new: Labels = [("new", place) for place in range(table.dim() - 1)]
+    dim %= len(labels)
+    output = [*labels[:dim], *new, *labels[dim + 1 :]]
+    if input.sizes[dim].varies:
+        raise UnsupportedError("along an axis that follows the input's size")
+    return _einsum(builder, Product([input, Value(tuple(table.shape), table=table)], [labels, [*new, dim]], output))
+
+
+def label_groups(operands: Sequence[View | Value], labels: Sequence[Labels]) -> dict[Hashable, Group]:
+    """The axes of each label. Those of the views, which must be aligned, go before new ones for a weight."""
     groups: dict[Hashable, Group] = {}
-    for place in sorted(range(len(operands)), key=lambda place: place not in views):
-        own = views[place].dims if place in views else [group_of(Size.of(size)) for size in operands[place].shape]
-        groups |= {label: groups.get(label) or group for label, group in zip(labels[place], own, strict=True)}
-    dims = [tuple(groups[label] for label in own) for own in (*labels, output)]
-    has = [set(views[at].axes) if at in views else varying_axes(each, dims[at]) for at, each in enumerate(operands)]
-    batch, kept, present = views[places[0]].batch, set(flat(dims[-1])), set().union(*has)
-    if batch not in kept or batch in present or set(flat(groups.values())) - kept - present:
+    for operand, own in sorted(zip(operands, labels, strict=True), key=lambda pair: isinstance(pair[0], Value)):
+        dims = operand.dims if isinstance(operand, View) else map(group_of, tensor_sizes(operand))
+        for label, group in zip(own, dims, strict=True):
+            groups[label] = groups.get(label) or group
+    return groups
+
+
+def _with_views_aligned(builder: Builder, product: Product) -> list[View | Value]:
+    places = [place for place, operand in enumerate(product.operands) if isinstance(operand, View)]
+    views = builder.aligned([product.operands[place] for place in places], [product.labels[place] for place in places])
+    aligned = dict(zip(places, views, strict=True))
+    return [aligned.get(place, operand) for place, operand in enumerate(product.operands)]
+
+
+def _einsum(builder: Builder, product: Product) -> View:
+    operands = _with_views_aligned(builder, product)
+    views = [operand for operand in operands if isinstance(operand, View)]
+    groups = label_groups(operands, product.labels)
+    *dims, result_dims = (tuple(groups[label] for label in own) for own in (*product.labels, product.output))
+    summed = set(flat(groups.values())) - set(flat(result_dims))
+    axes = [_own_axes(operand, own) for operand, own in zip(operands, dims, strict=True)]
+    present, batch = set[Axis]().union(*axes), views[0].batch
+    if batch in summed or batch in present or not summed <= present:
         raise UnsupportedError("over the batch or over repeated values")
-    words = _words(list(groups.values()), has, [view.stored for view in views.values()])
+    words = _words(list(groups.values()), axes, [view.stored for view in views])
+    layouts = [_operand_layout(operand, own, words) for operand, own in zip(operands, axes, strict=True)]
+    weights = WeightTerms([])
+    arguments: list[Term] = []
+    for operand, own_dims, layout, own_axes in zip(operands, dims, layouts, axes, strict=True):
+        if isinstance(operand, View):
+            arguments.append(Name(str(len(weights.operands))))
+            weights.operands.append(builder.arrange(operand, layout))
+        else:
+            arguments.append(weights.laid_out(operand, own_dims, layout, own_axes))
+    stored = _result_layout(words, result_dims, axes, views)
+    term = _einsum_term(arguments, layouts, stored)
+    stored = stored or ((),)
+    return View(builder.formula(term, weights.operands, stored, weights.tensors), batch, stored, result_dims)
+
+
+def _own_axes(operand: View | Value, dims: Layout) -> set[Axis]:
+    return set(operand.axes) if isinstance(operand, View) else varying_axes(operand, dims)
+
+
+def _einsum_term(arguments: list[Term], layouts: list[Layout], result: Layout) -> Term:
     letters = iter("ijklmnopqrstuvwabcdefgh")
     names: dict[Group, str] = defaultdict(lambda: next(letters))
-    weights, steps, arguments, patterns = WeightTerms(), list[TracedOp](), list[Term](), []
-    for place, operand in enumerate(operands):
-        layout = tuple(word for word in words if word[0] in has[place]) or ((),)
-        if place in views:
-            view = views[place]
-            layout = view.stored if _fits(view.stored, words) else _in_stored_order(layout, view)
-            arguments.append(Name(str(len(steps))))
-            steps.append(builder.arrange(view, layout))
+    patterns, factors, tensors = [], [], []
+    for argument, layout in zip(arguments, layouts, strict=True):
+        if isinstance(argument, Constant):
+            factors.append(argument)
         else:
-            arguments.append(weights.laid_out(operand, dims[place], layout, has[place]))
-        patterns.append(tuple(names[word] for word in layout))
-    channels = flat(view.stored[0] for view in views.values())
-    # The channels stay first, and what all operands share, such as windows, comes last.
-    rank = {axis: (all(axis in own for own in has), place) for place, axis in enumerate(flat(dims[-1]))}
-    result = sorted((word for word in words if word[0] in kept), key=lambda word: rank[word[0]])
-    result.sort(key=lambda word: word[0] is not next((axis for axis in channels if axis in kept), None))
-    term = Einsum(tuple(patterns), tuple(names[word] for word in result), tuple(arguments))
-    stored = tuple(result) or ((),)
-    return View(builder.formula(term, steps, stored, weights.tensors), batch, stored, dims[-1])
+            patterns.append(tuple(names[word] for word in layout))
+            tensors.append(argument)
+    term: Term = Einsum(tuple(patterns), tuple(names[word] for word in result), tuple(tensors))
+    for factor in factors:
+        term = apply("*", factor, term)
+    return term
 
 
-def _words(groups: Sequence[Group], has: Sequence[set[Axis]], stored: Sequence[Layout]) -> list[Group]:
+def _words(groups: Sequence[Group], axes: Sequence[set[Axis]], stored: Sequence[Layout]) -> list[Group]:
     """An einsum's axes: the operands' own if then none must be rearranged, and otherwise as few as can be."""
-    runs = split_by(groups, lambda axis: [axis in own for own in has])
-    few = [run for run in runs if run and any(run[0] in own for own in has)]
-    places = {axis: [group for layout in stored for group in layout if axis in group] for axis in flat(few)}
-    own = list(split_by(few, places.__getitem__))
+    runs = split_by(groups, lambda axis: [axis in own for own in axes])
+    few = [run for run in runs if run and any(run[0] in own for own in axes)]
+    stored_groups = [group for layout in stored for group in layout]
+    own = list(split_by(few, lambda axis: [group for group in stored_groups if axis in group]))
     return own if all(_fits(layout, own) for layout in stored) and len(own) <= MAX_RANK + 1 else few
 
 
@@ -115,5 +174,21 @@ def _fits(layout: Layout, words: Sequence[Group]) -> bool:
     return all(group in words for group in layout if group) and layout.count(()) < 2
 
 
-def _in_stored_order(layout: Layout, view: View) -> Layout:
-    return tuple(sorted(layout, key=lambda word: view.axes.index(word[0]) if word else 0))
+def _operand_layout(operand: View | Value, axes: set[Axis], words: Sequence[Group]) -> Layout:
+    own = [word for word in words if word[0] in axes]
+    if isinstance(operand, View):
+        if _fits(operand.stored, words):
+            return operand.stored
+        own.sort(key=lambda word: operand.axes.index(word[0]))
+    return tuple(own) or ((),)
+
+
+def _result_layout(words: Sequence[Group], dims: Layout, axes: Sequence[set[Axis]], views: Sequence[View]) -> Layout:
+    """The channels stay first, and what all operands share, such as windows, comes last."""
+    order = flat(dims)
+    channels = next((axis for view in views for axis in view.stored[0] if axis in order), None)
+
+    def rank(word: Group) -> tuple[bool, bool, int]:
+        return word[0] is not channels, all(word[0] in own for own in axes), order.index(word[0])
+
+    return tuple(sorted((word for word in words if word[0] in order), key=rank))

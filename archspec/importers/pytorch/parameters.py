@@ -1,109 +1,144 @@
-"""What a model makes from its parameters alone, as the weights of our ops and as terms of a formula.
+"""Follows a tensor that a model makes without its input back to the parameters whose values it holds.
 
-To know which of a parameter's values stands where, each function that moved them is also applied to their numbers.
+Each value of a tensor is known by its index in the flattened tensor. To learn which of a parameter's values stands
+where, each operator that moved them is also applied to their indexes.
 """
 
-import itertools
 import math
-from collections.abc import Iterable
-from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from archspec.importers.pytorch.aten_graph import COPIES, EXPANDS, PERMUTES, RESHAPES, Value, replaced
-from archspec.importers.pytorch.elementwise import FUNCTIONS, REDUCTIONS, apply, reduction
-from archspec.importers.pytorch.views import Axis, Layout, flat, size_of
+from archspec.importers.pytorch.aten_graph import (
+    COPIES,
+    DROPOUTS,
+    PERMUTES,
+    RESHAPES,
+    AtenCall,
+    Value,
+    replace_all,
+)
 from archspec.importers.trace import ModelTensor, UnsupportedError
 from archspec.ops.base import Shape
-from archspec.ops.formula.terms import Concat, Constant, Cut, Index, Name, Reduce, Term
 
-_PICKS = {"getitem", "select", "narrow", "unbind", "chunk", "split", "split_with_sizes", "index_select", "flip"}
-_PICKS |= {"embedding"}  # Of fixed positions.
-_MOVES = COPIES | EXPANDS | PERMUTES | RESHAPES | _PICKS
-_COMPUTED = "with weights that are computed or fixed"
-_LONGEST_ROW = 16  # Up to here, as for the shares in a weighted sum, a vector is computed whole and then indexed.
-_serial = itertools.count()
-
-
-def uniform_value(tensor: Tensor) -> float | None:
-    """The value that a tensor has throughout."""
-    if tensor.is_meta or not tensor.numel():
-        return None
-    first = tensor.detach().flatten()[0]
-    return float(first) if bool((tensor == first).all()) else None
-
-
-def fixed_term(tensor: Tensor) -> Constant:
-    if (value := uniform_value(tensor)) is None:
-        raise UnsupportedError("with a table of fixed values")
-    return Constant(int(value) if value.is_integer() else value)
+COMPUTED = "with weights that are computed or fixed"
+_KEEP_ORDER = COPIES | RESHAPES | DROPOUTS  # A formula has no dropout, and the import says so in a note.
+_PICKS = {"slice", "select", "unbind", "chunk", "split", "split_with_sizes", "flip", "index", "index_select"}
+_MOVES = _KEEP_ORDER | PERMUTES | _PICKS | {"expand", "embedding", "gather"}
 
 
 def numbering(shape: Shape) -> Tensor:
+    """The index of each value of a tensor of this shape."""
     return torch.arange(math.prod(shape), device="cpu").view(shape)
-
-
-def origin(value: Value, index: Tensor) -> tuple[Value, Tensor]:
-    """Follows values, given by their numbers, back through the functions that only moved them."""
-    while (call := value.call) is not None and call.name in _MOVES and not call.refusal and len(call.inputs) == 1:
-        source = call.inputs[0]
-        if call.name in EXPANDS:
-            index = numbering(source.shape).expand(value.shape).flatten()[index]
-        elif call.name not in COPIES | RESHAPES:
-            index = _run(value, {source: numbering(source.shape)}).flatten()[index]
-        value = source
-    return value, index
-
-
-def _run(value: Value, known: dict[Value, Tensor]) -> Tensor:
-    """A value, from those that are `known`. Other parameters get random ones."""
-    if value not in known:
-        call = value.call
-        if call is None:
-            generator = torch.Generator().manual_seed(len(known))
-            return known.setdefault(value, torch.rand(value.shape, generator=generator, dtype=torch.float64) + 0.1)
-        if call.function is None or call.refusal:
-            raise UnsupportedError(_COMPUTED)
-        args, kwargs = replaced((call.args, call.kwargs), Value, lambda source: _run(source, known).clone())
-        kwargs.pop("module", None)
-        if call.name in COPIES | RESHAPES | EXPANDS:
-            moved: Tensor = args[0]
-            return moved.expand(value.shape) if call.name in EXPANDS else moved.reshape(value.shape)
-        try:
-            result = call.function(*args, **kwargs)
-        except (RuntimeError, NotImplementedError):  # It has a fixed operand without data, or of another type.
-            raise UnsupportedError(_COMPUTED) from None
-        known[value] = result if isinstance(result, Tensor) else result[call.outputs.index(value)]
-    return known[value]
-
-
-def collapsed(index: Tensor) -> Tensor:
-    """With size 1 along the axes where nothing changes."""
-    for axis in range(index.dim()):
-        if bool((index == index.narrow(axis, 0, 1)).all()):
-            index = index.narrow(axis, 0, 1)
-    return index
-
-
-def model_tensor(value: object) -> ModelTensor:
-    """The weight of a layer, which must be a parameter, or a part of one in any order."""
-    if isinstance(value, Value) and value.parameter is not None:
-        return ModelTensor(value.parameter, name=value.name)
-    if isinstance(value, Value):
-        source, index = origin(value, numbering(value.shape))
-        if source.parameter is not None and is_distinct(index):
-            return ModelTensor(source.parameter, index, source.name)
-    raise UnsupportedError(_COMPUTED)
-
-
-def model_tensors(**values: object) -> dict[str, ModelTensor]:
-    return {name: model_tensor(value) for name, value in values.items() if value is not None}
 
 
 def is_distinct(index: Tensor) -> bool:
     return int(index.flatten().bincount().max()) == 1
+
+
+def uniform_value(tensor: Tensor | None) -> float | None:
+    """The value that a tensor has throughout."""
+    if tensor is None or tensor.is_meta or not tensor.numel():
+        return None
+    first = tensor.detach()[(0,) * tensor.dim()]
+    return float(first) if bool((tensor == first).all()) else None
+
+
+def initial_value(parameter: Tensor) -> float | None:
+    """How a weight is initialised, if it still has one value throughout and its source has not marked it as trained."""
+    value = None if getattr(parameter, "is_trained", False) else uniform_value(parameter)
+    return None if value is None or not math.isfinite(value) else float(f"{value:.6g}")
+
+
+def is_hann_window(table: Tensor | None) -> bool:
+    """To within the rounding of float32, in which a model stores it."""
+    if table is None or table.is_meta or table.dim() != 1:
+        return False
+    exact = torch.hann_window(len(table), dtype=torch.float64, device="cpu")
+    return torch.allclose(table.to(exact), exact, 0, 1e-6)
+
+
+def collapsed(values: Tensor, rounding: float = 0) -> Tensor:
+    """With size 1 along the axes where nothing changes, beyond a relative `rounding`."""
+    for axis in range(values.dim()):
+        first = values.narrow(axis, 0, 1)
+        if torch.allclose(values, first, rounding, 0) if rounding else bool((values == first).all()):
+            values = first
+    return values
+
+
+def origin(value: Value, index: Tensor) -> tuple[Value, Tensor]:
+    """Follows some of a tensor's values back through the operators that only moved them."""
+    while (call := value.call) is not None and _only_moves(call):
+        source = call.inputs[0]
+        if call.name == "expand":
+            index = numbering(source.shape).expand(value.shape).flatten()[index]
+        elif call.name not in _KEEP_ORDER:
+            index = evaluate(value, {source: numbering(source.shape)}).flatten()[index]
+        value = source
+    return value, index
+
+
+def _only_moves(call: AtenCall) -> bool:
+    """Its first argument is what it moves. Any others must be fixed indexes."""
+    if call.name not in _MOVES or call.refusal:
+        return False
+    cast = call.arguments.get("dtype")
+    rounds = cast is not None and not cast.is_floating_point
+    return not rounds and all(index.table is not None for index in call.inputs[1:])
+
+
+def evaluate(value: Value, known: dict[Value, Tensor]) -> Tensor:
+    """A tensor's values, from those that are `known`. Other parameters get random ones, which join `known`."""
+    if value in known:
+        return known[value]
+    call = value.call
+    if value.table is not None and not (call and call.inputs and call.inputs[0] in known):
+        return table_of(value)
+    if call is None:
+        generator = torch.Generator().manual_seed(len(known))
+        known[value] = torch.rand(value.shape, generator=generator, dtype=torch.float64, device="cpu") + 0.1
+    elif call.operator is None or call.refusal:
+        raise UnsupportedError(COMPUTED)
+    elif call.name in _KEEP_ORDER:
+        known[value] = evaluate(call.inputs[0], known).reshape(value.shape)
+    else:
+        result = call.operator(**replace_all(call.arguments, Value, lambda source: evaluate(source, known).clone()))
+        known[value] = result if isinstance(result, Tensor) else result[call.outputs.index(value)]
+    return known[value]
+
+
+def table_of(value: Value) -> Tensor:
+    """A fixed table's values on the CPU, with floats in float64."""
+    assert value.table is not None
+    if value.table.is_meta:
+        raise UnsupportedError("with a table that has no values")
+    table = value.table.detach().cpu()
+    return table.double() if table.is_floating_point() else table
+
+
+def model_tensor(value: object) -> ModelTensor | None:
+    """The weight of a layer, if it is a parameter, or a part of one in any order."""
+    if not isinstance(value, Value) or value.table is not None:
+        return None
+    if value.parameter is not None:
+        return ModelTensor(value.parameter, name=value.name)
+    source, index = origin(value, numbering(value.shape))
+    if source.parameter is None or not is_distinct(index):
+        return None
+    return ModelTensor(source.parameter, index, source.name)
+
+
+def model_tensors(**values: object) -> dict[str, ModelTensor]:
+    """A layer's weights by name, without those that are None. Any that `model_tensor` cannot give is refused."""
+    tensors = {}
+    for name, value in values.items():
+        if tensor := model_tensor(value):
+            tensors[name] = tensor
+        elif value is not None:
+            raise UnsupportedError(COMPUTED)
+    return tensors
 
 
 class Standardized(NamedTuple):
@@ -112,126 +147,34 @@ class Standardized(NamedTuple):
     gain: Value | None = None  # For each filter, after standardising.
 
 
-def standardized(value: Value) -> Standardized | None:
+def standardized(filters: Value) -> Standardized | None:
     """What a convolution's filters are made from, if each is given a mean of 0 and a variance of 1."""
-    source, index = origin(value, numbering(value.shape))
-    call, whole = source.call, numbering(value.shape)
-    if call is None or not torch.equal(index, whole):
+    if filters.call is None or filters.table is not None:
         return None
-    if call.name == "batch_norm":  # As timm does it.
-        rows, gain = call.args[0], call.argument(3, "weight")
-        weight, index = origin(rows, whole)
-        plain = call.args[1] is None and call.argument(4, "bias") is None and not isinstance(gain, Tensor)
-        fits = plain and rows.shape[:2] == (1, value.shape[0]) and weight.parameter is not None
-        return Standardized(weight, call.argument(7, "eps", 1e-5), gain) if fits and torch.equal(index, whole) else None
+    source, index = origin(filters, numbering(filters.shape))
+    if source.call is None or not torch.equal(index, numbering(filters.shape)):
+        return None
+    if source.call.name == "batch_norm":
+        return _standardized_by_batch_norm(source.call, filters.shape)
     known: dict[Value, Tensor] = {}
-    result = _run(value, known).flatten(1)
+    result = evaluate(filters, known).flatten(1)
     weight, *others = (each for each in known if each.parameter is not None)
-    if others or weight.shape != value.shape:
+    if others or weight.shape != filters.shape:
         return None
     variance, mean = torch.var_mean(known[weight].flatten(1), 1, correction=0, keepdim=True)
     centred = known[weight].flatten(1) - mean
-    eps = float(f"{float((centred[0].norm() / result[0].norm()) ** 2 - variance[0]):.3g}")
+    measured_eps = (centred[0].norm() / result[0].norm()) ** 2 - variance[0]
+    eps = float(f"{float(measured_eps):.3g}")
     fits = eps > 1e-13 and torch.allclose(result, centred / (variance + eps).sqrt(), 0, 1e-11)
     return Standardized(weight, eps) if fits else None
 
 
-def _by_axis(values: Tensor, dims: Layout) -> Tensor:
-    """Values that broadcast against `dims`, with one dimension for each axis."""
-    shape = (1,) * (len(dims) - values.dim()) + tuple(values.shape)
-    pairs = zip(dims, shape, strict=True)
-    return values.reshape([axis.size.first if size > 1 else 1 for group, size in pairs for axis in group])
-
-
-def varying_axes(value: Value, dims: Layout) -> set[Axis]:
-    """The axes along which a weight that broadcasts against `dims` has different values."""
-    values = collapsed(_by_axis(numbering(value.shape) if value.call is None else _run(value, {}), dims))
-    axes = {axis for axis, size in zip(flat(dims), values.shape, strict=True) if size > 1}
-    if any(axis.size.varies for axis in axes):
-        raise UnsupportedError("with a weight that it fits to the input's size")
-    return axes
-
-
-class WeightTerms:
-    """Makes terms, and keeps the tensors that their names stand for."""
-
-    def __init__(self) -> None:
-        self.tensors: dict[str, ModelTensor] = {}
-
-    def laid_out(self, value: Value, dims: Layout, layout: Layout, axes: Iterable[Axis]) -> Term:
-        """A weight that broadcasts against `dims`, grouped as `layout`, in which it varies along `axes`."""
-        index, own, present = _by_axis(numbering(value.shape), dims), flat(dims), set(axes)
-        index = index[tuple(slice(None) if axis in present else 0 for axis in own)]
-        order = [axis for axis in own if axis in present]
-        index = index.permute([order.index(axis) for axis in flat(layout) if axis in present])
-        return self._term(value, index.reshape([size_of(set(group) & present).first for group in layout]))
-
-    def whole(self, value: Value, dims: Layout, layout: Layout) -> Term:
-        """The same for a weight that must not broadcast."""
-        if varying_axes(value, dims) != set(flat(layout)):
-            raise UnsupportedError("with a weight whose values were repeated")
-        return self.laid_out(value, dims, layout, flat(layout))
-
-    def _term(self, value: Value, index: Tensor) -> Term:
-        value, places = origin(value, index)
-        index, call = collapsed(places), value.call
-        if call is None:
-            return self._parameter(value, index)
-        if index.numel() == 1 and len(value.shape) == 1 and 1 < value.shape[0] <= _LONGEST_ROW:
-            with suppress(UnsupportedError):
-                return Index((self._term(value, numbering(value.shape)),), (Cut(int(index), int(index) + 1),))
-        if call.name in FUNCTIONS and not call.refusal:
-
-            def operand(source: Value | Tensor) -> Term:
-                if isinstance(source, Tensor):
-                    return fixed_term(source)
-                return self._term(source, numbering(source.shape).expand(value.shape).flatten()[places])
-
-            args, kwargs = replaced((call.args, call.kwargs), Value | Tensor, operand)
-            return FUNCTIONS[call.name](*args, **kwargs)
-        if call.name in REDUCTIONS and value is call.outputs[0]:
-            return self._reduced(call.name, call.args, call.kwargs, places)
-        if call.name == "cat" and len(value.shape) == 1 and torch.equal(index.flatten(), numbering(value.shape)):
-            return self._joined(call.args[0], index)
-        raise UnsupportedError(f"with weights that {call.refusal or call.name} has computed")
-
-    def _parameter(self, value: Value, index: Tensor) -> Term:
-        assert value.parameter is not None
-        if not is_distinct(index):
-            raise UnsupportedError("with weights that it looks up in a table")
-        name = f"w{next(_serial)}"
-        self.tensors[name] = ModelTensor(value.parameter, index.contiguous(), value.name)
-        return Name(name)
-
-    def _reduced(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], places: Tensor) -> Term:
-        """Each value comes from a row. Rows lie where `places` has room, or a single one along the first axis."""
-        source = args[0]
-        dims, _, correction = reduction(name, len(source.shape), *args[1:], **kwargs)
-        count = math.prod(source.shape[dim] for dim in dims)
-        rows = numbering(source.shape).movedim(dims, list(range(-len(dims), 0))).reshape(-1, count)
-        row = collapsed(rows.flatten().argsort()[places] // count if name == "softmax" else places)
-        axes = tuple(axis for axis, size in enumerate(places.shape) if size > row.shape[axis])
-        if not correction and axes and math.prod(places.shape[axis] for axis in axes) == count:
-            along = numbering(tuple(size if axis in axes else 1 for axis, size in enumerate(places.shape)))
-            return Reduce(
-                REDUCTIONS[name], (self._term(source, places if name == "softmax" else rows[row, along]),), axes
-            )
-        if correction or row.numel() > 1 or (name == "softmax" and collapsed(places).numel() > 1):
-            raise UnsupportedError(f"with weights that {name} has computed")
-        term = Reduce(REDUCTIONS[name], (self._term(source, rows[int(row)]),), (0,))
-        if name != "softmax":
-            return term
-        column = rows[int(row)].tolist().index(int(collapsed(places)))
-        return Index((term,), (Cut(column, column + 1),))
-
-    def _joined(self, parts: list[Value | Tensor], index: Tensor) -> Term:
-        """Vectors in a row, as the biases of query and value with zeros for the key."""
-        shape = [-1 if size > 1 else 1 for size in index.shape]
-        own = {part: self._term(part, numbering(part.shape).view(shape)) for part in parts if isinstance(part, Value)}
-        joined = []
-        for part in parts:
-            like = part if isinstance(part, Value) else next((each for each in own if each.shape == part.shape), None)
-            if like is None or shape.count(-1) != 1 or (isinstance(part, Tensor) and fixed_term(part).value):
-                raise UnsupportedError(_COMPUTED)
-            joined.append(own[like] if like is part else apply("*", 0, own[like]))
-        return Concat(tuple(joined), shape.index(-1))
+def _standardized_by_batch_norm(call: AtenCall, shape: Shape) -> Standardized | None:
+    """timm calls `batch_norm` on the filters, as one sample with a channel for each."""
+    rows, gain = call.arguments["input"], call.arguments["weight"]
+    if call.arguments["running_mean"] or call.arguments["bias"] or rows.shape[:2] != (1, shape[0]):
+        return None
+    weight, index = origin(rows, numbering(shape))
+    if weight.parameter is None or not torch.equal(index, numbering(shape)):
+        return None
+    return Standardized(weight, call.arguments["eps"], gain)

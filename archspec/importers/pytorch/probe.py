@@ -8,20 +8,27 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
-from archspec.importers.pytorch.aten_graph import replaced
-from archspec.importers.pytorch.execution import QUESTIONS, borrowed, function_name, in_float64, named_tensors
-from archspec.importers.pytorch.fuse_formulas import weight_uses
+from archspec.backend.layers import WithConstants
+from archspec.backend.sequences import Spectrogram
+from archspec.importers.pytorch.aten_graph import RECURRENT, find_all, replace_all
+from archspec.importers.pytorch.execution import (
+    Float32OnCpu,
+    Interceptor,
+    borrowed,
+    intercepting,
+    named_arguments,
+    named_tensors,
+    operator_name,
+    run_in_float64,
+)
 from archspec.importers.pytorch.known_modules import drop_chance
-from archspec.importers.trace import ModelTensor, Trace, TracedOp
-from archspec.ops.base import Stored
-from archspec.ops.formula import Formula
-from archspec.verification import random_like, tolerance
+from archspec.importers.pytorch.parameters import is_hann_window
+from archspec.verification import tolerance
 
 TOLERANCE = tolerance(torch.float64)
 
-Values = Callable[[Tensor], Tensor]  # The values to use in place of a tensor.
+Values = Callable[[Tensor], Tensor]  # The values to use in place of a parameter or buffer.
 
 
 class Fingerprint(NamedTuple):
@@ -33,7 +40,8 @@ class Fingerprint(NamedTuple):
 
     @classmethod
     def of(cls, tensor: Tensor) -> "Fingerprint":
-        return cls(tensor.numel(), float(torch.linalg.vector_norm(tensor)), float(tensor.sum()))
+        values = tensor.double()
+        return cls(values.numel(), float(torch.linalg.vector_norm(values)), float(values.sum()))
 
 
 class Fingerprints:
@@ -58,60 +66,58 @@ def probe(
     module: nn.Module, inputs: Sequence[Tensor], values: Values, training: bool, seen: Fingerprints | None = None
 ) -> list[tuple[str, Tensor]]:
     """A module's outputs. Training mode runs the heads, but drops nothing and uses the stored statistics."""
+    copies = [tensor.clone() for tensor in inputs]  # A first layer may work in place.
     with borrowed(module, training), torch.no_grad():
         for inner in module.modules():
-            inner.training = (
-                inner.training and drop_chance(inner) is None and not isinstance(inner, nn.MultiheadAttention)
-            )
-        copies = [tensor.clone() for tensor in inputs]  # A first layer may work in place.
-        with _Float64(values, {id(tensor) for tensor in (*module.parameters(), *module.buffers())}, seen):
-            return [(name, each[:, None] if each.dim() == 1 else each) for name, each in named_tensors(module(*copies))]
+            if drop_chance(inner) is not None:
+                inner.training = False
+        with intercepting(_Float64(module, values, seen), Float32OnCpu()):
+            result = module(*copies)
+    return [(name, tensor[:, None] if tensor.dim() == 1 else tensor) for name, tensor in named_tensors(result)]
 
 
-class _Float64(TorchFunctionMode):
-    def __init__(self, values: Values, stored: set[int], seen: Fingerprints | None) -> None:
-        super().__init__()
-        self.values, self.stored, self.seen = values, stored, seen
+class _Float64(Interceptor):
+    def __init__(self, module: nn.Module, values: Values, seen: Fingerprints | None) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.values, self.seen = values, seen
+        self.stored = {id(tensor) for tensor in (*module.parameters(), *module.buffers())}
+        self.constants = dict(_exact_constants(module))
 
-    def __torch_function__(
-        self, func: Callable[..., Any], types: object, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    def __torch_dispatch__(
+        self, func: Any, types: object, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        name = function_name(func)
-        if name in QUESTIONS or name == "dtype":
-            return func(*args, **kwargs or {})
-        args, kwargs = replaced((args, kwargs or {}), Tensor, self._operand)
-        if name == "rms_norm" and "eps" in kwargs and kwargs["eps"] is None:  # It would follow the type.
-            kwargs["eps"] = torch.finfo(torch.float32).eps
-        kwargs |= {"dropout_p": 0.0} if "dropout_p" in kwargs else {}
-        result = args[0].clone() if "dropout" in name else replaced(in_float64(func, args, kwargs), Tensor, Tensor.cpu)
+        name = operator_name(func)
+        arguments = replace_all(named_arguments(func, args, kwargs or {}), Tensor, self._operand)
+        result = run_in_float64(func, arguments | _overrides(name, arguments))
         if self.seen is not None:
-            for _, tensor in named_tensors(result):
+            for tensor in find_all(result, Tensor):
                 if tensor.is_floating_point():
                     self.seen.add(tensor)
         return result
 
     def _operand(self, tensor: Tensor) -> Tensor:
-        return (self.values(tensor) if id(tensor) in self.stored else tensor).cpu()
+        if id(tensor) in self.constants:
+            return self.constants[id(tensor)]
+        return self.values(tensor) if id(tensor) in self.stored else tensor
 
 
-def random_values(trace: Trace, gain: float) -> Values:
-    """Random weights and statistics for a model. Each is made when it is needed, so no second model is ever held."""
-    kinds = {id(tensor.source): kind for step in trace.steps for tensor, kind in _stored(step)}
-    seeds = {key: seed for seed, key in enumerate(kinds)}
+def _overrides(name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    """The arguments that turn dropout off, and that keep an operator in float64 what it is in float32."""
+    if "dropout" in name or name in RECURRENT:
+        return {"train": False}
+    if name == "scaled_dot_product_attention":
+        return {"dropout_p": 0.0}
+    if name == "rms_norm" and arguments["eps"] is None:
+        return {"eps": torch.finfo(torch.float32).eps}
+    if name == "stft" and is_hann_window(arguments["window"]):
+        return {"window": torch.hann_window(len(arguments["window"]), dtype=torch.float64)}
+    return {}
 
-    def values(tensor: Tensor) -> Tensor:
-        if id(tensor) not in kinds:
-            return tensor
-        _, role, fan_in = kinds[id(tensor)]
-        return random_like(tensor, role, max(1, tensor.numel() // fan_in), seeds[id(tensor)], gain, torch.float64)
 
-    return values
-
-
-def _stored(step: TracedOp) -> Iterator[tuple[ModelTensor, Stored]]:
-    if step.op is not None and step.tensors:
-        uses = weight_uses(step.op) if isinstance(step.op, Formula) else {}
-        for name, kind in step.op.stored(step.inputs[0].shape).items():
-            if name in uses:
-                kind = kind._replace(role=uses[name], fan_in=max(kind.shape))
-            yield step.tensors[name], kind
+def _exact_constants(module: nn.Module) -> Iterator[tuple[int, Tensor]]:
+    """By id, the buffers that our own layers work out, where they have no data or were imported as a whole."""
+    for layer in module.modules():
+        if isinstance(layer, WithConstants):
+            for name, exact in layer.constants().items():
+                if layer.get_buffer(name).is_meta or isinstance(layer, Spectrogram):
+                    yield id(layer.get_buffer(name)), exact

@@ -1,82 +1,75 @@
-"""Runs a model once on tensors without data, and records each torch function that it calls."""
+"""Runs a model once on tensors without data, and records each ATen operator that it calls.
 
+At that level `x + y`, `torch.add(x, other=y)` and `x.add_(y)` are one operator, whose schema names its arguments. An
+operator that torch defines in terms of others is recorded as those, unless it is one of `decompositions.KEPT_WHOLE`.
+"""
+
+import inspect
+import pickle
+import random
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
+import numpy
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
+from torch.nn import functional
 
 from archspec.diagnostics import ArchspecError
-from archspec.importers.pytorch import shape_cache
 from archspec.importers.pytorch.aten_graph import (
     BATCH,
+    DROPOUTS,
+    RECURRENT,
+    AtenCall,
     Recording,
-    TorchCall,
     Value,
+    find_all,
     leading_to,
-    replaced,
-    spread_weights,
+    replace_all,
 )
-from archspec.importers.pytorch.decompositions import DECOMPOSITIONS, assigned
-from archspec.importers.pytorch.drop_path import DRAW, draw, find_drop_paths
+from archspec.importers.pytorch.decompositions import decompose, index_with_every_slice, lp_pool, with_part_replaced
+from archspec.importers.pytorch.drop_path import find_drop_paths
 from archspec.importers.pytorch.execution import (
-    QUESTIONS,
+    Float32OnCpu,
+    Interceptor,
+    attribute_read_by,
     borrowed,
-    following,
-    function_name,
-    in_float64,
+    intercepting,
+    named_arguments,
     named_tensors,
-    random_state,
-    writes_in_place,
+    operator_name,
+    run_in_float64,
+    written_argument,
 )
 from archspec.importers.pytorch.known_modules import known_op
+from archspec.importers.pytorch.memory import Memory, Part
+from archspec.importers.pytorch.shapes import META, run_on_meta, run_recurrent_on_meta
+from archspec.importers.pytorch.spread_weights import mark_spread_weights
 from archspec.importers.trace import ModuleCall
 from archspec.ops.base import Op, Shape, show_shape
 
-_READS = {"bool", "item", "tolist", "numpy", "int", "index", "array", "equal", "allclose", "is_nonzero"}
-_FACTORIES = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full", "new_tensor"}
-_LOOKUPS = {"embedding", "embedding_bag", "one_hot"}
+aten = torch.ops.aten
+
+_READS = {"local_scalar_dense", "equal", "tolist", "numpy", "__array__"}  # They give a tensor's values to Python.
+_FACTORIES = {"zeros_like", "ones_like", "full_like", "empty_like", "new_zeros", "new_ones", "new_full", "new_empty"}
+_INDEXED = {"index", "index_put"}  # With a mask, the shape of their result follows from its values.
+_RANDOM = "draws random numbers of its own, which a spec cannot do"
+_HOOKED = "has a hook on its gradients, which a spec cannot say"
+
 _active: ContextVar["_Recorder | None"] = ContextVar("recorder", default=None)
-
-
-@contextmanager
-def module_call(call: ModuleCall) -> Iterator[None]:
-    """Records what runs inside as the work of a submodule. Outside a recording it does nothing."""
-    recorder = _active.get()
-    if recorder is not None:
-        recorder.calls = (*recorder.calls, call)  # type: ignore[assignment]
-    yield
-    if recorder is not None:
-        recorder.calls = recorder.calls[:-1]  # type: ignore[assignment]
-
-
-def as_op(op: Op, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    """Gives `function(x)`, which a recording takes for one op without weights."""
-    recorder = _active.get()
-    if recorder is None:
-        return function(x)
-    recorder.idle = True
-    result = function(x).clone()
-    named = {"op": op, "module": None}
-    recorder._note(TorchCall(f"{op.key} module", None, (recorder.value(x),), named, recorder.calls), [result])
-    recorder.idle = False
-    return result
 
 
 @torch.inference_mode(False)  # It also turns gradients on, so that a model which turns them off shows.
 def record(model: nn.Module, inputs: Mapping[str, Shape], training: bool) -> Recording:
-    recorder = _Recorder(model)
-    tensors = [torch.empty(BATCH, *shape, device="meta", dtype=torch.float32) for shape in inputs.values()]
-    values = [Value(tuple(tensor.shape), True, name=name) for name, tensor in zip(inputs, tensors, strict=True)]
-    for tensor, value in zip(tensors, values, strict=True):
-        recorder.keep(tensor, value)
-    with borrowed(model, training), following(model, recorder.enter, recorder.leave):
-        token = _active.set(recorder)
+    with borrowed(model, training):
+        recorder = _Recorder(model)
+        tensors = [recorder.add_input(name, shape) for name, shape in inputs.items()]
+        input_values = [recorder.memory.value(tensor) for tensor in tensors]
         try:
-            with recorder:
+            with recorder.recording():
                 returned = model(*tensors)
         except (ArchspecError, MemoryError):
             raise
@@ -84,183 +77,329 @@ def record(model: nn.Module, inputs: Mapping[str, Shape], training: bool) -> Rec
             shapes = " and ".join(map(show_shape, inputs.values()))
             reason = f"{recorder.calls[-1]} fails: {_reason(failure, recorder, inputs)}"
             raise ArchspecError(f"the model cannot run on samples of {shapes}: {reason}") from failure
-        finally:
-            _active.reset(token)
-        results = [(name, recorder.value(tensor)) for name, tensor in named_tensors(returned)]
+        results = [(name, recorder.memory.value(tensor)) for name, tensor in named_tensors(returned)]
     if not results:
         raise ArchspecError(f"the model returns {type(returned).__name__}, not a tensor or a tuple or dict of them")
-    if not all(isinstance(value, Value) and value.from_input for _, value in results):
+    if not all(value.from_input for _, value in results):
         raise ArchspecError("the model returns a tensor that does not come from its input through torch functions")
-    find_drop_paths(recorder.made)
-    needed = leading_to(value for _, value in results)
-    calls = [call for call in recorder.made if call in needed]
-    for call in (call for call in calls if call.name == DRAW):
-        raise _chance_refused(call.calls[-1])
-    spread_weights(calls)
-    return Recording(values, calls, results, recorder.calls[0], recorder.ports)
+    calls = _needed_calls(recorder.made, [value for _, value in results])
+    return Recording(input_values, calls, results, recorder.calls[0], recorder.ports)
 
 
-def _chance_refused(place: ModuleCall) -> ArchspecError:
-    return ArchspecError(f"{place} draws random numbers of its own, which a spec cannot do")
+@contextmanager
+def module_call(call: ModuleCall) -> Iterator[None]:
+    """Records what runs inside as the work of a submodule. Outside a recording it does nothing."""
+    recorder = _active.get()
+    if recorder is not None:
+        recorder.calls = (*recorder.calls, call)
+    yield
+    if recorder is not None:
+        recorder.calls = recorder.calls[:-1]
+
+
+def as_op(op: Op, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """Gives `function(x)`, which a recording takes for one op without weights."""
+    recorder = _active.get()
+    return function(x) if recorder is None else recorder.add_known_op(op, x, function(x))
+
+
+def _needed_calls(calls: list[AtenCall], results: list[Value]) -> list[AtenCall]:
+    find_drop_paths(calls)
+    needed = leading_to(results)
+    for call in calls:
+        if call in needed and call.is_random and not call.from_input and call.name not in DROPOUTS:
+            raise ArchspecError(f"{call.calls[-1]} {_RANDOM}")
+    calls = [call for call in calls if call in needed]
+    mark_spread_weights(calls)
+    return calls
 
 
 def _reason(failure: Exception, recorder: "_Recorder", inputs: Mapping[str, Shape]) -> str:
     """torch's own words name our batch, or no sizes at all, where the first layer gets a wrong shape."""
-    layer = recorder.running[-1][0] if recorder.running else None
+    layer = recorder.modules[-1] if recorder.modules else None
     if isinstance(layer, nn.modules.conv._ConvNd) and not recorder.made and len(inputs) == 1:
-        [shape], axes = inputs.values(), len(layer.kernel_size)
+        [shape] = inputs.values()
+        axes = len(layer.kernel_size)
         if (shape[0], len(shape) - 1) != (layer.in_channels, axes):
             return f"it needs {layer.in_channels} channels first and then {axes} sizes, without the batch"
     return str(failure).strip().partition("\n")[0] or type(failure).__name__
 
 
-class _Recorder(TorchFunctionMode):
+def _random_state() -> object:
+    """Changes when Python or NumPy draws a number."""
+    return random.getstate(), pickle.dumps(numpy.random.get_state())
+
+
+class _Recorder(Interceptor):
     def __init__(self, model: nn.Module) -> None:
-        super().__init__()
-        self.calls = (ModuleCall("", type(model).__name__),)
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.model = model
+        self.made: list[AtenCall] = []
+        self.memory = Memory(model, self.made)
         self.ports: dict[ModuleCall, list[Value]] = {}
-        self.made: list[TorchCall] = []
-        # Keyed by id. Each entry holds its tensor, so that the id is not given to another.
-        self.values: dict[int, tuple[Tensor, int, Value]] = {}
-        self.running: list[tuple[nn.Module, Op | None]] = []
-        self.idle = False  # Inside a module that is known as a whole, or in our own code.
-        self.random_state = random_state()
-        self.stand_ins = {id(parameter): shape_cache.without_data(parameter) for parameter in model.parameters()}
-        self.weight_storages = {tensor.untyped_storage() for tensor in self.stand_ins.values()}
-        for key, parameter in model.named_parameters():
-            self.keep(parameter, Value(tuple(parameter.shape), False, None, parameter, key.rpartition(".")[2]))
+        self.calls: tuple[ModuleCall, ...] = (ModuleCall("", type(model).__name__),)
+        self.modules: list[nn.Module] = []  # Those that are running.
+        self.known_ops = {module: known_op(module) for module in model.modules()}
+        self.random_state = _random_state()
+        self.part_of = ""  # The operator that is being decomposed.
+        self.paused = False  # While our own code runs outside `__torch_dispatch__`.
 
-    def keep(self, tensor: Tensor, value: Value) -> None:
-        self.values[id(tensor)] = tensor, _version(tensor), value
+    def add_input(self, name: str, shape: Shape) -> Tensor:
+        meta = torch.empty(BATCH, *shape, device=META, dtype=torch.float32)
+        return self.memory.add_placeholder(meta, Value(tuple(meta.shape), from_input=True, name=name))
 
-    def value(self, tensor: Tensor) -> Any:
-        """What stands for a tensor in a recording."""
-        if id(tensor) not in self.values:
-            return tensor
-        _, version, value = self.values[id(tensor)]
-        if version != _version(tensor):
-            what = "an in-place write through a slice or view"
-            self._note(TorchCall("write", None, (value,), {}, self.calls, what), [tensor])
-        return self.values[id(tensor)][2]
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        with ExitStack() as undo:
+            for path, module in self.model.named_modules():
+                if isinstance(module, torch.jit.ScriptModule):
+                    raise ArchspecError(
+                        f"`{path or 'the model'}` is TorchScript, which hides its ops: pass the original"
+                    )
+                undo.enter_context(module.register_forward_pre_hook(partial(self._enter, path), prepend=True))
+                undo.enter_context(module.register_forward_hook(self._leave))
+            undo.callback(_active.reset, _active.set(self))
+            with intercepting(self, _PythonFunctions(self)):
+                yield
 
-    def enter(self, module: nn.Module, call: ModuleCall) -> None:
-        self._refuse_chance()
-        if self.running:
-            self.calls = (*self.calls, call)  # type: ignore[assignment]
-        was_idle, self.idle = self.idle, True
-        op = None if was_idle else known_op(module)
-        self.running.append((module, op))
-        self.idle = was_idle or op is not None
+    @contextmanager
+    def pause(self) -> Iterator[None]:
+        self.paused = True
+        try:
+            yield
+        finally:
+            self.paused = False
 
-    def leave(self, module: nn.Module, arguments: tuple[Any, ...], result: Any) -> Any:
-        self._refuse_chance()
-        _, op = self.running.pop()
-        if op is not None:
-            result = result.clone()  # It may have returned its input, which others still read as it was.
-            named = {"op": op, "module": module}
-            self._note(TorchCall(f"{op.key} module", None, (self.value(arguments[0]),), named, self.calls), [result])
-            self.idle = False
-        known = (self.values.get(id(tensor)) for _, tensor in named_tensors((arguments, result)))
-        self.ports[self.calls[-1]] = [each[2] for each in known if each]
-        if self.running:
-            self.calls = self.calls[:-1]  # type: ignore[assignment]
+    def refuse(self, what: str) -> ArchspecError:
+        return ArchspecError(f"{self.calls[-1]} {what}")
+
+    def refuse_read(self, tensor: Tensor) -> ArchspecError:
+        """One run shows only one outcome of `if x.sum() > 0`, or of `if torch.rand(1) < p`."""
+        value = self.memory.value(tensor)
+        if not value.from_input and any(call.is_random for call in leading_to([value])):
+            return self.refuse(_RANDOM)
+        return self.refuse("decides by the values in a tensor, which a spec cannot do")
+
+    def _enter(self, path: str, module: nn.Module, arguments: object) -> None:
+        self._check_random_state()
+        if self.modules:
+            is_leaf = not any(True for _ in module.children())
+            self.calls = (*self.calls, ModuleCall(path, type(module).__name__, type(module) is nn.Sequential, is_leaf))
+        self.modules.append(module)
+        hooked_weights = any(weight._backward_hooks for weight in module.parameters(recurse=False))
+        if module._backward_hooks or module._backward_pre_hooks or hooked_weights:
+            raise self.refuse(_HOOKED)
+
+    def _leave(self, module: nn.Module, arguments: tuple[Any, ...], result: Any) -> Any:
+        if op := self.known_ops[module]:
+            result = self.add_known_op(op, arguments[0], result)
+            self.random_state = _random_state()
+        self._check_random_state()
+        self.ports[self.calls[-1]] = [self.memory.value(tensor) for _, tensor in named_tensors((arguments, result))]
+        self.modules.pop()
+        if self.modules:
+            self.calls = self.calls[:-1]
         return result
 
-    def _refuse_chance(self) -> None:
-        """One run shows only one outcome of `if random() < p`. Dropout draws nothing on tensors without data."""
-        before, self.random_state = self.random_state, random_state()
-        if before != self.random_state and not self.idle:
-            raise _chance_refused(self.calls[-1])
+    def _check_random_state(self) -> None:
+        if _random_state() != self.random_state:
+            raise self.refuse(_RANDOM)
+
+    def add_known_op(self, op: Op, x: Tensor, result: Tensor) -> Tensor:
+        """Records one of our ops in place of the calls that made `result` from `x`, which then lead nowhere."""
+        with self.pause():
+            call = self._new_call(f"known {op.key}", {"self": x, "op": op})
+            return self._add_results(call, torch.empty(result.shape, device=META, dtype=torch.float32))  # type: ignore[no-any-return]
+
+    def __torch_dispatch__(
+        self, func: Any, types: object, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if self.paused:
+            return func(*args, **kwargs)
+        if func in (aten.view.default, aten._unsafe_view.default, aten._reshape_alias.default):
+            func, args = aten.reshape.default, args[:2]  # torch chooses among these by a placeholder's strides.
+        name, arguments = operator_name(func), named_arguments(func, args, kwargs)
+        if "dropout" in name and not (arguments.get("p", 1) and arguments.get("train", True)):
+            return args[0]
+        result = self._decompose(func, args, kwargs)
+        if result is not NotImplemented:
+            return result
+        is_fixed = all(map(self.memory.is_table, find_all(arguments, Tensor)))
+        if name in _READS and not is_fixed:
+            raise self.refuse_read(args[0])
+        if name in _FACTORIES:
+            return self._make_table(func, arguments)
+        target = written_argument(func)
+        if target and self.memory.is_weight(arguments[target]):
+            raise self.refuse("changes its weights as it runs, which a spec cannot do")
+        if is_fixed and torch.Tag.nondeterministic_seeded not in func.tags:
+            result = self._run_on_tables(func, arguments)
+        elif target:
+            return self._run_in_place(func, arguments, target)
+        else:
+            result = self.run("magnitude" if name == "abs" and args[0].is_complex() else name, func, arguments)
+        self._mark_part(name, arguments, result)
+        return result
+
+    def _decompose(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        outer, self.part_of = self.part_of, self.part_of or operator_name(operator)
+        try:
+            with self:
+                return decompose(operator, args, kwargs, self.memory.is_table)
+        finally:
+            self.part_of = outer
+
+    def run(self, name: str, operator: Any, arguments: dict[str, Any], overwrites: bool = False) -> Any:
+        """Records a call whose values are unknown, and gives placeholders for its results."""
+        call = self._new_call(name, arguments, operator)
+        call.is_random = torch.Tag.nondeterministic_seeded in getattr(operator, "tags", ())
+        metas = replace_all(arguments, Tensor, self.memory.meta)
+        if name in _INDEXED:
+            metas["indices"] = replace_all(arguments["indices"], Tensor, self._index_with_values)
+        elif name == "embedding":
+            metas["indices"] = metas["indices"].long()  # A recording's inputs are floats.
+        elif name in RECURRENT and "input" in metas:
+            return self._add_results(call, run_recurrent_on_meta(operator, metas))
+        return self._add_results(call, run_on_meta(operator, metas, overwrites))
+
+    def _index_with_values(self, index: Tensor) -> Tensor:
+        if self.memory.is_table(index):
+            return index.cpu()
+        if index.dtype == torch.bool:
+            raise self.refuse_read(index)
+        return self.memory.meta(index)
+
+    def _new_call(self, name: str, arguments: dict[str, Any], operator: Any = None) -> AtenCall:
+        values = replace_all(arguments, Tensor, self.memory.value)
+        if values.pop("out", None) is not None:
+            operator = None
+        call = AtenCall(name, values, self.calls, operator, self.modules[-1] if self.modules else None, self.part_of)
+        if not torch.is_grad_enabled():
+            call.refusal = f"{call.title} under `no_grad` or in an `autograd.Function`"
+        return call
+
+    def _add_results(self, call: AtenCall, metas: Any) -> Any:
+        from_input = any(value.from_input for value in call.inputs)
+
+        def placeholder(meta: Tensor) -> Tensor:
+            call.outputs.append(Value(tuple(meta.shape), call, from_input))
+            return self.memory.add_placeholder(meta, call.outputs[-1])
+
+        result = replace_all(metas, Tensor, placeholder)
+        if call.outputs:
+            self.made.append(call)
+        return result
+
+    def _make_table(self, operator: Any, arguments: dict[str, Any]) -> Tensor:
+        """`zeros_like(x)` and its kind take only a shape and a type from their argument."""
+        like = arguments["self"]
+        blank = torch.zeros((), dtype=torch.float64 if like.is_floating_point() else like.dtype).expand(like.shape)
+        table: Tensor = run_in_float64(operator, arguments | {"self": blank})
+        return table.zero_() if "empty" in operator_name(operator) else table
+
+    def _run_on_tables(self, operator: Any, arguments: dict[str, Any]) -> Any:
+        """Computes with fixed tables. The call is kept, since a formula may say how a table follows the input size."""
+        call = self._new_call(operator_name(operator), arguments, operator)
+        call.refusal = ""
+        if call.name == "detach":  # A table has no gradient, and torch detaches each one that it makes.
+            call.name = "alias"
+        if target := written_argument(operator):
+            self.memory.preserve_tables(arguments[target])
+        result = run_in_float64(operator, arguments)
+        for table in find_all(result, Tensor):
+            if target:
+                self.memory.note_write(table, Value(tuple(table.shape), call, table=table))
+            call.outputs.append(self.memory.add_table(table, call))
+        return result
+
+    def _run_in_place(self, operator: Any, arguments: dict[str, Any], written: str) -> Tensor:
+        name, target = operator_name(operator), arguments[written]
+        if name == "copy":
+            source = arguments["src"]
+            if self.memory.value(source) is self.memory.value(target) or self._are_same_part(source, target):
+                return target  # type: ignore[no-any-return]
+            result = source if source.shape == target.shape else self._recorded(Tensor.expand, source, target.shape)
+        elif name in ("fill", "zero"):
+            result = self._recorded(torch.add, torch.zeros(target.shape), arguments.get("value", 0))
+        elif torch.Tag.inplace_view in operator.tags:  # As `squeeze_`, which changes the shape and no values.
+            result = self.run(name, operator, arguments)
+            target.as_strided_(result.shape, result.stride())
+            self.memory.assign(target, self.memory.value(result))
+            return target  # type: ignore[no-any-return]
+        else:
+            result = self.run(name, operator, arguments, overwrites=True)
+        self._overwrite(target, result)
+        return target  # type: ignore[no-any-return]
+
+    def _recorded(self, function: Callable[..., Tensor], *arguments: Any) -> Tensor:
+        with self:
+            return function(*arguments)
+
+    def _are_same_part(self, first: Tensor, second: Tensor) -> bool:
+        """`y[:, :2] += 1` ends by copying the slice onto itself."""
+        own, other = self.memory.meta(first), self.memory.meta(second)
+        places = [(each.storage_offset(), each.shape, each.stride()) for each in (own, other)]
+        return own.untyped_storage() is other.untyped_storage() and places[0] == places[1]
+
+    def _overwrite(self, target: Tensor, result: Tensor) -> None:
+        """Lets `target` hold `result`. If it is a slice, the whole tensor becomes a concatenation that holds it."""
+        value = self.memory.value(result)
+        if part := self.memory.part(target):
+            self._overwrite(part.whole, self._recorded(with_part_replaced, part, result))
+        else:
+            call = AtenCall("write", {"self": value}, self.calls)
+            call.outputs.append(Value(value.shape, call, value.from_input))
+            self.memory.note_write(target, call.outputs[0])
+        self.memory.assign(target, value)
+
+    def _mark_part(self, name: str, arguments: dict[str, Any], result: Any) -> None:
+        if name == "alias":
+            self.memory.mark_part(result, Part(arguments["self"], 0, None, None))
+        elif name == "slice" and arguments["step"] == 1:
+            self.memory.mark_part(result, Part(arguments["self"], *map(arguments.get, ("dim", "start", "end"))))
+        elif name == "select":
+            index = arguments["index"]
+            self.memory.mark_part(result, Part(arguments["self"], arguments["dim"], index, index + 1 or None))
+
+
+class _PythonFunctions(Float32OnCpu):
+    """What never reaches ATen, or has lost its meaning by then."""
+
+    def __init__(self, recorder: _Recorder) -> None:
+        super().__init__()
+        self.recorder = recorder
 
     def __torch_function__(
         self, func: Callable[..., Any], types: object, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        kwargs, name = kwargs or {}, function_name(func)
-        tensors = [tensor for _, tensor in named_tensors((args, kwargs))]
-        if self.idle and any(tensor.is_meta for tensor in tensors):  # A known module's buffers have data.
-            args, kwargs = replaced((args, kwargs), Tensor, lambda each: each if each.is_meta else each.to("meta"))
-        if self.idle or name in QUESTIONS:
+        recorder, kwargs = self.recorder, kwargs or {}
+        name = getattr(func, "__name__", "")
+        if recorder.paused:
             return func(*args, **kwargs)
-        if self.running and self.running[-1][0].training and (drawn := draw(name, args)):
-            result = args[0] if writes_in_place(func) else torch.empty(drawn[0], device="meta")
-            self._note(TorchCall(DRAW, None, drawn[1:], {}, self.calls), [result])
-            return result
-        if not any(id(tensor) in self.values for tensor in tensors):
-            return in_float64(func, args, kwargs)  # Numbers that the model works out get the digits of the check.
-        if name == "device":  # So that the tables which a model makes beside its input have values.
-            return torch.device("cpu")
-        lends_form = name == "to" or name.endswith("_as")  # All but the first tensor lend only a shape or a type.
-        if name in _FACTORIES or (lends_form and id(tensors[0]) not in self.values):
-            args, kwargs = replaced((args, kwargs), Tensor, self._with_data)
-            return in_float64(func, args, kwargs)
-        if name in DECOMPOSITIONS:
-            start = len(self.made)
-            with self:
-                result = DECOMPOSITIONS[name](*args, **kwargs)
-            for call in self.made[start:]:
-                call.decomposed = True
-            if result is not NotImplemented:
-                return result
-        self._check(name, func, tensors[0])
-        if name == "setitem" and self._assign(*args):
-            return None
-        # Read before the call, which may overwrite its arguments.
-        positional, named = replaced((args[:1], {}) if lends_form else (args, kwargs), Tensor, self.value)
-        call = TorchCall(name, func, positional, named, self.calls, self._refusal(name))
-        hollow, options = replaced((args, kwargs), Tensor, lambda tensor: self._hollow(name, tensor))
-        if name in ("to", "cpu"):
-            result = hollow[0].to(next((each for each in (*args, *kwargs.values()) if type(each) is torch.dtype), None))
-        else:
-            result = shape_cache.run(func, hollow, options)
-        outputs = [tensor for _, tensor in named_tensors(result)]
-        if writes_in_place(func) and not any(output is tensors[0] for output in outputs):
-            outputs.append(tensors[0])
-        if name in ("to", "float", "type", "type_as") and outputs and not outputs[0].is_floating_point():
-            call.refusal = "a cast to integers"
-        if name == "batch_norm":
-            call.kwargs["module"] = self.running[-1][0]
-        self._note(call, outputs)
-        return result
+        if func in (functional.interpolate, functional.local_response_norm):
+            return self._run_whole(func, args, kwargs)
+        if func in (functional.lp_pool1d, functional.lp_pool2d, functional.lp_pool3d):
+            return lp_pool(*args, **kwargs)
+        if name == "__getitem__":
+            return index_with_every_slice(*args)
+        if name == "register_hook":
+            raise recorder.refuse(_HOOKED)
+        if name in _READS and not recorder.memory.is_table(args[0]):
+            raise recorder.refuse_read(args[0])
+        if name == "__set__" and recorder.memory.is_weight(args[0]) and isinstance(args[1], Tensor):
+            raise recorder.refuse("changes its weights as it runs, which a spec cannot do")
+        if attribute_read_by(func) == "is_meta":  # Code that checks values asks this first.
+            return not recorder.memory.is_table(args[0])
+        if attribute_read_by(func) == "requires_grad":  # So that `if x.requires_grad: x.register_hook(f)` shows.
+            return torch.is_grad_enabled() and not recorder.memory.is_table(args[0])
+        return super().__torch_function__(func, types, args, kwargs)
 
-    def _assign(self, target: Tensor, key: Any, value: Any) -> bool:
-        """Lets `target` stand for a new tensor from now on. Its other views are then stale, and refused if read."""
-        with self:
-            result = assigned(target, key, value)
-        if result is not None:
-            torch.autograd.graph.increment_version(target)
-            self.keep(target, self.value(result))
-        return result is not None
-
-    def _check(self, name: str, func: Callable[..., Any], first: Tensor) -> None:
-        place, value = self.calls[-1], self.value(first)
-        if writes_in_place(func) and self.stand_ins.get(id(first), first).untyped_storage() in self.weight_storages:
-            raise ArchspecError(f"{place} changes its weights as it runs, which a spec cannot do")
-        if name in _READS:
-            raise ArchspecError(f"{place} decides by the values in a tensor, which a spec cannot do")
-        if name in _LOOKUPS and isinstance(value, Value) and value.from_input:
-            raise ArchspecError(f"{place} uses {name}, which a spec cannot say: its tensors hold numbers, not indexes")
-
-    def _refusal(self, name: str) -> str:
-        return "" if torch.is_grad_enabled() else f"{name} under `no_grad` or in an `autograd.Function`"
-
-    def _note(self, call: TorchCall, outputs: list[Tensor]) -> None:
-        from_input = any(value.from_input for value in call.inputs)
-        for tensor in outputs:
-            call.outputs.append(Value(tuple(tensor.shape), from_input, call))
-            self.keep(tensor, call.outputs[-1])
-        self.made += [call] * bool(outputs)
-
-    def _hollow(self, name: str, tensor: Tensor) -> Tensor:
-        """Indexes and sizes keep their values, since shapes follow from them."""
-        if tensor.is_meta and id(tensor) not in self.stand_ins and id(tensor) in self.values:
-            return tensor
-        if not tensor.is_floating_point() and (name in ("getitem", "setitem") or not tensor.dim()):
-            return tensor
-        return self.stand_ins[id(tensor)] if id(tensor) in self.stand_ins else shape_cache.without_data(tensor)
-
-    def _with_data(self, tensor: Tensor) -> Tensor:
-        return torch.empty(tensor.shape, dtype=torch.float32) if id(tensor) in self.values else tensor
-
-
-def _version(tensor: Tensor) -> int:
-    return 0 if tensor.is_inference() else tensor._version
+    def _run_whole(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Records a function that torch writes in Python as one call."""
+        if self.recorder.memory.is_table(args[0]):
+            return function(*args, **kwargs)
+        bound = inspect.signature(function).bind(*args, **kwargs)
+        bound.apply_defaults()
+        with self.recorder.pause():
+            return self.recorder.run(function.__name__, function, dict(bound.arguments))

@@ -1,82 +1,93 @@
-"""Turns a recording into steps, with one table by torch function. A second recording shows what follows the size."""
+"""Turns a recording into the steps of a trace, with one translation for each ATen operator.
 
-import inspect
+A second recording, at another input size, shows which sizes and numbers follow the input's size.
+"""
+
 import math
 from dataclasses import replace
 from typing import Any
 
 from pydantic import ValidationError
-from torch import Tensor
 
 from archspec.importers.pytorch.activations import ACTIVATIONS
 from archspec.importers.pytorch.arithmetic import ARITHMETIC
 from archspec.importers.pytorch.aten_graph import (
     BATCH,
     PERMUTES,
-    RESIZED,
-    SPREAD,
+    AtenCall,
     Recording,
-    TorchCall,
     Value,
-    replaced,
+    find_all,
+    permutation,
+    replace_all,
 )
 from archspec.importers.pytorch.attention import find_attention
-from archspec.importers.pytorch.builder import Builder
-from archspec.importers.pytorch.elementwise import FUNCTIONS
+from archspec.importers.pytorch.builder import Builder, Translation
+from archspec.importers.pytorch.elementwise import REDUCTIONS, Reduction
 from archspec.importers.pytorch.layers import LAYERS
-from archspec.importers.pytorch.matmul import PRODUCTS, product_of, translate_product
-from archspec.importers.pytorch.parameters import uniform_value
-from archspec.importers.pytorch.pooling import RESAMPLINGS
-from archspec.importers.pytorch.shape_ops import MOVEMENTS, permutation
+from archspec.importers.pytorch.matmul import PRODUCTS, Product, linear, translate_product
+from archspec.importers.pytorch.pooling import POOLS
+from archspec.importers.pytorch.reductions import reduce
+from archspec.importers.pytorch.sequences import SEQUENCES
+from archspec.importers.pytorch.shape_ops import SHAPE_OPS
+from archspec.importers.pytorch.spread_weights import RESIZED, SPREAD, expand_weight
 from archspec.importers.pytorch.views import Size, View, sizes_of
+from archspec.importers.pytorch.weight_terms import paired
+from archspec.importers.pytorch.windows import on_maps
 from archspec.importers.trace import ModelTensor, Result, Trace, TracedOp, UnsupportedError
-from archspec.ops.base import OpError
+from archspec.ops.base import Op, OpError
 from archspec.ops.joins import Input
 
-TRANSLATIONS = MOVEMENTS | ARITHMETIC | LAYERS | RESAMPLINGS | ACTIVATIONS
-_TAKE_SIZES = {*MOVEMENTS, *FUNCTIONS, *RESAMPLINGS, SPREAD}  # Their arguments may follow the input's size.
+TRANSLATIONS: dict[str, Translation] = SHAPE_OPS | ARITHMETIC | LAYERS | POOLS | ACTIVATIONS | SEQUENCES
+TRANSLATIONS |= {"linear": linear, SPREAD: expand_weight}
+
+_TAKE_SIZES = {*SHAPE_OPS, *ARITHMETIC, *POOLS, SPREAD}  # Their arguments may follow the input's size.
+_TAKE_WEIGHTS_FIRST = {*ARITHMETIC, "cat", "linear", "embedding", "grid_sampler", SPREAD, RESIZED}
+_COMPARED = {*LAYERS, "linear"}  # The check compares the result of each of these with the spec's.
 _FOLLOWS_SIZE = "with an argument that it works out from the input's size"
 
 
 def alike(first: Recording, second: Recording) -> bool:
     """Whether two runs did the same to their inputs."""
-    outlines = [
-        [(call.name, call.calls[-1].path, [len(each.shape) for each in call.outputs]) for call in _on_input(recording)]
-        for recording in (first, second)
-    ]
-    return outlines[0] == outlines[1]
 
+    def outline(recording: Recording) -> list[object]:
+        return [
+            (call.name, call.calls[-1].path, [len(output.shape) for output in call.outputs])
+            for call in recording.calls_on_input
+        ]
 
-def _on_input(recording: Recording) -> list[TorchCall]:
-    return [call for call in recording.calls if call.outputs[0].from_input]
+    return outline(first) == outline(second)
 
 
 def translate(recording: Recording, second: Recording | None = None) -> Trace:
     """`second` is a like run at another size. The trace may have steps that lead nowhere."""
     translator = _Translator(recording, second)
+    twin_inputs = (second or recording).inputs
     inputs = {
-        value.name: translator.start(value, twin)
-        for value, twin in zip(recording.inputs, (second or recording).inputs, strict=True)
+        value.name: translator.start(value, twin) for value, twin in zip(recording.inputs, twin_inputs, strict=True)
     }
     for call in translator.twins:
         translator.add(call)
     translator.builder.calls = (recording.model,)
     results = [
-        Result(name, translator.finish(value), squeezed=not value.shape[1:]) for name, value in recording.results
+        Result(name, translator.finish(value), squeezed=len(value.shape) < 2) for name, value in recording.results
     ]
-    ports = {
-        call: [view.step for value in values if isinstance(view := translator.views.get(value), View)]
-        for call, values in recording.ports.items()
-    }
+    ports = {call: translator.steps_of(values) for call, values in recording.ports.items()}
     return Trace(inputs, translator.builder.steps, results, ports=ports)
 
 
 class _Translator:
     def __init__(self, recording: Recording, second: Recording | None) -> None:
         self.builder = Builder(second is not None, calls=(recording.model,))
-        self.twins = dict(zip(_on_input(recording), _on_input(second or recording), strict=True))
-        # A bare step is one that the language cannot say, and whose result has no batch dimension.
-        self.views: dict[Value, View | TracedOp] = {}
+        self.twins = dict(zip(recording.calls_on_input, (second or recording).calls_on_input, strict=True))
+        self.read = {value for call in recording.calls for value in call.inputs}
+        self.read |= {value for _, value in recording.results}
+        self.views: dict[Value, View] = {}
+        # What the language cannot say, where the result has no batch dimension and so cannot be a view.
+        self.lost: dict[Value, TracedOp] = {}
+
+    def steps_of(self, values: list[Value]) -> list[TracedOp]:
+        return [self.views[value].step for value in values if value in self.views]
 
     def start(self, value: Value, twin: Value) -> TracedOp:
         step = self.builder.add(Input(), sizes=sizes_of(value.shape, twin.shape)[1:])
@@ -84,98 +95,89 @@ class _Translator:
         return step
 
     def finish(self, value: Value) -> TracedOp:
+        if value in self.lost:
+            return self.lost[value]
         view = self.views[value]
-        if isinstance(view, TracedOp):
-            return view
         try:
-            return self.builder.exactly(view if view.dims[1:] else replace(view, dims=(*view.dims, ())))
+            return self.builder.exactly(view if len(view.dims) > 1 else replace(view, dims=(*view.dims, ())))
         except (UnsupportedError, OpError):
             return self._opaque("an output that is not a batch of samples", [value], view.sizes)
 
-    def add(self, call: TorchCall) -> None:
-        builder, twin = self.builder, self.twins[call]
-        builder.calls = call.calls
-        builder.outputs = [
-            sizes_of(own.shape, other.shape) for own, other in zip(call.outputs, twin.outputs, strict=True)
-        ]
-        views = (self.views.get(value) for value in call.inputs if 0 not in value.shape)
-        lost = [view for view in views if isinstance(view, TracedOp)]
-        made, reason = list[View](), call.refusal or (lost[0].refusal if lost else "")
-        try:
-            made = [] if reason else self._translate(call)
-        except (UnsupportedError, OpError, ValidationError) as refusal:
-            reason = f"{call.name} {_explain(refusal)}".strip()
+    def add(self, call: AtenCall) -> None:
+        builder = self.builder
+        twins = zip(call.outputs, self.twins[call].outputs, strict=True)
+        builder.calls, builder.module = call.calls, call.module
+        builder.outputs = [sizes_of(output.shape, twin.shape) for output, twin in twins]
+        builder.outputs_read = [output in self.read for output in call.outputs]
+        made, refusal = self._attempt(call)
         for place, (output, sizes) in enumerate(zip(call.outputs, builder.outputs, strict=True)):
-            if place < len(made) and made[place].sizes == sizes:
-                self.views[output] = view = made[place]
-                whole = math.prod(view.shape) == BATCH * math.prod(view.step.shape)
-                view.step.visible |= call.name in LAYERS and not call.decomposed and whole
+            if place >= len(made):
+                self._add_refused(output, refusal, sizes)
+            elif made[place].sizes != sizes:
+                self._add_refused(output, f"{call.title} {_FOLLOWS_SIZE}", sizes)
             else:
-                step = self._opaque(
-                    reason or f"{call.name} {_FOLLOWS_SIZE * (place < len(made))}".strip(), call.inputs, sizes
-                )
-                self.views[output] = View.of(step) if sizes[:1] == (Size.of(BATCH),) and sizes[1:] else step
+                view = self.views[output] = made[place]
+                is_whole = math.prod(view.shape) == BATCH * math.prod(view.step.shape)
+                view.step.visible |= is_whole and call.name in _COMPARED and not call.part_of
 
-    def _translate(self, call: TorchCall) -> list[View]:
+    def _attempt(self, call: AtenCall) -> tuple[list[View], str]:
+        """Views for the call's first results, and why the others have none."""
+        lost = [self.lost[value] for value in call.inputs if value in self.lost and 0 not in value.shape]
+        if call.refusal or lost:
+            return [], call.refusal or lost[0].refusal
+        try:
+            made = self._translate(call)
+        except (UnsupportedError, OpError, ValidationError) as refusal:
+            return [], f"{call.title} {_explain(refusal)}".strip()
+        further = "the cell state of lstm" if call.name == "lstm" else f"the indexes that {call.title} gives"
+        return made if isinstance(made, list) else [made], further
+
+    def _translate(self, call: AtenCall) -> View | list[View]:
         builder, name = self.builder, call.name
         if not any(math.prod(output.shape) for output in call.outputs):
             raise UnsupportedError("to make an empty tensor")
+        arguments = self._arguments(call)
+        first = next(iter(arguments.values()))
         if name in PRODUCTS:
-            attention = find_attention(builder, call, lambda call: self._arguments(call)[0])
-            return [attention or translate_product(builder, name, product_of(name, self._arguments(call)[0]))]
-        args, kwargs = self._arguments(call)
-        first = args[0] if args else kwargs.get("input")
-        if name in PERMUTES and isinstance(first, View):
-            return [replace(first, dims=tuple(first.dims[dim] for dim in permutation(call)), calls=call.calls)]
-        if name not in TRANSLATIONS:
+            attention = find_attention(builder, call, self._arguments)
+            return attention or translate_product(builder, name, Product.of(name, arguments))
+        if name in PERMUTES:
+            return replace(first, dims=tuple(first.dims[dim] for dim in permutation(call)), calls=call.calls)
+        if name not in TRANSLATIONS and isinstance(arguments.get("op"), Op):
+            return on_maps(builder, arguments["op"], first)
+        if name not in TRANSLATIONS and name not in REDUCTIONS:
             raise UnsupportedError
-        if name not in (*FUNCTIONS, SPREAD, RESIZED) and not isinstance(first, View | list | tuple):
+        if name not in _TAKE_WEIGHTS_FIRST and not isinstance(first, View):
             raise UnsupportedError("with weights that are computed")
-        if name not in _TAKE_SIZES:
-            replaced((args, kwargs), Size, _refuse_size)
-        try:
-            inspect.signature(FUNCTIONS.get(name) or TRANSLATIONS[name]).bind(
-                *[builder] * (name not in FUNCTIONS), *args, **kwargs
-            )
-        except TypeError:
-            raise UnsupportedError(f"with the arguments {', '.join(kwargs)}") from None
-        made = TRANSLATIONS[name](builder, *args, **kwargs)
-        return made if isinstance(made, list) else [made]
+        if name not in _TAKE_SIZES and any(find_all(arguments, Size)):
+            raise UnsupportedError(_FOLLOWS_SIZE)
+        if name not in TRANSLATIONS:
+            return reduce(builder, first, Reduction.of(name, len(first.dims), arguments))
+        return TRANSLATIONS[name](builder, *arguments.values())
 
-    def _arguments(self, call: TorchCall) -> Any:
-        twin = self.twins[call]
-        return self._paired((call.args, call.kwargs), (twin.args, twin.kwargs))
+    def _arguments(self, call: AtenCall) -> dict[str, Any]:
+        """With views for the tensors from the input, and a `Size` for each number that differs between the runs."""
+        arguments = paired(call.arguments, self.twins[call].arguments)
+        with_views: dict[str, Any] = replace_all(arguments, Value, lambda value: self.views.get(value, value))
+        return with_views
 
-    def _paired(self, first: Any, second: Any) -> Any:
-        """An argument, with views for tensors from the input, and with both values where a number differs."""
-        if isinstance(first, Value):
-            return self.views.get(first, first)
-        if isinstance(first, dict):
-            return {key: self._paired(item, second.get(key)) for key, item in first.items()}
-        if isinstance(first, slice):
-            return slice(*self._paired([first.start, first.stop, first.step], [second.start, second.stop, second.step]))
-        if isinstance(first, tuple | list) and len(first) == len(second):
-            return (list if isinstance(first, list) else tuple)(map(self._paired, first, second))
-        if isinstance(first, Tensor) and first is not second and first.numel() == second.numel() == 1:
-            first, second = (
-                (first, second) if uniform_value(first) == uniform_value(second) else (first.item(), second.item())
-            )
-        if isinstance(first, int | float) and first != second:
-            return Size(first, second)  # type: ignore[arg-type]
-        return first
+    def _add_refused(self, output: Value, refusal: str, sizes: tuple[Size, ...]) -> None:
+        assert output.call is not None
+        step = self._opaque(refusal, output.call.inputs, sizes)
+        if len(sizes) > 1 and sizes[0] == Size.of(BATCH):
+            self.views[output] = View.of(step)
+        else:
+            self.lost[output] = step
 
     def _opaque(self, what: str, values: list[Value], sizes: tuple[Size, ...]) -> TracedOp:
         """A step for what the language cannot say. Only an import minds it, and only if it reaches an output."""
-        views = [self.views[value] for value in values if value in self.views]
-        inputs = tuple(view.step if isinstance(view, View) else view for view in views)
-        first, second = (tuple(getattr(size, run) for size in sizes[1:]) or (1,) for run in ("first", "second"))
-        tensors = {str(at): ModelTensor(each.parameter) for at, each in enumerate(values) if each.parameter is not None}
-        self.builder.steps.append(TracedOp(None, inputs, first, self.builder.calls, tensors, second, what))
+        inputs = (*self.steps_of(values), *(self.lost[value] for value in values if value in self.lost))
+        shape = tuple(size.first for size in sizes[1:]) or (1,)
+        second_shape = tuple(size.second for size in sizes[1:]) or (1,)
+        parameters = [value.parameter for value in values if value.parameter is not None]
+        tensors = {str(place): ModelTensor(parameter) for place, parameter in enumerate(parameters)}
+        self.builder.steps.append(TracedOp(None, inputs, shape, self.builder.calls, tensors, second_shape, what))
         return self.builder.steps[-1]
-
-
-def _refuse_size(size: Size) -> None:
-    raise UnsupportedError(_FOLLOWS_SIZE)
 
 
 def _explain(refusal: Exception) -> str:

@@ -62,8 +62,7 @@ def weight_sharers(steps: Iterable[TracedOp]) -> dict[TracedOp, list[TracedOp]]:
     users: dict[tuple[object, ...], list[TracedOp]] = defaultdict(list)
     for step in steps:
         # Each step has its own copy of a fixed table.
-        if any(getattr(tensor, "trainable", True) for tensor in step.tensors.values()):
-            weights = [tensor.identity for tensor in step.tensors.values() if getattr(tensor, "trainable", True)]
+        if weights := [tensor.identity for tensor in step.tensors.values() if tensor.trainable]:
             users[step.op, *weights].append(step)
     return {step: sharers for sharers in users.values() if len(sharers) > 1 for step in sharers}
 

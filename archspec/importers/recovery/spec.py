@@ -11,7 +11,7 @@ from archspec.importers.recovery.hierarchy import build_tree
 from archspec.importers.recovery.levels import is_u_shaped
 from archspec.importers.recovery.tree import walk
 from archspec.importers.recovery.yaml_text import entry_lines
-from archspec.importers.trace import Result, Trace, needed_for
+from archspec.importers.trace import Trace
 
 
 def spec_text(trace: Trace, name: str, description: str) -> str:
@@ -29,7 +29,7 @@ def spec_text(trace: Trace, name: str, description: str) -> str:
 
 def _body(trace: Trace, u_shaped: bool) -> list[str]:
     """Gives the lines from `input` on."""
-    main = _main_result(trace)
+    main = trace.main_result
     batch_norm = usual_batch_norm(trace)
     classifiers = find_classifiers(trace, main.step)
     root = build_tree(trace, main, classifiers, batch_norm, u_shaped)
@@ -51,10 +51,3 @@ def _body(trace: Trace, u_shaped: bool) -> list[str]:
         for part, value in definition.items():
             lines += entry_lines(part, value, 4, spread=part == "layers")
     return [*lines, "", *entry_lines("layers", layers, 0, spread=True)]
-
-
-def _main_result(trace: Trace) -> Result:
-    """Picks the output that is called `out`, or else the first that no other output is made from."""
-    live = [result for result in trace.results if not result.training_only] or trace.results
-    upstream = needed_for(source for result in live for source in result.step.inputs)
-    return min(live, key=lambda result: (result.name != "out", result.step in upstream))

@@ -1,0 +1,42 @@
+"""Matches a spec's outputs with a model's, by name and position."""
+
+import re
+from collections.abc import Iterator
+
+from torch import Tensor
+
+from archspec.graph.graph import Graph, Node
+from archspec.importers.recovery import legal_name
+from archspec.importers.trace import Trace
+from archspec.verification import relative_error
+
+Outputs = list[tuple[str, Tensor]]  # In their order, each with its key or field if it has one.
+
+
+def match_outputs(graph: Graph, trace: Trace, ours: Outputs, theirs: Outputs) -> Iterator[tuple[Node, Tensor, Tensor]]:
+    """For each of the spec's outputs: its node, its values, and the model's values for it.
+
+    An output goes to the model's of the same name, `out2` to the third of a tuple, and `out` to the main one. The
+    others follow in order. A training-only head only adds to the loss, so it goes to whichever is nearest.
+    """
+    declared = {output.name: output for output in graph.outputs}
+    tensors = {name or graph.outputs[0].name: tensor for name, tensor in ours}
+    # In eval mode the model leaves out its training-only results, and the others move up.
+    results = [result for result in trace.results if len(theirs) == len(trace.results) or not result.training_only]
+    labels = [_label(name, trace.results.index(result)) for (name, _), result in zip(theirs, results, strict=False)]
+    places = {name: labels.index(name) for name in tensors if name in labels}
+    if trace.main_result in results and (main := results.index(trace.main_result)) not in places.values():
+        places.setdefault("out", main)
+    free = [place for place in range(len(theirs)) if place not in places.values()]
+    for name in sorted(tensors, key=lambda name: declared[name].training_only):
+        if name not in places and free:
+            if declared[name].training_only:
+                free.sort(key=lambda place: relative_error(tensors[name], theirs[place][1]))
+            places[name] = free.pop(0)
+        if places.get(name, len(theirs)) < len(theirs):
+            yield graph.nodes[declared[name].node], tensors[name], theirs[places[name]][1]
+
+
+def _label(name: str, position: int) -> str:
+    """The name that an import gives a model's output."""
+    return f"out{name or position}" if re.fullmatch(r"\d*", name) else legal_name(name)

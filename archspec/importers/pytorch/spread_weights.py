@@ -1,0 +1,72 @@
+"""Makes a weight a tensor of each sample, where a model treats it as one: learned queries, or a resized table."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from archspec.importers.pytorch.aten_graph import BATCH, COPIES, PERMUTES, RESHAPES, AtenCall, Value
+from archspec.importers.pytorch.builder import Builder
+from archspec.importers.pytorch.elementwise import apply
+from archspec.importers.pytorch.views import Axis, Size, View, flat, group_of, without
+from archspec.importers.pytorch.weight_terms import WeightTerms, varying_axes
+from archspec.ops.formula.terms import Cut, Index, Name
+
+SPREAD = "expand on weights"
+RESIZED = "interpolate on weights"
+
+
+def mark_spread_weights(calls: Sequence[AtenCall]) -> None:
+    """Lets a weight that is resized, tiled, or copied for each sample count as coming from the input from there on."""
+    readers = defaultdict(list)
+    for call in calls:
+        for value in call.inputs:
+            readers[value].append(call)
+    for call in calls:
+        from_input = any(source.from_input for source in call.inputs)
+        if not from_input and call.name == "expand" and _needs_spreading(call, list(_uses(call, readers))):
+            call.name = SPREAD
+        elif not from_input and call.name == "interpolate" and call.outputs[0].shape[0] == 1:
+            call.name = RESIZED
+        for value in call.outputs:
+            value.from_input = from_input or call.name in (SPREAD, RESIZED)
+
+
+def _uses(call: AtenCall, readers: Mapping[Value, list[AtenCall]]) -> Iterator[str]:
+    """The operators that read a call's result, looking past those that only move it."""
+    for reader in readers[call.outputs[0]]:
+        later = list(_uses(reader, readers)) if reader.name in RESHAPES | COPIES | PERMUTES else []
+        yield from later or [reader.name]
+
+
+def _needs_spreading(call: AtenCall, uses: list[str]) -> bool:
+    """It is not needed where one sum or concatenation takes the copies in, as a class token's mostly does."""
+    after = call.outputs[0].shape
+    before = (1,) * (len(after) - len(call.inputs[0].shape)) + call.inputs[0].shape
+    grown = [dim for dim, size in enumerate(after) if size > before[dim]]
+    if any(after[dim] == BATCH for dim in grown):
+        return uses not in (["cat"], ["add"])
+    # `repeat` gives each dimension an outer one for its copies.
+    is_tiled = bool(call.part_of) and any(before[dim + 1 :][:1] > (1,) for dim in grown)
+    return is_tiled and uses == ["add"]
+
+
+def spread(builder: Builder, weight: Value, sizes: Sequence[Size], channels: int) -> View:
+    """A weight as a tensor of each sample. A formula needs an operand, so it is `weight + 0 * x[0, 0, 0]`."""
+    source = builder.steps[-1]
+    dims = tuple(map(group_of, sizes))
+    axes = varying_axes(weight, dims)
+    channels_first = (dims[channels], *without(dims, dims[channels]))
+    own = tuple(group for group in channels_first if axes & set(group)) or ((),)
+    layout = own + ((),) * (len(source.shape) - len(own))
+    terms = WeightTerms([source], builder.steps)
+    zero = apply("*", 0, Index((Name("0"),), (Cut(0, 1),) * len(source.shape)))
+    term = apply("+", terms.laid_out(weight, dims, own, axes), zero)
+    batches = (axis for axis in flat(dims) if axis.size == Size.of(BATCH) and axis not in axes)
+    batch = next(batches, Axis(Size.of(BATCH)))
+    return View(builder.formula(term, terms.operands, layout, terms.tensors), batch, layout, dims)
+
+
+def expand_weight(builder: Builder, input: Value, *_: object) -> View:
+    """Copies for each sample are tokens, with their channels last; tiles are maps."""
+    sizes = builder.outputs[0]
+    own = [dim for dim in range(-len(input.shape), 0) if input.shape[dim] > 1] or [-1]
+    return spread(builder, input, sizes, own[-1] if Size.of(BATCH) in sizes else own[0])
