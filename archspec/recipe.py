@@ -20,9 +20,9 @@ from archspec.ops.fields import (
     whole,
 )
 
-TaskName = Literal["classification", "multilabel", "regression", "segmentation", "restoration"]
+TaskName = Literal["classification", "multilabel", "regression", "segmentation", "restoration", "detection"]
 TASK_NAMES: tuple[TaskName, ...] = get_args(TaskName)
-LossName = Literal["cross_entropy", "focal", "dice", "dice_cross_entropy", "mse", "l1", "huber"]
+LossName = Literal["cross_entropy", "focal", "dice", "dice_cross_entropy", "mse", "l1", "huber", "task_aligned"]
 
 AUGMENTATION_FIELDS = (
     "flip",
@@ -33,6 +33,10 @@ AUGMENTATION_FIELDS = (
     "random_erasing",
     "mixup",
     "cutmix",
+    "mosaic",
+    "mosaic_until",
+    "random_scale",
+    "random_shift",
 )
 
 # A learning rate or a decay that suits one optimizer is wrong for another by orders of magnitude.
@@ -40,6 +44,22 @@ _OPTIMIZER_DEFAULTS = {
     "sgd": {"learning_rate": 0.05, "weight_decay": 5e-4},
     "adam": {"weight_decay": 0.0},
     "adamw": {},
+}
+# A detector learns little from a small data set without these.
+_DETECTION_DEFAULTS = {
+    "epochs": 100,
+    "batch_size": 16,
+    "learning_rate": 2e-3,
+    "weight_decay": 0.05,
+    "decay_norms": False,
+    "warmup_epochs": 1.0,
+    "clip_gradients": 10.0,
+    "ema": 0.999,
+    "mosaic": 1.0,
+    "random_scale": 0.5,
+    "random_shift": 0.1,
+    "flip": True,
+    "color_jitter": 0.4,
 }
 
 
@@ -149,6 +169,14 @@ class Recipe(Fields):
     random_erasing: Probability = Field(default=0.0, description="The share of samples with a random box erased.")
     mixup: NonNegative = Field(default=0.0, description="Mixup's alpha, such as 0.2; 0 turns it off.")
     cutmix: NonNegative = Field(default=0.0, description="CutMix's alpha, such as 1; 0 turns it off.")
+    mosaic: Probability = Field(
+        default=0.0, description="For detection: the share of samples that are a mosaic of four images."
+    )
+    mosaic_until: _Share = Field(default=0.7, description="The share of the epochs after which mosaics stop.")
+    random_scale: _BelowOne = Field(default=0.0, description="For detection: the largest relative change of scale.")
+    random_shift: _BelowOne = Field(
+        default=0.0, description="For detection: the largest shift, as a share of the input's side."
+    )
     tiles: Annotated[Literal["auto", "always", "never"], AnyCase] = Field(
         default="auto", description="Train on patches at the samples' own scale, not on resized ones: always or never."
     )
@@ -158,7 +186,7 @@ class Recipe(Fields):
     )
     target_orientation: Annotated[Literal["auto", "upright", "stored"], AnyCase] = Field(
         default="auto",
-        description="For images with an EXIF orientation: whether masks fit them upright, or as they are stored.",
+        description="For images with an EXIF orientation: whether masks and boxes fit them upright, or as stored.",
     )
     copies: Annotated[Literal["drop", "keep"], AnyCase] = Field(
         default="drop",
@@ -184,9 +212,10 @@ class Recipe(Fields):
     )
 
     @model_validator(mode="after")
-    def _suit_optimizer(self) -> Self:
+    def _suit_task_and_optimizer(self) -> Self:
         # Written past `model_fields_set`, so that these follow the optimizer if a flag changes it.
-        for name, value in _OPTIMIZER_DEFAULTS[self.optimizer].items():
+        defaults = _DETECTION_DEFAULTS if self.task == "detection" else {}
+        for name, value in (defaults | _OPTIMIZER_DEFAULTS[self.optimizer]).items():
             if name not in self.model_fields_set:
                 self.__dict__[name] = value
         return self
@@ -196,6 +225,8 @@ class Recipe(Fields):
         idle: dict[str, str] = {}
         if self.schedule != "step":
             idle |= dict.fromkeys(("step_epochs", "step_factor"), f"the schedule is {self.schedule}, not step")
+        if not self.mosaic and self.task != "auto":
+            idle["mosaic_until"] = "`mosaic` is 0"
         if self.nesterov and self.optimizer != "sgd":
             idle["nesterov"] = f"the optimizer is {self.optimizer}, not sgd"
         elif self.nesterov and not self.momentum:

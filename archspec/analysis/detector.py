@@ -1,11 +1,13 @@
 """Recognises a detector, which is a network that ends in the standard `detect` block."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
 from archspec.analysis.analysis import analyze
 from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import Graph, Output
+from archspec.graph.sizes import SizeRefused, resized
 
 
 @dataclass(frozen=True)
@@ -15,6 +17,7 @@ class Detector:
     graph: Graph
     classes: int
     bins: int
+    features: tuple[int, ...]  # The node that each level reads.
     levels: tuple[Output, ...]
     one_to_many: tuple[Output, ...]  # The levels of the head that a detector without NMS has for training.
 
@@ -33,6 +36,18 @@ class Detector:
             strides.append((stride[1], stride[0]))
         return tuple(strides)
 
+    @cached_property
+    def size_step(self) -> int | None:
+        """Its largest stride, if it takes smaller inputs whose sides are multiples of that."""
+        channels, *size = self.graph.inputs[0].shape
+        step = math.ceil(max(map(max, self.strides)))
+        try:
+            for smaller in ((step, size[1]), (size[0], step), (max(step, size[0] - step), size[1])):
+                resized(self.graph, [(channels, *smaller)])
+        except SizeRefused:
+            return None
+        return step
+
 
 def find_detector(graph: Graph) -> Detector | None:
     """A block of the user's own that is called `detect` counts if it keeps the params and the outputs."""
@@ -47,4 +62,4 @@ def find_detector(graph: Graph) -> Detector | None:
         return None
     levels = tuple(output for output in outputs if not output.training_only)
     one_to_many = tuple(output for output in outputs if output.training_only)
-    return Detector(graph, int(classes), int(bins), levels, one_to_many)
+    return Detector(graph, int(classes), int(bins), block.inputs, levels, one_to_many)

@@ -80,21 +80,33 @@ class Model:
         return self._task().name
 
     def predict(
-        self, inputs: Any, *, top: int | None = None, out: File | None = None, force: bool = False
+        self,
+        inputs: Any,
+        *,
+        top: int | None = None,
+        threshold: float | None = None,
+        out: File | None = None,
+        force: bool = False,
     ) -> list[dict[str, Any]]:
         """A mapping for each input, with the keys of `predict --json` and any `mask` or `output` as an array.
 
         Inputs are paths, folders, CSV files, PIL images or arrays. With `out`, masks and images are written there.
         """
         results = []
-        for result in self.predictions(inputs, top=top, out=out, force=force):
+        for result in self.predictions(inputs, top=top, threshold=threshold, out=out, force=force):
             if isinstance(result, ArchspecError):
                 raise result
             results.append(result)
         return results
 
     def predictions(
-        self, inputs: Any, *, top: int | None = None, out: File | None = None, force: bool = False
+        self,
+        inputs: Any,
+        *,
+        top: int | None = None,
+        threshold: float | None = None,
+        out: File | None = None,
+        force: bool = False,
     ) -> Iterator[dict[str, Any] | ArchspecError]:
         """As `predict`, but one at a time, and with an error in the place of an input that cannot be used."""
         from archspec.data.inputs import find_inputs
@@ -106,9 +118,12 @@ class Model:
             raise ArchspecError(f"{argument('out')} is for masks and images, and {task.name} gives none")
         if top is not None and (top < 1 or task.dense or not task.reads_logits):
             raise ArchspecError(f"{argument('top')} is a count of at least 1, for classification and multilabel")
+        if threshold is not None and (task.name != "detection" or not 0 <= threshold <= 1):
+            raise ArchspecError(f"{argument('threshold')} is a score from 0 to 1, for detection")
         samples = find_inputs(inputs, task.network, preprocessing, task.classes)
         folder = None if out is None else Path(out).expanduser()
-        yield from predict(module, task, samples, PredictionOptions(preprocessing, top), self.device, folder, force)
+        options = PredictionOptions(preprocessing, top, threshold)
+        yield from predict(module, task, samples, options, self.device, folder, force)
 
     def evaluate(
         self,

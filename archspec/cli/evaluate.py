@@ -24,14 +24,19 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with shares as fractions.")] = False,
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="Draw the confusion matrix as .png, .svg or .pdf."),
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="Draw the confusion matrix, or a detector's precision-recall curves, as .png, .svg or .pdf.",
+        ),
     ] = None,
     batch_size: Annotated[int | None, typer.Option(min=1, metavar="N", help="The default suits the network.")] = None,
     device: DeviceOption = None,
     workers: WorkersOption = None,
     target_orientation: Annotated[
         Literal["upright", "stored"] | None,
-        typer.Option(help="How masks fit images with an EXIF orientation, if the run's recipe does not say."),
+        typer.Option(help="How masks and boxes fit images with an EXIF orientation, if the run's recipe does not say."),
     ] = None,
     force: ForceOption = False,
 ) -> None:
@@ -46,19 +51,21 @@ def command(
         if not force:
             check_replaceable(output)
 
-    from archspec.training.plots import plot_confusion
+    from archspec.training.plots import plot_confusion, plot_precision_recall
     from archspec.training.processes import join_processes
     from archspec.training.reports import evaluation_text
 
     processes = join_processes(device)
     model = open_model(folder, last=last, device=processes.device)
-    if output and model.task != "classification":
-        raise ArchspecError(f"-o draws a classifier's confusion matrix, and {folder} is for {model.task}")
+    if output and model.task not in ("classification", "detection"):
+        raise ArchspecError(f"-o draws a classifier's or a detector's scores, and {folder} is for {model.task}")
     scores = model.evaluate(
         data, split=split, batch_size=batch_size, workers=workers, target_orientation=target_orientation, verbose=True
     )
     if processes.leads:
         print_notes(scores["notes"])
-        if output:
+        if output and model.task == "detection":
+            plot_precision_recall(output, scores, force)
+        elif output:
             plot_confusion(output, scores["classes"], scores["confusion"], force)
         print(json.dumps(scores) if as_json else evaluation_text(scores))

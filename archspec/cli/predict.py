@@ -23,12 +23,17 @@ def command(
     ],
     out: Annotated[
         Path | None,
-        typer.Option("--out", "--output", "-o", metavar="DIR", help="Write masks and images to this folder."),
+        typer.Option(
+            "--out", "--output", "-o", metavar="DIR", help="Write masks, or images with their boxes, to this folder."
+        ),
     ] = None,
     weights: WeightsOption = None,
     partial: PartialOption = False,
     top: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="How many classes to print: 5 by default, or 20 labels.")
+    ] = None,
+    threshold: Annotated[
+        float | None, typer.Option(metavar="SCORE", help="The least score of a detector's boxes: 0.25 by default.")
     ] = None,
     as_json: JsonOption = False,
     settings: SetOption = None,
@@ -37,7 +42,7 @@ def command(
     device: DeviceOption = None,
     force: Annotated[bool, typer.Option("--force", help="Replace files in DIR that archspec did not write.")] = False,
 ) -> None:
-    """Give the classes, labels, values, masks or restored images of new samples, prepared as the weights say.
+    """Give the classes, labels, values, boxes, masks or restored images of new samples, prepared as the weights say.
 
     An input that cannot be read is reported and skipped, and the command then exits with 1.
     """
@@ -50,7 +55,7 @@ def command(
     from archspec.training.reports import prediction_lines
 
     results, notes, failed = [], [], False
-    for result in model.predictions(images, top=top, out=out, force=force):
+    for result in model.predictions(images, top=top, threshold=threshold, out=out, force=force):
         if isinstance(result, ArchspecError):
             print_error(result)
             failed = True

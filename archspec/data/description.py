@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy
 
+from archspec.analysis.detector import find_detector
 from archspec.data.catalogue import Catalogue
 from archspec.data.dataset import Dataset, Split
 from archspec.data.loader import make_pipeline
-from archspec.data.preprocessing import Preprocessing, suited_to
+from archspec.data.preprocessing import Preprocessing, letterbox, suited_to
 from archspec.data.problems import refuse
 from archspec.data.statistics import channel_statistics, input_statistics, some_batches
 from archspec.data.targets.images import Images
@@ -22,7 +23,6 @@ from archspec.recipe import Recipe
 
 # The share of a photo's side that the usual centre crop keeps, which matches what random crops show in training.
 _CENTRE_CROP = 0.875
-_LETTERBOX_GREY = 114 / 255
 
 _SIGNAL_CROPS = {
     "random": "cropped at a random place in training, and scored on all their windows",
@@ -47,7 +47,7 @@ def choose_preprocessing(
     each = []
     for at, (own, base) in enumerate(zip(train.inputs, bases, strict=True)):
         catalogues = [split.inputs[at] for split in dataset.splits.values()]
-        each.append(_geometry(own, dataset, recipe, base).model_copy(update=shared | _findings(catalogues)))
+        each.append(_geometry(own, dataset, graph, recipe, base).model_copy(update=shared | _findings(catalogues)))
     check_preprocessing(dataset, graph, _joined(each, dataset))
 
     pipeline = make_pipeline(train, _joined(each, dataset))
@@ -106,15 +106,17 @@ def _is_tiled(dataset: Dataset, recipe: Recipe) -> bool:
     return dataset.task == "restoration" or len(first.shape) != 3 or bool((first.sizes == first.shape[1:]).all())
 
 
-def _geometry(own: Catalogue, dataset: Dataset, recipe: Recipe, base: Preprocessing | None) -> Preprocessing:
+def _geometry(
+    own: Catalogue, dataset: Dataset, graph: Graph, recipe: Recipe, base: Preprocessing | None
+) -> Preprocessing:
     """Choose how samples are scaled and cropped. They are not normalised yet, unless as `base` has it."""
     channels = own.shape[0]
     mean, std = (base.mean, base.std) if base else ((0.0,) * channels, (1.0,) * channels)
+    if dataset.task == "detection" and (detector := find_detector(graph)):
+        return letterbox(detector, mean, std)
     if not own.is_scaled:
         return Preprocessing(mean=mean, std=std, keep_aspect=False)
     size = (own.shape[1], own.shape[2])
-    if dataset.task == "detection":
-        return Preprocessing(mean=mean, std=std, size=size, border=True, fill=_LETTERBOX_GREY)
     # Photos come in all proportions and are cropped. Arrays were prepared by someone, so nothing is cut from them,
     # and nor is it where the targets may tell of any part of the image.
     if not (own.holds_images and dataset.task == "classification"):

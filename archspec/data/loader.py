@@ -9,11 +9,13 @@ from torch import Tensor
 
 from archspec.data.arrays import Array
 from archspec.data.augmentation import Batch
+from archspec.data.box_pipeline import BoxPipeline
 from archspec.data.dataset import Split
 from archspec.data.pipeline import BatchRequest, Pipeline, Sample
 from archspec.data.preprocessing import Preprocessing, suited_to
 from archspec.data.statistics import ChannelStatistics, channel_statistics, some_batches
 from archspec.data.targets.base import Targets
+from archspec.data.targets.boxes import BoxTargets
 from archspec.data.targets.labels import Numbers
 from archspec.data.workers import Workers
 from archspec.graph.graph import Graph
@@ -23,7 +25,7 @@ from archspec.recipe import Recipe
 __all__ = ["Batch", "Loader", "make_pipeline"]
 
 # The kinds of targets that have a pipeline of their own.
-PIPELINES: dict[type[Targets], type[Pipeline]] = {}
+PIPELINES: dict[type[Targets], type[Pipeline]] = {BoxTargets: BoxPipeline}
 
 _MEMORY_BYTES = 2**30  # For each split, once fitted.
 _DEVICE_BYTES = 2**28  # A GPU's memory is mostly for the network.

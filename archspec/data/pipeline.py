@@ -276,6 +276,9 @@ class Pipeline:
 
     def check_recipe(self, recipe: Recipe) -> None:
         """Refuse augmentation that makes no sense for these samples."""
+        for field in ("mosaic", "random_scale", "random_shift"):
+            if getattr(recipe, field):
+                raise ArchspecError(f"the recipe's `{field}` is for detection")
         lead, has_positions = self._lead, bool(self._moving)
         applies = {
             **dict.fromkeys(("crop_padding", "flip", "random_erasing", "cutmix"), has_positions),

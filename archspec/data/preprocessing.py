@@ -1,5 +1,7 @@
 """The stored description of a network's data, and the steps by which it turns a sample into an input."""
 
+import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple, Self
 
@@ -10,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, PositiveInt, mod
 from torch import Tensor
 from torch.nn import functional
 
+from archspec.analysis.detector import Detector
 from archspec.data.arrays import ANY, Array, as_floats, is_whole, to_image, to_tensor, with_channels
 from archspec.data.decoding import Decoded, Item, Margins, decode
 from archspec.data.encoding import Encoding, convert
@@ -47,6 +50,7 @@ class Preprocessing(BaseModel):
     keep_aspect: bool = True  # Whether the image is scaled to cover `resize`, or stretched to it.
     border: bool = False  # Whether it is scaled to fit inside `resize` instead, and padded.
     fill: Annotated[float, Field(ge=0, le=1)] | None = None  # The padding's grey: by default black, or a border's mean.
+    pad_multiple: PositiveInt | None = None  # With `border`, it is padded only to a multiple of this, not to `size`.
     interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] = "bilinear"
     deep: bool = False  # Whether images of over 8 bits keep their depth.
     tiled: bool = False  # Whether samples keep their own size, and the network is run on tiles of them.
@@ -221,7 +225,19 @@ class Preprocessing(BaseModel):
             width = height * own_width // own_height
         elif self.keep_aspect:
             height = width * own_height // own_width
-        return Placement(height, width, _centred(height, self.size[0]), _centred(width, self.size[1]))
+        room = self._room(height, width)
+        return Placement(height, width, _centred(height, room[0]), _centred(width, room[1]))
+
+    def padded_size(self, own: Shape) -> tuple[int, int]:
+        """Give the size of the input that an image of the size `own` becomes."""
+        place = self.placement(own)
+        return self._room(place.height, place.width)
+
+    def _room(self, height: int, width: int) -> tuple[int, int]:
+        assert self.size
+        if not (self.border and (step := self.pad_multiple)):
+            return self.size
+        return min(self.size[0], math.ceil(height / step) * step), min(self.size[1], math.ceil(width / step) * step)
 
     def fit(self, image: Image.Image, own: Shape | None = None, margins: Margins = (0, 0, 0, 0)) -> Tensor:
         """Scale an image, and crop or pad it. `own` and `margins` are those of a JPEG that was decoded smaller."""
@@ -247,14 +263,14 @@ class Preprocessing(BaseModel):
         return to_tensor(image.resize((width, height), Image.Resampling[self.interpolation.upper()], box))
 
     def _padded(self, scaled: Tensor, own: Shape) -> Tensor:
-        assert self.size
-        if scaled.shape[1:] == self.size:
+        size = self.padded_size(own)
+        if scaled.shape[1:] == size:
             return scaled
         by_mean = self.border and self.fill is None
         colour = torch.tensor(self.mean if by_mean else [self.fill or 0.0], dtype=torch.float64)
         if scaled.dtype == torch.uint8:
             colour = (colour * 255).round()
-        canvas = colour.to(scaled.dtype).view(-1, 1, 1).expand(len(scaled), *self.size).clone()
+        canvas = colour.to(scaled.dtype).view(-1, 1, 1).expand(len(scaled), *size).clone()
         place = self.placement(own)
         top, left = max(0, place.top), max(0, place.left)
         canvas[:, top : top + scaled.shape[1], left : left + scaled.shape[2]] = scaled
@@ -280,6 +296,19 @@ def suited_to(graph: Graph, preprocessing: Preprocessing) -> Preprocessing:
     pairs = zip(preprocessing.each, ids_of(graph), strict=True)
     first, *others = (step.model_copy(update={"ids": ids}) for step, ids in pairs)
     return first.model_copy(update={"others": tuple(others)})
+
+
+def letterbox(detector: Detector, mean: Sequence[float] = (), std: Sequence[float] = ()) -> Preprocessing:
+    """Give a detector's steps: the whole image on YOLO's grey, and by default pixels from 0 to 1."""
+    channels, height, width = detector.graph.inputs[0].shape
+    return Preprocessing(
+        mean=tuple(mean) or (0,) * channels,
+        std=tuple(std) or (1,) * channels,
+        size=(height, width),
+        border=True,
+        fill=114 / 255,
+        pad_multiple=detector.size_step,
+    )
 
 
 def _centred(length: int, room: int) -> int:

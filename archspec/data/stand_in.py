@@ -102,6 +102,8 @@ def stand_in_spec(layout: Layout) -> str:
     input = [max(shape[0] for shape in alike), *size.tolist()]
     if layout.table and len(input) == 1:
         input = [len(part.inputs[0][0])]
+    if layout.task == "detection":
+        return f"{{input: {input}, params: {{classes: 1}}, layers: [detect: $classes]}}"
 
     targets = _shapes(part.targets) if part.targets.holds_files or _has_axes_of(part.targets[0], size) else []
     if not targets or layout.task not in (None, "segmentation", "restoration"):

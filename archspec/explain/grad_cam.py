@@ -35,6 +35,7 @@ class Evidence:
     heat: torch.Tensor = field(repr=False)  # For each position of the input, from 0 (nothing) to 1 (the most).
     guided: torch.Tensor = field(repr=False)  # The guided gradient with respect to the input.
     pixels: torch.Tensor = field(repr=False)  # The input as the network saw it, for showing.
+    box: tuple[float, ...] | None = None  # For a detection, its x1, y1, x2 and y2 in those pixels.
 
 
 def default_layer(network: TrainedNetwork) -> Node:
@@ -60,10 +61,7 @@ def grad_cam(
     logits = network.logits(outputs["scores"])[0].reshape(len(task.classes), -1)
     chosen, region = _choose(logits.detach(), target)
     (gradient,) = torch.autograd.grad(logits[chosen, region].mean(), outputs["maps"])
-    maps, gradient = (each[0].detach().flatten(1)[:, grid.flatten()] for each in (outputs["maps"], gradient))
-    heat = (gradient.mean(1, keepdim=True) * maps).sum(0).relu().view(1, 1, *grid.shape)
-    heat = functional.interpolate(heat, sample.shape[2:], mode=("linear", "bilinear", "trilinear")[grid.dim() - 1])
-    with _guided(graph, module):
+    with guided_gradients(graph, module):
         again = network.logits(module(*inputs)["scores"])[0].reshape(logits.shape)
         (guided,) = torch.autograd.grad(again[chosen, region].mean(), sample)
     scores = task.read(outputs["scores"].detach())
@@ -76,10 +74,18 @@ def grad_cam(
         network.label(chosen),
         probability=amount if task.reads_logits else None,
         value=None if task.reads_logits else amount,
-        heat=(heat / heat.max().clamp_min(1e-30))[0, 0].cpu(),
+        heat=heat_map(outputs["maps"], gradient, grid, sample.shape[2:]),
         guided=guided[0].cpu(),
         pixels=network.pixels(seen) if source.id == 0 else centred(seen),
     )
+
+
+def heat_map(maps: torch.Tensor, gradient: torch.Tensor, grid: torch.Tensor, size: Sequence[int]) -> torch.Tensor:
+    """The maps weighted by their mean gradients, at the input's size. `grid` lays their positions out."""
+    maps, gradient = (each[0].detach().flatten(1)[:, grid.flatten()] for each in (maps, gradient))
+    heat = (gradient.mean(1, keepdim=True) * maps).sum(0).relu().view(1, 1, *grid.shape)
+    heat = functional.interpolate(heat, size, mode=("linear", "bilinear", "trilinear")[grid.dim() - 1])
+    return (heat / heat.max().clamp_min(1e-30))[0, 0].cpu()
 
 
 def _source_of(network: TrainedNetwork, layer: Node) -> tuple[Node, torch.Tensor]:
@@ -111,7 +117,7 @@ def _choose(logits: torch.Tensor, target: int | None) -> tuple[int, torch.Tensor
 
 
 @contextmanager
-def _guided(graph: Graph, module: nn.Module) -> Iterator[None]:
+def guided_gradients(graph: Graph, module: nn.Module) -> Iterator[None]:
     """Let only positive gradients pass back through activations (Springenberg et al., 2015)."""
 
     def clip(layer: nn.Module, inputs: object, output: torch.Tensor) -> torch.Tensor:
@@ -128,9 +134,9 @@ def _guided(graph: Graph, module: nn.Module) -> Iterator[None]:
         yield
 
 
-def draw_grad_cam(canvas: Any, network: TrainedNetwork, layer: Node, found: Sequence[Evidence]) -> Inches:
+def draw_grad_cam(canvas: Any, network: TrainedNetwork, place: str, found: Sequence[Evidence]) -> Inches:
     """A column for each sample: the sample, its heat map, and the guided gradient within that map."""
-    canvas.suptitle(f"{network.caption}: evidence at {network.name_of(layer)}")
+    canvas.suptitle(f"{network.caption}: evidence at {place}")
     for (top, middle, bottom), whole in zip(_grid(canvas, 3, found).T, found, strict=True):
         depth = _hottest_slice([whole])
         evidence = _sliced(whole, depth)
@@ -206,6 +212,10 @@ def _show_heat(axes: Any, evidence: Evidence) -> None:
     else:
         show_image(axes, evidence.pixels.mean(0, keepdim=True))
         axes.imshow(heat, cmap="inferno", vmin=0, vmax=1, alpha=0.6)
+    if evidence.box:
+        left, top, right, bottom = evidence.box
+        corners = [left, right, right, left, left], [top, top, bottom, bottom, top]
+        axes.plot(*corners, color="cyan", linewidth=1, scalex=False, scaley=False)
 
 
 def _show_guided(axes: Any, evidence: Evidence) -> None:

@@ -20,6 +20,7 @@ from archspec.data.reader import read_dataset
 from archspec.data.splits import default_split
 from archspec.diagnostics import ArchspecError, argument
 from archspec.explain import dense_blocks, embedding, filters, grad_cam, maximization
+from archspec.explain.detection import explain_detection
 from archspec.explain.grids import Inches
 from archspec.explain.request import PICTURES, Options, choose_pictures
 from archspec.explain.trained_network import TrainedNetwork
@@ -128,12 +129,18 @@ def explain_cam(network: TrainedNetwork, options: Options) -> Explanation:
         raise ArchspecError(f"Grad-CAM needs a sample to explain, or {argument('data')}")
     if network.task.name == "restoration":
         raise ArchspecError("Grad-CAM shows the evidence for a class or a number, and restoration gives neither")
-    layer = _layer(network, options, lambda: grad_cam.default_layer(network))
     target = None if options.target is None else network.class_index(str(options.target))
     samples = _examples(network, options) if options.inputs is None else _prepared(network, options.inputs)
-    found = [grad_cam.grad_cam(network, _one_tile(network, inputs), layer, target, name) for name, inputs in samples]
-    draw = functools.partial(grad_cam.draw_grad_cam, network=network, layer=layer, found=found)
-    return Explanation("cam", network.name_of(layer), found, draw)
+    if network.task.name == "detection":
+        named = None if options.layer is None else network.graph.result(options.layer)
+        place = network.name_of(named) if named else "the levels that detect reads"
+        found = [explain_detection(network, inputs, named, target, name) for name, inputs in samples]
+    else:
+        layer = _layer(network, options, lambda: grad_cam.default_layer(network))
+        place = network.name_of(layer)
+        found = [grad_cam.grad_cam(network, _one_tile(network, each), layer, target, name) for name, each in samples]
+    draw = functools.partial(grad_cam.draw_grad_cam, network=network, place=place, found=found)
+    return Explanation("cam", place, found, draw)
 
 
 def explain_filters(network: TrainedNetwork, options: Options) -> Explanation:
@@ -237,7 +244,9 @@ def _examples(network: TrainedNetwork, options: Options) -> list[Named]:
     batches, classes = _batches(network, options, 4 * _SHOWN)
     chosen: dict[int, Named] = {}
     for batch in batches:
-        for row, target in enumerate(batch.targets):
-            key, title = (len(chosen), "") if target.dim() else (int(target), f"labelled {classes[target]}")
+        for row in range(len(batch.targets)):
+            target = batch.targets[row]
+            is_class = isinstance(target, torch.Tensor) and not target.dim()
+            key, title = (int(target), f"labelled {classes[target]}") if is_class else (len(chosen), "")
             chosen.setdefault(key, (title, [part[row : row + 1] for part in batch.inputs]))
     return [chosen[key] for key in sorted(chosen)[:_SHOWN]]

@@ -86,7 +86,7 @@ class TrainedNetwork:
 
     def label(self, index: int) -> str:
         name = self.task.classes[index]
-        return f"{'class' if self.task.reads_logits else 'value'} {name}" if name.isdecimal() else name
+        return f"{'value' if self.task.name == 'regression' else 'class'} {name}" if name.isdecimal() else name
 
     def class_index(self, text: str) -> int:
         """The class that a user means by its name, one of its comma-separated synonyms, or its number."""

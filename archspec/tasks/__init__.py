@@ -1,7 +1,7 @@
 """What a network is trained for: how its output is read, and the loss, the metrics and the prediction that follow.
 
-`open_task` gives the `Task` of a graph. `base.py` has what all tasks share, `classification.py` and `regression.py` the
-tasks themselves, and `losses.py` and `metrics.py` their losses and the names of their metrics. Each task's targets are
+`open_task` gives the `Task` of a graph. `base.py` has what all tasks share, `classification.py`, `regression.py` and
+`detection/` the tasks, and `losses.py` and `metrics.py` their losses and their metrics' names. Each task's targets are
 in `data/targets/`. Importing this package needs no torch, since runs are compared without it.
 """
 
@@ -11,6 +11,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from archspec.analysis.detector import find_detector
 from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import Graph
 from archspec.ops.base import show_shape
@@ -22,6 +23,11 @@ if TYPE_CHECKING:
 
 
 def task_class(name: TaskName) -> type[Task]:
+    if name == "detection":  # By itself, since it imports torchvision, which takes a second.
+        from archspec.tasks.detection.task import Detection
+
+        return Detection
+
     from archspec.tasks.classification import Classification, Multilabel, Segmentation
     from archspec.tasks.regression import Regression, Restoration
 
@@ -36,6 +42,8 @@ def open_task(
     gives_map = math.prod(shape[1:]) > 1
     if record is None and recipe and recipe.task != "auto":
         record = TaskRecord(name=recipe.task)
+    if record is None and find_detector(graph):
+        record = TaskRecord(name="detection")
     if record is None and gives_map and not classes:
         raise ArchspecError(
             f"{graph.name} gives {show_shape(shape)}, and its weights do not say what for; "

@@ -49,4 +49,5 @@ TASK_METRICS: dict[TaskName, tuple[Metric, ...]] = {
         Metric("pixel_accuracy", "pixel accuracy", "%"),
     ),
     "restoration": (Metric("psnr", "PSNR", "dB"), Metric("ssim", "SSIM")),
+    "detection": (Metric("map", "mAP", "%"), Metric("map50", "mAP50", "%")),
 }

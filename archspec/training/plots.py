@@ -1,6 +1,6 @@
-"""Plots of runs: their curves, their comparison, and the confusion matrix."""
+"""Plots of runs: their curves, their comparison, the confusion matrix, and precision against recall."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ _MARKERS = "osD^vP"
 _WIDEST_LINEAR = 20  # Costs further apart than this factor get a logarithmic axis.
 _MOST_NAMED_CLASSES = 40
 _MOST_COUNTED_CLASSES = 20
+_LINE_STYLES = ("-", "--", ":", "-.")
 
 
 def plot_curves(path: Path, record: RunRecord, history: list[Epoch]) -> None:
@@ -100,3 +101,21 @@ def plot_confusion(path: Path, classes: Sequence[str], confusion: Sequence[Seque
             for true, taken in numpy.argwhere(counts):
                 colour = "white" if shares[true, taken] > 0.5 else "black"
                 axes.text(taken, true, counts[true, taken], ha="center", va="center", color=colour, size=8)
+
+
+def plot_precision_recall(path: Path, scores: Mapping[str, Any], force: bool = False) -> None:
+    """A detector's curve for each class at an IoU of 0.5, and their mean. Many classes are drawn without names."""
+    curves, recalls = scores["precision_recall"], numpy.linspace(0, 1, 101)
+    with figure(path, 7, 4.2, force) as canvas:
+        axes = canvas.subplots()
+        for index, (name, curve) in enumerate(curves.items()):
+            if len(curves) > _MOST_COUNTED_CLASSES:
+                axes.plot(recalls, curve, color="0.75", linewidth=0.6)
+                continue
+            style, colour = divmod(index, len(COLORS))
+            label = f"{caption(name, 24)} {scores['average_precision50'][name]:.3f}"
+            axes.plot(recalls, curve, _LINE_STYLES[style], color=COLORS[colour], linewidth=1, label=label)
+        mean = numpy.mean(list(curves.values()) or [0 * recalls], 0)
+        axes.plot(recalls, mean, color="black", linewidth=2.2, label=f"all classes {scores['map50']:.3f}")
+        axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1), ylim=(0, 1.02))
+        axes.legend(title="AP at an IoU of 0.5", loc="upper left", bbox_to_anchor=(1.02, 1), frameon=False, fontsize=8)

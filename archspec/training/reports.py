@@ -16,6 +16,9 @@ _BY_CLASS = {"iou": "IoU (%)", "average_precision": "average precision (%)"}
 def evaluation_text(scores: Mapping[str, Any]) -> str:
     metrics = TASK_METRICS[scores["task"]]
     shown = {metric.title: metric.show(scores[metric.key]) for metric in metrics}
+    for size in ("small", "medium", "large"):
+        if (value := scores.get(f"map_{size}")) is not None:
+            shown[f"mAP, {size} objects"] = metrics[0].show(value)
     if "loss" in scores:
         shown["loss"] = f"{scores['loss']:.4f}"
     weights = f", {scores['checkpoint']} weights" if scores["checkpoint"] else ""
@@ -48,6 +51,10 @@ def prediction_lines(result: Mapping[str, Any]) -> list[str]:
     lines = [f"{row['probability']:6.1%}  {row['name']}" for row in result.get("classes", ())]
     lines += [f"{show_number(value)}  {name}" for name, value in result.get("values", {}).items()]
     lines += [f"{share:6.1%}  {name}" for name, share in result.get("shares", {}).items() if share]
+    for row in result.get("boxes", ()):
+        lines.append("{:6.1%}  {}  ({:.0f}, {:.0f}) to ({:.0f}, {:.0f})".format(row["score"], row["name"], *row["box"]))
+    if result.get("boxes") == []:
+        lines.append("no objects")
     lines += [f"wrote {path}" for path in result.get("files", ())]
     return [result["image"], *(f"  {line}" for line in lines)]
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from archspec.analysis.detector import find_detector
 from archspec.data.dataset import Dataset, Split
 from archspec.data.format1 import recall
 from archspec.data.reader import read_dataset
@@ -52,6 +53,8 @@ def set_up(
     request = request.continuing(before) if before else request
     _check_arguments(request)
     recipe = override(request.expansion.recipe, request.overrides)
+    if recipe.task == "auto" and find_detector(request.expansion.graph):
+        recipe = override(recipe, {"task": "detection"})  # That brings its defaults.
     known_task = before.task if before and recipe.task == "auto" else None
     dataset = read(request.data, request.expansion.graph, recipe, request.validation, reporter, known_task)
     seen = processes.on_leader(lambda: _already_seen(dataset, earlier, request.weights))
@@ -153,7 +156,7 @@ def _without_augmentation_for_classes(
     if task.name == "classification":
         return recipe
     names = [name for name in augmentation_for_classes(request.expansion) if name not in request.overrides]
-    kept = before.recipe if before else Recipe()  # A run continues as it began.
+    kept = before.recipe if before else Recipe(task=task.name)  # A run continues as it began.
     if changes := {name: getattr(kept, name) for name in names if getattr(kept, name) != getattr(recipe, name)}:
         notes.append(
             f"left out the inherited augmentation ({', '.join(changes)}), which is for classification; "

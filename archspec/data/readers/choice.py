@@ -8,6 +8,7 @@ from typing import Any
 from archspec.data.listing import TABLE_SUFFIXES, files_in, has_samples
 from archspec.data.names import split_named
 from archspec.data.problems import examples
+from archspec.data.readers.boxes.formats import FORMATS, find_boxes
 from archspec.data.readers.cifar import find_cifar, read_cifar
 from archspec.data.readers.downloads import DOWNLOADS, download, find_download
 from archspec.data.readers.downscaled import read_downscaled
@@ -53,6 +54,8 @@ def _find(source: Any, wanted: Wanted) -> tuple[str, Layout]:
     except OSError as failure:
         raise ArchspecError(f"cannot read {failure.filename or path}: {failure.strerror or failure}") from None
     if name := find_download(str(source)):
+        if wanted.task == "detection":
+            raise ArchspecError(f"a detector needs boxes, and {name} has none")
         return name, download(name)
     raise ArchspecError(
         f"no data at `{source}`: give {argument('data')} a folder or a file, or one of {', '.join(DOWNLOADS)}"
@@ -72,6 +75,19 @@ def _with_validation(name: str, layout: Layout, other_name: str, other: Layout) 
 
 
 def read_path(path: Path, wanted: Wanted) -> Layout:
+    if wanted.may_detect and (layout := find_boxes(path)):
+        return layout
+    if wanted.task == "detection":
+        raise ArchspecError(f"a detector needs boxes, and {path} holds none; they are read from {FORMATS}")
+    try:
+        return _read_without_boxes(path, wanted)
+    except ArchspecError:
+        if wanted.task is None and find_boxes(path):
+            raise ArchspecError(f"{path} holds boxes, so the network must end in `detect`, as yolov8n does") from None
+        raise
+
+
+def _read_without_boxes(path: Path, wanted: Wanted) -> Layout:
     if files := find_idx(path):
         return read_idx(path, files)
     if archive := find_cifar(path):

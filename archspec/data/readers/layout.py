@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from archspec.analysis.detector import find_detector
 from archspec.data.arrays import Array
 from archspec.data.listing import AnyPath
 from archspec.data.preprocessing import Preprocessing, ids_of
@@ -31,10 +32,11 @@ class Wanted:
 
     @classmethod
     def of(cls, graph: Graph, recipe: Recipe, task: TaskName | None = None) -> "Wanted":
+        implied: TaskName | None = "detection" if find_detector(graph) else None
         return cls(
             inputs={node.path: node.shape for node in graph.inputs},
             output=graph.nodes[graph.outputs[0].node].shape,
-            task=task or (None if recipe.task == "auto" else recipe.task),
+            task=task or (implied if recipe.task == "auto" else recipe.task),
             target_columns=recipe.target_columns,
             ids={node.path: ids for node, ids in zip(graph.inputs, ids_of(graph), strict=True) if ids},
             ends_in_sigmoid=graph.output_kind() == "sigmoid",
@@ -53,6 +55,10 @@ class Wanted:
     @property
     def gives_map(self) -> bool:
         return self.output is not None and math.prod(self.output[1:]) > 1
+
+    @property
+    def may_detect(self) -> bool:
+        return self.task == "detection" or (self.task is None and self.output is None)
 
     @property
     def may_give_map(self) -> bool:

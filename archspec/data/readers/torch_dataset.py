@@ -8,6 +8,7 @@ from torch.utils.data import DataLoader, IterableDataset, Subset, TensorDataset
 
 from archspec.data.decoding import as_item
 from archspec.data.fetcher import Fetched, Fetcher
+from archspec.data.readers.boxes.datasets import BoxTables, gives_boxes
 from archspec.data.readers.layout import Layout, Part, Wanted
 from archspec.data.source import Source
 from archspec.diagnostics import ArchspecError
@@ -16,6 +17,8 @@ from archspec.diagnostics import ArchspecError
 def read_torch(dataset: Any, wanted: Wanted) -> Layout:
     name = f"<{type(dataset).__name__}>"
     _check_kind(dataset, name)
+    if wanted.task == "detection" or (wanted.may_detect and gives_boxes(dataset)):
+        return _read_boxes(BoxTables(dataset), name, wanted)
     count = len(wanted.inputs) + 1
     if type(dataset) is TensorDataset and len(dataset.tensors) == count:
         sources = [Source(numpy.asarray(as_item(tensor)), name) for tensor in dataset.tensors]
@@ -23,6 +26,12 @@ def read_torch(dataset: Any, wanted: Wanted) -> Layout:
         fetcher = Fetcher(dataset, list(wanted.inputs))
         sources = [Source(Fetched(fetcher, part), name) for part in range(count)]
     return Layout({"train": Part(sources[:-1], sources[-1])}, _class_names(dataset))
+
+
+def _read_boxes(tables: BoxTables, name: str, wanted: Wanted) -> Layout:
+    fetcher = Fetcher(tables, list(wanted.inputs))
+    part = Part([Source(Fetched(fetcher, 0), name)], Source(Fetched(fetcher, 1), name))
+    return Layout({"train": part}, list(map(str, tables.classes or ())), "detection", "its targets are boxes")
 
 
 def _check_kind(dataset: Any, name: str) -> None:

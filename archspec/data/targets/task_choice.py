@@ -20,7 +20,6 @@ from archspec.recipe import TaskName
 
 DENSE_TASKS = ("segmentation", "restoration")
 
-_FLAT_TASKS = ("classification", "multilabel", "regression")
 _SAY_WHICH = "set the recipe's `task`"
 _FEW_CLASSES = 20
 _LOW_LABEL = 50  # Classes that were picked from a larger set, such as 3, 7 and 40, stay below it.
@@ -34,13 +33,13 @@ class Choice(NamedTuple):
 
 def choose_task(name: str, sources: Sequence[Source], layout: Layout, wanted: Wanted) -> Choice:
     """`sources` are each split's targets in the data set of that `name`."""
+    if layout.task == "detection":
+        return Choice(layout.task, layout.reason)
     known = None
     if wanted.task:
         known = Choice(wanted.task, "as the recipe says")
     elif layout.task:
         known = Choice(layout.task, layout.reason)
-    if known and known.task not in (*DENSE_TASKS, *_FLAT_TASKS):
-        return known
     have_positions = _have_positions(sources[0], wanted)
     if known is None:
         return _dense_task(sources[0], wanted) if have_positions else _flat_task(sources, layout, wanted)

@@ -14,7 +14,8 @@ import torch
 import yaml
 from torch import Tensor
 
-from archspec.data.preprocessing import Preprocessing
+from archspec.analysis.detector import find_detector
+from archspec.data.preprocessing import letterbox
 from archspec.diagnostics import ArchspecError, Position, Source
 from archspec.graph.graph import Graph, Node
 from archspec.importers.pipeline import Imported
@@ -24,11 +25,11 @@ from archspec.importers.ultralytics.spec import write_spec
 from archspec.ops.base import Shape, show_shape
 from archspec.ops.normalization import BatchNorm
 from archspec.ops.weighted import Conv
+from archspec.tasks.record import TaskRecord
 from archspec.weights.checkpoints import StandIn, read_stored
 
 _RUN_FIRST = ("cv1", "m", "attn", "ffn", "qkv", "pe")  # A module's other children run in the order of their making.
 _BRANCHES = (("cv2", "cv3"), ("one2one_cv2", "one2one_cv3"))  # Of a head: for boxes and for classes.
-_BORDER_GREY = 114 / 255
 
 
 @dataclass(frozen=True)
@@ -67,13 +68,9 @@ def _import_model(model: StandIn, training: Any, path: Path, input: Shape | None
         notes.append(f"the weights fit your {', '.join(own)}; that it computes what the module did cannot be checked")
     names = model.state["names"]
     classes = [str(names[index]) for index in range(len(names))]
-    channels, size = shape[0], (shape[1], shape[2])
-    preprocessing = Preprocessing(
-        size=size,
-        mean=(0,) * channels,
-        std=(1,) * channels,
-    )
-    task = None
+    detector = find_detector(written.expansion.graph)
+    assert detector
+    preprocessing, task = letterbox(detector), TaskRecord(name="detection")
     return Imported(written.text, written.expansion, state, None, tuple(notes), preprocessing, classes, task)
 
 
