@@ -1,14 +1,36 @@
-"""The split of runs of format 1, which went by position, and the samples that such a run saw but did not store."""
+"""All that is particular to runs of format 1. Later formats need no code, as they only add fields with defaults.
+
+Those runs were classifiers with a logit for each class, and trained in float32 on a CPU. They held out validation
+samples by their position, and stored no list of their samples. `DataRecord.is_format1` tells one. Importing this needs
+no torch.
+"""
+
+from __future__ import annotations
 
 import hashlib
+from collections.abc import Hashable
 from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy
 
-from archspec.data.arrays import Array
-from archspec.data.dataset import Dataset, Split
 from archspec.data.record import DataRecord, Seen
 from archspec.recipe import Recipe
+
+if TYPE_CHECKING:
+    from archspec.data.arrays import Array
+    from archspec.data.dataset import Dataset, Split
+
+
+def upgraded_checkpoint(stored: dict[str, Any]) -> dict[str, Any]:
+    """Add the task and the precision, where a checkpoint lacks them."""
+    learner = {"half": False, **stored["learner"]}
+    return {"task": {"name": "classification"}, **stored, "learner": learner}
+
+
+def scored_samples(record: DataRecord, recipe: Recipe, split: str) -> Hashable:
+    """Give what decided the samples of a split, in the place of their fingerprint."""
+    return record.fingerprints.get(split) or (record.fingerprints["train"], recipe.validation, recipe.subset)
 
 
 def split_by_position(dataset: Dataset, recipe: Recipe) -> dict[str, Split]:

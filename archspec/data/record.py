@@ -65,6 +65,11 @@ class DataRecord(_Stored):
     scored: dict[str, str] = {}  # The fingerprints of the validation and test samples as they were used.
     features: tuple[str, ...] = ()  # The titles of a table's columns that make a vector input.
 
+    @property
+    def is_format1(self) -> bool:
+        """Whether the run began in format 1. Resuming it rewrites its record, but keeps its split."""
+        return self.split_by == "position"
+
     def same_data(self, other: "DataRecord") -> bool:
         return (self.classes, self.fingerprints) == (other.classes, other.fingerprints)
 

@@ -222,7 +222,7 @@ def _is_scored_whole(dataset: Dataset, record: DataRecord | None, seen: Seen) ->
     if train is None or "validation" in dataset.splits:
         return False
     if record:
-        fingerprint = format1.fingerprint if record.split_by == "position" else Split.fingerprint
+        fingerprint = format1.fingerprint if record.is_format1 else Split.fingerprint
         if fingerprint((dataset.as_read or dataset).splits["train"]) == record.fingerprints["train"]:
             return False
     return not train.among(numpy.union1d(seen.trained, seen.validated)).all()

@@ -93,11 +93,12 @@ def _applies(picture: str, network: TrainedNetwork, has_data: bool) -> bool:
         return has_data and network.task.name == "classification"
     if len(graph.inputs[0].shape) == 1:  # The others show positions, which a flat input lacks.
         return False
+    has_map = any(node.inputs and math.prod(node.shape[1:]) > 1 for node in network.main_nodes())
     if picture == "cam":
-        return has_data and network.task.name != "restoration"
+        return has_map and has_data and network.task.name != "restoration"
     if picture == "filters":
         return any(node.op.kind == "convolution" or node.op.reshapes for node in graph.nodes)
-    return len(graph.inputs) == 1
+    return has_map and len(graph.inputs) == 1 and not graph.id_counts
 
 
 def _own_data(networks: Sequence[TrainedNetwork]) -> str | None:

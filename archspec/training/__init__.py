@@ -5,6 +5,6 @@
 3. `initial_state.py` gives the first weights and the preprocessing, unless a `checkpoint.py` is resumed.
 4. `trainer.py` runs the epochs of `loop.py`, scores them by `scoring.py`, and stores them through `writer.py`.
 
-`study.py` does that for several variants and seeds. `runs.py` reads run folders, and `format1.py` the oldest of them.
+`study.py` does that for the variants and seeds of a `design.py`. `runs.py` reads run folders.
 `comparison.py` puts runs side by side, and `evaluation.py` and `prediction.py` use their weights.
 """

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch.utils.serialization import config
 
+from archspec.data import format1
 from archspec.data.preprocessing import Preprocessing
 from archspec.files import replacing
 from archspec.tasks.record import TaskRecord
-from archspec.training import format1
 from archspec.training.runs import Epoch
 
 

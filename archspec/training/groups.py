@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from archspec.data import format1
 from archspec.graph.graph import Graph
 from archspec.ops.base import show_shape
 from archspec.ops.fields import show
-from archspec.training import format1
 from archspec.training.runs import Epoch, Run, network_key
 
 _MOST_SETTINGS_NAMED = 4
@@ -52,7 +52,7 @@ class Group:
 def scored_samples(run: Run, split: str) -> Hashable:
     """Equal for runs that were scored on the same samples."""
     data = run.record.data
-    return format1.scored_samples(data, run.record.recipe, split) if format1.is_format1(data) else data.scored[split]
+    return format1.scored_samples(data, run.record.recipe, split) if data.is_format1 else data.scored[split]
 
 
 def group_runs(runs: Sequence[Run], split: str, notes: list[str]) -> list[Group]:

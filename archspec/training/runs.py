@@ -18,7 +18,6 @@ from archspec.language.expand import load_file
 from archspec.language.spec.sources import IN_A_RUN
 from archspec.recipe import Recipe, TaskName
 from archspec.tasks.metrics import TASK_METRICS, Metric
-from archspec.training.format1 import is_format1
 
 FORMAT_VERSION = 3
 
@@ -196,7 +195,7 @@ class Run:
 
     def seen(self) -> Seen | None:
         """The samples that its weights know, which a run of format 1 did not store."""
-        if is_format1(self.record.data) and not (self.folder / SAMPLES).exists():
+        if self.record.data.is_format1 and not (self.folder / SAMPLES).exists():
             return None
         try:
             return Seen.from_bytes((self.folder / SAMPLES).read_bytes())

@@ -19,7 +19,6 @@ from archspec.recipe import Recipe
 from archspec.tasks import task_class
 from archspec.tasks.base import Task
 from archspec.tasks.record import TaskRecord
-from archspec.training.format1 import is_format1
 from archspec.training.overrides import augmentation_for_classes, override, with_recipe
 from archspec.training.processes import Processes
 from archspec.training.request import Request
@@ -144,7 +143,7 @@ def _outputs_fit(expansion: Expansion, dataset: Dataset, before: RunRecord | Non
         return True
     if dataset.task == "restoration":
         return expansion.graph.nodes[expansion.graph.outputs[0].node].shape[0] == count
-    if before and is_format1(before.data):
+    if before and before.data.is_format1:  # It began with a logit for each class.
         return False
     return (count, written) == (2, 1) and dataset.task in ("classification", "segmentation")
 

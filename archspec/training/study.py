@@ -13,11 +13,13 @@ from typing import Any
 
 from archspec.data.dataset import Dataset
 from archspec.data.reader import read_dataset
+from archspec.data.readers.layout import Wanted
 from archspec.diagnostics import ArchspecError, SpecError, argument, in_command, quoted, suggest
 from archspec.files import is_run, write_text
 from archspec.graph.graph import Graph
 from archspec.language.expand import Expansion, load_text
-from archspec.recipe import Recipe
+from archspec.progress import Reporter
+from archspec.recipe import Recipe, TaskName
 from archspec.training import trainer
 from archspec.training.comparison import RunComparison, compare_runs
 from archspec.training.design import Arm, Design, make_arms
@@ -33,8 +35,6 @@ from archspec.weights import WeightsFile
 
 # The fields of the recipe that decide the splits and the seeds, which every variant takes from the baseline.
 _SHARED_FIELDS = ("seed", "validation", "subset", "copies")
-# The fields of the recipe that decide how the data is read.
-_READING_FIELDS = ("task", "ignore", "target_columns", "target_orientation")
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ class _Runner:
         self.folder, self.requests, self.seeds = folder, list(requests), seeds
         self.processes = join_processes(requests[0].device)
         self.reporter = self.processes.reporter(requests[0].verbose)
-        self._kept: dict[object, Dataset] = {}
+        self._kept: tuple[object, Dataset] | None = None
         self.processes.on_leader(self.check_folders)
 
     def seeded(self, request: Request, offset: int) -> Request:
@@ -139,14 +139,15 @@ class _Runner:
         for request in self.runs():
             check_free(request.out, request.resume)
 
-    def read(self, source: Any, graph: Graph, recipe: Recipe, *more: Any) -> Dataset:
+    def read(
+        self, source: Any, graph: Graph, recipe: Recipe, validation: Any, reporter: Reporter, task: TaskName | None
+    ) -> Dataset:
         """`read_dataset`, which reads again only when something changes that decides how the data is read."""
-        shapes = [node.shape for node in (*graph.inputs, graph.nodes[graph.outputs[0].node])]
-        key = (*shapes, *(getattr(recipe, name) for name in _READING_FIELDS))
-        if key not in self._kept:
-            self._kept.clear()
-            self._kept[key] = read_dataset(source, graph, recipe, *more)
-        return self._kept[key]
+        key = (Wanted.of(graph, recipe, task), recipe.ignore, recipe.target_orientation)
+        if self._kept is None or self._kept[0] != key:
+            self._kept = None  # So that the two are not in memory at once.
+            self._kept = key, read_dataset(source, graph, recipe, validation, reporter, task)
+        return self._kept[1]
 
     def rehearse(self, request: Request) -> Setup:
         with self.naming(request):
@@ -198,21 +199,27 @@ class _Runner:
             membership=request.membership.model_copy(update={"matched": tuple(values)}),
         )
 
-    def run(self) -> Study:
-        variants = []
+    def rehearse_all(self) -> list[VariantRecord]:
+        variants: list[VariantRecord] = []
         firsts: dict[Hashable, str] = {}
         for request in self.requests:
             setup, folder = self.rehearse(request), request.out.relative_to(self.folder).as_posix()
+            record, baseline = setup.record, variants[0].run if variants else setup.record
+            if record.task != baseline.task:
+                raise ArchspecError(
+                    f"the baseline would be trained for {baseline.task}, but {folder} for {record.task}; "
+                    f"name one with {argument('task')}"
+                )
             # As when a flag overrides the one field of the recipe that a patch sets.
-            twin = firsts.setdefault(
-                (network_key(setup.expansion.graph), setup.record.recipe.model_dump_json()), folder
-            )
+            twin = firsts.setdefault((network_key(setup.expansion.graph), record.recipe.model_dump_json()), folder)
             if twin != folder:
                 self.reporter.say(f"note: {folder} has the same network and recipe as {twin}")
             is_imported = request.imported is not None and request.weights is None
-            variants.append(
-                VariantRecord(folder=folder, spec=setup.expansion.text(), run=setup.record, imported=is_imported)
-            )
+            variants.append(VariantRecord(folder=folder, spec=setup.expansion.text(), run=record, imported=is_imported))
+        return variants
+
+    def run(self) -> Study:
+        variants = self.rehearse_all()
         text = StudyRecord(seeds=self.seeds, variants=variants).model_dump_json(indent=2) + "\n"
         self.processes.on_leader(lambda: write_text(self.folder / STUDY, text, force=True, receipt=False))
         try:

@@ -10,7 +10,7 @@ from torch import nn
 
 import archspec
 from archspec import ArchspecError
-from tests.training.toys import PLAIN, stripes, write_npz
+from tests.training.toys import PLAIN, SPEC, stripes, train_toy, write_npz
 
 VARIANT = """\
 extends: res2net50
@@ -93,3 +93,12 @@ def test_an_imported_module_asks_once_it_has_been_trained():
         net.train("classes.npz", "run", epochs=1)
     given = archspec.Preprocessing(mean=[0.1], std=[0.7])
     assert net.train("classes.npz", "run", epochs=1, preprocessing=given).preprocessing.std == (0.7,)
+
+
+def test_without_validation_the_last_epoch_is_kept(tmp_path, cli, curves):
+    result = train_toy(tmp_path, overrides={"validation": 0, "epochs": 2})
+    assert (result.best_epoch, result.validation_top1) == (2, None) and result.test_top1 > 0
+    assert archspec.open_model("run").run.record.data.samples == {"train": 60, "test": 21}
+    assert cli("compare", "run", "-o", "run.svg")[0] == 0
+    with pytest.raises(ArchspecError, match="needs a validation split"):
+        train_toy(tmp_path, "other", SPEC, overrides={"validation": 0, "patience": 1})
