@@ -48,13 +48,19 @@ class Recurrent(nn.Module):
 
     def forward(self, input: Tensor) -> Tensor:
         moved = input.movedim((self.dim, 1), (-2, -1))
-        steps, state = super().forward(moved.flatten(0, -3))
+        steps, state = self.run(moved.flatten(0, -3))
         if not self.last:
             output: Tensor = steps.unflatten(0, moved.shape[:-2]).movedim((-2, -1), (self.dim, 1))
             return output
         hidden = state[0] if isinstance(state, tuple) else state  # An LSTM also gives its cell.
         final = torch.cat(hidden.unbind(), -1)
         return torch.unflatten(final, 0, moved.shape[:-2]).movedim(-1, 1)
+
+    def run(self, sequences: Tensor) -> Any:
+        if not torch.is_autocast_enabled("cpu"):
+            return super().forward(sequences)
+        with torch.autocast("cpu", enabled=False):  # oneDNN has no LSTM in bfloat16 for most processors.
+            return super().forward(sequences.to(next(self.parameters()).dtype))
 
 
 class Lstm(Recurrent, nn.LSTM):  # type: ignore[misc]

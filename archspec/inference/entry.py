@@ -23,6 +23,8 @@ class Entry:
         self.working_dtype = working_dtype or self.dtype
         self.signature = inspect.signature(model.forward)
         self.checks = {layer.name: copy.deepcopy(layer) for layer in model.children() if isinstance(layer, CheckInput)}
+        if any(check.as_floats for check in self.checks.values()):
+            self.working_dtype = self.dtype  # Its arithmetic reads ids, which half precision would round.
         if graph := graph_of(model):
             self.with_ids = frozenset(graph.id_counts)
 

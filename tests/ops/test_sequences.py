@@ -1,6 +1,7 @@
 """Ids, recurrent layers, spectrograms, causal forms and positions: at other lengths, exported, and when wrong."""
 
 import copy
+import itertools
 import pickle
 
 import onnxruntime
@@ -50,8 +51,20 @@ def exported(net, model, path):
     return lambda x: torch.from_numpy(session.run(None, {"input": x.numpy()})[0])
 
 
-@pytest.mark.parametrize("target", ["py", "onnx", "pt2", "optimize"])
-@pytest.mark.parametrize("case", ["ids", "sound", pytest.param("sampling", marks=pytest.mark.slow)])
+QUICK = [
+    ("ids", "py"),
+    ("ids", "onnx"),
+    ("ids", "optimize"),
+    ("sound", "onnx"),
+    ("sound", "pt2"),
+    ("sound", "optimize"),
+]
+OTHERS = [pair for pair in itertools.product(NETWORKS, ["py", "onnx", "pt2", "optimize"]) if pair not in QUICK]
+
+
+@pytest.mark.parametrize(
+    ("case", "target"), [*QUICK, *(pytest.param(*pair, marks=pytest.mark.slow) for pair in OTHERS)]
+)
 def test_every_target_takes_another_length(case, target, tmp_path):
     input, layers, other = NETWORKS[case]
     net = network(input, layers)
@@ -90,6 +103,15 @@ def test_ids_keep_their_digits_in_half_precision():
     torch.testing.assert_close(fast(ids), model(ids), rtol=1e-2, atol=1e-2)
     with pytest.raises(ValueError, match="give them as integers"):
         model(ids.bfloat16())
+
+
+def test_a_masked_lstm_runs_under_mixed_precision():
+    model = network([6], MASKED).compile("cpu").eval()
+    ids = torch.tensor([[257, 299, 1, 0, 0, 0]])
+    torch.testing.assert_close(archspec.optimize(model, ids, dtype=torch.bfloat16)(ids), model(ids))
+    with torch.autocast("cpu", torch.bfloat16):
+        mixed = model(ids)
+    torch.testing.assert_close(mixed, model(ids), rtol=0, atol=0.05)
 
 
 def test_the_columns_of_a_table_are_ids_and_the_image_is_not(tmp_path):
