@@ -137,7 +137,7 @@ def _colourless() -> Any:
 def augment(
     parts: Sequence[Tensor], kinds: Sequence[Kind], recipe: Recipe, generator: torch.Generator, deep: bool = False
 ) -> list[Tensor]:
-    """Jitter, shift and flip each sample of a batch in its own way. The generator is on the CPU, wherever that is."""
+    """Jitter, shift and flip each sample of a batch in its own way, perhaps in place. The generator is on the CPU."""
     first, pairs = parts[0], list(zip(parts, kinds, strict=True))
     if recipe.color_jitter:
         factors = [1 + recipe.color_jitter * (2 * _uniform(first, generator) - 1) for _ in range(3)]
@@ -163,7 +163,7 @@ def _flip(batch: Tensor, mirrored: Tensor) -> Tensor:
     if not batch.is_cpu:  # Choosing rows would make the device wait.
         return torch.where(mirrored, batch.flip(-1), batch)
     rows = mirrored.flatten().nonzero().flatten()
-    return batch.index_copy(0, rows, batch.index_select(0, rows).flip(-1))
+    return batch.index_copy_(0, rows, batch.index_select(0, rows).flip(-1))
 
 
 def _shift(batch: Tensor, kind: Kind, cells: Shape, margin: int, corners: Tensor, deep: bool) -> Tensor:

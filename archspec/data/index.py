@@ -32,6 +32,8 @@ _BLOCK = 2048  # Files that are looked up and stored together.
 _TASK = 8  # Files that a thread or a process takes at once.
 _LEAST_INDEXED = 32
 _LEAST_FOR_PROCESSES = 4096
+# In nanoseconds. A file system that counts whole seconds may count only every other one.
+_FINE_TICK, _COARSE_TICK = 2 * 10**7, 2 * 10**9
 
 
 class DamagedSamples(ArchspecError):
@@ -115,11 +117,12 @@ def index_folder() -> Path:
 
 
 class _Index:
-    """The facts of a folder's files, by their path. Where it cannot be read or written, the files are just decoded."""
+    """The facts of files, by their path in a folder. Where it cannot be read or written, the files are just decoded."""
 
     def __init__(self, paths: Sequence[str], kind: str) -> None:
         folder = _common_folder(paths[0], paths[-1])
-        name = hashlib.sha256(f"{_VERSION} {kind} ".encode() + folder).hexdigest()[:24]
+        self.prefix = f"{folder}{os.sep}"
+        name = hashlib.sha256(os.fsencode(f"{_VERSION} {kind} {folder.resolve()}")).hexdigest()[:24]
         self.database: sqlite3.Connection | None = None
         self.lock: Any = nullcontext()
         with suppress(OSError, RuntimeError, sqlite3.Error):  # There may be no home folder, or it may be read-only.
@@ -134,7 +137,9 @@ class _Index:
 
     def findings(self, paths: Sequence[str], read: Callable[[Sequence[str]], list[Finding]]) -> list[Finding]:
         """Give what is known of each file, and `read` those that are new or changed."""
-        keys, stamps = list(map(_key, paths)), list(map(_stamp, paths))
+        now = time.time_ns()
+        keys = [path.removeprefix(self.prefix).encode(errors="surrogatepass") for path in paths]
+        stamps = [_stamp(path, now) for path in paths]
         found = self._known(keys, stamps)
         if len(found) < len(keys):
             with self.lock:
@@ -171,24 +176,17 @@ def _connect(path: Path) -> sqlite3.Connection:
     return database
 
 
-def _common_folder(first: str, last: str) -> bytes:
-    folders = [Path(os.fsdecode(_key(path))).parent for path in (first, last)]
-    shared = next((folder for folder in (folders[0], *folders[0].parents) if folders[1].is_relative_to(folder)), "")
-    return os.fsencode(shared)
+def _common_folder(first: str, last: str) -> Path:
+    folders = Path(first).parents
+    return next((folder for folder in folders if Path(last).is_relative_to(folder)), folders[-1])
 
 
-def _key(path: str) -> bytes:
-    return os.fsencode(os.path.abspath(path))  # noqa: PTH100 (`Path` is too slow for a million files)
-
-
-def _stamp(path: str) -> str | None:
+def _stamp(path: str, now: int) -> str | None:
     """Give a file's size and times of change, or None if it could still change within the same tick of the clock."""
     try:
-        status = os.stat(path)  # noqa: PTH116
+        status = os.stat(path)  # noqa: PTH116 (`Path` is too slow for a million files)
     except OSError:
         return None
-    counts_whole_seconds = status.st_ctime_ns % 10**9 == 0
-    tick = 2 * 10**9 if counts_whole_seconds else 2 * 10**7
-    if abs(time.time_ns() - status.st_ctime_ns) < tick:
-        return None
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+    changed = status.st_ctime_ns
+    tick = _FINE_TICK if changed % 10**9 else _COARSE_TICK
+    return f"{status.st_size} {status.st_mtime_ns} {changed}" if changed < now - tick else None

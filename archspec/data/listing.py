@@ -1,5 +1,6 @@
 """Which files in a folder are samples. Paths are strings here, since a million `Path` objects take too long."""
 
+import operator
 import os
 import re
 from collections.abc import Iterator
@@ -66,10 +67,6 @@ def _scan(folder: AnyPath) -> Iterator[os.DirEntry[str]]:
                 yield entry
 
 
-def _by_name(entry: os.DirEntry[str]) -> str:
-    return entry.name
-
-
 def folders_in(folder: Path) -> list[Path]:
     return [folder / name for name in sorted(entry.name for entry in _scan(folder) if entry.is_dir())]
 
@@ -82,7 +79,7 @@ def files_in(folder: Path, suffixes: str | tuple[str, ...] = "") -> list[str]:
 def files_under(folder: AnyPath, in_order: bool = True, above: tuple[Path, ...] = ()) -> Iterator[str]:
     """List the files in a folder and in all folders below it. `above` holds the folders that led here."""
     walked = (*above, Path(folder).resolve())
-    for entry in sorted(_scan(folder), key=_by_name) if in_order else _scan(folder):
+    for entry in sorted(_scan(folder), key=operator.attrgetter("name")) if in_order else _scan(folder):
         if not entry.is_dir():
             yield entry.path
             continue

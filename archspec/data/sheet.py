@@ -1,5 +1,6 @@
 """A sheet of samples as the network gets them, with their targets laid over them."""
 
+import functools
 import math
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -17,7 +18,7 @@ from archspec.data.preprocessing import Preprocessing
 from archspec.data.previews import class_colours, middle_slice, preview
 from archspec.data.record import show_number
 from archspec.data.targets.masks import Masks
-from archspec.diagnostics import ArchspecError, printable
+from archspec.diagnostics import ArchspecError, printable, require
 from archspec.files import replacing
 from archspec.recipe import Recipe
 
@@ -26,7 +27,7 @@ SUFFIXES = (".png", ".jpg", ".jpeg", ".pdf")
 _SAMPLES, _COLUMNS = 24, 6
 _SIDE, _GAP, _LINE = 192, 8, 15  # In pixels.
 _CAPTION_LINES = 2
-_CHARACTERS = 32  # In a line under a tile of full width.
+_CHARACTERS = 29  # In a line under a tile of full width.
 _MOST_IN_LEGEND = 36
 
 
@@ -93,8 +94,14 @@ def _listed(vector: Tensor, preprocessing: Preprocessing, at: int) -> Image.Imag
     return tile
 
 
+@functools.cache
+def _font() -> ImageFont.FreeTypeFont:
+    """Pillow's own font has no accents, so this is matplotlib's."""
+    return ImageFont.truetype(Path(require("matplotlib", "plots").get_data_path(), "fonts/ttf/DejaVuSans.ttf"), 11)
+
+
 def _write(image: Image.Image, place: tuple[int, int], text: str, most_lines: int) -> None:
-    draw, font = ImageDraw.Draw(image), ImageFont.load_default(12)
+    draw, font = ImageDraw.Draw(image), _font()
     for number, line in enumerate(textwrap.wrap(printable(text), _CHARACTERS, max_lines=most_lines, placeholder="...")):
         draw.text((place[0], place[1] + number * _LINE), line, "black", font)
 

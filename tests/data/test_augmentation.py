@@ -12,7 +12,7 @@ from tests.data.support import augmented, dense, network, noise, npz
 
 
 def augment(batch, recipe, generator):
-    return augmentation.augment([batch], [Kind.PIXELS], recipe, generator)[0]
+    return augmentation.augment([batch.clone()], [Kind.PIXELS], recipe, generator)[0]
 
 
 def seeded(seed=0):

@@ -1,5 +1,6 @@
 """Files in a folder per class, with or without folders for the splits above or below them."""
 
+import functools
 import itertools
 import os
 from pathlib import Path
@@ -143,11 +144,10 @@ def _splits_in_classes(root: Path, classes: Classes) -> dict[str, Classes]:
     """Divide classes that have folders for their splits, as in `cat/train/1.jpg` beside `cat/test/2.jpg`."""
     splits: dict[str | None, Classes] = {}
     for folder, files in classes.items():
-        start = len(str(folder / "x")) - 1
-        for file in files:
-            inner, is_folder, _ = file[start:].partition(os.sep)
-            split = split_named(inner) if is_folder and parse_name(inner).is_structural else None
-            splits.setdefault(split, {}).setdefault(folder, []).append(file)
+        for inner, some in itertools.groupby(files, functools.partial(_inner_folder, len(f"{folder}{os.sep}"))):
+            name = parse_name(inner)
+            split = name.split if name.is_structural else None
+            splits.setdefault(split, {}).setdefault(folder, []).extend(some)
     if not {"validation", "test"} & set(splits):
         return {"train": classes}
     named = {split: own for split, own in splits.items() if split}
@@ -155,6 +155,11 @@ def _splits_in_classes(root: Path, classes: Classes) -> dict[str, Classes]:
         inside, outside = _first_file(next(iter(named.values()))), _first_file(splits[None])
         raise ArchspecError(f"{root} is ambiguous: {inside.parent} is a split, but {outside} is in none")
     return named
+
+
+def _inner_folder(start: int, file: str) -> str:
+    """Give the name of the folder that begins at `start` in a file's path, or nothing if the file's own name does."""
+    return file[start : max(start, file.find(os.sep, start))]
 
 
 def _first_file(classes: Classes) -> Path:
