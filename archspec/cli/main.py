@@ -26,7 +26,7 @@ COMMANDS = {
     "Write a spec": ("list", "show", "new", "check", "lsp", "schema", "import"),
     "Understand it": ("analyze", "draw", "diff", "compare", "table", "fit"),
     "Run it": ("compile", "bench", "weights", "predict"),
-    "Experiment": ("train", "evaluate", "explain"),
+    "Experiment": ("data", "train", "evaluate", "explain"),
 }
 _MODULES = {"import": "import_model", "list": "list_specs"}
 
