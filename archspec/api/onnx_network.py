@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from archspec.api.network import File, ImportedNetwork, Network
-from archspec.importers.onnx import import_onnx, outline_onnx
+from archspec.importers.onnx.outline import InputShapes, outline_onnx
 from archspec.language.expand import Expansion, load_text
 from archspec.language.spec.loader import InputOverride
 
@@ -20,12 +20,20 @@ def load_onnx(
     path: Path, params: Mapping[str, object] | None, input: InputOverride | None, patches: Sequence[File]
 ) -> Network:
     """With params or patches it is another network, which has no weights."""
-    shapes = (
-        {name: _shape(one) for name, one in input.items()} if isinstance(input, Mapping) else input and _shape(input)
-    )
+    shapes: InputShapes = None
+    if isinstance(input, Mapping):
+        shapes = {name: _shape(shape) for name, shape in input.items()} or None
+    elif input:
+        shapes = _shape(input)
     if params or patches:
-        return Network(load_text(import_onnx(path, shapes or None).text, params, patches=patches))
-    return OnnxNetwork(path, shapes or None)
+        return Network(load_text(_import(path, shapes).text, params, patches=patches))
+    return OnnxNetwork(path, shapes)
+
+
+def _import(path: Path, shapes: InputShapes) -> Imported:
+    from archspec.importers.onnx.pipeline import import_onnx  # Here, because it needs torch.
+
+    return import_onnx(path, shapes)
 
 
 def _shape(shape: Sequence[int] | str) -> tuple[int, ...]:
@@ -37,14 +45,14 @@ class OnnxNetwork(ImportedNetwork):
     """Tables and diagrams come from the nodes alone. All else first imports the weights, with every check."""
 
     _outline: Expansion
-    _source: tuple[Path, Any]
+    _source: tuple[Path, InputShapes]
 
-    def __init__(self, path: Path, input: Any) -> None:
+    def __init__(self, path: Path, input: InputShapes) -> None:
         vars(self).update(_outline=outline_onnx(path, input), _source=(path.absolute(), input))
 
     @cached_property
     def imported(self) -> Imported:
-        return import_onnx(*self._source)
+        return _import(*self._source)
 
     @property
     def expansion(self) -> Expansion:

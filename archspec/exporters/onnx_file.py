@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from archspec.exporters.onnx import onnx_model, open_session
 from archspec.exporters.refusals import refusals
 from archspec.graph.graph import Graph
+from archspec.graph.onnx_digest import DIGEST_KEY, onnx_digest
 from archspec.verification import (
     Agreement,
     Reference,
@@ -35,6 +36,8 @@ def write_onnx(graph: Graph, model: nn.Module, path: Path, metadata: Mapping[str
         proto = onnx_model(graph, module.state_dict(), outputs)
         for key, value in metadata.items():
             proto.metadata_props.add(key=key, value=value)
+        if "spec" in metadata:
+            proto.metadata_props.add(key=DIGEST_KEY, value=onnx_digest(proto, graph, metadata["spec"]))
         path.write_bytes(proto.SerializeToString())
         del proto
         session = open_session(path, inputs=names)

@@ -131,7 +131,7 @@ def _import_file(source: Source, input: Shapes, pretrained: bool) -> Imported:
     if source.is_ultralytics:
         return ultralytics.import_file(source.path, input, source.patches, pretrained, source.checkpoint)
 
-    from archspec.importers.onnx import import_onnx  # Here, because it needs the `onnx` extra.
+    from archspec.importers.onnx.pipeline import import_onnx  # Here, because it needs the `onnx` extra.
 
     return import_onnx(source.path, input)
 

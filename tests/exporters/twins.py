@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from archspec.exporters.python import load_source, python_source
+from archspec.verification import random_batch
 
 PROJECT = Path(__file__).parents[2] / "pyproject.toml"
 
@@ -30,14 +31,15 @@ def assert_twin(network):
         if tensor.is_floating_point():
             tensor.mul_(torch.rand_like(tensor) + 0.5).add_(torch.rand_like(tensor) / 10)
     twin.load_state_dict(model.state_dict())
-    inputs = [torch.randn(2, *node.shape, dtype=torch.float64, requires_grad=True) for node in network.graph.inputs]
+    inputs = random_batch(network.graph, 2, dtype=torch.float64)
+    floats = [x.requires_grad_() for x in inputs if x.is_floating_point()]
     for training in (True, False):
         results = []
         for module in (twin, model):
             output = seeded(module.train(training), *inputs)
             tensors = list(output.values()) if isinstance(output, dict) else [output]
             loss = sum(tensor.sin().sum() for tensor in tensors)
-            gradients = torch.autograd.grad(loss, [*inputs, *module.parameters()], materialize_grads=True)
+            gradients = torch.autograd.grad(loss, [*floats, *module.parameters()], materialize_grads=True)
             results.append((output, torch.cat([gradient.flatten() for gradient in gradients])))
         (output, gradient), (expected, expected_gradient) = results
         torch.testing.assert_close(output, expected, rtol=1e-9, atol=1e-9, equal_nan=True)

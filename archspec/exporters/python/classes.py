@@ -154,7 +154,7 @@ class _Flags:
 
 def _forward_body(instances: list[Instance], flags: _Flags) -> list[Line]:
     saved_inputs = {instance.forward.saved_input for instance in instances} - {None}
-    body = [Line(f"{name} = x") for name in saved_inputs]
+    body = [*instances[0].forward.input_checks, *(Line(f"{name} = x") for name in saved_inputs)]
     open_if: tuple[_Rows, int] | None = None  # The rows and the first line of an `if` that may still get an `else`.
     for rows, group in groupby((_statements(instances) or {}).items(), key=lambda item: item[1]):
         statements = [statement for statement, _ in group]

@@ -33,6 +33,7 @@ class Forward:
     saved_input: str | None  # The variable that keeps `x`, if it is needed after `x` has changed.
     statements: tuple[Statement, ...]
     ending: tuple[Line, ...]
+    input_checks: tuple[Line, ...] = ()  # They come first, since a check may turn ids into floats.
 
 
 class ForwardWriter:
@@ -77,13 +78,14 @@ class _Body:
         ending = Draft("", [], results, lambda _, names: self._return(names))
         saves_input = choose_variables([*self.drafts, ending], self.names, input, saved_input)
 
-        statements = self._input_checks(names) + [Statement(draft.path, draft.lines()) for draft in self.drafts]
+        statements = [Statement(draft.path, draft.lines()) for draft in self.drafts]
         return Forward(
             parameters,
             self._annotation(),
             saved_input if saves_input else None,
             tuple(statement for statement in statements if statement.lines),
             ending.lines(),
+            self._input_checks(names),
         )
 
     def _parameters(self, family: object, is_slice: bool) -> tuple[list[str], tuple[str, ...]]:
@@ -96,13 +98,11 @@ class _Body:
         annotation = "Tensor | None" if hints == ["previous"] else "Tensor"
         return [first_name, *other_names], (f"{first_name}: Tensor", *(f"{name}: {annotation}" for name in other_names))
 
-    def _input_checks(self, names: list[str]) -> list[Statement]:
+    def _input_checks(self, names: list[str]) -> tuple[Line, ...]:
         if not self.is_root:
-            return []
-        return [
-            Statement(node.path, (Line(f"{name} = ", call(f"self._check_{node.path}", name)),))
-            for node, name in zip(self.graph.inputs, names, strict=True)
-        ]
+            return ()
+        named = zip(self.graph.inputs, names, strict=True)
+        return tuple(Line(f"{name} = ", call(f"self._check_{node.path}", name)) for node, name in named)
 
     def _annotation(self) -> str:
         if len(self.results) == 1:

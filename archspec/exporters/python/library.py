@@ -3,6 +3,7 @@
 import ast
 import functools
 import inspect
+import symtable
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -35,7 +36,7 @@ def preamble(code: str, modules: Iterable[str]) -> tuple[str, str, list[str]]:
     """Gives the imports, type aliases and definitions that `code` needs. `modules` are those of users' own ops."""
     library = _library()
     needed: set[str] = set()
-    pending = list(_names(ast.parse(code)))
+    pending = list(_global_names(code))
     while pending:
         name = pending.pop()
         if name not in needed and name in library.definitions:
@@ -63,8 +64,15 @@ def _import_lines(imports: list[tuple[str, str]]) -> str:
     return "\n\n".join("\n".join(section) for section in (standard, others) if section)
 
 
-def _names(tree: ast.AST) -> frozenset[str]:
-    return frozenset(node.id for node in ast.walk(tree) if isinstance(node, ast.Name))
+def _global_names(code: str) -> frozenset[str]:
+    """Finds the names that some code takes from its module. A local variable called `position` is not among them."""
+    names = set()
+    tables = [symtable.symtable(code, "<exported>", "exec")]
+    while tables:
+        table = tables.pop()
+        tables += table.get_children()
+        names |= {symbol.get_name() for symbol in table.get_symbols() if symbol.is_global() and symbol.is_referenced()}
+    return frozenset(names)
 
 
 @functools.cache
@@ -80,5 +88,5 @@ def _library() -> _Library:
                 first = min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
                 name = ast.unparse(node.targets[0]) if isinstance(node, ast.Assign) else node.name
                 text = "\n".join(lines[first - 1 : node.end_lineno])
-                library.definitions[name] = _Definition(text, _names(node), isinstance(node, ast.Assign))
+                library.definitions[name] = _Definition(text, _global_names(text), isinstance(node, ast.Assign))
     return library

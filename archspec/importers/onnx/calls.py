@@ -1,71 +1,84 @@
-"""What an operator is given to run one node with.
+"""What an operator is given to run one node with: the node's inputs, its attributes and its weights.
 
 A file describes one sample, often with a batch size of 1 written into it. Here every tensor holds a whole batch, folded
-into its first axis as the outermost part. So an operator that leaves that axis alone runs as it is, and the others
-unfold it first.
+into its first axis as the outermost part: five samples of 7x1x16 are one tensor of 35x1x16. So an operator that leaves
+the first axis alone runs as it is, and the others unfold it first.
 """
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, TypeVar
 
 import numpy
 import torch
 from torch import Tensor, nn
 
-from archspec.importers.onnx.reading import Array, Node
-from archspec.importers.trace import UnsupportedError
+from archspec.importers.onnx.constants import FEW_VALUES
+from archspec.importers.onnx.interface import Interface
+from archspec.importers.onnx.model import Array, OnnxModel, OnnxNode, is_float
+from archspec.importers.pytorch.recorder import module_call
+from archspec.importers.trace import ModuleCall, UnsupportedError
 from archspec.ops.base import Shape
 
-_MOST_FIXED = 4  # So few values are constants, such as an input's means, and more are weights.
+Item = TypeVar("Item")
+WeightView = Callable[[Tensor], Tensor]
+
+_WEIGHT_NAMES = ("weight", "weight", "bias", "running_mean", "running_var")  # By the place among a node's inputs.
 
 
-def _exact_root(number: float) -> float:
-    """Attention's scale is a root of a head's width, which a file holds rounded, and often as two fourth roots."""
-    for power in (-2, 2, -4) if 0.01 < number < 100 else ():
-        if (width := round(number**power)) in range(2, 1025) and math.isclose(
-            width ** (1 / power), number, rel_tol=2e-7
-        ):
-            return float(width ** (1 / power))
-    return number
+class NodeState(nn.Module):
+    """Holds a node's weights, and what else it keeps from its first run."""
+
+    def __init__(self, has_learned_scalar: bool) -> None:
+        super().__init__()
+        self.has_learned_scalar = has_learned_scalar
+        self.sources: dict[str, tuple[str, Shape]] = {}  # For each weight, its name and shape in the file.
+        self.decision: Any = None
 
 
-class Layer(nn.Module):
-    """Holds a node's weights, and is the module at work while its function runs."""
+class GraphRun(Protocol):
+    """One run of the whole graph."""
 
-    def forward(self, function: Callable[..., Tensor], *arguments: Any, **options: Any) -> Tensor:
-        return function(*arguments, **options)
-
-
-@dataclass
-class State:
-    """What a node keeps from its first run."""
-
-    layer: nn.Module
-    # By their places among its inputs: their names, and their shapes in the file.
-    weights: dict[int, tuple[str, Shape]]
-    plan: Any = None
-    is_learned: bool = False  # Whether even a single number that it reads is a weight.
-
-
-@dataclass
-class Call:
-    node: Node
-    inputs: Sequence[Any]  # A tensor, an array for what follows from constants and sizes, or None.
-    state: State
+    model: OnnxModel
+    interface: Interface
     batch: int
-    file_batch: int  # The batch size that is written into the file's shapes.
-    opset: int
-    is_dynamic: bool  # Whether the file takes more than one size.
     is_first: bool  # The first run is on tensors without data, and makes the weights.
+    is_recorded: bool
     training: bool
+
+    def get(self, name: str) -> Any:
+        """Gives a tensor of the batch, an array for what follows from constants and sizes, or None for no name."""
+
+
+@dataclass
+class NodeCall:
+    node: OnnxNode
+    inputs: Sequence[Any]
+    state: NodeState
+    run: GraphRun
+    layer: ModuleCall  # The module that the trace shows round the node's main function.
 
     @property
     def x(self) -> Tensor:
+        """The first input."""
         if not isinstance(self.inputs[0], Tensor):
             raise UnsupportedError("on a constant, with another input that is computed")
         return self.inputs[0]
+
+    @property
+    def file_batch(self) -> int:
+        """The batch size that is written into the file's shapes."""
+        return self.run.interface.batch or 1
+
+    @property
+    def is_dynamic(self) -> bool:
+        """Whether the file takes more than one size."""
+        return self.run.interface.is_dynamic
+
+    @property
+    def device(self) -> str:
+        return "meta" if self.run.is_first else "cpu"
 
     def __getitem__(self, attribute: str) -> Any:
         if attribute not in self.node.attributes:
@@ -78,72 +91,83 @@ class Call:
     def has(self, place: int) -> bool:
         return place < len(self.inputs) and self.inputs[place] is not None
 
+    def is_trained(self, place: int) -> bool:
+        """Tells whether an input is a constant, and no fixed table."""
+        name = self.node.inputs[place]
+        return name in self.run.model.constants and name not in self.run.model.fixed
+
     def array(self, place: int) -> Array:
         if not self.has(place) or isinstance(self.inputs[place], Tensor):
             raise UnsupportedError(f"whose input {place + 1} is not a constant")
         return numpy.asarray(self.inputs[place])
 
     def setting(self, place: int, attribute: str = "", default: Any = None) -> Any:
-        """A list or a number, which old opsets have as an attribute and new ones as an input."""
-        if not self.has(place) or not self.array(place).size:
+        """Gives a list or a number, which old opsets have as an attribute and new ones as an input."""
+        if not self.has(place) or self.array(place).size == 0:
             return self.get(attribute, default)
-        array = self.array(place)
-        # The shortest decimals that give the same float32.
-        return (array.astype(str).astype(float) if array.dtype.kind == "f" else array).tolist()
+        return _as_typed(self.array(place)).tolist()
 
-    def weight(self, place: int, name: str = "", view: Callable[[Tensor], Tensor] = lambda values: values) -> Any:
-        """An input as a parameter of the node's layer, in the form that `view` gives it. None if it is left out."""
+    def decided_once(self, decide: Callable[[], Item]) -> Item:
+        """Makes a choice at the size that is imported, and keeps it, so that other sizes take the same steps."""
+        if self.run.is_first:
+            self.state.decision = decide()
+        decision: Item = self.state.decision
+        return decision
+
+    def weight(self, place: int, name: str = "", view: WeightView | None = None) -> Any:
+        """Gives an input as a parameter, in the form that `view` gives it, or None if the input is left out."""
         if not self.has(place):
             return None
-        name = name or ("weight", "weight", "bias", "running_mean", "running_var")[place]
-        layer, weights = self.state.layer, self.state.weights
-        if place not in weights:
-            weights[place] = name, self.array(place).shape
-            values = view(torch.from_numpy(numpy.array(self.array(place), numpy.float32))).contiguous()
-            setattr(layer, name, values if name.startswith("running") else nn.Parameter(values))
-            getattr(layer, name).is_trained = True  # Start values would keep the uses of a block apart.
-        elif weights[place][1] != self.array(place).shape:
+        return self.parameter(name or _WEIGHT_NAMES[place], self.node.inputs[place], self.array(place), view)
+
+    def parameter(self, name: str, source: str, array: Array, view: WeightView | None = None) -> Tensor:
+        """Gives the node's parameter `name`. The first run makes it from the file's tensor `source`."""
+        state = self.state
+        if name not in state.sources:
+            state.sources[name] = source, array.shape
+            values = torch.from_numpy(numpy.array(array, numpy.float32))
+            values = (view(values) if view else values).contiguous()
+            if name.startswith("running"):
+                state.register_buffer(name, values)
+            else:
+                state.register_parameter(name, nn.Parameter(values))
+            getattr(state, name).is_trained = True  # An initialisation read off it would keep a block's uses apart.
+        elif state.sources[name][1] != array.shape:
             raise UnsupportedError("with a weight that it fits to the input's size")
-        return getattr(layer, name).to("meta") if self.is_first else getattr(layer, name)
+        weight: Tensor = getattr(state, name)
+        return weight.to("meta") if self.run.is_first else weight
 
-    def operand(self, place: int) -> Any:
-        """An input of arithmetic: a tensor, a weight, a few fixed values or a number."""
-        value = self.inputs[place]
-        if value is None or isinstance(value, Tensor):
-            return value
-        if value.size > _MOST_FIXED or self.state.is_learned:
-            return self.weight(
-                place, "bias" if self.node.op in ("Add", "Sub", "Gemm") else "weight" if place < 2 else f"weight{place}"
-            )
-        numbers = numpy.array(self.setting(place))
-        if value.size == 1:
-            return _exact_root(numbers.item()) if self.node.op in ("Mul", "Div") else numbers.item()
-        return self.fixed(numbers)
+    def fixed(self, array: Array) -> Tensor:
+        """Gives values that are never trained. The trace gets a few as they were typed: 0.485, not 0.48500001."""
+        if is_float(array):
+            is_typed = self.run.is_recorded and array.size <= FEW_VALUES
+            array = _as_typed(array) if is_typed else array.astype(numpy.float32)
+        return torch.tensor(array, device=self.device)
 
-    def fixed(self, numbers: Array) -> Tensor:
-        """The trace gets them in float64, so that the spec says 0.485 and not float32's nearest value."""
-        x = next(each for each in self.inputs if isinstance(each, Tensor))
-        dtype = torch.float64 if x.is_meta and not self.is_first else x.dtype
-        return torch.tensor(numbers, dtype=dtype, device="meta" if self.is_first else "cpu")
+    def number(self, array: Array) -> Any:
+        number = _as_typed(array).item()
+        return _exact_root(number) if self.node.op in ("Mul", "Div") else number
 
-    def in_layer(self, function: Callable[..., Tensor], *arguments: Any, **options: Any) -> Tensor:
-        result: Tensor = self.state.layer(function, *arguments, **options)
-        return result
+    def in_layer(self, function: Callable[..., Item], *arguments: Any, **options: Any) -> Item:
+        """Calls the node's main function, which in a PyTorch model would be the work of a layer of its own."""
+        with module_call(replace(self.layer)):
+            return function(*arguments, **options)
 
     def shape(self, x: Tensor) -> list[int]:
-        """As the file sees it."""
-        return [x.shape[0] // self.batch, *x.shape[1:]]
+        """Gives a tensor's shape as the file sees it."""
+        return [x.shape[0] // self.run.batch, *x.shape[1:]]
 
     def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        """Gives each sample a shape."""
         first, *others = shape or [1]
-        return x.reshape(first * self.batch if first >= 0 else -1, *others)
+        return x.reshape(first * self.run.batch if first >= 0 else -1, *others)
 
     def unfolded(self, x: Tensor, rank: int = 0) -> Tensor:
-        """With the batch as an axis of its own, before at least `rank` others."""
-        return x.reshape(self.batch, *[1] * (rank - x.dim()), *self.shape(x))
+        """Gives a tensor with the batch as an axis of its own, before at least `rank` others."""
+        return x.reshape(self.run.batch, *[1] * (rank - x.dim()), *self.shape(x))
 
     def along(self, axes: Sequence[int], function: Callable[[Tensor, list[int]], Tensor]) -> Tensor:
-        """Applies a function of the first input and of its dimensions that are the file's `axes`."""
+        """Applies a function of the first input, and of those dimensions of it that are the file's `axes`."""
         dims = [axis % self.x.dim() for axis in axes]
         if 0 not in dims:
             return function(self.x, dims)
@@ -151,13 +175,38 @@ class Call:
         return result.flatten(0, 1) if result.dim() > 1 else result
 
     def broadcast(self, function: Callable[..., Tensor], operands: Sequence[Any], least_rank: int = 1) -> Tensor:
-        """Applies a function whose operands broadcast along all but their last `least_rank - 1` axes."""
-        values = [each for each in self.inputs if isinstance(each, Tensor)]
-        tensors = [each for each in operands if isinstance(each, Tensor)]
-        rank = max(each.dim() for each in tensors)
-        fixed = (each for each in tensors if not any(each is value for value in values))
-        alike = {(each.dim(), each.shape[0]) for each in values} == {(rank, values[0].shape[0])}
-        if alike and rank >= least_rank and all(each.dim() < rank or len(each) == 1 for each in fixed):
+        """Applies a function whose operands, one for each input, broadcast against each other.
+
+        The batch can stay folded only if the first axis broadcasts, which for a matrix product needs 3 axes.
+        """
+        is_batched = [isinstance(value, Tensor) for value in self.inputs]
+        rank = max(operand.dim() for operand in operands if isinstance(operand, Tensor))
+        first_sizes = set()
+        can_stay_folded = rank >= least_rank
+        for operand, batched in zip(operands, is_batched, strict=True):
+            if batched:
+                first_sizes.add(len(operand))
+                can_stay_folded &= operand.dim() == rank
+            elif isinstance(operand, Tensor) and operand.dim() == rank:
+                can_stay_folded &= len(operand) == 1
+        if can_stay_folded and len(first_sizes) == 1:
             return function(*operands)
-        spread = (self.unfolded(each, rank) if any(each is value for value in values) else each for each in operands)
-        return function(*spread).flatten(0, 1)
+        pairs = zip(operands, is_batched, strict=True)
+        unfolded = [self.unfolded(operand, rank) if batched else operand for operand, batched in pairs]
+        return function(*unfolded).flatten(0, 1)
+
+
+def _as_typed(array: Array) -> Array:
+    """Gives floats as the shortest decimals that round to them."""
+    return array.astype(str).astype(float) if is_float(array) else array
+
+
+def _exact_root(number: float) -> float:
+    """Attention's scale is a root of a head's width, which a file holds rounded, and often as two fourth roots."""
+    if not 0.01 < number < 100:
+        return number
+    for power in (-2, 2, -4):
+        width = round(number**power)
+        if 2 <= width <= 1024 and math.isclose(width ** (1 / power), number, rel_tol=2e-7):
+            return float(width ** (1 / power))
+    return number

@@ -1,237 +1,200 @@
-"""ONNX's convolutions, pools, pads and resizes as torch calls."""
+"""ONNX's convolutions and pools as torch calls. ONNX may pad the two ends of an axis differently, and torch may not."""
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, Literal
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
-from archspec.importers.onnx.calls import Call
+from archspec.importers.onnx.calls import NodeCall
+from archspec.importers.pytorch.recorder import as_op
 from archspec.importers.trace import UnsupportedError
+from archspec.ops.pooling import AvgPool
 from archspec.ops.windows import Window, resolve_windows
 
+_PoolForm = Literal[
+    "floor",  # torch's pool, padded alike at both ends.
+    "ceil",  # The same with `ceil_mode`.
+    "padded",  # A pad, and then torch's pool.
+    "global",  # One window covers the whole map.
+    "same_tf",  # A mean that leaves TensorFlow's padding out.
+    "counted",  # A mean that leaves any other uneven padding out.
+]
 
-def _ranked(name: str, n: Call) -> Callable[..., Tensor]:
-    if n.x.dim() not in (3, 4, 5):
-        raise UnsupportedError(f"on a tensor of {n.x.dim()} dimensions")
-    function: Callable[..., Tensor] = getattr(functional, f"{name}{n.x.dim() - 2}d")
+
+def ranked(name: str, x: Tensor) -> Callable[..., Tensor]:
+    """Gives `functional.conv2d` for the name `conv` and a batch of maps."""
+    if x.dim() not in (3, 4, 5):
+        raise UnsupportedError(f"on a tensor of {x.dim()} dimensions")
+    function: Callable[..., Tensor] = getattr(functional, f"{name}{x.dim() - 2}d")
     return function
 
 
-def _windows(n: Call, kernel: Sequence[int]) -> list[Window]:
-    rank, mode = len(kernel), n.get("auto_pad", "NOTSET")
-    strides, dilations = (tuple(n.get(name) or [1] * rank) for name in ("strides", "dilations"))
-    windows = resolve_windows(tuple(n.x.shape[1:]), tuple(kernel), strides, "same_tf", dilations)
+def _windows(call: NodeCall, kernel: Sequence[int]) -> list[Window]:
+    rank, mode = len(kernel), call.get("auto_pad", "NOTSET")
+    strides = tuple(call.get("strides") or [1] * rank)
+    dilations = tuple(call.get("dilations") or [1] * rank)
+    windows = resolve_windows(tuple(call.x.shape[1:]), tuple(kernel), strides, "same_tf", dilations)
     if mode == "SAME_UPPER":
         return list(windows)
     if mode == "SAME_LOWER":
         return [window._replace(before=window.after, after=window.before) for window in windows]
-    pads = (mode != "VALID" and n.get("pads")) or [0] * 2 * rank
+    pads = call.get("pads")
+    if mode == "VALID" or not pads:
+        pads = [0] * 2 * rank
     return [window._replace(before=pads[axis], after=pads[rank + axis]) for axis, window in enumerate(windows)]
 
 
-def _amounts(windows: Sequence[Window]) -> list[int]:
+def _pad_amounts(windows: Sequence[Window]) -> list[int]:
     return [amount for window in reversed(windows) for amount in (window.before, window.after)]
 
 
-def _pad_first(n: Call, windows: Sequence[Window], fill: float, function: Callable[[Tensor], Tensor]) -> Tensor:
-    """A pad within the layer's own module is read as TensorFlow's `same`, if at this size it is that."""
-    if n.is_dynamic and n.get("auto_pad") != "SAME_UPPER" and not fill and any(one.stride > 1 for one in windows):
-        return n.in_layer(function, functional.pad(n.x, _amounts(windows)))
-    return n.in_layer(lambda: function(functional.pad(n.x, _amounts(windows), value=fill)))
+def _is_same_upper(call: NodeCall) -> bool:
+    return bool(call.get("auto_pad") == "SAME_UPPER")
 
 
-def _is_same_tf(n: Call, windows: Sequence[Window]) -> bool:
-    """At every size that the file takes."""
+def _is_same_tf_here(call: NodeCall, windows: Sequence[Window]) -> bool:
     kernel, stride, dilation, _, _ = zip(*windows, strict=True)
-    is_here = tuple(windows) == resolve_windows(tuple(n.x.shape[1:]), kernel, stride, "same_tf", dilation)
-    return is_here and (not n.is_dynamic or max(stride) == 1 or n.get("auto_pad") == "SAME_UPPER")
+    return tuple(windows) == resolve_windows(tuple(call.x.shape[1:]), kernel, stride, "same_tf", dilation)
 
 
-def _is_even(n: Call, windows: Sequence[Window]) -> bool:
-    follows_size = n.get("auto_pad") == "SAME_UPPER" and any(one.stride > 1 and one.extent > 1 for one in windows)
+def _may_be_same_tf(call: NodeCall, windows: Sequence[Window]) -> bool:
+    """TensorFlow's padding follows the size if there is a stride, so fixed amounts are not that at other sizes."""
+    return not call.is_dynamic or _is_same_upper(call) or all(window.stride == 1 for window in windows)
+
+
+def _is_even(call: NodeCall, windows: Sequence[Window]) -> bool:
+    """Tells whether both ends get the same padding, at every size."""
+    follows_size = _is_same_upper(call) and any(window.stride > 1 and window.extent > 1 for window in windows)
     return not follows_size and all(window.before == window.after for window in windows)
 
 
-def conv(n: Call) -> Tensor:
-    weight, bias = n.weight(1), n.weight(2, view=torch.flatten)
-    windows = _windows(n, weight.shape[2:])
+def _after_pad(call: NodeCall, windows: Sequence[Window], fill: float, function: Callable[[Tensor], Tensor]) -> Tensor:
+    """The trace reads a pad within the layer's own module as TensorFlow's `same`, if at this size it is that."""
+    amounts = _pad_amounts(windows)
+    if fill == 0 and not _may_be_same_tf(call, windows):
+        return call.in_layer(function, functional.pad(call.x, amounts))
+    return call.in_layer(lambda: function(functional.pad(call.x, amounts, value=fill)))
+
+
+def conv(call: NodeCall) -> Tensor:
+    weight, bias = call.weight(1), call.weight(2, view=torch.flatten)
+    windows = _windows(call, weight.shape[2:])
     _, stride, dilation, before, _ = zip(*windows, strict=True)
 
     def convolve(x: Tensor, padding: Any = 0) -> Tensor:
-        return _ranked("conv", n)(x, weight, bias, stride, padding, dilation, n.get("group", 1))
+        return ranked("conv", x)(x, weight, bias, stride, padding, dilation, call.get("group", 1))
 
-    return n.in_layer(convolve, n.x, before) if _is_even(n, windows) else _pad_first(n, windows, 0.0, convolve)
+    if _is_even(call, windows):
+        return call.in_layer(convolve, call.x, before)
+    return _after_pad(call, windows, 0.0, convolve)
 
 
-def conv_transpose(n: Call) -> Tensor:
-    weight, sizes, mode = n.weight(1), n.x.shape[2:], n.get("auto_pad", "NOTSET")
-    windows = _windows(n, weight.shape[2:])
-    extras = n.get("output_padding") or [0] * len(sizes)
-    if n.get("output_shape") or mode.startswith("SAME"):
-        targets = n.get("output_shape") or [size * window.stride for size, window in zip(sizes, windows, strict=True)]
-        for axis, (size, one, target) in enumerate(zip(sizes, windows, targets[-len(sizes) :], strict=True)):
-            total = (size - 1) * one.stride + one.extent + extras[axis] - target
-            before = max(0, total // 2 if mode == "SAME_UPPER" else total - total // 2)
-            windows[axis] = one._replace(before=before, after=total - before)
-    _, stride, dilation, before, after = zip(*windows, strict=True)
+def conv_transpose(call: NodeCall) -> Tensor:
+    weight, bias = call.weight(1), call.weight(2, view=torch.flatten)
+    output_padding = call.get("output_padding") or [0] * (call.x.dim() - 2)
+    windows = _transposed_windows(call, weight.shape[2:], output_padding)
+    _, stride, dilation, before, _ = zip(*windows, strict=True)
     # torch cuts both ends alike and may then add to the end. What is still too much there is cropped.
-    ends = [extra + low - high for extra, low, high in zip(extras, before, after, strict=True)]
-    bias = n.weight(2, view=torch.flatten)
-    arguments = n.x, weight, bias, stride, before, [max(0, end) for end in ends], n.get("group", 1), dilation
-    result = n.in_layer(_ranked("conv_transpose", n), *arguments)
-    return (
-        functional.pad(result, [side for end in ends[::-1] for side in (0, min(0, end))]) if min(ends) < 0 else result
-    )
+    ends = [extra + window.before - window.after for extra, window in zip(output_padding, windows, strict=True)]
+    added = [max(0, end) for end in ends]
+    function = ranked("conv_transpose", call.x)
+    result = call.in_layer(function, call.x, weight, bias, stride, before, added, call.get("group", 1), dilation)
+    if min(ends) >= 0:
+        return result
+    return functional.pad(result, [amount for end in reversed(ends) for amount in (0, min(0, end))])
 
 
-def pool(n: Call) -> Tensor:
-    windows, is_max = _windows(n, n["kernel_shape"]), n.node.op == "MaxPool"
+def _transposed_windows(call: NodeCall, kernel: Sequence[int], output_padding: Sequence[int]) -> list[Window]:
+    """Works out the padding where the node gives the size of its result instead."""
+    windows, sizes = _windows(call, kernel), call.x.shape[2:]
+    targets = call.get("output_shape")
+    if not targets and call.get("auto_pad", "").startswith("SAME"):
+        targets = [size * window.stride for size, window in zip(sizes, windows, strict=True)]
+    for axis, target in enumerate(targets[-len(sizes) :] if targets else ()):
+        window = windows[axis]
+        total = (sizes[axis] - 1) * window.stride + window.extent + output_padding[axis] - target
+        before = max(0, total // 2 if _is_same_upper(call) else total - total // 2)
+        windows[axis] = window._replace(before=before, after=total - before)
+    return windows
+
+
+def pool(call: NodeCall) -> Tensor:
+    x, windows = call.x, _windows(call, call["kernel_shape"])
     kernel, stride, dilation, before, _ = zip(*windows, strict=True)
-    if max(dilation) > 1 and not is_max:
+    is_max = call.node.op == "MaxPool"
+    if is_max:
+        function = partial(ranked("max_pool", x), dilation=dilation)
+    elif max(dilation) == 1:
+        function = partial(ranked("avg_pool", x), count_include_pad=bool(call.get("count_include_pad")))
+    else:
         raise UnsupportedError("with dilations")
-    counts = bool(n.get("count_include_pad"))
-    options: dict[str, Any] = {"dilation": dilation} if is_max else {"count_include_pad": counts}
-    function = _ranked("max_pool" if is_max else "avg_pool", n)
-    if n.is_first:
-        n.state.plan = _rounding(n, windows, counts)
-    if isinstance(n.state.plan, bool):
-        return n.in_layer(function, n.x, kernel, stride, before, ceil_mode=n.state.plan, **options)
-    if not is_max and not counts:
-        return _average_inside(n, windows)
-    options["ceil_mode"] = bool(n.get("ceil_mode"))
-    if is_max and max(dilation) == 1 and not _is_same_tf(n, windows):  # A copy of the edge changes no maximum.
-        return n.in_layer(function, functional.pad(n.x, _amounts(windows), "replicate"), kernel, stride, **options)
-    return _pad_first(n, windows, -math.inf if is_max else 0.0, lambda x: function(x, kernel, stride, **options))
+    function = partial(function, kernel_size=kernel, stride=stride)
+
+    form = call.decided_once(lambda: _pool_form(call, windows))
+    if form in ("floor", "ceil"):
+        return call.in_layer(function, x, padding=before, ceil_mode=form == "ceil")
+    if form == "global":
+        return x.mean(list(range(2, x.dim())), keepdim=True)
+    if form == "counted":
+        return _mean_without_padding(x, windows)
+    if form == "same_tf":
+        op = AvgPool(kernel=_short(kernel), stride=_short(stride), padding="same_tf", count_include_pad=False)
+        same_tf = resolve_windows(tuple(x.shape[1:]), kernel, stride, "same_tf", 1)
+        return call.in_layer(as_op, op, partial(_mean_without_padding, windows=same_tf), x)
+
+    function = partial(function, ceil_mode=bool(call.get("ceil_mode")))
+    is_same_tf = _is_same_tf_here(call, windows) and _may_be_same_tf(call, windows)
+    if is_max and max(dilation) == 1 and not is_same_tf:  # A copy of the edge changes no maximum.
+        return call.in_layer(function, functional.pad(x, _pad_amounts(windows), "replicate"))
+    return _after_pad(call, windows, -math.inf if is_max else 0.0, function)
 
 
-def _rounding(n: Call, windows: Sequence[Window], counts_padding: bool) -> bool | None:
-    """The `ceil_mode` with which torch's pool, padded alike at both ends, has these windows, if there is one."""
-    rounds_up = bool(n.get("ceil_mode"))
+def _short(sizes: tuple[int, ...]) -> int | tuple[int, ...]:
+    return sizes[0] if len(set(sizes)) == 1 else sizes
+
+
+def _pool_form(call: NodeCall, windows: Sequence[Window]) -> _PoolForm:
+    ceil_mode = _equal_ceil_mode(call, windows)
+    if ceil_mode is not None:
+        return "ceil" if ceil_mode else "floor"
+    if call.node.op == "MaxPool" or call.get("count_include_pad"):
+        return "padded"
+    axes = zip(windows, call.x.shape[2:], strict=True)
+    if not call.is_dynamic and all(each.steps(size) == 1 and each.kernel >= each.before + size for each, size in axes):
+        return "global"
+    return "same_tf" if len(windows) == 2 and _is_same_tf_here(call, windows) else "counted"
+
+
+def _equal_ceil_mode(call: NodeCall, windows: Sequence[Window]) -> bool | None:
+    """Finds the `ceil_mode`, if any, with which torch's pool has these windows though it pads both ends alike."""
+    rounds_up = bool(call.get("ceil_mode"))
     if any(window.before > window.kernel // 2 for window in windows):
         return None
-    if _is_even(n, windows):
+    if _is_even(call, windows):
         return rounds_up
-    if counts_padding or (n.is_dynamic and n.get("auto_pad") == "SAME_UPPER"):
+    if call.get("count_include_pad") or (call.is_dynamic and _is_same_upper(call)):
         return None
+    # The number of steps repeats with the stride, so these sizes stand for all.
+    trials = []
+    for window, size in zip(windows, call.x.shape[2:], strict=True):
+        trials += [(window, other) for other in (range(size, size + window.stride) if call.is_dynamic else [size])]
     for ceil_mode in (False, True):
-        tries = [
-            (one, size + more)
-            for one, size in zip(windows, n.x.shape[2:], strict=True)
-            for more in range(one.stride if n.is_dynamic else 1)
-        ]
         if all(
-            one._replace(after=one.before).steps(size, ceil_mode) == one.steps(size, rounds_up) for one, size in tries
+            each._replace(after=each.before).steps(size, ceil_mode) == each.steps(size, rounds_up)
+            for each, size in trials
         ):
             return ceil_mode
     return None
 
 
-class AvgPool2dSame(nn.Module):
-    """A mean that leaves uneven padding out. torch has no function for it, and the importer knows timm's class."""
-
-    count_include_pad = False
-
-    def __init__(self, kernel_size: tuple[int, ...], stride: tuple[int, ...]) -> None:
-        super().__init__()
-        self.kernel_size, self.stride = kernel_size, stride
-
-    def forward(self, x: Tensor) -> Tensor:
-        return _sum_over_count(x, resolve_windows(tuple(x.shape[1:]), self.kernel_size, self.stride, "same_tf", 1))
-
-
-def _sum_over_count(x: Tensor, windows: Sequence[Window]) -> Tensor:
+def _mean_without_padding(x: Tensor, windows: Sequence[Window]) -> Tensor:
+    """Divides the padded mean by the share of each window that lies inside the map."""
     kernel, stride, *_ = zip(*windows, strict=True)
-    pool = getattr(functional, f"avg_pool{len(windows)}d")
-    result: Tensor = pool(functional.pad(x, _amounts(windows)), kernel, stride)
-    return result / pool(functional.pad(x * 0 + 1, _amounts(windows)), kernel, stride)  # type: ignore[no-any-return]
-
-
-def _average_inside(n: Call, windows: Sequence[Window]) -> Tensor:
-    kernel, stride, *_ = zip(*windows, strict=True)
-    if n.is_first:
-        axes = zip(windows, n.x.shape[2:], strict=True)
-        if not n.is_dynamic and all(one.steps(size) == 1 and one.kernel >= one.before + size for one, size in axes):
-            n.state.plan = "whole"
-        elif len(kernel) == 2 and tuple(windows) == resolve_windows(tuple(n.x.shape[1:]), kernel, stride, "same_tf", 1):
-            n.state.layer = AvgPool2dSame(kernel, stride)
-    if n.state.plan == "whole":
-        return n.x.mean(list(range(2, n.x.dim())), keepdim=True)
-    return n.state.layer(n.x) if isinstance(n.state.layer, AvgPool2dSame) else _sum_over_count(n.x, windows)
-
-
-def pad(n: Call) -> Tensor:
-    rank, pads = n.x.dim(), n.setting(1, "pads")
-    axes = [axis % rank for axis in n.setting(3, default=range(rank))]
-    sides = {axis: (pads[place], pads[len(axes) + place]) for place, axis in enumerate(axes)}
-    mode = {"edge": "replicate", "wrap": "circular"}.get(n.get("mode", "constant"), n.get("mode", "constant"))
-    padded = [axis for axis in sorted(sides) if any(sides[axis])]
-    if not padded:
-        return n.x
-    if mode != "constant":
-        spatial = _spatial(n, padded)
-        amounts = [amount for axis in spatial[::-1] for amount in sides.get(axis, (0, 0))]
-        return _on_last(n.x, spatial, lambda x: functional.pad(x, amounts, mode))
-    amounts = [amount for axis in range(rank - 1, padded[0] - 1, -1) for amount in sides.get(axis, (0, 0))]
-    fill = n.setting(2, "value", 0.0)
-    return n.along(padded, lambda x, _: functional.pad(x, amounts, value=fill[0] if isinstance(fill, list) else fill))
-
-
-def _spatial(n: Call, changed: Sequence[int]) -> list[int]:
-    """The axes of a map, which has its channels first or last, and of which some are `changed`."""
-    rank = n.x.dim()
-    axes = list(range(1, rank - 1) if 1 in changed else range(2, rank))
-    if not set(changed) <= set(axes):
-        raise UnsupportedError("on the batch or the channels")
-    return axes
-
-
-def _on_last(x: Tensor, spatial: Sequence[int], function: Callable[[Tensor], Tensor]) -> Tensor:
-    return function(x.movedim(-1, 1)).movedim(1, -1) if spatial[0] == 1 else function(x)
-
-
-def resample(n: Call) -> Tensor:
-    """Takes the table of the positions that each result reads, for each spatial axis or for all `at_once`."""
-    tables = [n.array(place) for place in range(1, len(n.inputs))]
-    if not any(table.ndim for table in tables):  # Single places that follow the size, as in `x[:, :, height // 2]`.
-        key: list[slice | int] = [slice(None), slice(None), *map(int, tables)]
-        return n.x[tuple(key)]
-    sizes = list(tables[0].shape[:-1:2] if n.get("at_once") else map(len, tables))
-    return functional.interpolate(n.x, sizes) if n["by"] == "nearest" else _ranked(n["by"], n)(n.x, sizes)
-
-
-def _from_first_corner(x: Tensor, factors: Sequence[float], mode: str) -> Tensor:
-    """How TensorFlow 1 and opsets before 11 interpolate: as `align_corners` does with one more row and column."""
-    sizes = [round(size * factor) + 1 for size, factor in zip(x.shape[2:], factors, strict=True)]
-    x = functional.interpolate(
-        functional.pad(x, [0, 1] * len(sizes), "replicate"), sizes, mode=mode, align_corners=True
-    )
-    return functional.pad(x, [0, -1] * len(sizes))
-
-
-def resize(n: Call) -> Tensor:
-    shape, is_old = n.shape(n.x), n.node.op == "Upsample" or n.opset < 11
-    axes = [axis % len(shape) for axis in n.get("axes", range(len(shape)))]
-    scales, sizes = n.setting(1 if is_old else 2, "scales"), n.setting(3)
-    if n.get("antialias") or n.get("keep_aspect_ratio_policy", "stretch") != "stretch":
-        raise UnsupportedError("with antialiasing, or that keeps the aspect ratio")
-    given = dict(zip(axes, sizes or scales, strict=True))
-    changed = [axis for axis in axes if axis and given[axis] != (shape[axis] if sizes else 1)]
-    spatial = _spatial(n, changed)
-    if n.is_first and sizes and not n.is_dynamic and not any(given[axis] % shape[axis] for axis in changed):
-        n.state.plan = [given.get(axis, shape[axis]) // shape[axis] for axis in spatial]  # The same in every stage.
-    options: dict[str, Any] = {"scale_factor": n.state.plan or [given.get(axis, 1) for axis in spatial]}
-    if sizes and not n.state.plan:
-        options = {"size": [given.get(axis, shape[axis]) for axis in spatial]}
-    if (mode := n.get("mode", "nearest")) != "nearest":
-        placing = n.get("coordinate_transformation_mode", "asymmetric" if is_old else "half_pixel")
-        mode = "bicubic" if mode == "cubic" else ("linear", "bilinear", "trilinear")[len(spatial) - 1]
-        if placing == "asymmetric" and mode != "bicubic":
-            factors = [given.get(axis, shape[axis]) / shape[axis] if sizes else given.get(axis, 1) for axis in spatial]
-            return _on_last(n.x, spatial, lambda x: _from_first_corner(x, factors, mode))
-        if placing not in ("half_pixel", "pytorch_half_pixel", "align_corners"):
-            raise UnsupportedError(f"that interpolates at `{placing}` coordinates")
-        options |= {"mode": mode, "align_corners": placing == "align_corners"}
-    return _on_last(n.x, spatial, lambda x: functional.interpolate(x, **options))
+    average, amounts = ranked("avg_pool", x), _pad_amounts(windows)
+    mean = average(functional.pad(x, amounts), kernel, stride)
+    share = average(functional.pad(x * 0 + 1, amounts), kernel, stride)
+    return mean / share

@@ -29,7 +29,7 @@ def value_text(value: Any) -> str:
 
 
 def _number_text(value: float | Fraction) -> str:
-    if abs(value) < 1e15 and value == int(value):
+    if -1e15 < value < 1e15 and value == int(value):
         return str(int(value))
     rounded = float(f"{float(value):.6g}")  # 1 - 0.99 is meant as 0.01.
     decimal = repr(rounded if math.isclose(rounded, value, rel_tol=1e-14) else float(value))

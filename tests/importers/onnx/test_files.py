@@ -6,6 +6,11 @@ import pytest
 import torch
 
 import archspec
+from archspec.importers.onnx.checks import SpecCheck
+from archspec.importers.onnx.interface import find_interface
+from archspec.importers.onnx.loader import load_proto
+from archspec.importers.onnx.reader import read_model
+from archspec.importers.onnx.runtime import RuntimeSession
 from tests.importers.onnx.files import assert_imports, ops, runtime, spec_output, written
 from tests.support import invoke
 
@@ -147,6 +152,48 @@ def test_several_inputs_and_outputs(path):
     torch.testing.assert_close(actual["out"], expected)
 
 
+def test_outputs_of_one_shape_keep_their_names(path):
+    text = "(float[N, 4] x) => (late, early, mid) { early = Relu(x) mid = Tanh(early) late = Neg(mid) }"
+    x = torch.randn(2, 4)
+    actual = archspec.import_model(written(path, text)).compile("cpu")(x)
+    torch.testing.assert_close(actual, {"out": -x.relu().tanh(), "early": x.relu(), "mid": x.relu().tanh()})
+
+
+def test_the_check_sees_outputs_that_have_changed_places(path):
+    model = read_model(load_proto(written(path, "(float[N, 4] x) => (a, b) { a = Relu(x) b = Tanh(x) }")), path)
+    session = RuntimeSession(model, find_interface(model, None))
+    for head, main, holds in (("tanh", "relu", True), ("relu", "tanh", False)):
+        graph = archspec.loads(f"input: [4]\nlayers: [{{name: b, head: {{layers: [{head}]}}}}, {main}]").graph
+        assert SpecCheck(session, torch.float32, graph, {}).at([(4,)]).holds == holds
+
+
+ANCHORS = numpy.stack(numpy.meshgrid(numpy.arange(6) + 0.5, numpy.arange(6) + 0.5) * 2).astype("f")
+NOISE = numpy.random.default_rng(0).normal(size=(4, 6, 6)).astype("f")
+
+
+@pytest.mark.parametrize(
+    ("table", "as_node", "trained"),
+    [(ANCHORS, False, 0), (NOISE, True, 0), (numpy.cos(ANCHORS - 0.5), False, 0), (NOISE, False, 144)],
+)
+def test_fixed_tables_are_not_trained(path, table, as_node, trained):
+    def to_node(model):
+        tensor = model.graph.initializer.pop()
+        model.graph.node.append(onnx.helper.make_node("Constant", [], ["table"], value=tensor))
+
+    written(path, "(float[N, 3, 8, 8] x) => (y) { c = Conv(x, w) y = Add(c, table) }", w=KERNEL, table=table)
+    network = assert_imports(edited(path, to_node) if as_node else path)
+    assert sum(weight.numel() for weight in network.compile("cpu").parameters()) == 108 + trained
+
+
+@pytest.mark.parametrize("type", [onnx.TensorProto.BFLOAT16, onnx.TensorProto.FLOAT16])
+def test_a_cast_to_half_precision_and_back(path, type):
+    nodes = f"c = Conv(x, w) h = Cast<to={type}>(c) f = Cast<to=1>(h) y = Relu(f)"
+    network = archspec.import_model(written(path, f"(float[N, 3, 8, 8] x) => (y) {{ {nodes} }}", w=KERNEL))
+    x = torch.randn(2, 3, 8, 8)
+    assert ops(network) == ["conv", "relu"]
+    torch.testing.assert_close(spec_output(network, x), runtime(path, x), rtol=1e-2, atol=1e-2)
+
+
 def test_a_weight_that_two_nodes_read_is_one_layer(path):
     text = "(float[N, 4, 8, 8] x) => (y) { a = Conv(x, w) r = Relu(a) y = Conv(r, w) }"
     assert assert_imports(written(path, text, w=(4, 4, 3, 3))).analyze().params == 144
@@ -220,13 +267,17 @@ def test_damage_anywhere_gives_an_error_or_the_files_function(path):
     ("ports", "nodes", "message"),
     [
         ("float[N, 3, 8, 8]", "y = mine.Warp(x)", "the mine.Warp node `y` is of a kind that a spec cannot say"),
-        ("float[N, 3, 8, 8]", "f = Floor(x) y = NonZero(f)", "the Floor node `f` .* nor can it say NonZero"),
+        ("float[N, 3, 8, 8]", "f = Hardmax(x) y = NonZero(f)", "the Hardmax node `f` .* nor can it say NonZero"),
         ("float[N, 3, 8, 8]", "y = Conv(x, gone)", "the Conv node `y` reads `gone`, which nothing gives"),
         ("float[N, 3, 8, 8]", "a = Add(x, y) y = Relu(a)", "reads its own result"),
         ("float[N, 5, 8, 8]", "y = Conv(x, w)", r"the Conv node `y` cannot run on \[1, 5, 8, 8\] and \[4, 3, 3, 3\]"),
         ("float[N, 3, 8, 8]", "y = Conv(x, x)", "whose input 2 is not a constant"),
         ("float[N, 3, 8, 8]", "p, y = MaxPool<kernel_shape=[2, 2]>(x)", "the MaxPool node `p`"),
-        ("float[N, 3]", "k = Constant<value_floats=[1.0, 2.0, 3.0]>() y = Pow(x, k)", "the Pow node `y` needs "),
+        (
+            "float[N, 3, 8]",
+            "k = Constant<value_ints=[0, 0, 0, 0, 0, 99]>() v = Constant<value_float=2.0>() y = Pad(x, k, v)",
+            "the Pad node `y` needs ",
+        ),
         ("float[N, 3, 8, 8]", "y = MaxPool(x)", "damaged at the MaxPool node `y`: .*kernel_shape"),
         ("float[N, 3, 8, 8]", "y = Relu(w)", "does not depend on any input"),
         ("float[N, 3, 8, 8]", "r = RandomNormalLike(x) y = Add(x, r)", "RandomNormalLike"),
@@ -236,7 +287,15 @@ def test_damage_anywhere_gives_an_error_or_the_files_function(path):
         ("float[N, C, H, W]", "y = Relu(x)", "takes samples of anyxanyxany; give one with `input=`"),
         ("float[N, 3, 20000, 20000]", "y = Conv(x, w)", "too many to check"),
         ("float[N, 3, H, W]", "s = Constant<value_ints=[1, 12]>() y = Reshape(x, s)", "3x224x224 was taken; `input=`"),
-        ("int64[N, 8]", "y = Gather(w, x)", "`x` holds int64 values"),
+        ("int64[N, 8]", "y = Cast<to=1>(x)", "`x` holds int64 values"),
+        ("float[N, 3, 8, 8]", "y = Flatten<axis=0>(x)", "the Flatten node `y` .*all the samples"),
+        ("float[2, 3, 8, 8]", "y = Flatten<axis=0>(x)", "the Flatten node `y` .*all the samples"),
+        (
+            "float[N, 3, 8, 8]",
+            "s = Constant<value_ints=[1, -1]>() f = Reshape(x, s) y = Relu(f)",
+            "the Reshape node `f` does not keep the samples",
+        ),
+        ("float[N, 3, 8, 8]", "y = Cast<to=7>(x)", "the Cast node `y` is one to int64"),
         (
             "float[N, 3, 8, 8]",
             "s = Constant<value_ints=[999999, 999999]>() c = ConstantOfShape(s) y = Add(x, c)",

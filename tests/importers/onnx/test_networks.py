@@ -1,5 +1,7 @@
 """Whole networks: torch's exports, our own, and the onnx package's."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy
@@ -155,6 +157,41 @@ def test_our_own_export_that_was_edited_is_read_from_its_nodes(tmp_path):
     onnx.save(model, path)
     x = torch.rand(2, 4) * 1e5
     torch.testing.assert_close(spec_output(archspec.import_model(path), x), runtime(path, x))
+    assert "relu6" not in archspec.load(path).outline.text()
+
+
+def test_our_own_export_is_drawn_without_torch(tmp_path):
+    archspec.load("lenet5").export(tmp_path / "a.onnx")
+    code = "import sys, archspec; archspec.load('a.onnx').draw('a.svg'); assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+    archspec.load("lenet5").draw(tmp_path / "b.svg")
+    assert (tmp_path / "a.svg").read_text() == (tmp_path / "b.svg").read_text()
+
+
+def test_our_own_export_without_a_digest_still_gives_its_spec(tmp_path):
+    network, model = family("residual")
+    proto = onnx_model(network.graph, model.state_dict())
+    proto.metadata_props.add(key="spec", value=network.text())
+    onnx.save(proto, tmp_path / "a.onnx")
+    assert archspec.import_model(tmp_path / "a.onnx").text() == network.text()
+
+
+@pytest.mark.parametrize("options", [{}, OPEN])
+def test_a_nearest_resize_that_falls_between_two_columns_follows_torch(tmp_path, options):
+    model = Model(lambda self, x: nn.functional.interpolate(self.a(x), x.shape[2:]), a=nn.Conv2d(3, 2, 3, 4, 1))
+    path = by_torch(tmp_path / "a.onnx", model, (3, 8, 230), **options)
+    network = archspec.import_model(path, (3, 8, 230))
+    for size in [(8, 230), (11, 37)] if options else [(8, 230)]:
+        x = torch.randn(2, 3, *size)
+        torch.testing.assert_close(spec_output(network, x), model(x))
+
+
+@pytest.mark.slow
+def test_a_network_so_deep_that_random_weights_overflow(tmp_path):
+    block = "add: [[conv: {out: 8, kernel: 3, padding: 1}], identity]"
+    network = archspec.loads(f"input: [8, 4, 4]\nlayers: [{{repeat: 300, {block}}}]")
+    onnx.save(onnx_model(network.graph, network.compile("cpu").state_dict(), dynamic=False), tmp_path / "a.onnx")
+    assert "repeat: 300" in archspec.import_model(tmp_path / "a.onnx").text()
 
 
 def test_the_onnx_package_has_nine_networks():

@@ -10,8 +10,15 @@ from archspec.importers.onnx.operators import OPERATORS
 from tests.importers.onnx.files import assert_imports, ops, runtime, spec_output, written
 
 UNARY = "Relu Sigmoid Tanh Abs Neg Exp Sin Cos Erf Softplus Softsign Mish HardSwish Gelu LeakyRelu Elu Selu Identity"
+COMPARISONS = "Less LessOrEqual Greater GreaterOrEqual"
 REDUCTIONS = "ReduceMean ReduceSum ReduceMax ReduceMin ReduceL1 ReduceL2 ReduceSumSquare ReduceLogSumExp"
 TOKENS = "s = Constant<value_ints=[1, 4, -1]>() r = Reshape(x, s) t = Transpose<perm=[0, 2, 1]>(r)"
+STEPS = "z = Constant<value_ints=[1, 4, -1]>() r = Reshape(x, z) t = Transpose<perm=[2, 0, 1]>(r)"
+RECURRENT = [
+    'LSTM<hidden_size=2, direction="bidirectional">(t, in4, own4, bias4)',
+    'GRU<hidden_size=2, linear_before_reset=1, direction="reverse">(t, in3, own3)',
+    'RNN<hidden_size=2, activations=["Relu"]>(t, in1, own1)',
+]
 
 
 def ints(**lists):
@@ -81,9 +88,30 @@ FORMS = {
         "a = Constant<value_int=-1>() y = Gather<axis=2>(x, a)",
         *(f'y = DepthToSpace<blocksize=2, mode="{mode}">(x)' for mode in ("DCR", "CRD")),
         "y = SpaceToDepth<blocksize=2>(x)",
+        "f = Floor(x) c = Ceil(x) y = Mul(f, c)",
+        *(f"f = Floor(x) t = Sigmoid(x) m = {op}(f, row) y = Where(m, x, t)" for op in COMPARISONS.split()),
+        f"{floats(a=0.0)} f = Floor(x) e = Equal(f, a) n = Not(e) c = Cast<to=1>(n) y = Mul(c, x)",
+        f"{floats(a=0.0, b=1.0)} g = Greater(x, a) l = Less(x, b) m = And(g, l) y = Where(m, a, x)",
+        f"{floats(a=1.0, b=0.0)} g = Greater(x, a) l = Less(x, b) m = Or(g, l) y = Where(m, x, b)",
+        *(f"a = Constant<value_int=2>() y = CumSum<{form}>(x, a)" for form in ("reverse=0", "reverse=1, exclusive=1")),
+        f"{ints(a=[-1, -2], b=[-99, 0], c=[3, 2], d=[-1, -2])} y = Slice(x, a, b, c, d)",
+        "y = Trilu<upper=0>(x)",
+        *(
+            f"{ints(a=[0], b=[2], c=[1])} s = Slice(x, a, b, c) g = Transpose<perm=[0, 2, 3, 1]>(s) "
+            f"y = GridSample<{form}>(x, g)"
+            for form in ("align_corners=1", 'mode="cubic", padding_mode="border"')
+        ),
+        f"""{ints(s=[1, 2, 3], z=[1, 4, 6, 6])} f = Flatten(x) m = MatMul(f, theta) t = Reshape(m, s)
+            g = AffineGrid(t, z) y = GridSample(x, g)""",
+        *(f"{STEPS} s = {layer} y = Transpose<perm=[2, 1, 3, 0]>(s)" for layer in RECURRENT),
+        f"{STEPS} s, h = GRU<hidden_size=2, linear_before_reset=1>(t, in3, own3) y = Transpose<perm=[1, 0, 2]>(h)",
+        "y = LayerNormalization<axis=2>(x, row, row)",
+        "y = LayerNormalization<axis=1>(x, column, column)",
+        "y = LayerNormalization(x, single)",
         "d = Dropout(x) c = Cast<to=1>(d) l = CastLike(c, x) y = Relu(l)",
     ],
     23: ["y = RMSNormalization(x, row)", f"{TOKENS} y = Attention<q_num_heads=2, kv_num_heads=2>(t, t, t)"],
+    18: ["y = GroupNormalization<num_groups=2>(x, pair, pair)"],
     9: [
         "y = Clip<min=0.0, max=6.0>(x)",
         "y = Softmax(x)",
@@ -96,7 +124,9 @@ FORMS = {
     7: [f'y = Upsample<mode="{mode}", scales=[1.0, 1.0, 2.0, 2.0]>(x)' for mode in ("nearest", "linear")],
 }
 WEIGHTS = {"kernel": (4, 4, 3, 3), "grouped": (4, 2, 3, 3), "vector": (4,), "other": (4,), "column": (4, 1, 1)}
-WEIGHTS |= {"row": (6,), "dense": (144, 4), "square": (4, 4)}
+WEIGHTS |= {"row": (6,), "dense": (144, 4), "square": (4, 4), "theta": (144, 6), "single": (1,), "pair": (2,)}
+WEIGHTS |= {"in4": (2, 8, 4), "own4": (2, 8, 2), "bias4": (2, 16), "in3": (1, 6, 4), "own3": (1, 6, 2)}
+WEIGHTS |= {"in1": (1, 2, 4), "own1": (1, 2, 2)}
 
 
 @pytest.mark.parametrize(
@@ -112,7 +142,8 @@ def test_form(tmp_path, opset, nodes):
 def test_every_operator_has_a_form():
     used = " ".join(nodes for forms in FORMS.values() for nodes in forms)
     missing = {op for op in OPERATORS if f"= {op}(" not in used and f"= {op}<" not in used}
-    assert missing == {"Linear", "Resample", "Swish", "TanhGelu", "TorchHardSigmoid"}  # For several nodes.
+    for_several_nodes = {"Linear", "Resample", "Swish", "TanhGelu", "TorchHardSigmoid", "Embedding", "Spectrogram"}
+    assert missing == for_several_nodes
 
 
 @pytest.mark.parametrize(

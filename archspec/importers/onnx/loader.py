@@ -1,0 +1,54 @@
+"""Opens an ONNX file with its external weights. This needs no torch."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from archspec.diagnostics import ArchspecError, SpecError, quoted
+
+STANDARD_DOMAINS = ("", "ai.onnx")
+
+
+@contextmanager
+def importing(path: Path) -> Iterator[None]:
+    """Puts the file's name before each error."""
+    try:
+        yield
+    except ArchspecError as failure:
+        # A position would point into a text that the user has never seen.
+        reason = failure.diagnostics[0].message if isinstance(failure, SpecError) else failure
+        raise ArchspecError(f"cannot import {path}: {reason}") from failure.__cause__
+
+
+def load_proto(path: Path) -> Any:
+    try:
+        proto = onnx.load(path, format="protobuf", load_external_data=False)
+    except OSError as failure:
+        raise ArchspecError(f"cannot read it: {failure.strerror or failure}") from None
+    except Exception:  # protobuf's DecodeError, from a package that only onnx depends on.
+        proto = onnx.ModelProto()
+    if not proto.graph.node or not any(entry.domain in STANDARD_DOMAINS for entry in proto.opset_import):
+        raise ArchspecError("it is not an ONNX model, or is cut short or damaged")
+    _load_external_weights(proto, path.absolute().parent)
+    return proto
+
+
+def metadata_of(proto: Any) -> dict[str, str]:
+    return {entry.key: entry.value for entry in proto.metadata_props}
+
+
+def _load_external_weights(proto: Any, folder: Path) -> None:
+    attribute_tensors = [attribute.t for node in proto.graph.node for attribute in node.attribute]
+    entries = [entry for tensor in (*proto.graph.initializer, *attribute_tensors) for entry in tensor.external_data]
+    for name in {entry.value for entry in entries if entry.key == "location"}:
+        if "\0" in name or not (folder / name).resolve().is_relative_to(folder.resolve()):
+            raise ArchspecError(f"its weights are in {quoted(name)}, outside its own folder; they must be beside it")
+        if not (folder / name).is_file():
+            raise ArchspecError(f"its weights are in the file {quoted(name)}, which is missing from its folder")
+    try:
+        onnx.load_external_data_for_model(proto, str(folder))
+    except (onnx.checker.ValidationError, ValueError, OSError) as failure:
+        raise ArchspecError(f"its weights cannot be read: {failure}") from None
