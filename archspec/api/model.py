@@ -208,7 +208,7 @@ class Model:
 
     def _ready(self) -> tuple[Task, Preprocessing, torch.nn.Module]:
         """With a module of the same weights that gives the outputs which the task reads."""
-        from archspec.backend.module import build_module
+        from archspec.backend.module import module_with_state
 
         task, module, shape = self._task(), self.module, self.network.graph.inputs[0].shape
         if self.preprocessing is None:
@@ -217,8 +217,7 @@ class Model:
                 f"{show_shape(shape)}; save it with `preprocessing=archspec.Preprocessing(size=..., mean=..., std=...)`"
             )
         if task.graph is not self.network.graph:
-            module = build_module(task.graph, "meta", max_parameters=None)
-            module.load_state_dict(self.module.state_dict(), assign=True)
+            module = module_with_state(task.graph, self.module.state_dict()).to(self.device)
         return task, self.preprocessing, module.eval()
 
     def __repr__(self) -> str:

@@ -4,7 +4,7 @@ import functools
 import math
 import operator
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
@@ -42,6 +42,14 @@ def build_module(
         graph = replace(graph, outputs=tuple(results.values()))
         module = _Builder(graph, lambda node: lower(node.op, *graph.input_shapes(node)).build()).module()
     return module.to(device)
+
+
+def module_with_state(graph: Graph, state: Mapping[str, torch.Tensor]) -> fx.GraphModule:
+    """A module that shares these tensors. Its constants, which are in no `state_dict`, are on the CPU."""
+    with torch.random.fork_rng(devices=[]):
+        module = build_module(graph, max_parameters=None)
+    module.load_state_dict({key: tensor.detach() for key, tensor in state.items()}, assign=True)
+    return module
 
 
 def graph_of(model: nn.Module) -> Graph | None:

@@ -6,7 +6,7 @@ import inspect
 import shlex
 import sys
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 import typer
 
@@ -28,6 +28,9 @@ from archspec.recipe import AUGMENTATION_FIELDS, Recipe
 from archspec.training.overrides import SHORT_NAMES, parse_value
 from archspec.training.request import Options
 from archspec.training.runs import is_study, open_run
+
+if TYPE_CHECKING:
+    from archspec.training.study import Study
 
 DATA_HELP = (
     "A folder of images per class, images beside masks or targets, a CSV file, an .npz file, IDX files, "
@@ -146,12 +149,20 @@ def _train_study(specs: list[str] | None, data: str | None, out: Path, **options
 
     runs = study(specs, data, out, **options)
     if join_processes(options["device"]).leads and runs.finished:
-        comparison = runs.compare()
-        print(f"\n`archspec compare {shlex.quote(str(out))}` gives this table, also with --latex:", file=sys.stderr)
-        print_notes(comparison.notes)
-        sys.stdout.write(comparison.format())
+        _print_comparison(runs, out)
     if runs.diverged:
         raise ArchspecError(f"these runs diverged: {', '.join(map(str, runs.diverged))}")
+
+
+def _print_comparison(runs: "Study", out: Path) -> None:
+    try:
+        comparison = runs.compare()
+    except ArchspecError as failure:  # The runs are whole, though nothing was held out to score them on.
+        print_notes([f"there is no table, since {failure}"])
+        return
+    print(f"\n`archspec compare {shlex.quote(str(out))}` gives this table, also with --latex:", file=sys.stderr)
+    print_notes(comparison.notes)
+    sys.stdout.write(comparison.format())
 
 
 def _flag(name: str) -> str:

@@ -8,7 +8,7 @@ from functools import cached_property
 import torch
 from torch import fx
 
-from archspec.backend.module import build_module
+from archspec.backend.module import module_with_state
 from archspec.data.preprocessing import Preprocessing
 from archspec.diagnostics import ArchspecError, argument, quoted, suggest
 from archspec.graph.graph import Graph, Node, Output
@@ -40,11 +40,16 @@ class TrainedNetwork:
         """A frozen module in eval mode that computes these nodes and no more; several come as a dict."""
         graph = self.task.graph if any(node.id >= len(self.graph.nodes) for node in nodes.values()) else self.graph
         outputs = tuple(Output(name, node.id) for name, node in nodes.items())
-        module = build_module(dataclasses.replace(graph, outputs=outputs), "meta", max_parameters=None)
-        module.load_state_dict({key: tensor.detach() for key, tensor in self.state.items()}, assign=True)
-        module.graph.eliminate_dead_code()
-        module.recompile()
-        return module.to(self.device).eval().requires_grad_(False)
+        if outputs not in self._modules:
+            module = module_with_state(dataclasses.replace(graph, outputs=outputs), self.state)
+            module.graph.eliminate_dead_code()
+            module.recompile()
+            self._modules[outputs] = module.to(self.device).eval().requires_grad_(False)
+        return self._modules[outputs]
+
+    @cached_property
+    def _modules(self) -> dict[tuple[Output, ...], fx.GraphModule]:
+        return {}
 
     def weight(self, node: Node) -> torch.Tensor:
         return self.state[f"{self.graph.owner(node).path}.weight"].detach().cpu().float()

@@ -149,3 +149,19 @@ def test_a_picture_of_the_users_is_replaced_only_by_force(folder):
     assert "--force" in cli(*command, status=1).stderr and Path("mine.svg").read_text() == "<svg/>"
     cli(*command, "--force")
     assert "filters of" in texts("mine.svg")
+
+
+def test_layers_with_constants_outside_their_weights(folder):
+    net = archspec.loads("""
+        input: [3, 8, 8]
+        layers:
+          - scale: [1, 2, 3]
+          - conv: {out: 2, kernel: 3, connections: [[0, 1], [2]]}
+          - flatten
+          - linear: 2
+          - softmax
+    """)
+    model, image = net.train(folder / "data", "run", epochs=1), folder / "data" / CLASSES[0] / "0.png"
+    expected = model.module(model.preprocessing.prepare(image)).max().item()
+    assert model.explain(image)[0].probability == pytest.approx(expected, abs=1e-5)
+    assert model.predict(image)[0]["classes"][0]["probability"] == pytest.approx(expected, abs=1e-5)
