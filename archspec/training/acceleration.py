@@ -10,10 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from archspec.backend.layout import may_see_only_padding
-from archspec.graph.graph import Graph
+from archspec.graph.graph import Graph, Node
 from archspec.inference.native import autograd
-from archspec.inference.native.stability import direct_convolutions
+from archspec.inference.native.training import NativeTraining, repays
 from archspec.recipe import Recipe
+from archspec.training.processes import Processes
 
 _LEAST_MACS = 10**7  # For one sample. In a smaller network, converting to bfloat16 costs about what it saves.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4  # From glibc's malloc.h.
@@ -48,20 +49,30 @@ def cpu_has_bfloat16() -> bool:
     return bool(torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
-def use_faster_layers(model: nn.Module, graph: Graph, device: torch.device) -> None:
-    """Change the module's layers in place. Its keys stay the same."""
+def accelerated(model: nn.Module, graph: Graph, recipe: Recipe, processes: Processes, samples: int) -> nn.Module:
+    """What runs the model's training steps over a run of that many `samples`. It shares the model's weights."""
+    device = processes.device
+    if recipe.compile:
+        return model
+    use_faster_layers(model, device)
+    in_float32 = choose_precision(graph, recipe, device) is None
+    batch_size = recipe.batch_size // processes.count
+    if device.type == "cpu" and in_float32 and not recipe.memory_efficient and repays(graph, batch_size, samples):
+        return NativeTraining(model)
+    fuse_activations(model, graph)
+    return model
+
+
+def use_faster_layers(model: nn.Module, device: torch.device) -> None:
+    """Change the classes of the module's layers in place. Its keys stay the same."""
     if device.type == "cpu" and torch.backends.mkldnn.is_available():
         for layer in model.modules():
             layer.__class__ = autograd.FASTER.get(type(layer), type(layer))
-        direct = direct_convolutions(graph)
-        for node in (node for node in graph.nodes if node.path in direct):
-            model.get_submodule(graph.owner(node).path).is_direct = True  # type: ignore[assignment]
-    outputs, reused = {output.node for output in graph.outputs}, {node.shares for node in graph.nodes}
-    for node in graph.nodes[len(graph.inputs) :]:
-        source = graph.nodes[node.inputs[0]]
-        alone = node.op.kind == "activation" and graph.readers(source.id) == [node.id] and source.id not in outputs
-        if not alone or any(each.shares is not None or each.id in reused for each in (source, node)):
-            continue
+
+
+def fuse_activations(model: nn.Module, graph: Graph) -> None:
+    """A ReLU moves into the BatchNorm before it, or else overwrites its input if nothing needs that again."""
+    for source, node in _sole_activations(graph):
         layer = model.get_submodule(node.path)
         norm = model.get_submodule(source.path) if source.op.kind == "normalization" else None
         if isinstance(norm, autograd.BatchNorm2d) and isinstance(layer, nn.ReLU | nn.ReLU6):
@@ -69,6 +80,20 @@ def use_faster_layers(model: nn.Module, graph: Graph, device: torch.device) -> N
             model.set_submodule(node.path, nn.Identity())
         elif isinstance(layer, nn.ReLU) and (norm or source.op.kind == "convolution" or source.op.needs_equal_shapes):
             layer.inplace = not source.op.saved(graph.input_shapes(source), source.shape).output
+
+
+def _sole_activations(graph: Graph) -> Iterator[tuple[Node, Node]]:
+    """Each node that nothing but an activation reads, with that activation. Neither is used a second time."""
+    outputs = {output.node for output in graph.outputs}
+    reused = {node.shares for node in graph.nodes}
+    for node in graph.nodes:
+        if node.op.kind != "activation":
+            continue
+        source = graph.nodes[node.inputs[0]]
+        is_sole_reader = graph.readers(source.id) == [node.id] and source.id not in outputs
+        is_reused = any(each.shares is not None or each.id in reused for each in (source, node))
+        if is_sole_reader and not is_reused:
+            yield source, node
 
 
 @contextmanager

@@ -19,7 +19,7 @@ from archspec.progress import Reporter
 from archspec.recipe import Recipe
 from archspec.tasks.base import Task
 from archspec.tasks.losses import Criterion
-from archspec.training.acceleration import choose_layout, choose_precision, in_layout, use_faster_layers
+from archspec.training.acceleration import accelerated, choose_layout, choose_precision, in_layout
 from archspec.training.optimizer import MovingAverage, learning_rate, make_optimizer, restore_optimizer
 from archspec.training.processes import Processes
 from archspec.training.scoring import Tally
@@ -54,17 +54,17 @@ class Learner:
         recipe: Recipe,
         processes: Processes,
         pretrained: Collection[str] = (),
+        epoch_length: int = 0,
     ) -> None:
         self.model, self.task, self.criterion, self.recipe, self.processes = model, task, criterion, recipe, processes
         self.layout = choose_layout(model.to(processes.device), task.graph, processes.device)
         self.half = choose_precision(task.graph, recipe, processes.device)
-        if not recipe.compile:
-            use_faster_layers(model, task.graph, processes.device)
+        stepped = accelerated(model, task.graph, recipe, processes, epoch_length * recipe.epochs)
         self.frozen = {key.rpartition(".")[0] for key in pretrained if not recipe.pretrained_rate}
         self.optimizer = make_optimizer(model, task.graph, recipe, pretrained)
         self.scaler = torch.amp.GradScaler(processes.device.type, enabled=self.half == torch.float16)
         self.average = MovingAverage(model, recipe.ema) if recipe.ema else None
-        self.parallel = processes.parallel(model)
+        self.parallel = processes.parallel(stepped)
         self.forward = torch.compile(self.parallel) if recipe.compile else self.parallel
 
     @property

@@ -107,7 +107,8 @@ class _Trainer:
             make_memory_efficient(self.model)
         self.task = open_task(setup.expansion.graph, setup.record.data.classes, start.task)
         criterion = make_criterion(setup, processes.device)
-        self.learner = Learner(self.model, self.task, criterion, self.recipe, processes, frozenset(start.pretrained))
+        pretrained, epoch_length = frozenset(start.pretrained), self.loader("train", start.preprocessing).epoch_length
+        self.learner = Learner(self.model, self.task, criterion, self.recipe, processes, pretrained, epoch_length)
         if checkpoint:
             self.learner.restore(checkpoint.learner)
         self.history = list(start.history)

@@ -95,7 +95,7 @@ def test_winograd_with_each_kind_of_tile(window, size, points, monkeypatch, fine
     def tiling(target, windows, *_):
         return next((each for each in products.tilings(windows) if each.points == points), None)
 
-    monkeypatch.setattr(products, "_tiling", tiling)
+    monkeypatch.setattr(products, "choose_tiling", tiling)
     model, inputs = build(f"[conv: {{out: 9, kernel: 1}}, conv: {{out: 17, {window}}}, relu]", (3, *size), batch=1)
     assert check_guarded(model, inputs, TARGETS["host"], cache=1 << 12).needs_tame_input
 
@@ -277,13 +277,13 @@ def random_windows(seed):
 
 def check_windows(seeds, monkeypatch):
     """Every other network takes Winograd's algorithm wherever that can run."""
-    cheapest = products._tiling
+    cheapest = products.choose_tiling
 
     def tiling(target, windows, *rest):
         found = list(products.tilings(windows))
         return found[seed // 2 % len(found)] if found and seed % 2 else cheapest(target, windows, *rest)
 
-    monkeypatch.setattr(products, "_tiling", tiling)
+    monkeypatch.setattr(products, "choose_tiling", tiling)
     for seed, target in zip(seeds, itertools.cycle([TARGETS["host"], *TARGETS.values()]), strict=False):
         print("seed", seed)
         options = {"threads": 1 + seed % 5, "cache": 1 << (12 + seed % 9), "in_bfloat16": seed % 4 == 0}

@@ -10,8 +10,8 @@ from torch import nn
 
 import archspec
 from archspec.backend.memory_efficient import make_memory_efficient
-from archspec.inference.native import autograd
-from archspec.inference.native.autograd import batch_norm, depthwise, launch, small_maps, winograd
+from archspec.inference.native import autograd, launch
+from archspec.inference.native.autograd import batch_norm, depthwise, small_maps
 from archspec.inference.native.target import host
 from archspec.recipe import Recipe
 from archspec.training import acceleration
@@ -24,9 +24,6 @@ generated = pytest.mark.skipif(not launch.openmp(), reason="torch's OpenMP lacks
 @pytest.fixture(autouse=True)
 def small_sizes_repay(monkeypatch):
     torch.manual_seed(0)
-    least = {"_LEAST_MACS": 0, "_LEAST_TILES": 1, "_LEAST_CHANNELS": 1, "_TILES_AT_ONCE": 8, "_VALUES_AT_ONCE": 0}
-    for name, value in least.items():
-        monkeypatch.setattr(winograd, name, value)
     monkeypatch.setattr(batch_norm, "_LEAST_VALUES", 0)
     monkeypatch.setattr(batch_norm, "_TASK_ROWS", 50)
     monkeypatch.setattr(autograd, "_LEAST_TOKENS", 0)
@@ -57,14 +54,6 @@ def check(layer, x, way, dtype=torch.float32, after=None, **settings):
     assert y.dtype == dtype and way in {type(step).__name__ for step in (y.grad_fn, y.grad_fn.next_functions[0][0])}
     exact = nn.Sequential(layer, after or nn.Identity()).double()
     assert_near(found, results(exact, x.double(), torch.float64)[1], 3e-5 if dtype == torch.float32 else 0.015)
-
-
-@generated
-@pytest.mark.parametrize(
-    ("inputs", "outputs", "size"), [(32, 96, (3, 16, 15)), (64, 32, (9, 7, 3)), (32, 32, (1, 5, 38))]
-)
-def test_winograd(inputs, outputs, size):
-    check(nn.Conv2d(inputs, outputs, 3, 1, 1), torch.randn(size[0], inputs, *size[1:]), "WinogradBackward")
 
 
 @generated
@@ -114,14 +103,12 @@ def test_a_nan_stays_through_batch_norm_and_its_relu():
 @pytest.mark.skipif(host().lanes < 16, reason="the other tests already run with narrow vectors")
 def test_the_kernels_with_avx2(monkeypatch):
     narrow = dataclasses.replace(host(), cpu="haswell", features="+avx,+avx2,+fma")
-    caches = [winograd._block, winograd._transform_kernel, winograd._product_kernel]
-    caches += [depthwise._kernel, batch_norm._kernel]
-    for module in (launch, winograd, depthwise, batch_norm):
+    caches = [launch.library, depthwise._kernel, batch_norm._kernel]
+    for module in (launch, depthwise, batch_norm):
         monkeypatch.setattr(module, "host", lambda: narrow)
     try:
         for cache in caches:
             cache.cache_clear()
-        test_winograd(16, 48, (2, 7, 8))
         test_depthwise(37, (5, 2, 2), (2, 9, 8), torch.float32)
         test_batch_norm(13, 6, nn.ReLU6(), torch.float32)
     finally:
@@ -157,7 +144,8 @@ def test_a_network_with_faster_layers_is_the_same(memory_efficient):
     plain = net.compile("cpu")
     model = make_memory_efficient(copy.deepcopy(plain)) if memory_efficient else copy.deepcopy(plain)
     acceleration.choose_layout(model, net.graph, CPU)
-    acceleration.use_faster_layers(model, net.graph, CPU)
+    acceleration.use_faster_layers(model, CPU)
+    acceleration.fuse_activations(model, net.graph)
     in_place = {name for name, layer in model.named_modules() if getattr(layer, "inplace", False)}
     assert in_place == {"after_add", "after_conv"} and model.state_dict().keys() == plain.state_dict().keys()
     assert_near(results(model, x)[1], results(plain, x)[1], 1e-3)

@@ -25,6 +25,10 @@ class Piece(NamedTuple):
     inputs: Sequence[int]
     results: Sequence[int]
 
+    @staticmethod
+    def of_layer(layer: nn.Module, node: Node) -> "Piece":
+        return Piece(lambda *inputs: [layer(*inputs)], node.inputs, [node.id])
+
 
 class Sequential:
     """Runs pieces in order, and lets go of each tensor after its last use."""
@@ -63,7 +67,7 @@ class TorchRunner(nn.Module):
         for layer in layers.values() if self.is_channels_last else ():
             if isinstance(layer, nn.Conv2d):
                 layer.weight = nn.Parameter(layer.weight.contiguous(memory_format=torch.channels_last), False)
-        pieces = [Piece(_listing(layers[node.id]), node.inputs, [node.id]) for node in nodes]
+        pieces = [Piece.of_layer(layers[node.id], node) for node in nodes]
         self.sequence = Sequential(program.graph, pieces)
 
     def forward(self, *inputs: Tensor) -> Sequence[Tensor]:
@@ -72,10 +76,6 @@ class TorchRunner(nn.Module):
         # A caller's autocast would lower the precision unasked.
         with torch.no_grad(), torch.autocast(inputs[0].device.type, enabled=False):
             return self.sequence(*inputs)
-
-
-def _listing(layer: nn.Module) -> Function:
-    return lambda *inputs: [layer(*inputs)]
 
 
 def _layer(program: Program, node: Node) -> nn.Module:

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import sys
+import weakref
 from collections.abc import Iterable
 from typing import Any
 
@@ -33,6 +34,8 @@ class Library:
         self.target = target
         self.addresses: dict[Source, int] = {}
         self._engines: list[Any] = []
+        # This keeps the engines out of any cycle, whose collection could free LLVM's context before its engine.
+        weakref.finalize(self, self._engines.clear).atexit = False
 
     def add(self, sources: Iterable[Source]) -> None:
         """Compile those that are new."""

@@ -45,19 +45,22 @@ class Plan:
     def table(self, addresses: Mapping[Source, int]) -> NDArray[numpy.int64]:
         """As the driver reads it."""
         stages, numbers = self.schedule.stages, {buffer: number for number, buffer in enumerate(self.buffers)}
-
-        def record(call: Call) -> list[int]:
-            ahead = [0, 0, 0]
-            if call.ahead and call.prefetches:
-                (buffer, offset), size = call.ahead
-                ahead = [numbers[buffer], offset, min(LINE, math.ceil(size / call.prefetches))]
-            words = [word for buffer, offset in call.operands for word in (numbers[buffer], offset)]
-            return [addresses[call.kernel], HEADER + len(words) + len(call.numbers), *ahead, *words, *call.numbers]
-
-        tasks = [[word for call in task for word in record(call)] for stage in stages for task in stage]
+        tasks = [
+            [word for call in task for word in record(call, numbers, addresses)] for stage in stages for task in stage
+        ]
         firsts = [0, *itertools.accumulate(map(len, stages))]
         places = itertools.accumulate(map(len, tasks), initial=2 + len(firsts) + len(tasks) + 1)
         return numpy.fromiter(itertools.chain([len(stages), len(tasks)], firsts, places, *tasks), numpy.int64)
+
+
+def record(call: Call, numbers: Mapping[Buffer, int], addresses: Mapping[Source, int]) -> list[int]:
+    """A call as its kernel reads it, given each buffer's number and each kernel's address."""
+    ahead = [0, 0, 0]
+    if call.ahead and call.prefetches:
+        (buffer, offset), size = call.ahead
+        ahead = [numbers[buffer], offset, min(LINE, math.ceil(size / call.prefetches))]
+    words = [word for buffer, offset in call.operands for word in (numbers[buffer], offset)]
+    return [addresses[call.kernel], HEADER + len(words) + len(call.numbers), *ahead, *words, *call.numbers]
 
 
 def _contiguous(samples: int, shape: Shape) -> View:

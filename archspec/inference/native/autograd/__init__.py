@@ -1,4 +1,7 @@
-"""Layers that give torch's values and gradients sooner on a CPU, and hand over to torch where they would not."""
+"""Layers that give torch's values and gradients sooner on a CPU, and hand over to torch where they would not.
+
+They serve the runs that `native.training` does not take: those in bfloat16, and those too short to repay its planning.
+"""
 
 import math
 from typing import cast
@@ -8,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from archspec.backend import layers, tokens, variants
-from archspec.inference.native.autograd import batch_norm, depthwise, small_maps, winograd
+from archspec.inference.native.autograd import batch_norm, depthwise, small_maps
 
 _LEAST_TOKENS = 256  # In a batch. With fewer, arranging the weights costs what oneDNN saves.
 
@@ -18,16 +21,11 @@ def _in_bfloat16() -> bool:
 
 
 class Conv2d(nn.Conv2d):
-    is_direct = False  # Whether it must do without Winograd's algorithm.
-
     def _conv_forward(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if self.padding_mode == "zeros" and not isinstance(self.padding, str) and weight.dtype == torch.float32:
             window = self.stride, self.padding, self.dilation
             if self.groups > 1 and depthwise.repays(self, x := x.bfloat16() if _in_bfloat16() else x):
                 return cast(Tensor, depthwise.Depthwise.apply(x, weight, bias, *window))
-            may_tile = self.groups == 1 and set(window) == {(1, 1)} and not self.is_direct
-            if may_tile and not _in_bfloat16() and winograd.repays(x, weight):
-                return cast(Tensor, winograd.Winograd.apply(x, weight, bias))
             if self.groups == 1 and _in_bfloat16() and small_maps.repays(self, x):
                 return cast(Tensor, small_maps.SmallMap.apply(x.bfloat16(), weight, bias, *window))
         return cast(Tensor, super()._conv_forward(x, weight, bias))

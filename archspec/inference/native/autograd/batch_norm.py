@@ -12,9 +12,9 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from archspec.inference.native.autograd.launch import Parallel, launch, readable
 from archspec.inference.native.ir import Source, Value
 from archspec.inference.native.kernels.kernel import Layout
+from archspec.inference.native.launch import Parallel, launch, readable
 from archspec.inference.native.target import host
 from archspec.inference.native.views import FLOAT, divide_up, round_up
 

@@ -199,8 +199,8 @@ class Product(Sliding):
         # Where one tile is all that uses the weights, they must arrive as fast as it reads them.
         is_alone = any(self.moves) and len(part.starts[-1]) == 1
         prefetches = self.is_constant * (vectors if is_alone else 1)
-        design = _Design(tile, width, len(loops), unroll, layout, input, has_bias, prefetches, is_far, self.is_paired)
-        kernel = _kernel(self.target.lanes, design, Arithmetic(self.epilogue.routine, layouts[has_bias:]))
+        design = Design(tile, width, len(loops), layout, unroll, input, has_bias, prefetches, is_far, self.is_paired)
+        kernel = product_kernel(self.target.lanes, design, Arithmetic(self.epilogue.routine, layouts[has_bias:]))
         moving = [source._replace(offset=source.offset + offsets[0])]
         moving += [filters._replace(offset=filters.offset + offsets[1] + index * vector) for index in range(vectors)]
         ranges = [*part.starts, groups, starts]
@@ -209,21 +209,21 @@ class Product(Sliding):
             yield Call(kernel, operands, numbers + numbers_of(loops), weights, turns * prefetches)
 
 
-class _Design(NamedTuple):
+class Design(NamedTuple):
     tile: Tile
     width: int  # Output channels.
     loops: int  # Over taps, and last over input channels.
-    unroll: int  # Input channels in each turn.
     source: Layout
-    input_stride: int  # Of the filters.
-    has_bias: bool
-    prefetches: int  # Lines for each tap and input. None unless the filters are weights, which fill their last vector.
-    is_far: bool  # Whether the epilogue's maps are too large for the cache.
-    is_paired: bool  # Whether each input is two bfloat16s.
+    unroll: int = 1  # Input channels in each turn.
+    input_stride: int = 0  # Of the filters.
+    has_bias: bool = False
+    prefetches: int = 0  # Lines for each tap and input. Only weights have any; they fill their last vector.
+    is_far: bool = False  # Whether the epilogue's maps are too large for the cache.
+    is_paired: bool = False  # Whether each input is two bfloat16s.
 
 
 @functools.lru_cache(1024)
-def _kernel(lanes: int, design: _Design, epilogue: Arithmetic) -> Source:
+def product_kernel(lanes: int, design: Design, epilogue: Arithmetic) -> Source:
     tile, layout, vectors = design.tile, design.source, divide_up(design.width, lanes)
     k = Kernel(lanes, 1 + vectors + design.has_bias + len(epilogue.layouts))
     counts, ahead, step = k.counts(design.width), [k.address(2)], k.word(4)

@@ -35,7 +35,7 @@ class Part(NamedTuple):
     tile: Tile
 
 
-def _inside(first: int, step: int, count: int, size: int) -> range:
+def inside(first: int, step: int, count: int, size: int) -> range:
     """The i below `count` for which `first + i * step` is an index below `size`."""
     return range(max(0, divide_up(-first, step)), min(count, divide_up(size - first, step))) or range(0)
 
@@ -43,23 +43,23 @@ def _inside(first: int, step: int, count: int, size: int) -> range:
 def taps_inside(window: Window, size: int, count: int) -> int:
     """Over `count` windows along an axis."""
     firsts = (tap * window.dilation - window.before for tap in range(window.kernel))
-    return sum(len(_inside(first, window.stride, count, size)) for first in firsts)
+    return sum(len(inside(first, window.stride, count, size)) for first in firsts)
 
 
 @functools.lru_cache(4096)
 def _rows(window: Window, size: int, indexes: range) -> list[tuple[range, range]]:
     def taps(index: int) -> range:
-        return _inside(index * window.stride - window.before, window.dilation, window.kernel, size)
+        return inside(index * window.stride - window.before, window.dilation, window.kernel, size)
 
-    runs = [(list(run), inside) for inside, run in itertools.groupby(indexes, taps)]
-    return [(range(run[0], run[-1] + 1), inside) for run, inside in runs]
+    runs = [(list(run), kept) for kept, run in itertools.groupby(indexes, taps)]
+    return [(range(run[0], run[-1] + 1), kept) for run, kept in runs]
 
 
 @functools.lru_cache(4096)
 def _tiles(window: Window, size: int, indexes: range, most: int) -> list[tuple[range, Tile]]:
     def tile(positions: int, start: int) -> Tile:
         firsts = (start * window.stride - window.before + tap * window.dilation for tap in range(window.kernel))
-        taps = tuple(_inside(first, window.stride, positions, size) for first in firsts)
+        taps = tuple(inside(first, window.stride, positions, size) for first in firsts)
         return Tile(positions, taps, window.stride, window.dilation)
 
     groups = (itertools.groupby(starts, functools.partial(tile, count)) for starts, count in pieces(indexes, most))
@@ -85,7 +85,7 @@ class Sliding(Step):
         """Tiles have up to `most` positions."""
         *outer, last = zip(self.windows, self.source.shape[1:-1], box[1:-1], strict=True)
         for rows in itertools.product(*(_rows(*axis) for axis in outer)):
-            taps = tuple(inside for _, inside in rows)
+            taps = tuple(kept for _, kept in rows)
             for starts, tile in _tiles(*last, most):
                 yield Part((*(run for run, _ in rows), starts), taps, tile if all(taps) else tile._replace(taps=()))
 

@@ -177,11 +177,17 @@ class Winograd(Step):
             first = part.start - window.before
             inside.append(range(max(0, first), min(size, first + len(part) + window.extent - 1)))
             starts.append(first - inside[-1].start)
-        source = _with_rows(self.source.crop((box[0], *inside, range(self.inputs))))
+        return self._transform(self.source.crop((box[0], *inside, range(self.inputs))), starts, tiles, spread)
+
+    def _transform(
+        self, source: View, starts: Sequence[int], tiles: list[int], spread: View, is_gradient: bool = False
+    ) -> Call:
+        """Tiles begin at `starts`, which is before the source where that is padded."""
+        source = _with_rows(source)
         operands = [Address(source.buffer, source.offset), Address(spread.buffer, 0), Address(self.zeros.buffer, 0)]
         numbers = [*tiles, *[0, *starts][-2:], *source.shape[1:3], *source.strides[:3]]
-        whole, rest = divmod(self.inputs, self.target.lanes)
-        kernel = _transform_in(self.target.lanes, self.tiling, whole > 0, rest)
+        whole, rest = divmod(source.shape[-1], self.target.lanes)
+        kernel = _transform_in(self.target.lanes, self.tiling, whole > 0, rest, is_gradient)
         return Call(kernel, operands, [*numbers, *spread.strides[:2], whole])
 
     def _transform_out(self, box: Box, tiles: list[int], products: View) -> Call:
@@ -231,6 +237,24 @@ def _collect(k: Kernel, products: Sequence[Value], count: int) -> list[Value]:
     return results
 
 
+def _expand(k: Kernel, gradients: Sequence[Value], count: int) -> list[Value]:
+    """A dY, the transpose of `_collect`: the polynomial with these coefficients, at each of `count` points."""
+    if count == 1:
+        return list(gradients)
+
+    def part(point: float, first: int) -> Value:
+        """The even or the odd powers."""
+        powers = range(first, len(gradients), 2)
+        terms = [k.binary("fmul contract", gradients[power], k.constant(point**power)) for power in powers]
+        return functools.reduce(functools.partial(k.binary, "fadd contract"), terms)
+
+    middle = []
+    for point in _POINTS[count]:
+        even, odd = part(point, 0), part(point, 1)
+        middle += [k.binary("fadd", even, odd), k.binary("fsub", even, odd)]
+    return [gradients[0], *middle, gradients[-1]]
+
+
 def _corner(k: Kernel, index: Value, first: Value, rows: Value, columns: Value, tiling: Tiling) -> list[Value]:
     """The sample, row and column at which a tile starts."""
     index, rows, columns = (k.cast("trunc", value, "i32") for value in (k.binary("add", index, first), rows, columns))
@@ -257,8 +281,13 @@ def _advance(axis: Axis) -> int:
 
 
 @functools.lru_cache(1024)
-def _transform_in(lanes: int, tiling: Tiling, has_whole: bool, rest: int) -> Source:
+def _transform_in(lanes: int, tiling: Tiling, has_whole: bool, rest: int, is_gradient: bool) -> Source:
+    """Takes tiles of the source to the points, or with `is_gradient`, tiles of the result's gradient."""
     k = Kernel(lanes, 3)
+
+    def to_points(values: Sequence[Value], axis: Axis) -> list[Value]:
+        return _expand(k, values, axis.points) if is_gradient else _spread(k, values)
+
     source, spread, zeros = k.pointers
     tiles, first, grid_rows, grid_columns, top, left, height, width = (k.number() for _ in range(8))
     sample_stride, row_stride, column_stride, plane, pitch, whole = (k.number() for _ in range(6))
@@ -266,7 +295,10 @@ def _transform_in(lanes: int, tiling: Tiling, has_whole: bool, rest: int) -> Sou
         sample, y, x = _corner(k, tile, first, grid_rows, grid_columns, tiling)
         origin, y, x = k.at(source, sample, sample_stride), k.binary("add", y, top), k.binary("add", x, left)
         ys, xs = (
-            [k.binary("add", start, step * axis.dilation) for step in range(axis.points)]
+            [
+                k.binary("add", start, step * axis.dilation)
+                for step in range(axis.results if is_gradient else axis.points)
+            ]
             for start, axis in zip((y, x), tiling, strict=True)
         )
         # A row outside the source is read from the zeros. A column outside is read as column 0, and then dropped.
@@ -280,10 +312,9 @@ def _transform_in(lanes: int, tiling: Tiling, has_whole: bool, rest: int) -> Sou
             channel, halves = k.binary("mul", vector, lanes * FLOAT), list[list[Value]]()
             for column, mask in zip(columns, masks, strict=True):
                 offset = k.binary("add", column, channel)
-                values = _spread(k, [k.read(k.at(row, offset), count) for row in rows])
-                for row in (
-                    rows if len(halves) >= tiling.columns.taps - 1 else ()
-                ):  # The columns that the next tile adds.
+                values = to_points([k.read(k.at(row, offset), count) for row in rows], tiling.rows)
+                is_new_in_next_tile = is_gradient or len(halves) >= tiling.columns.taps - 1
+                for row in rows if is_new_in_next_tile else ():
                     k.prefetch(k.at(k.at(row, offset), column_stride, _advance(tiling.columns)))
                 halves.append(
                     [
@@ -293,7 +324,7 @@ def _transform_in(lanes: int, tiling: Tiling, has_whole: bool, rest: int) -> Sou
                 )
             pointer = k.at(k.at(spread, tile, pitch), channel)
             for half in zip(*halves, strict=True):
-                for value in _spread(k, half):
+                for value in to_points(half, tiling.columns):
                     k.store(value, pointer)
                     pointer = k.at(pointer, plane)
     return k.source()

@@ -45,6 +45,9 @@ class Builder:
         self._steps.append(step)
         return self._write(len(self._steps) - 1, new_map(step.shape), step.result)
 
+    def accumulate(self, step: Step) -> None:
+        self._steps.append(step)
+
     def store(self, value: Term | View, into: View | None = None) -> View:
         """A view that holds the value. Without `into`, one that already does stays where it is."""
         term = term_of(value)
@@ -134,6 +137,6 @@ class Builder:
                 for view, term in step.stores.items()
                 if view.buffer.is_external or any(map(view.may_overlap, read[view.buffer]))
             }
-            for view, _ in step.reads if step.stores else ():
+            for view, _ in step.reads if step.stores or step.accumulates else ():
                 read[view.buffer].add(view)
-        return [step for step in self._steps if step.stores]
+        return [step for step in self._steps if step.stores or step.accumulates]

@@ -91,7 +91,8 @@ def _in_place(stages: Sequence[Stage]) -> dict[Buffer, Buffer]:
             for view in step.epilogue.loaded:
                 buffer = view.buffer
                 is_spent = view == buffer.whole and last_reader[buffer] is step and read.count(buffer) == 1
-                if results and is_spent and buffer not in local and view.strides == results[0].strides:
+                is_own = buffer not in local and not buffer.is_external
+                if results and is_spent and is_own and view.strides == results[0].strides:
                     overwritten[results.pop(0).buffer] = overwritten.get(buffer, buffer)
     return overwritten
 

@@ -13,7 +13,7 @@ from archspec.inference.native.kernels.resampling import Resampling, Taps
 from archspec.inference.native.planning.fusion import Builder, Unsupported
 from archspec.inference.native.planning.lowering.table import Use, lower
 from archspec.inference.native.terms import Term, term_of
-from archspec.inference.native.views import View, constant, divide_up
+from archspec.inference.native.views import Shape, View, constant, divide_up
 from archspec.ops import pooling, reshaping
 from archspec.ops.base import per_axis
 from archspec.ops.windows import Window
@@ -34,15 +34,19 @@ def _max_pool(op: pooling.MaxPool, use: Use) -> Term:
 
 @lower.register
 def _avg_pool(op: pooling.AvgPool, use: Use) -> Term:
-    windows, counts = op.windows(use.shapes[0]), torch.ones((), dtype=torch.int64, device="cpu")
-    for window, size, steps in zip(windows, use.shapes[0][1:], use.shape[1:], strict=False):
+    return _pool(use, "add", op.windows(use.shapes[0])) * window_shares(op, use.shapes[0], use.shape)
+
+
+def window_shares(op: pooling.AvgPool, input: Shape, shape: Shape) -> View | float:
+    """For each position of a result of that `shape`, one over the number of values that its window averages."""
+    counts = torch.ones((), dtype=torch.int64, device="cpu")
+    for window, size, steps in zip(op.windows(input), input[1:], shape[1:], strict=False):
         starts = torch.arange(steps, device="cpu") * window.stride - window.before
         low, high = (-window.before, size + window.after) if op.count_include_pad else (0, size)
         counts = counts[..., None] * ((starts + window.kernel).clamp(max=high) - starts.clamp(min=low))
-    total = _pool(use, "add", windows)
     if counts.min() == counts.max():
-        return total * (1 / int(counts.max()))
-    return total * constant(counts.float().reciprocal()[None, ..., None])
+        return 1 / int(counts.max())
+    return constant(counts.float().reciprocal()[None, ..., None])
 
 
 @lower.register

@@ -1,8 +1,10 @@
 """Convolutions and linear layers, and the choice of a kernel for each."""
 
+import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,7 +19,7 @@ from archspec.inference.native.planning.lowering.table import Use, lower
 from archspec.inference.native.planning.stages import with_weights
 from archspec.inference.native.target import Target
 from archspec.inference.native.terms import Term, term_of
-from archspec.inference.native.views import FLOAT, Shape, View, divide_up, new_map
+from archspec.inference.native.views import FLOAT, Box, Shape, View, divide_up, new_map
 from archspec.inference.program import OwnWeights
 from archspec.ops import weighted
 from archspec.ops.windows import Window
@@ -25,7 +27,7 @@ from archspec.ops.windows import Window
 
 @lower.register
 def _linear(op: weighted.Linear, use: Use) -> Term | View:
-    return _convolution(use, use.inputs[0], [POINT], 1, use.shape, lambda: use.weights["weight"][..., None])
+    return convolution(use, use.inputs[0], [POINT], 1, use.shape, lambda: use.weights["weight"][..., None])
 
 
 @lower.register
@@ -35,7 +37,7 @@ def _conv(op: weighted.Conv, use: Use) -> Term | View:
     source, windows = use.inputs[0], op.windows(use.shapes[0])
     if op.padding_mode != "zeros":
         source, windows = _padded_first(use, source, windows, op.padding_mode)
-    return _convolution(use, source, windows, op.groups, use.shape, lambda: use.weights["weight"])
+    return convolution(use, source, windows, op.groups, use.shape, lambda: use.weights["weight"])
 
 
 def _padded_first(use: Use, source: View, windows: Sequence[Window], mode: str) -> tuple[View, tuple[Window, ...]]:
@@ -46,39 +48,67 @@ def _padded_first(use: Use, source: View, windows: Sequence[Window], mode: str) 
 
 @lower.register
 def _conv_transpose(op: weighted.ConvTranspose, use: Use) -> View:
-    """The positions of each phase of the stride are a plain convolution with some of the taps."""
-    windows, result, source = op.windows(use.shapes[0]), new_map(use.shape), use.inputs[0]
-    if math.prod(window.stride for window in windows) > MOST_TAPS:
-        raise Unsupported
-    axes = list(zip(windows, source.shape[1:], use.shape[1:], strict=False))
-    for phases in itertools.product(*(range(min(window.stride, count)) for window, _, count in axes)):
-        places = [range(phase, count, window.stride) for phase, (window, _, count) in zip(phases, axes, strict=True)]
-        part = result.crop((range(use.shape[0]), *places, range(op.out)))
-        found = [_phase(window, size, each) for (window, size, _), each in zip(axes, places, strict=True)]
+    return transposed_convolution(use, op.windows(use.shapes[0]), op.groups)
 
-        def weight(found: list[tuple[list[int], Window]] = found) -> Tensor:
-            filters = torch.unflatten(use.weights["weight"], 0, (op.groups, -1)).transpose(1, 2).flatten(0, 1)
-            for axis, (taps, _) in enumerate(found, start=2):
-                filters = filters.index_select(axis, torch.tensor(taps, device="cpu"))
-            return filters
 
-        value: Term | View = use.per_channel("bias") if op.bias else term_of(0)
-        if all(taps for taps, _ in found):
-            value = _convolution(use, source, [window for _, window in found], op.groups, part.shape, weight, phases)
+def transposed_convolution(use: Use, windows: Sequence[Window], groups: int) -> View:
+    """The positions of each phase of the stride are a plain convolution with some of the taps.
+
+    With a convolution's own windows and weight, it also gives the gradient of that convolution's input.
+    """
+    source, result = use.inputs[0], new_map(use.shape)
+
+    def filters(taps: Sequence[range]) -> Tensor:
+        weight = use.weights["weight"]
+        for axis, kept in enumerate(taps, start=2):
+            if len(kept) < weight.shape[axis]:
+                weight = weight.movedim(axis, 0)[kept[-1] : kept[0] + 1 : -kept.step].movedim(0, axis)
+        if turned := [axis for axis, kept in enumerate(taps, start=2) if len(kept) > 1]:
+            weight = weight.flip(turned)
+        return torch.unflatten(weight, 0, (groups, -1)).transpose(1, 2).flatten(0, 1)
+
+    for phase in phases_of(windows, source.shape, use.shape):
+        part = result.crop(phase.box)
+        value: Term | View = use.per_channel("bias") if "bias" in use.weights else term_of(0)
+        if all(phase.taps):
+            weight = functools.partial(filters, phase.taps)
+            value = convolution(use, source, phase.windows, groups, part.shape, weight, phase.starts)
         use.builder.store(value, part)
     return result
 
 
-def _phase(window: Window, size: int, places: range) -> tuple[list[int], Window]:
+class Phase(NamedTuple):
+    """The positions of a transposed window's result that have one remainder by the stride."""
+
+    starts: tuple[int, ...]
+    box: Box
+    taps: tuple[range, ...]  # Those that reach these positions along each axis, from the last.
+    windows: tuple[Window, ...]  # Where these taps lie in the source.
+
+
+def phases_of(windows: Sequence[Window], source: Shape, result: Shape) -> Iterator[Phase]:
+    if math.prod(window.stride for window in windows) > MOST_TAPS:
+        raise Unsupported
+    axes = list(zip(windows, source[1:], result[1:], strict=False))
+    for starts in itertools.product(*(range(min(window.stride, count)) for window, _, count in axes)):
+        places = [range(start, count, window.stride) for start, (window, _, count) in zip(starts, axes, strict=True)]
+        found = [_phase(window, size, each) for (window, size, _), each in zip(axes, places, strict=True)]
+        yield Phase(starts, (range(result[0]), *places, range(result[-1])), *zip(*found, strict=True))
+
+
+def _phase(window: Window, size: int, places: range) -> tuple[range, Window]:
     """The taps that reach these places of a transposed convolution's result, and their window over its input."""
     shifts = {tap: places.start + window.before - tap * window.dilation for tap in reversed(range(window.kernel))}
     taps = [tap for tap, shift in shifts.items() if shift % window.stride == 0]
     first, last = (shifts[tap] // window.stride for tap in (taps[0], taps[-1])) if taps else (0, 0)
     dilation = window.dilation // math.gcd(window.dilation, window.stride)
-    return taps, Window(len(taps), 1, dilation, -first, len(places) + last - size)
+    step = window.stride // math.gcd(window.dilation, window.stride)
+    return range(taps[0], taps[-1] - 1, -step) if taps else range(0), Window(
+        len(taps), 1, dilation, -first, len(places) + last - size
+    )
 
 
-def _convolution(
+def convolution(
     use: Use,
     source: View,
     windows: Sequence[Window],
@@ -105,7 +135,7 @@ def _convolution(
     bias = use.per_channel("bias") if "bias" in use.weights else None
     is_paired = builder.in_bfloat16 and inputs % 2 == 0
     may_tile = groups == 1 and builder.node not in builder.direct
-    if may_tile and (tiling := _tiling(target, windows, source.shape, shape, is_paired)):
+    if may_tile and (tiling := choose_tiling(target, windows, source.shape, shape, is_paired)):
         packed = kept(tiling, lambda: tiling.pack(weight(), lanes), tiling.unpack)
         result = term_of(builder.run(Winograd(target, shape, builder.channels_last(source), windows, packed, tiling)))
         return result + bias if bias else result
@@ -116,7 +146,9 @@ def _convolution(
     return builder.run(Product(target, shape, builder.rounded(source) if is_paired else source, windows, filters, bias))
 
 
-def _tiling(target: Target, windows: Sequence[Window], source: Shape, shape: Shape, is_paired: bool) -> Tiling | None:
+def choose_tiling(
+    target: Target, windows: Sequence[Window], source: Shape, shape: Shape, is_paired: bool
+) -> Tiling | None:
     """The one that costs least, or None for the direct product. A larger tile has more weights to fetch."""
     inputs, vectors = source[-1], divide_up(shape[-1], target.lanes)
     size = inputs * vectors * target.lanes * FLOAT

@@ -43,11 +43,12 @@ class Parallel(Kernel):
 
 
 @functools.cache
-def _compiled(source: Source) -> Library:
-    (library := Library(host())).add([source])
-    return library
+def library() -> Library:
+    """The kernels of training, which all runs in a process share."""
+    return Library(host())
 
 
 def launch(source: Source, tasks: int, *arguments: Tensor | int) -> None:
     words = [0, tasks, *(each if isinstance(each, int) else each.data_ptr() for each in arguments)]
-    openmp()(_compiled(source).addresses[source], (ctypes.c_int64 * len(words))(*words), torch.get_num_threads(), 0)
+    library().add([source])
+    openmp()(library().addresses[source], (ctypes.c_int64 * len(words))(*words), torch.get_num_threads(), 0)

@@ -1,0 +1,177 @@
+"""Steps that add to running totals over all positions: BatchNorm's sums, and the gradients of weights.
+
+They store no map. Each thread has totals of its own, which outlive the plan and are added up by its caller.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+from archspec.inference.native.ir import Source
+from archspec.inference.native.kernels.arithmetic import Arithmetic, spots_of
+from archspec.inference.native.kernels.kernel import Kernel, Layout, Loop, merged, nests, numbers_of, pieces
+from archspec.inference.native.kernels.product import Design, best_tile, product_kernel
+from archspec.inference.native.kernels.sliding import Tile, inside
+from archspec.inference.native.steps import Call, Reach, Step
+from archspec.inference.native.target import Target
+from archspec.inference.native.terms import Routine, Term, flattened
+from archspec.inference.native.views import FLOAT, Box, Shape, View, divide_up
+from archspec.ops.windows import Window
+
+_VECTORS = 4  # Of channels, whose sums stay in registers.
+_DEPTH = 224  # Positions in one product, so that a column of either factor stays in the first cache.
+_PRODUCT = Routine((("load", 0), ("load", 1), ("multiply", 0, 1)), (2,))
+_ADD_TO_TOTAL = Routine((("result",), ("load", 0), ("add", 0, 1)), (2,))
+
+
+class Total(Step):
+    """`totals[i] += the sum of terms[i]`, for each channel."""
+
+    accumulates = True
+
+    def __init__(self, target: Target, terms: Sequence[Term], totals: View) -> None:
+        super().__init__(target, terms[0].shape)
+        self.routine, loaded = flattened(terms)
+        self.loaded = [view.expand(self.shape) for view in loaded]
+        self.totals = totals
+
+    def sources(self) -> list[tuple[View, Reach | None]]:
+        return [(view, Reach()) for view in self.loaded]
+
+    def kernel_cost(self, shape: Shape) -> float:
+        return self.vectors(shape) * len(self.routine.instructions)
+
+    def calls(self, box: Box) -> Iterator[Call]:
+        return _summing(self.target, self.routine, [view.crop(box) for view in self.loaded], self.totals)
+
+
+class WeightGradient(Step):
+    """`totals[output, taps..., input] += gradient[position, output] * source[position + taps, input]`, summed."""
+
+    accumulates = mixes_channels = True
+
+    def __init__(self, target: Target, source: View, gradient: View, windows: Sequence[Window], totals: View) -> None:
+        super().__init__(target, gradient.shape)
+        self.source, self.gradient, self.windows, self.totals = source, gradient, windows, totals
+        self.groups = source.shape[-1] // totals.shape[-1]
+        self.weight_bytes = 2 * totals.buffer.size  # They are read and written.
+
+    def sources(self) -> list[tuple[View, Reach | None]]:
+        return [(self.source, Reach.of(self.windows[0])), (self.gradient, Reach())]
+
+    def kernel_cost(self, shape: Shape) -> float:
+        return 1.1 * self.vectors(shape) * math.prod(self.totals.shape[1:])
+
+    def calls(self, box: Box) -> Iterator[Call]:
+        is_depthwise = self.groups == self.shape[-1] == self.source.shape[-1]
+        for part in _parts(box):
+            for taps in itertools.product(*(range(window.kernel) for window in self.windows)):
+                if not (factors := self._factors(part, taps)):
+                    continue
+                offset = sum(tap * stride for tap, stride in zip(taps, self.totals.strides[1:], strict=False))
+                shape, strides = self.totals.shape, self.totals.strides
+                of_tap = View(self.totals.buffer, offset, (shape[0], shape[-1]), (strides[0], strides[-1]))
+                if is_depthwise:
+                    yield from _summing(self.target, _PRODUCT, factors, of_tap.permute([1, 0]))
+                else:
+                    yield from outer_products(self.target, *factors, of_tap.split(0, self.groups))
+
+    def _factors(self, box: Box, taps: Sequence[int]) -> list[View]:
+        """The gradient and the source at the positions for which this tap is not in the padding."""
+        outputs, inputs = [], []
+        for window, part, tap, size in zip(self.windows, box[1:-1], taps, self.source.shape[1:-1], strict=True):
+            first = part.start * window.stride - window.before + tap * window.dilation
+            kept = inside(first, window.stride, len(part), size)
+            if not kept:
+                return []
+            outputs.append(part[kept.start : kept.stop])
+            inputs.append(range(first + kept.start * window.stride, first + kept.stop * window.stride, window.stride))
+        return [
+            self.gradient.crop((box[0], *outputs, range(self.shape[-1]))),
+            self.source.crop((box[0], *inputs, range(self.source.shape[-1]))),
+        ]
+
+
+def _parts(box: Box) -> Iterator[Box]:
+    """Equal runs of whole samples, or else of whole rows, with about `_DEPTH` positions each."""
+    samples, rows, *rest = box
+    per_sample = math.prod(map(len, box[1:-1]))
+    if per_sample <= _DEPTH:
+        yield from ((some, rows, *rest) for some in _runs(samples, round(len(samples) * per_sample / _DEPTH)))
+        return
+    for sample in samples:
+        yield from ((range(sample, sample + 1), some, *rest) for some in _runs(rows, round(per_sample / _DEPTH)))
+
+
+def _runs(indexes: range, count: int) -> list[range]:
+    size = divide_up(len(indexes), max(1, count))
+    return [indexes[start : start + size] for start in range(0, len(indexes), size)]
+
+
+def _position_loops(views: Sequence[View]) -> list[Loop]:
+    """The fewest loops over the positions of views whose last axes may differ."""
+    joined = merged([view.narrow(-1, range(1)) for view in views], len(views[0].shape) - 1)
+    strides = zip(*(view.strides[:-1] for view in joined), strict=True)
+    return [Loop(turns, steps) for turns, steps in zip(joined[0].shape, strides, strict=False)]
+
+
+def outer_products(target: Target, left: View, right: View, totals: View) -> Iterator[Call]:
+    """`totals[group, i, j] += left[position, group's i] * right[position, group's j]`, summed over the positions.
+
+    It is the convolutions' own kernel with other roles: a tile lies along i, and the sum runs over positions.
+    """
+    if totals.strides[2] != FLOAT:  # The vectors lie along the axis on which the totals are contiguous.
+        left, right, totals = right, left, totals.permute([0, 2, 1])
+    groups, rows, columns = totals.shape
+    loops = _position_loops([left, right])
+    # The axes are now the group, the column and the row.
+    along = [
+        left._replace(strides=(rows * FLOAT, 0, FLOAT)),
+        right._replace(strides=(columns * FLOAT, FLOAT, 0)),
+        totals.permute([0, 2, 1]),
+    ]
+    yield from _outer_calls(target, along, (groups, columns, rows), loops)
+
+
+def _outer_calls(target: Target, views: Sequence[View], shape: Shape, loops: Sequence[Loop]) -> Iterator[Call]:
+    (left, right, totals), (groups, columns, rows), lanes = views, shape, target.lanes
+    _, most, block = best_tile(target.registers, min(rows, 448), divide_up(columns, lanes))
+    layout = Layout(totals.strides[2], FLOAT, FLOAT)
+    for column_starts, width in pieces(range(columns), block * lanes):
+        vectors = [right._replace(offset=right.offset + first * FLOAT) for first in range(0, width, lanes)]
+        steps = [Loop(turns, (strides[0], *[strides[1]] * len(vectors))) for turns, strides in loops]
+        for row_starts, height in pieces(range(rows), most):
+            design = Design(Tile(height, (range(height),), 1, 1), width, len(loops), source=Layout(FLOAT, 0, FLOAT))
+            kernel = product_kernel(lanes, design, Arithmetic(_ADD_TO_TOTAL, (layout, layout)))
+            ranges = [range(groups), column_starts, row_starts]
+            for operands, numbers in nests([left, *vectors, totals, totals], ranges):
+                yield Call(kernel, operands, numbers + numbers_of(steps))
+
+
+def _summing(target: Target, routine: Routine, views: Sequence[View], totals: View) -> Iterator[Call]:
+    """Row i of `totals` gains the sum of the routine's result i over the positions of the views."""
+    loops = _position_loops(views)
+    arithmetic = Arithmetic.of(routine, views, is_one_position=True)
+    rows = [totals.narrow(0, range(index, index + 1)) for index in range(len(routine.results))]
+    along = [view._replace(strides=view.strides[-1:]) for view in (*views, *rows)]
+    for starts, width in pieces(range(views[0].shape[-1]), _VECTORS * target.lanes):
+        kernel = _sum_kernel(target.lanes, width, len(loops), arithmetic)
+        for operands, numbers in nests(along, [starts]):
+            yield Call(kernel, operands, numbers + numbers_of(loops))
+
+
+@functools.lru_cache(1024)
+def _sum_kernel(lanes: int, width: int, loops: int, arithmetic: Arithmetic) -> Source:
+    loads, results = len(arithmetic.layouts), len(arithmetic.routine.results)
+    k = Kernel(lanes, loads + results)
+    spots = spots_of(k, 1, width)
+    with k.nest() as pointers:
+        sums = [k.constant(0)] * (results * len(spots))
+        with k.walk(loops, pointers[:loads], sums) as sources:
+            values = itertools.chain(*arithmetic.evaluate(k, sources, spots))
+            sums[:] = [k.binary("fadd contract", total, value) for total, value in zip(sums, values, strict=True)]
+        for (row, spot), value in zip(itertools.product(pointers[loads:], spots), sums, strict=True):
+            place = k.at(row, spot.channel * FLOAT)
+            k.write(k.binary("fadd", k.read(place, spot.lanes), value), place, spot.lanes)
+    return k.source()

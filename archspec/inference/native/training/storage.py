@@ -1,0 +1,202 @@
+"""Cuts a run of nodes into groups, and gives each group's result a place.
+
+A storage is one channels-last tensor, and a place is a range of its channels. A concatenation's parts are written
+side by side in its storage, and a slice is a range of its source, so neither copies. Gradients and BatchNorm's
+statistics lie in the same way: a dense block sums each new map once, however many norms read it.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from archspec.graph.graph import Graph, Node
+from archspec.inference.native.training.groups import GradientWrite, Group, Operand, Operation, is_pointwise, is_view
+from archspec.ops.base import Shape
+from archspec.ops.joins import Concat
+from archspec.ops.normalization import BatchNorm
+from archspec.ops.reshaping import Slice
+
+_MOST_OPERATIONS = 6  # In a group, so that its arithmetic fits an epilogue.
+
+
+@dataclass(eq=False)
+class Storage:
+    shape: Shape
+    starts_at_zero: bool = False  # Whether its gradient must be cleared first, since no one write covers it.
+
+
+class Place(NamedTuple):
+    storage: Storage
+    channels: range
+
+    def overlaps(self, other: "Place") -> bool:
+        mine, theirs = self.channels, other.channels
+        return self.storage is other.storage and mine.start < theirs.stop and theirs.start < mine.stop
+
+    def operand(self, gradient: GradientWrite = "none") -> Operand:
+        return Operand((len(self.channels), *self.storage.shape[1:]), self.storage.shape[0], gradient)
+
+
+class Site(NamedTuple):
+    """One use of a group."""
+
+    group: Group
+    nodes: list[Node]  # Those of its operations.
+    operands: list[Place]
+    result: Place
+    has_backward: bool
+
+
+@dataclass
+class _Draft:
+    nodes: list[Node]
+    sources: dict[Place, bool]  # With whether each needs a gradient.
+    result: Place
+    has_statistics: bool
+    has_backward: bool
+    places: dict[int, Place] = field(default_factory=dict)  # Of the nodes that it reads.
+    writes: list[GradientWrite] = field(default_factory=list)
+
+
+class Placement:
+    """For the nodes `ids`, which are consecutive. `learning` are all nodes of the graph that need a gradient."""
+
+    def __init__(
+        self, graph: Graph, ids: Sequence[int], learning: Collection[int], trained: Collection[int], direct: set[int]
+    ) -> None:
+        self.graph, self.ids, self.learning = graph, range(ids[0], ids[-1] + 1), learning
+        self.input_ids = sorted({source for id in ids for source in graph.nodes[id].inputs if source < ids[0]})
+        outputs = {output.node for output in graph.outputs}
+        self.output_ids = [id for id in ids if id in outputs or max(graph.readers(id)) > ids[-1]]
+        self.inputs = [_whole(graph.nodes[id].shape) for id in self.input_ids]
+        self.places = self._homes()
+        self._drafts: list[_Draft] = []
+        self._place_nodes()
+        self.outputs = [self.places[id] for id in self.output_ids]
+        self.output_writes = self._plan_gradients()
+        self.sites = [self._site(draft, trained, direct) for draft in self._drafts]
+
+    def _homes(self) -> dict[int, Place]:
+        """Where concatenations lie, and within them their parts."""
+        homes: dict[int, Place] = {}
+        for node in (self.graph.nodes[id] for id in reversed(self.ids)):
+            if not isinstance(node.op, Concat):
+                continue
+            # In a dense block, a later and longer concatenation has already put the same parts side by side.
+            if node.id not in homes and (first := homes.get(node.inputs[0])):
+                joined = Place(first.storage, range(first.channels.start, first.channels.start + node.shape[0]))
+                if self._slots(node, joined) == [homes.get(part) for part in node.inputs]:
+                    homes[node.id] = joined
+            home = homes.setdefault(node.id, _whole(node.shape))
+            for part, slot in zip(node.inputs, self._slots(node, home), strict=True):
+                if not isinstance(self.graph.nodes[part].op, Slice) or part not in self.ids:
+                    homes.setdefault(part, slot)
+        return homes
+
+    def _slots(self, concat: Node, home: Place) -> list[Place]:
+        slots, start = [], home.channels.start
+        for shape in self.graph.input_shapes(concat):
+            slots.append(Place(home.storage, range(start, start + shape[0])))
+            start += shape[0]
+        return slots
+
+    def _place_nodes(self) -> None:
+        for id, given in zip(self.input_ids, self.inputs, strict=True):
+            if id in self.places or self._feeds_a_norm(id):
+                self._copy(id, given, self.places.setdefault(id, _whole(self.graph.nodes[id].shape)), id)
+            else:
+                self.places[id] = given
+        waiting: dict[int, list[Node]] = {}  # For each node that joins its reader's group, all that it brings along.
+        for node in (self.graph.nodes[id] for id in self.ids):
+            if isinstance(node.op, Slice):
+                storage, channels = self.places[node.inputs[0]]
+                kept = node.op.kept(self.graph.input_shapes(node)[0])
+                self.places[node.id] = Place(storage, channels[kept.start : kept.stop])
+            elif isinstance(node.op, Concat):
+                for part, slot in zip(node.inputs, self._slots(node, self.places[node.id]), strict=True):
+                    if self.places[part] != slot:
+                        self._copy(part, self.places[part], slot, node.id)
+            else:
+                nodes = [*(each for source in node.inputs for each in waiting.pop(source, [])), node]
+                if self._joins_its_reader(node) and len(nodes) < _MOST_OPERATIONS:
+                    waiting[node.id] = nodes
+                else:
+                    self._group(nodes)
+
+    def _joins_its_reader(self, node: Node) -> bool:
+        readers = self.graph.readers(node.id)
+        if not is_pointwise(node.op) or len(readers) != 1 or node.id in self.output_ids:
+            return False
+        reader = self.graph.nodes[readers[0]].op
+        return not is_view(reader) and not isinstance(reader, BatchNorm)
+
+    def _feeds_a_norm(self, id: int) -> bool:
+        readers = (self.graph.nodes[reader] for reader in self.graph.readers(id) if reader in self.ids)
+        return any(
+            isinstance(node.op, BatchNorm) or (is_view(node.op) and self._feeds_a_norm(node.id)) for node in readers
+        )
+
+    def _copy(self, id: int, source: Place, target: Place, becomes: int) -> None:
+        learns = id in self.learning
+        self._drafts.append(_Draft([], {source: learns}, target, self._feeds_a_norm(becomes), learns))
+
+    def _group(self, nodes: list[Node]) -> None:
+        own = {node.id for node in nodes}
+        places: dict[int, Place] = {}
+        sources: dict[Place, bool] = {}
+        for id in dict.fromkeys(id for node in nodes for id in node.inputs if id not in own):
+            place = self.places[id]
+            # Two gradients for the same channels in one pass would overwrite each other.
+            if place not in sources and any(place.overlaps(other) for other in sources):
+                self._copy(id, place, copy := _whole(self.graph.nodes[id].shape), id)
+                place = copy
+            places[id], sources[place] = place, id in self.learning
+        last = nodes[-1]
+        result = self.places.setdefault(last.id, _whole(last.shape))
+        draft = _Draft(nodes, sources, result, self._feeds_a_norm(last.id), last.id in self.learning, places)
+        self._drafts.append(draft)
+
+    def _plan_gradients(self) -> list[GradientWrite]:
+        """The first write to some channels stores, and later ones add. Where that is not clear, all add to zeros."""
+        written: dict[Storage, set[int]] = {}
+
+        def write(place: Place) -> GradientWrite:
+            channels = written.setdefault(place.storage, set())
+            is_first = channels.isdisjoint(place.channels)
+            if not is_first and not channels.issuperset(place.channels):
+                place.storage.starts_at_zero = True
+            channels.update(place.channels)
+            return "store" if is_first else "add"
+
+        def read(place: Place) -> None:
+            if not written.get(place.storage, set()).issuperset(place.channels):
+                place.storage.starts_at_zero = True
+
+        pairs = zip(self.output_ids, self.outputs, strict=True)
+        of_outputs: list[GradientWrite] = [write(place) if id in self.learning else "none" for id, place in pairs]
+        for draft in reversed(self._drafts):
+            if draft.has_backward:
+                read(draft.result)
+            draft.writes = [write(place) if learns else "none" for place, learns in draft.sources.items()]
+        for id, place in zip(self.input_ids, self.inputs, strict=True):
+            if id in self.learning:
+                read(place)
+        return of_outputs
+
+    def _site(self, draft: _Draft, trained: Collection[int], direct: set[int]) -> Site:
+        sources = list(draft.sources)
+        numbers = {id: sources.index(place) for id, place in draft.places.items()}
+        operations = []
+        for number, node in enumerate(draft.nodes, start=len(sources)):
+            numbers[node.id] = number
+            operations.append(
+                Operation(node.op, tuple(numbers[id] for id in node.inputs), node.shape, node.id in trained)
+            )
+        operands = tuple(place.operand(write) for place, write in zip(sources, draft.writes, strict=True))
+        is_direct = not draft.nodes or draft.nodes[-1].id in direct
+        group = Group(operands, tuple(operations), draft.result.operand(), draft.has_statistics, is_direct)
+        return Site(group, draft.nodes, sources, draft.result, draft.has_backward)
+
+
+def _whole(shape: Shape) -> Place:
+    return Place(Storage(shape), range(shape[0]))
