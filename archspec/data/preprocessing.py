@@ -52,6 +52,8 @@ class Preprocessing(BaseModel):
     fill: Annotated[float, Field(ge=0, le=1)] | None = None  # The padding's grey: by default black, or a border's mean.
     pad_multiple: PositiveInt | None = None  # With `border`, it is padded only to a multiple of this, not to `size`.
     interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] = "bilinear"
+    crop_rounding: Literal["even", "down"] = "even"  # Of half a pixel: as torchvision does, or as transformers does.
+    whole_jpegs: bool = False  # Whether even a large JPEG is decoded at its full size.
     deep: bool = False  # Whether images of over 8 bits keep their depth.
     tiled: bool = False  # Whether samples keep their own size, and the network is run on tiles of them.
     signal_crop: Literal["random", "start", "centre"] = "random"  # With random, all windows of a signal are scored.
@@ -137,7 +139,7 @@ class Preprocessing(BaseModel):
 
     @property
     def _least(self) -> Shape | None:
-        return None if self.tiled or self.interpolation == "nearest" else self.resize or self.size
+        return None if self.tiled or self.whole_jpegs or self.interpolation == "nearest" else self.resize or self.size
 
     def _check_source(self, decoded: Decoded, shape: Shape) -> None:
         """Refuse a sample whose values would mean something else than those in training did."""
@@ -226,7 +228,13 @@ class Preprocessing(BaseModel):
         elif self.keep_aspect:
             height = width * own_height // own_width
         room = self._room(height, width)
-        return Placement(height, width, _centred(height, room[0]), _centred(width, room[1]))
+        return Placement(height, width, self._centred(height, room[0]), self._centred(width, room[1]))
+
+    def _centred(self, length: int, room: int) -> int:
+        if length <= room:
+            return (room - length) // 2
+        excess = (length - room) / 2
+        return -(math.floor(excess) if self.crop_rounding == "down" else round(excess))
 
     def padded_size(self, own: Shape) -> tuple[int, int]:
         """Give the size of the input that an image of the size `own` becomes."""
@@ -309,10 +317,6 @@ def letterbox(detector: Detector, mean: Sequence[float] = (), std: Sequence[floa
         fill=114 / 255,
         pad_multiple=detector.size_step,
     )
-
-
-def _centred(length: int, room: int) -> int:
-    return (room - length) // 2 if length <= room else -round((length - room) / 2)
 
 
 def open_shape(shape: Shape, ids: Ids | None) -> Shape:

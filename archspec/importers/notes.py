@@ -50,6 +50,8 @@ def unused_weights(check: Check) -> Iterator[str]:
     used = values_used(check)
     left_out = [f"`{path}`" for path in unused_modules(check)]
     left_out += [f"a part of `{key}`" for key, each in check.model.named_parameters() if 0 < used[each] < each.numel()]
+    if len(left_out) > 2 * _MOST_LISTED:
+        left_out[_MOST_LISTED:] = [f"and {len(left_out) - _MOST_LISTED} more"]
     if left_out:
         yield f"left out, since no output depends on them: {', '.join(left_out)}"
 

@@ -52,12 +52,16 @@ def other_sizes(graph: Graph) -> list[Graph]:
 
 
 def larger_shapes(shapes: Sequence[Shape], is_sequence: Sequence[bool] = ()) -> list[tuple[Shape, ...]]:
-    """Sets of larger shapes for some inputs, the most telling first. A sequence of ids has no axis of channels."""
+    """Sets of larger shapes for some inputs, the most telling first. A sequence of ids has no axis of channels.
+
+    Signals and sequences also get a shorter one, since a model's table of positions may end at the given length.
+    """
     starts = [0 if flag else 1 for flag in is_sequence] or [1] * len(shapes)
-    larger = (
-        tuple(_changed(shape, start, rule) for shape, start in zip(shapes, starts, strict=True)) for rule in _LARGER
-    )
-    return [each for each in dict.fromkeys(larger) if each != tuple(shapes)]
+    inputs = list(zip(shapes, starts, strict=True))
+    has_one_axis = all(len(shape) <= start + 1 for shape, start in inputs)
+    rules = (*_LARGER, lambda size, axis: size // 2 + 1) if has_one_axis else _LARGER
+    changed = (tuple(_changed(shape, start, rule) for shape, start in inputs) for rule in rules)
+    return [each for each in dict.fromkeys(changed) if each != tuple(shapes)]
 
 
 def _resized(graph: Graph, rules: Iterable[Rule]) -> Iterator[Graph]:

@@ -11,7 +11,8 @@ import torchvision
 
 import archspec
 from archspec.diagnostics import ArchspecError
-from tests.importers.models import assert_same, run
+from archspec.importers.libraries.timm_models import timm_preprocessing
+from tests.importers.models import assert_same, photograph, run
 from tests.support import randomize, run_cli
 from tests.zoo.catalog import FIGURES, judge, name_and_params
 
@@ -91,6 +92,36 @@ def test_a_failed_import_leaves_the_old_file(arguments, message):
         run("import", *arguments, "-o", "net.yaml", "--force")
     assert Path("net.yaml").read_text() == SPEC
     assert sorted(map(str, Path().iterdir())) == ["mine.pth", "net.yaml"]
+
+
+def test_a_file_whose_name_looks_like_a_class_is_read_and_not_run():
+    Path("a.py").write_text("open('ran', 'w')")
+    archspec.loads("input: [3, 4, 4]\nlayers: [conv: {out: 2, kernel: 1}]").export("x.onnx")
+    Path("x.onnx").rename("a.py:x.onnx")
+    assert "conv" in run("import", "a.py:x.onnx").stdout
+    assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize("source", [["own.onnx"], ["own.py:create", "--arg", "width=5", "--checkpoint", "own.pth"]])
+def test_weights_come_from_every_kind_of_source(source):
+    own = torch.nn.Sequential(torch.nn.Conv2d(3, 5, 3), torch.nn.ReLU())
+    torch.save(own.state_dict(), "own.pth")
+    archspec.from_module(own, [3, 6, 6]).export("own.onnx")
+    Path("own.py").write_text("from torch.nn import *\ncreate = lambda width: Sequential(Conv2d(3, width, 3), ReLU())")
+    Path("net.yaml").write_text("input: [3, 9, 9]\nlayers: [{name: mine, conv: {out: 5, kernel: 3, padding: 0}}, relu]")
+    assert run("weights", "net.yaml", "--from", *source, "-o", "w.safetensors").exit_code == 0
+    assert_same(own, loaded(), (3, 9, 9))
+
+
+@pytest.mark.parametrize("size", [(150, 100), (61, 130)])
+@pytest.mark.parametrize("share", [0.9, 1.15])
+@pytest.mark.parametrize("mode", ["center", "squash", "border"])
+def test_images_are_prepared_as_timm_does(mode, share, size):
+    config = {"input_size": (3, 48, 48), "mean": (0.2, 0.5, 0.7), "std": (0.3, 0.3, 0.3), "interpolation": "bicubic"}
+    config |= {"crop_mode": mode, "crop_pct": share}
+    expected = timm.data.create_transform(**config)(photograph(*size))
+    actual = timm_preprocessing(config).prepare(photograph(*size))[0]
+    torch.testing.assert_close(actual, expected, rtol=0, atol=2.1 / 255 / 0.3)
 
 
 def test_no_output_replaces_an_input():

@@ -50,6 +50,12 @@ def add_to_part(x):
     return y
 
 
+def set_where_small(x):
+    y = x.clone()
+    y[x < 0.5] = 2
+    return y
+
+
 class AvgPool2dSame(nn.AvgPool2d):
     """It has the name of a class in timm, and does something else."""
 
@@ -122,6 +128,12 @@ FUNCTIONS = {
     "scale: {shift: 1}": add_to_part,
     "- global_avg_pool\n  - flatten": lambda x: x.mean((2, 3), True).squeeze_(3).squeeze_(2),
     "-floor(-": lambda x: (3 * x).long().to(x.dtype),
+    "where(x < 0.5, 2, x)": set_where_small,
+    "x - clamp(x, -0.5, 0.5)": functional.softshrink,
+    "abs(x) > 0.5": functional.hardshrink,
+    "sin(x) / cos(x)": lambda x: x.tan() + x.exp2(),
+    "abs(x) ** 3": lambda x: x.norm(3, 1),
+    "- tanh": lambda x: x.tanh() if x.is_contiguous() else x.relu(),
     "x - tanh(x)": functional.tanhshrink,
     "scale: -1\n  - softmax": lambda x: functional.softmin(x, 1),
     "add: [[slice: {stop: $channels // 2}], ": lambda x: x.view(-1, 2, 2, 8, 8).sum(1),

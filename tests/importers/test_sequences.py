@@ -103,6 +103,19 @@ def test_a_text_cnn_takes_ids_of_any_length(cast):
     torch.testing.assert_close(network.compile("cpu")(ids), model(ids))
 
 
+@pytest.mark.parametrize("longest", [8, 50])
+@pytest.mark.parametrize(
+    "positions",
+    [lambda self, length: self.table[:, :length], lambda self, length: self.places(torch.arange(length))],
+)
+def test_a_table_of_positions_is_kept_whole(positions, longest):
+    parts = {"words": nn.Embedding(20, 6), "places": nn.Embedding(longest, 6), "table": torch.randn(1, longest, 6)}
+    model = Model(lambda self, ids: (self.words(ids) + positions(self, ids.shape[1])).tanh().mean(1), **parts)
+    compiled = archspec.from_module(model, [8]).compile("cpu")
+    for length in (3, longest):
+        torch.testing.assert_close(compiled(ids := torch.randint(20, (2, length))), model(ids))
+
+
 @pytest.mark.parametrize("name", ["crnn", "tcn", "text_cnn", "vit_rotary"])
 @pytest.mark.slow
 def test_the_bundled_networks_come_back_from_their_modules(name):

@@ -24,6 +24,7 @@ FOLLOWED = {
     "squeeze": lambda: Model(lambda self, x: self.a(x.mean((2, 3), True).squeeze()), a=nn.Linear(4, 3)),
     "count": lambda: Model(lambda self, x: x.flatten(2) @ x.flatten(2).mT / (x.shape[2] * x.shape[3])),
     "last position": lambda: Model(lambda self, x: self.a(x[:, :, -1, -1]), a=nn.Linear(4, 3)),
+    "cropped table": lambda: Model(lambda self, x: x + self.a[:, : x.shape[2], : x.shape[3]], a=weight(4, 40, 40)),
     "crop": lambda: Model(centre, a=nn.Conv2d(4, 4, 3)),
     "positions": lambda: Model(
         lambda self, x: x + functional.interpolate(self.a, x.shape[2:], mode="bicubic"), a=weight(1, 4, 3, 3)
@@ -35,7 +36,7 @@ FROZEN = {
         lambda self, x: functional.interpolate(x, [size // 2 for size in x.shape[2:]], mode="bilinear")
     ),
     "a weight that it fits": lambda: Model(
-        lambda self, x: x + self.a[:, : x.shape[2], : x.shape[3]], a=weight(4, 40, 40)
+        lambda self, x: x + self.a[:, -x.shape[2] :, : x.shape[3]], a=weight(4, 40, 40)
     ),
     "what it does depends": lambda: Model(lambda self, x: self.a(x) / max(x.shape[2:]), a=conv(4)),
     "depends on the size": lambda: Model(only_small, a=conv(4)),

@@ -40,7 +40,7 @@ MODELS = {
 @pytest.fixture(autouse=True)
 def in_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    photograph().save("photo.png")
+    photograph(153, 100).save("photo.png")  # Its crop starts at half a pixel.
 
 
 def saved(name):

@@ -19,7 +19,7 @@ _FILTERS = {
     Image.Resampling.BICUBIC: "bicubic",
     Image.Resampling.LANCZOS: "lanczos",
 }
-_GREY_LEVELS = 4  # How far two resizes of the test image may lie apart on average. A crop one pixel off gives more.
+_GREY_LEVELS = 2  # How far two resizes of the test image may lie apart on average. A crop one pixel off gives more.
 
 
 class Steps(NamedTuple):
@@ -47,6 +47,8 @@ def measured_preprocessing(processor: Any) -> Steps | None:
         "mean": [round(value, 6) + 0.0 for value in mean.tolist()],
         "std": [round(value, 6) for value in std.tolist()],
         "size": size,
+        "crop_rounding": "down",
+        "whole_jpegs": True,
         "interpolation": _FILTERS.get(getattr(processor, "resample", None), "bilinear"),  # type: ignore[arg-type]
     }
     image = _test_image(size)

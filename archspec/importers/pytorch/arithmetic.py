@@ -12,6 +12,7 @@ from archspec.importers.pytorch.builder import Builder, Tensors, Translation
 from archspec.importers.pytorch.elementwise import FUNCTIONS
 from archspec.importers.pytorch.parameters import collapsed, initial_value, table_of
 from archspec.importers.pytorch.relative_bias import bias_view
+from archspec.importers.pytorch.spread_weights import cropped_table
 from archspec.importers.pytorch.views import (
     ONE,
     Axis,
@@ -41,6 +42,8 @@ _FIRST = Name("0")
 
 def elementwise(builder: Builder, function: Callable[..., Term], *arguments: Any) -> View:
     """Applies a function of each value alone. It gets terms in place of the tensors among the arguments."""
+    first = next(each for each in arguments if isinstance(each, View))
+    arguments = replace_all(arguments, Value, lambda value: cropped_table(builder, value, first) or value)
     tensors = list(dict.fromkeys(each for each in arguments if isinstance(each, View | Value)))
     given = [each for each in tensors if isinstance(each, View)]
     values = [each for each in tensors if isinstance(each, Value)]

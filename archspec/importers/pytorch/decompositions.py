@@ -240,7 +240,9 @@ def _deform_conv(input: Tensor, weight: Tensor, offset: Tensor, mask: Tensor, bi
 def _vector_norm(input: Tensor, order: float | None, dim: Any = None, keepdim: bool = False, *_: object) -> Any:
     if order == 1:
         return input.abs().sum(dim, keepdim)
-    return input.pow(2).sum(dim, keepdim).sqrt() if order in (2, None) else NotImplemented
+    if order == 2 or order is None:
+        return input.pow(2).sum(dim, keepdim).sqrt()
+    return input.abs().pow(order).sum(dim, keepdim).pow(1 / order) if 0 < order < math.inf else NotImplemented
 
 
 def _rms_norm(input: Tensor, shape: Sequence[int], weight: Tensor | None, eps: float | None) -> Tensor:
@@ -320,6 +322,14 @@ def _addcmul(input: Tensor, first: Tensor, second: Tensor, factor: float) -> Ten
     return input + (first if factor == 1 else factor * first) * second
 
 
+def _index_put(input: Tensor, indexes: Sequence[Tensor | None], values: Tensor, accumulate: bool, *_: object) -> Any:
+    """`y[y < 0] = 0`, with a mask of the tensor's own shape."""
+    mask = indexes[0]
+    if mask is None or mask.dtype != torch.bool or mask.shape != input.shape or values.dim() or accumulate:
+        return NotImplemented
+    return torch.where(mask, values, input)
+
+
 def _cast(input: Tensor, dtype: torch.dtype | None, *_: object) -> Any:
     return input != 0 if dtype == torch.bool and input.dtype != torch.bool else NotImplemented
 
@@ -358,5 +368,6 @@ _DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "std_mean": _with_correction(lambda variance, mean: (variance.sqrt(), mean)),
     "bilinear": _bilinear,
     "celu": lambda input, alpha: alpha * functional.elu(input / alpha),
+    "index_put": _index_put,
     "to_copy": _cast,
 }

@@ -55,8 +55,10 @@ aten = torch.ops.aten
 
 _READS = {"local_scalar_dense", "equal", "tolist", "numpy", "__array__"}  # They give a tensor's values to Python.
 _FACTORIES = {"zeros_like", "ones_like", "full_like", "empty_like", "new_zeros", "new_ones", "new_full", "new_empty"}
+_SIZED_BY_VALUES = {"nonzero", "masked_select", "unique2", "pack_padded_sequence"}
 _INDEXED = {"index", "index_put"}  # With a mask, the shape of their result follows from its values.
 _RANDOM = "draws random numbers of its own, which a spec cannot do"
+_CHANGES_WEIGHTS = "changes its weights as it runs, which a spec cannot do"
 _HOOKED = "has a hook on its gradients, which a spec cannot say"
 
 _active: ContextVar["_Recorder | None"] = ContextVar("recorder", default=None)
@@ -223,22 +225,24 @@ class _Recorder(Interceptor):
         if "dropout" in name and not (arguments.get("p", 1) and arguments.get("train", True)):
             return args[0]
         result = self._decompose(func, args, kwargs)
-        if result is not NotImplemented:
-            return result
+        return self._run_operator(name, func, arguments) if result is NotImplemented else result
+
+    def _run_operator(self, name: str, func: Any, arguments: dict[str, Any]) -> Any:
+        first: Any = next(iter(arguments.values()), None)
         is_fixed = all(map(self.memory.is_table, find_all(arguments, Tensor)))
-        if name in _READS and not is_fixed:
-            raise self.refuse_read(args[0])
+        if not is_fixed and (name in _READS or name in _SIZED_BY_VALUES):
+            raise self.refuse_read(first)
         if name in _FACTORIES:
             return self._make_table(func, arguments)
         target = written_argument(func)
         if target and self.memory.is_weight(arguments[target]):
-            raise self.refuse("changes its weights as it runs, which a spec cannot do")
+            raise self.refuse(_CHANGES_WEIGHTS)
         if is_fixed and torch.Tag.nondeterministic_seeded not in func.tags:
             result = self._run_on_tables(func, arguments)
         elif target:
             return self._run_in_place(func, arguments, target)
         else:
-            result = self.run("magnitude" if name == "abs" and args[0].is_complex() else name, func, arguments)
+            result = self.run("magnitude" if name == "abs" and first.is_complex() else name, func, arguments)
         self._mark_part(name, arguments, result)
         return result
 
@@ -383,17 +387,23 @@ class _PythonFunctions(Float32OnCpu):
             return lp_pool(*args, **kwargs)
         if name == "__getitem__":
             return index_with_every_slice(*args)
+        self._check(name, args)
+        if name in ("is_contiguous", "stride") and not recorder.memory.is_table(args[0]):
+            return func(recorder.memory.meta(args[0]), *args[1:], **kwargs)
+        # Code that checks values asks the first, and `if x.requires_grad: x.register_hook(f)` must show.
+        if attribute_read_by(func) in ("is_meta", "requires_grad"):
+            return not recorder.memory.is_table(args[0])
+        return super().__torch_function__(func, types, args, kwargs)
+
+    def _check(self, name: str, args: tuple[Any, ...]) -> None:
+        recorder = self.recorder
         if name == "register_hook":
             raise recorder.refuse(_HOOKED)
         if name in _READS and not recorder.memory.is_table(args[0]):
             raise recorder.refuse_read(args[0])
-        if name == "__set__" and recorder.memory.is_weight(args[0]) and isinstance(args[1], Tensor):
-            raise recorder.refuse("changes its weights as it runs, which a spec cannot do")
-        if attribute_read_by(func) == "is_meta":  # Code that checks values asks this first.
-            return not recorder.memory.is_table(args[0])
-        if attribute_read_by(func) == "requires_grad":  # So that `if x.requires_grad: x.register_hook(f)` shows.
-            return torch.is_grad_enabled() and not recorder.memory.is_table(args[0])
-        return super().__torch_function__(func, types, args, kwargs)
+        if name == "__set__" and isinstance(args[1], Tensor) and not recorder.memory.is_table(args[0]):  # `x.data = y`
+            is_weight = recorder.memory.is_weight(args[0])
+            raise recorder.refuse(_CHANGES_WEIGHTS if is_weight else "assigns to `.data`, which a spec cannot do")
 
     def _run_whole(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Records a function that torch writes in Python as one call."""

@@ -2,13 +2,30 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import torch
 
 from archspec.importers.pytorch.aten_graph import BATCH, COPIES, PERMUTES, RESHAPES, AtenCall, Value
-from archspec.importers.pytorch.builder import Builder
+from archspec.importers.pytorch.builder import LIKE, Builder
 from archspec.importers.pytorch.elementwise import apply
-from archspec.importers.pytorch.views import Axis, Size, View, flat, group_of, without
+from archspec.importers.pytorch.parameters import numbering, origin, table_of
+from archspec.importers.pytorch.views import (
+    ONE,
+    Axis,
+    Size,
+    View,
+    flat,
+    group_of,
+    layout_sizes,
+    step_sizes,
+    tensor_sizes,
+    without,
+)
 from archspec.importers.pytorch.weight_terms import WeightTerms, varying_axes
-from archspec.ops.formula.terms import Cut, Index, Name
+from archspec.importers.trace import ModelTensor, TracedOp
+from archspec.ops.formula.terms import Cut, Index, Name, Term
+from archspec.ops.reshaping import Crop
 
 SPREAD = "expand on weights"
 RESIZED = "interpolate on weights"
@@ -58,11 +75,55 @@ def spread(builder: Builder, weight: Value, sizes: Sequence[Size], channels: int
     own = tuple(group for group in channels_first if axes & set(group)) or ((),)
     layout = own + ((),) * (len(source.shape) - len(own))
     terms = WeightTerms([source], builder.steps)
-    zero = apply("*", 0, Index((Name("0"),), (Cut(0, 1),) * len(source.shape)))
-    term = apply("+", terms.laid_out(weight, dims, own, axes), zero)
+    term = apply("+", terms.laid_out(weight, dims, own, axes), _zero(source))
     batches = (axis for axis in flat(dims) if axis.size == Size.of(BATCH) and axis not in axes)
     batch = next(batches, Axis(Size.of(BATCH)))
     return View(builder.formula(term, terms.operands, layout, terms.tensors), batch, layout, dims)
+
+
+def cropped_table(builder: Builder, value: Value, beside: View) -> View | None:
+    """`table[:, :length]` for the input's length, as for learned or sinusoidal positions, is a `crop` of the table."""
+    sizes = tensor_sizes(value)
+    along = [dim for dim, size in enumerate(sizes) if size.varies]
+    others = [dim for dim, size in enumerate(sizes) if dim not in along and size != ONE]
+    source = beside.step
+    if not along or len(others) > 1 or step_sizes(source)[1:] != tuple(sizes[dim] for dim in along):
+        return None
+    whole = _whole_table(value)
+    if whole is None or whole.index is None:
+        return None
+    index = whole.index.movedim(along, list(range(-len(along), 0)))[None].flatten(0, -1 - len(along))
+    tensor = replace(whole, index=index.contiguous())
+    layout = tuple(group_of(Size.of(size)) for size in tensor.shape)
+    step = builder.formula(apply("+", Name("table"), _zero(source)), [source], layout, {"table": tensor})
+    dims = tuple(map(group_of, sizes))
+    stored = (dims[others[0]] if others else (), *(dims[dim] for dim in along))
+    step = builder.add(Crop(like=LIKE, keep="first"), step, sizes=layout_sizes(stored))
+    return View(step, Axis(Size.of(BATCH)), stored, dims)
+
+
+def _whole_table(value: Value) -> ModelTensor | None:
+    """The parameter or buffer whose start a value is, with the value's own dimensions."""
+    source, index = origin(value, numbering(value.shape))
+    stored = source.table if source.parameter is None else source.parameter
+    if source.call is not None or stored is None:
+        return None
+    strides = numbering(source.shape).stride()
+    lengths = {stride: size for size, stride in zip(source.shape, strides, strict=True) if size > 1}
+    steps = [int(index.diff(dim=dim).flatten()[0]) if size > 1 else 0 for dim, size in enumerate(value.shape)]
+    shape = [lengths.get(step, 1) for step in steps]
+    if sorted(filter(None, steps)) != sorted(lengths):
+        return None
+    whole = numbering(source.shape).as_strided(shape, steps)
+    if not torch.equal(whole[tuple(map(slice, value.shape))], index):
+        return None
+    if source.parameter is None:
+        return ModelTensor(table_of(source).double().clone(), whole, source.name or "table", trainable=False)
+    return ModelTensor(source.parameter, whole, source.name)
+
+
+def _zero(source: TracedOp) -> Term:
+    return apply("*", 0, Index((Name("0"),), (Cut(0, 1),) * len(source.shape)))
 
 
 def expand_weight(builder: Builder, input: Value, *_: object) -> View:
