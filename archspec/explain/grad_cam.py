@@ -16,6 +16,7 @@ from archspec.explain.positions import places
 from archspec.explain.trained_network import TrainedNetwork
 from archspec.graph.graph import Graph, Node
 from archspec.ops.base import show_shape
+from archspec.ops.spectrogram import Spectrogram
 from archspec.views.figures import COLORS, caption
 
 _MOST_SHOWN = 16
@@ -84,7 +85,9 @@ def heat_map(maps: torch.Tensor, gradient: torch.Tensor, grid: torch.Tensor, siz
     """The maps weighted by their mean gradients, at the input's size. `grid` lays their positions out."""
     maps, gradient = (each[0].detach().flatten(1)[:, grid.flatten()] for each in (maps, gradient))
     heat = (gradient.mean(1, keepdim=True) * maps).sum(0).relu().view(1, 1, *grid.shape)
-    heat = functional.interpolate(heat, size, mode=("linear", "bilinear", "trilinear")[grid.dim() - 1])
+    if grid.dim() > len(size):  # The frequencies of a spectrogram are no axis of the signal.
+        heat = heat.sum(2)
+    heat = functional.interpolate(heat, size, mode=("linear", "bilinear", "trilinear")[len(size) - 1])
     return (heat / heat.max().clamp_min(1e-30))[0, 0].cpu()
 
 
@@ -94,8 +97,12 @@ def _source_of(network: TrainedNetwork, layer: Node) -> tuple[Node, torch.Tensor
     if layer.id not in graph.needed_for([graph.outputs[0].node]):
         raise ArchspecError(f"`{layer.path}` does not lead to the main output, so it holds no evidence for a class")
     grid, upstream = places(graph, layer), graph.needed_for([layer.id])
-    sources = [node for node in graph.inputs if node.id in upstream and len(node.shape) - 1 == grid.dim()]
-    if not sources or not 1 <= grid.dim() <= 3 or layer not in network.main_nodes():
+    axes = grid.dim()
+    if axes == 2 and any(isinstance(graph.nodes[id].op, Spectrogram) for id in upstream):
+        axes = 1
+    signals = [node for node in graph.inputs if node.id in upstream and node.id not in graph.id_counts]
+    sources = [node for node in signals if len(node.shape) - 1 == axes]
+    if not sources or not 1 <= axes <= 3 or layer not in network.main_nodes():
         raise ArchspecError(
             f"Grad-CAM needs a layer whose positions are those of the input, "
             f"but `{layer.path}` gives {show_shape(layer.shape)}"

@@ -30,6 +30,8 @@ def maximize(
         layer = network.graph.nodes[layer.inputs[0]]
     if len(network.graph.inputs) > 1:
         raise ArchspecError(f"{network.graph.name} has several inputs, so no one image excites a channel")
+    if network.graph.id_counts:
+        raise ArchspecError(f"{network.graph.name} takes ids, which gradient ascent cannot change")
     if len(network.graph.inputs[0].shape) == 1:
         raise ArchspecError(f"{network.graph.name} takes a flat input, which makes no image")
     module = network.module_for(maps=layer)

@@ -218,3 +218,14 @@ def test_a_gpu_gives_the_same_evidence():
         found.append(grad_cam(network, [image], network.last_map()))
         assert maximization.maximize(network, network.last_map(), [0], 2).isfinite().all()
     torch.testing.assert_close(found[0].heat, found[1].heat, atol=1e-2, rtol=0)
+
+
+def test_the_heat_of_a_spectrogram_lies_along_the_signal():
+    layers = "spectrogram: {size: 16, hop: 8}, conv: {out: 1, kernel: 1, bias: false}, global_avg_pool, flatten"
+    graph = archspec.loads(f"input: [1, 128]\nlayers: [{layers}]").graph
+    task = open_task(graph, None, TaskRecord(name="regression"))
+    network = TrainedNetwork(graph, {"conv.weight": torch.ones(1, 1, 1, 1)}, lambda: task)
+    signal = torch.zeros(1, 1, 128)
+    signal[..., 88:104] = torch.sin(torch.arange(16.0))
+    heat = grad_cam(network, [signal], default_layer(network)).heat
+    assert heat.shape == (128,) and 88 <= heat.argmax() < 104 and not heat[:64].any()
