@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import Graph, Node
+from archspec.graph.ids import check_ids
 from archspec.ops.base import Op, OpError, Shape, show_shape
+from archspec.ops.embedding import Embedding
 from archspec.ops.reshaping import Slice
 
 
@@ -33,6 +35,8 @@ def resized(graph: Graph, shapes: Sequence[Sequence[int]]) -> Graph:
         inputs = [nodes[source].shape for source in node.inputs]
         try:
             shape = node.op.infer(*inputs)
+            if isinstance(node.op, Embedding):
+                check_ids(nodes, node.op, node.inputs[0])
         except OpError as failure:
             got = " and ".join(map(show_shape, inputs[:4]))
             raise refusal(f"`{node.path}` gets {got}: {failure}") from None

@@ -128,6 +128,15 @@ def test_the_columns_of_a_table_are_ids_and_the_image_is_not(tmp_path):
     assert [(one.type, one.shape[1]) for one in inputs] == [("tensor(float)", 3), ("tensor(int64)", 3)]
 
 
+def test_learned_positions_take_no_longer_input(tmp_path):
+    net = network([8], f"add: [[{WORDS}], [formula: 'position(x, 0)', embedding: {{count: 8, out: 4}}]]")
+    model, ids = net.compile("cpu").eval(), torch.arange(9)[None]
+    with pytest.raises(ValueError, match=r"cannot run on 9: .* counts up to 8"):
+        model(ids)
+    run = exported(net, model, tmp_path / "net.onnx")
+    torch.testing.assert_close(run(ids[:, :5]), model(ids[:, :5]))
+
+
 def test_flattening_fixes_the_number_of_ids():
     model = network([3], f"{WORDS}, flatten, linear: 2").compile("cpu")
     with pytest.raises(ValueError, match=r"shape \[batch, 3\]"):
@@ -138,6 +147,7 @@ def test_flattening_fixes_the_number_of_ids():
     ("input", "layers", "words"),
     [
         ([4], f"linear: 4, {WORDS}", "values that `linear` computes"),
+        ([9], "formula: 'position(x, 0) + 2', embedding: {count: 10, out: 2}", "counts up to 10"),
         ([4], "embedding: {count: 5, out: 2, padding: 5}", "an id from 0 to 4"),
         ([4, 9], "gru: {out: 2, over: 2}", "spatial axis of 4x9"),
         ([4, 9], "lstm: {hidden_size: 2}", "did you mean `out`"),

@@ -79,6 +79,10 @@ backbone. `yolo_blocks` holds the [blocks that the YOLOs share](detection.md#blo
 - `sppnet`: The padding is chosen so that a 224x224 picture gives the paper's 13x13 map.
 - `unet`: Padded, and with BatchNorm. The paper crops its skips instead.
 - `espcn`: On all colours at once, where the paper takes only the luminance.
+- `crnn`: The widths, and a GRU on the raw signal, are our choice. The paper has an LSTM on a spectrogram.
+- `tcn`: At the paper's size for sequential MNIST, without weight normalisation.
+- `text_cnn`: The paper's variant whose word vectors are trained from scratch, without its limit on the weights' norm.
+- `vit_rotary`: Axial rotary positions, with the mean of the tokens in place of a class token.
 - `vit_tiny`, `mixer_s16`: Their weights hold one entry for each patch, so `--input` changes the parameters.
 - `mobilevit_xxs`: Takes sides that are multiples of 64. timm resizes the maps of other sizes.
 - `dcgan_generator`: Half as wide as the paper's figure, with the projection as a transposed convolution.

@@ -3,11 +3,11 @@
 import math
 
 from archspec.graph.graph import Graph, Node
-from archspec.graph.ids import computed_source
+from archspec.graph.ids import check_ids
 from archspec.graph.scope import Scope
 from archspec.graph.sizes import fixed_inputs
 from archspec.language.spec import limits
-from archspec.ops.base import Op, OpError, Shape
+from archspec.ops.base import Op, Shape
 from archspec.ops.embedding import Embedding
 from archspec.ops.joins import Input
 
@@ -40,9 +40,9 @@ class Nodes:
         shape = op.infer(*map(self.shape, inputs))
         if math.prod(shape) >= limits.NUMBER:
             raise limits.exceeded(scope.position, "2^63 for a number, here the values in a tensor")
-        if isinstance(op, Embedding) and (source := computed_source(self.nodes, inputs[0])):
-            hint = "ids come from an input, perhaps sliced or rearranged, or from `formula: position(x, AXIS)`"
-            raise OpError(f"embedding reads ids, but gets values that `{source.path}` computes", hint=hint)
+        if isinstance(op, Embedding):
+            for formula in check_ids(self.nodes, op, inputs[0]):
+                self.relied_on += [(source, slice(None)) for source in formula.inputs]
         self.node_budget.spend(scope.position)
         self.edge_budget.spend(scope.position, len(inputs))
         self.nodes.append(Node(len(self.nodes), scope.path, op, inputs, shape, scope))
