@@ -48,6 +48,8 @@ def small(graph: Graph) -> Graph:
 def other_sizes(graph: Graph) -> list[Graph]:
     """The network at some other sizes, a near and uneven one first. None if it takes only its own and a few beside."""
     far = list(_resized(graph, _FAR))
+    if not far and any(node.op.kind == "embedding" for node in graph.nodes):  # Learned positions take no longer input.
+        far = list(_resized(graph, [lambda size, axis: size // 2]))
     return [*_resized(graph, _NEAR), *far] if far else []
 
 
