@@ -21,7 +21,7 @@ from archspec.language.spec.edits import edit_paths
 from archspec.language.spec.functions import FUNCTIONS
 from archspec.language.spec.keywords import CONSTRUCTS, MODIFIERS, WEIGHT_KEYS
 from archspec.language.spec.sources import SUFFIXES, bundled_patches, bundled_specs
-from archspec.language.spec.syntax import Layer, walk
+from archspec.language.spec.syntax import Construct, Layer, walk
 from archspec.language.spec.writer import value_text
 from archspec.ops import OPS
 from archspec.ops.formula.primitives import PRIMITIVES
@@ -112,11 +112,17 @@ def _keys(snapshot: Snapshot, cursor: Cursor) -> Iterator[Offer]:
                 yield Offer(name, Kind.Field, field.summary)
         case "field" if cursor.field == "weights":
             yield from _keywords(WEIGHT_KEYS)
-        case "params" if spec := snapshot.spec(cursor):
-            # A variant or a `network` layer sets the params that it inherits.
-            inherited = snapshot.parent.spec if snapshot.parent and not cursor.networks else spec
-            for name, param in inherited.params.items() if inherited and not cursor.block else ():
-                yield Offer(name, Kind.Variable, f"`{value_text(param.value)}`")
+        case "params" if not cursor.block:
+            yield from _inherited_params(snapshot, cursor)
+
+
+def _inherited_params(snapshot: Snapshot, cursor: Cursor) -> Iterator[Offer]:
+    """Those that a variant or a `network` layer can set."""
+    spec = snapshot.spec(cursor) if cursor.networks else None
+    if snapshot.parent and not cursor.networks:
+        spec = snapshot.parent.spec
+    for name, param in spec.params.items() if spec else ():
+        yield Offer(name, Kind.Variable, f"`{value_text(param.value)}`")
 
 
 def _values(snapshot: Snapshot, cursor: Cursor, path: str) -> Iterable[Offer]:
@@ -225,21 +231,27 @@ def _is_before(snapshot: Snapshot, layer: Layer, cursor: Cursor) -> bool:
 
 def _references(snapshot: Snapshot, cursor: Cursor, path: str) -> Iterator[Offer]:
     layers = [layer for _, layer in walk(snapshot.written_layers(cursor)) if not layer.name.isdigit()]
-    if not _WORD.fullmatch(path):
-        first = re.split(r"\W", path)[0]
-        positions = {layer.position for layer in layers if layer.name == first}
-        scopes = [scope for scope in _scopes(snapshot) if scope.position in positions and scope.name == first]
-        yield from _inside(snapshot, scopes[:1], path.removeprefix(first))
-        return
-    for layer in reversed(layers):
-        has_begun = layer.extent is not None and layer.extent.start in cursor.starts[:-1]
-        if cursor.edit or _is_before(snapshot, layer, cursor) or (layer.loop and has_begun):
-            yield Offer(layer.name, Kind.Reference)
-    spec, namespace = snapshot.spec(cursor), snapshot.namespace(cursor)
+    if _WORD.fullmatch(path):
+        names = [layer.name for layer in reversed(layers) if _can_be_read(snapshot, layer, cursor)]
+        return (Offer(name, Kind.Reference) for name in (*names, *_tensor_words(snapshot, cursor, layers)))
+    first = re.split(r"\W", path)[0]
+    positions = {layer.position for layer in layers if layer.name == first}
+    scopes = [scope for scope in _scopes(snapshot) if scope.position in positions and scope.name == first]
+    return _inside(snapshot, scopes[:1], path.removeprefix(first))
+
+
+def _can_be_read(snapshot: Snapshot, layer: Layer, cursor: Cursor) -> bool:
+    """A layer can be read once it has ended, and a loop while it runs. The text does not show that for an edit."""
+    is_round_cursor = layer.extent is not None and layer.extent.start in cursor.starts[:-1]
+    return bool(cursor.edit or _is_before(snapshot, layer, cursor) or (layer.loop and is_round_cursor))
+
+
+def _tensor_words(snapshot: Snapshot, cursor: Cursor, layers: list[Layer]) -> list[str]:
+    spec = snapshot.spec(cursor)
     words = ["input", *(spec.inputs if spec else ())]
-    if namespace and namespace.loops and any(getattr(layer.body, "key", "") == "split" for layer in layers):
+    if any(isinstance(layer.body, Construct) and layer.body.key == "split" for layer in layers):
         words += ["part", "previous"]
-    yield from (Offer(word, Kind.Reference) for word in words)
+    return words
 
 
 def _patterns(snapshot: Snapshot, cursor: Cursor, path: str) -> Iterator[Offer]:

@@ -9,7 +9,7 @@ from archspec.editor.snapshot import Snapshot
 from archspec.graph.graph import Graph
 from archspec.graph.scope import Scope
 from archspec.language.expand.frames import UNKNOWN
-from archspec.language.spec.syntax import Layer
+from archspec.language.spec.syntax import Layer, walk
 from archspec.ops.base import Shape, show_shape
 
 _MOST_SHAPES = 6  # On one line, or in one bundle.
@@ -33,18 +33,24 @@ def inlay_hints(snapshot: Snapshot, asked: types.Range) -> list[types.InlayHint]
 
 def _is_block_list(layer: Layer) -> bool:
     """A list without brackets has no line of its own: it starts on the line of its first layer."""
-    return layer.position.text[layer.position.column - 1 :].startswith("-")
+    return layer.position.text.startswith("-", layer.position.column - 1)
 
 
 def _shown(layers: list[Layer]) -> list[Layer]:
-    """The outermost layers that end on their line, or if there is none, the innermost that goes on from there."""
+    """The outermost layers that hold nothing on a later line, or if there is none, the innermost that does."""
     extents = sorted(((layer.extent, layer) for layer in layers if layer.extent), key=lambda each: each[0].start)
     shown, end = [], None
     for extent, layer in extents:
-        if extent.end.line == layer.position.line and (end is None or extent.start >= end):
+        is_outermost = end is None or extent.start >= end
+        if is_outermost and not _goes_on(layer):
             shown.append(layer)
             end = extent.end
     return shown or [extents[-1][1]]
+
+
+def _goes_on(layer: Layer) -> bool:
+    inner = (each.position for _, each in walk((layer,)) if not each.inserted)
+    return any(position.source is layer.position.source and position.line > layer.position.line for position in inner)
 
 
 def _listed(labels: list[str]) -> str:
@@ -67,14 +73,18 @@ def results(scope: Scope) -> tuple[int, ...]:
 def output_shapes(snapshot: Snapshot, layer: Layer) -> str | None:
     graph, runs = snapshot.findings.graph, live_runs(snapshot, layer)
     if graph is None or not runs:
-        is_known = all(scope.gives != UNKNOWN for scope in snapshot.runs.get(layer.position, []))
-        return "skipped" if is_known and layer.when is not None and layer.position in snapshot.runs else None
+        return "skipped" if _is_always_skipped(snapshot, layer) else None
     outputs = [[graph.nodes[node].shape for node in results(scope)] for scope in runs]
     if all(isinstance(scope.gives, int) for scope in runs):
         return shape_range([shapes[0] for shapes in outputs])
     members = max(map(len, outputs))
     ranges = [shape_range([shapes[index] for shapes in outputs if index < len(shapes)]) for index in range(members)]
     return f"{{{_listed(ranges)}}}"
+
+
+def _is_always_skipped(snapshot: Snapshot, layer: Layer) -> bool:
+    runs = snapshot.runs.get(layer.position, [])
+    return layer.when is not None and bool(runs) and all(scope.gives != UNKNOWN for scope in runs)
 
 
 def shape_range(shapes: Sequence[Shape]) -> str:

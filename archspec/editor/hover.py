@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from lsprotocol import types
 
+from archspec.analysis.layer import Layer as LayerFigures
 from archspec.diagnostics import Point
 from archspec.editor.cursor import Cursor
 from archspec.editor.hints import live_runs, output_shapes, results, shape_range
@@ -51,19 +52,27 @@ def hover(snapshot: Snapshot, position: types.Position) -> types.Hover | None:
 def _documentation(snapshot: Snapshot, cursor: Cursor, layer: Layer | None) -> str | None:
     if cursor.is_key and cursor.word in KEYS.get(cursor.role, {}):
         return f"`{cursor.word}`: {KEYS[cursor.role][cursor.word]}"
-    blocks = snapshot.blocks(cursor)
-    if cursor.role in ("call", "changes", "field") and (entry := find_entry(snapshot.callee(cursor), blocks)):
-        name = cursor.word if cursor.is_key else cursor.field
-        if name in entry.fields and (cursor.is_key or not find_entry(cursor.word, blocks)):
-            return f"`{name}` of `{entry.name}`: {entry.fields[name].summary}"
-    key = cursor.word
-    if key.startswith("$") and cursor.role == "layer" and layer and (runs := live_runs(snapshot, layer)):
-        key = runs[0].label  # What the param holds.
-    names_layers = cursor.role in ("layer", "defaults", "blocks")
-    if names_layers or (not cursor.is_key and cursor.role in ("value", "field", "callable", "block name")):
-        entry = find_entry(key, blocks)
-        return markdown(entry) if entry else None
-    return None
+    entry = find_entry(_named_key(snapshot, cursor, layer), snapshot.blocks(cursor))
+    return markdown(entry) if entry else _field(snapshot, cursor)
+
+
+def _named_key(snapshot: Snapshot, cursor: Cursor, layer: Layer | None) -> str:
+    """The word, if it stands where it may name an op or a block. For `$block`, what that param holds."""
+    if cursor.role == "layer" and cursor.word.startswith("$") and layer is not None:
+        return next((scope.label for scope in live_runs(snapshot, layer)), "")
+    if cursor.role in ("layer", "defaults", "blocks"):
+        return cursor.word
+    return cursor.word if not cursor.is_key and cursor.role in ("value", "field", "callable", "block name") else ""
+
+
+def _field(snapshot: Snapshot, cursor: Cursor) -> str | None:
+    if cursor.role not in ("call", "changes", "field"):
+        return None
+    entry = find_entry(snapshot.callee(cursor), snapshot.blocks(cursor))
+    name = cursor.word if cursor.is_key else cursor.field
+    if entry is None or name not in entry.fields:
+        return None
+    return f"`{name}` of `{entry.name}`: {entry.fields[name].summary}"
 
 
 def _variable(snapshot: Snapshot, variable: Variable) -> str | None:
@@ -94,14 +103,17 @@ def _figures(snapshot: Snapshot, layer: Layer) -> str | None:
         f"- Parameters: {_spread([parameters for parameters, _ in costs])}",
         f"- MACs: {_spread([macs for _, macs in costs])}",
     ]
-    outputs = [analysis.layer(results(scope)[0]) for scope in runs]
-    fields = [output.receptive_field for output in outputs if output.receptive_field]
-    if fields:
-        is_global = any(output.is_global for output in outputs)
-        lines.append(f"- Receptive field: {shape_range(fields)}{', and global' if is_global else ''}")
-    elif any(output.is_global for output in outputs):
-        lines.append("- Receptive field: global")
+    if field := _receptive_field([analysis.layer(results(scope)[0]) for scope in runs]):
+        lines.append(f"- Receptive field: {field}")
     return "\n".join(lines)
+
+
+def _receptive_field(outputs: list[LayerFigures]) -> str:
+    fields = [output.receptive_field for output in outputs if output.receptive_field]
+    parts = [shape_range(fields)] if fields else []
+    if any(output.is_global for output in outputs):
+        parts.append("global")
+    return ", and ".join(parts)
 
 
 def _spread(counts: list[int]) -> str:

@@ -27,7 +27,7 @@ from archspec.editor.text import Text
 from archspec.language.spec import limits
 
 DIAGRAM = "archspec/diagram"
-_PATIENCE = 0.5  # The seconds that anything waits for a check that it can do without.
+_PATIENCE = 0.5  # The seconds to wait for a check whose result is useful, but not needed.
 _THREADS = 64  # So that some huge documents leave threads for the others.
 
 Result = TypeVar("Result")

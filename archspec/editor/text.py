@@ -3,12 +3,15 @@
 import itertools
 import re
 from bisect import bisect_right
+from collections.abc import Sequence
 
 from lsprotocol import types
 from pygls.workspace import PositionCodec
 
 from archspec.diagnostics import Extent, Point, Position
 from archspec.language.spec.loader import STANDARD_FILE
+
+_LINE_BREAK = re.compile(r"\r\n|\r|\n")
 
 
 class Text:
@@ -18,15 +21,23 @@ class Text:
         self.text, self.codec = text, codec
         first = 1 if text.startswith("\ufeff") else 0  # A spec is read without its byte order mark.
         self.yaml_starts = list(itertools.accumulate(map(len, text[first:].splitlines(keepends=True)), initial=first))
-        self.lines = re.split(r"(?<=\n)|(?<=\r)(?!\n)", text)
-        self.starts = list(itertools.accumulate(map(len, self.lines[:-1]), initial=0))
+        self.lines = _LINE_BREAK.split(text)
+        self.starts = [0, *(found.end() for found in _LINE_BREAK.finditer(text))]
+        self.known_units: dict[int, list[int]] = {}
 
     def offset(self, position: types.Position) -> int:
         if position.line >= len(self.lines):
             return len(self.text)
-        line = self.lines[position.line].rstrip("\r\n")
-        ends = list(itertools.accumulate(map(self.codec.client_num_units, line)))
-        return self.starts[position.line] + bisect_right(ends, position.character)
+        return self.starts[position.line] + bisect_right(self.units(position.line), position.character) - 1
+
+    def units(self, line: int) -> Sequence[int]:
+        """The editor's column for each offset in a line, from its start to its end."""
+        text = self.lines[line]
+        if text.isascii():
+            return range(len(text) + 1)
+        if line not in self.known_units:
+            self.known_units[line] = list(itertools.accumulate(map(self.codec.client_num_units, text), initial=0))
+        return self.known_units[line]
 
     def point(self, position: types.Position) -> Point:
         offset = max(self.offset(position), self.yaml_starts[0])
@@ -39,8 +50,8 @@ class Text:
         """A point beyond its line's end, as in brackets that were closed for the user, is put at that end."""
         start = self.yaml_starts[min(point.line, len(self.yaml_starts)) - 1]
         line = bisect_right(self.starts, start) - 1
-        before = self.lines[line].rstrip("\r\n")[: start - self.starts[line] + point.column - 1]
-        return types.Position(line, self.codec.client_num_units(before))
+        offset = min(start - self.starts[line] + point.column - 1, len(self.lines[line]))
+        return types.Position(line, self.units(line)[offset])
 
     def line_end(self, line: int) -> types.Position:
         return self.position(Point(line, len(self.text) + 1))

@@ -111,6 +111,11 @@ def test_hints_of_splits_bundles_and_runs_that_go_up_and_down(editor):
     assert labels(editor) == {3: "4x2x2", 4: "(4 to 9)x2x2", 5: "{6x2x2, 24}"}
 
 
+def test_a_join_on_one_line_shows_its_own_output(editor):
+    editor.type("input: [4, 2, 2]\nlayers:\n  - name: both\n    concat: [relu, tanh]\n    when: true")
+    assert labels(editor) == {4: "8x2x2"}
+
+
 def test_the_lens_gives_the_costs_and_their_change(editor):
     small, large = (sum(p.numel() for p in torchvision.models.resnet18(num_classes=n).parameters()) for n in (10, 1000))
     editor.type("extends: resnet18\nparams: {classes: 10}")
@@ -145,7 +150,7 @@ def test_hover_on_a_layer(editor):
 )
 def test_hover_on_an_edit_lists_its_places(editor, edit, count, first):
     said = editor.hover(VARIANT + edit)
-    assert f"reaches {count} place" in said and f"\n- `{first}`" in said
+    assert f"reaches {count} place" in said and f".\n\n- `{first}`" in said
 
 
 COMPLETIONS = [

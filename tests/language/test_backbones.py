@@ -15,7 +15,7 @@ layers:
   - {name: body, network: {extends: $backbone, until: "@32"}}
   - bundle: {for: {stride: [4, 8, 16, 32]}, layers: [from: body@$stride]}
 """
-TYPICAL = ["alexnet", "convnext_tiny", "densenet121", "hrnet_w18_small", "inception_v3", "resnet20", "vgg11"]
+TYPICAL = ["alexnet", "convnext_tiny", "densenet121", "hrnet_w18_small", "inception_v3", "resnet20", "yolov8n"]
 # These have no map of an image to give: they start from a vector, or work on tokens.
 NO_CNNS = ("dcgan_generator", "highway", "mixer_s16", "vit_tiny")
 

@@ -62,15 +62,15 @@ def _refuse_idle(expander: Expander, spec: Spec, edit: Edit, ended_early: bool) 
 
 
 def block_calls(root: Scope) -> dict[str | None, list[Scope]]:
-    """The calls of each of a spec's blocks, and under None the spec itself."""
+    """The calls of each of a spec's blocks in the order in which they ran, and under None the spec itself."""
     owners: dict[str | None, list[Scope]] = {None: [root]}
-    pending = list(root.children.values())
+    pending = list(reversed(root.children.values()))
     while pending:
         scope = pending.pop()
         if scope.kind == "block":
             owners.setdefault(scope.label, []).append(scope)
         if scope.kind not in ("network", "reuse"):
-            pending += scope.children.values()
+            pending += reversed(scope.children.values())
     return owners
 
 

@@ -34,7 +34,7 @@ def run_op(expander: Expander, scope: Scope, arguments: Arguments, given: Contai
         op = fields if isinstance(fields, Op) else _formula(expander, fields, arguments, tensor)
         for name, reason in op.idle_fields().items():
             if name in given and name in arguments.written:
-                raise error(arguments.written[name][0].value.position, f"`{name}` has no effect, because {reason}")
+                raise error(_written(arguments, name).position, f"`{name}` has no effect, because {reason}")
         output = expander.nodes.add(op, _inputs(expander, op, arguments, tensor, scope.position), scope)
     except OpError as failure:
         if isinstance(failure, SizeError):
@@ -69,7 +69,9 @@ def _formula(expander: Expander, fields: object, arguments: Arguments, tensor: T
         raise DependentError  # So are the names of its operands.
 
     def evaluate(field: str, start: int, end: int) -> object:
-        text, frame = _written(arguments, field), arguments.written[field.partition(".")[0]][1]
+        """The value of a part of the formula's text in which no tensor takes part."""
+        text = _written(arguments, field)
+        _, frame = arguments.written[field.partition(".")[0]]
         assert isinstance(text, Text)
         try:
             part = _part(text, start, end)
@@ -102,14 +104,15 @@ def _written(arguments: Arguments, field: str) -> Value:
 
 
 def _located(expander: Expander, failure: OpError, arguments: Arguments, position: Position) -> SpecError:
+    """An op's complaint, at the field that it blames, or else at `position`."""
     notes: tuple[str, ...] = ()
     if failure.field and (binding := arguments.bindings.get(failure.field.partition(".")[0])):
         written = _written(arguments, failure.field)
-        if not isinstance(written, Text | MappingValue):
-            position, notes = binding.position, expander.values.notes(binding.written, binding.frame)
-        else:
+        if isinstance(written, Text | MappingValue):
             position = written.at(*failure.span) if isinstance(written, Text) and failure.span else written.position
             notes = expander.values.notes(written, binding.frame)
+        else:
+            position, notes = binding.position, expander.values.notes(binding.written, binding.frame)
     diagnostic = Diagnostic(position, str(failure), failure.hint, notes=notes)
     return limits.LimitError(diagnostic) if failure.limit else SpecError(diagnostic)
 

@@ -9,7 +9,7 @@ from archspec.diagnostics import Position, SpecError, error
 from archspec.graph.graph import Node
 from archspec.graph.scope import Scope, Tensors, node_ids_of
 from archspec.language.expand.frames import UNKNOWN
-from archspec.ops.base import Shape
+from archspec.ops.base import Op, Shape
 from archspec.ops.rearranging import Rearrange
 from archspec.ops.reshaping import Crop, Pad
 from archspec.ops.weighted import ConvTranspose
@@ -63,22 +63,27 @@ class Strides:
     def features(self, scope: Scope, input: Tensors) -> Features:
         """The last layer of each stride in a finished scope. The strides count from `input`."""
         if scope not in self.known:
-            self.known[scope] = self.inside(scope) or self.outputs(scope)
-        base = self.stride(node_ids_of(input)[0])
-        if base == _NO_MAP:
-            return {}
-        return {stride / base: feature for stride, feature in self.known[scope].items()}
+            self.known[scope] = self.inside(scope, with_bundles=True) or self.outputs(scope)
+        return self.relative(self.known[scope], input)
 
-    def inside(self, scope: Scope) -> Features:
+    def possible_ends(self, network: Scope, input: Tensors) -> Features:
+        """Ending at one member of a bundle, such as a detector's, strands the others, so that is a last resort."""
+        return self.relative(self.inside(network, with_bundles=True) | self.inside(network, with_bundles=False), input)
+
+    def relative(self, features: Features, input: Tensors) -> Features:
+        base = self.stride(node_ids_of(input)[0])
+        return {} if base == _NO_MAP else {stride / base: feature for stride, feature in features.items()}
+
+    def inside(self, scope: Scope, with_bundles: bool) -> Features:
         found: Features = {}
         for child in scope.children.values():
-            if child.kind == "head" or (child.gives == UNKNOWN and child.kind not in _CHAINS):
-                continue
-            outputs = self.outputs(child)
-            # A residual block that halves the size has its first layers at the old size, and they are no features.
-            least = 0 if child.kind in _CHAINS else max(outputs)
-            found |= {stride: feature for stride, feature in self.inside(child).items() if stride >= least}
-            found |= outputs
+            outputs = self.outputs(child) if with_bundles or isinstance(child.gives, int) else {}
+            if child.kind in _CHAINS:
+                found |= self.inside(child, with_bundles) | outputs
+            elif outputs and child.kind != "head":
+                # A residual block that halves the size has its first layers at the old size, and they are no features.
+                inner = self.inside(child, with_bundles)
+                found |= {stride: feature for stride, feature in inner.items() if stride >= max(outputs)} | outputs
         return found
 
     def outputs(self, scope: Scope) -> Features:
@@ -104,17 +109,21 @@ class Strides:
         grid = min(filter(None, sources), default=None)
         if grid is None or len(sizes) != len(grid.sizes):
             return grid
-        if isinstance(op, ConvTranspose):
-            factors = [Fraction(1, window.stride) for window in op.windows(shapes[0])]
-        elif isinstance(op, Sliding):
-            factors = [Fraction(window.stride) for window in op.windows(shapes[0])]
-        elif sizes == grid.sizes or isinstance(op, Pad | Crop):
-            return grid._replace(sizes=sizes)
-        else:
-            factors = list(map(Fraction, grid.sizes, sizes))
-            if not isinstance(op, Rearrange):  # Every second of 7 positions gives 4, and that is a stride of 2.
-                factors = [_rounded(factor) for factor in factors]
+        factors = _factors(op, shapes[0], grid.sizes, sizes)
         return _Grid(tuple(stride * factor for stride, factor in zip(grid.strides, factors, strict=True)), sizes)
+
+
+def _factors(op: Op, input: Shape, before: Shape, after: Shape) -> list[Fraction]:
+    """By how much an op multiplies the stride along each axis, as it takes a map from some sizes to others."""
+    if isinstance(op, ConvTranspose):
+        return [Fraction(1, window.stride) for window in op.windows(input)]
+    if isinstance(op, Sliding):
+        return [Fraction(window.stride) for window in op.windows(input)]
+    if before == after or isinstance(op, Pad | Crop):
+        return [Fraction(1)] * len(after)
+    ratios = list(map(Fraction, before, after))
+    # Taking every second of 7 positions leaves 4, and that is a stride of 2. A rearrangement is exact.
+    return ratios if isinstance(op, Rearrange) else list(map(_rounded, ratios))
 
 
 def _rounded(factor: Fraction) -> Fraction:

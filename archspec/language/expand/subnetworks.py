@@ -68,7 +68,7 @@ def _find_end(expander: Expander, top: Invocation, wanted: Wanted, input: Tensor
     """Only running a network to its end shows its last layer of some stride. The next round then stops there."""
     strides = expander.references.strides
     failed = expander.run_spec(top) == UNKNOWN
-    features = strides.features(top.scope, input)
+    features = strides.possible_ends(top.scope, input)
     if failed and not is_passed(features, wanted.stride):
         raise DependentError
     last, node = choose(features, wanted, top.scope.label)

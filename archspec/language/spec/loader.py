@@ -71,10 +71,7 @@ def merge_lineage(lineage: Lineage, place: int, name: str) -> Spec:
     """The spec of the file at `place`. Those before it are its parents, and those after it patches."""
     report, documents = lineage.report, lineage.documents()
     own, inherited, written = documents[place], documents[:place], documents[place:]
-    for patch in written[1:]:
-        if patch.layers is not None:
-            hint = "a patch holds blocks, params, defaults, edits or a recipe"
-            raise error(patch.position, "this file has `layers`, so it is a network and not a patch", hint)
+    _check_patches(written[1:])
     has_layers = any(document.layers for document in documents)
     # Without layers, the edits would fail only for that reason.
     merger = Merger(own.position, standard_blocks(), report if has_layers else Report())
@@ -110,6 +107,13 @@ def merge_lineage(lineage: Lineage, place: int, name: str) -> Spec:
         hint = "add `layers: [conv: {out: 8, kernel: 3}]`; a file without is a patch, for `extends` or `--with`"
         raise _lacks("layers", hint, spec, report)
     return spec
+
+
+def _check_patches(patches: list[Document]) -> None:
+    for patch in patches:
+        if patch.layers is not None:
+            hint = "a patch holds blocks, params, defaults, edits or a recipe"
+            raise error(patch.position, "this file has `layers`, so it is a network and not a patch", hint)
 
 
 def _lacks(key: str, hint: str, spec: Spec, report: Report) -> SpecError:
