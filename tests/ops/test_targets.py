@@ -19,7 +19,7 @@ from tests.support import randomize
 KEYS = [key for key, op in OPS.items() if not issubclass(op, Custom)]
 
 # For each target, the ops that it refuses. The refusal is tested too.
-DECLINED = {"import": {"rbf", "stochastic_pool"}}
+DECLINED = {"import": {"stochastic_pool"}}
 DECLINED_FIELDS = {"import": ["connections"]}
 
 
