@@ -63,7 +63,9 @@ def roboflow_yolo(root):
 def ultralytics_yolo(root):
     each_file(root, "images/{}/{}.png", "labels/{}/{}.txt", yolo_text)
     names = "names:\r\n  0: red\r\n  1: green\r\n  2: blue"
-    write(root / "mine.yaml", f"\ufeffpath: C:\\data\\mine\r\ntrain: images/train\r\nval: images/val\r\ntest:\r\n{names}")
+    write(
+        root / "mine.yaml", f"\ufeffpath: C:\\data\\mine\r\ntrain: images/train\r\nval: images/val\r\ntest:\r\n{names}"
+    )
 
 
 def cvat_ultralytics(root):
@@ -166,7 +168,13 @@ def test_exif_orientation(orientation, tmp_path):
         (roboflow_yolo, "train/labels/1.txt", "\n2 0", "\n2 nan 0.1 0.1 0.1\n2 0", r"1.txt:2: the box"),
         (roboflow_yolo, "data.yaml", "nc: 3", "nc: 4", "has 3 `names`, but says `nc: 4`"),
         (roboflow_yolo, "data.yaml", "../train", "../gone", "for `train`, which does not exist"),
-        (roboflow_coco, "valid/_annotations.coco.json", '"category_id": 10', '"category_id": 7', r"json:30 .*class `7`"),
+        (
+            roboflow_coco,
+            "valid/_annotations.coco.json",
+            '"category_id": 10',
+            '"category_id": 7',
+            r"json:30 .*class `7`",
+        ),
         (roboflow_coco, "valid/_annotations.coco.json", '"bbox": [\n    ', '"bbox": [\n    -9', r"json:17 .*outside"),
         (roboflow_coco, "valid/_annotations.coco.json", '"width": 96', '"width": 192', "an image of 192x64 pixels"),
         (roboflow_coco, "valid/_annotations.coco.json", "1.png", "9.png", "9.png, which is not under"),

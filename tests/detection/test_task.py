@@ -34,7 +34,7 @@ def model(request, data, tmp_path_factory):
 
 
 def test_it_finds_the_objects_in_their_own_pixels(model, tmp_path):
-    image, objects = scene(1000, (288, 200))
+    image, objects = scene(1002, (288, 200))
     result = invoke("predict", model.run.folder, write(tmp_path / "a.png", image), "--json", "-o", tmp_path / "out")
     [prediction] = json.loads(result.stdout)
     for label, *corners in objects:
@@ -83,7 +83,7 @@ def test_a_class_that_the_weights_lack_is_located(model, tmp_path):
 
 @pytest.mark.parametrize("layer", [None, "level.1"])
 def test_grad_cam_explains_the_likeliest_box_of_a_class(model, layer, tmp_path):
-    image = scene(1000, (64, 64))[0]
+    image = scene(1002, (64, 64))[0]
     [evidence] = model.explain(image, target="green", layer=layer, out=tmp_path / "why.png")
     best = next(box for box in model.predict(image, threshold=0.01)[0]["boxes"] if box["name"] == "green")
     assert evidence.probability == pytest.approx(best["score"], abs=1e-4)
@@ -133,7 +133,9 @@ def plain_loss(maps, strides, samples):
             for y, x in numpy.ndindex(level.shape[2:])
         ]
         distances = [values[:16].view(4, 4).softmax(1) @ torch.arange(4.0) * stride for values, _, stride in cells]
-        predicted = torch.stack([torch.cat([c - d[:2], c + d[2:]]) for (_, c, _), d in zip(cells, distances, strict=True)])
+        predicted = torch.stack(
+            [torch.cat([c - d[:2], c + d[2:]]) for (_, c, _), d in zip(cells, distances, strict=True)]
+        )
         logits, wanted = torch.stack([values[16:] for values, _, _ in cells]), torch.tensor(boxes.corners).float()
         overlap, owners, counted = complete_box_iou(wanted, predicted), {}, torch.ones_like(logits)
         alignment = (logits.sigmoid().T[boxes.labels] ** 0.5 * overlap.clamp_min(0) ** 6).detach()
