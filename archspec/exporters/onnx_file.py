@@ -5,7 +5,9 @@ from pathlib import Path
 
 from torch import Tensor, nn
 
+from archspec.analysis.detector import find_detector
 from archspec.exporters.onnx import onnx_model, open_session
+from archspec.exporters.onnx.detection import add_decoding
 from archspec.exporters.refusals import refusals
 from archspec.graph.graph import Graph
 from archspec.graph.onnx_digest import DIGEST_KEY, onnx_digest
@@ -58,4 +60,7 @@ def write_onnx(graph: Graph, model: nn.Module, path: Path, metadata: Mapping[str
 
     module = plain_copy(model)
     run, own = written(module), Reference(module, random.inputs, trial)
-    return checks | {"on the model's weights": own.check(run), "on a batch of one": own.check(run, samples=1)}
+    checks |= {"on the model's weights": own.check(run), "on a batch of one": own.check(run, samples=1)}
+    if detector := find_detector(graph):
+        checks["with its boxes decoded"] = add_decoding(path, detector, module, random.inputs[0])
+    return checks

@@ -6,6 +6,8 @@ from typing import Any
 from archspec.graph.graph import Graph
 
 DIGEST_KEY = "graph_digest"  # In the file's metadata.
+# The names of all that a detector's export has beyond its spec start with this. The digest leaves that out.
+DECODING = "_decoding/"
 
 
 def onnx_digest(proto: Any, graph: Graph, spec: str) -> str:

@@ -3,13 +3,14 @@
 import json
 
 import numpy
+import onnxruntime
 import pytest
 import torch
 from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from torch.nn import functional
-from torchvision.ops import box_iou, complete_box_iou
+from torchvision.ops import batched_nms, box_convert, box_iou, clip_boxes_to_image, complete_box_iou
 
 import archspec
 from archspec.data.boxes import BoxBatch, Boxes
@@ -175,3 +176,33 @@ def test_the_loss_and_its_gradients():
     torch.testing.assert_close(ours, plain, rtol=1e-4, atol=0)
     torch.testing.assert_close(torch.autograd.grad(ours, maps), torch.autograd.grad(plain, maps), rtol=1e-3, atol=1e-5)
     assert task.training_loss({"0": maps[0], "1": maps[1]}, BoxBatch.of([boxes()] * 3), Criterion("task_aligned")) > 0
+
+
+def onnx_boxes(path, pixels):
+    """Rows of x1, y1, x2, y2, score and class, as a script for Ultralytics' files would get them."""
+    session = onnxruntime.InferenceSession(path)
+    [[output]] = session.run(["output0"], {"images": pixels[None]})
+    output, metadata = torch.from_numpy(output), session.get_modelmeta().custom_metadata_map
+    assert (metadata["task"], metadata["names"], metadata["stride"]) == ("detect", str(dict(enumerate(CLASSES))), "16")
+    if metadata["end2end"] == "True":
+        return output[output[:, 4] > 0.05]
+    scores, labels = output[4:].max(0)
+    rows = torch.cat([box_convert(output[:4].T, "cxcywh", "xyxy"), scores[:, None], labels[:, None]], 1)[scores > 0.05]
+    return rows[batched_nms(rows[:, :4], rows[:, 4], rows[:, 5], 0.7)]
+
+
+@pytest.mark.parametrize("mean", [0, 0.1])
+def test_the_onnx_export_decodes(model, mean, tmp_path):
+    steps = model.preprocessing.model_copy(update={"mean": (mean,) * 3, "std": (1 - mean,) * 3})
+    model.network.save_weights(model.module, tmp_path / "net.safetensors", steps, model.classes)
+    model, image = archspec.open_model(tmp_path / "net.safetensors", device="cpu"), scene(1002, (64, 32))[0]
+    model.export(tmp_path / "net.onnx")
+    rows = onnx_boxes(tmp_path / "net.onnx", numpy.asarray(image, "float32").transpose(2, 0, 1) / 255)
+    rows[:, :4] = clip_boxes_to_image(rows[:, :4], (32, 64))
+    [result] = model.predict(image, threshold=0.05)
+    expected = torch.tensor([[*box["box"], box["score"], box["index"]] for box in result["boxes"]])
+    torch.testing.assert_close(rows, expected, rtol=0, atol=0.02)
+
+    again = archspec.import_model(tmp_path / "net.onnx")
+    assert (again.imported.preprocessing, again.imported.task.name) == (steps, "detection")
+    assert len(again.graph.nodes) == len(archspec.load(tmp_path / "net.onnx").outline.graph.nodes)

@@ -8,6 +8,7 @@ from typing import Any
 import onnx
 
 from archspec.diagnostics import ArchspecError, SpecError, quoted
+from archspec.graph.onnx_digest import DECODING
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 
@@ -33,7 +34,35 @@ def load_proto(path: Path) -> Any:
     if not proto.graph.node or not any(entry.domain in STANDARD_DOMAINS for entry in proto.opset_import):
         raise ArchspecError("it is not an ONNX model, or is cut short or damaged")
     _load_external_weights(proto, path.absolute().parent)
+    if has_decoding(proto):
+        _remove_decoding(proto)
     return proto
+
+
+def has_decoding(proto: Any) -> bool:
+    """Tells whether it is, or was, our export of a detector."""
+    return any(entry.key.startswith(DECODING) for entry in proto.metadata_props)
+
+
+def _remove_decoding(proto: Any) -> None:
+    """A spec ends in `detect`, and the task decodes. The export kept the input, outputs and metadata from before."""
+    graph = proto.graph
+    ports = [value for value in graph.value_info if value.doc_string == DECODING]
+    if len(ports) < 2:
+        raise ArchspecError("it was changed after archspec exported it, so its decoding of boxes cannot be told apart")
+    for parts in (graph.node, graph.initializer):
+        for index in reversed(range(len(parts))):
+            if parts[index].name.startswith(DECODING):
+                del parts[index]
+    for port in ports:
+        port.ClearField("doc_string")
+    del graph.input[:], graph.output[:]
+    graph.input.append(ports[0])
+    graph.output.extend(ports[1:])
+    del graph.value_info[:]
+    metadata = metadata_of(proto)
+    metadata |= {key.removeprefix(DECODING): value for key, value in metadata.items() if key.startswith(DECODING)}
+    onnx.helper.set_model_props(proto, metadata)
 
 
 def metadata_of(proto: Any) -> dict[str, str]:

@@ -13,7 +13,7 @@ from onnx import TensorProto
 from archspec.diagnostics import ArchspecError, quoted
 from archspec.exporters.refusals import refusals
 from archspec.importers.onnx.constants import evaluate, fixed_tables
-from archspec.importers.onnx.loader import STANDARD_DOMAINS, metadata_of
+from archspec.importers.onnx.loader import STANDARD_DOMAINS, has_decoding, metadata_of
 from archspec.importers.onnx.model import SIZE_READERS, Array, OnnxModel, OnnxNode, OnnxPort, SourceModule, needed_for
 
 _OLDEST_OPSET = 7  # ONNX Runtime's.
@@ -51,7 +51,7 @@ def read_model(proto: Any, path: Path) -> OnnxModel:
         else:
             unread[value.name] = _zeros(value)
     constants = {name: array for name, array in constants.items() if name in read}
-    source = proto if is_converted else path
+    source = proto if is_converted or has_decoding(proto) else path
     return OnnxModel(source, opset, inputs, unread, outputs, nodes, constants, fixed, metadata_of(proto))
 
 
