@@ -1,4 +1,8 @@
-"""Grad-CAM for one detection: the evidence for the class of an image's likeliest box."""
+"""Grad-CAM for one detection: the evidence for the class of an image's likeliest box.
+
+A box's score has a gradient only near its own cell, and the mean of that over a map mostly cancels. So each position is
+weighted by its own gradient, as in ODAM (Zhao and Chan, 2023), which also keeps the heat on that one object.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -45,14 +49,13 @@ def explain_detection(
     (gradient,) = torch.autograd.grad(cells.logits[0, cell, label], features)
     with guided_gradients(graph, module):
         (guided,) = torch.autograd.grad(run()[1].logits[0, cell, label], image)
-    grid = torch.arange(features[0, 0].numel()).view(features.shape[2:])
     return Evidence(
         name,
         label,
         network.label(label),
         probability=float(logits[cell, label].sigmoid()),
         value=None,
-        heat=heat_map(features, gradient, grid, image.shape[2:]),
+        heat=heat_map((gradient * features.detach())[0].sum(0), image.shape[2:]),
         guided=guided[0].cpu(),
         pixels=network.pixels(image[0].detach().cpu()),
         box=tuple(cells.boxes(0, cell.to(network.device)).tolist()),

@@ -62,6 +62,8 @@ def grad_cam(
     logits = network.logits(outputs["scores"])[0].reshape(len(task.classes), -1)
     chosen, region = _choose(logits.detach(), target)
     (gradient,) = torch.autograd.grad(logits[chosen, region].mean(), outputs["maps"])
+    maps, gradient = (each[0].detach().flatten(1)[:, grid.flatten()] for each in (outputs["maps"], gradient))
+    weighted = (gradient.mean(1, keepdim=True) * maps).sum(0).view(grid.shape)
     with guided_gradients(graph, module):
         again = network.logits(module(*inputs)["scores"])[0].reshape(logits.shape)
         (guided,) = torch.autograd.grad(again[chosen, region].mean(), sample)
@@ -75,19 +77,17 @@ def grad_cam(
         network.label(chosen),
         probability=amount if task.reads_logits else None,
         value=None if task.reads_logits else amount,
-        heat=heat_map(outputs["maps"], gradient, grid, sample.shape[2:]),
+        heat=heat_map(weighted, sample.shape[2:]),
         guided=guided[0].cpu(),
         pixels=network.pixels(seen) if source.id == 0 else centred(seen),
     )
 
 
-def heat_map(maps: torch.Tensor, gradient: torch.Tensor, grid: torch.Tensor, size: Sequence[int]) -> torch.Tensor:
-    """The maps weighted by their mean gradients, at the input's size. `grid` lays their positions out."""
-    maps, gradient = (each[0].detach().flatten(1)[:, grid.flatten()] for each in (maps, gradient))
-    heat = (gradient.mean(1, keepdim=True) * maps).sum(0).relu().view(1, 1, *grid.shape)
-    if grid.dim() > len(size):  # The frequencies of a spectrogram are no axis of the signal.
-        heat = heat.sum(2)
-    heat = functional.interpolate(heat, size, mode=("linear", "bilinear", "trilinear")[len(size) - 1])
+def heat_map(evidence: torch.Tensor, size: Sequence[int]) -> torch.Tensor:
+    """What is positive of the evidence at each position, enlarged to `size` and scaled to run from 0 to 1."""
+    heat = functional.interpolate(
+        evidence.relu()[None, None], size, mode=("linear", "bilinear", "trilinear")[len(size) - 1]
+    )
     return (heat / heat.max().clamp_min(1e-30))[0, 0].cpu()
 
 
