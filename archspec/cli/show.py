@@ -8,8 +8,8 @@ import typer
 from archspec.cli.options import InputOption, SetOption, WithOption, complete_spec, load_network
 from archspec.diagnostics import ArchspecError, closest, printable, quoted
 from archspec.language.spec.keywords import CONSTRUCTS
-from archspec.language.spec.loader import standard_blocks
 from archspec.language.spec.sources import SUFFIXES, bundled_patches, bundled_specs
+from archspec.language.spec.standard import standard_blocks
 from archspec.ops import OPS, find_op
 from archspec.ops.aliases import our_op
 

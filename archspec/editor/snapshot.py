@@ -18,10 +18,10 @@ from archspec.language.expand.sizes import without_suggestions
 from archspec.language.spec.document import parents_of
 from archspec.language.spec.edits import edit_paths
 from archspec.language.spec.keywords import PAYLOAD_KEYS
-from archspec.language.spec.loader import standard_blocks
 from archspec.language.spec.reader import Element, Scalar, Table
 from archspec.language.spec.report import Files, Report
 from archspec.language.spec.sources import file_spec, text_spec
+from archspec.language.spec.standard import standard_blocks
 from archspec.language.spec.subnetworks import merge_subnetwork
 from archspec.language.spec.symbols import Namespace, Symbols, Variable, WrittenLayer, resolve
 from archspec.language.spec.syntax import Block, Call, Constant, Layer, Spec, Subnetwork, Word

@@ -9,7 +9,7 @@ from lsprotocol import types
 from pygls.workspace import PositionCodec
 
 from archspec.diagnostics import Extent, Point, Position
-from archspec.language.spec.loader import STANDARD_FILE
+from archspec.language.spec.standard import STANDARD_FILE
 
 _LINE_BREAK = re.compile(r"\r\n|\r|\n")
 

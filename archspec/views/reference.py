@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from archspec.diagnostics import printable
 from archspec.language.spec.keywords import BUILTIN, CONSTRUCTS
-from archspec.language.spec.loader import standard_blocks
 from archspec.language.spec.names import is_free_for_blocks
 from archspec.language.spec.signatures import option_words, written_fields
+from archspec.language.spec.standard import standard_blocks
 from archspec.language.spec.syntax import Block, Call, Constant, Layer, Value, is_required
 from archspec.language.spec.writer import value_text
 from archspec.ops import OPS

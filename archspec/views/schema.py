@@ -20,10 +20,10 @@ from archspec.language.spec.keywords import (
     WEIGHT_KEYS,
     ConstructType,
 )
-from archspec.language.spec.loader import standard_blocks
 from archspec.language.spec.names import is_free_for_blocks
 from archspec.language.spec.signatures import FormulaFields, option_words, written_fields
 from archspec.language.spec.sources import bundled_patches, bundled_specs
+from archspec.language.spec.standard import standard_blocks
 from archspec.language.spec.syntax import Block, is_required
 from archspec.language.spec.writer import value_text
 from archspec.ops import OPS

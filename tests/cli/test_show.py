@@ -6,7 +6,7 @@ import pytest
 
 import archspec
 from archspec.language.spec.keywords import CONSTRUCTS
-from archspec.language.spec.loader import standard_blocks
+from archspec.language.spec.standard import standard_blocks
 from archspec.ops import ORIGINAL_OPS
 from archspec.views.reference import find_entry
 from tests.support import invoke

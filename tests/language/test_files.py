@@ -9,6 +9,7 @@ import yaml
 import archspec
 from archspec.language.spec.loader import spec_files
 from archspec.language.spec.sources import bundled_specs
+from archspec.language.spec.standard import STANDARD_FILE, standard_blocks
 from tests.graph.text import graph_text
 from tests.support import mistakes
 
@@ -156,3 +157,13 @@ def test_an_inherited_default_may_lose_its_use(tmp_path):
     write(tmp_path / "base.yaml", f"input: [4, 8, 8]\ndefaults: {{conv: {{bias: false}}}}\nlayers: {layers}")
     network = archspec.load(write(tmp_path / "child.yaml", "extends: base.yaml\nedits: [remove: conv]"))
     assert graph_text(archspec.loads(network.text()).graph) == graph_text(network.graph)
+
+
+def test_each_standard_block_is_read_whole_and_on_its_own_lines():
+    lines = STANDARD_FILE.read_text().splitlines()
+    written = yaml.safe_load(STANDARD_FILE.read_text())["blocks"]
+    assert list(standard_blocks()) == list(written)
+    for name, block in standard_blocks().items():
+        assert yaml.safe_load(block.position.source.text) == {"blocks": {name: written[name]}}
+        assert lines[block.position.line - 1] == f"  {name}:"
+        assert len(block.layers) == len(written[name]["layers"])

@@ -7,9 +7,9 @@ import yaml
 
 import archspec
 from archspec.language.spec.keywords import CONSTRUCTS, FILE_KEYS, MODIFIERS
-from archspec.language.spec.loader import STANDARD_FILE
 from archspec.language.spec.signatures import written_fields
 from archspec.language.spec.sources import bundled_patches, bundled_specs
+from archspec.language.spec.standard import STANDARD_FILE
 from archspec.ops import OPS
 from archspec.recipe import Recipe
 from archspec.views.schema import spec_schema

@@ -5,12 +5,11 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 from archspec.diagnostics import Diagnostic, Position, Source, SpecError, closest, error, quoted, suggest
 from archspec.language.spec import limits
-from archspec.language.spec.document import Document, block_names, parse_document, read_document
+from archspec.language.spec.document import Document
 from archspec.language.spec.inheritance import Lineage
 from archspec.language.spec.merging import Merger
 from archspec.language.spec.names import is_typo
@@ -18,27 +17,19 @@ from archspec.language.spec.parser import LayerParser
 from archspec.language.spec.reader import read
 from archspec.language.spec.report import Report
 from archspec.language.spec.sources import open_spec
-from archspec.language.spec.syntax import Block, Entry, Spec
+from archspec.language.spec.standard import standard_blocks
+from archspec.language.spec.syntax import Entry, Spec
 
 # A shape, or for several inputs a shape by name. Text is read as a spec's own would be.
 InputOverride = Sequence[int] | str | Mapping[str, Sequence[int] | str]
 
 Patches = Sequence[str | os.PathLike[str]]
 
-STANDARD_FILE = Path(__file__).with_name("standard.yaml")
-
 
 class IncompleteError(SpecError):
     """A spec lacks `layers` or `input`, as a patch does. An editor can still use the rest of it."""
 
     spec: Spec
-
-
-@cache
-def standard_blocks() -> Mapping[str, Block]:
-    source, report = Source("standard blocks", STANDARD_FILE.read_text("utf-8"), standard=True), Report()
-    root = read_document(source, report)
-    return parse_document(root, LayerParser(report, block_names(root))).blocks
 
 
 def spec_files(spec: str | os.PathLike[str], patches: Patches = ()) -> list[Path]:

@@ -66,7 +66,7 @@ class Merger:
             merged.layers = layers
         else:
             block = merged.blocks[name]
-            merged.blocks[name] = replace(block, layers=layers, standard=False, spared=block.spared | spared)
+            merged.blocks[name] = block.with_layers(layers, spared)
 
     def blocks_with(self, name: str) -> list[str]:
         """The blocks that the network can call and that have a layer of this name, the spec's own first."""

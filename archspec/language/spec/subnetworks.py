@@ -8,10 +8,11 @@ from archspec.language.spec import limits
 from archspec.language.spec.checks import check_text
 from archspec.language.spec.effects import check_effects, check_variables_are_used
 from archspec.language.spec.inheritance import Lineage
-from archspec.language.spec.loader import merge_lineage, standard_blocks, with_params
+from archspec.language.spec.loader import merge_lineage, with_params
 from archspec.language.spec.parser import mismatch
 from archspec.language.spec.reader import Scalar, Table, as_list
 from archspec.language.spec.report import Report
+from archspec.language.spec.standard import standard_blocks
 from archspec.language.spec.symbols import Symbols, resolve
 from archspec.language.spec.syntax import Constant, Entry, Spec, Subnetwork, Word
 

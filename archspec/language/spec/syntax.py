@@ -3,7 +3,7 @@
 import ast
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self, TypeAlias
 
@@ -277,6 +277,11 @@ class Block:
     standard: bool = False  # Shipped with the package, and not edited.
     broken: bool = False  # It could not be parsed, so its calls cannot be checked.
     spared: frozenset[str] = frozenset()  # The variables of the layers that edits have taken out of it.
+
+    def with_layers(self, layers: tuple[Layer, ...], spared: frozenset[str]) -> "Block":
+        """The block after an edit, which makes even a standard block the spec's own."""
+        edited = Block(self.position, self.params, layers, self.description, self.extent)
+        return replace(edited, broken=self.broken, spared=self.spared | spared)
 
     @cached_property
     def required(self) -> tuple[str, ...]:
