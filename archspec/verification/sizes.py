@@ -49,7 +49,7 @@ def other_sizes(graph: Graph) -> list[Graph]:
     """The network at some other sizes, a near and uneven one first. None if it takes only its own and a few beside."""
     far = list(_resized(graph, _FAR))
     if not far and any(node.op.kind == "embedding" for node in graph.nodes):  # Learned positions take no longer input.
-        far = list(_resized(graph, [lambda size, axis: size // 2]))
+        far = list(_resized(graph, [_halved]))
     return [*_resized(graph, _NEAR), *far] if far else []
 
 
@@ -61,9 +61,13 @@ def larger_shapes(shapes: Sequence[Shape], is_sequence: Sequence[bool] = ()) -> 
     starts = [0 if flag else 1 for flag in is_sequence] or [1] * len(shapes)
     inputs = list(zip(shapes, starts, strict=True))
     has_one_axis = all(len(shape) <= start + 1 for shape, start in inputs)
-    rules = (*_LARGER, lambda size, axis: size // 2 + 1) if has_one_axis else _LARGER
+    rules = (*_LARGER, _halved) if has_one_axis else _LARGER
     changed = (tuple(_changed(shape, start, rule) for shape, start in inputs) for rule in rules)
     return [each for each in dict.fromkeys(changed) if each != tuple(shapes)]
+
+
+def _halved(size: int, axis: int) -> int:
+    return size // 2
 
 
 def _resized(graph: Graph, rules: Iterable[Rule]) -> Iterator[Graph]:

@@ -69,7 +69,7 @@ def _published_as(checkpoint: Path, published: Iterable[Any]) -> Any:
     return next((weights for weights, start in starts if start and digest.startswith(start[1])), None)
 
 
-def _options(name: str, size: int, stored: Checkpoint | None) -> dict[str, object]:
+def _options(name: str, size: int, stored: Checkpoint | None) -> dict[str, Any]:
     if name in _PORTED:
         has_heads = stored is None or any(_PORTED[name] in key for key in stored.tensors)
         return {"init_weights": False, "aux_logits": has_heads}

@@ -288,7 +288,7 @@ def _attention(
     return functional.dropout(scores.softmax(-1), dropout) @ value
 
 
-def _logsumexp(input: Tensor, dim: Sequence[int], keepdim: bool) -> Tensor:
+def _logsumexp(input: Tensor, dim: list[int], keepdim: bool) -> Tensor:
     return (input - input.amax(dim, True)).exp().sum(dim, keepdim).log() + input.amax(dim, keepdim)
 
 

@@ -36,7 +36,7 @@ Use = tuple[TracedOp, str]  # A step, and its name for a weight.
 def finish_formula(run: list[TracedOp], terms: Mapping[TracedOp, Term]) -> None:
     """Makes the last step of a run the formula for all of it. `terms` says what each step computes."""
     inputs = list(dict.fromkeys(source for step in run for source in step.inputs if source not in run))
-    operands = list("xyzuvw"[: len(inputs)]) if len(inputs) < 7 else [f"x{place}" for place in range(len(inputs))]
+    operands = _operand_names(len(inputs))
     uses = {(step, name): tensor for step in run for name, tensor in step.tensors.items()}
     tensors, weight_terms = _named_weights(uses, operands)
     results: dict[TracedOp, Term] = {source: Name(name) for source, name in zip(inputs, operands, strict=True)}
@@ -51,6 +51,11 @@ def finish_formula(run: list[TracedOp], terms: Mapping[TracedOp, Term]) -> None:
     used = {term.name for term in op.program.walk() if isinstance(term, Name)}
     last.tensors = {name: tensor for name, tensor in tensors.items() if name in used}
     last.op, last.inputs = _with_weights(op, last.tensors), tuple(inputs)
+
+
+def _operand_names(count: int) -> list[str]:
+    letters = "xyzuvw"
+    return list(letters[:count]) if count <= len(letters) else [f"x{place}" for place in range(count)]
 
 
 def _rewritten(term: Term, change: Callable[[Term], Term]) -> Term:

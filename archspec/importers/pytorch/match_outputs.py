@@ -21,20 +21,30 @@ def match_outputs(graph: Graph, trace: Trace, ours: Outputs, theirs: Outputs) ->
     """
     declared = {output.name: output for output in graph.outputs}
     tensors = {name or graph.outputs[0].name: tensor for name, tensor in ours}
-    # In eval mode the model leaves out its training-only results, and the others move up.
-    results = [result for result in trace.results if len(theirs) == len(trace.results) or not result.training_only]
-    labels = [_label(name, trace.results.index(result)) for (name, _), result in zip(theirs, results, strict=False)]
-    places = {name: labels.index(name) for name in tensors if name in labels}
-    if trace.main_result in results and (main := results.index(trace.main_result)) not in places.values():
-        places.setdefault("out", main)
+    places = _places_by_name(trace, list(tensors), [name for name, _ in theirs])
     free = [place for place in range(len(theirs)) if place not in places.values()]
     for name in sorted(tensors, key=lambda name: declared[name].training_only):
         if name not in places and free:
             if declared[name].training_only:
                 free.sort(key=lambda place: relative_error(tensors[name], theirs[place][1]))
             places[name] = free.pop(0)
-        if places.get(name, len(theirs)) < len(theirs):
+        if name in places:
             yield graph.nodes[declared[name].node], tensors[name], theirs[places[name]][1]
+
+
+def _places_by_name(trace: Trace, ours: list[str], theirs: list[str]) -> dict[str, int]:
+    """For those of the spec's outputs whose name says so, the position of the model's."""
+    results = trace.results
+    if len(theirs) < len(results):  # In eval mode the model leaves out its training-only results.
+        results = [result for result in results if not result.training_only]
+    places = {}
+    for place, (name, result) in enumerate(zip(theirs, results, strict=False)):
+        label = _label(name, trace.results.index(result))
+        if label in ours:
+            places[label] = place
+        elif result is trace.main_result:
+            places.setdefault("out", place)
+    return {name: place for name, place in places.items() if name in ours}
 
 
 def _label(name: str, position: int) -> str:

@@ -36,9 +36,7 @@ def ending_message(graph: Graph, node: Node, expected: Shape, is_misplaced: bool
 
 def difference_message(graph: Graph, trace: Trace, matching: Matching, node: Node, differing: Collection[int]) -> str:
     """`node` is the first layer with weights, or else an output, whose values the model never computes."""
-    culprit = node
-    while earlier := [source for source in culprit.inputs if source in differing]:
-        culprit = graph.nodes[min(earlier)]
+    culprit = _first_differing(graph, node, differing)
     if node is matching.unmatched and (culprit is node or not matching.instead):
         return unmatched_message(graph, matching)
     partner = matching.partners.get(node) or next(iter(matching.instead), trace.main_result.step)
@@ -48,6 +46,13 @@ def difference_message(graph: Graph, trace: Trace, matching: Matching, node: Nod
         return _around(graph, node, partner) if is_alike else _instead(graph, node, partner)
     same_kind = [step for step in _lead_in(partner) if step.op is not None and step.op.kind == culprit.op.kind]
     return _instead(graph, culprit, same_kind[0]) if len(same_kind) == 1 else _around(graph, culprit, partner)
+
+
+def _first_differing(graph: Graph, node: Node, differing: Collection[int]) -> Node:
+    """Goes back from a node for as long as the values differ too."""
+    while earlier := [source for source in node.inputs if source in differing]:
+        node = graph.nodes[min(earlier)]
+    return node
 
 
 def _instead(graph: Graph, node: Node, step: TracedOp) -> str:

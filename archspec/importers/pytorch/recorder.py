@@ -361,7 +361,9 @@ class _Recorder(Interceptor):
         if name == "alias":
             self.memory.mark_part(result, Part(arguments["self"], 0, None, None))
         elif name == "slice" and arguments["step"] == 1:
-            self.memory.mark_part(result, Part(arguments["self"], *map(arguments.get, ("dim", "start", "end"))))
+            self.memory.mark_part(
+                result, Part(arguments["self"], arguments["dim"], arguments["start"], arguments["end"])
+            )
         elif name == "select":
             index = arguments["index"]
             self.memory.mark_part(result, Part(arguments["self"], arguments["dim"], index, index + 1 or None))

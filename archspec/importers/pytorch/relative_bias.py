@@ -17,7 +17,8 @@ from archspec.importers.trace import ModelTensor
 
 _SWIN_MASKED = -100
 _MASKED = -1e4  # A score this low gets no share at all.
-_FORMS = ({}, {"mirrored": True}, {"mirrored": True, "stride": 2})  # Swin's and BEiT's, and LeViT's two.
+# Swin's and BEiT's, and LeViT's two.
+_FORMS: tuple[dict[str, int], ...] = ({}, {"mirrored": True}, {"mirrored": True, "stride": 2})
 
 
 class Bias(NamedTuple):

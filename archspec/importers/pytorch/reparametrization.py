@@ -38,7 +38,7 @@ def _computed_weights(module: Any) -> dict[str, Tensor]:
         elif isinstance(hook, SpectralNorm):
             weights[hook.name] = hook.compute_weight(module, do_power_iteration=False)
         elif isinstance(hook, BasePruningMethod):
-            weights[hook._tensor_name] = hook.apply_mask(module)  # type: ignore[no-untyped-call]
+            weights[hook._tensor_name] = hook.apply_mask(module)
     return weights
 
 

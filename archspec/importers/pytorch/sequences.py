@@ -32,7 +32,6 @@ from archspec.ops.reshaping import Pad
 from archspec.ops.sampling import GridSample
 from archspec.ops.spectrogram import Spectrogram
 
-_RECURRENT_WEIGHTS = ("weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0")
 _GRID_MODES = ("bilinear", "nearest", "bicubic")
 _GRID_PADDINGS = ("zeros", "border", "reflection")
 
@@ -52,11 +51,8 @@ def _recurrent(
     batch_first: bool,
 ) -> list[View]:
     """Gives every step of the last layer, and the final state of each layer and direction."""
-    states = initial if isinstance(initial, Sequence) else [initial]
-    if any(not isinstance(state, Value) or uniform_value(state.table) != 0 for state in states):
-        raise UnsupportedError("with an initial state other than zeros")
-    own = _RECURRENT_WEIGHTS if bias else _RECURRENT_WEIGHTS[:2]
-    names = [*own, *(f"{name}_reverse" for name in own)] if bidirectional else own
+    _check_zeros(initial if isinstance(initial, Sequence) else [initial])
+    names = _weight_names(bias, bidirectional)
     if len(weights) != layers * len(names):
         raise UnsupportedError("with `proj_size`")
     fields = fields | {"out": weights[1].shape[1], "bias": bias, "bidirectional": bidirectional}
@@ -73,6 +69,17 @@ def _recurrent(
         view = View(step, view.batch, stored, (view.dims[0], () if last else view.dims[1], channels))
         finals += _final_states(builder, view, Size.of(fields["out"]))
     return [view if batch_first else view.transposed(0, 1), concat(builder, finals, 0)]
+
+
+def _check_zeros(states: Sequence[object]) -> None:
+    if any(not isinstance(state, Value) or uniform_value(state.table) != 0 for state in states):
+        raise UnsupportedError("with an initial state other than zeros")
+
+
+def _weight_names(bias: bool, bidirectional: bool) -> list[str]:
+    """Those of one layer, in torch's order."""
+    names = ["weight_ih_l0", "weight_hh_l0", *(["bias_ih_l0", "bias_hh_l0"] if bias else [])]
+    return [*names, *(f"{name}_reverse" for name in names)] if bidirectional else names
 
 
 def _as_sequences(builder: Builder, view: View) -> View:

@@ -19,6 +19,7 @@ from archspec.importers.pytorch.reductions import reduce
 from archspec.importers.pytorch.views import (
     ONE,
     ZERO,
+    Axis,
     Group,
     Layout,
     Size,
@@ -120,7 +121,8 @@ def narrow(
         return view
     view = view.coalesced()
     inner = size_of(view.dims[dim][1:])
-    if step > 1 or written or not (inner.divides(start) and inner.divides(stop)):
+    needs_own_dimension = step > 1 or written is not None
+    if needs_own_dimension or not (inner.divides(start) and inner.divides(stop)):
         view, inner = builder.merged(view, view.dims[dim]), ONE
     axis = view.dims[dim][0]
     if axis is view.batch:
@@ -128,14 +130,16 @@ def narrow(
     length = ((stop - start) // inner + Size.of(step - 1)) // Size.of(step)
     if axis not in view.axes:
         return view.substituted({axis: group_of(length)})
-    if step > 1 or written:
-        layout = isolated(view.stored, (axis,))
-    else:
-        layout = tuple(tuple(sorted(group, key=lambda other: other is not axis)) for group in view.stored)
+    layout = isolated(view.stored, (axis,)) if needs_own_dimension else _outermost(view.stored, axis)
     place = next(place for place, group in enumerate(layout) if axis in group)
     result = view.holding(builder.arrange(view, layout), layout).substituted({axis: group_of(length)})
     start, stop = (bound // inner * size_of(layout[place][1:]) for bound in (start, stop))
     return _cut_step(builder, result, place, written or _cut(start, stop, size_of(layout[place]), place), step)
+
+
+def _outermost(layout: Layout, axis: Axis) -> Layout:
+    """With the axis first in its dimension, where a slice of it is a slice of that dimension."""
+    return tuple(tuple(sorted(group, key=lambda other: other is not axis)) for group in layout)
 
 
 def _cut(start: Size, stop: Size, whole: Size, place: int) -> Cut | Crop:

@@ -108,6 +108,7 @@ def _whole_table(value: Value) -> ModelTensor | None:
     stored = source.table if source.parameter is None else source.parameter
     if source.call is not None or stored is None:
         return None
+    # Each dimension of the value must run along one of the source's, which is known by its stride.
     strides = numbering(source.shape).stride()
     lengths = {stride: size for size, stride in zip(source.shape, strides, strict=True) if size > 1}
     steps = [int(index.diff(dim=dim).flatten()[0]) if size > 1 else 0 for dim, size in enumerate(value.shape)]

@@ -142,7 +142,7 @@ class _Translator:
             attention = find_attention(builder, call, self._arguments)
             return attention or translate_product(builder, name, Product.of(name, arguments))
         if name in PERMUTES:
-            return replace(first, dims=tuple(first.dims[dim] for dim in permutation(call)), calls=call.calls)
+            return _permuted(first, call)
         if name not in TRANSLATIONS and isinstance(arguments.get("op"), Op):
             return on_maps(builder, arguments["op"], first)
         if name not in TRANSLATIONS and name not in REDUCTIONS:
@@ -178,6 +178,10 @@ class _Translator:
         tensors = {str(place): ModelTensor(parameter) for place, parameter in enumerate(parameters)}
         self.builder.steps.append(TracedOp(None, inputs, shape, self.builder.calls, tensors, second_shape, what))
         return self.builder.steps[-1]
+
+
+def _permuted(view: View, call: AtenCall) -> View:
+    return replace(view, dims=tuple(view.dims[dim] for dim in permutation(call)), calls=call.calls)
 
 
 def _explain(refusal: Exception) -> str:

@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from string import ascii_lowercase
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -38,6 +38,11 @@ _LONGEST_FORMULA = 40  # In terms, for a table that could also be a fixed weight
 _RAMPS = ("arange", "cumsum", "linspace")
 _FITTED_TABLE = "with a table that it fits to the input's size"
 _serial = itertools.count()
+
+
+class Factor(NamedTuple):
+    value: Value
+    index: Tensor
 
 
 def paired(first: Any, second: Any) -> Any:
@@ -144,8 +149,8 @@ class WeightTerms:
             return self._reduced(call, index)
         if call.name == "cat":
             return self._concatenated(value, arguments["tensors"], arguments["dim"], index)
-        if factors := _factors(call, index):
-            return self._product(*factors, arguments.get("bias"))
+        if _is_linear(call):
+            return self._linear(call, arguments, index)
         raise UnsupportedError(f"with weights that {call.title} has computed")
 
     def _named(self, tensor: ModelTensor) -> Term:
@@ -171,8 +176,9 @@ class WeightTerms:
         weights = collapsed(index - starts)[..., None] + rows
         if not is_distinct(weights) or starts.numel() * len(rows) > LARGEST_LOOKUP:
             raise UnsupportedError("with weights that it looks up in a large table")
-        one_hot = self._fixed(starts[..., None] == rows, "one_hot")
-        return _summed_over_last(one_hot, self._parameter(value, weights), index.dim())
+        one_hot = starts[..., None] == rows
+        table = Value(tuple(one_hot.shape), table=one_hot, name="one_hot")
+        return self._product(Factor(table, numbering(table.shape)), Factor(value, weights))
 
     def _table(self, value: Value, index: Tensor) -> Term:
         values = collapsed(table_of(value).flatten()[index])
@@ -248,7 +254,7 @@ class WeightTerms:
         room = tuple(size if axis in axes else 1 for axis, size in enumerate(index.shape))
         if axes and math.prod(room) == count:
             return Reduce(function, (self._term(source, index if is_softmax else rows[row, numbering(room)]),), axes)
-        if row.numel() > 1 or (is_softmax and collapsed(index).numel() > 1):
+        if collapsed(index).numel() > 1:
             raise UnsupportedError(f"with weights that {call.title} has computed")
         term = Reduce(function, (self._term(source, rows[int(row)]),), (0,))
         if not is_softmax:
@@ -289,13 +295,39 @@ class WeightTerms:
                 terms[part] = apply("+", apply("*", 0, weights[part.shape]), term)
         return Concat(tuple(terms[part] for part in parts), shape.index(-1))
 
-    def _product(self, left: tuple[Value, Tensor], right: tuple[Value, Tensor], bias: Value | None) -> Term:
-        """A linear layer on weights or tables, such as the small network that gives Swin V2's position bias."""
-        weight, index = right
-        term = _summed_over_last(self._term(*left), self._term(weight, index), index.dim() - 1)
-        if bias is None:
-            return term
-        return apply("+", term, self._term(bias, index[..., 0] // index.shape[-1]))
+    def _product(self, left: Factor, right: Factor) -> Term:
+        """The sum over the last axis of two factors. Each leaves out the axes that only the other one needs."""
+        axes = ascii_lowercase[: left.index.dim()]
+        outer_sizes = self._sizes
+        if self._follows_size(left.index):  # It keeps its axes, so that positions stay in their places.
+            left_axes = axes
+        else:
+            left_axes = "".join(name for name, size in zip(axes, left.index.shape, strict=True) if size > 1)
+        right_axes = "".join(
+            name for name, size in zip(axes, right.index.shape, strict=True) if size > 1 or name not in left_axes
+        )
+        if max(len(left_axes), len(right_axes)) > MAX_RANK + 1:
+            raise UnsupportedError("on a tensor with too many dimensions")
+        terms = []
+        for (value, index), own in ((left, left_axes), (right, right_axes)):
+            places = [axes.index(name) for name in own]
+            self._sizes = [outer_sizes[place] for place in places if place < len(outer_sizes)]
+            terms.append(self._term(value, index.reshape([index.shape[place] for place in places])))
+        self._sizes = outer_sizes
+        if any(isinstance(term, Constant) for term in terms):
+            raise UnsupportedError(COMPUTED)
+        return Einsum((tuple(left_axes), tuple(right_axes)), tuple(axes[:-1]), tuple(terms))
+
+    def _linear(self, call: AtenCall, arguments: dict[str, Any], index: Tensor) -> Term:
+        """A layer on weights or tables, such as in the small network that gives Swin V2's position bias."""
+        source, weight, bias = arguments["input"], arguments["weight"], arguments["bias"]
+        dim = -1 if call.name == "linear" else -3
+        place = numbering(call.outputs[0].shape).movedim(dim, -1).flatten().argsort()[index]
+        rows = numbering(source.shape).movedim(dim, -1).flatten(0, -2)
+        filters = numbering(weight.shape).flatten(1)
+        row, channel = collapsed(place // len(filters)), collapsed(place % len(filters))
+        term = self._product(Factor(source, rows[row]), Factor(weight, filters[channel]))
+        return term if bias is None else apply("+", term, self._term(bias, channel))
 
 
 def _arguments(value: Value) -> dict[str, Any]:
@@ -324,27 +356,14 @@ def _repeats_along(index: Tensor, axis: int) -> bool:
     return len((index * index.shape[axis] + places).unique()) > len(index.unique())
 
 
-def _factors(call: AtenCall, index: Tensor) -> tuple[tuple[Value, Tensor], tuple[Value, Tensor]] | None:
-    """The input and weight of a linear layer or 1x1 convolution, each with an index whose last axis is summed."""
+def _is_linear(call: AtenCall) -> bool:
+    """Whether it is a linear layer or a plain 1x1 convolution, on more than one channel."""
     if call.name not in ("linear", "conv2d"):
-        return None
-    source, weight, result = call.arguments["input"], call.arguments["weight"], call.outputs[0]
-    dim = -1 if call.name == "linear" else -3
-    is_pointwise = math.prod(weight.shape[2:]) == 1 and source.shape[dim:][1:] == result.shape[dim:][1:]
-    if not is_pointwise or weight.shape[1] != source.shape[dim] or weight.shape[1] == 1:
-        return None
-    place = numbering(result.shape).movedim(dim, -1).flatten().argsort()[index]
-    rows = numbering(source.shape).movedim(dim, -1).flatten(0, -2)
-    filters = numbering(weight.shape).flatten(1)
-    return (source, rows[collapsed(place // len(filters))]), (weight, filters[collapsed(place % len(filters))])
-
-
-def _summed_over_last(left: Term, right: Term, rank: int) -> Term:
-    """The product of two terms that have `rank` axes and one more, summed over that one."""
-    if rank > MAX_RANK:
-        raise UnsupportedError("on a tensor with too many dimensions")
-    axes = tuple(ascii_lowercase[: rank + 1])
-    return Einsum((axes, axes), axes[:-1], (left, right))
+        return False
+    source, weight = call.arguments["input"].shape, call.arguments["weight"].shape
+    if call.name == "linear":
+        return len(weight) == 2 and weight[1] > 1
+    return weight[1:] == (source[-3], 1, 1) and weight[1] > 1 and source[-2:] == call.outputs[0].shape[-2:]
 
 
 def _counts(step: TracedOp, depth: int = 6) -> Iterator[tuple[TracedOp, Axes, Size]]:

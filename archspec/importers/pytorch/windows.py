@@ -1,6 +1,6 @@
 """What convolutions and pools share: a sliding window, which may take in the pad before it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -65,27 +65,31 @@ def _with_idle_axis(name: str, value: Any, rank: int) -> Any:
 
 
 def _with_pad_taken_in(op: Sliding, source: TracedOp, in_own_module: bool, fill: float) -> Sliding | None:
-    """The op that also does the pad before it, if its fields can say the same: `padding: causal`, for one.
-
-    A pad in the op's own module was worked out from the size, as TensorFlow does.
-    """
+    """The op that also does the pad before it, if its fields can say the same: `padding: causal`, for one."""
     fields, pad = op.model_dump(), source.op
     if fields["stride"] == 1 and "ceil_mode" in fields:
         fields["ceil_mode"] = False
     if not isinstance(pad, Pad) or fields["padding"] != 0 or fields.get("ceil_mode") or source.fill != fill:
         return None
     shape = source.inputs[0].shape
-    margins = pad.margins(shape)
-    is_plain_conv = isinstance(op, Conv) and not source.refusal
-    if pad.mode != "constant":
-        if in_own_module and is_plain_conv and all(low == high >= 0 for low, high in margins):
-            return Conv(**fields | {"padding": short([low for low, _ in margins]), "padding_mode": pad.mode})
-        return None
-    words = ["same_tf"] if in_own_module else ["same"] if fill else []
-    if is_plain_conv and len(margins) == 1:
-        words.append("causal")
-    for word in words:
-        candidate = type(op)(**fields | {"padding": word})
-        if tuple((window.before, window.after) for window in candidate.windows(shape)) == margins:
+    for padding in _paddings(op, pad, source, in_own_module):
+        candidate = type(op).model_validate(fields | padding)
+        if tuple((window.before, window.after) for window in candidate.windows(shape)) == pad.margins(shape):
             return candidate
     return None
+
+
+def _paddings(op: Sliding, pad: Pad, source: TracedOp, in_own_module: bool) -> Iterator[dict[str, object]]:
+    """The fields that may stand for a pad. One in the op's own module was worked out as TensorFlow does."""
+    is_plain_conv = isinstance(op, Conv) and not source.refusal
+    before = [low for low, _ in pad.margins(source.inputs[0].shape)]
+    if pad.mode != "constant":
+        if in_own_module and is_plain_conv and min(before) >= 0:
+            yield {"padding": short(before), "padding_mode": pad.mode}
+        return
+    if in_own_module:
+        yield {"padding": "same_tf"}
+    elif source.fill:
+        yield {"padding": "same"}
+    if is_plain_conv and len(before) == 1:
+        yield {"padding": "causal"}
