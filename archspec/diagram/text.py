@@ -62,10 +62,10 @@ def number_parts(value: float, digits: int = 4) -> tuple[str, int]:
     exact = Decimal(f"{value:.15g}").normalize()  # Further digits are the noise of binary fractions.
     exponent = 0 if exact.adjusted() in _PLAIN_EXPONENTS else exact.adjusted()
     shown = exact.scaleb(-exponent)
-    if len(shown.as_tuple().digits) <= _MOST_EXACT_DIGITS:
+    digits = max(digits, shown.adjusted() + 2)  # A cut comes after the decimal point.
+    if len(shown.as_tuple().digits) <= max(digits, _MOST_EXACT_DIGITS):
         text = f"{shown:f}"
     else:
-        digits = max(digits, shown.adjusted() + 2)  # The cut comes after the decimal point.
         text = f"{Context(digits, ROUND_DOWN).plus(shown):f}…"
     return text.replace("-", "−"), exponent
 

@@ -261,3 +261,80 @@ blocks:
 layers: [unit: 1, unit: 2]
 """).graph
     assert "upsample ×1 or 2" in judge(graph).words
+
+
+def words_of(layers, input="[4, 8, 8]"):
+    return judge(archspec.loads(f"input: {input}\nlayers: [{layers}]").graph).words
+
+
+@pytest.mark.parametrize(
+    ("layers", "expected"),
+    [
+        ("formula: x * 0.99999", {"0.99999"}),
+        ("formula: x * 1.0000001", {"1.000…"}),
+        ("formula: x + 123456.5", {"123456.5"}),
+        ("formula: x * 10000.5", {"10000.5"}),
+        ("formula: x + 9.9999e-6", {"9.9999×10", "−6"}),
+        ("scale: {by: 0.99999, shift: 1000.25}", {"× 0.99999 + 1000.25"}),
+        ("dropout: 0.999", {"dropout 0.999"}),
+    ],
+)
+def test_no_number_is_rounded(layers, expected):
+    assert expected <= set(words_of(layers))
+
+
+def test_a_panel_says_that_the_numbers_of_its_formula_vary():
+    graph = archspec.loads("""
+input: [4]
+blocks: {unit: {params: {by: 1}, layers: [add: [identity, [linear: 4, formula: x * $by]]]}}
+layers: [{repeat: 20, unit: $i + 2}]
+""").graph
+    assert "its numbers vary by use" in judge(graph).words
+
+
+@pytest.mark.parametrize(
+    "middle",
+    [
+        "dense_block: {count: 2, layers: [conv: {out: 4, kernel: 1}, relu]}",
+        "{repeat: 2, se: 2}",
+    ],
+)
+def test_a_unit_that_holds_other_blocks_is_folded_into_a_panel(middle):
+    graph = archspec.loads(f"""
+input: [4, 8, 8]
+blocks: {{unit: {{layers: [conv_bn: {{out: 4, kernel: 1}}, {middle}, conv_bn: {{out: 4, kernel: 1}}]}}}}
+layers: [unit, max_pool: 2, unit, max_pool: 2, unit]
+""").graph
+    judge(graph)
+    figure = figure_of(graph)
+    assert [vertex.title for vertex in figure.overview.vertices if vertex.tags] == ["unit"] * 3
+    assert "unit" in [panel.title for panel in figure.panels]
+
+
+@pytest.mark.parametrize(
+    ("layers", "input", "expected"),
+    [
+        (
+            "lstm: {out: 5, bidirectional: true}, gru: {out: 6, last: true}",
+            [4, 9],
+            {"BiLSTM 2×5", "GRU 6", "last state"},
+        ),
+        ("rnn: {out: 5, over: 1}", [4, 9, 3], {"RNN 5", "along axis 1", "recurrent"}),
+        ("embedding: {count: 2000, out: 8}", [7], {"embedding 8", "2,000 ids", "8×7"}),
+        ("spectrogram: {size: 64, mels: 8}", [1, 400], {"mel spectrogram, 8", "window 64 · hop 32"}),
+        ("conv: {out: 2, kernel: 3, padding: causal}", [4, 9], {"causal conv k3, 2"}),
+        ("self_attention: {heads: 2, causal: true}", [4, 9], {"causal attention, 2 heads"}),
+        ("bundle: [identity, conv: {out: 2, kernel: 1}], grid_sample", [4, 8, 8], {"grid sample", "bilinear"}),
+        (
+            "formula: 'where(position(x, 1) <= 3, cumsum(x, 1), floor(x / 2))'",
+            [4, 9],
+            {"where", "≤", "cumsum", "axis 1"},
+        ),
+    ],
+)
+def test_sequence_ops_say_what_they_do(layers, input, expected):
+    assert expected <= set(words_of(layers, input))
+
+
+def test_a_comparison_within_a_sum_keeps_its_parentheses():
+    assert "".join(words_of("formula: (x > 0) + (x < 1) * x")).count("(x>0)+(x<1)·x") == 1

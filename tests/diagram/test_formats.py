@@ -18,7 +18,7 @@ from archspec.diagram.formats import cairo
 from archspec.diagram.style import PALETTE
 from tests.diagram.inspection import Area, Sheet
 from tests.diagram.networks import HOSTILE, graph_of, hostile
-from tests.support import run_cli
+from tests.support import invoke, run_cli
 
 needs_poppler = pytest.mark.skipif(not shutil.which("pdftotext"), reason="needs poppler, which `make test` installs")
 
@@ -129,3 +129,16 @@ def test_drawing_imports_no_torch():
         "[render(graph, format) for format in ('svg', 'pdf', 'dot', 'html')]; sys.exit('torch' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(
+    "command", [["draw", "lenet5"], ["diff", "lenet5", "lenet5_1998"], ["draw", "lenet5", "--watch"]]
+)
+def test_a_file_of_the_user_is_replaced_only_by_force(command, tmp_path):
+    file = tmp_path / "index.html"
+    file.write_text("mine")
+    assert "--force" in invoke(*command, "-o", file).stderr
+    assert file.read_text() == "mine"
+    if "--watch" not in command:
+        assert invoke(*command, "-o", file, "--force").returncode == 0
+        assert invoke(*command, "-o", file, "--bare").returncode == 0

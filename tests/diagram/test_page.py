@@ -8,8 +8,10 @@ import sys
 import pytest
 from playwright import sync_api
 
+import archspec
 from archspec.analysis.differences import Difference
 from archspec.diagram import render
+from archspec.diagram.formats.html import live
 from archspec.files import RECEIPTS
 from tests.diagram.networks import HOSTILE, graph_of, hostile
 
@@ -28,6 +30,21 @@ CLASHES = """() => {
       ...(a.left < page.left - 1 || a.right > page.right + 1 || a.bottom > page.bottom + 1 ? [["the border"]] : []),
     ].map(([other]) => `${text} meets ${other}`));
   });
+}"""
+
+# The tensors of wires that end neither at a closed box nor where another wire of the same tensor goes on.
+LOOSE_ENDS = """() => {
+  const onScreen = (path, length) => path.getPointAtLength(length).matrixTransform(path.getScreenCTM());
+  const ends = [...document.querySelectorAll("[data-tensor] .wire")].flatMap((path) => {
+    const tensor = path.parentNode.dataset.tensor;
+    return [0, path.getTotalLength()].map((length, isHead) => ({ tensor, isHead, at: onScreen(path, length) }));
+  });
+  const closed = document.querySelectorAll("#diagram [role=button]:not([aria-expanded=true])");
+  const boxes = [...closed].map((box) => box.getBoundingClientRect());
+  const touches = ({ x, y }, box) => x > box.left - 2 && x < box.right + 2 && y > box.top - 2 && y < box.bottom + 2;
+  const meet = (a, b) => a.tensor === b.tensor && a.isHead !== b.isHead && Math.hypot(a.at.x - b.at.x, a.at.y - b.at.y) < 1;
+  const isLoose = (end) => !boxes.some((box) => touches(end.at, box)) && !ends.some((other) => meet(end, other));
+  return ends.filter(isLoose).map((end) => end.tensor);
 }"""
 
 
@@ -149,8 +166,7 @@ def test_the_address_keeps_what_is_open_and_selected(show):
     path, address = find(page, "stage 2 block 1 second"), page.url
 
     def state():
-        opened = page.locator("[aria-expanded=true]").evaluate_all("(all) => all.map((each) => each.dataset.path)")
-        return opened, page.inner_text("#details h2")
+        return opened(page), page.inner_text("#details h2")
 
     page.reload()
     assert state() == (["stage.0", "stage.2", "stage.2.block.1"], path)
@@ -188,9 +204,11 @@ def test_a_watched_page_follows_each_save_and_shows_errors(tab, tmp_path):
             spec.write_text(text.format(45))
             diagram.to_contain_text("linear 45", timeout=wait)
             assert facts(tab)["Parameters"] == "225"
+            sync_api.expect(tab.locator("#stopped")).to_be_hidden(timeout=wait)
         finally:
-            tab.goto("about:blank")
             process.send_signal(signal.SIGINT)
+    sync_api.expect(tab.locator("#stopped")).to_be_visible(timeout=wait)
+    tab.goto("about:blank")
     assert sorted(path.name for path in tmp_path.iterdir()) == [RECEIPTS, "my net.html", "net.yaml"]
 
 
@@ -215,3 +233,126 @@ def test_users_text_stays_text(show):
     assert page.title() == page.inner_text("h1") == HOSTILE.replace("\n", " ")
     assert "<!--</script><b id=x>" in page.inner_text("#details pre")
     assert page.locator("#x").count() == 0
+
+
+def opened(page):
+    return page.locator("[aria-expanded=true]").evaluate_all("(all) => all.map((each) => each.dataset.path)")
+
+
+def test_search_lists_every_match_and_steps_through_them(show):
+    graph = graph_of("resnet50")
+    norms = [node.path for node in graph.nodes if node.op.key == "batch_norm"]
+    activations = [node.path for node in graph.nodes if node.op.key == "relu"]
+    page = show(graph)
+    page.fill("#search", "n")
+    assert page.locator("#results button").count() > len(norms) + len(activations) > 60
+    assert find(page, "batchnorm") == norms[0]
+    steps = []
+    for key in ("Enter", "Shift+Enter", "Shift+Enter"):
+        page.keyboard.press(key)
+        steps.append((page.inner_text("#count"), page.inner_text("#details h2")))
+    assert steps == [("2 of 53", norms[1]), ("1 of 53", norms[0]), ("53 of 53", norms[-1])]
+    page.locator("#results button").nth(2).click()
+    page.click("#next")
+    assert (page.inner_text("#details h2"), page.locator("#results button").count()) == (norms[3], 53)
+
+
+def test_search_takes_the_words_of_the_legend_the_lanes_and_the_headings(show):
+    page = show(graph_of("detector"))
+    wanted = {
+        "pooling": "sppf.p.0",
+        "maxpool": "sppf.p",
+        "80x80": "backbone",
+        "80×80": "backbone",
+        "neck": "sppf",
+        "normalisation": "conv_bn.batch_norm",
+        "skip": "backbone.0.c2f.m.0",
+    }
+    assert {words: find(page, words) for words in wanted} == wanted
+    find(page, "backbone.0.conv_bn")
+    assert facts(page).items() >= {"Holds": "conv_bn", "Receptive field": "7×7", "Stride": "4×4"}.items()
+
+
+def test_a_link_copied_after_closing_all_opens_nothing(show):
+    page = show(graph_of("resnet18"))
+    find(page, "stage 2 block 1 second")
+    page.click("#close-all")
+    address = page.url
+    page.goto("about:blank")
+    page.goto(address)
+    assert opened(page) == []
+
+
+def test_a_diff_page_lists_each_change_once_and_keeps_the_list(show):
+    before, after = graph_of("resnet50"), graph_of("seresnet50")
+    page = show(after, marks=Difference(before, after).marks())
+    assert page.locator("#changes summary").count() == 1
+    assert "+ se" in page.inner_text("#changes summary") and "16 times" in page.inner_text("#changes summary")
+    page.click("#changes summary")
+    page.locator("#changes button").last.click()
+    assert page.inner_text("#details h2").startswith("stage.3.block.2") and facts(page)["Change"] == "added"
+    assert page.locator("#changes button:visible").count() == 16
+
+
+def test_a_removed_layer_is_listed_at_the_one_before_it(show):
+    before, after = (
+        archspec.loads(f"input: [4]\nlayers: [linear: 3, {relu}linear: 2]").graph for relu in ("relu, ", "")
+    )
+    page = show(after, marks=Difference(before, after).marks())
+    page.locator("#changes button", has_text="- relu").click()
+    assert facts(page)["Change"] == "removed after it: relu"
+
+
+@pytest.mark.parametrize(
+    "edits",
+    [
+        "{after: stage.block, insert: se}",
+        pytest.param("{before: stage.block, insert: relu}", marks=pytest.mark.slow),
+    ],
+)
+def test_what_is_open_stays_open_when_an_edit_regroups_it(show, tmp_path, edits):
+    page = show(graph_of("resnet18"))
+    for path in ("stage.0", "stage.1", "stage.1.block.1"):
+        box(page, path).click()
+    edited = archspec.loads(f"extends: resnet18\nedits: [{edits}]").graph
+    (tmp_path / "net.html").write_bytes(render(edited, "html"))
+    page.reload()
+    for path in ("stage.0.block.1", "stage.1.block.1.add.main.first.conv"):
+        assert box(page, path).count() == 1
+    assert box(page, "stage.2.block.1").count() == 0
+
+
+def test_a_page_notices_a_watcher_that_was_killed(tab, tmp_path, monkeypatch):
+    monkeypatch.setattr(live, "_PATIENCE_SECONDS", 0.5)
+    live.LivePage(tmp_path / "net.html").draw(graph_of("lenet5"))  # Its heart is never started.
+    tab.goto((tmp_path / "net.html").as_uri())
+    sync_api.expect(tab.locator("#stopped")).to_be_visible(timeout=60_000)
+    tab.goto("about:blank")
+
+
+@pytest.mark.parametrize("name", ["detector", "attention_unet", "hrnet", "densenet40"])
+def test_the_wires_in_opened_blocks_meet_those_outside(show, name):
+    page = show(graph_of(name))
+    page.click("#open-all")
+    assert page.evaluate(LOOSE_ENDS) == []
+
+
+def test_a_block_that_is_entered_from_below_flows_up(show):
+    page = show(graph_of("detector"))
+    box(page, "td4.c2f").click()
+    paths = ("td4.concat", "td4.c2f.cv1.conv", "td4.c2f.conv_bn.conv", "n3.concat.0.upsample")
+    heights = [box(page, path).bounding_box()["y"] for path in paths]
+    assert heights == sorted(heights, reverse=True)
+
+
+def test_lane_titles_stay_in_view_and_a_wire_can_be_followed(show):
+    page = show(graph_of("unet"))
+    page.click("#open-all")
+    page.evaluate("view.scrollTo(view.scrollWidth, 0)")
+    sync_api.expect(page.locator(".lane-title").first).to_be_in_viewport()
+    skip = page.locator("[data-tensor]:has(.skip)").first
+    tensor = skip.get_attribute("data-tensor")
+    skip.locator(".grip").dispatch_event("click")
+    page.reload()
+    assert page.locator(".lit").count() == page.locator(f'[data-tensor="{tensor}"]').count() > 2
+    assert page.inner_text("#details h2") == f"Output of {graph_of('unet').nodes[int(tensor)].path}"

@@ -147,3 +147,17 @@ def test_a_resize_from_bins_has_no_factor():
     layers = "[add: [identity, [adaptive_avg_pool: 2, upsample: {like: input}]]]"
     graph = archspec.loads(f"input: [6, 16, 16]\nlayers: [{{name: unit, layers: {layers}}}]").graph
     assert "resize to H×W" in Sheet(render(graph, block="unit", symbolic=True)).words
+
+
+def test_a_diff_takes_the_options_for_papers(tmp_path):
+    options = ["--bare", "--symbolic", "--block", "hierarchy", "--highlight", "skip", "--width", "8.5cm"]
+    assert invoke("diff", "skip2net50", *options, "-o", tmp_path / "a.svg").returncode == 0
+    difference = archspec.diff("skip2net50")
+    difference.draw(tmp_path / "b.svg", bare=True, symbolic=True, block="hierarchy", highlight="skip", width="8.5cm")
+    assert (tmp_path / "a.svg").read_bytes() == (tmp_path / "b.svg").read_bytes()
+    sheet = Sheet((tmp_path / "a.svg").read_bytes())
+    assert sheet.width == pytest.approx(240.9, abs=0.1)
+    assert {"+ added", "C×H×W"} <= set(sheet.words) and "skip2net50" not in "".join(sheet.words)
+    assert "name its file with `-o`" in invoke("diff", "skip2net50", "--bare").stderr
+    with pytest.raises(archspec.ArchspecError, match="coloured by its changes"):
+        difference.draw(tmp_path / "c.svg", color="macs")

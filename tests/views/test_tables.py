@@ -105,3 +105,47 @@ blocks: {snake: {layers: [formula: x + sin(x) ** 2]}}
 layers: [conv: {out: 8, kernel: 3, padding: same}, snake, upsample: {like: input}]
 """)
     assert column(archspec.table([network]), "network")[0] == "k3, 8"
+
+
+def first_cell(layers, input="[4, 16, 16]"):
+    return column(archspec.table([archspec.loads(f"input: {input}\nlayers: [{layers}]")]), "network")[0]
+
+
+def conv(kernel):
+    return f"conv: {{out: 4, kernel: {kernel}, padding: same}}"
+
+
+@pytest.mark.parametrize(
+    ("branches", "cell"),
+    [
+        (f"[{conv([1, 11])}], [{conv(3)}, {conv(3)}]", "[1x11, 4 + (3x3, 4; 3x3, 4)] x 1"),
+        (f"[avg_pool: 1], [{conv(3)}, {conv(3)}]", "[1x1 avg pool + (3x3, 4; 3x3, 4)] x 1"),
+        (f"[{conv(1)}], [{conv(3)}], [{conv(1)}, {conv(5)}]", "[1x1, 4 + 3x3, 4 + (1x1, 4; 5x5, 4)] x 1"),
+        (f"[{conv(1)}, batch_norm], [{conv(3)}, {conv(3)}]", "[3x3, 4; 3x3, 4] x 1"),
+    ],
+)
+def test_only_a_projection_shortcut_is_left_out_of_a_sum(branches, cell):
+    assert first_cell(f"add: [{branches}]") == cell
+
+
+def test_a_lateral_convolution_is_no_projection():
+    layers = f"{{name: early, relu: {{}}}}, tanh, add: [[from: early, {conv(1)}], [{conv(3)}, {conv(3)}]]"
+    assert first_cell(layers) == "[1x1, 4 + (3x3, 4; 3x3, 4)] x 1"
+
+
+def test_slices_that_differ_are_all_told():
+    assert first_cell(f"split: {{parts: 2, layers: [{conv('3 + 2 * $i')}]}}") == "2 slices: 3x3, 4 | 5x5, 4"
+
+
+@pytest.mark.parametrize(
+    ("layer", "input", "cell"),
+    [
+        ("lstm: 4", [4, 9], "LSTM, 4"),
+        ("gru: {out: 5, bidirectional: true}", [4, 9], "BiGRU, 5"),
+        ("embedding: {count: 20, out: 8}", [7], "embedding of 20 ids, 8"),
+        ("spectrogram: {size: 64, mels: 8}", [1, 400], "spectrogram, 8 mels"),
+        ("conv: {out: 2, kernel: 3, dilation: 2, padding: causal}", [4, 9], "k3 causal, 2, dilation 2"),
+    ],
+)
+def test_sequence_ops_are_told(layer, input, cell):
+    assert first_cell(layer, input) == cell

@@ -5,8 +5,8 @@
 //                   those above it that it is indented under.
 const editor = acquireVsCodeApi();
 document.body.classList.add("editor");
-host.load = () => editor.getState() ?? { address: "", place: null };
-host.save = (address, place) => editor.setState({ address, place });
+host.load = () => (editor.getState()?.title === document.title ? editor.getState() : { address: "", place: null });
+host.save = (address, place) => editor.setState({ title: document.title, address, place });
 host.picked = (fact) => fact.position && editor.postMessage({ reveal: fact.position });
 
 // The layer on the nearest of the lines that has any. Of several on that line, it is the last to start before the cursor.

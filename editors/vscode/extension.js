@@ -1,0 +1,147 @@
+"use strict";
+
+// Starts `archspec lsp` for the YAML files that are specs, and shows their diagrams in a side panel.
+const { execFile } = require("node:child_process");
+const path = require("node:path");
+const vscode = require("vscode");
+const { LanguageClient } = require("vscode-languageclient/node");
+
+const NETWORK_KEYS = ["extends", "layers", "edits", "blocks"];
+const SPEC_KEYS = [...NETWORK_KEYS, "input", "params", "defaults", "train", "name", "description", "source", "format"];
+const REDRAW_DELAY = 300; // Milliseconds after the last keystroke.
+
+const claimed = new WeakSet(); // Each document is claimed once, so that its user can give it back to YAML.
+let server; // The promise of a running client.
+let panel;
+let drawn = {}; // The spec in the panel, its page, and its errors.
+let clicked; // The file that a click in the panel opened. The panel does not switch to that one.
+let timer;
+
+// A spec has one of the keys that describe a network, and most of its top-level keys are a spec's.
+function isSpec(document) {
+  const keys = [...document.getText().matchAll(/^["']?([\w.-]+)["']?\s*:/gm)].map((match) => match[1]);
+  const known = keys.filter((key) => SPEC_KEYS.includes(key));
+  const isToolSettings = path.basename(document.fileName).startsWith("."); // Linters say `extends` too.
+  return !isToolSettings && keys.some((key) => NETWORK_KEYS.includes(key)) && 2 * known.length > keys.length;
+}
+
+// A spec gets a language of its own, and the server is sent only documents of that language.
+function claim(document) {
+  if (document.languageId === "archspec") {
+    server ??= startServer();
+  } else if (document.languageId === "yaml" && !claimed.has(document) && isSpec(document)) {
+    claimed.add(document);
+    vscode.languages.setTextDocumentLanguage(document, "archspec");
+  }
+}
+
+async function candidatePrograms() {
+  const folders = (vscode.workspace.workspaceFolders ?? []).map((folder) => folder.uri.fsPath);
+  const configured = vscode.workspace.getConfiguration("archspec").get("path");
+  if (configured) return [configured];
+  const python = await vscode.extensions.getExtension("ms-python.python")?.activate();
+  const interpreter = python?.environments.getActiveEnvironmentPath().path;
+  const environments = folders.flatMap((folder) => [path.join(folder, ".venv"), path.join(folder, "venv")]);
+  if (interpreter) environments.unshift(path.dirname(interpreter), path.dirname(path.dirname(interpreter)), interpreter);
+  const scripts = process.platform === "win32" ? "Scripts" : "bin";
+  return [...environments.map((environment) => path.join(environment, scripts, "archspec")), "archspec"];
+}
+
+// conda installs an unrelated program of the same name, so each candidate is asked whether it has a server.
+function hasServer(program) {
+  const cwd = vscode.workspace.workspaceFolders?.[0].uri.fsPath;
+  return new Promise((resolve) => execFile(program, ["lsp", "--help"], { cwd }, (error) => resolve(!error)));
+}
+
+async function startServer() {
+  for (const command of await candidatePrograms()) {
+    if (!(await hasServer(command))) continue;
+    const documentSelector = ["file", "untitled"].map((scheme) => ({ language: "archspec", scheme }));
+    const client = new LanguageClient("archspec", { command, args: ["lsp"] }, { documentSelector });
+    await client.start();
+    return client;
+  }
+  vscode.window.showErrorMessage(
+    "Found no archspec with a language server. Install it in this Python environment, or set archspec.path, and reload the window.",
+  );
+}
+
+function showDiagram() {
+  const document = vscode.window.activeTextEditor?.document;
+  if (document?.languageId !== "archspec") return;
+  if (!panel) {
+    const beside = { viewColumn: vscode.ViewColumn.Beside, preserveFocus: true };
+    const options = { enableScripts: true, localResourceRoots: [] };
+    panel = vscode.window.createWebviewPanel("archspec.diagram", "Diagram", beside, options);
+    panel.onDidDispose(() => (panel = undefined));
+    panel.webview.onDidReceiveMessage((message) => (message.reveal ? goTo(message.reveal) : catchUp()));
+  }
+  panel.reveal(undefined, true);
+  draw(document);
+}
+
+async function draw(document) {
+  if (drawn.document !== document || !panel.webview.html) drawn = { document };
+  const request = (drawn.request = Symbol());
+  const answer = await (await server)?.sendRequest("archspec/diagram", { uri: document.uri.toString() });
+  if (!panel || !answer || drawn.request !== request) return;
+  panel.title = `Diagram of ${path.basename(document.fileName)}`;
+  drawn.errors = answer.error ?? "";
+  // While the spec has errors, its last good diagram stays beneath them.
+  drawn.html = answer.html ?? drawn.html;
+  panel.webview.html = drawn.html ?? `<pre>${drawn.errors.replaceAll("&", "&amp;").replaceAll("<", "&lt;")}</pre>`;
+  panel.webview.postMessage({ errors: drawn.errors });
+}
+
+// A page that has just loaded knows neither the errors nor the cursor.
+function catchUp() {
+  panel.webview.postMessage({ errors: drawn.errors });
+  if (vscode.window.activeTextEditor) sendCursor(vscode.window.activeTextEditor);
+}
+
+// A layer may take several lines, so the page also gets those that the cursor's line is indented under.
+function sendCursor({ document, selection: { active } }) {
+  if (!panel || document.languageId !== "archspec") return;
+  const lines = [];
+  for (let number = active.line, indent = Infinity; number >= 0 && indent > 0; number--) {
+    const line = document.lineAt(number);
+    if (line.isEmptyOrWhitespace || line.firstNonWhitespaceCharacterIndex >= indent) continue;
+    indent = line.firstNonWhitespaceCharacterIndex;
+    lines.push(number + 1);
+  }
+  panel.webview.postMessage({ cursor: { file: document.fileName, lines, column: active.character + 1 } });
+}
+
+function goTo({ file, line, column }) {
+  const position = new vscode.Position(line - 1, column - 1);
+  const beside = vscode.window.visibleTextEditors.find((editor) => editor.document.languageId === "archspec");
+  const uri = file === drawn.document.fileName ? drawn.document.uri : vscode.Uri.file(file);
+  clicked = uri.toString();
+  const selection = new vscode.Range(position, position);
+  vscode.window.showTextDocument(uri, { selection, viewColumn: beside?.viewColumn ?? vscode.ViewColumn.One });
+}
+
+function onEdit({ document }) {
+  claim(document);
+  if (!panel || document.languageId !== "archspec") return;
+  clearTimeout(timer);
+  timer = setTimeout(() => panel && !drawn.document.isClosed && draw(drawn.document), REDRAW_DELAY);
+}
+
+function onSwitch(editor) {
+  const isOtherSpec = editor?.document.languageId === "archspec" && editor.document !== drawn.document;
+  if (panel && isOtherSpec && editor.document.uri.toString() !== clicked) draw(editor.document);
+}
+
+exports.activate = (context) => {
+  context.subscriptions.push(
+    vscode.commands.registerCommand("archspec.showDiagram", showDiagram),
+    vscode.workspace.onDidOpenTextDocument(claim),
+    vscode.workspace.onDidChangeTextDocument(onEdit),
+    vscode.window.onDidChangeActiveTextEditor(onSwitch),
+    vscode.window.onDidChangeTextEditorSelection(({ textEditor }) => sendCursor(textEditor)),
+  );
+  vscode.workspace.textDocuments.forEach(claim);
+};
+
+exports.deactivate = async () => (await server)?.stop();
