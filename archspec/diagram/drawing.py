@@ -1,19 +1,17 @@
 """The entry functions, which take a graph and options and give a file."""
 
-import warnings
 from pathlib import Path
 from typing import Any
 
-from archspec.diagnostics import ArchspecError, argument
+from archspec.diagnostics import ArchspecError
 from archspec.diagram.content.figure import make_figure
 from archspec.diagram.formats.svg import svg
-from archspec.diagram.layout.composition import compose
-from archspec.diagram.view import POINTS, choice, make_view
+from archspec.diagram.layout.page_fit import fit_to_page
+from archspec.diagram.view import choice, make_view
 from archspec.files import write_bytes
 from archspec.graph.graph import Graph
 
 FORMATS = ("svg", "png", "pdf", "dot", "html")
-_PAGE_CM = 24  # About the height of the text on A4.
 
 
 def draw(graph: Graph, path: Path | str, force: bool = False, **options: Any) -> None:
@@ -39,16 +37,11 @@ def render(graph: Graph, format: str = "svg", **options: Any) -> bytes:
         from archspec.diagram.formats.html.page import page
 
         return page(graph, view).encode()
-    figure = make_figure(graph, view)
     if format == "dot":
         from archspec.diagram.formats.dot import dot
 
-        return dot(figure, view).encode()
-    picture = compose(figure, view)
-    height = picture.height * picture.scale / POINTS["cm"]
-    if view.width and height > _PAGE_CM:
-        hint = f"give it more {argument('width')}, or draw one {argument('block')} at a time"
-        warnings.warn(f"the diagram is {height:.0f}cm tall, which is more than a page: {hint}", stacklevel=2)
+        return dot(make_figure(graph, view), view).encode()
+    figure, picture, _ = fit_to_page(graph, view)
     if format == "svg":
         return svg(picture, figure.title).encode()
     from archspec.diagram.formats.cairo import print_picture

@@ -170,20 +170,28 @@ def _lines(graph: Graph, scope: Scope, with_strides: bool = False) -> Lines:
     if scope.kind == "add":
         parts = _without_projection(graph, scope, parts)
     if scope.kind == "split" and parts:
-        # A slice that is only pooled, to keep up with the others' stride, goes unmentioned as strides do.
-        weighted = [lines for child, lines in parts.items() if graph.costs(child).macs]
-        return (_split_line(weighted or list(parts.values()), len(scope.children)),)
+        return (_split_line(graph, scope, parts),)
     if scope.kind in _PARALLEL and len(parts) > 1:
-        return (_side_by_side(list(parts.values()), " + " if scope.kind == "add" else " | "),)
+        return _branch_lines(list(parts.values()), " + " if scope.kind == "add" else " | ")
     return tuple(itertools.chain(*parts.values()))
+
+
+def _branch_lines(branches: list[Lines], sign: str) -> Lines:
+    """A layer that ends every branch is said once: `k3, 100 | k4, 100`, and then `each: global max pool`."""
+    if min(map(len, branches)) > 1 and len({lines[-1] for lines in branches}) == 1:
+        return _side_by_side([lines[:-1] for lines in branches], sign), f"each: {branches[0][-1]}"
+    return (_side_by_side(branches, sign),)
 
 
 def _side_by_side(branches: list[Lines], sign: str) -> str:
     return sign.join(lines[0] if len(lines) == 1 else f"({'; '.join(lines)})" for lines in branches)
 
 
-def _split_line(parts: list[Lines], slices: int) -> str:
+def _split_line(graph: Graph, split: Scope, lines_of: dict[Scope, Lines]) -> str:
     """`3 of 4 slices: 3x3, 26`, or with each slice's layers if those differ."""
+    # A slice that is only pooled, to keep up with the others' stride, goes unmentioned as strides do.
+    parts = [lines for child, lines in lines_of.items() if graph.costs(child).macs] or list(lines_of.values())
+    slices = len(split.children)
     count = f"{len(parts)} of {slices}" if len(parts) < slices else str(slices)
     layers = "; ".join(parts[0]) if len(set(parts)) == 1 else _side_by_side(parts, " | ")
     return f"{count} slices: {layers}"

@@ -328,7 +328,7 @@ layers: [unit, max_pool: 2, unit, max_pool: 2, unit]
         (
             "formula: 'where(position(x, 1) <= 3, cumsum(x, 1), floor(x / 2))'",
             [4, 9],
-            {"where", "≤", "cumsum", "axis 1"},
+            {"otherwise", "≤", "cumsum", "axis 1"},
         ),
     ],
 )

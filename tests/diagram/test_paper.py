@@ -6,7 +6,9 @@ import pytest
 
 import archspec
 from archspec.diagram import render
+from archspec.diagram.formats.svg import svg
 from archspec.diagram.layout.candidates import candidates_for
+from archspec.diagram.layout.page_fit import fit_to_page
 from archspec.diagram.style import ACCENT, PALETTE
 from archspec.diagram.view import make_view
 from tests.diagram.inspection import Sheet
@@ -45,8 +47,8 @@ def test_highlight_marks_a_block_or_a_path_and_quiets_the_rest(name, marked, pla
 
 
 def test_what_is_quiet_has_no_colour():
-    svg = render(graph_of("seresnet50"), highlight="se", bare=True).decode()
-    assert ACCENT in svg and svg.count(PALETTE["convolution"].fill) == 2 and PALETTE["linear"].fill not in svg
+    text = render(graph_of("seresnet50"), highlight="se", bare=True).decode()
+    assert ACCENT in text and text.count(PALETTE["convolution"].fill) == 2 and PALETTE["linear"].fill not in text
 
 
 def test_symbolic_shapes_of_a_block():
@@ -137,10 +139,31 @@ def test_the_command_passes_every_option_on(tmp_path):
     assert (tmp_path / "a.svg").read_bytes() == expected
 
 
-def test_a_figure_taller_than_a_page_keeps_its_panels_and_says_so():
+def test_a_column_taller_than_a_page_keeps_its_panels_and_says_so():
     with pytest.warns(UserWarning, match="more than a page"):
-        assert "slice 16:32" in Sheet(render(graph_of("detector"), width="17cm", bare=True)).words
+        assert "slice 16:32" in Sheet(render(graph_of("detector"), width="11cm", bare=True)).words
     assert figure_of(graph_of("detector"), block="m").title == "yolov8n: m in backbone 0"
+
+
+@pytest.mark.parametrize(
+    ("name", "panels", "left_out"),
+    [
+        ("yolov8n", {"c2f", "sppf", "detect_level", "bottleneck"}, None),
+        ("yolo11n", {"c3k2", "sppf", "c2psa", "detect_level", "bottleneck"}, "the inside of `psa`"),
+        ("yolo26n", {"c3k2", "sppf", "c2psa", "detect_level", "bottleneck"}, "heads that run only in training"),
+    ],
+)
+def test_a_detector_fits_one_page_and_says_what_it_left_out(name, panels, left_out, recwarn):
+    figure, picture, _ = fit_to_page(graph_of(name), make_view(bare=True, width="17cm"))
+    sheet = Sheet(svg(picture, name))
+    assert sheet.page.bottom * sheet.scale <= 24 / 2.54 * 72
+    assert (round(sheet.width), sheet.flaws(), sheet.crossings()) == (482, [], 0)
+    assert min(sheet.font_sizes) * sheet.scale >= 7
+    assert panels <= {panel.title for panel in figure.panels}
+    letters = {tag.text for chart in figure.charts() for vertex in chart.vertices for tag in vertex.tags}
+    assert letters == {panel.tag for panel in figure.panels}
+    assert {"3×640×640", "80×80", "20×20", "followed by BN and SiLU"} <= set(sheet.words)
+    assert [left_out in str(warning.message) for warning in recwarn] == ([True] if left_out else [])
 
 
 def test_a_resize_from_bins_has_no_factor():

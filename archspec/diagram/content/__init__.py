@@ -9,4 +9,6 @@
 4. `forms.py` groups the closed boxes into forms, each of which gets a panel.
 5. `vertices.py` and `wires.py` turn each flow into a `Chart`. The words come from `titles.py` for ops, `names.py` for
    scopes and `notation.py` for sizes, and `highlights.py` marks changes, costs and what was asked for.
+
+`compact.py` makes a figure smaller where it must fit a page.
 """

@@ -36,7 +36,8 @@ def tag(text: str) -> Chip:
 class WireLabel(NamedTuple):
     """What stands on the wire of a tensor. The layout chooses one of these, any of which may be empty."""
 
-    full: str = ""  # Its name and its shape.
+    names: str = ""  # Those of a circle, and those that its readers have for it.
+    full: str = ""  # Its names and its shape.
     brief: str = ""  # The same, but with the shape only if the box before it does not imply it.
     in_lane: str = ""  # Without the size that its lane gives.
     off_lane: str = ""  # For a box that stands in another lane than its result.
@@ -59,6 +60,7 @@ class Vertex:
     tags: list[Chip] = field(default_factory=list)  # The letters of the panels that open it.
     before: list[Chip] = field(default_factory=list)  # The minor ops that run before its op.
     after: list[Chip] = field(default_factory=list)
+    stripes: list[Chip] = field(default_factory=list)  # In a compact figure, what follows it, as the legend explains.
     removed: list[Chip] = field(default_factory=list)  # The layers that followed it in another network.
     labels: dict[int, WireLabel] = field(default_factory=dict)  # For each tensor that it gives.
     lanes: range = range(1)
@@ -111,6 +113,8 @@ class Chart:
     wires: list[Wire]
     lanes: list[str] = field(default_factory=list)  # The resolution of each lane, if it has lanes.
     sections: dict[str, list[int]] | None = None  # The vertices under each heading, unless headings are unwanted.
+    is_compact: bool = False  # Its figure is short of room, and so has smaller gaps.
+    has_stem_row: bool = False  # Its first lane holds the stem, after which the rest starts again from the left.
 
     @property
     def data_wires(self) -> list[Wire]:
@@ -142,6 +146,7 @@ class Figure:
     notes: list[str]
     overview: Chart
     panels: list[Panel]
+    remarks: list[str] = field(default_factory=list)  # What the legend must say even in a bare figure.
 
     def charts(self) -> Iterator[Chart]:
         yield from self.overview.walk()

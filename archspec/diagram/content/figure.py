@@ -1,10 +1,11 @@
 """What one figure holds: a heading, an overview, and a panel for each form of each block in it."""
 
 from collections import Counter
+from collections.abc import Sequence
 from string import ascii_uppercase
 
 from archspec.diagnostics import ArchspecError, argument
-from archspec.diagram.content.boxes import Flow, count_drawn
+from archspec.diagram.content.boxes import Flow, closed_boxes, count_drawn
 from archspec.diagram.content.chart import Figure, Panel
 from archspec.diagram.content.forms import BlockForm, forms_in
 from archspec.diagram.content.hierarchy import Hierarchy
@@ -24,28 +25,62 @@ _MOST_PANELS = 20
 
 
 def make_figure(graph: Graph, view: View) -> Figure:
-    scope = find_scope(graph, view.block)
-    has_panels = view.depth is None
-    topology = Topology(graph, scope if has_panels else None)
-    builder = ChartBuilder(topology, view)
-    builder.emphasis.check_within(scope)
-    hierarchy = Hierarchy(topology, builder.changes)
-    flow = top_flow(hierarchy, scope, view.depth)
+    maker = FigureMaker(graph, view)
+    return maker.figure(maker.forms)
 
-    forms = _forms_to_open(builder, forms_in(hierarchy, flow)) if has_panels else []
-    lettered = dict(zip(ascii_uppercase, forms[:_MOST_PANELS], strict=False))
-    check_size(sum(len(form.lead.boxes) for form in lettered.values()))
-    builder.panel_letters = {use.scope.node_ids: letter for letter, form in lettered.items() for use in form.uses}
-    panels = [_panel(builder, letter, form, forms) for letter, form in lettered.items()]
 
-    notation = notation_for(topology, scope, view.symbolic)
-    overview = builder.chart(ChartContext(flow, notation, is_overview=True))
-    notes = heading_notes(topology, scope, view, notation)
-    if unopened := len(forms) - len(lettered):
-        notes.append(f"{unopened} more blocks are not opened here; {argument('block')} draws any of them.")
-    figure = Figure(heading(graph, scope), [] if view.bare else notes, overview, panels)
-    _add_activation_panels(builder, hierarchy, figure)
-    return figure
+class FigureMaker:
+    """Folds a network once, and can then make figures that open any of its forms."""
+
+    def __init__(self, graph: Graph, view: View) -> None:
+        self._view = view
+        self._scope = find_scope(graph, view.block)
+        has_panels = view.depth is None
+        self._topology = Topology(graph, self._scope if has_panels else None)
+        self._builder = ChartBuilder(self._topology, view)
+        self._builder.emphasis.check_within(self._scope)
+        self._hierarchy = Hierarchy(self._topology, self._builder.changes)
+        self._flow = top_flow(self._hierarchy, self._scope, view.depth)
+        self._all_forms = _forms_to_open(self._builder, forms_in(self._hierarchy, self._flow)) if has_panels else []
+        self.forms = self._all_forms[:_MOST_PANELS]
+        check_size(sum(len(form.lead.boxes) for form in self.forms))
+
+    def figure(self, forms: Sequence[BlockForm]) -> Figure:
+        builder, view, scope = self._builder, self._view, self._scope
+        lettered = dict(zip(ascii_uppercase, forms, strict=False))
+        builder.panel_letters = {use.scope.node_ids: letter for letter, form in lettered.items() for use in form.uses}
+        panels = [_panel(builder, letter, form, self._all_forms) for letter, form in lettered.items()]
+
+        notation = notation_for(self._topology, scope, view.symbolic)
+        overview = builder.chart(ChartContext(self._flow, notation, is_overview=True))
+        notes = heading_notes(self._topology, scope, view, notation)
+        if unopened := len(self._all_forms) - len(forms):
+            blocks = "1 more block is" if unopened == 1 else f"{unopened} more blocks are"
+            notes.append(f"{blocks} not opened here; {argument('block')} draws any of them.")
+        figure = Figure(heading(self._topology.graph, scope), [] if view.bare else notes, overview, panels)
+        _add_activation_panels(builder, self._hierarchy, figure)
+        return figure
+
+    def is_mentioned(self, form: BlockForm, opened: Sequence[BlockForm] = ()) -> bool:
+        """Whether a box of that form stands in the overview, or in the panel of a form that is `opened`."""
+        flows = [self._flow, *(use for other in opened for use in other.uses)]
+        shown = {box.nodes for flow in flows for box in closed_boxes(flow.boxes)}
+        return any(use.scope.node_ids in shown for use in form.uses)
+
+    def marked_forms(self) -> list[BlockForm]:
+        return [form for form in self.forms if _is_marked(self._builder, form)]
+
+    def essential_forms(self) -> list[BlockForm]:
+        """What is marked, and for each block in the overview, its form with the most uses."""
+        commonest: dict[str, BlockForm] = {}
+        for form in sorted(self.forms, key=lambda form: -len(form.uses)):
+            if self.is_mentioned(form):
+                commonest.setdefault(form.title, form)
+        return [form for form in self.forms if form is commonest.get(form.title) or _is_marked(self._builder, form)]
+
+
+def _is_marked(builder: ChartBuilder, form: BlockForm) -> bool:
+    return builder.emphasis.covers([use.scope.node_ids for use in form.uses])
 
 
 def find_scope(graph: Graph, block: str | None) -> Scope:
@@ -121,9 +156,8 @@ def _forms_to_open(builder: ChartBuilder, forms: list[BlockForm]) -> list[BlockF
     nodes = builder.topology.graph.nodes
 
     def rank(form: BlockForm) -> tuple[bool, bool]:
-        is_marked = builder.emphasis.covers([use.scope.node_ids for use in form.uses])
         is_chain = all(len(nodes[id].value_inputs) == 1 for id in form.lead.scope.node_ids)
-        return not is_marked, is_chain
+        return not _is_marked(builder, form), is_chain
 
     titles = list(dict.fromkeys(form.title for form in sorted(forms, key=rank)))
     forms = sorted(forms, key=lambda form: titles.index(form.title))
@@ -138,11 +172,15 @@ def _panel(builder: ChartBuilder, letter: str, form: BlockForm, forms: list[Bloc
     siblings = [other for other in forms if other.title == form.title]
     arguments = _what_sets_apart(topology, form, siblings)
     notation = notation_for(topology, form.lead.scope, view.symbolic, list(form.tensors()) if view.symbolic else ())
-    chart = builder.chart(ChartContext(form.lead, notation, optional=_optional_notes(form)), form.places())
+    # A use that an edit inserted as a whole says nothing about the layers of the block.
+    inserted = (
+        [] if view.highlight else [use.node_ids for use in _scopes(form) if builder.emphasis.covers([use.node_ids])]
+    )
+    context = ChartContext(form.lead, notation, optional=_optional_notes(form), unmarked=inserted)
+    chart = builder.chart(context, form.places())
     costs = " · ".join(cost_notes(topology.graph.costs(nodes)))
     notes = [] if view.bare else [_usage(form, arguments), costs, notation.key()]
-    is_marked = builder.emphasis.covers([use.scope.node_ids for use in form.uses])
-    return Panel(letter, form.title, arguments, [note for note in notes if note], chart, is_marked)
+    return Panel(letter, form.title, arguments, [note for note in notes if note], chart, _is_marked(builder, form))
 
 
 def _scopes(form: BlockForm) -> list[Scope]:

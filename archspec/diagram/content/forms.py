@@ -74,7 +74,7 @@ class _Subform:
         return _Subform(self.structure.without(index), places, self.lacks + lacks)
 
 
-@dataclass
+@dataclass(eq=False)
 class BlockForm:
     """What one panel shows. The first subform has every layer."""
 

@@ -71,6 +71,8 @@ class Hierarchy:
 
     def opened(self, scope: Scope) -> list[Box]:
         """A scope as its panel shows it."""
+        if _is_alias(scope):
+            return self.opened(scope.layers[0])
         key = (scope.path, scope.node_ids)
         if key not in self._opened:
             parts = self._abridged(scope, self._parts(scope, self._in_panel))
@@ -180,7 +182,7 @@ class Hierarchy:
         if is_most_of_network or self._is_level_of_u(scope):
             return False  # The overview would say nothing, or lose its U.
         if not self.topology.is_one_to_one(scope.node_ids):
-            return True
+            return not self._are_side_by_side(scope, boxes)
         if kind == "group" and self._loops_over_blocks(scope):
             return False  # It is a stage, whose number of blocks belongs in the overview.
         if joins := self._count_joins(boxes):
@@ -193,6 +195,11 @@ class Hierarchy:
         """Whether a block is like `conv | unit x 3 | conv` at one resolution, and so is a unit and not a stage."""
         levels = self.topology.levels
         return boxes[0].kind == boxes[-1].kind == "layer" and levels[scope.input] == levels[scope.output]
+
+    def _are_side_by_side(self, scope: Scope, boxes: list[Box]) -> bool:
+        """Whether a scope only hands each of its inputs to a block, as a detector does with its levels."""
+        read = [source for box in boxes for source in self.topology.entries(box.nodes)]
+        return all(box.kind == "block" for box in boxes) and max(read) < scope.start and len(set(read)) == len(boxes)
 
     def _loops_over_blocks(self, scope: Scope) -> bool:
         return any(closed_boxes(self.opened(child)) for child in scope.children.values() if child.kind == "loop")
@@ -234,6 +241,12 @@ class Hierarchy:
 
     def _count_joins(self, boxes: list[Box]) -> int:
         return sum(1 for box in boxes if box.kind == "join" or len(self.topology.entries(box.nodes)) > 1)
+
+
+def _is_alias(scope: Scope) -> bool:
+    """Whether a block only calls another with some arguments. It is drawn as that one, under its own name."""
+    layers = scope.layers
+    return kind_of(scope) == "block" and [kind_of(layer) for layer in layers] == ["block"] and not is_dense_layer(scope)
 
 
 def _is_closed_list(scope: Scope, boxes: list[Box]) -> bool:

@@ -36,6 +36,7 @@ class ChartContext:
     is_overview: bool = False
     is_framed: bool = False  # The wires outside run on into it.
     optional: Mapping[range, str] = field(default_factory=dict)  # For the layers that only some uses have, which do.
+    unmarked: Sequence[range] = ()  # The uses whose marks are not shown.
 
 
 class ChartBuilder:
@@ -57,7 +58,8 @@ class ChartBuilder:
         # Within something that is marked as a whole, no single box is.
         if not self.emphasis.covers([box.nodes for uses in places for box in uses if not box.is_end]):
             for vertex, uses in zip(vertices, places, strict=True):
-                self.emphasis.apply(vertex, uses)
+                shown = [use for use in uses if not any(use.nodes.start in nodes for nodes in context.unmarked)]
+                self.emphasis.apply(vertex, shown)
         _name_terminals(flow, vertices)
         chart = wired_chart(self.topology, flow, vertices, context.notation, context.is_overview, context.is_framed)
         chart.wires += self._shared_weight_wires(vertices)
@@ -68,9 +70,9 @@ class ChartBuilder:
     def _vertex(self, uses: Sequence[Box], context: ChartContext) -> Vertex:
         box = uses[0]
         if box.is_end:
-            return self._end(box, context)
+            return self._end(uses, context)
         vertex = self._run_of_one(uses, context) if box.is_run_of_one else self._titled(uses, context)
-        vertex.training_only = box.nodes[-1] in self.topology.graph.training_only
+        vertex.training_only = self._is_training_only(uses)
         vertex.path = box.outer_scope.path
         self._add_caption(vertex, context)
         if box.nodes in context.optional:
@@ -187,10 +189,14 @@ class ChartBuilder:
             return [tag(f"{letter} ×{count}" if count > 1 else letter) for letter, count in stretches if letter]
         return [tag(letter) for letter in sorted(set(letters)) if letter]
 
-    def _end(self, box: Box, context: ChartContext) -> Vertex:
+    def _is_training_only(self, uses: Sequence[Box]) -> bool:
+        return all(use.nodes[-1] in self.topology.graph.training_only for use in uses)
+
+    def _end(self, uses: Sequence[Box], context: ChartContext) -> Vertex:
+        box = uses[0]
         node = self._nodes[box.nodes.start]
         if box.kind == "port":
-            return Vertex(box, "port", "terminal", training_only=node.id in self.topology.graph.training_only)
+            return Vertex(box, "port", "terminal", training_only=self._is_training_only(uses))
         vertex = Vertex(box, "pill", "terminal", path=node.path)
         if box.output:
             _describe_output(vertex, box.output)

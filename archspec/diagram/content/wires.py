@@ -129,6 +129,7 @@ class _Labeller:
         name = source.caption if source.is_circle else ""
         names = _joined(", ", *dict.fromkeys([name, *(each.operand for each in wires)]))
         return WireLabel(
+            names=names,
             full=_joined(": ", names, full),
             brief=_joined(": ", names, brief),
             in_lane=_joined(": ", name, in_lane),

@@ -4,7 +4,6 @@ As in TeX, each term becomes a piece with a width, a height above its axis and a
 into rows.
 """
 
-import math
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -87,7 +86,8 @@ def _axes_text(axes: str | tuple[int, ...]) -> str:
         return axes
     if axes == (0,):
         return "channels"
-    return f"{'axis' if len(axes) == 1 else 'axes'} {', '.join(map(str, axes))}"
+    numbers = ", ".join(map(str, axes)).replace("-", "−")
+    return f"axis {numbers}" if len(axes) == 1 else f"axes {numbers}"
 
 
 class _Typesetter(NamedTuple):
@@ -110,26 +110,29 @@ class _Typesetter(NamedTuple):
             indexes = term.output if isinstance(term, Einsum) else ()
             start = _row(self.subscripted(self.name(name), indexes), self.sign("="))
         if len(list(walk(term))) <= _MOST_TERMS:
-            lines = self._sum_lines(start, term, room)
+            lines = self._chain_lines(start, term, room)
             if len(lines) <= _MOST_LINES and all(piece.width <= _WIDEST for piece in lines):
                 return lines
         return [_row(start, self.word(shorten(text(term), 48)))]
 
-    def _sum_lines(self, start: _Piece, term: Term, room: float) -> list[_Piece]:
-        summands: list[_Piece] = []
-        least_binding = -math.inf
-        while isinstance(term, Apply) and term.function in ("+", "-"):
+    def _chain_lines(self, start: _Piece, term: Term, room: float) -> list[_Piece]:
+        """A sum or a product, broken before the signs of its outermost terms."""
+        is_product = isinstance(term, Apply) and term.function == "*"
+        signs = ("*",) if is_product else ("+", "-")
+        rest: list[_Piece] = []
+        least_binding = 0
+        while isinstance(term, Apply) and term.function in signs:
             left, right = term.arguments
-            summands.insert(0, _row(self.sign(_SIGNS[term.function]), self.operand(right, _PRODUCT)))
-            term, least_binding = left, binding(term)
+            rest.insert(0, _row(self.sign(_SIGNS[term.function]), self.operand(right, _PRODUCT)))
+            term, least_binding = left, _left_binding(term)
         lines = [_row(start, self.operand(term, least_binding))]
-        for summand in summands:
-            fits = lines[-1].width + summand.width <= room
-            would_be_stub = min(lines[-1].width, summand.width) < room / 5
+        for piece in rest:
+            fits = lines[-1].width + piece.width <= (_WIDEST if is_product else room)
+            would_be_stub = min(lines[-1].width, piece.width) < room / 5
             if fits or would_be_stub:
-                lines[-1] = _row(lines[-1], summand)
+                lines[-1] = _row(lines[-1], piece)
             else:
-                lines.append(_row(_gap(_INDENT), summand))
+                lines.append(_row(_gap(_INDENT), piece))
         return lines
 
     def term(self, term: Term) -> _Piece:
@@ -149,7 +152,7 @@ class _Typesetter(NamedTuple):
             case Index():
                 return self._index(term)
 
-    def operand(self, term: Term, least_binding: float) -> _Piece:
+    def operand(self, term: Term, least_binding: int) -> _Piece:
         """A term, in parentheses if it binds less tightly than its place needs."""
         own = binding(term)
         if isinstance(term, Einsum):
@@ -167,6 +170,8 @@ class _Typesetter(NamedTuple):
                 return self._fraction(self.term(top), self.term(bottom))
             case "**", (base, exponent):
                 return self.raised(self.operand(base, ATOM), self.small.term(exponent))
+            case "where", _ if self.stacks_fractions:
+                return self._cases(term)
             case "sqrt", (argument,):
                 return self._root(self.term(argument))
             case _, (argument,) if function in _FENCES:
@@ -177,13 +182,28 @@ class _Typesetter(NamedTuple):
         return self._call(label or _FUNCTIONS.get(function, function), term.arguments)
 
     def _infix(self, term: Apply, left: Term, right: Term) -> _Piece:
-        left_needs = right_needs = binding(term)
-        if term.function not in ("+", "*"):
-            right_needs += 1  # a - (b - c)
-        is_factor_of_sum_sign = isinstance(left, Einsum) and left_needs == _PRODUCT
-        if is_factor_of_sum_sign or term.function in COMPARISONS:
-            left_needs += 1
-        return _row(self.operand(left, left_needs), self.sign(_SIGNS[term.function]), self.operand(right, right_needs))
+        right_binding = binding(term) if term.function in ("+", "*") else binding(term) + 1  # As in a - (b - c).
+        sign = self.sign(_SIGNS[term.function])
+        return _row(self.operand(left, _left_binding(term)), sign, self.operand(right, right_binding))
+
+    def _cases(self, term: Term) -> _Piece:
+        """`where(c, a, b)` as a brace with `a if c` above `b otherwise`. A `where` in place of b adds a line."""
+        values, conditions = [], []
+        while isinstance(term, Apply) and term.function == "where":
+            condition, value, term = term.arguments
+            values.append(self.term(value))
+            conditions.append(_row(self.word("if"), _gap(4), self.term(condition)))
+        values.append(self.term(term))
+        conditions.append(self.word("otherwise"))
+        column = max(value.width for value in values) + 10
+        rows = [_row(value, _gap(column - value.width), when) for value, when in zip(values, conditions, strict=True)]
+        half = sum(row.above + row.below + 1 for row in rows) / 2
+        graphics: list[Graphic] = [_brace(half, self.ink)]
+        y = -half
+        for row in rows:
+            graphics.append(row.at(10, y + row.above))
+            y += row.above + row.below + 1
+        return _Piece(10 + max(row.width for row in rows), half, half, graphics)
 
     def _call(self, function: str, arguments: Iterable[Term], axes: str = "") -> _Piece:
         head = self.subscripted(self.word(function), [axes] if axes else [], italic=False)
@@ -268,6 +288,17 @@ class _Typesetter(NamedTuple):
         points = (0.5, bottom - 4), (2, bottom - 5), (4, bottom), (7.5, top), (width, top)
         radical = line(*points, stroke=self.ink, thickness=0.7)
         return _Piece(width + 1, inner.above + 2, inner.below, [radical, inner.at(9)])
+
+
+def _left_binding(term: Apply) -> int:
+    """How tightly the left operand must bind. A sum sign would seem to reach over a factor that follows it."""
+    is_after_sum_sign = isinstance(term.arguments[0], Einsum) and binding(term) == _PRODUCT
+    return binding(term) + 1 if is_after_sum_sign or term.function in COMPARISONS else binding(term)
+
+
+def _brace(half_height: float, ink: str) -> Curve:
+    top, bottom = 1 - half_height, half_height - 1
+    return Curve([[(7, top)], [(1, top), (7, 0), (1, 0)], [(7, 0), (1, bottom), (7, bottom)]], ink, thickness=0.7)
 
 
 def _with_script(base: _Piece, script: _Piece, y: float) -> _Piece:

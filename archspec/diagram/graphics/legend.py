@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from archspec.diagram.content.chart import Chart, Vertex, tag
 from archspec.diagram.graphics.shapes import Graphic, Picture, Rect, Text, arrow
-from archspec.diagram.graphics.vertices import CIRCLE, MARKED, chips, circle
+from archspec.diagram.graphics.vertices import CIRCLE, MARKED, chips, circle, stripes
 from archspec.diagram.style import ACCENT, FAINT_INK, PALETTE, PAPER, SHARE_COLORS, SKIP, WIRE
 from archspec.diagram.text import shorten
 from archspec.diagram.view import View
@@ -16,15 +16,19 @@ _SAMPLE = Rect(0, 4.5, 17, 11, PAPER, WIRE, 2.5)
 _SHARES = {"params": "Share of parameters, over all uses:", "macs": "Share of MACs, over all uses:"}
 
 
-def legend_entries(charts: list[Chart], view: View) -> list[Picture]:
-    if view.bare:
-        return []
+def legend_entries(charts: list[Chart], view: View, remarks: Sequence[str] = ()) -> list[Picture]:
+    """A bare figure has only its remarks and the meaning of its stripes, without which it would mislead."""
     vertices = [vertex for chart in charts for vertex in chart.vertices]
+    notes = [_entry([], remark) for remark in remarks]
+    if view.bare:
+        return _stripes(vertices) + notes
     return [
         *_colors(vertices, view),
+        *_stripes(vertices),
         *_connections(charts, vertices),
         *_borders(vertices, view),
         *_abbreviations(vertices),
+        *notes,
     ]
 
 
@@ -46,13 +50,22 @@ def _colors(vertices: list[Vertex], view: View) -> Iterator[Picture]:
     used = set()
     for vertex in vertices:
         if not vertex.inside and not vertex.is_quiet:
-            used |= {vertex.color, *(chip.color for chip in vertex.minor_ops + vertex.removed)}
+            used |= {vertex.color, *(chip.color for chip in vertex.minor_ops + vertex.stripes + vertex.removed)}
     if view.color in _SHARES:
         used.update(SHARE_COLORS)
         yield _entry([], _SHARES[view.color])
     for key, color in PALETTE.items():
         if key in used and color.meaning:
             yield _entry([_SAMPLE._replace(fill=color.fill, stroke=color.stroke)], color.meaning)
+
+
+def _stripes(vertices: list[Vertex]) -> list[Picture]:
+    row = next((vertex.stripes for vertex in vertices if vertex.stripes), None)
+    if row is None:
+        return []
+    sample = _SAMPLE._replace(width=26)
+    meaning = f"followed by {' and '.join(chip.text for chip in row)}"
+    return [_entry([sample, *stripes(row, sample)], meaning, sample.width)]
 
 
 def _connections(charts: list[Chart], vertices: list[Vertex]) -> Iterator[Picture]:

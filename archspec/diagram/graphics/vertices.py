@@ -28,6 +28,7 @@ _PADDING_X, _PILL_PADDING_X, _PADDING_Y = 6.0, 10.0, 3.5
 _NARROW_PADDING = 0.6  # The share of the padding that is left in a figure of a given width.
 _SMALL_LINE, _TITLE_LINE = 11.5, 14.0
 _CHIP_HEIGHT, _CHIP_GAP = 12.5, 3.0
+_STRIPE = 3.0
 _RADII = {"pill": 10.5, "concat": 3.0}
 _BREAKS = re.compile(r"(?<=[ _])(?<! × )")  # After a space or an underscore, but not before a count.
 
@@ -45,6 +46,8 @@ def measure(vertex: Vertex) -> Point:
     behind = _STACK if vertex.outline == "stack" else 0
     width = max(row.width for row in rows) + 2 * padding
     height = sum(row.height for row in rows) + 2 * _PADDING_Y
+    if vertex.stripes:
+        height += _STRIPE - 1  # The padding has room for the rest.
     return width + behind, height + behind
 
 
@@ -67,9 +70,25 @@ def paint(vertex: Vertex, width: float, height: float) -> list[Graphic]:
         graphics.append(Rect(1.8, 1.8, body.width - 3.6, body.height - 3.6, color.fill, color.stroke, 2.5, 0.6))
     rows = _rows(vertex)
     y = (body.height - sum(row.height for row in rows)) / 2
+    if vertex.stripes:
+        graphics += stripes(vertex.stripes, body, vertex.is_quiet)
+        y -= _STRIPE / 2
     for row in rows:
         graphics += [_moved(graphic, (body.width - row.width) / 2, y) for graphic in row.shapes]
         y += row.height
+    return graphics
+
+
+def stripes(row: list[Chip], body: Rect, is_quiet: bool = False) -> list[Graphic]:
+    """Chips without their words, as stripes along the bottom of a box."""
+    width = (body.width - 2 * body.radius) / len(row)
+    top = body.y + body.height - _STRIPE - 0.4
+    graphics: list[Graphic] = []
+    for index, chip in enumerate(row):
+        color = PALETTE["quiet" if is_quiet else chip.color]
+        graphics.append(
+            Rect(body.x + body.radius + index * width, top, width, _STRIPE, color.fill, color.stroke, 0, 0.4)
+        )
     return graphics
 
 

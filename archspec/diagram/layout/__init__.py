@@ -8,5 +8,7 @@
 2. `floorplan.py` packs the overview and the panels, and the packing that makes the best page is chosen.
 3. The heading and the legend are added.
 
+`page_fit.py` calls it again with less content if a figure of a given width is taller than a page.
+
 Graphviz's own layout is not used: it reorders branches, bends the trunk, and cannot continue in a second column.
 """

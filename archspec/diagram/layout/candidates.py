@@ -19,7 +19,7 @@ from archspec.diagram.view import View
 
 TRIMMINGS = 100.0  # About the height of the heading and the legend.
 LEAST_WIDTH = 260.0  # Of a figure with a heading.
-_PAGE_HEIGHT, _LANDSCAPE_WIDTH = 640.0, 900.0  # What is no longer than this fits a page, and never wraps.
+_PORTRAIT_HEIGHT, _LANDSCAPE_WIDTH = 640.0, 900.0  # What is no longer fits a page with its caption, and never wraps.
 _LONG_PANEL = 1100.0
 _BEST_ASPECT = 1.15  # Width over height. A wider figure would be shrunk to fit a page or a README.
 _WORST_ASPECT = 2.3
@@ -40,7 +40,7 @@ class Candidate(NamedTuple):
 
 def print_scale(width: float, height: float, column: float) -> float:
     """A figure shrinks to fit its `column`, and as far as its text allows, to fit a page."""
-    return min(1, column / width, max(LEAST_SCALE, _PAGE_HEIGHT / height))
+    return min(1, column / width, max(LEAST_SCALE, _PORTRAIT_HEIGHT / height))
 
 
 def page_cost(width: float, height: float, view: View) -> float:
@@ -161,6 +161,8 @@ def lane_candidates(chart: Chart, view: View, only_first: bool = False) -> list[
     outputs = [vertex for vertex in chart.vertices if vertex.box.output]
     is_detector = len(outputs) > 1 and not chart.vertices[1].box.is_end
     styles: list[GridStyle] = ["wide", "narrow"] if len(chart.vertices) <= _MANY_BOXES else ["narrow"]
+    if chart.has_stem_row:
+        styles = ["stem row"]
     candidates = []
     for style in styles[:1] if only_first else styles:
         layout = lay_out_in_lanes(chart, style)
@@ -171,7 +173,7 @@ def lane_candidates(chart: Chart, view: View, only_first: bool = False) -> list[
 
 
 def _column_candidates(placer: ColumnPlacer, is_panel: bool) -> list[Candidate]:
-    page = _LANDSCAPE_WIDTH if placer.across else _PAGE_HEIGHT
+    page = _LANDSCAPE_WIDTH if placer.across else _PORTRAIT_HEIGHT
     reluctance = min(3, (page / placer.length) ** 4)  # The longer it is, the less a detour matters.
     candidates = []
     for columns in _column_counts(placer, page, is_panel):

@@ -19,18 +19,23 @@ from archspec.diagram.style import ACCENT, FAINT_INK, HEADING, INK, LEAST_SCALE,
 from archspec.diagram.text import break_paragraph, text_width
 from archspec.diagram.view import POINTS, View
 
+PAGE_HEIGHT = 24 * POINTS["cm"]  # About that of the text on A4.
 _MARGIN, _TIGHT_MARGIN = 14.0, 2.0
-_GAP = 14
-_PADDING = 11.0
+_GAP, _PADDING = 14, 11.0  # Between panels, and within one.
+_COMPACT_GAP, _COMPACT_PADDING = 6, 5.0
 _NOTE_LINE = 13.0
-_LEAST_HEADING, _LEAST_NARROW_HEADING = 175.0, 105.0  # The width at which a panel's notes break, at the least.
+_LEAST_HEADING, _LEAST_NARROW_HEADING = 175.0, 125.0  # The width at which a panel's notes break, at the least.
 
 
 def compose(figure: Figure, view: View) -> Picture:
     margin = _TIGHT_MARGIN if view.bare or view.width else _MARGIN
     widest = math.floor(view.width / LEAST_SCALE) - 2 * margin if view.width else math.inf
-    body = _Body(figure, view, widest).picture()
-    entries = legend_entries(list(figure.charts()), view)
+    entries = legend_entries(list(figure.charts()), view, figure.remarks)
+    tallest = math.inf
+    if figure.overview.is_compact:
+        without_body = _with_trimmings(figure, view, Picture(0, 0, []), entries, widest)
+        tallest = math.floor(PAGE_HEIGHT / LEAST_SCALE) - 2 * margin - without_body.height
+    body = _Body(figure, view, widest, tallest).picture()
     width = max([body.width, *(entry.width for entry in entries)])
     if width > widest:
         raise _too_narrow(width + 2 * margin, view)
@@ -41,7 +46,7 @@ def compose(figure: Figure, view: View) -> Picture:
     elif not view.bare:
         width = max(width, text_width(figure.title, HEADING, bold=True), LEAST_WIDTH)
 
-    content = _stack(Picture(0, 0, []) if view.bare else _heading(figure, width), body, entries, width)
+    content = _with_trimmings(figure, view, body, entries, width)
     width, height = math.ceil(width + 2 * margin), math.ceil(content.height + 2 * margin)
     paper = Rect(0, 0, width, height, PAPER, radius=0)
     return Picture(width, height, [paper, content.at(margin, margin)], view.width / width if view.width else 1)
@@ -71,12 +76,14 @@ def _heading(figure: Figure, width: float) -> Picture:
     return Picture(width, y + _GAP, texts)
 
 
-def _stack(heading: Picture, body: Picture, entries: list[Picture], width: float) -> Picture:
+def _with_trimmings(figure: Figure, view: View, body: Picture, entries: list[Picture], width: float) -> Picture:
+    """The body, with the heading above it and the legend below."""
+    heading = Picture(0, 0, []) if view.bare else _heading(figure, width)
     graphics = [*heading.shapes, body.at((width - body.width) / 2, heading.height)]
     y = heading.height + body.height
     if entries:
         key = legend(entries, width)
-        y += _GAP
+        y += _COMPACT_GAP if figure.overview.is_compact else _GAP
         graphics += [line((0, y), (width, y), stroke=RULE, thickness=0.6), key.at(0, y + 4)]
         y += 4 + key.height
     return Picture(width, y, graphics)
@@ -88,17 +95,19 @@ class _Body:
     If no packing is narrow enough, it is the narrowest. The overview is tile 0, and the panels follow.
     """
 
-    def __init__(self, figure: Figure, view: View, widest: float) -> None:
+    def __init__(self, figure: Figure, view: View, widest: float, tallest: float) -> None:
+        self._tallest = tallest
         self._panels, self._view, self._widest = figure.panels, view, widest
-        self._margin = _PADDING if figure.panels else 0  # To the right of the overview and below it.
+        self._gap, self._padding = (_COMPACT_GAP, _COMPACT_PADDING) if figure.overview.is_compact else (_GAP, _PADDING)
+        self._margin = self._padding if figure.panels else 0  # To the right of the overview and below it.
         self._overviews = candidates_for(figure.overview, view, widest - 1, is_panel=False)
-        room = widest - 2 * _PADDING
+        room = widest - 2 * self._padding
         self._candidates = [candidates_for(panel.chart, view, room, is_panel=True) for panel in figure.panels]
         least_heading = _LEAST_NARROW_HEADING if view.width else _LEAST_HEADING
         self._headings = []
         for panel, candidates in zip(figure.panels, self._candidates, strict=True):
             narrowest = min(candidate.layout.width for candidate in candidates)
-            self._headings.append(_panel_heading(panel, min(room, max(least_heading, narrowest))))
+            self._headings.append(_panel_heading(panel, min(room, max(least_heading, narrowest)), self._padding))
 
     def picture(self) -> Picture:
         packing = self._best_packing()
@@ -115,14 +124,16 @@ class _Body:
             return min(self._packings(most_penalty=math.inf))[1]
         # At a given width, panels break their lines only as far as the saving in height repays.
         penalties = {0.0, *(candidate.penalty for candidates in self._candidates for candidate in candidates)}
-        return min((cost + penalty, packing) for penalty in penalties for cost, packing in self._packings(penalty))[1]
+        options = [(cost + penalty, packing) for penalty in penalties for cost, packing in self._packings(penalty)]
+        on_one_page = [(cost, packing) for cost, packing in options if packing.height <= self._tallest]
+        return min(on_one_page or options)[1]
 
     def _packings(self, most_penalty: float) -> list[tuple[float, Packing]]:
         """Each packing with its cost, of the panels' candidates that have no greater penalty."""
         overviews = [self._overview_shape(index) for index in range(len(self._overviews))]
         panels = [self._panel_shapes(index, most_penalty) for index in range(len(self._panels))]
         needed = max(min(shape.width for shape in shapes) for shapes in (overviews, *panels))
-        packer = Packer(_GAP, max(self._widest, needed))
+        packer = Packer(self._gap, max(self._widest, needed))
         packings = []
         for shape, candidate in zip(overviews, self._overviews, strict=True):
             for packing in packer.pack(((shape,), *panels)):
@@ -141,8 +152,8 @@ class _Body:
         shapes = []
         for index, (layout, penalty) in enumerate(candidates):
             if penalty <= most_penalty:
-                width, height = max(heading.width, layout.width + 2 * _PADDING), heading.height + layout.height
-                shapes.append(Packing(math.ceil(width), math.ceil(height + _PADDING), tile=panel + 1, shape=index))
+                width, height = max(heading.width, layout.width + 2 * self._padding), heading.height + layout.height
+                shapes.append(Packing(math.ceil(width), math.ceil(height + self._padding), tile=panel + 1, shape=index))
         return tuple(shapes)
 
     def _paint_panel(self, panel: int, plot: Plot) -> list[Rect | GraphicGroup]:
@@ -155,19 +166,19 @@ class _Body:
         ]
 
 
-def _panel_heading(panel: Panel, room: float) -> Picture:
+def _panel_heading(panel: Panel, room: float, padding: float) -> Picture:
     """The letter and the title, with the arguments after them if they fit there, and the notes below."""
     is_quiet = all(vertex.is_quiet for vertex in panel.chart.vertices)
     ink, faint_ink = (QUIET_INK, QUIET_INK) if is_quiet else (INK, FAINT_INK)
     letter = chips([tag(panel.tag)], is_quiet=is_quiet)
-    graphics: list[Graphic] = [letter.at(_PADDING, _PADDING)] if panel.tag else []
-    x = _PADDING + (letter.width + 5) if panel.tag else _PADDING
-    y = _PADDING + letter.height / 2
+    graphics: list[Graphic] = [letter.at(padding, padding)] if panel.tag else []
+    x = padding + (letter.width + 5) if panel.tag else padding
+    y = padding + letter.height / 2
     title = Text(x, y, panel.title, TITLE + 1, ink, bold=True, anchor="start")
     texts, notes = [title], panel.notes
     if panel.arguments:
         arguments = Text(title.x + title.width + 2, y + 0.9, panel.arguments, color=faint_ink, anchor="start")
-        if arguments.x + arguments.width <= room + 2 * _PADDING:
+        if arguments.x + arguments.width <= room + 2 * padding:
             texts.append(arguments)
         else:
             notes = [panel.arguments, *notes]
@@ -175,6 +186,7 @@ def _panel_heading(panel: Panel, room: float) -> Picture:
     for note in notes:
         for words in break_paragraph(note, SMALL, room):
             y += _NOTE_LINE - 1
-            texts.append(Text(_PADDING, y, words, color=faint_ink, anchor="start"))
-    width = max(text.x + text.width for text in texts) + _PADDING
-    return Picture(width, y + 6 + _PADDING, [*graphics, *texts])
+            texts.append(Text(padding, y, words, color=faint_ink, anchor="start"))
+    width = max(text.x + text.width for text in texts) + padding
+    below = 6 if panel.chart.is_compact else 6 + padding
+    return Picture(width, y + below, [*graphics, *texts])

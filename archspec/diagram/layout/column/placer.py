@@ -36,7 +36,7 @@ class ColumnPlacer:
         self._sizes = [self._turned(*self._measure(vertex)) for vertex in chart.vertices]
         self._equalize_breadths()
         footprints = [self._footprint(index, sources) for index, sources in enumerate(_sources(chart))]
-        self._tall = arrange(footprints, abreast or len(footprints))
+        self._tall = arrange(footprints, abreast or len(footprints), chart.is_compact)
         self.breadth, self.length = self._tall.bounds.width, self._tall.bounds.height
 
     def layout(self, columns: int = 1) -> ChartLayout:
@@ -146,7 +146,7 @@ def _takes_equal_width(vertex: Vertex) -> bool:
     """A box of one short word, as for a ReLU, would draw the eye if it were as wide as the layers."""
     if vertex.outline != "box":
         return vertex.outline == "stack"
-    return vertex.is_block or bool(vertex.notes or vertex.after) or len(vertex.title) >= _SHORT_TITLE
+    return vertex.is_block or bool(vertex.notes or vertex.after or vertex.stripes) or len(vertex.title) >= _SHORT_TITLE
 
 
 def _label_text(vertex: Vertex) -> str:

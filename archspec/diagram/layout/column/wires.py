@@ -45,14 +45,15 @@ class Arrangement:
         return Area(min(lefts), min(tops), max(rights), max(bottoms))
 
 
-def arrange(footprints: Sequence[Footprint], abreast: int) -> Arrangement:
+def arrange(footprints: Sequence[Footprint], abreast: int, is_compact: bool) -> Arrangement:
     """Lay out boxes that are in execution order, with at most `abreast` in a row."""
     layering = make_layering(footprints, abreast)
-    return _Router(layering, fan_joins=place_slots(layering)).arrangement()
+    return _Router(layering, place_slots(layering), is_compact).arrangement()
 
 
 class _Router:
-    def __init__(self, layering: Layering, fan_joins: set[RowSlot]) -> None:
+    def __init__(self, layering: Layering, fan_joins: set[RowSlot], is_compact: bool) -> None:
+        self._lead = 1.0 if is_compact else _CLEARANCE  # The straight start of a wire.
         self._layering = layering
         self._footprints = layering.footprints
         self._bars: set[RowSlot] = set()  # The joins that have widened to meet their wires.
@@ -83,7 +84,7 @@ class _Router:
         turning = self._land(row, following)
         boxes = [self._footprints[slot.box] for slot in row if not slot.is_dummy]
         label_bottoms = [(area.top + area.bottom + box.height) / 2 + box.label_height for box in boxes]
-        level = max([area.bottom + _CLEARANCE, *label_bottoms])
+        level = max([area.bottom + self._lead, *label_bottoms])
         if not turning:
             return level + STUB
         level += _TURN

@@ -149,6 +149,8 @@ class _Spacer:
         """The y of each horizontal line that is in use."""
         used = {y for corners in self._corners for _, y in corners}
         above, below = self._extents(halves, UP), self._extents(halves, DOWN)
+        # The rows that start a band right below another need room for the margins of both.
+        touching = {lower.start for upper, lower in pairwise(self._grid.bands) if upper.stop == lower.start}
         ys: dict[int, float] = {}
         under_labels = under_boxes = _BAND - _STUB  # Where what has been placed so far ends.
         for row in range(len(halves) + 1):
@@ -159,7 +161,7 @@ class _Spacer:
                 under_labels = under_boxes = ys[spare_lines[-1]]
             if row == len(halves):
                 break
-            gap = _STUB if spare_lines or row == 0 else _STUB + _CLEARANCE
+            gap = _STUB + _CLEARANCE if row in touching and not spare_lines else _STUB
             y = max(under_labels + _PITCH + above[row], under_boxes + gap + halves[row])
             ys |= {self._ruling.middle(row) + offset: y + offset * PORT for offset in (-1, 0, 1)}
             under_labels, under_boxes = y + below[row], y + halves[row]

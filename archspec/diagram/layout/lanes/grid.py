@@ -18,6 +18,7 @@ from archspec.diagram.layout.lanes.threads import Feed, LaneGraph
 GridStyle = Literal[
     "wide",  # Boxes run along each lane.
     "narrow",  # Boxes keep going up or down for as long as they can.
+    "stem row",  # As narrow, but after the first lane the boxes start again from the left, as a line of text does.
     "file",  # Each lane is one row, with no boxes between them. Transposed, it is the narrowest.
 ]
 Stance = Literal[
@@ -50,7 +51,15 @@ class _BridgePlace(NamedTuple):
 
 
 def place(graph: LaneGraph, style: GridStyle) -> LaneGrid:
-    return _in_file(graph) if style == "file" else _GridPlacer(graph, is_narrow=style == "narrow").grid()
+    if style == "file":
+        return _in_file(graph)
+    grid = _GridPlacer(graph, style).grid()
+    if style != "stem row":
+        return grid
+    stem = grid.bands[0]
+    indent = max(cell.column for cell in grid.cells if cell.rows.start in stem)
+    cells = [cell if cell.rows.start in stem else cell._replace(column=cell.column - indent) for cell in grid.cells]
+    return grid._replace(cells=cells)
 
 
 def _in_file(graph: LaneGraph) -> LaneGrid:
@@ -79,9 +88,9 @@ def _with_ends_beside_boxes(graph: LaneGraph) -> list[int]:
 
 
 class _GridPlacer:
-    def __init__(self, graph: LaneGraph, is_narrow: bool) -> None:
+    def __init__(self, graph: LaneGraph, style: GridStyle) -> None:
         self._graph = graph
-        self._is_narrow = is_narrow
+        self._is_narrow = style != "wide"
         self._previous = {second: first for thread in graph.threads for first, second in pairwise(thread)}
         self._tails = self._find_tails()
         self._in_tails = {index for tail in self._tails for index in tail}
@@ -89,7 +98,7 @@ class _GridPlacer:
         self._crossbar_width = max(
             (len(feed.bridge) for index in self._crossbar for feed in graph.feeds[index]), default=0
         )
-        self._is_staircase = not is_narrow and self._climbs_in_steps()
+        self._is_staircase = not self._is_narrow and self._climbs_in_steps()
 
         self._column: dict[int, int] = {}
         self._track: dict[int, int] = defaultdict(int)
@@ -99,7 +108,7 @@ class _GridPlacer:
         self._taken: set[tuple[int, int]] = set()  # The zones and columns that hold a box or a wire.
         self._crossed: set[tuple[int, int]] = set()  # Those of them that a wire or a tall box passes through.
         has_one_input = graph.boxes[0].kind == "terminal" and all(graph.inputs[1:])
-        if is_narrow and has_one_input:
+        if style == "narrow" and has_one_input:
             self._heading[0] = _DOWN
 
     def grid(self) -> LaneGrid:
