@@ -57,7 +57,8 @@ async function startServer() {
   for (const command of await candidatePrograms()) {
     if (!(await hasServer(command))) continue;
     const documentSelector = ["file", "untitled"].map((scheme) => ({ language: "archspec", scheme }));
-    const client = new LanguageClient("archspec", { command, args: ["lsp"] }, { documentSelector });
+    const synchronize = { fileEvents: vscode.workspace.createFileSystemWatcher("**/*.{yaml,yml}") };
+    const client = new LanguageClient("archspec", { command, args: ["lsp"] }, { documentSelector, synchronize });
     await client.start();
     return client;
   }

@@ -42,7 +42,8 @@ LOOSE_ENDS = """() => {
   const closed = document.querySelectorAll("#diagram [role=button]:not([aria-expanded=true])");
   const boxes = [...closed].map((box) => box.getBoundingClientRect());
   const touches = ({ x, y }, box) => x > box.left - 2 && x < box.right + 2 && y > box.top - 2 && y < box.bottom + 2;
-  const meet = (a, b) => a.tensor === b.tensor && a.isHead !== b.isHead && Math.hypot(a.at.x - b.at.x, a.at.y - b.at.y) < 1;
+  const isNear = (a, b) => Math.hypot(a.x - b.x, a.y - b.y) < 1;
+  const meet = (a, b) => a.tensor === b.tensor && a.isHead !== b.isHead && isNear(a.at, b.at);
   const isLoose = (end) => !boxes.some((box) => touches(end.at, box)) && !ends.some((other) => meet(end, other));
   return ends.filter(isLoose).map((end) => end.tensor);
 }"""

@@ -2,8 +2,9 @@
 
 A figure that is too tall is first made compact, which loses only shapes that can be worked out. If that is not enough
 for a figure in a column, it stays whole, since it can be given the page's width. One that has that width already opens
-only as many blocks as fit. It keeps what is marked and one form of each block in the overview, if it can do that with
-or else without the heads that run only in training. A warning says what was left out, or that the figure is too tall.
+only as many blocks as fit, but at least what is marked and one form of each block in the overview. If that is too
+tall, it is tried without the heads that run only in training, and last, in a bare figure, with fewer panels still. A
+warning says what was left out, or that the figure is too tall.
 """
 
 import warnings
@@ -63,7 +64,7 @@ def _abridged(graph: Graph, maker: FigureMaker, view: View, may_hide_heads: bool
     if may_hide_heads:
         forms = [form for form in maker.forms if any(use.scope.start not in graph.training_only for use in form.uses)]
         attempts.append((_Fitter(maker, view, hides_training_heads=True), forms))
-    for essential in (maker.essential_forms(), maker.marked_forms()):
+    for essential in [maker.essential_forms(), maker.marked_forms()] if view.bare else [maker.essential_forms()]:
         for fitter, forms in attempts:
             if fitted := fitter.fullest(forms, [form for form in essential if form in forms]):
                 return fitted
