@@ -30,15 +30,15 @@ class _StandardBlock(Block):
         return block
 
     @cached_property
-    def params(self) -> Entries:  # type: ignore[override]
+    def params(self) -> Entries:
         return self.parsed.params
 
     @cached_property
-    def layers(self) -> tuple[Layer, ...]:  # type: ignore[override]
+    def layers(self) -> tuple[Layer, ...]:
         return self.parsed.layers
 
     @cached_property
-    def description(self) -> str:  # type: ignore[override]
+    def description(self) -> str:
         return self.parsed.description
 
 
