@@ -239,7 +239,9 @@ def product_kernel(lanes: int, design: Design, epilogue: Arithmetic) -> Source:
         if tile.taps:
             with k.walk(design.loops, pointers[: 1 + vectors], totals, ahead) as (source, *filters):
                 for input in range(design.unroll):
-                    if layout.lane > layout.position:  # The caller's planes, which are in no cache yet.
+                    if (
+                        design.prefetches and layout.lane > layout.position
+                    ):  # The caller's planes, which are in no cache yet.
                         for offset in range(0, tile.positions * min(LINE, tile.stride * layout.position), LINE):
                             k.prefetch(k.at(source, input * layout.lane + offset + _ROWS_AHEAD), level=2)
                     for tap, positions in enumerate(tile.taps):

@@ -21,6 +21,8 @@ from archspec.ops.windows import Window
 
 _VECTORS = 4  # Of channels, whose sums stay in registers.
 _DEPTH = 224  # Positions in one product, so that a column of either factor stays in the first cache.
+_ROWS = 96  # Of the totals at a time, so that their part of the left factor stays in the second cache.
+_UNROLL = 4
 _PRODUCT = Routine((("load", 0), ("load", 1), ("multiply", 0, 1)), (2,))
 _ADD_TO_TOTAL = Routine((("result",), ("load", 0), ("add", 0, 1)), (2,))
 
@@ -124,26 +126,26 @@ def outer_products(target: Target, left: View, right: View, totals: View) -> Ite
     if totals.strides[2] != FLOAT:  # The vectors lie along the axis on which the totals are contiguous.
         left, right, totals = right, left, totals.permute([0, 2, 1])
     groups, rows, columns = totals.shape
-    loops = _position_loops([left, right])
+    *outer, inner = _position_loops([left, right])
+    unroll = math.gcd(inner.turns, _UNROLL) if inner.turns >= 8 * _UNROLL else 1
+    loops = [*outer, Loop(inner.turns // unroll, tuple(unroll * stride for stride in inner.strides))]
+    left_step, right_step = inner.strides if unroll > 1 else (0, 0)  # Without them, more layers share a kernel.
     # The axes are now the group, the column and the row.
-    along = [
-        left._replace(strides=(rows * FLOAT, 0, FLOAT)),
-        right._replace(strides=(columns * FLOAT, FLOAT, 0)),
-        totals.permute([0, 2, 1]),
-    ]
-    yield from _outer_calls(target, along, (groups, columns, rows), loops)
+    left = left._replace(strides=(rows * FLOAT, 0, FLOAT))
+    right = right._replace(strides=(columns * FLOAT, FLOAT, 0))
+    totals = totals.permute([0, 2, 1])
 
-
-def _outer_calls(target: Target, views: Sequence[View], shape: Shape, loops: Sequence[Loop]) -> Iterator[Call]:
-    (left, right, totals), (groups, columns, rows), lanes = views, shape, target.lanes
-    _, most, block = best_tile(target.registers, min(rows, 448), divide_up(columns, lanes))
-    layout = Layout(totals.strides[2], FLOAT, FLOAT)
-    for column_starts, width in pieces(range(columns), block * lanes):
-        vectors = [right._replace(offset=right.offset + first * FLOAT) for first in range(0, width, lanes)]
-        steps = [Loop(turns, (strides[0], *[strides[1]] * len(vectors))) for turns, strides in loops]
-        for row_starts, height in pieces(range(rows), most):
-            design = Design(Tile(height, (range(height),), 1, 1), width, len(loops), source=Layout(FLOAT, 0, FLOAT))
-            kernel = product_kernel(lanes, design, Arithmetic(_ADD_TO_TOTAL, (layout, layout)))
+    lanes = target.lanes
+    _, most, block = best_tile(target.registers, min(rows, _ROWS), divide_up(columns, lanes))
+    epilogue = Arithmetic(_ADD_TO_TOTAL, (Layout(totals.strides[2], FLOAT, FLOAT),) * 2)
+    for first in range(0, rows, _ROWS):
+        tiles = itertools.product(pieces(range(columns), block * lanes), pieces(range(rows)[first:][:_ROWS], most))
+        for (column_starts, width), (row_starts, height) in tiles:
+            vectors = [right._replace(offset=right.offset + start * FLOAT) for start in range(0, width, lanes)]
+            steps = [Loop(turns, (strides[0], *[strides[1]] * len(vectors))) for turns, strides in loops]
+            tile, layout = Tile(height, (range(height),), 1, 1), Layout(FLOAT, left_step, FLOAT)
+            design = Design(tile, width, len(loops), layout, unroll, right_step, is_far=True)
+            kernel = product_kernel(lanes, design, epilogue)
             ranges = [range(groups), column_starts, row_starts]
             for operands, numbers in nests([left, *vectors, totals, totals], ranges):
                 yield Call(kernel, operands, numbers + numbers_of(steps))

@@ -12,11 +12,10 @@ from archspec.backend.module import graph_of
 from archspec.graph.graph import Graph, Node
 from archspec.graph.sizes import resized
 from archspec.inference.engines.in_torch import Piece, Sequential
-from archspec.inference.native.launch import library
 from archspec.inference.native.runtime import openmp
 from archspec.inference.native.stability import direct_convolutions
 from archspec.inference.native.training.groups import Group, has_kernels
-from archspec.inference.native.training.passes import Lowering, Pass
+from archspec.inference.native.training.passes import Lowering, Pass, Scratch
 from archspec.inference.native.training.segment import Segment
 from archspec.inference.native.training.storage import Placement
 from archspec.ops.joins import Join
@@ -51,6 +50,7 @@ class NativeTraining(nn.Module):
         super().__init__()
         self.model = model
         self._passes: dict[tuple[Group, Lowering, int, int], Pass] = {}
+        self._scratch = Scratch()
         self._sizes: list[torch.Size] = []
 
     def forward(self, *inputs: Tensor) -> Result:
@@ -96,10 +96,10 @@ class NativeTraining(nn.Module):
             return boundary.Join(node.op.key)
         return self.model.get_submodule(graph.owner(node).path)
 
-    def _find_pass(self, group: Group, lowering: Lowering, batch: int) -> Pass:
-        key = group, lowering, batch, torch.get_num_threads()
+    def _find_pass(self, group: Group, lowering: Lowering, batch: int, threads: int) -> Pass:
+        key = group, lowering, batch, threads
         if key not in self._passes:
-            self._passes[key] = Pass(*key, library())
+            self._passes[key] = Pass(*key, self._scratch)
         return self._passes[key]
 
 

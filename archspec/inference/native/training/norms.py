@@ -1,6 +1,5 @@
 """What BatchNorm does once for each channel, between the passes over the maps."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
@@ -11,8 +10,8 @@ _MOST_CANCELLED = 64  # The square of a mean over its variance. With more, their
 
 def statistics(sums: Tensor, values: Tensor) -> Tensor:
     """The mean and the variance of each channel of `values`, from the sums of the values and of their squares."""
-    moments = sums.div_(values[..., 0].numel())
-    mean, variance = moments
+    moments = sums.div_(values.numel() // values.shape[-1])
+    mean, variance = moments.unbind()
     square = mean.square()
     variance.sub_(square)
     if (inexact := square > _MOST_CANCELLED * variance).any():
@@ -30,11 +29,11 @@ class Norm(NamedTuple):
     count: int  # The values of a channel, or 0 if the layer is frozen and so uses its running statistics.
 
     @staticmethod
-    def of(layer: nn.BatchNorm2d, moments: Iterable[Tensor], count: int) -> "Norm":
+    def of(layer: nn.BatchNorm2d, moments: Tensor, count: int) -> "Norm":
         """It also updates the layer's running statistics."""
         assert layer.running_mean is not None and layer.running_var is not None
         assert layer.num_batches_tracked is not None and layer.momentum is not None
-        mean, variance = moments if layer.training else (layer.running_mean, layer.running_var)
+        mean, variance = moments.unbind() if layer.training else (layer.running_mean, layer.running_var)
         if layer.training:
             layer.num_batches_tracked.add_(1)
             layer.running_mean.lerp_(mean, layer.momentum)
@@ -52,8 +51,10 @@ class Norm(NamedTuple):
 
         `correction` gains the shift and the slope of what flows to x through the batch's statistics.
         """
-        of_bias, of_weight = sums[0], sums[1] * self.inverse
+        of_bias, of_weight = sums.unbind()
+        of_weight.mul_(self.inverse)
         if self.count:
-            correction[0].addcmul_(self.scale, of_bias, value=-1 / self.count)
-            correction[1].addcmul_(self.scale * self.inverse, of_weight, value=-1 / self.count)
+            shift, slope = correction.unbind()
+            shift.addcmul_(self.scale, of_bias, value=-1 / self.count)
+            slope.addcmul_(self.scale * self.inverse, of_weight, value=-1 / self.count)
         return {"weight": of_weight, "bias": of_bias}

@@ -13,13 +13,13 @@ import torch
 from torch import Tensor
 
 from archspec.inference.native.ir import Source
-from archspec.inference.native.jit import Library
 from archspec.inference.native.kernels.kernel import WORD
-from archspec.inference.native.launch import Parallel, launch
+from archspec.inference.native.launch import Parallel, launch, library
 from archspec.inference.native.plan import record
+from archspec.inference.native.planning.memory import allocate
 from archspec.inference.native.planning.schedule import schedule
 from archspec.inference.native.planning.stages import plan_stages
-from archspec.inference.native.target import LINE
+from archspec.inference.native.target import LINE, host
 from archspec.inference.native.training.builder import PassBuilder
 from archspec.inference.native.training.groups import Group
 from archspec.inference.native.views import FLOAT, divide_up, round_up
@@ -33,15 +33,15 @@ Lowering = Callable[[PassBuilder], None]
 class ChunkPlan:
     """The calls for a few samples, and what each of their buffers is."""
 
-    def __init__(self, builder: PassBuilder, library: Library) -> None:
+    def __init__(self, builder: PassBuilder) -> None:
         self.builder = builder
         self.steps = builder.finished()
         planned = schedule(plan_stages(self.steps, threads=1), 1, builder.target.cache)
         calls = list(planned.calls())
-        library.add(call.kernel for call in calls)
+        library().add(call.kernel for call in calls)
         self.buffers = list(dict.fromkeys(operand.buffer for call in calls for operand in call.operands))
         numbers = {buffer: number for number, buffer in enumerate(self.buffers)}
-        words = [word for call in calls for word in record(call, numbers, library.addresses)]
+        words = [word for call in calls for word in record(call, numbers, library().addresses)]
         self.table = numpy.array(words, numpy.int64)
         shared = round_up(planned.shared.size, LINE)
         self.scratch_size = shared + round_up(planned.private.size, LINE)
@@ -51,9 +51,21 @@ class ChunkPlan:
                 buffer.data = None  # Each call packs the weights anew.
 
 
+class Scratch:
+    """The memory for the maps within a chunk. One pass runs at a time, so all of a network's passes share it."""
+
+    def __init__(self) -> None:
+        self._memory = allocate(0)
+
+    def of_size(self, size: int) -> Tensor:
+        if len(self._memory) < size:
+            self._memory = allocate(size)
+        return self._memory
+
+
 class Pass:
-    def __init__(self, group: Group, lowering: Lowering, batch: int, threads: int, library: Library) -> None:
-        self.group, self.lowering, self.library = group, lowering, library
+    def __init__(self, group: Group, lowering: Lowering, batch: int, threads: int, scratch: Scratch) -> None:
+        self.group, self.lowering, self.scratch = group, lowering, scratch
         self.batch, self.shares = batch, min(threads, batch)
         self.tensors: dict[str, Tensor] = {}  # The weights and vectors of the call in progress, which recipes read.
         self.plans: dict[int, ChunkPlan] = {}
@@ -63,7 +75,7 @@ class Pass:
         self.tensors.update(tensors)
         if not self.plans:
             self._plan()
-        scratch = torch.empty(self.shares * self._scratch_size, dtype=torch.uint8)
+        scratch = self.scratch.of_size(self.shares * self._scratch_size)
         packed = {name: make().contiguous() for name, make in self._recipes.items()}
         sums = {name: torch.zeros(self.shares, *each.shape, dtype=torch.float32) for name, each in self._totals.items()}
         self.tensors.clear()
@@ -78,9 +90,9 @@ class Pass:
         """Each chunk gets a row: its table's start and end, and its buffers' addresses as a base and an offset."""
         chunks = [self._chunks(share) for share in range(self.shares)]
         for size in {len(chunk) for share in chunks for chunk in share}:
-            builder = PassBuilder(self.library.target, self.group, size, self.batch, self.tensors)
+            builder = PassBuilder(host(), self.group, size, self.batch, self.tensors)
             self.lowering(builder)
-            self.plans[size] = ChunkPlan(builder, self.library)
+            self.plans[size] = ChunkPlan(builder)
         plans = self.plans.values()
         used = [plan.builder.names[each] for plan in plans for each in plan.buffers if each in plan.builder.names]
         self._names: list[Hashable] = list(dict.fromkeys(["scratch", *used]))
@@ -122,7 +134,9 @@ class Pass:
 
 def _added(sums: Tensor) -> Tensor:
     """The threads' totals in one."""
-    return sums[0] + sums[1] if len(sums) == 2 else sums.sum(0)
+    if len(sums) == 1:
+        return sums[0]
+    return functools.reduce(Tensor.add_, sums[2:], sums[0] + sums[1])
 
 
 @functools.cache

@@ -14,15 +14,39 @@ from archspec.inference.native.training.passes import Lowering, Pass
 from archspec.inference.native.training.storage import Place, Placement, Site, Storage
 from archspec.ops.normalization import BatchNorm
 
-FindPass = Callable[[Group, Lowering, int], Pass]  # For a number of samples.
+FindPass = Callable[[Group, Lowering, int, int], Pass]  # For a number of samples and of threads.
+WeightKey = tuple[int, Hashable]  # A node, and the name of one of its weights.
+
+
+class _BoundSite:
+    """A site with its layers and its passes, looked up once, since that takes as long as a small layer's kernels."""
+
+    def __init__(self, site: Site, layers: dict[int, Any], find_pass: FindPass) -> None:
+        self.site, self._find_pass = site, find_pass
+        self._passes: dict[tuple[Lowering, int, int], Pass] = {}
+        self.weights: dict[str, Tensor] = {}
+        if site.nodes and site.nodes[-1].op.kind == "convolution":
+            self.weights = dict(layers[site.nodes[-1].id].named_parameters())
+        # By its number in the group, each BatchNorm's node and the place that it reads.
+        self.norms: dict[int, tuple[int, Place]] = {}
+        for number, (node, operation) in enumerate(zip(site.nodes, site.group.operations, strict=True)):
+            if isinstance(node.op, BatchNorm):
+                self.norms[len(site.operands) + number] = node.id, site.operands[operation.inputs[0]]
+
+    def pass_for(self, lowering: Lowering, batch: int) -> Pass:
+        key = lowering, batch, torch.get_num_threads()
+        if key not in self._passes:
+            self._passes[key] = self._find_pass(self.site.group, *key)
+        return self._passes[key]
 
 
 class Segment:
-    """`layers` has the module of each node with weights."""
+    """`layers` has the module of each node."""
 
     def __init__(self, placement: Placement, layers: dict[int, Any], find_pass: FindPass) -> None:
-        self.placement, self.layers, self.find_pass = placement, layers, find_pass
-        self.parameters: dict[tuple[int, str], nn.Parameter] = {
+        self.placement, self.layers = placement, layers
+        self.sites = [_BoundSite(site, layers, find_pass) for site in placement.sites]
+        self.parameters: dict[WeightKey, nn.Parameter] = {
             (id, name): parameter for id, layer in layers.items() for name, parameter in layer.named_parameters()
         }
         # After its first writer's backward pass, nothing needs a storage or its gradient.
@@ -60,8 +84,10 @@ class _Tensors(dict[Storage, Tensor]):
         return self[storage]
 
     def at(self, place: Place) -> Tensor:
-        tensor, channels = self[place.storage], place.channels
-        return tensor if len(channels) == tensor.shape[-1] else tensor.narrow(-1, channels.start, len(channels))
+        storage, channels = place
+        if len(channels) == storage.shape[0]:
+            return self[storage]
+        return self[storage].narrow(-1, channels.start, len(channels))
 
 
 class _Tape:
@@ -71,14 +97,15 @@ class _Tape:
         def new_map(storage: Storage) -> Tensor:
             return torch.empty(batch, *storage.shape[1:], storage.shape[0], dtype=torch.float32)
 
+        def new_gradient(storage: Storage) -> Tensor:
+            return new_map(storage).zero_() if storage.starts_at_zero else new_map(storage)
+
         def new_vectors(storage: Storage) -> Tensor:
             return torch.zeros(2, storage.shape[0], dtype=torch.float32)
 
         self.segment, self.batch = segment, batch
         self.maps = _Tensors(new_map)
-        self.gradients = _Tensors(
-            lambda storage: new_map(storage).zero_() if storage.starts_at_zero else new_map(storage)
-        )
+        self.gradients = _Tensors(new_gradient)
         self.moments = _Tensors(new_vectors)  # The mean and the variance.
         self.corrections = _Tensors(new_vectors)  # The shift and the slope of the gradient through those.
         self.norms: dict[int, Norm] = {}  # By node.
@@ -87,14 +114,14 @@ class _Tape:
         placement = self.segment.placement
         for place, x in zip(placement.inputs, inputs, strict=True):
             self.maps[place.storage] = x.detach().movedim(1, -1).contiguous()
-        for site in placement.sites:
-            for node, source in self._norms_of(site).values():
-                count = self.maps[source.storage][..., 0].numel()
+        for bound in self.segment.sites:
+            for node, source in bound.norms.values():
+                count = self.maps[source.storage].numel() // source.storage.shape[0]
                 self.norms[node] = Norm.of(self.segment.layers[node], self.moments.at(source), count)
-            run = self.segment.find_pass(site.group, lower_forward, self.batch)
-            totals = run(self._maps_of(site), self._tensors_of(site))
-            if site.group.has_statistics:
-                self.moments.at(site.result).copy_(statistics(totals["statistics"], self.maps.at(site.result)))
+            maps = self._maps_of(bound.site)
+            totals = bound.pass_for(lower_forward, self.batch)(maps, self._tensors_of(bound))
+            if bound.site.group.has_statistics:
+                self.moments.at(bound.site.result).copy_(statistics(totals["statistics"], maps["result"]))
         return [self.maps.at(place).movedim(-1, 1) for place in placement.outputs]
 
     def backward(self, gradients: Sequence[Tensor]) -> list[Tensor | None]:
@@ -105,21 +132,23 @@ class _Tape:
                 self.gradients.at(place).copy_(gradient.movedim(1, -1))
             elif write == "add":
                 self.gradients.at(place).add_(gradient.movedim(1, -1))
-        of_weights: dict[tuple[int, Hashable], Tensor] = {}
-        for site in reversed(placement.sites):
-            if site.has_backward:
-                of_weights |= self._backward(site)
-            if segment.first_writers[site.result.storage] is site:
-                del self.maps[site.result.storage]
-                self.gradients.pop(site.result.storage, None)
-        pairs = zip(placement.input_ids, placement.inputs, strict=True)
+        of_weights: dict[WeightKey, Tensor] = {}
+        for bound in reversed(segment.sites):
+            if bound.site.has_backward:
+                of_weights |= self._backward(bound)
+            storage = bound.site.result.storage
+            if segment.first_writers[storage] is bound.site:
+                del self.maps[storage]
+                self.gradients.pop(storage, None)
         of_inputs = [
-            self.gradients.at(place).movedim(-1, 1) if id in placement.learning else None for id, place in pairs
+            self.gradients.at(place).movedim(-1, 1) if id in placement.learning else None
+            for id, place in zip(placement.input_ids, placement.inputs, strict=True)
         ]
         return [*of_inputs, *(of_weights.get(key) for key in segment.parameters)]
 
-    def _backward(self, site: Site) -> dict[tuple[int, Hashable], Tensor]:
-        maps, tensors = self._maps_of(site), self._tensors_of(site)
+    def _backward(self, bound: _BoundSite) -> dict[WeightKey, Tensor]:
+        site = bound.site
+        maps, tensors = self._maps_of(site), self._tensors_of(bound)
         tensors.pop("bias", None)  # The product that gives the input's gradient would add it.
         maps["gradient"] = self.gradients.at(site.result)
         for number, (place, operand) in enumerate(zip(site.operands, site.group.operands, strict=True)):
@@ -127,33 +156,24 @@ class _Tape:
                 maps["gradient", number] = self.gradients.at(place)
         if site.group.has_statistics:
             tensors["mean"] = self.moments.at(site.result)[0]
-            tensors["shift"], tensors["slope"] = self.corrections.at(site.result)
-        totals = self.segment.find_pass(site.group, lower_backward, self.batch)(maps, tensors)
+            tensors["shift"], tensors["slope"] = self.corrections.at(site.result).unbind()
+        totals = bound.pass_for(lower_backward, self.batch)(maps, tensors)
 
-        of_weights: dict[tuple[int, Hashable], Tensor] = {}
-        for number, (node, source) in self._norms_of(site).items():
+        of_weights: dict[WeightKey, Tensor] = {}
+        for number, (node, source) in bound.norms.items():
             own = self.norms.pop(node).backward(totals.pop(number), self.corrections.at(source))
             of_weights |= {(node, name): gradient for name, gradient in own.items()}
         return of_weights | {(site.nodes[-1].id, name): gradient for name, gradient in totals.items()}
 
-    def _norms_of(self, site: Site) -> dict[int, tuple[int, Place]]:
-        """By its number in the group, each BatchNorm's node and the place that it reads."""
-        numbered = enumerate(zip(site.nodes, site.group.operations, strict=True), start=len(site.operands))
-        return {
-            number: (node.id, site.operands[operation.inputs[0]])
-            for number, (node, operation) in numbered
-            if isinstance(node.op, BatchNorm)
-        }
-
     def _maps_of(self, site: Site) -> dict[Hashable, Tensor]:
-        operands = {("operand", number): self.maps.at(place) for number, place in enumerate(site.operands)}
-        return {"result": self.maps.at(site.result), **operands}
+        maps: dict[Hashable, Tensor] = {"result": self.maps.at(site.result)}
+        for number, place in enumerate(site.operands):
+            maps["operand", number] = self.maps.at(place)
+        return maps
 
-    def _tensors_of(self, site: Site) -> dict[str, Tensor]:
+    def _tensors_of(self, bound: _BoundSite) -> dict[str, Tensor]:
         """A convolution's weights, and the vectors of the norms."""
-        tensors: dict[str, Tensor] = {}
-        if site.nodes and site.nodes[-1].op.kind == "convolution":
-            tensors |= self.segment.layers[site.nodes[-1].id].named_parameters()
-        for number, (node, _) in self._norms_of(site).items():
+        tensors = dict(bound.weights)
+        for number, (node, _) in bound.norms.items():
             tensors |= self.norms[node].vectors(number)
         return tensors
