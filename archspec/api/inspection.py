@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,13 +42,6 @@ class DataReport:
         from archspec.data.sheet import draw_sheet, save_sheet
 
         save_sheet(Path(path).expanduser(), draw_sheet(self._loader, self._classes), force)
-
-    def _repr_png_(self) -> bytes:
-        from archspec.data.sheet import draw_sheet
-
-        stream = io.BytesIO()
-        draw_sheet(self._loader, self._classes).save(stream, "PNG")
-        return stream.getvalue()
 
 
 def inspect_data(data: Any, spec: File | Network | None = None, *, verbose: bool = False, **fields: Any) -> DataReport:

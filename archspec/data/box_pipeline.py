@@ -40,7 +40,7 @@ class BoxPipeline(Pipeline):
         def padded_size(index: int) -> tuple[int, int]:
             return self.preprocessing.padded_size(self._boxes(self.split.rows[index]).size)
 
-        requests = []
+        requests: list[BatchRequest] = []
         for _, group in itertools.groupby(sorted(indexes, key=padded_size), padded_size):
             alike = numpy.array(list(group))
             requests += map(BatchRequest, numpy.array_split(alike, math.ceil(len(alike) / batch_size)))

@@ -112,13 +112,12 @@ def read_catalogues(
     """Make a catalogue for each split. `stored` is the encoding of the weights that are to be scored."""
     stored = stored if stored in ("16-bit", "values") and len(shape) == 3 else None  # No other changes a digest.
     kept: dict[Path, Image.Image] = {}
-    most_pixels = min(LARGE, _KEPT_PIXELS // sum(map(len, sources)))
-    look = functools.partial(_look_at, open_shape(shape, ids), ids, stored, kept, most_pixels)
+    decoded_as = open_shape(shape, ids)
     singly = [source for source in sources if source.stacked is None]
-    has_channel_files = shape[0] > 1 and any(channel_of(path) == 0 for source in singly for path in source.paths[:1])
-    kind = None if has_channel_files or ids else f"{shape[0]} channels, {len(shape) - 1} axes, {stored}"
+    most_pixels = min(LARGE, _KEPT_PIXELS // sum(map(len, sources)))
+    look = functools.partial(_look_at, decoded_as, ids, stored, kept, most_pixels)
     found = bytearray()
-    for record in survey(singly, look, reporter, kind):
+    for record in survey(singly, look, reporter, _index_kind(singly, shape, ids, stored)):
         found += record
 
     remaining = numpy.frombuffer(found, _FACTS)
@@ -128,19 +127,27 @@ def read_catalogues(
             facts.append(remaining[: len(source)])
             remaining = remaining[len(source) :]
         else:
-            facts.append(_look_at_rows(source, open_shape(shape, ids), ids))
+            facts.append(_look_at_rows(source, decoded_as, ids))
 
     every = numpy.concatenate(facts)
     encoding = "ids" if ids else _choose_encoding(every, shape)
     for source, own in zip(sources, facts, strict=True):
         if source.stacked is not None:
-            own["digest"] = _digests_of_rows(source.stacked, open_shape(shape, ids), encoding, stored)
+            own["digest"] = _digests_of_rows(source.stacked, decoded_as, encoding, stored)
     holds_images = bool(every["is_image"].any())
     holds_pixels = encoding in ("8-bit", "16-bit", "fractions") and every["low"].min() >= 0
     return [
         Catalogue(source, shape, own, encoding, holds_images, bool(holds_pixels), ids, kept)
         for source, own in zip(sources, facts, strict=True)
     ]
+
+
+def _index_kind(sources: Sequence[Source], shape: Shape, ids: Ids | None, stored: Encoding | None) -> str | None:
+    """Name all that the facts depend on beside the file. A scan that is read from several files cannot be indexed."""
+    firsts = [path for source in sources for path in source.paths[:1]]
+    if shape[0] > 1 and 0 in map(channel_of, firsts):
+        return None
+    return f"{shape[0]} channels, {len(shape) - 1} axes, {stored}, {ids}"
 
 
 def _choose_encoding(facts: Array, shape: Shape) -> Encoding:
@@ -155,7 +162,7 @@ def _choose_encoding(facts: Array, shape: Shape) -> Encoding:
         deeper = facts[facts["dtype"] != b"u1"]
         within_one = deeper["low"].min() >= 0 and deeper["high"].max() <= 1
         return "16-bit" if within_one or any(map(holds_levels, dtypes)) else "values"
-    if _are_bytes(low, high, facts["is_whole"].all()):
+    if _are_bytes(low, high, bool(facts["is_whole"].all())):
         return "8-bit"
     if dtypes == {numpy.dtype(numpy.uint16)}:
         return "16-bit"
@@ -247,7 +254,7 @@ def _digests_of_rows(array: Stacked, shape: Shape, encoding: Encoding, stored: E
         dtype = numpy.uint16
     digests: list[int] = []
     for chunk in chunks(array):
-        samples = channels_first(chunk, shape).astype(dtype, copy=False)
+        samples: Array = channels_first(chunk, shape).astype(dtype, copy=False)
         if encoding == "values" and stored == "16-bit":
             samples = samples / numpy.float32(WHITE_16)
         digests += map(digest, samples)

@@ -10,6 +10,7 @@ from archspec.analysis.detector import find_detector
 from archspec.data.catalogue import Catalogue
 from archspec.data.dataset import Dataset, Split
 from archspec.data.loader import make_pipeline
+from archspec.data.pipeline import Pipeline
 from archspec.data.preprocessing import Preprocessing, letterbox, suited_to
 from archspec.data.problems import refuse
 from archspec.data.statistics import channel_statistics, input_statistics, some_batches
@@ -53,17 +54,25 @@ def choose_preprocessing(
     pipeline = make_pipeline(train, _joined(each, dataset))
     pipeline.check_recipe(recipe)
     for at, base in enumerate(bases):
-        if each[at].ids:
-            continue
-        batches = list(some_batches(pipeline, at))
         if insist and offered:
             each[at] = each[at].model_copy(update={"mean": offered[at].mean, "std": offered[at].std})
-        elif base is None and dataset.task != "detection":
-            mean, std, _, _ = channel_statistics(batches)
-            each[at] = each[at].model_copy(update={"mean": tuple(mean.tolist()), "std": tuple(std.tolist())})
-        each[at] = each[at].model_copy(update={"statistics": input_statistics(batches, each[at])})
+        is_normalised = base is not None or (insist and bool(offered)) or dataset.task == "detection"
+        each[at] = _measured(each[at], pipeline, at, is_normalised)
     notes = [_note_on_fitting(own, step, train) for own, step in zip(train.inputs, each, strict=True)]
     return _joined(each, dataset), list(filter(None, notes))
+
+
+def _measured(step: Preprocessing, pipeline: Pipeline, at: int, is_normalised: bool) -> Preprocessing:
+    """Add the statistics of one input's training samples, and normalise by them unless that is settled."""
+    if step.ids:
+        return step
+    batches, shape = list(some_batches(pipeline, at)), pipeline.shapes[at]
+    if not is_normalised:
+        mean, std, _, _ = channel_statistics(batches)
+        step = step.model_copy(update={"mean": tuple(mean.tolist()), "std": tuple(std.tolist())})
+    if len(shape) == 2 and not step.tiled:  # Later signals are compared with their padding.
+        batches = [step.fit_batch(batch.numpy(), shape) for batch in batches]
+    return step.model_copy(update={"statistics": input_statistics(batches, step)})
 
 
 def _is_on_scale(base: Preprocessing, own: Catalogue) -> bool:
@@ -74,7 +83,9 @@ def _is_on_scale(base: Preprocessing, own: Catalogue) -> bool:
 
 
 def _joined(each: list[Preprocessing], dataset: Dataset) -> Preprocessing:
-    return each[0].model_copy(update={"others": tuple(each[1:]), "table": dataset.table, "masks": dataset.masks})
+    target = next(iter(dataset.splits.values())).target
+    of_targets = {"masks": dataset.masks, "target_encoding": target.encoding if isinstance(target, Images) else None}
+    return each[0].model_copy(update={"others": tuple(each[1:]), "table": dataset.table, **of_targets})
 
 
 def _findings(catalogues: list[Catalogue]) -> dict[str, Any]:
@@ -92,6 +103,7 @@ def _findings(catalogues: list[Catalogue]) -> dict[str, Any]:
         "others": (),
         "table": None,
         "masks": None,
+        "target_encoding": None,
     }
 
 

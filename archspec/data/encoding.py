@@ -37,20 +37,26 @@ def convert(array: Array, encoding: Encoding, is_image: bool = False) -> Array:
         return array.astype(numpy.float32, copy=False)
     if array.dtype == numpy.uint8:
         return array
-    low, high = array.min(), array.max()
     if encoding == "16-bit":
         values = array.astype(numpy.float32)
-        is_scaled = array.dtype.kind in "fb" and are_fractions(low, high)
+        is_scaled = array.dtype.kind in "fb" and are_fractions(values.min(), values.max())
         return values if is_scaled else values / numpy.float32(WHITE_16)
     if is_image and holds_levels(array.dtype):
         return _in_eight_bits(array, encoding)
+    return _as_pixels(array, encoding, is_image)
+
+
+def _as_pixels(array: Array, encoding: Encoding, is_image: bool) -> Array:
+    """Read values as fractions or as bytes. Integers of 0 and 1 are whichever the training data was."""
+    low, high = array.min(), array.max()
     if is_image and low >= 0 and high <= 1:
         return (array * 255).round().astype(numpy.uint8)
-    is_integer = array.dtype.kind in "iu"
-    if are_fractions(low, high) and not (is_integer and encoding == "8-bit" and low >= 0):
-        return array.astype(numpy.float32, copy=False)
-    if low >= 0 and high <= 255 and is_whole(array):
+    are_bytes = low >= 0 and high <= 255 and is_whole(array)
+    were_bytes = encoding == "8-bit" and array.dtype.kind in "iu"
+    if are_bytes and (high > 1 or were_bytes):
         return array.astype(numpy.uint8)
+    if are_fractions(low, high):
+        return array.astype(numpy.float32, copy=False)
     raise ValueError(f"its values run from {low:g} to {high:g}; pixels run from 0 to 1, or are whole up to 255")
 
 

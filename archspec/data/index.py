@@ -6,6 +6,7 @@ The index of a folder is an SQLite file in the user's cache, so the data itself 
 import functools
 import hashlib
 import itertools
+import multiprocessing
 import os
 import sqlite3
 import time
@@ -89,11 +90,11 @@ def _findings(source: Source, look: Look, kind: str | None, reporter: Reporter) 
             yield from _examine(source, look, [row])
         return
     # torchrun leaves each process one thread, but while one builds the index, the others wait.
-    cores = os.cpu_count() or 1 if "LOCAL_WORLD_SIZE" in os.environ else torch.get_num_threads()
+    cores = (os.cpu_count() or 1) if "LOCAL_WORLD_SIZE" in os.environ else torch.get_num_threads()
     examine = functools.partial(_examine_files, look)
     with ExitStack() as cleanup:
         workers = cleanup.enter_context(closing(Workers(examine, cores)))
-        is_large = len(paths) >= _LEAST_FOR_PROCESSES and cores > 1
+        is_large = len(paths) >= _LEAST_FOR_PROCESSES and cores > 1 and not multiprocessing.current_process().daemon
 
         def read(some: Sequence[str]) -> list[Finding]:
             tasks = [some[start : start + _TASK] for start in range(0, len(some), _TASK)]
@@ -142,7 +143,9 @@ class _Index:
         stamps = [_stamp(path, now) for path in paths]
         found = self._known(keys, stamps)
         if len(found) < len(keys):
-            with self.lock:
+            with ExitStack() as held:
+                with suppress(OSError):  # The cache may be read-only.
+                    held.enter_context(self.lock)
                 found = self._known(keys, stamps)  # Another process may have read them meanwhile.
                 missing = [at for at in range(len(keys)) if at not in found]
                 found.update(zip(missing, read([paths[at] for at in missing]), strict=True))

@@ -67,6 +67,7 @@ class Preprocessing(BaseModel):
     statistics: InputStatistics | None = None
     table: TableFormat | None = None  # For all inputs.
     masks: MaskFormat | None = None
+    target_encoding: Encoding | None = None  # Of the target images.
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -192,8 +193,9 @@ class Preprocessing(BaseModel):
             raise ValueError(f"it is {show_shape(own)}, and the network takes {show_shape(shape)}")
         if whole or (own == shape and not self.resize):
             return batch
-        if len(shape) == 2:
-            return self._fit_signals(batch, shape[1])
+        return self._fit_signals(batch, shape[1]) if len(shape) == 2 else self._fit_images(batch, shape)
+
+    def _fit_images(self, batch: Tensor, shape: Shape) -> Tensor:
         if self.size and (self.resize or self.keep_aspect or self.border or self.interpolation != "bilinear"):
             return torch.stack([self._fit_channels(sample) for sample in batch])
         # This is Pillow's filter to within a grey level, and much quicker on many small images.

@@ -80,7 +80,7 @@ def _denormalized(values: Tensor, step: Preprocessing) -> Tensor:
     if step.ids:
         return values
     mean, std = torch.tensor([step.mean, step.std], dtype=torch.float64).view(2, -1, *[1] * (values.dim() - 1))
-    return values * std + mean
+    return torch.addcmul(mean, values.double(), std)
 
 
 def _listed(vector: Tensor, preprocessing: Preprocessing, at: int) -> Image.Image:

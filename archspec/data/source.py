@@ -1,10 +1,9 @@
 """One input, or the targets, of all samples of a split: files, the rows of an array, or a part of a Dataset."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, SupportsInt
 
 import numpy
 
@@ -21,7 +20,7 @@ class Source:
 
     @classmethod
     def of_files(cls, paths: Iterable[str | Path], place: str) -> "Source":
-        return cls(list(map(os.fspath, paths)), place, holds_files=True)
+        return cls(list(map(str, paths)), place, holds_files=True)
 
     def __len__(self) -> int:
         return len(self.items)
@@ -47,7 +46,8 @@ class Source:
     def fetcher(self) -> Fetcher | None:
         return self.items.fetcher if isinstance(self.items, Fetched) else None
 
-    def name(self, row: int) -> str:
+    def name(self, row: SupportsInt) -> str:
+        row = int(row)
         if self.holds_files:
             return str(self[row])
         return f"{self.place}:{self.lines[row]}" if self.lines else f"{self.place}, sample {row}"

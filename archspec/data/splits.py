@@ -40,9 +40,9 @@ def divide(dataset: Dataset, recipe: Recipe, earlier: DataRecord | None = None, 
         if not occurrences.holds_training_rows(dataset, seen):
             seen = _NOTHING_SEEN
     if split_by == "position":
-        splits, fingerprint = format1.split_by_position(dataset, recipe), format1.fingerprint
+        splits = format1.split_by_position(dataset, recipe)
     else:
-        splits, fingerprint = _split_by_content(dataset, recipe, seen, notes), Split.fingerprint
+        splits = _split_by_content(dataset, recipe, seen, notes)
     validation = splits.get("validation")
     if validation is not None and not len(validation):
         if len(seen.trained):
@@ -55,7 +55,7 @@ def divide(dataset: Dataset, recipe: Recipe, earlier: DataRecord | None = None, 
         classes=dataset.classes,
         numbers=dataset.numbers,
         features=dataset.features,
-        fingerprints={name: fingerprint(split) for name, split in dataset.splits.items()},
+        fingerprints={name: _fingerprint(split, split_by) for name, split in dataset.splits.items()},
         samples={name: len(split) for name, split in splits.items()},
         split_by=split_by,
         scored={name: split.fingerprint() for name, split in splits.items() if name != "train"},
@@ -63,6 +63,10 @@ def divide(dataset: Dataset, recipe: Recipe, earlier: DataRecord | None = None, 
     trained = numpy.union1d(seen.trained, splits["train"].digests)
     validated = _NOTHING_SEEN.validated if validation is None else numpy.unique(validation.digests)
     return Division(splits, record, Seen(trained, validated, split_by == "occurrence"), tuple(notes))
+
+
+def _fingerprint(split: Split, split_by: str) -> str:
+    return format1.fingerprint(split) if split_by == "position" else split.fingerprint()
 
 
 def _choose_identity(dataset: Dataset, seen: Seen | None) -> Literal["content", "occurrence"]:
@@ -167,33 +171,46 @@ def choose_samples(
 ) -> tuple[str, Split, list[str]]:
     """Give the name of what to score, its samples, and notes. What was learnt is left out, unless `split` is train."""
     notes: list[str] = []
-    if record and any(dataset.features) and any(record.features) and record.features != dataset.features:
-        raise ArchspecError(f"{dataset.source} must have the run's columns, in order: {examples(record.features, 20)}")
+    if record:
+        _check_columns(dataset, record)
     if seen is None and record and recipe:
         seen = _recall(dataset, split, record, recipe, notes)
     seen = seen or _NOTHING_SEEN
     if seen.by_occurrence:
         dataset, seen = _by_occurrence(dataset, seen, notes)
-    splits = _as_used(dataset, seen)
-    if split is not None and split not in splits:
-        raise ArchspecError(f"{dataset.source} has no {split} split, only {' and '.join(splits)}")
+    candidates = _candidates(dataset, split, record, seen)
     if split == "train":
-        return split, splits[split], []
-    if split is None and _is_scored_whole(dataset, record, seen):
-        splits = dict(dataset.splits)
+        return split, candidates[split], []
 
-    keeps_copies = recipe is not None and recipe.copies == "keep"
-    for name in [split] if split else [name for name in reversed(SPLITS) if name in splits]:
-        is_own_split = name != "train" and name in dataset.splits
-        samples = _unlearnt(splits[name], name, seen, _keep if keeps_copies and is_own_split else _leave_out, notes)
+    may_keep_copies = set(dataset.splits) - {"train"} if recipe and recipe.copies == "keep" else set()
+    for name, whole in candidates.items():
+        samples = _unlearnt(whole, name, seen, _keep if name in may_keep_copies else _leave_out, notes)
         if len(samples):
             notes += _notes_on_validation(samples, seen, is_asked_for=split is not None)
-            return _title(name, samples, splits[name]), samples, notes
+            return _title(name, samples, whole), samples, notes
     where = f" in its {split} split" if split else ""
     raise ArchspecError(
         f"{dataset.source} holds only the samples that the run was trained on{where}; "
         f"name other data, or pass {argument('split', 'train')}"
     )
+
+
+def _check_columns(dataset: Dataset, record: DataRecord) -> None:
+    """Weights of version 0.2 do not store a table's columns, so they cannot be found by title. Their run does."""
+    if any(dataset.features) and any(record.features) and record.features != dataset.features:
+        raise ArchspecError(f"{dataset.source} must have the run's columns, in order: {examples(record.features, 20)}")
+
+
+def _candidates(dataset: Dataset, split: str | None, record: DataRecord | None, seen: Seen) -> dict[str, Split]:
+    """Give the split that is asked for, or else all, from the one that is least likely to have been learnt."""
+    splits = _as_used(dataset, seen)
+    if split is None:
+        if _is_scored_whole(dataset, record, seen):
+            splits = dict(dataset.splits)
+        return {name: splits[name] for name in reversed(SPLITS) if name in splits}
+    if split not in splits:
+        raise ArchspecError(f"{dataset.source} has no {split} split, only {' and '.join(splits)}")
+    return {split: splits[split]}
 
 
 def _recall(dataset: Dataset, split: str | None, record: DataRecord, recipe: Recipe, notes: list[str]) -> Seen | None:
@@ -221,10 +238,9 @@ def _is_scored_whole(dataset: Dataset, record: DataRecord | None, seen: Seen) ->
     train = dataset.splits.get("train")
     if train is None or "validation" in dataset.splits:
         return False
-    if record:
-        fingerprint = format1.fingerprint if record.is_format1 else Split.fingerprint
-        if fingerprint((dataset.as_read or dataset).splits["train"]) == record.fingerprints["train"]:
-            return False
+    as_read = (dataset.as_read or dataset).splits["train"]
+    if record and _fingerprint(as_read, record.split_by) == record.fingerprints["train"]:
+        return False
     return not train.among(numpy.union1d(seen.trained, seen.validated)).all()
 
 

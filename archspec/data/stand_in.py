@@ -14,6 +14,7 @@ from PIL import Image
 from archspec.data.arrays import ANY
 from archspec.data.decoding import Item, decode, read_array
 from archspec.data.listing import (
+    IMAGE_SUFFIXES,
     SCAN_SUFFIXES,
     TABLE_SUFFIXES,
     TIFF_SUFFIXES,
@@ -73,22 +74,35 @@ def _shapes(source: Source) -> list[Shape]:
 
 
 def _shape_of(item: Item) -> Shape:
-    if isinstance(item, Path) and suffix_of(item) in TIFF_SUFFIXES and len(_shape_of(read_array(item))) == 4:
-        item = read_array(item)
-    if isinstance(item, Image.Image) or (isinstance(item, Path) and is_sample(item, 2) and suffix_of(item) != ".npy"):
-        decoded = decode(item, (ANY, ANY, ANY), least=(_USUAL_SIDE, _USUAL_SIDE))
-        channels = count_channels(decoded.data, (ANY, ANY, ANY))
-        if isinstance(decoded.data, Image.Image):
-            channels = 1 if channels < 3 else 3
-        return (channels, *decoded.size)
-    sides = (read_array(item) if isinstance(item, Path) else numpy.atleast_1d(item)).shape
-    suffix = suffix_of(item) if isinstance(item, Path) else ""
+    if isinstance(item, numpy.ndarray | numpy.generic):
+        return _shape_of_array(numpy.atleast_1d(item).shape)
+    if isinstance(item, Image.Image):
+        return _shape_of_image(item)
+    suffix = suffix_of(item)
+    if suffix in IMAGE_SUFFIXES and suffix not in TIFF_SUFFIXES:
+        return _shape_of_image(item)
+    sides = read_array(item).shape
+    if (suffix, len(sides)) == (".wav", 1) or (suffix in SCAN_SUFFIXES and len(sides) == 3):
+        return (1, *sides)
+    shape = _shape_of_array(sides)
+    return _shape_of_image(item) if suffix in TIFF_SUFFIXES and len(shape) < 4 else shape
+
+
+def _shape_of_image(item: Path | Image.Image) -> Shape:
+    decoded = decode(item, (ANY, ANY, ANY), least=(_USUAL_SIDE, _USUAL_SIDE))
+    channels = count_channels(decoded.data, (ANY, ANY, ANY))
+    if isinstance(decoded.data, Image.Image):  # Alpha is left out.
+        channels = 1 if channels < 3 else 3
+    return (channels, *decoded.size)
+
+
+def _shape_of_array(sides: Shape) -> Shape:
+    """The first or the last axis holds the channels if it is much shorter than the others."""
     if len(sides) == 1:
-        return sides if sides[0] <= _LONGEST_VECTOR and suffix != ".wav" else (1, *sides)
+        return sides if sides[0] <= _LONGEST_VECTOR else (1, *sides)
     channels, others = (sides[0], sides[1:]) if sides[0] <= sides[-1] else (sides[-1], sides[:-1])
-    is_scan = suffix in SCAN_SUFFIXES and len(sides) == 3
-    is_short_axis = channels <= 4 or (channels <= _MOST_CHANNELS and 4 * channels <= min(others))
-    return (channels, *others) if (is_short_axis and not is_scan) or len(sides) > 3 else (1, *sides)
+    is_short = channels <= 4 or channels <= min(_MOST_CHANNELS, min(others) / 4)
+    return (channels, *others) if is_short or len(sides) > 3 else (1, *sides)
 
 
 def stand_in_spec(layout: Layout) -> str:

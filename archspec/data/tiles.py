@@ -77,12 +77,16 @@ def _scaled(size: Sequence[int], scales: Sequence[int]) -> list[int]:
     return [side * scale for side, scale in zip(size, scales, strict=True)]
 
 
+def _last_axes(spans: Sequence[slice]) -> tuple[slice, ...]:
+    return slice(None), slice(None), *spans
+
+
 def _tiles_of(batch: Tensor, boxes: Sequence[Sequence[_Span]], tile: Shape, is_cut: bool) -> Tensor:
     """Give the tiles of a batch as a larger batch. An input that is not cut is repeated for each tile."""
     if not is_cut:
         return torch.cat([batch] * len(boxes))
     windows = ([slice(span.begin, span.begin + side) for span, side in zip(box, tile, strict=True)] for box in boxes)
-    return torch.cat([batch[(..., *window)] for window in windows])
+    return torch.cat([batch[_last_axes(window)] for window in windows])
 
 
 def _paste(result: Tensor, output: Tensor, box: Sequence[_Span], scales: Sequence[int]) -> None:
@@ -90,7 +94,7 @@ def _paste(result: Tensor, output: Tensor, box: Sequence[_Span], scales: Sequenc
     for (begin, start, stop), scale in zip(box, scales, strict=True):
         within_tile.append(slice((start - begin) * scale, (stop - begin) * scale))
         within_result.append(slice(start * scale, stop * scale))
-    result[(..., *within_result)] = output[(..., *within_tile)]
+    result[_last_axes(within_result)] = output[_last_axes(within_tile)]
 
 
 def window(signal: Tensor, length: int, place: float) -> Tensor:

@@ -239,6 +239,7 @@ def _difference(setup: Setup, run: Run) -> str:
     changes = []
     for name, now in new.recipe:
         was = old.task if name == "task" else getattr(old.recipe, name)
-        if now != was and not (name == "epochs" and now > was):
+        says_how_it_was = (name, was, now) == ("target_orientation", "auto", "upright")  # Version 0.2 did not ask.
+        if now != was and not (name == "epochs" and now > was) and not says_how_it_was:
             changes.append(f"{argument(name)} was {show(was)} and is now {show(now)}")
     return "; ".join(changes)

@@ -241,3 +241,23 @@ def test_inputs_far_from_training_are_said_to_be_so(tmp_path):
     for far in (signals * 1000, signals / 1000, signals + 20):
         assert "80 of the 80 samples are far from those of training" in notes(far)[0]
         assert "its values are far" in notes(far[0])[0]
+
+
+@pytest.mark.parametrize(("first", "later"), [("u2", "f4"), ("f4", "u2")])
+def test_target_images_keep_the_scale_of_training(tmp_path, first, later):
+    def write(dtype):
+        for index, levels in enumerate(LEVELS):
+            for folder in ("inputs", "targets"):
+                tiff(tmp_path / dtype / folder / f"{index}.tif", levels.astype(dtype))
+        return tmp_path / dtype
+
+    graph = dense(out=1)
+    trained = described(write(first), graph)
+    assert torch.equal(scored(write(later), graph, trained).targets, scored(write(first), graph, trained).targets)
+
+
+def test_named_classes_follow_their_colours_too(tmp_path):
+    for form in ("palette", "reordered"):
+        (pairs(tmp_path / form, FORMS[form](MASKS)) / "classes.txt").write_text("ground\nroad\nroof")
+    trained = described(tmp_path / "palette", dense())
+    assert numpy.array_equal(scored(tmp_path / "reordered", dense(), trained).targets, MASKS)

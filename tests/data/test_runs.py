@@ -1,11 +1,14 @@
 """What the data's description does for a whole run."""
 
+from types import SimpleNamespace
+
 import numpy
 import pytest
 import torch
 from PIL import Image
 
 import archspec
+from archspec.inference import for_samples
 from archspec.training import scoring
 from tests.data.support import npz
 from tests.support import invoke
@@ -49,3 +52,13 @@ def test_a_run_on_unequal_signals_draws_them_and_notices_another_scale(tmp_path)
 @pytest.mark.parametrize(("name", "least"), [("resnet50", 128), ("unet", 8)])
 def test_batches_suit_a_gpu(name, least):
     assert least <= scoring.inference_batch_size(archspec.load(name).graph, torch.device("cuda")) <= 256
+
+
+def test_a_gpu_gets_the_tuned_module_for_enough_samples(monkeypatch):
+    net, tuned = archspec.load("lenet5"), object()
+    module, example = (
+        net.compile(),
+        SimpleNamespace(device=torch.device("cuda"), shape=(256, *net.graph.inputs[0].shape)),
+    )
+    monkeypatch.setattr("archspec.inference.model.optimize", lambda *_: tuned)
+    assert for_samples(module, example, 10**7) is tuned and for_samples(module, example, 10) is module

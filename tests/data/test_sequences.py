@@ -141,7 +141,7 @@ def patients(tmp_path):
     for index in range(3):
         save(tmp_path / f"{index}.png", noise(8, 8, seed=index))
     (tmp_path / "a.csv").write_text(
-        "file,age,sex,site,diagnosis\n0.png,30,f,arm,ill\n1.png,40,m,leg,well\n2.png,50,f,ear,ill"
+        "file,age,sex,site,label\n0.png,30,f,arm,ill\n1.png,40,m,leg,well\n2.png,50,f,ear,ill"
     )
     return tmp_path / "a.csv"
 
@@ -161,7 +161,7 @@ def test_categories_beside_an_image(patients, inputs, expected):
     row = scored(patients, graph, trained).inputs[at][1]
     (later := patients.with_name("b.csv")).write_text("Site,file,remark,sex,age\nleg,1.png,new,m,40")
     assert torch.equal(predicted(later, graph, trained[1])[at][0], row)
-    later.write_text("site,file,sex,age,diagnosis\nleg,1.png,m,40,well\nleg,2.png,m,40,well")
+    later.write_text("site,file,sex,age,label\nleg,1.png,m,40,well\nleg,2.png,m,40,well")
     assert torch.equal(scored(later, graph, trained).inputs[at][0], row)
     later.write_text("site,file,sex,age\nleg,1.png,m,40\neye,2.png,m,40")
     with pytest.raises(ArchspecError, match=r"b\.csv:3: `eye` is no category of the column `site`"):
@@ -208,3 +208,15 @@ def test_predict_reads_a_table_of_vectors(tmp_path, first, later):
     _, steps = described(path, graph)
     path.write_text(later)
     assert predicted(path, graph, steps)[0].tolist() == [[-1, -1], [1, 1]]
+
+
+def test_beside_categories_the_target_is_never_guessed(patients):
+    graph = network("{image: [1, 8, 8], facts: [4]}", BOTH % "identity: ")
+    patients.write_text("file,price,sex,site\n0.png,1.5,f,arm\n1.png,2,m,leg\n2.png,3,f,ear")
+    assert read(patients, network("{image: [1, 8, 8], facts: [5]}", BOTH % "identity: ")).classes == ("price",)
+    patients.write_text("file,age,site,price\n0.png,30,arm,1.5\n1.png,40,leg,2\n2.png,50,ear,3")
+    with pytest.raises(ArchspecError, match="target_columns"):
+        read(patients, graph)
+    patients.write_text("file,age,site,label\n0.png,30,arm,a\n1.png,40,leg,b\n2.png,50,Arm,a")
+    with pytest.raises(ArchspecError, match="differ only in case"):
+        read(patients, graph)

@@ -15,6 +15,7 @@ from archspec.data.arrays import ANY, Array, as_floats
 from archspec.data.augmentation import Kind
 from archspec.data.catalogue import Catalogue, read_catalogues
 from archspec.data.decoding import Item, decode, read_array
+from archspec.data.encoding import Encoding
 from archspec.data.listing import is_sample, suffix_of
 from archspec.data.photos import UPRIGHT, upright_array
 from archspec.data.preprocessing import Preprocessing
@@ -30,6 +31,7 @@ from archspec.ops.base import Shape
 @dataclass(frozen=True, eq=False)
 class Images(TensorTargets):
     catalogue: Catalogue
+    encoding: Encoding  # The catalogue's, or that of the targets which the weights were trained on.
     orientations: Array  # By which each must still be turned.
 
     @property
@@ -41,7 +43,8 @@ class Images(TensorTargets):
         """Targets are converted and stretched as inputs are, but not normalised."""
         own, (channels, *size) = self.catalogue, self.catalogue.shape
         plain = {"mean": [0] * channels, "std": [1] * channels, "keep_aspect": False}
-        described = {"size": size if own.is_scaled else None, "deep": own.is_deep, "encoding": own.encoding}
+        is_scaled = own.is_scaled or self.encoding != "values"
+        described = {"size": size if is_scaled else None, "deep": own.is_deep, "encoding": self.encoding}
         return Preprocessing.model_validate(plain | described)
 
     def shape(self, input: Shape) -> Shape:
@@ -52,7 +55,7 @@ class Images(TensorTargets):
 
     def read(self, row: int, input: Shape, whole: bool = False, least: Shape | None = None) -> Tensor:
         own = self.catalogue
-        item = own.item(row, own.encoding)
+        item = own.item(row, self.encoding)
         if self.orientations[row] != UPRIGHT:
             stored, _ = self._steps.read(item, own.shape, whole=True)
             item = upright_array(stored.numpy(), self.orientations[row])
@@ -62,7 +65,7 @@ class Images(TensorTargets):
     def read_rows(self, rows: Array, input: Shape) -> Tensor:
         if self.source.stacked is None:
             return torch.stack([self.read(row, input) for row in rows])
-        return self._steps.fit_batch(self.catalogue.rows(rows, self.catalogue.encoding), self.catalogue.shape)
+        return self._steps.fit_batch(self.catalogue.rows(rows, self.encoding), self.catalogue.shape)
 
     def for_loss(self, batch: Tensor) -> Tensor:
         return as_floats(batch)
@@ -79,12 +82,13 @@ def read_images(job: TargetJob) -> ReadTargets:
     output = job.wanted.output
     assert output is not None
     catalogues = read_catalogues(job.sources, _target_shape(job.sources[0], output), job.reporter)
+    stored = job.wanted.stored.target_encoding if job.wanted.stored else None
     splits, problems = [], []
     for own, (first, *_) in zip(catalogues, job.inputs, strict=True):
         alignment.check_output_axes(own.source.place, first.shape, output)
         orientations = alignment.orientations_to_apply(first, own.source, own.sizes, own.orientations, job.recipe)
         problems += alignment.wrong_sizes(first, own.source, alignment.turned_sizes(own.sizes, orientations), output)
-        splits.append(Images(own.source, own, orientations))
+        splits.append(Images(own.source, own, stored or own.encoding, orientations))
     refuse(problems, "targets have the wrong size")
     return ReadTargets(splits)
 

@@ -54,7 +54,7 @@ class Masks(TensorTargets):
         return numpy.bincount(self.indexes[known], self.pixels[rows].sum(0)[known], classes).astype(numpy.int64)
 
     def files_with(self, index: int) -> list[str]:
-        has_it = self.pixels[:, self.indexes == index].any(1)
+        has_it = self.pixels[:, self.indexes == index].sum(1) > 0
         return list(itertools.compress(self.source.paths, has_it))
 
     def relabelled(self, indexes: Array, classes: int) -> "Masks":
@@ -122,8 +122,8 @@ def _survey(job: TargetJob, reading: MaskReading) -> list[_Facts]:
 def read_masks(job: TargetJob) -> ReadTargets:
     """Read all splits' masks. If weights are to be scored, the codes mean what they did in training."""
     stored = job.wanted.stored.masks if job.wanted.stored else None
-    names_its_classes = bool(job.layout.names) and bool(set(job.layout.names) & set(job.wanted.classes))
-    if names_its_classes:  # The classes are then matched by name.
+    names, known = tuple(job.layout.names), job.wanted.classes
+    if names != known and set(names) & set(known):  # It lists the classes in its own way, so they are matched by name.
         stored = None
     reading = MaskReading(job.wanted.rank, uses_no_data=job.recipe.ignore != "none")
     facts = _survey(job, reading)
@@ -177,7 +177,8 @@ def _shares_colours(masks: Sequence[_Facts], stored: MaskFormat) -> bool:
     known_colours = {*known.codes, *known.ignored}
     tells_classes_apart = len(known_colours) == len(known.codes) + len(known.ignored)
     colours = {colour for mask in masks for colour in mask.colours or mask.codes}
-    return tells_classes_apart and colours <= known_colours
+    tell_indexes_apart = all(len(set(mask.colours or mask.codes)) == len(mask.codes) for mask in masks)
+    return tells_classes_apart and tell_indexes_apart and colours <= known_colours
 
 
 def _by_colour(stored: MaskFormat) -> MaskFormat:

@@ -4,13 +4,15 @@ An input takes a column of files, or else columns of values: a vector takes numb
 embedding takes ids or categories, and a signal or a sequence of ids takes all columns of numbers that are left.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from archspec.data.arrays import ANY
 from archspec.data.names import TARGET_WORDS, words
 from archspec.data.problems import examples
 from archspec.data.readers.layout import Wanted
+from archspec.data.readers.tables.labels import Cell, refuse_misspelt
 from archspec.data.readers.tables.table import Table
 from archspec.data.readers.tables.text import number
 from archspec.data.record import Column, TableFormat
@@ -41,30 +43,34 @@ def _value_inputs(table: Table, wanted: Wanted) -> list[str]:
     return vectors + signals if len(table.file_columns) <= others else vectors
 
 
-def _has_sequence(table: Table, wanted: Wanted) -> bool:
+def _sequence_input(table: Table, wanted: Wanted) -> str | None:
+    """Name the input that takes a row of any length: a signal, or a lone input of ids that are no categories."""
     names = _value_inputs(table, wanted)
-    has_signal = any(len(wanted.inputs[name]) == 2 for name in names)
-    return has_signal or (list(wanted.inputs) == list(wanted.ids) == names[:1] and not _texts(table)[1:])
+    signals = [name for name in names if len(wanted.inputs[name]) == 2]
+    if signals:
+        return signals[0]
+    has_only_ids = len(wanted.inputs) == 1 and list(wanted.ids) == names
+    has_numbers = len(_texts(table)) < min(2, len(table.free_columns) - 1)  # One column of text may be the label.
+    return names[0] if has_only_ids and has_numbers else None
 
 
 def _texts(table: Table) -> list[int]:
     return [at for at in table.free_columns if table.holds_text(at)]
 
 
+def _places(table: Table, titles: Iterable[str]) -> list[int]:
+    """Find those of the titles that the table has."""
+    return [at for at in map(table.place_of, titles) if at is not None]
+
+
 def target_columns(table: Table, wanted: Wanted) -> list[int]:
     """Choose by the first rule that applies, and ask where none does."""
     if wanted.target_columns:
         return [_place(table, title) for title in wanted.target_columns]
-    if wanted.table and wanted.table.has_header and table.has_header:
-        stored = [table.place_of(title) for title in wanted.table.targets]
-        if None not in stored:
-            return [at for at in stored if at is not None]
-    files, marked = table.file_columns, table.marked_columns
-    if wanted.may_give_map and len(files) > 1 and (wanted.gives_map or not table.free_columns):
-        return _target_files(table)[:1] or files[-1:]
-    plain = [at for at in marked if table.title(at).lower() in TARGET_WORDS]
-    columns = plain if len(plain) == 1 else marked or _beside_inputs(table, wanted)
-    if len(columns) == 1 or (columns and not any(table.holds_text(at) or _is_bookkeeping(table, at) for at in columns)):
+    columns = _as_in_training(table, wanted) or _of_masks(table, wanted) or _by_title(table)
+    columns = columns or _beside_inputs(table, wanted)
+    doubtful = [at for at in columns if table.holds_text(at) or _is_bookkeeping(table, at)]
+    if len(columns) == 1 or (columns and not doubtful):
         return columns
     titles = [quoted(table.title(at)) for at in range(len(table.header))]
     raise ArchspecError(
@@ -73,8 +79,29 @@ def target_columns(table: Table, wanted: Wanted) -> list[int]:
     )
 
 
+def _as_in_training(table: Table, wanted: Wanted) -> list[int]:
+    if wanted.table is None or not (wanted.table.has_header and table.has_header):
+        return []
+    places = _places(table, wanted.table.targets)
+    return places if len(places) == len(wanted.table.targets) else []
+
+
+def _of_masks(table: Table, wanted: Wanted) -> list[int]:
+    """For a network that gives a map, one of several columns of files holds the targets."""
+    wants_files = wanted.gives_map or (wanted.may_give_map and not table.free_columns)
+    if not wants_files or len(table.file_columns) < 2:
+        return []
+    return _target_files(table)[:1] or table.file_columns[-1:]
+
+
 def _target_files(table: Table) -> list[int]:
     return [at for at in table.file_columns if set(words(table.title(at))) & {*TARGET_WORDS, "mask", "masks"}]
+
+
+def _by_title(table: Table) -> list[int]:
+    """Give the one column called `label` or the like, or else all that have such a word in their title."""
+    plain = [at for at in table.marked_columns if table.title(at).lower() in TARGET_WORDS]
+    return plain if len(plain) == 1 else table.marked_columns
 
 
 def _place(table: Table, title: str) -> int:
@@ -90,23 +117,35 @@ def _beside_inputs(table: Table, wanted: Wanted) -> list[int]:
     free, names = table.free_columns, _value_inputs(table, wanted)
     if not names:
         return free
-    texts, y = _texts(table), table.place_of("y")
-    is_y = y in free and table.place_of("x") is None  # Beside `x`, it is a coordinate.
-    shapes = [wanted.inputs[name] for name in names]
-    spare = len(free) - sum(shape[0] * shape[-1] if len(shape) == 2 else shape[0] for shape in shapes)
-    if any(ANY in shape for shape in shapes):
-        spare = 1
-    if texts and len(texts) == spare and set(texts) & {free[0], free[-1]}:
+    texts, spare = _texts(table), len(free) - _count_values(table, wanted, names)
+    if len(texts) == spare and set(texts) & {*free[:1], *free[-1:]}:
         return texts
-    if y is not None and is_y and spare <= 1:
-        return [y]
-    if _has_sequence(table, wanted):
-        ends = texts or labels_at_the_ends(table)
-        if ends or spare < 1:
-            return ends if len(ends) == 1 else []
-    if texts:  # They are categories among the inputs, so the numbers of columns do not tell.
-        return free[-1:]
-    return free[-spare:] if spare > 0 else []
+    y = _places(table, ["y"])
+    if y and not _places(table, ["x"]) and (spare <= 1 or texts):  # Beside `x`, it is a coordinate.
+        return y
+    if _sequence_input(table, wanted) and ((ends := texts or labels_at_the_ends(table)) or spare < 1):
+        return ends if len(ends) == 1 else []
+    if texts:
+        return _only_one_left_over(table, wanted, names)
+    return free[len(free) - spare :]
+
+
+def _count_values(table: Table, wanted: Wanted, names: Sequence[str]) -> int:
+    """Count the values that these inputs take. Without a network, they take all columns but one."""
+    count = sum(math.prod(wanted.inputs[name]) for name in names)
+    return count or len(table.free_columns) - 1
+
+
+def _only_one_left_over(table: Table, wanted: Wanted, names: Sequence[str]) -> list[int]:
+    """With categories among the inputs, find the one column without which the others fill them."""
+    size = _count_values(table, wanted, names)
+    columns = {at: _describe([table], at) for at in table.free_columns}
+    fitting = [
+        target
+        for target in columns
+        if sum(widths([column for at, column in columns.items() if at != target], size)) == size
+    ]
+    return fitting if len(fitting) == 1 and not wanted.ids else []
 
 
 def labels_at_the_ends(table: Table) -> list[int]:
@@ -123,24 +162,30 @@ def labels_at_the_ends(table: Table) -> list[int]:
 def choose_inputs(tables: Sequence[Table], wanted: Wanted, targets: Sequence[int]) -> list[InputColumns]:
     """Share out the first table's columns among the inputs. The categories are those of all tables."""
     table, names = tables[0], _value_inputs(tables[0], wanted)
-    chosen = _file_inputs(table, [name for name in wanted.inputs if name not in names], targets)
-    free = {at: _describe(tables, at) for at in table.free_columns if at not in targets} if names else {}
-    fixed = [name for name in names if len(wanted.inputs[name]) == 1]
-    if _has_sequence(table, wanted) and not (len(names) == 1 and names[0] in wanted.ids and _has_categories(free)):
-        fixed = [name for name in fixed if len(names) > 1]
+    chosen = _file_inputs(table, wanted, targets)
+    if not names:
+        return [chosen[name] for name in wanted.inputs]
+    free = {at: _describe(tables, at) for at in table.free_columns if at not in targets}
+    sequence = _sequence_input(table, wanted)
 
-    # An input takes the column of its own name. Embeddings choose next, since they prefer columns of text.
-    for name in sorted(fixed, key=lambda name: (table.place_of(name) not in free, name not in wanted.ids)):
-        is_last = len(chosen) == len(wanted.inputs) - 1
-        places = _take(table, free, name, wanted, is_last)
-        chosen[name] = InputColumns("values", places, tuple(free.pop(at) for at in places))
-    for name in names:
-        if name not in chosen:
-            places = [at for at, column in free.items() if not column.categories and not _is_bookkeeping(table, at)]
-            chosen[name], free = InputColumns("sequence", places), {}
-            if not places:
-                raise ArchspecError(f"{table.path} has no columns of numbers for the input {quoted(name)}")
+    def precedence(name: str) -> tuple[bool, bool, bool]:
+        """An input takes the column of its own name. Embeddings choose next, and a sequence takes what is left."""
+        return name == sequence, table.place_of(name) not in free, name not in wanted.ids
+
+    for name in sorted(names, key=precedence):
+        if name == sequence:
+            chosen[name] = _sequence(table, list(free), name)
+            continue
+        places = _take(table, free, name, wanted, is_last=len(chosen) == len(wanted.inputs) - 1)
+        chosen[name] = InputColumns("values", places, tuple(map(free.pop, places)))
     return [chosen[name] for name in wanted.inputs]
+
+
+def _sequence(table: Table, free: Sequence[int], name: str) -> InputColumns:
+    places = [at for at in free if not table.holds_text(at) and not _is_bookkeeping(table, at)]
+    if not places:
+        raise ArchspecError(f"{table.path} has no columns of numbers for the input {quoted(name)}")
+    return InputColumns("sequence", places)
 
 
 def _has_categories(columns: dict[int, Column]) -> bool:
@@ -151,14 +196,21 @@ def _describe(tables: Sequence[Table], at: int) -> Column:
     title = tables[0].title(at)
     if not tables[0].holds_text(at):
         return Column(title=title)
-    places = [(table, table.place_of(title)) for table in tables]
-    texts = {cell for table, own in places if own is not None for cell in table.column(own)}
+    cells = [
+        Cell(f"{table.path}:{row.line}", row.cells[own])
+        for table in tables
+        for own in _places(table, [title])
+        for row in table.rows
+    ]
+    texts = {cell.text for cell in cells}
+    refuse_misspelt(cells, sorted(texts))
     return Column(title=title, categories=tuple(sorted(texts - {""})))
 
 
-def _file_inputs(table: Table, names: Sequence[str], targets: Sequence[int]) -> dict[str, InputColumns]:
+def _file_inputs(table: Table, wanted: Wanted, targets: Sequence[int]) -> dict[str, InputColumns]:
     """An input takes the column of files that has its name, and else the next one."""
     files = [at for at in table.file_columns if at not in targets]
+    names = [name for name in wanted.inputs if name not in _value_inputs(table, wanted)]
     if not names:
         return {}
     distinct = {str(table.files.find(table.rows[0].cells[at])) for at in files}  # One may be a name, and one a path.
@@ -181,9 +233,11 @@ def widths(columns: Sequence[Column], size: int) -> list[int]:
 
 def _take(table: Table, free: dict[int, Column], name: str, wanted: Wanted, is_last: bool) -> list[int]:
     """Give the columns of one flat input: that of its name, or else the next ones that fill it."""
+    if len(wanted.inputs[name]) > 1:
+        raise ArchspecError(f"a row of {table.path} can hold one signal; name files for the input {quoted(name)}")
     size, places = wanted.inputs[name][0], list(free)
     named = table.place_of(name)
-    if named is not None and named in free and len(wanted.inputs) > 1 and not is_last:
+    if named in free and not is_last:
         places.sort(key=lambda at: at != named)
     elif name in wanted.ids and not is_last:
         places.sort(key=lambda at: not free[at].categories)
@@ -207,41 +261,43 @@ def _take(table: Table, free: dict[int, Column], name: str, wanted: Wanted, is_l
 
 def match_inputs(table: Table, wanted: Wanted, stored: TableFormat, targets: Sequence[int]) -> list[InputColumns]:
     """Find the columns that made each input in training: by their titles, or without a header, by their order."""
-    names = _value_inputs(table, wanted)
-    chosen = _file_inputs(table, [name for name in wanted.inputs if name not in names], targets)
+    chosen = _file_inputs(table, wanted, targets)
     by_title = table.has_header and stored.has_header
     free = [at for at in table.free_columns if at not in targets]
     described = dict(zip(wanted.inputs, stored.inputs, strict=True))
-    for name in sorted(names, key=lambda name: not described[name]):
+    names = sorted(_value_inputs(table, wanted), key=lambda name: not described[name])  # A sequence comes last.
+    for name in names:
         columns = described[name]
-        if not columns:
-            places = [at for at in free if not table.holds_text(at) and not _is_bookkeeping(table, at)]
-        elif by_title:
-            places = [_place(table, column.title) for column in columns]
-        else:
-            places = free[: len(columns)]
-        if not places or len(places) < len(columns):
-            raise ArchspecError(f"{table.path} has too few columns for the input {quoted(name)}")
-        chosen[name] = InputColumns("values" if columns else "sequence", places, columns)
-        free = [at for at in free if at not in places]
-    if free and names and not by_title and all(stored.inputs):
+        chosen[name] = _same_values(table, columns, free, by_title) if columns else _sequence(table, free, name)
+        free = [at for at in free if at not in chosen[name].places]
+    if free and names and described[names[-1]] and not by_title:
         raise ArchspecError(f"{table.path} has more columns than the network takes, and no header to choose them by")
     return [chosen[name] for name in wanted.inputs]
+
+
+def _same_values(table: Table, columns: tuple[Column, ...], free: list[int], by_title: bool) -> InputColumns:
+    if by_title:
+        return InputColumns("values", [_place(table, column.title) for column in columns], columns)
+    if len(free) < len(columns):
+        raise ArchspecError(f"{table.path} has {len(free)} columns of inputs, and the network takes {len(columns)}")
+    return InputColumns("values", free[: len(columns)], columns)
 
 
 def unused_targets(table: Table, wanted: Wanted) -> list[int]:
     """Give the columns of targets that a table for `predict` may have beside its inputs."""
     stored = wanted.table
     if table.has_header:
-        titles = stored.targets if stored and stored.has_header else (*wanted.target_columns, *wanted.classes)
-        places = [at for at in map(table.place_of, titles) if at is not None]
-        own_titles = {column.title for columns in stored.inputs for column in columns} if stored else set()
-        return places + [
-            at for at in (*table.marked_columns, *_target_files(table)) if table.title(at) not in own_titles
-        ]
-    if stored and not stored.has_header and len(table.header) == stored.width:
-        return [_place(table, title) for title in stored.targets]
-    lacks_them = stored is not None and len(table.header) == stored.width - len(stored.targets)
-    if _has_sequence(table, wanted) and not lacks_them:
-        return _texts(table) or labels_at_the_ends(table)[:1]
-    return []
+        return _titled_as_targets(table, wanted)
+    if stored and len(table.header) == stored.width - len(stored.targets):
+        return []
+    if stored and len(table.header) == stored.width and not stored.has_header:
+        return _places(table, stored.targets)
+    return (_texts(table) or labels_at_the_ends(table)[:1]) if _sequence_input(table, wanted) else []
+
+
+def _titled_as_targets(table: Table, wanted: Wanted) -> list[int]:
+    marked = [*table.marked_columns, *_target_files(table)]
+    if wanted.table is None:
+        return _places(table, wanted.classes) + marked
+    inputs = {column.title for columns in wanted.table.inputs for column in columns}
+    return _places(table, wanted.table.targets) + [at for at in marked if table.title(at) not in inputs]

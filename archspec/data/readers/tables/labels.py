@@ -75,11 +75,11 @@ def read_names(cells: Sequence[Cell], title: str, task: TaskName | None) -> tupl
     chosen = task or _choose_task(distinct, labels, separator, title, len(cells))
     _refuse_missing(cells, chosen, is_asked_for=task is not None)
     if chosen != "multilabel":
-        _refuse_misspelt(cells, sorted(distinct))
+        refuse_misspelt(cells, sorted(distinct))
         return numpy.array([cell.text for cell in cells]), [], chosen
 
     names = sorted({label for own in labels.values() for label in own}, key=_in_natural_order)
-    _refuse_misspelt(cells, names)
+    refuse_misspelt(cells, names)
     places = {name: at for at, name in enumerate(names)}
     table = numpy.zeros((len(cells), len(names)), numpy.uint8)
     for row, cell in zip(table, cells, strict=True):
@@ -132,7 +132,7 @@ def _refuse_missing(cells: Sequence[Cell], task: TaskName, is_asked_for: bool) -
     refuse(problems, "rows have no usable label")
 
 
-def _refuse_misspelt(cells: Sequence[Cell], names: Sequence[str]) -> None:
+def refuse_misspelt(cells: Sequence[Cell], names: Sequence[str]) -> None:
     spellings: dict[str, str] = {}
     problems = []
     for name in names:
@@ -144,4 +144,4 @@ def _refuse_misspelt(cells: Sequence[Cell], names: Sequence[str]) -> None:
                 f"{min(places, key=len)[0]}: {quoted(name)} and {quoted(other)} differ only in case or punctuation; "
                 "spell them alike"
             )
-    refuse(problems, "rows have no usable label")
+    refuse(problems, "names are spelt in two ways")

@@ -38,21 +38,12 @@ def read_tables(tables: dict[str, Table], wanted: Wanted) -> Layout:
     first_targets = columns.target_columns(first, wanted)
     titles = tuple(map(first.title, first_targets))
     notes = [f"took the targets from {examples(list(map(quoted, titles)), 8)} in {first.path.name}"]
-    targets = {split: _same_columns(first, first_targets, table) for split, table in tables.items()}
-    if "test" in tables and not targets["test"]:
-        notes.append(f"ignored {tables['test'].path}: it has no targets")
-        tables = {split: table for split, table in tables.items() if split != "test"}
-    for split, table in tables.items():
-        if not targets[split]:
-            raise ArchspecError(f"{table.path} does not have the columns of {first.path}")
+    targets = _targets_of_each(tables, first, first_targets, notes)
+    tables = {split: tables[split] for split in targets}
 
     inputs = _inputs_of(first, [*tables.values()], wanted, first_targets)
-    described = TableFormat(
-        inputs=tuple(own.columns for own in inputs),
-        targets=titles,
-        has_header=first.has_header,
-        width=len(first.header),
-    )
+    own_columns = tuple(own.columns for own in inputs)
+    described = TableFormat(inputs=own_columns, targets=titles, has_header=first.has_header, width=len(first.header))
     values, names, task = _read_targets(tables, targets, wanted)
     pieces: dict[str, list[list[Source]]] = {}
     for (default, table), own_targets in zip(tables.items(), values, strict=True):
@@ -60,15 +51,34 @@ def read_tables(tables: dict[str, Table], wanted: Wanted) -> Layout:
         own_inputs = inputs if table is first else columns.match_inputs(table, wanted, described, targets[default])
         sources = [*_read_inputs(table, own_inputs, wanted, splits), own_targets]
         for split in dict.fromkeys(splits):
-            rows = [row for row, own in enumerate(splits) if own == split]
+            rows = numpy.flatnonzero(numpy.array(splits) == split).tolist()
             pieces.setdefault(split, []).append([source.take(rows) for source in sources])
-    parts = {}
-    for split, own in pieces.items():
-        *joined, last = map(_joined, zip(*own, strict=True))
-        parts[split] = Part(joined, last)
+    parts = {split: _part(own) for split, own in pieces.items()}
     notes += _notes_on_categories(inputs, wanted)
     reason = f"the column {quoted(titles[0])} holds {_HOLDS.get(task)}"
     return Layout(parts, class_names(first.path.parent), task, reason, tuple(notes), names, described)
+
+
+def _targets_of_each(
+    tables: dict[str, Table], first: Table, places: list[int], notes: list[str]
+) -> dict[str, list[int]]:
+    """Find the first table's target columns in each. A test table without them is left out."""
+    targets = {}
+    for split, table in tables.items():
+        if found := _same_columns(first, places, table):
+            targets[split] = found
+        elif split == "test" and table is not first:
+            notes.append(f"ignored {table.path}: it has no targets")
+        elif table is first:
+            raise ArchspecError(f"{table.path} has nothing in its column {quoted(table.title(places[0]))}")
+        else:
+            raise ArchspecError(f"{table.path} does not have the columns of {first.path}")
+    return targets
+
+
+def _part(pieces: Sequence[Sequence[Source]]) -> Part:
+    *inputs, targets = map(_joined, zip(*pieces, strict=True))
+    return Part(inputs, targets)
 
 
 def read_table_inputs(path: Path, wanted: Wanted) -> list[Source]:
@@ -84,7 +94,7 @@ def read_table_inputs(path: Path, wanted: Wanted) -> list[Source]:
 def _inputs_of(table: Table, tables: Sequence[Table], wanted: Wanted, targets: Sequence[int]) -> list[InputColumns]:
     if wanted.table:
         return columns.match_inputs(table, wanted, wanted.table, targets)
-    return columns.choose_inputs([table, *tables], wanted, targets)
+    return columns.choose_inputs([table, *(other for other in tables if other is not table)], wanted, targets)
 
 
 def _check_has_samples(table: Table, wanted: Wanted) -> None:

@@ -1,7 +1,7 @@
 """A CSV file with its header, its rows of data, and what can be told of its columns without the network."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -121,17 +121,7 @@ def open_table(path: Path, wanted: Wanted, files: FileFinder | None = None) -> T
         return Table(path, [], [], delimiter, files, [])
     probes = _probes(rows)
     file_columns = _file_columns(probes, files) if wanted.rank else []
-    # Looking for a bare name walks all of the table's folder, which may be someone's home.
-    are_bare = bool(file_columns) and not all(
-        is_sample(row.cells[file_columns[0]]) for row in probes[len(probes) // 2 :]
-    )
-
-    def is_data(row: Row) -> bool:
-        if not file_columns:
-            return _holds_numbers(row)
-        cell = row.cells[file_columns[0]]
-        return is_sample(cell) or cell.isdecimal() or bool(cell and are_bare and files.find(cell))
-
+    is_data = _test_for_data(probes, file_columns, files)
     start = next((at for at, row in enumerate(rows) if is_data(row)), None)
     if start is None:  # A table of nothing but text begins with its header.
         return Table(path, rows[0].cells, rows[1:], delimiter, files, file_columns)
@@ -140,6 +130,21 @@ def open_table(path: Path, wanted: Wanted, files: FileFinder | None = None) -> T
     while body and not is_data(body[-1]) and len(body[-1].filled) == 1:  # Notes under the table.
         body.pop()
     return Table(path, header or [""] * len(rows[0].cells), body, delimiter, files, file_columns)
+
+
+def _test_for_data(probes: list[Row], file_columns: list[int], files: FileFinder) -> Callable[[Row], bool]:
+    """Give the test for a row that is surely data: it names a file, or in a table without files, it holds numbers."""
+    if not file_columns:
+        return _holds_numbers
+    at = file_columns[0]
+    # Looking for a bare name walks all of the table's folder, which may be someone's home.
+    are_bare = not all(is_sample(row.cells[at]) for row in probes[len(probes) // 2 :])
+
+    def names_a_file(row: Row) -> bool:
+        cell = row.cells[at]
+        return is_sample(cell) or cell.isdecimal() or bool(cell and are_bare and files.find(cell))
+
+    return names_a_file
 
 
 def _holds_numbers(row: Row) -> bool:
@@ -210,25 +215,28 @@ def _find_header(above: list[Row], data: list[Row], file_columns: list[int]) -> 
     """
     texts = {(at, cell) for row in data for at, cell in enumerate(row.cells) if _is_name(cell)}
 
-    def shares_a_text(row: Row) -> bool:
-        return not texts.isdisjoint(enumerate(row.cells))
-
-    def numbers_a_file(row: Row) -> bool:
-        return bool(file_columns) and any(row.cells[1:]) and any(map(str.isdecimal, row.cells[file_columns[0]]))
-
-    def holds_titles(row: Row) -> bool:
-        titles = [row.cells[file_columns[0]]] if file_columns else row.filled
-        return not numbers_a_file(row) and all(map(_is_name, titles))
-
     def likeness(row: Row) -> tuple[bool, int, bool, bool]:
         names = len(list(filter(_is_name, row.cells)))
-        return _is_numbered_header(row.cells), names, holds_titles(row), not shares_a_text(row)
+        shares_no_text = texts.isdisjoint(enumerate(row.cells))
+        return _is_numbered_header(row.cells), names, _holds_titles(row, file_columns), shares_no_text
+
+    def is_faulty_data(row: Row) -> bool:
+        return not texts.isdisjoint(enumerate(row.cells)) or _numbers_a_file(row, file_columns) or _has_amounts(row)
 
     wide = [row for row in above if _spans_columns(row, file_columns)]
-    candidates = [row for row in wide if holds_titles(row) or not shares_a_text(row)]
+    candidates = [row for row in wide if _holds_titles(row, file_columns) or texts.isdisjoint(enumerate(row.cells))]
     header = max(reversed(candidates), key=likeness, default=Row(0, []))
-    below = [row for row in above if row.line > header.line]
-    return header.cells, [row for row in below if shares_a_text(row) or numbers_a_file(row) or _has_amounts(row)]
+    return header.cells, [row for row in above if row.line > header.line and is_faulty_data(row)]
+
+
+def _numbers_a_file(row: Row, file_columns: list[int]) -> bool:
+    """Whether the cell for the file has a digit, as `img7` does."""
+    return bool(file_columns) and any(row.cells[1:]) and any(map(str.isdecimal, row.cells[file_columns[0]]))
+
+
+def _holds_titles(row: Row, file_columns: list[int]) -> bool:
+    titles = [row.cells[file_columns[0]]] if file_columns else row.filled
+    return not _numbers_a_file(row, file_columns) and all(map(_is_name, titles))
 
 
 def _spans_columns(row: Row, file_columns: list[int]) -> bool:

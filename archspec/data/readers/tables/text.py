@@ -138,8 +138,8 @@ def read_numbers(
     point = min(faults, key=lambda point: len(faults[point]))
     refuse(faults[point], "cells are not numbers")
     if not any(faults.values()):
-        for row, *each in zip(rows, cells, readings["."], readings[","], strict=True):
-            _refuse_two_readings(f"{path}:{row.line}", delimiter, *each)
+        for row, own, with_point, with_comma in zip(rows, cells, readings["."], readings[","], strict=True):
+            _refuse_two_readings(f"{path}:{row.line}", delimiter, own, with_point, with_comma)
     return _filled(table, readings[point])
 
 
