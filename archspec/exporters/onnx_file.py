@@ -39,7 +39,8 @@ def write_onnx(graph: Graph, model: nn.Module, path: Path, metadata: Mapping[str
         for key, value in metadata.items():
             proto.metadata_props.add(key=key, value=value)
         if "spec" in metadata:
-            proto.metadata_props.add(key=DIGEST_KEY, value=onnx_digest(proto, graph, metadata["spec"]))
+            digest = onnx_digest(memoryview(proto.SerializeToString()), graph, metadata["spec"])
+            proto.metadata_props.add(key=DIGEST_KEY, value=digest)
         path.write_bytes(proto.SerializeToString())
         del proto
         session = open_session(path, inputs=names)

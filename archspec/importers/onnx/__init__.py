@@ -11,7 +11,3 @@
 
 `outline.py` gives the spec alone, for a table or a diagram.
 """
-
-from archspec.diagnostics import require
-
-require("onnx", "onnx")

@@ -43,10 +43,13 @@ class Interface:
         return list(self.shapes.values())
 
     def other_shapes(self) -> Iterator[list[Shape]]:
-        """Yields sizes that the file may take too: odd ones, and then multiples, which many networks need."""
+        """Yields sizes that the file may take too: odd ones, and then multiples, which many networks need.
+
+        Each adds at least 32, so that a map of any usual stride changes too.
+        """
         if not self.is_dynamic:
             return
-        for extras in ((3, 5, 7), (32, 64, 32), (64, 64, 64)):
+        for extras in ((35, 37, 39), (32, 64, 32), (64, 64, 64)):
             shapes = []
             for name, shape in self.shapes.items():
                 sizes = list(shape)

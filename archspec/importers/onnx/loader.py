@@ -1,4 +1,4 @@
-"""Opens an ONNX file with its external weights. This needs no torch."""
+"""Opens an ONNX file with its external weights."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -33,13 +33,14 @@ _USE: dict[str, Any] = {"preprocessing": Preprocessing, "classes": list[str], "t
 
 def import_own_export(proto: Any, model: OnnxModel, input: InputShapes) -> Imported | None:
     """Gives None for any other file, and for one that does not hold the weights in the form that the spec stores."""
-    expansion = stored_spec(proto)
-    if expansion is None:
-        return None
-    with suppress(ArchspecError, KeyError, RuntimeError):
+    with suppress(ArchspecError, KeyError, RuntimeError, ValueError):
+        data = memoryview(proto.SerializeToString())
+        expansion = stored_spec(data)
+        if expansion is None:
+            return None
         graph, text = expansion.graph, model.metadata["spec"]
         state = _stored_state(model, graph)
-        if not is_as_written(proto, expansion) and not _is_export_of(proto, graph, state, text):
+        if not is_as_written(data, expansion) and not _is_export_of(data, graph, state, text):
             return None
         interface = find_interface(model, input or stored_shapes(model), is_ours=True)
         if input:
@@ -54,9 +55,10 @@ def import_own_export(proto: Any, model: OnnxModel, input: InputShapes) -> Impor
     return None
 
 
-def _is_export_of(proto: Any, graph: Graph, state: Mapping[str, Tensor], text: str) -> bool:
+def _is_export_of(data: memoryview, graph: Graph, state: Mapping[str, Tensor], text: str) -> bool:
     """A file without a digest is compared with a new export of its spec."""
-    return onnx_digest(proto, graph, text) == onnx_digest(onnx_model(graph, state), graph, text)
+    again = memoryview(onnx_model(graph, state).SerializeToString())
+    return onnx_digest(data, graph, text) == onnx_digest(again, graph, text)
 
 
 def stored_shapes(model: OnnxModel) -> dict[str, Shape] | None:

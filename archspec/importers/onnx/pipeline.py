@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
+import archspec.exporters.onnx  # noqa: F401 (it says which extra is missing)
 from archspec.diagnostics import ArchspecError, argument
 from archspec.importers.onnx.checks import NodeCheck, SpecCheck
 from archspec.importers.onnx.interface import Interface, find_interface
@@ -32,23 +32,28 @@ _ROUNDING_NOTE = (
 def import_onnx(path: Path, input: InputShapes = None) -> Imported:
     """Gives a spec and weights that compute the file's outputs. `input` is for sizes that the file leaves open."""
     with importing(path):
-        proto = load_proto(path)
-        model = read_model(proto, path)
-        imported = import_own_export(proto, model, input)
-        del proto  # It holds a second copy of the weights.
-        imported = imported or _import_nodes(model, path, input)
+        model, exported = _read(path, input)
+        imported = exported or _import_nodes(model, path, input)
         return with_stored_use(imported, model.metadata) if "spec" in model.metadata else imported
 
 
-def traced_outline(proto: Any, path: Path, input: InputShapes) -> Expansion:
+def traced_outline(path: Path, input: InputShapes) -> Expansion:
     """Gives the spec that `import_onnx` would, without the numerical checks."""
+    with importing(path):
+        model, exported = _read(path, input)
+        if exported:
+            return exported.expansion
+        interpreter = _interpreter(model, input)
+        with _naming_nodes(interpreter):
+            trace = complete_trace(interpreter, interpreter.interface.shapes)
+        return load_text(spec_text(trace, legal_name(path.stem), f"Imported from {path.name}."))
+
+
+def _read(path: Path, input: InputShapes) -> tuple[OnnxModel, Imported | None]:
+    """Gives the file's model, and the whole import if archspec wrote the file."""
+    proto = load_proto(path)
     model = read_model(proto, path)
-    if exported := import_own_export(proto, model, input):
-        return exported.expansion
-    interpreter = _interpreter(model, input)
-    with _naming_nodes(interpreter):
-        trace = complete_trace(interpreter, interpreter.interface.shapes)
-    return load_text(spec_text(trace, legal_name(path.stem), f"Imported from {path.name}."))
+    return model, import_own_export(proto, model, input) if "spec" in model.metadata else None
 
 
 def _interpreter(model: OnnxModel, input: InputShapes) -> OnnxInterpreter:

@@ -20,8 +20,10 @@ _OLDEST_OPSET = 7  # ONNX Runtime's.
 _UPGRADED_OPSET = 9
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
 _ID_TYPES = (TensorProto.INT32, TensorProto.INT64, *_FLOATS)
-# Ids pass through these unchanged, as their first input.
-_PASS_IDS = ("Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split", "Gather")
+_PASS_IDS = (
+    *("Cast", "Identity", "Where", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"),
+    *("Slice", "Split", "Gather", "Concat"),
+)
 
 
 def read_model(proto: Any, path: Path) -> OnnxModel:
@@ -186,7 +188,7 @@ def _id_count(input: str, nodes: list[OnnxNode], constants: dict[str, Array]) ->
     for node in nodes:
         if node.op == "Gather" and node.inputs[1] in ids and node.inputs[0] in constants:
             counts += constants[node.inputs[0]].shape[:1]
-        elif (node.op in _PASS_IDS and node.inputs[0] in ids) or (node.op == "Where" and node.inputs[2] in ids):
+        elif node.op in _PASS_IDS and not ids.isdisjoint(node.inputs):
             ids.update(node.outputs)
     return min(counts, default=None)
 
@@ -196,7 +198,7 @@ def _input_port(value: Any, nodes: list[OnnxNode], constants: dict[str, Array]) 
     id_count = _id_count(value.name, nodes, constants)
     if kind not in (_ID_TYPES if id_count else _FLOATS):
         word = TensorProto.DataType.Name(kind).lower() if kind in TensorProto.DataType.values() else "unknown"
-        takes = "a spec's are floating-point, or ids that an embedding looks up"
+        takes = "only float16, float32, float64 and the ids of an embedding can be imported"
         raise ArchspecError(f"its input {quoted(value.name)} holds {word} values, and {takes}")
     return OnnxPort(value.name, _sizes(value), onnx.helper.tensor_dtype_to_np_dtype(kind), id_count)
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from archspec.importers.onnx.calls import NodeCall
+from archspec.importers.onnx.constants import FEW_VALUES
 from archspec.importers.pytorch.recorder import as_op
 from archspec.importers.trace import UnsupportedError
 from archspec.ops.pooling import AvgPool
@@ -81,7 +82,8 @@ def _after_pad(call: NodeCall, windows: Sequence[Window], fill: float, function:
 
 
 def conv(call: NodeCall) -> Tensor:
-    weight, bias = call.weight(1), call.weight(2, view=torch.flatten)
+    weight = call.fixed(call.array(1)) if _has_fixed_filters(call) else call.weight(1)
+    bias = call.weight(2, view=torch.flatten)
     windows = _windows(call, weight.shape[2:])
     _, stride, dilation, before, _ = zip(*windows, strict=True)
 
@@ -91,6 +93,13 @@ def conv(call: NodeCall) -> Tensor:
     if _is_even(call, windows):
         return call.in_layer(convolve, call.x, before)
     return _after_pad(call, windows, 0.0, convolve)
+
+
+def _has_fixed_filters(call: NodeCall) -> bool:
+    """A blur, an edge detector or YOLO's box decoding reads one channel or gives one. Binary networks do neither."""
+    filters = call.array(1)
+    is_table = call.node.inputs[1] in call.run.model.fixed and filters.size > FEW_VALUES
+    return is_table and 1 in filters.shape[:2] and not call.has(2)
 
 
 def conv_transpose(call: NodeCall) -> Tensor:

@@ -219,8 +219,9 @@ def in_terms_of_channels(key: str, field: str, passes: Sequence[Pass]) -> str | 
     if field in ("out", "groups"):
         follows = all(one_pass.arguments.get("groups") == one_pass.channels > 1 for one_pass in passes)  # Depthwise.
     elif param_word(field) == "width" and field.startswith("weights."):
-        # A few weights, such as the shares of a sum, are not one for each channel.
-        follows = not any(size != channels and size in range(_FEW_WEIGHTS) for size, channels in pairs)
+        # Neither a fixed table nor a few weights, such as the shares of a sum, are one for each channel.
+        is_table = any(field.replace("shape.0", "trainable") in one_pass.arguments for one_pass in passes)
+        follows = not is_table and not any(size != channels and size in range(_FEW_WEIGHTS) for size, channels in pairs)
     else:
         follows = field in ("num_parameters", "hidden") or slices_channels(field, passes)
     return proportion_text(pairs, "$channels", largest_factor=8) if follows else None

@@ -168,6 +168,10 @@ def _loops_of_calls(calls: list[SpecLayer]) -> list[list[SpecLayer]]:
     """Cuts calls into stages. Lone calls in a row become one `for` if a few lists can say how they differ."""
     # Calls that were named one by one, as `mixed5` and `mixed6`, keep their names if they are few.
     named_singly = bool(re.search(r"[^_\d]\d+$", calls[0].name))
+    lists = list(_irregular_arguments(calls).values())
+    is_one_series = len(lists) == 1 and len(set(lists[0])) == len(calls)  # As a TCN's dilations are.
+    if is_one_series and not named_singly and _fits_a_for(calls):
+        return [calls]
     loops: list[list[SpecLayer]] = []
     for are_lone, group in groupby(_stages(calls, named_singly), key=lambda stage: len(stage) == 1):
         stages = list(group)

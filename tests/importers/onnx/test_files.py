@@ -185,6 +185,12 @@ def test_fixed_tables_are_not_trained(path, table, as_node, trained):
     assert sum(weight.numel() for weight in network.compile("cpu").parameters()) == 108 + trained
 
 
+def test_filters_of_round_numbers_that_give_one_channel_are_fixed(path):
+    bins = numpy.arange(16, dtype="f").reshape(1, 16, 1, 1)
+    network = assert_imports(written(path, "(float[N, 16, 4, 5] x) => (y) { y = Conv(x, w) }", w=bins))
+    assert not list(network.compile("cpu").parameters())
+
+
 @pytest.mark.parametrize("type", [onnx.TensorProto.BFLOAT16, onnx.TensorProto.FLOAT16])
 def test_a_cast_to_half_precision_and_back(path, type):
     nodes = f"c = Conv(x, w) h = Cast<to={type}>(c) f = Cast<to=1>(h) y = Relu(f)"

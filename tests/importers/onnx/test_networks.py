@@ -161,10 +161,11 @@ def test_our_own_export_that_was_edited_is_read_from_its_nodes(tmp_path):
 
 
 def test_our_own_export_is_drawn_without_torch(tmp_path):
-    archspec.load("lenet5").export(tmp_path / "a.onnx")
-    code = "import sys, archspec; archspec.load('a.onnx').draw('a.svg'); assert 'torch' not in sys.modules"
+    network, model = family("residual")
+    network.export(tmp_path / "a.onnx", model)
+    code = "import sys, archspec; archspec.load('a.onnx').draw('a.svg'); assert not {'torch', 'onnx'} & {*sys.modules}"
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
-    archspec.load("lenet5").draw(tmp_path / "b.svg")
+    network.draw(tmp_path / "b.svg")
     assert (tmp_path / "a.svg").read_text() == (tmp_path / "b.svg").read_text()
 
 

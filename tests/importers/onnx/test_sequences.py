@@ -116,6 +116,12 @@ def test_torchs_export_of_a_text_cnn(tmp_path):
     assert_agrees(archspec.import_model(tmp_path / "a.onnx", (6,)), model, (6,), count=11)
 
 
+def test_the_dilations_of_a_tcn_become_one_list(tmp_path):
+    network = archspec.load("tcn", input=(1, 20))
+    onnx.save(onnx_model(network.graph, network.compile("cpu").state_dict()), tmp_path / "a.onnx")
+    assert "4, 8, 16, 32, 64, 128]" in archspec.load(tmp_path / "a.onnx", input=(1, 20)).outline.text()
+
+
 def test_a_sequence_of_any_length_with_its_features_last(tmp_path):
     model = Model(lambda self, x: self.rnn(x)[0], rnn=nn.LSTM(3, 4, batch_first=True))
     path = by_torch(tmp_path / "a.onnx", model, (6, 3), dynamic_axes={"x": {0: "batch", 1: "length"}})
