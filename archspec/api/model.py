@@ -120,6 +120,8 @@ class Model:
             raise ArchspecError(f"{argument('top')} is a count of at least 1, for classification and multilabel")
         if threshold is not None and (task.name != "detection" or not 0 <= threshold <= 1):
             raise ArchspecError(f"{argument('threshold')} is a score from 0 to 1, for detection")
+        if self.run and preprocessing.table is None and not preprocessing.others:
+            preprocessing = preprocessing.model_copy(update={"table": self.run.record.data.table_format()})
         samples = find_inputs(inputs, task.network, preprocessing, task.classes)
         folder = None if out is None else Path(out).expanduser()
         options = PredictionOptions(preprocessing, top, threshold)

@@ -24,11 +24,14 @@ def repeat_by_chance(split: Split) -> bool:
     are_vectors = all(len(own.shape) == 1 and own.source.stacked is not None for own in inputs)
     if not are_vectors or count < 2 or sum(own.shape[0] for own in inputs) > _SHORT_ROW:
         return False
+    table = numpy.hstack([own.rows(split.rows) for own in inputs]).astype(numpy.float32)  # As digests see them.
+    distinct = numpy.unique(table, axis=0)  # Real copies must not make a column's values look common.
+    if table.shape[1] == 1 or len(distinct) == 1:
+        return len(distinct) <= count / 2
     chances = []
-    table = numpy.hstack([own.rows(split.rows) for own in inputs])
-    for column in table.astype(numpy.float32).T:  # Digests tell no more digits apart.
+    for column in distinct.T:
         _, counts = numpy.unique(column, return_counts=True)
-        chances.append((counts * (counts - 1.0)).sum() / (count * (count - 1)))
+        chances.append((counts * (counts - 1.0)).sum() / (len(column) * (len(column) - 1)))
     return bool(count * math.prod(chances) > _RARE)
 
 

@@ -76,7 +76,10 @@ def deep_colours(path: Path, image: Image.Image) -> Array | None:
         start = stream.read(1024)
     if image.format == "PNG":
         bit_depth = start[24]  # It follows the width and height in the first chunk.
-        return numpy.asarray(require("imagecodecs", "train").png_decode(path.read_bytes())) if bit_depth == 16 else None
+        if bit_depth < 16:
+            return None
+        colours: Array = require("imagecodecs", "train").png_decode(path.read_bytes())
+        return colours
     header = _PPM_HEADER.match(start)  # Its last number is the value of white.
     if header is None or int(header[1]) <= 255:
         return None

@@ -207,7 +207,7 @@ class Preprocessing(BaseModel):
         if excess < 0:
             padding = torch.tensor(self.mean).view(1, -1, 1).expand(len(batch), -1, -excess)
             return torch.cat([batch, padding], 2)
-        if self.signal_crop == "random":
+        if self.signal_crop == "random" and not self.tiled:
             return batch
         return batch.narrow(2, excess // 2 if self.signal_crop == "centre" else 0, length)
 

@@ -70,6 +70,13 @@ class DataRecord(_Stored):
         """Whether the run began in format 1. Resuming it rewrites its record, but keeps its split."""
         return self.split_by == "position"
 
+    def table_format(self) -> TableFormat | None:
+        """Give the columns of a network's one vector input, which weights of version 0.2 do not store themselves."""
+        if not any(self.features):
+            return None
+        columns = tuple(Column(title=title) for title in self.features)
+        return TableFormat(inputs=(columns,), targets=self.classes, has_header=True, width=len(columns) + 1)
+
     def same_data(self, other: "DataRecord") -> bool:
         return (self.classes, self.fingerprints) == (other.classes, other.fingerprints)
 

@@ -78,11 +78,12 @@ def read_grey_mask(path: Path) -> Raster | None:
     """Read the values of a mask as they are stored, however a viewer shows them. Give None for one in colour."""
     with tifffile.TiffFile(path) as file:
         page = file.series[0].keyframe
-        if page.photometric not in _GREY or page.samplesperpixel > 1:
+        no_data = page.tags.valueof("GDAL_NODATA")
+        holds_indexes = page.photometric == tifffile.PHOTOMETRIC.PALETTE and no_data is not None
+        if not (page.photometric in _GREY or holds_indexes) or page.samplesperpixel > 1:
             return None
         values = page.asarray()
         orientation = int(page.tags.valueof("Orientation", UPRIGHT))
-        no_data = page.tags.valueof("GDAL_NODATA")
     if values.dtype == bool:  # As Pillow gives a PNG of one bit.
         values = values * numpy.uint8(255)
     return Raster(upright_array(values, orientation), orientation, None if no_data is None else float(no_data))

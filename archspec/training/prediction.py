@@ -16,6 +16,7 @@ from archspec.data.preprocessing import suited_to
 from archspec.data.statistics import Drift
 from archspec.data.writing import SampleFiles
 from archspec.diagnostics import ArchspecError
+from archspec.ops.base import Shape
 from archspec.tasks.base import PredictionOptions, Scores, Task
 from archspec.training.scoring import inference_batch_size, quickest, run_network
 
@@ -45,6 +46,8 @@ def _results(
 ) -> Iterator[Scores | ArchspecError]:
     graph, preprocessing = task.network, suited_to(task.network, options.preprocessing)
     prepared = prepare_inputs(samples, graph, preprocessing)
+    if task.dense and not preprocessing.tiled:
+        prepared = (_refusing_other_lengths(each, graph.inputs[0].shape) for each in prepared)
     count, batch_size = len(samples), inference_batch_size(graph, device)
     ahead = 1 if preprocessing.tiled else _VALUES_AHEAD // sum(math.prod(node.shape) for node in graph.inputs)
     with ThreadPoolExecutor(1) as pool:
@@ -64,6 +67,16 @@ def _results(
             drift = Drift(preprocessing, [node.path for node in graph.inputs])
             drift.add(sample.inputs)
             yield _result(task, sample, own, options, drift.notes())
+
+
+def _refusing_other_lengths(sample: Prepared | ArchspecError, shape: Shape) -> Prepared | ArchspecError:
+    """Without tiles, a result for each step of a signal would not line up with one that was padded or cropped."""
+    if isinstance(sample, Prepared) and len(shape) == 2 and sample.size != shape[1:]:
+        return ArchspecError(
+            f"{sample.name} has {sample.size[0]:,} steps, and weights that were trained with `tiles: never` "
+            f"take {shape[1]:,}"
+        )
+    return sample
 
 
 def _result(

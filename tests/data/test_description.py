@@ -54,6 +54,11 @@ def paletted(mask, order=(0, 1, 2), colours=COLOURS):
         (MASKS.astype("i8"), {}, MASKS),
         (MASKS.astype("f8"), {}, MASKS),
         (MASKS.astype("i1") - 1, {}, numpy.array([IGNORED, 0, 1])[MASKS]),
+        (
+            MASKS,
+            {"colormap": numpy.zeros((3, 256), "u2"), "extratags": [(42113, "s", 0, "0")]},
+            numpy.array([IGNORED, 0, 1])[MASKS],
+        ),
         (MASKS * 100, {"extratags": [(42113, "s", 0, "200")]}, numpy.array([0, 1, IGNORED])[MASKS]),
         (
             numpy.array([numpy.nan, 1, 2], "f4")[MASKS],

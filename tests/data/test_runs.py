@@ -1,5 +1,6 @@
 """What the data's description does for a whole run."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy
@@ -62,3 +63,21 @@ def test_a_gpu_gets_the_tuned_module_for_enough_samples(monkeypatch):
     )
     monkeypatch.setattr("archspec.inference.model.optimize", lambda *_: tuned)
     assert for_samples(module, example, 10**7) is tuned and for_samples(module, example, 10) is module
+
+
+def test_without_tiles_a_class_at_each_step_needs_the_inputs_length(tmp_path):
+    signals = numpy.random.default_rng(0).normal(size=(10, 16))
+    net = archspec.loads("{input: [1, 16], layers: [conv: {out: 2, kernel: 1}]}")
+    model = net.train(npz(tmp_path, x=signals, y=signals > 0), tmp_path / "run", epochs=1, tiles="never")
+    with pytest.raises(archspec.ArchspecError, match="has 40 steps"):
+        model.predict(numpy.zeros(40))
+
+
+def test_an_older_run_finds_its_columns_by_title(tmp_path):
+    (path := tmp_path / "a.csv").write_text("a,b,y\n" + "\n".join(f"{at}.5,{at * at},{at / 3}" for at in range(9)))
+    model = archspec.loads("{input: [2], layers: [linear: 1]}").train(path, tmp_path / "run", epochs=1)
+    older = replace(
+        model, report=replace(model.report, preprocessing=model.preprocessing.model_copy(update={"table": None}))
+    )
+    path.write_text("b,a\n4,2.5")
+    assert older.predict(path)[0]["values"] == model.predict([2.5, 4])[0]["values"]

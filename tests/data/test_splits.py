@@ -160,6 +160,10 @@ def test_equal_rows_of_measurements_are_copies(tmp_path):
     rows = numpy.random.default_rng(0).normal(size=(60, 3))
     data = npz(tmp_path, x_train=rows[:50], y_train=numpy.arange(50) % 2, x_test=rows[45:], y_test=numpy.arange(15) % 2)
     assert split(data, network((3,), "linear: 2")).record.samples["test"] == 10
+    splits = split(
+        npz(tmp_path, x=rows[:, :2].repeat(5, 0), y=numpy.arange(300) // 150), network((2,), "linear: 2")
+    ).splits
+    assert not set(splits["train"].rows // 5) & set(splits["validation"].rows // 5)
 
 
 def test_a_standard_protocol_holds_nothing_out_and_keeps_copies(tmp_path):
