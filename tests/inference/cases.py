@@ -85,6 +85,16 @@ KERNEL_CASES = {
         (5, 4, 6),
         "Reduction",
     ),
+    "lstm": ("[lstm: {out: 11, bidirectional: true, over: 1}, rnn: {out: 9, bias: false}]", (5, 6, 3), "Recurrence"),
+    "gru": ("[gru: {out: 19, bidirectional: true, last: true}, linear: 3]", (7, 12), "Recurrence"),
+    "causal": ("[pointwise: 18, attention: {heads: 2, causal: true}]", (5, 4, 5), "Product"),
+    "rotary": ("[pointwise: 24, rotary_positions: {heads: 2}]", (5, 4, 5), "Reversal"),
+    "flips": (
+        "[pointwise: 24, rotary_positions: {heads: 3, interleaved: false}, "
+        "formula: 'x + flip(x, [0, 1]) * flip(x, 2)']",
+        (5, 4, 5),
+        "Elementwise",
+    ),
     "formulas": (
         "[grn, simam, formula: {weights: {w: {shape: [$channels, 1, 6]}}, "
         "result: 'concat([w, softmax(x[:, ::2], space)], 1) ** 2'}]",

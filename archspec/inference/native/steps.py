@@ -71,6 +71,7 @@ class Step(ABC):
 
     mixes_channels = False  # Whether any part of the result's channels needs all of the source's.
     accumulates = False  # Whether it adds to totals, and so must run though it stores no map.
+    takes_epilogue = True  # Whether later arithmetic may move into it.
     weight_bytes = 0
     needs_tame_input = False  # Whether an outlier or a NaN would reach outputs that do not depend on it.
 

@@ -1,4 +1,4 @@
-"""Interleaves a few groups of channels, as ShuffleNet does, with shuffles of registers instead of gathers."""
+"""Moves channels with shuffles of registers instead of gathers: ShuffleNet's interleaving, and short reversals."""
 
 import functools
 from collections.abc import Iterator
@@ -54,4 +54,34 @@ def _kernel(lanes: int, groups: int, count: int, epilogue: Arithmetic) -> Source
                 result = k.shuffle(result, picks, vector)
             results.append(result)
         epilogue.finish(k, pointers, results, count * groups)
+    return k.source()
+
+
+class Reversal(Step):
+    """Reverses each run of `size` channels, which divides a vector. Rotary positions swap pairs in this way."""
+
+    def __init__(self, target: Target, source: View, size: int) -> None:
+        super().__init__(target, source.shape)
+        self.source, self.size = source, size
+
+    def sources(self) -> list[tuple[View, Reach | None]]:
+        return [(self.source, Reach())]
+
+    def kernel_cost(self, shape: Shape) -> float:
+        return 2 * self.vectors(shape)
+
+    def calls(self, box: Box) -> Iterator[Call]:
+        epilogue = Arithmetic.of(self.epilogue.routine, self.epilogue.views, is_one_position=True)
+        for starts, width in pieces(box[-1], 4 * self.target.lanes):
+            for operands, numbers in nests([self.source, *self.epilogue.views], [*box[:-1], starts]):
+                yield Call(_reversing_kernel(self.target.lanes, self.size, width, epilogue), operands, numbers)
+
+
+@functools.lru_cache(1024)
+def _reversing_kernel(lanes: int, size: int, width: int, epilogue: Arithmetic) -> Source:
+    k = Kernel(lanes, 1 + len(epilogue.layouts))
+    mirrored = [lane ^ (size - 1) for lane in range(lanes)]
+    with k.nest() as (source, *pointers):
+        vectors = [k.read(k.at(source, index * lanes * FLOAT), count) for index, count in enumerate(k.counts(width))]
+        epilogue.finish(k, pointers, [k.shuffle(vector, mirrored) for vector in vectors], width)
     return k.source()

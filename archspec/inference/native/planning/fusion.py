@@ -66,7 +66,7 @@ class Builder:
             last = max(index for _, index, _ in read)
             step = self._steps[last]
             fits = step.shape == into.shape and all(view == written for view, index, written in read if index == last)
-            if fits and len(list(walk([term, *step.stores.values()]))) <= _MOST_TERMS:
+            if fits and step.takes_epilogue and len(list(walk([term, *step.stores.values()]))) <= _MOST_TERMS:
                 held = {
                     leaf: step.stores[leaf.value]
                     for leaf in walk([term])

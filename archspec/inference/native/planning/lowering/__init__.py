@@ -4,7 +4,15 @@ from collections.abc import Sequence
 
 from archspec.graph.graph import Graph
 from archspec.inference.native.planning.fusion import Builder, Unsupported
-from archspec.inference.native.planning.lowering import attention, formula, moving, pointwise, pools, products
+from archspec.inference.native.planning.lowering import (
+    attention,
+    formula,
+    moving,
+    pointwise,
+    pools,
+    products,
+    recurrent,
+)
 from archspec.inference.native.planning.lowering.table import Use, lower, view_shape
 from archspec.inference.native.steps import Step
 from archspec.inference.native.terms import Term
@@ -12,7 +20,7 @@ from archspec.inference.native.views import View, new_map
 from archspec.inference.program import Program
 from archspec.ops.joins import Concat
 
-__all__ = ["attention", "formula", "moving", "pointwise", "pools", "products"]  # They fill the table.
+__all__ = ["attention", "formula", "moving", "pointwise", "pools", "products", "recurrent"]  # They fill the table.
 
 _MOST_PLANES = 4  # An input with so few channels is read as it lies; another is first made channels-last.
 

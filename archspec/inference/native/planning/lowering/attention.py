@@ -1,19 +1,21 @@
 """Attention: two products whose filters are the keys and the values, with a softmax between them."""
 
 import math
+from collections.abc import Sequence
 
+import torch
+
+from archspec.inference.native.functions import if_less
 from archspec.inference.native.kernels.product import POINT, Product
-from archspec.inference.native.planning.fusion import Builder, Unsupported
+from archspec.inference.native.planning.fusion import Builder
 from archspec.inference.native.planning.lowering.table import Use, lower
-from archspec.inference.native.terms import term_of
-from archspec.inference.native.views import View, divide_up, new_map
+from archspec.inference.native.terms import Term, term_of
+from archspec.inference.native.views import View, constant, divide_up, new_map
 from archspec.ops.attention import Attention
 
 
 @lower.register
 def _attention(op: Attention, use: Use) -> View:
-    if op.causal:
-        raise Unsupported
     builder, layout = use.builder, op.layout(*use.shapes)
     views = [builder.channels_last(view) for view in use.inputs]
     if len(views) == 1:
@@ -36,12 +38,21 @@ def _attention(op: Attention, use: Use) -> View:
     keys = builder.store(term_of(keys.permute([*range(last - 1), last, last - 1])) * layout.scale)
     outer = [0, *layout.apart, len(query.shape) - 1]
     scores = multiply(builder, query.split(-1, op.heads), keys, outer)
-    _, powers, total = builder.softmax_parts(term_of(scores), [-1])
+    visible = _without_the_future(scores, layout.over) if op.causal else term_of(scores)
+    _, powers, total = builder.softmax_parts(visible, [-1])
     factors = builder.store(1 / total)
     mixed = multiply(builder, builder.store(powers), by_head(value), outer)
     result = new_map(use.shape)
     builder.store(term_of(mixed) * factors, result.split(-1, op.heads))
     return result
+
+
+def _without_the_future(scores: View, over: Sequence[int]) -> Term:
+    """Minus infinity where a key comes after its query. Scores are [sample, positions..., head, key]."""
+    sizes = [size if axis in over else 1 for axis, size in enumerate(scores.shape)]
+    queries = torch.arange(math.prod(sizes), dtype=torch.float32, device="cpu").view(sizes)
+    keys = torch.arange(scores.shape[-1], dtype=torch.float32, device="cpu").view(*[1] * (len(sizes) - 1), -1)
+    return if_less(constant(queries), constant(keys), -math.inf, scores)
 
 
 def multiply(builder: Builder, rows: View, matrices: View, axes: list[int]) -> View:

@@ -1,7 +1,7 @@
 """The native terms for each call of a lowered formula.
 
 What follows from numbers and positions alone, such as a table of sines, is computed once by torch. A formula that
-takes `sin`, `cos`, `floor`, `cumsum` or `flip` of anything else is left to torch, as is one with a large or variable
+takes `sin`, `cos`, `floor` or `cumsum` of anything else is left to torch, as is one with a large or variable
 power, or with an `einsum` that is no product.
 """
 
@@ -17,11 +17,12 @@ from archspec.backend import formula as in_torch
 from archspec.backend.sequences import position
 from archspec.inference.native import functions
 from archspec.inference.native.functions import if_less
+from archspec.inference.native.kernels.shuffle import Reversal
 from archspec.inference.native.planning.fusion import Builder, Unsupported
 from archspec.inference.native.planning.lowering.einsum import einsum, in_memory_order, inverse
 from archspec.inference.native.planning.lowering.table import Use, lower, view_axis, view_shape
-from archspec.inference.native.terms import Term, permuted, term_of
-from archspec.inference.native.views import new_map
+from archspec.inference.native.terms import Term, permuted, substituted, term_of, walk
+from archspec.inference.native.views import FLOAT, View, constant, new_map
 from archspec.ops.formula import Formula, terms
 from archspec.ops.formula.lowering import Call
 
@@ -32,11 +33,59 @@ _FLOAT = torch.empty((), dtype=torch.float32, device="cpu")
 @lower.register
 def _formula(op: Formula, use: Use) -> Term:
     tensors: dict[str, Value] = dict(zip(op.operands, map(term_of, use.inputs), strict=True))
+    original = use.builder.originals.get(use.inputs[0])
+    is_plain = len(use.inputs) == 1 and not use.weights
+    stays_in_order = is_plain and _is_elementwise(op.typed(*use.shapes))
+    if original and stays_in_order:  # A rearrangement before it then needs no copy, nor one that undoes it.
+        tensors[op.operands[0]] = term_of(original)
     for name, weight in use.weights.items():
         tensors[name] = _constant(use.builder, name, weight)
     result = op.lowered(*use.shapes).run(tensors, functools.partial(_apply, use))
     assert isinstance(result, Term)
-    return result
+    return _in_order_of(use.builder, result, original) if original and stays_in_order else result
+
+
+def _is_elementwise(program: terms.Program) -> bool:
+    """Whether all that it computes from the batch has the result's shape, and each value comes from a few alone."""
+    return all(
+        term.shape == program.result.shape
+        and (isinstance(term, terms.Name | terms.Apply) or (isinstance(term, terms.Reduce) and term.function == "flip"))
+        for term in program.walk()
+        if term.batched
+    )
+
+
+def _memory_order(view: View) -> list[int]:
+    """The axes from the widest stride to the narrowest, after the samples."""
+    return [0, *sorted(range(1, len(view.shape)), key=lambda axis: -abs(view.strides[axis]))]
+
+
+def _in_order_of(builder: Builder, term: Term, view: View) -> Term:
+    """Computes the term with its axes, and those of its constants, as they lie in the view."""
+    order = _memory_order(view)
+    term = permuted(term, order)
+    laid_out = {}
+    for leaf in walk([term]):
+        if leaf.primitive == "load" and (data := leaf.value.buffer.data) is not None:
+            strides = [stride // FLOAT for stride in leaf.value.strides]
+            laid_out[leaf] = term_of(constant(data.as_strided(leaf.shape, strides, data.storage_offset())))
+    return term_of(builder.store(substituted(term, laid_out)).permute(inverse(order)))
+
+
+def _flip(builder: Builder, x: Term, axes: Sequence[int]) -> Term:
+    """A view that steps backwards. Along the axis that vectors lie on, a short flip is a shuffle instead."""
+    view = builder.store(x)
+    order = _memory_order(view)
+    ordered = view.permute(order)
+    size = ordered.shape[-1]
+    if list(axes) == order[-1:] and len(order) > 3 and builder.target.lanes % size == 0:
+        runs = ordered.reshape((*ordered.shape[:-2], ordered.shape[-2] * size))
+        if runs and runs.has_adjacent_channels:
+            reversed_runs = builder.run(Reversal(builder.target, runs, size))
+            return term_of(reversed_runs.split(-1, ordered.shape[-2]).permute(inverse(order)))
+    for axis in axes:
+        view = view.narrow(axis, range(view.shape[axis])[::-1])
+    return term_of(builder.store(view, new_map(view.shape)) if 1 in axes else view)
 
 
 def _constant(builder: Builder, key: object, tensor: Tensor) -> Term:
@@ -90,6 +139,8 @@ def _on_terms(use: Use, call: Call, arguments: list[Term]) -> Term:
     match term:
         case terms.Einsum():
             return einsum(builder, term, arguments, shape)
+        case terms.Reduce("flip"):
+            return _flip(builder, arguments[0], [view_axis(int(axis), shape) for axis in term.axes])
         case terms.Reduce():
             x, order = in_memory_order(builder, arguments[0])
             axes = [order.index(view_axis(int(axis), x.shape)) for axis in term.axes]
