@@ -209,6 +209,12 @@ def test_modules(expected):
     assert expected in imported(MODULES[expected]())
 
 
+def test_a_volume_is_padded_after_a_permute():
+    assert "mode: reflect" in imported(
+        Model(lambda self, x: self.a(x.transpose(1, 2)), a=nn.ReflectionPad3d(1)), (3, 2, 4, 5)
+    )
+
+
 def test_a_model_that_is_finite_only_on_positive_inputs():
     model, x = Model(lambda self, x: self.a(torch.log(x + 1e-6)), a=conv(4)), torch.rand(2, 4, 8, 8)
     torch.testing.assert_close(archspec.from_module(model, (4, 8, 8)).compile("cpu")(x), model(x))

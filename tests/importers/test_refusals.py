@@ -50,6 +50,7 @@ def hooked(register):
 
 
 REFUSED = [
+    ("uses one_hot,", lambda: Model(lambda self, x: functional.one_hot(x, 2)[..., 0] * x)),
     ("uses sort,", lambda: Model(lambda self, x: x.sort(2).values)),
     ("uses argsort,", lambda: Model(lambda self, x: x * x.argsort(2))),
     ("uses cumsum over the batch", lambda: Model(lambda self, x: x.cumsum(0))),

@@ -104,7 +104,11 @@ def evaluate(value: Value, known: dict[Value, Tensor]) -> Tensor:
     elif call.name in _KEEP_ORDER:
         known[value] = evaluate(call.inputs[0], known).reshape(value.shape)
     else:
-        result = call.operator(**replace_all(call.arguments, Value, lambda source: evaluate(source, known).clone()))
+        arguments = replace_all(call.arguments, Value, lambda source: evaluate(source, known).clone())
+        try:
+            result = call.operator(**arguments)
+        except RuntimeError:  # It needs another type, or other values than random ones.
+            raise UnsupportedError(COMPUTED) from None
         known[value] = result if isinstance(result, Tensor) else result[call.outputs.index(value)]
     return known[value]
 

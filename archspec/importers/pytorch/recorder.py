@@ -224,6 +224,8 @@ class _Recorder(Interceptor):
         name, arguments = operator_name(func), named_arguments(func, args, kwargs)
         if "dropout" in name and not (arguments.get("p", 1) and arguments.get("train", True)):
             return args[0]
+        if name in ("one_hot", "embedding_bag") and not all(map(self.memory.is_table, find_all(args, Tensor))):
+            raise self.refuse(f"uses {name}, which a spec cannot say")  # torch would blame our float placeholder.
         result = self._decompose(func, args, kwargs)
         return self._run_operator(name, func, arguments) if result is NotImplemented else result
 

@@ -8,7 +8,7 @@ from typing import Any
 from archspec.importers.pytorch.aten_graph import Value
 from archspec.importers.pytorch.builder import Builder, Translation
 from archspec.importers.pytorch.elementwise import truncated
-from archspec.importers.pytorch.parameters import is_hann_window, model_tensors, uniform_value
+from archspec.importers.pytorch.parameters import COMPUTED, is_hann_window, model_tensors, uniform_value
 from archspec.importers.pytorch.shape_ops import concat, narrow
 from archspec.importers.pytorch.spread_weights import spread
 from archspec.importers.pytorch.views import (
@@ -102,7 +102,11 @@ def _final_states(builder: Builder, view: View, width: Size) -> list[View]:
     return [state.transposed(0, 1) for state in states]
 
 
-def _embedding(builder: Builder, weight: Value, ids: View, padding: int, scales_gradients: bool, *_: object) -> View:
+def _embedding(
+    builder: Builder, weight: Value, ids: View | Value, padding: int, scales_gradients: bool, *_: object
+) -> View:
+    if not isinstance(ids, View):
+        raise UnsupportedError(COMPUTED)
     if scales_gradients:
         raise UnsupportedError("with `scale_grad_by_freq`")
     count, out = weight.shape

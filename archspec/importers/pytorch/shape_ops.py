@@ -355,6 +355,8 @@ def _padded_by_concat(builder: Builder, view: View, sides: dict[int, Sides], val
 
 def _pad_layout(view: View, dims: list[int]) -> tuple[Layout, dict[int, int]]:
     """A grouping in which each of `dims` is a spatial dimension, and which of `dims` stands at each such place."""
+    if view.is_batch_first and len(view.dims) == 5 and sorted(dims) == [2, 3, 4]:  # No other grouping has room.
+        return view.dims[1:], {dim - 1: dim for dim in dims}
     groups = [view.dims[dim] for dim in dims]
     layout = view.stored
     for group in nonempty(groups):

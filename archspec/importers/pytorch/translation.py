@@ -148,7 +148,7 @@ class _Translator:
         if name not in TRANSLATIONS and name not in REDUCTIONS:
             raise UnsupportedError
         if name not in _TAKE_WEIGHTS_FIRST and not isinstance(first, View):
-            raise UnsupportedError("with weights that are computed")
+            raise UnsupportedError("on weights, with another argument that comes from the input")
         if name not in _TAKE_SIZES and any(find_all(arguments, Size)):
             raise UnsupportedError(_FOLLOWS_SIZE)
         if name not in TRANSLATIONS:
