@@ -43,6 +43,12 @@ def reverse_by_tensor_hook(self, x):
     return x
 
 
+def straight_through(self, x):
+    y, signs = x.clone(), x.sign()
+    with torch.no_grad():
+        return y.copy_(signs)
+
+
 def hooked(register):
     layer = conv(4)
     register(layer, lambda *arguments: None)
@@ -51,6 +57,8 @@ def hooked(register):
 
 REFUSED = [
     ("uses one_hot,", lambda: Model(lambda self, x: functional.one_hot(x, 2)[..., 0] * x)),
+    ("uses copy under `no_grad`", lambda: Model(straight_through)),
+    ("assigns to `.data`", lambda: Model(lambda self, x: setattr(x, "data", x.sign()) or x)),
     ("uses sort,", lambda: Model(lambda self, x: x.sort(2).values)),
     ("uses argsort,", lambda: Model(lambda self, x: x * x.argsort(2))),
     ("uses cumsum over the batch", lambda: Model(lambda self, x: x.cumsum(0))),

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from archspec.importers.pytorch.aten_graph import Value, replace_all
+from archspec.importers.pytorch.aten_graph import Value, find_all, replace_all
 from archspec.importers.pytorch.builder import Builder, Tensors, Translation
 from archspec.importers.pytorch.elementwise import FUNCTIONS
 from archspec.importers.pytorch.parameters import collapsed, initial_value, table_of
@@ -42,16 +42,15 @@ _FIRST = Name("0")
 
 def elementwise(builder: Builder, function: Callable[..., Term], *arguments: Any) -> View:
     """Applies a function of each value alone. It gets terms in place of the tensors among the arguments."""
-    first = next(each for each in arguments if isinstance(each, View))
+    first = next(find_all(arguments, View))
     arguments = replace_all(arguments, Value, lambda value: cropped_table(builder, value, first) or value)
-    tensors = list(dict.fromkeys(each for each in arguments if isinstance(each, View | Value)))
-    given = [each for each in tensors if isinstance(each, View)]
-    values = [each for each in tensors if isinstance(each, Value)]
+    given = list(dict.fromkeys(find_all(arguments, View)))
+    values = list(dict.fromkeys(find_all(arguments, Value)))
     if len(given) == len(values) == 1 and (
         scaled := _as_listed_scale(builder, function, arguments, given[0], values[0])
     ):
         return scaled
-    views, dims = _broadcast(builder, given, tensors)
+    views, dims = _broadcast(builder, given, [*given, *values])
     weights = {each: varying_axes(each, dims) for each in values}
     layout = _common_layout(builder, views, [*(set(view.axes) for view in views), *weights.values()], dims)
     terms = WeightTerms([builder.arrange(view, _own_part(layout, view)) for view in views], builder.steps)

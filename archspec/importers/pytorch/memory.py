@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, UntypedStorage, nn
@@ -18,6 +18,16 @@ class Part(NamedTuple):
     dim: int
     start: int | None
     stop: int | None
+
+    @classmethod
+    def taken_by(cls, operator: str, arguments: dict[str, Any]) -> "Part | None":
+        if operator == "alias":
+            return cls(arguments["self"], 0, None, None)
+        if operator == "slice" and arguments["step"] == 1:
+            return cls(arguments["self"], arguments["dim"], arguments["start"], arguments["end"])
+        if operator == "select":
+            return cls(arguments["self"], arguments["dim"], arguments["index"], arguments["index"] + 1 or None)
+        return None
 
 
 @dataclass

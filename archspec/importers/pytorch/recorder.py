@@ -46,7 +46,7 @@ from archspec.importers.pytorch.execution import (
 )
 from archspec.importers.pytorch.known_modules import known_op
 from archspec.importers.pytorch.memory import Memory, Part
-from archspec.importers.pytorch.shapes import META, run_on_meta, run_recurrent_on_meta
+from archspec.importers.pytorch.shapes import META, run_on_meta, run_recurrent_on_meta, without_data
 from archspec.importers.pytorch.spread_weights import mark_spread_weights
 from archspec.importers.trace import ModuleCall
 from archspec.ops.base import Op, Shape, show_shape
@@ -211,7 +211,8 @@ class _Recorder(Interceptor):
         """Records one of our ops in place of the calls that made `result` from `x`, which then lead nowhere."""
         with self.pause():
             call = self._new_call(f"known {op.key}", {"self": x, "op": op})
-            return self._add_results(call, torch.empty(result.shape, device=META, dtype=torch.float32))  # type: ignore[no-any-return]
+            placeholder: Tensor = self._add_results(call, without_data(result))
+        return placeholder
 
     def __torch_dispatch__(
         self, func: Any, types: object, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
@@ -242,10 +243,12 @@ class _Recorder(Interceptor):
         if is_fixed and torch.Tag.nondeterministic_seeded not in func.tags:
             result = self._run_on_tables(func, arguments)
         elif target:
-            return self._run_in_place(func, arguments, target)
+            result = arguments[target]
+            self._run_in_place(func, arguments, result)
         else:
             result = self.run("magnitude" if name == "abs" and first.is_complex() else name, func, arguments)
-        self._mark_part(name, arguments, result)
+        if part := Part.taken_by(name, arguments):
+            self.memory.mark_part(result, part)
         return result
 
     def _decompose(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -319,24 +322,27 @@ class _Recorder(Interceptor):
             call.outputs.append(self.memory.add_table(table, call))
         return result
 
-    def _run_in_place(self, operator: Any, arguments: dict[str, Any], written: str) -> Tensor:
-        name, target = operator_name(operator), arguments[written]
+    def _run_in_place(self, operator: Any, arguments: dict[str, Any], target: Tensor) -> None:
+        name = operator_name(operator)
         if name == "copy":
-            source = arguments["src"]
-            if self.memory.value(source) is self.memory.value(target) or self._are_same_part(source, target):
-                return target  # type: ignore[no-any-return]
-            result = source if source.shape == target.shape else self._recorded(Tensor.expand, source, target.shape)
+            self._copy(arguments["src"], target)
         elif name in ("fill", "zero"):
-            result = self._recorded(torch.add, torch.zeros(target.shape), arguments.get("value", 0))
+            self._copy(self._recorded(torch.add, torch.zeros(target.shape), arguments.get("value", 0)), target)
         elif torch.Tag.inplace_view in operator.tags:  # As `squeeze_`, which changes the shape and no values.
             result = self.run(name, operator, arguments)
             target.as_strided_(result.shape, result.stride())
             self.memory.assign(target, self.memory.value(result))
-            return target  # type: ignore[no-any-return]
         else:
-            result = self.run(name, operator, arguments, overwrites=True)
-        self._overwrite(target, result)
-        return target  # type: ignore[no-any-return]
+            self._overwrite(target, self.run(name, operator, arguments, overwrites=True))
+
+    def _copy(self, source: Tensor, target: Tensor) -> None:
+        if not torch.is_grad_enabled():  # The target would keep its old gradient, so the recording must show it.
+            self._overwrite(target, self.run("copy", aten.copy.default, {"self": target, "src": source}))
+            return
+        if source.shape != target.shape:
+            source = self._recorded(Tensor.expand, source, target.shape)
+        if not self._are_same_part(source, target):
+            self._overwrite(target, source)
 
     def _recorded(self, function: Callable[..., Tensor], *arguments: Any) -> Tensor:
         with self:
@@ -358,17 +364,6 @@ class _Recorder(Interceptor):
             call.outputs.append(Value(value.shape, call, value.from_input))
             self.memory.note_write(target, call.outputs[0])
         self.memory.assign(target, value)
-
-    def _mark_part(self, name: str, arguments: dict[str, Any], result: Any) -> None:
-        if name == "alias":
-            self.memory.mark_part(result, Part(arguments["self"], 0, None, None))
-        elif name == "slice" and arguments["step"] == 1:
-            self.memory.mark_part(
-                result, Part(arguments["self"], arguments["dim"], arguments["start"], arguments["end"])
-            )
-        elif name == "select":
-            index = arguments["index"]
-            self.memory.mark_part(result, Part(arguments["self"], arguments["dim"], index, index + 1 or None))
 
 
 class _PythonFunctions(Float32OnCpu):
