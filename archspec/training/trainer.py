@@ -32,7 +32,7 @@ from archspec.training.setup import Reader, Setup, set_up
 from archspec.training.writer import RunWriter
 from archspec.weights import WeightsFile, open_weights
 
-_SECONDS_BETWEEN_DRAWINGS = 30  # Drawing the curves takes as long as a short epoch.
+_SECONDS_BETWEEN_DRAWINGS = 120  # Drawing the curves takes as long as a short epoch.
 
 
 class DivergedError(ArchspecError):

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from archspec.diagnostics import Diagnostic, Position, Source, SpecError
@@ -43,9 +44,14 @@ class Expansion:
         """The values of the spec's params."""
         return self.graph.root.params or {}
 
-    def text(self, recipe: Recipe | None = None) -> str:
-        """The spec as one file that needs no other, with `recipe`, if given, as its `train`."""
-        recipe = recipe or self.written_recipe
+    def text(self) -> str:
+        """The spec as one file that needs no other."""
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
+        """Kept, since a run writes it with its weights after every epoch."""
+        recipe = self.written_recipe
         train = recipe.model_dump(mode="json", exclude_unset=True, exclude={*recipe.idle_fields()}) if recipe else {}
         text = spec_text(self.spec, train)
         return sealed(text) if self.has_idle_parts else text
