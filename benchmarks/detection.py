@@ -1,5 +1,6 @@
 """Detection beside Ultralytics, each with its own defaults, on scenes of pasted Fashion-MNIST garments.
 
+    python -m benchmarks.detection FOLDER scenes        Only writes the scenes, as the YOLO folder FOLDER/scenes.
     python -m benchmarks.detection FOLDER map           The mAP of YOLOv8n from fresh weights. It takes minutes.
     python -m benchmarks.detection FOLDER epoch         The time of an epoch, with its validation.
     python -m benchmarks.detection FOLDER predict128    The time from files to boxes, with the weights that `map` left.
@@ -178,7 +179,8 @@ def compare_prediction(folder, clock, size):
 
 
 def main():
-    parts = {"map": compare_map, "epoch": compare_epochs}
+    parts = {"scenes": lambda folder, _: write_scenes(folder / "scenes", SCENES, SIZE)}
+    parts |= {"map": compare_map, "epoch": compare_epochs}
     parts |= {f"predict{size}": functools.partial(compare_prediction, size=size) for size in PREDICTED}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)

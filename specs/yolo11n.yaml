@@ -35,5 +35,5 @@ layers:
       - {name: downsample5, conv_bn: {out: $c4, kernel: 3, stride: 2}}
       - concat: [identity, from: psa]
       - {name: bottom_up5, c3k2: {out: $c5, depth: $units, nested: true}}
-  - {name: levels, bundle: [from: top_down3, from: bottom_up4, from: bottom_up5]}
+  - {name: levels, bundle: [from: neck@8, from: neck@16, from: neck@32]}
   - detect: {classes: $classes, separable: true}

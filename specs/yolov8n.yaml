@@ -35,5 +35,5 @@ layers:
       - {name: downsample5, conv_bn: {out: $c4, kernel: 3, stride: 2}}
       - concat: [identity, from: sppf]
       - {name: bottom_up5, $block: {out: $c5}}
-  - {name: levels, bundle: [from: top_down3, from: bottom_up4, from: bottom_up5]}
+  - {name: levels, bundle: [from: neck@8, from: neck@16, from: neck@32]}
   - detect: $classes

@@ -9,4 +9,4 @@ edits:
       - concat: [identity, from: top_down3]
       - {name: bottom_up3, $block: {out: $c3}}
   - replace: levels
-    with: {bundle: [from: top_down2, from: bottom_up3, from: bottom_up4, from: bottom_up5]}
+    with: {bundle: [from: neck@4, from: neck@8, from: neck@16, from: neck@32]}

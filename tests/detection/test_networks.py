@@ -69,3 +69,8 @@ def test_other_networks_are_no_detectors():
 def test_an_unknown_scale_is_named():
     with pytest.raises(archspec.SpecError, match="n, s, m, l"):
         archspec.load("yolo11n", {"scale": "xl"})
+
+
+def test_a_module_after_a_level_reaches_the_head():
+    graph = archspec.loads("{extends: yolov8n, edits: [{after: top_down3, insert: eca}]}").graph
+    assert find_detector(graph).features[0] == graph.result("neck.eca").id
