@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from archspec.analysis.analysis import analyze
 from archspec.diagnostics import ArchspecError
@@ -49,6 +49,7 @@ class Detector:
         return step
 
 
+@lru_cache(maxsize=8)
 def find_detector(graph: Graph) -> Detector | None:
     """A block of the user's own that is called `detect` counts if it keeps the params and the outputs."""
     last = graph.nodes[graph.outputs[0].node]

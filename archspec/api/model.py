@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from archspec.explain.trained_network import TrainedNetwork
     from archspec.exporters import Export
     from archspec.tasks.base import Task
+    from archspec.training.scoring import Tuner
     from archspec.weights import LoadReport, WeightsFile
 
 
@@ -125,7 +127,7 @@ class Model:
         samples = find_inputs(inputs, task.network, preprocessing, task.classes)
         folder = None if out is None else Path(out).expanduser()
         options = PredictionOptions(preprocessing, top, threshold)
-        yield from predict(module, task, samples, options, self.device, folder, force)
+        yield from predict(module, task, samples, options, self.device, self._tuner, folder, force)
 
     def evaluate(
         self,
@@ -188,6 +190,12 @@ class Model:
 
         about: dict[str, Any] = {"preprocessing": self.preprocessing, "classes": self.classes, "task": self.report.task}
         return export(self.network.graph, self.module, Path(path), spec=self.network.text(), force=force, **about)
+
+    @cached_property
+    def _tuner(self) -> Tuner:
+        from archspec.training.scoring import Tuner
+
+        return Tuner()
 
     def _task(self) -> Task:
         if layer := "the last layer" if self.report.fresh_output else self._random_bottleneck():

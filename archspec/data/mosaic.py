@@ -49,9 +49,11 @@ def _paste(
     rows = _Span.of(corner[1], extent[1], image.shape[1], size[0])
     if columns is None or rows is None:
         return replace(boxes.selected(numpy.arange(0)), size=size)
-    if mirrors:
-        image, boxes = image.flip(2), boxes.mirrored()
     part = image[None, :, rows.source, columns.source]
+    if mirrors:  # Only the part that shows is copied.
+        width = image.shape[2]
+        part = image[None, :, rows.source, width - columns.source.stop : width - columns.source.start].flip(3)
+        boxes = boxes.mirrored()
     window = canvas[:, rows.target, columns.target]
     window.copy_(functional.interpolate(part, window.shape[1:], mode="bilinear", antialias=True)[0])
     # The image may have been stored at another size than the one that its boxes are for.

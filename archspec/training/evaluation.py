@@ -19,7 +19,7 @@ from archspec.recipe import Recipe
 from archspec.tasks.base import Scores, Task
 from archspec.training.processes import Processes
 from archspec.training.runs import Run
-from archspec.training.scoring import inference_batch_size, measure, quickest
+from archspec.training.scoring import Tuner, inference_batch_size, measure
 
 
 def evaluate(
@@ -51,7 +51,7 @@ def evaluate(
     batch_size = batch_size or inference_batch_size(graph, device) * processes.count
     with closing(Loader(samples, graph, preprocessing, device, workers, reporter)) as loader:
         count = round(loader.pipeline.areas().sum())  # Of tiles, where samples are cut into them.
-        runner = quickest(module, graph, count // processes.count, batch_size // processes.count, device)
+        runner = Tuner().quickest(module, graph, count // processes.count, batch_size // processes.count, device)
         drift = Drift(loader.preprocessing, [node.path for node in graph.inputs])
         tally = measure(runner, task, loader, preprocessing, processes, batch_size, reporter, drift=drift)
     scores = tally.scores(processes, details=True)

@@ -16,9 +16,10 @@ from archspec.data.preprocessing import suited_to
 from archspec.data.statistics import Drift
 from archspec.data.writing import SampleFiles
 from archspec.diagnostics import ArchspecError
+from archspec.graph.sizes import resized
 from archspec.ops.base import Shape
 from archspec.tasks.base import PredictionOptions, Scores, Task
-from archspec.training.scoring import inference_batch_size, quickest, run_network
+from archspec.training.scoring import Tuner, inference_batch_size, run_network
 
 _VALUES_AHEAD = 2**25  # They are decoded while the engine starts, which keeps only one core busy.
 
@@ -29,11 +30,12 @@ def predict(
     samples: Sequence[Given],
     options: PredictionOptions,
     device: torch.device,
+    tuner: Tuner,
     out: Path | None = None,
     force: bool = False,
 ) -> Iterator[Scores | ArchspecError]:
     """Give each sample's result in turn, or what is wrong with it. With `out`, also write its files to that folder."""
-    results = _results(module, task, samples, options, device)
+    results = _results(module, task, samples, options, device, tuner)
     for sample, name, result in zip(samples, _file_names(samples), results, strict=True):
         if out is not None and not isinstance(result, ArchspecError):
             files = SampleFiles(out / name, sample.items[0], force)
@@ -42,7 +44,12 @@ def predict(
 
 
 def _results(
-    module: nn.Module, task: Task, samples: Sequence[Given], options: PredictionOptions, device: torch.device
+    module: nn.Module,
+    task: Task,
+    samples: Sequence[Given],
+    options: PredictionOptions,
+    device: torch.device,
+    tuner: Tuner,
 ) -> Iterator[Scores | ArchspecError]:
     graph, preprocessing = task.network, suited_to(task.network, options.preprocessing)
     prepared = prepare_inputs(samples, graph, preprocessing)
@@ -50,12 +57,17 @@ def _results(
         prepared = (_refusing_other_lengths(each, graph.inputs[0].shape) for each in prepared)
     count, batch_size = len(samples), inference_batch_size(graph, device)
     ahead = 1 if preprocessing.tiled else _VALUES_AHEAD // sum(math.prod(node.shape) for node in graph.inputs)
+    usual = graph
+    if preprocessing.pad_multiple and samples:  # The engine is tuned for the proportions of the first image.
+        head = next(prepared)
+        prepared = itertools.chain([head], prepared)
+        usual = resized(graph, [head.inputs[0].shape[1:]]) if isinstance(head, Prepared) else graph
     with ThreadPoolExecutor(1) as pool:
         first = pool.submit(lambda: list(itertools.islice(prepared, ahead)))
         if preprocessing.tiled:  # Tiles make batches of their own. The first sample stands for the others' sizes.
             pixels = sum(math.prod(each.size) for each in first.result() if isinstance(each, Prepared))
             count, batch_size = count * pixels // math.prod(graph.inputs[0].shape[1:]), 1
-        runner = quickest(module, graph, count, batch_size, device)
+        runner = tuner.quickest(module, usual, count, batch_size, device)
 
     for group in _batches(itertools.chain(first.result(), prepared), batch_size):
         if isinstance(group, ArchspecError):

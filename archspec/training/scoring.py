@@ -85,12 +85,31 @@ def inference_batch_size(graph: Graph, device: torch.device) -> int:
     return max(1, min(_LARGEST_BATCH, values // largest))
 
 
-def quickest(module: nn.Module, graph: Graph, samples: int, batch_size: int, device: torch.device) -> Runner:
-    """Give the tuned module if that many samples repay its start, and else the plain one."""
-    if len(graph.inputs) > 1:
-        return module
-    [example] = random_batch(graph, max(1, min(batch_size, samples)), device=device)
-    return for_samples(module, example, samples)
+class Tuner:
+    """Chooses between a module and its tuned form. It keeps that, and counts the samples, until the weights change."""
+
+    def __init__(self) -> None:
+        self._weights: list[tuple[int, int]] = []
+        self._samples = 0
+        self._tuned: Runner | None = None
+
+    def quickest(self, module: nn.Module, graph: Graph, samples: int, batch_size: int, device: torch.device) -> Runner:
+        """Give the tuned module if all samples so far repay its start, and else the plain one."""
+        if len(graph.inputs) > 1:
+            return module
+        tensors = itertools.chain(module.parameters(), module.buffers())
+        has_hooks = any(layer._forward_hooks or layer._forward_pre_hooks for layer in module.modules())
+        weights = [(tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version) for tensor in tensors]
+        if weights != self._weights or has_hooks:
+            self._weights, self._samples, self._tuned = weights, 0, None
+        self._samples += samples
+        if self._tuned:
+            return self._tuned
+        [example] = random_batch(graph, max(1, min(batch_size, samples)), device=device)
+        runner = for_samples(module, example, self._samples)
+        if runner is not module and not has_hooks:
+            self._tuned = runner
+        return runner
 
 
 @functools.lru_cache(maxsize=64)

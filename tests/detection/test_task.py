@@ -1,5 +1,6 @@
 """A detector from training to its export. pycocotools judges the scores, and plain torch the loss and the decoding."""
 
+import copy
 import json
 
 import numpy
@@ -206,3 +207,19 @@ def test_the_onnx_export_decodes(model, mean, tmp_path):
     again = archspec.import_model(tmp_path / "net.onnx")
     assert (again.imported.preprocessing, again.imported.task.name) == (steps, "detection")
     assert len(again.graph.nodes) == len(archspec.load(tmp_path / "net.onnx").outline.graph.nodes)
+
+
+def test_predict_keeps_its_engine_until_the_weights_change(model, monkeypatch):
+    model, image, asked = archspec.open_model(model.run.folder, device="cpu"), scene(1002)[0], []
+
+    def for_samples(module, example, samples):
+        asked.append((samples, *example.shape[2:]))
+        return module if samples < 2 else copy.deepcopy(module)
+
+    monkeypatch.setattr("archspec.training.scoring.for_samples", for_samples)
+    assert all(model.predict(image)[0]["boxes"] for _ in range(3))
+    with torch.no_grad():
+        for name, tensor in model.module.named_parameters():
+            tensor -= 100 * name.endswith("classifier.bias")
+    assert model.predict(image)[0]["boxes"] == []
+    assert asked == [(1, 48, 64), (2, 48, 64), (1, 48, 64)]

@@ -9,11 +9,13 @@ from PIL import Image
 
 from archspec.data.arrays import Array
 from archspec.data.boxes import Boxes, draw_boxes
+from archspec.data.catalogue import Catalogue
 from archspec.data.readers.boxes.annotation import Annotation, Object
 from archspec.data.readers.boxes.datasets import table_annotation
 from archspec.data.source import Source
 from archspec.data.targets.base import ReadTargets, TargetJob, Targets
 from archspec.diagnostics import ArchspecError, quoted, suggest
+from archspec.recipe import Recipe
 
 # Tools round coordinates, and VOC counts from 1. So a box may overhang by this share of a side, or by a pixel.
 _OVERHANG = 0.01
@@ -56,26 +58,47 @@ def read_boxes(job: TargetJob) -> ReadTargets:
     """Data that is scored gets the classes of the weights, by name, or by number if either side has no names."""
     annotations = [_annotations(source, list(job.layout.names)) for source in job.sources]
     objects = [each for split in annotations for annotation in split for each in annotation.objects]
-    if not objects:
+    if not objects and not job.wanted.classes:
         raise ArchspecError(f"{job.sources[0].place} has no boxes")
-    own = list(job.layout.names) or [str(number) for number in range(1 + max(int(each.label) for each in objects))]
+    own = list(job.layout.names) or _numbered_classes(objects)
     classes = list(job.wanted.classes) or own
-    by_number = not set(own) <= set(classes) and (all(map(str.isdecimal, own)) or all(map(str.isdecimal, classes)))
-    numbers = {name: number for number, name in enumerate(own[: len(classes)] if by_number else classes)}
-    if unknown := next((each for each in objects if each.label not in numbers), None):
-        hint = suggest(unknown.label, classes, "classes of the weights")
-        raise ArchspecError(f"{unknown.place()}: unknown class {quoted(unknown.label)}; {hint}")
-
-    splits = []
-    for source, split, (images, *_) in zip(job.sources, annotations, job.inputs, strict=True):
-        boxes = []
-        for row, annotation in enumerate(split):
-            height, width = images.sizes[row].tolist()
-            turn = _turn(annotation, (height, width), int(images.orientations[row]), job.recipe.target_orientation)
-            boxes.append(_checked(annotation, (height, width), turn, numbers, images.source.name(row)))
-        splits.append(BoxTargets(source if source.fetcher else Source(range(len(boxes)), source.place), boxes))
+    by_number = not set(own) <= set(classes) and (_are_numbers(own) or _are_numbers(classes))
+    numbers = _class_numbers(objects, own[: len(classes)] if by_number else classes)
+    splits = [
+        _split_targets(source, split, inputs[0], numbers, job.recipe)
+        for source, split, inputs in zip(job.sources, annotations, job.inputs, strict=True)
+    ]
     notes = ("the data or the weights do not name their classes, so they are matched by number",) if by_number else ()
     return ReadTargets(splits, tuple(classes), notes=notes)
+
+
+def _numbered_classes(objects: Sequence[Object]) -> list[str]:
+    return list(map(str, range(1 + max((int(each.label) for each in objects), default=0))))
+
+
+def _are_numbers(names: Sequence[str]) -> bool:
+    return all(map(str.isdecimal, names))
+
+
+def _class_numbers(objects: Sequence[Object], names: Sequence[str]) -> dict[str, int]:
+    numbers = {name: number for number, name in enumerate(names)}
+    for each in objects:
+        if each.label not in numbers:
+            hint = suggest(each.label, names, "classes of the weights")
+            raise ArchspecError(f"{each.place()}: unknown class {quoted(each.label)}; {hint}")
+    return numbers
+
+
+def _split_targets(
+    source: Source, annotations: Sequence[Annotation], images: Catalogue, numbers: Mapping[str, int], recipe: Recipe
+) -> BoxTargets:
+    boxes = []
+    for row, annotation in enumerate(annotations):
+        height, width = images.sizes[row].tolist()
+        turn = _turn(annotation, (height, width), int(images.orientations[row]), recipe.target_orientation)
+        boxes.append(_checked(annotation, (height, width), turn, numbers, images.source.name(row)))
+    # Workers get the targets, and have no use for the annotations.
+    return BoxTargets(source if source.fetcher else Source(range(len(boxes)), source.place), boxes)
 
 
 def _annotations(source: Source, names: list[str]) -> list[Annotation]:

@@ -21,6 +21,7 @@ from archspec.ops.base import Shape
 _POOLING = ("SPP", "SPPF", "SPPELAN")  # The neck starts with these, so that another backbone keeps them.
 _ROLES = {**dict.fromkeys(_POOLING, "sppf"), "PSA": "psa", "C2PSA": "psa"}
 _LEVELLED_ROLES = {"Concat": "join", "CBFuse": "fuse", "CBLinear": "route", "nn.Upsample": "upsample"}
+_WITHOUT_WEIGHTS = ("Concat", "nn.Upsample", "nn.MaxPool2d", "nn.AvgPool2d", "nn.ZeroPad2d", "nn.Identity")
 _LONE_REFERENCE = re.compile(r"\{(from: \w+)\}")  # In a list it needs no braces.
 _LINE_WIDTH = 120
 
@@ -111,23 +112,28 @@ class _Writer:
         return [*lines, "layers:"]
 
     def _row_lines(self, names: Mapping[int, str], every_name: bool) -> list[tuple[Row, list[str]]]:
-        read_by_name = {source for row in self.rows for source in row.sources if source != row.number - 1}
-        read_by_name |= {source for row in self.rows if row.module == "CBFuse" for source in row.sources}
+        unnamed = set() if every_name else _unnamed_rows(self.rows)
         written, section, previous = [], "", INPUT
         for row in self.rows:
             layers = self.translator.layers(row, names, previous, self.overrides.get(row.number, {}))
             if row.module in HEADS:
                 written.append((row, [line for layer in layers for line in _layer_lines(layer, "  ")]))
                 break
-            is_glue = row.module in ("Concat", "nn.Upsample") or row.module.endswith(("Pool2d", "Pad2d", "Identity"))
-            is_read = row.number in read_by_name or row.number in self.rows[-1].sources
-            named = {"name": names[row.number]} if every_name or is_read or not is_glue else {}
-            lines = _layer_lines(named | layers[0], "      ")
-            if section != (section := "backbone" if row.number < self.neck_start else "neck"):
-                lines = [f"  - name: {section}", "    layers:", *lines]
-            written.append((row, lines))
-            previous = row.number
+            layer = layers[0] if row.number in unnamed else {"name": names[row.number], **layers[0]}
+            own_section = "backbone" if row.number < self.neck_start else "neck"
+            heading = [] if own_section == section else [f"  - name: {own_section}", "    layers:"]
+            written.append((row, [*heading, *_layer_lines(layer, "      ")]))
+            section, previous = own_section, row.number
         return written
+
+
+def _unnamed_rows(rows: Sequence[Row]) -> set[int]:
+    """Those without weights that only the next row reads, and not by name."""
+    numbers = {row.number for row in rows if row.module in _WITHOUT_WEIGHTS}
+    for row in rows:
+        reads_by_name = row.module in (*HEADS, "CBFuse")
+        numbers -= {source for source in row.sources if reads_by_name or source != row.number - 1}
+    return numbers
 
 
 def _needed_rows(config: Config) -> tuple[Row, ...]:
