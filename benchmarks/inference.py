@@ -4,12 +4,13 @@
     python -m benchmarks.inference [--others] [--dtype bfloat16] [--device cuda] [--networks ...]
 
 Each contender lives in a process of its own, so that none inherits another's memory or threads. They take turns in
-rotating order, and a ratio is taken within each round. It needs an otherwise idle machine, and Linux or macOS.
+rotating order, and a ratio is taken within each round. It needs an otherwise idle machine, and Linux.
 """
 
 import argparse
 import importlib
 import multiprocessing
+import re
 import statistics
 import sys
 import tempfile
@@ -97,6 +98,12 @@ def get_ready(contender, model, path, x, dtype):
     return lambda x: run(x.to(dtype))
 
 
+def resident_memory():
+    """The bytes that the process has allocated and touched. The libraries' own pages of code do not count."""
+    status = Path("/proc/self/status").read_text()
+    return 1024 * int(re.search(r"RssAnon:\s*(\d+)", status)[1])
+
+
 @torch.no_grad()
 def serve(pipe, contender, name, batch, options):
     """Get ready, report, and then time a turn whenever asked. Every contender has the model in torch loaded."""
@@ -106,11 +113,12 @@ def serve(pipe, contender, name, batch, options):
     if contender in ("onnxruntime", "openvino"):  # No contender's import counts towards its time or memory.
         sys.modules["openvino_telemetry"] = None  # It is optional, and would report over the network.
         importlib.import_module(contender)
-    baseline, start = peak_memory(device), time.perf_counter()
+    held, baseline, start = resident_memory(), peak_memory(device), time.perf_counter()
     with full_precision(device):
         run = get_ready(contender, model, options.folder / f"{name}.onnx", x, getattr(torch, options.dtype))
         result = run(x)
         figures = {"ready": time.perf_counter() - start, "peak": peak_memory(device) - baseline}
+        figures["kept"] = resident_memory() - held
         expected = load(contender, name, options.folder)(x[-1:].cpu())
         first = [next(iter(each.values())) if isinstance(each, dict) else each for each in (result, expected)]
         pipe.send(figures | {"error": relative_error(first[0][-1:], first[1]), "engine": getattr(run, "engine", "")})
@@ -140,7 +148,7 @@ def race(context, name, batch, options):
 
 
 def report(cases, options):
-    """Prints a table and a line, as docs/performance.md holds them."""
+    """Prints a table and a line, as docs/speed.md holds them."""
     ours = next(each for each in options.contenders if each in OURS)
     rows, ratios, over_eager = [], [], []
     for (name, batch), results in cases.items():
@@ -152,9 +160,9 @@ def report(cases, options):
         row = {"Network": name, "Batch": batch}
         row |= {f"{NAMES.get(each, each)}, ms": f"{result['median'] * 1e3:.3g}" for each, result in results.items()}
         row |= {"Speed over the best peer": spread(turns), "Ready, s": f"{results[ours]['ready']:.1f}"}
-        row["Peak MB"] = round(results[ours]["peak"] / 1e6)
-        if "onnxruntime" in results:
-            row["ONNX Runtime's"] = round(results["onnxruntime"]["peak"] / 1e6)
+        for title, contender in (("MB kept / peak", ours), ("ONNX Runtime's", "onnxruntime")):
+            if contender in results:
+                row[title] = " / ".join(f"{results[contender][key] / 1e6:.0f}" for key in ("kept", "peak"))
         if "eager" in results:
             over_eager.append(results["eager"]["median"] / results[ours]["median"])
         rows.append(row)

@@ -130,10 +130,15 @@ def program_of(model: fx.GraphModule) -> Program | None:
     if (calls := _calls(model)) != _calls(fresh) and calls != _calls(make_memory_efficient(fresh)):
         return None
     ours, theirs = (dict(module.named_modules(remove_duplicate=False)) for module in (fresh, model))
-    paths = {node.id: graph.owner(node).path for node in graph.nodes if node.inputs and not isinstance(node.op, Join)}
     others = {name for name in ours if name.rpartition(".")[2].startswith("_")}  # The checks, joins and outputs.
     if not all(_is_as_built(theirs.get(name), ours[name]) for name in others):
         return None
+    return _in_eval_mode(graph, theirs, ours)
+
+
+def _in_eval_mode(graph: Graph, theirs: Mapping[str, nn.Module], ours: Mapping[str, nn.Module]) -> Program:
+    """Without dropout and training-only heads. `theirs` are the model's layers, and `ours` fresh ones, by path."""
+    paths = {node.id: graph.owner(node).path for node in graph.nodes if node.inputs and not isinstance(node.op, Join)}
     nodes, passed = [], list(range(len(graph.nodes)))
     weights: list[Weights] = [{} for _ in graph.nodes]
     layers = {}

@@ -54,36 +54,48 @@ class Checkpoint:
     def weights_of(self, model: nn.Module, name: str) -> tuple[State, tuple[str, ...]]:
         """The tensors of a model like this one under its own keys, and notes on what was chosen and left."""
         keys = [key for key in model.state_dict() if not key.endswith("num_batches_tracked")]
+        copies = self._prefixes_with(keys, name)
+        prefix = self._preferred(copies, name)
+        own = set(keys)
+        under = {key.removeprefix(prefix): tensor for key, tensor in self.tensors.items() if key.startswith(prefix)}
+        state = {key: tensor for key, tensor in under.items() if key in own or not _BOOKKEEPING.search(key)}
+        notes = []
+        if len(copies) > 1:
+            kind = "EMA weights" if _AVERAGED.search(prefix) else "weights"
+            notes.append(f"took the {kind} under {quoted(prefix.rstrip('.'))}")
+        if left := self._left_out(state, prefix, copies):
+            more = f" and {len(left) - 3} more" if len(left) > 3 else ""
+            notes.append(f"left out {', '.join(map(quoted, left[:3]))}{more}, which {name} does not have")
+        return state, tuple(notes)
+
+    def _prefixes_with(self, keys: list[str], name: str) -> list[str]:
+        """The prefixes under which the most of these keys stand, such as `model.` and `model_ema.module.`."""
         prefixes = [key.removesuffix(keys[0]) for key in self.tensors if f".{key}".endswith(f".{keys[0]}")]
         if not prefixes:
             raise ArchspecError(f"{self.source} is not a checkpoint of {name}: it lacks `{keys[0]}`")
         found = {prefix: sum(prefix + key in self.tensors for key in keys) for prefix in prefixes}
-        copies = [prefix for prefix in prefixes if found[prefix] == max(found.values())]
+        return [prefix for prefix in prefixes if found[prefix] == max(found.values())]
+
+    def _preferred(self, copies: list[str], name: str) -> str:
+        """EMA weights come first, as in timm, and then those under a usual key."""
         averaged = [prefix for prefix in copies if _AVERAGED.search(prefix)]
         usual = [prefix for prefix in copies if set(prefix.split(".")) <= {*_USUAL, "module", ""}]
-        if len(best := averaged or usual or copies) > 1:
+        best = averaged or usual or copies
+        if len(best) > 1:
             places = " and ".join(quoted(prefix.rstrip(".")) for prefix in best)
             raise ArchspecError(f"{self.source} holds weights of {name} under {places}; save the one you mean alone")
-        [prefix] = best
-        state = {key.removeprefix(prefix): tensor for key, tensor in self.tensors.items() if key.startswith(prefix)}
-        own = set(keys)
-        state = {key: tensor for key, tensor in state.items() if key in own or not _BOOKKEEPING.search(key)}
-        # Beside a whole state dict are the optimizer and the like, which nobody expects to be loaded.
+        return best[0]
+
+    def _left_out(self, state: State, prefix: str, copies: list[str]) -> list[str]:
+        """The keys that a user may have expected to load. An optimizer beside a whole state dict is not among them."""
         first = prefix.partition(".")[0]
-        beside = f"{first}." if first in _USUAL and first not in ("model", "net") else ""
-        left = [
-            key.removeprefix(beside)
-            for key in self.tensors
-            if key.startswith(beside) and key.removeprefix(prefix) not in state
-            if key.startswith(prefix) or not key.startswith(tuple(copies))
-        ]
-        notes = []
-        if len(copies) > 1:
-            notes.append(f"took the {'EMA ' * bool(averaged)}weights under {quoted(prefix.rstrip('.'))}")
-        if left:
-            more = f" and {len(left) - 3} more" if len(left) > 3 else ""
-            notes.append(f"left out {', '.join(map(quoted, left[:3]))}{more}, which {name} does not have")
-        return state, tuple(notes)
+        within = f"{first}." if first in _USUAL and first not in ("model", "net") else ""
+        left = []
+        for key in self.tensors:
+            is_other_copy = key.startswith(tuple(copies)) and not key.startswith(prefix)
+            if key.startswith(within) and key.removeprefix(prefix) not in state and not is_other_copy:
+                left.append(key.removeprefix(within))
+        return left
 
 
 def read_checkpoint(path: Path) -> Checkpoint:

@@ -4,6 +4,7 @@ A name that the author wrote identifies a layer. The name of an unnamed one is a
 when a layer is put in or taken out before it, so unnamed layers are aligned by what they are and where they stand.
 """
 
+import functools
 import re
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
@@ -44,18 +45,27 @@ def match_layers(stored: Graph, graph: Graph) -> Matching:
     for old, new in nested:
         inner = _match(stored, old, graph, new)
         fitting = sum(tensor_shapes(stored, a) == tensor_shapes(graph, b) != {} for a, b in inner.pairs)
-        owners = min(
-            sum(bool(tensor_shapes(side, side.nodes[id])) for id in scope.node_ids)
-            for side, scope in ((stored, old), (graph, new))
-        )
+        owners = min(_count_owners(stored, old), _count_owners(graph, new))
         claimed = {b.id for _, b in inner.pairs}
         if 2 * fitting > owners and sum(b.id in claimed for _, b in whole.pairs) < fitting:
-            # Outside it, an equal name is chance; but two nested networks may both take the stored one.
-            used = {a.id for a, _ in inner.pairs}
-            outside = [(a, b) for a, b in whole.pairs if a.id not in used or b.id not in new_ids]
-            pairs = [(a, b) for a, b in outside if b.id not in claimed] + inner.pairs
-            whole = Matching(pairs, whole.doubtful | inner.doubtful)
+            whole = _with_nested(whole, inner, new_ids)
     return whole
+
+
+def _count_owners(graph: Graph, scope: Scope) -> int:
+    return sum(bool(tensor_shapes(graph, graph.nodes[id])) for id in scope.node_ids)
+
+
+def _with_nested(whole: Matching, inner: Matching, matched_by_name: set[int]) -> Matching:
+    """Outside the nested network, an equal name is chance. But two nested networks may both take the stored one."""
+    used = {old.id for old, _ in inner.pairs}
+    claimed = {new.id for _, new in inner.pairs}
+    kept = [
+        (old, new)
+        for old, new in whole.pairs
+        if new.id not in claimed and not (old.id in used and new.id in matched_by_name)
+    ]
+    return Matching(kept + inner.pairs, whole.doubtful | inner.doubtful)
 
 
 def _networks(graph: Graph) -> list[Scope]:
@@ -104,40 +114,49 @@ def _form(graph: Graph, scope: Scope) -> Hashable:
 
 def _pair(left: list[_Child], right: list[_Child], numbered: bool) -> tuple[Pairs, Pairs]:
     """The pairs of two lists that are certain, and those that are possible."""
-    in_step = [(old.scope.name, old.form) == (new.scope.name, new.form) for old, new in zip(left, right, strict=False)]
-    # A loop that only runs longer or shorter, or with other values, has the same passes.
-    if (len(left) == len(right) and numbered) or (all(in_step) and (numbered or len(left) == len(right))):
-        return {(i, i) for i in range(len(in_step))}, set()
+    if _are_in_step(left, right, numbered):
+        return {(i, i) for i in range(min(len(left), len(right)))}, set()
 
     places = {old.scope.name: i for i, old in enumerate(left)}
-    written = {
-        (places[new.scope.name], j) for j, new in enumerate(right) if _is_written(new) and new.scope.name in places
-    }
-    claimed = {i for i, _ in written}
+    namesakes = {(places[new.scope.name], j) for j, new in enumerate(right) if new.scope.name in places}
+    written = {(i, j) for i, j in namesakes if _is_written(right[j])}
     if len(left) * len(right) > MAX_TABLE:
-        return written, {(places[new.scope.name], j) for j, new in enumerate(right) if new.scope.name in places}
+        return written, namesakes
 
-    def align(*criteria: Callable[[_Child, _Child], bool]) -> tuple[Pairs, Pairs]:
-        """Each criterion outweighs all those after it, and written names outweigh them all."""
-        base = min(len(left), len(right)) + 1
-
-        def score(i: int, j: int) -> int:
-            old, new = left[i], right[j]
-            if (i, j) in written:
-                return int(base ** (len(criteria) + 1))
-            if i in claimed or _is_written(new) or old.family != new.family:
-                return 0
-            return 1 + sum(base**rank for rank, holds in enumerate(reversed(criteria), start=1) if holds(old, new))
-
-        return best_pairs([[score(i, j) for j in range(len(right))] for i in range(len(left))])
-
+    align = functools.partial(_align, left, right, written)
     if _names_stayed(left, right):
         certain, _ = align(_untouched, _unchanged, _same_name)
-        return written | {(i, j) for i, j in certain if _same_name(left[i], right[j])}, certain
+        return written | (certain & namesakes), certain
     # One difference can be read as layers changed in place or as layers moved along. Both readings must agree.
     last = _same_name if numbered else _fits
-    in_place, moved = align(_hold_weights, _unchanged, last), align(_unchanged_weights, _hold_weights, _unchanged, last)
+    in_place = align(_hold_weights, _unchanged, last)
+    moved = align(_unchanged_weights, _hold_weights, _unchanged, last)
     return written | (in_place[0] & moved[0]), in_place[1] | moved[1]
+
+
+def _are_in_step(left: list[_Child], right: list[_Child], numbered: bool) -> bool:
+    """A loop that only runs longer or shorter, or with other values, has the same passes."""
+    same_length = len(left) == len(right)
+    same_layers = all(_same_name(old, new) and _unchanged(old, new) for old, new in zip(left, right, strict=False))
+    return (same_length or same_layers) if numbered else (same_length and same_layers)
+
+
+def _align(
+    left: list[_Child], right: list[_Child], written: Pairs, *criteria: Callable[[_Child, _Child], bool]
+) -> tuple[Pairs, Pairs]:
+    """Each criterion outweighs all those after it, and written names outweigh them all."""
+    base = min(len(left), len(right)) + 1
+    claimed = {i for i, _ in written}
+
+    def score(i: int, j: int) -> int:
+        old, new = left[i], right[j]
+        if (i, j) in written:
+            return int(base ** (len(criteria) + 1))
+        if i in claimed or _is_written(new) or old.family != new.family:
+            return 0
+        return 1 + sum(base**rank for rank, holds in enumerate(reversed(criteria), start=1) if holds(old, new))
+
+    return best_pairs([[score(i, j) for j in range(len(right))] for i in range(len(left))])
 
 
 def _is_written(layer: _Child) -> bool:

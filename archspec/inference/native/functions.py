@@ -93,7 +93,11 @@ def power(x: Term, exponent: float) -> Term | None:
     if not 0 < exponent <= 8:
         return None
     root = apply("sqrt", x)
-    factors = [x] * int(exponent) + [root] * (exponent % 1 >= 0.5) + [apply("sqrt", root)] * (exponent % 0.5 > 0)
+    factors = [x] * int(exponent)
+    if exponent % 1 >= 0.5:
+        factors.append(root)
+    if exponent % 0.5:
+        factors.append(apply("sqrt", root))
     return functools.reduce(operator.mul, factors)
 
 

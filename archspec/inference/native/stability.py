@@ -90,19 +90,22 @@ def _of_term(term: terms.Term, named: dict[str, _Traits]) -> _Traits:
         return _Traits(is_local=False, magnifies=magnifies)
 
     function = term.function if isinstance(term, terms.Apply | terms.Reduce) else ""
-    has_outliers = any(argument.has_outliers for argument in arguments)
-    if function == "/" and arguments[1].is_local:
-        has_outliers = magnifies = True
-    elif function == "**":
-        exponent = term.arguments[1]
-        power = exponent.value if isinstance(exponent, terms.Constant) else -1  # An unknown power may be any.
-        has_outliers = has_outliers or not 0 <= power <= 1
-        magnifies = magnifies or power < 1
-    elif function == "exp" or (function == "*" and term.arguments[0] == term.arguments[1]):
-        has_outliers = True
-    elif function in _STEEP_AT_ZERO or (function == "where" and arguments[0].is_local):
-        magnifies = True
-    return _Traits(has_outliers=has_outliers and function not in _SQUASHING, magnifies=magnifies)
+    own = _of_function(function, term.arguments, arguments)
+    has_outliers = own.has_outliers or any(argument.has_outliers for argument in arguments)
+    return _Traits(has_outliers=has_outliers and function not in _SQUASHING, magnifies=magnifies or own.magnifies)
+
+
+def _of_function(function: str, arguments: tuple[terms.Term, ...], traits: list[_Traits]) -> _Traits:
+    """What the function itself does, whatever its arguments did."""
+    if function == "/":
+        return _Traits(has_outliers=traits[1].is_local, magnifies=traits[1].is_local)
+    if function == "**":
+        power = arguments[1].value if isinstance(arguments[1], terms.Constant) else -1  # An unknown power may be any.
+        return _Traits(has_outliers=not 0 <= power <= 1, magnifies=power < 1)
+    if function == "where":
+        return _Traits(magnifies=traits[0].is_local)
+    is_square = function == "*" and arguments[0] == arguments[1]
+    return _Traits(has_outliers=function == "exp" or is_square, magnifies=function in _STEEP_AT_ZERO)
 
 
 def _sums_up_space(term: terms.Term) -> bool:

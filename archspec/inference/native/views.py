@@ -60,7 +60,8 @@ class View(NamedTuple):
     def expand(self, shape: Shape) -> "View":
         """Repeats the axes of size 1."""
         strides = tuple(
-            stride * (size > 1 or to == 1) for size, to, stride in zip(self.shape, shape, self.strides, strict=True)
+            stride if size > 1 or to == 1 else 0
+            for size, to, stride in zip(self.shape, shape, self.strides, strict=True)
         )
         return self._replace(shape=shape, strides=strides)
 
@@ -121,7 +122,8 @@ def pitch_of(channels: int, item: int = FLOAT) -> int:
     size = channels * item
     if size < LINE:
         return size
-    return round_up(size, LINE) + LINE * (round_up(size, LINE) % 512 == 0)
+    pitch = round_up(size, LINE)
+    return pitch if pitch % 512 else pitch + LINE
 
 
 def new_map(shape: Shape, item: int = FLOAT) -> View:

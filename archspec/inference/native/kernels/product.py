@@ -198,7 +198,7 @@ class Product(Sliding):
         is_far = any(view.buffer.size > self.target.cache for view in self.epilogue.views)
         # Where one tile is all that uses the weights, they must arrive as fast as it reads them.
         is_alone = any(self.moves) and len(part.starts[-1]) == 1
-        prefetches = self.is_constant * (vectors if is_alone else 1)
+        prefetches = 0 if not self.is_constant else vectors if is_alone else 1
         design = Design(tile, width, len(loops), layout, unroll, input, has_bias, prefetches, is_far, self.is_paired)
         kernel = product_kernel(self.target.lanes, design, Arithmetic(self.epilogue.routine, layouts[has_bias:]))
         moving = [source._replace(offset=source.offset + offsets[0])]

@@ -33,7 +33,7 @@ class Resampling(Step):
         self.tables = []
         for axis, taps in enumerate(axes, start=1):
             for table in map(constant, (taps.indexes * source.strides[axis], taps.weights)):
-                strides = tuple(table.strides[0] * (other == axis) for other in range(len(self.shape)))
+                strides = tuple(table.strides[0] if other == axis else 0 for other in range(len(self.shape)))
                 self.tables.append(table._replace(shape=self.shape, strides=strides))
 
     def sources(self) -> list[tuple[View, Reach | None]]:

@@ -232,8 +232,11 @@ def _collect(k: Kernel, products: Sequence[Value], count: int) -> list[Value]:
             k.binary("fmul contract", half, k.constant(point**power))
             for half, point in zip(halves[power % 2], _POINTS[len(products)], strict=True)
         ]
-        ends = [products[0]] * (power == 0) + [products[-1]] * (power == count - 1)
-        results.append(functools.reduce(functools.partial(k.binary, "fadd contract"), ends + terms))
+        if power == 0:
+            terms.insert(0, products[0])
+        if power == count - 1:
+            terms.insert(0, products[-1])
+        results.append(functools.reduce(functools.partial(k.binary, "fadd contract"), terms))
     return results
 
 

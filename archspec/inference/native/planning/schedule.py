@@ -1,13 +1,13 @@
 """Turns stages into the calls of each task, with a place for every buffer that they name."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from archspec.inference.native.planning.memory import Life, lives_of, place
 from archspec.inference.native.planning.stages import Stage
 from archspec.inference.native.steps import Address, Call, Span, Step
-from archspec.inference.native.views import Box, Buffer
+from archspec.inference.native.views import Box, Buffer, View
 
 Task = list[Call]
 
@@ -29,44 +29,51 @@ class Schedule:
         return (call for stage in self.stages for task in stage for call in task)
 
 
+Uses = list[tuple[Buffer, int]]  # The buffers in use at one time, with the bytes that each then needs.
+
+
 def schedule(stages: Sequence[Stage], threads: int, cache: int) -> Schedule:
     overwritten = _in_place(stages)
-    tasks: list[list[Task]] = []
-    shared_uses, private_uses = [], list[list[tuple[Buffer, int]]]()
-    for stage in stages:
-        local = frozenset().union(*(link.local for link in stage.links))
-        shared: dict[Buffer, int] = {}
-        private: dict[Step, list[tuple[Buffer, int]]] = {link.step: [] for link in stage.links}
-        tasks.append([])
-        for boxes in stage.tasks():
-            spans = {
-                view.buffer: _span(view.buffer, step, box)
-                for step, box in boxes
-                for view in step.stores
-                if view.buffer in local
-            }
-            tasks[-1].append([])
-            for step, box in boxes:
-                for call in step.calls(box):
-                    operands = []
-                    for buffer, offset in call.operands:
-                        if buffer in spans or buffer.is_scratch:
-                            span = spans.get(buffer, range(buffer.size))
-                            private[step].append((buffer, len(span)))
-                            offset -= span.start
-                        elif buffer.data is None and not buffer.is_external:
-                            buffer = overwritten.get(buffer, buffer)
-                            shared[buffer] = buffer.size
-                        operands.append(Address(buffer, offset))
-                    call.operands = operands
-                    tasks[-1][-1].append(call)
-        shared_uses.append(list(shared.items()))
-        private_uses += private.values()
+    placed = [_StageCalls(stage, overwritten) for stage in stages]
+    tasks = [each.tasks for each in placed]
     for thread in range(threads):
         shares = (stage[len(stage) * thread // threads : len(stage) * (thread + 1) // threads] for stage in tasks)
         _prefetch([call for share in shares for task in share for call in task], cache)
-    shared_arena, private_arena = (Arena(lives, *place(lives)) for lives in map(lives_of, (shared_uses, private_uses)))
-    return Schedule(tasks, shared_arena, private_arena)
+    shared = lives_of(list(each.shared.items()) for each in placed)
+    private = lives_of(uses for each in placed for uses in each.private.values())
+    return Schedule(tasks, Arena(shared, *place(shared)), Arena(private, *place(private)))
+
+
+class _StageCalls:
+    """A stage's tasks, and the memory that they use: shared for the whole stage, and private for each step."""
+
+    def __init__(self, stage: Stage, overwritten: dict[Buffer, Buffer]) -> None:
+        self._local, self._overwritten = stage.local, overwritten
+        self.shared: dict[Buffer, int] = {}
+        self.private: dict[Step, Uses] = {link.step: [] for link in stage.links}
+        self.tasks = [self._task(boxes) for boxes in stage.tasks()]
+
+    def _task(self, boxes: list[tuple[Step, Box]]) -> Task:
+        stored = ((view.buffer, step, box) for step, box in boxes for view in step.stores)
+        spans = {buffer: _span(buffer, step, box) for buffer, step, box in stored if buffer in self._local}
+        task = []
+        for step, box in boxes:
+            for call in step.calls(box):
+                call.operands = [self._address(operand, step, spans) for operand in call.operands]
+                task.append(call)
+        return task
+
+    def _address(self, operand: Address, step: Step, spans: dict[Buffer, range]) -> Address:
+        """A task holds only its own span of a local map, so offsets there count from the span's start."""
+        buffer, offset = operand
+        if buffer in spans or buffer.is_scratch:
+            span = spans.get(buffer, range(buffer.size))
+            self.private[step].append((buffer, len(span)))
+            return Address(buffer, offset - span.start)
+        if buffer.data is None and not buffer.is_external:
+            buffer = self._overwritten.get(buffer, buffer)
+            self.shared[buffer] = buffer.size
+        return Address(buffer, offset)
 
 
 def _span(buffer: Buffer, writer: Step, box: Box) -> range:
@@ -84,17 +91,19 @@ def _in_place(stages: Sequence[Stage]) -> dict[Buffer, Buffer]:
     last_reader = {view.buffer: step for step in steps for view, _ in step.reads}
     overwritten: dict[Buffer, Buffer] = {}
     for stage in stages:
-        local = frozenset().union(*(link.local for link in stage.links))
         read = [view.buffer for link in stage.links for view, _ in link.step.reads]
         for step in (link.step for link in stage.links):
-            results = [view for view in step.stores if view == view.buffer.whole and view.buffer not in local]
-            for view in step.epilogue.loaded:
-                buffer = view.buffer
-                is_spent = view == buffer.whole and last_reader[buffer] is step and read.count(buffer) == 1
-                is_own = buffer not in local and not buffer.is_external
-                if results and is_spent and is_own and view.strides == results[0].strides:
-                    overwritten[results.pop(0).buffer] = overwritten.get(buffer, buffer)
+            results = _whole_shared_maps(step.stores, stage)
+            for view in _whole_shared_maps(step.epilogue.loaded, stage):
+                is_spent = last_reader[view.buffer] is step and read.count(view.buffer) == 1
+                if results and is_spent and view.strides == results[0].strides:
+                    overwritten[results.pop(0).buffer] = overwritten.get(view.buffer, view.buffer)
     return overwritten
+
+
+def _whole_shared_maps(views: Iterable[View], stage: Stage) -> list[View]:
+    whole = (view for view in views if view == view.buffer.whole)
+    return [view for view in whole if view.buffer not in stage.local and not view.buffer.is_external]
 
 
 def _prefetch(calls: Sequence[Call], cache: int) -> None:

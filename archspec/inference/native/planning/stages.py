@@ -4,10 +4,11 @@ A task takes a band of rows, or some whole samples, through all the steps of its
 stays in one core's cache. Rows that two bands need are computed by both. Threads wait only at the end of a stage.
 """
 
+import functools
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from archspec.inference.native.steps import Reach, Step
@@ -56,6 +57,10 @@ class Link(NamedTuple):
 class Stage(NamedTuple):
     links: list[Link]
     cut: Cut
+
+    @property
+    def local(self) -> frozenset[Buffer]:
+        return frozenset().union(*(link.local for link in self.links))
 
     def tasks(self) -> Iterator[list[tuple[Step, Box]]]:
         shape = self.links[-1].step.shape
@@ -115,30 +120,19 @@ class _Planner:
             if step.shape[0] != last.shape[0]:
                 break
             buffers = {view.buffer for view in step.stores}
-            local = frozenset(
-                each
-                for each in buffers
-                if not each.is_external and len(self.writers[each]) == 1 and self.last_read[each] <= end
-            )
+            local = frozenset(buffer for buffer in buffers if self._ends_by(buffer, end))
             handed = [
                 (link, view, reach)
                 for link in links
                 for view, reach in link.step.reads
                 if any(map(view.may_overlap, step.stores))
             ]
-            needs = [link.reach.then(reach) if link.reach and reach else None for link, _, reach in handed]
-            reach = _covering(needs) if needs else Reach(divide_up(step.shape[1], last.shape[1]))
-            if reach and handed and not all(view.keeps_rows for view in step.stores):
-                reach = None
-            # What outlives the stage must be written once, and all of it.
-            if (
-                reach
-                and local != buffers
-                and (reach.before or reach.after or reach.stride * last.shape[1] < step.shape[1])
-            ):
-                reach = None
-            links.append(Link(step, reach, local, handed))
+            links.append(Link(step, _band_reach(step, last, handed, local == buffers), local, handed))
         return links
+
+    def _ends_by(self, buffer: Buffer, end: int) -> bool:
+        """Whether one step writes the map, and none after the step `end` reads it."""
+        return not buffer.is_external and len(self.writers[buffer]) == 1 and self.last_read[buffer] <= end
 
     def _cuts(self, step: Step) -> list[Cut]:
         samples, height, *_, channels = step.shape
@@ -180,40 +174,55 @@ class _Planner:
         work = traffic = saved = passed = footprint = weights = 0.0
         for link in links:
             step = link.step
-            shape = (
-                cut.samples,
-                max(1, len(link.rows(band, height))),
-                *step.shape[2:-1],
-                round(step.shape[-1] * share),
-            )
-            reads = [
-                (
-                    view,
-                    lines(link, view, reach)
-                    * (share if view in step.epilogue.loaded or not step.mixes_channels else 1),
-                )
-                for view, reach in step.reads
-            ]
-            writes = [
-                (view, lines(link, view, Reach() if view.shape[1] == step.shape[1] else None) * share)
-                for view in step.stores
-            ]
-            work += step.cost(shape) + _CALL
+            rows = max(1, len(link.rows(band, height)))
+            work += step.cost((cut.samples, rows, *step.shape[2:-1], round(step.shape[-1] * share))) + _CALL
             weights += step.weight_bytes * share
-            traffic += sum(count * fetching(view.buffer.size) for view, count in reads + writes)
-            within = [(view, count) for view, count in writes if view.buffer in link.local]
+            reads, writes = _lines_moved(step, functools.partial(lines, link), share)
             for view, count in writes:
                 held = count * LINE if view.buffer in link.local else view.buffer.size
                 work += count * _memory_cost(held, cache)
-            within += [(read[1], lines(*read)) for read in link.handed]
+            traffic += sum(count * fetching(view.buffer.size) for view, count in reads + writes)
+            footprint = max(footprint, LINE * sum(count for _, count in reads + writes))
+
+            # What passes within the stage costs no traffic, unless the band overflows the cache.
+            within = [(view, count) for view, count in writes if view.buffer in link.local]
+            within += [(view, lines(reader, view, reach)) for reader, view, reach in link.handed]
             saved += sum(count * fetching(view.buffer.size) for view, count in within)
             passed += sum(count for _, count in within)
-            footprint = max(footprint, LINE * sum(count for _, count in reads + writes))
             overflow = min(1.0, max(0.0, 2 * footprint / cache - 0.5))
             spilled = min(saved, passed * max(_FAR, fetching(self.threads * footprint))) + footprint / LINE * _NEAR
             cost = rounds * (work + traffic - saved + overflow * spilled)
+
             fetches = rounds if weights + footprint > cache * 3 / 4 else 1
-            yield with_weights(cost, weights * fetches) + _WAIT * (min(tasks, self.threads) > 1)
+            waiting = _WAIT if min(tasks, self.threads) > 1 else 0
+            yield with_weights(cost, weights * fetches) + waiting
+
+
+def _lines_moved(
+    step: Step, lines: Callable[[View, Reach | None], float], share: float
+) -> tuple[list[tuple[View, float]], list[tuple[View, float]]]:
+    """The cache lines that a task reads and writes of each view, when it computes this share of the channels."""
+    reads, writes = [], []
+    for view, reach in step.reads:
+        needs_all_channels = step.mixes_channels and view not in step.epilogue.loaded
+        reads.append((view, lines(view, reach) * (1 if needs_all_channels else share)))
+    for view in step.stores:
+        writes.append((view, lines(view, Reach() if view.shape[1] == step.shape[1] else None) * share))
+    return reads, writes
+
+
+def _band_reach(
+    step: Step, last: Step, handed: Sequence[tuple[Link, View, Reach | None]], is_local: bool
+) -> Reach | None:
+    """The step's rows for a band of the stage's last step, or None if it needs whole samples."""
+    if not handed:
+        return Reach(divide_up(step.shape[1], last.shape[1]))
+    reach = _covering([link.reach.then(reach) if link.reach and reach else None for link, _, reach in handed])
+    if reach is None or not all(view.keeps_rows for view in step.stores):
+        return None
+    # What outlives the stage must be written once, and all of it.
+    is_partition = not reach.before and not reach.after and reach.stride * last.shape[1] >= step.shape[1]
+    return reach if is_local or is_partition else None
 
 
 def _covering(reaches: Sequence[Reach | None]) -> Reach | None:
