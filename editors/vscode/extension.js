@@ -87,8 +87,8 @@ async function draw(document) {
   const answer = await (await server)?.sendRequest("archspec/diagram", { uri: document.uri.toString() });
   if (!panel || !answer || drawn.request !== request) return;
   panel.title = `Diagram of ${path.basename(document.fileName)}`;
-  drawn.errors = answer.error ?? "";
-  // While the spec has errors, its last good diagram stays beneath them.
+  // While the spec has errors, its last good diagram stays beneath the first. The editor underlines them all.
+  drawn.errors = (answer.error ?? "").split("\n")[0].replace(path.dirname(document.fileName) + path.sep, "");
   drawn.html = answer.html ?? drawn.html;
   panel.webview.html = drawn.html ?? `<pre>${drawn.errors.replaceAll("&", "&amp;").replaceAll("<", "&lt;")}</pre>`;
   panel.webview.postMessage({ errors: drawn.errors });
@@ -100,17 +100,19 @@ function catchUp() {
   if (vscode.window.activeTextEditor) sendCursor(vscode.window.activeTextEditor);
 }
 
-// A layer may take several lines, so the page also gets those that the cursor's line is indented under.
+// A layer may take several lines, so the page also gets the first and last line of the list item round the cursor.
 function sendCursor({ document, selection: { active } }) {
   if (!panel || document.languageId !== "archspec") return;
-  const lines = [];
-  for (let number = active.line, indent = Infinity; number >= 0 && indent > 0; number--) {
-    const line = document.lineAt(number);
-    if (line.isEmptyOrWhitespace || line.firstNonWhitespaceCharacterIndex >= indent) continue;
-    indent = line.firstNonWhitespaceCharacterIndex;
-    lines.push(number + 1);
+  const lines = document.getText().split("\n");
+  const indent = (line) => (line.trim() ? line.search(/\S/) : Infinity);
+  let first = active.line;
+  for (let least = Infinity; first > 0; first--) {
+    if (indent(lines[first]) < least && /^\s*- /.test(lines[first])) break;
+    least = Math.min(least, indent(lines[first]));
   }
-  panel.webview.postMessage({ cursor: { file: document.fileName, lines, column: active.character + 1 } });
+  const after = lines.findIndex((line, number) => number > first && indent(line) <= indent(lines[first]));
+  const item = { first: first + 1, last: after < 0 ? lines.length : after };
+  panel.webview.postMessage({ cursor: { file: document.fileName, line: active.line + 1, column: active.character + 1, item } });
 }
 
 function goTo({ file, line, column }) {

@@ -10,7 +10,7 @@ from playwright import sync_api
 
 import archspec
 from archspec.analysis.differences import Difference
-from archspec.diagram import render
+from archspec.diagram import editor_page, render
 from archspec.diagram.formats.html import live
 from archspec.files import RECEIPTS
 from tests.diagram.networks import HOSTILE, graph_of, hostile
@@ -357,3 +357,19 @@ def test_lane_titles_stay_in_view_and_a_wire_can_be_followed(show):
     page.reload()
     assert page.locator(".lit").count() == page.locator(f'[data-tensor="{tensor}"]').count() > 2
     assert page.inner_text("#details h2") == f"Output of {graph_of('unet').nodes[int(tensor)].path}"
+
+
+def test_the_page_for_an_editor_follows_the_cursor_and_reports_clicks(tab, tmp_path):
+    spec, file = tmp_path / "net.yaml", tmp_path / "net.html"
+    spec.write_text("input: [4]\nlayers:\n  - name: first\n    add: [linear: 4, tanh]\n  - linear: 2\n")
+    graph = archspec.load(spec).graph
+    editor = "const sent = []; acquireVsCodeApi = () => ({postMessage: (it) => sent.push(it), getState() {}, setState() {}});"
+    file.write_text(editor_page(graph).replace("<body>", f"<body><script>{editor}</script>"), "utf-8")
+    tab.goto(file.as_uri())
+    tab.locator("#diagram").get_by_text("linear 2").click()
+    assert tab.evaluate("sent") == [{"ready": True}, {"reveal": {"file": str(spec.resolve()), "line": 5, "column": 5}}]
+    for line, column, path in [(4, 24, "first.1.tanh"), (3, 1, "first")]:
+        cursor = {"file": str(spec.resolve()), "line": line, "column": column, "item": {"first": 3, "last": 4}}
+        tab.evaluate("(cursor) => postMessage({cursor}, '*')", cursor)
+        sync_api.expect(tab.locator("#details h2")).to_have_text(path)
+    assert str(tmp_path) not in render(graph, "html").decode()

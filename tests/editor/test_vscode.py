@@ -83,6 +83,7 @@ def address(tmp_path):
     (tmp_path / "data" / "User" / "settings.json").write_text(json.dumps(SETTINGS))
     (tmp_path / "config.yaml").write_text("bind-addr: 127.0.0.1:0\nauth: none\n")
     command = ["code-server", "--config", tmp_path / "config.yaml", "--user-data-dir", tmp_path / "data"]
+    command += ["--extensions-dir", tmp_path / "extensions"]
     options = {"env": os.environ | {"EXTENSIONS_GALLERY": "{}", "HOME": str(tmp_path)}, "stdout": subprocess.PIPE}
     subprocess.run([*command, "--install-extension", extension / "archspec.vsix"], check=True, **options)
     command += ["--disable-telemetry", "--disable-update-check", "--disable-workspace-trust"]
@@ -136,7 +137,7 @@ def test_the_extension_in_an_editor(page, workspace):
     assert (workspace / "net.yaml").read_text() == SPEC
 
     page.keyboard.insert_text("\n- softmx")
-    shows(panel.locator("#errors"), "did you mean `softmax`")
+    shows(panel.locator("#errors"), "net.yaml:22:5: error: unknown op or block `softmx`")
     shows(panel.locator("#diagram"), "linear 100")
     expect(page.locator(".squiggly-error")).to_have_count(1, timeout=WAIT)
     expect(page.locator("#status\\.problems")).to_have_text(re.compile(r"\s*1\s+0"), timeout=WAIT)  # None in lint.yaml.

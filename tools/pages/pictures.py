@@ -18,6 +18,7 @@ def pictures():
     drawn = {name: render(graph_of(name)) for name in WHOLE}
     drawn["cbam"] = render(graph_of("cbam_resnet50"), block="cbam", bare=True, symbolic=True, width="8.5cm")
     drawn["se_highlighted"] = render(graph_of("seresnet50"), bare=True, highlight="se", width="17cm")
+    drawn["yolov8n"] = render(graph_of("yolov8n"), bare=True, width="17cm")
     drawn["resnet18_macs"] = render(graph_of("resnet18"), direction="right", color="macs")
     drawn["skip2net50_diff"] = render(graph_of("skip2net50"), marks=marks)
     return {FOLDER / f"{name}.svg": picture for name, picture in drawn.items()}

@@ -57,7 +57,7 @@ def signature(op: Op) -> Hashable:
 
 def _without_numbers(term: Term) -> Hashable:
     if isinstance(term, Constant | Index):
-        return type(term)
+        return type(term).__name__, None  # The tuple sets it apart from a name.
     return term.name if isinstance(term, Name) else replace(term, arguments=(), shape=())
 
 

@@ -124,7 +124,8 @@ class _Typesetter(NamedTuple):
         while isinstance(term, Apply) and term.function in signs:
             left, right = term.arguments
             rest.insert(0, _row(self.sign(_SIGNS[term.function]), self.operand(right, _PRODUCT)))
-            term, least_binding = left, _left_binding(term)
+            least_binding = _left_binding(term)
+            term = left
         lines = [_row(start, self.operand(term, least_binding))]
         for piece in rest:
             fits = lines[-1].width + piece.width <= (_WIDEST if is_product else room)

@@ -82,7 +82,7 @@ def _borders(vertices: list[Vertex], view: View) -> Iterator[Picture]:
         yield _entry([_SAMPLE._replace(dash="dashed")], "training only")
     if any(vertex.is_optional for vertex in vertices):
         yield _entry([_SAMPLE._replace(dash="dotted", thickness=1.3)], "in some uses")
-    if any(part.is_marked for vertex in vertices for part in (vertex, *vertex.minor_ops)):
+    if any(vertex.is_marked or any(chip.is_marked for chip in vertex.minor_ops) for vertex in vertices):
         meaning = shorten(", ".join(view.highlight)) or "inserted by an edit"
         yield _entry([_SAMPLE._replace(stroke=ACCENT, thickness=MARKED)], meaning)
     if any(vertex.shared for vertex in vertices):
