@@ -363,7 +363,8 @@ def test_the_page_for_an_editor_follows_the_cursor_and_reports_clicks(tab, tmp_p
     spec, file = tmp_path / "net.yaml", tmp_path / "net.html"
     spec.write_text("input: [4]\nlayers:\n  - name: first\n    add: [linear: 4, tanh]\n  - linear: 2\n")
     graph = archspec.load(spec).graph
-    editor = "const sent = []; acquireVsCodeApi = () => ({postMessage: (it) => sent.push(it), getState() {}, setState() {}});"
+    api = "{postMessage: (message) => sent.push(message), getState() {}, setState() {}}"
+    editor = f"const sent = []; acquireVsCodeApi = () => ({api});"
     file.write_text(editor_page(graph).replace("<body>", f"<body><script>{editor}</script>"), "utf-8")
     tab.goto(file.as_uri())
     tab.locator("#diagram").get_by_text("linear 2").click()
