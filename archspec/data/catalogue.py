@@ -56,7 +56,8 @@ class Catalogue:
     holds_images: bool  # Whether the samples are images or their files, not arrays.
     holds_pixels: bool  # Whether their values come to run from 0 to 1.
     ids: Ids | None
-    kept: dict[Path, Image.Image]  # Small images that are decoded already.
+    kept: dict[str, Image.Image]  # The images that are decoded already, by their path.
+    most_kept_pixels: int  # In one of them.
 
     @property
     def digests(self) -> Array:
@@ -87,15 +88,27 @@ class Catalogue:
         return samples.astype(self._common_type(wanted) or samples.dtype, copy=False)
 
     def item(self, row: int, wanted: Encoding | None = None) -> Item:
+        if self.source.holds_files and (image := self._kept_image(row)):
+            return image
         item: Item = self.source[row]
-        if isinstance(item, Path) and item in self.kept:
-            return self.kept[item]
         dtype = self._common_type(wanted)
         if dtype is None:
             return item
         with naming(item):
             array = read_array(item) if isinstance(item, Path) else numpy.asarray(item)
         return array.astype(dtype, copy=False)
+
+    def _kept_image(self, row: int) -> Image.Image | None:
+        """Decode a small image only once, also where the index has spared the first look at it."""
+        path = self.source.paths[row]
+        if path not in self.kept and self.encoding == "8-bit" and self.holds_images:
+            if math.prod(self.sizes[row]) > self.most_kept_pixels:
+                return None
+            with naming(path):
+                data = decode(Path(path), self.shape).data
+            if isinstance(data, Image.Image):
+                self.kept[path] = data.copy()
+        return self.kept.get(path)
 
     def _common_type(self, wanted: Encoding | None) -> type | None:
         """Arrays of images are all read on one scale: among others up to 255, one of 0 and 1 is nearly black."""
@@ -111,7 +124,7 @@ def read_catalogues(
 ) -> list[Catalogue]:
     """Make a catalogue for each split. `stored` is the encoding of the weights that are to be scored."""
     stored = stored if stored in ("16-bit", "values") and len(shape) == 3 else None  # No other changes a digest.
-    kept: dict[Path, Image.Image] = {}
+    kept: dict[str, Image.Image] = {}
     decoded_as = open_shape(shape, ids)
     singly = [source for source in sources if source.stacked is None]
     most_pixels = min(LARGE, _KEPT_PIXELS // sum(map(len, sources)))
@@ -137,7 +150,7 @@ def read_catalogues(
     holds_images = bool(every["is_image"].any())
     holds_pixels = encoding in ("8-bit", "16-bit", "fractions") and every["low"].min() >= 0
     return [
-        Catalogue(source, shape, own, encoding, holds_images, bool(holds_pixels), ids, kept)
+        Catalogue(source, shape, own, encoding, holds_images, bool(holds_pixels), ids, kept, most_pixels)
         for source, own in zip(sources, facts, strict=True)
     ]
 
@@ -174,7 +187,7 @@ def _are_bytes(low: float, high: float, whole: bool) -> bool:
 
 
 def _look_at(
-    shape: Shape, ids: Ids | None, stored: Encoding | None, kept: dict[Path, Image.Image], most_pixels: int, item: Item
+    shape: Shape, ids: Ids | None, stored: Encoding | None, kept: dict[str, Image.Image], most_pixels: int, item: Item
 ) -> bytes:
     decoded = decode(item, shape, _SURVEY_SIZE)
     data = decoded.data
@@ -182,7 +195,7 @@ def _look_at(
         values = _pixels(data, shape[0])
         low, high, whole = values.min(), values.max(), True
         if isinstance(item, Path) and math.prod(decoded.size) <= most_pixels:
-            kept[item] = data.copy()
+            kept[str(item)] = data.copy()
     else:
         values = data
         if not numpy.isfinite(values).all():

@@ -83,7 +83,8 @@ def _decode_image(item: Path | Image.Image, least: Shape | None) -> Decoded:
             if least and math.prod(image.size) > LARGE and (smaller := _draft(image, least)):
                 return smaller
         orientation = orientation_of(image)
-        shown = upright(image)
+        image.load()
+        shown = image if orientation == UPRIGHT else upright(image)
     is_deep_grey = shown.mode == "F" or shown.mode.startswith("I")
     data = numpy.asarray(shown)[None] if is_deep_grey else shown
     return Decoded(data, (shown.height, shown.width), True, orientation)

@@ -200,7 +200,7 @@ class Pipeline:
             inputs.append(values if own.encoding == "8-bit" else as_floats(values))  # Bytes may be among deeper ones.
         return tuple(inputs)
 
-    @property
+    @functools.cached_property
     def _lead(self) -> Catalogue:
         """The first input with positions. What has the same axes is moved with it."""
         return next((own for own in self.split.inputs if len(own.shape) > 1 and not own.ids), self.split.inputs[0])

@@ -254,6 +254,8 @@ class Preprocessing(BaseModel):
         if self.size is None:
             return to_tensor(image)
         own = own or (image.height, image.width)
+        if own == self.size and not self.resize and not any(margins):
+            return to_tensor(image)
         return self._padded(self._scaled(image, own, margins), own)
 
     def _scaled(self, image: Image.Image, own: Shape, margins: Margins = (0, 0, 0, 0)) -> Tensor:

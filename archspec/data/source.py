@@ -49,7 +49,7 @@ class Source:
     def name(self, row: SupportsInt) -> str:
         row = int(row)
         if self.holds_files:
-            return str(self[row])
+            return self.paths[row]
         return f"{self.place}:{self.lines[row]}" if self.lines else f"{self.place}, sample {row}"
 
     def some_rows(self, count: int) -> range:

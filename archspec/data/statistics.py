@@ -14,6 +14,7 @@ from archspec.data.preprocessing import Preprocessing
 from archspec.data.record import InputStatistics
 
 _ENOUGH_VALUES = 2**24
+_ENOUGH_POSITIONS = 512
 _LEAST_SAMPLES = 16
 _FAR_RATIO = 3  # Standard deviations that differ by this factor are far apart.
 # Weights that were trained elsewhere expect about unit values, and pixels stay within this range of them.
@@ -56,11 +57,17 @@ def some_batches(pipeline: Pipeline, at: int | None) -> Iterator[Tensor]:
         yield batch if step == 1 else batch.reshape(*batch.shape[:2], -1)[..., ::step].clone()
 
 
+def _some_positions(batch: Tensor) -> Tensor:
+    """Keep a few hundred positions of each sample. An odd step does not keep to one column of an image."""
+    flat = batch.reshape(*batch.shape[:2], -1)
+    return flat[..., :: (flat.shape[2] // _ENOUGH_POSITIONS) | 1]
+
+
 def _moments(normalised: Tensor) -> Tensor:
     """Give a row of the mean and the standard deviation for each sample."""
     values = normalised.flatten(1)
-    some = values[:, :: (values.shape[1] // 4096) | 1]
-    return torch.stack([some.mean(1), some.std(1, correction=0)], 1)
+    mean = values.mean(1, keepdim=True)
+    return torch.cat([mean, (values - mean).square_().mean(1, keepdim=True).sqrt_()], 1)
 
 
 def _pooled(means: Array, stds: Array) -> tuple[float, float]:
@@ -68,7 +75,7 @@ def _pooled(means: Array, stds: Array) -> tuple[float, float]:
 
 
 def input_statistics(batches: Iterable[Tensor], step: Preprocessing) -> InputStatistics:
-    parts = (part for batch in batches for part in batch.split(256))
+    parts = map(_some_positions, batches)
     means, stds = torch.cat([_moments(step.normalize(part)) for part in parts]).double().numpy().T.round(6)
     mean, std = _pooled(means, stds)
     return InputStatistics(mean=mean, std=std, means=(means.min(), means.max()), stds=(stds.min(), stds.max()))
@@ -85,7 +92,7 @@ class Drift:
     def add(self, inputs: Sequence[Tensor]) -> None:
         """Take note of a batch, without making its device wait."""
         for at, moments in self._moments.items():
-            moments.append(_moments(inputs[at]))
+            moments.append(_moments(_some_positions(inputs[at])))
 
     def notes(self) -> list[str]:
         """Say of each input whether the samples so far are far from training, all together or some of them."""

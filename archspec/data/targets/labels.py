@@ -39,7 +39,7 @@ class Labels(TensorTargets):
 
     def read(self, row: int, input: Shape, whole: bool = False, least: Shape | None = None) -> Tensor:
         if not self.source.fetcher:
-            return torch.tensor(self.table[row])
+            return torch.from_numpy(numpy.asarray(self.table[row]))
         [label] = one_label_each(self.source[row][None], "the data set")  # A Dataset's transform may change it.
         if label not in self.values:
             raise ArchspecError(f"the data set now gives the label {label}, which it did not at first")
