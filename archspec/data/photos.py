@@ -84,7 +84,8 @@ def deep_colours(path: Path, image: Image.Image) -> Array | None:
     if header is None or int(header[1]) <= 255:
         return None
     shape = (image.height, image.width, 3)
-    return numpy.fromfile(path, ">u2", math.prod(shape), offset=header.end()).reshape(shape) / float(header[1])
+    levels = numpy.fromfile(path, ">u2", math.prod(shape), offset=header.end()).reshape(shape)
+    return numpy.asarray(levels / float(header[1]))
 
 
 def as_shown(image: Image.Image, channels: int) -> Image.Image:
