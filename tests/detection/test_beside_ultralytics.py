@@ -2,9 +2,12 @@
 
 import pytest
 import torch
+from PIL import Image
+from torchvision.transforms.functional import to_tensor
 
 import archspec
-from tests.detection.peer import peer_maps, peer_model, save_checkpoint, yaml_path
+from tests.detection.peer import peer_maps, peer_model, save_checkpoint, ultralytics, yaml_path
+from tests.detection.support import scene, write
 
 pytestmark = pytest.mark.slow
 
@@ -91,3 +94,23 @@ def test_a_bias_before_a_norm_as_in_the_first_yolo12_weights(tmp_path):
         if name.endswith("pe.conv"):
             layer.bias = torch.nn.Parameter(torch.zeros(layer.out_channels))
     check_checkpoint(model, tmp_path)
+
+
+@pytest.mark.parametrize("name", ["yolov8n", "yolo26n"])
+def test_the_same_boxes_from_its_checkpoint_and_from_our_onnx_file(name, tmp_path):
+    image, model = write(tmp_path / "a.png", scene(0, (128, 128))[0]), peer_model(f"{name}.yaml", nc=3)
+    for layer in model.model[-1].modules():
+        if isinstance(layer, torch.nn.Conv2d) and layer.out_channels == 3:
+            torch.nn.init.normal_(layer.weight, std=0.5)
+    checkpoint = save_checkpoint(randomized(model, to_tensor(Image.open(image))[None]), tmp_path / "best.pt", 128)
+    archspec.import_model(checkpoint).save(tmp_path / "net.yaml", tmp_path / "net.safetensors")
+    ours = archspec.open_model(tmp_path / "net.safetensors", device="cpu")
+    ours.export(tmp_path / "net.onnx")
+    rows = [[*box["box"], box["score"], box["index"]] for box in ours.predict(image, threshold=0.002)[0]["boxes"]][:10]
+    assert len(rows) == 10
+    for file in (checkpoint, tmp_path / "net.onnx"):
+        options = {"nms": False} if name == "yolo26n" else {}
+        [result] = ultralytics().YOLO(file, task="detect").predict(image, conf=0.002, **options)
+        theirs = result.boxes.data[:10].clone()
+        theirs[:, 2:4] = theirs[:, 2:4].maximum(theirs[:, :2])  # Random weights can give a negative width.
+        torch.testing.assert_close(theirs, torch.tensor(rows), rtol=0, atol=0.05)

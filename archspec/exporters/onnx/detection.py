@@ -44,6 +44,9 @@ def add_decoding(path: Path, detector: Detector, module: nn.Module, images: Tens
     writer.node = replace(detector.graph.inputs[0], path=DECODING.rstrip("/"))
     _take_plain_images(writer, mean, std)
     _decode(writer, detector)
+    # Where the batch's axis has a name, Ultralytics runs a file at 640 pixels, whatever `imgsz` says.
+    for port in (*graph.input, *graph.output, *graph.value_info):
+        port.type.tensor_type.shape.dim[0].Clear()
     onnx.helper.set_model_props(model, metadata | _tool_metadata(detector, metadata, stored))
     path.write_bytes(model.SerializeToString())
 

@@ -56,6 +56,7 @@ def _remove_decoding(proto: Any) -> None:
                 del parts[index]
     for port in ports:
         port.ClearField("doc_string")
+        port.type.tensor_type.shape.dim[0].dim_param = "batch"
     del graph.input[:], graph.output[:]
     graph.input.append(ports[0])
     graph.output.extend(ports[1:])

@@ -143,7 +143,8 @@ def _carry(layers: Sequence[_StoredLayer], graph: Graph, path: Path) -> dict[str
     owners = [node for node in graph.nodes if node.shares is None and graph.stored(node)]
     if not any(_kind(layer.module) == "BatchNorm2d" for layer in layers):
         raise ArchspecError(f"{path} was saved after `fuse()`, which loses the norms; import the file from training")
-    state, spare_bias = {}, None
+    state: dict[str, Tensor] = {}
+    spare_bias = None
     for node, layer in zip(owners, layers, strict=False):
         tensors = {
             name: tensor.float() if tensor.is_floating_point() else tensor for name, tensor in layer.tensors.items()

@@ -33,7 +33,7 @@ class Module:
 
     block: str
     arguments: str  # Our names for them, in the order of the module's constructor.
-    preset: Mapping[str, object] = field(default_factory=dict)  # Where the module's defaults are not the block's.
+    preset: Mapping[str, Any] = field(default_factory=dict)  # Where the module's defaults are not the block's.
 
 
 MODULES = {
@@ -83,9 +83,9 @@ class Translator:
         branches = ["identity" if source == previous else {"from": names[source]} for source in row.sources]
         try:
             if row.module in HEADS:
-                levels = {"name": "levels", "bundle": [{"from": names[source]} for source in row.sources]}
-                layers = [levels, {"detect": self._head_fields(row) | overrides}]
-                return layers if len(row.sources) > 1 else [{"from": names[row.sources[0]], **layers[1]}]
+                levels: Layer = {"name": "levels", "bundle": [{"from": names[source]} for source in row.sources]}
+                head: Layer = {"detect": self._head_fields(row) | overrides}
+                return [levels, head] if len(row.sources) > 1 else [{"from": names[row.sources[0]], **head}]
             if row.module == "Concat" and row.arguments in ((), (1,)):
                 return [{"concat": branches}]
             if row.module == "CBFuse":
@@ -163,7 +163,7 @@ class Translator:
     def _fused_parts(self, row: Row, names: Mapping[int, str]) -> list[list[Layer]]:
         """YOLOv9 adds one part of each CBLinear's channels to its last source, at that one's size."""
         *sources, last = row.sources
-        branches = []
+        branches: list[list[Layer]] = []
         for source, part in zip(sources, row.arguments[0], strict=True):
             widths = self.config.rows[source].arguments[0]
             start = sum(widths[:part])

@@ -151,7 +151,7 @@ def _needed_rows(config: Config) -> tuple[Row, ...]:
 
 def _read_blocks(patches: Sequence[Path]) -> dict[str, yaml.Node]:
     """The blocks of the user's files by name. They are copied into the spec, so that it needs no other file."""
-    blocks = {}
+    blocks: dict[str, yaml.Node] = {}
     for path in patches:
         source, root = compose_yaml(path)
         entries = {key.value: value for key, value in root.value if key.value not in ("description", "source")}

@@ -95,7 +95,8 @@ def detect_objects(cells: Cells, threshold: float, nms_free: bool) -> list[Detec
         if not nms_free and len(scores) > 1:
             from torchvision.ops import batched_nms  # Here, because importing torchvision takes a second.
 
-            kept = batched_nms(corners, scores, labels, NMS_OVERLAP)[:MOST_BOXES]
+            # It keeps classes apart by shifting their boxes, which is safe only without negative coordinates.
+            kept = batched_nms(corners - corners.min(), scores, labels, NMS_OVERLAP)[:MOST_BOXES]
             corners, scores, labels = corners[kept], scores[kept], labels[kept]
         detections.append(Detections(corners, scores, labels))
     return detections
