@@ -85,9 +85,10 @@ def grad_cam(
 
 def heat_map(evidence: torch.Tensor, size: Sequence[int]) -> torch.Tensor:
     """What is positive of the evidence at each position, enlarged to `size` and scaled to run from 0 to 1."""
-    heat = functional.interpolate(
-        evidence.relu()[None, None], size, mode=("linear", "bilinear", "trilinear")[len(size) - 1]
-    )
+    positive = evidence.relu()
+    if positive.dim() > len(size):  # The frequencies of a spectrogram are no axis of the signal.
+        positive = positive.sum(0)
+    heat = functional.interpolate(positive[None, None], size, mode=("linear", "bilinear", "trilinear")[len(size) - 1])
     return (heat / heat.max().clamp_min(1e-30))[0, 0].cpu()
 
 
