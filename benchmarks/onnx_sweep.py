@@ -79,6 +79,10 @@ ORIGINS = {
 }
 
 
+def first_output(result):
+    return next(iter(result.values())) if isinstance(result, dict) else result
+
+
 @torch.no_grad()
 def outcome(path, shape, model):
     start, network = time.process_time(), archspec.import_model(path, shape)
@@ -87,7 +91,7 @@ def outcome(path, shape, model):
         return line, True
     [x] = random_batch(network.graph, 1, seed=9)
     results = (one(x) for one in (network.compile("cpu").eval(), model))
-    error = relative_error(*(result["out"] if isinstance(result, dict) else result for result in results))
+    error = relative_error(*map(first_output, results))
     return f"{line}  error {error:.0e}", error < 1e-3
 
 

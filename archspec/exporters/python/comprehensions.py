@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from archspec.exporters.python.columns import Column, is_constant, progression, same
 from archspec.exporters.python.printer import Clauses, Code, conditional, flat, followed, operand
-from archspec.exporters.python.signatures import ClassSignature, Namespace
+from archspec.exporters.python.signatures import ClassSignature, Variables
 from archspec.exporters.python.submodules import CHANNELS, Parameter
 
 _MOST_CONDITIONS = 2
@@ -29,9 +29,9 @@ class _Condition(NamedTuple):
 
 
 class LoopIndex:
-    """The namespace inside a comprehension. Its rows are pairs of an outer row and an index."""
+    """The variables inside a comprehension. Its rows are pairs of an outer row and an index."""
 
-    def __init__(self, outer: Namespace, counts: Column, count: Code) -> None:
+    def __init__(self, outer: Variables, counts: Column, count: Code) -> None:
         """`counts` has the number of passes in each outer row, and `count` is the expression for that."""
         self.outer = outer
         self.counts = counts

@@ -23,7 +23,7 @@ from archspec.exporters.python.printer import (
     followed,
     literal,
 )
-from archspec.exporters.python.signatures import FLAG, ClassSignature, Namespace
+from archspec.exporters.python.signatures import FLAG, ClassSignature, Variables
 from archspec.exporters.python.submodules import (
     CHANNELS,
     IDENTITY,
@@ -44,22 +44,22 @@ _MOST_LISTED = 4  # So few passes read better one a line than as a rule.
 Submodules = Mapping[Any, Submodule | None]  # By row. None stands for a branch that is left out of its join.
 
 
-def construction(submodules: Submodules, namespace: Namespace, member: str) -> Code:
+def construction(submodules: Submodules, variables: Variables, member: str) -> Code:
     """`member` is the name under which the submodule is stored."""
     groups = _alternatives(submodules)
     if len(groups) == 1:
-        return _of_one_kind(groups[0], namespace, member)
+        return _of_one_kind(groups[0], variables, member)
     present = {row: submodule for row, submodule in submodules.items() if submodule is not None}
     chosen = groups[0] if len(present) == len(submodules) else present
     flags = {row: row in chosen for row in submodules}
-    if chosen is not present and _is_better_passed_in(groups, namespace, flags):
+    if chosen is not present and _is_better_passed_in(groups, variables, flags):
         factories = {submodule: _factory(submodule) for submodule in set(present.values())}
         column = {row: factories[submodule] for row, submodule in present.items()}
-        return followed(namespace.express(column, Parameter(member, "factory"), member), "()")
+        return followed(variables.express(column, Parameter(member, "factory"), member), "()")
 
     rest = {row: submodule for row, submodule in submodules.items() if row not in chosen}
-    condition = namespace.express(flags, Parameter(_flag_name(member, chosen, rest), FLAG), member)
-    return conditional(construction(chosen, namespace, member), condition, construction(rest, namespace, member))
+    condition = variables.express(flags, Parameter(_flag_name(member, chosen, rest), FLAG), member)
+    return conditional(construction(chosen, variables, member), condition, construction(rest, variables, member))
 
 
 def _flag_name(member: str, chosen: Mapping[Any, Any], rest: Submodules) -> str:
@@ -92,9 +92,9 @@ def _kind(made: ConstructorCall | NamedContainer | LoopContainer | None) -> obje
     return made.constructor if isinstance(made, ConstructorCall) else (type(made), made.container)
 
 
-def _is_better_passed_in(groups: list[dict[Any, Any]], namespace: Namespace, flags: Column) -> bool:
+def _is_better_passed_in(groups: list[dict[Any, Any]], variables: Variables, flags: Column) -> bool:
     """An activation is a parameter, and the choice between two larger layers is an `if`."""
-    if isinstance(namespace, LoopIndex):
+    if isinstance(variables, LoopIndex):
         return len(groups) > _MOST_ALTERNATIVES_IN_A_LOOP
     if len(groups) > _MOST_ALTERNATIVES:
         return True
@@ -103,7 +103,7 @@ def _is_better_passed_in(groups: list[dict[Any, Any]], namespace: Namespace, fla
         return False
     if len(groups) == 2 and IDENTITY in calls:
         take_no_arguments = all(isinstance(_factory(made).code, str) for made in calls)
-        return take_no_arguments and not namespace.can_express(flags)
+        return take_no_arguments and not variables.can_express(flags)
     return not any(map(_takes_channels, calls))
 
 
@@ -121,37 +121,37 @@ def _factory(submodule: Submodule) -> Factory:
     return Factory(Prefixed("lambda: ", code))
 
 
-def _of_one_kind(submodules: Mapping[Any, Any], namespace: Namespace, member: str) -> Code:
+def _of_one_kind(submodules: Mapping[Any, Any], variables: Variables, member: str) -> Code:
     match next(iter(submodules.values())):
         case ConstructorCall():
-            return _call(submodules, namespace, member)
+            return _call(submodules, variables, member)
         case NamedContainer():
-            return _named_container(submodules, namespace, member)
+            return _named_container(submodules, variables, member)
         case LoopContainer():
-            return _loop_container(submodules, namespace, member)
+            return _loop_container(submodules, variables, member)
     return "None"
 
 
-def _call(calls: Mapping[Any, ConstructorCall], namespace: Namespace, member: str) -> Code:
+def _call(calls: Mapping[Any, ConstructorCall], variables: Variables, member: str) -> Code:
     constructor = next(iter(calls.values())).constructor
     arguments: dict[int, Code] = {}
     # The input's channels are expressed last, since they usually follow from another argument.
     for place, parameter in sorted(enumerate(constructor.parameters), key=lambda item: item[1].name == "in_channels"):
         column = {row: made.values[place] for row, made in calls.items()}
         if place < constructor.positional:
-            arguments[place] = _argument(column, parameter, namespace, member)
+            arguments[place] = _argument(column, parameter, variables, member)
         elif not all(same(value, parameter.default) for value in column.values()):
-            arguments[place] = Prefixed(f"{parameter.name}=", _argument(column, parameter, namespace, member))
+            arguments[place] = Prefixed(f"{parameter.name}=", _argument(column, parameter, variables, member))
     return call(constructor.name, *(arguments[place] for place in sorted(arguments)))
 
 
-def _argument(column: Column, parameter: Parameter, namespace: Namespace, member: str) -> Code:
+def _argument(column: Column, parameter: Parameter, variables: Variables, member: str) -> Code:
     if any(isinstance(value, ConstructorCall) for value in column.values()):
-        return construction(column, namespace, member)
+        return construction(column, variables, member)
     rank = _square_rank(column)
     if rank is None or is_constant(column):
-        return namespace.express(column, parameter, member)
-    side = namespace.express({row: value[0] for row, value in column.items()}, parameter, member)
+        return variables.express(column, parameter, member)
+    side = variables.express({row: value[0] for row, value in column.items()}, parameter, member)
     return Brackets("(", (side,) * rank, ")")
 
 
@@ -165,7 +165,7 @@ def _square_rank(column: Column) -> int | None:
     return ranks.pop() if ranks in ({2}, {3}) else None
 
 
-def _named_container(containers: Mapping[Any, NamedContainer], namespace: Namespace, member: str) -> Code:
+def _named_container(containers: Mapping[Any, NamedContainer], variables: Variables, member: str) -> Code:
     name = next(iter(containers.values())).container
     keys = merged_order(container.keys for container in containers.values()) or []
     members = {row: dict(container.members) for row, container in containers.items()}
@@ -173,7 +173,7 @@ def _named_container(containers: Mapping[Any, NamedContainer], namespace: Namesp
     codes = {}
     for key in keys:
         submodules = {row: own.get(key, missing) for row, own in members.items()}
-        codes[key] = construction(submodules, namespace, f"{member}_{key}" if key.isdigit() else key)
+        codes[key] = construction(submodules, variables, f"{member}_{key}" if key.isdigit() else key)
     if keys == [str(index) for index in range(len(keys))]:
         return call(name, *codes.values())
     if all(map(is_attribute, keys)):
@@ -182,7 +182,7 @@ def _named_container(containers: Mapping[Any, NamedContainer], namespace: Namesp
     return call(name, Brackets("**{", entries, "}"))
 
 
-def _loop_container(loops: Mapping[Any, LoopContainer], namespace: Namespace, member: str) -> Code:
+def _loop_container(loops: Mapping[Any, LoopContainer], variables: Variables, member: str) -> Code:
     """Gives a comprehension, or lists the passes if they are few or follow no rule."""
     sample = next(iter(loops.values()))
     takes_list = sample.container == "nn.ModuleList"
@@ -192,11 +192,11 @@ def _loop_container(loops: Mapping[Any, LoopContainer], namespace: Namespace, me
     if is_constant(counts) and not _follows_a_rule(passes, counts, are_copies):
         listed = []
         for place in range(len(sample.passes)):
-            listed.append(construction({row: passes[row, place] for row in loops}, namespace, member))
+            listed.append(construction({row: passes[row, place] for row in loops}, variables, member))
         return call(sample.container, bracketed(listed)) if takes_list else call(sample.container, *listed)
 
-    count = namespace.express(counts, Parameter("count", "count"), member)
-    index = LoopIndex(namespace, counts, count)
+    count = variables.express(counts, Parameter("count", "count"), member)
+    index = LoopIndex(variables, counts, count)
     clauses = construction(passes, index, member), f"for {'_' if are_copies else index.name} in range({flat(count)})"
     return call(sample.container, Clauses(clauses, "[" if takes_list else "*[", "]"))
 

@@ -41,7 +41,7 @@ _RELATED_ROLES = {"groups": CHANNELS, "padding": "dilation", "kernel": "stride"}
 _MOST_SEARCHED = 24  # This keeps the search linear in a class with thousands of parameters.
 
 
-class Namespace(Protocol):
+class Variables(Protocol):
     """The variables that an expression can use: a constructor's parameters, and inside a comprehension its index."""
 
     def express(self, column: Column, wanted: Parameter, member: str) -> Code:

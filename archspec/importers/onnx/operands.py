@@ -37,11 +37,14 @@ def tensor_operand(call: NodeCall, place: int, weight_name: str = "") -> Tensor:
     sources = _sources(name, call.run.model)
     if any(isinstance(source, OnnxNode) and source.op in _POSITION_OPS for source in sources):
         return _Table(call).tensor(name)
-    is_trained = any(isinstance(source, str) and source not in call.run.model.fixed for source in sources)
-    if is_trained or call.state.has_learned_scalar:
+    if _has_trained(sources, call.run.model) or call.state.has_learned_scalar:
         weight: Tensor = call.weight(place, weight_name or _weight_name(call.node.op, place))
         return weight
     return call.fixed(value)
+
+
+def _has_trained(sources: set[str | OnnxNode], model: OnnxModel) -> bool:
+    return any(isinstance(source, str) and source not in model.fixed for source in sources)
 
 
 def _weight_name(op: str, place: int) -> str:
@@ -91,15 +94,13 @@ class _Table:
     def _compute(self, name: str) -> Tensor:
         model, array = self.call.run.model, self.array(name)
         node = model.producers.get(name)
-        if node is None and name not in model.fixed:
-            return self.call.parameter(f"weight{len(self.known)}", name, array)
-        if node is None or array.size == 1:
-            return self.call.fixed(array)
-        if node.op in ELEMENTWISE and (is_float(array) or node.op != "Div"):
-            result = ELEMENTWISE[node.op](*map(self.value, node.inputs), **node.attributes)
-            return result.reshape(array.shape)
-        if node.op in _TABLE_OPERATORS:
-            return _TABLE_OPERATORS[node.op](self, node, array.shape)
+        if node is not None and array.size > 1:
+            if node.op in ELEMENTWISE and (is_float(array) or node.op != "Div"):  # ONNX's integer Div truncates.
+                return ELEMENTWISE[node.op](*map(self.value, node.inputs), **node.attributes).reshape(array.shape)
+            if node.op in _TABLE_OPERATORS:
+                return _TABLE_OPERATORS[node.op](self, node, array.shape)
+        if _has_trained(_sources(name, model), model):  # Such as the rows of a learned table of positions.
+            return self.call.parameter(f"weight{len(self.known) or ''}", name, array)
         return self.call.fixed(array)
 
 

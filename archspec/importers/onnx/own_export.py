@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from onnx import numpy_helper
 from pydantic import TypeAdapter, ValidationError
 from torch import Tensor
 
@@ -17,7 +18,7 @@ from archspec.graph.graph import Graph, Node
 from archspec.graph.onnx_digest import onnx_digest
 from archspec.importers.onnx.checks import SpecCheck
 from archspec.importers.onnx.interface import find_interface
-from archspec.importers.onnx.model import Array, OnnxModel
+from archspec.importers.onnx.model import OnnxModel
 from archspec.importers.onnx.outline import InputShapes, is_as_written, stored_spec
 from archspec.importers.onnx.runtime import RuntimeSession
 from archspec.importers.onnx.sequences import torch_gate_order
@@ -39,7 +40,7 @@ def import_own_export(proto: Any, model: OnnxModel, input: InputShapes) -> Impor
         if expansion is None:
             return None
         graph, text = expansion.graph, model.metadata["spec"]
-        state = _stored_state(model, graph)
+        state = _stored_state(proto, graph)
         if not is_as_written(data, expansion) and not _is_export_of(data, graph, state, text):
             return None
         interface = find_interface(model, input or stored_shapes(model), is_ours=True)
@@ -70,7 +71,8 @@ def stored_shapes(model: OnnxModel) -> dict[str, Shape] | None:
     return None
 
 
-def _stored_state(model: OnnxModel, graph: Graph) -> dict[str, Tensor]:
+def _stored_state(proto: Any, graph: Graph) -> dict[str, Tensor]:
+    initializers = {tensor.name: tensor for tensor in proto.graph.initializer}
     state = {}
     if graph.training_only:
         with torch.random.fork_rng(devices=[]):
@@ -79,17 +81,20 @@ def _stored_state(model: OnnxModel, graph: Graph) -> dict[str, Tensor]:
     live_owners = {graph.owner(node) for node in graph.nodes if node.id not in graph.training_only}
     for node in (node for node in graph.nodes if node in live_owners):
         for name, stored in graph.stored(node).items():
-            values = torch.tensor(0) if stored.role == "counter" else _stored_tensor(model.constants, node, name)
+            values = torch.tensor(0) if stored.role == "counter" else _stored_tensor(initializers, node, name)
             state[f"{node.path}.{name}"] = values.view(stored.shape)
     return state
 
 
-def _stored_tensor(constants: Mapping[str, Array], node: Node, name: str) -> Tensor:
+def _stored_tensor(initializers: Mapping[str, Any], node: Node, name: str) -> Tensor:
+    def read(name: str) -> Tensor:
+        return torch.tensor(numpy_helper.to_array(initializers[f"{node.path}.{name}"]))
+
     if not isinstance(node.op, Recurrent):
-        return torch.tensor(constants[f"{node.path}.{name}"])
+        return read(name)
     # Such as `bias_hh_l0_reverse`. The file stacks the directions, and has both biases in one row.
     kind, side, _, *reverse = name.split("_")
-    stacked = torch.tensor(constants[f"{node.path}.bias" if kind == "bias" else f"{node.path}.weight_{side}"])
+    stacked = read("bias" if kind == "bias" else f"weight_{side}")
     values = stacked[1] if reverse else stacked[0]
     if kind == "bias":
         values = values.chunk(2)[0 if side == "ih" else 1]

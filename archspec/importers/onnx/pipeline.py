@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+import torch
+
 import archspec.exporters.onnx  # noqa: F401 (it says which extra is missing)
 from archspec.diagnostics import ArchspecError, argument
 from archspec.importers.onnx.checks import NodeCheck, SpecCheck
@@ -95,7 +97,7 @@ def _import_nodes(model: OnnxModel, path: Path, input: InputShapes) -> Imported:
         with _naming_nodes(interpreter):
             name, one_size = legal_name(path.stem), bool(one_size_reason)
             imported = checked_spec(interpreter, interface.shapes, name, path.name, one_size)
-        if ranks:
+        if ranks or model.precision == torch.bfloat16:  # The runtime cannot hand out a file's output of that type.
             session = RuntimeSession(with_torch_rounding(model, ranks), interface, model.outputs)
         else:
             session = RuntimeSession(model, interface)

@@ -200,6 +200,11 @@ def test_a_cast_to_half_precision_and_back(path, type):
     torch.testing.assert_close(spec_output(network, x), runtime(path, x), rtol=1e-2, atol=1e-2)
 
 
+def test_an_output_in_bfloat16(path):
+    text = "(float[N, 3] x) => (bfloat16[N, 3] y) { r = Relu(x) y = Cast<to=16>(r) }"
+    assert ops(archspec.import_model(written(path, text))) == ["relu"]
+
+
 def test_a_weight_that_two_nodes_read_is_one_layer(path):
     text = "(float[N, 4, 8, 8] x) => (y) { a = Conv(x, w) r = Relu(a) y = Conv(r, w) }"
     assert assert_imports(written(path, text, w=(4, 4, 3, 3))).analyze().params == 144

@@ -54,8 +54,9 @@ def test_our_own_export_without_its_metadata(tmp_path, name):
     assert_agrees(again, model, shape, network.graph.id_counts.get(0))
 
 
-def test_our_own_export_gives_its_recurrent_weights_back(tmp_path):
-    layers = "embedding: {count: 9, out: 3}, lstm: {out: 4, bidirectional: true}, gru: {out: 2, last: true}"
+def test_our_own_export_gives_back_the_weights_that_it_reordered_or_reshaped(tmp_path):
+    layers = """embedding: {count: 9, out: 3}, formula: {weights: {gain: {shape: [3]}}, result: x * gain},
+        lstm: {out: 4, bidirectional: true}, gru: {out: 2, last: true}"""
     network = archspec.loads(f"input: [5]\nlayers: [{layers}]")
     model = network.compile("cpu")
     network.export(tmp_path / "a.onnx", model)
@@ -114,6 +115,12 @@ def test_torchs_export_of_a_text_cnn(tmp_path):
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(model, (torch.randint(11, (1, 6)),), tmp_path / "a.onnx", **options)
     assert_agrees(archspec.import_model(tmp_path / "a.onnx", (6,)), model, (6,), count=11)
+
+
+def test_a_learned_table_of_positions_stays_trained(tmp_path):
+    model = Model(lambda self, x: x + self.places(torch.arange(x.shape[2])).T, places=nn.Embedding(6, 3))
+    network = archspec.import_model(by_torch(tmp_path / "a.onnx", model, (3, 6), **ANY_LENGTH), (3, 6))
+    assert network.analyze().params == 18
 
 
 def test_the_dilations_of_a_tcn_become_one_list(tmp_path):
