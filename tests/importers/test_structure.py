@@ -175,6 +175,16 @@ def test_tensorflows_padding_is_said_once_and_holds_at_other_sizes():
     assert_takes_weights_of(model, text, (4, 11, 14))
 
 
+def test_a_gain_that_falls_with_the_fan_in_follows_an_edit_of_the_width():
+    def unit(channels, out):
+        def forward(self, x):
+            return self.b(self.a(x).relu()).sin() * (1.7 / channels**0.5)
+
+        return type("Unit", (Model,), {})(forward, a=conv(channels, out), b=conv(out))
+
+    assert "1.7 / sqrt($in_channels)" in imported(nn.Sequential(unit(4, 6), unit(6, 10), unit(10, 4)))
+
+
 def test_a_last_layer_that_also_runs_earlier_is_no_classifier():
     assert "classes" not in imported(Model(lambda self, x: self.a(self.a(x).relu()), a=conv(4, kernel=1)))
 

@@ -181,17 +181,12 @@ class NodeCall:
         """
         is_batched = [isinstance(value, Tensor) for value in self.inputs]
         rank = max(operand.dim() for operand in operands if isinstance(operand, Tensor))
-        first_sizes = set()
-        can_stay_folded = rank >= least_rank
-        for operand, batched in zip(operands, is_batched, strict=True):
-            if batched:
-                first_sizes.add(len(operand))
-                can_stay_folded &= operand.dim() == rank
-            elif isinstance(operand, Tensor) and operand.dim() == rank:
-                can_stay_folded &= len(operand) == 1
-        if can_stay_folded and len(first_sizes) == 1:
+        pairs = list(zip(operands, is_batched, strict=True))
+        batched_forms = {(operand.dim(), len(operand)) for operand, batched in pairs if batched}
+        unbatched = [operand for operand, batched in pairs if not batched and isinstance(operand, Tensor)]
+        are_alike = len(batched_forms) == 1 and batched_forms.pop()[0] == rank
+        if are_alike and rank >= least_rank and all(each.dim() < rank or len(each) == 1 for each in unbatched):
             return function(*operands)
-        pairs = zip(operands, is_batched, strict=True)
         unfolded = [self.unfolded(operand, rank) if batched else operand for operand, batched in pairs]
         return function(*unfolded).flatten(0, 1)
 

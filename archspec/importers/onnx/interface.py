@@ -158,10 +158,13 @@ def _channels_last(model: OnnxModel, given: Mapping[str, Shape]) -> set[str]:
     """Finds the inputs that have their channels last, and if there are any, the outputs that do."""
     inputs = set()
     for port in model.inputs:
-        shape = given.get(port.name)
-        given_as_in_file = shape is not None and shape[0] != port.sizes[-1] if port.sizes else False
-        if _is_convolved_channels_last(port, model) or (_is_open_sequence(port) and not given_as_in_file):
+        if _is_convolved_channels_last(port, model):
             inputs.add(port.name)
+        elif _is_open_sequence(port):
+            features = port.sizes[-1]
+            is_given_as_in_file = port.name in given and given[port.name][:1] != (features,)
+            if not is_given_as_in_file:
+                inputs.add(port.name)
     if not inputs:
         return inputs
     return inputs | _outputs_moved_back(model) | {port.name for port in model.output_ports if _is_open_sequence(port)}

@@ -47,7 +47,11 @@ def read_model(proto: Any, path: Path) -> OnnxModel:
     for value in graph.input:
         if value.name in constants:
             continue
-        is_converted |= _make_pixels_floats(value, graph, nodes)
+        if value.type.tensor_type.elem_type == TensorProto.UINT8 and _is_only_cast(value.name, nodes):
+            # These are pixels as bytes. With floats in their place the file gives the same for whole numbers.
+            value.type.tensor_type.elem_type = TensorProto.FLOAT
+            graph.ClearField("value_info")
+            is_converted = True
         if value.name in read:
             inputs.append(_input_port(value, nodes, constants))
         else:
@@ -161,15 +165,6 @@ def _in_order(nodes: list[OnnxNode]) -> list[OnnxNode]:
     except networkx.NetworkXUnfeasible:
         place, _ = networkx.find_cycle(graph)[0]
         raise ArchspecError(f"it is damaged: {nodes[place]} reads its own result") from None
-
-
-def _make_pixels_floats(value: Any, graph: Any, nodes: list[OnnxNode]) -> bool:
-    """Gives an input of bytes the type float if it is cast at once, which changes nothing for whole numbers."""
-    if value.type.tensor_type.elem_type != TensorProto.UINT8 or not _is_only_cast(value.name, nodes):
-        return False
-    value.type.tensor_type.elem_type = TensorProto.FLOAT
-    graph.ClearField("value_info")
-    return True
 
 
 def _is_only_cast(name: str, nodes: list[OnnxNode]) -> bool:

@@ -5,6 +5,7 @@ out: 256 and 512, in a later layer        ->   `4 * $width`
 a layer that only the strided uses have   ->   `when: $stride > 1`
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,6 +24,8 @@ Truths = Mapping[SpecLayer, bool]
 WIDTH = "width"  # The role of every field that counts channels.
 COUNT = "count"  # The role of the number of passes of a loop.
 _FLAG = "flag"
+# The params that enter a fan-in, with their powers and their texts.
+_FAN_IN_TERMS = {"groups": (-1, " / $groups"), "heads": (-1, " / $heads"), "kernel": (2, " * $kernel ** 2")}
 _UNAVAILABLE = {*LOOP_VARIABLES, *SHAPE_VARIABLES, "in_channels", "classes"}
 
 
@@ -151,7 +154,11 @@ class BlockParams:
                 return "$in_channels"
         if not varies:
             return self._constant(column, role)
-        return self._equal_param(column, role) or self._proportional(column, role, channels)
+        if name := self._equal_param(column, role):
+            return name
+        if role in ("factor", "scale") and self.in_block:
+            return self._by_fan_in(column)
+        return self._proportional(column, role, channels)
 
     def _constant(self, column: Column, role: str) -> Value:
         """A layer that only some uses have, such as a projection, still takes the block's stride and width."""
@@ -171,6 +178,22 @@ class BlockParams:
                 return f"${name}"
         return None
 
+    def _by_fan_in(self, column: Column) -> str | None:
+        """Gives `1.7 / sqrt($in_channels * $kernel ** 2)` for NFNet's gains, which must follow an edit of a width."""
+        fan_ins = {use: float(use.in_channels) for use in column}
+        text = "$in_channels"
+        if expression := _over_root(column, fan_ins, text):
+            return expression
+        for name, (power, term) in _FAN_IN_TERMS.items():
+            values = self.found[name].values if name in self.found else {}
+            sizes = {use: value for use, value in values.items() if type(value) is int}
+            if column.keys() <= sizes.keys():
+                fan_ins = {use: fan_in * sizes[use] ** power for use, fan_in in fan_ins.items()}
+                text += term
+                if expression := _over_root(column, fan_ins, text):
+                    return expression
+        return None
+
     def _proportional(self, column: Column, role: str, channels: Column | None) -> str | None:
         bases: dict[str, Column] = {}
         if role == WIDTH:
@@ -183,6 +206,14 @@ class BlockParams:
             if text := proportion_text(pairs, name, largest_factor=64):
                 return text
         return None
+
+
+def _over_root(column: Column, fan_ins: Mapping[SpecLayer, float], text: str) -> str | None:
+    """Gives `gain / sqrt(text)`, if one gain fits all uses."""
+    gains = [value * math.sqrt(fan_ins[use]) for use, value in column.items() if isinstance(value, float)]
+    if len(gains) < len(column) or min(gains) <= 0 or not math.isclose(min(gains), max(gains), rel_tol=1e-13):
+        return None
+    return f"{gains[0]:.14g} / sqrt({text})"
 
 
 def _expansion_factors(widths: Column) -> Column | None:
