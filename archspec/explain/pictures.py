@@ -93,7 +93,7 @@ def _applies(picture: str, network: TrainedNetwork, has_data: bool) -> bool:
         return has_data and network.task.name == "classification"
     if len(graph.inputs[0].shape) == 1:  # The others show positions, which a flat input lacks.
         return False
-    has_map = any(node.inputs and math.prod(node.shape[1:]) > 1 for node in network.main_nodes())
+    has_map = bool(network.feature_maps())
     if picture == "cam":
         return has_map and has_data and network.task.name != "restoration"
     if picture == "filters":

@@ -71,9 +71,13 @@ class TrainedNetwork:
         """The last layer that weighs channels, which in a network that ends in a pool may be a convolution."""
         return next((node for node in reversed(self.main_nodes()) if node.op.kind in ("convolution", "linear")), None)
 
+    def feature_maps(self) -> list[Node]:
+        """The layers on the way to the main output that have more than one position."""
+        return [node for node in self.main_nodes() if node.inputs and math.prod(node.shape[1:]) > 1]
+
     def last_map(self) -> Node:
         """The last tensor before the classifier that still has more than one position."""
-        maps = [node for node in self.main_nodes() if node.inputs and math.prod(node.shape[1:]) > 1]
+        maps = self.feature_maps()
         if not maps:
             raise ArchspecError(f"{self.graph.name} has no feature map; name a layer with {argument('layer')}")
         classifier = self.classifier()
