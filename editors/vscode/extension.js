@@ -42,7 +42,8 @@ async function candidatePrograms() {
   const python = await vscode.extensions.getExtension("ms-python.python")?.activate();
   const interpreter = python?.environments.getActiveEnvironmentPath().path;
   const environments = folders.flatMap((folder) => [path.join(folder, ".venv"), path.join(folder, "venv")]);
-  if (interpreter) environments.unshift(path.dirname(interpreter), path.dirname(path.dirname(interpreter)), interpreter);
+  // The interpreter is in its environment's `bin` or `Scripts`, or with conda on Windows, in the environment itself.
+  if (interpreter) environments.unshift(path.resolve(interpreter, "../.."), path.dirname(interpreter));
   const scripts = process.platform === "win32" ? "Scripts" : "bin";
   return [...environments.map((environment) => path.join(environment, scripts, "archspec")), "archspec"];
 }
@@ -62,9 +63,8 @@ async function startServer() {
     await client.start();
     return client;
   }
-  vscode.window.showErrorMessage(
-    "Found no archspec with a language server. Install it in this Python environment, or set archspec.path, and reload the window.",
-  );
+  const hint = "Install it in this Python environment or set archspec.path, and then reload the window.";
+  vscode.window.showErrorMessage(`Found no archspec with a language server. ${hint}`);
 }
 
 function showDiagram() {
@@ -112,7 +112,8 @@ function sendCursor({ document, selection: { active } }) {
   }
   const after = lines.findIndex((line, number) => number > first && indent(line) <= indent(lines[first]));
   const item = { first: first + 1, last: after < 0 ? lines.length : after };
-  panel.webview.postMessage({ cursor: { file: document.fileName, line: active.line + 1, column: active.character + 1, item } });
+  const cursor = { file: document.fileName, line: active.line + 1, column: active.character + 1, item };
+  panel.webview.postMessage({ cursor });
 }
 
 function goTo({ file, line, column }) {
@@ -132,8 +133,9 @@ function onEdit({ document }) {
 }
 
 function onSwitch(editor) {
-  const isOtherSpec = editor?.document.languageId === "archspec" && editor.document !== drawn.document;
-  if (panel && isOtherSpec && editor.document.uri.toString() !== clicked) draw(editor.document);
+  if (!editor || editor.document.uri.toString() === clicked) return;
+  clicked = undefined;
+  if (panel && editor.document.languageId === "archspec" && editor.document !== drawn.document) draw(editor.document);
 }
 
 exports.activate = (context) => {

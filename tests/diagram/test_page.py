@@ -331,7 +331,7 @@ def test_a_page_notices_a_watcher_that_was_killed(tab, tmp_path, monkeypatch):
     tab.goto("about:blank")
 
 
-@pytest.mark.parametrize("name", ["detector", "attention_unet", "hrnet", "densenet40"])
+@pytest.mark.parametrize("name", ["yolo11n", "attention_unet", "hrnet", "densenet40"])
 def test_the_wires_in_opened_blocks_meet_those_outside(show, name):
     page = show(graph_of(name))
     page.click("#open-all")

@@ -66,9 +66,7 @@ def _put_stem_in_one_row(chart: Chart) -> None:
 
     The layer that leads out of them joins it, so a YOLO's five rows above its first skip become one.
     """
-    readers = Counter(wire.source for wire in chart.data_wires)
-    chain = {wire.source for wire in chart.data_wires if wire.target == wire.source + 1 and readers[wire.source] == 1}
-    first_fork = next(index for index in count() if index not in chain)
+    first_fork = _first_fork(chart)
     merged = min(vertex.lanes.start for vertex in chart.vertices[first_fork:])
     length = 1 + sum(1 for vertex in chart.vertices if vertex.lanes.start < merged)
     if merged < 2 or length not in _STEM_LENGTHS or length > first_fork:
@@ -84,6 +82,13 @@ def _put_stem_in_one_row(chart: Chart) -> None:
     input.notes += input.shape_labels
     for vertex in chart.vertices[:length]:
         vertex.labels = {}
+
+
+def _first_fork(chart: Chart) -> int:
+    """The first box that does not just feed the next one."""
+    readers = Counter(wire.source for wire in chart.data_wires)
+    chain = {wire.source for wire in chart.data_wires if wire.target == wire.source + 1 and readers[wire.source] == 1}
+    return next(index for index in count() if index not in chain)
 
 
 def _drop_implied_shapes(figure: Figure) -> None:

@@ -97,6 +97,8 @@ class Hierarchy:
         for item in self.topology.contents(scope):
             if isinstance(item, Node):
                 boxes = [Box("join" if item.op.kind == "join" else "layer", range(item.id, item.id + 1), item.scope)]
+            elif item.kind == "op" and self.topology.graph.nodes[item.start].op.kind != "join":
+                boxes = [Box("layer", item.node_ids, item, cover=item)]  # Most scopes are such, so it saves time.
             else:
                 boxes = boxes_of(item)
                 if len(boxes) == 1:

@@ -35,7 +35,7 @@ def compose(figure: Figure, view: View) -> Picture:
     if figure.overview.is_compact:
         without_body = _with_trimmings(figure, view, Picture(0, 0, []), entries, widest)
         tallest = math.floor(PAGE_HEIGHT / LEAST_SCALE) - 2 * margin - without_body.height
-    body = _Body(figure, view, widest, tallest).picture()
+    body = _FigureBody(figure, view, widest, tallest).picture()
     width = max([body.width, *(entry.width for entry in entries)])
     if width > widest:
         raise _too_narrow(width + 2 * margin, view)
@@ -89,7 +89,7 @@ def _with_trimmings(figure: Figure, view: View, body: Picture, entries: list[Pic
     return Picture(width, y, graphics)
 
 
-class _Body:
+class _FigureBody:
     """The overview and the panels, in the layouts and the packing that make the best page.
 
     If no packing is narrow enough, it is the narrowest. The overview is tile 0, and the panels follow.

@@ -6,6 +6,7 @@ const NEAR = 0.05;
 const PORTS = 16.5; // What is this near to a box's centre line belongs to one of its ports, and moves with it.
 const PITCH = 5; // Between the rings in a frame's margin, on which wires reach its contents.
 const [TOP, RIGHT, BOTTOM, LEFT] = [0, 1, 2, 3];
+const [CLOCKWISE, ANTICLOCKWISE] = [1, 3]; // What is added to a side to get the next one.
 const ENTRY_SIDES = { down: TOP, up: BOTTOM, right: LEFT };
 
 const pair = (make) => [make(0), make(1)];
@@ -99,8 +100,10 @@ function arrangeFrame(level, index) {
 function sideWhereWiresTurn(level, index) {
   const entrySide = ENTRY_SIDES[level.boxes[index].inside.heading];
   const isAcross = (end, before) => axisOf(sideAt(end, before)) !== axisOf(entrySide);
-  if (level.wires.some(({ source, points }) => source === index && isAcross(points[0], points[1]))) return opposite(entrySide);
-  if (level.wires.some(({ target, points }) => target === index && isAcross(points.at(-1), points.at(-2)))) return entrySide;
+  const leavesAcross = ({ source, points }) => source === index && isAcross(points[0], points[1]);
+  const entersAcross = ({ target, points }) => target === index && isAcross(points.at(-1), points.at(-2));
+  if (level.wires.some(leavesAcross)) return opposite(entrySide);
+  return level.wires.some(entersAcross) ? entrySide : undefined;
 }
 
 // The top, right, bottom and left of the ring at some gap round a frame's contents, from the frame's corner.
@@ -146,9 +149,12 @@ function connector(frame, tensor, border, outerSide, isEntry) {
   const ring = ringOf(frame, frame.rings.get(tensor));
   const onRing = (point, side) => pair((axis) => (axis === axisOf(side) ? ring[side] : point[axis]));
 
-  const ways = [1, 3].map((turn) => {
+  const ways = [CLOCKWISE, ANTICLOCKWISE].map((turn) => {
     const way = [border, onRing(border, outerSide)];
-    for (let side = outerSide; side !== innerSide; side = (side + turn) % 4) way.push(onRing(way.at(-1), (side + turn) % 4));
+    for (let side = outerSide; side !== innerSide; ) {
+      side = (side + turn) % 4;
+      way.push(onRing(way.at(-1), side));
+    }
     return [...way, onRing(target, innerSide), target];
   });
   const length = (way) => way.slice(1).reduce((sum, point, index) => sum + distance(way[index], point), 0);
@@ -165,11 +171,14 @@ function middleOfSide({ corner, size }, side) {
 function clearSide(layout, end, usual) {
   const isClear = (side) => {
     const [along, start] = [axisOf(side), middleOfSide(end, side)];
-    const isBeyond = ({ corner }) => (side === TOP || side === LEFT ? corner[along] < start[along] : corner[along] >= start[along]);
-    const isInLine = ({ corner, size }) => Math.abs(corner[1 - along] + size[1 - along] / 2 - start[1 - along]) < size[1 - along] / 2;
+    const across = 1 - along;
+    const isBefore = ({ corner }) => corner[along] < start[along];
+    const isBeyond = (other) => (side === TOP || side === LEFT ? isBefore(other) : !isBefore(other));
+    const isInLine = ({ corner, size }) =>
+      corner[across] < start[across] && start[across] < corner[across] + size[across];
     return !layout.boxes.some((other) => other !== end && isInLine(other) && isBeyond(other));
   };
-  return [usual, (usual + 1) % 4, (usual + 3) % 4].find(isClear) ?? usual;
+  return [usual, (usual + CLOCKWISE) % 4, (usual + ANTICLOCKWISE) % 4].find(isClear) ?? usual;
 }
 
 function withoutRepeats(points) {
@@ -203,7 +212,8 @@ function paintWire(parent, wire, points, hasTip, isArc = false) {
   if (!hasTip) return;
   const [[fromX, fromY], [x, y]] = points.slice(-2);
   const angle = (Math.atan2(y - fromY, x - fromX) * 180) / Math.PI;
-  add(group, "path", { class: `tip ${classes}`, d: "M0 0L-6 2.6V-2.6", transform: `translate(${x} ${y}) rotate(${angle})` });
+  const transform = `translate(${x} ${y}) rotate(${angle})`;
+  add(group, "path", { class: `tip ${classes}`, d: "M0 0L-6 2.6V-2.6", transform });
 }
 
 // Paints a level's wires, and notes on each opened box how they go on inside it.
@@ -216,12 +226,16 @@ function paintWires(parent, layout) {
     paintWire(parent, wire, points, wire.style !== "shared" && !goesOn, wire.style === "arc");
     if (wire.style === "shared") continue;
     const distinct = withoutRepeats(points);
-    const ends = [[layout.boxes[wire.source], distinct.slice(0, 2), false], [target, distinct.slice(-2).reverse(), true]];
-    for (const [frame, [end, before], isEntry] of ends.filter(([placed]) => placed.inner)) {
-      const border = pair((axis) => end[axis] - frame.corner[axis]);
-      frame.connectors.push({ wire, ...connector(frame, wire.tensor, border, sideAt(end, before), isEntry) });
-    }
+    continueInside(layout.boxes[wire.source], wire, distinct, false);
+    continueInside(target, wire, distinct.reverse(), true);
   }
+}
+
+// `points` start at the box.
+function continueInside(placed, wire, points, isEntry) {
+  if (!placed.inner) return;
+  const border = pair((axis) => points[0][axis] - placed.corner[axis]);
+  placed.connectors.push({ wire, ...connector(placed, wire.tensor, border, sideAt(points[0], points[1]), isEntry) });
 }
 
 function paintBox(parent, placed) {
@@ -286,7 +300,7 @@ function paintContents(parent, layout) {
   }
 }
 
-// A lane's title slides along its lane to stay in view. Those of lanes within lanes would cover each other, so they stay.
+// A lane's title slides along its lane to stay in view. Those of lanes within lanes stay, or they would overlap.
 function keepLaneTitlesRightOf(edge) {
   for (const title of document.querySelectorAll(".lane-title:not(.lanes .lanes *)")) {
     const { a: scale, e: home } = title.parentNode.getScreenCTM();

@@ -13,9 +13,9 @@ host.picked = (fact) => fact.position && editor.postMessage({ reveal: fact.posit
 // The last layer to start before the cursor on its line, or else the outermost layer of its list item.
 function factAt({ file, line, column, item }) {
   const written = data.facts.filter(({ position }) => position?.file === file);
-  const inItem = written.map(({ position }) => position).filter((at) => item.first <= at.line && at.line <= item.last);
-  inItem.sort((a, b) => a.column - b.column);
-  const onLine = inItem.filter((at) => at.line === line);
+  const starts = written.map(({ position }) => position).sort((a, b) => a.column - b.column);
+  const onLine = starts.filter((at) => at.line === line);
+  const inItem = starts.filter((at) => item.first <= at.line && at.line <= item.last);
   const start = onLine.findLast((at) => at.column <= column) ?? onLine[0] ?? inItem[0];
   // Every pass and call of a layer has the same position, so the one that is selected stays.
   const peers = written.filter(({ position: at }) => at.line === start?.line && at.column === start.column);

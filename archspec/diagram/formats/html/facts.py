@@ -1,6 +1,7 @@
 """What the page's side pane says of each layer and block, and what its search looks through."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import PurePath
 from typing import Any
 
@@ -187,8 +188,9 @@ class Facts:
         return ", ".join(f"{counted(count, 'layer')} {verb}" for verb, count in counts.items() if count)
 
 
-def _source_line(position: Position) -> list[str]:
+@lru_cache(maxsize=1024)
+def _source_line(position: Position) -> tuple[str, str]:
     """The page gets passed round, so it names the file but not its folder. A long line is cut near the layer."""
     start = max(0, position.column - _LONGEST_LINE // 3) if len(position.text) > _LONGEST_LINE else 0
     text = printable(position.text[start : start + _LONGEST_LINE]).strip()
-    return [f"{PurePath(position.source.name).name}:{position.line}", text]
+    return f"{PurePath(position.source.name).name}:{position.line}", text

@@ -128,7 +128,9 @@ function makeCurrent(button) {
 function detailsOf(fact) {
   const list = html("dl");
   for (const [name, value] of Object.entries(fact.rows)) list.append(html("dt", name), html("dd", value));
-  const lines = fact.lines.flatMap(([place, text], index) => [html("p", index ? `called from ${place}` : place), html("pre", text)]);
+  const lines = fact.lines.flatMap(([place, text], index) => {
+    return [html("p", index ? `called from ${place}` : place), html("pre", text)];
+  });
   return [showPath("h2", isWireSelected ? `Output of ${fact.path}` : fact.path), list, ...lines];
 }
 

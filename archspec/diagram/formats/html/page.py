@@ -103,8 +103,7 @@ class _LevelWriter:
 
     def level(self, context: ChartContext, heading: _Heading) -> Json:
         chart = self._builder.chart(context)
-        is_inner = bool(self.charts)
-        if is_inner:
+        if self.charts:
             _number_passes(chart, with_captions=context.is_overview and not self._view.bare)
         self.charts.append(chart)
 
@@ -112,7 +111,7 @@ class _LevelWriter:
         if in_lanes:
             layout, heading = in_lanes[0].layout, "right"
         else:
-            layout = ColumnPlacer(chart, across=heading == "right", is_framed=is_inner).layout()
+            layout = ColumnPlacer(chart, across=heading == "right").layout()
             if heading == "up":
                 layout = layout.upside_down()
         headings = _inner_headings(layout, heading)

@@ -27,9 +27,8 @@ function searchTerms(query) {
 function termMisfit({ path, title, phrases }, { word, numbers }) {
   const whole = (token) => token === word;
   const part = (token) => (/^\d/.test(word) ? token === word : token.includes(word));
-  const inOrder = (words, fits) => {
-    return words.some((token, at) => fits(token) && numbers.every((number, offset) => words[at + 1 + offset] === number));
-  };
+  const numbersFollow = (words, at) => numbers.every((number, offset) => words[at + 1 + offset] === number);
+  const inOrder = (words, fits) => words.some((token, at) => fits(token) && numbersFollow(words, at));
   const hasNumbers = numbers.every((number) => title.includes(number));
   const ways = [
     numbers.length > 0 && inOrder(path, whole),

@@ -54,7 +54,7 @@ class RowSlot:
         return self.x + self.right > start and self.x - self.left < stop
 
 
-Segment = tuple[RowSlot, RowSlot]  # The piece of a wire from one row to the next.
+WireSegment = tuple[RowSlot, RowSlot]  # The piece of a wire from one row to the next.
 
 
 @dataclass

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 from itertools import pairwise
 
-from archspec.diagram.layout.column.rows import Footprint, Layering, RowSlot, Segment
+from archspec.diagram.layout.column.rows import Footprint, Layering, RowSlot, WireSegment
 
 _GAP = 14.0
 _SWEEPS = 6
@@ -23,7 +23,7 @@ _ONLY_WIRE_MERIT, _ORPHAN_MERIT, _GATED_MERIT = 2, 3, 10
 class _Fans:
     joins: set[RowSlot] = field(default_factory=set)  # Where equal branches meet.
     forks: set[RowSlot] = field(default_factory=set)  # Where they part.
-    gated: set[Segment] = field(default_factory=set)  # The way of x in `x * gate(x)`, which must run straight.
+    gated: set[WireSegment] = field(default_factory=set)  # The way of x in `x * gate(x)`, which must run straight.
 
 
 def place_slots(layering: Layering) -> set[RowSlot]:
@@ -74,7 +74,7 @@ def _dominators(layering: Layering) -> list[int]:
     return dominators
 
 
-def _first_wire_into(slot: RowSlot) -> list[Segment]:
+def _first_wire_into(slot: RowSlot) -> list[WireSegment]:
     segments = [(slot.above[0], slot)]
     while (upper := segments[-1][0]).is_dummy:
         segments.append((upper.above[0], upper))
@@ -91,14 +91,14 @@ def _tie(layering: Layering, fans: _Fans) -> dict[RowSlot, RowSlot]:
     """For each slot that stands straight below another, that other."""
     remaining = _boxes_remaining(layering)
 
-    def priority(segment: Segment) -> tuple[int, int]:
+    def priority(segment: WireSegment) -> tuple[int, int]:
         upper, lower = segment
         return _merit(segment, fans), layering.slots[upper.box].row + remaining[lower]
 
     ties: dict[RowSlot, RowSlot] = {}
     for row in layering.rows:
         segments = [(upper, lower) for upper in row for lower in upper.below if _may_tie(upper, lower, fans)]
-        chosen: list[Segment] = []
+        chosen: list[WireSegment] = []
         for upper, lower in sorted(segments, key=priority, reverse=True):
             if all((upper.column - top.column) * (lower.column - bottom.column) > 0 for top, bottom in chosen):
                 chosen.append((upper, lower))  # It neither crosses nor touches those before it.
@@ -124,7 +124,7 @@ def _boxes_remaining(layering: Layering) -> dict[RowSlot, int]:
     return remaining
 
 
-def _merit(segment: Segment, fans: _Fans) -> int:
+def _merit(segment: WireSegment, fans: _Fans) -> int:
     upper, lower = segment
     merit = _GATED_MERIT if segment in fans.gated else 0
     if len(upper.below) == 1:

@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from archspec.diagram.graphics.shapes import Point
-from archspec.diagram.layout.column.rows import Footprint, Layering, RowSlot, Segment, make_layering
+from archspec.diagram.layout.column.rows import Footprint, Layering, RowSlot, WireSegment, make_layering
 from archspec.diagram.layout.column.stacks import place_slots
 from archspec.diagram.layout.geometry import PORT, Area, dock
 
@@ -60,9 +60,9 @@ class _Router:
         for slot in sorted(fan_joins, key=lambda slot: slot.box):
             if self._footprints[slot.box].join == "bar" and _widen(slot, layering.rows[slot.row]):
                 self._bars.add(slot)
-        self._sideways: set[Segment] = set()  # The segments that enter a join from its side.
-        self._landings: dict[Segment, float] = {}  # The x at which each other one meets its lower end.
-        self._bends: dict[Segment, list[Point]] = {}
+        self._sideways: set[WireSegment] = set()  # The segments that enter a join from its side.
+        self._landings: dict[WireSegment, float] = {}  # The x at which each other one meets its lower end.
+        self._bends: dict[WireSegment, list[Point]] = {}
 
     def arrangement(self) -> Arrangement:
         rows = self._layering.rows
@@ -94,11 +94,11 @@ class _Router:
             self._bends[upper, lower] = [(upper.x, level), (x, level + drop)]
         return level + drop + STUB + 2
 
-    def _land(self, row: list[RowSlot], following: list[RowSlot]) -> dict[Segment, float]:
+    def _land(self, row: list[RowSlot], following: list[RowSlot]) -> dict[WireSegment, float]:
         """Decide where each segment from a row ends. Returns those that must turn, with the x of their ends."""
         segments = [(upper, lower) for upper in row for lower in upper.below if lower not in self._bars]
         self._sideways |= self._enter_sideways(segments, following)
-        landings: dict[Segment, float] = {}
+        landings: dict[WireSegment, float] = {}
         for lower in following:
             if lower not in self._bars:
                 uppers = [upper for upper in lower.above if (upper, lower) not in self._sideways]
@@ -106,7 +106,7 @@ class _Router:
         self._landings |= landings
         return {(upper, lower): x for (upper, lower), x in landings.items() if abs(upper.x - x) > _NEAR}
 
-    def _spread(self, uppers: list[RowSlot], lower: RowSlot) -> dict[Segment, float]:
+    def _spread(self, uppers: list[RowSlot], lower: RowSlot) -> dict[WireSegment, float]:
         """Where each wire meets the top of a box. They stay apart, or three terms would look like two."""
         if len(uppers) < 2:
             return {(upper, lower): lower.x for upper in uppers}
@@ -121,7 +121,7 @@ class _Router:
             least = landings[upper, lower] + pitch
         return landings
 
-    def _enter_sideways(self, segments: list[Segment], row: list[RowSlot]) -> set[Segment]:
+    def _enter_sideways(self, segments: list[WireSegment], row: list[RowSlot]) -> set[WireSegment]:
         """The segments that can run down into the row of their join and turn into its side."""
         taken: list[tuple[float, float]] = []
         found = set()
@@ -187,7 +187,7 @@ def _shares_line(start: float, stop: float, taken: list[tuple[float, float]]) ->
     return any(min(stop, end) - max(start, begin) > 2 * _CLEARANCE + _NEAR for begin, end in taken)
 
 
-def _would_touch(landings: dict[Segment, float]) -> bool:
+def _would_touch(landings: dict[WireSegment, float]) -> bool:
     """Whether level wires would meet others than those from the same source."""
     xs_by_source: dict[RowSlot, list[float]] = defaultdict(list)
     for (upper, _), x in landings.items():

@@ -18,7 +18,7 @@ _HEADING = 24.0
 _LEAST_BACKBONE_LANES = 3
 
 
-class Margins(NamedTuple):
+class BackdropMargins(NamedTuple):
     """The room that a backdrop needs round the boxes and wires."""
 
     left: float = 0
@@ -26,7 +26,7 @@ class Margins(NamedTuple):
     right: float = 0
 
 
-def level_backdrop(chart: Chart, grid: LaneGrid, geometry: LaneGeometry) -> tuple[Backdrop, Margins]:
+def level_backdrop(chart: Chart, grid: LaneGrid, geometry: LaneGeometry) -> tuple[Backdrop, BackdropMargins]:
     """For lanes that run to the right, with their titles on the left. A single lane gets no band."""
     sections = {} if chart.sections is None else _detector_sections(chart, grid) or chart.sections
     extents = _heading_extents(chart, geometry, sections)
@@ -42,20 +42,22 @@ def level_backdrop(chart: Chart, grid: LaneGrid, geometry: LaneGeometry) -> tupl
     headings: list[Text | Curve] = []
     for name, (start, stop) in extents.items():
         headings += _paint_heading(name, left + start, left + stop)
-    return Backdrop(bands, titles, headings, {name: sections[name] for name in extents}), Margins(left, top, right)
+    return Backdrop(bands, titles, headings, {name: sections[name] for name in extents}), BackdropMargins(
+        left, top, right
+    )
 
 
-def upright_backdrop(chart: Chart, geometry: LaneGeometry) -> tuple[Backdrop, Margins]:
+def upright_backdrop(chart: Chart, geometry: LaneGeometry) -> tuple[Backdrop, BackdropMargins]:
     """For lanes that run down, with their titles on top."""
     if len(chart.lanes) == 1:
-        return Backdrop(), Margins()
+        return Backdrop(), BackdropMargins()
     narrowest = min(stop - start for start, stop in geometry.bands)
     margin = max(0, _widest_title(chart) - narrowest) / 2
     bands, titles = [], []
     for title, (start, stop) in zip(chart.lanes, geometry.bands, strict=True):
         bands.append(Rect(margin + start, 0, stop - start, _HEADING + geometry.height, LANE, radius=5))
         titles.append(Text(margin + (start + stop) / 2, _HEADING / 2, title, SMALL, FAINT_INK, bold=True))
-    return Backdrop(bands, titles), Margins(margin, _HEADING, margin)
+    return Backdrop(bands, titles), BackdropMargins(margin, _HEADING, margin)
 
 
 def _widest_title(chart: Chart) -> float:

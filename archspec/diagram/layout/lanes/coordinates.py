@@ -8,7 +8,7 @@ from typing import NamedTuple
 from archspec.diagram.graphics.shapes import Point
 from archspec.diagram.layout.geometry import PORT, Area, dock, sign
 from archspec.diagram.layout.lanes.grid import GridCell, LaneGrid
-from archspec.diagram.layout.lanes.maze import DOWN, LEFT, RIGHT, UP, Direction, Junction, Routes
+from archspec.diagram.layout.lanes.maze import DOWN, LEFT, RIGHT, UP, Bearing, Junction, Routes
 from archspec.diagram.layout.lanes.threads import LaneLink
 
 _PITCH = 10.0  # Between parallel wires.
@@ -70,7 +70,7 @@ class _Spacer:
         for link in range(len(links)):
             self._grow_for_port(LinkEnd(link, leaves=True))
             self._grow_for_port(LinkEnd(link, leaves=False))
-        self._rooms: dict[tuple[int, Direction], Point] = defaultdict(lambda: (0, 0))  # By box and side.
+        self._rooms: dict[tuple[int, Bearing], Point] = defaultdict(lambda: (0, 0))  # By box and side.
         for end, (width, height) in rooms.items():
             _, side = self._port(end)
             if height or side == RIGHT:  # Mere length is kept only for a wire that leaves to the right.
@@ -99,7 +99,7 @@ class _Spacer:
         height = max(bands[-1][1], *(y + 1 for wire in wires for _, y in wire))
         return LaneGeometry(width, height, boxes, wires, bands)
 
-    def _port(self, end: LinkEnd) -> tuple[Junction, Direction]:
+    def _port(self, end: LinkEnd) -> tuple[Junction, Bearing]:
         """Where a link meets its box, and the side of the box that this is."""
         corners = self._corners[end.link]
         (x, y), (next_x, next_y) = corners[:2] if end.leaves else (corners[-1], corners[-2])
@@ -136,7 +136,7 @@ class _Spacer:
                 halves[row] = max(halves[row], self._half_height(box, cell))
         return halves
 
-    def _extents(self, halves: list[float], side: Direction) -> list[float]:
+    def _extents(self, halves: list[float], side: Bearing) -> list[float]:
         """How far each row reaches up or down, with its labels."""
         extents = list(halves)
         for box, cell in enumerate(self._grid.cells):

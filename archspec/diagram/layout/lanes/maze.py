@@ -16,8 +16,8 @@ from archspec.diagram.layout.lanes.grid import LaneGrid
 from archspec.diagram.layout.lanes.threads import LaneBox, LaneLink
 
 Junction = tuple[int, int]  # The numbers of a vertical and of a horizontal line.
-Direction = tuple[int, int]
-_Move = tuple[Junction, Direction]  # A junction, and the direction in which a wire reaches it.
+Bearing = tuple[int, int]
+_Move = tuple[Junction, Bearing]  # A junction, and the direction in which a wire reaches it.
 
 RIGHT, DOWN, UP, LEFT = _DIRECTIONS = (1, 0), (0, 1), (0, -1), (-1, 0)
 _LINES_IN_BOX = 3
@@ -118,7 +118,7 @@ class _Maze:
         start_x, _ = self._centre(link.source, link.lane)
         target = self._centre(link.target, link.lane)
         leftmost = start_x - 1 if start_x < target[0] else 0  # It goes back only to reach a box that is further back.
-        search = _Search(self, goals, target, leftmost)
+        search = _WireSearch(self, goals, target, leftmost)
         for port, direction, cost in self._free_ports(link.source, link.target, link.lane, RIGHT):
             search.push(port, direction, cost, None)
         leads: dict[Junction, list[Junction]] = {}  # For each branch point, the wire that leads to it.
@@ -131,7 +131,7 @@ class _Maze:
         found = search.run()
         return None if found is None else [*leads.get(found[0], ()), *found]
 
-    def _push_branches(self, search: "_Search", before: Junction, junction: Junction) -> None:
+    def _push_branches(self, search: "_WireSearch", before: Junction, junction: Junction) -> None:
         heading = junction[0] - before[0], junction[1] - before[1]
         discount = 1 if len(self.used[junction]) > 1 else 0  # A branch is neatest at a corner.
         for direction in _DIRECTIONS:
@@ -160,9 +160,7 @@ class _Maze:
         farther = len(distances) - 1 - distances.index(abs(own_y - y))
         return x + 1 - farther, y + side
 
-    def _free_ports(
-        self, box: int, other: int, lane: int, usual: Direction
-    ) -> Iterator[tuple[Junction, Direction, int]]:
+    def _free_ports(self, box: int, other: int, lane: int, usual: Bearing) -> Iterator[tuple[Junction, Bearing, int]]:
         """Each free port, with the direction out of the box and its cost. Wires `usual`ly use one side."""
         x, y = self._centre(box, lane)
         offsets = (0,) if self._boxes[box].kind == "port" else (0, -1, 1)
@@ -176,7 +174,7 @@ class _Maze:
                 if port not in self.used:
                     yield port, direction, cost + _CORNER_PORT * abs(offset)
 
-    def _has_only_side_ports(self, box: int, other: int, usual: Direction) -> bool:
+    def _has_only_side_ports(self, box: int, other: int, usual: Bearing) -> bool:
         cell = self._grid.cells[box]
         if len(cell.rows) > 1 or self._boxes[box].kind == "port":
             return True
@@ -185,7 +183,7 @@ class _Maze:
         return cell.stance == "stepped" and usual == LEFT
 
 
-class _Search:
+class _WireSearch:
     """A* for one wire."""
 
     def __init__(self, maze: _Maze, goals: dict[_Move, int], target: Junction, leftmost: int) -> None:
@@ -193,7 +191,7 @@ class _Search:
         # Of two moves with the same estimate, the one that has come further is tried first.
         self._queue: list[tuple[int, int, _Move, _Move | None]] = []
 
-    def push(self, start: Junction, direction: Direction, cost: int, before: _Move | None) -> None:
+    def push(self, start: Junction, direction: Bearing, cost: int, before: _Move | None) -> None:
         """Offer one step from `start`, which it took `cost` to reach."""
         maze = self._maze
         x, y = junction = start[0] + direction[0], start[1] + direction[1]
@@ -233,7 +231,7 @@ class _Search:
         return None
 
 
-def _opposite(direction: Direction) -> Direction:
+def _opposite(direction: Bearing) -> Bearing:
     return -direction[0], -direction[1]
 
 
