@@ -2,6 +2,7 @@
 
 import warnings
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
@@ -14,16 +15,9 @@ from archspec.inference.model import OptimizedModel, optimize
 from archspec.inference.timing import Latency, measure_latency
 from archspec.ops.base import show_shape
 from archspec.ops.joins import Join
-from archspec.verification import (
-    Agreement,
-    Reference,
-    full_precision,
-    least_favourable,
-    plain_copy,
-    random_batch,
-    random_copy,
-    small,
-)
+from archspec.verification import Agreement, Specimen, full_precision, least_favourable, random_batch, small
+
+_TIMED_SECONDS = 0.2  # Enough for a first figure. `bench` takes longer.
 
 
 @dataclass(frozen=True)
@@ -83,12 +77,10 @@ def check_analysis(graph: Graph, model: nn.Module) -> None:
 
 
 @torch.no_grad()
-def try_device(graph: Graph, model: fx.GraphModule, device: torch.device, batch: int, is_trained: bool) -> Trial:
-    """Check on random weights, and on the model's own if it `is_trained`, and then time it."""
+def try_device(graph: Graph, specimens: Iterable[Specimen], device: torch.device, batch: int) -> Trial:
+    """Check each of the modules, and then time the last. They are left on the device."""
     trial, plain, tuned = small(graph), [], []
-    for module in [random_copy(graph, model), *([plain_copy(model)] if is_trained else [])]:
-        # Other samples than it is tuned on, so a result that ignores its input cannot pass.
-        reference = Reference(module, random_batch(trial, max(2, batch)))
+    for module, reference in specimens:
         if device.type != "cpu":
             plain.append(reference.check(module.to(device), device=device))
         with full_precision(device):
@@ -100,13 +92,14 @@ def try_device(graph: Graph, model: fx.GraphModule, device: torch.device, batch:
     if all(agreement.holds for agreement in plain + tuned):
         if trial is not graph or device.type == "cuda":  # Timed as it will run: at its own size, and with TF32.
             fast, example = _tuned(graph, module, device, batch)
-        latency = measure_latency(lambda: fast(*example), device)
+        latency = measure_latency(lambda: fast(*example), device, seconds=_TIMED_SECONDS)
     return Trial(least_favourable(plain) if plain else None, least_favourable(tuned), fast.engine != "eager", latency)
 
 
 def _tuned(
     graph: Graph, module: fx.GraphModule, device: torch.device, batch: int
 ) -> tuple[OptimizedModel, tuple[Tensor, ...]]:
+    # Other samples than the reference's, so a result that ignores its input cannot pass.
     example = random_batch(graph, batch, seed=2, device=device)
     with warnings.catch_warnings(action="ignore"):  # The trial reports a fallback.
         return optimize(module, example), example

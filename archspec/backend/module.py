@@ -10,6 +10,7 @@ from typing import Any, cast
 
 import torch
 from torch import fx, nn
+from torch.overrides import TorchFunctionMode
 
 from archspec.backend import boundary
 from archspec.backend.lowering import lower
@@ -44,9 +45,24 @@ def build_module(
     return module.to(device)
 
 
+class SkippingInitialisation(TorchFunctionMode):
+    """Layers that are made inside this leave their filters unset, for a caller that then fills every parameter.
+
+    Drawing the random numbers is half of the time that building a module takes.
+    """
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if function is nn.init.kaiming_uniform_ and isinstance(kwargs.get("tensor"), nn.Parameter):
+            return kwargs["tensor"]
+        return function(*args, **kwargs)
+
+
 def module_with_state(graph: Graph, state: Mapping[str, torch.Tensor]) -> fx.GraphModule:
     """A module that shares these tensors. Its constants, which are in no `state_dict`, are on the CPU."""
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[]), SkippingInitialisation():
         module = build_module(graph, max_parameters=None)
     module.load_state_dict({key: tensor.detach() for key, tensor in state.items()}, assign=True)
     return module

@@ -8,16 +8,19 @@ import typer
 from archspec.analysis import Analysis
 from archspec.api.loading import names_weights
 from archspec.api.model import Model
-from archspec.api.network import ImportedNetwork
+from archspec.api.network import ImportedNetwork, Network
 from archspec.cli.messages import print_notes
 from archspec.cli.models import ModelArgument, PartialOption, WeightsOption, open_model
 from archspec.cli.options import DeviceOption, ForceOption, InputOption, SetOption, WithOption, load_network
 from archspec.diagnostics import ArchspecError, printable
 from archspec.files import default_output
+from archspec.graph.graph import Graph
 from archspec.language.spec.limits import PARAMETERS
 
 if TYPE_CHECKING:
     import torch
+
+    from archspec.verification import Specimen
 
 
 def command(
@@ -52,18 +55,31 @@ def command(
     # torch is imported only once the spec is known to be right.
     from archspec.backend.devices import choose_device
     from archspec.exporters import check_target, export
+    from archspec.verification import Specimen
 
-    chosen, analysis = choose_device(device), Analysis(network.graph, 1)
+    graph = network.graph
+    chosen, analysis = choose_device(device), Analysis(graph, 1)
     with default_output(output, network.name, ".py", force) as path:
-        module = opened.module if opened else network.compile("cpu", max_parameters=max_parameters)
+        needs_weights = is_trained or not _is_python(path)
+        if opened:
+            module = opened.module
+        elif needs_weights:
+            module = network.compile("cpu", max_parameters=max_parameters)
+        else:
+            module = _random_module(network, max_parameters)
         check_target(path, force, module if is_trained else None)
         fitting = _write_fitting_weights(opened, path, force) if opened else None
         _show_costs(analysis, chosen)
-        fault = _show_checks(analysis, module, chosen, batch, is_trained)
+        _show_shapes(analysis, module)
+        samples = max(2, batch)
+        random = None if needs_weights else Specimen.of(graph, module, samples)
+        fault = _show_trial(graph, [random] if random else _copies(graph, module, samples, is_trained), chosen, batch)
         if is_trained:
             written = (opened or network).export(path, force=force)
         else:
-            written = export(network.graph, module, path, spec=network.text(), force=force, is_trained=False)
+            written = export(
+                graph, module.cpu(), path, spec=network.text(), force=force, is_trained=False, random=random
+            )
         _show("wrote", str(written))
         if fitting:
             _show("wrote", f"{fitting}, with the weights that were kept and newly initialised ones for the rest")
@@ -75,6 +91,26 @@ def command(
 
 def _is_python(path: Path) -> bool:
     return path.suffix.lower() == ".py"
+
+
+def _random_module(network: Network, max_parameters: int) -> "torch.fx.GraphModule":
+    """Python holds no weights, so one module with random ones serves all the checks."""
+    from archspec.backend.module import SkippingInitialisation
+    from archspec.verification import randomise
+
+    with SkippingInitialisation():
+        module = network.compile("cpu", max_parameters=max_parameters)
+    return randomise(network.graph, module.eval())
+
+
+def _copies(graph: Graph, module: "torch.fx.GraphModule", samples: int, is_trained: bool) -> "list[Specimen]":
+    """One with random weights, and one with the module's own if it `is_trained`."""
+    from archspec.verification import Specimen, plain_copy, random_copy
+
+    copies = [random_copy(graph, module)]
+    if is_trained:
+        copies.append(plain_copy(module))
+    return [Specimen.of(graph, copy, samples) for copy in copies]
 
 
 def _write_fitting_weights(model: Model, path: Path, force: bool) -> Path | None:
@@ -99,15 +135,18 @@ def _show_costs(analysis: Analysis, device: "torch.device") -> None:
     _show("MACs", f"{analysis.macs:,} (one sample, eval mode)")
 
 
-def _show_checks(
-    analysis: Analysis, module: "torch.fx.GraphModule", device: "torch.device", batch: int, is_trained: bool
-) -> str | None:
-    """Runs the checks, and gives what the device or the tuned path got wrong, if anything."""
-    from archspec.api.trial import check_analysis, try_device
+def _show_shapes(analysis: Analysis, module: "torch.fx.GraphModule") -> None:
+    from archspec.api.trial import check_analysis
 
     check_analysis(analysis.graph, module)
     _show("shapes", f"as analysed, in all {len(analysis.layers):,} layers")
-    trial = try_device(analysis.graph, module, device, batch, is_trained)
+
+
+def _show_trial(graph: Graph, specimens: "list[Specimen]", device: "torch.device", batch: int) -> str | None:
+    """Runs the checks, and gives what the device or the tuned path got wrong, if anything."""
+    from archspec.api.trial import try_device
+
+    trial = try_device(graph, specimens, device, batch)
     if trial.plain and trial.plain.holds:
         _show("outputs", f"equal the CPU's {trial.plain}")
     if not trial.fault:

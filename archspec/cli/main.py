@@ -97,6 +97,8 @@ def main() -> None:
         sys.stdout.reconfigure(errors="replace")  # A name in Chinese must not fail on a Latin-1 terminal.
     # A library's file and line mean nothing to the user of a command.
     warnings.formatwarning = lambda message, *place, **more: f"warning: {message}\n"
+    # Else pydantic reads every installed package's metadata in search of its plugins, a tenth of the time of `check`.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     try:
         try:
             # Imports make many objects and no garbage, so collecting among them only costs time.
@@ -108,6 +110,7 @@ def main() -> None:
             with unwinding_on_termination():  # So that a job queue's SIGTERM leaves no temporary files.
                 app(prog_name="archspec")
         finally:
+            gc.freeze()  # Else Python goes through all objects again as it exits, which is slow with torch's.
             sys.stdout.flush()
     except KeyboardInterrupt:
         sys.exit(_interrupted())

@@ -1,5 +1,6 @@
 """Writes a network in the format of a file's suffix, and keeps the file only if it computes what the module does."""
 
+import functools
 import hashlib
 import json
 import logging
@@ -19,7 +20,7 @@ from archspec.exporters.python_file import write_python
 from archspec.files import check_replaceable, replacing
 from archspec.graph.graph import Graph
 from archspec.tasks.record import TaskRecord
-from archspec.verification import Agreement, full_precision, least_favourable
+from archspec.verification import Agreement, Specimen, full_precision, least_favourable
 from archspec.weights.file import misfit
 
 METADATA_VERSION = 1
@@ -70,17 +71,22 @@ def export(
     task: TaskRecord | None = None,
     force: bool = False,
     is_trained: bool = True,
+    random: Specimen | None = None,
 ) -> Export:
     """`model` was compiled from `graph`, and is left as it is. A file with weights also holds the other four.
 
-    Weights that are not `is_trained` are a fresh initialisation, which a later export may replace.
+    Weights that are not `is_trained` are a fresh initialisation, which a later export may replace. `random` is
+    for `write_python`.
     """
     state = model.state_dict()
     if any(tensor.is_meta for tensor in state.values()):
         raise ArchspecError("a model on the meta device cannot be run, so it cannot be exported")
     if reason := misfit(state, graph):
         raise ArchspecError(f"cannot write {path}: the model was not compiled from {graph.name}: {reason}")
-    trained = model if is_trained and _writer(path) is not write_python else None
+    write = _writer(path)
+    trained = model if is_trained and write is not write_python else None
+    if write is write_python:
+        write = functools.partial(write_python, random=random)
     check_target(path, force, trained)
     metadata = {
         "format_version": str(METADATA_VERSION),
@@ -91,7 +97,7 @@ def export(
     }
     weights = _weights_digest(trained)
     with replacing(path, force, weights=weights) as temporary, torch.random.fork_rng(devices=[]), _quiet():
-        checks = _writer(path)(graph, model, temporary, {key: str(text) for key, text in metadata.items() if text})
+        checks = write(graph, model, temporary, {key: str(text) for key, text in metadata.items() if text})
         for description, agreement in checks.items():
             if not agreement.holds:
                 raise ArchspecError(

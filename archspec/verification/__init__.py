@@ -17,9 +17,9 @@ from archspec.verification.agreement import (
 )
 from archspec.verification.inputs import random_batch, random_inputs
 from archspec.verification.precision import full_precision, uses_tf32
-from archspec.verification.reference import Reference
+from archspec.verification.reference import Reference, Specimen
 from archspec.verification.sizes import larger_shapes, other_sizes, small
-from archspec.verification.weights import GAINS, plain_copy, random_copy, random_like, random_weights
+from archspec.verification.weights import GAINS, plain_copy, random_copy, random_like, random_weights, randomise
 
 __all__ = [
     "GAINS",
@@ -27,6 +27,7 @@ __all__ = [
     "Reference",
     "Result",
     "Runner",
+    "Specimen",
     "full_precision",
     "larger_shapes",
     "least_favourable",
@@ -38,6 +39,7 @@ __all__ = [
     "random_inputs",
     "random_like",
     "random_weights",
+    "randomise",
     "relative_error",
     "resizing_error",
     "small",

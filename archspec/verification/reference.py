@@ -1,9 +1,10 @@
 """A module's result on a batch, against which other results are judged."""
 
 import math
+from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 
 from archspec.graph.graph import Graph
 from archspec.ops.base import Op
@@ -17,7 +18,9 @@ from archspec.verification.agreement import (
     resizing_error,
     tolerance,
 )
+from archspec.verification.inputs import random_batch
 from archspec.verification.precision import full_precision
+from archspec.verification.sizes import small
 
 _MARGIN = 10  # Two samples' results must lie this many times further apart than rounding may take one.
 
@@ -56,6 +59,17 @@ class Reference:
         """Compare a result for the whole batch, or for its first `samples`."""
         error = relative_error(actual, map_result(lambda tensor: tensor[:samples], self.expected))
         return Agreement(error, self.allowed, self.doubt)
+
+
+class Specimen(NamedTuple):
+    """A plain module with its reference. Both take long to make, so several checks may share them."""
+
+    module: fx.GraphModule
+    reference: Reference
+
+    @staticmethod
+    def of(graph: Graph, module: fx.GraphModule, samples: int = 2) -> "Specimen":
+        return Specimen(module, Reference(module, random_batch(small(graph), samples)))
 
 
 def _interpolates(op: Op) -> bool:

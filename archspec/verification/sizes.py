@@ -34,9 +34,12 @@ _LARGER: tuple[Rule, ...] = (
 )
 
 
-def small(graph: Graph) -> Graph:
-    """The network on smaller inputs, if it is slow to run and takes them. Remainders stay, and so does the rounding."""
-    if sum(math.prod(node.shape) for node in graph.nodes) <= _QUICK:
+def small(graph: Graph, most: int = _QUICK) -> Graph:
+    """The network on smaller inputs, if its layers make over `most` values and it takes them.
+
+    Remainders stay, and so does the rounding.
+    """
+    if sum(math.prod(node.shape) for node in graph.nodes) <= most:
         return graph
 
     def shrunk(side: int) -> Rule:

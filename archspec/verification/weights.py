@@ -24,6 +24,7 @@ Module = TypeVar("Module", bound=nn.Module)
 # For `random_like`. The first keeps the signal's size through ReLUs; the others are for networks that then overflow.
 GAINS = (2.0, 0.5, 0.05)
 _RECURRENT_GAIN = 0.25  # With more, a state can grow or turn chaotic from step to step.
+_LINEAR_IN_WEIGHTS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
 
 def random_like(
@@ -68,10 +69,13 @@ def plain_copy(model: Module) -> Module:
     return copy.deepcopy(model).to(CPU, torch.float32).eval()
 
 
-@torch.no_grad()
 def random_copy(graph: Graph, model: Module) -> Module:
-    """A plain copy with random weights and statistics, scaled so that the signal neither fades nor overflows."""
-    module = plain_copy(model)
+    return randomise(graph, plain_copy(model))
+
+
+@torch.no_grad()
+def randomise(graph: Graph, module: Module) -> Module:
+    """Give a plain module random weights and statistics, scaled so that the signal neither fades nor overflows."""
     hooks: dict[nn.Module, RemovableHandle] = {}
 
     def rescale(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
@@ -81,6 +85,8 @@ def random_copy(graph: Graph, model: Module) -> Module:
             return output
         for parameter in layer.parameters():
             parameter.div_(size)
+        if type(layer) in _LINEAR_IN_WEIGHTS:
+            return output / size
         again: Tensor = layer(*inputs)
         return again
 

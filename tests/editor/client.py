@@ -26,7 +26,7 @@ class Editor:
             self.published[params.uri] = params
 
         # A file beside the specs that is named like a library must not be imported in its place.
-        for library in ("pygls", "networkx"):
+        for library in ("typer", "yaml", "pydantic", "pygls", "networkx"):
             (folder / f"{library}.py").write_text("open('ran', 'w')")
         environment = {**os.environ, "PYTHONPATH": str(Path(archspec.__file__).parents[1])}
         self.run(self.client.start_io(sys.executable, "-m", "archspec", "lsp", cwd=folder, env=environment))

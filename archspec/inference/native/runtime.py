@@ -125,7 +125,8 @@ class Executable:
 
     def __init__(self, plan: Plan, library: Library, among_torch: bool = False) -> None:
         borrows = among_torch and plan.threads > 1 and openmp() is not None
-        library.add([*plan.sources(), team_member()] if borrows else plan.sources())
+        sources = [*plan.sources(), team_member()] if borrows else plan.sources()
+        library.add(sources, plan.threads, lambda jobs: side_by_side(jobs, len(jobs), len(jobs)))
         self.team_member = library.addresses[team_member()] if borrows else None
         self.library, self.table = library, plan.table(library.addresses)
         self.driver = _Driver(library.addresses[plan.driver])

@@ -35,7 +35,8 @@ class End(NamedTuple):
 
 
 Ends = dict[str, End]  # By the path of the `network` layer.
-Features = dict[Fraction | float, Feature]  # By their strides.
+Ratio = int | Fraction  # Whole ones are ints, whose arithmetic is many times as fast.
+Features = dict[Ratio | float, Feature]  # By their strides.
 
 
 class Wanted(NamedTuple):
@@ -47,7 +48,7 @@ class Wanted(NamedTuple):
 class _Grid(NamedTuple):
     """How a map lies on the input. Tokens and windows keep the grid of the map that they were made from."""
 
-    strides: tuple[Fraction, ...]
+    strides: tuple[Ratio, ...]
     sizes: Shape
 
 
@@ -58,13 +59,11 @@ class Strides:
         self.nodes = nodes
         self.ends = ends  # Grows when a network's end is found, which takes running it to the last layer.
         self.grids: list[_Grid | None] = []  # Of the first nodes, as far as they have been needed.
-        self.known: dict[Scope, Features] = {}
+        self.known: dict[tuple[Scope, bool], Features] = {}
 
     def features(self, scope: Scope, input: Tensors) -> Features:
         """The last layer of each stride in a finished scope. The strides count from `input`."""
-        if scope not in self.known:
-            self.known[scope] = self.inside(scope, with_bundles=True) or self.outputs(scope)
-        return self.relative(self.known[scope], input)
+        return self.relative(self.inside(scope, with_bundles=True) or self.outputs(scope), input)
 
     def possible_ends(self, network: Scope, input: Tensors) -> Features:
         """Ending at one member of a bundle, such as a detector's, strands the others, so that is a last resort."""
@@ -72,9 +71,13 @@ class Strides:
 
     def relative(self, features: Features, input: Tensors) -> Features:
         base = self.stride(node_ids_of(input)[0])
-        return {} if base == _NO_MAP else {stride / base: feature for stride, feature in features.items()}
+        if base == _NO_MAP:
+            return {}
+        return {stride / Fraction(base): feature for stride, feature in features.items()}
 
     def inside(self, scope: Scope, with_bundles: bool) -> Features:
+        if (scope, with_bundles) in self.known:
+            return self.known[scope, with_bundles]
         found: Features = {}
         for child in scope.children.values():
             outputs = self.outputs(child) if with_bundles or isinstance(child.gives, int) else {}
@@ -84,12 +87,13 @@ class Strides:
                 # A residual block that halves the size has its first layers at the old size, and they are no features.
                 inner = self.inside(child, with_bundles)
                 found |= {stride: feature for stride, feature in inner.items() if stride >= max(outputs)} | outputs
+        self.known[scope, with_bundles] = found
         return found
 
     def outputs(self, scope: Scope) -> Features:
         return {self.stride(node): Feature(scope, node) for node in scope.outputs if node != UNKNOWN}
 
-    def stride(self, node: int) -> Fraction | float:
+    def stride(self, node: int) -> Ratio | float:
         """Of the axis that has shrunk the most."""
         if node == UNKNOWN:
             return _NO_MAP
@@ -103,7 +107,7 @@ class Strides:
     def grid(self, node: Node) -> _Grid | None:
         op, sizes = node.op, node.shape[1:]
         if not node.inputs:
-            return _Grid((Fraction(1),) * len(sizes), sizes) if sizes else None
+            return _Grid((1,) * len(sizes), sizes) if sizes else None
         shapes = [self.nodes[source].shape for source in node.inputs]
         sources = (self.grids[node.inputs[place]] for place in op.size_sources(shapes))
         grid = min(filter(None, sources), default=None)
@@ -113,21 +117,21 @@ class Strides:
         return _Grid(tuple(stride * factor for stride, factor in zip(grid.strides, factors, strict=True)), sizes)
 
 
-def _factors(op: Op, input: Shape, before: Shape, after: Shape) -> list[Fraction]:
+def _factors(op: Op, input: Shape, before: Shape, after: Shape) -> list[Ratio]:
     """By how much an op multiplies the stride along each axis, as it takes a map from some sizes to others."""
     if isinstance(op, ConvTranspose):
         return [Fraction(1, window.stride) for window in op.windows(input)]
     if isinstance(op, Sliding):
-        return [Fraction(window.stride) for window in op.windows(input)]
+        return [window.stride for window in op.windows(input)]
     if before == after or isinstance(op, Pad | Crop):
-        return [Fraction(1)] * len(after)
+        return [1] * len(after)
     ratios = list(map(Fraction, before, after))
     # Taking every second of 7 positions leaves 4, and that is a stride of 2. A rearrangement is exact.
-    return ratios if isinstance(op, Rearrange) else list(map(_rounded, ratios))
+    return [ratio if isinstance(op, Rearrange) else _rounded(ratio) for ratio in ratios]
 
 
-def _rounded(factor: Fraction) -> Fraction:
-    return Fraction(round(factor)) if factor >= 1 else Fraction(1, round(1 / factor))
+def _rounded(factor: Fraction) -> Ratio:
+    return round(factor) if factor >= 1 else Fraction(1, round(1 / factor))
 
 
 def whole_strides(features: Features) -> list[int]:
