@@ -113,6 +113,8 @@ FUNCTIONS = {
     "var(x, space)": lambda x: torch.hstack(torch.std_mean(x, (2, 3))),
     "log(abs(x)) / 2.30258": lambda x: x.abs().log10() + x.exp().log2(),
     "2 * elu(x / 2)": lambda x: functional.celu(x, 2),
+    "x + x / 2 / exp(x)": lambda x: torch.addcdiv(x, x, x.exp(), value=0.5),
+    "min(x, channels)": lambda x: torch.cat(x.aminmax(dim=1, keepdim=True), 1),
     "x / 2 * (erf(": lambda x: 0.5 * x * (1 + torch.erf(x / 2**0.5)),
     'einsum("i j k, i k l -> i j l", x, x)': lambda x: torch.matmul(x, other=x),
     "sum(x, 1)": lambda x: x.sum(torch.tensor(2)),

@@ -362,6 +362,8 @@ _DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("mm", "bmm", "mv"), torch.matmul),
     **dict.fromkeys(("addmm", "baddbmm"), _add_product),
     "addcmul": _addcmul,
+    "addcdiv": lambda input, first, second, factor: input + (first if factor == 1 else factor * first) / second,
+    "aminmax": lambda input, dim, keepdim: (input.amin(dim, keepdim), input.amax(dim, keepdim)),
     "lerp": lambda input, end, weight: input + weight * (end - input),
     "std": _with_correction(lambda variance, mean: variance.sqrt()),
     "var_mean": _with_correction(lambda variance, mean: (variance, mean)),
