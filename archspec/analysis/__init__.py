@@ -6,7 +6,7 @@ lists what changed, and `changes` groups that list for a reader. `fit` searches 
 """
 
 from archspec.analysis.analysis import Analysis, analyze
-from archspec.analysis.layer import Layer
-from archspec.analysis.memory import Memory
+from archspec.analysis.layer import LayerAnalysis
+from archspec.analysis.memory import MemoryUse
 
-__all__ = ["Analysis", "Layer", "Memory", "analyze"]
+__all__ = ["Analysis", "LayerAnalysis", "MemoryUse", "analyze"]

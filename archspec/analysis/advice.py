@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from archspec.analysis.layer import Layer
+from archspec.analysis.layer import LayerAnalysis
 from archspec.diagnostics import Diagnostic, Position
 from archspec.graph.graph import Graph, Node
 from archspec.language.expand.call_trace import with_call_trace
@@ -33,7 +33,7 @@ class _Finding(NamedTuple):
 class _Network:
     """The graph, with what the rules ask about it."""
 
-    def __init__(self, graph: Graph, layers: Sequence[Layer]) -> None:
+    def __init__(self, graph: Graph, layers: Sequence[LayerAnalysis]) -> None:
         self.graph, self.nodes, self.layers = graph, graph.nodes, layers
         self.outputs = {output.node for output in graph.outputs}
         self.readers = graph.value_readers
@@ -50,7 +50,7 @@ class _Network:
         return len(readers) > 1 or (bool(readers) and node.id in self.outputs)
 
 
-def advise(graph: Graph, layers: Sequence[Layer]) -> tuple[Diagnostic, ...]:
+def advise(graph: Graph, layers: Sequence[LayerAnalysis]) -> tuple[Diagnostic, ...]:
     """`layers` has one entry for each node. The advice is in execution order."""
     network = _Network(graph, layers)
     rules = (_skipping_stride, _early_bottleneck, _idle_bias, _rectified_residual, _beyond_the_input, _large_kernel)

@@ -6,8 +6,8 @@ from typing import Any
 
 from archspec.analysis.advice import advise
 from archspec.analysis.fields.measure import measure_fields
-from archspec.analysis.layer import Layer, describe
-from archspec.analysis.memory import Memory, measure_memory
+from archspec.analysis.layer import LayerAnalysis, describe
+from archspec.analysis.memory import MemoryUse, measure_memory
 from archspec.diagnostics import ArchspecError, Diagnostic
 from archspec.graph.graph import Graph
 from archspec.ops.base import Shape
@@ -50,21 +50,21 @@ class Analysis:
         return {output.name: self.graph.nodes[output.node].shape for output in self.graph.outputs}
 
     @cached_property
-    def _nodes(self) -> tuple[Layer, ...]:
+    def _nodes(self) -> tuple[LayerAnalysis, ...]:
         pairs = zip(self.graph.nodes, measure_fields(self.graph), strict=True)
         return tuple(describe(self.graph, node, fields) for node, fields in pairs)
 
     @cached_property
-    def layers(self) -> tuple[Layer, ...]:
+    def layers(self) -> tuple[LayerAnalysis, ...]:
         """The ops, joins included, in execution order."""
         return self._nodes[len(self.graph.inputs) :]
 
-    def layer(self, node: int) -> Layer:
+    def layer(self, node: int) -> LayerAnalysis:
         """The figures of the node with this id, which may be an input."""
         return self._nodes[node]
 
     @cached_property
-    def feature_map(self) -> Layer | None:
+    def feature_map(self) -> LayerAnalysis | None:
         """The last tensor on the way to the main output that has a receptive field."""
         needed = {self.graph.outputs[0].node}
         for layer in reversed(self.layers):
@@ -75,7 +75,7 @@ class Analysis:
         return None
 
     @cached_property
-    def memory(self) -> Memory:
+    def memory(self) -> MemoryUse:
         return measure_memory(self.graph, self.batch)
 
     @cached_property

@@ -10,7 +10,7 @@ from archspec.ops.base import Shape
 
 
 @dataclass(frozen=True, slots=True)
-class Layer:
+class LayerAnalysis:
     """The spatial figures are per axis, in input pixels, and None where no local path leads from an input."""
 
     id: int
@@ -54,9 +54,9 @@ def _spatial(*figures: tuple[float, ...] | None) -> dict[str, list[float] | None
     return {name: None if values is None else list(values) for name, values in zip(names, figures, strict=True)}
 
 
-def describe(graph: Graph, node: Node, fields: ReceptiveFields) -> Layer:
+def describe(graph: Graph, node: Node, fields: ReceptiveFields) -> LayerAnalysis:
     widest, smallest, stride, offset = widest_of(fields.by_input)[1:] if fields.by_input else (None,) * 4
-    return Layer(
+    return LayerAnalysis(
         node.id,
         node.path,
         node.op.key,

@@ -10,7 +10,7 @@ _FLOAT = 4
 
 
 @dataclass(frozen=True)
-class Memory:
+class MemoryUse:
     """In bytes, for a batch of `batch` samples."""
 
     batch: int
@@ -19,8 +19,8 @@ class Memory:
     training: int  # The activations that the forward pass keeps for the backward pass.
 
 
-def measure_memory(graph: Graph, batch: int) -> Memory:
-    return Memory(batch, _weights(graph) * _FLOAT, _peak(graph) * batch * _FLOAT, _saved(graph, batch) * _FLOAT)
+def measure_memory(graph: Graph, batch: int) -> MemoryUse:
+    return MemoryUse(batch, _weights(graph) * _FLOAT, _peak(graph) * batch * _FLOAT, _saved(graph, batch) * _FLOAT)
 
 
 def _weights(graph: Graph) -> int:

@@ -78,10 +78,10 @@ def import_model(
     The last runs that file. It also takes Ultralytics' `FILE.yaml` and `FILE.pt`, for whose unknown modules `patches`
     hold blocks.
     """
-    from archspec.importers.sources import Source, import_source
+    from archspec.importers.sources import ModelSource, import_source
 
     stored = None if checkpoint is None else Path(checkpoint)
-    model = Source(str(source), arguments or {}, stored, transform_input, list(map(Path, patches)))
+    model = ModelSource(str(source), arguments or {}, stored, transform_input, list(map(Path, patches)))
     imported = import_source(model, input, pretrained)
     return ImportedNetwork(imported.expansion, imported)
 

@@ -146,11 +146,11 @@ class Network:
         force: bool = False,
     ) -> Carried:
         """Write a model's weights for this spec, once the two compute the same. `source` is as for `import_model`."""
-        from archspec.importers.sources import Source, write_weights
+        from archspec.importers.sources import ModelSource, write_weights
 
         stored = None if checkpoint is None else Path(checkpoint)
         return write_weights(
-            self.expansion, Source(str(source), arguments or {}, stored, transform_input), Path(path), force
+            self.expansion, ModelSource(str(source), arguments or {}, stored, transform_input), Path(path), force
         )
 
     def bench(

@@ -13,7 +13,7 @@ from archspec.backend.layers import safe_view, start_values
 from archspec.backend.sequences import match_precision, position
 from archspec.ops.base import Shape
 from archspec.ops.formula import Formula, terms
-from archspec.ops.formula.lowering import Call, lower
+from archspec.ops.formula.lowering import PrimitiveCall, lower
 from archspec.ops.formula.primitives import names_in
 from archspec.ops.formula.shapes import ARITHMETIC
 
@@ -52,7 +52,7 @@ class FormulaLayer(nn.Module):
         return "; ".join([*(f"{name} = {terms.text(term)}" for name, term in self._steps), terms.text(self._result)])
 
 
-def apply(call: Call, arguments: list[Any]) -> Any:
+def apply(call: PrimitiveCall, arguments: list[Any]) -> Any:
     """Runs one call. Values are tensors or plain numbers."""
     if call.primitive in _ON_TENSORS:
         return _ON_TENSORS[call.primitive](*_as_tensors(call, arguments))
@@ -65,7 +65,7 @@ def apply(call: Call, arguments: list[Any]) -> Any:
     return _OTHERS[call.primitive](*arguments, **call.options)
 
 
-def _as_tensors(call: Call, arguments: list[Any]) -> list[Any]:
+def _as_tensors(call: PrimitiveCall, arguments: list[Any]) -> list[Any]:
     """The arguments with their plain numbers as tensors, since most of torch's functions take nothing else."""
     pairs = list(zip(call.arguments, arguments, strict=True))
     tensors = [value for argument, value in pairs if argument.term.shape]
@@ -104,7 +104,7 @@ def _softmax(x: Tensor, dims: Dims) -> Tensor:
     return moved.flatten(last[0]).softmax(-1).reshape(moved.shape).movedim(last, dims)
 
 
-def _concat(parts: Sequence[Tensor], call: Call) -> Tensor:
+def _concat(parts: Sequence[Tensor], call: PrimitiveCall) -> Tensor:
     dim = call.options["dim"]
     joins_tokens = call.term.batched and len(call.term.shape) == 2 and dim == -1
     if joins_tokens:  # They have their channels last in memory, which `cat` keeps only for maps.

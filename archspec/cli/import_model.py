@@ -43,9 +43,9 @@ def command(
     """Write a PyTorch or ONNX model as a spec, after checking that the two compute the same."""
     shapes, values = _shapes(inputs or []), constructor_arguments(arguments)
 
-    from archspec.importers.sources import Source, import_source, refuse_other_work
+    from archspec.importers.sources import ModelSource, import_source, refuse_other_work
 
-    model = Source(source, values, checkpoint, transform_input, patches or ())
+    model = ModelSource(source, values, checkpoint, transform_input, patches or ())
     check_distinct({"--output": output, "--weights": weights, "--checkpoint": checkpoint, "MODEL": model.path})
     written = [path for path in (output, weights) if path]
     if not force:

@@ -68,9 +68,9 @@ def command(
     values = constructor_arguments(arguments)
     network = load_network(spec, settings, inputs, patches)
 
-    from archspec.importers.sources import Source, write_weights
+    from archspec.importers.sources import ModelSource, write_weights
 
-    model = Source(source, values, checkpoint, transform_input)
+    model = ModelSource(source, values, checkpoint, transform_input)
     spec_file = Path(spec) if Path(spec).is_file() else None
     check_distinct({"SPEC": spec_file, "--output": output, "--checkpoint": checkpoint, "--from": model.path})
     graph = network.graph

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
-from archspec.data.preprocessing import Placement
+from archspec.data.preprocessing import ImagePlacement
 from archspec.data.previews import class_colours
 from archspec.diagnostics import printable
 
@@ -58,7 +58,7 @@ class BoxBatch:
 
     samples: Sequence[Boxes]  # The same by image.
     originals: Sequence[Boxes]  # For scoring, as the data has them.
-    placements: Sequence[Placement]  # And where each image lies in the input.
+    placements: Sequence[ImagePlacement]  # And where each image lies in the input.
     images: Tensor  # The sample that an object is in.
     corners: Tensor
     labels: Tensor
@@ -66,7 +66,7 @@ class BoxBatch:
 
     @staticmethod
     def of(
-        samples: Sequence[Boxes], originals: Sequence[Boxes] = (), placements: Sequence[Placement] = ()
+        samples: Sequence[Boxes], originals: Sequence[Boxes] = (), placements: Sequence[ImagePlacement] = ()
     ) -> "BoxBatch":
         images = numpy.repeat(numpy.arange(len(samples)), [len(sample) for sample in samples])
         every = Boxes.joined(samples)

@@ -18,7 +18,7 @@ from archspec.data.photos import MODES, UPRIGHT, as_shown, is_shown_as_stored
 from archspec.data.preprocessing import check_ids, open_shape
 from archspec.data.problems import naming
 from archspec.data.record import Ids
-from archspec.data.source import Source
+from archspec.data.source import SampleSource
 from archspec.diagnostics import ArchspecError
 from archspec.ops.base import Shape
 from archspec.progress import Reporter
@@ -49,7 +49,7 @@ _FACTS = numpy.dtype(
 class Catalogue:
     """One input, or the target images, of one split."""
 
-    source: Source
+    source: SampleSource
     shape: Shape  # What the network takes or gives.
     facts: Array  # A record for each sample.
     encoding: Encoding  # That of all splits together, as are the next two.
@@ -120,7 +120,11 @@ class Catalogue:
 
 
 def read_catalogues(
-    sources: Sequence[Source], shape: Shape, reporter: Reporter, ids: Ids | None = None, stored: Encoding | None = None
+    sources: Sequence[SampleSource],
+    shape: Shape,
+    reporter: Reporter,
+    ids: Ids | None = None,
+    stored: Encoding | None = None,
 ) -> list[Catalogue]:
     """Make a catalogue for each split. `stored` is the encoding of the weights that are to be scored."""
     stored = stored if stored in ("16-bit", "values") and len(shape) == 3 else None  # No other changes a digest.
@@ -155,7 +159,7 @@ def read_catalogues(
     ]
 
 
-def _index_kind(sources: Sequence[Source], shape: Shape, ids: Ids | None, stored: Encoding | None) -> str | None:
+def _index_kind(sources: Sequence[SampleSource], shape: Shape, ids: Ids | None, stored: Encoding | None) -> str | None:
     """Name all that the facts depend on beside the file. A scan that is read from several files cannot be indexed."""
     firsts = [path for source in sources for path in source.paths[:1]]
     if shape[0] > 1 and 0 in map(channel_of, firsts):
@@ -234,7 +238,7 @@ def _hashed_image(values: Array, is_image: bool, stored: Encoding | None) -> Arr
     return values if values.dtype == numpy.uint16 and stored != "values" else values.astype(numpy.float32)
 
 
-def _look_at_rows(source: Source, shape: Shape, ids: Ids | None) -> Array:
+def _look_at_rows(source: SampleSource, shape: Shape, ids: Ids | None) -> Array:
     """Give the facts of a stacked array's samples, all but their digests. A range is that of a whole chunk."""
     assert source.stacked is not None
     facts, start = numpy.zeros(len(source), _FACTS), 0

@@ -19,7 +19,7 @@ import torch
 from filelock import FileLock
 
 from archspec.data.problems import naming, together
-from archspec.data.source import Source
+from archspec.data.source import SampleSource
 from archspec.data.threads import in_threads
 from archspec.data.workers import Workers
 from archspec.diagnostics import ArchspecError
@@ -40,7 +40,7 @@ _FINE_TICK, _COARSE_TICK = 2 * 10**7, 2 * 10**9
 class DamagedSamples(ArchspecError):
     """Samples that cannot be read, each as its source, its row and the message."""
 
-    def __init__(self, samples: Sequence[tuple[Source, int, str]]) -> None:
+    def __init__(self, samples: Sequence[tuple[SampleSource, int, str]]) -> None:
         super().__init__(together([message for _, _, message in samples], "samples are unreadable"))
         self.samples = samples
 
@@ -52,7 +52,7 @@ class DamagedSamples(ArchspecError):
         return ArchspecError, self.args
 
 
-def survey(sources: Sequence[Source], look: Look, reporter: Reporter, kind: str | None = None) -> Iterator[bytes]:
+def survey(sources: Sequence[SampleSource], look: Look, reporter: Reporter, kind: str | None = None) -> Iterator[bytes]:
     """Give the facts of every sample in turn, and at the end raise for all that could not be read.
 
     `kind` names what `look` does. With it, the facts of files are kept in the index.
@@ -68,7 +68,7 @@ def survey(sources: Sequence[Source], look: Look, reporter: Reporter, kind: str 
         raise DamagedSamples(damaged)
 
 
-def _examine(source: Source, look: Look, rows: Sequence[int]) -> list[Finding]:
+def _examine(source: SampleSource, look: Look, rows: Sequence[int]) -> list[Finding]:
     findings: list[Finding] = []
     for row in rows:
         try:
@@ -80,10 +80,10 @@ def _examine(source: Source, look: Look, rows: Sequence[int]) -> list[Finding]:
 
 
 def _examine_files(look: Look, paths: Sequence[str]) -> list[Finding]:
-    return _examine(Source.of_files(paths, ""), look, range(len(paths)))
+    return _examine(SampleSource.of_files(paths, ""), look, range(len(paths)))
 
 
-def _findings(source: Source, look: Look, kind: str | None, reporter: Reporter) -> Iterator[Finding]:
+def _findings(source: SampleSource, look: Look, kind: str | None, reporter: Reporter) -> Iterator[Finding]:
     paths = source.paths
     if not paths:
         for row in reporter.track(range(len(source)), len(source), "reading the data"):

@@ -39,7 +39,7 @@ _JOINED = re.compile(rf"^({'|'.join(SPLIT_WORDS)})(set|data|dataset|images|imgs|
 _DECATHLON = re.compile(r"(images|labels)(Tr|Ts)")  # As the Medical Segmentation Decathlon and nnU-Net name them.
 
 
-class Name(NamedTuple):
+class ParsedName(NamedTuple):
     """`seg_train_masks` has the split train, the role masks, and the other words seg and masks."""
 
     split: str | None
@@ -49,7 +49,7 @@ class Name(NamedTuple):
 
 
 @functools.lru_cache(maxsize=4096)
-def parse_name(name: str) -> Name:
+def parse_name(name: str) -> ParsedName:
     all_words = words(name)
     split = next((SPLIT_WORDS[word] for word in all_words if word in SPLIT_WORDS), None)
     others = tuple(word for word in all_words if word not in SPLIT_WORDS)
@@ -62,7 +62,7 @@ def parse_name(name: str) -> Name:
     telling = set(all_words) - _FILLERS
     is_fold = all_words in (["fold"], ["split"]) and name[-1].isdecimal()
     is_structural = is_fold or (bool(telling) and telling <= {*SPLIT_WORDS, *_NEVER_CLASSES})
-    return Name(split, role, others, is_structural)
+    return ParsedName(split, role, others, is_structural)
 
 
 def split_named(name: str) -> str | None:

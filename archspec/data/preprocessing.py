@@ -29,7 +29,7 @@ Size = tuple[PositiveInt, PositiveInt]  # Height, width.
 _VOXEL_TOLERANCE = 1.1  # A scan's voxels may be this many times larger or smaller than any in training.
 
 
-class Placement(NamedTuple):
+class ImagePlacement(NamedTuple):
     """The size that an image is scaled to, and where its corner lies in the input: outside, if it is cropped."""
 
     height: int
@@ -217,7 +217,7 @@ class Preprocessing(BaseModel):
         bands = [self._scaled(Image.fromarray(band.numpy()), sample.shape[1:]) for band in sample]
         return self._padded(torch.cat(bands), sample.shape[1:])
 
-    def placement(self, own: Shape) -> Placement:
+    def placement(self, own: Shape) -> ImagePlacement:
         """Say where an image of the size `own` ends up in the input, with torchvision's and timm's rounding."""
         assert self.size
         own_height, own_width = own
@@ -230,7 +230,7 @@ class Preprocessing(BaseModel):
         elif self.keep_aspect:
             height = width * own_height // own_width
         room = self._room(height, width)
-        return Placement(height, width, self._centred(height, room[0]), self._centred(width, room[1]))
+        return ImagePlacement(height, width, self._centred(height, room[0]), self._centred(width, room[1]))
 
     def _centred(self, length: int, room: int) -> int:
         if length <= room:

@@ -13,8 +13,8 @@ from archspec.data.names import SPLITS
 from archspec.data.preprocessing import Preprocessing
 from archspec.data.problems import refuse
 from archspec.data.readers.choice import find_layout
-from archspec.data.readers.layout import Layout, Part, Wanted
-from archspec.data.source import Source
+from archspec.data.readers.layout import FoundSplit, Layout, Wanted
+from archspec.data.source import SampleSource
 from archspec.data.targets import alignment
 from archspec.data.targets.base import TargetJob
 from archspec.data.targets.images import Images
@@ -91,7 +91,7 @@ def read_layout(name: str, layout: Layout, wanted: Wanted, recipe: Recipe, repor
     )
 
 
-def _read_inputs(parts: Sequence[Part], wanted: Wanted, reporter: Reporter) -> list[tuple[Catalogue, ...]]:
+def _read_inputs(parts: Sequence[FoundSplit], wanted: Wanted, reporter: Reporter) -> list[tuple[Catalogue, ...]]:
     """Give each split's catalogues."""
     by_input = []
     for at, (name, shape) in enumerate(wanted.inputs.items()):
@@ -110,7 +110,7 @@ def _known_by_source(own: Catalogue, reporter: Reporter) -> Catalogue:
     items = own.source.items
     if not (isinstance(items, Fetched) and items.fetcher.is_random()):
         return own
-    one_seed = Source(Fetched(items.fetcher, items.part, one_seed=True), own.source.place)
+    one_seed = SampleSource(Fetched(items.fetcher, items.part, one_seed=True), own.source.place)
     [alike] = read_catalogues([one_seed], own.shape, reporter, own.ids)
     if len(numpy.unique(alike.digests)) * _MOST_COPIES < len(items):  # It makes its samples up from random numbers.
         return own

@@ -12,14 +12,14 @@ from archspec.data.fetcher import Fetched, Fetcher
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class SampleSource:
     items: Stacked | Sequence[Any]
     place: str  # What messages call it.
     holds_files: bool = False  # Then the items are paths, as strings.
     lines: Sequence[int] = ()  # Each sample's line, if `place` is a table.
 
     @classmethod
-    def of_files(cls, paths: Iterable[str | Path], place: str) -> "Source":
+    def of_files(cls, paths: Iterable[str | Path], place: str) -> "SampleSource":
         return cls(list(map(str, paths)), place, holds_files=True)
 
     def __len__(self) -> int:
@@ -56,7 +56,7 @@ class Source:
         """About so many rows, spread evenly."""
         return range(0, len(self), max(1, len(self) // count))
 
-    def take(self, rows: Sequence[int]) -> "Source":
+    def take(self, rows: Sequence[int]) -> "SampleSource":
         stacked = self.stacked
         items = [self.items[row] for row in rows] if stacked is None else stacked[list(rows)]
         return replace(self, items=items, lines=[self.lines[row] for row in rows] if self.lines else ())

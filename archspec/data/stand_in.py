@@ -26,7 +26,7 @@ from archspec.data.listing import (
 from archspec.data.problems import naming
 from archspec.data.readers.layout import Layout, Wanted
 from archspec.data.readers.tables.table import open_table
-from archspec.data.source import Source
+from archspec.data.source import SampleSource
 from archspec.data.targets.images import count_channels
 from archspec.diagnostics import ArchspecError
 from archspec.ops.base import Shape
@@ -60,11 +60,11 @@ def _rank_of_data(path: Path, wanted: Wanted) -> int:
         if not table.file_columns:
             return 1 if len(table.free_columns) > _LONGEST_VECTOR else 0
         files = [file for cell in table.probe(table.file_columns[0]) for file in table.files.find(cell)]
-    ranks = Counter(len(shape) - 1 for shape in _shapes(Source.of_files(files, "")))
+    ranks = Counter(len(shape) - 1 for shape in _shapes(SampleSource.of_files(files, "")))
     return ranks.most_common(1)[0][0] if ranks else 2
 
 
-def _shapes(source: Source) -> list[Shape]:
+def _shapes(source: SampleSource) -> list[Shape]:
     """Give the shapes of some samples. Those that cannot be read are reported later."""
     shapes = []
     for row in source.some_rows(16):

@@ -20,7 +20,7 @@ _LINEAR_MODES = {1: "linear", 2: "bilinear", 3: "trilinear"}
 Run = Callable[..., Tensor]
 
 
-class _Span(NamedTuple):
+class _TileSpan(NamedTuple):
     """Along one axis: where a tile begins, and the part of the result that it supplies."""
 
     begin: int
@@ -66,11 +66,11 @@ def _at_once(batch: Tensor, pixels: int) -> int:
     return max(1, (_CPU_BATCH_PIXELS if batch.is_cpu else _GPU_BATCH_PIXELS) // (len(batch) * pixels))
 
 
-def _spans(length: int, side: int) -> list[_Span]:
+def _spans(length: int, side: int) -> list[_TileSpan]:
     margin = max(side // 8, min(8, side // 4))
     begins = [*range(0, length - side, side - 2 * margin), max(0, length - side)]
     borders = [0, *((before + side + after) // 2 for before, after in itertools.pairwise(begins)), length]
-    return list(map(_Span, begins, borders, borders[1:]))
+    return list(map(_TileSpan, begins, borders, borders[1:]))
 
 
 def _scaled(size: Sequence[int], scales: Sequence[int]) -> list[int]:
@@ -81,7 +81,7 @@ def _last_axes(spans: Sequence[slice]) -> tuple[slice, ...]:
     return slice(None), slice(None), *spans
 
 
-def _tiles_of(batch: Tensor, boxes: Sequence[Sequence[_Span]], tile: Shape, is_cut: bool) -> Tensor:
+def _tiles_of(batch: Tensor, boxes: Sequence[Sequence[_TileSpan]], tile: Shape, is_cut: bool) -> Tensor:
     """Give the tiles of a batch as a larger batch. An input that is not cut is repeated for each tile."""
     if not is_cut:
         return torch.cat([batch] * len(boxes))
@@ -89,7 +89,7 @@ def _tiles_of(batch: Tensor, boxes: Sequence[Sequence[_Span]], tile: Shape, is_c
     return torch.cat([batch[_last_axes(window)] for window in windows])
 
 
-def _paste(result: Tensor, output: Tensor, box: Sequence[_Span], scales: Sequence[int]) -> None:
+def _paste(result: Tensor, output: Tensor, box: Sequence[_TileSpan], scales: Sequence[int]) -> None:
     within_tile, within_result = [], []
     for (begin, start, stop), scale in zip(box, scales, strict=True):
         within_tile.append(slice((start - begin) * scale, (stop - begin) * scale))

@@ -13,7 +13,7 @@ from archspec.editor.cursor import Cursor, cursor_at
 from archspec.editor.hover import BUILT_IN, KEYS
 from archspec.editor.mending import mended, tree_of
 from archspec.editor.snapshot import Snapshot
-from archspec.editor.text import Text
+from archspec.editor.text import DocumentText
 from archspec.graph.scope import Scope
 from archspec.language.expand.strides import Strides, whole_strides
 from archspec.language.spec import limits
@@ -41,7 +41,7 @@ class Offer(NamedTuple):
     help: str = ""
 
 
-def complete(snapshot: Snapshot, text: Text, position: types.Position) -> list[types.CompletionItem]:
+def complete(snapshot: Snapshot, text: DocumentText, position: types.Position) -> list[types.CompletionItem]:
     """`text` is the newest. The snapshot may be older, if the check of that text takes long."""
     if len(text.text) > limits.FILE_BYTES:
         return []

@@ -5,7 +5,7 @@ from typing import Literal
 
 from archspec.diagnostics import Point, Position
 from archspec.language.spec.keywords import CONSTRUCTS, MODIFIERS, PAYLOAD_KEYS
-from archspec.language.spec.reader import Element, Items, Scalar, Table
+from archspec.language.spec.reader import Element, Items, Scalar, YamlMapping
 
 Role = Literal[
     "file",
@@ -78,14 +78,14 @@ class Cursor:
     key: str = ""  # Of the innermost call.
     field: str = ""  # Of that call, for the role "field".
     block: str = ""  # The block that it is written in, or that its edit is `in`.
-    edit: Table | None = None
+    edit: YamlMapping | None = None
     networks: tuple[Position, ...] = ()  # The keys of the `network` layers round it, from the outside in.
     starts: tuple[Point, ...] = ()  # Where each list and mapping round it starts, from the outside in.
 
 
 def cursor_at(root: Element, point: Point) -> Cursor | None:
     element, cursor = root, Cursor("file")
-    while isinstance(element, Table | Items):
+    while isinstance(element, YamlMapping | Items):
         cursor = _entered(cursor, element)
         if isinstance(element, Items):
             inner = [item for item in element.items if _holds(item, point)]
@@ -107,7 +107,7 @@ def cursor_at(root: Element, point: Point) -> Cursor | None:
     return replace(cursor, word=element.text, position=element.position)
 
 
-def scalar(table: Table | None, key: str) -> str:
+def scalar(table: YamlMapping | None, key: str) -> str:
     value = table.values.get(key) if table else None
     return value.text if isinstance(value, Scalar) else ""
 
@@ -116,9 +116,9 @@ def _holds(element: Element, point: Point) -> bool:
     return element.extent is not None and point in element.extent
 
 
-def _entered(cursor: Cursor, element: Table | Items) -> Cursor:
+def _entered(cursor: Cursor, element: YamlMapping | Items) -> Cursor:
     cursor = replace(cursor, starts=(*cursor.starts, Point(element.position.line, element.position.column)))
-    if isinstance(element, Table):
+    if isinstance(element, YamlMapping):
         if cursor.role == "edit":
             return replace(cursor, edit=element, block=scalar(element, "in"))
         holds_layer = cursor.role == "value" or (cursor.role == "field" and cursor.key not in ("formula", "rearrange"))
@@ -130,7 +130,7 @@ def _entered(cursor: Cursor, element: Table | Items) -> Cursor:
     return replace(cursor, role="value") if cursor.role == "call" else cursor
 
 
-def _under(cursor: Cursor, table: Table, key: str) -> Cursor:
+def _under(cursor: Cursor, table: YamlMapping, key: str) -> Cursor:
     """The cursor at the value of a key."""
     match cursor.role:
         case "file" if key == "train":

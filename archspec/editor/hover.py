@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from lsprotocol import types
 
-from archspec.analysis.layer import Layer as LayerFigures
+from archspec.analysis.layer import LayerAnalysis
 from archspec.diagnostics import Point
 from archspec.editor.cursor import Cursor
 from archspec.editor.hints import live_runs, output_shapes, results, shape_range
@@ -108,7 +108,7 @@ def _figures(snapshot: Snapshot, layer: Layer) -> str | None:
     return "\n".join(lines)
 
 
-def _receptive_field(outputs: list[LayerFigures]) -> str:
+def _receptive_field(outputs: list[LayerAnalysis]) -> str:
     fields = [output.receptive_field for output in outputs if output.receptive_field]
     parts = [shape_range(fields)] if fields else []
     if any(output.is_global for output in outputs):

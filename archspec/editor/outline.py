@@ -7,10 +7,10 @@ from lsprotocol.types import SymbolKind as Kind
 
 from archspec.diagnostics import Extent, Position, SpecError
 from archspec.editor.snapshot import Snapshot
-from archspec.editor.text import Text
+from archspec.editor.text import DocumentText
 from archspec.language.spec.document import Document, block_names, parse_document
 from archspec.language.spec.parser import LayerParser
-from archspec.language.spec.reader import Table
+from archspec.language.spec.reader import YamlMapping
 from archspec.language.spec.report import Report
 from archspec.language.spec.syntax import Construct, Edit, Entries, Layer
 
@@ -20,7 +20,7 @@ Symbols = list[types.DocumentSymbol]
 def outline(snapshot: Snapshot) -> Symbols:
     """Of the file as it is written, without what it inherits and before its edits."""
     root, text = snapshot.root, snapshot.text
-    if not isinstance(root, Table):
+    if not isinstance(root, YamlMapping):
         return []
     document = Document(root.position)
     with suppress(SpecError):
@@ -41,11 +41,11 @@ def outline(snapshot: Snapshot) -> Symbols:
     ]
 
 
-def _params(text: Text, params: Entries) -> Symbols:
+def _params(text: DocumentText, params: Entries) -> Symbols:
     return [_symbol(text, name, Kind.Variable, entry.position, None, []) for name, entry in params.items()]
 
 
-def _layers(text: Text, layers: tuple[Layer, ...]) -> Symbols:
+def _layers(text: DocumentText, layers: tuple[Layer, ...]) -> Symbols:
     symbols = []
     for layer in layers:
         inner = _layers(text, layer.body.layers) if isinstance(layer.body, Construct) else []
@@ -56,7 +56,7 @@ def _layers(text: Text, layers: tuple[Layer, ...]) -> Symbols:
     return symbols
 
 
-def _edit(text: Text, edit: Edit) -> types.DocumentSymbol:
+def _edit(text: DocumentText, edit: Edit) -> types.DocumentSymbol:
     name = f"{edit.action} every {edit.target}" if edit.every else f"{edit.action} {edit.target}"
     symbol = _symbol(text, name, Kind.Event, edit.position, edit.extent, _layers(text, edit.layers))
     symbol.detail = edit.block and f"in {edit.block}"
@@ -64,7 +64,7 @@ def _edit(text: Text, edit: Edit) -> types.DocumentSymbol:
 
 
 def _symbol(
-    text: Text, name: str, kind: Kind, position: Position, extent: Extent | None, children: Symbols
+    text: DocumentText, name: str, kind: Kind, position: Position, extent: Extent | None, children: Symbols
 ) -> types.DocumentSymbol:
     """Editors refuse a symbol without a name, and one whose range does not hold its name's."""
     own = position.extent

@@ -4,14 +4,14 @@ from lsprotocol import types
 
 from archspec.diagnostics import Diagnostic, Note, Position, printable
 from archspec.editor.snapshot import Checked
-from archspec.editor.text import Text
+from archspec.editor.text import DocumentText
 
 
-def diagnostics(checked: Checked, text: Text) -> list[types.Diagnostic]:
+def diagnostics(checked: Checked, text: DocumentText) -> list[types.Diagnostic]:
     return [_converted(diagnostic, checked, text) for diagnostic in checked.findings.diagnostics]
 
 
-def quick_fixes(checked: Checked, text: Text, uri: str, asked: types.Range) -> list[types.CodeAction]:
+def quick_fixes(checked: Checked, text: DocumentText, uri: str, asked: types.Range) -> list[types.CodeAction]:
     """For the mistakes on the lines that the editor asks about."""
     actions = []
     for diagnostic in checked.findings.diagnostics:
@@ -31,7 +31,7 @@ def quick_fixes(checked: Checked, text: Text, uri: str, asked: types.Range) -> l
     return actions
 
 
-def _converted(diagnostic: Diagnostic, checked: Checked, text: Text) -> types.Diagnostic:
+def _converted(diagnostic: Diagnostic, checked: Checked, text: DocumentText) -> types.Diagnostic:
     lines = [diagnostic.message]
     position, related = diagnostic.position, []
     if position.source is not checked.source:

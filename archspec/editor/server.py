@@ -23,7 +23,7 @@ from archspec.editor.hints import code_lenses, inlay_hints
 from archspec.editor.hover import hover
 from archspec.editor.outline import outline
 from archspec.editor.snapshot import Snapshot, check
-from archspec.editor.text import Text
+from archspec.editor.text import DocumentText
 from archspec.language.spec import limits
 
 DIAGRAM = "archspec/diagram"
@@ -34,10 +34,10 @@ Result = TypeVar("Result")
 
 
 @dataclass
-class Document:
+class OpenDocument:
     uri: str
     path: Path | None
-    text: Text
+    text: DocumentText
     version: int
     checking: asyncio.Task[Snapshot] | None = None  # Of the newest text.
     last: Snapshot | None = None  # The newest that is finished.
@@ -52,7 +52,7 @@ class Document:
 class SpecServer(LanguageServer):
     def __init__(self) -> None:
         super().__init__("archspec", "")
-        self.documents: dict[str, Document] = {}
+        self.documents: dict[str, OpenDocument] = {}
 
     def changed(self, uri: str, path: Path | None) -> None:
         """Check a document that was opened, changed or closed, and then the open ones that read it."""
@@ -62,14 +62,14 @@ class SpecServer(LanguageServer):
                 self.recheck(other, after=first, refresh=True)
 
     def recheck(
-        self, document: Document, after: asyncio.Task[Snapshot] | None = None, refresh: bool = False
+        self, document: OpenDocument, after: asyncio.Task[Snapshot] | None = None, refresh: bool = False
     ) -> asyncio.Task[Snapshot]:
         if document.checking is not None:
             document.checking.cancel()
         document.checking = asyncio.create_task(self.check(document, after, refresh))
         return document.checking
 
-    async def check(self, document: Document, after: asyncio.Task[Snapshot] | None, refresh: bool) -> Snapshot:
+    async def check(self, document: OpenDocument, after: asyncio.Task[Snapshot] | None, refresh: bool) -> Snapshot:
         if after is not None:
             await asyncio.wait([after], timeout=_PATIENCE)  # The document that is being typed comes first.
         uri, text = document.uri, document.text
@@ -130,8 +130,8 @@ def _opened(params: types.DidOpenTextDocumentParams) -> None:
     path = None if file is None else Path(file).resolve()
     if item.uri in server.documents and (checking := server.documents[item.uri].checking):
         checking.cancel()
-    text = Text(item.text, server.workspace.position_codec)
-    server.documents[item.uri] = Document(item.uri, path, text, item.version)
+    text = DocumentText(item.text, server.workspace.position_codec)
+    server.documents[item.uri] = OpenDocument(item.uri, path, text, item.version)
     server.changed(item.uri, path)
 
 

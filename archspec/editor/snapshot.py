@@ -11,15 +11,15 @@ from archspec.analysis import Analysis
 from archspec.diagnostics import Point, Position, Source, SpecError
 from archspec.editor.cursor import Cursor, cursor_at
 from archspec.editor.mending import mended, tree_of
-from archspec.editor.text import Text
+from archspec.editor.text import DocumentText
 from archspec.graph.scope import Scope
 from archspec.language.expand import Findings, check_file
 from archspec.language.expand.sizes import without_suggestions
 from archspec.language.spec.document import parents_of
 from archspec.language.spec.edits import edit_paths
 from archspec.language.spec.keywords import PAYLOAD_KEYS
-from archspec.language.spec.reader import Element, Scalar, Table
-from archspec.language.spec.report import Files, Report
+from archspec.language.spec.reader import Element, Scalar, YamlMapping
+from archspec.language.spec.report import Report, SpecFiles
 from archspec.language.spec.sources import file_spec, text_spec
 from archspec.language.spec.standard import standard_blocks
 from archspec.language.spec.subnetworks import merge_subnetwork
@@ -29,7 +29,7 @@ from archspec.language.spec.syntax import Block, Call, Constant, Layer, Spec, Su
 Unsaved = Mapping[Path, str]
 
 
-class Program(NamedTuple):
+class ResolvedSpec(NamedTuple):
     """A merged spec with its names. A document has one of its own, and one for each `network` layer."""
 
     spec: Spec
@@ -46,7 +46,7 @@ def check(text: str, name: str, path: Path | None, unsaved: Unsaved) -> Checked:
     try:
         source = text_spec(text, name) if path is None else file_spec(text, path)
     except SpecError as failure:
-        return Checked(failure.diagnostics[0].position.source, Findings(Files(), failure))
+        return Checked(failure.diagnostics[0].position.source, Findings(SpecFiles(), failure))
     with without_suggestions():
         return Checked(source, check_file(source, unsaved=unsaved))
 
@@ -54,7 +54,7 @@ def check(text: str, name: str, path: Path | None, unsaved: Unsaved) -> Checked:
 class Snapshot:
     """`typed` is the check of the text as it stands. All else is of the text that `mended` makes of it."""
 
-    def __init__(self, uri: str, text: Text, typed: Checked, unsaved: Unsaved) -> None:
+    def __init__(self, uri: str, text: DocumentText, typed: Checked, unsaved: Unsaved) -> None:
         self.uri, self.text, self.typed, self.unsaved = uri, text, typed, unsaved
         self.source, self.findings = typed
         if self.findings.graph is None and self.source.text:
@@ -76,7 +76,7 @@ class Snapshot:
         """The first spec that it extends, as `archspec diff` takes it."""
         sources = self.findings.files.sources
         with suppress(SpecError):
-            if isinstance(self.root, Table) and parents_of(self.root) and len(sources) > 1:
+            if isinstance(self.root, YamlMapping) and parents_of(self.root) and len(sources) > 1:
                 return _check_parent(tuple((source.path, source.text) for source in sources[1:] if source.path))
         return None
 
@@ -93,12 +93,12 @@ class Snapshot:
         return dict(runs)
 
     @cached_property
-    def programs(self) -> dict[Position | None, Program]:
+    def programs(self) -> dict[Position | None, ResolvedSpec]:
         """By the key of the `network` layer, and under None the document's own."""
         spec, symbols = self.findings.spec, self.findings.symbols
         if spec is None or symbols is None:
             return {}
-        programs: dict[Position | None, Program] = {None: Program(spec, symbols)}
+        programs: dict[Position | None, ResolvedSpec] = {None: ResolvedSpec(spec, symbols)}
         pending = list(programs.values())
         while pending:
             outer = pending.pop()
@@ -108,16 +108,16 @@ class Snapshot:
                     pending.append(inner)
         return programs
 
-    def inner(self, network: Subnetwork, outer: Spec) -> Program | None:
+    def inner(self, network: Subnetwork, outer: Spec) -> ResolvedSpec | None:
         """It is merged again, since a check keeps nothing of a `network` that has a mistake."""
         parents = next(iter(network.loaded), ())
         if isinstance(network.extends, Constant) and isinstance(network.extends.value, Word):
             parents = (network.extends.value,)
         try:
-            spec = merge_subnetwork(network, parents, outer, Report(Files(self.unsaved)))
+            spec = merge_subnetwork(network, parents, outer, Report(SpecFiles(self.unsaved)))
         except SpecError:
             return None
-        return Program(spec, resolve(spec))
+        return ResolvedSpec(spec, resolve(spec))
 
     @cached_property
     def layers(self) -> list[WrittenLayer]:
@@ -171,7 +171,7 @@ class Snapshot:
         key, spec, target = cursor.key, self.spec(cursor), _target(cursor)
         if cursor.role in ("changes", "field") and cursor.edit and "set" in cursor.edit.values and not key:
             layer = self.edited_layer(cursor)
-            every = target.values.get("every") if isinstance(target, Table) else None
+            every = target.values.get("every") if isinstance(target, YamlMapping) else None
             if isinstance(every, Scalar):
                 key = every.text
             elif layer is not None:

@@ -14,7 +14,7 @@ from archspec.language.spec.standard import STANDARD_FILE
 _LINE_BREAK = re.compile(r"\r\n|\r|\n")
 
 
-class Text:
+class DocumentText:
     """A document's text. YAML also ends a line at U+2028 and the like, and an editor does not."""
 
     def __init__(self, text: str, codec: PositionCodec) -> None:
@@ -60,15 +60,15 @@ class Text:
         extent = place.extent if isinstance(place, Position) else place
         return types.Range(self.position(extent.start), self.position(extent.end))
 
-    def changed(self, change: types.TextDocumentContentChangeEvent) -> "Text":
+    def changed(self, change: types.TextDocumentContentChangeEvent) -> "DocumentText":
         if not isinstance(change, types.TextDocumentContentChangePartial):
-            return Text(change.text, self.codec)
+            return DocumentText(change.text, self.codec)
         start, end = self.offset(change.range.start), self.offset(change.range.end)
-        return Text(self.text[:start] + change.text + self.text[end:], self.codec)
+        return DocumentText(self.text[:start] + change.text + self.text[end:], self.codec)
 
     def location(self, position: Position) -> types.Location | None:
         """Of a place in another file."""
         path = STANDARD_FILE if position.source.standard else position.source.path
         if path is None:
             return None
-        return types.Location(path.resolve().as_uri(), Text(position.source.text, self.codec).range(position))
+        return types.Location(path.resolve().as_uri(), DocumentText(position.source.text, self.codec).range(position))

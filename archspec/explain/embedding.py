@@ -18,7 +18,7 @@ _MAX_NAMED = 40
 
 
 @dataclass(frozen=True)
-class Embedding:
+class TsneMap:
     points: torch.Tensor  # Samples x 2.
     labels: torch.Tensor
     predictions: torch.Tensor  # Indexes of the network's classes, which need not be the data's.
@@ -31,7 +31,7 @@ def feature_layer(network: TrainedNetwork) -> Node:
     return network.graph.nodes[classifier.inputs[0]]
 
 
-def embed(network: TrainedNetwork, layer: Node, batches: Iterable[Batch]) -> Embedding:
+def embed(network: TrainedNetwork, layer: Node, batches: Iterable[Batch]) -> TsneMap:
     """Place the samples in a plane by their features at `layer`. A map counts by its mean."""
     manifold = require("sklearn.manifold", "plots")
     module = network.module_for(features=layer, scores=network.task.node)
@@ -49,10 +49,10 @@ def embed(network: TrainedNetwork, layer: Node, batches: Iterable[Batch]) -> Emb
         raise ArchspecError(f"the features at `{network.name_of(layer)}` are not finite, or the same for every sample")
     start = "pca" if table.shape[1] > 1 else "random"
     method = manifold.TSNE(perplexity=min(30, (count - 1) / 3), init=start, random_state=0)
-    return Embedding(torch.from_numpy(method.fit_transform(table.numpy())), torch.cat(labels), torch.cat(predictions))
+    return TsneMap(torch.from_numpy(method.fit_transform(table.numpy())), torch.cat(labels), torch.cat(predictions))
 
 
-def disagreements(network: TrainedNetwork, found: Embedding, classes: Sequence[str]) -> torch.Tensor | None:
+def disagreements(network: TrainedNetwork, found: TsneMap, classes: Sequence[str]) -> torch.Tensor | None:
     """Which samples the network puts in another class than their label, if it knows the data's classes."""
     if not set(classes) <= set(network.task.classes):
         return None
@@ -60,9 +60,7 @@ def disagreements(network: TrainedNetwork, found: Embedding, classes: Sequence[s
     return torch.tensor([indexes[name] for name in classes])[found.labels] != found.predictions
 
 
-def draw_embedding(
-    canvas: Any, network: TrainedNetwork, layer: Node, found: Embedding, classes: Sequence[str]
-) -> Inches:
+def draw_embedding(canvas: Any, network: TrainedNetwork, layer: Node, found: TsneMap, classes: Sequence[str]) -> Inches:
     present = found.labels.unique().tolist()
     wrong = disagreements(network, found, classes)
     size = min(40, max(6, 20_000 / len(found.points)))

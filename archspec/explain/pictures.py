@@ -22,7 +22,7 @@ from archspec.diagnostics import ArchspecError, argument
 from archspec.explain import dense_blocks, embedding, filters, grad_cam, maximization
 from archspec.explain.detection import explain_detection
 from archspec.explain.grids import Inches
-from archspec.explain.request import PICTURES, Options, choose_pictures
+from archspec.explain.request import PICTURES, ExplainOptions, choose_pictures
 from archspec.explain.trained_network import TrainedNetwork
 from archspec.graph.graph import Node
 from archspec.progress import Reporter
@@ -65,7 +65,7 @@ def explain(networks: Sequence[TrainedNetwork], picture: str | None, arguments: 
     picture, *others = choose_pictures([picture] if picture else [], given) or ["cam"]
     if others:
         raise ArchspecError(f"these arguments are for two pictures, {picture} and {others[0]}; ask for one at a time")
-    options = Options(**{"data": _own_data(networks), **given})
+    options = ExplainOptions(**{"data": _own_data(networks), **given})
     if len(networks) == 1:
         return EXPLAINERS[picture](networks[0], options)
     if picture in ("cam", "tsne"):
@@ -125,7 +125,7 @@ def _draw_in_a_grid(canvas: Any, parts: Sequence[Explanation]) -> Inches:
     return columns * max(widths), rows * max(heights)
 
 
-def explain_cam(network: TrainedNetwork, options: Options) -> Explanation:
+def explain_cam(network: TrainedNetwork, options: ExplainOptions) -> Explanation:
     if options.inputs is None and options.data is None:
         raise ArchspecError(f"Grad-CAM needs a sample to explain, or {argument('data')}")
     if network.task.name == "restoration":
@@ -144,13 +144,13 @@ def explain_cam(network: TrainedNetwork, options: Options) -> Explanation:
     return Explanation("cam", place, found, draw)
 
 
-def explain_filters(network: TrainedNetwork, options: Options) -> Explanation:
+def explain_filters(network: TrainedNetwork, options: ExplainOptions) -> Explanation:
     found = filters.filters(network, filters.filter_layer(network.graph, options.layer))
     draw = functools.partial(filters.draw_filters, network=network, found=found)
     return Explanation("filters", found.layer.path, found.tiles, draw)
 
 
-def explain_channels(network: TrainedNetwork, options: Options) -> Explanation:
+def explain_channels(network: TrainedNetwork, options: ExplainOptions) -> Explanation:
     layer = _layer(network, options, network.last_map)
     channels = options.channels or range(min(_SHOWN, layer.shape[0]))
     images = maximization.maximize(network, layer, channels, options.steps, _reporter(options))
@@ -158,7 +158,7 @@ def explain_channels(network: TrainedNetwork, options: Options) -> Explanation:
     return Explanation("channels", network.name_of(layer), list(images), draw)
 
 
-def explain_tsne(network: TrainedNetwork, options: Options) -> Explanation:
+def explain_tsne(network: TrainedNetwork, options: ExplainOptions) -> Explanation:
     if network.task.name != "classification":
         raise ArchspecError(f"a t-SNE colours the samples by their class, so it is not for {network.task.name}")
     layer = _layer(network, options, lambda: embedding.feature_layer(network))
@@ -169,7 +169,7 @@ def explain_tsne(network: TrainedNetwork, options: Options) -> Explanation:
     return Explanation("tsne", network.name_of(layer), [found], draw)
 
 
-def explain_dense(network: TrainedNetwork, options: Options) -> Explanation:
+def explain_dense(network: TrainedNetwork, options: ExplainOptions) -> Explanation:
     blocks = [
         dense_blocks.reliance(network, block) for block in dense_blocks.dense_blocks(network.graph, options.layer)
     ]
@@ -178,7 +178,7 @@ def explain_dense(network: TrainedNetwork, options: Options) -> Explanation:
     )
 
 
-EXPLAINERS: dict[str, Callable[[TrainedNetwork, Options], Explanation]] = {
+EXPLAINERS: dict[str, Callable[[TrainedNetwork, ExplainOptions], Explanation]] = {
     "cam": explain_cam,
     "filters": explain_filters,
     "dense": explain_dense,
@@ -189,11 +189,11 @@ EXPLAINERS: dict[str, Callable[[TrainedNetwork, Options], Explanation]] = {
 Named = tuple[str, Sequence[torch.Tensor]]  # A title, and each input as a batch of one.
 
 
-def _reporter(options: Options) -> Reporter:
+def _reporter(options: ExplainOptions) -> Reporter:
     return Reporter(silent=not options.verbose)
 
 
-def _layer(network: TrainedNetwork, options: Options, default: Callable[[], Node]) -> Node:
+def _layer(network: TrainedNetwork, options: ExplainOptions, default: Callable[[], Node]) -> Node:
     return default() if options.layer is None else network.graph.result(options.layer)
 
 
@@ -225,7 +225,7 @@ def _one_tile(network: TrainedNetwork, inputs: Sequence[torch.Tensor]) -> list[t
     return tiles
 
 
-def _batches(network: TrainedNetwork, options: Options, limit: int) -> tuple[Iterator[Batch], tuple[str, ...]]:
+def _batches(network: TrainedNetwork, options: ExplainOptions, limit: int) -> tuple[Iterator[Batch], tuple[str, ...]]:
     if options.data is None:
         raise ArchspecError(f"this picture needs samples: pass {argument('data')}")
     graph, preprocessing = network.graph, _preprocessing(network)
@@ -240,7 +240,7 @@ def _batches(network: TrainedNetwork, options: Options, limit: int) -> tuple[Ite
     return Loader(samples, graph, preprocessing).in_order(_BATCH), dataset.classes
 
 
-def _examples(network: TrainedNetwork, options: Options) -> list[Named]:
+def _examples(network: TrainedNetwork, options: ExplainOptions) -> list[Named]:
     """A few samples of the data, of different classes where each has one."""
     batches, classes = _batches(network, options, 4 * _SHOWN)
     chosen: dict[int, Named] = {}

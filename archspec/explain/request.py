@@ -22,7 +22,7 @@ _PICTURES_OF = {
 
 
 @dataclass(frozen=True)
-class Options:
+class ExplainOptions:
     inputs: Any = None  # Samples, as `predict` takes them.
     layer: str | None = None
     target: str | int | None = None

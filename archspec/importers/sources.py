@@ -32,7 +32,7 @@ _HEADER = 2**22  # A weights file starts with its spec.
 
 
 @dataclass(frozen=True)
-class Source:
+class ModelSource:
     """Where a model comes from, with the options that say which weights it gets."""
 
     text: str
@@ -86,7 +86,7 @@ class Source:
         return f"{library}:{folder.resolve().name}" if library.lower() == "hf" and folder.is_dir() else text
 
 
-def import_source(source: Source, input: Shapes = None, pretrained: bool = False) -> Imported:
+def import_source(source: ModelSource, input: Shapes = None, pretrained: bool = False) -> Imported:
     if source.kind == "file":
         return _import_file(source, input, pretrained)
     if input is None and source.kind == "python" and _class_name(source):
@@ -101,7 +101,7 @@ def import_source(source: Source, input: Shapes = None, pretrained: bool = False
     return replace(imported, notes=notes, preprocessing=preprocessing, classes=opened.classes, task=opened.task)
 
 
-def write_weights(expansion: Expansion, source: Source, path: Path, force: bool = False) -> Carried:
+def write_weights(expansion: Expansion, source: ModelSource, path: Path, force: bool = False) -> Carried:
     """Writes a model's weights for a spec that computes the same."""
     if not force and not _holds_weights_for(
         path, expansion
@@ -117,7 +117,7 @@ def write_weights(expansion: Expansion, source: Source, path: Path, force: bool 
     return replace(carried, assumed=(*opened.notes, *carried.assumed), classes=opened.classes)
 
 
-def refuse_other_work(path: Path, source: Source) -> None:
+def refuse_other_work(path: Path, source: ModelSource) -> None:
     """Refuses at once a file that an import of `source` could not replace, since it would not come out the same."""
     names_source = source.kind != "file" or source.is_ultralytics  # The spec in our own ONNX export does not.
     if path.is_file() and names_source:
@@ -126,7 +126,7 @@ def refuse_other_work(path: Path, source: Source) -> None:
                 check_replaceable(path)
 
 
-def _import_file(source: Source, input: Shapes, pretrained: bool) -> Imported:
+def _import_file(source: ModelSource, input: Shapes, pretrained: bool) -> Imported:
     assert source.path is not None
     if source.is_ultralytics:
         return ultralytics.import_file(source.path, input, source.patches, pretrained, source.checkpoint)
@@ -137,7 +137,7 @@ def _import_file(source: Source, input: Shapes, pretrained: bool) -> Imported:
 
 
 @contextmanager
-def _opened(source: Source, pretrained: bool) -> Iterator[LibraryModel]:
+def _opened(source: ModelSource, pretrained: bool) -> Iterator[LibraryModel]:
     """Any source as a PyTorch model."""
     if source.kind == "library":
         yield library_model(source.text, pretrained, source.checkpoint, source.transform_input)
@@ -164,7 +164,7 @@ def _as_model(imported: Imported) -> LibraryModel:
     return LibraryModel(graph.name, module, graph.inputs[0].shape, imported.preprocessing, classes, task=imported.task)
 
 
-def _class_name(source: Source) -> str:
+def _class_name(source: ModelSource) -> str:
     python = _PYTHON.fullmatch(source.text.strip())
     if python is None or not python[2]:
         raise ArchspecError(f"say which class or function of {source.path} gives the model, as in {source.path}:Net")

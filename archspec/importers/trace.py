@@ -78,7 +78,7 @@ class TracedOp:
 
 
 @dataclass(frozen=True)
-class Result:
+class TracedOutput:
     """One of the model's outputs."""
 
     name: str  # Its key or field, if it has one.
@@ -93,14 +93,14 @@ class Trace:
 
     inputs: dict[str, TracedOp]
     steps: list[TracedOp]
-    results: list[Result]
+    results: list[TracedOutput]
     second_inputs: tuple[Shape, ...] = ()  # The first other input sizes at which the model also ran.
     frozen: str = ""  # What it did there that a spec cannot follow, if that is known.
     ports: Mapping[ModuleCall, list[TracedOp]] = field(default_factory=dict)  # What each took and gave, in its order.
     notes: tuple[str, ...] = ()  # What it leaves out.
 
     @property
-    def main_result(self) -> Result:
+    def main_result(self) -> TracedOutput:
         """The one called `out`, or else the first that no other is made from."""
         live = [result for result in self.results if not result.training_only] or self.results
         inner = needed_for(source for result in live for source in result.step.inputs)
@@ -122,9 +122,11 @@ def needed_for(results: Iterable[TracedOp]) -> set[TracedOp]:
     return needed
 
 
-def readers(steps: Iterable[TracedOp], results: Iterable[Result]) -> dict[TracedOp, list[TracedOp | Result]]:
+def readers(
+    steps: Iterable[TracedOp], results: Iterable[TracedOutput]
+) -> dict[TracedOp, list[TracedOp | TracedOutput]]:
     """What reads each step, once for every time that it does."""
-    found: dict[TracedOp, list[TracedOp | Result]] = {}
+    found: dict[TracedOp, list[TracedOp | TracedOutput]] = {}
     for step in steps:
         found[step] = []
         for source in step.inputs:

@@ -39,7 +39,7 @@ class OwnWeights(Weights):
         return OwnWeights, (dict(self),)
 
 
-class Change(NamedTuple):
+class Replacement(NamedTuple):
     """Another way to compute a node."""
 
     op: Op
@@ -67,7 +67,7 @@ class Program:
         is_private = len(readers) == 1 and all(output.node != id for output in self.graph.outputs)
         return self.graph.nodes[next(iter(readers))] if is_private else None
 
-    def changed(self, changes: Mapping[int, Change]) -> "Program":
+    def changed(self, changes: Mapping[int, Replacement]) -> "Program":
         nodes, weights = list(self.graph.nodes), list(self.weights)
         for id, (op, inputs, weights[id]) in sorted(changes.items()):
             nodes[id] = replace(

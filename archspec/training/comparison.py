@@ -10,7 +10,7 @@ from typing import Any
 
 from archspec.diagnostics import ArchspecError, argument, quoted, require, suggest
 from archspec.tasks.metrics import Metric
-from archspec.training.groups import Group, group_runs, scored_samples
+from archspec.training.groups import RunGroup, group_runs, scored_samples
 from archspec.training.plots import plot_scores
 from archspec.training.runs import Run, find_runs, open_run
 from archspec.views.ablation import AblationRow, AblationTable
@@ -128,7 +128,7 @@ def _common_split(runs: Sequence[Run], metric: Metric) -> str:
     return "validation"
 
 
-def _find_baseline(groups: Sequence[Group], baseline: str) -> int:
+def _find_baseline(groups: Sequence[RunGroup], baseline: str) -> int:
     names = [group.name for group in groups]
     if baseline in names:
         return names.index(baseline)
@@ -140,7 +140,7 @@ def _find_baseline(groups: Sequence[Group], baseline: str) -> int:
     return found[0]
 
 
-def _interval(group: Group, baseline: Group) -> Interval | None:
+def _interval(group: RunGroup, baseline: RunGroup) -> Interval | None:
     return None if group is baseline else welch_interval(group.scores, baseline.scores)
 
 
@@ -148,7 +148,7 @@ def _holds_zero(interval: Interval | None) -> bool:
     return interval is not None and interval[0] <= 0 <= interval[1]
 
 
-def _row(group: Group, baseline: Group, split: str, metric: Metric) -> dict[str, Any]:
+def _row(group: RunGroup, baseline: RunGroup, split: str, metric: Metric) -> dict[str, Any]:
     """Shares are fractions, and `std` is the sample standard deviation over the seeds."""
     interval = _interval(group, baseline)
     return {
@@ -184,7 +184,7 @@ def _signed(value: float, metric: Metric) -> str:
     return text if text.startswith("-") else f"+{text}"
 
 
-def _cells(group: Group, groups: Sequence[Group], split: str, metric: Metric) -> dict[str, Cell]:
+def _cells(group: RunGroup, groups: Sequence[RunGroup], split: str, metric: Metric) -> dict[str, Cell]:
     """A row as people read it."""
     cells: dict[str, Cell] = {"run": group.name}
     for name in (name for each in groups for name in each.matched):
@@ -202,7 +202,7 @@ def _cells(group: Group, groups: Sequence[Group], split: str, metric: Metric) ->
     return cells
 
 
-def _ablation_table(groups: Sequence[Group], split: str, metric: Metric) -> AblationTable:
+def _ablation_table(groups: Sequence[RunGroup], split: str, metric: Metric) -> AblationTable:
     means = [group.mean for group in groups]
     best = min(means) if metric.lower_is_better else max(means)
     rows = []
@@ -224,7 +224,7 @@ def _ablation_table(groups: Sequence[Group], split: str, metric: Metric) -> Abla
     return AblationTable(f"{split.capitalize()} {metric.heading}", rows)
 
 
-def _footnotes(groups: Sequence[Group]) -> list[str]:
+def _footnotes(groups: Sequence[RunGroup]) -> list[str]:
     lines, baseline = [], groups[0]
     if any(group.spread is not None for group in groups):
         lines.append("± is the standard deviation over seeds.")

@@ -17,7 +17,7 @@ _MOST_SETTINGS_NAMED = 4
 
 
 @dataclass(frozen=True)
-class Group:
+class RunGroup:
     """The runs of one variant, with a score for each. `patches` and `settings` tell it from the other groups."""
 
     name: str  # Such as `resnet20 + se width=8`.
@@ -55,7 +55,7 @@ def scored_samples(run: Run, split: str) -> Hashable:
     return format1.scored_samples(data, run.record.recipe, split) if data.is_format1 else data.scored[split]
 
 
-def group_runs(runs: Sequence[Run], split: str, notes: list[str]) -> list[Group]:
+def group_runs(runs: Sequence[Run], split: str, notes: list[str]) -> list[RunGroup]:
     """In the order of their first runs. A run that is left out gets a note."""
     seeds: dict[Hashable, dict[int, Run]] = {}
     graphs: dict[Hashable, Graph] = {}
@@ -76,7 +76,7 @@ def group_runs(runs: Sequence[Run], split: str, notes: list[str]) -> list[Group]
     for index, graph in enumerate(graphs.values()):
         scores = [_score(run, split) for run in members[index]]
         costs = graph.costs(range(len(graph.nodes)))
-        groups.append(Group(*names[index], patches[index], settings[index], members[index], scores, *costs))
+        groups.append(RunGroup(*names[index], patches[index], settings[index], members[index], scores, *costs))
     return groups
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy
 
 from archspec.tasks.metrics import Metric
-from archspec.training.groups import Group
+from archspec.training.groups import RunGroup
 from archspec.training.runs import Epoch, RunRecord
 from archspec.views.figures import COLORS, caption, figure
 from archspec.views.tabular import show_count
@@ -38,7 +38,7 @@ def plot_curves(path: Path, record: RunRecord, history: list[Epoch]) -> None:
         canvas.suptitle(caption(record.name))
 
 
-def plot_scores(path: Path, variants: Sequence[Group], split: str, metric: Metric, force: bool) -> None:
+def plot_scores(path: Path, variants: Sequence[RunGroup], split: str, metric: Metric, force: bool) -> None:
     """Above, each variant's mean curves within the range of its seeds. Below, its score against its cost."""
     with figure(path, 8.5, 6.2 + 0.1 * len(variants), force) as canvas:
         (loss, quality), (by_params, by_macs) = canvas.subplots(2, 2)
@@ -69,7 +69,7 @@ def plot_scores(path: Path, variants: Sequence[Group], split: str, metric: Metri
         canvas.legend(handles, names, loc="outside upper center", ncols=2)
 
 
-def _band(axes: Any, variant: Group, metric: str, scale: int, colour: str) -> None:
+def _band(axes: Any, variant: RunGroup, metric: str, scale: int, colour: str) -> None:
     if not all(history[0].has(metric) for history in variant.histories):  # Such as runs without validation.
         return
     by_epoch = list(zip(*variant.histories, strict=False))  # Up to the first seed that stopped early.

@@ -33,14 +33,14 @@ RESULT = "result.json"
 STUDY = "study.json"  # In the folder that holds the runs of a study.
 
 
-class _Stored(BaseModel):
+class _RunFile(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
-Stored = TypeVar("Stored", bound=_Stored)
+Stored = TypeVar("Stored", bound=_RunFile)
 
 
-class Membership(_Stored):
+class Membership(_RunFile):
     """A run's place in a study."""
 
     study: str  # The study's folder when it began.
@@ -49,7 +49,7 @@ class Membership(_Stored):
     matched: tuple[str, ...] = ()  # The params that were changed to meet the baseline's budget.
 
 
-class RunRecord(_Stored):
+class RunRecord(_RunFile):
     """What was asked for, and the recipe that came of it."""
 
     format: int = FORMAT_VERSION
@@ -93,7 +93,7 @@ class RunRecord(_Stored):
         return max(history, key=lambda epoch: (epoch.score(key), -epoch.score("validation_loss")))
 
 
-class VariantRecord(_Stored):
+class VariantRecord(_RunFile):
     """What the runs of one variant of a study begin from."""
 
     folder: str
@@ -109,13 +109,13 @@ class VariantRecord(_Stored):
         return folder
 
 
-class StudyRecord(_Stored):
+class StudyRecord(_RunFile):
     format: int = FORMAT_VERSION
     seeds: int | None
     variants: list[VariantRecord] = Field(min_length=1)
 
 
-class _Scored(_Stored):
+class _Scored(_RunFile):
     """Has the task's metrics as further fields, such as `validation_top1`. Shares are fractions."""
 
     model_config = ConfigDict(extra="allow")

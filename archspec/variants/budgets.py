@@ -49,7 +49,7 @@ def fit_budget(base: Variant, ranges: Ranges, budget: Budget) -> Values:
     expansion = base.load()
     candidates = {name: _candidates(expansion, name, values) for name, values in ranges.items()}
     _check_size(candidates)
-    search = _Search(base, expansion.graph, budget)
+    search = _BudgetSearch(base, expansion.graph, budget)
     with without_suggestions():
         values = nearest(candidates, search.share, search.whole)
     if not search.spent():  # No value made a network, and loading one raises why.
@@ -62,7 +62,7 @@ def fit_budget(base: Variant, ranges: Ranges, budget: Budget) -> Values:
     return values
 
 
-class _Search:
+class _BudgetSearch:
     """The costs of the values that have been tried."""
 
     def __init__(self, base: Variant, graph: Graph, budget: Budget) -> None:

@@ -62,7 +62,7 @@ class Field(NamedTuple):
         return " ".join(filter(None, sentences)) or "Optional."
 
 
-class Entry(NamedTuple):
+class ReferenceEntry(NamedTuple):
     name: str
     kind: str
     description: str
@@ -70,23 +70,23 @@ class Entry(NamedTuple):
     example: str
 
 
-def find_entry(key: str, blocks: Mapping[str, Block]) -> Entry | None:
+def find_entry(key: str, blocks: Mapping[str, Block]) -> ReferenceEntry | None:
     """The entry of what a key means among these blocks. That of `train` has the recipe's fields."""
     if key in blocks and is_free_for_blocks(key):
         block = blocks[key]
         fields = {name: _param(name, entry.value) for name, entry in block.params.items()}
         kind = "standard block" if block.standard else "block"
-        return Entry(key, kind, block.description.strip(), fields, _example(key, fields))
+        return ReferenceEntry(key, kind, block.description.strip(), fields, _example(key, fields))
     key = key.lower().removeprefix(BUILTIN)
     if key in OPS:
         fields = _fields(written_fields(OPS[key]))
-        return Entry(key, "op", summary_of(OPS[key]), fields, _EXAMPLES.get(key) or _example(key, fields))
+        return ReferenceEntry(key, "op", summary_of(OPS[key]), fields, _EXAMPLES.get(key) or _example(key, fields))
     if key in CONSTRUCTS:
         construct = CONSTRUCTS[key]
         fields = {**_fields(construct.fields), "layers": Field(None, "Its layers.")} if construct.fields else {}
-        return Entry(key, "construct", construct.description, fields, construct.example)
+        return ReferenceEntry(key, "construct", construct.description, fields, construct.example)
     if key == "train":
-        return Entry(key, "recipe", "How the network is trained.", _fields(Recipe), "train: {epochs: 30}")
+        return ReferenceEntry(key, "recipe", "How the network is trained.", _fields(Recipe), "train: {epochs: 30}")
     return None
 
 
@@ -131,13 +131,13 @@ def _example(key: str, fields: Mapping[str, Field]) -> str:
     return f"{key}: {{{arguments}}}" if given else key
 
 
-def markdown(entry: Entry) -> str:
+def markdown(entry: ReferenceEntry) -> str:
     fields = "\n".join(f"- `{name}`: {field.summary}" for name, field in entry.fields.items())
     parts = [f"`{entry.name}` ({entry.kind})", entry.description, fields, f"```yaml\n- {entry.example}\n```"]
     return "\n\n".join(filter(None, parts))
 
 
-def entry_text(entry: Entry) -> str:
+def entry_text(entry: ReferenceEntry) -> str:
     lines = textwrap.wrap(f"{entry.name} ({entry.kind}): {printable(entry.description)}", _WIDTH)
     if entry.fields:
         lines += ["", "Fields:", *_columns({name: field.summary for name, field in entry.fields.items()})]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import accumulate, islice
 from typing import NamedTuple
 
-from archspec.analysis import Analysis, Layer
+from archspec.analysis import Analysis, LayerAnalysis
 from archspec.graph.graph import Graph
 from archspec.graph.scope import Scope
 
@@ -16,7 +16,7 @@ class FoldedLayer(NamedTuple):
 
     path: str
     label: str
-    result: Layer  # The tensor that it gives.
+    result: LayerAnalysis  # The tensor that it gives.
     params: int
     macs: int
     neurons: int

@@ -1,6 +1,6 @@
 """An analysis as a table of layers, folded to a depth, with the totals below it."""
 
-from archspec.analysis import Analysis, Layer
+from archspec.analysis import Analysis, LayerAnalysis
 from archspec.analysis.analysis import MACS_NOTE
 from archspec.diagnostics import in_command, printable
 from archspec.ops.base import show_shape
@@ -85,7 +85,7 @@ def _cells(row: FoldedLayer, wide: bool) -> dict[str, Cell]:
     return cells
 
 
-def _field_text(layer: Layer) -> str:
+def _field_text(layer: LayerAnalysis) -> str:
     """The receptive field: `7x7`, with `+` if a global path also feeds the layer, and with `~` if it is an estimate."""
     field = "x".join(_numbers(layer.receptive_field))
     if layer.is_global:

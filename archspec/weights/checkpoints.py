@@ -45,7 +45,7 @@ class _SkippedMapping:
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class TensorFile:
     """Every tensor in a file, by the keys that lead to it. A model's weights are those under some prefix."""
 
     source: str
@@ -98,7 +98,7 @@ class Checkpoint:
         return left
 
 
-def read_checkpoint(path: Path) -> Checkpoint:
+def read_checkpoint(path: Path) -> TensorFile:
     return checkpoint_of(read_stored(path), str(path))
 
 
@@ -137,7 +137,7 @@ def _stand_in(name: str) -> type:
     return type(name.rpartition(".")[2], (StandIn,), {})
 
 
-def checkpoint_of(loaded: object, source: str) -> Checkpoint:
+def checkpoint_of(loaded: object, source: str) -> TensorFile:
     def tensors(item: object, prefix: str, depth: int) -> State:
         if isinstance(item, Tensor):
             return {_OLD_DENSENET.sub(r"\1\2", _WRAPPING.sub("", prefix[:-1])): item}
@@ -151,7 +151,7 @@ def checkpoint_of(loaded: object, source: str) -> Checkpoint:
             f"{source} holds no state dict; a whole pickled model could run code and is never loaded, so save "
             "`model.state_dict()` instead"
         )
-    return Checkpoint(source, found)
+    return TensorFile(source, found)
 
 
 def outer_layers(model: nn.Module) -> tuple[tuple[str, Any], tuple[str, Any]]:

@@ -13,7 +13,7 @@ from archspec.graph.graph import Graph, Node
 from archspec.ops.weighted import Conv
 from archspec.weights.channels import adapt_filters, adapt_preprocessing
 from archspec.weights.file import WeightsFile, layers_with_weights, misfit, open_weights, tensor_shapes
-from archspec.weights.matching import Matching, match_layers
+from archspec.weights.matching import LayerPairs, match_layers
 from archspec.weights.positions import position_tables
 from archspec.weights.renaming import computes_the_same, match_by_place, squeezed, tensor_names
 from archspec.weights.report import LoadReport
@@ -64,7 +64,9 @@ def _choose_transfer(file: WeightsFile, graph: Graph, partial: bool) -> _Transfe
     stored_layers = layers_with_weights(file.graph)
     difference = first_difference(file, graph)
     if difference is None:
-        return _transfer(file.graph, graph, Matching(list(zip(stored_layers, layers_with_weights(graph), strict=True))))
+        return _transfer(
+            file.graph, graph, LayerPairs(list(zip(stored_layers, layers_with_weights(graph), strict=True)))
+        )
 
     transfer = _transfer(file.graph, graph, match_layers(file.graph, graph))
     paths = {node.path for node in graph.nodes}
@@ -91,7 +93,7 @@ def _choose_transfer(file: WeightsFile, graph: Graph, partial: bool) -> _Transfe
     return transfer
 
 
-def _transfer(stored: Graph, graph: Graph, matching: Matching) -> _Transfer:
+def _transfer(stored: Graph, graph: Graph, matching: LayerPairs) -> _Transfer:
     transfer = _Transfer()
     partners = {new.id: old for old, new in matching.pairs if tensor_names(stored, old, graph, new)}
     for node in layers_with_weights(graph):

@@ -23,7 +23,7 @@ Pairs = set[tuple[int, int]]
 
 
 @dataclass
-class Matching:
+class LayerPairs:
     pairs: list[tuple[Node, Node]] = field(default_factory=list)  # Stored, then new.
     doubtful: set[int] = field(default_factory=set)  # New nodes that could be more than one stored layer, or none.
 
@@ -36,7 +36,7 @@ class _Child(NamedTuple):
     feeder: Hashable  # For a norm or an activation, the form and shapes of the layer with weights that it follows.
 
 
-def match_layers(stored: Graph, graph: Graph) -> Matching:
+def match_layers(stored: Graph, graph: Graph) -> LayerPairs:
     """A `network` that finds no partner on the other side may be that whole side, as a pretrained encoder is."""
     whole = _match(stored, stored.root, graph, graph.root)
     old_ids, new_ids = ({pair[side].id for pair in whole.pairs} for side in (0, 1))
@@ -56,7 +56,7 @@ def _count_owners(graph: Graph, scope: Scope) -> int:
     return sum(bool(tensor_shapes(graph, graph.nodes[id])) for id in scope.node_ids)
 
 
-def _with_nested(whole: Matching, inner: Matching, matched_by_name: set[int]) -> Matching:
+def _with_nested(whole: LayerPairs, inner: LayerPairs, matched_by_name: set[int]) -> LayerPairs:
     """Outside the nested network, an equal name is chance. But two nested networks may both take the stored one."""
     used = {old.id for old, _ in inner.pairs}
     claimed = {new.id for _, new in inner.pairs}
@@ -65,15 +65,15 @@ def _with_nested(whole: Matching, inner: Matching, matched_by_name: set[int]) ->
         for old, new in whole.pairs
         if new.id not in claimed and not (old.id in used and new.id in matched_by_name)
     ]
-    return Matching(kept + inner.pairs, whole.doubtful | inner.doubtful)
+    return LayerPairs(kept + inner.pairs, whole.doubtful | inner.doubtful)
 
 
 def _networks(graph: Graph) -> list[Scope]:
     return [scope for scope in graph.root.walk() if scope.kind == "network" and scope.parent]
 
 
-def _match(stored: Graph, old_root: Scope, graph: Graph, new_root: Scope) -> Matching:
-    matching = Matching()
+def _match(stored: Graph, old_root: Scope, graph: Graph, new_root: Scope) -> LayerPairs:
+    matching = LayerPairs()
     pending = [(old_root, new_root)]
     while pending:
         old, new = pending.pop()

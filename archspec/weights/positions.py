@@ -18,7 +18,7 @@ from archspec.weights.renaming import tensor_names
 _MOST_EXTRA_TOKENS = 16  # Class, distillation and register tokens, which come before the patches.
 
 
-class Resampling(NamedTuple):
+class PositionResampling(NamedTuple):
     before: Shape  # The height and width of the grid.
     after: Shape
     shape: Shape  # Of the new table.
@@ -34,7 +34,7 @@ class Resampling(NamedTuple):
         return f"{show_shape(self.before)} to {show_shape(self.after)}"
 
 
-def position_tables(stored: Graph, old: Node, graph: Graph, new: Node) -> dict[str, Resampling]:
+def position_tables(stored: Graph, old: Node, graph: Graph, new: Node) -> dict[str, PositionResampling]:
     """The weights of a formula that lie over a grid of another shape than they were trained on, by their names."""
     if new.op.key != "formula":
         return {}
@@ -54,14 +54,14 @@ def grid_of(graph: Graph, node: Node) -> Shape | None:
     return None
 
 
-def _resampling(before: Shape | None, after: Shape | None, stored: Shape, wanted: Shape) -> Resampling | None:
+def _resampling(before: Shape | None, after: Shape | None, stored: Shape, wanted: Shape) -> PositionResampling | None:
     """How a weight of the shape `stored` becomes `wanted`, if both are tables over grids that differ."""
     if before is None or after is None or before == after or stored[0] != wanted[0]:
         return None
     if (stored[1:], wanted[1:]) == (before, after):
-        return Resampling(before, after, wanted)
+        return PositionResampling(before, after, wanted)
     if len(stored) != 2 or len(wanted) != 2:
         return None
     extra = stored[1] - math.prod(before)
     is_table = 0 <= extra <= _MOST_EXTRA_TOKENS and wanted[1] == extra + math.prod(after)
-    return Resampling(before, after, wanted) if is_table else None
+    return PositionResampling(before, after, wanted) if is_table else None

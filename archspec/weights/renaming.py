@@ -14,18 +14,18 @@ from archspec.ops.base import Shape
 from archspec.ops.joins import Add, Multiply
 from archspec.verification import Reference, random_batch, random_copy, small
 from archspec.weights.file import tensor_shapes
-from archspec.weights.matching import MAX_TABLE, Matching
+from archspec.weights.matching import MAX_TABLE, LayerPairs
 
 
-def match_by_place(stored: Graph, graph: Graph) -> Matching:
+def match_by_place(stored: Graph, graph: Graph) -> LayerPairs:
     """Aligns the layers with weights in the order of their use. Only pairs that leave no doubt are kept."""
     old, new = _in_order_of_use(stored), _in_order_of_use(graph)
     old_forms = [_form(stored, node) for node in old]
     new_forms = [_form(graph, node) for node in new]
     if old_forms == new_forms:
-        return Matching(list(zip(old, new, strict=True)))
+        return LayerPairs(list(zip(old, new, strict=True)))
     if not 0 < len(old) * len(new) <= MAX_TABLE:
-        return Matching()
+        return LayerPairs()
 
     def score(i: int, j: int) -> int:
         """Layers of one op with other shapes may pair too, as two classifiers do, but equal shapes count for more."""
@@ -35,7 +35,7 @@ def match_by_place(stored: Graph, graph: Graph) -> Matching:
 
     certain, possible = best_pairs([[score(i, j) for j in range(len(new))] for i in range(len(old))])
     doubtful = {j for _, j in possible} - {j for _, j in certain}
-    return Matching([(old[i], new[j]) for i, j in sorted(certain)], {new[j].id for j in doubtful})
+    return LayerPairs([(old[i], new[j]) for i, j in sorted(certain)], {new[j].id for j in doubtful})
 
 
 def tensor_names(stored: Graph, old: Node, graph: Graph, new: Node) -> dict[str, str]:

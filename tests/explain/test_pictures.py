@@ -12,7 +12,7 @@ from archspec.explain import dense_blocks, embedding, filters, maximization
 from archspec.explain.grad_cam import default_layer, grad_cam
 from archspec.explain.pictures import EXPLAINERS
 from archspec.explain.positions import places
-from archspec.explain.request import Options
+from archspec.explain.request import ExplainOptions
 from archspec.explain.trained_network import TrainedNetwork
 from archspec.tasks import open_task
 from archspec.tasks.record import TaskRecord
@@ -50,7 +50,7 @@ def test_grad_cam_on_signals_and_volumes(tmp_path, size):
     network = trained(f"{CONV}, {CLASSIFIER}", (2, *size), preprocessing=Preprocessing(mean=(0, 0), std=(1, 1)))
     sample, state = torch.randn(2, *size), network.state
     maps = getattr(torch, f"conv{len(size)}d")(sample, state["conv.weight"], state["conv.bias"], padding=1)
-    found = EXPLAINERS["cam"](network, Options(inputs=sample, target="2"))
+    found = EXPLAINERS["cam"](network, ExplainOptions(inputs=sample, target="2"))
     expected = torch.einsum("c,c...->...", state["linear.weight"][2], maps).relu()
     torch.testing.assert_close(found[0].heat, expected / expected.max())
     found.save(tmp_path / "cam.svg")
@@ -206,7 +206,7 @@ def test_the_dense_map_tells_sources_and_targets_apart(after):
 @pytest.mark.parametrize("picture", ["filters", "channels", "dense"])
 def test_signals_and_volumes_have_pictures_too(tmp_path, shape, picture):
     network = trained("dense_block: {count: 1, layers: [conv: {out: 2, kernel: 3, padding: 1}]}", shape)
-    EXPLAINERS[picture](network, Options(channels=[0], steps=2)).save(tmp_path / "picture.svg")
+    EXPLAINERS[picture](network, ExplainOptions(channels=[0], steps=2)).save(tmp_path / "picture.svg")
     assert "network: " in (tmp_path / "picture.svg").read_text("utf-8")
 
 

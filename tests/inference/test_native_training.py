@@ -153,8 +153,8 @@ def test_a_mean_far_from_zero_keeps_the_digits_of_the_variance():
 def test_a_run_through_it_learns_and_resumes_to_the_same_bits(tmp_path, monkeypatch):
     monkeypatch.setattr(module, "_LEAST_STEP_WORK", 0)
     monkeypatch.setattr(module, "_LEAST_RUN_WORK", 0)
-    calls, call = [], passes.Pass.__call__
-    monkeypatch.setattr(passes.Pass, "__call__", lambda *arguments: calls.append(1) or call(*arguments))
+    calls, call = [], passes.TrainingPass.__call__
+    monkeypatch.setattr(passes.TrainingPass, "__call__", lambda *arguments: calls.append(1) or call(*arguments))
 
     def interrupt(_):
         raise KeyboardInterrupt

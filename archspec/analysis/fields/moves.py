@@ -21,7 +21,7 @@ class Move(Protocol):
 
 
 @dataclass(frozen=True)
-class Sample:
+class Subsample:
     """See `Pattern.sample`."""
 
     step: Rational = 1
@@ -78,7 +78,7 @@ def moves(local: reach.Reach, input: Shape, output: Shape) -> tuple[Move, ...]:
         case reach.Binned():
             return tuple(_Share(Fraction(size, wanted)) for size, wanted in zip(input[1:], output[1:], strict=True))
         case reach.Sampled(steps, offsets, radius):
-            return tuple(Sample(step, offset, radius) for step, offset in zip(steps, offsets, strict=True))
+            return tuple(Subsample(step, offset, radius) for step, offset in zip(steps, offsets, strict=True))
     return ()
 
 

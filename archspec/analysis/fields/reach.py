@@ -9,7 +9,7 @@ from archspec.analysis.fields import tensors
 from archspec.analysis.fields.channels import MAX_CHANNEL_RUNS, MAX_DIFFERENT, from_runs, uniform
 from archspec.analysis.fields.dependence import Dependence, merge
 from archspec.analysis.fields.layouts import FREE, Group, Layout, spelled
-from archspec.analysis.fields.moves import Sample, Slide, moves
+from archspec.analysis.fields.moves import Slide, Subsample, moves
 from archspec.analysis.fields.tensors import LOST, TensorDependence, combined, mixed, shifted
 from archspec.ops import reach
 from archspec.ops.base import Op, Shape
@@ -94,7 +94,7 @@ def _unshuffle(tensor: TensorDependence, plan: Plan, output: Shape) -> TensorDep
         channel, *offsets = (_position(names, index, plan) for names in (plan.left[0], *lowest))
         read = channels.dependences[channels.run(channel)]
         if (key := (id(read), *offsets)) not in found:
-            found[key] = tensors.moved(read, tuple(map(Sample, strides, offsets)), tensor.shape, output)
+            found[key] = tensors.moved(read, tuple(map(Subsample, strides, offsets)), tensor.shape, output)
         runs.append((1, found[key]))
     return TensorDependence(from_runs(runs), output)
 
@@ -168,7 +168,7 @@ def _index(tensor: TensorDependence, term: terms.Index) -> TensorDependence:
     if len(kept) < tensor.shape[0]:
         tensor = _across_channels(Slice(start=kept.start, stop=kept.stop), tensor, kept.stop - kept.start)
         tensor = TensorDependence(tensor.channels.every(kept.step), (len(kept), *tensor.shape[1:]))
-    return shifted(tensor, [Sample(axis.step, axis.start) for axis in space], term.shape)
+    return shifted(tensor, [Subsample(axis.step, axis.start) for axis in space], term.shape)
 
 
 def _concat(parts: Sequence[TensorDependence], term: terms.Concat) -> TensorDependence:
@@ -179,7 +179,7 @@ def _concat(parts: Sequence[TensorDependence], term: terms.Concat) -> TensorDepe
         return _lost(parts, term.shape)
     shapes = [padded(part.shape, len(term.shape)) for part in parts]
     before, shape = sum(shape[term.axis] for shape in shapes[: places[0]]), shapes[places[0]]
-    offsets = [Sample(1, -before if axis == term.axis else 0) for axis in range(1, len(shape))]
+    offsets = [Subsample(1, -before if axis == term.axis else 0) for axis in range(1, len(shape))]
     return shifted(TensorDependence(tensors.stretched(parts[places[0]], shape), shape), offsets, term.shape)
 
 

@@ -8,7 +8,7 @@ from archspec.analysis.fields import layouts
 from archspec.analysis.fields.channels import Channels, concatenate, overlay, uniform
 from archspec.analysis.fields.dependence import AxisField, Dependence, merge
 from archspec.analysis.fields.layouts import FREE, LENGTHENED, Digit, Group
-from archspec.analysis.fields.moves import Move, Sample, Slide
+from archspec.analysis.fields.moves import Move, Slide, Subsample
 from archspec.analysis.fields.patterns import Pattern
 from archspec.ops.base import Shape
 from archspec.ops.rearranging import Plan
@@ -43,7 +43,7 @@ def moved(
                 groups[axis] = layouts.fused([group[0]._replace(size=output[axis])])
             elif move(Pattern()) == Pattern() and input[axis] == output[axis]:
                 continue
-            elif isinstance(move, Sample) and move.step == 1 and input[axis] - output[axis] <= move.offset <= 0:
+            elif isinstance(move, Subsample) and move.step == 1 and input[axis] - output[axis] <= move.offset <= 0:
                 groups[axis] = group if LENGTHENED in group else (LENGTHENED, *group)
             else:
                 return LOST
@@ -156,7 +156,7 @@ def _placed(source: int, fields: AxisFields, groups: Sequence[Group]) -> Depende
     for axis, group in enumerate(groups[1:], start=1):
         # Free digits below a whole axis of the map repeat its units, as upsampling does.
         if len(group) == 2 and group[0].axis >= 0 and group[1].axis == FREE and group[0].size == sizes[group[0].axis]:
-            fields[group[0].axis] = fields[group[0].axis].after(Sample(Fraction(1, group[1].size)))
+            fields[group[0].axis] = fields[group[0].axis].after(Subsample(Fraction(1, group[1].size)))
             groups[axis] = (group[0]._replace(size=group[0].size * group[1].size),)
     layout = tuple(group if any(digit.axis != FREE for digit in group) else () for group in groups)
     own = [
@@ -166,5 +166,5 @@ def _placed(source: int, fields: AxisFields, groups: Sequence[Group]) -> Depende
     if list(layout) != own:
         return Dependence({(source, layout): tuple(fields)})
     repeated = [bool(group) and not kept for group, kept in zip(groups[1:], layout[1:], strict=True)]
-    fields = [field.after(Sample(0)) if same else field for field, same in zip(fields, repeated, strict=True)]
+    fields = [field.after(Subsample(0)) if same else field for field, same in zip(fields, repeated, strict=True)]
     return Dependence({(source, None): tuple(fields)})

@@ -18,7 +18,7 @@ from archspec.data.readers.layout import Layout, Wanted
 from archspec.data.readers.npz import read_npz
 from archspec.data.readers.pairs import find_pairs, read_pairs
 from archspec.data.readers.tables.samples import read_tables
-from archspec.data.readers.tables.table import Table, find_tables, open_table
+from archspec.data.readers.tables.table import CsvTable, find_tables, open_table
 from archspec.data.readers.torch_dataset import read_torch
 from archspec.diagnostics import ArchspecError, argument
 
@@ -120,7 +120,7 @@ def _read_folder(root: Path, wanted: Wanted) -> Layout:
     return _folders_beside(tables, root, wanted) or read_tables(tables, wanted)
 
 
-def _folders_beside(tables: dict[str, Table], root: Path, wanted: Wanted) -> Layout | None:
+def _folders_beside(tables: dict[str, CsvTable], root: Path, wanted: Wanted) -> Layout | None:
     """Give the class folders, unless the targets are in the tables."""
     names_files = all(table.file_columns for table in tables.values())
     if wanted.target_columns or wanted.task not in (None, "classification") or not names_files:
@@ -147,7 +147,7 @@ def _folders_beside(tables: dict[str, Table], root: Path, wanted: Wanted) -> Lay
     return layout
 
 
-def _repeat_the_folders(tables: dict[str, Table], classes: dict[tuple[str, Path], str]) -> bool:
+def _repeat_the_folders(tables: dict[str, CsvTable], classes: dict[tuple[str, Path], str]) -> bool:
     """Whether the tables list the same files as the folders do, in the same splits and classes."""
     listed = set()
     for default, table in tables.items():

@@ -14,8 +14,8 @@ from archspec.data.listing import files_under, is_sample
 from archspec.data.names import split_named
 from archspec.data.photos import as_shown
 from archspec.data.problems import naming
-from archspec.data.readers.layout import Layout, Part, Wanted
-from archspec.data.source import Source
+from archspec.data.readers.layout import FoundSplit, Layout, Wanted
+from archspec.data.source import SampleSource
 from archspec.diagnostics import ArchspecError
 from archspec.ops.base import Shape
 
@@ -65,7 +65,7 @@ def read_downscaled(root: Path, wanted: Wanted) -> Layout | None:
     for split, paths in splits.items():
         _check_unpaired(paths, shape, factor)
         inputs, targets = Downscaled(paths, shape, factor, factor), Downscaled(paths, output, factor, 1)
-        parts[split] = Part([Source(inputs, str(root))], Source(targets, str(root)))
+        parts[split] = FoundSplit([SampleSource(inputs, str(root))], SampleSource(targets, str(root)))
     note = f"the images are the targets, and the inputs are made {factor} times smaller with the bicubic filter"
     return Layout(parts, (), "restoration", "the network enlarges its input", (note,)) if parts else None
 

@@ -18,8 +18,8 @@ from archspec.data.listing import (
 )
 from archspec.data.names import is_wrapper, normal, parse_name, split_named
 from archspec.data.problems import examples
-from archspec.data.readers.layout import Layout, Part, Wanted, ignoring
-from archspec.data.source import Source
+from archspec.data.readers.layout import FoundSplit, Layout, Wanted, ignoring
+from archspec.data.source import SampleSource
 from archspec.diagnostics import ArchspecError
 
 # Beside a split, a folder of such a name holds its samples without labels.
@@ -42,9 +42,11 @@ def read_folders(root: Path, wanted: Wanted) -> Layout:
     return Layout(parts, (), "classification", "the samples are in a folder per class", notes)
 
 
-def _part(classes: Classes, place: str) -> Part:
+def _part(classes: Classes, place: str) -> FoundSplit:
     labels = numpy.repeat([normal(folder.name) for folder in classes], list(map(len, classes.values())))
-    return Part([Source.of_files(itertools.chain.from_iterable(classes.values()), place)], Source(labels, place))
+    return FoundSplit(
+        [SampleSource.of_files(itertools.chain.from_iterable(classes.values()), place)], SampleSource(labels, place)
+    )
 
 
 def _unwrapped(folder: Path, rank: int) -> Path:

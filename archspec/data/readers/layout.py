@@ -11,7 +11,7 @@ from archspec.data.listing import AnyPath
 from archspec.data.preprocessing import Preprocessing, ids_of
 from archspec.data.problems import examples
 from archspec.data.record import Ids, TableFormat
-from archspec.data.source import Source
+from archspec.data.source import SampleSource
 from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import Graph
 from archspec.ops.base import Shape
@@ -68,16 +68,16 @@ class Wanted:
 
 
 @dataclass(frozen=True)
-class Part:
+class FoundSplit:
     """One split."""
 
-    inputs: Sequence[Source]
-    targets: Source
+    inputs: Sequence[SampleSource]
+    targets: SampleSource
 
 
 @dataclass(frozen=True)
 class Layout:
-    parts: Mapping[str, Part]
+    parts: Mapping[str, FoundSplit]
     names: Sequence[str] = ()  # Of the class numbers from 0, or else of the targets' columns.
     task: TaskName | None = None  # If the layout leaves no doubt.
     reason: str = "by the layout of its files"
@@ -85,7 +85,7 @@ class Layout:
     columns: Sequence[str] = ()  # The names of the targets' columns, in a table.
     table: TableFormat | None = None
 
-    def without(self, samples: set[tuple[Source, int]]) -> "Layout | None":
+    def without(self, samples: set[tuple[SampleSource, int]]) -> "Layout | None":
         """Leave out the samples that have these rows of a source. Give None if a split would be empty."""
         parts = {}
         for split, part in self.parts.items():
@@ -95,7 +95,7 @@ class Layout:
             if not kept:
                 return None
             *inputs, targets = (source.take(kept) if dropped else source for source in sources)
-            parts[split] = Part(inputs, targets)
+            parts[split] = FoundSplit(inputs, targets)
         return replace(self, parts=parts)
 
 
@@ -104,7 +104,7 @@ def labelled_arrays(place: str, splits: Mapping[str, tuple[Array, Array]], names
     parts = {}
     for split, (images, labels) in splits.items():
         where = f"the {split} split of {place}"
-        parts[split] = Part([Source(images, where)], Source(labels, where))
+        parts[split] = FoundSplit([SampleSource(images, where)], SampleSource(labels, where))
     return Layout(parts, names, "classification", f"{kind} gives each image a label")
 
 

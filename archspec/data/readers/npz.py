@@ -15,8 +15,8 @@ from numpy.lib import format as npy
 from archspec.data.arrays import OnDisk, Stacked
 from archspec.data.names import SPLIT_WORDS, split_named
 from archspec.data.problems import naming
-from archspec.data.readers.layout import Layout, Part, Wanted
-from archspec.data.source import Source
+from archspec.data.readers.layout import FoundSplit, Layout, Wanted
+from archspec.data.source import SampleSource
 from archspec.diagnostics import ArchspecError, quoted
 
 _INPUTS = ("x", "images", "image", "imgs", "data", "inputs", "input", "signals", "volumes", "features", "ids", "tokens")
@@ -28,7 +28,7 @@ _MEMORY_BYTES = 2**28  # A larger array stays on disk.
 
 def read_npz(paths: Sequence[Path], wanted: Wanted) -> Layout:
     """Read one file, or one for each split."""
-    parts: dict[str, Part] = {}
+    parts: dict[str, FoundSplit] = {}
     names: list[str] = []
     holds_masks = False
     for path in paths:
@@ -40,8 +40,8 @@ def read_npz(paths: Sequence[Path], wanted: Wanted) -> Layout:
             for split, own in _keys_by_split(path, keys, wanted, default).items():
                 if split in parts:
                     raise ArchspecError(f"both {path} and {parts[split].inputs[0].place} could be the {split} split")
-                *inputs, targets = (Source(_read_array(path, archive, key), f"{path}: `{key}`") for key in own)
-                parts[split] = Part(inputs, targets)
+                *inputs, targets = (SampleSource(_read_array(path, archive, key), f"{path}: `{key}`") for key in own)
+                parts[split] = FoundSplit(inputs, targets)
                 holds_masks |= "mask" in own[-1].lower()
             for key in set(_NAMES) & set(keys):
                 names = _read_array(path, archive, key)[:].astype(str).ravel().tolist()

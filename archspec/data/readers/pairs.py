@@ -16,8 +16,8 @@ from archspec.data.listing import (
 )
 from archspec.data.names import IMAGE_WORDS, ROLE_WORDS, normal, parse_name
 from archspec.data.problems import refuse
-from archspec.data.readers.layout import Layout, Part, Wanted, class_names, ignoring
-from archspec.data.source import Source
+from archspec.data.readers.layout import FoundSplit, Layout, Wanted, class_names, ignoring
+from archspec.data.source import SampleSource
 from archspec.diagnostics import ArchspecError, quoted
 from archspec.ops.base import show_shape
 
@@ -123,7 +123,7 @@ def read_pairs(root: Path, found: Folders, wanted: Wanted) -> Layout:
         shapes = [*wanted.inputs.values(), (1, *wanted.first_input[1:])]
         files = [_samples_in(folder, shape, ignored) for folder, shape in zip(ordered, shapes, strict=True)]
         *inputs, targets = _paired(ordered, files, problems)
-        parts[split] = Part(inputs, targets)
+        parts[split] = FoundSplit(inputs, targets)
     refuse(problems, "files are not paired")
     notes = ignoring(ignored, root, "not samples with a target")
     return Layout(parts, class_names(root), "segmentation" if kind == "masks" else None, "it has masks", notes)
@@ -176,7 +176,7 @@ def _named_alike(folders: Sequence[Path], files: Sequence[list[Path]]) -> list[F
     return max(tried, key=lambda tables: len(_shared(tables)))
 
 
-def _paired(folders: Sequence[Path], files: Sequence[list[Path]], problems: list[str]) -> list[Source]:
+def _paired(folders: Sequence[Path], files: Sequence[list[Path]], problems: list[str]) -> list[SampleSource]:
     """Give the files of each folder in matching order."""
     tables = _named_alike(folders, files)
     for table in tables:
@@ -188,6 +188,6 @@ def _paired(folders: Sequence[Path], files: Sequence[list[Path]], problems: list
                 problems.append(f"{same[0]} has no partner in {lacking[0]}")
     names = _shared(tables)
     return [
-        Source.of_files([table[name][0] for name in names], str(folder))
+        SampleSource.of_files([table[name][0] for name in names], str(folder))
         for folder, table in zip(folders, tables, strict=True)
     ]

@@ -9,8 +9,8 @@ from torch.utils.data import DataLoader, IterableDataset, Subset, TensorDataset
 from archspec.data.decoding import as_item
 from archspec.data.fetcher import Fetched, Fetcher
 from archspec.data.readers.boxes.datasets import BoxTables, gives_boxes
-from archspec.data.readers.layout import Layout, Part, Wanted
-from archspec.data.source import Source
+from archspec.data.readers.layout import FoundSplit, Layout, Wanted
+from archspec.data.source import SampleSource
 from archspec.diagnostics import ArchspecError
 
 
@@ -21,16 +21,16 @@ def read_torch(dataset: Any, wanted: Wanted) -> Layout:
         return _read_boxes(BoxTables(dataset), name, wanted)
     count = len(wanted.inputs) + 1
     if type(dataset) is TensorDataset and len(dataset.tensors) == count:
-        sources = [Source(numpy.asarray(as_item(tensor)), name) for tensor in dataset.tensors]
+        sources = [SampleSource(numpy.asarray(as_item(tensor)), name) for tensor in dataset.tensors]
     else:
         fetcher = Fetcher(dataset, list(wanted.inputs))
-        sources = [Source(Fetched(fetcher, part), name) for part in range(count)]
-    return Layout({"train": Part(sources[:-1], sources[-1])}, _class_names(dataset))
+        sources = [SampleSource(Fetched(fetcher, part), name) for part in range(count)]
+    return Layout({"train": FoundSplit(sources[:-1], sources[-1])}, _class_names(dataset))
 
 
 def _read_boxes(tables: BoxTables, name: str, wanted: Wanted) -> Layout:
     fetcher = Fetcher(tables, list(wanted.inputs))
-    part = Part([Source(Fetched(fetcher, 0), name)], Source(Fetched(fetcher, 1), name))
+    part = FoundSplit([SampleSource(Fetched(fetcher, 0), name)], SampleSource(Fetched(fetcher, 1), name))
     return Layout({"train": part}, list(map(str, tables.classes or ())), "detection", "its targets are boxes")
 
 

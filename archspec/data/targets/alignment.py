@@ -11,7 +11,7 @@ from archspec.data.decoding import axes_of, open_scan
 from archspec.data.listing import SCAN_SUFFIXES
 from archspec.data.photos import UPRIGHT, turns_of
 from archspec.data.problems import refuse
-from archspec.data.source import Source
+from archspec.data.source import SampleSource
 from archspec.diagnostics import ArchspecError
 from archspec.ops.base import Shape, show_shape
 from archspec.recipe import Recipe
@@ -27,7 +27,7 @@ def check_output_axes(place: str, input: Shape, output: Shape) -> None:
         )
 
 
-def orientations_to_apply(inputs: Catalogue, targets: Source, sizes: Array, tags: Array, recipe: Recipe) -> Array:
+def orientations_to_apply(inputs: Catalogue, targets: SampleSource, sizes: Array, tags: Array, recipe: Recipe) -> Array:
     """Give the EXIF orientation by which each target must still be turned, where only its input has one.
 
     Some tools draw on the upright image, and others on the stored one. Only a quarter turn of an image that is not
@@ -61,7 +61,7 @@ def turned_sizes(sizes: Array, orientations: Array) -> Array:
     return numpy.where(swapped[:, None], sizes[:, ::-1], sizes)
 
 
-def wrong_sizes(inputs: Catalogue, targets: Source, sizes: Array, output: Shape | None = None) -> list[str]:
+def wrong_sizes(inputs: Catalogue, targets: SampleSource, sizes: Array, output: Shape | None = None) -> list[str]:
     """A mask has its input's size, and an image is as much larger as the network's `output` is."""
     expected = inputs.sizes if output is None else inputs.sizes * output[1:] / inputs.shape[1:]
     wrong = numpy.flatnonzero((sizes != expected).any(1))
@@ -75,7 +75,7 @@ def wrong_sizes(inputs: Catalogue, targets: Source, sizes: Array, output: Shape 
     return problems
 
 
-def check_scans(splits: Sequence[Sequence[Source]]) -> None:
+def check_scans(splits: Sequence[Sequence[SampleSource]]) -> None:
     """Refuse a sample whose scans, such as its input and its mask, do not lie on each other."""
     problems = []
     for sources in splits:

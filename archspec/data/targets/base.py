@@ -14,7 +14,7 @@ from archspec.data.augmentation import Kind
 from archspec.data.catalogue import Catalogue
 from archspec.data.readers.layout import Layout, Wanted
 from archspec.data.record import MaskFormat
-from archspec.data.source import Source
+from archspec.data.source import SampleSource
 from archspec.ops.base import Shape
 from archspec.progress import Reporter
 from archspec.recipe import Recipe
@@ -24,7 +24,7 @@ from archspec.recipe import Recipe
 class Targets(ABC):
     """The targets of all samples of a split. They need not have one shape."""
 
-    source: Source
+    source: SampleSource
 
     @abstractmethod
     def fingerprint_values(self, rows: Array) -> Array:
@@ -78,7 +78,7 @@ class TensorTargets(Targets):
 class TargetJob(NamedTuple):
     """All that is known when the targets are read. Each sequence has an entry for each split."""
 
-    sources: Sequence[Source]
+    sources: Sequence[SampleSource]
     inputs: Sequence[Sequence[Catalogue]]
     layout: Layout
     wanted: Wanted

@@ -12,7 +12,7 @@ from archspec.data.boxes import Boxes, draw_boxes
 from archspec.data.catalogue import Catalogue
 from archspec.data.readers.boxes.annotation import Annotation, Object
 from archspec.data.readers.boxes.datasets import table_annotation
-from archspec.data.source import Source
+from archspec.data.source import SampleSource
 from archspec.data.targets.base import ReadTargets, TargetJob, Targets
 from archspec.diagnostics import ArchspecError, quoted, suggest
 from archspec.recipe import Recipe
@@ -90,7 +90,11 @@ def _class_numbers(objects: Sequence[Object], names: Sequence[str]) -> dict[str,
 
 
 def _split_targets(
-    source: Source, annotations: Sequence[Annotation], images: Catalogue, numbers: Mapping[str, int], recipe: Recipe
+    source: SampleSource,
+    annotations: Sequence[Annotation],
+    images: Catalogue,
+    numbers: Mapping[str, int],
+    recipe: Recipe,
 ) -> BoxTargets:
     boxes = []
     for row, annotation in enumerate(annotations):
@@ -98,10 +102,10 @@ def _split_targets(
         turn = _turn(annotation, (height, width), int(images.orientations[row]), recipe.target_orientation)
         boxes.append(_checked(annotation, (height, width), turn, numbers, images.source.name(row)))
     # Workers get the targets, and have no use for the annotations.
-    return BoxTargets(source if source.fetcher else Source(range(len(boxes)), source.place), boxes)
+    return BoxTargets(source if source.fetcher else SampleSource(range(len(boxes)), source.place), boxes)
 
 
-def _annotations(source: Source, names: list[str]) -> list[Annotation]:
+def _annotations(source: SampleSource, names: list[str]) -> list[Annotation]:
     if source.fetcher is None:
         return list(source)
     return [table_annotation(table, names, source.name(row)) for row, table in enumerate(source)]

@@ -21,7 +21,7 @@ from archspec.data.photos import UPRIGHT, upright_array
 from archspec.data.preprocessing import Preprocessing
 from archspec.data.previews import preview
 from archspec.data.problems import naming, refuse
-from archspec.data.source import Source
+from archspec.data.source import SampleSource
 from archspec.data.targets import alignment
 from archspec.data.targets.base import ReadTargets, TargetJob, TensorTargets
 from archspec.diagnostics import ArchspecError
@@ -93,7 +93,7 @@ def read_images(job: TargetJob) -> ReadTargets:
     return ReadTargets(splits)
 
 
-def _target_shape(source: Source, output: Shape) -> Shape:
+def _target_shape(source: SampleSource, output: Shape) -> Shape:
     """Give the output's shape, but with the targets' own channels unless they can be made grey or RGB to fit it."""
     if len(output) == 3 and output[0] in (1, 3):
         return output

@@ -11,7 +11,7 @@ from torch import Tensor
 from archspec.data.arrays import Array, is_whole
 from archspec.data.names import normal
 from archspec.data.record import show_number
-from archspec.data.source import Source
+from archspec.data.source import SampleSource
 from archspec.data.targets.base import ReadTargets, TargetJob, TensorTargets
 from archspec.diagnostics import ArchspecError
 from archspec.ops.base import Shape
@@ -98,7 +98,7 @@ def is_one_hot(array: Array) -> bool:
     return array.ndim == 2 and array.shape[1] > 1 and are_flags(array) and bool((array.sum(1) == 1).all())
 
 
-def as_table(source: Source) -> Array:
+def as_table(source: SampleSource) -> Array:
     """Give labels or numbers as an array with a row for each sample."""
     if source.stacked is not None:
         return source.stacked[:].reshape(len(source), -1)

@@ -9,7 +9,7 @@ import numpy
 from archspec.data.arrays import Array
 from archspec.data.listing import JPEG_SUFFIXES
 from archspec.data.problems import examples, refuse
-from archspec.data.source import Source
+from archspec.data.source import SampleSource
 from archspec.data.targets.mask_files import COLOUR, MaskReading, code_names, colour_codes, decode_mask
 from archspec.diagnostics import ArchspecError
 
@@ -34,7 +34,7 @@ class Census(NamedTuple):
         refuse(problems, "masks have unknown values")
 
 
-def without_blur(census: Census, source: Source, reading: MaskReading, are_named: bool) -> Array:
+def without_blur(census: Census, source: SampleSource, reading: MaskReading, are_named: bool) -> Array:
     """Give the code that each was meant as. Black and white masks are divided at 128, and others must be sharp."""
     codes = census.codes
     solid = _solid_codes(source, reading) if len(codes) > _FEW_CLASSES else None
@@ -63,7 +63,7 @@ def _look_black_and_white(codes: Array, pixels: Array) -> bool:
     return bool(pixels[_are_midtones(codes)].sum() < pixels[codes >= 224].sum())
 
 
-def _solid_codes(source: Source, reading: MaskReading) -> Array | None:
+def _solid_codes(source: SampleSource, reading: MaskReading) -> Array | None:
     """Give the codes that fill areas, if they have most of the pixels and yet most codes are only in thin lines."""
     pixels, inner = Counter[int](), Counter[int]()
     for row in source.some_rows(8):

@@ -11,7 +11,7 @@ from archspec.data.decoding import decode
 from archspec.data.names import CLASS_WORDS, TARGET_WORDS, words
 from archspec.data.problems import naming
 from archspec.data.readers.layout import Layout, Wanted
-from archspec.data.source import Source
+from archspec.data.source import SampleSource
 from archspec.data.targets.labels import are_flags, as_table, is_one_hot
 from archspec.data.targets.mask_files import MaskReading, decode_mask
 from archspec.diagnostics import ArchspecError
@@ -31,7 +31,7 @@ class Choice(NamedTuple):
     reason: str
 
 
-def choose_task(name: str, sources: Sequence[Source], layout: Layout, wanted: Wanted) -> Choice:
+def choose_task(name: str, sources: Sequence[SampleSource], layout: Layout, wanted: Wanted) -> Choice:
     """`sources` are each split's targets in the data set of that `name`."""
     if layout.task == "detection":
         return Choice(layout.task, layout.reason)
@@ -49,7 +49,7 @@ def choose_task(name: str, sources: Sequence[Source], layout: Layout, wanted: Wa
     return known
 
 
-def _have_positions(source: Source, wanted: Wanted) -> bool:
+def _have_positions(source: SampleSource, wanted: Wanted) -> bool:
     """Whether the targets are masks, images or signals, and not labels or numbers."""
     first = source[0]
     if not isinstance(first, numpy.ndarray | numpy.generic):
@@ -65,7 +65,7 @@ def _have_positions(source: Source, wanted: Wanted) -> bool:
     return False
 
 
-def _flat_task(sources: Sequence[Source], layout: Layout, wanted: Wanted) -> Choice:
+def _flat_task(sources: Sequence[SampleSource], layout: Layout, wanted: Wanted) -> Choice:
     tables = [as_table(source) for source in sources]
     if tables[0].dtype.kind not in "biuf":
         return Choice("classification", "each target is a name")
@@ -103,7 +103,7 @@ def _could_be_amounts(values: Array, titles: Sequence[str]) -> bool:
     return not (are_few and (names_classes or (says_nothing and are_low)))
 
 
-def _dense_task(source: Source, wanted: Wanted) -> Choice:
+def _dense_task(source: SampleSource, wanted: Wanted) -> Choice:
     """Masks have few values, and images many."""
     output = wanted.output
     assert output is not None
@@ -134,7 +134,7 @@ def _refuse_spoilt_masks(item: object, place: str, channels: int) -> None:
     raise ArchspecError(f"{place} holds {fault}, or {_SAY_WHICH}") from None
 
 
-def _is_image_for(source: Source, output: Shape) -> bool:
+def _is_image_for(source: SampleSource, output: Shape) -> bool:
     if output[0] not in (1, 3):
         return False
     try:

@@ -7,7 +7,7 @@ from onnx import TensorProto
 
 from archspec.exporters.onnx.writer import END, Writer
 from archspec.ops.formula import Formula, terms
-from archspec.ops.formula.lowering import Call
+from archspec.ops.formula.lowering import PrimitiveCall
 
 Dims = tuple[int, ...]
 
@@ -21,7 +21,7 @@ _NODES = {
 def formula(w: Writer, op: Formula, inputs: tuple[str, ...], activation: Callable[[str, str], str]) -> str:
     """`activation` applies the op with a given key to a tensor."""
 
-    def apply(call: Call, arguments: list[str]) -> str:
+    def apply(call: PrimitiveCall, arguments: list[str]) -> str:
         if call.primitive in _NODES:
             return w(_NODES[call.primitive], *arguments)
         if call.primitive in _COMPOSED:

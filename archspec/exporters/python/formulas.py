@@ -12,7 +12,7 @@ from archspec.exporters.python.names import Names
 from archspec.exporters.python.printer import Clauses, Code, Line, Prefixed, bracketed, call, flat, followed, literal
 from archspec.ops.base import Shape
 from archspec.ops.formula import Formula, terms
-from archspec.ops.formula.lowering import Call, evaluate
+from archspec.ops.formula.lowering import PrimitiveCall, evaluate
 from archspec.ops.formula.primitives import ATOM, PRIMITIVES
 from archspec.ops.rearranging import Plan, Rearrange
 
@@ -57,7 +57,7 @@ def _forward(parameters: list[str], lines: list[Line], result: Code) -> Forward:
     )
 
 
-def _print(step: Call, arguments: list[_Printed]) -> _Printed:
+def _print(step: PrimitiveCall, arguments: list[_Printed]) -> _Printed:
     primitive, options = step.primitive, step.options
     if primitive == "number":
         return _Printed(literal(options["value"]), terms.binding(step.term))
@@ -74,7 +74,7 @@ def _print(step: Call, arguments: list[_Printed]) -> _Printed:
     return _Printed(_movement(step, arguments))
 
 
-def _movement(step: Call, arguments: Sequence[_Printed]) -> Code:
+def _movement(step: PrimitiveCall, arguments: Sequence[_Printed]) -> Code:
     x, codes = arguments[0].within(), [argument.code for argument in arguments]
     match step.primitive:
         case "slice":
@@ -111,7 +111,7 @@ def _is_simple(code: Code) -> bool:
     return isinstance(code, str) and "[" not in code and "(" not in code
 
 
-def _elementwise(step: Call, arguments: list[Code]) -> Code:
+def _elementwise(step: PrimitiveCall, arguments: list[Code]) -> Code:
     """Most of torch's functions take no plain numbers."""
     function = step.primitive
     are_tensors = [bool(argument.term.shape) for argument in step.arguments]
@@ -131,7 +131,7 @@ def _elementwise(step: Call, arguments: list[Code]) -> Code:
     return call(f"{'functional' if function in _FUNCTIONAL else 'torch'}.{function}", *arguments)
 
 
-def _along_axes(step: Call, argument: _Printed) -> Code:
+def _along_axes(step: PrimitiveCall, argument: _Printed) -> Code:
     function, dims = step.primitive, step.options["dims"]
     x, axes = argument.within(), literal(dims[0] if len(dims) == 1 else dims)
     if function == "position":

@@ -46,10 +46,10 @@ class ForwardWriter:
         self.input_hints: dict[object, list[str]] = {}  # The first use of a class names its arguments for all.
 
     def write(self, unit: Unit, family: object) -> Forward:
-        return _Body(self, unit).forward(family)
+        return _ForwardBody(self, unit).forward(family)
 
 
-class _Body:
+class _ForwardBody:
     def __init__(self, writer: ForwardWriter, owner: Unit) -> None:
         """`owner` is the unit that becomes the class."""
         self.writer = writer

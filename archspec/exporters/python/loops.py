@@ -23,7 +23,7 @@ class _Lag(NamedTuple):
     passes_ago: int
 
 
-class _Argument(NamedTuple):
+class _PassArgument(NamedTuple):
     """One argument of the passes, after the tensor that they pass on."""
 
     outer: list[Local]  # What is passed there from before the loop, pass by pass.
@@ -65,7 +65,7 @@ class ForLoop:
         outer = [tensor for argument in arguments for tensor in argument.outer]
         return [Draft(path, [carried], [start], write_start), Draft(path, [], [carried, *outer], write_loop)]
 
-    def _arguments(self, tensors: dict[int, Local], names: Names, hint: Callable[[int], str]) -> list[_Argument]:
+    def _arguments(self, tensors: dict[int, Local], names: Names, hint: Callable[[int], str]) -> list[_PassArgument]:
         arguments = []
         for place in range(1, len(self.passes[0].arguments)):
             column = [unit.arguments[place] for unit in self.passes]
@@ -74,7 +74,7 @@ class ForLoop:
             if len(set(column)) > 1:
                 variable = names.variable("history" if lag else hint(column[-1]))
             outer = [tensors[id] for id in column if id < self.passes[0].start]
-            arguments.append(_Argument(outer, variable, lag))
+            arguments.append(_PassArgument(outer, variable, lag))
         return arguments
 
     def _collect(
@@ -92,7 +92,7 @@ class ForLoop:
         return lists
 
     def _lines(
-        self, layers: str, results: list[str], lists: dict[int, str], arguments: list[_Argument], outer: list[str]
+        self, layers: str, results: list[str], lists: dict[int, str], arguments: list[_PassArgument], outer: list[str]
     ) -> list[Line]:
         """`results` are the variables that a pass gives, and `outer` those of all the arguments' outer tensors."""
         before = [Line(f"{name} = []") for name in lists.values()]

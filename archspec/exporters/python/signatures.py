@@ -123,7 +123,7 @@ class ClassSignature:
         unused = [variable for variable in self.offered[:_MOST_SEARCHED] if not variable.name]
         pool = [*self.used[:_MOST_SEARCHED], *unused]
         known = [variable for variable in pool if column.keys() <= variable.values.keys()]
-        return next(_Search(column, known, self.totals).derivations(role), None)
+        return next(_ExpressionSearch(column, known, self.totals).derivations(role), None)
 
     def _use(self, variable: _Variable, wanted: Parameter) -> str:
         """Makes a variable a parameter, if it is not one yet, and gives its name."""
@@ -166,7 +166,7 @@ class ClassSignature:
         return [_declaration(variable) for variable in variables], calls
 
 
-class _Search:
+class _ExpressionSearch:
     """Looks for expressions that give one column."""
 
     def __init__(self, column: Column, variables: list[_Variable], totals: Mapping[str, Column]) -> None:

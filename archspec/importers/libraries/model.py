@@ -11,7 +11,7 @@ from archspec.diagnostics import ArchspecError, argument, closest, printable, qu
 from archspec.graph.graph import Graph
 from archspec.ops.base import Shape
 from archspec.tasks.record import TaskRecord
-from archspec.weights.checkpoints import Checkpoint, load_checkpoint, stored_sizes
+from archspec.weights.checkpoints import TensorFile, load_checkpoint, stored_sizes
 
 Fetched = TypeVar("Fetched")
 
@@ -39,7 +39,7 @@ class Filled(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def filled(build: Callable[..., nn.Module], source: str, checkpoint: Checkpoint | None) -> Filled:
+def filled(build: Callable[..., nn.Module], source: str, checkpoint: TensorFile | None) -> Filled:
     """A new model with a checkpoint's weights. `build` takes `in_chans` and `num_classes` where those differ."""
     model = build()
     if checkpoint is None:

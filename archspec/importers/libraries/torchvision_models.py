@@ -14,7 +14,7 @@ from archspec.data.preprocessing import Preprocessing
 from archspec.diagnostics import ArchspecError, quoted, require, suggest
 from archspec.importers.libraries.model import LibraryModel, assumption, check_name, download, filled
 from archspec.weights.channels import adapt_preprocessing
-from archspec.weights.checkpoints import Checkpoint, checkpoint_of, outer_layers, read_checkpoint
+from archspec.weights.checkpoints import TensorFile, checkpoint_of, outer_layers, read_checkpoint
 
 ONLY_PORTED = "only a checkpoint of torchvision's googlenet or inception_v3 has `transform_input`"
 
@@ -69,7 +69,7 @@ def _published_as(checkpoint: Path, published: Iterable[Any]) -> Any:
     return next((weights for weights, start in starts if start and digest.startswith(start[1])), None)
 
 
-def _options(name: str, size: int, stored: Checkpoint | None) -> dict[str, Any]:
+def _options(name: str, size: int, stored: TensorFile | None) -> dict[str, Any]:
     if name in _PORTED:
         has_heads = stored is None or any(_PORTED[name] in key for key in stored.tensors)
         return {"init_weights": False, "aux_logits": has_heads}

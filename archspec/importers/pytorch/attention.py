@@ -12,7 +12,7 @@ from typing import Any
 from archspec.importers.blocks import RelativeAttention
 from archspec.importers.pytorch.aten_graph import COPIES, PERMUTES, RESHAPES, AtenCall, Value, permutation
 from archspec.importers.pytorch.builder import Builder
-from archspec.importers.pytorch.matmul import PRODUCTS, Labels, Product, label_groups
+from archspec.importers.pytorch.matmul import PRODUCTS, EinsumProduct, Labels, label_groups
 from archspec.importers.pytorch.relative_bias import Bias, is_causal_mask, relative_bias, shift_mask
 from archspec.importers.pytorch.views import (
     Axis,
@@ -105,7 +105,7 @@ class _Roles:
     shared: Group  # All three have these: heads, and windows that attend by themselves.
 
     @classmethod
-    def of(cls, views: Sequence[View], product: Product, keys: Hashable) -> "_Roles | None":
+    def of(cls, views: Sequence[View], product: EinsumProduct, keys: Hashable) -> "_Roles | None":
         query, key, value = (set(view.axes) for view in views)
         groups = label_groups(views, product.labels)
         result = tuple(groups[label] for label in product.output)
@@ -132,10 +132,10 @@ _Choice = tuple[Op, Group, list[Layout]]
 
 def find_attention(builder: Builder, call: AtenCall, arguments: Arguments) -> View | None:
     """The result of a product, if one of its operands is a softmax of another product."""
-    second = Product.of(call.name, arguments(call))
+    second = EinsumProduct.of(call.name, arguments(call))
     if len(second.operands) != 2:
         return None
-    for place, value in enumerate(Product.of(call.name, call.arguments).operands):
+    for place, value in enumerate(EinsumProduct.of(call.name, call.arguments).operands):
         scores = _Scores(second.labels[place])
         first = _product_before(value, scores, arguments)
         if first is None or scores.keys is None or len(scores.labels) != len(first.output):
@@ -146,17 +146,17 @@ def find_attention(builder: Builder, call: AtenCall, arguments: Arguments) -> Vi
     return None
 
 
-def _product_before(value: Value, scores: _Scores, arguments: Arguments) -> Product | None:
+def _product_before(value: Value, scores: _Scores, arguments: Arguments) -> EinsumProduct | None:
     while value.from_input and (call := value.call) and not call.refusal:
         if call.name in PRODUCTS:
-            return Product.of(call.name, arguments(call))
+            return EinsumProduct.of(call.name, arguments(call))
         if not scores.passes(call, arguments(call)):
             break
         value = call.inputs[0]
     return None
 
 
-def _of_three(first: Product, scores: _Scores, second: Product, value_place: int) -> Product | None:
+def _of_three(first: EinsumProduct, scores: _Scores, second: EinsumProduct, value_place: int) -> EinsumProduct | None:
     """Query, key and value under one set of labels, if the two products have the form of attention."""
     names = dict(zip(first.output, scores.labels, strict=True))
     renamed = [[names.get(label, ("width", label)) for label in own] for own in first.labels]
@@ -166,10 +166,10 @@ def _of_three(first: Product, scores: _Scores, second: Product, value_place: int
     summed = {*scores.labels, *labels[-1]} - set(second.output)
     if [scores.keys in own for own in labels] != [False, True, True] or summed != {scores.keys}:
         return None
-    return Product(operands, labels, second.output) if all(isinstance(each, View) for each in operands) else None
+    return EinsumProduct(operands, labels, second.output) if all(isinstance(each, View) for each in operands) else None
 
 
-def _add_attention(builder: Builder, product: Product, scores: _Scores) -> View | None:
+def _add_attention(builder: Builder, product: EinsumProduct, scores: _Scores) -> View | None:
     views = builder.aligned(product.operands, product.labels)
     for place in (0, 1):  # Many models scale the query, or both it and the key, instead of the scores.
         match views[place].step.op:

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from archspec.importers.pytorch.execution import named_arguments, operator_name, written_argument
-from archspec.importers.pytorch.memory import Part
+from archspec.importers.pytorch.memory import SlicePlace
 
 aten = torch.ops.aten
 
@@ -60,7 +60,7 @@ def _dimensions_indexed(key: object) -> int:
     return key.dim() if isinstance(key, Tensor) and key.dtype == torch.bool else 1
 
 
-def with_part_replaced(part: Part, new: Tensor) -> Tensor:
+def with_part_replaced(part: SlicePlace, new: Tensor) -> Tensor:
     """`y[:, 2:4] = new` makes `y` into `cat([y[:, :2], new, y[:, 4:]], 1)`."""
     if new.dim() < part.whole.dim():
         new = new.unsqueeze(part.dim)

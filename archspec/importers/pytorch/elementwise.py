@@ -125,14 +125,14 @@ REDUCTIONS |= {"amax": "max", "amin": "min"}
 KEEP_SHAPE = ("softmax", "cumsum", "flip")
 
 
-class Reduction(NamedTuple):
+class TracedReduction(NamedTuple):
     function: str
     dims: list[int]
     keepdim: bool
     correction: float = 0  # What a variance takes off the count that it divides by.
 
     @classmethod
-    def of(cls, name: str, rank: int, arguments: Mapping[str, Any]) -> "Reduction":
+    def of(cls, name: str, rank: int, arguments: Mapping[str, Any]) -> "TracedReduction":
         """From an ATen operator's name and arguments, and the rank of its input."""
         given = arguments.get("dim", arguments.get("dims"))
         dims = [given] if isinstance(given, int) else given or range(rank)

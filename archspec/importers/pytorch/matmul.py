@@ -24,7 +24,7 @@ PRODUCTS = {"matmul", "einsum"}
 Labels = list[Hashable]  # One for each dimension. Dimensions with the same label pair up.
 
 
-class Product(NamedTuple):
+class EinsumProduct(NamedTuple):
     """A product in the form of an einsum. Dimensions that broadcast have negative numbers as their labels."""
 
     operands: list[Any]
@@ -32,7 +32,7 @@ class Product(NamedTuple):
     output: Labels
 
     @classmethod
-    def of(cls, name: str, arguments: Mapping[str, Any]) -> "Product":
+    def of(cls, name: str, arguments: Mapping[str, Any]) -> "EinsumProduct":
         if name == "einsum":
             return cls.of_equation(arguments["equation"], list(arguments["tensors"]))
         first, second, *_ = arguments.values()
@@ -42,7 +42,7 @@ class Product(NamedTuple):
         return cls([first, second], [rows, columns], [*batch, *rows[-2:-1], *columns[1:][-1:]])
 
     @classmethod
-    def of_equation(cls, equation: str, operands: list[Any]) -> "Product":
+    def of_equation(cls, equation: str, operands: list[Any]) -> "EinsumProduct":
         sources, arrow, target = equation.replace(" ", "").replace("...", ".").partition("->")
         if not arrow:  # The result then has the letters that occur once, in the order of the alphabet.
             target = "." + "".join(sorted(each for each in sources if each.isalpha() and sources.count(each) == 1))
@@ -61,7 +61,7 @@ def _spelled(word: str, dots: int) -> Iterator[Hashable]:
         yield from range(-dots, 0) if letter == "." else [letter]
 
 
-def translate_product(builder: Builder, name: str, product: Product) -> View:
+def translate_product(builder: Builder, name: str, product: EinsumProduct) -> View:
     if name == "matmul" and len(product.operands[1].shape) == 2 and (weight := model_tensor(product.operands[1])):
         return _pointwise(builder, product.operands[0], weight=weight.transposed())
     return _einsum(builder, product)
@@ -71,7 +71,7 @@ def linear(builder: Builder, input: View | Value, weight: View | Value, bias: Vi
     tensor = model_tensor(weight)
     if tensor is None or not isinstance(input, View) or len(weight.shape) != 2:  # As in a classifier by cosines.
         equation = "...i,oi->...o" if len(weight.shape) == 2 else "...i,i->..."
-        result = _einsum(builder, Product.of_equation(equation, [input, weight]))
+        result = _einsum(builder, EinsumProduct.of_equation(equation, [input, weight]))
     elif own_bias := model_tensor(bias):
         return _pointwise(builder, input, weight=tensor, bias=own_bias)
     else:
@@ -95,7 +95,9 @@ def times_table(builder: Builder, input: View, dim: int, table: Tensor) -> View:
     output = [*labels[:dim], *new, *labels[dim + 1 :]]
     if input.sizes[dim].varies:
         raise UnsupportedError("along an axis that follows the input's size")
-    return _einsum(builder, Product([input, Value(tuple(table.shape), table=table)], [labels, [*new, dim]], output))
+    return _einsum(
+        builder, EinsumProduct([input, Value(tuple(table.shape), table=table)], [labels, [*new, dim]], output)
+    )
 
 
 def label_groups(operands: Sequence[View | Value], labels: Sequence[Labels]) -> dict[Hashable, Group]:
@@ -108,14 +110,14 @@ def label_groups(operands: Sequence[View | Value], labels: Sequence[Labels]) -> 
     return groups
 
 
-def _with_views_aligned(builder: Builder, product: Product) -> list[View | Value]:
+def _with_views_aligned(builder: Builder, product: EinsumProduct) -> list[View | Value]:
     places = [place for place, operand in enumerate(product.operands) if isinstance(operand, View)]
     views = builder.aligned([product.operands[place] for place in places], [product.labels[place] for place in places])
     aligned = dict(zip(places, views, strict=True))
     return [aligned.get(place, operand) for place, operand in enumerate(product.operands)]
 
 
-def _einsum(builder: Builder, product: Product) -> View:
+def _einsum(builder: Builder, product: EinsumProduct) -> View:
     operands = _with_views_aligned(builder, product)
     views = [operand for operand in operands if isinstance(operand, View)]
     groups = label_groups(operands, product.labels)

@@ -11,7 +11,7 @@ from archspec.importers.pytorch.aten_graph import AtenCall, Value
 from archspec.importers.pytorch.shapes import without_data
 
 
-class Part(NamedTuple):
+class SlicePlace(NamedTuple):
     """Where a slice lies in the tensor that it was cut from."""
 
     whole: Tensor
@@ -20,7 +20,7 @@ class Part(NamedTuple):
     stop: int | None
 
     @classmethod
-    def taken_by(cls, operator: str, arguments: dict[str, Any]) -> "Part | None":
+    def taken_by(cls, operator: str, arguments: dict[str, Any]) -> "SlicePlace | None":
         if operator == "alias":
             return cls(arguments["self"], 0, None, None)
         if operator == "slice" and arguments["step"] == 1:
@@ -36,7 +36,7 @@ class _Entry:
     value: Value
     meta: Tensor | None  # Its true strides and memory, without data. A fixed table has none, since it is real.
     last_write: Value | None = None  # The latest write to its memory that `value` takes into account.
-    part: Part | None = None
+    part: SlicePlace | None = None
 
     @property
     def storage(self) -> UntypedStorage:
@@ -108,10 +108,10 @@ class Memory:
         """Whether it is a parameter, or a view of one."""
         return self._entry(tensor).storage in self._weights
 
-    def part(self, tensor: Tensor) -> Part | None:
+    def part(self, tensor: Tensor) -> SlicePlace | None:
         return self._entry(tensor).part
 
-    def mark_part(self, tensor: Tensor, part: Part) -> None:
+    def mark_part(self, tensor: Tensor, part: SlicePlace) -> None:
         self._entry(tensor).part = part
 
     def preserve_tables(self, tensor: Tensor) -> None:

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from archspec.importers.pytorch.aten_graph import Value
 from archspec.importers.pytorch.builder import LIKE, Builder, Translation
-from archspec.importers.pytorch.elementwise import Reduction
+from archspec.importers.pytorch.elementwise import TracedReduction
 from archspec.importers.pytorch.matmul import times_table
 from archspec.importers.pytorch.reductions import reduce
 from archspec.importers.pytorch.spread_weights import RESIZED, spread
@@ -68,7 +68,7 @@ def _adaptive_pool(which: str, builder: Builder, input: View, output_size: Sizes
         return replace(view, dims=(*view.dims[:2], *[()] * len(sizes)))
     pooled = {dim: size for dim, size in enumerate(sizes, start=2) if size != input.sizes[dim]}
     if set(pooled.values()) <= {ONE} and (follows_size(output_size) or ONE in sizes):
-        return reduce(builder, input, Reduction("mean" if which == "avg" else "max", list(pooled), keepdim=True))
+        return reduce(builder, input, TracedReduction("mean" if which == "avg" else "max", list(pooled), keepdim=True))
     if not follows_size(output_size):
         return on_maps(builder, OPS[f"adaptive_{which}_pool"].model_validate({"size": short(output_size)}), input)
     if which == "max":

@@ -45,7 +45,7 @@ from archspec.importers.pytorch.execution import (
     written_argument,
 )
 from archspec.importers.pytorch.known_modules import known_op
-from archspec.importers.pytorch.memory import Memory, Part
+from archspec.importers.pytorch.memory import Memory, SlicePlace
 from archspec.importers.pytorch.shapes import META, run_on_meta, run_recurrent_on_meta, without_data
 from archspec.importers.pytorch.spread_weights import mark_spread_weights
 from archspec.importers.trace import ModuleCall
@@ -247,7 +247,7 @@ class _Recorder(Interceptor):
             self._run_in_place(func, arguments, result)
         else:
             result = self.run("magnitude" if name == "abs" and first.is_complex() else name, func, arguments)
-        if part := Part.taken_by(name, arguments):
+        if part := SlicePlace.taken_by(name, arguments):
             self.memory.mark_part(result, part)
         return result
 

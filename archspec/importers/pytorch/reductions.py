@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from archspec.importers.pytorch.arithmetic import elementwise
 from archspec.importers.pytorch.builder import Builder
-from archspec.importers.pytorch.elementwise import FUNCTIONS, KEEP_SHAPE, Reduction, apply
+from archspec.importers.pytorch.elementwise import FUNCTIONS, KEEP_SHAPE, TracedReduction, apply
 from archspec.importers.pytorch.views import Axis, Layout, View, flat, isolated, split_by, within_rank
 from archspec.importers.trace import TracedOp, UnsupportedError
 from archspec.ops import OPS
@@ -22,7 +22,7 @@ _OVER_SPACE = {"mean": "global_avg_pool", "max": "global_max_pool"}
 _OVER_CHANNELS = {"mean": "channel_mean", "max": "channel_max", "softmax": "softmax"}
 
 
-def reduce(builder: Builder, input: View, reduction: Reduction) -> View:
+def reduce(builder: Builder, input: View, reduction: TracedReduction) -> View:
     function, dims, keepdim, _ = reduction
     is_sum = function in ("sum", "mean")
     if is_sum and not keepdim and len(dims) == 1 and (input, dims[0]) in builder.stacks:
@@ -59,7 +59,7 @@ def _separated(view: View, axes: set[Axis], function: str) -> tuple[Layout, tupl
     return layout, (layout.index(()),)
 
 
-def _along_axes(builder: Builder, view: View, reduction: Reduction, axes: set[Axis]) -> View:
+def _along_axes(builder: Builder, view: View, reduction: TracedReduction, axes: set[Axis]) -> View:
     layout, places = _separated(view, axes, reduction.function)
     if reduction.function == "cumsum" and axes:  # It needs its axes as one dimension, in the model's order.
         group = view.dims[reduction.dims[0]]
@@ -70,7 +70,7 @@ def _along_axes(builder: Builder, view: View, reduction: Reduction, axes: set[Ax
     return view.holding(_add_step(builder, reduction.function, builder.arrange(view, layout), places, layout), layout)
 
 
-def _reduced(builder: Builder, view: View, reduction: Reduction, axes: set[Axis]) -> View:
+def _reduced(builder: Builder, view: View, reduction: TracedReduction, axes: set[Axis]) -> View:
     layout, places = _separated(view, axes, reduction.function)
     source = builder.arrange(view, layout)
     stored = _remaining(layout, places)

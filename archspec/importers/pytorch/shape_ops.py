@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from archspec.importers.pytorch.aten_graph import COPIES, RESHAPES, Value
 from archspec.importers.pytorch.builder import LIKE, Builder, Translation
-from archspec.importers.pytorch.elementwise import Reduction, apply, truncated
+from archspec.importers.pytorch.elementwise import TracedReduction, apply, truncated
 from archspec.importers.pytorch.matmul import times_table
 from archspec.importers.pytorch.parameters import uniform_value
 from archspec.importers.pytorch.reductions import reduce
@@ -208,7 +208,7 @@ def _index(builder: Builder, input: View, indexes: Sequence[object]) -> View:
 
 
 def _flip(builder: Builder, input: View, dims: Sequence[int]) -> View:
-    flip = Reduction.of("flip", len(input.dims), {"dims": dims})
+    flip = TracedReduction.of("flip", len(input.dims), {"dims": dims})
     if flip.dims == [1] and input.shape[1] <= _MOST_INDEXES and not input.sizes[1].varies:
         return _picked(builder, input, 1, range(input.shape[1])[::-1])
     return reduce(builder, input, flip)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from archspec.importers.pytorch.builder import LIKE
 from archspec.importers.pytorch.fuse_formulas import fuse_formulas
-from archspec.importers.trace import ModuleCall, Result, Trace, TracedOp, needed_for, readers
+from archspec.importers.trace import ModuleCall, Trace, TracedOp, TracedOutput, needed_for, readers
 from archspec.ops.activations import DropPath
 from archspec.ops.formula import Formula
 from archspec.ops.formula.terms import Apply, Constant, Name
@@ -16,7 +16,7 @@ from archspec.ops.reshaping import Crop, Flatten, Pad, Reshape, Slice, Upsample
 from archspec.ops.spectrogram import Spectrogram
 from archspec.ops.weighted import Conv, Linear
 
-Readers = Mapping[TracedOp, Sequence[TracedOp | Result]]
+Readers = Mapping[TracedOp, Sequence[TracedOp | TracedOutput]]
 
 
 def simplified(trace: Trace) -> Trace:

@@ -23,9 +23,9 @@ from archspec.importers.pytorch.aten_graph import (
 )
 from archspec.importers.pytorch.attention import find_attention
 from archspec.importers.pytorch.builder import Builder, Translation
-from archspec.importers.pytorch.elementwise import REDUCTIONS, Reduction
+from archspec.importers.pytorch.elementwise import REDUCTIONS, TracedReduction
 from archspec.importers.pytorch.layers import LAYERS
-from archspec.importers.pytorch.matmul import PRODUCTS, Product, linear, translate_product
+from archspec.importers.pytorch.matmul import PRODUCTS, EinsumProduct, linear, translate_product
 from archspec.importers.pytorch.pooling import POOLS
 from archspec.importers.pytorch.reductions import reduce
 from archspec.importers.pytorch.sequences import SEQUENCES
@@ -34,7 +34,7 @@ from archspec.importers.pytorch.spread_weights import RESIZED, SPREAD, expand_we
 from archspec.importers.pytorch.views import Size, View, sizes_of
 from archspec.importers.pytorch.weight_terms import paired
 from archspec.importers.pytorch.windows import on_maps
-from archspec.importers.trace import ModelTensor, Result, Trace, TracedOp, UnsupportedError
+from archspec.importers.trace import ModelTensor, Trace, TracedOp, TracedOutput, UnsupportedError
 from archspec.ops.base import Op, OpError
 from archspec.ops.joins import Input
 
@@ -70,7 +70,7 @@ def translate(recording: Recording, second: Recording | None = None) -> Trace:
         translator.add(call)
     translator.builder.calls = (recording.model,)
     results = [
-        Result(name, translator.finish(value), squeezed=len(value.shape) < 2) for name, value in recording.results
+        TracedOutput(name, translator.finish(value), squeezed=len(value.shape) < 2) for name, value in recording.results
     ]
     ports = {call: translator.steps_of(values) for call, values in recording.ports.items()}
     return Trace(inputs, translator.builder.steps, results, ports=ports)
@@ -140,7 +140,7 @@ class _Translator:
         first = next(iter(arguments.values()))
         if name in PRODUCTS:
             attention = find_attention(builder, call, self._arguments)
-            return attention or translate_product(builder, name, Product.of(name, arguments))
+            return attention or translate_product(builder, name, EinsumProduct.of(name, arguments))
         if name in PERMUTES:
             return _permuted(first, call)
         if name not in TRANSLATIONS and isinstance(arguments.get("op"), Op):
@@ -152,7 +152,7 @@ class _Translator:
         if name not in _TAKE_SIZES and any(find_all(arguments, Size)):
             raise UnsupportedError(_FOLLOWS_SIZE)
         if name not in TRANSLATIONS:
-            return reduce(builder, first, Reduction.of(name, len(first.dims), arguments))
+            return reduce(builder, first, TracedReduction.of(name, len(first.dims), arguments))
         return TRANSLATIONS[name](builder, *arguments.values())
 
     def _arguments(self, call: AtenCall) -> dict[str, Any]:

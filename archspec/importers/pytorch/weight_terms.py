@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from archspec.importers.pytorch.aten_graph import AtenCall, Value, replace_all
-from archspec.importers.pytorch.elementwise import FUNCTIONS, MASKED, REDUCTIONS, Reduction, apply
+from archspec.importers.pytorch.elementwise import FUNCTIONS, MASKED, REDUCTIONS, TracedReduction, apply
 from archspec.importers.pytorch.parameters import (
     COMPUTED,
     collapsed,
@@ -243,7 +243,7 @@ class WeightTerms:
     def _reduced(self, call: AtenCall, index: Tensor) -> Term:
         """Each value comes from a row. Rows lie where `index` has room, or a single one along the first axis."""
         source = call.inputs[0]
-        function, dims, _, correction = Reduction.of(call.name, len(source.shape), call.arguments)
+        function, dims, _, correction = TracedReduction.of(call.name, len(source.shape), call.arguments)
         if correction or function in ("cumsum", "flip"):
             raise UnsupportedError(f"with weights that {call.title} has computed")
         is_softmax = function == "softmax"

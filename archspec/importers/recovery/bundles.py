@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from archspec.importers.blocks import RelativeAttention
 from archspec.importers.recovery.tree import BUNDLE_SHAPE
-from archspec.importers.trace import ModuleCall, Result, Trace, TracedOp
+from archspec.importers.trace import ModuleCall, Trace, TracedOp, TracedOutput
 from archspec.ops.attention import Attention
 from archspec.ops.base import Op
 from archspec.ops.formula import Formula
@@ -29,7 +29,7 @@ class Bundle(Op):
     names: tuple[str, ...] = ()
 
 
-class Pick(Op):
+class PendingPick(Op):
     """Stands for the construct while a spec is recovered."""
 
     key = "pick"
@@ -176,7 +176,7 @@ class _Bundler:
         earlier = [_behind_picks(step) for step in previous.inputs]
         if member not in earlier or len(set(taken) - set(earlier)) != 1:
             return member
-        pick = self._add(Pick(member=earlier.index(member)), [previous], stack[:-1])
+        pick = self._add(PendingPick(member=earlier.index(member)), [previous], stack[:-1])
         for reader in list(self.read_by[member]):
             if stack[-1] in reader.calls:
                 self._rewire(reader, member, pick)
@@ -199,11 +199,11 @@ class _Bundler:
                     inner_calls = reader.calls[len(home) :]
                     owner = inner_calls[0] if inner_calls else reader
                 if owner not in picks:
-                    picks[owner] = self._add(Pick(member=number), [bundle], home)
+                    picks[owner] = self._add(PendingPick(member=number), [bundle], home)
                 self._rewire(reader, member, picks[owner])
 
-    def _add(self, op: Bundle | Pick, inputs: Sequence[TracedOp], calls: CallStack) -> TracedOp:
-        shape = inputs[0].inputs[op.member].shape if isinstance(op, Pick) else BUNDLE_SHAPE
+    def _add(self, op: Bundle | PendingPick, inputs: Sequence[TracedOp], calls: CallStack) -> TracedOp:
+        shape = inputs[0].inputs[op.member].shape if isinstance(op, PendingPick) else BUNDLE_SHAPE
         step = TracedOp(op, tuple(inputs), shape, calls)
         self._register(step)
         return step
@@ -220,21 +220,23 @@ def _size_inputs(step: TracedOp) -> tuple[TracedOp, ...]:
 
 def _behind_picks(step: TracedOp) -> TracedOp:
     """Gives `b` for `pick(bundle(a, b), 1)`."""
-    while isinstance(step.op, Pick):
+    while isinstance(step.op, PendingPick):
         step = step.inputs[0].inputs[step.op.member]
     return step
 
 
 def _without_repacking(step: TracedOp) -> TracedOp:
     """Gives `both` for `bundle(pick(both, 0), pick(both, 1))`, and any other step as it is."""
-    picks_in_order = [Pick(member=number) for number in range(len(step.inputs))]
+    picks_in_order = [PendingPick(member=number) for number in range(len(step.inputs))]
     if step.op != Bundle() or [source.op for source in step.inputs] != picks_in_order:
         return step
     whole, *others = {_without_repacking(pick.inputs[0]) for pick in step.inputs}
     return whole if not others and len(whole.inputs) == len(step.inputs) else step
 
 
-def _in_order(steps: list[TracedOp], closing: dict[TracedOp, list[TracedOp]], results: list[Result]) -> list[TracedOp]:
+def _in_order(
+    steps: list[TracedOp], closing: dict[TracedOp, list[TracedOp]], results: list[TracedOutput]
+) -> list[TracedOp]:
     """Gives the steps with each bundle and pick just before its first reader, or after the module that it closes."""
     placed: dict[TracedOp, None] = {}
 

@@ -13,14 +13,14 @@ from archspec.importers.recovery.fields import op_fields, op_structure
 from archspec.importers.recovery.levels import holds_level
 from archspec.importers.recovery.standard_blocks import rename_to_standard_block, with_standard_blocks
 from archspec.importers.recovery.tree import JOINS, ModuleClass, Pass, SpecLayer, Value, is_bundle, walk
-from archspec.importers.trace import ModuleCall, Result, Trace, TracedOp, readers
+from archspec.importers.trace import ModuleCall, Trace, TracedOp, TracedOutput, readers
 
 # The names of these ops' modules, such as `act1` or `drop`, say no more than their keys.
 _NAMELESS_KINDS = ("activation", "regularization", "shape", "join", "attention", "pooling")
 
 
 def build_tree(
-    trace: Trace, main: Result, classifiers: set[TracedOp], batch_norm: dict[str, Value], u_shaped: bool
+    trace: Trace, main: TracedOutput, classifiers: set[TracedOp], batch_norm: dict[str, Value], u_shaped: bool
 ) -> SpecLayer:
     """Gives the whole model as a `module` layer, with a head for each output but the `main` one."""
     builder = _TreeBuilder(trace, classifiers, batch_norm, u_shaped)
@@ -35,7 +35,7 @@ def build_tree(
     return SpecLayer("module", tuple(trace.inputs.values()), main.step, children=children)
 
 
-def _head(result: Result, number: int) -> SpecLayer:
+def _head(result: TracedOutput, number: int) -> SpecLayer:
     name = result.name or str(number)
     if name.isdigit():
         name = f"aux{name}" if result.training_only else f"out{name}"

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from archspec.inference.native.ir import Source, Value
+from archspec.inference.native.ir import IrValue, Source
 from archspec.inference.native.jit import Library
 from archspec.inference.native.kernels.kernel import WORD, Kernel
 from archspec.inference.native.runtime import openmp
@@ -30,11 +30,11 @@ class Parallel(Kernel):
         self._places = itertools.count(WORD, WORD)
         self._count = self.argument()
 
-    def argument(self, type: str = "i64") -> Value:
+    def argument(self, type: str = "i64") -> IrValue:
         return self.load(type, self.at(self.parameters[0], next(self._places)))
 
     @contextmanager
-    def tasks(self) -> Iterator[Value]:
+    def tasks(self) -> Iterator[IrValue]:
         with self.repeat() as again:
             task = self.emit("i64", f"atomicrmw add {self.parameters[0]}, i64 1 monotonic")
             again.append(self.compare("icmp slt", task, self._count))

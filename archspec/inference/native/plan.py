@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from archspec.inference.native.ir import Source
 from archspec.inference.native.kernels.driver import driver
 from archspec.inference.native.kernels.kernel import HEADER
-from archspec.inference.native.planning.fusion import Builder, Constants
+from archspec.inference.native.planning.fusion import Constants, StepBuilder
 from archspec.inference.native.planning.lowering import lower_program
 from archspec.inference.native.planning.lowering.table import view_shape
 from archspec.inference.native.planning.schedule import schedule
 from archspec.inference.native.planning.stages import plan_stages
-from archspec.inference.native.steps import Call
+from archspec.inference.native.steps import KernelCall
 from archspec.inference.native.target import LINE, Target
 from archspec.inference.native.views import FLOAT, Buffer, Shape, View, dense_strides
 from archspec.inference.program import Program
@@ -26,7 +26,7 @@ class Plan:
         graph = program.graph
         inputs = [_contiguous(samples, node.shape) for node in graph.inputs]
         outputs = [_contiguous(samples, graph.nodes[output.node].shape) for output in graph.outputs]
-        builder = Builder(target, constants, program.in_bfloat16 and target.multiplies_bfloat16, program.direct)
+        builder = StepBuilder(target, constants, program.in_bfloat16 and target.multiplies_bfloat16, program.direct)
         steps = lower_program(builder, program, inputs, outputs)
         self.needs_tame_input = any(step.needs_tame_input for step in steps)
         self.stages = plan_stages(steps, threads)
@@ -53,7 +53,7 @@ class Plan:
         return numpy.fromiter(itertools.chain([len(stages), len(tasks)], firsts, places, *tasks), numpy.int64)
 
 
-def record(call: Call, numbers: Mapping[Buffer, int], addresses: Mapping[Source, int]) -> list[int]:
+def record(call: KernelCall, numbers: Mapping[Buffer, int], addresses: Mapping[Source, int]) -> list[int]:
     """A call as its kernel reads it, given each buffer's number and each kernel's address."""
     ahead = [0, 0, 0]
     if call.ahead and call.prefetches:

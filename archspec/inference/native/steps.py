@@ -25,7 +25,7 @@ class Span(NamedTuple):
 
 
 @dataclass(slots=True)
-class Call:
+class KernelCall:
     kernel: Source
     operands: Sequence[Address]
     numbers: Sequence[int]
@@ -85,7 +85,7 @@ class Step(ABC):
         """What the kernel itself reads. Without a reach, any row may depend on all of the same sample."""
 
     @abstractmethod
-    def calls(self, box: Box) -> Iterator[Call]:
+    def calls(self, box: Box) -> Iterator[KernelCall]:
         """The calls that compute a part of the result: whole samples or whole rows, and any of the channels."""
 
     @abstractmethod

@@ -1,6 +1,6 @@
 """Rewrites of a program that make it cheaper for every engine. Each file states its algebra, and when it refuses."""
 
-from archspec.inference.program import Change, Program
+from archspec.inference.program import Program, Replacement
 from archspec.inference.rewrites.fold_after import fold_after
 from archspec.inference.rewrites.fold_before import fold_before
 from archspec.inference.rewrites.merge_branches import merge_branches
@@ -14,7 +14,7 @@ def rewritten(program: Program) -> Program:
     """Each rewrite answers a node with changes. Those that touch an earlier one's wait for another pass."""
     for rewrite in REWRITES:
         while True:
-            changes: dict[int, Change] = {}
+            changes: dict[int, Replacement] = {}
             touched: set[int] = set()
             for node in program.graph.nodes:
                 if touched.isdisjoint((node.id, *node.inputs)) and (found := rewrite(program, node)):

@@ -6,12 +6,12 @@ Refused when anything else reads the unscaled result. A layer that is reused get
 """
 
 from archspec.graph.graph import Node
-from archspec.inference.program import Change, Program
+from archspec.inference.program import Program, Replacement
 from archspec.inference.rewrites.weights import affine_at, bias_of, per_group, scaled, weighted_op, with_weights
 from archspec.ops.weighted import ConvTranspose
 
 
-def fold_after(program: Program, node: Node) -> dict[int, Change] | None:
+def fold_after(program: Program, node: Node) -> dict[int, Replacement] | None:
     if not node.inputs:
         return None
     source = program.graph.nodes[node.inputs[0]]

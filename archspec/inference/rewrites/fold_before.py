@@ -8,12 +8,12 @@ zeros on the left side and `t` on the right.
 """
 
 from archspec.graph.graph import Node
-from archspec.inference.program import Change, Program
+from archspec.inference.program import Program, Replacement
 from archspec.inference.rewrites.weights import affine_at, bias_of, exact, per_group, scaled, weighted_op, with_weights
 from archspec.ops.weighted import Conv
 
 
-def fold_before(program: Program, node: Node) -> dict[int, Change] | None:
+def fold_before(program: Program, node: Node) -> dict[int, Replacement] | None:
     op = weighted_op(program, node.id)
     if op is None or program.only_reader(node.inputs[0]) is not node:
         return None

@@ -15,14 +15,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from archspec.graph.graph import Node
-from archspec.inference.program import Change, Program
+from archspec.inference.program import Program, Replacement
 from archspec.inference.rewrites.weights import affine_at, bias_of, exact, weighted_op, with_weights
 from archspec.ops.joins import Add
 from archspec.ops.weighted import Conv
 from archspec.ops.windows import Window
 
 
-def merge_branches(program: Program, node: Node) -> dict[int, Change] | None:
+def merge_branches(program: Program, node: Node) -> dict[int, Replacement] | None:
     convolutions = [id for id in node.inputs if isinstance(weighted_op(program, id), Conv)]
     if not isinstance(node.op, Add) or not convolutions:
         return None

@@ -9,13 +9,13 @@ pool counts its padding and there is a bias: the border's weights then sum to le
 import math
 
 from archspec.graph.graph import Node
-from archspec.inference.program import Change, Program
+from archspec.inference.program import Program, Replacement
 from archspec.inference.rewrites.weights import weighted_op
 from archspec.ops.pooling import AdaptiveAvgPool, AvgPool, GlobalAvgPool
 from archspec.ops.weighted import Conv
 
 
-def pool_first(program: Program, node: Node) -> dict[int, Change] | None:
+def pool_first(program: Program, node: Node) -> dict[int, Replacement] | None:
     pool = program.op(node.id)
     if not isinstance(pool, AvgPool | AdaptiveAvgPool | GlobalAvgPool):
         return None
@@ -32,4 +32,7 @@ def pool_first(program: Program, node: Node) -> dict[int, Change] | None:
     )
     if isinstance(pool, AvgPool) and pads and pool.count_include_pad and conv.bias:
         return None
-    return {source.id: Change(pool, source.inputs, {}), node.id: Change(conv, node.inputs, program.weights[source.id])}
+    return {
+        source.id: Replacement(pool, source.inputs, {}),
+        node.id: Replacement(conv, node.inputs, program.weights[source.id]),
+    }

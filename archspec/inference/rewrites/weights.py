@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from archspec.graph.graph import Node
-from archspec.inference.program import Change, Program, Weights
+from archspec.inference.program import Program, Replacement, Weights
 from archspec.ops.base import Op
 from archspec.ops.normalization import BatchNorm, Scale
 from archspec.ops.weighted import Conv, ConvTranspose, Linear
@@ -77,6 +77,8 @@ def per_group(values: Tensor, groups: int, rows: int) -> Tensor:
     return values.reshape(groups, -1).repeat_interleave(rows // groups, 0)
 
 
-def with_weights(op: Conv | ConvTranspose | Linear, inputs: tuple[int, ...], weight: Tensor, bias: Tensor) -> Change:
+def with_weights(
+    op: Conv | ConvTranspose | Linear, inputs: tuple[int, ...], weight: Tensor, bias: Tensor
+) -> Replacement:
     bias = bias.expand(op.out).to(weight.dtype, copy=True).to(weight.device)
-    return Change(op.model_copy(update={"bias": True}), inputs, {"weight": weight, "bias": bias})
+    return Replacement(op.model_copy(update={"bias": True}), inputs, {"weight": weight, "bias": bias})

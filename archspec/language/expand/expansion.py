@@ -16,7 +16,7 @@ from archspec.language.expand.rounds import evaluate_recipe, expand
 from archspec.language.expand.sizes import suggest_sizes
 from archspec.language.spec.effects import check_variables_are_used
 from archspec.language.spec.loader import IncompleteError, InputOverride, Patches, load_spec
-from archspec.language.spec.report import Files, Report
+from archspec.language.spec.report import Report, SpecFiles
 from archspec.language.spec.sources import open_spec, sealed, text_spec
 from archspec.language.spec.subnetworks import check_spec
 from archspec.language.spec.symbols import Symbols, resolve
@@ -61,7 +61,7 @@ class Expansion:
 class Findings:
     """All that a check found out. The further it got, the more of this is filled in."""
 
-    files: Files
+    files: SpecFiles
     failure: SpecError | None = None
     spec: Spec | None = None
     symbols: Symbols | None = None
@@ -126,7 +126,7 @@ def check_file(
     unsaved: Mapping[Path, str] | None = None,
 ) -> Findings:
     """As `load_file`, but the mistakes are returned. `unsaved` are texts that stand in for the files at their paths."""
-    findings = Findings(Files(unsaved))
+    findings = Findings(SpecFiles(unsaved))
     report = Report(findings.files)
     try:
         with report.raising(file), _collector_paused():

@@ -28,15 +28,17 @@ class References:
         self.targets: dict[Position, Position] = {}  # For each reference, where what it first named is written.
 
     def tensor(self, value: Value, frame: Frame, arriving: Tensors) -> Tensors:
-        return self.resolve(_Search.tensor, value, frame, arriving)
+        return self.resolve(_ReferenceSearch.tensor, value, frame, arriving)
 
     def layer(self, value: Value, frame: Frame, arriving: Tensors) -> Scope:
-        return self.resolve(_Search.layer, value, frame, arriving)
+        return self.resolve(_ReferenceSearch.layer, value, frame, arriving)
 
-    def resolve(self, find: Callable[["_Search"], Found], value: Value, frame: Frame, arriving: Tensors) -> Found:
+    def resolve(
+        self, find: Callable[["_ReferenceSearch"], Found], value: Value, frame: Frame, arriving: Tensors
+    ) -> Found:
         """What a reference names, as it is written or as a parameter holds it."""
         if isinstance(value, Reference):
-            return find(_Search(self, value, frame, arriving))
+            return find(_ReferenceSearch(self, value, frame, arriving))
         text = self.values.evaluate(value, frame, arriving)
         reference = parse_reference(text, text.position) if isinstance(text, Word) else None
         if not isinstance(reference, Reference):
@@ -45,8 +47,10 @@ class References:
                 hint = "to join several tensors, make each a branch: `concat: [from: a, from: b]`"
             raise error(value.position, f"a reference is the name of one earlier layer, not {kind_of(text)}", hint)
         if isinstance(text, Argument):
-            return self.in_block_or_at_call(lambda place: find(_Search(self, reference, place, arriving)), text, frame)
-        return find(_Search(self, reference, frame, arriving))
+            return self.in_block_or_at_call(
+                lambda place: find(_ReferenceSearch(self, reference, place, arriving)), text, frame
+            )
+        return find(_ReferenceSearch(self, reference, frame, arriving))
 
     def in_block_or_at_call(self, find: Callable[[Frame], Found], text: Argument, frame: Frame) -> Found:
         """A path that was given to a block may name a layer at either place, but not one at each."""
@@ -67,7 +71,7 @@ class References:
         return found[0]
 
 
-class _Search:
+class _ReferenceSearch:
     """Looks for one reference, from one place."""
 
     def __init__(self, references: References, reference: Reference, frame: Frame, arriving: Tensors) -> None:

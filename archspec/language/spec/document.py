@@ -8,7 +8,7 @@ from archspec.language.spec import names
 from archspec.language.spec.edits import WrittenEdit, parse_edit
 from archspec.language.spec.keywords import BLOCK_KEYS, FILE_KEYS, FORMAT
 from archspec.language.spec.parser import LayerParser, is_empty, mismatch
-from archspec.language.spec.reader import Element, Scalar, Table, as_list, read
+from archspec.language.spec.reader import Element, Scalar, YamlMapping, as_list, read
 from archspec.language.spec.report import Report
 from archspec.language.spec.syntax import Block, Call, Entry, Layer, Word
 
@@ -29,17 +29,17 @@ class Document:
         return self.texts[key].text.strip() if key in self.texts else ""
 
 
-def read_document(source: Source, report: Report) -> Table:
+def read_document(source: Source, report: Report) -> YamlMapping:
     root = read(source, report)
     if is_empty(root):
         raise error(root.position, "this spec is empty", "a spec needs `input` and `layers`, or `extends`")
-    if not isinstance(root, Table):
+    if not isinstance(root, YamlMapping):
         raise mismatch(root, "a spec is a mapping with `input` and `layers`, or with `extends`")
     _check_format(root)
     return root
 
 
-def parents_of(root: Table) -> list[Word]:
+def parents_of(root: YamlMapping) -> list[Word]:
     """What a file `extends`, in order."""
     if (element := root.values.get("extends")) is None:
         return []
@@ -47,12 +47,12 @@ def parents_of(root: Table) -> list[Word]:
     return [Word.at(name.text, name.position) for name in names]
 
 
-def block_names(root: Table) -> Collection[str]:
+def block_names(root: YamlMapping) -> Collection[str]:
     blocks = root.values.get("blocks")
-    return blocks.values if isinstance(blocks, Table) else ()
+    return blocks.values if isinstance(blocks, YamlMapping) else ()
 
 
-def parse_document(root: Table, parser: LayerParser) -> Document:
+def parse_document(root: YamlMapping, parser: LayerParser) -> Document:
     document = Document(root.position._replace(length=1))
     for key, element in parser.table(root, "a spec", FILE_KEYS).values.items():
         try:
@@ -62,7 +62,7 @@ def parse_document(root: Table, parser: LayerParser) -> Document:
     return document
 
 
-def _check_format(root: Table) -> None:
+def _check_format(root: YamlMapping) -> None:
     written = root.values.get("format")
     if written is not None and not (isinstance(written, Scalar) and written.text == str(FORMAT)):
         raise error(written.position, f"this release reads specs of format {FORMAT} only", "upgrade archspec")
@@ -110,7 +110,7 @@ def _text(element: Element, key: str) -> Scalar:
 
 
 def _inputs(element: Element, position: Position, parser: LayerParser) -> dict[str, Entry]:
-    if not isinstance(element, Table):
+    if not isinstance(element, YamlMapping):
         return {"input": Entry(position, parser.value(element, position))}
     if not element.keys:
         raise error(position, "`input` is empty")

@@ -11,7 +11,7 @@ from archspec.language.spec.names import name_layers
 from archspec.language.spec.parser import LayerParser, as_branch, mismatch
 from archspec.language.spec.parts import variables_in
 from archspec.language.spec.paths import parse_pattern
-from archspec.language.spec.reader import Element, Scalar, Table
+from archspec.language.spec.reader import Element, Scalar, YamlMapping
 from archspec.language.spec.report import Report
 from archspec.language.spec.signatures import model_signature
 from archspec.language.spec.syntax import (
@@ -44,7 +44,7 @@ class WrittenEdit(NamedTuple):
     """Its `set` is parsed once the target is known, since a formula's fields are read unlike a block's."""
 
     edit: Edit
-    fields: Table | None
+    fields: YamlMapping | None
     parser: LayerParser
 
     def for_key(self, key: str, is_op: bool) -> Edit:
@@ -53,7 +53,7 @@ class WrittenEdit(NamedTuple):
 
 
 def parse_edit(element: Element, parser: LayerParser) -> WrittenEdit:
-    if isinstance(element, Table) and "every" in element.keys:
+    if isinstance(element, YamlMapping) and "every" in element.keys:
         hint = "it stands in the place of a path: `{replace: {every: relu}, with: silu}`"
         raise error(element.keys["every"], "`every` is no key of an edit", hint)
     table = parser.table(element, "an edit", EDIT_KEYS)
@@ -82,7 +82,7 @@ def parse_edit(element: Element, parser: LayerParser) -> WrittenEdit:
     return WrittenEdit(edit, fields, parser)
 
 
-def _action(table: Table) -> str:
+def _action(table: YamlMapping) -> str:
     """An edit has one action and the key that goes with it, and perhaps `in` and `at`."""
     written = table.values.keys() - {"in", "at"}
     for action, payload in PAYLOAD_KEYS.items():
@@ -94,7 +94,7 @@ def _action(table: Table) -> str:
 
 
 def _target(action: str, element: Element, parser: LayerParser) -> Edit:
-    if not (isinstance(element, Table) and list(element.values) == ["every"]):
+    if not (isinstance(element, YamlMapping) and list(element.values) == ["every"]):
         path = _word(element, f"`{action}` takes one path, or `{{every: KEY}}`")
         return Edit(path.position, action, path.text)
     written = _word(element.values["every"], "`every` names one op or block")

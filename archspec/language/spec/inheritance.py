@@ -7,7 +7,7 @@ from archspec.diagnostics import Source, error
 from archspec.language.spec import limits
 from archspec.language.spec.document import Document, block_names, parents_of, parse_document, read_document
 from archspec.language.spec.parser import LayerParser
-from archspec.language.spec.reader import Table
+from archspec.language.spec.reader import YamlMapping
 from archspec.language.spec.report import Report
 from archspec.language.spec.sources import is_bundled, open_parent
 from archspec.language.spec.syntax import Word
@@ -18,11 +18,11 @@ class Lineage:
 
     def __init__(self, report: Report, standard: Collection[str] = ()) -> None:
         self.report, self.standard = report, standard
-        self.roots: list[Table] = []  # Each after those that it extends.
+        self.roots: list[YamlMapping] = []  # Each after those that it extends.
         self.listed_patches: set[int] = set()  # The places of the patches in the spec's own `extends`.
         self.merged: set[Path] = set()
 
-    def add(self, file: Source, children: tuple[Path, ...] = (), depth: int = 0) -> Table:
+    def add(self, file: Source, children: tuple[Path, ...] = (), depth: int = 0) -> YamlMapping:
         """Add a file after those that it extends. `children` are the files that led here, to catch a cycle."""
         self.report.files.sources.append(file)
         if file.path is not None:

@@ -9,7 +9,7 @@ from archspec.language.spec import limits, names, typos
 from archspec.language.spec.expressions import parse_value
 from archspec.language.spec.keywords import BUILTIN, CONSTRUCTS, MODIFIERS, NETWORK_KEYS, WEIGHT_KEYS
 from archspec.language.spec.paths import parse_reference, parse_until
-from archspec.language.spec.reader import Element, Items, Scalar, Table, as_list
+from archspec.language.spec.reader import Element, Items, Scalar, YamlMapping, as_list
 from archspec.language.spec.report import Report
 from archspec.language.spec.signatures import written_fields
 from archspec.language.spec.syntax import (
@@ -98,11 +98,11 @@ class LayerParser:
         self.report.unreadable = True
         return Invalid(position)
 
-    def table(self, element: Element, what: str, known: Collection[str] | None = None) -> Table:
+    def table(self, element: Element, what: str, known: Collection[str] | None = None) -> YamlMapping:
         """A mapping, which may be left empty. Keys that are not `known` are reported and dropped."""
         if is_empty(element):
-            return Table(element.position, {}, {})
-        if not isinstance(element, Table):
+            return YamlMapping(element.position, {}, {})
+        if not isinstance(element, YamlMapping):
             raise mismatch(element, f"{what} must be a mapping" + (f" of {', '.join(known)}" if known else ""))
         if known is None:
             return element
@@ -113,13 +113,13 @@ class LayerParser:
                     hint = f"`{key}` is a modifier: it goes beside {what}, not inside"
                 self.invalid(error(position, f"unknown key {quoted(key)} in {what}", hint), position)
         values = {key: value for key, value in element.values.items() if key in known}
-        return Table(element.position, values, element.keys, end=element.end)
+        return YamlMapping(element.position, values, element.keys, end=element.end)
 
     def value(self, element: Element, key: Position | None = None, reference: bool = False) -> Value:
         try:
             if isinstance(element, Items):
                 return ListValue(element.position, tuple(map(self.value, element.items)))
-            if isinstance(element, Table):
+            if isinstance(element, YamlMapping):
                 return self.layer(element)
             if not isinstance(element, Scalar):
                 raise _ReportedError
@@ -130,7 +130,9 @@ class LayerParser:
         except SpecError as failure:
             return self.invalid(failure, element.position)
 
-    def entries(self, table: Table, parse: Callable[[Element, Position], Value] | None = None) -> dict[str, Entry]:
+    def entries(
+        self, table: YamlMapping, parse: Callable[[Element, Position], Value] | None = None
+    ) -> dict[str, Entry]:
         parse = parse or self.value
         return {key: Entry(table.keys[key], parse(value, table.keys[key])) for key, value in table.values.items()}
 
@@ -160,7 +162,7 @@ class LayerParser:
         return self.value(element, key)
 
     def weight(self, element: Element, key: Position) -> MappingValue:
-        if not isinstance(element, Table):
+        if not isinstance(element, YamlMapping):
             raise mismatch(element, "a weight needs a `shape`", "write `{shape: [$channels], init: 0}`")
         table = self.table(element, "a weight", WEIGHT_KEYS)
         if len(table.keys) > len(table.values):
@@ -204,7 +206,7 @@ class LayerParser:
         self.depth += 1
         return layer
 
-    def mapping_layer(self, table: Table) -> Layer:
+    def mapping_layer(self, table: YamlMapping) -> Layer:
         values = table.values
         keys = [key for key in values if key not in MODIFIERS]
         if keys:
@@ -222,7 +224,7 @@ class LayerParser:
         layer = Layer(position, name, body, when=when, reads=reads, loop=loop, extent=table.extent)
         return self.named(layer, values["name"]) if "name" in values else layer
 
-    def only_body(self, table: Table, keys: list[str], position: Position, has_loop: bool) -> Body:
+    def only_body(self, table: YamlMapping, keys: list[str], position: Position, has_loop: bool) -> Body:
         """The body of a layer whose `keys` are no modifiers. It may have none if it is a lone `from`."""
         if len(keys) > 1:
             raise _several_keys(table, keys)
@@ -241,7 +243,7 @@ class LayerParser:
             names.check_name(name.text, name.position)
         return replace(layer, name=name.text, named=True)
 
-    def loop(self, table: Table) -> Loop | None:
+    def loop(self, table: YamlMapping) -> Loop | None:
         if "repeat" in table.values and "for" in table.values:
             hint = "put one of them on a group: `{for: ..., layers: [{..., repeat: ...}]}`"
             raise error(table.keys["repeat"], "`repeat` cannot stand beside `for`", hint)
@@ -290,8 +292,8 @@ class LayerParser:
         return Construct(key, layers, self.entries(table))
 
     def network(self, element: Element, position: Position) -> Subnetwork:
-        if not isinstance(element, Table):
-            element = Table(position, {"extends": element}, {"extends": position})
+        if not isinstance(element, YamlMapping):
+            element = YamlMapping(position, {"extends": element}, {"extends": position})
         table = self.table(element, "network", NETWORK_KEYS)
         values = table.values
         if not values.keys() & {"extends", "layers", "spec"}:
@@ -319,7 +321,7 @@ class LayerParser:
             raise _ReportedError
         op = self.builtin(key) or ""
         call = Call(op or key, is_op=op in OPS)
-        if isinstance(element, Table):
+        if isinstance(element, YamlMapping):
             keys = element.keys
             fields = {name: self.field(op, name, value, keys[name]) for name, value in element.values.items()}
             return replace(call, arguments={name: Entry(keys[name], value) for name, value in fields.items()})
@@ -329,7 +331,7 @@ class LayerParser:
         return replace(call, first=self.field(op, first, element, element.position))
 
     def join(self, key: str, element: Element, position: Position) -> Construct:
-        if isinstance(element, Table) and "layers" in element.values:
+        if isinstance(element, YamlMapping) and "layers" in element.values:
             table = self.table(element, key, ["for", "repeat", "layers"])
             if (fan_out := self.loop(table)) is None:
                 raise error(position, f"{key} with `layers` needs `for` or `repeat`, to make one branch per pass")
@@ -344,11 +346,11 @@ class LayerParser:
         """By their names, which in a list are their numbers."""
         if isinstance(element, Items):
             for item in element.items:
-                first_key = next(iter(item.keys), "") if isinstance(item, Table) else ""
-                if isinstance(item, Table) and first_key in _AXIS_NAMES and first_key not in self.blocks:
+                first_key = next(iter(item.keys), "") if isinstance(item, YamlMapping) else ""
+                if isinstance(item, YamlMapping) and first_key in _AXIS_NAMES and first_key not in self.blocks:
                     raise _no_axis(key, item, first_key)
             return {str(index): item for index, item in enumerate(element.items)}
-        if not isinstance(element, Table):
+        if not isinstance(element, YamlMapping):
             hint = f"as in `{key}: [identity, from: x]`"
             raise mismatch(element, f"{key} takes a list or a mapping of branches", hint)
         for name, value in element.values.items():
@@ -359,9 +361,9 @@ class LayerParser:
         return element.values
 
 
-def _as_mapping(element: Element) -> Table:
+def _as_mapping(element: Element) -> YamlMapping:
     """The layer `relu` is short for `{relu: }`."""
-    if isinstance(element, Table):
+    if isinstance(element, YamlMapping):
         return element
     if is_empty(element):
         raise error(element.position, "a layer is missing here", "`identity` passes its input on")
@@ -370,10 +372,10 @@ def _as_mapping(element: Element) -> Table:
         hint = "a layer is a word, a list, or a mapping such as `conv: {out: 8, kernel: 3}`"
         raise mismatch(element, f"{quoted(word)} is not a layer", hint)
     nothing = Scalar(element.position, "", empty=True)
-    return Table(element.position, {word: nothing}, {word: element.position}, end=element.end)
+    return YamlMapping(element.position, {word: nothing}, {word: element.position}, end=element.end)
 
 
-def _no_axis(join: str, table: Table, name: str) -> SpecError:
+def _no_axis(join: str, table: YamlMapping, name: str) -> SpecError:
     return error(table.keys[name], f"{join} has no {quoted(name)}", _AXIS_HINT)
 
 
@@ -384,7 +386,7 @@ def _check_branch_name(name: str, position: Position) -> None:
     names.check_name(name, position)
 
 
-def _several_keys(table: Table, keys: list[str]) -> SpecError:
+def _several_keys(table: YamlMapping, keys: list[str]) -> SpecError:
     """The likely cause is a missing `- `, a field that is not indented, or a misspelt modifier."""
     first = next((key for key in keys if key.lower() in (*OPS, *CONSTRUCTS)), keys[0])
     extra = next(key for key in keys if key != first)

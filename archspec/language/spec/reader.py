@@ -40,7 +40,7 @@ class Items(Element):
 
 
 @dataclass(slots=True)
-class Table(Element):
+class YamlMapping(Element):
     values: dict[str, Element]
     keys: dict[str, Position]
 
@@ -151,8 +151,8 @@ class _Reader:
         end = element.position.column - 1 + element.position.length
         return element.position.text[end : end + 8].lstrip().startswith(",")
 
-    def table(self, position: Position, children: list[Element]) -> Table:
-        table = Table(position, {}, {})
+    def table(self, position: Position, children: list[Element]) -> YamlMapping:
+        table = YamlMapping(position, {}, {})
         merged: list[Element] = []
         for key, value in zip(children[::2], children[1::2], strict=True):
             if not isinstance(key, Scalar):
@@ -168,11 +168,11 @@ class _Reader:
                 table.keys[key.text], table.values[key.text] = key.position, value
         return self.merge(table, merged) if merged else table
 
-    def merge(self, own: Table, others: list[Element]) -> Table:
+    def merge(self, own: YamlMapping, others: list[Element]) -> YamlMapping:
         """Merged keys come first, as in PyYAML, since order matters for branches and a block's params."""
-        table = Table(own.position, {}, {})
+        table = YamlMapping(own.position, {}, {})
         for other in others:
-            if not isinstance(other, Table):
+            if not isinstance(other, YamlMapping):
                 self.broken(other.position, "`<<` merges mappings only")
                 continue
             for key in other.keys:

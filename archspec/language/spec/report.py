@@ -9,7 +9,7 @@ from archspec.diagnostics import Diagnostic, Position, Source, SpecError
 from archspec.language.spec import limits
 
 
-class Files:
+class SpecFiles:
     """The files that one check reads."""
 
     def __init__(self, unsaved: Mapping[Path, str] | None = None) -> None:
@@ -27,8 +27,8 @@ class Files:
 class Report:
     """At most one mistake per position: a block that is called fifty times is wrong once."""
 
-    def __init__(self, files: Files | None = None) -> None:
-        self.files = files or Files()
+    def __init__(self, files: SpecFiles | None = None) -> None:
+        self.files = files or SpecFiles()
         self.diagnostics: dict[Position, Diagnostic] = {}
         self.unreadable = False  # Some text could not be parsed, so what the spec mentions is not fully known.
         self.has_spared = False  # Whether `refuse` has let something pass.

@@ -10,7 +10,7 @@ from archspec.language.spec.effects import check_effects, check_variables_are_us
 from archspec.language.spec.inheritance import Lineage
 from archspec.language.spec.loader import merge_lineage, with_params
 from archspec.language.spec.parser import mismatch
-from archspec.language.spec.reader import Scalar, Table, as_list
+from archspec.language.spec.reader import Scalar, YamlMapping, as_list
 from archspec.language.spec.report import Report
 from archspec.language.spec.standard import standard_blocks
 from archspec.language.spec.symbols import Symbols, resolve
@@ -83,7 +83,7 @@ def merge_subnetwork(network: Subnetwork, parents: tuple[Word, ...], outer: Spec
     root = written_out or network.table
     report.files.bytes.spend(network.position, root.size)
     values = {key: value for key, value in root.values.items() if key not in ("spec", PARENTS_KEY)}
-    lineage.roots.append(Table(network.position, values, {key: root.keys[key] for key in values}))
+    lineage.roots.append(YamlMapping(network.position, values, {key: root.keys[key] for key in values}))
     name = Path(parents[0]).stem if parents else "network"
     spec = merge_lineage(lineage, len(lineage.roots) - 1, name)
     spec = with_params(spec, _declared_by_call(network, spec))
@@ -102,14 +102,14 @@ def _declared_by_call(network: Subnetwork, spec: Spec) -> dict[str, Entry]:
     return declared
 
 
-def _written_out(table: Table, parents: tuple[Word, ...]) -> Table | None:
+def _written_out(table: YamlMapping, parents: tuple[Word, ...]) -> YamlMapping | None:
     """The spec that `Network.text()` has put in the place of these parents."""
     if (written := table.values.get("spec")) is None:
         return None
     if len(table.values) > 1:
         raise error(table.keys["spec"], "a `spec` is whole, so only `params` and `until` can stand beside it")
     for root in as_list(written):
-        if not isinstance(root, Table) or "extends" in root.values:
+        if not isinstance(root, YamlMapping) or "extends" in root.values:
             raise mismatch(root, "`spec` holds a whole spec, as `text()` writes it", "name a file with `extends`")
         key = root.values.get(PARENTS_KEY)
         if (key.text if isinstance(key, Scalar) else "") == " ".join(parents):

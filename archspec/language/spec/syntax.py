@@ -11,7 +11,7 @@ from archspec.diagnostics import Extent, Position, SpecError
 from archspec.language.spec.keywords import CONSTRUCTS, ConstructType
 
 if TYPE_CHECKING:
-    from archspec.language.spec.reader import Table
+    from archspec.language.spec.reader import YamlMapping
 
 
 class Word(str):
@@ -212,7 +212,7 @@ class Subnetwork:
     extends: "Value | None"
     params: Entries
     until: "Value | PathPattern | None"
-    table: "Table"  # Its other keys.
+    table: "YamlMapping"  # Its other keys.
     loaded: dict[tuple[Word, ...], "Spec | SpecError"] = field(default_factory=dict)  # By what it extends.
 
     @property

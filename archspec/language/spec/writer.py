@@ -6,7 +6,7 @@ from dataclasses import replace
 import yaml
 
 from archspec.language.spec.keywords import BUILTIN, FORMAT, PAYLOAD_KEYS
-from archspec.language.spec.reader import Element, Items, Scalar, Table
+from archspec.language.spec.reader import Element, Items, Scalar, YamlMapping
 from archspec.language.spec.subnetworks import PARENTS_KEY
 from archspec.language.spec.symbols import resolve
 from archspec.language.spec.syntax import (
@@ -46,7 +46,7 @@ def spec_text(spec: Spec, train: dict[str, object]) -> str:
 
 def _document(spec: Spec) -> dict[str, object]:
     spec = _without_unused(replace(spec, train={}))
-    writer, replay = _Writer(spec.blocks), spec.replay
+    writer, replay = _DataWriter(spec.blocks), spec.replay
     inputs: object = writer.entries(spec.inputs)
     if "input" in spec.inputs:  # The one input has no name, and a `network` layer has no use for its shape.
         inputs = None if spec.enclosing else writer.value(spec.inputs["input"].value)
@@ -65,12 +65,12 @@ def _filled(mapping: dict[str, object]) -> dict[str, object]:
 
 
 def edit_text(edit: Edit) -> str:
-    return dump(_Writer().edit(edit), flow=True, width=10**6).strip()
+    return dump(_DataWriter().edit(edit), flow=True, width=10**6).strip()
 
 
 def value_text(value: Value) -> str:
     """One value on one line, as it could stand after a key or `--set name=`."""
-    plain = _Writer().value(value)
+    plain = _DataWriter().value(value)
     return plain if isinstance(plain, str) else dump([plain], flow=True, width=10**6).strip()[1:-1]
 
 
@@ -100,14 +100,14 @@ def _short(layer: dict[str, object]) -> object:
 
 
 def _plain(element: Element) -> object:
-    if isinstance(element, Table):
+    if isinstance(element, YamlMapping):
         return {key: _plain(value) for key, value in element.values.items()}
     if isinstance(element, Items):
         return [_plain(item) for item in element.items]
     return element.text if isinstance(element, Scalar) and not element.empty else None
 
 
-class _Writer:
+class _DataWriter:
     """Turns the syntax tree into plain data."""
 
     def __init__(self, blocks: Container[str] = ()) -> None:

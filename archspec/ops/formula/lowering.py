@@ -29,9 +29,9 @@ from archspec.ops.formula.terms import Apply, Concat, Constant, Einsum, Index, N
 Value = TypeVar("Value")
 
 
-class Call(NamedTuple):
+class PrimitiveCall(NamedTuple):
     primitive: str
-    arguments: tuple["Call", ...]
+    arguments: tuple["PrimitiveCall", ...]
     options: Mapping[str, Any]
     term: Term  # The typed term that it gives, for its `shape` and whether it is `batched`.
 
@@ -39,10 +39,10 @@ class Call(NamedTuple):
 class Lowered(NamedTuple):
     """A formula's `let`s in order, and its result."""
 
-    steps: tuple[tuple[str, Call], ...]
-    result: Call
+    steps: tuple[tuple[str, PrimitiveCall], ...]
+    result: PrimitiveCall
 
-    def run(self, tensors: Mapping[str, Value], apply: Callable[[Call, list[Value]], Value]) -> Value:
+    def run(self, tensors: Mapping[str, Value], apply: Callable[[PrimitiveCall, list[Value]], Value]) -> Value:
         """The result for `tensors`, the operands and weights by name. `apply` runs one call on its arguments."""
         values = dict(tensors)
         for name, call in self.steps:
@@ -50,7 +50,9 @@ class Lowered(NamedTuple):
         return evaluate(self.result, values, apply)
 
 
-def evaluate(call: Call, values: Mapping[str, Value], apply: Callable[[Call, list[Value]], Value]) -> Value:
+def evaluate(
+    call: PrimitiveCall, values: Mapping[str, Value], apply: Callable[[PrimitiveCall, list[Value]], Value]
+) -> Value:
     if call.primitive == "read":
         return values[call.options["name"]]
     return apply(call, [evaluate(argument, values, apply) for argument in call.arguments])
@@ -63,7 +65,7 @@ def lower(program: Program, operands: Sequence[str]) -> Lowered:
     steps = tuple((name, lowering.call(term)) for name, term in program.steps)
     result = lowering.with_batch(lowering.call(program.result))
     if program.uses("position"):
-        result = Call("match_precision", (result, lowering.operand), {}, result.term)
+        result = PrimitiveCall("match_precision", (result, lowering.operand), {}, result.term)
     return Lowered(steps, result)
 
 
@@ -71,53 +73,57 @@ class _Lowering:
     def __init__(self, operand: Name) -> None:
         self.operand = self.call(operand)  # It lends the batch size and the type.
 
-    def call(self, term: Term) -> Call:
+    def call(self, term: Term) -> PrimitiveCall:
         arguments = tuple(map(self.call, term.arguments))
         match term:
             case Name():
-                return Call("read", (), {"name": term.name}, term)
+                return PrimitiveCall("read", (), {"name": term.name}, term)
             case Constant():
-                return Call("number", (), {"value": term.value}, term)
+                return PrimitiveCall("number", (), {"value": term.value}, term)
             case Index():
-                return Call("slice", arguments, {"cuts": term.cuts}, term)
+                return PrimitiveCall("slice", arguments, {"cuts": term.cuts}, term)
             case Reduce():
                 rank = len(term.arguments[0].shape)
-                return Call(term.function, arguments, {"dims": tuple(int(axis) - rank for axis in term.axes)}, term)
+                return PrimitiveCall(
+                    term.function, arguments, {"dims": tuple(int(axis) - rank for axis in term.axes)}, term
+                )
             case Einsum():
-                product = Call("einsum", arguments, {"equation": _equation(term)}, term)
-                return product if term.output else Call("unsqueeze", (product,), {"count": 1}, term)
+                product = PrimitiveCall("einsum", arguments, {"equation": _equation(term)}, term)
+                return product if term.output else PrimitiveCall("unsqueeze", (product,), {"count": 1}, term)
             case Concat():
                 return self.concat(term, arguments)
             case Apply("where"):
                 return self.where(term, *arguments)
-        applied = Call(term.function, _broadcast(arguments, term), {}, term)
+        applied = PrimitiveCall(term.function, _broadcast(arguments, term), {}, term)
         return self.cast(applied) if term.function in COMPARISONS else applied
 
-    def concat(self, term: Concat, arguments: Sequence[Call]) -> Call:
+    def concat(self, term: Concat, arguments: Sequence[PrimitiveCall]) -> PrimitiveCall:
         parts = _broadcast(arguments, term)
         if term.batched:
             parts = tuple(map(self.with_batch, parts))
-        return Call("concat", parts, {"dim": term.axis - len(term.shape)}, term)
+        return PrimitiveCall("concat", parts, {"dim": term.axis - len(term.shape)}, term)
 
-    def where(self, term: Apply, condition: Call, chosen: Call, other: Call) -> Call:
+    def where(
+        self, term: Apply, condition: PrimitiveCall, chosen: PrimitiveCall, other: PrimitiveCall
+    ) -> PrimitiveCall:
         if condition.primitive == "cast":  # A comparison, whose booleans serve as they are.
             condition = condition.arguments[0]
         else:
-            condition = Call("!=", (condition, self.call(Constant(0))), {}, condition.term)
+            condition = PrimitiveCall("!=", (condition, self.call(Constant(0))), {}, condition.term)
         if not chosen.term.shape and not other.term.shape:
             chosen = self.cast(chosen)
-        return Call("where", _broadcast((condition, chosen, other), term), {}, term)
+        return PrimitiveCall("where", _broadcast((condition, chosen, other), term), {}, term)
 
-    def cast(self, call: Call) -> Call:
-        return Call("cast", (call, self.operand), {}, call.term)
+    def cast(self, call: PrimitiveCall) -> PrimitiveCall:
+        return PrimitiveCall("cast", (call, self.operand), {}, call.term)
 
-    def with_batch(self, call: Call) -> Call:
+    def with_batch(self, call: PrimitiveCall) -> PrimitiveCall:
         if call.term.batched:
             return call
-        return Call("repeat", (call, self.operand), {}, replace(call.term, batched=True))
+        return PrimitiveCall("repeat", (call, self.operand), {}, replace(call.term, batched=True))
 
 
-def _broadcast(arguments: Sequence[Call], term: Term) -> tuple[Call, ...]:
+def _broadcast(arguments: Sequence[PrimitiveCall], term: Term) -> tuple[PrimitiveCall, ...]:
     """The arguments with the rank of `term`. Plain numbers stay as they are."""
     rank = len(term.shape)
     result = []
@@ -125,7 +131,7 @@ def _broadcast(arguments: Sequence[Call], term: Term) -> tuple[Call, ...]:
         shape = argument.term.shape
         if 0 < len(shape) < rank:
             grown = replace(argument.term, shape=padded(shape, rank))
-            argument = Call("unsqueeze", (argument,), {"count": rank - len(shape)}, grown)
+            argument = PrimitiveCall("unsqueeze", (argument,), {"count": rank - len(shape)}, grown)
         result.append(argument)
     return tuple(result)
 

@@ -61,7 +61,7 @@ _AXES = "AXES is `channels`, `space`, a number (0 is channels) or a list of them
 _AXIS_WORDS = {"channels": 0, "space": "space"}
 
 
-class LimitError(OpError):
+class FormulaLimitError(OpError):
     limit = True
 
 
@@ -74,7 +74,7 @@ def parse(text: str, field: str, names: Collection[str], evaluate: Evaluate | No
         parser = _Parser(text, field, names, evaluate)
         parser.classify(tree, 0)
     except syntax.LimitExceeded as limit:
-        raise LimitError(f"this exceeds the limit of {limit}", field) from None
+        raise FormulaLimitError(f"this exceeds the limit of {limit}", field) from None
     except syntax.InvalidSyntax as failure:
         raise _invalid(text, field, failure.span) from None
     return parser.term(tree)
@@ -142,7 +142,9 @@ class _Parser:
         match node:
             case ast.Constant(int() | float() as number) if syntax.DECIMAL.fullmatch(self.text(node)):
                 if not number < syntax.MAX_NUMBER:
-                    raise LimitError("this exceeds the limit of 2^63 for a number", self.field, None, self.span(node))
+                    raise FormulaLimitError(
+                        "this exceeds the limit of 2^63 for a number", self.field, None, self.span(node)
+                    )
                 return number
             case ast.UnaryOp(ast.USub(), ast.Constant()):
                 return -self.number(node.operand)

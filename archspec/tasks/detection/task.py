@@ -10,7 +10,7 @@ from torch import Tensor
 
 from archspec.analysis.detector import find_detector
 from archspec.data.boxes import BoxBatch, draw_boxes
-from archspec.data.preprocessing import Placement, Preprocessing
+from archspec.data.preprocessing import ImagePlacement, Preprocessing
 from archspec.data.writing import SampleFiles, shown
 from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import Graph, Output
@@ -122,7 +122,7 @@ def _cells_loss(cells: Cells, targets: BoxBatch, criterion: Criterion, cells_per
     return detection_loss(cells, targets, cells_per_object)
 
 
-def _in_own_pixels(corners: Tensor, place: Placement, size: Shape) -> NDArray[numpy.float64]:
+def _in_own_pixels(corners: Tensor, place: ImagePlacement, size: Shape) -> NDArray[numpy.float64]:
     """Undoes the letterbox, and cuts boxes to the image. One whose sides have crossed has no width."""
     height, width = size
     scale = (width / place.width, height / place.height)

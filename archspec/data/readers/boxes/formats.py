@@ -5,8 +5,8 @@ from pathlib import Path
 from archspec.data.readers.boxes import coco, voc, yolo
 from archspec.data.readers.boxes.annotation import AnnotatedImages
 from archspec.data.readers.boxes.files import Files
-from archspec.data.readers.layout import Layout, Part
-from archspec.data.source import Source
+from archspec.data.readers.layout import FoundSplit, Layout
+from archspec.data.source import SampleSource
 from archspec.diagnostics import ArchspecError
 
 FORMATS = "YOLO text files with or without a data.yaml, COCO JSON or Pascal VOC XML"
@@ -54,5 +54,7 @@ def _layout(path: Path, found: AnnotatedImages, format: str) -> Layout:
         if split == "test" and len(splits) > 1 and not any(each.objects for each in images.values()):
             notes.append("the test images have no labels, so they are left out")
         else:
-            parts[str(split)] = Part([Source.of_files(images, place)], Source(list(images.values()), place))
+            parts[str(split)] = FoundSplit(
+                [SampleSource.of_files(images, place)], SampleSource(list(images.values()), place)
+            )
     return Layout(parts, list(found.classes), "detection", f"it has boxes in {format}'s format", tuple(notes))

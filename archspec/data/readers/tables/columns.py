@@ -13,7 +13,7 @@ from archspec.data.names import TARGET_WORDS, words
 from archspec.data.problems import examples
 from archspec.data.readers.layout import Wanted
 from archspec.data.readers.tables.labels import Cell, refuse_misspelt
-from archspec.data.readers.tables.table import Table
+from archspec.data.readers.tables.table import CsvTable
 from archspec.data.readers.tables.text import number
 from archspec.data.record import Column, TableFormat
 from archspec.diagnostics import ArchspecError, argument, quoted, suggest
@@ -31,11 +31,11 @@ class InputColumns(NamedTuple):
     columns: tuple[Column, ...] = ()  # Their titles and categories. A sequence has none, since its length may vary.
 
 
-def _is_bookkeeping(table: Table, at: int) -> bool:
+def _is_bookkeeping(table: CsvTable, at: int) -> bool:
     return bool(_BOOKKEEPING & set(words(table.title(at))))
 
 
-def _value_inputs(table: Table, wanted: Wanted) -> list[str]:
+def _value_inputs(table: CsvTable, wanted: Wanted) -> list[str]:
     """Name the inputs whose values are in the table itself: vectors, and signals if no column names files for them."""
     vectors = [name for name, shape in wanted.inputs.items() if len(shape) == 1]
     signals = [name for name, shape in wanted.inputs.items() if len(shape) == 2]
@@ -43,7 +43,7 @@ def _value_inputs(table: Table, wanted: Wanted) -> list[str]:
     return vectors + signals if len(table.file_columns) <= others else vectors
 
 
-def _sequence_input(table: Table, wanted: Wanted) -> str | None:
+def _sequence_input(table: CsvTable, wanted: Wanted) -> str | None:
     """Name the input that takes a row of any length: a signal, or a lone input of ids that are no categories."""
     names = _value_inputs(table, wanted)
     signals = [name for name in names if len(wanted.inputs[name]) == 2]
@@ -54,16 +54,16 @@ def _sequence_input(table: Table, wanted: Wanted) -> str | None:
     return names[0] if has_only_ids and has_numbers else None
 
 
-def _texts(table: Table) -> list[int]:
+def _texts(table: CsvTable) -> list[int]:
     return [at for at in table.free_columns if table.holds_text(at)]
 
 
-def _places(table: Table, titles: Iterable[str]) -> list[int]:
+def _places(table: CsvTable, titles: Iterable[str]) -> list[int]:
     """Find those of the titles that the table has."""
     return [at for at in map(table.place_of, titles) if at is not None]
 
 
-def target_columns(table: Table, wanted: Wanted) -> list[int]:
+def target_columns(table: CsvTable, wanted: Wanted) -> list[int]:
     """Choose by the first rule that applies, and ask where none does."""
     if wanted.target_columns:
         return [_place(table, title) for title in wanted.target_columns]
@@ -79,14 +79,14 @@ def target_columns(table: Table, wanted: Wanted) -> list[int]:
     )
 
 
-def _as_in_training(table: Table, wanted: Wanted) -> list[int]:
+def _as_in_training(table: CsvTable, wanted: Wanted) -> list[int]:
     if wanted.table is None or not (wanted.table.has_header and table.has_header):
         return []
     places = _places(table, wanted.table.targets)
     return places if len(places) == len(wanted.table.targets) else []
 
 
-def _of_masks(table: Table, wanted: Wanted) -> list[int]:
+def _of_masks(table: CsvTable, wanted: Wanted) -> list[int]:
     """For a network that gives a map, one of several columns of files holds the targets."""
     wants_files = wanted.gives_map or (wanted.may_give_map and not table.free_columns)
     if not wants_files or len(table.file_columns) < 2:
@@ -94,17 +94,17 @@ def _of_masks(table: Table, wanted: Wanted) -> list[int]:
     return _target_files(table)[:1] or table.file_columns[-1:]
 
 
-def _target_files(table: Table) -> list[int]:
+def _target_files(table: CsvTable) -> list[int]:
     return [at for at in table.file_columns if set(words(table.title(at))) & {*TARGET_WORDS, "mask", "masks"}]
 
 
-def _by_title(table: Table) -> list[int]:
+def _by_title(table: CsvTable) -> list[int]:
     """Give the one column called `label` or the like, or else all that have such a word in their title."""
     plain = [at for at in table.marked_columns if table.title(at).lower() in TARGET_WORDS]
     return plain if len(plain) == 1 else table.marked_columns
 
 
-def _place(table: Table, title: str) -> int:
+def _place(table: CsvTable, title: str) -> int:
     at = table.place_of(title)
     if at is None:
         hint = suggest(title, map(table.title, range(len(table.header))), "columns")
@@ -112,7 +112,7 @@ def _place(table: Table, title: str) -> int:
     return at
 
 
-def _beside_inputs(table: Table, wanted: Wanted) -> list[int]:
+def _beside_inputs(table: CsvTable, wanted: Wanted) -> list[int]:
     """Give the columns that the inputs leave over, where no title says which are the targets."""
     free, names = table.free_columns, _value_inputs(table, wanted)
     if not names:
@@ -130,13 +130,13 @@ def _beside_inputs(table: Table, wanted: Wanted) -> list[int]:
     return free[len(free) - spare :]
 
 
-def _count_values(table: Table, wanted: Wanted, names: Sequence[str]) -> int:
+def _count_values(table: CsvTable, wanted: Wanted, names: Sequence[str]) -> int:
     """Count the values that these inputs take. Without a network, they take all columns but one."""
     count = sum(math.prod(wanted.inputs[name]) for name in names)
     return count or len(table.free_columns) - 1
 
 
-def _only_one_left_over(table: Table, wanted: Wanted, names: Sequence[str]) -> list[int]:
+def _only_one_left_over(table: CsvTable, wanted: Wanted, names: Sequence[str]) -> list[int]:
     """With categories among the inputs, find the one column without which the others fill them."""
     size = _count_values(table, wanted, names)
     columns = {at: _describe([table], at) for at in table.free_columns}
@@ -148,7 +148,7 @@ def _only_one_left_over(table: Table, wanted: Wanted, names: Sequence[str]) -> l
     return fitting if len(fitting) == 1 and not wanted.ids else []
 
 
-def labels_at_the_ends(table: Table) -> list[int]:
+def labels_at_the_ends(table: CsvTable) -> list[int]:
     """Give the first and the last column of a table of signals, as far as they hold nothing but class numbers."""
     ends = []
     for at in dict.fromkeys([*table.free_columns[:1], *table.free_columns[-1:]]):
@@ -159,7 +159,7 @@ def labels_at_the_ends(table: Table) -> list[int]:
     return ends
 
 
-def choose_inputs(tables: Sequence[Table], wanted: Wanted, targets: Sequence[int]) -> list[InputColumns]:
+def choose_inputs(tables: Sequence[CsvTable], wanted: Wanted, targets: Sequence[int]) -> list[InputColumns]:
     """Share out the first table's columns among the inputs. The categories are those of all tables."""
     table, names = tables[0], _value_inputs(tables[0], wanted)
     chosen = _file_inputs(table, wanted, targets)
@@ -181,7 +181,7 @@ def choose_inputs(tables: Sequence[Table], wanted: Wanted, targets: Sequence[int
     return [chosen[name] for name in wanted.inputs]
 
 
-def _sequence(table: Table, free: Sequence[int], name: str) -> InputColumns:
+def _sequence(table: CsvTable, free: Sequence[int], name: str) -> InputColumns:
     places = [at for at in free if not table.holds_text(at) and not _is_bookkeeping(table, at)]
     if not places:
         raise ArchspecError(f"{table.path} has no columns of numbers for the input {quoted(name)}")
@@ -192,7 +192,7 @@ def _has_categories(columns: dict[int, Column]) -> bool:
     return any(column.categories for column in columns.values())
 
 
-def _describe(tables: Sequence[Table], at: int) -> Column:
+def _describe(tables: Sequence[CsvTable], at: int) -> Column:
     title = tables[0].title(at)
     if not tables[0].holds_text(at):
         return Column(title=title)
@@ -207,7 +207,7 @@ def _describe(tables: Sequence[Table], at: int) -> Column:
     return Column(title=title, categories=tuple(sorted(texts - {""})))
 
 
-def _file_inputs(table: Table, wanted: Wanted, targets: Sequence[int]) -> dict[str, InputColumns]:
+def _file_inputs(table: CsvTable, wanted: Wanted, targets: Sequence[int]) -> dict[str, InputColumns]:
     """An input takes the column of files that has its name, and else the next one."""
     files = [at for at in table.file_columns if at not in targets]
     names = [name for name in wanted.inputs if name not in _value_inputs(table, wanted)]
@@ -231,7 +231,7 @@ def widths(columns: Sequence[Column], size: int) -> list[int]:
     return one_hot if size in (ANY, sum(one_hot)) else [1 if width == 2 else width for width in one_hot]
 
 
-def _take(table: Table, free: dict[int, Column], name: str, wanted: Wanted, is_last: bool) -> list[int]:
+def _take(table: CsvTable, free: dict[int, Column], name: str, wanted: Wanted, is_last: bool) -> list[int]:
     """Give the columns of one flat input: that of its name, or else the next ones that fill it."""
     if len(wanted.inputs[name]) > 1:
         raise ArchspecError(f"a row of {table.path} can hold one signal; name files for the input {quoted(name)}")
@@ -259,7 +259,7 @@ def _take(table: Table, free: dict[int, Column], name: str, wanted: Wanted, is_l
     )
 
 
-def match_inputs(table: Table, wanted: Wanted, stored: TableFormat, targets: Sequence[int]) -> list[InputColumns]:
+def match_inputs(table: CsvTable, wanted: Wanted, stored: TableFormat, targets: Sequence[int]) -> list[InputColumns]:
     """Find the columns that made each input in training: by their titles, or without a header, by their order."""
     chosen = _file_inputs(table, wanted, targets)
     by_title = table.has_header and stored.has_header
@@ -275,7 +275,7 @@ def match_inputs(table: Table, wanted: Wanted, stored: TableFormat, targets: Seq
     return [chosen[name] for name in wanted.inputs]
 
 
-def _same_values(table: Table, columns: tuple[Column, ...], free: list[int], by_title: bool) -> InputColumns:
+def _same_values(table: CsvTable, columns: tuple[Column, ...], free: list[int], by_title: bool) -> InputColumns:
     if by_title:
         return InputColumns("values", [_place(table, column.title) for column in columns], columns)
     if len(free) < len(columns):
@@ -283,7 +283,7 @@ def _same_values(table: Table, columns: tuple[Column, ...], free: list[int], by_
     return InputColumns("values", free[: len(columns)], columns)
 
 
-def unused_targets(table: Table, wanted: Wanted) -> list[int]:
+def unused_targets(table: CsvTable, wanted: Wanted) -> list[int]:
     """Give the columns of targets that a table for `predict` may have beside its inputs."""
     stored = wanted.table
     if table.has_header:
@@ -295,7 +295,7 @@ def unused_targets(table: Table, wanted: Wanted) -> list[int]:
     return (_texts(table) or labels_at_the_ends(table)[:1]) if _sequence_input(table, wanted) else []
 
 
-def _titled_as_targets(table: Table, wanted: Wanted) -> list[int]:
+def _titled_as_targets(table: CsvTable, wanted: Wanted) -> list[int]:
     marked = [*table.marked_columns, *_target_files(table)]
     if wanted.table is None:
         return _places(table, wanted.classes) + marked

@@ -11,13 +11,13 @@ import numpy
 from archspec.data.arrays import Array
 from archspec.data.names import words
 from archspec.data.problems import examples, refuse
-from archspec.data.readers.layout import Layout, Part, Wanted, class_names
+from archspec.data.readers.layout import FoundSplit, Layout, Wanted, class_names
 from archspec.data.readers.tables import columns, labels
 from archspec.data.readers.tables.columns import InputColumns
-from archspec.data.readers.tables.table import Table, open_table
-from archspec.data.readers.tables.text import Row, read_numbers, shown
+from archspec.data.readers.tables.table import CsvTable, open_table
+from archspec.data.readers.tables.text import CsvRow, read_numbers, shown
 from archspec.data.record import Column, TableFormat
-from archspec.data.source import Source
+from archspec.data.source import SampleSource
 from archspec.diagnostics import ArchspecError, quoted, suggest
 from archspec.ops.base import Shape
 from archspec.recipe import TaskName
@@ -30,7 +30,7 @@ _HOLDS: dict[TaskName | None, str] = {
 }
 
 
-def read_tables(tables: dict[str, Table], wanted: Wanted) -> Layout:
+def read_tables(tables: dict[str, CsvTable], wanted: Wanted) -> Layout:
     """Read one table, or one for each split."""
     first = tables.get("train") or next(iter(tables.values()))
     _check_has_samples(first, wanted)
@@ -45,7 +45,7 @@ def read_tables(tables: dict[str, Table], wanted: Wanted) -> Layout:
     own_columns = tuple(own.columns for own in inputs)
     described = TableFormat(inputs=own_columns, targets=titles, has_header=first.has_header, width=len(first.header))
     values, names, task = _read_targets(tables, targets, wanted)
-    pieces: dict[str, list[list[Source]]] = {}
+    pieces: dict[str, list[list[SampleSource]]] = {}
     for (default, table), own_targets in zip(tables.items(), values, strict=True):
         splits = _splits_of(table, default)
         own_inputs = inputs if table is first else columns.match_inputs(table, wanted, described, targets[default])
@@ -60,7 +60,7 @@ def read_tables(tables: dict[str, Table], wanted: Wanted) -> Layout:
 
 
 def _targets_of_each(
-    tables: dict[str, Table], first: Table, places: list[int], notes: list[str]
+    tables: dict[str, CsvTable], first: CsvTable, places: list[int], notes: list[str]
 ) -> dict[str, list[int]]:
     """Find the first table's target columns in each. A test table without them is left out."""
     targets = {}
@@ -76,12 +76,12 @@ def _targets_of_each(
     return targets
 
 
-def _part(pieces: Sequence[Sequence[Source]]) -> Part:
+def _part(pieces: Sequence[Sequence[SampleSource]]) -> FoundSplit:
     *inputs, targets = map(_joined, zip(*pieces, strict=True))
-    return Part(inputs, targets)
+    return FoundSplit(inputs, targets)
 
 
-def read_table_inputs(path: Path, wanted: Wanted) -> list[Source]:
+def read_table_inputs(path: Path, wanted: Wanted) -> list[SampleSource]:
     """Give a source for each input from a table for `predict`, which need not have targets."""
     table = open_table(path, wanted)
     _check_has_samples(table, wanted)
@@ -91,20 +91,22 @@ def read_table_inputs(path: Path, wanted: Wanted) -> list[Source]:
     return _read_inputs(table, inputs, wanted, splits)
 
 
-def _inputs_of(table: Table, tables: Sequence[Table], wanted: Wanted, targets: Sequence[int]) -> list[InputColumns]:
+def _inputs_of(
+    table: CsvTable, tables: Sequence[CsvTable], wanted: Wanted, targets: Sequence[int]
+) -> list[InputColumns]:
     if wanted.table:
         return columns.match_inputs(table, wanted, wanted.table, targets)
     return columns.choose_inputs([table, *(other for other in tables if other is not table)], wanted, targets)
 
 
-def _check_has_samples(table: Table, wanted: Wanted) -> None:
+def _check_has_samples(table: CsvTable, wanted: Wanted) -> None:
     may_hold_them = wanted.rank == 0 or (wanted.rank == 1 and len(table.free_columns) > 2)
     if not table.rows or not (table.file_columns or may_hold_them):
         folder = table.path.absolute().parent
         raise ArchspecError(f"{table.path} has no rows, or no column that names files in {folder} or its folders")
 
 
-def _shifted_rows(table: Table) -> list[str]:
+def _shifted_rows(table: CsvTable) -> list[str]:
     """Name the rows that a stray delimiter has made longer than the header."""
     if not table.has_header:
         return []
@@ -116,11 +118,11 @@ def _shifted_rows(table: Table) -> list[str]:
     ]
 
 
-def _faulty_rows(table: Table) -> list[str]:
+def _faulty_rows(table: CsvTable) -> list[str]:
     """Name the shifted rows, and those that list a file again with other values."""
     problems = _shifted_rows(table)
     key_columns = [at for at in (*table.file_columns, table.split_column) if at is not None]
-    firsts: dict[tuple[str, ...], Row] = {}
+    firsts: dict[tuple[str, ...], CsvRow] = {}
     for row in table.rows if table.file_columns else ():
         key = tuple(row.cells[at] for at in key_columns)
         other = firsts.setdefault(key, row)
@@ -132,7 +134,7 @@ def _faulty_rows(table: Table) -> list[str]:
     return problems
 
 
-def _same_columns(first: Table, places: list[int], other: Table) -> list[int]:
+def _same_columns(first: CsvTable, places: list[int], other: CsvTable) -> list[int]:
     """Find columns of the first table in another. Give none unless it has them all, and anything in them."""
     found = [at for at in places if at < len(other.header)]
     if first.has_header and other.has_header and first is not other:
@@ -140,7 +142,7 @@ def _same_columns(first: Table, places: list[int], other: Table) -> list[int]:
     return found if len(found) == len(places) and any(any(other.column(at)) for at in found) else []
 
 
-def _splits_of(table: Table, default: str) -> list[str]:
+def _splits_of(table: CsvTable, default: str) -> list[str]:
     splits = table.splits(default)
     problems = [
         f"{table.path}:{row.line}: {quoted(row.cells[table.split_column or 0])} is not train, validation or test"
@@ -151,11 +153,11 @@ def _splits_of(table: Table, default: str) -> list[str]:
     return [split or default for split in splits]
 
 
-def _source(table: Table, items: Array | list[Array]) -> Source:
-    return Source(items, str(table.path), lines=[row.line for row in table.rows])
+def _source(table: CsvTable, items: Array | list[Array]) -> SampleSource:
+    return SampleSource(items, str(table.path), lines=[row.line for row in table.rows])
 
 
-def _joined(sources: Sequence[Source]) -> Source:
+def _joined(sources: Sequence[SampleSource]) -> SampleSource:
     """Join the rows that several tables have for one split."""
     first = sources[0]
     if len(sources) == 1:
@@ -166,8 +168,8 @@ def _joined(sources: Sequence[Source]) -> Source:
 
 
 def _read_targets(
-    tables: dict[str, Table], places: dict[str, list[int]], wanted: Wanted
-) -> tuple[list[Source], Sequence[str], TaskName | None]:
+    tables: dict[str, CsvTable], places: dict[str, list[int]], wanted: Wanted
+) -> tuple[list[SampleSource], Sequence[str], TaskName | None]:
     """Give each table's targets, the names of their columns, and the task if the columns leave no doubt."""
     split, first = next(iter(tables.items()))
     titles = list(map(first.title, places[split]))
@@ -188,8 +190,8 @@ def _read_targets(
 
 
 def _read_inputs(
-    table: Table, inputs: Sequence[InputColumns], wanted: Wanted, splits: Sequence[str | None]
-) -> list[Source]:
+    table: CsvTable, inputs: Sequence[InputColumns], wanted: Wanted, splits: Sequence[str | None]
+) -> list[SampleSource]:
     sources = []
     for (name, shape), own in zip(wanted.inputs.items(), inputs, strict=True):
         if own.form == "file":
@@ -203,7 +205,7 @@ def _read_inputs(
     return sources
 
 
-def _read_files(table: Table, at: int, splits: Sequence[str | None]) -> Source:
+def _read_files(table: CsvTable, at: int, splits: Sequence[str | None]) -> SampleSource:
     paths, problems = [], []
     for row, split in zip(table.rows, splits, strict=True):
         cell = row.cells[at]
@@ -213,10 +215,10 @@ def _read_files(table: Table, at: int, splits: Sequence[str | None]) -> Source:
             problems.append(f"{table.path}:{row.line}: {quoted(cell)} {fault}")
         paths += found[:1]
     refuse(problems, _UNUSABLE)
-    return Source.of_files(paths, str(table.path))
+    return SampleSource.of_files(paths, str(table.path))
 
 
-def _read_sequences(table: Table, places: list[int], shape: Shape) -> Array | list[Array]:
+def _read_sequences(table: CsvTable, places: list[int], shape: Shape) -> Array | list[Array]:
     """A row holds one channel after the other. With a single one, it may end early."""
     channels = max(1, shape[0]) if len(shape) == 2 else 1
     if len(places) % channels:
@@ -227,7 +229,7 @@ def _read_sequences(table: Table, places: list[int], shape: Shape) -> Array | li
     return values.reshape(len(values), channels, -1) if len(shape) == 2 else values
 
 
-def _read_columns(table: Table, own: InputColumns) -> Array:
+def _read_columns(table: CsvTable, own: InputColumns) -> Array:
     """Give a column for each of an input's: its numbers, or the index of each text among its categories."""
     values = numpy.zeros((len(table.rows), len(own.places)))
     numeric = [number for number, column in enumerate(own.columns) if not column.categories]
@@ -239,7 +241,7 @@ def _read_columns(table: Table, own: InputColumns) -> Array:
     return values
 
 
-def _category_indexes(table: Table, at: int, column: Column) -> list[int]:
+def _category_indexes(table: CsvTable, at: int, column: Column) -> list[int]:
     indexes = {text: index for index, text in enumerate(column.categories)}
     problems = [
         f"{table.path}:{row.line}: {shown(row.cells[at])} is no category of the column {quoted(column.title)}; "
@@ -251,14 +253,14 @@ def _category_indexes(table: Table, at: int, column: Column) -> list[int]:
     return [indexes[cell] for cell in table.column(at)]
 
 
-def _read_vectors(table: Table, own: InputColumns, size: int) -> Array:
+def _read_vectors(table: CsvTable, own: InputColumns, size: int) -> Array:
     parts = []
     for values, width in zip(_read_columns(table, own).T, columns.widths(own.columns, size), strict=True):
         parts.append(values[:, None] if width == 1 else values[:, None] == numpy.arange(width))
     return numpy.hstack(parts).astype(numpy.float64)
 
 
-def _read_ids(table: Table, own: InputColumns, count: int) -> Array:
+def _read_ids(table: CsvTable, own: InputColumns, count: int) -> Array:
     """The columns of one input share its embedding, so each one's categories follow those of the column before."""
     sizes = [len(column.categories) for column in own.columns]
     if sum(sizes) > count:

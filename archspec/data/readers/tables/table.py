@@ -10,7 +10,7 @@ from archspec.data.listing import TABLE_SUFFIXES, files_in, folders_in, has_samp
 from archspec.data.names import SPLIT_WORDS, TARGET_WORDS, split_named, words
 from archspec.data.readers.layout import Wanted
 from archspec.data.readers.tables.files import FileFinder
-from archspec.data.readers.tables.text import MISSING, Row, are_numeric, is_number, read_rows
+from archspec.data.readers.tables.text import MISSING, CsvRow, are_numeric, is_number, read_rows
 from archspec.diagnostics import ArchspecError
 
 _PROBED_ROWS = 200
@@ -21,10 +21,10 @@ _SPLIT_TITLES = frozenset({"split", "set", "subset", "usage", "partition", "data
 
 
 @dataclass(frozen=True)
-class Table:
+class CsvTable:
     path: Path
     header: list[str]  # Empty titles if there is none.
-    rows: list[Row]
+    rows: list[CsvRow]
     delimiter: str
     files: FileFinder
     file_columns: list[int]
@@ -108,31 +108,31 @@ class Table:
         return bool(self.marked_columns or set(words(self.path.stem)) & {*TARGET_WORDS, *SPLIT_WORDS, "annotations"})
 
 
-def _probes(rows: list[Row]) -> list[Row]:
+def _probes(rows: list[CsvRow]) -> list[CsvRow]:
     return rows[:: max(1, len(rows) // _PROBED_ROWS)]
 
 
-def open_table(path: Path, wanted: Wanted, files: FileFinder | None = None) -> Table:
+def open_table(path: Path, wanted: Wanted, files: FileFinder | None = None) -> CsvTable:
     """Find the first row that is surely data, and the header among the rows above it. Titles and notes are dropped."""
     rows, delimiter = read_rows(path)
     rows = [row for row in rows if not row.cells[0].startswith("#") or any(row.cells[1:])]
     files = files or FileFinder(path.parent)
     if not rows:
-        return Table(path, [], [], delimiter, files, [])
+        return CsvTable(path, [], [], delimiter, files, [])
     probes = _probes(rows)
     file_columns = _file_columns(probes, files) if wanted.rank else []
     is_data = _test_for_data(probes, file_columns, files)
     start = next((at for at, row in enumerate(rows) if is_data(row)), None)
     if start is None:  # A table of nothing but text begins with its header.
-        return Table(path, rows[0].cells, rows[1:], delimiter, files, file_columns)
+        return CsvTable(path, rows[0].cells, rows[1:], delimiter, files, file_columns)
     header, faulty = _find_header(rows[:start], list(filter(is_data, probes)), file_columns)
     body = [row for row in (*faulty, *rows[start:]) if row.cells != header]
     while body and not is_data(body[-1]) and len(body[-1].filled) == 1:  # Notes under the table.
         body.pop()
-    return Table(path, header or [""] * len(rows[0].cells), body, delimiter, files, file_columns)
+    return CsvTable(path, header or [""] * len(rows[0].cells), body, delimiter, files, file_columns)
 
 
-def _test_for_data(probes: list[Row], file_columns: list[int], files: FileFinder) -> Callable[[Row], bool]:
+def _test_for_data(probes: list[CsvRow], file_columns: list[int], files: FileFinder) -> Callable[[CsvRow], bool]:
     """Give the test for a row that is surely data: it names a file, or in a table without files, it holds numbers."""
     if not file_columns:
         return _holds_numbers
@@ -140,14 +140,14 @@ def _test_for_data(probes: list[Row], file_columns: list[int], files: FileFinder
     # Looking for a bare name walks all of the table's folder, which may be someone's home.
     are_bare = not all(is_sample(row.cells[at]) for row in probes[len(probes) // 2 :])
 
-    def names_a_file(row: Row) -> bool:
+    def names_a_file(row: CsvRow) -> bool:
         cell = row.cells[at]
         return is_sample(cell) or cell.isdecimal() or bool(cell and are_bare and files.find(cell))
 
     return names_a_file
 
 
-def _holds_numbers(row: Row) -> bool:
+def _holds_numbers(row: CsvRow) -> bool:
     """Whether a row is data in a table without files: half of it is numbers, or it is full and has any."""
     filled, width = row.filled, len(row.cells)
     if len(filled) < min(2, width) or _is_numbered_header(row.cells):
@@ -174,7 +174,7 @@ def _increase(cells: Sequence[str]) -> bool:
     return numbers == sorted(set(numbers))
 
 
-def _file_columns(rows: list[Row], files: FileFinder) -> list[int]:
+def _file_columns(rows: list[CsvRow], files: FileFinder) -> list[int]:
     """Give the columns of names with a suffix, or else the one whose bare names are most often those of files."""
     columns = [list(filter(None, cells)) for cells in zip(*(row.cells for row in rows), strict=True)]
     suffixed = []
@@ -208,46 +208,46 @@ def _is_amount(cell: str) -> bool:
     return any(map(str.isdecimal, cell)) and not any(map(str.isalpha, cell))
 
 
-def _find_header(above: list[Row], data: list[Row], file_columns: list[int]) -> tuple[list[str], list[Row]]:
+def _find_header(above: list[CsvRow], data: list[CsvRow], file_columns: list[int]) -> tuple[list[str], list[CsvRow]]:
     """Give the header among the rows above the data, and the rows below it that are data with a mistake.
 
     The header is the row with the most names, since titles above it and units below it have fewer.
     """
     texts = {(at, cell) for row in data for at, cell in enumerate(row.cells) if _is_name(cell)}
 
-    def likeness(row: Row) -> tuple[bool, int, bool, bool]:
+    def likeness(row: CsvRow) -> tuple[bool, int, bool, bool]:
         names = len(list(filter(_is_name, row.cells)))
         shares_no_text = texts.isdisjoint(enumerate(row.cells))
         return _is_numbered_header(row.cells), names, _holds_titles(row, file_columns), shares_no_text
 
-    def is_faulty_data(row: Row) -> bool:
+    def is_faulty_data(row: CsvRow) -> bool:
         return not texts.isdisjoint(enumerate(row.cells)) or _numbers_a_file(row, file_columns) or _has_amounts(row)
 
     wide = [row for row in above if _spans_columns(row, file_columns)]
     candidates = [row for row in wide if _holds_titles(row, file_columns) or texts.isdisjoint(enumerate(row.cells))]
-    header = max(reversed(candidates), key=likeness, default=Row(0, []))
+    header = max(reversed(candidates), key=likeness, default=CsvRow(0, []))
     return header.cells, [row for row in above if row.line > header.line and is_faulty_data(row)]
 
 
-def _numbers_a_file(row: Row, file_columns: list[int]) -> bool:
+def _numbers_a_file(row: CsvRow, file_columns: list[int]) -> bool:
     """Whether the cell for the file has a digit, as `img7` does."""
     return bool(file_columns) and any(row.cells[1:]) and any(map(str.isdecimal, row.cells[file_columns[0]]))
 
 
-def _holds_titles(row: Row, file_columns: list[int]) -> bool:
+def _holds_titles(row: CsvRow, file_columns: list[int]) -> bool:
     titles = [row.cells[file_columns[0]]] if file_columns else row.filled
     return not _numbers_a_file(row, file_columns) and all(map(_is_name, titles))
 
 
-def _spans_columns(row: Row, file_columns: list[int]) -> bool:
+def _spans_columns(row: CsvRow, file_columns: list[int]) -> bool:
     return len(row.filled) >= min(2, len(row.cells)) or any(row.cells[at] for at in file_columns)
 
 
-def _has_amounts(row: Row) -> bool:
+def _has_amounts(row: CsvRow) -> bool:
     return any(map(_is_amount, row.cells))
 
 
-def find_tables(root: Path, wanted: Wanted) -> dict[str, Table]:
+def find_tables(root: Path, wanted: Wanted) -> dict[str, CsvTable]:
     """Give, by split, the tables in a folder that hold samples or name its files, or else those in its splits."""
     found = [(split_named(table.path.stem) or "train", table) for table in _tables_in(root, wanted)]
     if not found:
@@ -255,7 +255,7 @@ def find_tables(root: Path, wanted: Wanted) -> dict[str, Table]:
             if split := split_named(folder.name):
                 found += [(split, table) for table in _tables_in(folder, wanted)]
     for_targets = [(split, table) for split, table in found if table.is_for_targets]
-    tables: dict[str, Table] = {}
+    tables: dict[str, CsvTable] = {}
     for split, table in for_targets or found:
         other = tables.setdefault(split, table)
         if other is not table:
@@ -263,7 +263,7 @@ def find_tables(root: Path, wanted: Wanted) -> dict[str, Table]:
     return tables
 
 
-def _tables_in(folder: Path, wanted: Wanted) -> Iterator[Table]:
+def _tables_in(folder: Path, wanted: Wanted) -> Iterator[CsvTable]:
     files = FileFinder(folder)
     may_hold_samples = wanted.rank == 0 or (wanted.rank == 1 and not has_samples(folder, 1))
     for path in map(Path, files_in(folder, TABLE_SUFFIXES)):

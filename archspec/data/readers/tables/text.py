@@ -35,7 +35,7 @@ def _number_pattern(point: str, group: str) -> re.Pattern[str]:
 _NUMBERS = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}  # By decimal mark.
 
 
-class Row(NamedTuple):
+class CsvRow(NamedTuple):
     line: int
     cells: list[str]
 
@@ -44,7 +44,7 @@ class Row(NamedTuple):
         return list(filter(None, self.cells))
 
 
-def read_rows(path: Path) -> tuple[list[Row], str]:
+def read_rows(path: Path) -> tuple[list[CsvRow], str]:
     """Give the rows that hold anything, all of one length, and the delimiter."""
     data = path.read_bytes()
     try:
@@ -66,10 +66,10 @@ def read_rows(path: Path) -> tuple[list[Row], str]:
     return rows, delimiter
 
 
-def _split(path: Path, text: str, delimiter: str) -> list[Row]:
+def _split(path: Path, text: str, delimiter: str) -> list[CsvRow]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     try:
-        return [Row(reader.line_num, cells if _are_plain(cells) else list(map(_cleaned, cells))) for cells in reader]
+        return [CsvRow(reader.line_num, cells if _are_plain(cells) else list(map(_cleaned, cells))) for cells in reader]
     except csv.Error as failure:
         raise ArchspecError(f"{path}:{reader.line_num} is not CSV: {failure}") from None
 
@@ -117,7 +117,7 @@ def number(cell: str, point: str) -> float | None:
 
 
 def read_numbers(
-    path: Path, rows: Sequence[Row], columns: Sequence[int], delimiter: str, ragged: bool = False
+    path: Path, rows: Sequence[CsvRow], columns: Sequence[int], delimiter: str, ragged: bool = False
 ) -> Array:
     """Give the numbers in some columns of each row. One decimal mark must fit all of them.
 
@@ -149,7 +149,7 @@ def _filled(table: Array, rows: Sequence[Sequence[str | float | None]]) -> Array
     return table
 
 
-def _faults(path: Path, rows: Sequence[Row], columns: Sequence[int], reading: list[list[float | None]]) -> list[str]:
+def _faults(path: Path, rows: Sequence[CsvRow], columns: Sequence[int], reading: list[list[float | None]]) -> list[str]:
     return [
         f"{path}:{row.line}: {shown(row.cells[at])} in column {at + 1} is not a plain number"
         for row, values in zip(rows, reading, strict=True)

@@ -25,7 +25,7 @@ class Conv2d(nn.Conv2d):
         if self.padding_mode == "zeros" and not isinstance(self.padding, str) and weight.dtype == torch.float32:
             window = self.stride, self.padding, self.dilation
             if self.groups > 1 and depthwise.repays(self, x := x.bfloat16() if _in_bfloat16() else x):
-                return cast(Tensor, depthwise.Depthwise.apply(x, weight, bias, *window))
+                return cast(Tensor, depthwise.DepthwiseFunction.apply(x, weight, bias, *window))
             if self.groups == 1 and _in_bfloat16() and small_maps.repays(self, x):
                 return cast(Tensor, small_maps.SmallMap.apply(x.bfloat16(), weight, bias, *window))
         return cast(Tensor, super()._conv_forward(x, weight, bias))

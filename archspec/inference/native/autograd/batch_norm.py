@@ -12,14 +12,14 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from archspec.inference.native.ir import Source, Value
-from archspec.inference.native.kernels.kernel import Layout
+from archspec.inference.native.ir import IrValue, Source
+from archspec.inference.native.kernels.kernel import TileLayout
 from archspec.inference.native.launch import Parallel, launch, readable
 from archspec.inference.native.target import host
 from archspec.inference.native.views import FLOAT, divide_up, round_up
 
 # From a vector of each map and of each list of factors, and a ReLU's ceiling: one vector to write, or two to sum.
-Formula = Callable[[Parallel, Sequence[Value], Sequence[Value], float | None], list[Value]]
+Formula = Callable[[Parallel, Sequence[IrValue], Sequence[IrValue], float | None], list[IrValue]]
 
 _LEAST_VALUES = 2**19  # With fewer, the calls from Python cost what the passes save.
 _TASK_VALUES, _TASK_ROWS = 2**17, 1024  # At most, so that threads share evenly and sums in float32 keep their digits.
@@ -65,19 +65,19 @@ class _Normalize(torch.autograd.Function):
         return of_x, of_weight, of_bias, None, None, None
 
 
-def _moments(k: Parallel, maps: Sequence[Value], factors: Sequence[Value], ceiling: float | None) -> list[Value]:
+def _moments(k: Parallel, maps: Sequence[IrValue], factors: Sequence[IrValue], ceiling: float | None) -> list[IrValue]:
     deviation = k.binary("fsub", maps[0], factors[0])
     return [deviation, k.binary("fmul contract", deviation, deviation)]
 
 
-def _output(k: Parallel, maps: Sequence[Value], factors: Sequence[Value], ceiling: float | None) -> list[Value]:
+def _output(k: Parallel, maps: Sequence[IrValue], factors: Sequence[IrValue], ceiling: float | None) -> list[IrValue]:
     y = k.fma(k.binary("fsub", maps[0], factors[0]), *factors[1:3])
     for comparison, bound in _bounds(k, ceiling):
         y = k.select(k.compare(comparison, y, bound), bound, y)
     return [y]
 
 
-def _flowing(k: Parallel, maps: Sequence[Value], factors: Sequence[Value], ceiling: float | None) -> list[Value]:
+def _flowing(k: Parallel, maps: Sequence[IrValue], factors: Sequence[IrValue], ceiling: float | None) -> list[IrValue]:
     """The gradient before the ReLU, and the input's deviation from the mean."""
     [y], gradient = _output(k, maps, factors, None), maps[1]
     for comparison, bound in _bounds(k, ceiling):
@@ -86,18 +86,20 @@ def _flowing(k: Parallel, maps: Sequence[Value], factors: Sequence[Value], ceili
 
 
 def _gradient_moments(
-    k: Parallel, maps: Sequence[Value], factors: Sequence[Value], ceiling: float | None
-) -> list[Value]:
+    k: Parallel, maps: Sequence[IrValue], factors: Sequence[IrValue], ceiling: float | None
+) -> list[IrValue]:
     gradient, deviation = _flowing(k, maps, factors, ceiling)
     return [gradient, k.binary("fmul contract", gradient, deviation)]
 
 
-def _input_gradient(k: Parallel, maps: Sequence[Value], factors: Sequence[Value], ceiling: float | None) -> list[Value]:
+def _input_gradient(
+    k: Parallel, maps: Sequence[IrValue], factors: Sequence[IrValue], ceiling: float | None
+) -> list[IrValue]:
     gradient, deviation = _flowing(k, maps, factors, ceiling)
     return [k.fma(gradient, factors[1], k.fma(deviation, *factors[3:]))]
 
 
-def _bounds(k: Parallel, ceiling: float | None) -> list[tuple[str, Value]]:
+def _bounds(k: Parallel, ceiling: float | None) -> list[tuple[str, IrValue]]:
     """These comparisons are false for NaN, which so stays."""
     bounds = [] if ceiling is None else [("fcmp ole", 0), ("fcmp oge", ceiling)]
     return [(comparison, k.constant(bound)) for comparison, bound in bounds if math.isfinite(bound)]
@@ -138,11 +140,11 @@ def _run(
 
 @functools.cache
 def _kernel(formula: Formula, maps: int, factors: int, ceiling: float | None, item: int, rest: int) -> Source:
-    k, layout = Parallel(), Layout(0, item, item)
+    k, layout = Parallel(), TileLayout(0, item, item)
     starts, lists, [result] = ([k.argument("ptr") for _ in range(count)] for count in (maps, factors, 1))
     *pitches, rows, together, width, whole = (k.argument() for _ in range(maps + 4))
 
-    def work(task: Value, row: Value, vector: Value, count: int) -> None:
+    def work(task: IrValue, row: IrValue, vector: IrValue, count: int) -> None:
         channel = k.binary("mul", vector, k.lanes)
         cells = [k.at(k.at(start, row, pitch), channel, item) for start, pitch in zip(starts, pitches, strict=True)]
         for cell in cells:

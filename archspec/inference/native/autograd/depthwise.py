@@ -12,8 +12,8 @@ import numpy
 import torch
 from torch import Tensor, nn
 
-from archspec.inference.native.ir import Source, Value
-from archspec.inference.native.kernels.kernel import Layout
+from archspec.inference.native.ir import IrValue, Source
+from archspec.inference.native.kernels.kernel import TileLayout
 from archspec.inference.native.launch import Parallel, launch, readable
 from archspec.inference.native.target import host
 from archspec.inference.native.views import divide_up
@@ -26,7 +26,7 @@ _BAND = 256  # The outputs that one sum of the weights' gradient covers, so that
 _VECTORS = 4  # The sums that are kept in registers.
 
 
-class _Table(NamedTuple):
+class _ProductTable(NamedTuple):
     sums: Tensor  # For each: its position in the result, its first product, and their count.
     products: Tensor  # For each: the positions of its two factors.
     positions: int
@@ -40,7 +40,7 @@ def repays(layer: nn.Conv2d, x: Tensor) -> bool:
     return is_depthwise and is_slow and readable(x) and products <= _MOST_PRODUCTS
 
 
-class Depthwise(torch.autograd.Function):
+class DepthwiseFunction(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, *window: Pair) -> Tensor:
         size, (table, *ctx.tables) = _tables(tuple(x.shape[2:]), tuple(weight.shape[2:]), *window)
@@ -66,14 +66,14 @@ def _positions(tensor: Tensor) -> Tensor:
     return tensor.permute(0, 2, 3, 1).contiguous().flatten(1, 2)
 
 
-def _as_map(table: _Table, first: Tensor, second: Tensor, size: Pair) -> Tensor:
+def _as_map(table: _ProductTable, first: Tensor, second: Tensor, size: Pair) -> Tensor:
     result = torch.empty(len(first), first.shape[2], *size, dtype=first.dtype, memory_format=torch.channels_last)
     _sum_products(table, first, second, _positions(result))
     return result
 
 
 @functools.lru_cache(maxsize=128)
-def _tables(size: Pair, kernel: Pair, stride: Pair, padding: Pair, dilation: Pair) -> tuple[Pair, list[_Table]]:
+def _tables(size: Pair, kernel: Pair, stride: Pair, padding: Pair, dilation: Pair) -> tuple[Pair, list[_ProductTable]]:
     """The output's size, and the tables for the output, the input's gradient and the weights' gradient."""
     rows, columns = (
         numpy.arange(-pad, length + pad - gap * (taps - 1), step)[:, None] + gap * numpy.arange(taps)
@@ -84,10 +84,12 @@ def _tables(size: Pair, kernel: Pair, stride: Pair, padding: Pair, dilation: Pai
     source, count, outputs = (row * size[1] + column)[inside], math.prod(kernel), len(rows) * len(columns)
     output, tap = numpy.divmod(numpy.flatnonzero(inside), count)
 
-    def table(targets: Any, positions: int, *factors: Any) -> _Table:
+    def table(targets: Any, positions: int, *factors: Any) -> _ProductTable:
         order = targets.argsort(kind="stable")
         sums = numpy.stack(numpy.unique(targets[order], return_index=True, return_counts=True), 1)
-        return _Table(torch.from_numpy(sums).int(), torch.from_numpy(numpy.stack(factors, 1)[order]).int(), positions)
+        return _ProductTable(
+            torch.from_numpy(sums).int(), torch.from_numpy(numpy.stack(factors, 1)[order]).int(), positions
+        )
 
     return (len(rows), len(columns)), [
         table(output, outputs, source, tap),
@@ -96,7 +98,7 @@ def _tables(size: Pair, kernel: Pair, stride: Pair, padding: Pair, dilation: Pai
     ]
 
 
-def _sum_products(table: _Table, *tensors: Tensor) -> None:
+def _sum_products(table: _ProductTable, *tensors: Tensor) -> None:
     """Fill the last of three tensors from the first two."""
     (samples, positions, channels), sums = tensors[2].shape, len(table.sums)
     if sums < positions:
@@ -112,22 +114,22 @@ def _sum_products(table: _Table, *tensors: Tensor) -> None:
 
 @functools.cache
 def _kernel(items: tuple[int, ...], rest: int) -> Source:
-    k, layouts = Parallel(), [Layout(0, item, item) for item in items]
+    k, layouts = Parallel(), [TileLayout(0, item, item) for item in items]
     *starts, sums, products = (k.argument("ptr") for _ in range(5))
     strides = [(k.argument(), k.argument()) for _ in items]
     count, together, parts, whole = (k.argument() for _ in range(4))
 
-    def entries(pointer: Value, count: int) -> list[Value]:
+    def entries(pointer: IrValue, count: int) -> list[IrValue]:
         return [k.cast("zext", k.load("i32", k.at(pointer, 4 * index)), "i64") for index in range(count)]
 
-    def vectors(sample: Value, index: Value, block: Value, channels: int) -> None:
+    def vectors(sample: IrValue, index: IrValue, block: IrValue, channels: int) -> None:
         (position, first, length), counts = entries(k.at(sums, index, 12), 3), k.counts(channels)
         bases = [
             k.at(k.at(start, sample, stride), block, _VECTORS * k.lanes * item)
             for start, (stride, _), item in zip(starts, strides, items, strict=True)
         ]
 
-        def cells(which: int, position: Value) -> list[tuple[Value, int, Layout]]:
+        def cells(which: int, position: IrValue) -> list[tuple[IrValue, int, TileLayout]]:
             row = k.at(bases[which], position, strides[which][1])
             return [(k.at(row, at * k.lanes * items[which]), used, layouts[which]) for at, used in enumerate(counts)]
 

@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from archspec.inference.native.ir import Integer, Value
-from archspec.inference.native.kernels.kernel import Kernel, Layout
+from archspec.inference.native.ir import Integer, IrValue
+from archspec.inference.native.kernels.kernel import Kernel, TileLayout
 from archspec.inference.native.target import LINE
 from archspec.inference.native.terms import Routine
 from archspec.inference.native.views import FLOAT, View, divide_up
@@ -15,19 +15,19 @@ _MOST_UNROLLED = 12
 _TOGETHER = 7  # Vectors in each turn of that loop.
 
 
-def _bits(k: Kernel, x: Value, *operations: tuple[str, int]) -> Value:
+def _bits(k: Kernel, x: IrValue, *operations: tuple[str, int]) -> IrValue:
     bits = k.cast("bitcast", x, f"<{k.lanes} x i32>")
     for instruction, number in operations:
-        bits = k.binary(instruction, bits, Value(bits.type, f"splat (i32 {number})"))
+        bits = k.binary(instruction, bits, IrValue(bits.type, f"splat (i32 {number})"))
     return bits
 
 
-def _extreme(k: Kernel, beats: str, a: Value, b: Value) -> Value:
+def _extreme(k: Kernel, beats: str, a: IrValue, b: IrValue) -> IrValue:
     """A NaN on either side stays; LLVM's `maxnum` would drop it."""
     return k.select(k.compare("fcmp ord", b, b), k.select(k.compare(f"fcmp {beats}", b, a), b, a), b)
 
 
-PRIMITIVES: dict[str, Callable[..., Value]] = {
+PRIMITIVES: dict[str, Callable[..., IrValue]] = {
     "add": lambda k, a, b: k.binary("fadd contract", a, b),
     "subtract": lambda k, a, b: k.binary("fsub contract", a, b),
     "multiply": lambda k, a, b: k.binary("fmul contract", a, b),
@@ -52,7 +52,7 @@ class Spot(NamedTuple):
     channel: int
     lanes: int  # Those in use.
 
-    def at(self, k: Kernel, tile: Value, layout: Layout) -> Value:
+    def at(self, k: Kernel, tile: IrValue, layout: TileLayout) -> IrValue:
         return k.at(tile, self.position * layout.position + self.channel * layout.lane)
 
 
@@ -65,17 +65,17 @@ class Arithmetic(NamedTuple):
     """A routine, with the layouts of the views that it loads, and then of those that take its results."""
 
     routine: Routine
-    layouts: tuple[Layout, ...]
+    layouts: tuple[TileLayout, ...]
 
     @staticmethod
     def of(routine: Routine, views: Sequence[View], is_one_position: bool = False) -> "Arithmetic":
-        return Arithmetic(routine, tuple(Layout.of(view, is_one_position) for view in views))
+        return Arithmetic(routine, tuple(TileLayout.of(view, is_one_position) for view in views))
 
     def evaluate(
-        self, k: Kernel, pointers: Sequence[Value], spots: Sequence[Spot], results: Sequence[Value] = ()
-    ) -> list[Sequence[Value]]:
+        self, k: Kernel, pointers: Sequence[IrValue], spots: Sequence[Spot], results: Sequence[IrValue] = ()
+    ) -> list[Sequence[IrValue]]:
         """Each of the routine's results at each spot. The spots take turns, so that none waits for its last value."""
-        values: list[Sequence[Value]] = []
+        values: list[Sequence[IrValue]] = []
         for primitive, *operands in self.routine.instructions:
             if primitive == "load":
                 pointer, layout = pointers[operands[0]], self.layouts[operands[0]]
@@ -89,14 +89,16 @@ class Arithmetic(NamedTuple):
                 values.append([PRIMITIVES[primitive](k, *arguments) for arguments in columns])
         return [values[place] for place in self.routine.results]
 
-    def apply(self, k: Kernel, pointers: Sequence[Value], spots: Sequence[Spot], results: Sequence[Value] = ()) -> None:
+    def apply(
+        self, k: Kernel, pointers: Sequence[IrValue], spots: Sequence[Spot], results: Sequence[IrValue] = ()
+    ) -> None:
         """Every load comes before any store, so a result may overwrite an operand."""
         values = self.evaluate(k, pointers, spots, results)
         for column, pointer, layout in zip(values, pointers[-len(values) :], self.layouts[-len(values) :], strict=True):
             for value, spot in zip(column, spots, strict=True):
                 k.write(value, spot.at(k, pointer, layout), spot.lanes, layout)
 
-    def prefetch(self, k: Kernel, pointers: Sequence[Value], positions: int, channels: int) -> None:
+    def prefetch(self, k: Kernel, pointers: Sequence[IrValue], positions: int, channels: int) -> None:
         """Ask for the lines of a tile that `finish` will need."""
         for place, (pointer, layout) in enumerate(zip(pointers, self.layouts, strict=True)):
             if (layout.position or positions == 1) and layout.lane == layout.item:
@@ -104,7 +106,7 @@ class Arithmetic(NamedTuple):
                     is_stored = place >= len(pointers) - len(self.routine.results)
                     k.prefetch(k.at(pointer, position * layout.position + offset), write=is_stored)
 
-    def finish(self, k: Kernel, pointers: Sequence[Value], results: Sequence[Value], channels: int) -> None:
+    def finish(self, k: Kernel, pointers: Sequence[IrValue], results: Sequence[IrValue], channels: int) -> None:
         """The epilogue for a tile whose `results` are listed position by position."""
         vectors, size = divide_up(channels, k.lanes), k.lanes * FLOAT
         positions = len(results) // vectors

@@ -8,12 +8,12 @@ from collections.abc import Iterator, Sequence
 from torch import Tensor
 from torch.nn import functional
 
-from archspec.inference.native.ir import Source, Value
+from archspec.inference.native.ir import IrValue, Source
 from archspec.inference.native.kernels.arithmetic import PRIMITIVES, Arithmetic
-from archspec.inference.native.kernels.kernel import Kernel, Layout, nests, numbers_of, pieces
+from archspec.inference.native.kernels.kernel import Kernel, TileLayout, nests, numbers_of, pieces
 from archspec.inference.native.kernels.reduction import NEUTRAL
-from archspec.inference.native.kernels.sliding import Sliding, Tile
-from archspec.inference.native.steps import Call
+from archspec.inference.native.kernels.sliding import SlidingStep, Tile
+from archspec.inference.native.steps import KernelCall
 from archspec.inference.native.target import Target
 from archspec.inference.native.views import FLOAT, Box, Shape, View, divide_up
 from archspec.ops.windows import Window
@@ -26,7 +26,7 @@ def pack_depthwise(weight: Tensor, bias: Tensor | float, lanes: int) -> Tensor:
     return rows.reshape(-1, lanes, rows.shape[1]).transpose(1, 2)
 
 
-class Depthwise(Sliding):
+class Depthwise(SlidingStep):
     """With `packed` weights a convolution whose groups have `group` channels; else a pool by `primitive`."""
 
     def __init__(
@@ -46,7 +46,7 @@ class Depthwise(Sliding):
     def kernel_cost(self, shape: Shape) -> float:
         return self.vectors(shape) * (math.prod(window.kernel for window in self.windows) * self.group * 1.5 + 2)
 
-    def calls(self, box: Box) -> Iterator[Call]:
+    def calls(self, box: Box) -> Iterator[KernelCall]:
         lanes, kernels = self.target.lanes, [window.kernel for window in self.windows]
         width = len(box[-2])
         most = divide_up(width, divide_up(width, self.target.registers // 2))
@@ -66,7 +66,7 @@ class Depthwise(Sliding):
                 group = self.group if self.packed else None
                 kernel = _kernel(lanes, count, part.tile, len(loops), self.primitive, group, self.layout, epilogue)
                 for operands, numbers in nests(views, [box[0], *part.starts, starts]):
-                    yield Call(kernel, operands, numbers + numbers_of(loops))
+                    yield KernelCall(kernel, operands, numbers + numbers_of(loops))
 
 
 @functools.lru_cache(1024)
@@ -77,13 +77,13 @@ def _kernel(
     loops: int,
     primitive: str,
     group: int | None,
-    layout: Layout,
+    layout: TileLayout,
     epilogue: Arithmetic,
 ) -> Source:
     moving = 2 if group else 1
     k = Kernel(lanes, (3 if group else 1) + len(epilogue.layouts))
 
-    def accumulate(source: Value, weights: Sequence[Value], member: int, taps: Sequence[int]) -> None:
+    def accumulate(source: IrValue, weights: Sequence[IrValue], member: int, taps: Sequence[int]) -> None:
         """Each column is loaded once, and used by all of these taps."""
         factors = {
             tap: k.read(k.at(at, (member * len(tile.taps) + tap) * lanes * FLOAT)) for at in weights for tap in taps

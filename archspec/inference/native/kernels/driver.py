@@ -13,7 +13,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from archspec.inference.native.ir import Function, Integer, Source, Value
+from archspec.inference.native.ir import Function, Integer, IrValue, Source
 from archspec.inference.native.kernels.kernel import WORD
 from archspec.inference.native.target import LINE
 
@@ -23,7 +23,7 @@ CLAIMS = 2  # The lines of the state before them.
 _SPINS = 4000
 _LINGER = _SPINS + 1000  # So long does a helper wait for another run, since waking it would take about as long.
 _PARAMETERS = "ptr", "ptr", "ptr", "i64", "i64", "ptr"
-_BARRIER = "aarch64.isb", Value("i32", "15")
+_BARRIER = "aarch64.isb", IrValue("i32", "15")
 _PAUSES: dict[str, tuple[Any, ...]] = {"x86_64": ("x86.sse2.pause",), "aarch64": _BARRIER, "arm64": _BARRIER}
 
 
@@ -34,14 +34,14 @@ def driver(architecture: str) -> Source:
     table, state, buffers, thread, threads, give_way = f.parameters
     finished, pause = f.at(state, LINE), _PAUSES.get(architecture)
 
-    def word(index: Integer, base: Value = table) -> Value:
+    def word(index: Integer, base: IrValue = table) -> IrValue:
         return f.load("i64", f.at(base, index, WORD))
 
-    def observe(pointer: Value) -> Value:
+    def observe(pointer: IrValue) -> IrValue:
         return f.emit("i64", f"load atomic i64, {pointer} acquire, align 8")
 
-    def wait(goes_on: Callable[[Value], Value]) -> None:
-        turns = [Value("i64", "0")]
+    def wait(goes_on: Callable[[IrValue], IrValue]) -> None:
+        turns = [IrValue("i64", "0")]
         with f.repeat(turns) as condition:
             condition.append(goes_on(turns[0]))
             with f.when(condition[0]):
@@ -51,7 +51,7 @@ def driver(architecture: str) -> Source:
                     f.emit("i32", f"call i32 {give_way.name}()")
             turns[0] = f.binary("add", turns[0], 1)
 
-    def attempt(task: Value, run: Value) -> None:
+    def attempt(task: IrValue, run: IrValue) -> None:
         claim = f.at(f.at(state, CLAIMS * LINE), task, LINE)
         with f.when(f.compare("icmp slt", observe(claim), run)):
             before = f.emit("i64", f"atomicrmw max {claim}, {run} acq_rel")
@@ -93,7 +93,7 @@ def driver(architecture: str) -> Source:
         is_helper = f.compare("icmp ne", thread, 0)
         with f.when(is_helper):
 
-            def lingers(turns: Value) -> Value:
+            def lingers(turns: IrValue) -> IrValue:
                 is_idle = f.binary(
                     "and", f.compare("icmp eq", observe(state), run), f.compare("icmp slt", turns, _LINGER)
                 )

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from archspec.inference.native.ir import Source
 from archspec.inference.native.kernels.arithmetic import Arithmetic, spots_of
 from archspec.inference.native.kernels.kernel import Kernel, merged, nests, pieces
-from archspec.inference.native.steps import Call, Reach, Step
+from archspec.inference.native.steps import KernelCall, Reach, Step
 from archspec.inference.native.views import Box, Shape, View
 
 _VECTORS = 4
@@ -20,7 +20,7 @@ class Elementwise(Step):
         is_gathered = not all(view.has_adjacent_channels or not view.strides[-1] for view in self.epilogue.views)
         return self.vectors(shape) * (2 * self.target.lanes if is_gathered else 1)
 
-    def calls(self, box: Box) -> Iterator[Call]:
+    def calls(self, box: Box) -> Iterator[KernelCall]:
         # Vectors run along the axis on which the result is contiguous, since a gather is cheaper than a scatter.
         strides = self.epilogue.stored[0].strides
         order = sorted(range(len(box)), key=lambda axis: -strides[axis])
@@ -29,7 +29,7 @@ class Elementwise(Step):
         *outer, inner = map(range, views[0].shape)
         for starts, width in pieces(inner, _VECTORS * self.target.lanes):
             for operands, numbers in nests(views, [*outer, starts]):
-                yield Call(_kernel(self.target.lanes, width, arithmetic), operands, numbers)
+                yield KernelCall(_kernel(self.target.lanes, width, arithmetic), operands, numbers)
 
 
 @functools.lru_cache(1024)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-from archspec.inference.native.ir import Function, Value
+from archspec.inference.native.ir import Function, IrValue
 from archspec.inference.native.steps import Address
 from archspec.inference.native.views import FLOAT, View
 
@@ -19,7 +19,7 @@ WORD = 8
 NEST = 4  # The loops round a tile.
 
 
-class Layout(NamedTuple):
+class TileLayout(NamedTuple):
     """How a tile lies in a view, in bytes."""
 
     position: int
@@ -27,20 +27,20 @@ class Layout(NamedTuple):
     item: int
 
     @staticmethod
-    def of(view: View, is_one_position: bool = False) -> "Layout":
+    def of(view: View, is_one_position: bool = False) -> "TileLayout":
         lane = view.strides[-1] if view.shape[-1] > 1 else view.buffer.item
-        return Layout(0 if is_one_position else view.strides[-2], lane, view.buffer.item)
+        return TileLayout(0 if is_one_position else view.strides[-2], lane, view.buffer.item)
 
 
-FLOATS = Layout(0, FLOAT, FLOAT)
+FLOATS = TileLayout(0, FLOAT, FLOAT)
 
 
-class Loop(NamedTuple):
+class KernelLoop(NamedTuple):
     turns: int
     strides: tuple[int, ...]  # One for each operand.
 
 
-def numbers_of(loops: Sequence[Loop]) -> list[int]:
+def numbers_of(loops: Sequence[KernelLoop]) -> list[int]:
     return [number for loop in loops for number in (loop.turns, *loop.strides)]
 
 
@@ -51,10 +51,10 @@ def nests(views: Sequence[View], ranges: Sequence[range]) -> Iterator[tuple[list
         if indexes.start:
             offsets = [offset + indexes.start * stride for offset, stride in zip(offsets, strides, strict=True)]
         if len(indexes) > 1:
-            loops.append(Loop(len(indexes), tuple(stride * indexes.step for stride in strides)))
+            loops.append(KernelLoop(len(indexes), tuple(stride * indexes.step for stride in strides)))
     # Loops that do not fit become further calls, so the shortest are taken out.
     outside = [loops.pop(loops.index(min(loops))) for _ in range(len(loops) - NEST)]
-    numbers = numbers_of([Loop(1, (0,) * len(views))] * (NEST - len(loops)) + loops)
+    numbers = numbers_of([KernelLoop(1, (0,) * len(views))] * (NEST - len(loops)) + loops)
     for turns in itertools.product(*(range(loop.turns) for loop in outside)):
         moved = offsets
         for turn, loop in zip(turns, outside, strict=True):
@@ -74,13 +74,13 @@ def pieces(indexes: range, size: int) -> Iterator[tuple[range, int]]:
 def merged(views: Sequence[View], axes: int) -> list[View]:
     """Views of one shape, in which the first `axes` axes are as few as all their strides allow, and at least one."""
     shape, strides = views[0].shape, list(zip(*(view.strides for view in views), strict=True))
-    loops: list[Loop] = []
+    loops: list[KernelLoop] = []
     for size, steps in zip(shape[:axes], strides, strict=False):
         if loops and loops[-1].strides == tuple(size * step for step in steps):
-            loops[-1] = Loop(loops[-1].turns * size, steps)
+            loops[-1] = KernelLoop(loops[-1].turns * size, steps)
         elif size > 1:
-            loops.append(Loop(size, steps))
-    loops = loops or [Loop(1, strides[axes - 1])]
+            loops.append(KernelLoop(size, steps))
+    loops = loops or [KernelLoop(1, strides[axes - 1])]
     shape = (*(loop.turns for loop in loops), *shape[axes:])
     columns = zip(*(loop.strides for loop in loops), *strides[axes:], strict=True)
     return [View(view.buffer, view.offset, shape, steps) for view, steps in zip(views, columns, strict=True)]
@@ -94,32 +94,32 @@ class Kernel(Function):
         self.pointers = [self.address(HEADER + 2 * index) for index in range(operands)]
         self._next = itertools.count(HEADER + 2 * operands)
 
-    def word(self, index: int) -> Value:
+    def word(self, index: int) -> IrValue:
         return self.load("i64", self.at(self.parameters[0], index * WORD))
 
-    def address(self, index: int) -> Value:
+    def address(self, index: int) -> IrValue:
         return self.at(self.load("ptr", self.at(self.parameters[1], self.word(index), WORD)), self.word(index + 1))
 
-    def number(self) -> Value:
+    def number(self) -> IrValue:
         return self.word(next(self._next))
 
     @contextmanager
-    def walk(self, depth: int, pointers: Sequence[Value], *carried: list[Value]) -> Iterator[list[Value]]:
-        """Nested loops that move the pointers along, each described by the next `Loop` among the numbers."""
+    def walk(self, depth: int, pointers: Sequence[IrValue], *carried: list[IrValue]) -> Iterator[list[IrValue]]:
+        """Nested loops that move the pointers along, each described by the next `KernelLoop` among the numbers."""
         with ExitStack() as stack:
             for _ in range(depth):
                 pointers = stack.enter_context(self._walk_once(list(pointers), carried))
             yield list(pointers)
 
     @contextmanager
-    def _walk_once(self, pointers: list[Value], carried: Sequence[list[Value]]) -> Iterator[list[Value]]:
+    def _walk_once(self, pointers: list[IrValue], carried: Sequence[list[IrValue]]) -> Iterator[list[IrValue]]:
         turns, strides = self.number(), [self.number() for _ in pointers]
         with self.loop(turns, pointers, *carried):
             yield pointers
             pointers[:] = map(self.at, pointers, strides)
 
     @contextmanager
-    def nest(self, *carried: list[Value]) -> Iterator[list[Value]]:
+    def nest(self, *carried: list[IrValue]) -> Iterator[list[IrValue]]:
         """The loops that `nests` describes. It gives each operand's pointer at a tile."""
         with self.walk(NEST, self.pointers, *carried) as pointers:
             yield pointers
@@ -128,12 +128,12 @@ class Kernel(Function):
         """The lanes in use in each vector of a block of channels."""
         return [min(self.lanes, channels - first) for first in range(0, channels, self.lanes)]
 
-    def read(self, pointer: Value, count: int | None = None, layout: Layout = FLOATS) -> Value:
+    def read(self, pointer: IrValue, count: int | None = None, layout: TileLayout = FLOATS) -> IrValue:
         """A vector of floats. No memory beyond the first `count` lanes is touched."""
         count = count or self.lanes
         scalar, code = ("float", "f32") if layout.item == FLOAT else ("i16", "i16")
         type = f"<{self.lanes} x {scalar}>"
-        rest = Value("i32", "1"), self.first_lanes(count), Value(type, "zeroinitializer")
+        rest = IrValue("i32", "1"), self.first_lanes(count), IrValue(type, "zeroinitializer")
         if layout.lane == 0 or count == 1:
             vector = self.splat(self.load(scalar, pointer))
         elif layout.lane != layout.item:
@@ -146,15 +146,15 @@ class Kernel(Function):
         if layout.item == FLOAT:
             return vector
         wide = self.cast("zext", vector, f"<{self.lanes} x i32>")
-        return self.cast("bitcast", self.binary("shl", wide, Value(wide.type, "splat (i32 16)")), self.vector)
+        return self.cast("bitcast", self.binary("shl", wide, IrValue(wide.type, "splat (i32 16)")), self.vector)
 
-    def write(self, vector: Value, pointer: Value, count: int | None = None, layout: Layout = FLOATS) -> None:
+    def write(self, vector: IrValue, pointer: IrValue, count: int | None = None, layout: TileLayout = FLOATS) -> None:
         count = count or self.lanes
         scalar, code = ("float", "f32") if layout.item == FLOAT else ("i16", "i16")
         if layout.item != FLOAT:
             halves = self.intrinsic("<16 x bfloat>", "x86.avx512bf16.cvtneps2bf16.512", vector)
             vector = self.cast("bitcast", halves, "<16 x i16>")
-        rest = Value("i32", "1"), self.first_lanes(count)
+        rest = IrValue("i32", "1"), self.first_lanes(count)
         if count == 1:
             self.store(self.emit(scalar, f"extractelement {vector}, i64 0"), pointer)
         elif layout.lane != layout.item:
@@ -165,6 +165,6 @@ class Kernel(Function):
         else:
             self.store(vector, pointer)
 
-    def _spread(self, pointer: Value, stride: int) -> Value:
+    def _spread(self, pointer: IrValue, stride: int) -> IrValue:
         offsets = self.listed("i64", (lane * stride for lane in range(self.lanes)))
         return self.emit(f"<{self.lanes} x ptr>", f"getelementptr i8, {pointer}, {offsets}")

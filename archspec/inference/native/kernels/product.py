@@ -15,9 +15,9 @@ from torch.nn import functional
 
 from archspec.inference.native.ir import Source
 from archspec.inference.native.kernels.arithmetic import Arithmetic
-from archspec.inference.native.kernels.kernel import Kernel, Layout, Loop, merged, nests, numbers_of, pieces
-from archspec.inference.native.kernels.sliding import Part, Sliding, Tile
-from archspec.inference.native.steps import Address, Call, Reach, Span
+from archspec.inference.native.kernels.kernel import Kernel, KernelLoop, TileLayout, merged, nests, numbers_of, pieces
+from archspec.inference.native.kernels.sliding import SlidingPart, SlidingStep, Tile
+from archspec.inference.native.steps import Address, KernelCall, Reach, Span
 from archspec.inference.native.target import LINE, Target
 from archspec.inference.native.views import BFLOAT, FLOAT, Box, Shape, View, divide_up
 from archspec.ops.windows import Window
@@ -67,7 +67,7 @@ def best_tile(registers: int, positions: int, vectors: int) -> tuple[float, int,
     return min((cost(tile, block), tile, block) for tile, block in tiles)
 
 
-class Product(Sliding):
+class Product(SlidingStep):
     """`filters` has the axes of `pack_filters`. Where they differ from place to place, as in attention, `moves` has
     their strides along the result's samples and spatial axes.
     """
@@ -123,7 +123,7 @@ class Product(Sliding):
             *(view.split(-1, self.groups) for view in (*others, *self.epilogue.views)),
         ]
 
-    def calls(self, box: Box) -> Iterator[Call]:
+    def calls(self, box: Box) -> Iterator[KernelCall]:
         views, (*positions, channels) = self._views, box
         if self.is_pointwise:
             # Positions with the same filters are one run, as far as their strides allow. A tile lies along that.
@@ -140,7 +140,7 @@ class Product(Sliding):
         if self.is_pointwise:
             outer = positions[:-1]
             parts = [
-                Part((*outer, starts), (), Tile(size, (range(size),), 1, 1))
+                SlidingPart((*outer, starts), (), Tile(size, (range(size),), 1, 1))
                 for starts, size in pieces(positions[-1], most)
             ]
         else:
@@ -173,8 +173,8 @@ class Product(Sliding):
         )
 
     def _calls(
-        self, views: Sequence[View], part: Part, groups: range, starts: range, width: int, weights: Span | None
-    ) -> Iterator[Call]:
+        self, views: Sequence[View], part: SlidingPart, groups: range, starts: range, width: int, weights: Span | None
+    ) -> Iterator[KernelCall]:
         source, filters, *others = views
         _, vector, *taps, input, tap, _ = self.filters.strides
         tile, vectors = part.tile, divide_up(width, self.target.lanes)
@@ -188,32 +188,34 @@ class Product(Sliding):
             if len(tile.taps) == 1
             else 1
         )
-        loops.append(Loop(self.inputs // unroll, (unroll * self.layout.lane, *[unroll * input] * vectors)))
+        loops.append(KernelLoop(self.inputs // unroll, (unroll * self.layout.lane, *[unroll * input] * vectors)))
         if len(tile.taps) > WIDEST:
-            loops.insert(-1, Loop(len(tile.taps), (tile.dilation * self.layout.position, *[tap] * vectors)))
+            loops.insert(-1, KernelLoop(len(tile.taps), (tile.dilation * self.layout.position, *[tap] * vectors)))
             tile = tile._replace(taps=tile.taps[:1])
-        layouts = tuple(Layout(view.strides[-3], Layout.of(view).lane, view.buffer.item) for view in others)
+        layouts = tuple(TileLayout(view.strides[-3], TileLayout.of(view).lane, view.buffer.item) for view in others)
         layout = self.layout._replace(position=source.strides[-3]) if self.is_pointwise else self.layout
         has_bias = self.bias is not None
         is_far = any(view.buffer.size > self.target.cache for view in self.epilogue.views)
         # Where one tile is all that uses the weights, they must arrive as fast as it reads them.
         is_alone = any(self.moves) and len(part.starts[-1]) == 1
         prefetches = 0 if not self.is_constant else vectors if is_alone else 1
-        design = Design(tile, width, len(loops), layout, unroll, input, has_bias, prefetches, is_far, self.is_paired)
+        design = ProductDesign(
+            tile, width, len(loops), layout, unroll, input, has_bias, prefetches, is_far, self.is_paired
+        )
         kernel = product_kernel(self.target.lanes, design, Arithmetic(self.epilogue.routine, layouts[has_bias:]))
         moving = [source._replace(offset=source.offset + offsets[0])]
         moving += [filters._replace(offset=filters.offset + offsets[1] + index * vector) for index in range(vectors)]
         ranges = [*part.starts, groups, starts]
         turns = math.prod(map(len, ranges)) * math.prod(loop.turns for loop in loops) * unroll * len(tile.taps)
         for operands, numbers in nests([*moving, *others], ranges):
-            yield Call(kernel, operands, numbers + numbers_of(loops), weights, turns * prefetches)
+            yield KernelCall(kernel, operands, numbers + numbers_of(loops), weights, turns * prefetches)
 
 
-class Design(NamedTuple):
+class ProductDesign(NamedTuple):
     tile: Tile
     width: int  # Output channels.
     loops: int  # Over taps, and last over input channels.
-    source: Layout
+    source: TileLayout
     unroll: int = 1  # Input channels in each turn.
     input_stride: int = 0  # Of the filters.
     has_bias: bool = False
@@ -223,7 +225,7 @@ class Design(NamedTuple):
 
 
 @functools.lru_cache(1024)
-def product_kernel(lanes: int, design: Design, epilogue: Arithmetic) -> Source:
+def product_kernel(lanes: int, design: ProductDesign, epilogue: Arithmetic) -> Source:
     tile, layout, vectors = design.tile, design.source, divide_up(design.width, lanes)
     k = Kernel(lanes, 1 + vectors + design.has_bias + len(epilogue.layouts))
     counts, ahead, step = k.counts(design.width), [k.address(2)], k.word(4)

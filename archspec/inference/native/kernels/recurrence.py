@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from archspec.inference.native.kernels.elementwise import Elementwise
 from archspec.inference.native.kernels.product import POINT, Product
-from archspec.inference.native.steps import Address, Call, Reach, Step
+from archspec.inference.native.steps import Address, KernelCall, Reach, Step
 from archspec.inference.native.target import Target
 from archspec.inference.native.terms import Term, term_of
 from archspec.inference.native.views import FLOAT, Box, Buffer, Shape, View, dense_strides, round_up
@@ -48,7 +48,7 @@ class Recurrence(Step):
     def kernel_cost(self, shape: Shape) -> float:
         return 2 * self.vectors(shape) * self.directions[0].gates.shape[-1]
 
-    def calls(self, box: Box) -> Iterator[Call]:
+    def calls(self, box: Box) -> Iterator[KernelCall]:
         samples, numbers, _, steps, _ = box
         [whole] = self.stores
         width, channels = self.directions[0].gates.shape[-1], self.shape[-1]
@@ -72,7 +72,7 @@ class Recurrence(Step):
 
     def _first_step(
         self, direction: Direction, gates: View, result: View, products: View, states: Sequence[View]
-    ) -> list[Call]:
+    ) -> list[KernelCall]:
         product = Product(self.target, products.shape, states[0], [POINT, POINT], direction.filters, direction.bias)
         product.stores[products] = product.result
         channels = self.shape[-1]
@@ -83,7 +83,7 @@ class Recurrence(Step):
         stores = dict(zip(states, following, strict=True)) | {result.narrow(2, range(1)): following[0]}
         return [*product.calls(tuple(map(range, products.shape))), *self._arithmetic(stores)]
 
-    def _arithmetic(self, stores: dict[View, Term]) -> Iterator[Call]:
+    def _arithmetic(self, stores: dict[View, Term]) -> Iterator[KernelCall]:
         step = Elementwise(self.target, next(iter(stores)).shape)
         step.stores = stores
         return step.calls(tuple(map(range, step.shape)))

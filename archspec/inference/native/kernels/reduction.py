@@ -4,10 +4,10 @@ import functools
 import math
 from collections.abc import Iterator
 
-from archspec.inference.native.ir import Source, Value
+from archspec.inference.native.ir import IrValue, Source
 from archspec.inference.native.kernels.arithmetic import PRIMITIVES, Arithmetic, Spot, spots_of
-from archspec.inference.native.kernels.kernel import Kernel, Loop, merged, nests, numbers_of, pieces
-from archspec.inference.native.steps import Call, Reach, Step
+from archspec.inference.native.kernels.kernel import Kernel, KernelLoop, merged, nests, numbers_of, pieces
+from archspec.inference.native.steps import KernelCall, Reach, Step
 from archspec.inference.native.target import Target
 from archspec.inference.native.terms import Term, flattened
 from archspec.inference.native.views import Box, Shape, View, divide_up
@@ -32,7 +32,7 @@ class Reduction(Step):
         turns = divide_up(self.length, self.target.lanes) + 4 if self.is_across_lanes else self.length
         return self.vectors(shape) * turns * (len(self.routine.instructions) + 1)
 
-    def calls(self, box: Box) -> Iterator[Call]:
+    def calls(self, box: Box) -> Iterator[KernelCall]:
         lanes, count = self.target.lanes, len(self.loaded)
         whole = (*box[: self.axis], range(self.length), *box[self.axis + 1 :]) if self.is_across_lanes else box
         views = merged([view.crop(whole) for view in (*self.loaded, *self.epilogue.views)], len(box) - 1)
@@ -45,19 +45,21 @@ class Reduction(Step):
             for starts, size in pieces(positions, _CHAINS):
                 kernel = _across_lanes(lanes, self.primitive, size, self.length, term, epilogue)
                 for operands, numbers in nests(views, [*outer, starts, range(1)]):
-                    yield Call(kernel, operands, numbers)
+                    yield KernelCall(kernel, operands, numbers)
             return
         strides, in_blocks = tuple(view.strides[self.axis] for view in self.loaded), self.length > _LONGEST
-        along = numbers_of([Loop(self.length, strides)])
+        along = numbers_of([KernelLoop(self.length, strides)])
         if in_blocks:
             size = math.isqrt(self.length)
             blocks, leaps = (self.length - 1) // size, tuple(size * stride for stride in strides)
-            along = numbers_of([Loop(blocks, leaps), Loop(size, strides)]) + [blocks * leap for leap in leaps]
-            along += numbers_of([Loop(self.length - blocks * size, strides)])
+            along = numbers_of([KernelLoop(blocks, leaps), KernelLoop(size, strides)]) + [
+                blocks * leap for leap in leaps
+            ]
+            along += numbers_of([KernelLoop(self.length - blocks * size, strides)])
         for starts, width in pieces(channels, _CHAINS * lanes):
             for operands, numbers in nests(views, [*outer, positions, starts]):
                 kernel = _along_space(lanes, self.primitive, width, term, epilogue, in_blocks)
-                yield Call(kernel, operands, numbers + along)
+                yield KernelCall(kernel, operands, numbers + along)
 
 
 @functools.lru_cache(1024)
@@ -68,7 +70,7 @@ def _along_space(
     neutrals = [k.constant(NEUTRAL[primitive]) for _ in k.counts(width)]
     combine = functools.partial(PRIMITIVES[primitive], k)
 
-    def reduced(starts: list[Value]) -> list[Value]:
+    def reduced(starts: list[IrValue]) -> list[IrValue]:
         totals = list(neutrals)
         with k.walk(1, starts, totals) as sources:
             (values,) = term.evaluate(k, sources, spots_of(k, 1, width))
@@ -96,7 +98,7 @@ def _across_lanes(
     neutral, combine = k.constant(NEUTRAL[primitive]), PRIMITIVES[primitive]
     whole, rest = divmod(channels, lanes)
 
-    def gather(sources: list[Value], channel: int, count: int) -> None:
+    def gather(sources: list[IrValue], channel: int, count: int) -> None:
         (values,) = term.evaluate(k, sources, [Spot(position, channel, count) for position in range(positions)])
         for position, value in enumerate(values):
             value = value if count == lanes else k.select(k.first_lanes(count), value, neutral)

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from archspec.inference.native.ir import Source, Value
+from archspec.inference.native.ir import IrValue, Source
 from archspec.inference.native.kernels.arithmetic import Arithmetic
-from archspec.inference.native.kernels.kernel import WORD, Kernel, Layout, nests, pieces
-from archspec.inference.native.steps import Call, Reach, Step
+from archspec.inference.native.kernels.kernel import WORD, Kernel, TileLayout, nests, pieces
+from archspec.inference.native.steps import KernelCall, Reach, Step
 from archspec.inference.native.target import Target
 from archspec.inference.native.views import FLOAT, Box, Shape, View, constant
 
@@ -42,18 +42,18 @@ class Resampling(Step):
     def kernel_cost(self, shape: Shape) -> float:
         return self.vectors(shape) * math.prod(self.taps) * 2
 
-    def calls(self, box: Box) -> Iterator[Call]:
+    def calls(self, box: Box) -> Iterator[KernelCall]:
         first, *spatial, last = self.source.strides
         views = [self.source._replace(strides=(first, *(0 for _ in spatial), last)), *self.tables, *self.epilogue.views]
         epilogue = Arithmetic.of(self.epilogue.routine, self.epilogue.views, is_one_position=True)
         for starts, width in pieces(box[-1], _VECTORS * self.target.lanes):
-            kernel = _kernel(self.target.lanes, width, self.taps, Layout.of(self.source, True), epilogue)
+            kernel = _kernel(self.target.lanes, width, self.taps, TileLayout.of(self.source, True), epilogue)
             for operands, numbers in nests(views, [*box[:-1], starts]):
-                yield Call(kernel, operands, numbers)
+                yield KernelCall(kernel, operands, numbers)
 
 
 @functools.lru_cache(1024)
-def _kernel(lanes: int, width: int, taps: tuple[int, ...], layout: Layout, epilogue: Arithmetic) -> Source:
+def _kernel(lanes: int, width: int, taps: tuple[int, ...], layout: TileLayout, epilogue: Arithmetic) -> Source:
     k = Kernel(lanes, 1 + 2 * len(taps) + len(epilogue.layouts))
     with k.nest() as (source, *pointers):
         axes = [
@@ -63,7 +63,7 @@ def _kernel(lanes: int, width: int, taps: tuple[int, ...], layout: Layout, epilo
             ]
             for count, offsets, weights in zip(taps, pointers[::2], pointers[1::2], strict=False)
         ]
-        totals: list[Value] = [k.constant(0) for _ in k.counts(width)]
+        totals: list[IrValue] = [k.constant(0) for _ in k.counts(width)]
         for corner in itertools.product(*axes):
             offsets, weights = zip(*corner, strict=True)
             pointer = functools.reduce(k.at, offsets, source)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from archspec.inference.native.ir import Source
 from archspec.inference.native.kernels.arithmetic import Arithmetic
 from archspec.inference.native.kernels.kernel import Kernel, nests, pieces
-from archspec.inference.native.steps import Call, Reach, Step
+from archspec.inference.native.steps import KernelCall, Reach, Step
 from archspec.inference.native.target import Target
 from archspec.inference.native.views import FLOAT, Box, Shape, View
 
@@ -30,14 +30,16 @@ class Shuffle(Step):
     def kernel_cost(self, shape: Shape) -> float:
         return self.vectors(shape) * (self.groups + 1)
 
-    def calls(self, box: Box) -> Iterator[Call]:
+    def calls(self, box: Box) -> Iterator[KernelCall]:
         lanes, groups, (*positions, channels) = self.target.lanes, self.groups, box
         # The last axis counts the channels of one group.
         views = [self.source, *(view.narrow(-1, range(0, self.shape[-1], groups)) for view in self.epilogue.views)]
         epilogue = Arithmetic.of(self.epilogue.routine, self.epilogue.views, is_one_position=True)
         for starts, count in pieces(range(channels.start // groups, channels.stop // groups), lanes):
             for operands, numbers in nests(views, [*positions, starts]):
-                yield Call(_kernel(lanes, groups, count, epilogue), operands, [self.shape[-1] // groups, *numbers])
+                yield KernelCall(
+                    _kernel(lanes, groups, count, epilogue), operands, [self.shape[-1] // groups, *numbers]
+                )
 
 
 @functools.lru_cache(1024)
@@ -70,11 +72,11 @@ class Reversal(Step):
     def kernel_cost(self, shape: Shape) -> float:
         return 2 * self.vectors(shape)
 
-    def calls(self, box: Box) -> Iterator[Call]:
+    def calls(self, box: Box) -> Iterator[KernelCall]:
         epilogue = Arithmetic.of(self.epilogue.routine, self.epilogue.views, is_one_position=True)
         for starts, width in pieces(box[-1], 4 * self.target.lanes):
             for operands, numbers in nests([self.source, *self.epilogue.views], [*box[:-1], starts]):
-                yield Call(_reversing_kernel(self.target.lanes, self.size, width, epilogue), operands, numbers)
+                yield KernelCall(_reversing_kernel(self.target.lanes, self.size, width, epilogue), operands, numbers)
 
 
 @functools.lru_cache(1024)

@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from archspec.inference.native.kernels.kernel import Layout, Loop, pieces
+from archspec.inference.native.kernels.kernel import KernelLoop, TileLayout, pieces
 from archspec.inference.native.steps import Reach, Step
 from archspec.inference.native.target import Target
 from archspec.inference.native.views import Box, Shape, View, divide_up
@@ -29,7 +29,7 @@ class Tile(NamedTuple):
         return position * self.stride + tap * self.dilation
 
 
-class Part(NamedTuple):
+class SlidingPart(NamedTuple):
     starts: tuple[range, ...]  # Along each spatial axis.
     taps: tuple[range, ...]  # Those inside the source, along each spatial axis but the last.
     tile: Tile
@@ -67,11 +67,11 @@ def _tiles(window: Window, size: int, indexes: range, most: int) -> list[tuple[r
     return [(range(run[0], run[-1] + 1, most), alike) for run, alike in runs]
 
 
-class Sliding(Step):
+class SlidingStep(Step):
     def __init__(self, target: Target, shape: Shape, source: View, windows: Sequence[Window]) -> None:
         super().__init__(target, shape)
         self.source, self.windows = source, tuple(windows)
-        self.layout = Layout.of(source)
+        self.layout = TileLayout.of(source)
         # At each position of the result, the corner of its window, which may lie outside the source.
         spatial = list(zip(windows, source.strides[1:-1], strict=True))
         offset = source.offset - sum(window.before * stride for window, stride in spatial)
@@ -81,15 +81,19 @@ class Sliding(Step):
     def sources(self) -> list[tuple[View, Reach | None]]:
         return [(self.source, Reach.of(self.windows[0]))]
 
-    def parts(self, box: Box, most: int) -> Iterator[Part]:
+    def parts(self, box: Box, most: int) -> Iterator[SlidingPart]:
         """Tiles have up to `most` positions."""
         *outer, last = zip(self.windows, self.source.shape[1:-1], box[1:-1], strict=True)
         for rows in itertools.product(*(_rows(*axis) for axis in outer)):
             taps = tuple(kept for _, kept in rows)
             for starts, tile in _tiles(*last, most):
-                yield Part((*(run for run, _ in rows), starts), taps, tile if all(taps) else tile._replace(taps=()))
+                yield SlidingPart(
+                    (*(run for run, _ in rows), starts), taps, tile if all(taps) else tile._replace(taps=())
+                )
 
-    def tap_loops(self, part: Part, weight_strides: Sequence[Sequence[int]]) -> tuple[list[int], list[Loop]]:
+    def tap_loops(
+        self, part: SlidingPart, weight_strides: Sequence[Sequence[int]]
+    ) -> tuple[list[int], list[KernelLoop]]:
         """The loops over a part's outer taps, for the source and for operands with these strides from tap to tap.
 
         They come after each operand's offset at the first of those taps.
@@ -102,4 +106,4 @@ class Sliding(Step):
             sum(taps.start * step[index] for taps, step in zip(part.taps, steps, strict=True))
             for index in range(1 + len(weight_strides))
         ]
-        return offsets, [Loop(len(taps), step) for taps, step in zip(part.taps, steps, strict=True)]
+        return offsets, [KernelLoop(len(taps), step) for taps, step in zip(part.taps, steps, strict=True)]

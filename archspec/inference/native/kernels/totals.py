@@ -10,10 +10,10 @@ from collections.abc import Iterator, Sequence
 
 from archspec.inference.native.ir import Source
 from archspec.inference.native.kernels.arithmetic import Arithmetic, spots_of
-from archspec.inference.native.kernels.kernel import Kernel, Layout, Loop, merged, nests, numbers_of, pieces
-from archspec.inference.native.kernels.product import Design, best_tile, product_kernel
+from archspec.inference.native.kernels.kernel import Kernel, KernelLoop, TileLayout, merged, nests, numbers_of, pieces
+from archspec.inference.native.kernels.product import ProductDesign, best_tile, product_kernel
 from archspec.inference.native.kernels.sliding import Tile, inside
-from archspec.inference.native.steps import Call, Reach, Step
+from archspec.inference.native.steps import KernelCall, Reach, Step
 from archspec.inference.native.target import Target
 from archspec.inference.native.terms import Routine, Term, flattened
 from archspec.inference.native.views import FLOAT, Box, Shape, View, divide_up
@@ -44,7 +44,7 @@ class Total(Step):
     def kernel_cost(self, shape: Shape) -> float:
         return self.vectors(shape) * len(self.routine.instructions)
 
-    def calls(self, box: Box) -> Iterator[Call]:
+    def calls(self, box: Box) -> Iterator[KernelCall]:
         return _summing(self.target, self.routine, [view.crop(box) for view in self.loaded], self.totals)
 
 
@@ -65,7 +65,7 @@ class WeightGradient(Step):
     def kernel_cost(self, shape: Shape) -> float:
         return 1.1 * self.vectors(shape) * math.prod(self.totals.shape[1:])
 
-    def calls(self, box: Box) -> Iterator[Call]:
+    def calls(self, box: Box) -> Iterator[KernelCall]:
         is_depthwise = self.groups == self.shape[-1] == self.source.shape[-1]
         for part in _parts(box):
             for taps in itertools.product(*(range(window.kernel) for window in self.windows)):
@@ -111,14 +111,14 @@ def _runs(indexes: range, count: int) -> list[range]:
     return [indexes[start : start + size] for start in range(0, len(indexes), size)]
 
 
-def _position_loops(views: Sequence[View]) -> list[Loop]:
+def _position_loops(views: Sequence[View]) -> list[KernelLoop]:
     """The fewest loops over the positions of views whose last axes may differ."""
     joined = merged([view.narrow(-1, range(1)) for view in views], len(views[0].shape) - 1)
     strides = zip(*(view.strides[:-1] for view in joined), strict=True)
-    return [Loop(turns, steps) for turns, steps in zip(joined[0].shape, strides, strict=False)]
+    return [KernelLoop(turns, steps) for turns, steps in zip(joined[0].shape, strides, strict=False)]
 
 
-def outer_products(target: Target, left: View, right: View, totals: View) -> Iterator[Call]:
+def outer_products(target: Target, left: View, right: View, totals: View) -> Iterator[KernelCall]:
     """`totals[group, i, j] += left[position, group's i] * right[position, group's j]`, summed over the positions.
 
     It is the convolutions' own kernel with other roles: a tile lies along i, and the sum runs over positions.
@@ -128,7 +128,7 @@ def outer_products(target: Target, left: View, right: View, totals: View) -> Ite
     groups, rows, columns = totals.shape
     *outer, inner = _position_loops([left, right])
     unroll = math.gcd(inner.turns, _UNROLL) if inner.turns >= 8 * _UNROLL else 1
-    loops = [*outer, Loop(inner.turns // unroll, tuple(unroll * stride for stride in inner.strides))]
+    loops = [*outer, KernelLoop(inner.turns // unroll, tuple(unroll * stride for stride in inner.strides))]
     left_step, right_step = inner.strides if unroll > 1 else (0, 0)  # Without them, more layers share a kernel.
     # The axes are now the group, the column and the row.
     left = left._replace(strides=(rows * FLOAT, 0, FLOAT))
@@ -137,21 +137,21 @@ def outer_products(target: Target, left: View, right: View, totals: View) -> Ite
 
     lanes = target.lanes
     _, most, block = best_tile(target.registers, min(rows, _ROWS), divide_up(columns, lanes))
-    epilogue = Arithmetic(_ADD_TO_TOTAL, (Layout(totals.strides[2], FLOAT, FLOAT),) * 2)
+    epilogue = Arithmetic(_ADD_TO_TOTAL, (TileLayout(totals.strides[2], FLOAT, FLOAT),) * 2)
     for first in range(0, rows, _ROWS):
         tiles = itertools.product(pieces(range(columns), block * lanes), pieces(range(rows)[first:][:_ROWS], most))
         for (column_starts, width), (row_starts, height) in tiles:
             vectors = [right._replace(offset=right.offset + start * FLOAT) for start in range(0, width, lanes)]
-            steps = [Loop(turns, (strides[0], *[strides[1]] * len(vectors))) for turns, strides in loops]
-            tile, layout = Tile(height, (range(height),), 1, 1), Layout(FLOAT, left_step, FLOAT)
-            design = Design(tile, width, len(loops), layout, unroll, right_step, is_far=True)
+            steps = [KernelLoop(turns, (strides[0], *[strides[1]] * len(vectors))) for turns, strides in loops]
+            tile, layout = Tile(height, (range(height),), 1, 1), TileLayout(FLOAT, left_step, FLOAT)
+            design = ProductDesign(tile, width, len(loops), layout, unroll, right_step, is_far=True)
             kernel = product_kernel(lanes, design, epilogue)
             ranges = [range(groups), column_starts, row_starts]
             for operands, numbers in nests([left, *vectors, totals, totals], ranges):
-                yield Call(kernel, operands, numbers + numbers_of(steps))
+                yield KernelCall(kernel, operands, numbers + numbers_of(steps))
 
 
-def _summing(target: Target, routine: Routine, views: Sequence[View], totals: View) -> Iterator[Call]:
+def _summing(target: Target, routine: Routine, views: Sequence[View], totals: View) -> Iterator[KernelCall]:
     """Row i of `totals` gains the sum of the routine's result i over the positions of the views."""
     loops = _position_loops(views)
     arithmetic = Arithmetic.of(routine, views, is_one_position=True)
@@ -160,7 +160,7 @@ def _summing(target: Target, routine: Routine, views: Sequence[View], totals: Vi
     for starts, width in pieces(range(views[0].shape[-1]), _VECTORS * target.lanes):
         kernel = _sum_kernel(target.lanes, width, len(loops), arithmetic)
         for operands, numbers in nests(along, [starts]):
-            yield Call(kernel, operands, numbers + numbers_of(loops))
+            yield KernelCall(kernel, operands, numbers + numbers_of(loops))
 
 
 @functools.lru_cache(1024)

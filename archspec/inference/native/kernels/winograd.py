@@ -16,11 +16,11 @@ import torch
 from numpy.polynomial.polynomial import polyfromroots
 from torch import Tensor
 
-from archspec.inference.native.ir import Source, Value
+from archspec.inference.native.ir import IrValue, Source
 from archspec.inference.native.kernels.arithmetic import Arithmetic, Spot
 from archspec.inference.native.kernels.kernel import Kernel
 from archspec.inference.native.kernels.product import POINT, Product, best_tile, pack_filters, unpack_filters
-from archspec.inference.native.steps import Address, Call, Reach, Span, Step
+from archspec.inference.native.steps import Address, KernelCall, Reach, Span, Step
 from archspec.inference.native.target import LINE, Target
 from archspec.inference.native.views import FLOAT, Box, Buffer, Shape, View, constant, divide_up, pitch_of, round_up
 from archspec.ops.windows import Window
@@ -33,7 +33,7 @@ _BLOCK = 2  # Vectors of outputs whose weights lie together.
 _TRANSFORM_COST = 10  # For each point and vector, on the way in or out.
 
 
-class Axis(NamedTuple):
+class WinogradAxis(NamedTuple):
     """Tiles along one axis. With dilation, that many of them interleave."""
 
     points: int = 1
@@ -60,8 +60,8 @@ class Axis(NamedTuple):
 class Tiling(NamedTuple):
     """A map with one spatial axis counts as a single row."""
 
-    rows: Axis
-    columns: Axis
+    rows: WinogradAxis
+    columns: WinogradAxis
 
     @property
     def points(self) -> int:
@@ -82,7 +82,7 @@ class Tiling(NamedTuple):
         return unpack_filters(taps.movedim(1, 2)[None], outputs)
 
     def cost(self, target: Target, shape: Shape, inputs: int) -> float:
-        tiles = shape[0] * math.prod(map(Axis.tiles, self, (1, *shape[1:-1])[-2:]))
+        tiles = shape[0] * math.prod(map(WinogradAxis.tiles, self, (1, *shape[1:-1])[-2:]))
         vectors, run = divide_up(shape[-1], target.lanes), min(tiles, 56)
         products = best_tile(target.registers, run, _BLOCK)[0] * vectors / _BLOCK * inputs * tiles / run
         return self.points * (products + _TRANSFORM_COST * tiles * (vectors + divide_up(inputs, target.lanes)))
@@ -97,7 +97,10 @@ def tilings(windows: Sequence[Window]) -> Iterator[Tiling]:
         return
     taps = [window.kernel for window in windows]
     for points in _POINTS:
-        axes = (Axis(points, each.kernel, each.dilation) if each.kernel > 1 else Axis() for each in (POINT, *windows))
+        axes = (
+            WinogradAxis(points, each.kernel, each.dilation) if each.kernel > 1 else WinogradAxis()
+            for each in (POINT, *windows)
+        )
         tiling = Tiling(*list(axes)[-2:])
         if 1 < max(taps) < points and tiling.points <= min(_MOST_POINTS, _MOST_GROWTH * math.prod(taps)):
             yield tiling
@@ -132,9 +135,9 @@ class Winograd(Step):
     def kernel_cost(self, shape: Shape) -> float:
         return self.tiling.cost(self.target, shape, self.inputs)
 
-    def calls(self, box: Box) -> Iterator[Call]:
+    def calls(self, box: Box) -> Iterator[KernelCall]:
         samples, *spatial, channels = box
-        grid = list(map(Axis.tiles, self.tiling, (1, *map(len, spatial))[-2:]))
+        grid = list(map(WinogradAxis.tiles, self.tiling, (1, *map(len, spatial))[-2:]))
         tiles, lanes = len(samples) * math.prod(grid), self.target.lanes
         # Weights that do not stay in the cache are read again for each group of tiles, which then pays for being large.
         budget = self.target.cache // (8 if self.weight_bytes < self.target.cache // 2 else 2)
@@ -158,7 +161,7 @@ class Winograd(Step):
         buffer.size = max(buffer.size, self.points * plane)
         return View(buffer, 0, (self.points, tiles, channels), (plane, pitch, FLOAT))
 
-    def _multiply(self, spread: View, products: View, tiles: int, channels: range) -> Iterator[Call]:
+    def _multiply(self, spread: View, products: View, tiles: int, channels: range) -> Iterator[KernelCall]:
         """A product with other filters for each point."""
         lanes, (block, point, input, lane) = self.target.lanes, self.packed.strides
         offset = channels.start // (_BLOCK * lanes) * block
@@ -171,7 +174,7 @@ class Winograd(Step):
             call.weights = Span(Address(filters.buffer, offset), block)
             yield call
 
-    def _transform_in(self, box: Box, tiles: list[int], spread: View) -> Call:
+    def _transform_in(self, box: Box, tiles: list[int], spread: View) -> KernelCall:
         starts, inside = [], []
         for window, part, size in zip(self.windows, box[1:-1], self.source.shape[1:-1], strict=True):
             first = part.start - window.before
@@ -181,32 +184,32 @@ class Winograd(Step):
 
     def _transform(
         self, source: View, starts: Sequence[int], tiles: list[int], spread: View, is_gradient: bool = False
-    ) -> Call:
+    ) -> KernelCall:
         """Tiles begin at `starts`, which is before the source where that is padded."""
         source = _with_rows(source)
         operands = [Address(source.buffer, source.offset), Address(spread.buffer, 0), Address(self.zeros.buffer, 0)]
         numbers = [*tiles, *[0, *starts][-2:], *source.shape[1:3], *source.strides[:3]]
         whole, rest = divmod(source.shape[-1], self.target.lanes)
         kernel = _transform_in(self.target.lanes, self.tiling, whole > 0, rest, is_gradient)
-        return Call(kernel, operands, [*numbers, *spread.strides[:2], whole])
+        return KernelCall(kernel, operands, [*numbers, *spread.strides[:2], whole])
 
-    def _transform_out(self, box: Box, tiles: list[int], products: View) -> Call:
+    def _transform_out(self, box: Box, tiles: list[int], products: View) -> KernelCall:
         views = [_with_rows(view.crop(box)) for view in self.epilogue.views]
         operands = [Address(view.buffer, view.offset) for view in (products, *views)]
         whole, rest = divmod(len(box[-1]), self.target.lanes)
         numbers = [*tiles, *views[0].shape[1:3], *products.strides[:2], whole]
         numbers += [stride for view in views for stride in view.strides[:3]]
         epilogue = Arithmetic.of(self.epilogue.routine, views, is_one_position=True)
-        return Call(_transform_out(self.target.lanes, self.tiling, whole > 0, rest, epilogue), operands, numbers)
+        return KernelCall(_transform_out(self.target.lanes, self.tiling, whole > 0, rest, epilogue), operands, numbers)
 
 
-def _spread(k: Kernel, d: Sequence[Value]) -> list[Value]:
+def _spread(k: Kernel, d: Sequence[IrValue]) -> list[IrValue]:
     """B' d. Each row holds the polynomial that is zero at all other points."""
     if len(d) == 1:
         return list(d)
     points = _POINTS[len(d)]
 
-    def weighted(roots: Sequence[float], first: int) -> Value:
+    def weighted(roots: Sequence[float], first: int) -> IrValue:
         """With the coefficients of the polynomial that is zero at plus and minus each root, from `d[first]` on."""
         total = d[first + 2 * len(roots)]
         for index, factor in enumerate(polyfromroots([root * root for root in roots])[:-1]):
@@ -220,7 +223,7 @@ def _spread(k: Kernel, d: Sequence[Value]) -> list[Value]:
     return [weighted(points, 0), *middle, weighted(points, 1)]
 
 
-def _collect(k: Kernel, products: Sequence[Value], count: int) -> list[Value]:
+def _collect(k: Kernel, products: Sequence[IrValue], count: int) -> list[IrValue]:
     """A' p. Row i holds the points to the power of i."""
     if len(products) == 1:
         return list(products)
@@ -240,12 +243,12 @@ def _collect(k: Kernel, products: Sequence[Value], count: int) -> list[Value]:
     return results
 
 
-def _expand(k: Kernel, gradients: Sequence[Value], count: int) -> list[Value]:
+def _expand(k: Kernel, gradients: Sequence[IrValue], count: int) -> list[IrValue]:
     """A dY, the transpose of `_collect`: the polynomial with these coefficients, at each of `count` points."""
     if count == 1:
         return list(gradients)
 
-    def part(point: float, first: int) -> Value:
+    def part(point: float, first: int) -> IrValue:
         """The even or the odd powers."""
         powers = range(first, len(gradients), 2)
         terms = [k.binary("fmul contract", gradients[power], k.constant(point**power)) for power in powers]
@@ -258,7 +261,9 @@ def _expand(k: Kernel, gradients: Sequence[Value], count: int) -> list[Value]:
     return [gradients[0], *middle, gradients[-1]]
 
 
-def _corner(k: Kernel, index: Value, first: Value, rows: Value, columns: Value, tiling: Tiling) -> list[Value]:
+def _corner(
+    k: Kernel, index: IrValue, first: IrValue, rows: IrValue, columns: IrValue, tiling: Tiling
+) -> list[IrValue]:
     """The sample, row and column at which a tile starts."""
     index, rows, columns = (k.cast("trunc", value, "i32") for value in (k.binary("add", index, first), rows, columns))
     row = k.binary("udiv", index, columns)
@@ -269,7 +274,7 @@ def _corner(k: Kernel, index: Value, first: Value, rows: Value, columns: Value, 
     return [k.cast("zext", place, "i64") for place in corner]
 
 
-def _each_vector(k: Kernel, whole: Value, has_whole: bool, rest: int) -> Iterator[tuple[Value, int]]:
+def _each_vector(k: Kernel, whole: IrValue, has_whole: bool, rest: int) -> Iterator[tuple[IrValue, int]]:
     """The number of a vector of channels and its lanes in use: once inside a loop, and once for the rest."""
     if has_whole:
         with k.loop(whole) as vector:
@@ -278,7 +283,7 @@ def _each_vector(k: Kernel, whole: Value, has_whole: bool, rest: int) -> Iterato
         yield whole, rest
 
 
-def _advance(axis: Axis) -> int:
+def _advance(axis: WinogradAxis) -> int:
     """From most tiles to the next."""
     return axis.results if axis.dilation == 1 else 1
 
@@ -288,7 +293,7 @@ def _transform_in(lanes: int, tiling: Tiling, has_whole: bool, rest: int, is_gra
     """Takes tiles of the source to the points, or with `is_gradient`, tiles of the result's gradient."""
     k = Kernel(lanes, 3)
 
-    def to_points(values: Sequence[Value], axis: Axis) -> list[Value]:
+    def to_points(values: Sequence[IrValue], axis: WinogradAxis) -> list[IrValue]:
         return _expand(k, values, axis.points) if is_gradient else _spread(k, values)
 
     source, spread, zeros = k.pointers
@@ -312,7 +317,7 @@ def _transform_in(lanes: int, tiling: Tiling, has_whole: bool, rest: int, is_gra
         ]
         masks = [k.splat(k.cast("sext", keep, "i32")) for keep in inside]
         for vector, count in _each_vector(k, whole, has_whole, rest):
-            channel, halves = k.binary("mul", vector, lanes * FLOAT), list[list[Value]]()
+            channel, halves = k.binary("mul", vector, lanes * FLOAT), list[list[IrValue]]()
             for column, mask in zip(columns, masks, strict=True):
                 offset = k.binary("add", column, channel)
                 values = to_points([k.read(k.at(row, offset), count) for row in rows], tiling.rows)

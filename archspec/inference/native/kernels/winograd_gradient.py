@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from archspec.inference.native.kernels.totals import outer_products
-from archspec.inference.native.kernels.winograd import Axis, Tiling, Winograd
-from archspec.inference.native.steps import Call, Reach
+from archspec.inference.native.kernels.winograd import Tiling, Winograd, WinogradAxis
+from archspec.inference.native.steps import KernelCall, Reach
 from archspec.inference.native.target import Target
 from archspec.inference.native.views import FLOAT, Box, View, constant, divide_up
 from archspec.ops.windows import Window
@@ -37,9 +37,9 @@ class WinogradGradient(Winograd):
     def sources(self) -> list[tuple[View, Reach | None]]:
         return [*super().sources(), (self.gradient, Reach())]
 
-    def calls(self, box: Box) -> Iterator[Call]:
+    def calls(self, box: Box) -> Iterator[KernelCall]:
         samples, *spatial, _ = box
-        grid = list(map(Axis.tiles, self.tiling, (1, *map(len, spatial))[-2:]))
+        grid = list(map(WinogradAxis.tiles, self.tiling, (1, *map(len, spatial))[-2:]))
         tiles = len(samples) * math.prod(grid)
         group = divide_up(tiles, max(1, round(tiles / _TILES)))
         inputs = self._scratch(self._spread, group, self.inputs)

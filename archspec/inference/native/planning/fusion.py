@@ -23,7 +23,7 @@ class Unsupported(Exception):
     """There is no kernel for this use of an op."""
 
 
-class Builder:
+class StepBuilder:
     """Every place in a buffer is written once, so a store may move to any step after those that it depends on."""
 
     def __init__(self, target: Target, constants: Constants, in_bfloat16: bool, direct: frozenset[str]) -> None:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from archspec.inference.native.planning.memory import Life, lives_of, place
 from archspec.inference.native.planning.stages import Stage
-from archspec.inference.native.steps import Address, Call, Span, Step
+from archspec.inference.native.steps import Address, KernelCall, Span, Step
 from archspec.inference.native.views import Box, Buffer, View
 
-Task = list[Call]
+Task = list[KernelCall]
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Schedule:
     shared: Arena  # The maps that pass from stage to stage.
     private: Arena  # Each thread has its own: a task's part of the other maps, and the kernels' scratch space.
 
-    def calls(self) -> Iterator[Call]:
+    def calls(self) -> Iterator[KernelCall]:
         return (call for stage in self.stages for task in stage for call in task)
 
 
@@ -106,7 +106,7 @@ def _whole_shared_maps(views: Iterable[View], stage: Stage) -> list[View]:
     return [view for view in whole if view.buffer not in stage.local and not view.buffer.is_external]
 
 
-def _prefetch(calls: Sequence[Call], cache: int) -> None:
+def _prefetch(calls: Sequence[KernelCall], cache: int) -> None:
     """Lets the calls that use some weights prefetch, each in proportion to its length, those that come next."""
     weighted = (call for call in calls if call.weights)
     runs = [(weights, list(run)) for weights, run in itertools.groupby(weighted, lambda call: call.weights)]

@@ -35,7 +35,7 @@ def _memory_cost(size: float, cache: int) -> float:
     return _DOUBLING * math.log2(max(1, size / (_SHARED * cache)))
 
 
-class Cut(NamedTuple):
+class TaskShare(NamedTuple):
     """The part of a stage's last step that a task computes."""
 
     samples: int
@@ -56,7 +56,7 @@ class Link(NamedTuple):
 
 class Stage(NamedTuple):
     links: list[Link]
-    cut: Cut
+    cut: TaskShare
 
     @property
     def local(self) -> frozenset[Buffer]:
@@ -134,25 +134,28 @@ class _Planner:
         """Whether one step writes the map, and none after the step `end` reads it."""
         return not buffer.is_external and len(self.writers[buffer]) == 1 and self.last_read[buffer] <= end
 
-    def _cuts(self, step: Step) -> list[Cut]:
+    def _cuts(self, step: Step) -> list[TaskShare]:
         samples, height, *_, channels = step.shape
         size = sum(view.buffer.size for view in (*step.stores, *(view for view, _ in step.reads)))
-        cuts = [Cut(samples, height, channels)]
+        cuts = [TaskShare(samples, height, channels)]
         tasks = self.threads
         while tasks <= 2 * samples * height and (len(cuts) < 3 or 128 * size / tasks > step.target.cache):
             rows = divide_up(height, divide_up(tasks, samples))
             cuts += [
-                Cut(divide_up(samples, tasks), min(height, round_up(rows, multiple)), channels) for multiple in (1, 4)
+                TaskShare(divide_up(samples, tasks), min(height, round_up(rows, multiple)), channels)
+                for multiple in (1, 4)
             ]
             tasks *= 2
         for parts in (count for count in range(2, self.threads + 1) if self.threads % count == 0):
             others, width = self.threads // parts, round_up(divide_up(channels, parts), step.channels_at_once)
             cuts.append(
-                Cut(divide_up(samples, others), divide_up(height, divide_up(others, samples)), min(width, channels))
+                TaskShare(
+                    divide_up(samples, others), divide_up(height, divide_up(others, samples)), min(width, channels)
+                )
             )
         return list(dict.fromkeys(cuts))
 
-    def _costs(self, links: Sequence[Link], cut: Cut) -> Iterator[float]:
+    def _costs(self, links: Sequence[Link], cut: TaskShare) -> Iterator[float]:
         """Of the stages that have the first one, two and more of these links."""
         last = links[0].step
         samples, height, *_, channels = last.shape

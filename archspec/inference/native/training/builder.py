@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from archspec.inference.native.planning.fusion import Builder
+from archspec.inference.native.planning.fusion import StepBuilder
 from archspec.inference.native.planning.lowering.table import view_shape
 from archspec.inference.native.target import Target
 from archspec.inference.native.terms import Term, term_of
-from archspec.inference.native.training.groups import Group, Operand
+from archspec.inference.native.training.groups import LayerGroup, Operand
 from archspec.inference.native.views import FLOAT, Buffer, Shape, View, dense_strides
 
 
@@ -21,13 +21,13 @@ class Totals(NamedTuple):
     finish: Callable[[Tensor], Tensor]
 
 
-class PassBuilder(Builder):
+class PassBuilder(StepBuilder):
     """Names the buffers that a pass's caller supplies.
 
     What inference keeps as a constant is a recipe here: the packed weights are made again from `tensors` at each call.
     """
 
-    def __init__(self, target: Target, group: Group, samples: int, batch: int, tensors: dict[str, Tensor]) -> None:
+    def __init__(self, target: Target, group: LayerGroup, samples: int, batch: int, tensors: dict[str, Tensor]) -> None:
         super().__init__(target, {}, in_bfloat16=False, direct=frozenset([""] if group.is_direct else []))
         self.group, self.samples, self.batch, self.tensors = group, samples, batch, tensors
         self.names: dict[Buffer, Hashable] = {}

@@ -36,7 +36,7 @@ class Operation(NamedTuple):
     trains: bool = False  # Whether its weights need gradients.
 
 
-class Group(NamedTuple):
+class LayerGroup(NamedTuple):
     """All that its code depends on, so that equal layers share one plan. Without operations it is a copy."""
 
     operands: tuple[Operand, ...]

@@ -14,9 +14,9 @@ from archspec.graph.sizes import resized
 from archspec.inference.engines.in_torch import Piece, Sequential
 from archspec.inference.native.runtime import openmp
 from archspec.inference.native.stability import direct_convolutions
-from archspec.inference.native.training.groups import Group, has_kernels
-from archspec.inference.native.training.passes import Lowering, Pass, Scratch
-from archspec.inference.native.training.segment import Segment
+from archspec.inference.native.training.groups import LayerGroup, has_kernels
+from archspec.inference.native.training.passes import Lowering, Scratch, TrainingPass
+from archspec.inference.native.training.segment import TrainingSegment
 from archspec.inference.native.training.storage import Placement
 from archspec.ops.joins import Join
 from archspec.ops.weighted import Conv
@@ -49,7 +49,7 @@ class NativeTraining(nn.Module):
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.model = model
-        self._passes: dict[tuple[Group, Lowering, int, int], Pass] = {}
+        self._passes: dict[tuple[LayerGroup, Lowering, int, int], TrainingPass] = {}
         self._scratch = Scratch()
         self._sizes: list[torch.Size] = []
 
@@ -85,7 +85,7 @@ class NativeTraining(nn.Module):
             members = list(run)
             if is_native and any(node.op.kind in ("convolution", "normalization", "pooling") for node in members):
                 placement = Placement(graph, [node.id for node in members], learning, trained, direct)
-                segment = Segment(placement, {node.id: layers[node.id] for node in members}, self._find_pass)
+                segment = TrainingSegment(placement, {node.id: layers[node.id] for node in members}, self._find_pass)
                 pieces.append(Piece(segment, placement.input_ids, placement.output_ids))
             else:
                 pieces += [Piece.of_layer(layers[node.id], node) for node in members]
@@ -96,10 +96,10 @@ class NativeTraining(nn.Module):
             return boundary.Join(node.op.key)
         return self.model.get_submodule(graph.owner(node).path)
 
-    def _find_pass(self, group: Group, lowering: Lowering, batch: int, threads: int) -> Pass:
+    def _find_pass(self, group: LayerGroup, lowering: Lowering, batch: int, threads: int) -> TrainingPass:
         key = group, lowering, batch, threads
         if key not in self._passes:
-            self._passes[key] = Pass(*key, self._scratch)
+            self._passes[key] = TrainingPass(*key, self._scratch)
         return self._passes[key]
 
 

@@ -21,7 +21,7 @@ from archspec.inference.native.planning.schedule import schedule
 from archspec.inference.native.planning.stages import plan_stages
 from archspec.inference.native.target import LINE, host
 from archspec.inference.native.training.builder import PassBuilder
-from archspec.inference.native.training.groups import Group
+from archspec.inference.native.training.groups import LayerGroup
 from archspec.inference.native.views import FLOAT, divide_up, round_up
 
 _POSITIONS = 800  # In a chunk of small maps, so that fetching the weights costs little beside using them.
@@ -63,8 +63,8 @@ class Scratch:
         return self._memory
 
 
-class Pass:
-    def __init__(self, group: Group, lowering: Lowering, batch: int, threads: int, scratch: Scratch) -> None:
+class TrainingPass:
+    def __init__(self, group: LayerGroup, lowering: Lowering, batch: int, threads: int, scratch: Scratch) -> None:
         self.group, self.lowering, self.scratch = group, lowering, scratch
         self.batch, self.shares = batch, min(threads, batch)
         self.tensors: dict[str, Tensor] = {}  # The weights and vectors of the call in progress, which recipes read.

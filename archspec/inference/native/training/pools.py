@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from archspec.inference.native.functions import if_less
 from archspec.inference.native.kernels.depthwise import Depthwise
-from archspec.inference.native.planning.fusion import Builder
+from archspec.inference.native.planning.fusion import StepBuilder
 from archspec.inference.native.planning.lowering.pools import window_shares
 from archspec.inference.native.planning.lowering.products import phases_of
 from archspec.inference.native.terms import Term, apply, term_of
@@ -14,7 +14,7 @@ from archspec.ops.pooling import AvgPool, MaxPool
 from archspec.ops.windows import Window
 
 
-def pool_gradient(builder: Builder, op: MaxPool | AvgPool, shape: Shape, input: Term, gradient: Term) -> Term:
+def pool_gradient(builder: StepBuilder, op: MaxPool | AvgPool, shape: Shape, input: Term, gradient: Term) -> Term:
     """`shape` is one sample's of the input. A maximum's gradient goes to the first of equal values, as in torch."""
     windows = op.windows(shape)
     winners = None
@@ -42,7 +42,7 @@ def _if_equal(winner: Term, number: int, share: Term) -> Term:
     return if_less(apply("abs", winner - number), 0.5, share, 0)
 
 
-def _winners(builder: Builder, source: View, windows: Sequence[Window], shape: Shape) -> View:
+def _winners(builder: StepBuilder, source: View, windows: Sequence[Window], shape: Shape) -> View:
     """For each window, the number of the tap that holds its maximum."""
     best, *others = _taps(builder, source, windows, shape, "maximum")
     winner = term_of(0)
@@ -52,7 +52,7 @@ def _winners(builder: Builder, source: View, windows: Sequence[Window], shape: S
     return builder.store(winner, new_map(shape))
 
 
-def _taps(builder: Builder, source: View, windows: Sequence[Window], shape: Shape, primitive: str) -> list[Term]:
+def _taps(builder: StepBuilder, source: View, windows: Sequence[Window], shape: Shape, primitive: str) -> list[Term]:
     """The source as each tap of the windows sees it. The padding is neutral for the `primitive`."""
     spans = [(count - 1) * window.stride + window.extent for window, count in zip(windows, shape[1:], strict=False)]
     margins = [

@@ -8,13 +8,13 @@ from torch import Tensor, nn
 
 from archspec.inference.native.training.backward import lower_backward
 from archspec.inference.native.training.forward import lower_forward
-from archspec.inference.native.training.groups import Group
+from archspec.inference.native.training.groups import LayerGroup
 from archspec.inference.native.training.norms import Norm, statistics
-from archspec.inference.native.training.passes import Lowering, Pass
+from archspec.inference.native.training.passes import Lowering, TrainingPass
 from archspec.inference.native.training.storage import Place, Placement, Site, Storage
 from archspec.ops.normalization import BatchNorm
 
-FindPass = Callable[[Group, Lowering, int, int], Pass]  # For a number of samples and of threads.
+FindPass = Callable[[LayerGroup, Lowering, int, int], TrainingPass]  # For a number of samples and of threads.
 WeightKey = tuple[int, Hashable]  # A node, and the name of one of its weights.
 
 
@@ -23,7 +23,7 @@ class _BoundSite:
 
     def __init__(self, site: Site, layers: dict[int, Any], find_pass: FindPass) -> None:
         self.site, self._find_pass = site, find_pass
-        self._passes: dict[tuple[Lowering, int, int], Pass] = {}
+        self._passes: dict[tuple[Lowering, int, int], TrainingPass] = {}
         self.weights: dict[str, Tensor] = {}
         if site.nodes and site.nodes[-1].op.kind == "convolution":
             self.weights = dict(layers[site.nodes[-1].id].named_parameters())
@@ -33,14 +33,14 @@ class _BoundSite:
             if isinstance(node.op, BatchNorm):
                 self.norms[len(site.operands) + number] = node.id, site.operands[operation.inputs[0]]
 
-    def pass_for(self, lowering: Lowering, batch: int) -> Pass:
+    def pass_for(self, lowering: Lowering, batch: int) -> TrainingPass:
         key = lowering, batch, torch.get_num_threads()
         if key not in self._passes:
             self._passes[key] = self._find_pass(self.site.group, *key)
         return self._passes[key]
 
 
-class Segment:
+class TrainingSegment:
     """`layers` has the module of each node."""
 
     def __init__(self, placement: Placement, layers: dict[int, Any], find_pass: FindPass) -> None:
@@ -59,7 +59,7 @@ class Segment:
 
 class _Function(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, segment: Segment, *tensors: Tensor) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, segment: TrainingSegment, *tensors: Tensor) -> tuple[Tensor, ...]:
         placement = segment.placement
         ctx.tape = _Tape(segment, len(tensors[0]))
         results = ctx.tape.forward(tensors[: len(placement.inputs)])
@@ -93,7 +93,7 @@ class _Tensors(dict[Storage, Tensor]):
 class _Tape:
     """What one forward pass keeps for its backward pass."""
 
-    def __init__(self, segment: Segment, batch: int) -> None:
+    def __init__(self, segment: TrainingSegment, batch: int) -> None:
         def new_map(storage: Storage) -> Tensor:
             return torch.empty(batch, *storage.shape[1:], storage.shape[0], dtype=torch.float32)
 

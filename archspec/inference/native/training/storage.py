@@ -10,7 +10,14 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from archspec.graph.graph import Graph, Node
-from archspec.inference.native.training.groups import GradientWrite, Group, Operand, Operation, is_pointwise, is_view
+from archspec.inference.native.training.groups import (
+    GradientWrite,
+    LayerGroup,
+    Operand,
+    Operation,
+    is_pointwise,
+    is_view,
+)
 from archspec.ops.base import Shape
 from archspec.ops.joins import Concat
 from archspec.ops.normalization import BatchNorm
@@ -40,7 +47,7 @@ class Place(NamedTuple):
 class Site(NamedTuple):
     """One use of a group."""
 
-    group: Group
+    group: LayerGroup
     nodes: list[Node]  # Those of its operations.
     operands: list[Place]
     result: Place
@@ -194,7 +201,7 @@ class Placement:
             )
         operands = tuple(place.operand(write) for place, write in zip(sources, draft.writes, strict=True))
         is_direct = not draft.nodes or draft.nodes[-1].id in direct
-        group = Group(operands, tuple(operations), draft.result.operand(), draft.has_statistics, is_direct)
+        group = LayerGroup(operands, tuple(operations), draft.result.operand(), draft.has_statistics, is_direct)
         return Site(group, draft.nodes, sources, draft.result, draft.has_backward)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from archspec.graph.graph import Graph
-from archspec.inference.native.planning.fusion import Builder, Unsupported
+from archspec.inference.native.planning.fusion import StepBuilder, Unsupported
 from archspec.inference.native.planning.lowering import (
     attention,
     formula,
@@ -30,7 +30,9 @@ class NeedsTorch(Exception):
         self.nodes = nodes
 
 
-def lower_program(builder: Builder, program: Program, inputs: Sequence[View], outputs: Sequence[View]) -> list[Step]:
+def lower_program(
+    builder: StepBuilder, program: Program, inputs: Sequence[View], outputs: Sequence[View]
+) -> list[Step]:
     """Raises NeedsTorch with all the nodes that have no kernel."""
     graph, samples = program.graph, inputs[0].shape[0]
     homes, declined = _homes(graph, samples), set(program.layers)

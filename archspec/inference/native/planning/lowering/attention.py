@@ -7,7 +7,7 @@ import torch
 
 from archspec.inference.native.functions import if_less
 from archspec.inference.native.kernels.product import POINT, Product
-from archspec.inference.native.planning.fusion import Builder
+from archspec.inference.native.planning.fusion import StepBuilder
 from archspec.inference.native.planning.lowering.table import Use, lower
 from archspec.inference.native.terms import Term, term_of
 from archspec.inference.native.views import View, constant, divide_up, new_map
@@ -55,7 +55,7 @@ def _without_the_future(scores: View, over: Sequence[int]) -> Term:
     return if_less(constant(queries), constant(keys), -math.inf, scores)
 
 
-def multiply(builder: Builder, rows: View, matrices: View, axes: list[int]) -> View:
+def multiply(builder: StepBuilder, rows: View, matrices: View, axes: list[int]) -> View:
     """Each position's channels times a matrix. The leading axes of `matrices` are these `axes` of the rows."""
     *leading, input, lane = matrices.strides
     lanes, rank, (inputs, outputs) = builder.target.lanes, len(rows.shape) - 2, matrices.shape[-2:]

@@ -6,7 +6,7 @@ A formula's first axis is often a few heads. Laid out channels-last, its vectors
 import math
 from collections.abc import Hashable, Sequence
 
-from archspec.inference.native.planning.fusion import MOST_ADDED, Builder, Unsupported
+from archspec.inference.native.planning.fusion import MOST_ADDED, StepBuilder, Unsupported
 from archspec.inference.native.planning.lowering.attention import multiply
 from archspec.inference.native.terms import Term, loads, permuted, substituted, term_of, walk
 from archspec.inference.native.views import Shape, View, new_map
@@ -15,7 +15,7 @@ from archspec.ops.formula import terms
 _SAMPLE, _ONE = 0, 1  # The names of a view's axes that a pattern leaves out.
 
 
-def in_memory_order(builder: Builder, term: Term) -> tuple[Term, list[int]]:
+def in_memory_order(builder: StepBuilder, term: Term) -> tuple[Term, list[int]]:
     """The term with its axes in the order of a transposed map that it reads, if there is one; and that order."""
     for view in loads(term):
         whole, axes = view.buffer.whole, list(zip(view.shape, view.strides, strict=True))
@@ -35,7 +35,7 @@ def inverse(order: Sequence[int]) -> list[int]:
 class _Operand:
     """A view whose axes go by name. Those of size 1 are left out."""
 
-    def __init__(self, builder: Builder, names: Sequence[str], term: Term) -> None:
+    def __init__(self, builder: StepBuilder, names: Sequence[str], term: Term) -> None:
         if term.primitive == "load":
             self.view: View = builder.originals.get(term.value, term.value)
         else:
@@ -54,7 +54,7 @@ def _named(names: Sequence[str]) -> list[Hashable]:
     return [_SAMPLE, *names[1:], names[0]] if len(names) > 1 else [_SAMPLE, _ONE, *names]
 
 
-def einsum(builder: Builder, term: terms.Einsum, arguments: Sequence[Term], shape: Shape) -> Term:
+def einsum(builder: StepBuilder, term: terms.Einsum, arguments: Sequence[Term], shape: Shape) -> Term:
     """One axis that a single operand gives to the result lies along the vectors. That operand is the filters."""
     if len(arguments) != 2 or not term.output or any(len(set(names)) < len(names) for names in term.inputs):
         raise Unsupported

@@ -18,13 +18,13 @@ from archspec.backend.sequences import position
 from archspec.inference.native import functions
 from archspec.inference.native.functions import if_less
 from archspec.inference.native.kernels.shuffle import Reversal
-from archspec.inference.native.planning.fusion import Builder, Unsupported
+from archspec.inference.native.planning.fusion import StepBuilder, Unsupported
 from archspec.inference.native.planning.lowering.einsum import einsum, in_memory_order, inverse
 from archspec.inference.native.planning.lowering.table import Use, lower, view_axis, view_shape
 from archspec.inference.native.terms import Term, permuted, substituted, term_of, walk
 from archspec.inference.native.views import FLOAT, View, constant, new_map
 from archspec.ops.formula import Formula, terms
-from archspec.ops.formula.lowering import Call
+from archspec.ops.formula.lowering import PrimitiveCall
 
 Value = Term | Tensor | float  # The last two are known before the network runs.
 _FLOAT = torch.empty((), dtype=torch.float32, device="cpu")
@@ -60,7 +60,7 @@ def _memory_order(view: View) -> list[int]:
     return [0, *sorted(range(1, len(view.shape)), key=lambda axis: -abs(view.strides[axis]))]
 
 
-def _in_order_of(builder: Builder, term: Term, view: View) -> Term:
+def _in_order_of(builder: StepBuilder, term: Term, view: View) -> Term:
     """Computes the term with its axes, and those of its constants, as they lie in the view."""
     order = _memory_order(view)
     term = permuted(term, order)
@@ -72,7 +72,7 @@ def _in_order_of(builder: Builder, term: Term, view: View) -> Term:
     return term_of(builder.store(substituted(term, laid_out)).permute(inverse(order)))
 
 
-def _flip(builder: Builder, x: Term, axes: Sequence[int]) -> Term:
+def _flip(builder: StepBuilder, x: Term, axes: Sequence[int]) -> Term:
     """A view that steps backwards. Along the axis that vectors lie on, a short flip is a shuffle instead."""
     view = builder.store(x)
     order = _memory_order(view)
@@ -88,12 +88,12 @@ def _flip(builder: Builder, x: Term, axes: Sequence[int]) -> Term:
     return term_of(builder.store(view, new_map(view.shape)) if 1 in axes else view)
 
 
-def _constant(builder: Builder, key: object, tensor: Tensor) -> Term:
+def _constant(builder: StepBuilder, key: object, tensor: Tensor) -> Term:
     shape = view_shape(1, tuple(tensor.shape))
     return term_of(builder.constant(key, lambda: tensor.float().movedim(0, -1).reshape(shape)))
 
 
-def _apply(use: Use, call: Call, arguments: list[Value]) -> Value:
+def _apply(use: Use, call: PrimitiveCall, arguments: list[Value]) -> Value:
     if call.primitive in ("cast", "repeat", "match_precision"):  # All terms are floats, and all broadcast.
         return _as_term(use, arguments[0]) if call.primitive == "repeat" else _as_float(arguments[0])
     if call.primitive in ("count", "position"):
@@ -110,7 +110,7 @@ def _as_float(value: Value) -> Value:
     return value.float() if isinstance(value, Tensor) else value
 
 
-def _computed(call: Call, arguments: list[Value]) -> Value:
+def _computed(call: PrimitiveCall, arguments: list[Value]) -> Value:
     if call.primitive == "where":
         arguments = [torch.as_tensor(arguments[0]) != 0, *arguments[1:]]
     try:
@@ -127,7 +127,7 @@ def _as_term(use: Use, value: Value) -> Term:
     return _constant(use.builder, (values.shape, hash(values.numpy().tobytes())), values)
 
 
-def _on_terms(use: Use, call: Call, arguments: list[Term]) -> Term:
+def _on_terms(use: Use, call: PrimitiveCall, arguments: list[Term]) -> Term:
     builder, term = use.builder, call.term
     shape = view_shape(use.shape[0] if term.batched else 1, term.shape or (1,))
     if call.primitive in _FUNCTIONS:
@@ -156,7 +156,9 @@ def _on_terms(use: Use, call: Call, arguments: list[Term]) -> Term:
     raise Unsupported
 
 
-def _concat(builder: Builder, parts: Sequence[Term], sizes: Sequence[int], axis: int, shape: tuple[int, ...]) -> Term:
+def _concat(
+    builder: StepBuilder, parts: Sequence[Term], sizes: Sequence[int], axis: int, shape: tuple[int, ...]
+) -> Term:
     result, start = new_map(shape), 0
     for part, size in zip(parts, sizes, strict=True):
         builder.store(part, result.narrow(axis, range(start, start + size)))
@@ -164,7 +166,7 @@ def _concat(builder: Builder, parts: Sequence[Term], sizes: Sequence[int], axis:
     return term_of(result)
 
 
-def _reduce(builder: Builder, function: str, x: Term, axes: list[int]) -> Term:
+def _reduce(builder: StepBuilder, function: str, x: Term, axes: list[int]) -> Term:
     if function == "softmax":
         _, powers, total = builder.softmax_parts(x, axes)
         return powers * (1 / total)

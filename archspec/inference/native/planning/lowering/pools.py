@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from archspec.inference.native.kernels.depthwise import Depthwise
 from archspec.inference.native.kernels.resampling import Resampling, Taps
-from archspec.inference.native.planning.fusion import Builder, Unsupported
+from archspec.inference.native.planning.fusion import StepBuilder, Unsupported
 from archspec.inference.native.planning.lowering.table import Use, lower
 from archspec.inference.native.terms import Term, term_of
 from archspec.inference.native.views import Shape, View, constant, divide_up
@@ -111,7 +111,7 @@ def _upsample(op: reshaping.Upsample, use: Use) -> View:
     return use.builder.run(Resampling(use.builder.target, use.inputs[0], axes))
 
 
-def padded(builder: Builder, source: View, margins: Sequence[Sequence[int]], mode: str) -> View:
+def padded(builder: StepBuilder, source: View, margins: Sequence[Sequence[int]], mode: str) -> View:
     sizes = list(zip(source.shape[1:-1], margins, strict=True))
     if mode in ("constant", "zeros"):
         shape = (source.shape[0], *(size + sum(margin) for size, margin in sizes), source.shape[-1])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from archspec.inference.native.planning.fusion import Builder, Unsupported
+from archspec.inference.native.planning.fusion import StepBuilder, Unsupported
 from archspec.inference.native.terms import Term, term_of
 from archspec.inference.native.views import Shape, View
 from archspec.inference.program import Weights
@@ -26,7 +26,7 @@ def view_axis(axis: int, shape: Shape) -> int:
 class Use(NamedTuple):
     """One use of an op."""
 
-    builder: Builder
+    builder: StepBuilder
     inputs: Sequence[View]
     shapes: Sequence[Shape]  # Of one sample of each input, as ops take them.
     shape: Shape  # Of the result's view.
