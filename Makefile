@@ -3,7 +3,7 @@ BIN = .venv/bin
 TOO_OLD = archspec needs Python 3.11 or later, but $(PYTHON) is %d.%d; name a newer one, as in `make PYTHON=python3.12`
 DEBIAN = chromium fonts-liberation poppler-utils qemu-user binutils-aarch64-linux-gnu dataset-fashion-mnist
 
-.PHONY: demo test gpu pages
+.PHONY: demo test gpu pages docs
 
 demo: .venv/.installed
 	$(BIN)/archspec compile specs/skip2net50.yaml
@@ -24,6 +24,10 @@ gpu:
 # Rewrites the pages under docs/ that are generated from the code.
 pages: .venv/.installed-dev
 	$(BIN)/python -m tools.pages
+
+# Builds the manual as a site, and fails on a broken link. To read it: python3 -m http.server --directory build/site
+docs: .venv/.installed-dev
+	$(BIN)/python -m tools.pages.site
 
 # The version is checked first, since a .venv of an older Python would stay, and never work.
 $(BIN)/python:

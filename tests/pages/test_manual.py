@@ -64,8 +64,9 @@ def is_quick(arguments):
     return arguments[0] in QUICK and "--watch" not in arguments and not needs_run
 
 
-@each_page
+@pytest.mark.parametrize("page", [page for page in PAGES if page.name != "gallery.md"], ids=lambda page: page.name)
 def test_specs_load_and_quick_commands_run(page, run):
+    """The gallery only quotes the bundled specs, which tests/zoo loads."""
     follow(page, run, is_quick)
 
 

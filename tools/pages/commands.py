@@ -17,8 +17,8 @@ INTRODUCTION = """\
 go to standard error. An error exits with 1, wrong usage with 2, and Ctrl-C with 130. Colour follows the terminal and
 `NO_COLOR`.
 
-A file is written whole or not at all. Without `-o` it goes under `build/`, and never replaces one that you have edited
-or put there. `archspec --install-completion` sets up your shell.
+A file is written whole or not at all. Without `-o` it goes under `build/`. A file that you have edited or put there is
+[replaced only with `--force`](weights.md#replacing-files). `archspec --install-completion` sets up your shell.
 
 These options mean the same in each command that names them:
 """
@@ -31,7 +31,8 @@ def subcommands():
 
 def table(command, parameters):
     hints = inspect.signature(command.callback).parameters
-    rows = (row(parameter, hints[parameter.name].annotation) for parameter in parameters)
+    shown = [parameter for parameter in parameters if not getattr(parameter, "hidden", False)]
+    rows = (row(parameter, hints[parameter.name].annotation) for parameter in shown)
     return ["| Argument | Meaning |", "|---|---|", *rows, ""]
 
 
@@ -52,6 +53,14 @@ def row(parameter, annotation):
     return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
 
 
+def panels(parameters):
+    """The parameters by the heading that `--help` gives them. Those without one come first."""
+    grouped = {}
+    for parameter in sorted(parameters, key=lambda each: bool(each.rich_help_panel)):
+        grouped.setdefault(parameter.rich_help_panel, []).append(parameter)
+    return grouped
+
+
 def page():
     commands = subcommands()
     shared = [parameter for parameter in commands["compile"].params if {*parameter.opts} & SHARED]
@@ -61,7 +70,9 @@ def page():
             command = commands[name]
             own = [parameter for parameter in command.params if not {*parameter.opts} & SHARED]
             lines += [f"## `archspec {name}`", "", inspect.cleandoc(command.help), ""]
-            lines += table(command, own) if own else []
+            for panel, parameters in panels(own).items():
+                lines += [f"### {panel}", ""] if panel else []
+                lines += table(command, parameters)
             if others := [f"`{parameter.opts[0]}`" for parameter in command.params if parameter not in own]:
                 lines += [f"Also {', '.join(others)}.", ""]
     return "\n".join(lines)

@@ -4,11 +4,12 @@ import re
 import shlex
 from pathlib import Path
 
-from tools.pages import commands, ops, zoo
+from tools.pages import commands, gallery, ops, zoo
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-GENERATED = {ROOT / "docs" / f"{module.__name__.rpartition('.')[2]}.md": module.page for module in (commands, ops, zoo)}
+_GENERATORS = {"commands.md": commands, "gallery.md": gallery, "ops.md": ops, "zoo.md": zoo}
+GENERATED = {ROOT / "docs" / name: module.page for name, module in _GENERATORS.items()}
 
 _FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 

@@ -18,12 +18,13 @@ A bundled spec's name works wherever a spec file does, and after `extends`. `arc
 archspec analyze res2net50 --set scale=8
 ```
 
-[Weights](weights.md) shows how to fill one with pretrained weights.
+The [gallery](gallery.md) has each one's diagram and spec, and [Weights](weights.md) shows how to load pretrained
+weights.
 
-## Figures
+## Costs and checks
 
 These are what `archspec analyze NAME` prints. Parameters include training-only heads. MACs are the multiplies of
-convolutions, linear layers and attention for one sample in eval mode.
+convolutions, linear and recurrent layers and attention for one sample in eval mode.
 
 `pytest tests/zoo -m ""` checks each spec in the ways that its row shows. Without `-m ""`, the outputs and gradients of
 some members of the larger families are left out.
@@ -46,9 +47,10 @@ No published accuracy has been reproduced here.
 READINGS = """\
 ## Patches
 
-`--with cifar` fits any ResNet to CIFAR-10, with its recipe. `--with skip2net` makes any Res2Net a Skip2Net. Both also
-work in an `extends` list. `--with yolo_p2` gives a YOLO a level at stride 4, and `--with yolo_backbone` another
-backbone. `yolo_blocks` holds the [blocks that the YOLOs share](detection.md#blocks).
+`--with cifar` fits any ResNet to CIFAR-10, with its recipe. `--with skip2net` makes any Res2Net a Skip2Net.
+`--with yolo_p2` gives a YOLO a level at stride 4, and `--with yolo_backbone` another backbone. `--with dilated` ends a
+bottleneck ResNet at stride 16. `yolo_blocks` holds the [blocks that the YOLOs share](detection.md#blocks). Each patch
+also works in an `extends` list.
 
 ## Details that are our reading
 
@@ -66,17 +68,18 @@ backbone. `yolo_blocks` holds the [blocks that the YOLOs share](detection.md#blo
   the distance. Subsampling weights the mean of each 2x2 rather than the sum.
 - `alexnet`: The input is 227 wide, which the paper's strides need; the paper says 224. LRN runs across both towers.
 - `vgg16_cifar`: VGG-16 flattened at 512x1x1, with its two hidden layers of 4096.
-- `inception_v1`: LRN has Caffe's settings. The recipe's epochs, batch size, rate and weight decay are our choice.
+- `inception_v1`: LRN has Caffe's settings. The recipe's epochs, batch size, learning rate and weight decay are our
+  choice.
 - `googlenet`, `inception_v3`: As torchvision's with `transform_input=False`.
 - `inception_v2`: Convolutions keep their bias beside the BatchNorm, and there are no auxiliary heads.
 - `inception_resnet_v1`: The residual scales are 0.17, 0.1 and 0.2, as in v2, and projections have a bias and no
   BatchNorm.
 - `se_inception_v3`: One `se`, on the last feature map. The paper has one after each Inception block.
 - `cbam_resnet50`: `cbam` follows the third BatchNorm of each block, before the add.
-- `highway`: The widths, the depths and the gate's starting bias of -2 are our choice.
+- `highway`: The widths, the depths and the gate's initial bias of -2 are our choice.
 - `deeply_supervised`: Every stage is 192 wide. The companions are pooled linear classifiers under cross-entropy with
   a fixed weight; the paper's are SVMs whose weight decays.
-- `sppnet`: The padding is chosen so that a 224x224 picture gives the paper's 13x13 map.
+- `sppnet`: The padding is chosen so that a 224x224 image gives the paper's 13x13 map.
 - `unet`: Padded, and with BatchNorm. The paper crops its skips instead.
 - `espcn`: On all colours at once, where the paper takes only the luminance.
 - `crnn`: The widths, and a GRU on the raw signal, are our choice. The paper has an LSTM on a spectrogram.
@@ -104,6 +107,7 @@ def page() -> str:
         cells = [link, show_shape(graph.inputs[0].shape), f"{analysis.params:,}", f"{analysis.macs:,}", *checks]
         figures.append(f"| {' | '.join(cells)} |")
         parent = re.search(r"^extends: \[?(\w+)", (SPECS / f"{name}.yaml").read_text(), re.MULTILINE)
+        parent = parent if parent and parent[1] in NAMES else None  # A patch has no row to refer to.
         inherited = load_file(parent[1]).spec.params if parent else {}
         params = [f"`{param}`" for param in expansion.spec.params if param not in inherited]
         params += [f"see `{parent[1]}`"] if parent else []
