@@ -149,7 +149,7 @@ def compare_map(folder, clock):
 
 
 def compare_epochs(folder, clock):
-    """The second epoch, on a third of the scenes. Both make mosaics in it."""
+    """The second epoch, on a third of the scenes. Both make mosaics in it, and have set all up in the first."""
     data = write_scenes(folder / "few", {"train": 320, "val": 40}, SIZE)
     with tempfile.TemporaryDirectory() as runs:
         theirs = numpy.diff(train_ultralytics(data, Path(runs, "ultralytics"), 2, clock))[0]
