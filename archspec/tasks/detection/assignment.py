@@ -68,5 +68,5 @@ def _best_in_groups(values: Tensor, groups: Tensor, count: int) -> Tensor:
     """The indexes of the `count` highest values of each group."""
     order = values.argsort(descending=True, stable=True)
     ordered_groups, regrouping = groups[order].sort(stable=True)
-    ranks = torch.arange(len(order), device=order.device) - torch.searchsorted(ordered_groups, ordered_groups)
+    ranks = torch.arange(order.shape[0], device=order.device) - torch.searchsorted(ordered_groups, ordered_groups)
     return order[regrouping][ranks < count]
