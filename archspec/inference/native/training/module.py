@@ -23,7 +23,7 @@ from archspec.ops.weighted import Conv
 from archspec.verification import Result
 
 _LEAST_TILED = 1500  # Positions in a batch. With fewer, transforming the weights costs what Winograd's algorithm saves.
-_LEAST_STEP_WORK = 2e7  # For each node in a step. With less, the calls from Python cost what the kernels save.
+_LEAST_STEP_WORK = 5e6  # For each node in a step. With less, the calls from Python cost what the kernels save.
 _LEAST_RUN_WORK = 5e8  # For each node in a run. With less, so does planning.
 
 
