@@ -48,7 +48,7 @@ def check(text: str, name: str, path: Path | None, unsaved: Unsaved) -> Checked:
     except SpecError as failure:
         return Checked(failure.diagnostics[0].position.source, Findings(SpecFiles(), failure))
     with without_suggestions():
-        return Checked(source, check_file(source, unsaved=unsaved))
+        return Checked(source, check_file(source, unsaved=unsaved, may_be_patch=True))
 
 
 class Snapshot:

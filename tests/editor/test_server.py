@@ -8,7 +8,7 @@ import torchvision
 from lsprotocol import types
 
 import archspec
-from archspec.language.spec.sources import bundled_specs
+from archspec.language.spec.sources import bundled_patches, bundled_specs
 from tests.properties.mutations import damaged
 from tests.support import mistakes
 
@@ -346,3 +346,31 @@ def test_a_spec_as_it_is_typed(editor, name):
     text = bundled_specs()[name].read_text()
     for length in range(0, len(text), 7):
         ask_everything(editor, text[:length] + "|")
+
+
+@pytest.mark.parametrize("name", bundled_patches())
+def test_a_bundled_patch_alone_has_no_mistakes(editor, name):
+    editor.type(bundled_patches()[name].read_text())
+    assert editor.diagnostics() == []
+
+
+@pytest.mark.parametrize(
+    ("text", "wrong"),
+    [
+        (
+            "edits: [{after: a, insert: [conv: {kernal: 3}, convv: 3, their_block, linear: $theirs]}]",
+            ["kernal", "convv"],
+        ),
+        ("blocks: {mine: {layers: [dropout: 7]}}", ["7"]),
+        ("defaults: {conv: {bais: true}, their_block: {width: 1}}", ["bais"]),
+        ("train: {epochs: -1}", ["-1"]),
+    ],
+)
+def test_a_patch_alone_gets_the_mistakes_that_it_has_with_any_network(editor, text, wrong):
+    editor.type(text)
+    assert [marked(text, each.range) for each in editor.diagnostics()] == wrong
+
+
+def test_a_file_with_nothing_to_give_to_a_network_is_no_patch(editor):
+    editor.type("input: [3]")
+    assert "has no `layers`" in editor.diagnostics()[0].message

@@ -63,3 +63,21 @@ def test_the_segmentation_networks_take_any_cnn(encoder):
     for name, classes in (("unet_resnet18", 2), ("deeplabv3plus_resnet50", 21)):
         network = archspec.load(name, {"encoder": encoder}, input=[3, 128, 192])
         assert network.analyze().outputs == {"out": (classes, 128, 192)}
+        if encoder not in TYPICAL:  # Only in the slow sweep.
+            assert network.compile("cpu").eval()(torch.randn(1, 3, 128, 192)).shape == (1, classes, 128, 192)
+
+
+@pytest.mark.parametrize(("stride", "channels"), [(4, 128), (16, 512)])
+def test_a_network_that_ends_at_a_stride_leaves_out_what_only_later_layers_need(stride, channels):
+    text = f'input: [3, 64, 64]\nlayers: [{{name: body, network: {{extends: hrnet_w18_small, until: "@{stride}"}}}}]'
+    part = archspec.loads(text).compile("cpu").eval()
+    path = f"merge.{stride.bit_length() - 3}"
+    whole = randomize(archspec.load("hrnet_w18_small").compile("cpu", outputs=[path])).eval()
+    weights = whole.state_dict()
+    part.load_state_dict({key: weights[key.removeprefix("body.")] for key in part.state_dict()})
+    images = torch.randn(1, 3, 64, 64)
+    result = part(images)
+    assert result.shape == (1, channels, 64 // stride, 64 // stride)
+    assert torch.equal(result, whole(images)[path])
+    result.sum().backward()
+    assert all(parameter.grad is not None for parameter in part.parameters())

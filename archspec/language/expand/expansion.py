@@ -12,8 +12,10 @@ from archspec.diagnostics import Diagnostic, Position, Source, SpecError
 from archspec.graph.graph import Graph
 from archspec.language.expand.edit_counts import EditCount, check_edits_have_effect, count_places
 from archspec.language.expand.outputs import check_graph, graph_of
+from archspec.language.expand.pruning import without_stranded_nodes
 from archspec.language.expand.rounds import evaluate_recipe, expand
 from archspec.language.expand.sizes import suggest_sizes
+from archspec.language.spec.checks import check_patch
 from archspec.language.spec.effects import check_variables_are_used
 from archspec.language.spec.loader import IncompleteError, InputOverride, Patches, load_spec
 from archspec.language.spec.report import Report, SpecFiles
@@ -124,8 +126,12 @@ def check_file(
     input: InputOverride | None = None,
     patches: Patches = (),
     unsaved: Mapping[Path, str] | None = None,
+    may_be_patch: bool = False,
 ) -> Findings:
-    """As `load_file`, but the mistakes are returned. `unsaved` are texts that stand in for the files at their paths."""
+    """As `load_file`, but the mistakes are returned. `unsaved` are texts that stand in for the files at their paths.
+
+    If it `may_be_patch` and is one, it gets only the mistakes that it would have with any network, and no graph.
+    """
     findings = Findings(SpecFiles(unsaved))
     report = Report(findings.files)
     try:
@@ -134,8 +140,11 @@ def check_file(
                 spec = load_spec(file, params or {}, input, report, patches)
             except IncompleteError as incomplete:
                 findings.spec, findings.symbols = incomplete.spec, resolve(incomplete.spec)
-                raise
-            _check_and_run(spec, report, findings)
+                if not (may_be_patch and incomplete.patch):
+                    raise
+                check_patch(incomplete.spec, incomplete.patch, report)
+            else:
+                _check_and_run(spec, report, findings)
     except SpecError as failure:
         findings.failure = failure
     return findings
@@ -151,6 +160,8 @@ def _check_and_run(spec: Spec, report: Report, findings: Findings) -> None:
     findings.edits = count_places(expander)
     suggest_sizes(expander)
     if expander.is_complete and not report.unreadable:
+        if ended := [top.scope for top in expander.networks if top.scope.path in expander.references.strides.ends]:
+            findings.graph = without_stranded_nodes(findings.graph, ended)
         check_graph(expander, findings.graph)
         check_edits_have_effect(expander, findings.edits)
     recipe = evaluate_recipe(expander)

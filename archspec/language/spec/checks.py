@@ -1,16 +1,20 @@
 """Finds the mistakes that show without running a spec, so that uncalled blocks and skipped layers are checked too."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
-from archspec.diagnostics import Position, SpecError, correction, error, needs_dollar, quoted, suggest
+from archspec.diagnostics import Position, SpecError, closest, correction, error, needs_dollar, quoted, suggest
+from archspec.language.spec.document import Document
 from archspec.language.spec.keywords import LOOP_VARIABLES
+from archspec.language.spec.names import is_typo
 from archspec.language.spec.parts import values_of, variables_in
 from archspec.language.spec.report import Report
-from archspec.language.spec.signatures import field_problems, model_signature, signature, written_fields
-from archspec.language.spec.symbols import Namespace, Symbols, WrittenLayer
+from archspec.language.spec.signatures import field_problems, find_signature, model_signature, signature, written_fields
+from archspec.language.spec.symbols import Namespace, Symbols, WrittenLayer, resolve
 from archspec.language.spec.syntax import Call, Constant, Construct, Entries, Expression, Layer, Reference, Spec
 from archspec.ops import OPS
 from archspec.ops.fields import Fields
+from archspec.recipe import Recipe
 
 
 def check_text(spec: Spec, symbols: Symbols, report: Report) -> None:
@@ -27,6 +31,37 @@ def check_text(spec: Spec, symbols: Symbols, report: Report) -> None:
     for key, entries in spec.defaults.items():
         if key not in spec.blocks and key in OPS:
             _check_constants(written_fields(OPS[key]), entries, report)
+
+
+def check_patch(spec: Spec, patch: Document, report: Report) -> None:
+    """The network is not known, so any param, block or default that the patch lacks may be the network's."""
+    inserted = tuple(layer for written in patch.edits for layer in written.edit.layers)
+    calls = list(patch.defaults)
+    for layer, _, _ in resolve(replace(spec, layers=inserted)).layers:
+        if isinstance(layer.body, Call) and not layer.position.source.standard:
+            calls.append((layer.position, layer.body))
+        elif isinstance(layer.body, Construct) and layer.body.type.fields:
+            _check_constants(layer.body.type.fields, layer.body.fields, report)
+    for position, call in calls:
+        with report.recovering():
+            _check_call_in_patch(spec, call, position, report)
+    with report.recovering():
+        recipe = model_signature("train", Recipe).arguments(Call("train", spec.train))
+        _check_constants(Recipe, recipe, report)
+
+
+def _check_call_in_patch(spec: Spec, call: Call, position: Position, report: Report) -> None:
+    """An unknown name is a mistake only if it is one typo away from a known one."""
+    blocks = {} if call.is_op else spec.blocks
+    if call.key.startswith("$"):
+        return
+    if find_signature(call.key, blocks) is None:
+        match = closest(call.key, [*OPS, *blocks])
+        if not (match and is_typo(call.key, match)):
+            return
+    arguments = signature(call.key, position, blocks).arguments(call)
+    if call.key in OPS and call.key not in blocks:
+        _check_constants(written_fields(OPS[call.key]), arguments, report)
 
 
 def unknown_variable(name: str, position: Position, known: Iterable[str]) -> SpecError:

@@ -30,6 +30,7 @@ class IncompleteError(SpecError):
     """A spec lacks `layers` or `input`, as a patch does. An editor can still use the rest of it."""
 
     spec: Spec
+    patch: Document | None = None  # Its own file, if that holds something to give to a network.
 
 
 def spec_files(spec: str | os.PathLike[str], patches: Patches = ()) -> list[Path]:
@@ -96,7 +97,10 @@ def merge_lineage(lineage: Lineage, place: int, name: str) -> Spec:
     )
     if not has_layers:
         hint = "add `layers: [conv: {out: 8, kernel: 3}]`; a file without is a patch, for `extends` or `--with`"
-        raise _lacks("layers", hint, spec, report)
+        failure = _lacks("layers", hint, spec, report)
+        if own.edits or own.blocks or own.params or own.defaults or own.train or inherited:
+            failure.patch = own
+        raise failure
     return spec
 
 
@@ -107,7 +111,7 @@ def _check_patches(patches: list[Document]) -> None:
             raise error(patch.position, "this file has `layers`, so it is a network and not a patch", hint)
 
 
-def _lacks(key: str, hint: str, spec: Spec, report: Report) -> SpecError:
+def _lacks(key: str, hint: str, spec: Spec, report: Report) -> IncompleteError:
     # If some text is unreadable, the key is probably misspelt or broken, which has been reported.
     diagnostics = [] if report.unreadable else [Diagnostic(spec.position, f"this spec has no `{key}`", hint)]
     failure = IncompleteError(*diagnostics)
