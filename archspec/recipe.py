@@ -111,7 +111,8 @@ class Recipe(Fields):
         description="cross_entropy, focal, dice or dice_cross_entropy for classes; mse, l1 or huber for values.",
     )
     class_weights: Annotated[Literal["none", "balanced"] | tuple[float, ...], BeforeValidator(_class_weights)] = Field(
-        default="none", description="Each class's weight in the loss: a list, or balanced for the inverse of its share."
+        default="none",
+        description="Each class's weight in the loss: a list, or balanced for the inverse of its frequency.",
     )
     ignore: Annotated[Literal["auto", "none"] | int, BeforeValidator(_mask_value)] = Field(
         default="auto",
@@ -134,7 +135,8 @@ class Recipe(Fields):
         default=0.0, description="Gradient clipping: the largest total norm, or 0 for none."
     )
     ema: _BelowOne = Field(
-        default=0.0, description="The decay of an exponential moving average of the weights, which is scored and kept."
+        default=0.0,
+        description="The decay of an exponential moving average of the weights, which is evaluated and saved.",
     )
     patience: Natural = Field(
         default=0, description="Early stopping: the epochs without a better validation score, or 0 for never."
@@ -154,10 +156,12 @@ class Recipe(Fields):
         default=0.1,
         description="With --partial: the factor on the learning rate of the layers that were loaded; 0 freezes them.",
     )
-    label_smoothing: _BelowOne = Field(default=0.0, description="The share of each label spread over all classes.")
+    label_smoothing: _BelowOne = Field(
+        default=0.0, description="Label smoothing: the probability spread over all classes."
+    )
     crop_padding: Natural = Field(default=0, description="Pad by this many pixels, then crop at a random place.")
     crop_area: _Share = Field(
-        default=1.0, description="Random resized crop: the least share of an image's area that is kept."
+        default=1.0, description="Random resized crop: the smallest fraction of an image's area to keep."
     )
     flip: Boolean = Field(default=False, description="Flip half of the samples horizontally.")
     color_jitter: Probability = Field(
@@ -166,16 +170,16 @@ class Recipe(Fields):
     auto_augment: Annotated[Literal["none", "rand", "trivial"], AnyCase] = Field(
         default="none", description="rand for RandAugment, trivial for TrivialAugment, or none."
     )
-    random_erasing: Probability = Field(default=0.0, description="The share of samples with a random box erased.")
+    random_erasing: Probability = Field(default=0.0, description="The probability that a random box is erased.")
     mixup: NonNegative = Field(default=0.0, description="Mixup's alpha, such as 0.2; 0 turns it off.")
     cutmix: NonNegative = Field(default=0.0, description="CutMix's alpha, such as 1; 0 turns it off.")
     mosaic: Probability = Field(
-        default=0.0, description="For detection: the share of samples that are a mosaic of four images."
+        default=0.0, description="For detection: the probability that a sample is a mosaic of four images."
     )
-    mosaic_until: _Share = Field(default=0.7, description="The share of the epochs after which mosaics stop.")
+    mosaic_until: _Share = Field(default=0.7, description="The fraction of epochs after which mosaics stop.")
     random_scale: _BelowOne = Field(default=0.0, description="For detection: the largest relative change of scale.")
     random_shift: _BelowOne = Field(
-        default=0.0, description="For detection: the largest shift, as a share of the input's side."
+        default=0.0, description="For detection: the largest shift, as a fraction of the input's side."
     )
     tiles: Annotated[Literal["auto", "always", "never"], AnyCase] = Field(
         default="auto", description="Train on patches at the samples' own scale, not on resized ones: always or never."
@@ -197,7 +201,7 @@ class Recipe(Fields):
     )
     validation: _BelowOne = Field(
         default=0.1,
-        description="The share that is held out if the data has no validation split; with 0, the last epoch is kept.",
+        description="The fraction held out if the data has no validation split; with 0, the last epoch is kept.",
     )
     subset: Natural = Field(default=0, description="Use only this many of the training samples; 0 uses all.")
     seed: Natural = Field(

@@ -1,4 +1,4 @@
-description: The DCGAN generator, which turns 100 random numbers into a 64x64 picture.
+description: The DCGAN generator, which turns 100 random numbers into a 64x64 image.
 source: Radford et al. 2015, Unsupervised Representation Learning with Deep Convolutional GANs (arXiv:1511.06434)
 input: [100]
 params: {width: 64, colors: 3, doublings: 3}   # The paper's figure has a width of 128.

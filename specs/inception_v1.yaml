@@ -58,7 +58,7 @@ layers:
   - dropout: $dropout
   - {name: classifier, linear: $classes}
 
-train:   # The paper gives no epochs, batch size, rate or weight decay; those are our choice.
+train:   # The paper gives no epochs, batch size, learning rate or weight decay; those are our choice.
   epochs: 250
   batch_size: 32
   optimizer: sgd

@@ -1,4 +1,4 @@
-description: SPP-net (ZF-5), whose pyramid of pools lets it take pictures of any size.
+description: SPP-net (ZF-5), whose pyramid of pools lets it take images of any size.
 source: He et al. 2014, Spatial Pyramid Pooling in Deep Convolutional Networks for Visual Recognition (arXiv:1406.4729)
 input: [3, 224, 224]
 params: {classes: 1000, levels: [6, 3, 2, 1], dropout: 0.5}

@@ -30,7 +30,8 @@ def command(
     ] = None,
     every_op: Annotated[bool, typer.Option("--all", help="Fold nothing: one row for each op.")] = False,
     wide: Annotated[
-        bool, typer.Option("--wide", help="Also show the smallest field, the offset, neurons and connections.")
+        bool,
+        typer.Option("--wide", help="Also show the smallest receptive field, the offset, neurons and connections."),
     ] = False,
     batch: BatchOption = 1,
     advice: Annotated[bool, typer.Option("--advice", help="Point at the lines with likely design mistakes.")] = False,
@@ -39,7 +40,7 @@ def command(
     latex: LatexOption = False,
     csv: Annotated[bool, typer.Option("--csv", help="Print CSV with every figure; every op unless --depth.")] = False,
 ) -> None:
-    """Show each layer's shape, parameters, MACs and receptive field, and the memory that the network needs."""
+    """Show each layer's shape, parameters, MACs (FLOPs) and receptive field, and the network's memory."""
     form = parse_format(json=as_json, markdown=markdown, latex=latex, csv=csv)
     if every_op and depth is not None:
         raise typer.BadParameter("give only one of --all and --depth")

@@ -21,7 +21,7 @@ def command(
         typer.Option(help="The default is test, or else whatever the run was not trained on."),
     ] = None,
     last: Annotated[bool, typer.Option("--last", help="Use the last epoch's weights instead of the best.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with shares as fractions.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with percentages as fractions.")] = False,
     output: Annotated[
         Path | None,
         typer.Option(

@@ -82,7 +82,7 @@ def command(
     device: DeviceOption = None,
     force: ForceOption = False,
 ) -> None:
-    """Write pictures of what a trained network has learned.
+    """Visualise what a trained network has learned.
 
     They are cam (Grad-CAM and guided Grad-CAM), filters (the first layer's), channels (the inputs that maximise them),
     tsne (the features before the classifier, by class) and dense (a dense block's weight from each layer to each).
@@ -108,7 +108,7 @@ def _sort_arguments(first: str, more: Sequence[Path]) -> tuple[list[str | Path],
         else:
             samples.append(path)
     if len(sources) > _MOST_MODELS:
-        raise ArchspecError(f"one picture holds at most {_MOST_MODELS} runs, not {len(sources)}")
+        raise ArchspecError(f"one figure holds at most {_MOST_MODELS} runs, not {len(sources)}")
     return sources, samples
 
 

@@ -33,7 +33,8 @@ def command(
         int | None, typer.Option(min=1, metavar="N", help="How many classes to print: 5 by default, or 20 labels.")
     ] = None,
     threshold: Annotated[
-        float | None, typer.Option(metavar="SCORE", help="The least score of a detector's boxes: 0.25 by default.")
+        float | None,
+        typer.Option(metavar="SCORE", help="The confidence threshold of a detector's boxes: 0.25 by default."),
     ] = None,
     as_json: JsonOption = False,
     settings: SetOption = None,

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from archspec.training.study import Study
 
 DATA_HELP = (
-    "A folder of images per class, images beside masks or targets, a CSV file, an .npz file, IDX files, "
+    "A folder of images per class, images with masks, boxes or targets, a CSV file, an .npz file, IDX files, "
     "a CIFAR archive, or cifar10, cifar100, mnist or fashion-mnist, which are downloaded."
 )
 _WORKERS_HELP = "Processes that load the data. By default 0 on the CPU, else one per core."

@@ -64,7 +64,7 @@ def command(
     patches: WithOption = None,
     force: ForceOption = False,
 ) -> None:
-    """Carry a model's weights over to a spec, after checking that the two compute the same."""
+    """Convert a model's pretrained weights for a spec, after checking that the two compute the same."""
     values = constructor_arguments(arguments)
     network = load_network(spec, settings, inputs, patches)
 

@@ -149,13 +149,13 @@ def _note_on_fitting(own: Catalogue, step: Preprocessing, train: Split) -> str |
         return _note_on_signals(sizes[:, 0], own.shape[1], step)
     if own.holds_images:
         colours = {1: "grey", 3: "RGB"}.get(own.shape[0], "all bands")
-        how = "scaled and cropped at the centre" if step.keep_aspect else "stretched"
+        how = "resized and centre-cropped" if step.keep_aspect else "stretched"
         if step.border:
             how = "scaled and padded"
         depth = ", at their full depth" if own.is_deep else ""
-        return f"fitted the images to the input {shape} ({colours}, {how}{depth})"
+        return f"resized the images to the input {shape} ({colours}, {how}{depth})"
     first = (own.shape[0], *sizes[0].tolist()) if own.source.stacked is None else own.rows(slice(1)).shape[1:]
-    return None if first == own.shape else f"fitted the images from {show_shape(first)} to the input {shape}"
+    return None if first == own.shape else f"resized the images from {show_shape(first)} to the input {shape}"
 
 
 def _note_on_ids(own: Catalogue) -> str:

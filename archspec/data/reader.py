@@ -132,4 +132,4 @@ def _check_rates(catalogues: Sequence[Catalogue]) -> None:
         for path, rate in sounds
         if rate != sounds[0][1]
     ]
-    refuse(problems, "sounds have another rate")
+    refuse(problems, "sounds have another sampling rate")

@@ -37,7 +37,7 @@ def dense_blocks(graph: Graph, path: str | None = None) -> list[Scope]:
     if not blocks:
         raise ArchspecError(f"{graph.name if path is None else f'`{path}`'} has no dense_block")
     if len(blocks) > _MAX_BLOCKS:
-        raise ArchspecError(f"{len(blocks)} dense blocks do not fit one picture; choose some with {argument('layer')}")
+        raise ArchspecError(f"{len(blocks)} dense blocks do not fit one figure; choose some with {argument('layer')}")
     return blocks
 
 

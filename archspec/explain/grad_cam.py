@@ -175,7 +175,7 @@ def draw_side_by_side(canvas: Any, networks: Sequence[TrainedNetwork], found: Se
 
 def _grid(canvas: Any, rows: int, found: Sequence[Evidence]) -> Any:
     if len(found) > _MOST_SHOWN:
-        raise ArchspecError(f"one picture holds at most {_MOST_SHOWN} samples, not {len(found)}")
+        raise ArchspecError(f"one figure holds at most {_MOST_SHOWN} samples, not {len(found)}")
     return canvas.subplots(rows, len(found), squeeze=False)
 
 

@@ -34,7 +34,7 @@ class ExplainOptions:
 
     def __post_init__(self) -> None:
         if len(self.channels) > _MOST_CHANNELS:
-            raise ArchspecError(f"one picture holds at most {_MOST_CHANNELS} channels")
+            raise ArchspecError(f"one figure holds at most {_MOST_CHANNELS} channels")
         for name, count in (("steps", self.steps), ("samples", self.samples)):
             if count < 1:
                 raise ArchspecError(f"{argument(name)} must be at least 1, not {count}")

@@ -100,7 +100,7 @@ def complete_trace(model: nn.Module, inputs: Mapping[str, Shape]) -> Trace:
     if refused := trace.refused:
         others = len({step.refusal for step in refused}) - 1
         more = f" (nor {others} more of its operations)" if others else ""
-        raise ArchspecError(f"{refused[0]} uses {refused[0].refusal}, which a spec cannot say{more}")
+        raise ArchspecError(f"{refused[0]} uses {refused[0].refusal}, which a spec cannot express{more}")
     return trace
 
 

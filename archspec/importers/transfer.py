@@ -30,7 +30,7 @@ class Carried:
         if self.dropped:
             yield f"the spec has no place for the model's {listed(self.dropped)}, which inference does not use"
         if self.missing:
-            yield f"the model has no training-only heads, so {listed(self.missing)} got fresh weights"
+            yield f"the model has no training-only heads, so {listed(self.missing)} got a random initialisation"
 
 
 def carry_weights(model: nn.Module, graph: Graph) -> Carried:

@@ -45,7 +45,7 @@ class Attention(Op):
 
     heads: Count = Field(default=1, description="Number of heads. Channels are laid out head by head.")
     scale: Number | None = Field(default=None, description="Factor on the scores; else 1 / sqrt(a head's width).")
-    dropout: Probability = Field(default=0.0, description="The chance that a weight is dropped in training.")
+    dropout: Probability = Field(default=0.0, description="The probability that a weight is dropped in training.")
     over: Annotated[int | tuple[int, ...], BeforeValidator(each(whole))] | None = Field(
         default=None, description="The spatial axes to attend along, of which 1 is the first; all if not given."
     )

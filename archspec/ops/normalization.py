@@ -56,7 +56,7 @@ class BatchNorm(Op):
 
 
 class LayerNorm(Op):
-    """Normalises over the channels at each position."""
+    """Layer normalisation, over the channels at each position."""
 
     key = "layer_norm"
     kind = "normalization"
@@ -75,7 +75,7 @@ class LayerNorm(Op):
 
 
 class GroupNorm(Op):
-    """Normalises each group of channels over all its positions."""
+    """Group normalisation: each group of channels, over all its positions."""
 
     key = "group_norm"
     kind = "normalization"

@@ -54,11 +54,11 @@ class Pool(Sliding):
 
 
 class MaxPool(Pool):
-    """The largest value of each window. It pads with minus infinity."""
+    """Max pooling: the largest value of each window. It pads with minus infinity."""
 
     key = "max_pool"
 
-    dilation: Sizes = Field(default=1, description="Step between the window's taps.")
+    dilation: Sizes = Field(default=1, description="Spacing of the window's elements.")
 
     def windows(self, input: Shape) -> tuple[Window, ...]:
         return resolve_windows(input, self.kernel, self.stride or self.kernel, self.padding, self.dilation)
@@ -69,7 +69,7 @@ class MaxPool(Pool):
 
 
 class AvgPool(Pool):
-    """The mean of each window."""
+    """Average pooling: the mean of each window."""
 
     key = "avg_pool"
 
@@ -154,7 +154,7 @@ class GlobalPool(Op):
 
 
 class GlobalAvgPool(GlobalPool):
-    """The mean of each map. The spatial dimensions stay, with size 1."""
+    """Global average pooling: the mean of each map. The spatial dimensions stay, with size 1."""
 
     key = "global_avg_pool"
 

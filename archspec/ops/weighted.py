@@ -54,8 +54,8 @@ def _standardize(value: object) -> bool | float:
 Out = Annotated[Count, Field(description="Output channels.")]
 Kernel = Annotated[Sizes, Field(description="Size of the kernel.")]
 Stride = Annotated[Sizes, Field(description="Step between positions.")]
-Dilation = Annotated[Sizes, Field(description="Step between the kernel's taps.")]
-Groups = Annotated[Count, Field(description="Separate groups of channels; `$channels` makes it depthwise.")]
+Dilation = Annotated[Sizes, Field(description="Spacing of the kernel's elements, for an atrous convolution.")]
+Groups = Annotated[Count, Field(description="Groups of a grouped convolution; `$channels` makes it depthwise.")]
 Bias = Annotated[Boolean, Field(description="Whether to add a learned bias.")]
 BiasInit = Annotated[Number | None, Field(description="The bias's initial value, instead of PyTorch's random one.")]
 Init = Annotated[
@@ -171,7 +171,7 @@ class Conv(Sliding):
 
 
 class ConvTranspose(Op):
-    """Transposed convolution."""
+    """Transposed convolution, also called deconvolution."""
 
     key = "conv_transpose"
     label = "transposed conv"

@@ -102,10 +102,10 @@ def _position(run: Run) -> tuple[int, int]:
 
 def _comparable(runs: Sequence[Run], notes: list[str]) -> list[Run]:
     """The runs that have ended an epoch, which must be of one task."""
-    notes += [f"{run.folder} is left out, as no epoch of it has ended" for run in runs if not run.history()]
+    notes += [f"{run.folder} is left out, as it has not completed an epoch" for run in runs if not run.history()]
     begun = [run for run in runs if run.history()]
     if not begun:
-        raise ArchspecError("none of these runs has ended an epoch yet")
+        raise ArchspecError("none of these runs has completed an epoch yet")
     first = begun[0]
     for run in begun:
         if run.record.task != first.record.task:
@@ -114,7 +114,7 @@ def _comparable(runs: Sequence[Run], notes: list[str]) -> list[Run]:
                 "compare runs of one task"
             )
         if run.result() is None:
-            notes.append(f"{run.folder} has ended only {len(run.history())} of {run.record.recipe.epochs} epochs")
+            notes.append(f"{run.folder} has completed only {len(run.history())} of {run.record.recipe.epochs} epochs")
     return begun
 
 

@@ -68,7 +68,7 @@ def _load_weights(setup: Setup, file: WeightsFile, model: nn.Module, reporter: R
     reporter.say(str(report))
     if request.partial:
         share = setup.record.recipe.pretrained_rate
-        reporter.say(f"the kept layers get {share:g} times the learning rate ({argument('pretrained_rate')})")
+        reporter.say(f"the pretrained layers get {share:g} times the learning rate ({argument('pretrained_rate')})")
     return report
 
 

@@ -91,7 +91,7 @@ def plot_confusion(path: Path, classes: Sequence[str], confusion: Sequence[Seque
     with figure(path, side + 1, side, force) as canvas:
         axes = canvas.subplots()
         image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
-        canvas.colorbar(image, shrink=0.7, label="share of the true class")
+        canvas.colorbar(image, shrink=0.7, label="fraction of the true class")
         axes.set(xlabel="predicted", ylabel="true")
         if len(classes) <= _MOST_NAMED_CLASSES:
             names = [caption(name, 24) for name in classes]

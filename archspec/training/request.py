@@ -35,8 +35,8 @@ def _flag(default: Any, help: str, metavar: str | None = None) -> Any:
 class Options:
     """The arguments of `train` that are no fields of the recipe."""
 
-    resume: bool = _flag(False, "Continue the run or study in --out.")
-    weights: str | None = _flag(None, "Fine-tune these weights, or a run's best.", "FILE")
+    resume: bool = _flag(False, "Continue the run or study in --out from its checkpoint.")
+    weights: str | None = _flag(None, "Fine-tune these weights, or a run's, instead of training from scratch.", "FILE")
     partial: bool = _flag(False, "Load only the layers that fit, as for new classes.")
     preprocessing: str | None = _flag(
         None,

@@ -83,7 +83,7 @@ def _misfit_at_ends(graph: Graph, preprocessing: Preprocessing | None, classes: 
     if preprocessing is not None and preprocessing.channels != input[0]:
         return f"the preprocessing is for {preprocessing.channels} channels, but the input is {show_shape(input)}"
     if preprocessing is not None and preprocessing.size is not None and len(input) != 3:
-        return f"the preprocessing is for pictures, but the input is {show_shape(input)}"
+        return f"the preprocessing is for images, but the input is {show_shape(input)}"
     detector = find_detector(graph)
     scores = detector.classes if detector else output[0]
     if classes is not None and len(classes) != scores and (len(classes), scores) != (2, 1):

@@ -24,7 +24,7 @@ def test_train_evaluate_and_predict_on_a_folder(tmp_path, cli, curves):
     status, out, err = cli("train", tmp_path / "toy.yaml", "--data", data, "--out", run, "--epochs", 4, "--no-flip",
                            "--input", "3,10,10")  # fmt: skip
     assert (status, out.count("\n")) == (0, 1)
-    assert "set classes=3 from the data" in err and "fitted the images to the input 3x10x10" in err
+    assert "set classes=3 from the data" in err and "resized the images to the input 3x10x10" in err
     assert {path.name for path in run.iterdir() if path.name != ".lock"} == {
         *("run.json", "spec.yaml", "metrics.csv", "curves.png", "samples.png", "result.json"),
         *("checkpoint.pt", "samples.npz", "best.safetensors", "last.safetensors"),

@@ -140,7 +140,7 @@ def read_masks(job: TargetJob) -> ReadTargets:
     notes = (
         []
         if meant is census.codes
-        else ["the masks are black and white with blurred edges, so they are divided at 128"]
+        else ["the masks are black and white with blurred edges, so they are thresholded at 128"]
     )
     if stored:
         meant, ignored = _as_stored(census, meant, palette, stored, job.recipe.ignore)

@@ -98,7 +98,7 @@ class NodeCheck:
                 if run.batch == 1 or relative_error(_sorted(actual), _sorted(wanted)) > allowed:
                     is_batch_to_blame = run.batch > 1 and self.interface.batch is None
                     cause = "mixes the samples of a batch" if is_batch_to_blame else "has a form of its own"
-                    return _Fault(f"{node} {cause}, which a spec cannot say", node)
+                    return _Fault(f"{node} {cause}, which a spec cannot express", node)
                 movers[name] = next((movers[source] for source in node.inputs if source in movers), node)
                 if name in self.model.outputs:
                     return _Fault(

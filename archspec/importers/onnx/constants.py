@@ -24,7 +24,7 @@ def evaluate(node: OnnxNode, arrays: Mapping[str, Array], opset: int) -> dict[st
     """Gives the results of a node whose inputs are known, from onnx's own evaluator."""
     given = {name: arrays[name] for name in node.inputs if name}
     if "." in node.op:
-        raise ArchspecError(f"{node} is of a kind that a spec cannot say")
+        raise ArchspecError(f"{node} is of a kind that a spec cannot express")
     with refusals(f"at {node}, onnx's evaluator"), numpy.errstate(all="ignore"):
         if node.op in ("ConstantOfShape", "Expand") and math.prod(given[node.inputs[-1]].tolist()) > limits.PARAMETERS:
             raise ArchspecError(f"{node} makes more than the limit of {limits.PARAMETERS:,} values")

@@ -71,7 +71,7 @@ def _refuse_unknown_ops(nodes: list[OnnxNode]) -> None:
     unknown = [node for node in nodes if node.op not in OPERATORS]
     if not unknown:
         return
-    message = f"{unknown[0]} is of a kind that a spec cannot say"
+    message = f"{unknown[0]} is of a kind that a spec cannot express"
     if others := sorted({node.op for node in unknown} - {unknown[0].op}):
         message += f", nor can it say {', '.join(others)}"
     raise ArchspecError(message)
@@ -113,7 +113,7 @@ class InterpreterRun:
         if name not in self.known:
             node = self.model.producers[name]
             if name in self.model.activations:
-                raise ArchspecError(f"a further output of {node} is used, which a spec cannot say")
+                raise ArchspecError(f"a further output of {node} is used, which a spec cannot express")
             self.known |= self._evaluate(node)
         return self.known[name]
 
@@ -143,7 +143,7 @@ def _run_operator(call: NodeCall) -> Tensor | list[Tensor]:
     try:
         return OPERATORS[call.node.op](call)
     except UnsupportedError as refusal:
-        raise ArchspecError(f"{call.node} is one {refusal}, which a spec cannot say") from None
+        raise ArchspecError(f"{call.node} is one {refusal}, which a spec cannot express") from None
     except (ArchspecError, MemoryError):
         raise
     except Exception as failure:  # The file may hold any nonsense, and torch and NumPy raise many classes for it.

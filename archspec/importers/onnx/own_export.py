@@ -51,7 +51,11 @@ def import_own_export(proto: Any, model: OnnxModel, input: InputShapes) -> Impor
         check = SpecCheck(session, model.precision, expansion.graph, state)
         agreement = check.at([node.shape for node in small(expansion.graph).inputs])
         if agreement.holds:
-            notes = ("the file has no training-only heads, so theirs are fresh weights",) if graph.training_only else ()
+            notes = (
+                ("the file has no training-only heads, so those are randomly initialised",)
+                if graph.training_only
+                else ()
+            )
             return Imported(expansion.text(), expansion, state, agreement.error, notes)
     return None
 

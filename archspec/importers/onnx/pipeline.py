@@ -77,7 +77,7 @@ def _naming_nodes(interpreter: OnnxInterpreter) -> Iterator[None]:
         interpreter.blame_nodes()
         for step in trace_model(interpreter, interpreter.interface.shapes, training=False).refused:
             place = step.calls[1].kind if len(step.calls) > 1 else "its output"
-            raise ArchspecError(f"{place} needs {step.refusal}, which a spec cannot say") from None
+            raise ArchspecError(f"{place} needs {step.refusal}, which a spec cannot express") from None
         raise
 
 

@@ -141,9 +141,9 @@ def _computing_ops(graph: Any) -> list[str]:
 
 def _check_node(node: OnnxNode, opset: int) -> None:
     if node.op in ("If", "Loop", "Scan"):
-        raise ArchspecError(f"{node} decides what runs as it goes, which a spec cannot say")
+        raise ArchspecError(f"{node} decides what runs as it goes, which a spec cannot express")
     if node.op.startswith(("Random", "Bernoulli", "Multinomial")):
-        raise ArchspecError(f"{node} draws random numbers, which a spec cannot say")
+        raise ArchspecError(f"{node} draws random numbers, which a spec cannot express")
     if onnx.defs.has(node.op, opset) and not onnx.defs.get_schema(node.op, opset).deprecated:
         context = onnx.checker.C.CheckerContext()
         context.ir_version = onnx.IR_VERSION

@@ -79,7 +79,7 @@ class Memory:
         return self._entries[id(tensor)]
 
     def value(self, tensor: Tensor) -> Value:
-        """What a tensor holds. If its memory has been written through another tensor, a spec cannot say that."""
+        """What a tensor holds. If its memory has been written through another tensor, a spec cannot express that."""
         entry = self._entry(tensor)
         write = self._last_writes.get(entry.storage)
         if write is None or write is entry.last_write:

@@ -59,7 +59,7 @@ _SIZED_BY_VALUES = {"nonzero", "masked_select", "unique2", "pack_padded_sequence
 _INDEXED = {"index", "index_put"}  # With a mask, the shape of their result follows from its values.
 _RANDOM = "draws random numbers of its own, which a spec cannot do"
 _CHANGES_WEIGHTS = "changes its weights as it runs, which a spec cannot do"
-_HOOKED = "has a hook on its gradients, which a spec cannot say"
+_HOOKED = "has a hook on its gradients, which a spec cannot express"
 
 _active: ContextVar["_Recorder | None"] = ContextVar("recorder", default=None)
 
@@ -226,7 +226,7 @@ class _Recorder(Interceptor):
         if "dropout" in name and not (arguments.get("p", 1) and arguments.get("train", True)):
             return args[0]
         if name in ("one_hot", "embedding_bag") and not all(map(self.memory.is_table, find_all(args, Tensor))):
-            raise self.refuse(f"uses {name}, which a spec cannot say")  # torch would blame our float placeholder.
+            raise self.refuse(f"uses {name}, which a spec cannot express")  # torch would blame our float placeholder.
         result = self._decompose(func, args, kwargs)
         return self._run_operator(name, func, arguments) if result is NotImplemented else result
 

@@ -97,7 +97,9 @@ def _compare_modes(evaluated: Recording, trained: Recording) -> None:
     """Training may add dropout and further outputs, and nothing else."""
     for call in evaluated.calls:
         if call.name in _DROPS:
-            raise ArchspecError(f"{call.calls[-1]} uses dropout that stays on in eval mode, which a spec cannot say")
+            raise ArchspecError(
+                f"{call.calls[-1]} uses dropout that stays on in eval mode, which a spec cannot express"
+            )
     training_works = [_work(value) for _, value in trained.results]
     for work in (_work(value) for _, value in evaluated.results):
         if work in training_works:
@@ -111,4 +113,4 @@ def _compare_modes(evaluated: Recording, trained: Recording) -> None:
 
 def _mode_error(recording: Recording, extra: Work, mode: str) -> ArchspecError:
     first = next(text for text in map(_described, recording.calls) if text in extra)
-    return ArchspecError(f"{first} only in {mode} mode, which a spec cannot say")
+    return ArchspecError(f"{first} only in {mode} mode, which a spec cannot express")

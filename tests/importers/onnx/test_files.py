@@ -277,7 +277,7 @@ def test_damage_anywhere_gives_an_error_or_the_files_function(path):
 @pytest.mark.parametrize(
     ("ports", "nodes", "message"),
     [
-        ("float[N, 3, 8, 8]", "y = mine.Warp(x)", "the mine.Warp node `y` is of a kind that a spec cannot say"),
+        ("float[N, 3, 8, 8]", "y = mine.Warp(x)", "the mine.Warp node `y` is of a kind that a spec cannot express"),
         ("float[N, 3, 8, 8]", "f = Hardmax(x) y = NonZero(f)", "the Hardmax node `f` .* nor can it say NonZero"),
         ("float[N, 3, 8, 8]", "y = Conv(x, gone)", "the Conv node `y` reads `gone`, which nothing gives"),
         ("float[N, 3, 8, 8]", "a = Add(x, y) y = Relu(a)", "reads its own result"),

@@ -142,7 +142,7 @@ def test_training_only_heads_come_back_with_a_note(tmp_path):
     network, model = family("heads")
     network.export(tmp_path / "a.onnx", model)
     again, x = archspec.import_model(tmp_path / "a.onnx"), torch.randn(2, 3, 8, 8)
-    assert again.text() == network.text() and "fresh weights" in again.notes[0]
+    assert again.text() == network.text() and "randomly initialised" in again.notes[0]
     torch.testing.assert_close(again.compile("cpu").eval()(x), model(x))
 
 
