@@ -1,4 +1,8 @@
-"""A compiler for network architectures.
+"""A compiler for network architectures: a YAML spec goes in, and figures, a diagram, a module or a run come out.
+
+`language/` expands a spec into a `graph/` of `ops/`. `analysis/`, `views/` and `diagram/` describe that graph, and
+`backend/` makes a torch module of it, which `exporters/` write, `inference/` speeds up and `training/` trains on
+`data/`. `importers/` go the other way, from a model to a spec. Users call `api/` and `cli/`.
 
 Nothing is imported until a name is used: conda imports an unrelated package of the same name, and `check` must start
 quickly.

@@ -53,7 +53,9 @@ def inspect_data(data: Any, spec: File | Network | None = None, *, verbose: bool
     from archspec.data.loader import Loader
     from archspec.data.summary import summarize
 
-    expansion = None if spec is None else spec.expansion if isinstance(spec, Network) else load_file(spec)
+    expansion = None
+    if spec is not None:
+        expansion = spec.expansion if isinstance(spec, Network) else load_file(spec)
     recipe = override(expansion.recipe if expansion else Recipe(), full_names(fields))
     dataset, network, damaged = _read(data, expansion, recipe, Reporter(silent=not verbose))
     graph = _with_classes(network, dataset).graph

@@ -220,8 +220,10 @@ def _stored(layer: nn.Module) -> dict[str, Stored]:
             tensors[name] = Stored(shape, _STATISTICS.get(last, "constant"))
         elif last == "weight" and len(shape) > 1:
             tensors[name] = Stored(shape, "kernel", math.prod(shape[1:]))
+        elif last == "weight":
+            tensors[name] = Stored(shape, "gain")
         else:
-            tensors[name] = Stored(shape, "gain" if last == "weight" else "bias" if last == "bias" else "free")
+            tensors[name] = Stored(shape, "bias" if last == "bias" else "free")
     return tensors
 
 

@@ -12,7 +12,8 @@ Groups = tuple[tuple[str, ...], ...]
 class Rearrange(nn.Module):
     """Splits a sample's axes into those that `left` names, and joins them as `right` says.
 
-    Each of `solved` is an axis's name, with the input and the axis that give its size once divided by other axes'.
+    `solved` tells the sizes that follow the input's. `("h", 0, 1, ("p",))` says that `h` is the length of axis 1 of a
+    sample of input 0, divided by `p`.
     """
 
     def __init__(

@@ -13,7 +13,7 @@ from archspec.language.expand import files_read
 _INTERVAL = 0.1
 _SEARCH_INTERVAL = 0.5
 
-_Stamps = dict[Path, tuple[int, int, int, int] | None]
+_Stamps = dict[Path, tuple[int, ...] | None]  # What changes when a file is saved, or None if it is missing.
 
 
 def watch(

@@ -9,5 +9,7 @@
 5. `pipeline.py` makes a `Sample` of each row, transforms it and collates a batch, and `loader.py` runs that from memory
    or in workers.
 
-`inputs.py` and `writing.py` are the two ends of `predict`. `summary.py` and `sheet.py` show how data is read.
+`listing.py` says by their suffixes which files are samples, `decoding.py` opens them, and `augmentation.py` changes
+them at random. `inputs.py` and `outputs.py` are the two ends of `predict`. `summary.py` and `sheet.py` show how data is
+read.
 """

@@ -220,7 +220,8 @@ def _pixels(image: Image.Image, channels: int) -> Array:
     if channels not in (ANY, *MODES):
         as_shown(image, channels)  # This refuses it.
     is_translucent = image.has_transparency_data and image.convert("RGBA").getchannel("A").getextrema() != (255, 255)
-    mode = "RGBA" if is_translucent else "L" if image.mode == "L" else "RGB"
+    opaque_mode = "L" if image.mode == "L" else "RGB"
+    mode = "RGBA" if is_translucent else opaque_mode
     return to_tensor(image if image.mode == mode else image.convert(mode)).numpy()
 
 

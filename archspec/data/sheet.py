@@ -86,7 +86,7 @@ def _denormalized(values: Tensor, step: Preprocessing) -> Tensor:
 def _listed(vector: Tensor, preprocessing: Preprocessing, at: int) -> Image.Image:
     """Write out as much of a vector as fits, with its columns' titles if it has one for each value."""
     tile = Image.new("RGB", (_SIDE, 6 * _LINE + _GAP), "#f4f4f4")
-    texts = [show_number(round(value, 4) + 0.0) for value in vector[:100].tolist()]
+    texts = [show_number(round(value, 4) + 0.0) for value in vector[:100].tolist()]  # Adding 0 turns -0 into 0.
     columns = preprocessing.table.inputs[at] if preprocessing.table else ()
     if len(columns) == len(texts):
         texts = [f"{column.title}={text}" for column, text in zip(columns, texts, strict=True)]

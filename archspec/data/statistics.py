@@ -46,7 +46,7 @@ def some_batches(pipeline: Pipeline, at: int | None) -> Iterator[Tensor]:
     values = math.ceil(pipeline.areas().mean() * math.prod(own.shape))
     count = min(len(split), max(_LEAST_SAMPLES, _ENOUGH_VALUES // values))
     indexes = numpy.linspace(0, len(split) - 1, count).astype(numpy.int64)
-    step = max(1, count * values // _ENOUGH_VALUES) | 1  # Of very large samples, some values will do.
+    step = _odd_step(count * values, _ENOUGH_VALUES)  # Of very large samples, some values will do.
     are_padded = len(own.shape) == 2 and (own.sizes[split.rows] < own.shape[1]).any()
     one_by_one = pipeline.tiled or pipeline.windowed or are_padded or step > 1
     for some in numpy.array_split(indexes, count if one_by_one else 1):
@@ -57,10 +57,16 @@ def some_batches(pipeline: Pipeline, at: int | None) -> Iterator[Tensor]:
         yield batch if step == 1 else batch.reshape(*batch.shape[:2], -1)[..., ::step].clone()
 
 
+def _odd_step(count: int, enough: int) -> int:
+    """Give a step that keeps about `enough` of `count` values. An even one could keep to a few columns of an image."""
+    step = count // enough
+    return step if step % 2 else step + 1
+
+
 def _some_positions(batch: Tensor) -> Tensor:
-    """Keep a few hundred positions of each sample. An odd step does not keep to one column of an image."""
+    """Keep a few hundred positions of each sample."""
     flat = batch.reshape(*batch.shape[:2], -1)
-    return flat[..., :: (flat.shape[2] // _ENOUGH_POSITIONS) | 1]
+    return flat[..., :: _odd_step(flat.shape[2], _ENOUGH_POSITIONS)]
 
 
 def _moments(normalised: Tensor) -> Tensor:
@@ -118,6 +124,6 @@ class Drift:
         where = f" in the input `{self.names[at]}`" if len(self.names) > 1 else ""
         return [
             f"{whose}{where} are far from those of training: normalised, they have a mean of {mean:.3g} and a standard "
-            f"deviation of {std:.3g}, against {round(trained.mean, 2) + 0.0:.3g} and {trained.std:.3g}; "
+            f"deviation of {std:.3g}, against {round(trained.mean, 2):z.3g} and {trained.std:.3g}; "
             "check their scale and units"
         ]

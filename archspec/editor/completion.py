@@ -11,7 +11,7 @@ from lsprotocol.types import CompletionItemKind as Kind
 from archspec.diagnostics import Point, Source
 from archspec.editor.cursor import Cursor, cursor_at
 from archspec.editor.hover import BUILT_IN, KEYS
-from archspec.editor.mending import mended, tree_of
+from archspec.editor.repairs import mended, tree_of
 from archspec.editor.snapshot import Snapshot
 from archspec.editor.text import DocumentText
 from archspec.graph.scope import Scope

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from archspec.analysis import Analysis
 from archspec.diagnostics import Point, Position, Source, SpecError
 from archspec.editor.cursor import Cursor, cursor_at
-from archspec.editor.mending import mended, tree_of
+from archspec.editor.repairs import mended, tree_of
 from archspec.editor.text import DocumentText
 from archspec.graph.scope import Scope
 from archspec.language.expand import Findings, check_file

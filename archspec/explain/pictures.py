@@ -55,7 +55,8 @@ class Explanation(Sequence[Any]):
 
     def _repr_png_(self) -> bytes:
         with tempfile.TemporaryDirectory() as folder:
-            self.save(path := Path(folder, "picture.png"))
+            path = Path(folder, "picture.png")
+            self.save(path)
             return path.read_bytes()
 
 

@@ -119,15 +119,6 @@ class Graph:
         return self.needed_for([node]) - {node}
 
     @cached_property
-    def dominators(self) -> dict[int, int]:
-        """For each node, the last one that all its paths from the inputs pass through, where there is one."""
-        import networkx
-
-        digraph, start = self.digraph.copy(), -1
-        digraph.add_edges_from((start, node.id) for node in self.inputs)
-        return {node: last for node, last in networkx.immediate_dominators(digraph, start).items() if last != start}
-
-    @cached_property
     def depth(self) -> int:
         """The convolutions, linear and recurrent layers on the longest path to the main output: ResNet-50's 50."""
         depths: list[int] = []

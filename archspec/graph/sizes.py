@@ -76,6 +76,11 @@ def fixed_inputs(graph: Graph, relied_on: Iterable[tuple[int, slice]]) -> frozen
 
 
 def _deciders(op: Op, given: Sequence[Deciders], inputs: Sequence[Shape], output: Shape) -> Deciders:
+    """For each axis of an op's output, the ids of the network's inputs whose size decides its length.
+
+    `given` says the same of the op's own inputs. A convolution of input 0 gives `({}, {0}, {0})`, since its channels
+    are the same at any size.
+    """
     keeps_one_position = isinstance(op, Slice) and len(op.kept(inputs[0])) == 1
     if op.moves_axes or keeps_one_position:
         with suppress(OpError):

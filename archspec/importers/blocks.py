@@ -20,7 +20,8 @@ class RelativeBias(Op):
     def output_shape(self, input: Shape, /, *others: Shape) -> Shape:
         height, width = self.window
         queries = len(range(0, height, self.stride)) * len(range(0, width, self.stride))
-        return self.heads, queries + self.class_token, height * width + self.class_token
+        class_tokens = 1 if self.class_token else 0
+        return self.heads, queries + class_tokens, height * width + class_tokens
 
     def stored(self, input: Shape) -> dict[str, Stored]:
         sizes = (size if self.mirrored else 2 * size - 1 for size in self.window)

@@ -163,7 +163,9 @@ class Dropout(Drop):
     whole_maps: Boolean = Field(default=False, description="Whether to drop whole channels, as `Dropout2d` does.")
 
     def saved(self, inputs: Sequence[Shape], output: Shape) -> Saved:
-        return Saved(per_sample=0 if self.p == 0 else output[0] if self.whole_maps else math.prod(output))
+        if self.p == 0:
+            return Saved(per_sample=0)
+        return Saved(per_sample=output[0] if self.whole_maps else math.prod(output))
 
 
 class DropPath(Drop):

@@ -30,7 +30,9 @@ def plain(value: Any) -> Any:
     """Without the positions that the words of a spec carry."""
     if isinstance(value, dict):
         return {str(name): plain(item) for name, item in value.items()}
-    return tuple(map(plain, value)) if isinstance(value, tuple) else str(value) if isinstance(value, str) else value
+    if isinstance(value, tuple):
+        return tuple(map(plain, value))
+    return str(value) if isinstance(value, str) else value
 
 
 def boolean(value: object) -> bool:

@@ -69,7 +69,7 @@ class Rearrange(Op):
 
     @property
     def size_inputs(self) -> int:
-        return int(self.like is not None)
+        return 0 if self.like is None else 1
 
     @property
     def passes_values(self) -> bool:

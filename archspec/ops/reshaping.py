@@ -300,7 +300,7 @@ class Upsample(Op):
 
     @property
     def size_inputs(self) -> int:
-        return int(self.like is not None)
+        return 0 if self.like is None else 1
 
     def size_sources(self, inputs: Sequence[Shape]) -> Sequence[int]:
         return super().size_sources(inputs) if self.size is None else ()

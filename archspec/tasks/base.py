@@ -12,8 +12,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from archspec.data.outputs import SampleFiles
 from archspec.data.preprocessing import Preprocessing
-from archspec.data.writing import SampleFiles
 from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import Graph, Node, Output
 from archspec.ops.base import Shape, show_shape

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from archspec.data.outputs import SampleFiles, write_mask, write_overlay
 from archspec.data.preprocessing import Preprocessing
 from archspec.data.tiles import resized_scores
-from archspec.data.writing import SampleFiles, write_mask, write_overlay
 from archspec.diagnostics import ArchspecError
 from archspec.ops.base import Shape
 from archspec.tasks.base import PredictionOptions, Rows, Scores, Task

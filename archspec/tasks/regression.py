@@ -13,11 +13,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from archspec.data.loader import Loader
+from archspec.data.outputs import SampleFiles, write_restored
 from archspec.data.preprocessing import Preprocessing
 from archspec.data.statistics import ChannelStatistics
 from archspec.data.targets.images import Images
 from archspec.data.tiles import resized_scores
-from archspec.data.writing import SampleFiles, write_restored
 from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import Graph, Node
 from archspec.ops.base import Shape, show_shape

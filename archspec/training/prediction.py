@@ -12,9 +12,9 @@ from torch import nn
 
 from archspec.data.inputs import Given, Prepared, prepare_inputs
 from archspec.data.listing import stem_of
+from archspec.data.outputs import SampleFiles
 from archspec.data.preprocessing import suited_to
 from archspec.data.statistics import Drift
-from archspec.data.writing import SampleFiles
 from archspec.diagnostics import ArchspecError
 from archspec.graph.sizes import resized
 from archspec.ops.base import Shape

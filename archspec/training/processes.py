@@ -89,7 +89,8 @@ def join_processes(device_name: str | torch.device | None = None) -> Processes:
         own = choose_device(f"cuda:{os.environ.get('LOCAL_RANK', '0')}")
         if device.index not in (None, own.index):
             raise ArchspecError("under torchrun each process takes its own GPU: choose them with CUDA_VISIBLE_DEVICES")
-        torch.cuda.set_device(device := own)
+        device = own
+        torch.cuda.set_device(device)
     elif device.type != "cpu":
         raise ArchspecError(
             f"several processes cannot share {device}: pass {argument('device', 'cpu')}, or run without torchrun"

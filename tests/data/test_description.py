@@ -9,10 +9,10 @@ import torch
 from PIL import Image
 
 from archspec.data.augmentation import IGNORED
+from archspec.data.outputs import SampleFiles, write_mask
 from archspec.data.preprocessing import Preprocessing
 from archspec.data.reader import read_dataset
 from archspec.data.statistics import Drift
-from archspec.data.writing import SampleFiles, write_mask
 from archspec.diagnostics import ArchspecError
 from tests.data.support import dense, described, everything, network, noise, npz, predicted, read, save, scored
 

@@ -8,9 +8,9 @@ import torch
 from PIL import Image
 
 from archspec.data.augmentation import IGNORED
+from archspec.data.outputs import SampleFiles, write_mask, write_overlay, write_restored
 from archspec.data.splits import divide
 from archspec.data.targets.mask_files import MaskReading, decode_mask
-from archspec.data.writing import SampleFiles, write_mask, write_overlay, write_restored
 from archspec.diagnostics import ArchspecError
 from archspec.recipe import Recipe
 from tests.data.support import dense, everything, loader, network, noise, npz, read, save

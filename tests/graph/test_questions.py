@@ -19,10 +19,9 @@ def network(layers, input=(3, 8, 8)):
     return archspec.loads(f"input: {list(input)}\nlayers: [{layers}]")
 
 
-def test_readers_ancestors_and_dominators():
+def test_readers_and_ancestors():
     graph = network("relu, add: [tanh, [abs, sigmoid]], gelu").graph
     assert (graph.readers(1), graph.last_use[1], graph.ancestors(4)) == ([2, 3], 3, {0, 1, 3})
-    assert graph.dominators == {1: 0, 2: 1, 3: 1, 4: 3, 5: 1, 6: 5}
 
 
 def test_a_size_adds_no_depth():

@@ -92,7 +92,7 @@ def _field(
     source: int, along: Sequence[AxisField], sizes: Shape, parts: Sequence[ReceptiveFields]
 ) -> tuple[ReceptiveField, bool]:
     """The figures for one input, and whether they are exact."""
-    axes: list[tuple[int, int, float, float]] = []
+    axes: list[tuple[int, int, float, float]] = []  # The widest and smallest field, the stride and the offset.
     exact = True
     for axis, (field, units) in enumerate(zip(along, sizes, strict=True)):
         if axis and field is along[axis - 1] and units == sizes[axis - 1]:

@@ -111,12 +111,17 @@ def _least_shape(input: Node, graph: Graph, variants: Sequence[Graph]) -> list[i
 
 
 def _value(name: str, id: int, graphs: Sequence[Graph], holds_ids: bool = False) -> onnx.ValueInfoProto:
-    """Sizes that vary are named. One name promises one size, so all but the first input's carry their tensor's."""
+    """Declares an input or output. `graphs` are the network at several input sizes, to tell which axes vary.
+
+    Such an axis gets a name: `height` in the first input, and `mask_height` in a tensor `mask`. They must differ, since
+    ONNX takes axes of one name to have one size.
+    """
     shapes = [graph.nodes[id].shape for graph in graphs]
     first = "length" if id in graphs[0].id_sequences else "channels"
     words = [first, *_AXES.get(len(shapes[0]) - 1, map(str, range(1, len(shapes[0]))))]
+    prefix = "" if id == 0 else f"{name}_"
     sizes = [
-        column[0] if len(set(column)) == 1 else f"{name}_{word}" if id else word
+        column[0] if len(set(column)) == 1 else prefix + word
         for word, column in zip(words, zip(*shapes, strict=True), strict=True)
     ]
     kind = onnx.TensorProto.INT64 if holds_ids else onnx.TensorProto.FLOAT

@@ -58,7 +58,8 @@ class Writer:
     def several(self, count: int, kind: str, *inputs: Any, **attributes: Any) -> list[str]:
         """Adds a node with `count` outputs."""
         self.opset = max(self.opset, _LATER_OPSETS.get(kind, OPSET))
-        names = [one if isinstance(one, str) else "" if one is None else self.constant(one) for one in inputs]
+        given = ["" if one is None else one for one in inputs]  # ONNX skips an optional input by an empty name.
+        names = [one if isinstance(one, str) else self.constant(one) for one in given]
         while names and not names[-1]:
             names.pop()
         results = [self.unique(f"{self.node.path}/{kind}") for _ in range(count)]

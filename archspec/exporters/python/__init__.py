@@ -8,6 +8,7 @@
 3. `classes.py` lets the uses of one block share a class. `constructors.py` writes its `__init__`, whose
    `signatures.py` takes what differs between the uses, and whose `comprehensions.py` build loops.
 4. `printer.py` breaks the code into lines, and `library.py` adds the `containers.py` and layers that it needs.
+   Those are copied as they stand in `backend/`, without passing through the printer.
 """
 
 from archspec.exporters.python.source import load_source, python_source

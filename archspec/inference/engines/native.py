@@ -105,7 +105,10 @@ class Segment:
         return results
 
     def _note(self, sizes: _Sizes, batch: int, seconds: float) -> None:
-        """Compiling when torch has taken half as long as that will costs at most three times the better choice."""
+        """Counts the time that torch has spent on a size, and compiles that size once it is half the time to compile.
+
+        However often the size comes again, that costs at most three times as much as the best choice would have.
+        """
         if len(self._waited) > _MOST_WAITING:
             self._waited.clear()
         self._waited[sizes] = waited = self._waited.get(sizes, 0) + seconds
@@ -151,7 +154,11 @@ class Sized:
         self._plan(samples, threads // teams)
 
     def __call__(self, inputs: Sequence[Tensor]) -> Sequence[Tensor] | None:
-        """None if the inputs need torch's exact path."""
+        """Runs a batch, or gives None if it holds a NaN or a huge value that only torch keeps in its place.
+
+        Winograd's algorithm spreads an outlier's rounding error over its neighbours, so it needs *tame* inputs, which
+        have none. Others run through a second plan, with direct convolutions.
+        """
         batch, threads = inputs[0].shape[0], torch.get_num_threads()
         planned, waves, needs_tame_input = self._last
         if planned != (batch, threads):
@@ -164,7 +171,8 @@ class Sized:
         results = [inputs[0].new_empty((batch, *shape)) for shape in self._shapes]
         tensors, done = (*inputs, *results), 0
         for plan, (passes, samples, teams) in waves:
-            firsts = range(done, done := done + passes * samples, samples)
+            firsts = range(done, done + passes * samples, samples)
+            done = firsts.stop
             if teams > 1:
                 side_by_side([functools.partial(plan, tensors, first) for first in firsts], teams, threads)
             else:
@@ -174,14 +182,18 @@ class Sized:
 
     @functools.cached_property
     def _direct(self) -> "Sized":
-        """For inputs with outliers, which are usual in sound and other signals."""
+        """The same code without Winograd's algorithm, for inputs with outliers, which are usual in sound."""
         program = replace(self.program, direct=frozenset(node.path for node in self.program.graph.nodes))
         sized = Sized(program, self._constants, self._library, self._among_torch)
         sized._checks_inputs = False
         return sized
 
     def _waves(self, batch: int, threads: int) -> list[Wave]:
-        """Whole passes for all teams, then for fewer and larger ones; the rest in powers of two, unless planned."""
+        """Cuts a batch into passes of a few sizes, since each size needs a plan of its own.
+
+        Full passes come first, one for each team at a time. Those left over run on fewer and larger teams. The last
+        samples run in powers of two, so 7 run as 1, 2 and 4, unless there is a plan for 7 already.
+        """
         size, teams = min(threads, _TEAM) * self._per_thread, 1 if self._among_torch else max(1, threads // _TEAM)
         whole, rest = divmod(batch, size)
         late = whole % teams
@@ -223,7 +235,8 @@ def _is_tame(x: Tensor) -> bool:
     largest = numpy.maximum(samples.max(1, keepdims=True), -samples.min(1, keepdims=True))
     if not math.isfinite(largest.max()):
         return False
-    some = numpy.abs(samples[:, :: (samples.shape[1] // _LOOKED_AT) | 1])
+    odd_step = (samples.shape[1] // _LOOKED_AT) | 1  # An even one could keep to a few columns of an image.
+    some = numpy.abs(samples[:, ::odd_step])
     some[some == 0] = 1
     small = (some < largest / _OUTLIER).sum(1)
     return bool(10 * small.max() <= some.shape[1])

@@ -1,6 +1,11 @@
-"""The native CPU engine: machine code for one network, generated through llvmlite.
+"""The native CPU engine: a `Program` goes in, and machine code for that one network comes out, through llvmlite.
 
-`planning/` decides what runs where and when: ops become steps over views of buffers, steps are grouped into stages that
-stay in the cache, and buffers get their places. `kernels/` holds each kind of step with the code that it emits.
-`plan.py` joins the two, and `runtime.py` runs the result on several threads.
+1. `planning/` turns ops into `steps.py` and `terms.py` over `views.py` of buffers, groups the steps into stages that
+   stay in the cache of the `target.py`, and gives the buffers their places.
+2. `kernels/` holds each kind of step with the code that it emits through `ir.py`.
+3. `plan.py` joins the two into a table of calls, and `jit.py` compiles the kernels.
+4. `runtime.py` runs the table on several threads.
+
+`functions.py` builds activations from terms, and `stability.py` says where Winograd's algorithm is too inexact.
+`training/` adds the backward pass, and `autograd/` has faster torch layers for the runs that it does not take.
 """

@@ -31,7 +31,9 @@ class Target:
     @functools.cached_property
     def lanes(self) -> int:
         """The floats in a vector register."""
-        return 16 if self.has("avx512f") else 8 if self.has("avx") else 4
+        if self.has("avx512f"):
+            return 16
+        return 8 if self.has("avx") else 4
 
     @functools.cached_property
     def registers(self) -> int:

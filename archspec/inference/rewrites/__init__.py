@@ -1,4 +1,8 @@
-"""Rewrites of a program that make it cheaper for every engine. Each file states its algebra, and when it refuses."""
+"""A `Program` goes in, and one that computes the same more cheaply in every engine comes out.
+
+`rewritten` applies each of `REWRITES` in turn, until it finds nothing more. A rewrite's file states its algebra, and
+when it refuses. `weights.py` reads and remakes the convolutions and linear layers for all of them.
+"""
 
 from archspec.inference.program import Program, Replacement
 from archspec.inference.rewrites.fold_after import fold_after

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from archspec.analysis.detector import find_detector
 from archspec.data.boxes import BoxBatch, draw_boxes
+from archspec.data.outputs import SampleFiles, shown
 from archspec.data.preprocessing import ImagePlacement, Preprocessing
-from archspec.data.writing import SampleFiles, shown
 from archspec.diagnostics import ArchspecError
 from archspec.graph.graph import Graph, Output
 from archspec.ops.base import Shape

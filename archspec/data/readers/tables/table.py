@@ -216,6 +216,7 @@ def _find_header(above: list[CsvRow], data: list[CsvRow], file_columns: list[int
     texts = {(at, cell) for row in data for at, cell in enumerate(row.cells) if _is_name(cell)}
 
     def likeness(row: CsvRow) -> tuple[bool, int, bool, bool]:
+        """Give the signs that a row is the header, the strongest first."""
         names = len(list(filter(_is_name, row.cells)))
         shares_no_text = texts.isdisjoint(enumerate(row.cells))
         return _is_numbered_header(row.cells), names, _holds_titles(row, file_columns), shares_no_text

@@ -1,6 +1,7 @@
 """Layers that give torch's values and gradients sooner on a CPU, and hand over to torch where they would not.
 
 They serve the runs that `native.training` does not take: those in bfloat16, and those too short to repay its planning.
+`batch_norm.py`, `depthwise.py` and `small_maps.py` each hold one such computation, and `repays` says when it runs.
 """
 
 import math
@@ -24,7 +25,9 @@ class Conv2d(nn.Conv2d):
     def _conv_forward(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if self.padding_mode == "zeros" and not isinstance(self.padding, str) and weight.dtype == torch.float32:
             window = self.stride, self.padding, self.dilation
-            if self.groups > 1 and depthwise.repays(self, x := x.bfloat16() if _in_bfloat16() else x):
+            if self.groups > 1 and _in_bfloat16():
+                x = x.bfloat16()
+            if self.groups > 1 and depthwise.repays(self, x):
                 return cast(Tensor, depthwise.DepthwiseFunction.apply(x, weight, bias, *window))
             if self.groups == 1 and _in_bfloat16() and small_maps.repays(self, x):
                 return cast(Tensor, small_maps.SmallMap.apply(x.bfloat16(), weight, bias, *window))
@@ -80,7 +83,9 @@ class BatchNorm2d(nn.BatchNorm2d):
         if self.training and self.affine and self.track_running_stats and batch_norm.repays(x):
             return batch_norm.normalize(self, x, self.ceiling)
         y: Tensor = super().forward(x)
-        return y if self.ceiling is None else y.relu_() if self.ceiling == math.inf else functional.relu6(y)
+        if self.ceiling is None:
+            return y
+        return y.relu_() if self.ceiling == math.inf else functional.relu6(y)
 
 
 FASTER: dict[type[nn.Module], type[nn.Module]] = {

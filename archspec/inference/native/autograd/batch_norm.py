@@ -120,7 +120,8 @@ def _sums(formula: Formula, maps: list[Tensor], factors: list[Tensor], ceiling: 
 
 
 def _written(formula: Formula, maps: list[Tensor], factors: list[Tensor], ceiling: float | None) -> Tensor:
-    _run(formula, list(map(_rows, maps)), factors, ceiling, result := torch.empty_like(maps[0]), result.shape[1])
+    result = torch.empty_like(maps[0])
+    _run(formula, list(map(_rows, maps)), factors, ceiling, result, result.shape[1])
     return result
 
 

@@ -45,17 +45,22 @@ class DepthwiseFunction(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, *window: Pair) -> Tensor:
         size, (table, *ctx.tables) = _tables(tuple(x.shape[2:]), tuple(weight.shape[2:]), *window)
         taps = weight.flatten(1).T.contiguous().expand(len(x), -1, -1)
-        ctx.save_for_backward(positions := _positions(x), taps)
+        positions = _positions(x)
+        ctx.save_for_backward(positions, taps)
         ctx.sizes = x.shape[2:], weight.shape
         y = _as_map(table, positions, taps, size)
         return y if bias is None else y.add_(bias.to(y.dtype)[:, None, None])
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
-        (x, taps), (size, shape), flowing = ctx.saved_tensors, ctx.sizes, _positions(gradient)
-        (for_x, for_weight, for_bias), of_weight = ctx.needs_input_grad[:3], None
+        x, taps = ctx.saved_tensors
+        size, shape = ctx.sizes
+        for_x, for_weight, for_bias = ctx.needs_input_grad[:3]
+        flowing = _positions(gradient)
+        of_weight = None
         if for_weight:
-            _sum_products(ctx.tables[1], x, flowing, sums := taps.new_empty(len(x), ctx.tables[1].positions, shape[0]))
+            sums = taps.new_empty(len(x), ctx.tables[1].positions, shape[0])
+            _sum_products(ctx.tables[1], x, flowing, sums)
             of_weight = sums.view(-1, *taps.shape[1:]).sum(0).T.reshape(shape)
         of_x = _as_map(ctx.tables[0], flowing, taps, size) if for_x else None
         return of_x, of_weight, flowing.sum((0, 1), dtype=torch.float32) if for_bias else None, None, None, None

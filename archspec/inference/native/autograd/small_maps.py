@@ -24,7 +24,8 @@ def repays(layer: nn.Conv2d, x: Tensor) -> bool:
 class SmallMap(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, *window: Pair) -> Tensor:
-        ctx.save_for_backward(x, weight := weight.to(x.dtype))
+        weight = weight.to(x.dtype)
+        ctx.save_for_backward(x, weight)
         ctx.window = stride, padding, _ = window
         return functional.conv2d(x, weight, None if bias is None else bias.to(x.dtype), stride, padding)
 

@@ -109,9 +109,11 @@ def team_member() -> Source:
     """`void(words)`, for each of OpenMP's threads. The words are the driver, and each thread's arguments for it."""
     f = Function(1, "ptr")
     (words,) = f.parameters
-    state = f.load("ptr", f.at(words, 2 * WORD))
-    thread = f.emit("i64", f"atomicrmw add {f.at(state, 2 * WORD)}, i64 1 acq_rel")
-    with f.when(f.compare("icmp slt", thread, f.load("i64", f.at(words, 5 * WORD)))):
+    state = f.load("ptr", f.at(words, 2 * WORD))  # All threads get the same `state` and `threads` as thread 0.
+    arrivals = f.at(state, 2 * WORD)
+    thread = f.emit("i64", f"atomicrmw add {arrivals}, i64 1 acq_rel")
+    threads = f.load("i64", f.at(words, 5 * WORD))
+    with f.when(f.compare("icmp slt", thread, threads)):
         own = f.at(f.at(words, WORD), thread, len(_PARAMETERS) * WORD)
         arguments = [str(f.load(type, f.at(own, index * WORD))) for index, type in enumerate(_PARAMETERS)]
         f.emit("void", f"call void {f.load('ptr', words).name}({', '.join(arguments)})")

@@ -198,11 +198,14 @@ class Product(SlidingStep):
         is_far = any(view.buffer.size > self.target.cache for view in self.epilogue.views)
         # Where one tile is all that uses the weights, they must arrive as fast as it reads them.
         is_alone = any(self.moves) and len(part.starts[-1]) == 1
-        prefetches = 0 if not self.is_constant else vectors if is_alone else 1
+        prefetches = 0
+        if self.is_constant:
+            prefetches = vectors if is_alone else 1
         design = ProductDesign(
             tile, width, len(loops), layout, unroll, input, has_bias, prefetches, is_far, self.is_paired
         )
-        kernel = product_kernel(self.target.lanes, design, Arithmetic(self.epilogue.routine, layouts[has_bias:]))
+        epilogue_layouts = layouts[1:] if has_bias else layouts
+        kernel = product_kernel(self.target.lanes, design, Arithmetic(self.epilogue.routine, epilogue_layouts))
         moving = [source._replace(offset=source.offset + offsets[0])]
         moving += [filters._replace(offset=filters.offset + offsets[1] + index * vector) for index in range(vectors)]
         ranges = [*part.starts, groups, starts]
@@ -227,7 +230,8 @@ class ProductDesign(NamedTuple):
 @functools.lru_cache(1024)
 def product_kernel(lanes: int, design: ProductDesign, epilogue: Arithmetic) -> Source:
     tile, layout, vectors = design.tile, design.source, divide_up(design.width, lanes)
-    k = Kernel(lanes, 1 + vectors + design.has_bias + len(epilogue.layouts))
+    biases = 1 if design.has_bias else 0
+    k = Kernel(lanes, 1 + vectors + biases + len(epilogue.layouts))
     counts, ahead, step = k.counts(design.width), [k.address(2)], k.word(4)
     multiply = k.dot_pairs if design.is_paired else k.fma
     with k.nest(ahead) as pointers:

@@ -1,1 +1,6 @@
-"""From ops to steps, from steps to stages, and from buffers to addresses. Nothing here emits code."""
+"""A `Program` goes in, and the calls of each task come out, with a place for every buffer.
+
+1. `lowering/` turns each op into steps and terms, and `fusion.py` moves the terms into the steps' epilogues.
+2. `stages.py` groups the steps into stages, and cuts each stage into tasks for the threads.
+3. `schedule.py` lists each task's calls, and `memory.py` lets their buffers take turns in an arena.
+"""

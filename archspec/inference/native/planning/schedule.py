@@ -77,7 +77,10 @@ class _StageCalls:
 
 
 def _span(buffer: Buffer, writer: Step, box: Box) -> range:
-    """The bytes of a map that a box of its writer lies in."""
+    """The bytes of a map that one task writes: whole samples, or some rows of one sample.
+
+    A map that stays within its stage is never stored whole, so the task needs memory for just these.
+    """
     assert buffer.whole is not None
     sample, row = buffer.whole.strides[:2]
     if len(box[1]) == writer.shape[1]:

@@ -172,7 +172,9 @@ class _Planner:
 
         def fetching(size: float) -> int:
             share = size / self.threads / cache
-            return _NEAR if share < 1 / 2 else _FAR if share < _SHARED else _FURTHEST
+            if share < 1 / 2:
+                return _NEAR
+            return _FAR if share < _SHARED else _FURTHEST
 
         work = traffic = saved = passed = footprint = weights = 0.0
         for link in links:

@@ -155,7 +155,8 @@ class Placement:
             place = self.places[id]
             # Two gradients for the same channels in one pass would overwrite each other.
             if place not in sources and any(place.overlaps(other) for other in sources):
-                self._copy(id, place, copy := _whole(self.graph.nodes[id].shape), id)
+                copy = _whole(self.graph.nodes[id].shape)
+                self._copy(id, place, copy, id)
                 place = copy
             places[id], sources[place] = place, id in self.learning
         last = nodes[-1]

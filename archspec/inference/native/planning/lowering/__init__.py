@@ -1,4 +1,9 @@
-"""The native engine's table by op: each gives a view, or a term to be stored, from the views of its inputs."""
+"""A `Program` goes in, and the steps that compute it come out, or `NeedsTorch` with the nodes that have no kernel.
+
+`lower_program` looks each op up in `table.py`. Its entry gives a view, or a term to be stored, from the views of its
+inputs. The entries are in a file for each family: `products`, `pools`, `pointwise`, `shape_ops`, `attention`,
+`recurrent`, and `formula` with `einsum`.
+"""
 
 from collections.abc import Sequence
 
@@ -7,11 +12,11 @@ from archspec.inference.native.planning.fusion import StepBuilder, Unsupported
 from archspec.inference.native.planning.lowering import (
     attention,
     formula,
-    moving,
     pointwise,
     pools,
     products,
     recurrent,
+    shape_ops,
 )
 from archspec.inference.native.planning.lowering.table import Use, lower, view_shape
 from archspec.inference.native.steps import Step
@@ -20,7 +25,7 @@ from archspec.inference.native.views import View, new_map
 from archspec.inference.program import Program
 from archspec.ops.joins import Concat
 
-__all__ = ["attention", "formula", "moving", "pointwise", "pools", "products", "recurrent"]  # They fill the table.
+__all__ = ["attention", "formula", "pointwise", "pools", "products", "recurrent", "shape_ops"]  # They fill the table.
 
 _MOST_PLANES = 4  # An input with so few channels is read as it lies; another is first made channels-last.
 
