@@ -69,7 +69,7 @@ def check(layer, x, way, dtype=torch.float32, after=None, **settings):
 )
 def test_depthwise(channels, window, size, dtype):
     layer = nn.Conv2d(channels, channels, *window, groups=channels)
-    check(layer, torch.randn(size[0], channels, *size[1:]), "DepthwiseBackward", dtype)
+    check(layer, torch.randn(size[0], channels, *size[1:]), "DepthwiseFunctionBackward", dtype)
 
 
 @pytest.mark.parametrize(
