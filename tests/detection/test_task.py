@@ -1,7 +1,10 @@
 """A detector from training to its export. pycocotools judges the scores, and plain torch the loss and the decoding."""
 
 import copy
+import dataclasses
 import json
+import subprocess
+import sys
 
 import numpy
 import onnxruntime
@@ -10,6 +13,8 @@ import torch
 from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.nn import functional
 from torchvision.ops import batched_nms, box_convert, box_iou, clip_boxes_to_image, complete_box_iou
 
@@ -29,7 +34,7 @@ def data(tmp_path_factory):
     return yolo_folder(tmp_path_factory.mktemp("data"), {"train": 64, "val": 6})
 
 
-@pytest.fixture(scope="module", params=[False, True], ids=["nms", "nms_free"])
+@pytest.fixture(scope="module", params=[False, pytest.param(True, marks=pytest.mark.slow)], ids=["nms", "nms_free"])
 def model(request, data, tmp_path_factory):
     network = archspec.loads(TINY, {"nms_free": request.param})
     return network.train(data, tmp_path_factory.mktemp("runs") / "run", epochs=14, **QUICK)
@@ -223,3 +228,32 @@ def test_predict_keeps_its_engine_until_the_weights_change(model, monkeypatch):
             tensor -= 100 * name.endswith("classifier.bias")
     assert model.predict(image)[0]["boxes"] == []
     assert asked == [(1, 48, 64), (2, 48, 64), (1, 48, 64)]
+
+
+def test_the_loss_stays_on_the_device():
+    boxes = Boxes(numpy.array([[3.0, 5, 41, 39]]), numpy.array([1]), numpy.array([False]), numpy.ones(1), (64, 64))
+    task, batch = open_task(archspec.loads(TINY, {"classes": 3}).graph), BoxBatch.of([boxes])
+    with FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv()):
+        columns = {name: getattr(batch, name) for name in ("images", "corners", "labels", "crowd")}
+        moved = {name: torch.empty(each.shape, dtype=each.dtype, device="cuda") for name, each in columns.items()}
+        maps = {"0": torch.empty(1, 19, 8, 8, device="cuda"), "1": torch.empty(1, 19, 4, 4, device="cuda")}
+        assert task.training_loss(maps, dataclasses.replace(batch, **moved), Criterion("task_aligned")).is_cuda
+
+
+@pytest.mark.slow
+def test_two_processes_score_as_one_does(data, tmp_path):
+    launcher = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--nproc-per-node",
+        "2",
+        "-m",
+        "archspec",
+    ]
+    options = ["--set", "nms_free=true", "--data", data, "--out", tmp_path / "run", "--epochs", "2", "--device", "cpu"]
+    subprocess.run([*launcher, "train", write(tmp_path / "tiny.yaml", TINY), *options], check=True)
+    result = json.loads((tmp_path / "run/result.json").read_text())
+    scores = archspec.open_model(tmp_path / "run", device="cpu").evaluate()
+    assert scores["map"] == pytest.approx(result["validation_map"], abs=1e-4)
