@@ -138,6 +138,10 @@ def test_each_tools_layout(layout, tmp_path):
 
 def test_yolo_without_names_and_one_coco_file(tmp_path):
     each_file(tmp_path / "a", "images/{1}.png", "labels/{1}.txt", yolo_text)
+    write(tmp_path / "a/plots/labels.png", scene(5)[0])
+    write(tmp_path / "a/yolov8.yaml", "nc: 80")
+    labels = tmp_path / "a/labels/0.txt"
+    labels.write_text("\n" + labels.read_text(), "utf-8-sig", newline="\r\n")
     assert found(tmp_path / "a") == {"train": expected([0, 1, 2, 3, 6], "012")}
     official_coco(tmp_path / "b")
     assert found(tmp_path / "b/annotations/instances_val2017.json") == {"train": expected([2, 3])}
@@ -179,6 +183,7 @@ def test_exif_orientation(orientation, tmp_path):
         (roboflow_coco, "valid/_annotations.coco.json", '"width": 96', '"width": 192', "an image of 192x64 pixels"),
         (roboflow_coco, "valid/_annotations.coco.json", "1.png", "9.png", "9.png, which is not under"),
         (roboflow_coco, "valid/_annotations.coco.json", '"images": [', '"images": [,', r"json:2: this is not JSON"),
+        (cvat_voc, "Annotations/1.xml", "96</width><height>64", "64</width><height>96", "an image of 64x96 pixels"),
         (cvat_voc, "Annotations/1.xml", "blue", "bleu", r"1.xml:5: unknown class `bleu`"),
         (cvat_voc, "Annotations/1.xml", "<xmax>", "<xmax>1", r"1.xml:4: the box .* is outside"),
         (cvat_voc, "Annotations/1.xml", "<xmin>", "<xmin>9", r"1.xml:4: the box .* negative width"),

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy
 from PIL import Image
@@ -14,21 +15,41 @@ from archspec.data.readers.boxes.annotation import Annotation, Object
 from archspec.data.readers.boxes.datasets import table_annotation
 from archspec.data.source import SampleSource
 from archspec.data.targets.base import ReadTargets, TargetJob, Targets
-from archspec.diagnostics import ArchspecError, quoted, suggest
+from archspec.diagnostics import ArchspecError, argument, quoted, suggest
 from archspec.recipe import Recipe
 
 # Tools round coordinates, and VOC counts from 1. So a box may overhang by this share of a side, or by a pixel.
 _OVERHANG = 0.01
-# For each EXIF orientation, what turns the stored image upright: whether its axes swap, then x and y are mirrored.
+
+
+class _Turn(NamedTuple):
+    """The steps, in this order, that turn a stored image upright."""
+
+    swaps: bool = False  # Its two axes.
+    mirrors_x: bool = False
+    mirrors_y: bool = False
+
+
+# By EXIF orientation.
 _TURNS = {
-    2: (False, True, False),
-    3: (False, True, True),
-    4: (False, False, True),
-    5: (True, False, False),
-    6: (True, True, False),
-    7: (True, True, True),
-    8: (True, False, True),
+    2: _Turn(mirrors_x=True),
+    3: _Turn(mirrors_x=True, mirrors_y=True),
+    4: _Turn(mirrors_y=True),
+    5: _Turn(swaps=True),
+    6: _Turn(swaps=True, mirrors_x=True),
+    7: _Turn(swaps=True, mirrors_x=True, mirrors_y=True),
+    8: _Turn(swaps=True, mirrors_y=True),
 }
+
+
+class _Image(NamedTuple):
+    name: str
+    size: tuple[int, int]  # Its height and width when it is upright.
+    turn: _Turn
+
+    @property
+    def stored_size(self) -> tuple[int, int]:
+        return self.size[::-1] if self.turn.swaps else self.size
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,8 +120,8 @@ def _split_targets(
     boxes = []
     for row, annotation in enumerate(annotations):
         height, width = images.sizes[row].tolist()
-        turn = _turn(annotation, (height, width), int(images.orientations[row]), recipe.target_orientation)
-        boxes.append(_checked(annotation, (height, width), turn, numbers, images.source.name(row)))
+        image = _Image(images.source.name(row), (height, width), _TURNS.get(int(images.orientations[row]), _Turn()))
+        boxes.append(_boxes_of(annotation, image, numbers, recipe.target_orientation))
     # Workers get the targets, and have no use for the annotations.
     return BoxTargets(source if source.fetcher else SampleSource(range(len(boxes)), source.place), boxes)
 
@@ -111,58 +132,63 @@ def _annotations(source: SampleSource, names: list[str]) -> list[Annotation]:
     return [table_annotation(table, names, source.name(row)) for row, table in enumerate(source)]
 
 
-def _turn(annotation: Annotation, size: tuple[int, int], orientation: int, choice: str) -> tuple[bool, bool, bool]:
+def _boxes_of(annotation: Annotation, image: _Image, numbers: Mapping[str, int], orientation: str) -> Boxes:
     """Boxes are for the image as viewers show it, unless the recipe or the size in their file says otherwise."""
-    turn = _TURNS.get(orientation)
-    states_stored_size = size[0] != size[1] and annotation.size == size[::-1]
-    if turn and (choice == "stored" or (choice == "auto" and turn[0] and states_stored_size)):
-        return turn
-    return False, False, False
-
-
-def _checked(
-    annotation: Annotation, size: tuple[int, int], turn: tuple[bool, bool, bool], numbers: Mapping[str, int], image: str
-) -> Boxes:
-    """In the pixels of the upright image, which has that `size`."""
-    objects, (swaps, mirrors_x, mirrors_y) = annotation.objects, turn
-    height, width = size[::-1] if swaps else size
-    if objects and annotation.size and sorted(annotation.size) != sorted(size):
-        stated = f"{annotation.size[1]}x{annotation.size[0]}"
-        raise ArchspecError(
-            f"{objects[0].place()} is for an image of {stated} pixels, and {image} has {width}x{height}"
-        )
-    sides = numpy.array([width, height, width, height])
-    corners = numpy.array([each.corners for each in objects], numpy.float64).reshape(-1, 4)
-    if annotation.relative:
-        corners *= sides
-    slack = numpy.maximum(1, _OVERHANG * sides)
-    is_inside = ((corners >= -slack) & (corners <= sides + slack)).all(1)
-    is_ordered = (corners[:, 2:] >= corners[:, :2]).all(1)
-    for row in numpy.flatnonzero(~(is_inside & is_ordered))[:1]:
-        raise _misplaced(
-            objects[row], corners[row], is_inside[row], annotation.relative, f"{image}, of {width}x{height}"
-        )
-    corners = corners.clip(0, sides)
-
-    if swaps:
-        corners = corners[:, [1, 0, 3, 2]]
-    if mirrors_x:
-        corners[:, [0, 2]] = size[1] - corners[:, [2, 0]]
-    if mirrors_y:
-        corners[:, [1, 3]] = size[0] - corners[:, [3, 1]]
+    objects = annotation.objects
+    if objects and annotation.size not in (None, image.size, image.stored_size):
+        stated, own = (_size_text(size) for size in (annotation.size or (), image.size))
+        raise ArchspecError(f"{objects[0].place()} is for an image of {stated} pixels, and {image.name} has {own}")
+    states_stored_size = annotation.size == image.stored_size != image.size
+    if orientation == "stored" or (orientation == "auto" and states_stored_size):
+        corners = _turned(_checked_corners(annotation, image, image.stored_size), image)
+    else:
+        corners = _checked_corners(annotation, image, image.size)
     box_areas = (corners[:, 2:] - corners[:, :2]).prod(1)
     return Boxes(
         corners,
         numpy.array([numbers[each.label] for each in objects], numpy.int64),
         numpy.array([each.crowd for each in objects], bool),
         numpy.array([each.area or area for each, area in zip(objects, box_areas, strict=True)], numpy.float64),
-        size,
+        image.size,
     )
 
 
-def _misplaced(box: Object, corners: Array, is_inside: bool, relative: bool, image: str) -> ArchspecError:
-    span = "the box from ({:.6g}, {:.6g}) to ({:.6g}, {:.6g})".format(*corners)
-    if is_inside:
-        return ArchspecError(f"{box.place()}: {span} has a negative width or height")
-    hint = "; YOLO's coordinates run from 0 to 1" if relative else ""
-    return ArchspecError(f"{box.place()}: {span} is outside {image} pixels{hint}")
+def _checked_corners(annotation: Annotation, image: _Image, size: tuple[int, int]) -> Array:
+    """Give them in pixels, cut to an image of that height and width."""
+    sides = numpy.array(size[::-1] * 2)
+    corners = numpy.array([each.corners for each in annotation.objects], numpy.float64).reshape(-1, 4)
+    if annotation.relative:
+        corners *= sides
+    slack = numpy.maximum(1, _OVERHANG * sides)
+    is_inside = ((corners >= -slack) & (corners <= sides + slack)).all(1)
+    is_ordered = (corners[:, 2:] >= corners[:, :2]).all(1)
+    if (is_inside & is_ordered).all():
+        return numpy.asarray(corners.clip(0, sides))
+
+    row = int(numpy.argmin(is_inside & is_ordered))
+    box = "{}: the box from ({:.6g}, {:.6g}) to ({:.6g}, {:.6g})".format(annotation.objects[row].place(), *corners[row])
+    if is_inside[row]:
+        raise ArchspecError(f"{box} has a negative width or height")
+    hint = ""
+    if annotation.relative:
+        hint = "; YOLO's coordinates run from 0 to 1"
+    elif image.turn.swaps:
+        other = "stored" if size == image.size else "upright"
+        hint = f"; it has an EXIF rotation, so try {argument('target_orientation', other)}"
+    raise ArchspecError(f"{box} is outside {image.name}, of {_size_text(size)} pixels{hint}")
+
+
+def _turned(corners: Array, image: _Image) -> Array:
+    """From the stored image to the upright one."""
+    height, width = image.size
+    if image.turn.swaps:
+        corners = corners[:, [1, 0, 3, 2]]
+    if image.turn.mirrors_x:
+        corners[:, [0, 2]] = width - corners[:, [2, 0]]
+    if image.turn.mirrors_y:
+        corners[:, [1, 3]] = height - corners[:, [3, 1]]
+    return corners
+
+
+def _size_text(size: Sequence[int]) -> str:
+    return "x".join(map(str, reversed(size)))

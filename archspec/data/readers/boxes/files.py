@@ -33,7 +33,8 @@ class Files:
 
     def split(self, path: Path) -> str | None:
         """The split that a folder or a file's stem names, as in `valid/` or `instances_train2017`."""
-        return next(filter(None, map(split_named, path.relative_to(self.root).parts)), None)
+        innermost_first = reversed(path.relative_to(self.root).parts)
+        return next(filter(None, map(split_named, innermost_first)), None)
 
     def image_named(self, name: str, annotations: Path, any_suffix: bool = False) -> Path:
         """The image that a file of annotations means. Of several with that name, it is the nearest.

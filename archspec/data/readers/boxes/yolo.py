@@ -4,6 +4,8 @@ An image's labels are in a text file of its name, beside it or under `labels` in
 class's number and a box's centre, width and height, or a polygon's points, all as shares of the image's sides.
 """
 
+import codecs
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -24,22 +26,29 @@ from archspec.data.readers.boxes.files import Files
 from archspec.diagnostics import ArchspecError, quoted
 
 _CLASS_LISTS = ("classes.txt", "_darknet.labels", "labels.txt")
+_NUMBER = re.compile(rb"[-+\d.,e\0]+")  # Loosely, so that a damaged line gets an error of its own.
+_IMAGE_FOLDERS = ("images", "jpegimages")
 _MOST_CLASSES = 100_000  # Where no file lists them.
 
 
 def description_files(files: Files) -> list[Path]:
     """The YAML files at the top that list classes, or only `data.yaml` if it is one of them."""
     paths = [path for path in files.with_suffix(".yaml", ".yml") if path.parent == files.root]
-    paths = [path for path in paths if _read_description(path).keys() & {"names", "nc"}]
+    paths = [path for path in paths if _describes_data(_read_description(path))]
     return [path for path in paths if path.stem == "data"] or paths
+
+
+def _describes_data(content: Mapping[str, Any]) -> bool:
+    """A model's YAML has an `nc` too."""
+    return "names" in content or ("nc" in content and "train" in content)
 
 
 def has_labels(files: Files) -> bool:
     """Whether the first label file that is not empty starts like one."""
     texts = {path.stem: path for path in files.with_suffix(".txt")}
     paths = (texts[image.stem] for image in files.images if image.stem in texts) if texts else ()
-    first = next((words for path in paths if (words := path.read_bytes().split(b"\n")[0].split())), [])
-    return len(first) >= 5 and first[0].replace(b".", b"").isdigit()
+    first = next((words for path in paths if (words := path.read_bytes().removeprefix(codecs.BOM_UTF8).split())), [])
+    return len(first) >= 5 and all(_NUMBER.fullmatch(word) for word in first[1:5])
 
 
 def read_described(path: Path) -> AnnotatedImages:
@@ -77,9 +86,13 @@ def read_folder(files: Files) -> AnnotatedImages:
 
 
 def _by_folder(files: Files) -> dict[str | None, list[Path]]:
+    """Masks, plots and the like are left out: they are neither under `images` nor in a folder with labels."""
+    labelled = {image.parent for image in files.images if any(path.is_file() for path in _label_paths(image))}
     splits: dict[str | None, list[Path]] = {}
     for image in files.images:
-        splits.setdefault(files.split(image.parent), []).append(image)
+        folders = image.parent.relative_to(files.root).parts
+        if image.parent in labelled or not labelled or any(name.lower() in _IMAGE_FOLDERS for name in folders):
+            splits.setdefault(files.split(image.parent), []).append(image)
     return splits
 
 
@@ -134,7 +147,7 @@ def _images_in(place: Path, folders: Sequence[Path]) -> list[Path]:
 def _label_paths(image: Path) -> list[Path]:
     beside = image.with_suffix(".txt")
     parts = list(beside.parts)
-    places = [index for index, part in enumerate(parts[:-1]) if part.lower() in ("images", "jpegimages")]
+    places = [index for index, part in enumerate(parts[:-1]) if part.lower() in _IMAGE_FOLDERS]
     if not places:
         return [beside, image.parent / "labels" / beside.name]
     parts[places[-1]] = "Labels" if parts[places[-1]] == "Images" else "labels"
