@@ -159,7 +159,7 @@ class Dropout(Drop):
 
     key = "dropout"
 
-    p: Probability = Field(default=0.5, description="The chance that a value is dropped.")
+    p: Probability = Field(default=0.5, description="The probability that a value is dropped.")
     whole_maps: Boolean = Field(default=False, description="Whether to drop whole channels, as `Dropout2d` does.")
 
     def saved(self, inputs: Sequence[Shape], output: Shape) -> Saved:
@@ -173,7 +173,7 @@ class DropPath(Drop):
 
     key = "drop_path"
 
-    p: Probability = Field(description="The chance that a sample is dropped.")
+    p: Probability = Field(description="The probability that a sample is dropped.")
 
     def saved(self, inputs: Sequence[Shape], output: Shape) -> Saved:
         return Saved()

@@ -26,8 +26,9 @@ is `linear: {out: 10}`. `kernel`, `stride`, `padding` and `dilation` take one nu
 
 Max pools pad with minus infinity, and a pool with `same` must state its stride. `conv_transpose` takes numbers only.
 
-`init` chooses the weight initialisation: `pytorch` is the layer's default; `he` (Kaiming) is normal with variance
-2 / fan-in; `xavier` (Glorot) is uniform; `trunc_normal` has a standard deviation of 0.02 and is cut at twice that.
+`init` chooses the weight initialisation (initialization): `pytorch` is the layer's default; `he` (Kaiming) is normal
+with variance 2 / fan-in; `xavier` (Glorot) is uniform; `trunc_normal` has a standard deviation of 0.02 and is cut at
+twice that.
 
 Convolutions, `lrn`, `pad`, `upsample` and the pools that are not global take one to three spatial dimensions, and a
 plain `conv` with a kernel of 1 takes up to five. The language's page says how [formulas](language.md#formulas) and
