@@ -5,8 +5,8 @@ takes (`memory`) and likely design slips (`advice`). For two networks, `alignmen
 lists what changed, and `changes` groups that list for a reader. `fit` searches a param's values for a budget.
 """
 
-from archspec.analysis.analysis import Analysis, analyze
+from archspec.analysis.analysis import GraphAnalysis, analyze
 from archspec.analysis.layer import LayerAnalysis
 from archspec.analysis.memory import MemoryUse
 
-__all__ = ["Analysis", "LayerAnalysis", "MemoryUse", "analyze"]
+__all__ = ["GraphAnalysis", "LayerAnalysis", "MemoryUse", "analyze"]

@@ -15,7 +15,7 @@ from archspec.ops.base import Shape
 MACS_NOTE = "multiplies of convolutions, linear layers, attention and einsum, for one sample in eval mode"
 
 
-class Analysis:
+class GraphAnalysis:
     """A network's costs, receptive fields, memory and likely design slips."""
 
     def __init__(self, graph: Graph, batch: int = 1) -> None:
@@ -97,6 +97,6 @@ class Analysis:
         }
 
 
-def analyze(graph: Graph, batch: int = 1) -> Analysis:
+def analyze(graph: Graph, batch: int = 1) -> GraphAnalysis:
     """`batch` is the batch size that the memory figures are for."""
-    return Analysis(graph, batch)
+    return GraphAnalysis(graph, batch)

@@ -4,7 +4,7 @@ from archspec import analysis
 from archspec.views.summary import analysis_html, analysis_text
 
 
-class Analysis(analysis.Analysis):
+class Analysis(analysis.GraphAnalysis):
     """It prints as `archspec analyze` does, and a notebook shows it as a table."""
 
     def __str__(self) -> str:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from archspec.analysis import Analysis
+from archspec.analysis import GraphAnalysis
 from archspec.api.loading import names_weights
 from archspec.api.model import Model
 from archspec.api.network import ImportedNetwork, Network
@@ -58,7 +58,7 @@ def command(
     from archspec.verification import Specimen
 
     graph = network.graph
-    chosen, analysis = choose_device(device), Analysis(graph, 1)
+    chosen, analysis = choose_device(device), GraphAnalysis(graph, 1)
     with default_output(output, network.name, ".py", force) as path:
         needs_weights = is_trained or not _is_python(path)
         if opened:
@@ -125,7 +125,7 @@ def _write_fitting_weights(model: Model, path: Path, force: bool) -> Path | None
     return file
 
 
-def _show_costs(analysis: Analysis, device: "torch.device") -> None:
+def _show_costs(analysis: GraphAnalysis, device: "torch.device") -> None:
     parameters = f"{analysis.params:,}"
     if analysis.params != analysis.inference_params:
         parameters += f" ({analysis.inference_params:,} in eval mode)"
@@ -135,7 +135,7 @@ def _show_costs(analysis: Analysis, device: "torch.device") -> None:
     _show("MACs", f"{analysis.macs:,} (one sample, eval mode)")
 
 
-def _show_shapes(analysis: Analysis, module: "torch.fx.GraphModule") -> None:
+def _show_shapes(analysis: GraphAnalysis, module: "torch.fx.GraphModule") -> None:
     from archspec.api.trial import check_analysis
 
     check_analysis(analysis.graph, module)

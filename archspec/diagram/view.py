@@ -16,7 +16,7 @@ _WIDEST = 14_400  # Points; the limit of a PDF page.
 
 
 @dataclass(frozen=True)
-class View:
+class DiagramView:
     """The checked options of `archspec draw`."""
 
     depth: int | None = None  # Without one, blocks are opened in panels.
@@ -42,7 +42,7 @@ def make_view(
     highlight: str | Sequence[str] | None = None,
     symbolic: bool = False,
     width: float | str | None = None,
-) -> View:
+) -> DiagramView:
     """Check the options of `archspec draw`. `marks` colours the changes from another network."""
     if depth is not None and (not isinstance(depth, int) or depth < 1):
         raise ArchspecError(f"{argument('depth')} must be a whole number of at least 1, not {depth}")
@@ -51,7 +51,7 @@ def make_view(
     color = choice("color", color, _COLORS)
     if marks is not None and color != "kind":
         raise ArchspecError(f"a diff is coloured by its changes, so it takes no {argument('color')}")
-    return View(
+    return DiagramView(
         depth=sys.maxsize if all else depth,
         block=block,
         across=_ACROSS[choice("direction", direction, tuple(_ACROSS))],

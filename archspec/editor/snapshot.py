@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from archspec.analysis import Analysis
+from archspec.analysis import GraphAnalysis
 from archspec.diagnostics import Point, Position, Source, SpecError
 from archspec.editor.cursor import Cursor, cursor_at
 from archspec.editor.repairs import mended, tree_of
@@ -68,8 +68,8 @@ class Snapshot:
         return tree_of(self.source)
 
     @cached_property
-    def analysis(self) -> Analysis | None:
-        return Analysis(self.findings.graph) if self.findings.graph else None
+    def analysis(self) -> GraphAnalysis | None:
+        return GraphAnalysis(self.findings.graph) if self.findings.graph else None
 
     @cached_property
     def parent(self) -> Findings | None:

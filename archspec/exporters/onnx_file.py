@@ -13,7 +13,7 @@ from archspec.graph.graph import Graph
 from archspec.graph.onnx_digest import DIGEST_KEY, onnx_digest
 from archspec.verification import (
     Agreement,
-    Reference,
+    ReferenceRun,
     Result,
     Runner,
     other_sizes,
@@ -27,7 +27,7 @@ from archspec.verification import (
 def write_onnx(graph: Graph, model: nn.Module, path: Path, metadata: Mapping[str, str]) -> dict[str, Agreement]:
     trial, names = small(graph), [node.path for node in graph.inputs]
     module = random_copy(graph, model)
-    random = Reference(module, random_batch(trial, 2), trial)
+    random = ReferenceRun(module, random_batch(trial, 2), trial)
     declared = {output.name: output.node for output in graph.outputs}
     is_dict = isinstance(random.expected, dict)
     returned = random.expected if isinstance(random.expected, dict) else [graph.outputs[0].name]
@@ -56,11 +56,11 @@ def write_onnx(graph: Graph, model: nn.Module, path: Path, metadata: Mapping[str
     run = written(module)
     checks = {"on random weights": random.check(run)}
     for other in other_sizes(trial)[:1] if other_sizes(graph) else ():
-        checks["at another size"] = Reference(module, random_batch(other, 2), other).check(run)
+        checks["at another size"] = ReferenceRun(module, random_batch(other, 2), other).check(run)
     del run, module
 
     module = plain_copy(model)
-    run, own = written(module), Reference(module, random.inputs, trial)
+    run, own = written(module), ReferenceRun(module, random.inputs, trial)
     checks |= {"on the model's weights": own.check(run), "on a batch of one": own.check(run, samples=1)}
     if detector := find_detector(graph):
         checks["with its boxes decoded"] = add_decoding(path, detector, module, random.inputs[0])

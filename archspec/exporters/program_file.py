@@ -17,7 +17,7 @@ from archspec.graph.graph import Graph, Node
 from archspec.ops.custom import Custom
 from archspec.verification import (
     Agreement,
-    Reference,
+    ReferenceRun,
     Runner,
     other_sizes,
     plain_copy,
@@ -40,7 +40,7 @@ def write_program(graph: Graph, model: nn.Module, path: Path, metadata: Mapping[
     with path.open("rb") as file:
         loaded = torch.export.load(file).module()
 
-    own = Reference(module, random_batch(trial, 2))
+    own = ReferenceRun(module, random_batch(trial, 2))
     sample = random_batch(graph, 1)
     checks = {"on a batch of one": Agreement(relative_error(loaded(*sample), module(*sample)), own.allowed, own.doubt)}
     agreement = _check_if_taken(own, loaded)
@@ -51,14 +51,14 @@ def write_program(graph: Graph, model: nn.Module, path: Path, metadata: Mapping[
 
     module = random_copy(graph, model)
     loaded.load_state_dict(module.state_dict())
-    checks = {"on random weights": Reference(module, own.inputs).check(loaded), **checks}
+    checks = {"on random weights": ReferenceRun(module, own.inputs).check(loaded), **checks}
     for other in other_sizes(trial)[:1]:
-        if agreement := _check_if_taken(Reference(module, random_batch(other, 2)), loaded):
+        if agreement := _check_if_taken(ReferenceRun(module, random_batch(other, 2)), loaded):
             checks["at another size"] = agreement
     return checks
 
 
-def _check_if_taken(reference: Reference, program: Runner) -> Agreement | None:
+def _check_if_taken(reference: ReferenceRun, program: Runner) -> Agreement | None:
     """None if the program's guards refuse the size, as they do wherever torch could not trace it for all."""
     try:
         return reference.check(program)

@@ -17,14 +17,14 @@ from archspec.verification.agreement import (
 )
 from archspec.verification.inputs import random_batch, random_inputs
 from archspec.verification.precision import full_precision, uses_tf32
-from archspec.verification.reference import Reference, Specimen
+from archspec.verification.reference import ReferenceRun, Specimen
 from archspec.verification.sizes import larger_shapes, other_sizes, small
 from archspec.verification.weights import GAINS, plain_copy, random_copy, random_like, random_weights, randomise
 
 __all__ = [
     "GAINS",
     "Agreement",
-    "Reference",
+    "ReferenceRun",
     "Result",
     "Runner",
     "Specimen",

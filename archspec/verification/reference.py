@@ -25,7 +25,7 @@ from archspec.verification.sizes import small
 _MARGIN = 10  # Two samples' results must lie this many times further apart than rounding may take one.
 
 
-class Reference:
+class ReferenceRun:
     """A function, a batch of at least two samples, its result, and the error that rounding explains."""
 
     def __init__(self, function: Runner, inputs: tuple[Tensor, ...], graph: Graph | None = None) -> None:
@@ -65,11 +65,11 @@ class Specimen(NamedTuple):
     """A plain module with its reference. Both take long to make, so several checks may share them."""
 
     module: fx.GraphModule
-    reference: Reference
+    reference: ReferenceRun
 
     @staticmethod
     def of(graph: Graph, module: fx.GraphModule, samples: int = 2) -> "Specimen":
-        return Specimen(module, Reference(module, random_batch(small(graph), samples)))
+        return Specimen(module, ReferenceRun(module, random_batch(small(graph), samples)))
 
 
 def _interpolates(op: Op) -> bool:

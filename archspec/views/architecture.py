@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from archspec.analysis import Analysis
+from archspec.analysis import GraphAnalysis
 from archspec.graph.graph import Graph
 from archspec.ops.base import show_shape
 from archspec.views.latex import latex_text, tabular
@@ -37,7 +37,7 @@ class _StageRow(NamedTuple):
         return [stage.entries if stage else () for stage in self.stages]
 
 
-def architecture_table(networks: Sequence[tuple[str, Analysis]], notes: Sequence[str] = ()) -> Table:
+def architecture_table(networks: Sequence[tuple[str, GraphAnalysis]], notes: Sequence[str] = ()) -> Table:
     titles = ["stage", "output size"]
     for number, (name, _) in enumerate(networks, start=1):
         titles.append(f"{name} ({number})" if name in titles else name)  # They are keys, so none may stand twice.

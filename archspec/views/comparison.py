@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
 
-from archspec.analysis import Analysis
+from archspec.analysis import GraphAnalysis
 from archspec.analysis.analysis import MACS_NOTE
 from archspec.ops.base import show_shape
 from archspec.views.figures import COLORS, caption, figure
@@ -40,7 +40,7 @@ class Summary:
     training_memory: int
 
 
-def summarize(name: str, analysis: Analysis) -> Summary:
+def summarize(name: str, analysis: GraphAnalysis) -> Summary:
     last = analysis.feature_map
     seen = "x".join(f"{size:.10g}" for size in last.receptive_field) if last and last.receptive_field else None
     return Summary(

@@ -2,13 +2,13 @@
 
 import json
 
-from archspec.analysis import Analysis
+from archspec.analysis import GraphAnalysis
 from archspec.ops.base import show_shape
 from archspec.views.rows import FoldedLayer, fold
 from archspec.views.tabular import Cell, csv_table
 
 
-def analysis_json(analysis: Analysis, depth: int | None = None, advice: bool = False) -> str:
+def analysis_json(analysis: GraphAnalysis, depth: int | None = None, advice: bool = False) -> str:
     """`layers` always holds every op; a depth adds `folded`. Each entry of those takes one line."""
     document = analysis.to_dict()
     if depth is not None:
@@ -29,7 +29,7 @@ def _sums(row: FoldedLayer) -> dict[str, Cell]:
     return {"path": row.path, "op": row.label, **figures}
 
 
-def analysis_csv(analysis: Analysis, depth: int | None = None) -> str:
+def analysis_csv(analysis: GraphAnalysis, depth: int | None = None) -> str:
     """Every figure as a plain number, so with a column for each axis. Without a depth, every op has a row."""
     axes = range(max(len(node.shape) for node in analysis.graph.inputs) - 1)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import accumulate, islice
 from typing import NamedTuple
 
-from archspec.analysis import Analysis, LayerAnalysis
+from archspec.analysis import GraphAnalysis, LayerAnalysis
 from archspec.graph.graph import Graph
 from archspec.graph.scope import Scope
 
@@ -23,7 +23,7 @@ class FoldedLayer(NamedTuple):
     connections: int
 
 
-def fold(analysis: Analysis, depth: int | None = None) -> list[FoldedLayer]:
+def fold(analysis: GraphAnalysis, depth: int | None = None) -> list[FoldedLayer]:
     """One row for each layer whose path has `depth` parts, or fewer if it is an op. No depth gives every op."""
     graph = analysis.graph
     layers = [analysis.layer(node.id) for node in graph.nodes]
@@ -45,7 +45,7 @@ def fold(analysis: Analysis, depth: int | None = None) -> list[FoldedLayer]:
     return rows
 
 
-def readable_depth(analysis: Analysis) -> int | None:
+def readable_depth(analysis: GraphAnalysis) -> int | None:
     """The shallowest depth that has enough rows to tell a story and fits a page. It is None if every op fits."""
     graph = analysis.graph
     if len(graph.nodes) - len(graph.inputs) <= _PAGE:

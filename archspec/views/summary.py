@@ -1,6 +1,6 @@
 """An analysis as a table of layers, folded to a depth, with the totals below it."""
 
-from archspec.analysis import Analysis, LayerAnalysis
+from archspec.analysis import GraphAnalysis, LayerAnalysis
 from archspec.analysis.analysis import MACS_NOTE
 from archspec.diagnostics import in_command, printable
 from archspec.ops.base import show_shape
@@ -8,7 +8,7 @@ from archspec.views.rows import FoldedLayer, fold, readable_depth
 from archspec.views.tabular import Cell, formatted, markdown_table, markdown_text, show_bytes, show_count, text_table
 
 
-def analysis_text(analysis: Analysis, depth: int | None = None, wide: bool = False) -> str:
+def analysis_text(analysis: GraphAnalysis, depth: int | None = None, wide: bool = False) -> str:
     """For the terminal. `wide` adds neurons, connections, the smallest field and the offset."""
     cells, notes = _table(analysis, depth, wide)
     totals = _totals(analysis)
@@ -21,7 +21,7 @@ def analysis_text(analysis: Analysis, depth: int | None = None, wide: bool = Fal
     return "\n".join(filter(None, parts))
 
 
-def analysis_markdown(analysis: Analysis, depth: int | None = None, wide: bool = False) -> str:
+def analysis_markdown(analysis: GraphAnalysis, depth: int | None = None, wide: bool = False) -> str:
     cells, notes = _table(analysis, depth, wide)
     parts = [
         f"### {markdown_text(_title(analysis))}\n",
@@ -32,26 +32,26 @@ def analysis_markdown(analysis: Analysis, depth: int | None = None, wide: bool =
     return "\n".join(filter(None, parts))
 
 
-def analysis_html(analysis: Analysis) -> str:
+def analysis_html(analysis: GraphAnalysis) -> str:
     cells, notes = _table(analysis, None, False)
     totals = [f"{name}: {value}" for name, value in _totals(analysis).items()]
     return formatted([], [_title(analysis)], "html") + formatted(cells, [*notes, *totals], "html")
 
 
-def analysis_latex(analysis: Analysis, depth: int | None = None, wide: bool = False) -> str:
+def analysis_latex(analysis: GraphAnalysis, depth: int | None = None, wide: bool = False) -> str:
     cells, notes = _table(analysis, depth, wide)
     total: dict[str, Cell] = {"Layer": "Total", "Params": analysis.params, "MACs": analysis.macs}
     return formatted([*cells, total], [_title(analysis), *notes, f"MACs: {MACS_NOTE}."], "latex")
 
 
-def _title(analysis: Analysis) -> str:
+def _title(analysis: GraphAnalysis) -> str:
     def listed(shapes: dict[str, tuple[int, ...]]) -> str:
         return ", ".join(f"{name} {show_shape(shape)}" for name, shape in shapes.items())
 
     return f"{analysis.name}: {listed(analysis.inputs)} to {listed(analysis.outputs)}"
 
 
-def _table(analysis: Analysis, depth: int | None, wide: bool) -> tuple[list[dict[str, Cell]], list[str]]:
+def _table(analysis: GraphAnalysis, depth: int | None, wide: bool) -> tuple[list[dict[str, Cell]], list[str]]:
     """The cells, and the notes that explain them."""
     depth = depth or readable_depth(analysis)
     rows = fold(analysis, depth)
@@ -105,7 +105,7 @@ def _numbers(values: tuple[float, ...] | None) -> list[str]:
     return [str(value) if isinstance(value, int) else f"{value:.6g}" for value in values or ()]
 
 
-def _totals(analysis: Analysis) -> dict[str, str]:
+def _totals(analysis: GraphAnalysis) -> dict[str, str]:
     def in_full(count: int) -> str:
         return f"{count:,} ({show_count(count)})" if count >= 1000 else str(count)
 

@@ -12,7 +12,7 @@ from archspec.backend.module import build_module
 from archspec.graph.graph import Graph, Node
 from archspec.ops.base import Shape
 from archspec.ops.joins import Add, Multiply
-from archspec.verification import Reference, random_batch, random_copy, small
+from archspec.verification import ReferenceRun, random_batch, random_copy, small
 from archspec.weights.file import tensor_shapes
 from archspec.weights.matching import MAX_TABLE, LayerPairs
 
@@ -70,7 +70,7 @@ def computes_the_same(stored: Graph, graph: Graph, sources: dict[str, str]) -> b
     for x in filter(torch.is_floating_point, inputs):
         x[1] *= 30
     try:
-        agreement = Reference(old, tuple(inputs)).check(new)
+        agreement = ReferenceRun(old, tuple(inputs)).check(new)
     except ValueError:  # The new network does not take the smaller size that the stored one does.
         return False
     return agreement.holds and not agreement.doubt

@@ -12,7 +12,7 @@ import torch
 
 from archspec.inference.native.jit import Library
 from archspec.inference.native.kernels.driver import CLAIMS
-from archspec.inference.native.plan import Plan
+from archspec.inference.native.plan import NativePlan
 from archspec.inference.native.target import LINE, Target, host
 from archspec.inference.program import program_of
 from archspec.inference.rewrites import rewritten
@@ -39,7 +39,7 @@ def plan_for(model, inputs, target, threads=3, cache=None, in_bfloat16=False):
     target = dataclasses.replace(target, cache=cache or target.cache)
     program = dataclasses.replace(rewritten(program_of(model)), in_bfloat16=in_bfloat16)
     shapes = [(len(inputs[0]), *program.graph.nodes[output.node].shape) for output in program.graph.outputs]
-    return Plan(program, len(inputs[0]), threads, target, {}), shapes
+    return NativePlan(program, len(inputs[0]), threads, target, {}), shapes
 
 
 def contents(plan, inputs, shapes):

@@ -194,8 +194,8 @@ def test_a_helpers_failure_reaches_the_caller():
 
 def test_all_batches_share_a_few_plans(monkeypatch, set_threads):
     set_threads(1)
-    plans, plan = [], native.Plan
-    monkeypatch.setattr(native, "Plan", lambda *arguments: plans.append(arguments[1]) or plan(*arguments))
+    plans, plan = [], native.NativePlan
+    monkeypatch.setattr(native, "NativePlan", lambda *arguments: plans.append(arguments[1]) or plan(*arguments))
     model, (x,) = build("[linear: 3]", (5,), batch=20)
     fast = optimize(model, x[:7])
     for batch in range(1, 21):

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import archspec
-from archspec.verification import Reference, other_sizes, random_batch, random_copy, relative_error, small
+from archspec.verification import ReferenceRun, other_sizes, random_batch, random_copy, relative_error, small
 
 INF, NAN = math.inf, math.nan
 
@@ -47,7 +47,7 @@ def test_random_weights_show_a_mistake_that_fresh_ones_hide():
     network = archspec.load("mobilenet_v1", input=[3, 32, 32])
     fresh, verdicts = network.compile("cpu").eval(), []
     for model in (fresh, random_copy(network.graph, fresh)):
-        reference = Reference(model, random_batch(network.graph, 2))
+        reference = ReferenceRun(model, random_batch(network.graph, 2))
         assert reference.check(model).error == 0
         norms = [layer for layer in model.modules() if isinstance(layer, torch.nn.BatchNorm2d)]
         norms[5].bias.data.zero_()

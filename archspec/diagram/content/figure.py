@@ -15,7 +15,7 @@ from archspec.diagram.content.titles import cost_notes
 from archspec.diagram.content.topology import Topology
 from archspec.diagram.content.vertices import ChartBuilder, ChartContext
 from archspec.diagram.text import shorten
-from archspec.diagram.view import View
+from archspec.diagram.view import DiagramView
 from archspec.graph.graph import Graph
 from archspec.graph.scope import Scope
 from archspec.views.tabular import show_count
@@ -24,7 +24,7 @@ MOST_BOXES = 10_000
 _MOST_PANELS = 20
 
 
-def make_figure(graph: Graph, view: View) -> Figure:
+def make_figure(graph: Graph, view: DiagramView) -> Figure:
     maker = FigureMaker(graph, view)
     return maker.figure(maker.forms)
 
@@ -32,7 +32,7 @@ def make_figure(graph: Graph, view: View) -> Figure:
 class FigureMaker:
     """Folds a network once, and can then make figures that open any of its forms."""
 
-    def __init__(self, graph: Graph, view: View) -> None:
+    def __init__(self, graph: Graph, view: DiagramView) -> None:
         self._view = view
         self._scope = find_scope(graph, view.block)
         has_panels = view.depth is None
@@ -134,7 +134,7 @@ def heading(graph: Graph, scope: Scope) -> str:
     return f"{name}: {shorten(part, 60)}"
 
 
-def heading_notes(topology: Topology, scope: Scope, view: View, notation: Notation) -> list[str]:
+def heading_notes(topology: Topology, scope: Scope, view: DiagramView, notation: Notation) -> list[str]:
     """The lines below the heading: the description, the costs, what the symbols mean, and what a diff is against."""
     graph = topology.graph
     whole = scope.parent is None

@@ -13,7 +13,7 @@ from archspec.diagram.content.boxes import Box
 from archspec.diagram.content.chart import Chip, Vertex
 from archspec.diagram.style import share_color
 from archspec.diagram.text import shorten
-from archspec.diagram.view import View
+from archspec.diagram.view import DiagramView
 from archspec.graph.graph import Graph
 from archspec.graph.scope import Scope
 
@@ -25,7 +25,7 @@ _MOST_LISTED = 3
 class Emphasis:
     """Marks the layers that `--highlight` names and quiets the rest. Without it, it marks what edits inserted."""
 
-    def __init__(self, graph: Graph, view: View) -> None:
+    def __init__(self, graph: Graph, view: DiagramView) -> None:
         self._quiets_rest = bool(view.highlight)
         scopes = [scope for name in view.highlight for scope in _scopes_called(graph, name)]
         if not view.highlight and view.color == "kind":

@@ -18,7 +18,7 @@ from archspec.diagram.content.titles import OpTitle, cost_notes, op_title, short
 from archspec.diagram.content.topology import DENSE_LAYER, Topology, is_dense_layer, kind_of
 from archspec.diagram.content.wires import wired_chart
 from archspec.diagram.text import either, number_text, shorten
-from archspec.diagram.view import View
+from archspec.diagram.view import DiagramView
 from archspec.graph.graph import MAIN_OUTPUT, Node, Output
 from archspec.graph.scope import Scope
 
@@ -40,7 +40,7 @@ class ChartContext:
 
 
 class ChartBuilder:
-    def __init__(self, topology: Topology, view: View, with_frames: bool = True) -> None:
+    def __init__(self, topology: Topology, view: DiagramView, with_frames: bool = True) -> None:
         """Without frames, every box is drawn closed, for a page that opens them on a click."""
         self.topology = topology
         self.view = view

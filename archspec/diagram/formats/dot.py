@@ -6,7 +6,7 @@ import graphviz
 
 from archspec.diagram.content.chart import Chart, Figure, Vertex
 from archspec.diagram.style import ACCENT, FONTS, FRAME, PALETTE, QUIET_INK, RULE, SKIP, SMALL, TITLE, WIRE
-from archspec.diagram.view import View
+from archspec.diagram.view import DiagramView
 
 _SYMBOLS = {"add": "+", "multiply": "×"}
 _EMPHASES = {"normal": {}, "marked": {"color": ACCENT, "penwidth": "2"}, "quiet": {"fontcolor": QUIET_INK}}
@@ -19,7 +19,7 @@ _WIRES = {
 }
 
 
-def dot(figure: Figure, view: View) -> str:
+def dot(figure: Figure, view: DiagramView) -> str:
     font = {"fontname": FONTS[0]}
     layout = {
         "rankdir": "LR" if view.across or figure.overview.lanes else "TB",

@@ -8,7 +8,7 @@ from archspec.diagram.graphics.shapes import Graphic, Picture, Rect, Text, arrow
 from archspec.diagram.graphics.vertices import CIRCLE, MARKED, chips, circle, stripes
 from archspec.diagram.style import ACCENT, FAINT_INK, PALETTE, PAPER, SHARE_COLORS, SKIP, WIRE
 from archspec.diagram.text import shorten
-from archspec.diagram.view import View
+from archspec.diagram.view import DiagramView
 
 _LINE = 20.0
 _SPACING = 9.0
@@ -16,7 +16,7 @@ _SAMPLE = Rect(0, 4.5, 17, 11, PAPER, WIRE, 2.5)
 _SHARES = {"params": "Share of parameters, over all uses:", "macs": "Share of MACs, over all uses:"}
 
 
-def legend_entries(charts: list[Chart], view: View, remarks: Sequence[str] = ()) -> list[Picture]:
+def legend_entries(charts: list[Chart], view: DiagramView, remarks: Sequence[str] = ()) -> list[Picture]:
     """A bare figure has only its remarks and the meaning of its stripes, without which it would mislead."""
     vertices = [vertex for chart in charts for vertex in chart.vertices]
     notes = [_entry([], remark) for remark in remarks]
@@ -46,7 +46,7 @@ def legend(entries: list[Picture], width: float) -> Picture:
     return Picture(width, y + _LINE, graphics)
 
 
-def _colors(vertices: list[Vertex], view: View) -> Iterator[Picture]:
+def _colors(vertices: list[Vertex], view: DiagramView) -> Iterator[Picture]:
     used = set()
     for vertex in vertices:
         if not vertex.inside and not vertex.is_quiet:
@@ -77,7 +77,7 @@ def _connections(charts: list[Chart], vertices: list[Vertex]) -> Iterator[Pictur
         yield _entry(arrow([[(0, _LINE / 2)], [(_SAMPLE.width, _LINE / 2)]], SKIP), "skip")
 
 
-def _borders(vertices: list[Vertex], view: View) -> Iterator[Picture]:
+def _borders(vertices: list[Vertex], view: DiagramView) -> Iterator[Picture]:
     if any(vertex.training_only for vertex in vertices):
         yield _entry([_SAMPLE._replace(dash="dashed")], "training only")
     if any(vertex.is_optional for vertex in vertices):

@@ -15,7 +15,7 @@ from archspec.diagram.layout.column.placer import ColumnPlacer
 from archspec.diagram.layout.lanes.grid import GridStyle
 from archspec.diagram.layout.lanes.placer import lay_out_in_lanes
 from archspec.diagram.style import LEAST_SCALE
-from archspec.diagram.view import View
+from archspec.diagram.view import DiagramView
 
 TRIMMINGS = 100.0  # About the height of the heading and the legend.
 LEAST_WIDTH = 260.0  # Of a figure with a heading.
@@ -43,7 +43,7 @@ def print_scale(width: float, height: float, column: float) -> float:
     return min(1, column / width, max(LEAST_SCALE, _PORTRAIT_HEIGHT / height))
 
 
-def page_cost(width: float, height: float, view: View) -> float:
+def page_cost(width: float, height: float, view: DiagramView) -> float:
     width, height = max(width, LEAST_WIDTH), height + TRIMMINGS
     if view.width:
         return math.log(height * print_scale(width, height, view.width))
@@ -54,7 +54,7 @@ def page_cost(width: float, height: float, view: View) -> float:
     return math.log(width * height) + (0.5 * off_best**2 + 8 * beyond_worst) + 0.5 * beyond_screen
 
 
-def candidates_for(chart: Chart, view: View, widest: float, is_panel: bool) -> list[Candidate]:
+def candidates_for(chart: Chart, view: DiagramView, widest: float, is_panel: bool) -> list[Candidate]:
     """The candidates of the first attempt that has any narrow enough, or else the narrowest of all."""
     attempts = _attempts_at_width(chart, view, widest, is_panel) if view.width else _attempts(chart, view, is_panel)
     tried: list[Candidate] = []
@@ -65,13 +65,13 @@ def candidates_for(chart: Chart, view: View, widest: float, is_panel: bool) -> l
     return [min(tried, key=lambda candidate: candidate.layout.width)]
 
 
-def _attempts(chart: Chart, view: View, is_panel: bool) -> Iterator[list[Candidate]]:
+def _attempts(chart: Chart, view: DiagramView, is_panel: bool) -> Iterator[list[Candidate]]:
     if chart.lanes:
         yield lane_candidates(chart, view, only_first=is_panel)
     yield _column_candidates(ColumnPlacer(chart, view.across), is_panel)
 
 
-def _attempts_at_width(chart: Chart, view: View, widest: float, is_panel: bool) -> Iterator[list[Candidate]]:
+def _attempts_at_width(chart: Chart, view: DiagramView, widest: float, is_panel: bool) -> Iterator[list[Candidate]]:
     """A chart breaks the lines in its boxes before it turns its lanes, gives them up, or staggers its branches."""
     charts = [_with_line_width(chart, width) for width in _LINE_WIDTHS]
 
@@ -90,7 +90,7 @@ def _attempts_at_width(chart: Chart, view: View, widest: float, is_panel: bool) 
         yield from attempts
 
 
-def _lane_attempts(charts: list[Chart], view: View, is_panel: bool) -> Iterator[list[Candidate]]:
+def _lane_attempts(charts: list[Chart], view: DiagramView, is_panel: bool) -> Iterator[list[Candidate]]:
     if is_panel:
         yield from ([candidate] for chart in charts for candidate in lane_candidates(chart, view))
     else:
@@ -156,7 +156,7 @@ def _in_one_lane(chart: Chart) -> Chart:
     return Chart(vertices, wires, lanes=[""])
 
 
-def lane_candidates(chart: Chart, view: View, only_first: bool = False) -> list[Candidate]:
+def lane_candidates(chart: Chart, view: DiagramView, only_first: bool = False) -> list[Candidate]:
     """The best comes first. With `only_first`, the narrow style is tried only where the wide one would be too slow."""
     outputs = [vertex for vertex in chart.vertices if vertex.box.output]
     is_detector = len(outputs) > 1 and not chart.vertices[1].box.is_end

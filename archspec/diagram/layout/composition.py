@@ -17,7 +17,7 @@ from archspec.diagram.layout.candidates import (
 from archspec.diagram.layout.floorplan import Packer, Packing, Plot, TileShapes, plots
 from archspec.diagram.style import ACCENT, FAINT_INK, HEADING, INK, LEAST_SCALE, PAPER, QUIET_INK, RULE, SMALL, TITLE
 from archspec.diagram.text import break_paragraph, text_width
-from archspec.diagram.view import POINTS, View
+from archspec.diagram.view import POINTS, DiagramView
 
 PAGE_HEIGHT = 24 * POINTS["cm"]  # About that of the text on A4.
 _MARGIN, _TIGHT_MARGIN = 14.0, 2.0
@@ -27,7 +27,7 @@ _NOTE_LINE = 13.0
 _LEAST_HEADING, _LEAST_NARROW_HEADING = 175.0, 125.0  # The width at which a panel's notes break, at the least.
 
 
-def compose(figure: Figure, view: View) -> Picture:
+def compose(figure: Figure, view: DiagramView) -> Picture:
     margin = _TIGHT_MARGIN if view.bare or view.width else _MARGIN
     widest = math.floor(view.width / LEAST_SCALE) - 2 * margin if view.width else math.inf
     entries = legend_entries(list(figure.charts()), view, figure.remarks)
@@ -52,7 +52,7 @@ def compose(figure: Figure, view: View) -> Picture:
     return Picture(width, height, [paper, content.at(margin, margin)], view.width / width if view.width else 1)
 
 
-def _too_narrow(needed: float, view: View) -> ArchspecError:
+def _too_narrow(needed: float, view: DiagramView) -> ArchspecError:
     points = math.ceil((needed + 1) * LEAST_SCALE)
     width = f"{points}pt ({math.ceil(10 * points / POINTS['cm']) / 10}cm)"
     if view.bare:
@@ -76,7 +76,7 @@ def _heading(figure: Figure, width: float) -> Picture:
     return Picture(width, y + _GAP, texts)
 
 
-def _with_trimmings(figure: Figure, view: View, body: Picture, entries: list[Picture], width: float) -> Picture:
+def _with_trimmings(figure: Figure, view: DiagramView, body: Picture, entries: list[Picture], width: float) -> Picture:
     """The body, with the heading above it and the legend below."""
     heading = Picture(0, 0, []) if view.bare else _heading(figure, width)
     graphics = [*heading.shapes, body.at((width - body.width) / 2, heading.height)]
@@ -95,7 +95,7 @@ class _FigureBody:
     If no packing is narrow enough, it is the narrowest. The overview is tile 0, and the panels follow.
     """
 
-    def __init__(self, figure: Figure, view: View, widest: float, tallest: float) -> None:
+    def __init__(self, figure: Figure, view: DiagramView, widest: float, tallest: float) -> None:
         self._tallest = tallest
         self._panels, self._view, self._widest = figure.panels, view, widest
         self._gap, self._padding = (_COMPACT_GAP, _COMPACT_PADDING) if figure.overview.is_compact else (_GAP, _PADDING)

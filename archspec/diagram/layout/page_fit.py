@@ -19,7 +19,7 @@ from archspec.diagram.content.figure import FigureMaker
 from archspec.diagram.content.forms import BlockForm
 from archspec.diagram.graphics.shapes import Picture
 from archspec.diagram.layout.composition import PAGE_HEIGHT, compose
-from archspec.diagram.view import POINTS, View
+from archspec.diagram.view import POINTS, DiagramView
 from archspec.graph.graph import Graph
 
 _PAGE_WIDE = 13 * POINTS["cm"]  # Wider than any column of a paper with two.
@@ -38,7 +38,7 @@ class FittedFigure(NamedTuple):
         return self.picture.height * self.picture.scale
 
 
-def fit_to_page(graph: Graph, view: View) -> FittedFigure:
+def fit_to_page(graph: Graph, view: DiagramView) -> FittedFigure:
     maker = FigureMaker(graph, view)
     figure = maker.figure(maker.forms)
     whole = FittedFigure(figure, compose(figure, view), maker.forms)
@@ -59,7 +59,7 @@ def fit_to_page(graph: Graph, view: View) -> FittedFigure:
     return fitted
 
 
-def _abridged(graph: Graph, maker: FigureMaker, view: View, may_hide_heads: bool) -> FittedFigure | None:
+def _abridged(graph: Graph, maker: FigureMaker, view: DiagramView, may_hide_heads: bool) -> FittedFigure | None:
     attempts = [(_Fitter(maker, view), maker.forms)]
     if may_hide_heads:
         forms = [form for form in maker.forms if any(use.scope.start not in graph.training_only for use in form.uses)]
@@ -93,7 +93,7 @@ def _left_out(whole: FittedFigure, fitted: FittedFigure) -> list[str]:
 @dataclass(frozen=True)
 class _Fitter:
     maker: FigureMaker
-    view: View
+    view: DiagramView
     hides_training_heads: bool = False
 
     def fullest(self, forms: Sequence[BlockForm], essential: Sequence[BlockForm]) -> FittedFigure | None:

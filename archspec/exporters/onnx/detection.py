@@ -22,7 +22,7 @@ from archspec.exporters.onnx.session import open_session
 from archspec.exporters.onnx.writer import Writer
 from archspec.graph.onnx_digest import DECODING
 from archspec.tasks.detection.decoding import MOST_BOXES, Cells, in_one_row
-from archspec.verification import Agreement, Reference
+from archspec.verification import Agreement, ReferenceRun
 
 INPUT, OUTPUT = "images", "output0"
 
@@ -59,7 +59,7 @@ def add_decoding(path: Path, detector: Detector, module: nn.Module, images: Tens
         return result[..., 4] if detector.nms_free else result
 
     session = open_session(path)
-    return Reference(decoded, (images * std + mean,)).check(in_file)
+    return ReferenceRun(decoded, (images * std + mean,)).check(in_file)
 
 
 def _take_plain_images(writer: Writer, mean: Tensor, std: Tensor) -> None:

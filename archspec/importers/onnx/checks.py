@@ -16,7 +16,15 @@ from archspec.importers.onnx.interpreter import InterpreterRun, OnnxInterpreter
 from archspec.importers.onnx.model import Array, OnnxModel, OnnxNode
 from archspec.importers.onnx.runtime import RuntimeSession, is_torch_nearest, with_torch_rounding
 from archspec.ops.base import Role, Shape
-from archspec.verification import Agreement, Reference, Result, random_like, relative_error, resizing_error, tolerance
+from archspec.verification import (
+    Agreement,
+    ReferenceRun,
+    Result,
+    random_like,
+    relative_error,
+    resizing_error,
+    tolerance,
+)
 
 # The first keeps a signal's size through a layer. A few hundred residual blocks then overflow, and need the second.
 _GAINS = (1.0, 0.01)
@@ -163,7 +171,7 @@ class SpecCheck:
 
     def at(self, shapes: Sequence[Shape]) -> Agreement:
         inputs = self.interface.random_batch(shapes, max(2, self.interface.batch or 2))
-        agreement = Reference(self._file, inputs, resized(self.graph, shapes)).check(self.module)
+        agreement = ReferenceRun(self._file, inputs, resized(self.graph, shapes)).check(self.module)
         return replace(agreement, allowed=max(agreement.allowed, tolerance(self.precision)))
 
     def takes(self, shapes: Sequence[Shape]) -> bool:

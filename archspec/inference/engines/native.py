@@ -21,7 +21,7 @@ from archspec.graph.sizes import SizeRefused, resized
 from archspec.inference.engines.in_torch import Piece, Sequential, TorchRunner, named, own_copy
 from archspec.inference.native import target
 from archspec.inference.native.jit import Library
-from archspec.inference.native.plan import Plan
+from archspec.inference.native.plan import NativePlan
 from archspec.inference.native.planning.fusion import Constants
 from archspec.inference.native.planning.lowering import NeedsTorch
 from archspec.inference.native.runtime import Executable, openmp_binds_threads, side_by_side
@@ -205,7 +205,7 @@ class Sized:
         if (samples, threads) not in self._plans:
             with _planning():
                 if (samples, threads) not in self._plans:
-                    plan = Plan(self.program, samples, threads, self._library.target, self._constants)
+                    plan = NativePlan(self.program, samples, threads, self._library.target, self._constants)
                     self._plans[samples, threads] = Executable(plan, self._library, self._among_torch)
         return self._plans[samples, threads]
 

@@ -24,7 +24,7 @@ def _value(value: Integer) -> IrValue:
     return IrValue("i64", str(value)) if isinstance(value, int) else value
 
 
-class Source(NamedTuple):
+class FunctionText(NamedTuple):
     """A function without its name, so that equal ones are compiled once."""
 
     text: str
@@ -42,13 +42,13 @@ class Function:
         self._declarations: set[str] = set()
         self._block = "entry"
 
-    def source(self) -> Source:
+    def source(self) -> FunctionText:
         # Without these widths, LLVM halves AVX-512's vectors.
         bits = 32 * self.lanes
         attributes = f'nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
         head = f"({', '.join(map(str, self.parameters))}) {attributes} {{"
         text = "\n".join([head, "entry:", *self._entry, *self._lines, "ret void", "}"])
-        return Source(text, frozenset(self._declarations))
+        return FunctionText(text, frozenset(self._declarations))
 
     def emit(self, type: str, instruction: str) -> IrValue:
         result = IrValue(type, f"%v{len(self._lines)}")
@@ -187,7 +187,7 @@ def _rounded(number: float) -> float:
         return number * float("inf")
 
 
-def module_text(sources: Sequence[Source]) -> str:
+def module_text(sources: Sequence[FunctionText]) -> str:
     """The functions under the names `f0`, `f1` and so on."""
     declarations = sorted({line for source in sources for line in source.declarations})
     return "\n".join([*declarations, *(f"define void @f{index}{source.text}" for index, source in enumerate(sources))])

@@ -11,7 +11,7 @@ from typing import Any
 import llvmlite.binding as llvm
 from llvmlite.utils import get_library_name
 
-from archspec.inference.native.ir import Source, module_text
+from archspec.inference.native.ir import FunctionText, module_text
 from archspec.inference.native.target import Target
 
 _LEAST_SHARE = 8  # Functions for one thread. Each module has a fixed cost, about that of compiling one.
@@ -53,12 +53,14 @@ class Library:
 
     def __init__(self, target: Target) -> None:
         self.target = target
-        self.addresses: dict[Source, int] = {}
+        self.addresses: dict[FunctionText, int] = {}
         self._engines: list[Any] = []
         # This keeps the engines out of any cycle, whose collection could free LLVM's context before its engine.
         weakref.finalize(self, self._engines.clear).atexit = False
 
-    def add(self, sources: Iterable[Source], threads: int = 1, run_all: Callable[[_Jobs], None] = _in_turn) -> None:
+    def add(
+        self, sources: Iterable[FunctionText], threads: int = 1, run_all: Callable[[_Jobs], None] = _in_turn
+    ) -> None:
         """Compile those that are new, in a job for each of the `threads` that `run_all` has."""
         new = [source for source in dict.fromkeys(sources) if source not in self.addresses]
         if not new:
@@ -70,7 +72,7 @@ class Library:
         for share, engine in zip(shares, engines, strict=True):
             self.addresses |= {source: engine.get_function_address(f"f{index}") for index, source in enumerate(share)}
 
-    def _engine(self, sources: Sequence[Source]) -> Any:
+    def _engine(self, sources: Sequence[FunctionText]) -> Any:
         module = llvm.parse_assembly(module_text(sources), llvm.create_context())
         self._engines.append(llvm.create_mcjit_compiler(module, target_machine(self.target, jit=True)))
         return self._engines[-1]

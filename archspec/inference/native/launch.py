@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from archspec.inference.native.ir import IrValue, Source
+from archspec.inference.native.ir import FunctionText, IrValue
 from archspec.inference.native.jit import Library
 from archspec.inference.native.kernels.kernel import WORD, Kernel
 from archspec.inference.native.runtime import openmp
@@ -48,7 +48,7 @@ def library() -> Library:
     return Library(host())
 
 
-def launch(source: Source, tasks: int, *arguments: Tensor | int) -> None:
+def launch(source: FunctionText, tasks: int, *arguments: Tensor | int) -> None:
     words = [0, tasks, *(each if isinstance(each, int) else each.data_ptr() for each in arguments)]
     library().add([source])
     openmp()(library().addresses[source], (ctypes.c_int64 * len(words))(*words), torch.get_num_threads(), 0)

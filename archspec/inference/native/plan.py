@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy
 from numpy.typing import NDArray
 
-from archspec.inference.native.ir import Source
+from archspec.inference.native.ir import FunctionText
 from archspec.inference.native.kernels.driver import driver
 from archspec.inference.native.kernels.kernel import HEADER
 from archspec.inference.native.planning.fusion import Constants, StepBuilder
@@ -21,7 +21,7 @@ from archspec.inference.native.views import FLOAT, Buffer, Shape, View, dense_st
 from archspec.inference.program import Program
 
 
-class Plan:
+class NativePlan:
     def __init__(self, program: Program, samples: int, threads: int, target: Target, constants: Constants) -> None:
         graph = program.graph
         inputs = [_contiguous(samples, node.shape) for node in graph.inputs]
@@ -39,10 +39,10 @@ class Plan:
         # A buffer's place among these is its number in the table.
         self.buffers = list(dict.fromkeys(itertools.chain(self.external, named)))
 
-    def sources(self) -> list[Source]:
+    def sources(self) -> list[FunctionText]:
         return list(dict.fromkeys([self.driver, *(call.kernel for call in self.schedule.calls())]))
 
-    def table(self, addresses: Mapping[Source, int]) -> NDArray[numpy.int64]:
+    def table(self, addresses: Mapping[FunctionText, int]) -> NDArray[numpy.int64]:
         """As the driver reads it."""
         stages, numbers = self.schedule.stages, {buffer: number for number, buffer in enumerate(self.buffers)}
         tasks = [
@@ -53,7 +53,7 @@ class Plan:
         return numpy.fromiter(itertools.chain([len(stages), len(tasks)], firsts, places, *tasks), numpy.int64)
 
 
-def record(call: KernelCall, numbers: Mapping[Buffer, int], addresses: Mapping[Source, int]) -> list[int]:
+def record(call: KernelCall, numbers: Mapping[Buffer, int], addresses: Mapping[FunctionText, int]) -> list[int]:
     """A call as its kernel reads it, given each buffer's number and each kernel's address."""
     ahead = [0, 0, 0]
     if call.ahead and call.prefetches:

@@ -19,7 +19,7 @@ from torch import Tensor
 from archspec.inference.native.jit import Library
 from archspec.inference.native.kernels.driver import CLAIMS, team_member
 from archspec.inference.native.kernels.kernel import WORD
-from archspec.inference.native.plan import Plan
+from archspec.inference.native.plan import NativePlan
 from archspec.inference.native.planning.memory import allocate
 from archspec.inference.native.planning.schedule import Arena
 from archspec.inference.native.target import LINE
@@ -123,7 +123,7 @@ class Executable:
     threads to cores, all code borrows them.
     """
 
-    def __init__(self, plan: Plan, library: Library, among_torch: bool = False) -> None:
+    def __init__(self, plan: NativePlan, library: Library, among_torch: bool = False) -> None:
         borrows = among_torch and plan.threads > 1 and openmp() is not None
         sources = [*plan.sources(), team_member()] if borrows else plan.sources()
         library.add(sources, plan.threads, lambda jobs: side_by_side(jobs, len(jobs), len(jobs)))

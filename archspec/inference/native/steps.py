@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from archspec.inference.native.ir import Source
+from archspec.inference.native.ir import FunctionText
 from archspec.inference.native.target import Target
 from archspec.inference.native.terms import Routine, Term, flattened
 from archspec.inference.native.views import Box, Buffer, Shape, View, divide_up
@@ -26,7 +26,7 @@ class Span(NamedTuple):
 
 @dataclass(slots=True)
 class KernelCall:
-    kernel: Source
+    kernel: FunctionText
     operands: Sequence[Address]
     numbers: Sequence[int]
     weights: Span | None = None  # What it reads that will not be in the cache, unless an earlier call prefetches it.

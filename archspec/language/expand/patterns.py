@@ -6,7 +6,7 @@ from itertools import takewhile
 from archspec.diagnostics import error
 from archspec.graph.scope import Scope, Tensors
 from archspec.language.expand.frames import Frame
-from archspec.language.expand.strides import Wanted
+from archspec.language.expand.strides import WantedStride
 from archspec.language.expand.values import Values
 from archspec.language.spec.syntax import Expression, PathPattern, Reference, Stride, Word
 
@@ -32,11 +32,11 @@ def evaluate_path(
     return tuple(steps)
 
 
-def wanted_stride(written: Stride, values: Values, frame: Frame, tensor: Tensors | None) -> Wanted:
+def wanted_stride(written: Stride, values: Values, frame: Frame, tensor: Tensors | None) -> WantedStride:
     stride = values.index(written.value, frame, tensor)
     if stride < 1:
         raise error(written.value.position, f"a stride must be at least 1, not {stride}")
-    return Wanted(written.position, stride, written.nearest)
+    return WantedStride(written.position, stride, written.nearest)
 
 
 def as_word(reference: Reference, values: Values, frame: Frame, tensor: Tensors) -> Word:

@@ -39,7 +39,7 @@ Ratio = int | Fraction  # Whole ones are ints, whose arithmetic is many times as
 Features = dict[Ratio | float, Feature]  # By their strides.
 
 
-class Wanted(NamedTuple):
+class WantedStride(NamedTuple):
     position: Position
     stride: int
     nearest: bool  # `@~16` takes the nearest stride where there is no 16.
@@ -138,7 +138,7 @@ def whole_strides(features: Features) -> list[int]:
     return sorted(int(stride) for stride in features if stride != _NO_MAP and stride == int(stride))
 
 
-def choose(features: Features, wanted: Wanted, owner: str) -> Feature:
+def choose(features: Features, wanted: WantedStride, owner: str) -> Feature:
     strides = whole_strides(features)
     if wanted.stride in strides:
         return features[wanted.stride]
@@ -148,7 +148,7 @@ def choose(features: Features, wanted: Wanted, owner: str) -> Feature:
     raise _missing(strides, wanted, owner)
 
 
-def _missing(strides: list[int], wanted: Wanted, owner: str) -> SpecError:
+def _missing(strides: list[int], wanted: WantedStride, owner: str) -> SpecError:
     hint = "it gives no map whose size follows the input's"
     if strides:
         hint = f"its strides are {', '.join(map(str, strides))}; `@~{wanted.stride}` takes the nearest"

@@ -9,7 +9,7 @@ from archspec.language.expand.calls import param_bindings
 from archspec.language.expand.expander import Expander
 from archspec.language.expand.frames import UNKNOWN, DependentError, Frame, Invocation
 from archspec.language.expand.patterns import Step, evaluate_path, fits, wanted_stride
-from archspec.language.expand.strides import End, Wanted, choose, is_passed
+from archspec.language.expand.strides import End, WantedStride, choose, is_passed
 from archspec.language.expand.tree import LastLayerRan, Until
 from archspec.language.expand.values import Arguments
 from archspec.language.spec.functions import DEFAULT, kind_of
@@ -64,7 +64,7 @@ def _inside(network: Scope, scope: Scope) -> list[Scope]:
     return list(takewhile(lambda each: each is not network, scope.lineage()))[::-1]
 
 
-def _find_end(expander: Expander, top: Invocation, wanted: Wanted, input: Tensors) -> int:
+def _find_end(expander: Expander, top: Invocation, wanted: WantedStride, input: Tensors) -> int:
     """Only running a network to its end shows its last layer of some stride. The next round then stops there."""
     strides = expander.references.strides
     failed = expander.run_spec(top) == UNKNOWN

@@ -26,7 +26,7 @@ from archspec.diagram.layout.candidates import lane_candidates
 from archspec.diagram.layout.chart_layout import ChartLayout, PlacedBox
 from archspec.diagram.layout.column.placer import ColumnPlacer
 from archspec.diagram.text import shorten
-from archspec.diagram.view import View
+from archspec.diagram.view import DiagramView
 from archspec.graph.graph import Graph
 
 _Heading = Literal["down", "up", "right"]  # The way in which data flows through a level.
@@ -35,7 +35,7 @@ _SCRIPTS = ("diagram.js", "search.js", "page.js")
 _COLORS = ("INK", "FAINT_INK", "WIRE", "QUIET_WIRE", "SKIP", "RULE", "FRAME", "LANE", "ACCENT")
 
 
-def page(graph: Graph, view: View, for_editor: bool = False) -> str:
+def page(graph: Graph, view: DiagramView, for_editor: bool = False) -> str:
     scope = find_scope(graph, view.block)
     topology = Topology(graph, scope)
     builder = ChartBuilder(topology, view, with_frames=False)

@@ -12,7 +12,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from archspec.inference.native.ir import IrValue, Source
+from archspec.inference.native.ir import FunctionText, IrValue
 from archspec.inference.native.kernels.kernel import TileLayout
 from archspec.inference.native.launch import Parallel, launch, readable
 from archspec.inference.native.target import host
@@ -140,7 +140,7 @@ def _run(
 
 
 @functools.cache
-def _kernel(formula: Formula, maps: int, factors: int, ceiling: float | None, item: int, rest: int) -> Source:
+def _kernel(formula: Formula, maps: int, factors: int, ceiling: float | None, item: int, rest: int) -> FunctionText:
     k, layout = Parallel(), TileLayout(0, item, item)
     starts, lists, [result] = ([k.argument("ptr") for _ in range(count)] for count in (maps, factors, 1))
     *pitches, rows, together, width, whole = (k.argument() for _ in range(maps + 4))

@@ -12,7 +12,7 @@ import numpy
 import torch
 from torch import Tensor, nn
 
-from archspec.inference.native.ir import IrValue, Source
+from archspec.inference.native.ir import FunctionText, IrValue
 from archspec.inference.native.kernels.kernel import TileLayout
 from archspec.inference.native.launch import Parallel, launch, readable
 from archspec.inference.native.target import host
@@ -118,7 +118,7 @@ def _sum_products(table: _ProductTable, *tensors: Tensor) -> None:
 
 
 @functools.cache
-def _kernel(items: tuple[int, ...], rest: int) -> Source:
+def _kernel(items: tuple[int, ...], rest: int) -> FunctionText:
     k, layouts = Parallel(), [TileLayout(0, item, item) for item in items]
     *starts, sums, products = (k.argument("ptr") for _ in range(5))
     strides = [(k.argument(), k.argument()) for _ in items]

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from torch import Tensor
 from torch.nn import functional
 
-from archspec.inference.native.ir import IrValue, Source
+from archspec.inference.native.ir import FunctionText, IrValue
 from archspec.inference.native.kernels.arithmetic import PRIMITIVES, Arithmetic
 from archspec.inference.native.kernels.kernel import Kernel, TileLayout, nests, numbers_of, pieces
 from archspec.inference.native.kernels.reduction import NEUTRAL
@@ -79,7 +79,7 @@ def _kernel(
     group: int | None,
     layout: TileLayout,
     epilogue: Arithmetic,
-) -> Source:
+) -> FunctionText:
     moving = 2 if group else 1
     k = Kernel(lanes, (3 if group else 1) + len(epilogue.layouts))
 

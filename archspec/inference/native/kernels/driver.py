@@ -13,7 +13,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from archspec.inference.native.ir import Function, Integer, IrValue, Source
+from archspec.inference.native.ir import Function, FunctionText, Integer, IrValue
 from archspec.inference.native.kernels.kernel import WORD
 from archspec.inference.native.target import LINE
 
@@ -28,7 +28,7 @@ _PAUSES: dict[str, tuple[Any, ...]] = {"x86_64": ("x86.sse2.pause",), "aarch64":
 
 
 @functools.cache
-def driver(architecture: str) -> Source:
+def driver(architecture: str) -> FunctionText:
     """`void(table, state, buffers, thread, threads, yield)`. Thread 0 starts a run, and returns when it is done."""
     f = Function(1, *_PARAMETERS)
     table, state, buffers, thread, threads, give_way = f.parameters
@@ -105,7 +105,7 @@ def driver(architecture: str) -> Source:
 
 
 @functools.cache
-def team_member() -> Source:
+def team_member() -> FunctionText:
     """`void(words)`, for each of OpenMP's threads. The words are the driver, and each thread's arguments for it."""
     f = Function(1, "ptr")
     (words,) = f.parameters

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator
 
-from archspec.inference.native.ir import Source
+from archspec.inference.native.ir import FunctionText
 from archspec.inference.native.kernels.arithmetic import Arithmetic, spots_of
 from archspec.inference.native.kernels.kernel import Kernel, merged, nests, pieces
 from archspec.inference.native.steps import KernelCall, Reach, Step
@@ -33,7 +33,7 @@ class Elementwise(Step):
 
 
 @functools.lru_cache(1024)
-def _kernel(lanes: int, width: int, arithmetic: Arithmetic) -> Source:
+def _kernel(lanes: int, width: int, arithmetic: Arithmetic) -> FunctionText:
     k = Kernel(lanes, len(arithmetic.layouts))
     with k.nest() as pointers:
         arithmetic.apply(k, pointers, spots_of(k, 1, width))

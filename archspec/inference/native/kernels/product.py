@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from archspec.inference.native.ir import Source
+from archspec.inference.native.ir import FunctionText
 from archspec.inference.native.kernels.arithmetic import Arithmetic
 from archspec.inference.native.kernels.kernel import Kernel, KernelLoop, TileLayout, merged, nests, numbers_of, pieces
 from archspec.inference.native.kernels.sliding import SlidingPart, SlidingStep, Tile
@@ -228,7 +228,7 @@ class ProductDesign(NamedTuple):
 
 
 @functools.lru_cache(1024)
-def product_kernel(lanes: int, design: ProductDesign, epilogue: Arithmetic) -> Source:
+def product_kernel(lanes: int, design: ProductDesign, epilogue: Arithmetic) -> FunctionText:
     tile, layout, vectors = design.tile, design.source, divide_up(design.width, lanes)
     biases = 1 if design.has_bias else 0
     k = Kernel(lanes, 1 + vectors + biases + len(epilogue.layouts))

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Iterator
 
-from archspec.inference.native.ir import IrValue, Source
+from archspec.inference.native.ir import FunctionText, IrValue
 from archspec.inference.native.kernels.arithmetic import PRIMITIVES, Arithmetic, Spot, spots_of
 from archspec.inference.native.kernels.kernel import Kernel, KernelLoop, merged, nests, numbers_of, pieces
 from archspec.inference.native.steps import KernelCall, Reach, Step
@@ -65,7 +65,7 @@ class Reduction(Step):
 @functools.lru_cache(1024)
 def _along_space(
     lanes: int, primitive: str, width: int, term: Arithmetic, epilogue: Arithmetic, in_blocks: bool
-) -> Source:
+) -> FunctionText:
     k, loads = Kernel(lanes, len(term.layouts) + len(epilogue.layouts)), len(term.layouts)
     neutrals = [k.constant(NEUTRAL[primitive]) for _ in k.counts(width)]
     combine = functools.partial(PRIMITIVES[primitive], k)
@@ -93,7 +93,7 @@ def _along_space(
 @functools.lru_cache(1024)
 def _across_lanes(
     lanes: int, primitive: str, positions: int, channels: int, term: Arithmetic, epilogue: Arithmetic
-) -> Source:
+) -> FunctionText:
     k, loads = Kernel(lanes, len(term.layouts) + len(epilogue.layouts)), len(term.layouts)
     neutral, combine = k.constant(NEUTRAL[primitive]), PRIMITIVES[primitive]
     whole, rest = divmod(channels, lanes)

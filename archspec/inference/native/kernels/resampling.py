@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from archspec.inference.native.ir import IrValue, Source
+from archspec.inference.native.ir import FunctionText, IrValue
 from archspec.inference.native.kernels.arithmetic import Arithmetic
 from archspec.inference.native.kernels.kernel import WORD, Kernel, TileLayout, nests, pieces
 from archspec.inference.native.steps import KernelCall, Reach, Step
@@ -53,7 +53,7 @@ class Resampling(Step):
 
 
 @functools.lru_cache(1024)
-def _kernel(lanes: int, width: int, taps: tuple[int, ...], layout: TileLayout, epilogue: Arithmetic) -> Source:
+def _kernel(lanes: int, width: int, taps: tuple[int, ...], layout: TileLayout, epilogue: Arithmetic) -> FunctionText:
     k = Kernel(lanes, 1 + 2 * len(taps) + len(epilogue.layouts))
     with k.nest() as (source, *pointers):
         axes = [

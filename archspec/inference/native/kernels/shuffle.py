@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator
 
-from archspec.inference.native.ir import Source
+from archspec.inference.native.ir import FunctionText
 from archspec.inference.native.kernels.arithmetic import Arithmetic
 from archspec.inference.native.kernels.kernel import Kernel, nests, pieces
 from archspec.inference.native.steps import KernelCall, Reach, Step
@@ -43,7 +43,7 @@ class Shuffle(Step):
 
 
 @functools.lru_cache(1024)
-def _kernel(lanes: int, groups: int, count: int, epilogue: Arithmetic) -> Source:
+def _kernel(lanes: int, groups: int, count: int, epilogue: Arithmetic) -> FunctionText:
     k = Kernel(lanes, 1 + len(epilogue.layouts))
     apart = k.number()
     with k.nest() as (source, *pointers):
@@ -80,7 +80,7 @@ class Reversal(Step):
 
 
 @functools.lru_cache(1024)
-def _reversing_kernel(lanes: int, size: int, width: int, epilogue: Arithmetic) -> Source:
+def _reversing_kernel(lanes: int, size: int, width: int, epilogue: Arithmetic) -> FunctionText:
     k = Kernel(lanes, 1 + len(epilogue.layouts))
     mirrored = [lane ^ (size - 1) for lane in range(lanes)]
     with k.nest() as (source, *pointers):

@@ -8,7 +8,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 
-from archspec.inference.native.ir import Source
+from archspec.inference.native.ir import FunctionText
 from archspec.inference.native.kernels.arithmetic import Arithmetic, spots_of
 from archspec.inference.native.kernels.kernel import Kernel, KernelLoop, TileLayout, merged, nests, numbers_of, pieces
 from archspec.inference.native.kernels.product import ProductDesign, best_tile, product_kernel
@@ -164,7 +164,7 @@ def _summing(target: Target, routine: Routine, views: Sequence[View], totals: Vi
 
 
 @functools.lru_cache(1024)
-def _sum_kernel(lanes: int, width: int, loops: int, arithmetic: Arithmetic) -> Source:
+def _sum_kernel(lanes: int, width: int, loops: int, arithmetic: Arithmetic) -> FunctionText:
     loads, results = len(arithmetic.layouts), len(arithmetic.routine.results)
     k = Kernel(lanes, loads + results)
     spots = spots_of(k, 1, width)

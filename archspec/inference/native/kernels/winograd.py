@@ -16,7 +16,7 @@ import torch
 from numpy.polynomial.polynomial import polyfromroots
 from torch import Tensor
 
-from archspec.inference.native.ir import IrValue, Source
+from archspec.inference.native.ir import FunctionText, IrValue
 from archspec.inference.native.kernels.arithmetic import Arithmetic, Spot
 from archspec.inference.native.kernels.kernel import Kernel
 from archspec.inference.native.kernels.product import POINT, Product, best_tile, pack_filters, unpack_filters
@@ -289,7 +289,7 @@ def _advance(axis: WinogradAxis) -> int:
 
 
 @functools.lru_cache(1024)
-def _transform_in(lanes: int, tiling: Tiling, has_whole: bool, rest: int, is_gradient: bool) -> Source:
+def _transform_in(lanes: int, tiling: Tiling, has_whole: bool, rest: int, is_gradient: bool) -> FunctionText:
     """Takes tiles of the source to the points, or with `is_gradient`, tiles of the result's gradient."""
     k = Kernel(lanes, 3)
 
@@ -339,7 +339,7 @@ def _transform_in(lanes: int, tiling: Tiling, has_whole: bool, rest: int, is_gra
 
 
 @functools.lru_cache(1024)
-def _transform_out(lanes: int, tiling: Tiling, has_whole: bool, rest: int, epilogue: Arithmetic) -> Source:
+def _transform_out(lanes: int, tiling: Tiling, has_whole: bool, rest: int, epilogue: Arithmetic) -> FunctionText:
     k, vector_bytes = Kernel(lanes, 1 + len(epilogue.layouts)), lanes * FLOAT
     (down, across), size = tiling, tiling.columns.points
     products, *operands = k.pointers

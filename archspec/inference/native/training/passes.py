@@ -12,7 +12,7 @@ import numpy
 import torch
 from torch import Tensor
 
-from archspec.inference.native.ir import Source
+from archspec.inference.native.ir import FunctionText
 from archspec.inference.native.kernels.kernel import WORD
 from archspec.inference.native.launch import Parallel, launch, library
 from archspec.inference.native.plan import record
@@ -140,7 +140,7 @@ def _added(sums: Tensor) -> Tensor:
 
 
 @functools.cache
-def _chunk_runner() -> Source:
+def _chunk_runner() -> FunctionText:
     """Each task is a share: it runs the records of each of its rows."""
     k = Parallel()
     rows, row_size, firsts = k.argument("ptr"), k.argument(), k.argument("ptr")
