@@ -1,5 +1,5 @@
 description: A temporal convolutional network, whose causal convolutions double their dilation at each level.
-source: Bai et al. 2018, An Empirical Evaluation of Generic Convolutional and Recurrent Networks for Sequence Modeling (arXiv:1803.01271)
+source: Bai et al. 2018, An Empirical Evaluation of Generic Convolutional and Recurrent Networks (arXiv:1803.01271)
 input: [1, 784]
 params: {classes: 10, width: 25, levels: 8, kernel: 7, dropout: 0.05}
 
