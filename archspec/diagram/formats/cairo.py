@@ -15,7 +15,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from archspec.diagnostics import ArchspecError, argument
-from archspec.diagram.graphics.shapes import Curve, Picture, Point, Rect, Text, flatten, towards
+from archspec.diagram.graphics.shapes import Curve, Picture, Point, Rect, TextShape, flatten, towards
 from archspec.diagram.style import DASHES, FONTS, MATH_FONTS
 
 _DPI = 150
@@ -102,13 +102,13 @@ def _font_settings(folder: Path) -> tuple[Path, bool]:
     return settings, lacks_fonts
 
 
-def _operations(shape: Rect | Curve | Text, height: float, lacks_fonts: bool) -> str:
+def _operations(shape: Rect | Curve | TextShape, height: float, lacks_fonts: bool) -> str:
     """One shape in xdot, whose y grows upwards."""
 
     def points(steps: list[Point]) -> str:
         return f"{len(steps)} " + " ".join(f"{x * _ZOOM:.1f} {(height - y) * _ZOOM:.1f}" for x, y in steps)
 
-    if isinstance(shape, Text):
+    if isinstance(shape, TextShape):
         text = shape.text.translate(_ASCII) if lacks_fonts else shape.text
         font = _string(_pango_font(shape))
         place = f"{shape.x * _ZOOM:.1f} {(height - shape.baseline) * _ZOOM:.1f} {0 if shape.anchor == 'middle' else -1}"
@@ -127,7 +127,7 @@ def _operations(shape: Rect | Curve | Text, height: float, lacks_fonts: bool) ->
     return " ".join(operations)
 
 
-def _pango_font(text: Text) -> str:
+def _pango_font(text: TextShape) -> str:
     font = ",".join(FONTS if text.font == "text" else MATH_FONTS)
     if text.bold:
         font += ", Bold"

@@ -2,7 +2,7 @@
 
 from html import escape
 
-from archspec.diagram.graphics.shapes import Curve, Graphic, GraphicGroup, Picture, Rect, Text
+from archspec.diagram.graphics.shapes import Curve, Graphic, GraphicGroup, Picture, Rect, TextShape
 from archspec.diagram.style import DASHES, FONTS, MATH_FONTS
 
 FONT_FAMILY, _MATH_FAMILY = (
@@ -44,7 +44,7 @@ def _element(graphic: Graphic) -> str:
             return f"<rect {geometry}{_paint(graphic)}/>"
         case Curve():
             return f'<path d="{_path_data(graphic)}"{_paint(graphic)}/>'
-        case Text():
+        case TextShape():
             return _text(graphic)
 
 
@@ -63,7 +63,7 @@ def _path_data(curve: Curve) -> str:
     return "".join(commands)
 
 
-def _text(text: Text) -> str:
+def _text(text: TextShape) -> str:
     attributes = f'x="{number(text.x)}" y="{number(text.baseline)}" font-size="{number(text.size)}" fill="{text.color}"'
     if text.bold:
         attributes += ' font-weight="bold"'

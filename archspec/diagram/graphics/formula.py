@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from archspec.diagram.graphics.shapes import Curve, Graphic, GraphicGroup, Picture, Text, line
+from archspec.diagram.graphics.shapes import Curve, Graphic, GraphicGroup, Picture, TextShape, line
 from archspec.diagram.style import SMALL
 from archspec.diagram.text import number_parts, shorten, symbol, text_width
 from archspec.ops import OPS
@@ -239,7 +239,7 @@ class _Typesetter(NamedTuple):
         return self.raised(self.word("10" if digits == "1" else f"{digits}×10"), self.small._number(exponent))
 
     def word(self, word: str, italic: bool = False) -> _Piece:
-        glyphs = Text(0, 0, word, self.size, self.ink, anchor="start", font="variable" if italic else "math")
+        glyphs = TextShape(0, 0, word, self.size, self.ink, anchor="start", font="variable" if italic else "math")
         return _Piece(text_width(word, self.size), 0.56 * self.size, 0.6 * self.size, [glyphs])
 
     def name(self, name: str) -> _Piece:

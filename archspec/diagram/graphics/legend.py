@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from archspec.diagram.content.chart import Chart, Vertex, tag
-from archspec.diagram.graphics.shapes import Graphic, Picture, Rect, Text, arrow
+from archspec.diagram.graphics.shapes import Graphic, Picture, Rect, TextShape, arrow
 from archspec.diagram.graphics.vertices import CIRCLE, MARKED, chips, circle, stripes
 from archspec.diagram.style import ACCENT, FAINT_INK, PALETTE, PAPER, SHARE_COLORS, SKIP, WIRE
 from archspec.diagram.text import shorten
@@ -98,5 +98,5 @@ def _abbreviations(vertices: list[Vertex]) -> Iterator[Picture]:
 
 
 def _entry(sample: Sequence[Graphic], meaning: str, width: float = _SAMPLE.width) -> Picture:
-    text = Text(width + 5 if sample else 0, _LINE / 2, meaning, color=FAINT_INK, anchor="start")
+    text = TextShape(width + 5 if sample else 0, _LINE / 2, meaning, color=FAINT_INK, anchor="start")
     return Picture(text.x + text.width, _LINE, [*sample, text])

@@ -38,7 +38,7 @@ class Curve(NamedTuple):
     dash: Dash = "solid"
 
 
-class Text(NamedTuple):
+class TextShape(NamedTuple):
     x: float
     y: float  # The middle of the line.
     text: str
@@ -65,7 +65,7 @@ class GraphicGroup:
     data: dict[str, str] = field(default_factory=dict)  # For scripts and tooltips, where the format has them.
 
 
-Graphic = Rect | Curve | Text | GraphicGroup
+Graphic = Rect | Curve | TextShape | GraphicGroup
 
 
 class Picture(NamedTuple):
@@ -80,7 +80,7 @@ class Picture(NamedTuple):
         return GraphicGroup(self.shapes, x, y)
 
 
-def flatten(shapes: list[Graphic], x: float = 0, y: float = 0) -> Iterator[Rect | Curve | Text]:
+def flatten(shapes: list[Graphic], x: float = 0, y: float = 0) -> Iterator[Rect | Curve | TextShape]:
     """The shapes in painting order, with the offsets of their groups applied."""
     for shape in shapes:
         if isinstance(shape, GraphicGroup):

@@ -5,7 +5,7 @@ import re
 
 from archspec.diagram.content.chart import Chip, Vertex
 from archspec.diagram.graphics.formula import typeset
-from archspec.diagram.graphics.shapes import Dash, Graphic, GraphicGroup, Picture, Point, Rect, Text, line
+from archspec.diagram.graphics.shapes import Dash, Graphic, GraphicGroup, Picture, Point, Rect, TextShape, line
 from archspec.diagram.style import (
     ACCENT,
     FAINT_INK,
@@ -108,11 +108,11 @@ def _thickness(vertex: Vertex) -> float:
 
 def frame_title(vertex: Vertex, indent: float = 0) -> Picture:
     """The line at the top of an open box. Its caption starts after `indent` at the earliest."""
-    title = Text(8, HEADER / 2 + 1, vertex.title, SMALL + 0.5, ink(vertex, INK), bold=True, anchor="start")
+    title = TextShape(8, HEADER / 2 + 1, vertex.title, SMALL + 0.5, ink(vertex, INK), bold=True, anchor="start")
     texts = [title]
     if vertex.caption:
         x = max(title.x + title.width, indent) + 6
-        texts.append(Text(x, title.y, vertex.caption, color=ink(vertex, FAINT_INK), anchor="start"))
+        texts.append(TextShape(x, title.y, vertex.caption, color=ink(vertex, FAINT_INK), anchor="start"))
     return Picture(texts[-1].x + texts[-1].width + 6, HEADER, [*texts])
 
 
@@ -143,7 +143,7 @@ def chips(row: list[Chip], x: float = 0, height: float = _CHIP_HEIGHT + 2, is_qu
             body = body._replace(dash="dotted", thickness=1.0)
         if chip.is_marked:
             body = body._replace(stroke=ACCENT, thickness=1.4)
-        text = Text(x + width / 2, height / 2, chip.text, color=PAPER if chip.is_tag else INK, bold=chip.is_tag)
+        text = TextShape(x + width / 2, height / 2, chip.text, color=PAPER if chip.is_tag else INK, bold=chip.is_tag)
         if is_quiet:
             text = text._replace(color=QUIET_INK)
         if chip.node is None:
@@ -175,7 +175,7 @@ def _note_rows(vertex: Vertex, note: str) -> list[Picture]:
     for phrase in note.split(" · ") if text_width(note, SMALL) > room else [note]:
         is_quantity = phrase[0].isdigit()
         lines += [phrase] if is_quantity else _lines(phrase, room)
-    return [_centred(Text(0, 0, text, color=ink(vertex, FAINT_INK)), _SMALL_LINE) for text in lines]
+    return [_centred(TextShape(0, 0, text, color=ink(vertex, FAINT_INK)), _SMALL_LINE) for text in lines]
 
 
 def _chip_rows(vertex: Vertex, row: list[Chip]) -> list[Picture]:
@@ -196,7 +196,7 @@ def _title_rows(vertex: Vertex) -> list[Picture]:
     else:
         size, height = TITLE, _TITLE_LINE
     lines = _lines(vertex.title, room, bold=vertex.is_block)
-    texts = [Text(0, 0, text, size, ink(vertex, INK), bold=vertex.is_block) for text in lines]
+    texts = [TextShape(0, 0, text, size, ink(vertex, INK), bold=vertex.is_block) for text in lines]
     rows = [_centred(text, height) for text in texts]
     if not vertex.tags:
         return rows
@@ -207,7 +207,7 @@ def _title_rows(vertex: Vertex) -> list[Picture]:
     return [*rows[:-1], tags._replace(shapes=[*last_words.shapes, *tags.shapes])]
 
 
-def _centred(text: Text, height: float) -> Picture:
+def _centred(text: TextShape, height: float) -> Picture:
     return Picture(text.width, height, [text._replace(x=text.width / 2, y=height / 2)])
 
 
@@ -224,7 +224,7 @@ def _lines(text: str, room: float, bold: bool = False) -> list[str]:
 
 
 def _moved(graphic: Graphic, x: float, y: float) -> Graphic:
-    if isinstance(graphic, Rect | Text):
+    if isinstance(graphic, Rect | TextShape):
         return graphic._replace(x=graphic.x + x, y=graphic.y + y)
     assert isinstance(graphic, GraphicGroup)
     return GraphicGroup(graphic.shapes, graphic.x + x, graphic.y + y, graphic.data)

@@ -13,7 +13,7 @@ from archspec.diagram.graphics.shapes import (
     Picture,
     Point,
     Rect,
-    Text,
+    TextShape,
     arrow,
     line,
     rounded,
@@ -35,8 +35,8 @@ class Backdrop(NamedTuple):
     """What stands behind a chart in lanes."""
 
     bands: Sequence[Rect] = ()
-    lane_titles: Sequence[Text] = ()
-    headings: Sequence[Text | Curve] = ()
+    lane_titles: Sequence[TextShape] = ()
+    headings: Sequence[TextShape | Curve] = ()
     sections: Mapping[str, list[int]] = {}  # The boxes below each heading.
 
 
@@ -47,7 +47,7 @@ class ChartLayout(NamedTuple):
     axis: float  # Where the first wire starts, across the flow.
     boxes: list[PlacedBox]
     routes: list[tuple[Wire, list[Point]]]
-    labels: list[tuple[int, Text]]  # Each with the index of the box that it belongs to.
+    labels: list[tuple[int, TextShape]]  # Each with the index of the box that it belongs to.
     cut_wires: int = 0  # How many wires change columns.
     backdrop: Backdrop = Backdrop()
 

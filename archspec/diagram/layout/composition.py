@@ -5,7 +5,7 @@ import math
 from archspec.diagnostics import ArchspecError, argument
 from archspec.diagram.content.chart import Figure, Panel, tag
 from archspec.diagram.graphics.legend import legend, legend_entries
-from archspec.diagram.graphics.shapes import Graphic, GraphicGroup, Picture, Rect, Text, line
+from archspec.diagram.graphics.shapes import Graphic, GraphicGroup, Picture, Rect, TextShape, line
 from archspec.diagram.graphics.vertices import MARKED, chips
 from archspec.diagram.layout.candidates import (
     LEAST_WIDTH,
@@ -67,11 +67,11 @@ def _heading(figure: Figure, width: float) -> Picture:
     texts: list[Graphic] = []
     y = 0.0
     for words in break_paragraph(figure.title, HEADING, width, bold=True):
-        texts.append(Text(0, y + HEADING / 2, words, HEADING, bold=True, anchor="start"))
+        texts.append(TextShape(0, y + HEADING / 2, words, HEADING, bold=True, anchor="start"))
         y += HEADING + 5
     for note in figure.notes:
         for words in break_paragraph(note, SMALL + 0.5, width):
-            texts.append(Text(0, y + _NOTE_LINE / 2, words, SMALL + 0.5, FAINT_INK, anchor="start"))
+            texts.append(TextShape(0, y + _NOTE_LINE / 2, words, SMALL + 0.5, FAINT_INK, anchor="start"))
             y += _NOTE_LINE
     return Picture(width, y + _GAP, texts)
 
@@ -174,10 +174,10 @@ def _panel_heading(panel: Panel, room: float, padding: float) -> Picture:
     graphics: list[Graphic] = [letter.at(padding, padding)] if panel.tag else []
     x = padding + (letter.width + 5) if panel.tag else padding
     y = padding + letter.height / 2
-    title = Text(x, y, panel.title, TITLE + 1, ink, bold=True, anchor="start")
+    title = TextShape(x, y, panel.title, TITLE + 1, ink, bold=True, anchor="start")
     texts, notes = [title], panel.notes
     if panel.arguments:
-        arguments = Text(title.x + title.width + 2, y + 0.9, panel.arguments, color=faint_ink, anchor="start")
+        arguments = TextShape(title.x + title.width + 2, y + 0.9, panel.arguments, color=faint_ink, anchor="start")
         if arguments.x + arguments.width <= room + 2 * padding:
             texts.append(arguments)
         else:
@@ -186,7 +186,7 @@ def _panel_heading(panel: Panel, room: float, padding: float) -> Picture:
     for note in notes:
         for words in break_paragraph(note, SMALL, room):
             y += _NOTE_LINE - 1
-            texts.append(Text(padding, y, words, color=faint_ink, anchor="start"))
+            texts.append(TextShape(padding, y, words, color=faint_ink, anchor="start"))
     width = max(text.x + text.width for text in texts) + padding
     below = 6 if panel.chart.is_compact else 6 + padding
     return Picture(width, y + below, [*graphics, *texts])

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 from archspec.diagram.content.chart import Vertex
-from archspec.diagram.graphics.shapes import ARROW_LENGTH, Point, Text
+from archspec.diagram.graphics.shapes import ARROW_LENGTH, Point, TextShape
 from archspec.diagram.graphics.vertices import ink
 from archspec.diagram.layout.geometry import Area
 from archspec.diagram.style import FAINT_INK, SMALL
@@ -51,6 +51,6 @@ def label_areas(points: list[Point], words: str, has_arrow: bool = False) -> Ite
             yield Area(left, top, left + width, top + LABEL_HEIGHT)
 
 
-def label(vertex: Vertex, words: str, area: Area) -> Text:
+def label(vertex: Vertex, words: str, area: Area) -> TextShape:
     """The text of a label that belongs to a box."""
-    return Text(area.left, (area.top + area.bottom) / 2, words, color=ink(vertex, FAINT_INK), anchor="start")
+    return TextShape(area.left, (area.top + area.bottom) / 2, words, color=ink(vertex, FAINT_INK), anchor="start")

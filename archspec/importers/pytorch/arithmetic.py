@@ -18,7 +18,7 @@ from archspec.importers.pytorch.views import (
     Axis,
     Layout,
     Size,
-    View,
+    TracedView,
     flat,
     group_of,
     nonempty,
@@ -40,11 +40,11 @@ _MOST_CONSTANTS = 16  # A `scale` lists up to this many fixed values; more are a
 _FIRST = Name("0")
 
 
-def elementwise(builder: Builder, function: Callable[..., Term], *arguments: Any) -> View:
+def elementwise(builder: Builder, function: Callable[..., Term], *arguments: Any) -> TracedView:
     """Applies a function of each value alone. It gets terms in place of the tensors among the arguments."""
-    first = next(find_all(arguments, View))
+    first = next(find_all(arguments, TracedView))
     arguments = replace_all(arguments, Value, lambda value: cropped_table(builder, value, first) or value)
-    given = list(dict.fromkeys(find_all(arguments, View)))
+    given = list(dict.fromkeys(find_all(arguments, TracedView)))
     values = list(dict.fromkeys(find_all(arguments, Value)))
     if len(given) == len(values) == 1 and (
         scaled := _as_listed_scale(builder, function, arguments, given[0], values[0])
@@ -55,26 +55,28 @@ def elementwise(builder: Builder, function: Callable[..., Term], *arguments: Any
     layout = _common_layout(builder, views, [*(set(view.axes) for view in views), *weights.values()], dims)
     terms = WeightTerms([builder.arrange(view, _own_part(layout, view)) for view in views], builder.steps)
 
-    def operand(each: View | Value | Size) -> Term:
+    def operand(each: TracedView | Value | Size) -> Term:
         if isinstance(each, Size):
             return terms.number(each)
         if isinstance(each, Value):
             return terms.laid_out(each, dims, layout, weights[each])
         return Name(str(given.index(each)))
 
-    term = function(*replace_all(arguments, View | Value | Size, operand))
+    term = function(*replace_all(arguments, TracedView | Value | Size, operand))
     step = terms.operands[0] if term == _FIRST else _add_step(builder, term, terms.operands, layout, terms.tensors)
-    return View(step, views[0].batch, layout, dims)
+    return TracedView(step, views[0].batch, layout, dims)
 
 
-def per_channel(builder: Builder, function: str, view: View, dim: int, vector: object) -> View:
+def per_channel(builder: Builder, function: str, view: TracedView, dim: int, vector: object) -> TracedView:
     """Applies a vector along one dimension, where a layer's own weight or bias cannot stand for it."""
     if vector is None:
         return view
     return elementwise(builder, FUNCTIONS[function], view.transposed(dim, -1), vector).transposed(dim, -1)
 
 
-def _broadcast(builder: Builder, views: list[View], tensors: Sequence[View | Value]) -> tuple[list[View], Layout]:
+def _broadcast(
+    builder: Builder, views: list[TracedView], tensors: Sequence[TracedView | Value]
+) -> tuple[list[TracedView], Layout]:
     """The views with the same rank and axes, and the dimensions of the result."""
     rank = max(len(each.shape) for each in tensors)
     padded = [replace(view, dims=((),) * (rank - len(view.dims)) + view.dims) for view in views]
@@ -87,12 +89,14 @@ def _broadcast(builder: Builder, views: list[View], tensors: Sequence[View | Val
     return views, tuple(dims)
 
 
-def _own_part(layout: Layout, view: View) -> Layout:
+def _own_part(layout: Layout, view: TracedView) -> Layout:
     """With size 1 where the view is broadcast."""
     return tuple(group if set(group) <= set(view.axes) else () for group in layout)
 
 
-def _common_layout(builder: Builder, views: Sequence[View], operands: Sequence[set[Axis]], dims: Layout) -> Layout:
+def _common_layout(
+    builder: Builder, views: Sequence[TracedView], operands: Sequence[set[Axis]], dims: Layout
+) -> Layout:
     """A grouping in which each operand has all of a dimension or nothing of it."""
     # The earliest is mostly the trunk of a residual network, whose grouping should last.
     lead, *others = sorted(views, key=lambda view: (-len(view.axes), -_age(builder, view.step)))
@@ -172,7 +176,7 @@ def _simple_op(term: Term) -> Op | None:
     return None
 
 
-def _listed_numbers(view: View, value: Value) -> Tensor | None:
+def _listed_numbers(view: TracedView, value: Value) -> Tensor | None:
     """A table's values, if it has one for each of the few channels of the view's step."""
     if value.table is None or len(value.shape) > len(view.dims) or view.step.shape[0] > _MOST_CONSTANTS:
         return None
@@ -182,13 +186,13 @@ def _listed_numbers(view: View, value: Value) -> Tensor | None:
 
 
 def _as_listed_scale(
-    builder: Builder, function: Callable[..., Term], arguments: Sequence[Any], view: View, table: Value
-) -> View | None:
+    builder: Builder, function: Callable[..., Term], arguments: Sequence[Any], view: TracedView, table: Value
+) -> TracedView | None:
     """A `scale` for a few fixed values, one for each channel, as when a model normalises its own input."""
     numbers = _listed_numbers(view, table)
     if numbers is None or any(isinstance(each, Size) for each in arguments):
         return None
-    match function(*replace_all(arguments, View | Value, lambda each: _FIRST if each is view else Name("table"))):
+    match function(*replace_all(arguments, TracedView | Value, lambda each: _FIRST if each is view else Name("table"))):
         case Apply("+" | "*" as sign, (Name(), Name())):
             field = "by" if sign == "*" else "shift"
         case Apply("-" | "/" as sign, (Name("0"), Name())):
@@ -198,8 +202,8 @@ def _as_listed_scale(
     return view.holding(builder.add(Scale.model_validate({field: tuple(numbers.flatten().tolist())}), view.step))
 
 
-def _add(builder: Builder, input: Any, other: Any, alpha: float) -> View:
-    if isinstance(input, View) and isinstance(other, Value):
+def _add(builder: Builder, input: Any, other: Any, alpha: float) -> TracedView:
+    if isinstance(input, TracedView) and isinstance(other, Value):
         other = bias_view(builder, other, input) or other
     return elementwise(builder, FUNCTIONS["add"], input, other, alpha)
 

@@ -19,7 +19,7 @@ from archspec.importers.pytorch.views import (
     Group,
     Layout,
     Size,
-    View,
+    TracedView,
     flat,
     nonempty,
     size_of,
@@ -105,7 +105,7 @@ class _Roles:
     shared: Group  # All three have these: heads, and windows that attend by themselves.
 
     @classmethod
-    def of(cls, views: Sequence[View], product: EinsumProduct, keys: Hashable) -> "_Roles | None":
+    def of(cls, views: Sequence[TracedView], product: EinsumProduct, keys: Hashable) -> "_Roles | None":
         query, key, value = (set(view.axes) for view in views)
         groups = label_groups(views, product.labels)
         result = tuple(groups[label] for label in product.output)
@@ -130,7 +130,7 @@ class _Roles:
 _Choice = tuple[Op, Group, list[Layout]]
 
 
-def find_attention(builder: Builder, call: AtenCall, arguments: Arguments) -> View | None:
+def find_attention(builder: Builder, call: AtenCall, arguments: Arguments) -> TracedView | None:
     """The result of a product, if one of its operands is a softmax of another product."""
     second = EinsumProduct.of(call.name, arguments(call))
     if len(second.operands) != 2:
@@ -166,10 +166,14 @@ def _of_three(first: EinsumProduct, scores: _Scores, second: EinsumProduct, valu
     summed = {*scores.labels, *labels[-1]} - set(second.output)
     if [scores.keys in own for own in labels] != [False, True, True] or summed != {scores.keys}:
         return None
-    return EinsumProduct(operands, labels, second.output) if all(isinstance(each, View) for each in operands) else None
+    return (
+        EinsumProduct(operands, labels, second.output)
+        if all(isinstance(each, TracedView) for each in operands)
+        else None
+    )
 
 
-def _add_attention(builder: Builder, product: EinsumProduct, scores: _Scores) -> View | None:
+def _add_attention(builder: Builder, product: EinsumProduct, scores: _Scores) -> TracedView | None:
     views = builder.aligned(product.operands, product.labels)
     for place in (0, 1):  # Many models scale the query, or both it and the key, instead of the scores.
         match views[place].step.op:
@@ -186,14 +190,14 @@ def _add_attention(builder: Builder, product: EinsumProduct, scores: _Scores) ->
     inputs = _in_thirds(builder, views, layouts) or list(map(builder.arrange, views, layouts))
     step = builder.add(op, *inputs, tensors=scores.bias.tensors if scores.bias else None)
     query = views[0]
-    result = View(step, query.batch, (heads + roles.value_width, *positions[0]), roles.result)
+    result = TracedView(step, query.batch, (heads + roles.value_width, *positions[0]), roles.result)
     if set(query.stored[0]) != {*heads, *roles.width}:
         return result
     as_before = (result.stored[0], *query.stored[1:])  # So that windows end where they began.
     return result.holding(builder.arrange(result, as_before), as_before)
 
 
-def _relative_attention(views: Sequence[View], roles: _Roles, scores: _Scores) -> _Choice | None:
+def _relative_attention(views: Sequence[TracedView], roles: _Roles, scores: _Scores) -> _Choice | None:
     assert scores.bias is not None
     heads = roles.groups[scores.labels[-3]] if scores.bias.op.heads > 1 else ()
     windows = tuple(axis for axis in flat(roles.result) if axis in roles.shared and axis not in heads)
@@ -208,7 +212,7 @@ def _relative_attention(views: Sequence[View], roles: _Roles, scores: _Scores) -
     return op, heads, [(windows, queries), (windows, roles.keys), (windows, roles.keys)]
 
 
-def _plain_attention(views: Sequence[View], roles: _Roles, scores: _Scores) -> _Choice | None:
+def _plain_attention(views: Sequence[TracedView], roles: _Roles, scores: _Scores) -> _Choice | None:
     if scores.shift:
         return None
     heads = tuple(axis for axis in roles.shared if axis in views[0].stored[0])
@@ -227,7 +231,9 @@ def _plain_attention(views: Sequence[View], roles: _Roles, scores: _Scores) -> _
     return op, heads, positions
 
 
-def _positions(views: Sequence[View], channels: Sequence[Group], windows: Sequence[Axis], keys: Group) -> list[Layout]:
+def _positions(
+    views: Sequence[TracedView], channels: Sequence[Group], windows: Sequence[Axis], keys: Group
+) -> list[Layout]:
     """The spatial dimensions of query, key and value: their own where attention can take those."""
     query, key, value = (_own_positions(view, own, windows) for view, own in zip(views, channels, strict=True))
     query_windows, key_windows = ([group if set(group) & set(windows) else () for group in own] for own in (query, key))
@@ -242,12 +248,12 @@ def _positions(views: Sequence[View], channels: Sequence[Group], windows: Sequen
     return [query, (*outer, keys), (*outer, keys)]
 
 
-def _own_positions(view: View, channels: Group, windows: Sequence[Axis]) -> Layout:
+def _own_positions(view: TracedView, channels: Group, windows: Sequence[Axis]) -> Layout:
     spatial = view.stored[1:] if view.stored[0] == channels else nonempty(without(view.stored, channels))
     return split_by(spatial, windows.__contains__) or ((),)
 
 
-def _in_thirds(builder: Builder, views: Sequence[View], layouts: Sequence[Layout]) -> list[TracedOp]:
+def _in_thirds(builder: Builder, views: Sequence[TracedView], layouts: Sequence[Layout]) -> list[TracedOp]:
     """The one input for all three, if they are the thirds of a tensor's channels and each is wanted in the same way."""
     source, third = views[0].step.inputs[:1], views[0].step.shape[0]
     cuts = [Slice(stop=third), Slice(start=third, stop=2 * third), Slice(start=2 * third)]

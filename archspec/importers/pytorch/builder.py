@@ -12,7 +12,7 @@ from archspec.importers.pytorch.views import (
     Group,
     Layout,
     Size,
-    View,
+    TracedView,
     as_one_axis,
     common_axes,
     flat,
@@ -35,7 +35,7 @@ LIKE = "pending"  # The `like` of an op, until the trace is whole and the best t
 _MOST_COPIES = 16
 
 # Takes the builder, then an operator's arguments in order, with views for the tensors that come from the input.
-Translation = Callable[..., View | list[View]]
+Translation = Callable[..., TracedView | list[TracedView]]
 Tensors = dict[str, ModelTensor]
 
 
@@ -43,14 +43,16 @@ Tensors = dict[str, ModelTensor]
 class Builder:
     two_sizes: bool  # Whether the model was traced at a second size, so that it is known which sizes are fixed.
     steps: list[TracedOp] = field(default_factory=list)
-    stacks: dict[tuple[View, int], list[View]] = field(default_factory=dict)  # The parts, by result and dimension.
+    stacks: dict[tuple[TracedView, int], list[TracedView]] = field(
+        default_factory=dict
+    )  # The parts, by result and dimension.
     # Of the call that is being translated: the modules round it, its results' sizes, and which results are read.
     calls: tuple[ModuleCall, ...] = ()
     module: nn.Module | None = None
     outputs: Sequence[tuple[Size, ...]] = ()
     outputs_read: Sequence[bool] = ()
     _rearranged: dict[Hashable, TracedOp] = field(default_factory=dict)
-    _origins: dict[TracedOp, tuple[View, Layout]] = field(default_factory=dict)
+    _origins: dict[TracedOp, tuple[TracedView, Layout]] = field(default_factory=dict)
 
     def add(self, op: Op, *inputs: TracedOp, sizes: Sequence[Size] = (), tensors: Tensors | None = None) -> TracedOp:
         """Without `sizes`, the op's own rule gives them."""
@@ -67,7 +69,7 @@ class Builder:
         """In `term` the inputs are named by their numbers. Neighbouring formulas are joined and finished later."""
         return self.add(Formula.model_construct(result=term), *inputs, sizes=layout_sizes(layout), tensors=tensors)
 
-    def arrange(self, view: View, layout: Layout, for_layer: bool = False) -> TracedOp:
+    def arrange(self, view: TracedView, layout: Layout, for_layer: bool = False) -> TracedOp:
         """A step whose result has the view's values in this grouping."""
         if view.batch in flat(layout):
             raise UnsupportedError("across the samples of a batch")
@@ -93,7 +95,7 @@ class Builder:
         """A rearrangement does not belong inside one of torch's own layers, since several may need the same."""
         return self.calls[:-1] if for_layer and len(self.calls) > 1 and self.calls[-1].leaf else self.calls
 
-    def _add_once(self, op: Op, view: View, layout: Layout, calls: tuple[ModuleCall, ...]) -> TracedOp:
+    def _add_once(self, op: Op, view: TracedView, layout: Layout, calls: tuple[ModuleCall, ...]) -> TracedOp:
         key = view.step, op.key, str(op.model_dump()), layout_sizes(layout), calls
         if key not in self._rearranged:
             step = self._rearranged[key] = self.add(op, view.step, sizes=layout_sizes(layout))
@@ -102,7 +104,7 @@ class Builder:
                 self._origins[step] = view, layout
         return self._rearranged[key]
 
-    def _from_origin(self, view: View, layout: Layout) -> tuple[View, Layout]:
+    def _from_origin(self, view: TracedView, layout: Layout) -> tuple[TracedView, Layout]:
         """The same request of the step before, if the view's own step only rearranges that one."""
         if view.step not in self._origins:
             return view, layout
@@ -117,7 +119,7 @@ class Builder:
             after |= parts[1]
         return origin.substituted(before), replace(view, dims=layout).substituted(after).dims
 
-    def _like_earlier(self, view: View, layout: Layout) -> Layout:
+    def _like_earlier(self, view: TracedView, layout: Layout) -> Layout:
         """`layout`, or else another in which the axes that follow the input are those of an earlier tensor."""
         earlier = {step_sizes(step)[1:] for step in self.steps}
         if layout_sizes(layout[1:]) in earlier:
@@ -130,7 +132,7 @@ class Builder:
                     return channels, *spatial
         raise UnsupportedError("with sizes that it works out from those of the input")
 
-    def _repeat(self, view: View, layout: Layout, repeated: set[Axis]) -> TracedOp:
+    def _repeat(self, view: TracedView, layout: Layout, repeated: set[Axis]) -> TracedOp:
         """Makes the copies that `expand` stands for: by `upsample` for an inner axis, and by `concat` for an outer."""
         stored = tuple(tuple(axis for axis in group if axis not in repeated) for group in layout)
         step = self.arrange(view, stored)
@@ -153,13 +155,13 @@ class Builder:
         scale = tuple(factor.first for factor in factors)
         return self.add(Upsample(scale=scale[0] if len(set(scale)) == 1 else scale), step)
 
-    def exactly(self, view: View) -> TracedOp:
+    def exactly(self, view: TracedView) -> TracedOp:
         """A step whose result is the model's tensor as it is."""
         if not view.is_batch_first:
             raise UnsupportedError("on a tensor whose first dimension is not the batch")
         return self.arrange(view, view.dims[1:], for_layer=True)
 
-    def along(self, view: View, dim: int, rank: int = MAX_RANK) -> View:
+    def along(self, view: TracedView, dim: int, rank: int = MAX_RANK) -> TracedView:
         """The same tensor in a step whose channels are its dimension `dim`, and which has at most `rank` others."""
         channels = view.dims[dim]
         others = view.stored[1:] if view.stored[0] == channels else nonempty(without(view.stored, channels))
@@ -168,7 +170,7 @@ class Builder:
         layout = within_rank((channels, *others), rank)
         return view.holding(self.arrange(view, layout, for_layer=True), layout)
 
-    def merged(self, view: View, group: Group) -> View:
+    def merged(self, view: TracedView, group: Group) -> TracedView:
         """With one axis in place of several that stand side by side in the model's tensor."""
         if len(group) > 1 and set(group) & {view.batch, *view.axes}:
             if set(group).isdisjoint(view.stored[0]):
@@ -178,7 +180,7 @@ class Builder:
             view = view.holding(self.arrange(view, layout), layout)
         return view.substituted(as_one_axis(group))
 
-    def aligned(self, views: Sequence[View], labels: Sequence[Sequence[Hashable]]) -> list[View]:
+    def aligned(self, views: Sequence[TracedView], labels: Sequence[Sequence[Hashable]]) -> list[TracedView]:
         """The views with the same axes in the dimensions that have the same label, and no others in common."""
         views = [view.coalesced() for view in views]
         for label in dict.fromkeys(itertools.chain(*labels)):
@@ -190,7 +192,7 @@ class Builder:
             raise UnsupportedError("across the samples of a batch")
         return [replace(view, batch=batch) for view in views]
 
-    def _align(self, views: list[View], dims: dict[int, int]) -> None:
+    def _align(self, views: list[TracedView], dims: dict[int, int]) -> None:
         """Gives one dimension of some of the views the same axes. `dims` has it by each view's place in the list."""
         if common_axes([views[place].dims[dim] for place, dim in dims.items()]) is None:
             for place, dim in dims.items():

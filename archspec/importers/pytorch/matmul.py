@@ -12,7 +12,7 @@ from archspec.importers.pytorch.builder import Builder
 from archspec.importers.pytorch.elementwise import apply
 from archspec.importers.pytorch.layers import on_channels
 from archspec.importers.pytorch.parameters import model_tensor
-from archspec.importers.pytorch.views import Axis, Group, Layout, View, flat, group_of, split_by, tensor_sizes
+from archspec.importers.pytorch.views import Axis, Group, Layout, TracedView, flat, group_of, split_by, tensor_sizes
 from archspec.importers.pytorch.weight_terms import WeightTerms, varying_axes
 from archspec.importers.trace import ModelTensor, UnsupportedError
 from archspec.ops.base import MAX_RANK
@@ -61,15 +61,17 @@ def _spelled(word: str, dots: int) -> Iterator[Hashable]:
         yield from range(-dots, 0) if letter == "." else [letter]
 
 
-def translate_product(builder: Builder, name: str, product: EinsumProduct) -> View:
+def translate_product(builder: Builder, name: str, product: EinsumProduct) -> TracedView:
     if name == "matmul" and len(product.operands[1].shape) == 2 and (weight := model_tensor(product.operands[1])):
         return _pointwise(builder, product.operands[0], weight=weight.transposed())
     return _einsum(builder, product)
 
 
-def linear(builder: Builder, input: View | Value, weight: View | Value, bias: View | Value | None) -> View:
+def linear(
+    builder: Builder, input: TracedView | Value, weight: TracedView | Value, bias: TracedView | Value | None
+) -> TracedView:
     tensor = model_tensor(weight)
-    if tensor is None or not isinstance(input, View) or len(weight.shape) != 2:  # As in a classifier by cosines.
+    if tensor is None or not isinstance(input, TracedView) or len(weight.shape) != 2:  # As in a classifier by cosines.
         equation = "...i,oi->...o" if len(weight.shape) == 2 else "...i,i->..."
         result = _einsum(builder, EinsumProduct.of_equation(equation, [input, weight]))
     elif own_bias := model_tensor(bias):
@@ -79,7 +81,7 @@ def linear(builder: Builder, input: View | Value, weight: View | Value, bias: Vi
     return per_channel(builder, "add", result, -1, bias)
 
 
-def _pointwise(builder: Builder, input: View, **tensors: ModelTensor) -> View:
+def _pointwise(builder: Builder, input: TracedView, **tensors: ModelTensor) -> TracedView:
     """A linear layer along the last dimension, which on a map or on tokens is a 1x1 convolution."""
     view = builder.along(input, -1, rank=3)
     fields = {"out": tensors["weight"].shape[0], "bias": "bias" in tensors}
@@ -87,7 +89,7 @@ def _pointwise(builder: Builder, input: View, **tensors: ModelTensor) -> View:
     return on_channels(builder, op, view, -1, tensors)
 
 
-def times_table(builder: Builder, input: View, dim: int, table: Tensor) -> View:
+def times_table(builder: Builder, input: TracedView, dim: int, table: Tensor) -> TracedView:
     """Sums over a dimension with the last one of a fixed table, whose other dimensions take its place."""
     labels: Labels = list(range(len(input.dims)))
     new: Labels = [("new", place) for place in range(table.dim() - 1)]
@@ -100,26 +102,26 @@ def times_table(builder: Builder, input: View, dim: int, table: Tensor) -> View:
     )
 
 
-def label_groups(operands: Sequence[View | Value], labels: Sequence[Labels]) -> dict[Hashable, Group]:
+def label_groups(operands: Sequence[TracedView | Value], labels: Sequence[Labels]) -> dict[Hashable, Group]:
     """The axes of each label. Those of the views, which must be aligned, go before new ones for a weight."""
     groups: dict[Hashable, Group] = {}
     for operand, own in sorted(zip(operands, labels, strict=True), key=lambda pair: isinstance(pair[0], Value)):
-        dims = operand.dims if isinstance(operand, View) else map(group_of, tensor_sizes(operand))
+        dims = operand.dims if isinstance(operand, TracedView) else map(group_of, tensor_sizes(operand))
         for label, group in zip(own, dims, strict=True):
             groups[label] = groups.get(label) or group
     return groups
 
 
-def _with_views_aligned(builder: Builder, product: EinsumProduct) -> list[View | Value]:
-    places = [place for place, operand in enumerate(product.operands) if isinstance(operand, View)]
+def _with_views_aligned(builder: Builder, product: EinsumProduct) -> list[TracedView | Value]:
+    places = [place for place, operand in enumerate(product.operands) if isinstance(operand, TracedView)]
     views = builder.aligned([product.operands[place] for place in places], [product.labels[place] for place in places])
     aligned = dict(zip(places, views, strict=True))
     return [aligned.get(place, operand) for place, operand in enumerate(product.operands)]
 
 
-def _einsum(builder: Builder, product: EinsumProduct) -> View:
+def _einsum(builder: Builder, product: EinsumProduct) -> TracedView:
     operands = _with_views_aligned(builder, product)
-    views = [operand for operand in operands if isinstance(operand, View)]
+    views = [operand for operand in operands if isinstance(operand, TracedView)]
     groups = label_groups(operands, product.labels)
     *dims, result_dims = (tuple(groups[label] for label in own) for own in (*product.labels, product.output))
     summed = set(flat(groups.values())) - set(flat(result_dims))
@@ -132,7 +134,7 @@ def _einsum(builder: Builder, product: EinsumProduct) -> View:
     weights = WeightTerms([])
     arguments: list[Term] = []
     for operand, own_dims, layout, own_axes in zip(operands, dims, layouts, axes, strict=True):
-        if isinstance(operand, View):
+        if isinstance(operand, TracedView):
             arguments.append(Name(str(len(weights.operands))))
             weights.operands.append(builder.arrange(operand, layout))
         else:
@@ -140,11 +142,11 @@ def _einsum(builder: Builder, product: EinsumProduct) -> View:
     stored = _result_layout(words, result_dims, axes, views)
     term = _einsum_term(arguments, layouts, stored)
     stored = stored or ((),)
-    return View(builder.formula(term, weights.operands, stored, weights.tensors), batch, stored, result_dims)
+    return TracedView(builder.formula(term, weights.operands, stored, weights.tensors), batch, stored, result_dims)
 
 
-def _own_axes(operand: View | Value, dims: Layout) -> set[Axis]:
-    return set(operand.axes) if isinstance(operand, View) else varying_axes(operand, dims)
+def _own_axes(operand: TracedView | Value, dims: Layout) -> set[Axis]:
+    return set(operand.axes) if isinstance(operand, TracedView) else varying_axes(operand, dims)
 
 
 def _einsum_term(arguments: list[Term], layouts: list[Layout], result: Layout) -> Term:
@@ -176,16 +178,18 @@ def _fits(layout: Layout, words: Sequence[Group]) -> bool:
     return all(group in words for group in layout if group) and layout.count(()) < 2
 
 
-def _operand_layout(operand: View | Value, axes: set[Axis], words: Sequence[Group]) -> Layout:
+def _operand_layout(operand: TracedView | Value, axes: set[Axis], words: Sequence[Group]) -> Layout:
     own = [word for word in words if word[0] in axes]
-    if isinstance(operand, View):
+    if isinstance(operand, TracedView):
         if _fits(operand.stored, words):
             return operand.stored
         own.sort(key=lambda word: operand.axes.index(word[0]))
     return tuple(own) or ((),)
 
 
-def _result_layout(words: Sequence[Group], dims: Layout, axes: Sequence[set[Axis]], views: Sequence[View]) -> Layout:
+def _result_layout(
+    words: Sequence[Group], dims: Layout, axes: Sequence[set[Axis]], views: Sequence[TracedView]
+) -> Layout:
     """The channels stay first, and what all operands share, such as windows, comes last."""
     order = flat(dims)
     channels = next((axis for view in views for axis in view.stored[0] if axis in order), None)

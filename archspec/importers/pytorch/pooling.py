@@ -15,7 +15,7 @@ from archspec.importers.pytorch.elementwise import TracedReduction
 from archspec.importers.pytorch.matmul import times_table
 from archspec.importers.pytorch.reductions import reduce
 from archspec.importers.pytorch.spread_weights import RESIZED, spread
-from archspec.importers.pytorch.views import ONE, Size, View
+from archspec.importers.pytorch.views import ONE, Size, TracedView
 from archspec.importers.pytorch.windows import Window, follows_size, on_maps, per_axis, short, slide
 from archspec.importers.trace import UnsupportedError
 from archspec.ops import OPS
@@ -25,15 +25,15 @@ from archspec.ops.reshaping import Upsample
 Sizes = Sequence[int]
 
 
-def _covers_any_map(window: Window, input: View) -> bool:
+def _covers_any_map(window: Window, input: TracedView) -> bool:
     """As in `avg_pool2d(x, x.shape[2:])`."""
     kernel = tuple(map(Size.of, per_axis(window["kernel"], len(input.dims) - 2)))
     return follows_size(window["kernel"]) and kernel == input.sizes[2:] and not short(window["padding"])
 
 
 def _max_pool(
-    builder: Builder, input: View, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, ceil_mode: bool
-) -> View:
+    builder: Builder, input: TracedView, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes, ceil_mode: bool
+) -> TracedView:
     window = {"kernel": kernel, "stride": stride or kernel, "padding": padding, "dilation": dilation}
     if _covers_any_map(window, input):
         return on_maps(builder, OPS["global_max_pool"](), input)
@@ -42,14 +42,14 @@ def _max_pool(
 
 def _avg_pool(
     builder: Builder,
-    input: View,
+    input: TracedView,
     kernel: Sizes,
     stride: Sizes,
     padding: Sizes,
     ceil_mode: bool,
     count_include_pad: bool,
     divisor: int | None = None,
-) -> View:
+) -> TracedView:
     if divisor:
         raise UnsupportedError("with divisor_override")
     window = {"kernel": kernel, "stride": stride or kernel, "padding": padding}
@@ -59,12 +59,12 @@ def _avg_pool(
     return slide(builder, AvgPool, fields, window, input, fill=0.0)
 
 
-def _adaptive_pool(which: str, builder: Builder, input: View, output_size: Sizes) -> View:
+def _adaptive_pool(which: str, builder: Builder, input: TracedView, output_size: Sizes) -> TracedView:
     sizes = builder.outputs[0][2:]
     if set(sizes) == {ONE} and input.is_batch_first:
         view = builder.along(input, 1)
         if len(view.stored) > 1:
-            view = View.of(builder.add(OPS[f"global_{which}_pool"](), view.step))
+            view = TracedView.of(builder.add(OPS[f"global_{which}_pool"](), view.step))
         return replace(view, dims=(*view.dims[:2], *[()] * len(sizes)))
     pooled = {dim: size for dim, size in enumerate(sizes, start=2) if size != input.sizes[dim]}
     if set(pooled.values()) <= {ONE} and (follows_size(output_size) or ONE in sizes):
@@ -78,14 +78,14 @@ def _adaptive_pool(which: str, builder: Builder, input: View, output_size: Sizes
 
 def _interpolate(
     builder: Builder,
-    input: View,
+    input: TracedView,
     size: object = None,
     scale: float | Sequence[float] | None = None,
     mode: Any = "nearest",
     align_corners: bool | None = None,
     recompute_scale: bool | None = None,
     antialias: bool = False,
-) -> View:
+) -> TracedView:
     sizes = builder.outputs[0][1:]
     if mode == "nearest-exact" and size is None and all(each in range(1, 65) for each in per_axis(scale, 1)):
         mode = "nearest"  # The two differ only where the factor is not whole.
@@ -96,12 +96,12 @@ def _interpolate(
         return on_maps(builder, Upsample(scale=short(scale), **fields), input)
     if builder.two_sizes and not any(each.varies for each in sizes):
         return on_maps(builder, Upsample(size=short([each.first for each in sizes[1:]]), **fields), input)
-    return View.of(builder.add(Upsample(like=LIKE, **fields), builder.exactly(input), sizes=sizes))
+    return TracedView.of(builder.add(Upsample(like=LIKE, **fields), builder.exactly(input), sizes=sizes))
 
 
 def _resized_by_tables(
-    builder: Builder, input: View, scale: Any, mode: str, align_corners: bool | None, antialias: bool
-) -> View:
+    builder: Builder, input: TracedView, scale: Any, mode: str, align_corners: bool | None, antialias: bool
+) -> TracedView:
     """`upsample` lacks these modes. Along each axis a resize is a matrix, which is what it makes of the identity."""
     if any(size.varies for size in (*input.sizes, *builder.outputs[0])):
         raise UnsupportedError("with antialias" if antialias else "with the mode nearest-exact")
@@ -114,7 +114,7 @@ def _resized_by_tables(
     return input
 
 
-def _resized_weight(builder: Builder, input: Value, *options: Any) -> View:
+def _resized_weight(builder: Builder, input: Value, *options: Any) -> TracedView:
     """A table of positions that is fitted to the input. The model's tensor has one sample, which is broadcast."""
     view = spread(builder, input, list(map(Size.of, input.shape)), channels=1)
     view = _interpolate(builder, replace(view, dims=((view.batch,), *view.dims[1:])), *options)

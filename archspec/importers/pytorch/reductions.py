@@ -6,7 +6,7 @@ from dataclasses import replace
 from archspec.importers.pytorch.arithmetic import elementwise
 from archspec.importers.pytorch.builder import Builder
 from archspec.importers.pytorch.elementwise import FUNCTIONS, KEEP_SHAPE, TracedReduction, apply
-from archspec.importers.pytorch.views import Axis, Layout, View, flat, isolated, split_by, within_rank
+from archspec.importers.pytorch.views import Axis, Layout, TracedView, flat, isolated, split_by, within_rank
 from archspec.importers.trace import TracedOp, UnsupportedError
 from archspec.ops import OPS
 from archspec.ops.base import MAX_RANK
@@ -22,7 +22,7 @@ _OVER_SPACE = {"mean": "global_avg_pool", "max": "global_max_pool"}
 _OVER_CHANNELS = {"mean": "channel_mean", "max": "channel_max", "softmax": "softmax"}
 
 
-def reduce(builder: Builder, input: View, reduction: TracedReduction) -> View:
+def reduce(builder: Builder, input: TracedView, reduction: TracedReduction) -> TracedView:
     function, dims, keepdim, _ = reduction
     is_sum = function in ("sum", "mean")
     if is_sum and not keepdim and len(dims) == 1 and (input, dims[0]) in builder.stacks:
@@ -46,7 +46,7 @@ def _remaining(layout: Layout, dims: list[int] | tuple[int, ...], keepdim: bool 
     return tuple(() if dim in dims else group for dim, group in enumerate(layout) if keepdim or dim not in dims)
 
 
-def _separated(view: View, axes: set[Axis], function: str) -> tuple[Layout, tuple[int, ...]]:
+def _separated(view: TracedView, axes: set[Axis], function: str) -> tuple[Layout, tuple[int, ...]]:
     """A grouping in which the axes share no dimension with others, and the places of their dimensions."""
     layout = split_by(view.stored, axes.__contains__)
     if view.is_flat and view.dims[1] == view.stored[0]:
@@ -59,7 +59,7 @@ def _separated(view: View, axes: set[Axis], function: str) -> tuple[Layout, tupl
     return layout, (layout.index(()),)
 
 
-def _along_axes(builder: Builder, view: View, reduction: TracedReduction, axes: set[Axis]) -> View:
+def _along_axes(builder: Builder, view: TracedView, reduction: TracedReduction, axes: set[Axis]) -> TracedView:
     layout, places = _separated(view, axes, reduction.function)
     if reduction.function == "cumsum" and axes:  # It needs its axes as one dimension, in the model's order.
         group = view.dims[reduction.dims[0]]
@@ -70,7 +70,7 @@ def _along_axes(builder: Builder, view: View, reduction: TracedReduction, axes: 
     return view.holding(_add_step(builder, reduction.function, builder.arrange(view, layout), places, layout), layout)
 
 
-def _reduced(builder: Builder, view: View, reduction: TracedReduction, axes: set[Axis]) -> View:
+def _reduced(builder: Builder, view: TracedView, reduction: TracedReduction, axes: set[Axis]) -> TracedView:
     layout, places = _separated(view, axes, reduction.function)
     source = builder.arrange(view, layout)
     stored = _remaining(layout, places)
@@ -103,7 +103,7 @@ def _add_step(builder: Builder, function: str, source: TracedOp, axes: tuple[int
     return builder.formula(Reduce(function, (_FIRST,), "space" if over_space else axes), [source], out)
 
 
-def _sum_of_parts(builder: Builder, parts: list[View], dim: int, function: str) -> View:
+def _sum_of_parts(builder: Builder, parts: list[TracedView], dim: int, function: str) -> TracedView:
     """`stack([a, b]).sum(0)` is `a + b`."""
     total = functools.reduce(lambda first, second: elementwise(builder, FUNCTIONS["add"], first, second), parts)
     if function == "mean":

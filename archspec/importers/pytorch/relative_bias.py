@@ -12,7 +12,7 @@ from archspec.importers.blocks import RelativeBias
 from archspec.importers.pytorch.aten_graph import Value
 from archspec.importers.pytorch.builder import Builder, Tensors
 from archspec.importers.pytorch.parameters import is_distinct, numbering, origin, table_of, uniform_value
-from archspec.importers.pytorch.views import View
+from archspec.importers.pytorch.views import TracedView
 from archspec.importers.trace import ModelTensor
 
 _SWIN_MASKED = -100
@@ -26,12 +26,12 @@ class Bias(NamedTuple):
     tensors: Tensors
 
 
-def bias_view(builder: Builder, value: Value, scores: View) -> View | None:
+def bias_view(builder: Builder, value: Value, scores: TracedView) -> TracedView | None:
     """A relative position bias as a tensor of each sample, for scores that are more than plain attention's."""
     bias = relative_bias(value)
     if bias is None:
         return None
-    view = View.of(builder.add(bias.op, scores.step, tensors=bias.tensors))
+    view = TracedView.of(builder.add(bias.op, scores.step, tensors=bias.tensors))
     heads, *positions = view.stored
     return replace(view, dims=(*(heads if size > 1 else () for size in value.shape[:-2]), *positions))
 

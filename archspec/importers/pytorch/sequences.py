@@ -15,7 +15,7 @@ from archspec.importers.pytorch.views import (
     ONE,
     ZERO,
     Size,
-    View,
+    TracedView,
     group_of,
     nonempty,
     step_sizes,
@@ -40,7 +40,7 @@ def _recurrent(
     key: str,
     fields: dict[str, Any],
     builder: Builder,
-    input: View,
+    input: TracedView,
     initial: Value | Sequence[Value],
     weights: Sequence[Value],
     bias: bool,
@@ -49,7 +49,7 @@ def _recurrent(
     train: bool,
     bidirectional: bool,
     batch_first: bool,
-) -> list[View]:
+) -> list[TracedView]:
     """Gives every step of the last layer, and the final state of each layer and direction."""
     _check_zeros(initial if isinstance(initial, Sequence) else [initial])
     names = _weight_names(bias, bidirectional)
@@ -66,7 +66,7 @@ def _recurrent(
         step = builder.add(OPS[key].model_validate(fields | {"last": last}), view.step, tensors=tensors)
         channels = group_of(Size.of(step.shape[0]))
         stored = (channels, *view.stored[1 : len(step.shape)])
-        view = View(step, view.batch, stored, (view.dims[0], () if last else view.dims[1], channels))
+        view = TracedView(step, view.batch, stored, (view.dims[0], () if last else view.dims[1], channels))
         finals += _final_states(builder, view, Size.of(fields["out"]))
     return [view if batch_first else view.transposed(0, 1), concat(builder, finals, 0)]
 
@@ -82,7 +82,7 @@ def _weight_names(bias: bool, bidirectional: bool) -> list[str]:
     return [*names, *(f"{name}_reverse" for name in names)] if bidirectional else names
 
 
-def _as_sequences(builder: Builder, view: View) -> View:
+def _as_sequences(builder: Builder, view: TracedView) -> TracedView:
     """A tensor of sequences, steps and features, stored with the features first and the steps last."""
     if len(view.dims[1]) > 1:
         view = builder.merged(view, view.dims[1])
@@ -93,7 +93,7 @@ def _as_sequences(builder: Builder, view: View) -> View:
     return view.holding(builder.arrange(view, layout, for_layer=True), layout)
 
 
-def _final_states(builder: Builder, view: View, width: Size) -> list[View]:
+def _final_states(builder: Builder, view: TracedView, width: Size) -> list[TracedView]:
     """The last step of the forward direction and the first of the reverse one, each with a first dimension of 1."""
     length, channels = view.sizes[1:]
     states = [narrow(builder, narrow(builder, view, 2, ZERO, width), 1, length - ONE, length)]
@@ -103,9 +103,9 @@ def _final_states(builder: Builder, view: View, width: Size) -> list[View]:
 
 
 def _embedding(
-    builder: Builder, weight: Value, ids: View | Value, padding: int, scales_gradients: bool, *_: object
-) -> View:
-    if not isinstance(ids, View):
+    builder: Builder, weight: Value, ids: TracedView | Value, padding: int, scales_gradients: bool, *_: object
+) -> TracedView:
+    if not isinstance(ids, TracedView):
         raise UnsupportedError(COMPUTED)
     if scales_gradients:
         raise UnsupportedError("with `scale_grad_by_freq`")
@@ -116,10 +116,10 @@ def _embedding(
         source = source.inputs[0]  # An input that holds ids needs no cast.
     step = builder.add(op, source, tensors=model_tensors(weight=weight))
     channels = group_of(Size.of(out))
-    return View(step, ids.batch, (channels, *ids.stored), (*ids.dims, channels))
+    return TracedView(step, ids.batch, (channels, *ids.stored), (*ids.dims, channels))
 
 
-def _grid_sample(builder: Builder, input: Any, grid: Any, mode: int, padding: int, align_corners: bool) -> View:
+def _grid_sample(builder: Builder, input: Any, grid: Any, mode: int, padding: int, align_corners: bool) -> TracedView:
     """torch's grid has its coordinates last, and ours has them as its channels."""
     if isinstance(input, Value):
         input = spread(builder, input, tensor_sizes(input), channels=1)
@@ -127,12 +127,12 @@ def _grid_sample(builder: Builder, input: Any, grid: Any, mode: int, padding: in
         grid = spread(builder, grid, tensor_sizes(grid), channels=-1)
     grid = replace(grid, dims=(grid.dims[0], grid.dims[-1], *grid.dims[1:-1]))
     fields = {"mode": _GRID_MODES[mode], "padding": _GRID_PADDINGS[padding], "align_corners": align_corners}
-    return View.of(builder.add(GridSample.model_validate(fields), builder.exactly(input), builder.exactly(grid)))
+    return TracedView.of(builder.add(GridSample.model_validate(fields), builder.exactly(input), builder.exactly(grid)))
 
 
 def _stft(
     builder: Builder,
-    input: View,
+    input: TracedView,
     size: int,
     hop: int | None,
     window_length: int | None,
@@ -140,7 +140,7 @@ def _stft(
     normalized: bool,
     one_sided: bool | None,
     *_: object,
-) -> View:
+) -> TracedView:
     """Only the magnitude of its result can be read, so the step that stands for it gives the power."""
     is_hann = isinstance(window, Value) and window.shape == (size,) and is_hann_window(window.table)
     if not is_hann or normalized or one_sided is False:
@@ -150,10 +150,10 @@ def _stft(
         raise UnsupportedError("other than centred, with reflection")
     step = builder.add(Spectrogram(size=size, hop=hop or size // 4), pad.inputs[0])
     axes = tuple(map(group_of, step_sizes(step)[1:]))
-    return View(step, input.batch, (input.stored[0], *axes), (*input.dims[:-1], *axes))
+    return TracedView(step, input.batch, (input.stored[0], *axes), (*input.dims[:-1], *axes))
 
 
-def _magnitude(builder: Builder, input: View) -> View:
+def _magnitude(builder: Builder, input: TracedView) -> TracedView:
     source: TracedOp = input.step
     while source.op is not None and source.op.kind == "shape":
         source = source.inputs[0]

@@ -23,7 +23,7 @@ from archspec.importers.pytorch.views import (
     Group,
     Layout,
     Size,
-    View,
+    TracedView,
     common_axes,
     flat,
     group_of,
@@ -51,7 +51,7 @@ Bound = int | Size | None
 Sides = tuple[Size, Size]  # The padding before and after.
 
 
-def _reshape(builder: Builder, input: View, *_: object) -> View:
+def _reshape(builder: Builder, input: TracedView, *_: object) -> TracedView:
     sizes = builder.outputs[0]
     view = replace(input, dims=(flat(input.dims),), calls=builder.calls).coalesced()
     dims = tuple(map(group_of, sizes))
@@ -65,7 +65,7 @@ def _reshape(builder: Builder, input: View, *_: object) -> View:
     return replace(view.substituted(old), dims=dims, calls=builder.calls)
 
 
-def _merged_between_borders(builder: Builder, view: View, sizes: Sequence[Size]) -> View:
+def _merged_between_borders(builder: Builder, view: TracedView, sizes: Sequence[Size]) -> TracedView:
     """Between two places where both shapes have a border, all axes become one, which can be split in any way."""
     borders = {*itertools.accumulate(sizes, operator.mul), view.batch.size}
     axes, start = view.dims[0], 0
@@ -75,7 +75,7 @@ def _merged_between_borders(builder: Builder, view: View, sizes: Sequence[Size])
     return view
 
 
-def _expand(builder: Builder, input: View, *_: object) -> View:
+def _expand(builder: Builder, input: TracedView, *_: object) -> TracedView:
     sizes = builder.outputs[0]
     dims = [*[()] * (len(sizes) - len(input.dims)), *input.dims]
     for dim, size in enumerate(sizes):
@@ -86,13 +86,13 @@ def _expand(builder: Builder, input: View, *_: object) -> View:
     return replace(input, dims=tuple(dims))
 
 
-def _cast(builder: Builder, input: View, dtype: torch.dtype | None, *_: object) -> View:
+def _cast(builder: Builder, input: TracedView, dtype: torch.dtype | None, *_: object) -> TracedView:
     if dtype is None or dtype.is_floating_point:
         return input
     return input.holding(builder.formula(truncated(Name("0")), [input.step], input.stored))
 
 
-def _slice(builder: Builder, input: View, dim: int, start: Bound, stop: Bound, step: int | Size) -> View:
+def _slice(builder: Builder, input: TracedView, dim: int, start: Bound, stop: Bound, step: int | Size) -> TracedView:
     if isinstance(step, Size):
         raise UnsupportedError("with a step that it works out from the input's size")
     size = input.sizes[dim]
@@ -109,8 +109,8 @@ def _slice(builder: Builder, input: View, dim: int, start: Bound, stop: Bound, s
 
 
 def narrow(
-    builder: Builder, view: View, dim: int, start: Size, stop: Size, step: int = 1, written: Cut | None = None
-) -> View:
+    builder: Builder, view: TracedView, dim: int, start: Size, stop: Size, step: int = 1, written: Cut | None = None
+) -> TracedView:
     """`view[start:stop:step]` along a dimension.
 
     `written` has the model's own bounds, if they are plain numbers. They hold at any size, also where they reach
@@ -160,7 +160,7 @@ def _cut(start: Size, stop: Size, whole: Size, place: int) -> Cut | Crop:
     return Cut(written(start), written(stop))
 
 
-def _cut_step(builder: Builder, view: View, place: int, cut: Cut | Crop, step: int) -> View:
+def _cut_step(builder: Builder, view: TracedView, place: int, cut: Cut | Crop, step: int) -> TracedView:
     """`view` has the groups of the result, and still the step that is to be cut."""
     if isinstance(cut, Crop):
         if step > 1:
@@ -172,7 +172,7 @@ def _cut_step(builder: Builder, view: View, place: int, cut: Cut | Crop, step: i
     return view.holding(builder.formula(Index((Name("0"),), cuts), [view.step], view.stored))
 
 
-def select(builder: Builder, input: View, dim: int, index: int | Size) -> View:
+def select(builder: Builder, input: TracedView, dim: int, index: int | Size) -> TracedView:
     dim %= len(input.dims)
     start = Size.of(index)
     if start.first < 0:
@@ -182,17 +182,17 @@ def select(builder: Builder, input: View, dim: int, index: int | Size) -> View:
     return replace(view, dims=view.dims[:dim] + view.dims[dim + 1 :])
 
 
-def _split(builder: Builder, input: View, parts: object, dim: int) -> list[View]:
+def _split(builder: Builder, input: TracedView, parts: object, dim: int) -> list[TracedView]:
     ends = [ZERO, *itertools.accumulate(sizes[dim] for sizes in builder.outputs)]
     return [narrow(builder, input, dim, start, stop) for start, stop in itertools.pairwise(ends)]
 
 
-def _picked(builder: Builder, input: View, dim: int, indexes: Sequence[int]) -> View:
+def _picked(builder: Builder, input: TracedView, dim: int, indexes: Sequence[int]) -> TracedView:
     """A few places along a dimension in any order, as from BGR to RGB."""
     return concat(builder, [_slice(builder, input, dim, index, index + 1 or None, 1) for index in indexes], dim)
 
 
-def _index_select(builder: Builder, input: View, dim: int, index: object) -> View:
+def _index_select(builder: Builder, input: TracedView, dim: int, index: object) -> TracedView:
     table = index.table if isinstance(index, Value) else None
     if table is None or table.dtype == torch.bool or table.numel() * input.shape[dim] > LARGEST_LOOKUP:
         raise UnsupportedError("with indexes")
@@ -202,37 +202,37 @@ def _index_select(builder: Builder, input: View, dim: int, index: object) -> Vie
     return times_table(builder, input, dim, one_hot)
 
 
-def _index(builder: Builder, input: View, indexes: Sequence[object]) -> View:
+def _index(builder: Builder, input: TracedView, indexes: Sequence[object]) -> TracedView:
     dim, *others = (dim for dim, index in enumerate(indexes) if index is not None)
     return _index_select(builder, input, dim, None if others else indexes[dim])
 
 
-def _flip(builder: Builder, input: View, dims: Sequence[int]) -> View:
+def _flip(builder: Builder, input: TracedView, dims: Sequence[int]) -> TracedView:
     flip = TracedReduction.of("flip", len(input.dims), {"dims": dims})
     if flip.dims == [1] and input.shape[1] <= _MOST_INDEXES and not input.sizes[1].varies:
         return _picked(builder, input, 1, range(input.shape[1])[::-1])
     return reduce(builder, input, flip)
 
 
-def concat(builder: Builder, tensors: Sequence[View | Value], dim: int) -> View:
+def concat(builder: Builder, tensors: Sequence[TracedView | Value], dim: int) -> TracedView:
     parts = [part for part in tensors if math.prod(part.shape)]
     rank = len(parts[0].shape)
     dim %= rank
-    views = [part for part in parts if isinstance(part, View)]
-    if len(views) == 1 and all(isinstance(part, View) or uniform_value(part.table) == 0 for part in parts):
+    views = [part for part in parts if isinstance(part, TracedView)]
+    if len(views) == 1 and all(isinstance(part, TracedView) or uniform_value(part.table) == 0 for part in parts):
         return _between_zeros(builder, parts, views[0], dim)
     # Each part has a label of its own for the dimension that is joined.
     labels = [[(own, place if own == dim else None) for own in range(rank)] for place in range(len(views))]
     views = builder.aligned(views, labels)
     aligned = iter(views)
-    result = _joined(builder, [next(aligned) if isinstance(part, View) else part for part in parts], dim)
+    result = _joined(builder, [next(aligned) if isinstance(part, TracedView) else part for part in parts], dim)
     if len(views) == len(parts) == result.shape[dim]:
         builder.stacks[result, dim] = views
     return result
 
 
-def _joined(builder: Builder, parts: Sequence[View | Value], dim: int) -> View:
-    views = [part for part in parts if isinstance(part, View)]
+def _joined(builder: Builder, parts: Sequence[TracedView | Value], dim: int) -> TracedView:
+    views = [part for part in parts if isinstance(part, TracedView)]
     lead = max(views, key=lambda view: (len(view.axes) - len(view.dims[dim]), view.shape[dim]))
     layout, place = _concat_layout(lead, dim)
 
@@ -244,7 +244,7 @@ def _joined(builder: Builder, parts: Sequence[View | Value], dim: int) -> View:
     names = (Name(str(number)) for number in itertools.count())
     operands: list[Term] = []
     for part in parts:
-        if isinstance(part, View):
+        if isinstance(part, TracedView):
             operands.append(next(names))
         else:
             own = group_of(tensor_sizes(part)[dim])
@@ -255,7 +255,7 @@ def _joined(builder: Builder, parts: Sequence[View | Value], dim: int) -> View:
     else:
         term = terms.Concat(tuple(operands), place)
         step = builder.formula(term, weights.operands, layout_with(joined), weights.tensors)
-    return View(step, lead.batch, layout_with(joined), with_group(lead.dims, dim, joined))
+    return TracedView(step, lead.batch, layout_with(joined), with_group(lead.dims, dim, joined))
 
 
 def _whole_weight(weights: WeightTerms, value: Value, dims: Layout, layout: Layout, place: int) -> Term:
@@ -276,7 +276,7 @@ def _whole_weight(weights: WeightTerms, value: Value, dims: Layout, layout: Layo
     return terms.Concat((row,) * length, place)
 
 
-def _concat_layout(view: View, dim: int) -> tuple[Layout, int]:
+def _concat_layout(view: TracedView, dim: int) -> tuple[Layout, int]:
     """A grouping in which one dimension starts with the axes of `dim`, and the place of that dimension."""
     group = view.dims[dim]
     repeated = set(flat(with_group(view.dims, dim, ()))) - {view.batch, *view.axes}
@@ -293,7 +293,7 @@ def _concat_layout(view: View, dim: int) -> tuple[Layout, int]:
     return layout, next(place for place, own in enumerate(layout) if own[: len(group)] == group)
 
 
-def _between_zeros(builder: Builder, parts: Sequence[View | Value], view: View, dim: int) -> View:
+def _between_zeros(builder: Builder, parts: Sequence[TracedView | Value], view: TracedView, dim: int) -> TracedView:
     """A concatenation with zeros is a pad."""
     place = parts.index(view)
     before, after = (
@@ -302,14 +302,16 @@ def _between_zeros(builder: Builder, parts: Sequence[View | Value], view: View, 
     return view if len(parts) == 1 else _padded(builder, view, {dim: (before, after)}, "constant", 0.0)
 
 
-def _pad(builder: Builder, input: View, amounts: Sequence[int | Size], mode: str, value: float | None) -> View:
+def _pad(
+    builder: Builder, input: TracedView, amounts: Sequence[int | Size], mode: str, value: float | None
+) -> TracedView:
     """torch lists the amounts from the last dimension backwards."""
     pairs = zip(map(Size.of, amounts[::2]), map(Size.of, amounts[1::2]), strict=True)
     sides = {len(input.dims) - 1 - place: pair for place, pair in enumerate(pairs) if pair != (ZERO, ZERO)}
     return _padded(builder, input, sides, mode, value or 0.0)
 
 
-def _padded(builder: Builder, input: View, sides: dict[int, Sides], mode: Any, value: float) -> View:
+def _padded(builder: Builder, input: TracedView, sides: dict[int, Sides], mode: Any, value: float) -> TracedView:
     if mode == "constant" and math.isfinite(value) and _needs_concat(input, sides, value):
         return _padded_by_concat(builder, input, sides, value)
     if input.dims[1:] == input.stored and min(sides, default=2) >= 2 and 1 < len(input.stored) <= 4:
@@ -328,7 +330,7 @@ def _padded(builder: Builder, input: View, sides: dict[int, Sides], mode: Any, v
     step.fill = value
     if any(side.varies for side in itertools.chain(*margins)):
         step.refusal = "pad by an amount that it works out from the input's size"
-    return View(step, input.batch, tuple(stored), tuple(dims))
+    return TracedView(step, input.batch, tuple(stored), tuple(dims))
 
 
 def _amount(margins: Sequence[Sides]) -> int | tuple[tuple[int, int], ...]:
@@ -336,16 +338,16 @@ def _amount(margins: Sequence[Sides]) -> int | tuple[tuple[int, int], ...]:
     return amounts[0][0] if len(set(itertools.chain(*amounts))) == 1 else amounts
 
 
-def _needs_concat(view: View, sides: dict[int, Sides], value: float) -> bool:
+def _needs_concat(view: TracedView, sides: dict[int, Sides], value: float) -> bool:
     """`pad` can neither add channels nor fill with anything but 0. Slices can, if the tensor is long enough."""
     adds_channels = any(set(view.dims[dim]) & set(view.stored[0]) for dim in sides)
     fits = all(not side.varies and 0 <= side.first <= view.shape[dim] for dim in sides for side in sides[dim])
     return bool(sides) and fits and (adds_channels or value != 0)
 
 
-def _padded_by_concat(builder: Builder, view: View, sides: dict[int, Sides], value: float) -> View:
+def _padded_by_concat(builder: Builder, view: TracedView, sides: dict[int, Sides], value: float) -> TracedView:
     for dim, (before, after) in sides.items():
-        fillers: dict[Size, list[View]] = {ZERO: []}
+        fillers: dict[Size, list[TracedView]] = {ZERO: []}
         for side in {before, after} - {ZERO}:
             part = narrow(builder, view, dim, ZERO, side)
             fillers[side] = [part.holding(builder.add(Scale(by=0, shift=value or None), part.step))]
@@ -353,7 +355,7 @@ def _padded_by_concat(builder: Builder, view: View, sides: dict[int, Sides], val
     return view
 
 
-def _pad_layout(view: View, dims: list[int]) -> tuple[Layout, dict[int, int]]:
+def _pad_layout(view: TracedView, dims: list[int]) -> tuple[Layout, dict[int, int]]:
     """A grouping in which each of `dims` is a spatial dimension, and which of `dims` stands at each such place."""
     if view.is_batch_first and len(view.dims) == 5 and sorted(dims) == [2, 3, 4]:  # No other grouping has room.
         return view.dims[1:], {dim - 1: dim for dim in dims}

@@ -14,7 +14,7 @@ from archspec.importers.pytorch.views import (
     ONE,
     Axis,
     Size,
-    View,
+    TracedView,
     flat,
     group_of,
     layout_sizes,
@@ -66,7 +66,7 @@ def _needs_spreading(call: AtenCall, uses: list[str]) -> bool:
     return is_tiled and uses == ["add"]
 
 
-def spread(builder: Builder, weight: Value, sizes: Sequence[Size], channels: int) -> View:
+def spread(builder: Builder, weight: Value, sizes: Sequence[Size], channels: int) -> TracedView:
     """A weight as a tensor of each sample. A formula needs an operand, so it is `weight + 0 * x[0, 0, 0]`."""
     source = builder.steps[-1]
     dims = tuple(map(group_of, sizes))
@@ -78,10 +78,10 @@ def spread(builder: Builder, weight: Value, sizes: Sequence[Size], channels: int
     term = apply("+", terms.laid_out(weight, dims, own, axes), _zero(source))
     batches = (axis for axis in flat(dims) if axis.size == Size.of(BATCH) and axis not in axes)
     batch = next(batches, Axis(Size.of(BATCH)))
-    return View(builder.formula(term, terms.operands, layout, terms.tensors), batch, layout, dims)
+    return TracedView(builder.formula(term, terms.operands, layout, terms.tensors), batch, layout, dims)
 
 
-def cropped_table(builder: Builder, value: Value, beside: View) -> View | None:
+def cropped_table(builder: Builder, value: Value, beside: TracedView) -> TracedView | None:
     """`table[:, :length]` for the input's length, as for learned or sinusoidal positions, is a `crop` of the table."""
     sizes = tensor_sizes(value)
     along = [dim for dim, size in enumerate(sizes) if size.varies]
@@ -99,7 +99,7 @@ def cropped_table(builder: Builder, value: Value, beside: View) -> View | None:
     dims = tuple(map(group_of, sizes))
     stored = (dims[others[0]] if others else (), *(dims[dim] for dim in along))
     step = builder.add(Crop(like=LIKE, keep="first"), step, sizes=layout_sizes(stored))
-    return View(step, Axis(Size.of(BATCH)), stored, dims)
+    return TracedView(step, Axis(Size.of(BATCH)), stored, dims)
 
 
 def _whole_table(value: Value) -> ModelTensor | None:
@@ -127,7 +127,7 @@ def _zero(source: TracedOp) -> Term:
     return apply("*", 0, Index((Name("0"),), (Cut(0, 1),) * len(source.shape)))
 
 
-def expand_weight(builder: Builder, input: Value, *_: object) -> View:
+def expand_weight(builder: Builder, input: Value, *_: object) -> TracedView:
     """Copies for each sample are tokens, with their channels last; tiles are maps."""
     sizes = builder.outputs[0]
     own = [dim for dim in range(-len(input.shape), 0) if input.shape[dim] > 1] or [-1]

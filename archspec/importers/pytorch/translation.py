@@ -31,7 +31,7 @@ from archspec.importers.pytorch.reductions import reduce
 from archspec.importers.pytorch.sequences import SEQUENCES
 from archspec.importers.pytorch.shape_ops import SHAPE_OPS
 from archspec.importers.pytorch.spread_weights import RESIZED, SPREAD, expand_weight
-from archspec.importers.pytorch.views import Size, View, sizes_of
+from archspec.importers.pytorch.views import Size, TracedView, sizes_of
 from archspec.importers.pytorch.weight_terms import paired
 from archspec.importers.pytorch.windows import on_maps
 from archspec.importers.trace import ModelTensor, Trace, TracedOp, TracedOutput, UnsupportedError
@@ -82,7 +82,7 @@ class _Translator:
         self.twins = dict(zip(recording.calls_on_input, (second or recording).calls_on_input, strict=True))
         self.read = {value for call in recording.calls for value in call.inputs}
         self.read |= {value for _, value in recording.results}
-        self.views: dict[Value, View] = {}
+        self.views: dict[Value, TracedView] = {}
         # What the language cannot say, where the result has no batch dimension and so cannot be a view.
         self.lost: dict[Value, TracedOp] = {}
 
@@ -91,7 +91,7 @@ class _Translator:
 
     def start(self, value: Value, twin: Value) -> TracedOp:
         step = self.builder.add(Input(), sizes=sizes_of(value.shape, twin.shape)[1:])
-        self.views[value] = View.of(step)
+        self.views[value] = TracedView.of(step)
         return step
 
     def finish(self, value: Value) -> TracedOp:
@@ -120,7 +120,7 @@ class _Translator:
                 is_whole = math.prod(view.shape) == BATCH * math.prod(view.step.shape)
                 view.step.visible |= is_whole and call.name in _COMPARED and not call.part_of
 
-    def _attempt(self, call: AtenCall) -> tuple[list[View], str]:
+    def _attempt(self, call: AtenCall) -> tuple[list[TracedView], str]:
         """Views for the call's first results, and why the others have none."""
         lost = [self.lost[value] for value in call.inputs if value in self.lost and 0 not in value.shape]
         if call.refusal or lost:
@@ -132,7 +132,7 @@ class _Translator:
         further = "the cell state of lstm" if call.name == "lstm" else f"the indexes that {call.title} gives"
         return made if isinstance(made, list) else [made], further
 
-    def _translate(self, call: AtenCall) -> View | list[View]:
+    def _translate(self, call: AtenCall) -> TracedView | list[TracedView]:
         builder, name = self.builder, call.name
         if not any(math.prod(output.shape) for output in call.outputs):
             raise UnsupportedError("to make an empty tensor")
@@ -147,7 +147,7 @@ class _Translator:
             return on_maps(builder, arguments["op"], first)
         if name not in TRANSLATIONS and name not in REDUCTIONS:
             raise UnsupportedError
-        if name not in _TAKE_WEIGHTS_FIRST and not isinstance(first, View):
+        if name not in _TAKE_WEIGHTS_FIRST and not isinstance(first, TracedView):
             raise UnsupportedError("on weights, with another argument that comes from the input")
         if name not in _TAKE_SIZES and any(find_all(arguments, Size)):
             raise UnsupportedError(_FOLLOWS_SIZE)
@@ -165,7 +165,7 @@ class _Translator:
         assert output.call is not None
         step = self._opaque(refusal, output.call.inputs, sizes)
         if len(sizes) > 1 and sizes[0] == Size.of(BATCH):
-            self.views[output] = View.of(step)
+            self.views[output] = TracedView.of(step)
         else:
             self.lost[output] = step
 
@@ -180,7 +180,7 @@ class _Translator:
         return self.builder.steps[-1]
 
 
-def _permuted(view: View, call: AtenCall) -> View:
+def _permuted(view: TracedView, call: AtenCall) -> TracedView:
     return replace(view, dims=tuple(view.dims[dim] for dim in permutation(call)), calls=call.calls)
 
 

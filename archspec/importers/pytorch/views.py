@@ -135,7 +135,7 @@ def within_rank(layout: Layout, rank: int, keep: Iterable[Group] = ()) -> Layout
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class TracedView:
     step: TracedOp
     batch: Axis
     stored: Layout  # One sample of the step's result.
@@ -143,7 +143,7 @@ class View:
     calls: tuple[ModuleCall, ...] = ()  # Where it was last rearranged, unless an op has run since.
 
     @classmethod
-    def of(cls, step: TracedOp) -> "View":
+    def of(cls, step: TracedOp) -> "TracedView":
         """The step's result as it is."""
         batch = Axis(Size.of(BATCH))
         stored = tuple(map(group_of, step_sizes(step)))
@@ -176,15 +176,15 @@ class View:
         """Whether the model has expanded it."""
         return not set(flat(self.dims)) <= {self.batch, *self.axes}
 
-    def holding(self, step: TracedOp, stored: Layout | None = None) -> "View":
+    def holding(self, step: TracedOp, stored: Layout | None = None) -> "TracedView":
         """The same tensor of the model, or one of its shape, in another step."""
-        return View(step, self.batch, self.stored if stored is None else stored, self.dims)
+        return TracedView(step, self.batch, self.stored if stored is None else stored, self.dims)
 
-    def transposed(self, first: int, second: int) -> "View":
+    def transposed(self, first: int, second: int) -> "TracedView":
         dims = with_group(with_group(self.dims, first, self.dims[second]), second, self.dims[first])
         return replace(self, dims=dims)
 
-    def substituted(self, parts: Mapping[Axis, Group]) -> "View":
+    def substituted(self, parts: Mapping[Axis, Group]) -> "TracedView":
         """With each of these axes replaced by its parts."""
 
         def swap(layout: Layout) -> Layout:
@@ -195,7 +195,7 @@ class View:
             raise UnsupportedError("across the samples of a batch")
         return replace(self, batch=batch, stored=swap(self.stored), dims=swap(self.dims))
 
-    def coalesced(self) -> "View":
+    def coalesced(self) -> "TracedView":
         """With one axis for each run of axes that both groupings have side by side."""
         next_stored = {outer: axis for group in self.stored for outer, axis in itertools.pairwise(group)}
         real = {self.batch, *self.axes}
@@ -211,15 +211,15 @@ class View:
         return self.substituted(parts) if parts else self
 
 
-def tensor_sizes(tensor: View | Value) -> tuple[Size, ...]:
-    if isinstance(tensor, View):
+def tensor_sizes(tensor: TracedView | Value) -> tuple[Size, ...]:
+    if isinstance(tensor, TracedView):
         return tensor.sizes
     twin = tensor.twin if tensor.twin and len(tensor.twin.shape) == len(tensor.shape) else tensor
     return sizes_of(tensor.shape, twin.shape)
 
 
 def as_one_axis(axes: Sequence[Axis]) -> dict[Axis, Group]:
-    """For `View.substituted`: one new axis in place of neighbouring ones."""
+    """For `TracedView.substituted`: one new axis in place of neighbouring ones."""
     return dict.fromkeys(axes, ()) | {axes[0]: (Axis(size_of(axes)),)}
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from archspec.importers.pytorch.builder import Builder
-from archspec.importers.pytorch.views import Size, View, without
+from archspec.importers.pytorch.views import Size, TracedView, without
 from archspec.importers.trace import ModelTensor, TracedOp, UnsupportedError
 from archspec.ops.base import Op
 from archspec.ops.reshaping import Pad
@@ -31,14 +31,20 @@ def follows_size(*arguments: object) -> bool:
     return any(isinstance(each, Size) for argument in arguments for each in per_axis(argument, 1))
 
 
-def on_maps(builder: Builder, op: Op, input: View, **tensors: ModelTensor) -> View:
+def on_maps(builder: Builder, op: Op, input: TracedView, **tensors: ModelTensor) -> TracedView:
     """Adds an op that takes the model's tensor as it is."""
-    return View.of(builder.add(op, builder.exactly(input), tensors=tensors))
+    return TracedView.of(builder.add(op, builder.exactly(input), tensors=tensors))
 
 
 def slide(
-    builder: Builder, kind: type[Sliding], fields: Any, window: Window, input: View, fill: float, **tensors: ModelTensor
-) -> View:
+    builder: Builder,
+    kind: type[Sliding],
+    fields: Any,
+    window: Window,
+    input: TracedView,
+    fill: float,
+    **tensors: ModelTensor,
+) -> TracedView:
     """Adds a window op, whose own padding has the value `fill`.
 
     What the model has folded into the batch becomes a first axis, along which nothing slides.
@@ -52,7 +58,7 @@ def slide(
     source = builder.arrange(input, (input.dims[1], *folded, *input.dims[2:]), for_layer=True)
     if merged := _with_pad_taken_in(op, source, source.calls == builder.calls, fill):
         op, source = merged, source.inputs[0]
-    view = View.of(builder.add(op, source, tensors=tensors))
+    view = TracedView.of(builder.add(op, source, tensors=tensors))
     channels, spatial = view.stored[0], view.stored[1 + len(folded) :]
     stored = (channels, *folded, *spatial)
     return replace(view, batch=input.batch, stored=stored, dims=(input.dims[0], channels, *spatial))

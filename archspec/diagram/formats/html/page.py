@@ -20,7 +20,7 @@ from archspec.diagram.content.vertices import ChartBuilder, ChartContext
 from archspec.diagram.formats.html.facts import Facts, Json
 from archspec.diagram.formats.svg import FONT_FAMILY, markup, svg
 from archspec.diagram.graphics.legend import legend_entries
-from archspec.diagram.graphics.shapes import Curve, Rect, Text
+from archspec.diagram.graphics.shapes import Curve, Rect, TextShape
 from archspec.diagram.graphics.vertices import HEADER, frame_title, paint
 from archspec.diagram.layout.candidates import lane_candidates
 from archspec.diagram.layout.chart_layout import ChartLayout, PlacedBox
@@ -189,7 +189,7 @@ def _level_data(layout: ChartLayout, heading: _Heading, boxes: list[Json]) -> Js
     }
 
 
-def _movable(graphic: Rect | Curve | Text) -> Json:
+def _movable(graphic: Rect | Curve | TextShape) -> Json:
     """A graphic by the points that move when a box opens."""
     match graphic:
         case Rect():
@@ -197,7 +197,7 @@ def _movable(graphic: Rect | Curve | Text) -> Json:
             return {"points": [_rounded(graphic.x, graphic.y), far_corner], "fill": graphic.fill}
         case Curve():
             return {"points": [_rounded(*step[0]) for step in graphic.steps]}
-        case Text():
+        case TextShape():
             return {"points": [_rounded(graphic.x, graphic.y)], "markup": markup([graphic._replace(x=0, y=0)])}
 
 

@@ -1,7 +1,7 @@
 """Laying out a chart as one column, which may continue in further ones."""
 
 from archspec.diagram.content.chart import Chart, Vertex, Wire
-from archspec.diagram.graphics.shapes import Point, Text
+from archspec.diagram.graphics.shapes import Point, TextShape
 from archspec.diagram.graphics.vertices import HEADER, frame_title, measure
 from archspec.diagram.layout.chart_layout import ChartLayout, PlacedBox
 from archspec.diagram.layout.column.breaks import break_into_columns
@@ -113,7 +113,7 @@ class ColumnPlacer:
             return Footprint(left, breadth - left, length, sources, join, label_left=height, label_height=width)
         return Footprint(left, breadth - left, length, sources, join, label_right=width, label_height=height)
 
-    def _label(self, vertex: Vertex, start: Point) -> Text:
+    def _label(self, vertex: Vertex, start: Point) -> TextShape:
         """The label takes its first choice by the wire that leaves at `start`, since room was kept for it there."""
         (x, y), (dx, dy) = start, self._turned(0, 1)
         words = _label_text(vertex)

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from archspec.diagram.content.chart import Chart
-from archspec.diagram.graphics.shapes import Curve, Rect, Text, line
+from archspec.diagram.graphics.shapes import Curve, Rect, TextShape, line
 from archspec.diagram.layout.chart_layout import Backdrop
 from archspec.diagram.layout.lanes.coordinates import LaneGeometry
 from archspec.diagram.layout.lanes.grid import LaneGrid
@@ -38,8 +38,8 @@ def level_backdrop(chart: Chart, grid: LaneGrid, geometry: LaneGeometry) -> tupl
         for title, (start, stop) in zip(chart.lanes, geometry.bands, strict=True):
             bands.append(Rect(0, top + start, left + geometry.width + right, stop - start, LANE, radius=5))
             y = top + (start + stop) / 2
-            titles.append(Text(_PADDING, y, title, SMALL, FAINT_INK, bold=True, anchor="start"))
-    headings: list[Text | Curve] = []
+            titles.append(TextShape(_PADDING, y, title, SMALL, FAINT_INK, bold=True, anchor="start"))
+    headings: list[TextShape | Curve] = []
     for name, (start, stop) in extents.items():
         headings += _paint_heading(name, left + start, left + stop)
     return Backdrop(bands, titles, headings, {name: sections[name] for name in extents}), BackdropMargins(
@@ -56,7 +56,7 @@ def upright_backdrop(chart: Chart, geometry: LaneGeometry) -> tuple[Backdrop, Ba
     bands, titles = [], []
     for title, (start, stop) in zip(chart.lanes, geometry.bands, strict=True):
         bands.append(Rect(margin + start, 0, stop - start, _HEADING + geometry.height, LANE, radius=5))
-        titles.append(Text(margin + (start + stop) / 2, _HEADING / 2, title, SMALL, FAINT_INK, bold=True))
+        titles.append(TextShape(margin + (start + stop) / 2, _HEADING / 2, title, SMALL, FAINT_INK, bold=True))
     return Backdrop(bands, titles), BackdropMargins(margin, _HEADING, margin)
 
 
@@ -64,9 +64,9 @@ def _widest_title(chart: Chart) -> float:
     return max(text_width(title, SMALL, bold=True) for title in chart.lanes)
 
 
-def _paint_heading(name: str, start: float, stop: float) -> Iterator[Text | Curve]:
+def _paint_heading(name: str, start: float, stop: float) -> Iterator[TextShape | Curve]:
     y = _HEADING - 8
-    yield Text((start + stop) / 2, y - 9, name, TITLE, bold=True)
+    yield TextShape((start + stop) / 2, y - 9, name, TITLE, bold=True)
     yield line((start, y + 4), (start, y), (stop, y), (stop, y + 4), stroke=WIRE, thickness=0.7)
 
 
