@@ -22,9 +22,12 @@ def read_plain_jpeg(catalogue: Catalogue, row: int) -> Tensor | None:
         return None
     if not facts["is_plain_jpeg"] or facts["orientation"] != UPRIGHT or math.prod(catalogue.sizes[row]) > LARGE:
         return None
+    decoders = require("torchvision.io", "train")
+    if not hasattr(decoders, "decode_jpeg"):  # torchvision 0.29 has announced that a later release drops it.
+        return None
     try:
         data = torch.frombuffer(bytearray(Path(paths[row]).read_bytes()), dtype=torch.uint8)
-        pixels: Tensor = require("torchvision.io", "train").decode_jpeg(data, "RGB")
+        pixels: Tensor = decoders.decode_jpeg(data, "RGB")
     except (OSError, RuntimeError, ValueError):  # It has changed since. The usual way says what is wrong with it.
         return None
     return pixels
