@@ -24,7 +24,7 @@ def start_values(tensor: Tensor, init: str | float) -> Tensor:
     elif init == "trunc_normal":
         nn.init.trunc_normal_(filters, std=0.02, a=-0.04, b=0.04)
     else:
-        nn.init.constant_(tensor, 0.0 if init == "zeros" else float(init))
+        nn.init.constant_(tensor, 0.0 if init in ("zeros", "stored") else float(init))
     return tensor
 
 

@@ -89,7 +89,7 @@ def fixed_tables(trace: Trace) -> Iterator[str]:
         others = f" and {len(places) - 1} more" if len(places) > 1 else ""
         yield (
             f"the fixed tables in {places[0]}{others} are weights with `trainable: false`, "
-            "which are 0 until the imported weights are loaded"
+            "which are 0 until the imported weights are loaded; `train` needs those"
         )
 
 

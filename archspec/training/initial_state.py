@@ -15,6 +15,7 @@ from archspec.data.preprocessing import Preprocessing
 from archspec.diagnostics import ArchspecError, argument
 from archspec.graph.graph import Graph
 from archspec.ops.base import show_shape
+from archspec.ops.formula.op import STORED, Formula
 from archspec.progress import Reporter
 from archspec.tasks import task_class
 from archspec.tasks.base import CustomLoss
@@ -35,6 +36,7 @@ def initial_checkpoint(
     request, task = setup.request, setup.task
     file = open_weights(request.weights) if request.weights else request.imported
     report = _load_weights(setup, file, model, reporter) if file else None
+    _check_stored_weights(setup.expansion.graph, model, file)
     preprocessing = _choose_preprocessing(setup, file, report, reporter)
     state = dict(model.state_dict())
     if isinstance(task, Estimating):
@@ -70,6 +72,20 @@ def _load_weights(setup: Setup, file: WeightsFile, model: nn.Module, reporter: R
         share = setup.record.recipe.pretrained_rate
         reporter.say(f"the pretrained layers get {share:g} times the learning rate ({argument('pretrained_rate')})")
     return report
+
+
+def _check_stored_weights(graph: Graph, model: nn.Module, file: WeightsFile | None) -> None:
+    """With zeros in place of an imported table, such as one of positions, the run would train another network."""
+    state = model.state_dict()
+    for node in graph.nodes:
+        weights = node.op.own_weights if isinstance(node.op, Formula) and node.shares is None else ()
+        for weight in weights:
+            if weight.init == STORED and not state[f"{node.path}.{weight.name}"].any():
+                lack = f"{file.path} does not fill it" if file else "no weights were given"
+                raise ArchspecError(
+                    f"the weight `{weight.name}` of `{node.path}` has `init: stored`, and {lack}; pass "
+                    f"{argument('weights')} with a file that an import at this input size wrote, or change its `init`"
+                )
 
 
 def _last_layer(graph: Graph) -> str:

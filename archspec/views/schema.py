@@ -28,7 +28,7 @@ from archspec.language.spec.syntax import Block, is_required
 from archspec.language.spec.writer import value_text
 from archspec.ops import OPS
 from archspec.ops.fields import Fields
-from archspec.ops.weighted import INITS
+from archspec.ops.formula.op import WEIGHT_INITS
 from archspec.recipe import Recipe
 
 Schema = dict[str, Any]
@@ -235,7 +235,7 @@ def _forms(model: type[Fields], name: str, typed: Schema) -> Iterator[Schema]:
 def _weight() -> Schema:
     keys: Schema = {
         "shape": {"type": ["array", "string", "integer"]},
-        "init": {"anyOf": [{"enum": list(INITS)}, _SCALAR]},
+        "init": {"anyOf": [{"enum": list(WEIGHT_INITS)}, _SCALAR]},
     }
     keys["trainable"] = {"anyOf": _boolean()}
     return {**_closed(_with_help(keys, WEIGHT_KEYS)), "required": ["shape"]}

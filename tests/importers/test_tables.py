@@ -84,6 +84,21 @@ def test_other_tables_become_fixed_weights(name, tmp_path):
     torch.testing.assert_close(loaded(x), model(x))
 
 
+def test_training_needs_the_imported_tables(tmp_path):
+    model = Model(lambda self, x: self.head(x @ self.a), a=torch.randn(20, 6), head=nn.Linear(6, 2))
+    network = archspec.from_module(model, [20])
+    network.save(tmp_path / "a.yaml", tmp_path / "a.safetensors")
+    data = torch.utils.data.TensorDataset(torch.randn(24, 20), torch.arange(24) % 2)
+    spec = archspec.load(tmp_path / "a.yaml")
+    spec.save_weights(spec.compile("cpu"), tmp_path / "zeros.safetensors")
+    for weights, lack in ((None, "no weights were given"), (tmp_path / "zeros.safetensors", "does not fill it")):
+        with pytest.raises(archspec.ArchspecError, match=f"`table` of `formula` has `init: stored`, and .*{lack}"):
+            spec.train(data, tmp_path / "run", epochs=1, weights=weights)
+    trained = spec.train(data, tmp_path / "run", epochs=1, weights=tmp_path / "a.safetensors", preprocessing="data")
+    torch.testing.assert_close(trained.module.formula.table.cpu(), network.state_dict()["formula.table"])
+    archspec.loads(network.text().replace("stored", "0")).train(data, tmp_path / "by hand", epochs=1)
+
+
 def test_overlapping_windows():
     model = Model(outlook, a=conv(4))
     assert_same_in_float32(model, archspec.from_module(model, SHAPE), SHAPE)

@@ -15,6 +15,7 @@ from archspec.importers.trace import ModelTensor, TracedOp
 from archspec.language.spec.names import RESERVED
 from archspec.ops.base import Role
 from archspec.ops.formula import Formula, Weight
+from archspec.ops.formula.op import STORED
 from archspec.ops.formula.primitives import PRIMITIVES
 from archspec.ops.formula.terms import Apply, Cut, Einsum, Index, Name, Reduce, Term, text
 
@@ -196,7 +197,7 @@ def _with_weights(op: Formula, tensors: Mapping[str, ModelTensor]) -> Formula:
         is_gain = roles[name] == "gain" and not (has_product and len(tensor.shape) > 1)
         value = initial_value(tensor.source)
         if not tensor.trainable:
-            fixed.append(Weight(name, tensor.shape, 0))
+            fixed.append(Weight(name, tensor.shape, STORED))
         elif value is not None:
             trained.append(Weight(name, tensor.shape, value))
         else:

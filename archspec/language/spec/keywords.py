@@ -155,7 +155,7 @@ NETWORK_KEYS = {
 
 WEIGHT_KEYS = {
     "shape": "Its sizes, as in `[$channels]`.",
-    "init": "A number, or one of conv's words.",
+    "init": "A number, one of conv's words, or `stored` for values that only a weights file has.",
     "trainable": "If false, it is a buffer: stored, never trained, and not counted as a parameter.",
 }
 

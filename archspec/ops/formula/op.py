@@ -20,6 +20,8 @@ from archspec.ops.formula.terms import Apply, Constant, Einsum, Index, Name, Pro
 from archspec.ops.reach import Reach, Terms
 from archspec.ops.weighted import INITS
 
+STORED = "stored"  # The `init` of a weight whose values only a weights file has. It is 0 until one is loaded.
+WEIGHT_INITS = (*INITS, STORED)
 _WEIGHT_FIELDS = ("shape", "init", "trainable")
 
 
@@ -235,9 +237,9 @@ def _weight(name: str, settings: object) -> Weight:
     if not 1 <= len(shape) <= MAX_RANK + 1 or math.prod(shape) >= 2**63:
         hint = None if shape else "a single number has the shape [1]"
         raise OpError(f"a weight has 1 to {MAX_RANK + 1} axes and under 2^63 values, not {show(written)}", field, hint)
-    if isinstance(init, str) and init.lower() in INITS:
+    if isinstance(init, str) and init.lower() in WEIGHT_INITS:
         return Weight(name, shape, init.lower())
     try:
         return Weight(name, shape, number(init))
     except ValueError:
-        raise OpError(f"`init` must be a number or one of {', '.join(INITS)}, not {show(init)}", field) from None
+        raise OpError(f"`init` must be a number or one of {', '.join(WEIGHT_INITS)}, not {show(init)}", field) from None
