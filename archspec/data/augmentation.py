@@ -184,11 +184,11 @@ def _shift(batch: Tensor, kind: Kind, cells: Shape, margin: int, corners: Tensor
 def _jitter(batch: Tensor, factors: Sequence[Tensor]) -> Tensor:
     """Change brightness, contrast and saturation, each as torchvision defines it."""
 
-    def blend(batch: Tensor, other: Tensor | float, factor: Tensor) -> Tensor:
-        return (factor * batch + (1 - factor) * other).clamp(0, 1)
+    def blend(batch: Tensor, other: Tensor, factor: Tensor) -> Tensor:
+        return batch.mul_(factor).add_((1 - factor) * other).clamp_(0, 1)
 
     brightness, contrast, saturation = factors
-    batch = blend(batch, 0, brightness)
+    batch = (brightness * batch).clamp_(0, 1)  # A copy, which the other steps overwrite.
     batch = blend(batch, luminance(batch).mean((1, 2, 3), keepdim=True), contrast)
     return blend(batch, luminance(batch), saturation)
 

@@ -36,12 +36,12 @@ def augmented_scene(canvas: Tensor, scenes: Sequence[Scene], recipe: Recipe, ran
         factor = zoom * min(height / boxes.size[0], width / boxes.size[1])
         extent = numpy.array(boxes.size[::-1]) * factor
         mirrors = recipe.flip and random.random() < 0.5
-        parts.append(_paste(canvas, image, boxes, middle + extent * anchor, extent, mirrors))
+        parts.append(_paste(canvas, image, boxes, (middle + extent * anchor).tolist(), extent.tolist(), mirrors))
     return _visible(Boxes.joined(parts))
 
 
 def _paste(
-    canvas: Tensor, image: Tensor, boxes: Boxes, corner: numpy.ndarray, extent: numpy.ndarray, mirrors: bool
+    canvas: Tensor, image: Tensor, boxes: Boxes, corner: Sequence[float], extent: Sequence[float], mirrors: bool
 ) -> Boxes:
     """Paints the image with its top left at `corner` and its width and height `extent`, as far as the canvas goes."""
     size = (canvas.shape[1], canvas.shape[2])

@@ -159,3 +159,9 @@ def test_an_unknown_module_is_supplied_as_a_block(tmp_path):
 def test_mistakes_name_their_line(tmp_path, before, after, message):
     with pytest.raises(ArchspecError, match=message):
         archspec.import_model(written(tmp_path, text=MODEL.replace(before, after)))
+
+
+def test_other_commands_point_to_the_import(tmp_path):
+    for path in (written(tmp_path), tmp_path / "best.pt"):
+        with pytest.raises(ArchspecError, match="`archspec import`"):
+            archspec.load(path)

@@ -11,9 +11,8 @@ import torch
 
 import archspec
 from archspec.api.loading import open_model
-from archspec.recipe import TASK_NAMES
 from archspec.training.runs import open_run
-from tests.training.toys import PLAIN, SPEC, same, toy_task, train_toy, weights, write_folders
+from tests.training.toys import ARRAY_TASKS, PLAIN, SPEC, same, toy_task, train_toy, weights, write_folders
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
 
@@ -39,7 +38,7 @@ def test_two_processes(tmp_path):
     train_toy(tmp_path, "alone", spec=UNEVEN)
     (tmp_path / "normed.yaml").write_text(SPEC)
     normed = ["train", "normed.yaml", "--data", "data.npz", "--schedule", "constant", "--out"]
-    for task in TASK_NAMES[1:]:
+    for task in ARRAY_TASKS[1:]:
         spec, x, y = toy_task(task, (6, 4), count=23)
         (tmp_path / f"{task}.yaml").write_text(spec)
         numpy.savez(tmp_path / f"{task}.npz", x=x, y=y)
@@ -52,7 +51,7 @@ def test_two_processes(tmp_path):
         [*normed, "whole"],
         [*normed, "diverged", "--lr", "1e30"],
         [*normed, "unequal", "--seed", "RANK"],
-        *(["train", f"{task}.yaml", "--data", f"{task}.npz", "--epochs", "1", "-o", task] for task in TASK_NAMES[1:]),
+        *(["train", f"{task}.yaml", "--data", f"{task}.npz", "--epochs", "1", "-o", task] for task in ARRAY_TASKS[1:]),
         ["evaluate", "whole", "--json"],
     ]
     finished = torchrun(tmp_path, Path(__file__).with_name("under_torchrun.py"), json.dumps(commands))
@@ -66,7 +65,7 @@ def test_two_processes(tmp_path):
     assert same(first["models"][0], weights(tmp_path / "whole"))
     assert same(weights(tmp_path / "broken"), weights(tmp_path / "whole"))
     torch.testing.assert_close(weights(tmp_path / "shared"), weights(tmp_path / "alone"))
-    for task in TASK_NAMES[1:]:
+    for task in ARRAY_TASKS[1:]:
         shared, alone = (
             open_run(tmp_path / name).result().model_dump(exclude_none=True) for name in (task, f"{task}-alone")
         )

@@ -13,9 +13,8 @@ from sklearn import metrics
 
 import archspec
 from archspec.diagnostics import ArchspecError
-from archspec.recipe import TASK_NAMES
 from archspec.training.scoring import tile_size
-from tests.training.toys import same, toy_task, weights
+from tests.training.toys import ARRAY_TASKS, same, toy_task, weights
 from tools.pages.manual import ROOT, archspec_calls, examples
 
 GOOD = {"top1": 0.8, "map": 0.9, "r2": 0.9, "miou": 0.85, "psnr": 28}
@@ -43,7 +42,7 @@ def judged(task, results, y):
 
 
 @pytest.mark.parametrize("size", SIZES, ids=len)
-@pytest.mark.parametrize("task", TASK_NAMES)
+@pytest.mark.parametrize("task", ARRAY_TASKS)
 def test_a_task_is_inferred_learnt_scored_and_predicted(tmp_path, capsys, task, size):
     net, data, x, y = prepared(tmp_path, task, size)
     model = net.train(data, tmp_path / "run", device="cpu")
@@ -64,7 +63,7 @@ def test_a_task_is_inferred_learnt_scored_and_predicted(tmp_path, capsys, task, 
         assert scores[key] == pytest.approx(expected, rel=1e-3)
 
 
-@pytest.mark.parametrize("task", TASK_NAMES)
+@pytest.mark.parametrize("task", ARRAY_TASKS)
 def test_a_task_resumes_with_the_whole_recipe(tmp_path, task):
     net, data, _, _ = prepared(tmp_path, task)
     recipe = {"schedule": "constant", "ema": 0.9, "accumulate": 2, "mixup": 0.2, "flip": True, "device": "cpu"}
@@ -74,7 +73,7 @@ def test_a_task_resumes_with_the_whole_recipe(tmp_path, task):
     assert same(weights(tmp_path / "run"), weights(tmp_path / "whole"))
 
 
-@pytest.mark.parametrize("task", TASK_NAMES[1:])
+@pytest.mark.parametrize("task", ARRAY_TASKS[1:])
 def test_the_commands_serve_a_task(tmp_path, cli, task):
     net, data, x, _ = prepared(tmp_path, task, (16,))
     (tmp_path / "net.yaml").write_text(net.text())
@@ -83,7 +82,7 @@ def test_the_commands_serve_a_task(tmp_path, cli, task):
         "train", tmp_path / "net.yaml", "--data", data, "-o", tmp_path / "runs", "--seeds", 2, "--epochs", 1
     )
     assert status == 0 and f"task: {task} (inferred" in err and "±" in out
-    run, written = tmp_path / "runs" / "seed=0", ("-o", tmp_path / "out") * (task in TASK_NAMES[3:])
+    run, written = tmp_path / "runs" / "seed=0", ("-o", tmp_path / "out") * (task in ARRAY_TASKS[3:])
     metric = archspec.open_model(run).run.record.metrics[1]
     assert metric.show(json.loads(cli("evaluate", run, "--json")[1])[metric.key]) in cli("evaluate", run)[1]
     results = json.loads(cli("predict", run, tmp_path / "signals.npy", "--json", *written)[1])

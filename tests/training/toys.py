@@ -5,10 +5,12 @@ import torch
 from PIL import Image
 
 import archspec
+from archspec.recipe import TASK_NAMES
 from archspec.training.processes import Processes
 from archspec.weights import open_weights
 
 CPU = Processes(torch.device("cpu"))
+ARRAY_TASKS = [name for name in TASK_NAMES if name != "detection"]  # tests/detection has the toys with boxes.
 
 SPEC = """\
 name: toy

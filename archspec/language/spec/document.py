@@ -35,6 +35,8 @@ def read_document(source: Source, report: Report) -> YamlMapping:
         raise error(root.position, "this spec is empty", "a spec needs `input` and `layers`, or `extends`")
     if not isinstance(root, YamlMapping):
         raise mismatch(root, "a spec is a mapping with `input` and `layers`, or with `extends`")
+    if "backbone" in root.values and "head" in root.values and not root.values.keys() & {"layers", "extends"}:
+        raise error(root.position, "this is a model of Ultralytics, not a spec", "`archspec import` makes a spec of it")
     _check_format(root)
     return root
 

@@ -112,7 +112,10 @@ def open_spec(spec: str | os.PathLike[str]) -> Source:
     name = os.fspath(spec)
     position = Position(Source(name, ""))
     if name.lower().endswith(_MODEL_SUFFIXES):
-        raise error(position, "this is not a spec", "name a spec or a run folder here; weights go after `--weights`")
+        hint = "name a spec or a run folder here; weights go after `--weights`"
+        if name.lower().endswith(".pt"):
+            hint += ", and `archspec import` converts a checkpoint of Ultralytics"
+        raise error(position, "this is not a spec", hint)
     return read_file(locate(name, Path(), position), position)
 
 
