@@ -57,7 +57,9 @@ def accelerated(model: nn.Module, graph: Graph, recipe: Recipe, processes: Proce
     use_faster_layers(model, device)
     in_float32 = choose_precision(graph, recipe, device) is None
     batch_size = recipe.batch_size // processes.count
-    if device.type == "cpu" and in_float32 and not recipe.memory_efficient and repays(graph, batch_size, samples):
+    # The engine's maps have their channels last, in which torch's kernels can crash on a window of only padding.
+    is_possible = device.type == "cpu" and in_float32 and not any(map(may_see_only_padding, model.modules()))
+    if is_possible and not recipe.memory_efficient and repays(graph, batch_size, samples):
         return NativeTraining(model)
     fuse_activations(model, graph)
     return model
