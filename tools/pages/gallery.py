@@ -20,7 +20,7 @@ memory of activations are for one sample. [Bundled networks](zoo.md) says what e
 
 # A network belongs to the first family whose pattern is found in its name.
 FAMILIES = {
-    "Early CNNs": "lenet|alexnet|^vgg|sppnet|highway|deeply",
+    "Early CNNs": "^lenet|alexnet|^vgg|sppnet|highway|deeply",
     "Inception": "inception|googlenet|xception",
     "Segmentation": "unet|deeplab",
     "Detection": "yolo",

@@ -52,7 +52,7 @@ READINGS = """\
 bottleneck ResNet at stride 16. `yolo_blocks` holds the [blocks that the YOLOs share](detection.md#blocks). Each patch
 also works in an `extends` list.
 
-## Details that are our reading
+## Where a spec interprets its paper
 
 - `skip2net*`: Each slice gives `y[i] = K[i](x[i] + y[i-1]) + x[i]`, where `K[i]` is the 3x3, its BatchNorm and its
   ReLU. This follows the paper's text; its formula and figure were not available. There is no skip where `K[i]` has
