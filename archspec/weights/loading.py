@@ -118,7 +118,7 @@ def _transfer_layer(transfer: _Transfer, stored: Graph, old: Node, graph: Graph,
         fitting = [name for name in names if name in tables or squeezed(before[names[name]]) == squeezed(after[name])]
         names = {name: names[name] for name in fitting}
         for name, table in tables.items():
-            transfer.conversions[f"{new.path}.{name}"] = table
+            transfer.conversions[f"{new.path}.{name}"] = table.apply
             transfer.adapted[new.path] = f"{name} resampled from {table}"
     elif change and _takes_other_channels(stored, old, graph, new):
         channels = graph.inputs[0].shape[0]

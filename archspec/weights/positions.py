@@ -23,7 +23,7 @@ class PositionResampling(NamedTuple):
     after: Shape
     shape: Shape  # Of the new table.
 
-    def __call__(self, table: Tensor) -> Tensor:
+    def apply(self, table: Tensor) -> Tensor:
         rows = table.flatten(1).float()
         extra = rows.shape[1] - math.prod(self.before)
         grid = rows[None, :, extra:].unflatten(2, self.before)

@@ -77,7 +77,8 @@ class WeightGradient(Step):
                 if is_depthwise:
                     yield from _summing(self.target, _PRODUCT, factors, of_tap.permute([1, 0]))
                 else:
-                    yield from outer_products(self.target, *factors, of_tap.split(0, self.groups))
+                    gradient, source = factors
+                    yield from outer_products(self.target, gradient, source, of_tap.split(0, self.groups))
 
     def _factors(self, box: Box, taps: Sequence[int]) -> list[View]:
         """The gradient and the source at the positions for which this tap is not in the padding."""

@@ -98,8 +98,9 @@ def _weight_gradient(
     taps = tuple(window.kernel for window in windows)
     shape = (outputs, *taps, inputs)
     # By the batch and not by this plan's samples, since all plans add to the same totals.
-    whole = [(builder.batch, *view.shape[1:]) for view in (source, gradient)]
-    if groups == 1 and not builder.group.is_direct and (tiling := choose_tiling(target, windows, *whole, False)):
+    all_inputs, all_outputs = ((builder.batch, *view.shape[1:]) for view in (source, gradient))
+    tiling = choose_tiling(target, windows, all_inputs, all_outputs, is_paired=False)
+    if tiling and groups == 1 and not builder.group.is_direct:
         to_taps = tiling.filter_transform().float().T
 
         def finish(sums: Tensor) -> Tensor:

@@ -27,7 +27,8 @@ def lower_forward(builder: PassBuilder) -> None:
 
 
 def input_shape(builder: PassBuilder, operation: Operation) -> Shape:
-    return (*builder.group.operands, *builder.group.operations)[operation.inputs[0]].shape
+    shapes = [each.shape for each in builder.group.operands] + [each.shape for each in builder.group.operations]
+    return shapes[operation.inputs[0]]
 
 
 def pointwise_values(builder: PassBuilder) -> list[Term]:

@@ -19,6 +19,7 @@ from archspec.inference.native.training.passes import Lowering, Scratch, Trainin
 from archspec.inference.native.training.segment import TrainingSegment
 from archspec.inference.native.training.storage import Placement
 from archspec.ops.joins import Join
+from archspec.ops.normalization import BatchNorm
 from archspec.ops.weighted import Conv
 from archspec.verification import Result
 
@@ -35,9 +36,17 @@ def repays(graph: Graph, batch_size: int, samples: int) -> bool:
         or any(node.op.kind == "custom" for node in graph.nodes)
     ):
         return False
+    if not any(isinstance(node.op, BatchNorm) or _has_overlapping_windows(graph, node) for node in graph.nodes):
+        return False  # A transformer is nearly all plain matrix products, which torch computes as fast.
     # In multiply-adds, of which each value that torch writes costs about as much as 40.
     work = sum(graph.macs(node) + 40 * math.prod(node.shape) for node in graph.nodes) / len(graph.nodes)
     return batch_size * work >= _LEAST_STEP_WORK and samples * work >= _LEAST_RUN_WORK
+
+
+def _has_overlapping_windows(graph: Graph, node: Node) -> bool:
+    if not isinstance(node.op, Conv):
+        return False
+    return any(window.kernel > window.stride for window in node.op.windows(graph.input_shapes(node)[0]))
 
 
 class NativeTraining(nn.Module):

@@ -26,7 +26,7 @@ class Norm(NamedTuple):
     scale: Tensor
     bias: Tensor
     inverse: Tensor  # Of the standard deviation.
-    count: int  # The values of a channel, or 0 if the layer is frozen and so uses its running statistics.
+    values: int  # How many a channel has, or 0 if the layer is frozen and so uses its running statistics.
 
     @staticmethod
     def of(layer: nn.BatchNorm2d, moments: Tensor, count: int) -> "Norm":
@@ -53,8 +53,8 @@ class Norm(NamedTuple):
         """
         of_bias, of_weight = sums.unbind()
         of_weight.mul_(self.inverse)
-        if self.count:
+        if self.values:
             shift, slope = correction.unbind()
-            shift.addcmul_(self.scale, of_bias, value=-1 / self.count)
-            slope.addcmul_(self.scale * self.inverse, of_weight, value=-1 / self.count)
+            shift.addcmul_(self.scale, of_bias, value=-1 / self.values)
+            slope.addcmul_(self.scale * self.inverse, of_weight, value=-1 / self.values)
         return {"weight": of_weight, "bias": of_bias}
