@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -42,12 +43,12 @@ def fill_model(
     import torch
 
     from archspec.backend.devices import choose_device
-    from archspec.backend.module import build_module
+    from archspec.backend.module import SkippingInitialisation, build_module
     from archspec.training.provenance import remember
     from archspec.weights import load_weights
 
     chosen = choose_device(device)
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[]), nullcontext() if partial else SkippingInitialisation():
         module = build_module(network.graph, "cpu", max_parameters=max_parameters)
     report = load_weights(module, network.graph, file, partial)
     remember(module, report, file.seen or (run.seen() if run else None))

@@ -51,7 +51,10 @@ def build_app(only: str | None = None) -> typer.Typer:
     )
     app.callback()(_top)
     panels = {name: panel for panel, names in COMMANDS.items() for name in names}
-    for name in [only] if only in panels else panels:
+    names = [only] if only in panels else list(panels)
+    if only == "--version":
+        names = []
+    for name in names:
         module = importlib.import_module(f"archspec.cli.{_MODULES.get(name, name)}")
         app.command(name, cls=Command, rich_help_panel=panels[name])(
             module.command if name == "list" else _with_plugins(module.command)

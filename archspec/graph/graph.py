@@ -4,16 +4,13 @@ import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from archspec.diagnostics import ArchspecError, suggest
 from archspec.graph import ids
 from archspec.graph.scope import Scope, node_ids_of
 from archspec.ops.base import Op, Shape, Stored
 from archspec.ops.embedding import Embedding
-
-if TYPE_CHECKING:
-    import networkx
 
 MAIN_OUTPUT = "out"
 
@@ -28,7 +25,7 @@ class Node:
     id: int  # Its place in execution order.
     path: str
     op: Op
-    inputs: tuple[int, ...]  # Ordered and with repeats, neither of which networkx keeps.
+    inputs: tuple[int, ...]  # In order, and with repeats.
     shape: Shape
     scope: Scope  # An op's own scope, a join's construct, or the root for an input.
     shares: int | None = None  # The earlier node whose weights and buffers it uses.
@@ -88,18 +85,16 @@ class Graph:
         return range(0 if input.id in self.id_sequences else 1, len(input.shape))
 
     @cached_property
-    def digraph(self) -> "networkx.DiGraph[int]":
-        """The dependencies between node ids. Treat it as read-only."""
-        import networkx  # Here, because importing it takes longer than checking a spec.
-
-        digraph: networkx.DiGraph[int] = networkx.DiGraph()
-        digraph.add_nodes_from(range(len(self.nodes)))
-        digraph.add_edges_from((source, node.id) for node in self.nodes for source in node.inputs)
-        return digraph
+    def _readers(self) -> list[list[int]]:
+        readers: list[list[int]] = [[] for _ in self.nodes]
+        for node in self.nodes:
+            for source in set(node.inputs):
+                readers[source].append(node.id)
+        return readers
 
     def readers(self, node: int) -> list[int]:
         """The nodes that have this one as an input, each once and in order."""
-        return list(self.digraph.successors(node))
+        return list(self._readers[node])
 
     @cached_property
     def value_readers(self) -> list[list[Node]]:
@@ -145,10 +140,13 @@ class Graph:
 
     def needed_for(self, results: Iterable[int]) -> set[int]:
         """The nodes that must run to give `results`, those included."""
-        import networkx
-
-        layers = networkx.bfs_layers(self.digraph.reverse(copy=False), list(set(results)))
-        return {node for layer in layers for node in layer}
+        needed = set(results)
+        pending = list(needed)
+        while pending:
+            sources = set(self.nodes[pending.pop()].inputs) - needed
+            needed |= sources
+            pending += sources
+        return needed
 
     @cached_property
     def training_only(self) -> frozenset[int]:
