@@ -33,7 +33,7 @@ def write_onnx(graph: Graph, model: nn.Module, path: Path, metadata: Mapping[str
     returned = random.expected if isinstance(random.expected, dict) else [graph.outputs[0].name]
     outputs = {name: declared[name] if name in declared else graph.result(name).id for name in returned}
 
-    def written(module: nn.Module) -> Runner:
+    def written(module: nn.Module, metadata: Mapping[str, str]) -> Runner:
         """Through the file, since a session that is given the bytes keeps them. VGG's are over 500 MB."""
         proto = onnx_model(graph, module.state_dict(), outputs)
         for key, value in metadata.items():
@@ -53,14 +53,14 @@ def write_onnx(graph: Graph, model: nn.Module, path: Path, metadata: Mapping[str
         return run
 
     # The same translation as the file's, on weights that hide nothing.
-    run = written(module)
+    run = written(module, {})
     checks = {"on random weights": random.check(run)}
     for other in other_sizes(trial)[:1] if other_sizes(graph) else ():
         checks["at another size"] = ReferenceRun(module, random_batch(other, 2), other).check(run)
     del run, module
 
     module = plain_copy(model)
-    run, own = written(module), ReferenceRun(module, random.inputs, trial)
+    run, own = written(module, metadata), ReferenceRun(module, random.inputs, trial)
     checks |= {"on the model's weights": own.check(run), "on a batch of one": own.check(run, samples=1)}
     if detector := find_detector(graph):
         checks["with its boxes decoded"] = add_decoding(path, detector, module, random.inputs[0])

@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 import archspec
 from archspec.api import trial
 from archspec.cli import compile
+from archspec.exporters import python_file
 from tests.support import run_cli
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format1"
@@ -109,3 +110,13 @@ def test_refusals_write_nothing(arguments, message):
 
 def test_partial_needs_weights():
     assert run("lenet5", "--partial").exit_code == 2
+
+
+def test_python_that_is_wrong_only_in_training_is_not_written(monkeypatch):
+    Path("drop.yaml").write_text("input: [3, 96, 96]\nlayers: [conv: {out: 4, kernel: 3}, dropout: 0.25]")
+    source = python_file.python_source
+    monkeypatch.setattr(python_file, "python_source", lambda graph: source(graph).replace("0.25", "0.5"))
+    monkeypatch.setattr(python_file, "_QUICK_IN_TRAINING", 0)  # So that it is compared at a second size.
+    with pytest.raises(archspec.ArchspecError, match="in training mode"):
+        run("drop.yaml", "-o", "drop.py")
+    assert not Path("drop.py").exists()

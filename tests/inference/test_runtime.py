@@ -14,6 +14,7 @@ import llvmlite.binding as llvm
 import pytest
 import torch
 
+import archspec
 from archspec.inference import optimize
 from archspec.inference.engines import native
 from archspec.inference.native import runtime
@@ -254,3 +255,14 @@ def test_a_long_signal_that_is_mostly_silence(layer):
     fast = optimize(model, x)
     x[..., 1000:] = 0
     assert fast.engine == "native" and relative_error(fast(x), model(x)) < 1e-4
+
+
+def test_kernels_that_several_threads_compile_give_the_models_result(monkeypatch, set_threads):
+    monkeypatch.setattr("archspec.inference.native.jit._LEAST_SHARE", 1)
+    set_threads(3)
+    layers = "{conv_bn: {out: $width, kernel: 3}, for: {width: [8, 24]}}, max_pool: 2, flatten, linear: 3"
+    model = archspec.loads(f"input: [3, 8, 8]\nlayers: [{layers}]").compile("cpu").eval()
+    x = torch.randn(1, 3, 8, 8)
+    fast = optimize(model, x)
+    assert fast.engine == "native"
+    assert relative_error(fast(x), model(x)) < 1e-5

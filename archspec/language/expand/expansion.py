@@ -1,5 +1,7 @@
 """Loads a spec from start to end: its files, the checks of its text, and its run on shapes."""
 
+from __future__ import annotations
+
 import gc
 import os
 from collections.abc import Iterator, Mapping
@@ -7,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from archspec.diagnostics import Diagnostic, Position, Source, SpecError
 from archspec.graph.graph import Graph
@@ -24,7 +27,9 @@ from archspec.language.spec.subnetworks import check_spec
 from archspec.language.spec.symbols import Symbols, resolve
 from archspec.language.spec.syntax import Spec
 from archspec.language.spec.writer import spec_text
-from archspec.recipe import Recipe
+
+if TYPE_CHECKING:
+    from archspec.recipe import Recipe
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,8 @@ class Expansion:
 
     @property
     def recipe(self) -> Recipe:
+        from archspec.recipe import Recipe
+
         return self.written_recipe or Recipe()
 
     @property

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from archspec.diagnostics import error
 from archspec.graph.scope import Tensors
@@ -16,7 +17,9 @@ from archspec.language.spec.signatures import model_signature
 from archspec.language.spec.syntax import Call, Entry, Spec
 from archspec.ops.base import Shape
 from archspec.ops.fields import count, show
-from archspec.recipe import Recipe
+
+if TYPE_CHECKING:
+    from archspec.recipe import Recipe
 
 _ROUNDS = 6
 
@@ -68,11 +71,13 @@ def _input_shape(expander: Expander, entry: Entry) -> Shape:
     return shape
 
 
-def evaluate_recipe(expander: Expander) -> Recipe | None:
+def evaluate_recipe(expander: Expander) -> "Recipe | None":
     """The `train` key's values, or None if there is no such key."""
     spec = expander.top.spec
     if not spec.train:
         return None
+    from archspec.recipe import Recipe  # Here, since most specs have no recipe and it is slow to import.
+
     entries = model_signature("train", Recipe).arguments(Call("train", spec.train))
     position = next(iter(entries.values())).position
     recipe = expander.values.fields("train", Recipe, entries, expander.top.frame(), None, position)

@@ -113,6 +113,8 @@ class Strides:
         grid = min(filter(None, sources), default=None)
         if grid is None or len(sizes) != len(grid.sizes):
             return grid
+        if sizes == grid.sizes and not isinstance(op, Sliding | ConvTranspose):
+            return grid
         factors = _factors(op, shapes[0], grid.sizes, sizes)
         return _Grid(tuple(stride * factor for stride, factor in zip(grid.strides, factors, strict=True)), sizes)
 
@@ -123,7 +125,7 @@ def _factors(op: Op, input: Shape, before: Shape, after: Shape) -> list[Ratio]:
         return [Fraction(1, window.stride) for window in op.windows(input)]
     if isinstance(op, Sliding):
         return [window.stride for window in op.windows(input)]
-    if before == after or isinstance(op, Pad | Crop):
+    if isinstance(op, Pad | Crop):
         return [1] * len(after)
     ratios = list(map(Fraction, before, after))
     # Taking every second of 7 positions leaves 4, and that is a stride of 2. A rearrangement is exact.

@@ -6,7 +6,7 @@ from archspec.diagnostics import Position
 from archspec.graph.scope import Scope, Tensors
 from archspec.language.expand.frames import Context, Frame
 from archspec.language.expand.nodes import Nodes
-from archspec.language.expand.patterns import Step, place_of, starts_with
+from archspec.language.expand.patterns import Step, fits, place_of, starts_with
 from archspec.language.expand.runs import Runs
 from archspec.language.spec import limits
 from archspec.language.spec.syntax import Layer
@@ -81,6 +81,8 @@ class ScopeTree:
         self.finish(scope, output)
         for until in self.untils:
             assert scope.parent is not None
+            if not fits(until.steps[-1], scope.parent, scope.name, self.counts):
+                continue
             place = place_of(scope.parent, scope.name, until.network)
             if len(place) == len(until.steps) and starts_with(place, until.steps, self.counts):
                 raise LastLayerRan(until, scope)

@@ -14,7 +14,6 @@ from archspec.language.spec.symbols import Namespace, Symbols, WrittenLayer, res
 from archspec.language.spec.syntax import Call, Constant, Construct, Entries, Expression, Layer, Reference, Spec
 from archspec.ops import OPS
 from archspec.ops.fields import Fields
-from archspec.recipe import Recipe
 
 
 def check_text(spec: Spec, symbols: Symbols, report: Report) -> None:
@@ -35,6 +34,8 @@ def check_text(spec: Spec, symbols: Symbols, report: Report) -> None:
 
 def check_patch(spec: Spec, patch: Document, report: Report) -> None:
     """The network is not known, so any param, block or default that the patch lacks may be the network's."""
+    from archspec.recipe import Recipe
+
     inserted = tuple(layer for written in patch.edits for layer in written.edit.layers)
     calls = list(patch.defaults)
     for layer, _, _ in resolve(replace(spec, layers=inserted)).layers:

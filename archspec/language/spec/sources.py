@@ -6,6 +6,7 @@ import re
 import zlib
 from collections.abc import Container, Mapping
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import yaml
@@ -34,13 +35,15 @@ class _Decoder(yaml.reader.Reader):
 
 
 def is_bundled(source: Source) -> bool:
-    return Path(source.name).is_relative_to(BUNDLED)
+    return source.name.startswith(f"{BUNDLED}{os.sep}")
 
 
+@cache
 def bundled_specs() -> dict[str, Path]:
     return {path.stem: path for path in sorted(BUNDLED.glob("*.yaml"))}
 
 
+@cache
 def bundled_patches() -> dict[str, Path]:
     return {path.stem: path for path in sorted(BUNDLED.glob("patches/*.yaml"))}
 
