@@ -3,6 +3,7 @@
 Equal keys and shapes are not enough: Res2Net's weights fit Skip2Net, and give nonsense there.
 """
 
+import math
 from contextlib import suppress
 from itertools import zip_longest
 
@@ -10,7 +11,7 @@ from archspec.analysis.alignment import settings
 from archspec.diagnostics import SpecError
 from archspec.graph.graph import Graph, Node
 from archspec.language.expand import load_text
-from archspec.ops.base import show_shape
+from archspec.ops.base import Shape, show_shape
 from archspec.ops.fields import show
 from archspec.ops.reshaping import Flatten
 from archspec.weights.file import WeightsFile, layers_with_weights, tensor_shapes
@@ -56,11 +57,20 @@ def shape_change(stored: Graph, old: Node, graph: Graph, new: Node) -> str | Non
         fits = squeezed(before[source]) == squeezed(after[name]) if is_formula else before[source] == after[name]
         if not fits:
             return f"{show_shape(before[source])} -> {show_shape(after[name])}"
-    if isinstance(graph.nodes[new.inputs[0]].op, Flatten):
-        old_grid, new_grid = grid_of(stored, old), grid_of(graph, new)
-        if old_grid and new_grid and old_grid != new_grid:  # A 2x8 map has as many values as a 4x4, at other places.
-            return f"on a map of {show_shape(old_grid)} -> {show_shape(new_grid)}"
+    old_grid, new_grid = _flattened_grid(stored, old), _flattened_grid(graph, new)
+    if old_grid and new_grid and old_grid != new_grid:  # A 2x8 map has as many values as a 4x4, at other places.
+        return f"on a map of {show_shape(old_grid)} -> {show_shape(new_grid)}"
     return "other connections" if dict(old.op).get("connections") != dict(new.op).get("connections") else None
+
+
+def _flattened_grid(graph: Graph, node: Node) -> Shape | None:
+    """The grid whose positions a layer reads side by side. A class token or an average over tokens has none."""
+    source = graph.nodes[node.inputs[0]]
+    grid = grid_of(graph, node)
+    if grid is None or not isinstance(source.op, Flatten):
+        return None
+    positions = math.prod(graph.nodes[source.inputs[0]].shape[1:])
+    return grid if positions > 1 else None
 
 
 def _other_computation(stored: Graph, graph: Graph) -> str | None:
