@@ -3,15 +3,17 @@
 import copy
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
+from archspec.data.dataset import Dataset
 from archspec.data.description import choose_preprocessing
 from archspec.data.loader import Loader
 from archspec.data.preprocessing import Preprocessing
+from archspec.data.record import MaskFormat
 from archspec.diagnostics import ArchspecError, argument
 from archspec.graph.graph import Graph
 from archspec.ops.base import show_shape
@@ -68,6 +70,8 @@ def _load_weights(setup: Setup, file: WeightsFile, model: nn.Module, reporter: R
         kept = tuple(path for path in report.kept if path != last)
         report = replace(report, loaded=loaded, kept=kept, new=(*report.new, last), task=None, fresh_output=True)
     reporter.say(str(report))
+    if setup.task.reads_logits and last in report.kept and (order := _class_order(file, setup.dataset)):
+        _reorder_outputs(model.get_submodule(last), order, reporter)
     if request.partial:
         share = setup.record.recipe.pretrained_rate
         reporter.say(f"the pretrained layers get {share:g} times the learning rate ({argument('pretrained_rate')})")
@@ -86,6 +90,34 @@ def _check_stored_weights(graph: Graph, model: nn.Module, file: WeightsFile | No
                     f"the weight `{weight.name}` of `{node.path}` has `init: stored`, and {lack}; pass "
                     f"{argument('weights')} with a file that an import at this input size wrote, or change its `init`"
                 )
+
+
+def _class_order(file: WeightsFile, dataset: Dataset) -> list[int] | None:
+    """The weights' index of each of the data's classes, if they are the same names or colours in another order."""
+    pairs: list[tuple[Sequence[object], Sequence[object]]] = [(file.classes or (), dataset.classes)]
+    if file.preprocessing and file.preprocessing.masks and dataset.masks:
+        pairs.append((_colours(file.preprocessing.masks), _colours(dataset.masks)))
+    for stored, own in pairs:
+        if stored != own and set(stored) == set(own) and len(set(own)) == len(own) == len(stored):
+            return [stored.index(each) for each in own]
+    return None
+
+
+def _colours(masks: MaskFormat) -> tuple[int, ...]:
+    palette = dict(masks.palette)
+    return tuple(palette.get(code, code) for code in masks.codes)
+
+
+def _reorder_outputs(layer: nn.Module, order: list[int], reporter: Reporter) -> None:
+    """Move each class's weights to its new index, in a layer that has a row for each."""
+    is_plain_conv = isinstance(layer, nn.Conv1d | nn.Conv2d | nn.Conv3d) and layer.groups == 1
+    tensors = list(layer.state_dict().values())
+    if not (is_plain_conv or isinstance(layer, nn.Linear)) or len(tensors[0]) != len(order):
+        reporter.say("note: the data has the weights' classes in another order, which the last layer must learn anew")
+        return
+    for tensor in tensors:
+        tensor.copy_(tensor[order])
+    reporter.say("reordered the last layer's outputs, since the data has the weights' classes in another order")
 
 
 def _last_layer(graph: Graph) -> str:

@@ -1,9 +1,11 @@
 """Weights in a network of other names, or of another input size. timm and torchvision judge."""
 
+import numpy
 import pytest
 import timm
 import torch
 import torchvision
+from PIL import Image
 from timm.layers import resample_abs_pos_embed
 
 import archspec
@@ -79,7 +81,9 @@ def test_positions_are_resampled_as_timm_does(vit, size, is_imported, tmp_path):
     network = archspec.load("vit_tiny", VIT, input=[3, *size])
     with pytest.raises(archspec.ArchspecError, match="another network"):
         network.compile("cpu", weights=path)
-    embed = network.compile("cpu", weights=path, partial=True).embed
+    module = network.compile("cpu", weights=path, partial=True)
+    assert torch.equal(module.classifier.weight, model.head.weight)
+    embed = module.embed
     # timm skips a table of the same length for a square grid only.
     expected = resample_abs_pos_embed(model.pos_embed, [side // 4 for side in size], [4, 4])
     torch.testing.assert_close(embed.positions, expected[0].T)
@@ -91,6 +95,32 @@ def test_a_linear_layer_does_not_take_a_map_of_other_proportions(tmp_path):
     network, wide = archspec.loads(text), archspec.loads(text, input=[1, 2, 8])
     network.save_weights(network.compile("cpu"), path := tmp_path / "square.safetensors")
     assert list(wide.load_weights(wide.compile("cpu"), path, partial=True).reshaped) == ["linear"]
+
+
+def test_an_average_over_tokens_loads_at_any_size(tmp_path):
+    text = "input: [2, 4, 4]\nlayers: [rearrange: c h w -> c (h w), global_avg_pool, flatten, linear: 3]"
+    network = archspec.loads(text)
+    network.save_weights(stored := network.compile("cpu"), path := tmp_path / "square.safetensors")
+    larger = archspec.loads(text, input=[2, 6, 6]).compile("cpu", weights=path)
+    assert torch.equal(larger.linear.weight, stored.linear.weight)
+
+
+def test_fine_tuning_keeps_each_colour_s_weights_in_another_palette_order(tmp_path):
+    colours = numpy.array([[0, 0, 0], [255, 0, 0], [0, 255, 0]], numpy.uint8)
+    random = numpy.random.default_rng(0)
+    network = archspec.loads("input: [3, 4, 4]\nlayers: [conv: {out: 3, kernel: 1}]")
+    for name, order in {"first": [0, 1, 2], "second": [2, 0, 1]}.items():
+        for folder in ("images", "masks"):
+            (tmp_path / name / folder).mkdir(parents=True)
+        for at, indexes in enumerate(random.integers(0, 3, (4, 4, 4), numpy.uint8)):
+            Image.fromarray(colours[order][indexes]).save(tmp_path / name / "images" / f"{at}.png")
+            mask = Image.fromarray(indexes)
+            mask.putpalette(colours[order].tobytes())
+            mask.save(tmp_path / name / "masks" / f"{at}.png")
+    options = {"epochs": 1, "learning_rate": 1e-9, "verbose": False, "device": "cpu"}
+    first = network.train(tmp_path / "first", tmp_path / "a", **options)
+    second = network.train(tmp_path / "second", tmp_path / "b", weights=tmp_path / "a", **options)
+    torch.testing.assert_close(second.module.conv.weight, first.module.conv.weight[[2, 0, 1]])
 
 
 def test_python_from_partial_weights_gets_a_file_that_fits(tmp_path, monkeypatch):
