@@ -290,6 +290,7 @@ def test_a_file_of_another_folder_is_not_taken(tmp_path, missing):
         ("labels", ['"1,2"', "3", '"2,3"'], "multilabel", "1 2 3"),
         ("genres", ['"1,2"', "3", "4", "5"], "multilabel", "1 2 3 4 5"),
         ("label", ["01", "1", "2"], "classification", "01 1 2"),
+        ("label", ["1.1", "1.10", "2.1"], "classification", "1.1 1.10 2.1"),
         ("target", range(100, 1500, 100), "regression", "target"),
         ("region", ["NA", "EU", "-"], "classification", "- EU NA"),
     ],

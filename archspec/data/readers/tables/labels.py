@@ -17,6 +17,7 @@ from archspec.recipe import TaskName
 
 _FEW_CLASSES = 20
 _NUMBER_LIST = re.compile(r"\d+( ?[;|] ?\d+)+|\d+(, \d+)+")
+_FRACTION = re.compile(r"\d+\.0*[1-9]\d*")
 _COMMA_LIST = re.compile(r"\d+(,\d+)+")
 
 
@@ -36,14 +37,15 @@ def holds_names(cells: Sequence[Cell], title: str, delimiter: str, task: TaskNam
         return False
     if any(map(_NUMBER_LIST.fullmatch, texts)) or not are_numeric([cell.text for cell in cells]):
         return True
-    if pair := _differ_in_zeros(texts):
+    has_class_title = bool(set(words(title)) & CLASS_WORDS)
+    if pair := _differ_in_zeros(texts) or (has_class_title and _differ_in_last_zeros(texts)):
         raise ArchspecError(
             f"{quoted(pair[0])} and {quoted(pair[1])} in the column {quoted(title)} could be one number or two "
             "classes; spell them alike, or set the recipe's `task` to classification or regression"
         )
     # Semicolons separate the cells where the comma is the decimal mark. `1,234` is asked about as a number.
     lists = [text for text in texts if _COMMA_LIST.fullmatch(text) and number(text, ".") is None]
-    if lists and (delimiter != ";" or set(words(title)) & CLASS_WORDS):
+    if lists and (delimiter != ";" or has_class_title):
         raise ArchspecError(
             f"{quoted(lists[0])} in the column {quoted(title)} could be a number or several labels; "
             "set the recipe's `task` to regression or multilabel"
@@ -62,6 +64,16 @@ def _differ_in_zeros(texts: Sequence[str]) -> tuple[str, str] | None:
     spellings: dict[int, str] = {}
     for text in filter(str.isdecimal, texts):
         other = spellings.setdefault(int(text), text)
+        if other != text:
+            return other, text
+    return None
+
+
+def _differ_in_last_zeros(texts: Sequence[str]) -> tuple[str, str] | None:
+    """Find two codes that are one number with a fraction, such as the sections `1.1` and `1.10`."""
+    spellings: dict[str, str] = {}
+    for text in filter(_FRACTION.fullmatch, texts):
+        other = spellings.setdefault(text.rstrip("0"), text)
         if other != text:
             return other, text
     return None
