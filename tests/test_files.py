@@ -114,3 +114,26 @@ with replacing(pathlib.Path("big.onnx")) as temporary:
 """
     assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=False).returncode == 128 + signal.SIGTERM
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "data.npz", "theirs.safetensors"])
+def test_save_weights_replaces_older_weights_but_no_other_file(name, tmp_path):
+    network, path = archspec.loads(TINY), tmp_path / name
+    path.write_bytes(b"mine")
+    with pytest.raises(archspec.ArchspecError, match="force=True"):
+        network.save_weights(network.compile("cpu"), path)
+    assert path.read_bytes() == b"mine"
+    network.save_weights(network.compile("cpu"), path, force=True)
+    first = path.read_bytes()
+    network.save_weights(network.compile("cpu"), path)
+    assert path.read_bytes() != first
+
+
+def test_new_replaces_a_spec_only_with_force_and_never_its_own_parent(tmp_path):
+    path = tmp_path / "mine.yaml"
+    path.write_text(TINY)
+    assert "--force" in invoke("new", path).stderr
+    assert "cannot extend itself" in invoke("new", path, "--from", path, "--force").stderr
+    assert path.read_text() == TINY
+    assert invoke("new", path, "--from", "lenet5", "--force").returncode == 0
+    assert "extends: lenet5" in path.read_text()

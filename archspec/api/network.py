@@ -122,18 +122,21 @@ class Network:
         path: File,
         preprocessing: Preprocessing | None = None,
         classes: Sequence[str] | None = None,
+        force: bool = False,
     ) -> None:
         """Write the weights of a module that was compiled from this spec, together with the spec.
 
         What a weights file or a run gave the module stays: its preprocessing, classes, task and training samples.
-        Like `torch.save` it replaces an older file, as a training loop needs, but never one in a run folder.
+        It replaces archspec's older weights outside a run, as a training loop needs. Any other file needs `force`.
         """
         from archspec.training.provenance import remembered
-        from archspec.weights import save_weights
+        from archspec.weights.file import is_weights_file, save_weights
 
         given: dict[str, Any] = {"preprocessing": preprocessing, "classes": classes}
         about = remembered(model) | {name: value for name, value in given.items() if value is not None}
-        save_weights(Path(path), model.state_dict(), self.expansion, force=not is_run(Path(path).parent), **about)
+        path = Path(path)
+        is_older_save = is_weights_file(path) and not is_run(path.resolve().parent)
+        save_weights(path, model.state_dict(), self.expansion, force=force or is_older_save, **about)
 
     def carry_weights(
         self,

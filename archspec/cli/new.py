@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from archspec.cli.options import InputOption, SetOption, WithOption, complete_spec, load_network
-from archspec.diagnostics import ArchspecError, SpecError
+from archspec.cli.options import ForceOption, InputOption, SetOption, WithOption, complete_spec, load_network
+from archspec.diagnostics import ArchspecError, SpecError, argument
 from archspec.files import write_text
 from archspec.language.expand import load_text
 from archspec.language.spec.loader import spec_files
@@ -25,10 +25,11 @@ def command(
     settings: SetOption = None,
     inputs: InputOption = None,
     patches: WithOption = None,
+    force: ForceOption = False,
 ) -> None:
     """Start a spec: a commented variant that lists the params and the paths that edits can use.
 
-    Without --from, it writes a small network of its own. It never replaces a file.
+    Without --from, it writes a small network of its own.
     """
     from archspec.views.starter import BLANK
 
@@ -37,10 +38,10 @@ def command(
     if parent is None and (settings or inputs or patches):
         raise typer.BadParameter("--set, --input and --with change the spec that --from names")
     path = Path(name if name.lower().endswith(SUFFIXES) else f"{name}.yaml")
-    if os.path.lexists(path):
-        raise ArchspecError(f"{path} already exists; choose another name")
+    if os.path.lexists(path) and not force:
+        raise ArchspecError(f"{path} already exists; choose another name, or replace it with {argument('force', True)}")
     text = BLANK if parent is None else _variant(path, parent, settings or [], inputs or [], patches or [])
-    write_text(path, text, receipt=False)
+    write_text(path, text, force, receipt=False)
     following = "analyze" if parent is None else "diff"
     print(f"wrote {path}\nedit it, then: archspec {following} {shlex.quote(str(path))}")
 
@@ -51,6 +52,8 @@ def _variant(path: Path, parent: str, settings: list[str], inputs: list[str], pa
     expansion = load_network(parent, settings, inputs, patches).expansion
     files = {name: spec_files(name)[0].resolve() for name in (parent, *patches)}
     for name, file in files.items():
+        if file == path.resolve():
+            raise ArchspecError(f"{path} cannot extend itself; choose another name")
         if file.suffix.lower() not in SUFFIXES:
             raise ArchspecError(f"{name} cannot be extended: its name must end in .yaml, .yml or .json")
     bundled = bundled_specs() | bundled_patches()

@@ -168,6 +168,15 @@ def open_weights(path: Path | str) -> WeightsFile:
         ) from None
 
 
+def is_weights_file(path: Path) -> bool:
+    """Whether archspec wrote this file as weights. Only its header is read."""
+    try:
+        with safetensors.safe_open(path, framework="pt") as file:
+            return bool((file.metadata() or {}).get("format") == FORMAT)
+    except (OSError, safetensors.SafetensorError):
+        return False
+
+
 def _check_format(path: Path, metadata: Mapping[str, str]) -> None:
     if metadata.get("format") != FORMAT:
         raise ArchspecError(
