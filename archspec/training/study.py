@@ -81,10 +81,6 @@ def resume_study(out: File, seeds: int | None, data: Any, arguments: Mapping[str
     """Finishes the study in a folder. It may get more seeds or epochs."""
     folder = Path(out).expanduser()
     study = join_processes(arguments.get("device")).on_leader(lambda: open_study(folder))
-    if seeds and not study.seeds:
-        raise ArchspecError(
-            f"{out} began without {argument('seeds')}; for several seeds, name another {argument('out')}"
-        )
     if any(variant.imported for variant in study.variants):
         raise ArchspecError(f"{out} starts from an imported model; repeat the whole command to resume it")
     requests = []
@@ -123,6 +119,8 @@ class _Runner:
     def seeded(self, request: Request, offset: int) -> Request:
         """The request for one of a variant's seeds."""
         if self.seeds is None:
+            return request
+        if offset == 0 and is_run(request.out):  # The study began without seeds, and that run is its first.
             return request
         seed = override(request.expansion.recipe, request.overrides).seed + offset
         return replace(request, out=request.out / f"seed={seed}", overrides={**request.overrides, "seed": seed})

@@ -12,7 +12,7 @@ import scipy.stats
 import archspec
 from archspec.training import trainer
 from archspec.training.comparison import welch_interval
-from archspec.training.runs import open_run
+from archspec.training.runs import find_runs, open_run
 from tests.support import invoke
 from tests.training.toys import same, toy_task, weights, write_npz
 
@@ -129,6 +129,20 @@ def test_the_folder_alone_resumes_a_study(trained):
     assert (result.returncode, result.stderr.count("already finished")) == (0, 6)
     assert same(weights(Path("study/deep/seed=1")), weights(trained / "deep/seed=1"))
     assert rows_of("study") == rows_of(trained)
+
+
+@pytest.mark.parametrize("command", [("train", "--out", "study"), (*TRAIN, "--ablate", "deep.yaml", "--seed", 5)])
+def test_a_study_that_began_without_seeds_keeps_its_runs_as_the_first_seed(command, monkeypatch):
+    monkeypatch.setattr(trainer._Trainer, "draw", lambda _: None)
+    invoke(*TRAIN, "--ablate", "deep.yaml", "--seed", 5)
+    result = invoke(*command, "--resume", "--seeds", 2)
+    assert (result.returncode, result.stderr.count("already finished")) == (0, 2)
+    seeds = {
+        path.relative_to("study").as_posix(): open_run(path).record.recipe.seed for path in find_runs(Path("study"))
+    }
+    assert seeds == {"baseline": 5, "baseline/seed=6": 6, "deep": 5, "deep/seed=6": 6}
+    assert [row["seeds"] for row in rows_of("study")] == [2, 2]
+    assert invoke("train", "--out", "study", "--resume").stderr.count("already finished") == 4
 
 
 def test_several_specs_get_the_baselines_splits_and_seeds():
