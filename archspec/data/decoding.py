@@ -10,7 +10,7 @@ import tifffile
 import torch
 from PIL import Image
 
-from archspec.data.arrays import Array, channels_first
+from archspec.data.arrays import ANY, Array, channels_first
 from archspec.data.listing import SCAN_SUFFIXES, TIFF_SUFFIXES, channel_file, channel_of, is_sample, suffix_of
 from archspec.data.photos import UPRIGHT, deep_colours, open_image, orientation_of, turns_of, upright, upright_array
 from archspec.data.tiff import read_bands
@@ -53,8 +53,7 @@ def decode(item: Item, shape: Shape, least: Shape | None = None) -> Decoded:
     suffix = suffix_of(item) if isinstance(item, Path) else ""
     if isinstance(item, Path):
         if suffix == ".wav":
-            rate, sound = _read_sound(item)
-            return _of_array(sound, shape)._replace(sampling=f"{rate} Hz")
+            return _decode_sound(item, shape)
         if suffix in SCAN_SUFFIXES:
             return _decode_scan(item, shape)
         if suffix == ".npy" or (suffix in TIFF_SUFFIXES and len(shape) != 3):
@@ -124,6 +123,17 @@ def _decode_scan(path: Path, shape: Shape) -> Decoded:
     unit, _ = scan.header.get_xyzt_units()
     voxel_size = numpy.linalg.norm(scan.affine[:3, :3], axis=0) * _MILLIMETRES.get(unit, 1)
     return _of_array(values, shape)._replace(sampling=axes_of(scan), voxel_size=tuple(voxel_size.tolist()))
+
+
+def _decode_sound(path: Path, shape: Shape) -> Decoded:
+    rate, sound = _read_sound(path)
+    if not len(sound):
+        raise ValueError("it holds no sound")
+    channels = 1 if sound.ndim == 1 else sound.shape[1]
+    if len(shape) == 2 and shape[0] not in (channels, ANY):
+        kind = {1: "mono", 2: "stereo"}.get(channels, f"a sound of {channels} channels")
+        raise ValueError(f"it is {kind}, and the network takes {show_shape(shape)}; convert it, or change the input")
+    return _of_array(sound, shape)._replace(sampling=f"{rate} Hz")
 
 
 def _read_sound(path: Path) -> tuple[int, Array]:

@@ -177,8 +177,8 @@ def prepare_inputs(
 ) -> Iterator[Prepared | ArchspecError]:
     """Prepare samples in their order. One that cannot be read gives its error, so that the others can go on."""
     steps = suited_to(graph, preprocessing).each
-    for at, step in enumerate(steps):
-        if not step.size and any(_is_photo(sample.items[at]) for sample in samples):
+    for at, (step, node) in enumerate(zip(steps, graph.inputs, strict=True)):
+        if len(node.shape) == 3 and not step.size and any(_is_photo(sample.items[at]) for sample in samples):
             raise ArchspecError("the weights file does not say how to prepare an image, only values of another scale")
 
     def prepare(sample: Given) -> Prepared | ArchspecError:

@@ -299,6 +299,17 @@ def test_pages_in_colour_are_frames_and_grey_ones_could_be_bands(tmp_path):
         read_image(tmp_path / "a.tif")
 
 
+@pytest.mark.parametrize(
+    ("size", "channels", "cause"), [((5, 2), 1, "it is stereo"), ((5,), 2, "it is mono"), ((0,), 1, "holds no sound")]
+)
+def test_a_sound_that_does_not_fit_says_why(tmp_path, size, channels, cause):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        wavfile.write(tmp_path / name / "1.wav", 8000, numpy.ones(size, "i2"))
+    with pytest.raises(ArchspecError, match=cause):
+        read(tmp_path, network((channels, 3)))
+
+
 def test_sounds_of_different_rates_are_named(tmp_path):
     for rate in (16000, 8000):
         (tmp_path / str(rate)).mkdir()

@@ -3,6 +3,7 @@
 import numpy
 import pytest
 import torch
+from PIL import Image
 from scipy.io import wavfile
 
 import archspec
@@ -220,3 +221,11 @@ def test_beside_categories_the_target_is_never_guessed(patients):
     patients.write_text("file,age,site,label\n0.png,30,arm,a\n1.png,40,leg,b\n2.png,50,Arm,a")
     with pytest.raises(ArchspecError, match="differ only in case"):
         read(patients, graph)
+
+
+def test_an_image_for_a_signal_network_is_called_one(sounds, tmp_path):
+    graph = network((1, 4))
+    steps = described(sounds, graph)[1]
+    Image.new("RGB", (4, 4)).save(tmp_path / "photo.png")
+    with pytest.raises(ArchspecError, match="it is an image, and the network takes 1x4 values"):
+        predicted(tmp_path / "photo.png", graph, steps)
