@@ -53,6 +53,7 @@ def command(
     is_trained = opened is not None or isinstance(network, ImportedNetwork)
 
     # torch is imported only once the spec is known to be right.
+    from archspec.api.trial import check_analysis
     from archspec.backend.devices import choose_device
     from archspec.exporters import check_target, export
     from archspec.verification import Specimen
@@ -70,16 +71,16 @@ def command(
         check_target(path, force, module if is_trained else None)
         fitting = _write_fitting_weights(opened, path, force) if opened else None
         _show_costs(analysis, chosen)
-        _show_shapes(analysis, module)
+        check_analysis(graph, module)
+        _show("shapes", f"as analysed, in all {len(analysis.layers):,} layers")
         samples = max(2, batch)
         random = None if needs_weights else Specimen.of(graph, module, samples)
         fault = _show_trial(graph, [random] if random else _copies(graph, module, samples, is_trained), chosen, batch)
         if is_trained:
             written = (opened or network).export(path, force=force)
         else:
-            written = export(
-                graph, module.cpu(), path, spec=network.text(), force=force, is_trained=False, random=random
-            )
+            module.cpu()  # The trial has moved it, if it is the random one.
+            written = export(graph, module, path, spec=network.text(), force=force, is_trained=False, random=random)
         _show("wrote", str(written))
         if fitting:
             _show("wrote", f"{fitting}, with the weights that were kept and newly initialised ones for the rest")
@@ -133,13 +134,6 @@ def _show_costs(analysis: GraphAnalysis, device: "torch.device") -> None:
     _show("device", _describe(device))
     _show("parameters", parameters)
     _show("MACs", f"{analysis.macs:,} (one sample, eval mode)")
-
-
-def _show_shapes(analysis: GraphAnalysis, module: "torch.fx.GraphModule") -> None:
-    from archspec.api.trial import check_analysis
-
-    check_analysis(analysis.graph, module)
-    _show("shapes", f"as analysed, in all {len(analysis.layers):,} layers")
 
 
 def _show_trial(graph: Graph, specimens: "list[Specimen]", device: "torch.device", batch: int) -> str | None:
