@@ -28,7 +28,7 @@ from archspec.importers.pytorch.parameters import (
 )
 from archspec.importers.pytorch.views import Axis, Layout, Size, flat, size_of, step_sizes
 from archspec.importers.trace import ModelTensor, TracedOp, UnsupportedError
-from archspec.ops.base import MAX_RANK
+from archspec.ops.base import MAX_RANK, Shape
 from archspec.ops.formula.terms import Axes, Concat, Constant, Cut, Einsum, Index, Name, Reduce, Term, walk
 
 _LONGEST_ROW = 16  # Up to here, as for the shares in a weighted sum, a vector is computed whole and then indexed.
@@ -42,7 +42,7 @@ _serial = itertools.count()
 
 class Factor(NamedTuple):
     value: Value
-    index: Tensor
+    entries: Tensor  # An index, with a last axis that is summed.
 
 
 def paired(first: Any, second: Any) -> Any:
@@ -297,14 +297,14 @@ class WeightTerms:
 
     def _product(self, left: Factor, right: Factor) -> Term:
         """The sum over the last axis of two factors. Each leaves out the axes that only the other one needs."""
-        axes = ascii_lowercase[: left.index.dim()]
+        axes = ascii_lowercase[: left.entries.dim()]
         outer_sizes = self._sizes
-        if self._follows_size(left.index):  # It keeps its axes, so that positions stay in their places.
+        if self._follows_size(left.entries):  # It keeps its axes, so that positions stay in their places.
             left_axes = axes
         else:
-            left_axes = "".join(name for name, size in zip(axes, left.index.shape, strict=True) if size > 1)
+            left_axes = "".join(name for name, size in zip(axes, left.entries.shape, strict=True) if size > 1)
         right_axes = "".join(
-            name for name, size in zip(axes, right.index.shape, strict=True) if size > 1 or name not in left_axes
+            name for name, size in zip(axes, right.entries.shape, strict=True) if size > 1 or name not in left_axes
         )
         if max(len(left_axes), len(right_axes)) > MAX_RANK + 1:
             raise UnsupportedError("on a tensor with too many dimensions")
@@ -360,7 +360,8 @@ def _is_linear(call: AtenCall) -> bool:
     """Whether it is a linear layer or a plain 1x1 convolution, on more than one channel."""
     if call.name not in ("linear", "conv2d"):
         return False
-    source, weight = call.arguments["input"].shape, call.arguments["weight"].shape
+    source: Shape = call.arguments["input"].shape
+    weight: Shape = call.arguments["weight"].shape
     if call.name == "linear":
         return len(weight) == 2 and weight[1] > 1
     return weight[1:] == (source[-3], 1, 1) and weight[1] > 1 and source[-2:] == call.outputs[0].shape[-2:]
