@@ -26,7 +26,6 @@ def small_sizes_repay(monkeypatch):
     torch.manual_seed(0)
     monkeypatch.setattr(batch_norm, "_LEAST_VALUES", 0)
     monkeypatch.setattr(batch_norm, "_TASK_ROWS", 50)
-    monkeypatch.setattr(autograd, "_LEAST_TOKENS", 0)
     monkeypatch.setattr(small_maps, "_LEAST_WEIGHTS", 0)
 
 

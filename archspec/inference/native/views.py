@@ -15,6 +15,7 @@ from archspec.inference.native.target import LINE
 Shape = tuple[int, ...]
 Box = tuple[range, ...]  # The indexes along each axis.
 FLOAT, BFLOAT = 4, 2  # Bytes.
+CACHE_SET_PERIOD = 512  # Rows that lie a multiple of so many bytes apart crowd into a few sets of the cache.
 
 
 def divide_up(total: int, size: int) -> int:
@@ -123,7 +124,7 @@ def pitch_of(channels: int, item: int = FLOAT) -> int:
     if size < LINE:
         return size
     pitch = round_up(size, LINE)
-    return pitch if pitch % 512 else pitch + LINE
+    return pitch if pitch % CACHE_SET_PERIOD else pitch + LINE
 
 
 def new_map(shape: Shape, item: int = FLOAT) -> View:

@@ -14,8 +14,6 @@ from torch.nn import functional
 from archspec.backend import layers, tokens, variants
 from archspec.inference.native.autograd import batch_norm, depthwise, small_maps
 
-_LEAST_TOKENS = 256  # In a batch. With fewer, arranging the weights costs what oneDNN saves.
-
 
 def _in_bfloat16() -> bool:
     return torch.is_autocast_enabled("cpu")
@@ -40,16 +38,6 @@ class PaddedConv2d(layers.PadsFirst, Conv2d):
 
 class StandardizedConv2d(variants.StandardizedConv, Conv2d):
     pass
-
-
-class TokenConv(variants.TokenConv):
-    """As a 2-D convolution, which torch gives to oneDNN. Its product in float32 is half as fast on AMD's CPUs."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        if _in_bfloat16() or len(x) * x.shape[2] < _LEAST_TOKENS:
-            return super().forward(x)
-        column = x.transpose(1, 2).contiguous()[:, :, None].permute(0, 3, 1, 2)
-        return functional.conv2d(column, self.weight[..., None], self.bias).squeeze(3)
 
 
 class Attention(tokens.Attention):
@@ -96,5 +84,4 @@ FASTER: dict[type[nn.Module], type[nn.Module]] = {
     layers.ChannelShuffle: ChannelShuffle,
     tokens.Attention: Attention,
     variants.StandardizedConv2d: StandardizedConv2d,
-    variants.TokenConv: TokenConv,
 }

@@ -17,7 +17,7 @@ from archspec.inference.native.training.derivatives import DERIVATIVES
 from archspec.inference.native.training.forward import input_shape, norm_vectors, pointwise_values, product
 from archspec.inference.native.training.groups import Operation, is_pointwise
 from archspec.inference.native.training.pools import pool_gradient
-from archspec.inference.native.views import View, new_map
+from archspec.inference.native.views import CACHE_SET_PERIOD, View, new_map
 from archspec.ops.joins import Add, Multiply
 from archspec.ops.normalization import BatchNorm
 from archspec.ops.pooling import AvgPool, MaxPool
@@ -76,10 +76,9 @@ def _through_convolution(
     """A convolution and its transpose are each other's gradients."""
     shape = input_shape(builder, operation)
     windows = op.windows(shape)
-    # Copies, whose rows do not share a cache set as those of a dense tensor may.
-    flowing = builder.store(gradient, new_map(gradient.shape))
+    flowing = _as_factor(builder, gradient)
     if operation.trains:
-        source = builder.store(input, new_map(input.shape))
+        source = _as_factor(builder, input)
         small, large = (flowing, source) if isinstance(op, Conv) else (source, flowing)
         _weight_gradient(builder, large, small, windows, op.groups)
         if op.bias:
@@ -89,6 +88,13 @@ def _through_convolution(
     if isinstance(op, Conv):
         return term_of(transposed_convolution(use, windows, op.groups))
     return term_of(convolution(use, flowing, windows, op.groups, input.shape, lambda: builder.tensors["weight"]))
+
+
+def _as_factor(builder: PassBuilder, term: Term) -> View:
+    """A map for a product. One of the caller's is copied only if its positions would share a cache set."""
+    view = builder.store(term)
+    shares_a_set = view.strides[-2] % CACHE_SET_PERIOD == 0
+    return builder.store(view, new_map(view.shape)) if shares_a_set else view
 
 
 def _weight_gradient(

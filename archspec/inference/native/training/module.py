@@ -14,6 +14,7 @@ from archspec.graph.sizes import resized
 from archspec.inference.engines.in_torch import Piece, Sequential
 from archspec.inference.native.runtime import openmp
 from archspec.inference.native.stability import direct_convolutions
+from archspec.inference.native.target import host
 from archspec.inference.native.training.groups import LayerGroup, has_kernels
 from archspec.inference.native.training.passes import Lowering, Scratch, TrainingPass
 from archspec.inference.native.training.segment import TrainingSegment
@@ -36,8 +37,10 @@ def repays(graph: Graph, batch_size: int, samples: int) -> bool:
         or any(node.op.kind == "custom" for node in graph.nodes)
     ):
         return False
-    if not any(isinstance(node.op, BatchNorm) or _has_overlapping_windows(graph, node) for node in graph.nodes):
-        return False  # A transformer is nearly all plain matrix products, which torch computes as fast.
+    # A transformer is nearly all plain products. torch's are as fast as ours, unless they leave AVX-512 unused.
+    has_more = any(isinstance(node.op, BatchNorm) or _has_overlapping_windows(graph, node) for node in graph.nodes)
+    if not has_more and host().lanes < 16:
+        return False
     # In multiply-adds, of which each value that torch writes costs about as much as 40.
     work = sum(graph.macs(node) + 40 * math.prod(node.shape) for node in graph.nodes) / len(graph.nodes)
     return batch_size * work >= _LEAST_STEP_WORK and samples * work >= _LEAST_RUN_WORK

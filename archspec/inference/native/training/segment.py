@@ -1,5 +1,6 @@
 """A run of groups as one function of autograd."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -48,6 +49,14 @@ class TrainingSegment:
         self.sites = [_BoundSite(site, layers, find_pass) for site in placement.sites]
         self.parameters: dict[WeightKey, nn.Parameter] = {
             (id, name): parameter for id, layer in layers.items() for name, parameter in layer.named_parameters()
+        }
+        # Nothing else adds to the gradient of these, so the one that autograd hands in needs no copy.
+        read = {place.storage for site in placement.sites for place in site.operands}
+        uses = Counter(place.storage for place in placement.outputs)
+        self.unshared_outputs = {
+            place
+            for place in placement.outputs
+            if len(place.channels) == place.storage.shape[0] and uses[place.storage] == 1 and place.storage not in read
         }
         # After its first writer's backward pass, nothing needs a storage or its gradient.
         self.first_writers = {site.result.storage: site for site in reversed(placement.sites)}
@@ -128,7 +137,9 @@ class _Tape:
         """The gradients of the segment's inputs, and then of its parameters."""
         segment, placement = self.segment, self.segment.placement
         for place, write, gradient in zip(placement.outputs, placement.output_writes, gradients, strict=True):
-            if write == "store":
+            if write == "store" and place in segment.unshared_outputs:
+                self.gradients[place.storage] = gradient.movedim(1, -1).contiguous()
+            elif write == "store":
                 self.gradients.at(place).copy_(gradient.movedim(1, -1))
             elif write == "add":
                 self.gradients.at(place).add_(gradient.movedim(1, -1))
