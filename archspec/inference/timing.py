@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 
@@ -60,9 +61,12 @@ def peak_memory(device: torch.device) -> int | None:
         return torch.cuda.max_memory_reserved(device)
     if device.type != "cpu" or sys.platform == "win32":
         return None
+    if sys.platform == "linux":  # There `ru_maxrss` starts from that of the parent process.
+        status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+        return 1024 * int(status["VmHWM"].split()[0])
     import resource
 
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def _finish(device: torch.device) -> None:

@@ -22,7 +22,7 @@ A file is written whole or not at all. Without `-o` it goes under `build/`. A fi
 
 These options mean the same in each command that names them:
 """
-SHARED = {"--set", "--input", "--device"}
+SHARED = {"--set", "--input", "--device", "--plugin"}
 
 
 def subcommands():

@@ -69,7 +69,7 @@ class Tiling(NamedTuple):
 
     def filter_transform(self) -> Tensor:
         """G g G' as one matrix."""
-        return torch.kron(self.rows.filter_transform(), self.columns.filter_transform())
+        return _filter_transform(self)
 
     def pack(self, weight: Tensor, lanes: int) -> Tensor:
         """As [block of outputs, point, input, output], which is the order of their use."""
@@ -86,6 +86,13 @@ class Tiling(NamedTuple):
         vectors, run = divide_up(shape[-1], target.lanes), min(tiles, 56)
         products = best_tile(target.registers, run, _BLOCK)[0] * vectors / _BLOCK * inputs * tiles / run
         return self.points * (products + _TRANSFORM_COST * tiles * (vectors + divide_up(inputs, target.lanes)))
+
+
+@functools.lru_cache(64)
+def _filter_transform(tiling: Tiling) -> Tensor:
+    """Cached, since training packs each layer's weights at every step."""
+    with torch.inference_mode(False):
+        return torch.kron(tiling.rows.filter_transform(), tiling.columns.filter_transform())
 
 
 def tilings(windows: Sequence[Window]) -> Iterator[Tiling]:
