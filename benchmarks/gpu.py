@@ -2,8 +2,9 @@
 
     python -m benchmarks.gpu [--device cpu]
 
-It needs archspec's required packages, torchvision and pytest, and no network. `--device cpu` rehearses it without a
-GPU: the tests are then only collected, and the benchmarks get smaller inputs.
+It needs archspec's required packages, torchvision and pytest, and no network. With matplotlib it also times an epoch,
+and with timm a ViT. `--device cpu` rehearses it without a GPU: the tests are then only collected, and the benchmarks
+get smaller inputs.
 """
 
 import argparse
@@ -50,7 +51,9 @@ def steps(device, folder):
     common = ["--device", device, "--networks", *names]
     yield Step("Inference", 110, ["benchmarks.inference", *common, "--contenders", "eager", "archspec"])
     yield Step("A training step", 50, ["benchmarks.training_step", *common, "--batch", "8" if on_gpu else "2"])
-    yield Step("An epoch", 100, ["benchmarks.training_speed", *common, "--samples", "3200" if on_gpu else "64"])
+    if importlib.util.find_spec("matplotlib"):  # `train` draws its curves with it.
+        samples = ["--samples", "3200", "--bfloat16"] if on_gpu else ["--samples", "64"]
+        yield Step("An epoch", 100, ["benchmarks.training_speed", *common, *samples])
     if importlib.util.find_spec("timm"):
         batches = ["1", "8", "32"] if on_gpu else ["1"]
         yield Step("A training step on tokens", 30, ["benchmarks.tokens", "--device", device, "--batch", *batches])
