@@ -44,7 +44,8 @@ class Cells:
         bins = sides.shape[-1] // 4
         if bins > 1:
             steps = torch.arange(bins, dtype=sides.dtype, device=sides.device)
-            sides = sides.unflatten(-1, (4, bins)).softmax(-1) @ steps
+            shares = sides.unflatten(-1, (4, bins)).softmax(-1)
+            sides = (shares * steps).sum(-1)
         centres, strides = self.centres[cells], self.strides[cells]
         return torch.cat([centres - sides[..., :2] * strides, centres + sides[..., 2:] * strides], -1)
 
