@@ -39,9 +39,8 @@ $(BIN)/python:
 	$(BIN)/python -m compileall -q archspec
 	touch $@
 
-# Compiling all of torch and the tools takes longer than letting Python compile the modules that the tests import.
 .venv/.installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --no-compile --editable ".[dev]"
+	$(BIN)/pip install --quiet --editable ".[dev]"
 	$(BIN)/python -m compileall -q archspec
 	touch $@ .venv/.installed
 
