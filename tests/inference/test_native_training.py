@@ -8,7 +8,7 @@ import torch
 
 import archspec
 from archspec.inference.native import runtime
-from archspec.inference.native.training import NativeTraining, groups, module, passes
+from archspec.inference.native.training import NativeTraining, groups, module, passes, segment
 from archspec.verification import relative_error
 from tests.inference.cases import build, from_spec
 from tests.properties.generator import Generator
@@ -51,8 +51,18 @@ CASES = {
     ),
     "signal": ("[conv_bn: {out: 16, kernel: 9}, conv: {out: 16, kernel: 3, dilation: 4, padding: causal}]", (2, 90)),
     "volume": ("[conv_bn: {out: 9, kernel: 3}, avg_pool: 2, conv: {out: 4, kernel: 2}]", (2, 4, 6, 7)),
+    "upsampled": (f"[{STEM}, concat: [identity, [max_pool: 2, relu, upsample: {{scale: 2}}]], batch_norm]", (3, 8, 6)),
+    "transformer": (
+        "[pointwise: 20, add: [identity, [layer_norm, pointwise: 54, attention: {heads: 2}, pointwise: 20]],"
+        " layer_norm: {bias: false}, gelu, pointwise: 7]",
+        (3, 11),
+    ),
+    "attention on maps": (
+        f"[{STEM}, batch_norm: {{affine: false}}, pointwise: 36, attention: {{heads: 3, causal: true}}, batch_norm]",
+        (3, 4, 5),
+    ),
     "among torch": (
-        f"[{STEM}, se, batch_norm, concat: [layer_norm, {STEM}], batch_norm, flatten, linear: 3]",
+        f"[{STEM}, se, batch_norm, concat: [group_norm: 2, {STEM}], batch_norm, flatten, linear: 3]",
         (3, 5, 4),
     ),
 }
@@ -153,8 +163,8 @@ def test_a_mean_far_from_zero_keeps_the_digits_of_the_variance():
 def test_a_run_through_it_learns_and_resumes_to_the_same_bits(tmp_path, monkeypatch):
     monkeypatch.setattr(module, "_LEAST_STEP_WORK", 0)
     monkeypatch.setattr(module, "_LEAST_RUN_WORK", 0)
-    calls, call = [], passes.TrainingPass.__call__
-    monkeypatch.setattr(passes.TrainingPass, "__call__", lambda *arguments: calls.append(1) or call(*arguments))
+    calls, call = [], segment.TrainingSegment.__call__
+    monkeypatch.setattr(segment.TrainingSegment, "__call__", lambda *arguments: calls.append(1) or call(*arguments))
 
     def interrupt(_):
         raise KeyboardInterrupt

@@ -8,7 +8,7 @@ import queue
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -16,10 +16,11 @@ import numpy
 import torch
 from torch import Tensor
 
+from archspec.inference.native.ir import FunctionText
 from archspec.inference.native.jit import Library
 from archspec.inference.native.kernels.driver import CLAIMS, team_member
 from archspec.inference.native.kernels.kernel import WORD
-from archspec.inference.native.plan import NativePlan
+from archspec.inference.native.plan import CallTable
 from archspec.inference.native.planning.memory import allocate
 from archspec.inference.native.planning.schedule import Arena
 from archspec.inference.native.target import LINE
@@ -115,6 +116,10 @@ def side_by_side(passes: Sequence[Callable[[], None]], teams: int, threads: int)
             raise failure
 
 
+def compile_all(library: Library, sources: Iterable[FunctionText], threads: int) -> None:
+    library.add(sources, threads, lambda jobs: side_by_side(jobs, len(jobs), len(jobs)))
+
+
 class Executable:
     """Each call takes a workspace that no other is using.
 
@@ -123,10 +128,10 @@ class Executable:
     threads to cores, all code borrows them.
     """
 
-    def __init__(self, plan: NativePlan, library: Library, among_torch: bool = False) -> None:
+    def __init__(self, plan: CallTable, library: Library, among_torch: bool = False) -> None:
         borrows = among_torch and plan.threads > 1 and openmp() is not None
         sources = [*plan.sources(), team_member()] if borrows else plan.sources()
-        library.add(sources, plan.threads, lambda jobs: side_by_side(jobs, len(jobs), len(jobs)))
+        compile_all(library, sources, plan.threads)
         self.team_member = library.addresses[team_member()] if borrows else None
         self.library, self.table = library, plan.table(library.addresses)
         self.driver = _Driver(library.addresses[plan.driver])
@@ -137,11 +142,15 @@ class Executable:
 
     def __call__(self, tensors: Sequence[Tensor], first: int) -> None:
         """Computes its samples from the `first` on. The tensors are contiguous: the inputs, and then the results."""
+        self.run([tensor.data_ptr() + first * tensor.nbytes // tensor.shape[0] for tensor in tensors])
+
+    def run(self, addresses: Sequence[int]) -> None:
+        """With these addresses for the plan's external buffers."""
         try:
             workspace = self._idle.pop()
         except IndexError:
             workspace = Workspace(self)
-        workspace.run([tensor.data_ptr() + first * tensor.nbytes // tensor.shape[0] for tensor in tensors])
+        workspace.run(addresses)
         self._idle.append(workspace)
 
 

@@ -112,4 +112,4 @@ class Step(ABC):
     def reads(self) -> list[tuple[View, Reach | None]]:
         """All that it reads from maps."""
         reads = [*self.sources(), *((view, Reach()) for view in self.epilogue.loaded)]
-        return [(view, reach if view.keeps_rows else None) for view, reach in reads if view.buffer.data is None]
+        return [(view, reach if view.keeps_rows else None) for view, reach in reads if not view.buffer.is_constant]

@@ -34,7 +34,8 @@ def dense_strides(shape: Sequence[int], item: int) -> Shape:
 class Buffer:
     size: int  # Bytes.
     item: int = FLOAT  # Bytes of one value: a float, or a bfloat16.
-    data: Tensor | None = None  # For a constant.
+    data: Tensor | None = None  # For a constant, unless the caller supplies that, as in training.
+    is_constant: bool = False  # Whether it is known before the plan starts, as weights are.
     is_external: bool = False  # The caller's input or result.
     is_scratch: bool = False  # What one step's calls hand to each other.
     whole: "View | None" = None  # For a map: all of it.
@@ -57,6 +58,14 @@ class View(NamedTuple):
         box = list(map(range, self.shape))
         box[axis] = part
         return self.crop(tuple(box))
+
+    def select(self, index: int) -> "View":
+        """One item of the first axis, which is then gone."""
+        return View(self.buffer, self.offset + index * self.strides[0], self.shape[1:], self.strides[1:])
+
+    def rows(self) -> list["View"]:
+        """Each item of the first axis, which stays with a size of 1."""
+        return [self.narrow(0, range(index, index + 1)) for index in range(self.shape[0])]
 
     def expand(self, shape: Shape) -> "View":
         """Repeats the axes of size 1."""
@@ -83,6 +92,12 @@ class View(NamedTuple):
             strides.append(stride)
             left, stride = left // size, stride * size
         return self._replace(shape=shape, strides=tuple(reversed(strides)))
+
+    def reshaped(self, shape: Shape) -> "View":
+        """As `reshape`, where strides are known to express it."""
+        view = self.reshape(shape)
+        assert view is not None
+        return view
 
     def split(self, axis: int, parts: int) -> "View":
         """One axis as two, of which the first has `parts` items."""
@@ -135,6 +150,13 @@ def new_map(shape: Shape, item: int = FLOAT) -> View:
     return buffer.whole
 
 
+def dense(shape: Shape, **kind: bool) -> View:
+    """Floats without gaps, in a buffer of their own."""
+    return View(Buffer(math.prod(shape) * FLOAT, FLOAT, None, **kind), 0, shape, dense_strides(shape, FLOAT))
+
+
 def constant(tensor: Tensor) -> View:
     data, item = tensor.contiguous(), tensor.element_size()
-    return View(Buffer(data.nbytes, item, data), 0, tuple(data.shape), dense_strides(data.shape, item))
+    return View(
+        Buffer(data.nbytes, item, data, is_constant=True), 0, tuple(data.shape), dense_strides(data.shape, item)
+    )

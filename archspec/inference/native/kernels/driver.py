@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 from archspec.inference.native.ir import Function, FunctionText, Integer, IrValue
-from archspec.inference.native.kernels.kernel import WORD
+from archspec.inference.native.kernels.kernel import WORD, Kernel
 from archspec.inference.native.target import LINE
 
 CLAIMS = 2  # The lines of the state before them.
@@ -56,14 +56,9 @@ def driver(architecture: str) -> FunctionText:
         with f.when(f.compare("icmp slt", observe(claim), run)):
             before = f.emit("i64", f"atomicrmw max {claim}, {run} acq_rel")
             with f.when(f.compare("icmp slt", before, run)):
-                record, end = (
-                    [f.at(table, word(task, records), WORD)],
-                    f.at(table, word(f.binary("add", task, 1), records), WORD),
-                )
-                with f.repeat(record) as condition:
-                    f.emit("void", f"call void {f.load('ptr', record[0]).name}({record[0]}, {buffers})")
-                    record[0] = f.at(record[0], word(1, record[0]), WORD)
-                    condition.append(f.compare("icmp ult", record[0], end))
+                start = f.at(table, word(task, records), WORD)
+                end = f.at(table, word(f.binary("add", task, 1), records), WORD)
+                _run_records(f, start, end, buffers)
                 f.emit("i64", f"atomicrmw add {finished}, i64 1 acq_rel")
 
     stages, tasks, firsts = word(0), word(1), f.at(table, 2 * WORD)
@@ -102,6 +97,26 @@ def driver(architecture: str) -> FunctionText:
             wait(lingers)
         again.append(f.binary("and", is_helper, f.compare("icmp ne", observe(state), run)))
     return f.source()
+
+
+def _run_records(f: Function, start: IrValue, end: IrValue, buffers: IrValue) -> None:
+    record = [start]
+    with f.repeat(record) as condition:
+        f.emit("void", f"call void {f.load('ptr', record[0]).name}({record[0]}, {buffers})")
+        record[0] = f.at(record[0], f.load("i64", f.at(record[0], WORD)), WORD)
+        condition.append(f.compare("icmp ult", record[0], end))
+
+
+@functools.cache
+def subroutine(operands: int) -> FunctionText:
+    """A kernel that runs the records between two addresses, with its own operands as their buffers."""
+    k = Kernel(1, operands)
+    buffers = k.stack(operands * WORD)
+    for index, pointer in enumerate(k.pointers):
+        k.store(pointer, k.at(buffers, index * WORD))
+    start, end = (k.cast("inttoptr", k.number(), "ptr") for _ in range(2))
+    _run_records(k, start, end, buffers)
+    return k.source()
 
 
 @functools.cache

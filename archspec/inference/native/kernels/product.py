@@ -92,7 +92,7 @@ class Product(SlidingStep):
         self.outputs, self.inputs = shape[-1] // self.groups, filters.shape[-3]
         self.depth = self.inputs * math.prod(window.kernel for window in windows)
         self.is_pointwise = all(window.kernel == 1 and not window.before and window.after <= 0 for window in windows)
-        self.is_constant = filters.buffer.data is not None
+        self.is_constant = filters.buffer.is_constant
         self.weight_bytes = filters.buffer.size if self.is_constant else 0
 
     @property
@@ -212,6 +212,16 @@ class Product(SlidingStep):
         turns = math.prod(map(len, ranges)) * math.prod(loop.turns for loop in loops) * unroll * len(tile.taps)
         for operands, numbers in nests([*moving, *others], ranges):
             yield KernelCall(kernel, operands, numbers + numbers_of(loops), weights, turns * prefetches)
+
+
+def matrix_product(target: Target, rows: View, matrices: View, axes: Sequence[int]) -> Product:
+    """Each position's channels times a matrix. The leading axes of `matrices` are these `axes` of the rows."""
+    *leading, input, lane = matrices.strides
+    lanes, rank, (inputs, outputs) = target.lanes, len(rows.shape) - 2, matrices.shape[-2:]
+    shape = (1, divide_up(outputs, lanes), *[1] * (rank - 1), inputs, 1, lanes)
+    filters = matrices._replace(shape=shape, strides=(0, lanes * lane, *[0] * (rank - 1), input, 0, lane))
+    moves = tuple(dict(zip(axes, leading, strict=True)).get(axis, 0) for axis in range(rank + 1))
+    return Product(target, (*rows.shape[:-1], outputs), rows, [POINT] * rank, filters, moves=moves)
 
 
 class ProductDesign(NamedTuple):

@@ -45,7 +45,7 @@ class Total(Step):
         return self.vectors(shape) * len(self.routine.instructions)
 
     def calls(self, box: Box) -> Iterator[KernelCall]:
-        return _summing(self.target, self.routine, [view.crop(box) for view in self.loaded], self.totals)
+        return summing(self.target, self.routine, [view.crop(box) for view in self.loaded], self.totals)
 
 
 class WeightGradient(Step):
@@ -75,7 +75,7 @@ class WeightGradient(Step):
                 shape, strides = self.totals.shape, self.totals.strides
                 of_tap = View(self.totals.buffer, offset, (shape[0], shape[-1]), (strides[0], strides[-1]))
                 if is_depthwise:
-                    yield from _summing(self.target, _PRODUCT, factors, of_tap.permute([1, 0]))
+                    yield from summing(self.target, _PRODUCT, factors, of_tap.permute([1, 0]))
                 else:
                     gradient, source = factors
                     yield from outer_products(self.target, gradient, source, of_tap.split(0, self.groups))
@@ -152,12 +152,11 @@ def outer_products(target: Target, left: View, right: View, totals: View) -> Ite
                 yield KernelCall(kernel, operands, numbers + numbers_of(steps))
 
 
-def _summing(target: Target, routine: Routine, views: Sequence[View], totals: View) -> Iterator[KernelCall]:
+def summing(target: Target, routine: Routine, views: Sequence[View], totals: View) -> Iterator[KernelCall]:
     """Row i of `totals` gains the sum of the routine's result i over the positions of the views."""
     loops = _position_loops(views)
     arithmetic = Arithmetic.of(routine, views, is_one_position=True)
-    rows = [totals.narrow(0, range(index, index + 1)) for index in range(len(routine.results))]
-    along = [view._replace(strides=view.strides[-1:]) for view in (*views, *rows)]
+    along = [view._replace(strides=view.strides[-1:]) for view in (*views, *totals.rows())]
     for starts, width in pieces(range(views[0].shape[-1]), _VECTORS * target.lanes):
         kernel = _sum_kernel(target.lanes, width, len(loops), arithmetic)
         for operands, numbers in nests(along, [starts]):

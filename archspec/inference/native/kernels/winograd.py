@@ -29,7 +29,7 @@ from archspec.ops.windows import Window
 _POINTS = {4: (1.0,), 6: (2 / 3, 3 / 2), 8: (1 / 2, 1.0, 2.0)}
 _MOST_POINTS = 36  # In a tile. More would round too much.
 _MOST_GROWTH = 4  # Of the weights.
-_BLOCK = 2  # Vectors of outputs whose weights lie together.
+BLOCK = 2  # Vectors of outputs whose weights lie together.
 _TRANSFORM_COST = 10  # For each point and vector, on the way in or out.
 
 
@@ -73,7 +73,7 @@ class Tiling(NamedTuple):
 
     def pack(self, weight: Tensor, lanes: int) -> Tensor:
         """As [block of outputs, point, input, output], which is the order of their use."""
-        taps = pack_filters(weight.flatten(2), 1, _BLOCK * lanes)[0].movedim(2, 1)
+        taps = pack_filters(weight.flatten(2), 1, BLOCK * lanes)[0].movedim(2, 1)
         return torch.unflatten(self.filter_transform().float() @ taps.flatten(2), 2, taps.shape[2:])
 
     def unpack(self, packed: Tensor, outputs: int) -> Tensor:
@@ -84,13 +84,12 @@ class Tiling(NamedTuple):
     def cost(self, target: Target, shape: Shape, inputs: int) -> float:
         tiles = shape[0] * math.prod(map(WinogradAxis.tiles, self, (1, *shape[1:-1])[-2:]))
         vectors, run = divide_up(shape[-1], target.lanes), min(tiles, 56)
-        products = best_tile(target.registers, run, _BLOCK)[0] * vectors / _BLOCK * inputs * tiles / run
+        products = best_tile(target.registers, run, BLOCK)[0] * vectors / BLOCK * inputs * tiles / run
         return self.points * (products + _TRANSFORM_COST * tiles * (vectors + divide_up(inputs, target.lanes)))
 
 
 @functools.lru_cache(64)
 def _filter_transform(tiling: Tiling) -> Tensor:
-    """Cached, since training packs each layer's weights at every step."""
     with torch.inference_mode(False):
         return torch.kron(tiling.rows.filter_transform(), tiling.columns.filter_transform())
 
@@ -134,7 +133,7 @@ class Winograd(Step):
 
     @property
     def channels_at_once(self) -> int:
-        return _BLOCK * self.target.lanes
+        return BLOCK * self.target.lanes
 
     def sources(self) -> list[tuple[View, Reach | None]]:
         return [(self.source, Reach.of(self.windows[0]))]
@@ -150,8 +149,8 @@ class Winograd(Step):
         budget = self.target.cache // (8 if self.weight_bytes < self.target.cache // 2 else 2)
         fitting = max(budget // (self.points * pitch_of(self.inputs)), 14)
         group = divide_up(tiles, max(1, round(tiles / fitting)))
-        group = min(tiles, round_up(group, best_tile(self.target.registers, group, _BLOCK)[1]))
-        width = _BLOCK * lanes
+        group = min(tiles, round_up(group, best_tile(self.target.registers, group, BLOCK)[1]))
+        width = BLOCK * lanes
         spread, products = self._scratch(self._spread, group, self.inputs), self._scratch(self._products, group, width)
         for first in range(0, tiles, group):
             count = min(group, tiles - first)
@@ -171,7 +170,7 @@ class Winograd(Step):
     def _multiply(self, spread: View, products: View, tiles: int, channels: range) -> Iterator[KernelCall]:
         """A product with other filters for each point."""
         lanes, (block, point, input, lane) = self.target.lanes, self.packed.strides
-        offset = channels.start // (_BLOCK * lanes) * block
+        offset = channels.start // (BLOCK * lanes) * block
         shape = (1, divide_up(len(channels), lanes), self.inputs, 1, lanes)
         filters = View(self.packed.buffer, offset, shape, (0, lanes * lane, input, input, lane))
         result = products.crop((range(self.points), range(tiles), range(round_up(len(channels), lanes))))

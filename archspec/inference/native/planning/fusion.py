@@ -102,9 +102,7 @@ class StepBuilder:
 
     def reshaped(self, view: View, shape: Shape) -> View:
         """The same values in the same order, in a shape that only joins or splits spatial axes."""
-        reshaped = view.reshape(shape) or self.store(view, new_map(view.shape)).reshape(shape)
-        assert reshaped is not None
-        return reshaped
+        return view.reshape(shape) or self.store(view, new_map(view.shape)).reshaped(shape)
 
     def reduce(self, primitive: str, term: Term, axes: Sequence[int]) -> Term:
         """One axis at a time: rows first on their own, which needs no other thread's results, and channels last."""

@@ -70,7 +70,7 @@ class _StageCalls:
             span = spans.get(buffer, range(buffer.size))
             self.private[step].append((buffer, len(span)))
             return Address(buffer, offset - span.start)
-        if buffer.data is None and not buffer.is_external:
+        if not buffer.is_constant and not buffer.is_external:
             buffer = self._overwritten.get(buffer, buffer)
             self.shared[buffer] = buffer.size
         return Address(buffer, offset)

@@ -5,24 +5,21 @@ the norm gives the first part, and two sums. From those sums comes the second pa
 the group that made z adds when its own turn comes.
 """
 
-from torch import Tensor
-
-from archspec.inference.native.kernels.totals import Total, WeightGradient
-from archspec.inference.native.kernels.winograd_gradient import WinogradGradient
-from archspec.inference.native.planning.lowering.products import choose_tiling, convolution, transposed_convolution
-from archspec.inference.native.planning.lowering.table import Use
+from archspec.inference.native.kernels.totals import Total
 from archspec.inference.native.terms import Term, term_of
+from archspec.inference.native.training.attention import attention_gradients
 from archspec.inference.native.training.builder import PassBuilder
+from archspec.inference.native.training.convolutions import convolution_gradient, sum_gradient
 from archspec.inference.native.training.derivatives import DERIVATIVES
-from archspec.inference.native.training.forward import input_shape, norm_vectors, pointwise_values, product
-from archspec.inference.native.training.groups import Operation, is_pointwise
-from archspec.inference.native.training.pools import pool_gradient
-from archspec.inference.native.views import CACHE_SET_PERIOD, View, new_map
+from archspec.inference.native.training.forward import pointwise_values, product
+from archspec.inference.native.training.groups import Operation
+from archspec.inference.native.training.pools import pool_gradient, upsample_gradient
+from archspec.ops.attention import Attention
 from archspec.ops.joins import Add, Multiply
-from archspec.ops.normalization import BatchNorm
+from archspec.ops.normalization import BatchNorm, LayerNorm
 from archspec.ops.pooling import AvgPool, MaxPool
+from archspec.ops.reshaping import Upsample
 from archspec.ops.weighted import Conv, ConvTranspose
-from archspec.ops.windows import Window
 
 
 def lower_backward(builder: PassBuilder) -> None:
@@ -30,7 +27,7 @@ def lower_backward(builder: PassBuilder) -> None:
     values = pointwise_values(builder)
     gradient = term_of(builder.map("gradient", group.result))
     if group.has_statistics:
-        mean, shift, slope = (builder.per_channel(name, len(group.result.shape)) for name in ("mean", "shift", "slope"))
+        mean, shift, slope = (builder.per_channel(name, group.result.shape) for name in ("mean", "shift", "slope"))
         gradient = (term_of(builder.map("result", group.result)) - mean) * slope + shift + gradient
 
     # By the place of an operand or an operation. What nothing needs is dropped when the builder finishes.
@@ -51,76 +48,45 @@ def lower_backward(builder: PassBuilder) -> None:
 
 def _through(builder: PassBuilder, place: int, operation: Operation, inputs: list[Term], gradient: Term) -> list[Term]:
     """The gradient of each of an operation's inputs."""
+    shapes = [builder.group.shape_at(source) for source in operation.inputs]
     match op := operation.op:
         case Add():
             return [gradient] * len(inputs)
         case Multiply():
             return [product([gradient, *inputs[:index], *inputs[index + 1 :]]) for index in range(len(inputs))]
         case BatchNorm():
-            mean, scale, _ = norm_vectors(builder, place, operation)
-            gradient = term_of(builder.store(gradient))
-            sums = builder.sums(place, (2, operation.shape[0]))
-            builder.accumulate(Total(builder.target, [gradient, gradient * (inputs[0] - mean)], sums))
-            return [gradient * scale]
+            return [_through_batch_norm(builder, place, operation, inputs[0], gradient)]
+        case LayerNorm():
+            return [_through_layer_norm(builder, place, operation, op, inputs[0], gradient)]
         case Conv() | ConvTranspose():
-            return [_through_convolution(builder, operation, op, inputs[0], gradient)]
+            return [convolution_gradient(builder, place, operation, op, inputs[0], gradient)]
         case MaxPool() | AvgPool():
-            return [pool_gradient(builder, op, input_shape(builder, operation), inputs[0], gradient)]
-    assert is_pointwise(op)
+            return [pool_gradient(builder, op, shapes[0], inputs[0], gradient)]
+        case Upsample():
+            return [upsample_gradient(builder, inputs[0].shape, gradient)]
+        case Attention():
+            return attention_gradients(builder, op, shapes, inputs, gradient)
     return [DERIVATIVES[op.key](inputs[0], gradient, **op.model_dump())]
 
 
-def _through_convolution(
-    builder: PassBuilder, operation: Operation, op: Conv | ConvTranspose, input: Term, gradient: Term
+def _through_batch_norm(builder: PassBuilder, place: int, operation: Operation, x: Term, gradient: Term) -> Term:
+    mean, scale = (builder.per_channel((place, name), operation.shape) for name in ("mean", "scale"))
+    gradient = term_of(builder.store(gradient))
+    sums = builder.sums((place, "sums"), (2, operation.shape[0]))
+    builder.accumulate(Total(builder.target, [gradient, gradient * (x - mean)], sums))
+    return gradient * scale
+
+
+def _through_layer_norm(
+    builder: PassBuilder, place: int, operation: Operation, op: LayerNorm, x: Term, gradient: Term
 ) -> Term:
-    """A convolution and its transpose are each other's gradients."""
-    shape = input_shape(builder, operation)
-    windows = op.windows(shape)
-    flowing = _as_factor(builder, gradient)
+    standard, inverse = builder.standardized(x, op.eps)
+    gradient = term_of(builder.store(gradient))
     if operation.trains:
-        source = _as_factor(builder, input)
-        small, large = (flowing, source) if isinstance(op, Conv) else (source, flowing)
-        _weight_gradient(builder, large, small, windows, op.groups)
+        sum_gradient(builder, place, "weight", gradient * standard)
         if op.bias:
-            sums = builder.sums("bias", (1, operation.shape[0]), lambda sums: sums[0])
-            builder.accumulate(Total(builder.target, [term_of(flowing)], sums))
-    use = Use(builder, [flowing], [operation.shape], input.shape, builder.tensors)
-    if isinstance(op, Conv):
-        return term_of(transposed_convolution(use, windows, op.groups))
-    return term_of(convolution(use, flowing, windows, op.groups, input.shape, lambda: builder.tensors["weight"]))
-
-
-def _as_factor(builder: PassBuilder, term: Term) -> View:
-    """A map for a product. One of the caller's is copied only if its positions would share a cache set."""
-    view = builder.store(term)
-    shares_a_set = view.strides[-2] % CACHE_SET_PERIOD == 0
-    return builder.store(view, new_map(view.shape)) if shares_a_set else view
-
-
-def _weight_gradient(
-    builder: PassBuilder, source: View, gradient: View, windows: tuple[Window, ...], groups: int
-) -> None:
-    target, outputs, inputs = builder.target, gradient.shape[-1], source.shape[-1] // groups
-    taps = tuple(window.kernel for window in windows)
-    shape = (outputs, *taps, inputs)
-    # By the batch and not by this plan's samples, since all plans add to the same totals.
-    all_inputs, all_outputs = ((builder.batch, *view.shape[1:]) for view in (source, gradient))
-    tiling = choose_tiling(target, windows, all_inputs, all_outputs, is_paired=False)
-    if tiling and groups == 1 and not builder.group.is_direct:
-        to_taps = tiling.filter_transform().float().T
-
-        def finish(sums: Tensor) -> Tensor:
-            return (to_taps @ sums).view(shape).movedim(-1, 1)
-
-        totals = builder.sums("weight", (outputs, tiling.points, inputs), finish)
-        builder.accumulate(WinogradGradient(target, source, gradient, windows, totals, tiling))
-        return
-    if inputs >= target.lanes:  # As a weight lies in channels-last.
-        totals = builder.sums("weight", shape, lambda sums: sums.movedim(-1, 1))
-    else:  # Vectors run along the outputs instead, as for the three channels of an image.
-        last = len(taps) + 1
-        totals = builder.sums(
-            "weight", (*shape[1:], outputs), lambda sums: sums.permute(last, last - 1, *range(last - 1))
-        )
-        totals = totals.permute([last, *range(last)])
-    builder.accumulate(WeightGradient(target, source, gradient, windows, totals))
+            sum_gradient(builder, place, "bias", gradient)
+    scaled = gradient * builder.per_channel((place, "weight"), operation.shape)
+    through_mean = builder.mean(scaled, [-1])
+    through_deviation = builder.mean(scaled * standard, [-1]) * standard
+    return (scaled - through_mean - through_deviation) * inverse

@@ -1,57 +1,79 @@
-"""The forward pass of a group: its result, and the sums that a BatchNorm needs of it."""
+"""The forward pass of a group: its result, and the moments that a BatchNorm needs of it."""
 
 from archspec.inference.native.functions import FUNCTIONS
-from archspec.inference.native.kernels.totals import Total
+from archspec.inference.native.kernels.elementwise import assignment
+from archspec.inference.native.kernels.moments import GatherMoments, Moments
+from archspec.inference.native.planning.lowering.products import convolution, transposed_convolution
 from archspec.inference.native.planning.lowering.table import Use, lower, view_shape
+from archspec.inference.native.steps import Step
+from archspec.inference.native.target import Target
 from archspec.inference.native.terms import Term, term_of
 from archspec.inference.native.training.builder import PassBuilder
 from archspec.inference.native.training.groups import Operation, is_pointwise
-from archspec.ops.base import Shape
+from archspec.inference.native.training.packing import TrainedFilters
+from archspec.inference.native.views import View
 from archspec.ops.joins import Add, Multiply
-from archspec.ops.normalization import BatchNorm
+from archspec.ops.normalization import BatchNorm, LayerNorm
+from archspec.ops.weighted import Conv, ConvTranspose
 
 
 def lower_forward(builder: PassBuilder) -> None:
     group = builder.group
     values = pointwise_values(builder)
-    value = values[-1]
-    if group.operations and not is_pointwise((last := group.operations[-1]).op):
-        source = builder.store(values[last.inputs[0]])
-        shape = view_shape(builder.samples, last.shape)
-        lowered = lower(last.op, Use(builder, [source], [input_shape(builder, last)], shape, builder.tensors))
-        value = term_of(lowered)
-    result = term_of(builder.store(value, builder.map("result", group.result)))
+    value: Term | View = values[-1]
+    if group.operations and not is_pointwise(group.operations[-1].op):
+        value = _last_operation(builder, values)
+    result = builder.store(value, builder.map("result", group.result))
     if group.has_statistics:
-        sums = builder.sums("statistics", (2, group.result.shape[0]))
-        builder.accumulate(Total(builder.target, [result, result * result], sums))
+        totals = builder.sums("moments", (GatherMoments.ROWS, group.result.shape[0]), _join_shares)
+        builder.accumulate(GatherMoments(builder.target, result, totals))
 
 
-def input_shape(builder: PassBuilder, operation: Operation) -> Shape:
-    shapes = [each.shape for each in builder.group.operands] + [each.shape for each in builder.group.operations]
-    return shapes[operation.inputs[0]]
+def _last_operation(builder: PassBuilder, values: list[Term]) -> Term | View:
+    operation = builder.group.operations[-1]
+    op, shape = operation.op, view_shape(builder.samples, operation.shape)
+    sources = [builder.store(values[place]) for place in operation.inputs]
+    shapes = [builder.group.shape_at(place) for place in operation.inputs]
+    if not isinstance(op, Conv | ConvTranspose):
+        return lower(op, Use(builder, sources, shapes, shape, {}))
+    filters = TrainedFilters(builder, len(values), op.bias, groups=op.groups)
+    convolve = convolution if isinstance(op, Conv) else transposed_convolution
+    return convolve(builder, sources[0], op.windows(shapes[0]), filters, shape)
+
+
+def _join_shares(target: Target, totals: View, into: View) -> list[Step]:
+    first, *others = (Moments.of(totals.select(share)) for share in range(totals.shape[0]))
+    joined = [first, *(Moments.of(into).joined(other) for other in others)]
+    return [assignment(target, moments.stored_in(into)) for moments in joined]
 
 
 def pointwise_values(builder: PassBuilder) -> list[Term]:
-    """A term for each operand, and then for each operation up to a convolution or a pool."""
+    """A term for each operand, and then for each operation that is pointwise."""
     operands = builder.group.operands
     values = [term_of(builder.map(("operand", place), operand)) for place, operand in enumerate(operands)]
     for operation in builder.group.operations:
-        op, inputs = operation.op, [values[place] for place in operation.inputs]
-        if isinstance(op, BatchNorm):
-            mean, scale, bias = norm_vectors(builder, len(values), operation)
-            values.append((inputs[0] - mean) * scale + bias)
-        elif isinstance(op, Add):
-            values.append(sum(inputs[1:], inputs[0]))
-        elif isinstance(op, Multiply):
-            values.append(product(inputs))
-        elif is_pointwise(op):
-            values.append(FUNCTIONS[op.key](inputs[0], **op.model_dump()))
+        if is_pointwise(operation.op):
+            values.append(_value(builder, len(values), operation, [values[place] for place in operation.inputs]))
     return values
 
 
-def norm_vectors(builder: PassBuilder, place: int, operation: Operation) -> list[Term]:
-    """The mean, the scale and the bias of the BatchNorm at this place of the group."""
-    return [builder.per_channel(f"{place}.{name}", len(operation.shape)) for name in ("mean", "scale", "bias")]
+def _value(builder: PassBuilder, place: int, operation: Operation, inputs: list[Term]) -> Term:
+    def vector(name: str) -> View:
+        return builder.per_channel((place, name), operation.shape)
+
+    match op := operation.op:
+        case BatchNorm():
+            scaled = (inputs[0] - vector("mean")) * vector("scale")
+            return scaled + vector("bias") if op.affine else scaled
+        case LayerNorm():
+            standard, _ = builder.standardized(inputs[0], op.eps)
+            scaled = standard * vector("weight")
+            return scaled + vector("bias") if op.bias else scaled
+        case Add():
+            return sum(inputs[1:], inputs[0])
+        case Multiply():
+            return product(inputs)
+    return FUNCTIONS[op.key](inputs[0], **op.model_dump())
 
 
 def product(factors: list[Term]) -> Term:

@@ -8,9 +8,12 @@ import math
 from typing import Literal, NamedTuple
 
 from archspec.graph.graph import Graph, Node
+from archspec.inference.native.planning.fusion import MOST_ADDED
 from archspec.inference.native.training.derivatives import DERIVATIVES
+from archspec.inference.native.views import FLOAT, Buffer, View, dense_strides
 from archspec.ops import activations, joins, normalization, pooling, reshaping, weighted
-from archspec.ops.base import Op, Shape
+from archspec.ops.attention import Attention
+from archspec.ops.base import Op, Shape, Stored, per_axis
 
 _MOST_POOL_TAPS = 27
 _MOST_TAPS = 49
@@ -25,8 +28,15 @@ class Operand(NamedTuple):
     """A map that a group reads, or its result."""
 
     shape: Shape  # Of one sample, channels first.
-    pitch: int  # The channels of the tensor that it lies in.
+    pitch: int  # Floats from one position to the next.
     gradient: GradientWrite = "none"
+
+    def new_map(self, samples: int) -> View:
+        positions = (samples, *self.shape[1:])
+        buffer = Buffer(math.prod(positions) * self.pitch * FLOAT)
+        strides = (*dense_strides(positions, self.pitch * FLOAT), FLOAT)
+        buffer.whole = View(buffer, 0, (*positions, self.shape[0]), strides)
+        return buffer.whole
 
 
 class Operation(NamedTuple):
@@ -40,14 +50,23 @@ class LayerGroup(NamedTuple):
     """All that its code depends on, so that equal layers share one plan. Without operations it is a copy."""
 
     operands: tuple[Operand, ...]
-    operations: tuple[Operation, ...]  # Only the last may be a convolution or a pool.
+    operations: tuple[Operation, ...]  # All but the last are pointwise.
     result: Operand
     has_statistics: bool  # Whether a BatchNorm reads its result.
     is_direct: bool  # Whether it must do without Winograd's algorithm.
 
+    def shape_at(self, place: int) -> Shape:
+        return [each.shape for each in (*self.operands, *self.operations)][place]
+
+    def stored_at(self, place: int) -> dict[str, Stored]:
+        operation = self.operations[place - len(self.operands)]
+        return operation.op.stored(self.shape_at(operation.inputs[0]))
+
 
 def is_pointwise(op: Op) -> bool:
-    return isinstance(op, normalization.BatchNorm | activations.Activation | joins.Add | joins.Multiply)
+    """Whether each position of its result depends on that position alone, once a BatchNorm has its statistics."""
+    is_norm = isinstance(op, normalization.BatchNorm | normalization.LayerNorm)
+    return is_norm or isinstance(op, activations.Activation | joins.Add | joins.Multiply)
 
 
 def is_view(op: Op) -> bool:
@@ -67,6 +86,12 @@ def has_kernels(graph: Graph, node: Node, samples_per_thread: int) -> bool:
         case pooling.MaxPool() | pooling.AvgPool():
             windows = op.windows(shapes[0])
             return max(math.prod(window.kernel for window in windows), _phases(op, shapes[0])) <= _MOST_POOL_TAPS
+        case reshaping.Upsample():
+            return _repeats_values(op, shapes[0], node.shape)
+        case Attention():
+            return not op.dropout and not op.layout(*shapes).apart
+        case normalization.LayerNorm():
+            return node.shape[0] <= MOST_ADDED
         case reshaping.Slice():
             return op.axis(shapes[0]) == 0 and op.kept(shapes[0]).step == 1
         case activations.Activation():
@@ -74,6 +99,13 @@ def has_kernels(graph: Graph, node: Node, samples_per_thread: int) -> bool:
         case joins.Add() | joins.Multiply():
             return all(shape == node.shape for shape in shapes)
     return isinstance(op, normalization.BatchNorm | joins.Concat)
+
+
+def _repeats_values(op: reshaping.Upsample, input: Shape, output: Shape) -> bool:
+    """With other factors than these, torch's rounding can repeat one value more often than the next."""
+    factors = [after / before for before, after in zip(input[1:], output[1:], strict=True)]
+    is_exact = op.scale is None or list(per_axis(op.scale, input, "scale")) == factors
+    return op.mode == "nearest" and op.like is None and is_exact and all(factor in (1, 2, 4, 8) for factor in factors)
 
 
 def _phases(op: weighted.Conv | weighted.ConvTranspose | pooling.Pool, input: Shape) -> int:

@@ -16,8 +16,8 @@ from archspec.inference.native.runtime import openmp
 from archspec.inference.native.stability import direct_convolutions
 from archspec.inference.native.target import host
 from archspec.inference.native.training.groups import LayerGroup, has_kernels
-from archspec.inference.native.training.passes import Lowering, Scratch, TrainingPass
-from archspec.inference.native.training.segment import TrainingSegment
+from archspec.inference.native.training.passes import Lowering, TrainingPass
+from archspec.inference.native.training.segment import Memory, TrainingSegment
 from archspec.inference.native.training.storage import Placement
 from archspec.ops.joins import Join
 from archspec.ops.normalization import BatchNorm
@@ -62,7 +62,7 @@ class NativeTraining(nn.Module):
         super().__init__()
         self.model = model
         self._passes: dict[tuple[LayerGroup, Lowering, int, int], TrainingPass] = {}
-        self._scratch = Scratch()
+        self._passing = Memory()
         self._sizes: list[torch.Size] = []
 
     def forward(self, *inputs: Tensor) -> Result:
@@ -97,7 +97,8 @@ class NativeTraining(nn.Module):
             members = list(run)
             if is_native and any(node.op.kind in ("convolution", "normalization", "pooling") for node in members):
                 placement = Placement(graph, [node.id for node in members], learning, trained, direct)
-                segment = TrainingSegment(placement, {node.id: layers[node.id] for node in members}, self._find_pass)
+                own_layers = {node.id: layers[node.id] for node in members}
+                segment = TrainingSegment(placement, own_layers, self._find_pass, self._passing)
                 pieces.append(Piece(segment, placement.input_ids, placement.output_ids))
             else:
                 pieces += [Piece.of_layer(layers[node.id], node) for node in members]
@@ -111,7 +112,7 @@ class NativeTraining(nn.Module):
     def _find_pass(self, group: LayerGroup, lowering: Lowering, batch: int, threads: int) -> TrainingPass:
         key = group, lowering, batch, threads
         if key not in self._passes:
-            self._passes[key] = TrainingPass(*key, self._scratch)
+            self._passes[key] = TrainingPass(*key)
         return self._passes[key]
 
 

@@ -1,4 +1,4 @@
-"""The gradients of pools. Each position of the input gathers from the windows that it lies in."""
+"""The gradients of pools and upsampling. Each position of the input gathers from the windows that it lies in."""
 
 import itertools
 from collections.abc import Sequence
@@ -36,6 +36,13 @@ def pool_gradient(builder: StepBuilder, op: MaxPool | AvgPool, shape: Shape, inp
             shares = [_if_equal(*each) for each in zip(chosen, own, shares, strict=True)]
         builder.store(sum(shares[1:], shares[0]), part)
     return term_of(result)
+
+
+def upsample_gradient(builder: StepBuilder, shape: Shape, gradient: Term) -> Term:
+    """Each value of an input view of that `shape` was repeated over a window, so its gradient is that window's sum."""
+    factors = [after // before for before, after in zip(shape[1:-1], gradient.shape[1:-1], strict=True)]
+    windows = [Window(factor, factor, 1, 0, 0) for factor in factors]
+    return term_of(builder.run(Depthwise(builder.target, shape, builder.store(gradient), windows)))
 
 
 def _if_equal(winner: Term, number: int, share: Term) -> Term:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from archspec.graph.graph import Graph, Node
+from archspec.inference.native.target import LINE
 from archspec.inference.native.training.groups import (
     GradientWrite,
     LayerGroup,
@@ -18,6 +19,7 @@ from archspec.inference.native.training.groups import (
     is_pointwise,
     is_view,
 )
+from archspec.inference.native.views import CACHE_SET_PERIOD, FLOAT
 from archspec.ops.base import Shape
 from archspec.ops.joins import Concat
 from archspec.ops.normalization import BatchNorm
@@ -29,19 +31,31 @@ _MOST_OPERATIONS = 6  # In a group, so that its arithmetic fits an epilogue.
 @dataclass(eq=False)
 class Storage:
     shape: Shape
+    is_exposed: bool = False  # Whether torch sees it, as an input or an output of the segment.
     starts_at_zero: bool = False  # Whether its gradient must be cleared first, since no one write covers it.
+
+    @property
+    def pitch(self) -> int:
+        """Floats from one position to the next. A cache line more keeps the positions out of one set of the cache."""
+        channels = self.shape[0]
+        is_crowded = channels * FLOAT % CACHE_SET_PERIOD == 0
+        return channels + LINE // FLOAT if is_crowded and not self.is_exposed else channels
 
 
 class Place(NamedTuple):
     storage: Storage
     channels: range
 
+    @staticmethod
+    def whole(storage: Storage) -> "Place":
+        return Place(storage, range(storage.shape[0]))
+
     def overlaps(self, other: "Place") -> bool:
         mine, theirs = self.channels, other.channels
         return self.storage is other.storage and mine.start < theirs.stop and theirs.start < mine.stop
 
     def operand(self, gradient: GradientWrite = "none") -> Operand:
-        return Operand((len(self.channels), *self.storage.shape[1:]), self.storage.shape[0], gradient)
+        return Operand((len(self.channels), *self.storage.shape[1:]), self.storage.pitch, gradient)
 
 
 class Site(NamedTuple):
@@ -71,17 +85,27 @@ class Placement:
     def __init__(
         self, graph: Graph, ids: Sequence[int], learning: Collection[int], trained: Collection[int], direct: set[int]
     ) -> None:
-        self.graph, self.ids, self.learning = graph, range(ids[0], ids[-1] + 1), learning
+        self.graph, self.ids, self.learning, self.trained = graph, range(ids[0], ids[-1] + 1), learning, trained
         self.input_ids = sorted({source for id in ids for source in graph.nodes[id].inputs if source < ids[0]})
         outputs = {output.node for output in graph.outputs}
         self.output_ids = [id for id in ids if id in outputs or max(graph.readers(id)) > ids[-1]]
-        self.inputs = [_whole(graph.nodes[id].shape) for id in self.input_ids]
+        self.inputs = [_new_place(graph.nodes[id].shape) for id in self.input_ids]
         self.places = self._homes()
         self._drafts: list[_Draft] = []
         self._place_nodes()
         self.outputs = [self.places[id] for id in self.output_ids]
+        self.learning_inputs = [place for id, place in zip(self.input_ids, self.inputs, strict=True) if id in learning]
+        self.exposed = list(dict.fromkeys(place.storage for place in (*self.inputs, *self.outputs)))
+        for storage in self.exposed:
+            storage.is_exposed = True
         self.output_writes = self._plan_gradients()
-        self.sites = [self._site(draft, trained, direct) for draft in self._drafts]
+        self.sites = [self._site(draft, direct) for draft in self._drafts]
+
+    def is_unshared(self, output: Place) -> bool:
+        """Whether nothing else adds to an output's gradient, so that the one from autograd needs no copy."""
+        places = [*self.inputs, *self.outputs, *(place for site in self.sites for place in site.operands)]
+        sharing = [place for place in places if place.storage is output.storage]
+        return sharing == [Place.whole(output.storage)]
 
     def _homes(self) -> dict[int, Place]:
         """Where concatenations lie, and within them their parts."""
@@ -94,7 +118,7 @@ class Placement:
                 joined = Place(first.storage, range(first.channels.start, first.channels.start + node.shape[0]))
                 if self._slots(node, joined) == [homes.get(part) for part in node.inputs]:
                     homes[node.id] = joined
-            home = homes.setdefault(node.id, _whole(node.shape))
+            home = homes.setdefault(node.id, _new_place(node.shape))
             for part, slot in zip(node.inputs, self._slots(node, home), strict=True):
                 if not isinstance(self.graph.nodes[part].op, Slice) or part not in self.ids:
                     homes.setdefault(part, slot)
@@ -110,7 +134,7 @@ class Placement:
     def _place_nodes(self) -> None:
         for id, given in zip(self.input_ids, self.inputs, strict=True):
             if id in self.places or self._feeds_a_norm(id):
-                self._copy(id, given, self.places.setdefault(id, _whole(self.graph.nodes[id].shape)), id)
+                self._copy(id, given, self.places.setdefault(id, _new_place(self.graph.nodes[id].shape)), id)
             else:
                 self.places[id] = given
         waiting: dict[int, list[Node]] = {}  # For each node that joins its reader's group, all that it brings along.
@@ -155,12 +179,12 @@ class Placement:
             place = self.places[id]
             # Two gradients for the same channels in one pass would overwrite each other.
             if place not in sources and any(place.overlaps(other) for other in sources):
-                copy = _whole(self.graph.nodes[id].shape)
+                copy = _new_place(self.graph.nodes[id].shape)
                 self._copy(id, place, copy, id)
                 place = copy
             places[id], sources[place] = place, id in self.learning
         last = nodes[-1]
-        result = self.places.setdefault(last.id, _whole(last.shape))
+        result = self.places.setdefault(last.id, _new_place(last.shape))
         draft = _Draft(nodes, sources, result, self._feeds_a_norm(last.id), last.id in self.learning, places)
         self._drafts.append(draft)
 
@@ -186,19 +210,18 @@ class Placement:
             if draft.has_backward:
                 read(draft.result)
             draft.writes = [write(place) if learns else "none" for place, learns in draft.sources.items()]
-        for id, place in zip(self.input_ids, self.inputs, strict=True):
-            if id in self.learning:
-                read(place)
+        for place in self.learning_inputs:
+            read(place)
         return of_outputs
 
-    def _site(self, draft: _Draft, trained: Collection[int], direct: set[int]) -> Site:
+    def _site(self, draft: _Draft, direct: set[int]) -> Site:
         sources = list(draft.sources)
         numbers = {id: sources.index(place) for id, place in draft.places.items()}
         operations = []
         for number, node in enumerate(draft.nodes, start=len(sources)):
             numbers[node.id] = number
             operations.append(
-                Operation(node.op, tuple(numbers[id] for id in node.inputs), node.shape, node.id in trained)
+                Operation(node.op, tuple(numbers[id] for id in node.inputs), node.shape, node.id in self.trained)
             )
         operands = tuple(place.operand(write) for place, write in zip(sources, draft.writes, strict=True))
         is_direct = not draft.nodes or draft.nodes[-1].id in direct
@@ -206,5 +229,5 @@ class Placement:
         return Site(group, draft.nodes, sources, draft.result, draft.has_backward)
 
 
-def _whole(shape: Shape) -> Place:
-    return Place(Storage(shape), range(shape[0]))
+def _new_place(shape: Shape) -> Place:
+    return Place.whole(Storage(shape))

@@ -6,8 +6,8 @@ A formula's first axis is often a few heads. Laid out channels-last, its vectors
 import math
 from collections.abc import Hashable, Sequence
 
+from archspec.inference.native.kernels.product import matrix_product
 from archspec.inference.native.planning.fusion import MOST_ADDED, StepBuilder, Unsupported
-from archspec.inference.native.planning.lowering.attention import multiply
 from archspec.inference.native.terms import Term, loads, permuted, substituted, term_of, walk
 from archspec.inference.native.views import Shape, View, new_map
 from archspec.ops.formula import terms
@@ -86,7 +86,7 @@ def einsum(builder: StepBuilder, term: terms.Einsum, arguments: Sequence[Term], 
     order = [output.index(name) for name in (*names, last)]
     sizes = tuple(shape[axis] for axis in order[:-1])
     matrices = matrices.expand((*sizes, *matrices.shape[-2:]))
-    result = multiply(builder, source.expand((*sizes, depth)), matrices, list(range(len(names))))
+    result = builder.run(matrix_product(builder.target, source.expand((*sizes, depth)), matrices, range(len(names))))
     return term_of(result.permute(inverse(order)))
 
 

@@ -1,33 +1,29 @@
 """Convolutions and linear layers, and the choice of a kernel for each."""
 
-import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import torch
-from torch import Tensor
-
-from archspec.inference.native.kernels.depthwise import Depthwise, pack_depthwise
-from archspec.inference.native.kernels.product import POINT, WIDEST, Product, pack_filters, unpack_filters
+from archspec.inference.native.kernels.depthwise import Depthwise
+from archspec.inference.native.kernels.product import POINT, WIDEST, Product
 from archspec.inference.native.kernels.sliding import taps_inside
 from archspec.inference.native.kernels.winograd import Tiling, Winograd, tilings
-from archspec.inference.native.planning.fusion import Unsupported
+from archspec.inference.native.planning.fusion import StepBuilder, Unsupported
+from archspec.inference.native.planning.lowering.filters import Filters, FixedFilters
 from archspec.inference.native.planning.lowering.pools import MOST_TAPS, padded
 from archspec.inference.native.planning.lowering.table import Use, lower
 from archspec.inference.native.planning.stages import with_weights
 from archspec.inference.native.target import Target
 from archspec.inference.native.terms import Term, term_of
 from archspec.inference.native.views import FLOAT, Box, Shape, View, divide_up, new_map
-from archspec.inference.program import OwnWeights
 from archspec.ops import weighted
 from archspec.ops.windows import Window
 
 
 @lower.register
 def _linear(op: weighted.Linear, use: Use) -> Term | View:
-    return convolution(use, use.inputs[0], [POINT], 1, use.shape, lambda: use.weights["weight"][..., None])
+    return convolution(use.builder, use.inputs[0], [POINT], FixedFilters(use), use.shape)
 
 
 @lower.register
@@ -36,51 +32,45 @@ def _conv(op: weighted.Conv, use: Use) -> Term | View:
         raise Unsupported
     source, windows = use.inputs[0], op.windows(use.shapes[0])
     if op.padding_mode != "zeros":
-        source, windows = _padded_first(use, source, windows, op.padding_mode)
-    return convolution(use, source, windows, op.groups, use.shape, lambda: use.weights["weight"])
+        source, windows = _padded_first(use.builder, source, windows, op.padding_mode)
+    return convolution(use.builder, source, windows, FixedFilters(use, groups=op.groups), use.shape)
 
 
-def _padded_first(use: Use, source: View, windows: Sequence[Window], mode: str) -> tuple[View, tuple[Window, ...]]:
+def _padded_first(
+    builder: StepBuilder, source: View, windows: Sequence[Window], mode: str
+) -> tuple[View, tuple[Window, ...]]:
     if any(window.before or window.after for window in windows):
-        source = padded(use.builder, source, [(window.before, window.after) for window in windows], mode)
+        source = padded(builder, source, [(window.before, window.after) for window in windows], mode)
     return source, tuple(window._replace(before=0, after=0) for window in windows)
 
 
 @lower.register
 def _conv_transpose(op: weighted.ConvTranspose, use: Use) -> View:
-    return transposed_convolution(use, op.windows(use.shapes[0]), op.groups)
+    filters = FixedFilters(use, groups=op.groups)
+    return transposed_convolution(use.builder, use.inputs[0], op.windows(use.shapes[0]), filters, use.shape)
 
 
-def transposed_convolution(use: Use, windows: Sequence[Window], groups: int) -> View:
+def transposed_convolution(
+    builder: StepBuilder, source: View, windows: Sequence[Window], filters: Filters, shape: Shape
+) -> View:
     """The positions of each phase of the stride are a plain convolution with some of the taps.
 
-    With a convolution's own windows and weight, it also gives the gradient of that convolution's input.
+    With a convolution's own windows and filters, it also gives the gradient of that convolution's input.
     """
-    source, result = use.inputs[0], new_map(use.shape)
-
-    def filters(taps: Sequence[range]) -> Tensor:
-        weight = use.weights["weight"]
-        for axis, kept in enumerate(taps, start=2):
-            if len(kept) < weight.shape[axis]:
-                weight = weight.movedim(axis, 0)[kept[-1] : kept[0] + 1 : -kept.step].movedim(0, axis)
-        if turned := [axis for axis, kept in enumerate(taps, start=2) if len(kept) > 1]:
-            weight = weight.flip(turned)
-        return torch.unflatten(weight, 0, (groups, -1)).transpose(1, 2).flatten(0, 1)
-
-    for phase in phases_of(windows, source.shape, use.shape):
+    result = new_map(shape)
+    for phase in phases_of(windows, source.shape, shape):
         part = result.crop(phase.box)
-        value: Term | View = use.per_channel("bias") if "bias" in use.weights else term_of(0)
         if all(phase.taps):
-            weight = functools.partial(filters, phase.taps)
-            value = convolution(use, source, phase.windows, groups, part.shape, weight, phase.starts)
-        use.builder.store(value, part)
+            value = convolution(builder, source, phase.windows, filters.transposed(phase.taps), part.shape)
+        else:
+            value = filters.bias() or term_of(0)
+        builder.store(value, part)
     return result
 
 
 class Phase(NamedTuple):
     """The positions of a transposed window's result that have one remainder by the stride."""
 
-    starts: tuple[int, ...]
     box: Box
     taps: tuple[range, ...]  # Those that reach these positions along each axis, from the last.
     windows: tuple[Window, ...]  # Where these taps lie in the source.
@@ -93,7 +83,7 @@ def phases_of(windows: Sequence[Window], source: Shape, result: Shape) -> Iterat
     for starts in itertools.product(*(range(min(window.stride, count)) for window, _, count in axes)):
         places = [range(start, count, window.stride) for start, (window, _, count) in zip(starts, axes, strict=True)]
         found = [_phase(window, size, each) for (window, size, _), each in zip(axes, places, strict=True)]
-        yield Phase(starts, (range(result[0]), *places, range(result[-1])), *zip(*found, strict=True))
+        yield Phase((range(result[0]), *places, range(result[-1])), *zip(*found, strict=True))
 
 
 def _phase(window: Window, size: int, places: range) -> tuple[range, Window]:
@@ -109,41 +99,24 @@ def _phase(window: Window, size: int, places: range) -> tuple[range, Window]:
 
 
 def convolution(
-    use: Use,
-    source: View,
-    windows: Sequence[Window],
-    groups: int,
-    shape: Shape,
-    weight: Callable[[], Tensor],
-    phases: tuple[int, ...] = (),
+    builder: StepBuilder, source: View, windows: Sequence[Window], filters: Filters, shape: Shape
 ) -> Term | View:
-    builder, target = use.builder, use.builder.target
+    target, groups = builder.target, filters.groups
     lanes, inputs, outputs = target.lanes, source.shape[-1] // groups, shape[-1] // groups
-
-    def kept(tiling: Tiling | None, pack: Callable[[], Tensor], unpack: Callable[[Tensor, int], Tensor]) -> View:
-        """The packed weight, which stands in for the plain one from now on if it holds all of that."""
-        packed, weights = builder.constant((phases, tiling), pack), use.weights
-        if not phases and isinstance(weights, OwnWeights) and isinstance(plain := weights.held["weight"], Tensor):
-            data, sizes = packed.buffer.data, plain.shape
-            assert data is not None
-            weights.held["weight"] = lambda: unpack(data, sizes[0]).reshape(sizes)
-        return packed
-
     if groups > 1 and inputs == outputs < lanes and lanes % inputs == 0 and windows[-1].kernel * inputs <= MOST_TAPS:
-        packed = builder.constant(phases, lambda: pack_depthwise(weight(), use.weights.get("bias", 0), lanes))
-        return builder.run(Depthwise(target, shape, source, windows, packed=packed, group=inputs))
-    bias = use.per_channel("bias") if "bias" in use.weights else None
+        return builder.run(Depthwise(target, shape, source, windows, packed=filters.for_depthwise(), group=inputs))
+    bias = filters.bias()
     is_paired = builder.in_bfloat16 and inputs % 2 == 0
     may_tile = groups == 1 and builder.node not in builder.direct
     if may_tile and (tiling := choose_tiling(target, windows, source.shape, shape, is_paired)):
-        packed = kept(tiling, lambda: tiling.pack(weight(), lanes), tiling.unpack)
+        packed = filters.for_winograd(tiling)
         result = term_of(builder.run(Winograd(target, shape, builder.channels_last(source), windows, packed, tiling)))
         return result + bias if bias else result
     if windows[-1].kernel > WIDEST:
-        source, windows = _padded_first(use, source, windows, "zeros")
-    dtype = torch.bfloat16 if is_paired else torch.float32
-    filters = kept(None, lambda: pack_filters(weight().to(dtype), groups, lanes), unpack_filters)
-    return builder.run(Product(target, shape, builder.rounded(source) if is_paired else source, windows, filters, bias))
+        source, windows = _padded_first(builder, source, windows, "zeros")
+    if is_paired:
+        source = builder.rounded(source)
+    return builder.run(Product(target, shape, source, windows, filters.for_product(is_paired), bias))
 
 
 def choose_tiling(

@@ -22,8 +22,7 @@ def _moved(use: Use, sizes: Shape, order: Sequence[int]) -> View:
     interleaves = list(order) == [1, 0, *range(2, len(sizes))] and sizes[0] * sizes[1] == use.shape[-1]
     if interleaves and use.inputs[0].shape == use.shape and sizes[0] <= MOST_GROUPS:
         return use.builder.run(Shuffle(use.builder.target, use.builder.channels_last(use.inputs[0]), sizes[0]))
-    source = _channels_first(use.inputs[0]).reshape((samples, *sizes))
-    assert source is not None
+    source = _channels_first(use.inputs[0]).reshaped((samples, *sizes))
     source = source.permute([0, *(1 + axis for axis in order)])
     same = source.reshape((samples, use.shape[-1], *use.shape[1:-1]))
     result = new_map(use.shape)
@@ -31,8 +30,7 @@ def _moved(use: Use, sizes: Shape, order: Sequence[int]) -> View:
         if (view := same.permute([0, *range(2, last + 1), 1])).has_adjacent_channels:
             return view
         use.builder.originals[result] = view
-    slots = _channels_first(result).reshape(source.shape)
-    assert slots is not None
+    slots = _channels_first(result).reshaped(source.shape)
     # The longest axes take the places of the rows and the channels, along which the copy is shared among threads.
     ranks = [(size == 1, -stride) for size, stride in zip(slots.shape, slots.strides, strict=True)]
     axes = sorted(range(1, len(sizes) + 1), key=ranks.__getitem__)
