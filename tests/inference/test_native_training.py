@@ -51,6 +51,11 @@ CASES = {
     ),
     "signal": ("[conv_bn: {out: 16, kernel: 9}, conv: {out: 16, kernel: 3, dilation: 4, padding: causal}]", (2, 90)),
     "volume": ("[conv_bn: {out: 9, kernel: 3}, avg_pool: 2, conv: {out: 4, kernel: 2}]", (2, 4, 6, 7)),
+    "sparse": (
+        "[conv_bn: {out: 70, kernel: 1}, conv_bn: {out: 233, kernel: 1}, add: [conv: {out: 99, kernel: 1, stride: 2},"
+        " conv: {out: 99, kernel: 3, stride: 2, padding: 1}]]",
+        (3, 9, 11),
+    ),
     "upsampled": (f"[{STEM}, concat: [identity, [max_pool: 2, relu, upsample: {{scale: 2}}]], batch_norm]", (3, 8, 6)),
     "transformer": (
         "[pointwise: 20, add: [identity, [layer_norm, pointwise: 54, attention: {heads: 2}, pointwise: 20]],"

@@ -86,6 +86,13 @@ def merged(views: Sequence[View], axes: int) -> list[View]:
     return [View(view.buffer, view.offset, shape, steps) for view, steps in zip(views, columns, strict=True)]
 
 
+def position_loops(views: Sequence[View]) -> list[KernelLoop]:
+    """The fewest loops over the positions of views whose last axes may differ."""
+    joined = merged([view.narrow(-1, range(1)) for view in views], len(views[0].shape) - 1)
+    strides = zip(*(view.strides[:-1] for view in joined), strict=True)
+    return [KernelLoop(turns, steps) for turns, steps in zip(joined[0].shape, strides, strict=False)]
+
+
 class Kernel(Function):
     """Arguments are taken in the order in which the call gives them: all operands, then the numbers."""
 
@@ -160,6 +167,9 @@ class Kernel(Function):
         elif layout.lane != layout.item:
             name = f"masked.scatter.v{self.lanes}{code}.v{self.lanes}p0"
             self.intrinsic("void", name, vector, self._spread(pointer, layout.lane), *rest)
+        elif count < self.lanes < 16:  # Before AVX-512, a masked store costs several plain ones.
+            picks = self.listed("i32", range(count))
+            self.store(self.emit(f"<{count} x {scalar}>", f"shufflevector {vector}, {vector}, {picks}"), pointer)
         elif count < self.lanes:
             self.intrinsic("void", f"masked.store.v{self.lanes}{code}.p0", vector, pointer, *rest)
         else:

@@ -7,6 +7,7 @@ loops.
 
 import functools
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -44,6 +45,35 @@ def taps_inside(window: Window, size: int, count: int) -> int:
     """Over `count` windows along an axis."""
     firsts = (tap * window.dilation - window.before for tap in range(window.kernel))
     return sum(len(inside(first, window.stride, count, size)) for first in firsts)
+
+
+def tap_boxes(windows: Sequence[Window], source: Shape, box: Box, taps: Sequence[int]) -> tuple[Box, Box] | None:
+    """The part of a result's box for which a tap is not in the padding, and what the tap reads of the source there."""
+    outputs, inputs = [], []
+    for window, part, tap, size in zip(windows, box[1:-1], taps, source[1:-1], strict=True):
+        first = part.start * window.stride - window.before + tap * window.dilation
+        kept = inside(first, window.stride, len(part), size)
+        if not kept:
+            return None
+        outputs.append(part[kept.start : kept.stop])
+        inputs.append(range(first + kept.start * window.stride, first + kept.stop * window.stride, window.stride))
+    return (box[0], *outputs, box[-1]), (box[0], *inputs, range(source[-1]))
+
+
+def cut_positions(box: Box, positions: int) -> Iterator[Box]:
+    """Equal runs of whole samples, or else of whole rows, with about so many positions each."""
+    samples, rows, *rest = box
+    per_sample = math.prod(map(len, box[1:-1]))
+    if per_sample <= positions:
+        yield from ((some, rows, *rest) for some in _runs(samples, round(len(samples) * per_sample / positions)))
+        return
+    for sample in samples:
+        yield from ((range(sample, sample + 1), some, *rest) for some in _runs(rows, round(per_sample / positions)))
+
+
+def _runs(indexes: range, count: int) -> list[range]:
+    size = divide_up(len(indexes), max(1, count))
+    return [indexes[start : start + size] for start in range(0, len(indexes), size)]
 
 
 @functools.lru_cache(4096)

@@ -10,9 +10,17 @@ from collections.abc import Iterator, Sequence
 
 from archspec.inference.native.ir import FunctionText
 from archspec.inference.native.kernels.arithmetic import Arithmetic, spots_of
-from archspec.inference.native.kernels.kernel import Kernel, KernelLoop, TileLayout, merged, nests, numbers_of, pieces
+from archspec.inference.native.kernels.kernel import (
+    Kernel,
+    KernelLoop,
+    TileLayout,
+    nests,
+    numbers_of,
+    pieces,
+    position_loops,
+)
 from archspec.inference.native.kernels.product import ProductDesign, best_tile, product_kernel
-from archspec.inference.native.kernels.sliding import Tile, inside
+from archspec.inference.native.kernels.sliding import Tile, cut_positions, tap_boxes
 from archspec.inference.native.steps import KernelCall, Reach, Step
 from archspec.inference.native.target import Target
 from archspec.inference.native.terms import Routine, Term, flattened
@@ -23,6 +31,7 @@ _VECTORS = 4  # Of channels, whose sums stay in registers.
 _DEPTH = 224  # Positions in one product, so that a column of either factor stays in the first cache.
 _ROWS = 96  # Of the totals at a time, so that their part of the left factor stays in the second cache.
 _UNROLL = 4
+_FETCH = 12  # Reading and writing the totals costs as much as using them at so many positions.
 _PRODUCT = Routine((("load", 0), ("load", 1), ("multiply", 0, 1)), (2,))
 _ADD_TO_TOTAL = Routine((("result",), ("load", 0), ("add", 0, 1)), (2,))
 
@@ -63,60 +72,26 @@ class WeightGradient(Step):
         return [(self.source, Reach.of(self.windows[0])), (self.gradient, Reach())]
 
     def kernel_cost(self, shape: Shape) -> float:
-        return 1.1 * self.vectors(shape) * math.prod(self.totals.shape[1:])
+        depth = min(math.prod(shape[:-1]), _DEPTH)
+        return 1.1 * self.vectors(shape) * math.prod(self.totals.shape[1:]) * (1 + _FETCH / depth)
 
     def calls(self, box: Box) -> Iterator[KernelCall]:
         is_depthwise = self.groups == self.shape[-1] == self.source.shape[-1]
-        for part in _parts(box):
+        for part in cut_positions(box, _DEPTH):
             for taps in itertools.product(*(range(window.kernel) for window in self.windows)):
-                if not (factors := self._factors(part, taps)):
+                if not (boxes := tap_boxes(self.windows, self.source.shape, part, taps)):
                     continue
+                gradient, source = (
+                    self.gradient.crop((*boxes[0][:-1], range(self.shape[-1]))),
+                    self.source.crop(boxes[1]),
+                )
                 offset = sum(tap * stride for tap, stride in zip(taps, self.totals.strides[1:], strict=False))
                 shape, strides = self.totals.shape, self.totals.strides
                 of_tap = View(self.totals.buffer, offset, (shape[0], shape[-1]), (strides[0], strides[-1]))
                 if is_depthwise:
-                    yield from summing(self.target, _PRODUCT, factors, of_tap.permute([1, 0]))
+                    yield from summing(self.target, _PRODUCT, [gradient, source], of_tap.permute([1, 0]))
                 else:
-                    gradient, source = factors
                     yield from outer_products(self.target, gradient, source, of_tap.split(0, self.groups))
-
-    def _factors(self, box: Box, taps: Sequence[int]) -> list[View]:
-        """The gradient and the source at the positions for which this tap is not in the padding."""
-        outputs, inputs = [], []
-        for window, part, tap, size in zip(self.windows, box[1:-1], taps, self.source.shape[1:-1], strict=True):
-            first = part.start * window.stride - window.before + tap * window.dilation
-            kept = inside(first, window.stride, len(part), size)
-            if not kept:
-                return []
-            outputs.append(part[kept.start : kept.stop])
-            inputs.append(range(first + kept.start * window.stride, first + kept.stop * window.stride, window.stride))
-        return [
-            self.gradient.crop((box[0], *outputs, range(self.shape[-1]))),
-            self.source.crop((box[0], *inputs, range(self.source.shape[-1]))),
-        ]
-
-
-def _parts(box: Box) -> Iterator[Box]:
-    """Equal runs of whole samples, or else of whole rows, with about `_DEPTH` positions each."""
-    samples, rows, *rest = box
-    per_sample = math.prod(map(len, box[1:-1]))
-    if per_sample <= _DEPTH:
-        yield from ((some, rows, *rest) for some in _runs(samples, round(len(samples) * per_sample / _DEPTH)))
-        return
-    for sample in samples:
-        yield from ((range(sample, sample + 1), some, *rest) for some in _runs(rows, round(per_sample / _DEPTH)))
-
-
-def _runs(indexes: range, count: int) -> list[range]:
-    size = divide_up(len(indexes), max(1, count))
-    return [indexes[start : start + size] for start in range(0, len(indexes), size)]
-
-
-def _position_loops(views: Sequence[View]) -> list[KernelLoop]:
-    """The fewest loops over the positions of views whose last axes may differ."""
-    joined = merged([view.narrow(-1, range(1)) for view in views], len(views[0].shape) - 1)
-    strides = zip(*(view.strides[:-1] for view in joined), strict=True)
-    return [KernelLoop(turns, steps) for turns, steps in zip(joined[0].shape, strides, strict=False)]
 
 
 def outer_products(target: Target, left: View, right: View, totals: View) -> Iterator[KernelCall]:
@@ -127,7 +102,7 @@ def outer_products(target: Target, left: View, right: View, totals: View) -> Ite
     if totals.strides[2] != FLOAT:  # The vectors lie along the axis on which the totals are contiguous.
         left, right, totals = right, left, totals.permute([0, 2, 1])
     groups, rows, columns = totals.shape
-    *outer, inner = _position_loops([left, right])
+    *outer, inner = position_loops([left, right])
     unroll = math.gcd(inner.turns, _UNROLL) if inner.turns >= 8 * _UNROLL else 1
     loops = [*outer, KernelLoop(inner.turns // unroll, tuple(unroll * stride for stride in inner.strides))]
     left_step, right_step = inner.strides if unroll > 1 else (0, 0)  # Without them, more layers share a kernel.
@@ -154,7 +129,7 @@ def outer_products(target: Target, left: View, right: View, totals: View) -> Ite
 
 def summing(target: Target, routine: Routine, views: Sequence[View], totals: View) -> Iterator[KernelCall]:
     """Row i of `totals` gains the sum of the routine's result i over the positions of the views."""
-    loops = _position_loops(views)
+    loops = position_loops(views)
     arithmetic = Arithmetic.of(routine, views, is_one_position=True)
     along = [view._replace(strides=view.strides[-1:]) for view in (*views, *totals.rows())]
     for starts, width in pieces(range(views[0].shape[-1]), _VECTORS * target.lanes):

@@ -10,6 +10,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -29,7 +30,7 @@ from archspec.ops.windows import Window
 _POINTS = {4: (1.0,), 6: (2 / 3, 3 / 2), 8: (1 / 2, 1.0, 2.0)}
 _MOST_POINTS = 36  # In a tile. More would round too much.
 _MOST_GROWTH = 4  # Of the weights.
-BLOCK = 2  # Vectors of outputs whose weights lie together.
+_LEAST_TILES = 14  # In a group.
 _TRANSFORM_COST = 10  # For each point and vector, on the way in or out.
 
 
@@ -72,19 +73,19 @@ class Tiling(NamedTuple):
         return _filter_transform(self)
 
     def pack(self, weight: Tensor, lanes: int) -> Tensor:
-        """As [block of outputs, point, input, output], which is the order of their use."""
-        taps = pack_filters(weight.flatten(2), 1, BLOCK * lanes)[0].movedim(2, 1)
-        return torch.unflatten(self.filter_transform().float() @ taps.flatten(2), 2, taps.shape[2:])
+        """As [point, vector of outputs, input, lane], which is the order of their use."""
+        taps = pack_filters(weight.flatten(2), 1, lanes)[0].movedim(2, 0)
+        return torch.unflatten(self.filter_transform().float() @ taps.flatten(1), 1, taps.shape[1:])
 
     def unpack(self, packed: Tensor, outputs: int) -> Tensor:
         """The weight that `pack` was given, but for rounding."""
-        taps = (self.filter_transform().pinverse() @ packed.flatten(2).double()).unflatten(2, packed.shape[2:])
-        return unpack_filters(taps.movedim(1, 2)[None], outputs)
+        taps = (self.filter_transform().pinverse() @ packed.flatten(1).double()).unflatten(1, packed.shape[1:])
+        return unpack_filters(taps.movedim(0, 2)[None], outputs)
 
     def cost(self, target: Target, shape: Shape, inputs: int) -> float:
         tiles = shape[0] * math.prod(map(WinogradAxis.tiles, self, (1, *shape[1:-1])[-2:]))
         vectors, run = divide_up(shape[-1], target.lanes), min(tiles, 56)
-        products = best_tile(target.registers, run, BLOCK)[0] * vectors / BLOCK * inputs * tiles / run
+        products = best_tile(target.registers, run, vectors)[0] * inputs * tiles / run
         return self.points * (products + _TRANSFORM_COST * tiles * (vectors + divide_up(inputs, target.lanes)))
 
 
@@ -133,7 +134,7 @@ class Winograd(Step):
 
     @property
     def channels_at_once(self) -> int:
-        return BLOCK * self.target.lanes
+        return 2 * self.target.lanes
 
     def sources(self) -> list[tuple[View, Reach | None]]:
         return [(self.source, Reach.of(self.windows[0]))]
@@ -144,13 +145,8 @@ class Winograd(Step):
     def calls(self, box: Box) -> Iterator[KernelCall]:
         samples, *spatial, channels = box
         grid = list(map(WinogradAxis.tiles, self.tiling, (1, *map(len, spatial))[-2:]))
-        tiles, lanes = len(samples) * math.prod(grid), self.target.lanes
-        # Weights that do not stay in the cache are read again for each group of tiles, which then pays for being large.
-        budget = self.target.cache // (8 if self.weight_bytes < self.target.cache // 2 else 2)
-        fitting = max(budget // (self.points * pitch_of(self.inputs)), 14)
-        group = divide_up(tiles, max(1, round(tiles / fitting)))
-        group = min(tiles, round_up(group, best_tile(self.target.registers, group, BLOCK)[1]))
-        width = BLOCK * lanes
+        tiles = len(samples) * math.prod(grid)
+        group, width = self._at_once(tiles, len(channels))
         spread, products = self._scratch(self._spread, group, self.inputs), self._scratch(self._products, group, width)
         for first in range(0, tiles, group):
             count = min(group, tiles - first)
@@ -159,6 +155,22 @@ class Winograd(Step):
                 some = range(start, min(start + width, channels.stop))
                 yield from self._multiply(spread, products, count, some)
                 yield self._transform_out((*box[:-1], some), [count, first, *grid], products)
+
+    @property
+    def _weights_stay(self) -> bool:
+        return self.weight_bytes < self.target.cache // 2
+
+    def _at_once(self, tiles: int, channels: int) -> tuple[int, int]:
+        """How many of the tiles make a group, and for how many of the channels a group's products are held."""
+        target, vectors = self.target, divide_up(channels, self.target.lanes)
+        # Weights that do not stay in the cache are read again for each group of tiles, which then pays for being large.
+        budget = target.cache // (8 if self._weights_stay else 2)
+        fitting = max(budget // (self.points * pitch_of(self.inputs)), _LEAST_TILES)
+        group = divide_up(tiles, max(1, round(tiles / fitting)))
+        _, positions, block = best_tile(target.registers, group, vectors)
+        group = min(tiles, round_up(group, positions))
+        parts = max(1, round(self.points * group * channels * FLOAT / (target.cache // 6)))
+        return group, min(vectors, round_up(divide_up(vectors, parts), block)) * target.lanes
 
     def _scratch(self, buffer: Buffer, tiles: int, channels: int) -> View:
         """As a map whose samples are the points, and whose positions are the tiles."""
@@ -169,16 +181,25 @@ class Winograd(Step):
 
     def _multiply(self, spread: View, products: View, tiles: int, channels: range) -> Iterator[KernelCall]:
         """A product with other filters for each point."""
-        lanes, (block, point, input, lane) = self.target.lanes, self.packed.strides
-        offset = channels.start // (BLOCK * lanes) * block
-        shape = (1, divide_up(len(channels), lanes), self.inputs, 1, lanes)
-        filters = View(self.packed.buffer, offset, shape, (0, lanes * lane, input, input, lane))
-        result = products.crop((range(self.points), range(tiles), range(round_up(len(channels), lanes))))
+        lanes, (point, vector, input, lane) = self.target.lanes, self.packed.strides
+        vectors, offset = divide_up(len(channels), lanes), channels.start // lanes * vector
+        filters = View(self.packed.buffer, offset, (1, vectors, self.inputs, 1, lanes), (0, vector, input, input, lane))
+        result = products.crop((range(self.points), range(tiles), range(vectors * lanes)))
         step = Product(self.target, result.shape, spread.narrow(1, range(tiles)), [POINT], filters, moves=(point, 0))
         step.stores[result] = step.result
-        for call in step.calls(tuple(map(range, result.shape))):
-            call.weights = Span(Address(filters.buffer, offset), block)
-            yield call
+        if self._weights_stay:
+            for call in step.calls(tuple(map(range, result.shape))):
+                call.weights = Span(Address(filters.buffer, 0), self.weight_bytes)
+                yield call
+            return
+        # Else each point gets calls of its own, so that all tiles use its weights while those are in the cache.
+        strides = {spread.buffer: spread.strides[0], filters.buffer: point, products.buffer: products.strides[0]}
+        calls = list(step.calls((range(1), *map(range, result.shape[1:]))))
+        for index, call in itertools.product(range(self.points), calls):
+            operands = [Address(buffer, at + index * strides[buffer]) for buffer, at in call.operands]
+            assert call.weights is not None
+            (buffer, at), size = call.weights
+            yield replace(call, operands=operands, weights=Span(Address(buffer, at + index * point), size))
 
     def _transform_in(self, box: Box, tiles: list[int], spread: View) -> KernelCall:
         starts, inside = [], []

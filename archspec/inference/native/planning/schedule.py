@@ -117,7 +117,7 @@ def _prefetch(calls: Sequence[KernelCall], cache: int) -> None:
         assert own is not None and following is not None
         (buffer, offset), size = following.address, min(following.size, cache // 8)
         if own.size > cache // 8:  # Too many to hold twice. They are used in order, so it runs ahead of itself.
-            (buffer, offset), size = (own.address.buffer, own.address.offset + cache // 32), own.size
+            (buffer, offset), size = (own.address.buffer, own.address.offset + cache // 16), own.size
         turns = sum(call.prefetches for call in run)
         for call in run if turns else ():
             call.ahead = Span(Address(buffer, offset), size * call.prefetches // turns)

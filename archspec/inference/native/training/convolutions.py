@@ -13,7 +13,7 @@ from archspec.inference.native.terms import Term, term_of
 from archspec.inference.native.training.builder import PassBuilder, add_shares
 from archspec.inference.native.training.groups import Operation
 from archspec.inference.native.training.packing import TrainedFilters, transformation
-from archspec.inference.native.views import CACHE_SET_PERIOD, View, constant, new_map
+from archspec.inference.native.views import CACHE_SET_PERIOD, View, new_map
 from archspec.ops.weighted import Conv, ConvTranspose
 from archspec.ops.windows import Window
 
@@ -55,7 +55,7 @@ def _weight_gradient(
     name, taps = (place, "weight", "gradient"), tuple(window.kernel for window in windows)
     # By the batch and not by this plan's samples, since all plans add to the same totals.
     all_inputs, all_outputs = ((builder.batch, *view.shape[1:]) for view in (source, gradient))
-    tiling = choose_tiling(target, windows, all_inputs, all_outputs, is_paired=False)
+    tiling = choose_tiling(target, windows, all_inputs, all_outputs)
     if tiling and groups == 1 and not builder.group.is_direct:
         totals = builder.sums(name, (outputs, tiling.points, inputs), functools.partial(_from_points, tiling))
         builder.accumulate(WinogradGradient(target, source, gradient, windows, totals, tiling))
@@ -75,8 +75,6 @@ def _in_order(axes: list[int], target: Target, sums: View, of_weight: View) -> l
 
 
 def _from_points(tiling: Tiling, target: Target, sums: View, of_weight: View) -> list[Step]:
-    total = sums.select(0)
-    to_taps = transformation(target, constant(tiling.filter_transform().float().T), total)
-    outputs, inputs, *taps = of_weight.shape
-    to_taps.stores[of_weight.reshaped((outputs, inputs, math.prod(taps))).permute([0, 2, 1])] = to_taps.result
-    return [*add_shares(target, sums, total), to_taps]
+    total, (outputs, inputs, *taps) = sums.select(0), of_weight.shape
+    by_tap = of_weight.reshaped((outputs, inputs, math.prod(taps))).permute([0, 2, 1])
+    return [*add_shares(target, sums, total), transformation(target, tiling.filter_transform().T, total, by_tap)]

@@ -37,8 +37,9 @@ def _last_operation(builder: PassBuilder, values: list[Term]) -> Term | View:
     if not isinstance(op, Conv | ConvTranspose):
         return lower(op, Use(builder, sources, shapes, shape, {}))
     filters = TrainedFilters(builder, len(values), op.bias, groups=op.groups)
-    convolve = convolution if isinstance(op, Conv) else transposed_convolution
-    return convolve(builder, sources[0], op.windows(shapes[0]), filters, shape)
+    if isinstance(op, ConvTranspose):
+        return transposed_convolution(builder, sources[0], op.windows(shapes[0]), filters, shape)
+    return convolution(builder, sources[0], op.windows(shapes[0]), filters, shape, operation.has_zeros)
 
 
 def _join_shares(target: Target, totals: View, into: View) -> list[Step]:

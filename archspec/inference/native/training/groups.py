@@ -44,6 +44,7 @@ class Operation(NamedTuple):
     inputs: tuple[int, ...]  # Places among the group's operands, and then among its operations.
     shape: Shape
     trains: bool = False  # Whether its weights need gradients.
+    has_zeros: bool = False  # Whether many values of its first input are zero.
 
 
 class LayerGroup(NamedTuple):

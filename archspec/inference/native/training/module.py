@@ -12,6 +12,7 @@ from archspec.backend.module import graph_of
 from archspec.graph.graph import Graph, Node
 from archspec.graph.sizes import resized
 from archspec.inference.engines.in_torch import Piece, Sequential
+from archspec.inference.native.planning.lowering.table import rectified
 from archspec.inference.native.runtime import openmp
 from archspec.inference.native.stability import direct_convolutions
 from archspec.inference.native.target import host
@@ -91,12 +92,14 @@ class NativeTraining(nn.Module):
         unsafe = direct_convolutions(graph)
         direct = {node.id for node in nodes if node.path in unsafe or not _repays_tiling(graph, node, batch)}
 
+        with_zeros = rectified(graph)
+
         pieces = []
         samples = batch // torch.get_num_threads()
         for is_native, run in itertools.groupby(nodes, lambda node: has_kernels(graph, node, samples)):
             members = list(run)
             if is_native and any(node.op.kind in ("convolution", "normalization", "pooling") for node in members):
-                placement = Placement(graph, [node.id for node in members], learning, trained, direct)
+                placement = Placement(graph, [node.id for node in members], learning, trained, direct, with_zeros)
                 own_layers = {node.id: layers[node.id] for node in members}
                 segment = TrainingSegment(placement, own_layers, self._find_pass, self._passing)
                 pieces.append(Piece(segment, placement.input_ids, placement.output_ids))

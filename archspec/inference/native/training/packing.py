@@ -4,10 +4,12 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from torch import Tensor
+
 from archspec.inference.native.kernels.elementwise import Copy, clearing
 from archspec.inference.native.kernels.kernel import pieces
 from archspec.inference.native.kernels.product import matrix_product
-from archspec.inference.native.kernels.winograd import BLOCK, Tiling
+from archspec.inference.native.kernels.winograd import Tiling
 from archspec.inference.native.planning.lowering.filters import Filters
 from archspec.inference.native.steps import Step
 from archspec.inference.native.target import Target
@@ -40,22 +42,35 @@ class TrainedFilters(Filters):
         shape = (groups, divide_up(outputs, target.lanes), *depth, target.lanes)
         return self.builder.packed(("product", self.phase_taps), Packing(shape, fill))
 
-    def for_winograd(self, tiling: Tiling) -> View:
-        target, width = self.builder.target, BLOCK * self.builder.target.lanes
+    def for_sparse_product(self, width: int) -> View:
+        target = self.builder.target
         _, outputs, *outer_taps, inputs, last_taps = self._shape
-        blocks = divide_up(outputs, width)
 
         def fill(bindings: Bindings, packed: View) -> list[Step]:
-            taps = dense((1, blocks, *outer_taps, last_taps, inputs, width), is_scratch=True)
-            rank = len(taps.shape)
-            slots = taps.permute([*range(rank - 3), rank - 2, rank - 3, rank - 1])
-            matrices = taps.reshaped((blocks, math.prod(outer_taps) * last_taps, inputs * width))
-            to_points = transformation(target, constant(tiling.filter_transform().float()), matrices)
-            to_points.stores[packed.reshaped(to_points.shape)] = to_points.result
-            return [*_into_lanes(target, self._weight(bindings), slots), to_points]
+            # Each panel counts as a group, so that the axes are those of the dense product's filters.
+            vector = len(packed.shape) - 1
+            by_vector = packed.split(-1, width // target.lanes).permute([0, vector, *range(1, vector), vector + 1])
+            steps: list[Step] = []
+            for panels, weight in _in_runs(self._weight(bindings).select(0), 0, width):
+                steps += _into_lanes(target, weight, _last_tap_inside(by_vector).narrow(0, panels))
+            return steps
 
-        shape = (blocks, tiling.points, inputs, width)
-        return self.builder.packed((tiling, self.phase_taps), Packing(shape, fill))
+        shape = (divide_up(outputs, width), *outer_taps, last_taps, inputs, width)
+        return self.builder.packed(("sparse", self.phase_taps), Packing(shape, fill))
+
+    def for_winograd(self, tiling: Tiling) -> View:
+        target, lanes = self.builder.target, self.builder.target.lanes
+        _, outputs, *outer_taps, inputs, last_taps = self._shape
+        vectors = divide_up(outputs, lanes)
+
+        def fill(bindings: Bindings, packed: View) -> list[Step]:
+            taps = dense((1, vectors, *outer_taps, last_taps, inputs, lanes), is_scratch=True)
+            matrices = taps.reshaped((vectors, math.prod(outer_taps) * last_taps, inputs * lanes))
+            points = packed.reshaped((tiling.points, vectors, inputs * lanes)).permute([1, 0, 2])
+            to_points = transformation(target, tiling.filter_transform(), matrices, points)
+            return [*_into_lanes(target, self._weight(bindings), _last_tap_inside(taps)), to_points]
+
+        return self.builder.packed((tiling, self.phase_taps), Packing((tiling.points, vectors, inputs, lanes), fill))
 
     def for_depthwise(self) -> View:
         target = self.builder.target
@@ -86,22 +101,34 @@ class TrainedFilters(Filters):
         return weight.permute([0, output, *range(3, last), input, last])
 
 
-def transformation(target: Target, factors: View, matrices: View) -> Step:
-    """The same matrix of `factors` times each of the `matrices`. Its result still needs a place."""
-    rows = factors.split(0, 1).expand((matrices.shape[0], *factors.shape))
-    return matrix_product(target, rows, matrices, axes=[0])
+def transformation(target: Target, factors: Tensor, matrices: View, into: View) -> Step:
+    """The same matrix of `factors` times each of the `matrices`."""
+    rows = constant(factors.float()[None]).expand((matrices.shape[0], *factors.shape))
+    step = matrix_product(target, rows, matrices, axes=[0])
+    step.stores[into] = step.result
+    return step
+
+
+def _in_runs(view: View, axis: int, size: int) -> Iterator[tuple[range, View]]:
+    """With the axis split as [run, item]: first its whole runs of that size, and then the rest. Each has its numbers."""
+    for starts, count in pieces(range(view.shape[axis]), size):
+        part = view.narrow(axis, range(starts[0], starts[-1] + count))
+        yield range(starts[0] // size, starts[-1] // size + 1), part.split(axis, len(starts))
+
+
+def _last_tap_inside(packed: View) -> View:
+    """From [..., last tap, input, lane] to [..., input, last tap, lane]."""
+    lane = len(packed.shape) - 1
+    return packed.permute([*range(lane - 2), lane - 1, lane - 2, lane])
 
 
 def _into_lanes(target: Target, weight: View, packed: View) -> Iterator[Step]:
     """From [group, output, ..., input, last tap] to [group, vector of outputs, ..., input, last tap, lane]."""
-    width, last = packed.shape[-1], len(weight.shape)
-    for starts, count in pieces(range(weight.shape[1]), width):
-        outputs = weight.narrow(1, range(starts[0], starts[-1] + count)).split(1, len(starts))
-        source = outputs.permute([0, 1, *range(3, last + 1), 2])
-        vectors = packed.narrow(1, range(starts[0] // width, starts[-1] // width + 1))
-        if count < width:
-            yield clearing(target, vectors)
-        slots = vectors.narrow(-1, range(count))
+    for vectors, outputs in _in_runs(weight, 1, target.lanes):
+        source, slots = outputs.permute([0, 1, *range(3, len(outputs.shape)), 2]), packed.narrow(1, vectors)
+        if source.shape[-1] < target.lanes:
+            yield clearing(target, slots)
+            slots = slots.narrow(-1, range(source.shape[-1]))
         if source.strides[-1] == FLOAT:
             source, slots = _along_rows(source), _along_rows(slots)
         yield Copy(target, source, slots)
@@ -116,10 +143,9 @@ def _along_rows(view: View) -> View:
 
 def _groups_into_lanes(target: Target, weight: View, packed: View, first_row: int) -> Iterator[Step]:
     """From [group, output, ...] to rows of [vector, row, lane], where a vector holds several whole groups."""
-    groups, members, *depth = weight.shape
-    per_vector, rows = target.lanes // members, range(first_row, first_row + math.prod(depth))
-    for starts, count in pieces(range(groups), per_vector):
-        some = weight.narrow(0, range(starts[0], starts[-1] + count)).split(0, len(starts))
-        source = some.permute([0, *range(3, len(some.shape)), 1, 2])
-        vectors = range(starts[0] // per_vector, starts[-1] // per_vector + 1)
-        yield Copy(target, source, packed.crop((vectors, rows, range(count * members))).reshaped(source.shape))
+    _, members, *depth = weight.shape
+    rows = range(first_row, first_row + math.prod(depth))
+    for vectors, groups in _in_runs(weight, 0, target.lanes // members):
+        source = groups.permute([0, *range(3, len(groups.shape)), 1, 2])
+        slots = packed.crop((vectors, rows, range(groups.shape[1] * members)))
+        yield Copy(target, source, slots.reshaped(source.shape))

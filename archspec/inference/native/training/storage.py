@@ -83,8 +83,15 @@ class Placement:
     """For the nodes `ids`, which are consecutive. `learning` are all nodes of the graph that need a gradient."""
 
     def __init__(
-        self, graph: Graph, ids: Sequence[int], learning: Collection[int], trained: Collection[int], direct: set[int]
+        self,
+        graph: Graph,
+        ids: Sequence[int],
+        learning: Collection[int],
+        trained: Collection[int],
+        direct: set[int],
+        with_zeros: set[int],
     ) -> None:
+        self._with_zeros = with_zeros
         self.graph, self.ids, self.learning, self.trained = graph, range(ids[0], ids[-1] + 1), learning, trained
         self.input_ids = sorted({source for id in ids for source in graph.nodes[id].inputs if source < ids[0]})
         outputs = {output.node for output in graph.outputs}
@@ -220,9 +227,8 @@ class Placement:
         operations = []
         for number, node in enumerate(draft.nodes, start=len(sources)):
             numbers[node.id] = number
-            operations.append(
-                Operation(node.op, tuple(numbers[id] for id in node.inputs), node.shape, node.id in self.trained)
-            )
+            inputs, has_zeros = tuple(numbers[id] for id in node.inputs), node.inputs[0] in self._with_zeros
+            operations.append(Operation(node.op, inputs, node.shape, node.id in self.trained, has_zeros))
         operands = tuple(place.operand(write) for place, write in zip(sources, draft.writes, strict=True))
         is_direct = not draft.nodes or draft.nodes[-1].id in direct
         group = LayerGroup(operands, tuple(operations), draft.result.operand(), draft.has_statistics, is_direct)

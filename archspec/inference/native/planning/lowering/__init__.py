@@ -18,7 +18,7 @@ from archspec.inference.native.planning.lowering import (
     recurrent,
     shape_ops,
 )
-from archspec.inference.native.planning.lowering.table import Use, lower, view_shape
+from archspec.inference.native.planning.lowering.table import Use, lower, rectified, view_shape
 from archspec.inference.native.steps import Step
 from archspec.inference.native.terms import Term
 from archspec.inference.native.views import View, new_map
@@ -41,6 +41,7 @@ def lower_program(
     """Raises NeedsTorch with all the nodes that have no kernel."""
     graph, samples = program.graph, inputs[0].shape[0]
     homes, declined = _homes(graph, samples), set(program.layers)
+    with_zeros = rectified(graph)
     values: list[View] = []
     for node in graph.nodes:
         builder.node, shape = node.path, view_shape(samples, node.shape)
@@ -53,8 +54,9 @@ def lower_program(
             for source, slot in zip(sources, _slots(graph, node.id, value), strict=True):
                 builder.store(source, slot)
         elif node.id not in declined:
+            weights, has_zeros = program.weights[node.id], node.inputs[0] in with_zeros
             try:
-                value = lower(node.op, Use(builder, sources, graph.input_shapes(node), shape, program.weights[node.id]))
+                value = lower(node.op, Use(builder, sources, graph.input_shapes(node), shape, weights, has_zeros))
             except Unsupported:
                 declined.add(node.id)
         values.append(builder.store(value, homes.get(node.id) or (None if value.shape == shape else new_map(shape))))

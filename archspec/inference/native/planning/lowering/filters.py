@@ -1,7 +1,7 @@
 """A convolution's weights, which it asks for in the layout of the kernel that it chooses."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from archspec.inference.native.kernels.depthwise import pack_depthwise
 from archspec.inference.native.kernels.product import pack_filters, unpack_filters
+from archspec.inference.native.kernels.sparse import pack_panels, unpack_panels
 from archspec.inference.native.kernels.winograd import Tiling
 from archspec.inference.native.planning.lowering.table import Use
 from archspec.inference.native.views import View
@@ -32,6 +33,10 @@ class Filters(ABC):
     def for_product(self, is_paired: bool) -> View: ...
 
     @abstractmethod
+    def for_sparse_product(self, width: int) -> View:
+        """In panels of so many outputs."""
+
+    @abstractmethod
     def for_winograd(self, tiling: Tiling) -> View: ...
 
     @abstractmethod
@@ -52,6 +57,9 @@ class FixedFilters(Filters):
         dtype, lanes = torch.bfloat16 if is_paired else torch.float32, self.use.builder.target.lanes
         return self._kept(None, lambda: pack_filters(self._weight().to(dtype), self.groups, lanes), unpack_filters)
 
+    def for_sparse_product(self, width: int) -> View:
+        return self._kept(width, lambda: pack_panels(self._weight(), width), unpack_panels)
+
     def for_winograd(self, tiling: Tiling) -> View:
         return self._kept(tiling, lambda: tiling.pack(self._weight(), self.use.builder.target.lanes), tiling.unpack)
 
@@ -71,9 +79,9 @@ class FixedFilters(Filters):
             weight = weight.index_select(axis, torch.tensor(taps, device="cpu"))
         return torch.unflatten(weight, 0, (self.groups, -1)).transpose(1, 2).flatten(0, 1)
 
-    def _kept(self, tiling: Tiling | None, pack: Callable[[], Tensor], unpack: Callable[[Tensor, int], Tensor]) -> View:
+    def _kept(self, layout: Hashable, pack: Callable[[], Tensor], unpack: Callable[[Tensor, int], Tensor]) -> View:
         """The packed weight, which stands in for the plain one from now on if it holds all of that."""
-        packed, weights = self.use.builder.constant((self.phase_taps, tiling), pack), self.use.weights
+        packed, weights = self.use.builder.constant((self.phase_taps, layout), pack), self.use.weights
         if self.phase_taps or not isinstance(weights, OwnWeights):
             return packed
         if isinstance(plain := weights.held["weight"], Tensor):

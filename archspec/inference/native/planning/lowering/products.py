@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from archspec.inference.native.kernels import sparse
 from archspec.inference.native.kernels.depthwise import Depthwise
 from archspec.inference.native.kernels.product import POINT, WIDEST, Product
 from archspec.inference.native.kernels.sliding import taps_inside
@@ -33,7 +34,7 @@ def _conv(op: weighted.Conv, use: Use) -> Term | View:
     source, windows = use.inputs[0], op.windows(use.shapes[0])
     if op.padding_mode != "zeros":
         source, windows = _padded_first(use.builder, source, windows, op.padding_mode)
-    return convolution(use.builder, source, windows, FixedFilters(use, groups=op.groups), use.shape)
+    return convolution(use.builder, source, windows, FixedFilters(use, groups=op.groups), use.shape, use.has_zeros)
 
 
 def _padded_first(
@@ -99,19 +100,31 @@ def _phase(window: Window, size: int, places: range) -> tuple[range, Window]:
 
 
 def convolution(
-    builder: StepBuilder, source: View, windows: Sequence[Window], filters: Filters, shape: Shape
+    builder: StepBuilder,
+    source: View,
+    windows: Sequence[Window],
+    filters: Filters,
+    shape: Shape,
+    has_zeros: bool = False,
 ) -> Term | View:
+    """`has_zeros` says that many of the source's values are zero."""
     target, groups = builder.target, filters.groups
     lanes, inputs, outputs = target.lanes, source.shape[-1] // groups, shape[-1] // groups
     if groups > 1 and inputs == outputs < lanes and lanes % inputs == 0 and windows[-1].kernel * inputs <= MOST_TAPS:
         return builder.run(Depthwise(target, shape, source, windows, packed=filters.for_depthwise(), group=inputs))
     bias = filters.bias()
     is_paired = builder.in_bfloat16 and inputs % 2 == 0
+    is_sparse = (
+        has_zeros and groups == 1 and not is_paired and sparse.can_skip_zeros(target, source.shape, windows, shape)
+    )
     may_tile = groups == 1 and builder.node not in builder.direct
-    if may_tile and (tiling := choose_tiling(target, windows, source.shape, shape, is_paired)):
+    if may_tile and (tiling := choose_tiling(target, windows, source.shape, shape, is_paired, is_sparse)):
         packed = filters.for_winograd(tiling)
         result = term_of(builder.run(Winograd(target, shape, builder.channels_last(source), windows, packed, tiling)))
         return result + bias if bias else result
+    if is_sparse:
+        packed = filters.for_sparse_product(sparse.panel_width(target, outputs))
+        return builder.run(sparse.SparseProduct(target, shape, builder.channels_last(source), windows, packed, bias))
     if windows[-1].kernel > WIDEST:
         source, windows = _padded_first(builder, source, windows, "zeros")
     if is_paired:
@@ -120,7 +133,12 @@ def convolution(
 
 
 def choose_tiling(
-    target: Target, windows: Sequence[Window], source: Shape, shape: Shape, is_paired: bool
+    target: Target,
+    windows: Sequence[Window],
+    source: Shape,
+    shape: Shape,
+    is_paired: bool = False,
+    is_sparse: bool = False,
 ) -> Tiling | None:
     """The one that costs least, or None for the direct product. A larger tile has more weights to fetch."""
     inputs, vectors = source[-1], divide_up(shape[-1], target.lanes)
@@ -132,6 +150,8 @@ def choose_tiling(
         return None
     # As in `best_tile`, loads add about a tenth to the multiplies.
     work = 1.1 * shape[0] * math.prod(map(taps_inside, windows, source[1:], shape[1:])) * inputs * vectors
+    if is_sparse:
+        work *= sparse.COST
     # Pairs halve the direct product, and its maps too, while Winograd's stay floats.
     costs[None] = with_weights(work, math.prod(window.kernel for window in windows) * size) / (3 if is_paired else 1)
     return min(costs, key=costs.__getitem__)
