@@ -1,4 +1,4 @@
-"""The quick way to a JPEG's pixels, for random crops of photos that do not fit in memory."""
+"""The quick way to a JPEG's pixels, for random crops and mosaics of photos that do not fit in memory."""
 
 import math
 from pathlib import Path
@@ -22,12 +22,9 @@ def read_plain_jpeg(catalogue: Catalogue, row: int) -> Tensor | None:
         return None
     if not facts["is_plain_jpeg"] or facts["orientation"] != UPRIGHT or math.prod(catalogue.sizes[row]) > LARGE:
         return None
-    decoders = require("torchvision.io", "train")
-    if not hasattr(decoders, "decode_jpeg"):  # torchvision 0.29 has announced that a later release drops it.
-        return None
+    codecs = require("imagecodecs", "train")  # It has Pillow's libjpeg-turbo, and spares the copy out of Pillow.
     try:
-        data = torch.frombuffer(bytearray(Path(paths[row]).read_bytes()), dtype=torch.uint8)
-        pixels: Tensor = decoders.decode_jpeg(data, "RGB")
+        pixels = codecs.jpeg8_decode(Path(paths[row]).read_bytes(), outcolorspace="RGB")
     except (OSError, RuntimeError, ValueError):  # It has changed since. The usual way says what is wrong with it.
         return None
-    return pixels
+    return torch.from_numpy(pixels).permute(2, 0, 1)
