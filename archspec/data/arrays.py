@@ -109,6 +109,9 @@ def _is_grey(image: Array) -> bool:
 
 def to_tensor(image: Image.Image) -> Tensor:
     """Give an image's values in the shape (channels, height, width)."""
+    if image.mode == "RGB":  # Pillow writes each band three times as fast as numpy would take them apart.
+        planes = bytearray().join(image.tobytes("raw", band) for band in "RGB")
+        return torch.from_numpy(numpy.frombuffer(planes, numpy.uint8).reshape(3, image.height, image.width))
     return torch.from_numpy(numpy.ascontiguousarray(numpy.atleast_3d(numpy.array(image)).transpose(2, 0, 1)))
 
 
@@ -148,4 +151,5 @@ def with_channels(batch: Tensor, channels: int) -> Tensor:
 def luminance(batch: Tensor) -> Tensor:
     if batch.shape[1] != 3:
         return batch.mean(1, keepdim=True)
-    return 0.299 * batch[:, :1] + 0.587 * batch[:, 1:2] + 0.114 * batch[:, 2:]
+    red, green, blue = batch.split(1, 1)
+    return red.mul(0.299).add_(green, alpha=0.587).add_(blue, alpha=0.114)

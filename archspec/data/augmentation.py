@@ -21,6 +21,7 @@ from archspec.recipe import Recipe
 
 IGNORED = -100  # The class of a position that is neither trained on nor scored, as torch's losses expect.
 
+_CACHED_VALUES = 2**20
 _LEAST_CROP_CELLS = 9  # A coarser grid would allow too few crops.
 _COLOUR_OPERATIONS = (
     *("adjust_brightness", "adjust_saturation", "adjust_contrast", "adjust_sharpness"),
@@ -69,7 +70,10 @@ def resized(sample: Tensor, size: Sequence[int], kind: Kind) -> Tensor:
         return sample
     if kind is Kind.MASK:
         return functional.interpolate(sample[None].float(), size, mode="nearest-exact")[0].to(sample.dtype)
-    return functional.interpolate(sample[None], size, mode="bilinear", antialias=True)[0]
+    batch = sample[None]
+    if batch.dtype == torch.uint8:  # torch resizes bytes three times as fast in this layout.
+        batch = batch.contiguous(memory_format=torch.channels_last)
+    return functional.interpolate(batch, size, mode="bilinear", antialias=True)[0]
 
 
 def padded(batch: Tensor, size: Sequence[int], kind: Kind = Kind.VALUES) -> Tensor:
@@ -141,7 +145,7 @@ def augment(
     first, pairs = parts[0], list(zip(parts, kinds, strict=True))
     if recipe.color_jitter:
         factors = [1 + recipe.color_jitter * (2 * _uniform(first, generator) - 1) for _ in range(3)]
-        pairs = [(_jitter(as_floats(part), factors) if kind is Kind.PIXELS else part, kind) for part, kind in pairs]
+        pairs = [(_jitter(part, factors) if kind is Kind.PIXELS else part, kind) for part, kind in pairs]
     if recipe.crop_padding:
         cells = grid([part.shape[1:] for part in parts])
         margin = min(recipe.crop_padding * count // side for count, side in zip(cells, first.shape[2:], strict=True))
@@ -182,15 +186,31 @@ def _shift(batch: Tensor, kind: Kind, cells: Shape, margin: int, corners: Tensor
 
 
 def _jitter(batch: Tensor, factors: Sequence[Tensor]) -> Tensor:
+    """On a CPU, take a few samples at a time, which stay in the cache through all steps."""
+    if not batch.is_cpu or batch.numel() <= _CACHED_VALUES:
+        return _change_colours(batch, factors)
+    changed = torch.empty_like(batch, dtype=torch.float32)
+    step = max(1, _CACHED_VALUES // batch[0].numel())
+    for start in range(0, len(batch), step):
+        rows = slice(start, start + step)
+        changed[rows] = _change_colours(batch[rows], [factor[rows] for factor in factors])
+    return changed
+
+
+def _change_colours(batch: Tensor, factors: Sequence[Tensor]) -> Tensor:
     """Change brightness, contrast and saturation, each as torchvision defines it."""
 
-    def blend(batch: Tensor, other: Tensor, factor: Tensor) -> Tensor:
-        return batch.mul_(factor).add_((1 - factor) * other).clamp_(0, 1)
+    def blend(values: Tensor, grey: Tensor, factor: Tensor) -> None:
+        values.mul_(factor).add_(grey.mul_(1 - factor)).clamp_(0, 1)
 
     brightness, contrast, saturation = factors
-    batch = (brightness * batch).clamp_(0, 1)  # A copy, which the other steps overwrite.
-    batch = blend(batch, luminance(batch).mean((1, 2, 3), keepdim=True), contrast)
-    return blend(batch, luminance(batch), saturation)
+    white = 255 if batch.dtype == torch.uint8 else 1
+    # The steps overwrite one copy, which has a plane for each channel, since torch broadcasts slowly over last ones.
+    values = batch.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
+    values.mul_(brightness / white).clamp_(0, 1)
+    blend(values, luminance(values.mean((2, 3), keepdim=True)), contrast)
+    blend(values, luminance(values), saturation)
+    return values
 
 
 def _plane(cells: Shape) -> Tensor:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Callable
 
 import numpy
 import torch
@@ -12,11 +13,13 @@ from archspec.data.arrays import Array
 from archspec.data.augmentation import Batch, Kind
 from archspec.data.boxes import BoxBatch, Boxes
 from archspec.data.fetcher import keeping_generators, seed_all
-from archspec.data.mosaic import Scene, augmented_scene
+from archspec.data.jpeg import read_plain_jpeg
+from archspec.data.mosaic import Scene, paint_scenes
 from archspec.data.pipeline import BatchRequest, Pipeline, Sample
 from archspec.data.targets.boxes import BoxTargets
 from archspec.data.threads import in_threads
 from archspec.diagnostics import ArchspecError
+from archspec.ops.base import Shape
 from archspec.recipe import Recipe
 
 _NOT_FOR_BOXES = ("crop_padding", "crop_area", "auto_augment", "random_erasing", "mixup", "cutmix")
@@ -63,10 +66,11 @@ class BoxPipeline(Pipeline):
         return Batch(self.normalized(images), loaded.target)
 
     def _letterboxed(self, rows: list[int]) -> Sample:
-        scenes = self._scenes(rows)
+        scenes = self._scenes(rows, self._fitted_image)
         originals = [boxes for _, boxes in scenes]
         height, width = numpy.max([self.preprocessing.padded_size(boxes.size) for boxes in originals], 0).tolist()
-        canvases, samples, placements = self._canvases(scenes[0][0], len(rows), height, width), [], []
+        canvases = self._canvases(scenes, len(rows), (height, width), torch.contiguous_format)
+        samples, placements = [], []
         for canvas, (image, boxes) in zip(canvases, scenes, strict=True):
             place = self.preprocessing.placement(boxes.size)
             place = place._replace(top=(height - place.height) // 2, left=(width - place.width) // 2)
@@ -80,32 +84,49 @@ class BoxPipeline(Pipeline):
         random = numpy.random.default_rng(request.seed)
         mosaic = recipe.mosaic if request.epoch <= math.ceil(recipe.mosaic_until * recipe.epochs) else 0
         counts = numpy.where(random.random(len(rows)) < mosaic, 3, 0)
-        groups = [
-            [row, *random.choice(self.split.rows, count).tolist()] for row, count in zip(rows, counts, strict=True)
-        ]
-        every_row = [row for group in groups for row in group]
-        scenes = list(map(self._drawn_scene, every_row)) if self.fetcher else self._scenes(every_row)
-        canvases, remaining = self._canvases(scenes[0][0], len(rows), *self.shapes[0][1:]), iter(scenes)
-        samples = [
-            augmented_scene(canvas, list(itertools.islice(remaining, len(group))), recipe, random)
-            for canvas, group in zip(canvases, groups, strict=True)
-        ]
+        every_row = []
+        for row, count in zip(rows, counts.tolist(), strict=True):
+            others = self.split.rows[random.integers(len(self.split), size=count)]
+            every_row += [row, *others.tolist()]
+        if self.fetcher:
+            scenes = [self._drawn_scene(row) for row in every_row]
+        else:
+            scenes = self._scenes(every_row, self._tile_image)
+        canvases = self._canvases(scenes, len(rows), self.shapes[0][1:], torch.channels_last)
+        remaining = iter(scenes)
+        groups = [list(itertools.islice(remaining, 1 + count)) for count in counts]
+        samples = paint_scenes(canvases, groups, recipe, random)
         return Sample((canvases,), BoxBatch.of(samples))
 
-    def _canvases(self, like: Tensor, count: int, height: int, width: int) -> Tensor:
-        fill = self.preprocessing.fill or 0
+    def _canvases(self, scenes: list[Scene], count: int, size: Shape, layout: torch.memory_format) -> Tensor:
+        like, fill = scenes[0].image, self.preprocessing.fill or 0
         grey = round(255 * fill) if like.dtype == torch.uint8 else fill
-        return like.new_full((count, len(like), height, width), grey)
+        return torch.empty(count, len(like), *size, dtype=like.dtype, memory_format=layout).fill_(grey)
 
     def _boxes(self, row: int) -> Boxes:
         assert isinstance(self.split.target, BoxTargets)
         return self.split.target.boxes[row]
 
-    def _scenes(self, rows: list[int]) -> list[Scene]:
+    def _scenes(self, rows: list[int], read: Callable[[int], Tensor]) -> list[Scene]:
         def scene(row: int) -> Scene:
-            return self._unpadded(self.read_inputs(row)[0], self._boxes(row))
+            [image] = self._remembering((row, read.__name__), lambda: (read(row),))
+            return Scene(image, self._boxes(row))
 
         return list(map(scene, rows) if self.fetcher or self._keeps_all else in_threads(scene, rows))
+
+    def _fitted_image(self, row: int) -> Tensor:
+        """The very pixels that `predict` would see, without the padding."""
+        [letterboxed] = self._decode_inputs(row, whole=False, area=1)
+        return self._unpadded(letterboxed, self._boxes(row).size)
+
+    def _tile_image(self, row: int) -> Tensor:
+        """The same to within a grey level, with its channels last in memory, as a mosaic's canvas has them."""
+        own = self.split.inputs[0]
+        photo = read_plain_jpeg(own, row) if own.encoding == self.preprocessing.reads_as == "8-bit" else None
+        if photo is None:
+            return self._fitted_image(row)[None].contiguous(memory_format=torch.channels_last)[0]
+        place = self.preprocessing.placement(self._boxes(row).size)
+        return augmentation.resized(photo, (place.height, place.width), Kind.PIXELS)
 
     def _drawn_scene(self, row: int) -> Scene:
         """A Dataset's own random transforms move the boxes with the image, so both come from one draw."""
@@ -115,8 +136,8 @@ class BoxPipeline(Pipeline):
             image, size = self.preprocessing.read(own.item(row, self.preprocessing.reads_as), own.shape)
             table = self.split.target.source[row]
         boxes = Boxes(table[:, :4], table[:, 4].astype(numpy.int64), table[:, 5] > 0, table[:, 6], (size[0], size[1]))
-        return self._unpadded(image, boxes)
+        return Scene(self._unpadded(image, boxes.size), boxes)
 
-    def _unpadded(self, letterboxed: Tensor, boxes: Boxes) -> Scene:
-        place = self.preprocessing.placement(boxes.size)
-        return letterboxed[:, place.top : place.top + place.height, place.left : place.left + place.width], boxes
+    def _unpadded(self, letterboxed: Tensor, own_size: Shape) -> Tensor:
+        place = self.preprocessing.placement(own_size)
+        return letterboxed[:, place.top : place.top + place.height, place.left : place.left + place.width]

@@ -36,10 +36,9 @@ class Boxes:
         corners = self.corners * (scale * 2) + (shift * 2)
         return replace(self, corners=corners, areas=self.areas * (scale[0] * scale[1]), size=size)
 
-    def mirrored(self) -> "Boxes":
-        """From left to right."""
-        width = self.size[1]
-        return replace(self, corners=self.corners[:, [2, 1, 0, 3]] * (-1, 1, -1, 1) + (width, 0, width, 0))
+    @staticmethod
+    def none(size: tuple[int, int]) -> "Boxes":
+        return Boxes(numpy.empty((0, 4)), numpy.empty(0, numpy.int64), numpy.empty(0, bool), numpy.empty(0), size)
 
     @staticmethod
     def joined(parts: Sequence["Boxes"]) -> "Boxes":

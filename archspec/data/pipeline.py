@@ -171,10 +171,6 @@ class Pipeline:
             *inputs, own = self._remembering((row, whole, request.full_size), read_both)
         return Sample(tuple(inputs), own)
 
-    def read_inputs(self, row: int, whole: bool = False) -> tuple[Tensor, ...]:
-        """Give the inputs of a row as read, fitted to the network unless `whole`. They may be shared: change none."""
-        return self._remembering((row, whole), lambda: self._decode_inputs(row, whole, 1))
-
     def _remembering(self, key: tuple[Any, ...], read: Callable[[], tuple[Tensor, ...]]) -> tuple[Tensor, ...]:
         if key in self._kept:
             return self._kept[key]

@@ -113,6 +113,8 @@ class Preprocessing(BaseModel):
         values = as_floats(batch) if batch.dtype == torch.uint8 else batch.clone()
         if values.dtype != torch.float64:
             values = values.float()
+        if set(self.mean) == {0} and set(self.std) == {1}:
+            return values.float()
         per_channel = (2, -1, *[1] * (batch.dim() - 2))
         both = torch.tensor([self.mean, self.std], dtype=values.dtype).view(per_channel)
         mean, std = both.to(values.device, non_blocking=True).unbind()

@@ -39,8 +39,9 @@ def test_about_half_are_mirrored():
     assert (mirrored ^ kept).all() and 70 < mirrored.sum() < 130
 
 
-def test_jitter_is_torchvisions():
-    batch = torch.rand(4, 3, 5, 5, generator=seeded(1))
+@pytest.mark.parametrize("side", [5, 320])  # The larger ones are changed a few at a time.
+def test_jitter_is_torchvisions(side):
+    batch = torch.rand(4, 3, side, side, generator=seeded(1))
     generator = seeded()
     factors = torch.stack([0.6 + 0.8 * torch.rand(4, generator=generator) for _ in range(3)], 1).tolist()
     for sample, changed, (light, contrast, colour) in zip(
