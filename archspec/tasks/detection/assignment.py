@@ -5,17 +5,18 @@ A cell that several objects choose goes to the one that it overlaps most. Only c
 so the work grows with the objects' area.
 """
 
+import math
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torchvision.ops import complete_box_iou_loss
 
 from archspec.data.boxes import BoxBatch
 from archspec.tasks.detection.decoding import Cells
 
 _SCORE_POWER = 0.5
 _OVERLAP_POWER = 6.0
+_EPSILON = 1e-7
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,31 @@ def cells_inside(corners: Tensor, cells: Cells) -> Tensor:
 
 
 def complete_iou(predicted: Tensor, wanted: Tensor) -> Tensor:
-    """Row by row (Zheng et al. 2020). A box of no height would have no aspect ratio."""
-    far = torch.maximum(predicted[:, 2:], predicted[:, :2] + 0.01)
-    loss: Tensor = complete_box_iou_loss(torch.cat([predicted[:, :2], far], 1), wanted)
-    return 1 - loss
+    """Row by row (Zheng et al. 2020). torchvision's takes twice the operations, and makes a GPU wait for a mask."""
+    # With x and y as rows, the operations run along the boxes.
+    near, far = predicted.T.contiguous().split(2)
+    wanted_near, wanted_far = wanted.T.contiguous().split(2)
+    sides = (far - near).clamp_min(0.01)  # A box of no height would have no aspect ratio.
+    far = near + sides
+    wanted_sides = wanted_far - wanted_near
+
+    shared = _area((far.clamp_max(wanted_far) - near.clamp_min(wanted_near)).clamp_min(0))
+    iou = shared / (_area(sides) + _area(wanted_sides) - shared + _EPSILON)
+
+    hull = far.clamp_min(wanted_far) - near.clamp_max(wanted_near)
+    offset = (near + far - (wanted_near + wanted_far)) / 2
+    distance = offset.square().sum(0) / (hull.square().sum(0) + _EPSILON)
+
+    angle = torch.atan2(*sides.unbind()) - torch.atan2(*wanted_sides.unbind())
+    aspect = 4 / math.pi**2 * angle.square()
+    with torch.no_grad():
+        aspect_weight = aspect / (1 - iou + aspect + _EPSILON)
+    return iou - distance - aspect_weight * aspect
+
+
+def _area(sides: Tensor) -> Tensor:
+    width, height = sides.unbind()
+    return width * height
 
 
 @torch.no_grad()

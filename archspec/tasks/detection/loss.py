@@ -20,14 +20,15 @@ def detection_loss(cells: Cells, targets: BoxBatch, cells_per_object: int) -> Te
     wanted = targets.corners[chosen.objects]
 
     # Binary cross-entropy is softplus(logit) - target * logit, and the target is 0 but for the chosen cells.
-    background = functional.softplus(cells.logits)
+    logits = cells.logits.contiguous()  # torch has no vector code for rows as short as a few classes.
+    background = functional.softplus(logits)
     if targets.has_crowd:  # No score is wrong for a crowd's own class inside it.
         counted = torch.ones_like(background, dtype=torch.bool)
         crowds, places = (inside & targets.crowd[:, None]).nonzero().unbind(1)
         counted[targets.images[crowds], places, targets.labels[crowds]] = False
         counted[images, chosen.cells, labels] = True
         background = background * counted
-    score_loss = background.sum() - (chosen.quality * cells.logits[images, chosen.cells, labels]).sum()
+    score_loss = background.sum() - (chosen.quality * logits[images, chosen.cells, labels]).sum()
 
     sides = cells.sides[images, chosen.cells]
     overlap_loss = 1 - complete_iou(cells.corners(sides, chosen.cells), wanted)

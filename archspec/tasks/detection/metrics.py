@@ -7,11 +7,14 @@ from typing import Any
 import numpy
 from numpy.typing import NDArray
 
+from archspec.data.arrays import Array
 from archspec.data.boxes import Boxes
 from archspec.diagnostics import require
 
 _SIZES = ("map_small", "map_medium", "map_large")  # Below 32x32 pixels, up to 96x96, and above.
 _NO_OBJECTS = -1  # The library's precision where there is nothing to find.
+
+_Entry = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -31,14 +34,16 @@ class Precision:
     table: NDArray[numpy.float64]
 
     @staticmethod
-    def of(results: Sequence[ImageResult], classes: int) -> "Precision":
+    def of(results: Sequence[ImageResult], classes: int, by_size: bool = True) -> "Precision":
+        """Without `by_size`, the table has only the first size, and matching takes a quarter of the time."""
         library = require("faster_coco_eval", "train")
-        truths, detections = list[dict[str, Any]](), list[dict[str, Any]]()
+        truths: list[_Entry] = []
+        detections: list[_Entry] = []
         for image, result in enumerate(results):
             truth = result.truth
-            truths += _entries(image, truth.corners, truth.labels, iscrowd=truth.crowd.astype(int), area=truth.areas)
+            truths += _entries(image, truth.corners, truth.labels, truth.areas, "iscrowd", truth.crowd.astype(int))
             areas = (result.corners[:, 2:] - result.corners[:, :2]).prod(1)
-            detections += _entries(image, result.corners, result.labels, score=result.scores, area=areas)
+            detections += _entries(image, result.corners, result.labels, areas, "score", result.scores)
         common = {
             "images": [{"id": image} for image in range(len(results))],
             "categories": [{"id": label} for label in range(classes)],
@@ -46,6 +51,8 @@ class Precision:
         sides = [library.COCO(common | {"annotations": _numbered(entries)}) for entries in (truths, detections)]
         evaluation = library.COCOeval_faster(*sides, "bbox")
         evaluation.params.maxDets = [100]
+        if not by_size:
+            evaluation.params.areaRng = evaluation.params.areaRng[:1]
         evaluation.evaluate()
         evaluation.accumulate()
         return Precision(numpy.asarray(evaluation.eval["precision"])[..., 0])
@@ -68,14 +75,17 @@ class Precision:
         }
 
 
-def _entries(image: int, corners: NDArray[Any], labels: NDArray[Any], **columns: NDArray[Any]) -> list[dict[str, Any]]:
+def _entries(image: int, corners: Array, labels: Array, areas: Array, key: str, values: Array) -> list[_Entry]:
+    """COCO's annotations for one image, which have one further `key`."""
     boxes = numpy.concatenate([corners[:, :2], corners[:, 2:] - corners[:, :2]], 1)
-    table = {"bbox": boxes, "category_id": labels, **columns}
-    rows = zip(*(column.tolist() for column in table.values()), strict=True)
-    return [dict(zip(table, row, strict=True), image_id=image) for row in rows]
+    rows = zip(boxes.tolist(), labels.tolist(), areas.tolist(), values.tolist(), strict=True)
+    return [
+        {"image_id": image, "bbox": box, "category_id": label, "area": area, key: value}
+        for box, label, area, value in rows
+    ]
 
 
-def _numbered(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _numbered(entries: list[_Entry]) -> list[_Entry]:
     """From 1, since the library takes 0 for "no match"."""
     for number, entry in enumerate(entries, start=1):
         entry["id"] = number

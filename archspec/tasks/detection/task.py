@@ -86,7 +86,7 @@ class Detection(Task):
         ]
 
     def metrics(self, rows: Sequence[ImageResult]) -> Scores:
-        return Precision.of(rows, len(self.classes)).summary() if rows else {}
+        return Precision.of(rows, len(self.classes), by_size=False).summary() if rows else {}
 
     def details(self, rows: Sequence[ImageResult]) -> Scores:
         precision = Precision.of(rows, len(self.classes))
