@@ -63,7 +63,7 @@ class BoxPipeline(Pipeline):
         if request.recipe and generator and self.split.inputs[0].holds_pixels:
             only_colours = request.recipe.model_copy(update={"flip": False})
             images = augmentation.augment(images, [Kind.PIXELS], only_colours, generator)
-        return Batch(self.normalized(images), loaded.target)
+        return Batch(self.preprocessing.normalize_each(images), loaded.target)
 
     def _letterboxed(self, rows: list[int]) -> Sample:
         scenes = self._scenes(rows, self._fitted_image)

@@ -36,7 +36,7 @@ class Given:
 @dataclass(frozen=True)
 class Prepared:
     name: str
-    inputs: tuple[Tensor, ...]  # Normalised, each a batch of one.
+    inputs: tuple[Tensor, ...]  # Each a batch of one.
     size: Shape  # The first input's own, without its channels.
     item: Item  # The first input as it was given.
 
@@ -175,21 +175,35 @@ def _is_photo(item: Item) -> bool:
 def prepare_inputs(
     samples: Sequence[Given], graph: Graph, preprocessing: Preprocessing
 ) -> Iterator[Prepared | ArchspecError]:
-    """Prepare samples in their order. One that cannot be read gives its error, so that the others can go on."""
+    """Give the samples of `read_inputs`, normalised one by one."""
+    steps = suited_to(graph, preprocessing)
+    for sample in read_inputs(samples, graph, preprocessing):
+        if isinstance(sample, Prepared):
+            sample = replace(sample, inputs=steps.normalize_each(sample.inputs))
+        yield sample
+
+
+def read_inputs(
+    samples: Sequence[Given], graph: Graph, preprocessing: Preprocessing
+) -> Iterator[Prepared | ArchspecError]:
+    """Read and fit samples in their order. One that cannot be read gives its error, so that the others can go on.
+
+    They are not yet normalised, and pixels of 8 bits are still bytes.
+    """
     steps = suited_to(graph, preprocessing).each
     for at, (step, node) in enumerate(zip(steps, graph.inputs, strict=True)):
         if len(node.shape) == 3 and not step.size and any(_is_photo(sample.items[at]) for sample in samples):
             raise ArchspecError("the weights file does not say how to prepare an image, only values of another scale")
 
-    def prepare(sample: Given) -> Prepared | ArchspecError:
+    def read(sample: Given) -> Prepared | ArchspecError:
         inputs, sizes = [], []
         for step, item, node in zip(steps, sample.items, graph.inputs, strict=True):
             try:
                 values, size = step.read(item, node.shape, preprocessing.tiled, name=sample.name)
             except ArchspecError as failure:
                 return failure
-            inputs.append(step.normalize(values[None]))
+            inputs.append(values[None])
             sizes.append(size)
         return Prepared(sample.name, tuple(inputs), sizes[0], sample.items[0])
 
-    return in_threads(prepare, samples)
+    return in_threads(read, samples)

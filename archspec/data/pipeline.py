@@ -237,9 +237,6 @@ class Pipeline:
             sample = self._moved(sample, lambda parts, kinds, _: augmentation.auto_augment(parts, kinds, policy))
         return sample
 
-    def normalized(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        return tuple(step.normalize(part) for step, part in zip(self.steps, inputs, strict=True))
-
     def finish(self, loaded: Sample, request: BatchRequest, generator: torch.Generator | None = None) -> Batch:
         """Augment and normalise a batch where it is. `generator` is that of the epoch, for a training batch."""
         recipe, deep = request.recipe, self.preprocessing.deep
@@ -247,7 +244,7 @@ class Pipeline:
             loaded = self._moved(
                 loaded, lambda parts, kinds, _: augmentation.augment(parts, kinds, recipe, generator, deep)
             )
-        batch = Batch(self.normalized(loaded.inputs), self._target.for_loss(loaded.target))
+        batch = Batch(self.preprocessing.normalize_each(loaded.inputs), self._target.for_loss(loaded.target))
         if recipe is None or not (recipe.random_erasing or recipe.mixup or recipe.cutmix):
             return batch
         with torch.random.fork_rng(devices=[]):  # Or these would draw from the generator that dropout uses.

@@ -120,6 +120,10 @@ class Preprocessing(BaseModel):
         mean, std = both.to(values.device, non_blocking=True).unbind()
         return values.sub_(mean).div_(std).float()
 
+    def normalize_each(self, batches: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        """Normalise a batch for each input."""
+        return tuple(step.normalize(batch) for step, batch in zip(self.each, batches, strict=True))
+
     def prepare(self, picture: Path | str | Image.Image) -> Tensor:
         """Give an image, or the one in a file, as a batch of one that is ready for the network."""
         item = Path(picture) if isinstance(picture, str) else picture

@@ -102,18 +102,33 @@ class Drift:
 
     def notes(self) -> list[str]:
         """Say of each input whether the samples so far are far from training, all together or some of them."""
-        notes = []
+        return [note for at, means, stds in self._seen() for note in self._compare(at, means, stds)]
+
+    def notes_by_sample(self) -> dict[int, list[str]]:
+        """Give the notes that each sample would get alone. Those that would get none are left out."""
+        notes: dict[int, list[str]] = {}
+        for at, means, stds in self._seen():
+            for row in numpy.flatnonzero(self._are_far(at, means, stds)).tolist():
+                notes.setdefault(row, []).extend(self._compare(at, means[[row]], stds[[row]]))
+        return notes
+
+    def _seen(self) -> Iterator[tuple[int, Array, Array]]:
+        """Give each input's place, with the mean and the standard deviation of each of its samples."""
         for at, moments in self._moments.items():
             if moments:
                 means, stds = torch.cat(moments).cpu().double().numpy().T
-                notes += self._compare(at, means, stds)
-        return notes
+                yield at, means, stds
+
+    def _are_far(self, at: int, means: Array, stds: Array) -> Array:
+        trained = self.steps[at].statistics or _UNIT_VALUES
+        has_far_mean = (means < trained.means[0] - trained.std) | (means > trained.means[1] + trained.std)
+        has_far_std = (stds < trained.stds[0] / _FAR_RATIO) | (stds > max(trained.stds[1], trained.std) * _FAR_RATIO)
+        return has_far_mean | has_far_std
 
     def _compare(self, at: int, means: Array, stds: Array) -> list[str]:
         known = self.steps[at].statistics
         trained = known or _UNIT_VALUES
-        is_far = (means < trained.means[0] - trained.std) | (means > trained.means[1] + trained.std)
-        is_far |= (stds < trained.stds[0] / _FAR_RATIO) | (stds > max(trained.stds[1], trained.std) * _FAR_RATIO)
+        is_far = self._are_far(at, means, stds)
         if known and len(means) >= _LEAST_SAMPLES:
             mean, std = _pooled(means, stds)
             is_far |= abs(mean - known.mean) > known.std or not 1 / _FAR_RATIO <= std / (known.std or 1) <= _FAR_RATIO

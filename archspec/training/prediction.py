@@ -7,10 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy
 import torch
 from torch import nn
 
-from archspec.data.inputs import Given, Prepared, prepare_inputs
+from archspec.data.inputs import Given, Prepared, read_inputs
 from archspec.data.listing import stem_of
 from archspec.data.outputs import SampleFiles
 from archspec.data.preprocessing import suited_to
@@ -19,7 +20,7 @@ from archspec.diagnostics import ArchspecError
 from archspec.graph.sizes import resized
 from archspec.ops.base import Shape
 from archspec.tasks.base import PredictionOptions, Scores, Task
-from archspec.training.scoring import Tuner, inference_batch_size, run_network
+from archspec.training.scoring import Runner, Tuner, inference_batch_size, run_network
 
 _VALUES_AHEAD = 2**25  # They are decoded while the engine starts, which keeps only one core busy.
 
@@ -52,7 +53,7 @@ def _results(
     tuner: Tuner,
 ) -> Iterator[Scores | ArchspecError]:
     graph, preprocessing = task.network, suited_to(task.network, options.preprocessing)
-    prepared = prepare_inputs(samples, graph, preprocessing)
+    prepared = read_inputs(samples, graph, preprocessing)
     if task.dense and not preprocessing.tiled:
         prepared = (_refusing_other_lengths(each, graph.inputs[0].shape) for each in prepared)
     count, batch_size = len(samples), inference_batch_size(graph, device)
@@ -72,13 +73,23 @@ def _results(
     for group in _batches(itertools.chain(first.result(), prepared), batch_size):
         if isinstance(group, ArchspecError):
             yield group
-            continue
-        inputs = [torch.cat(tensors).to(device) for tensors in zip(*(each.inputs for each in group), strict=True)]
-        scores = run_network(runner, task, preprocessing, inputs).cpu()
-        for sample, own in zip(group, scores.split(1), strict=True):
-            drift = Drift(preprocessing, [node.path for node in graph.inputs])
-            drift.add(sample.inputs)
-            yield _result(task, sample, own, options, drift.notes())
+        else:
+            yield from _batch_results(runner, task, group, options._replace(preprocessing=preprocessing), device)
+
+
+def _batch_results(
+    runner: Runner, task: Task, samples: Sequence[Prepared], options: PredictionOptions, device: torch.device
+) -> Iterator[Scores | ArchspecError]:
+    """Pixels are stacked while they are bytes, so the batch is the only copy in floats."""
+    preprocessing = options.preprocessing
+    stacked = [torch.cat(tensors) for tensors in zip(*(each.inputs for each in samples), strict=True)]
+    inputs = [batch.to(device) for batch in preprocessing.normalize_each(stacked)]
+    drift = Drift(preprocessing, [node.path for node in task.network.inputs])
+    drift.add(inputs)
+    scores = run_network(runner, task, preprocessing, inputs).cpu()
+    notes = drift.notes_by_sample()
+    for row, (sample, own) in enumerate(zip(samples, scores.split(1), strict=True)):
+        yield _result(task, sample, own, options, notes.get(row, []))
 
 
 def _refusing_other_lengths(sample: Prepared | ArchspecError, shape: Shape) -> Prepared | ArchspecError:
@@ -94,7 +105,7 @@ def _refusing_other_lengths(sample: Prepared | ArchspecError, shape: Shape) -> P
 def _result(
     task: Task, sample: Prepared, scores: torch.Tensor, options: PredictionOptions, notes: list[str]
 ) -> Scores | ArchspecError:
-    if not scores.isfinite().all():
+    if not numpy.isfinite(scores.numpy()).all():  # torch's takes four passes.
         return ArchspecError("; ".join([f"the network's values for {sample.name} are not finite", *notes]))
     result = {"image": sample.name, **task.prediction(scores, sample.size, options)}
     if notes:
@@ -103,10 +114,10 @@ def _result(
 
 
 def _batches(samples: Iterable[Prepared | ArchspecError], size: int) -> Iterator[list[Prepared] | ArchspecError]:
-    """Give runs of samples of one shape, with the failures between them."""
+    """Give runs of samples of one shape and type, with the failures between them."""
     group: list[Prepared] = []
     for sample in samples:
-        if group and (isinstance(sample, ArchspecError) or len(group) == size or _shapes(sample) != _shapes(group[0])):
+        if group and (isinstance(sample, ArchspecError) or len(group) == size or _forms(sample) != _forms(group[0])):
             yield group
             group = []
         if isinstance(sample, ArchspecError):
@@ -117,8 +128,8 @@ def _batches(samples: Iterable[Prepared | ArchspecError], size: int) -> Iterator
         yield group
 
 
-def _shapes(sample: Prepared) -> list[torch.Size]:
-    return [tensor.shape for tensor in sample.inputs]
+def _forms(sample: Prepared) -> list[tuple[torch.Size, torch.dtype]]:
+    return [(tensor.shape, tensor.dtype) for tensor in sample.inputs]
 
 
 def _file_names(samples: Sequence[Given]) -> list[str]:

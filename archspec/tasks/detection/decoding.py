@@ -60,7 +60,9 @@ class Detections:
 
 
 def in_one_row(maps: Sequence[Tensor]) -> Tensor:
-    """The levels' maps as batch x cells x channels, in float32."""
+    """The levels' maps as batch x cells x channels, in float32. The channels stay first in memory if they are."""
+    if maps[0].is_contiguous():
+        return torch.cat([level.flatten(2) for level in maps], 2).mT.float()
     return torch.cat([level.flatten(2).mT for level in maps], 1).float()
 
 
