@@ -81,7 +81,8 @@ def write_text(path: Path, text: str, force: bool = False, *, receipt: bool = Tr
 
 
 def is_run(path: str | os.PathLike[str]) -> bool:
-    return os.path.isfile(Path(path) / RUN_RECORD)  # noqa: PTH113 (Path.is_file raises on a name that is too long)
+    # `Path` raises on a name that is too long, and is slow for a thousand folders of classes.
+    return os.path.isfile(os.path.join(path, RUN_RECORD))  # noqa: PTH113, PTH118
 
 
 def check_replaceable(path: Path, weights: str = "") -> None:

@@ -1,11 +1,14 @@
 """Looks at every sample once, in parallel, and keeps what was found in a file for as long as that file is unchanged.
 
 The index of a folder is an SQLite file in the user's cache, so the data itself may be read-only. Deleting it is safe.
+It has a row for each file. Since looking those up takes longer than listing the files, it also has a row for each
+block of files, which answers at once if none of them has changed.
 """
 
 import functools
 import hashlib
 import itertools
+import marshal
 import multiprocessing
 import os
 import sqlite3
@@ -27,6 +30,8 @@ from archspec.progress import Reporter
 
 Look = Callable[[Any], bytes]  # From a sample to the facts about it.
 Finding = bytes | ArchspecError
+_Read = Callable[[Sequence[str]], list[Finding]]
+_Status = tuple[int, int, int]  # A file's size, and the times at which its content and its entry last changed.
 
 _VERSION = 1  # Raise it when a `Look` comes to give other facts.
 _BLOCK = 2048  # Files that are looked up and stored together.
@@ -108,7 +113,7 @@ def _findings(source: SampleSource, look: Look, kind: str | None, reporter: Repo
         starts = range(0, len(paths), _BLOCK)
         for start in reporter.track(starts, len(starts), "reading the data"):
             block = paths[start : start + _BLOCK]
-            yield from index.findings(block, read) if index else read(block)
+            yield from index.findings(block, start, read) if index else read(block)
 
 
 def index_folder() -> Path:
@@ -123,6 +128,7 @@ class _Index:
     def __init__(self, paths: Sequence[str], kind: str) -> None:
         folder = _common_folder(paths[0], paths[-1])
         self.prefix = f"{folder}{os.sep}"
+        self.first = self._key(paths[0])  # It tells the blocks of two splits in one folder apart.
         name = hashlib.sha256(os.fsencode(f"{_VERSION} {kind} {folder.resolve()}")).hexdigest()[:24]
         self.database: sqlite3.Connection | None = None
         self.lock: Any = nullcontext()
@@ -136,11 +142,37 @@ class _Index:
         if self.database:
             self.database.close()
 
-    def findings(self, paths: Sequence[str], read: Callable[[Sequence[str]], list[Finding]]) -> list[Finding]:
-        """Give what is known of each file, and `read` those that are new or changed."""
+    def findings(self, paths: Sequence[str], start: int, read: _Read) -> list[Finding]:
+        """Give what is known of the block of files that begins at `start`, and `read` those that are new or changed."""
         now = time.time_ns()
-        keys = [path.removeprefix(self.prefix).encode(errors="surrogatepass") for path in paths]
-        stamps = [_stamp(path, now) for path in paths]
+        statuses = [_status(path) for path in paths]
+        digest = self._digest(paths, statuses)
+        if known := self._known_block(start, digest):
+            return known
+        stamps = [_stamp(status, now) for status in statuses]
+        found = self._by_file(paths, stamps, read)
+        if all(stamps) and all(isinstance(facts, bytes) for facts in found):
+            self._store("blocks", [(self.first, start, digest, marshal.dumps(found))])
+        return found
+
+    def _key(self, path: str) -> bytes:
+        return path.removeprefix(self.prefix).encode(errors="surrogatepass")
+
+    def _digest(self, paths: Sequence[str], statuses: list[_Status | None]) -> bytes:
+        names = "\0".join([path.removeprefix(self.prefix) for path in paths])
+        # Later versions of the format mark objects that are shared, so equal values could give other bytes.
+        return hashlib.sha256(marshal.dumps((names, statuses), 2)).digest()
+
+    def _known_block(self, start: int, digest: bytes) -> list[Finding]:
+        if self.database:
+            query = "SELECT facts FROM blocks WHERE first = ? AND start = ? AND digest = ?"
+            with suppress(sqlite3.Error, EOFError, ValueError):
+                for (facts,) in self.database.execute(query, (self.first, start, digest)):
+                    return list(marshal.loads(facts))
+        return []
+
+    def _by_file(self, paths: Sequence[str], stamps: Sequence[str | None], read: _Read) -> list[Finding]:
+        keys = [self._key(path) for path in paths]
         found = self._known(keys, stamps)
         if len(found) < len(keys):
             with ExitStack() as held:
@@ -149,7 +181,8 @@ class _Index:
                 found = self._known(keys, stamps)  # Another process may have read them meanwhile.
                 missing = [at for at in range(len(keys)) if at not in found]
                 found.update(zip(missing, read([paths[at] for at in missing]), strict=True))
-                self._store([(keys[at], stamps[at], found[at]) for at in missing])
+                sound = [at for at in missing if stamps[at] and isinstance(found[at], bytes)]
+                self._store("files", [(keys[at], stamps[at], found[at]) for at in sound])
         return [found[at] for at in range(len(keys))]
 
     def _known(self, keys: Sequence[bytes], stamps: Sequence[str | None]) -> dict[int, Finding]:
@@ -160,17 +193,19 @@ class _Index:
                 stored = {(path, stamp): facts for path, stamp, facts in self.database.execute(query, keys)}
         return {at: stored[file] for at, file in enumerate(zip(keys, stamps, strict=True)) if file in stored}
 
-    def _store(self, rows: Sequence[tuple[bytes, str | None, Finding]]) -> None:
-        sound = [(key, stamp, facts) for key, stamp, facts in rows if stamp and isinstance(facts, bytes)]
-        if self.database:
+    def _store(self, table: str, rows: Sequence[tuple[object, ...]]) -> None:
+        if self.database and rows:
+            places = ",".join("?" * len(rows[0]))
             with suppress(sqlite3.Error), self.database:
-                self.database.executemany("INSERT OR REPLACE INTO files VALUES (?, ?, ?)", sound)
+                self.database.executemany(f"INSERT OR REPLACE INTO {table} VALUES ({places})", rows)
 
 
 def _connect(path: Path) -> sqlite3.Connection:
     database = sqlite3.connect(path)
     try:
         database.execute("CREATE TABLE IF NOT EXISTS files (path BLOB PRIMARY KEY, stamp, facts) WITHOUT ROWID")
+        with suppress(sqlite3.OperationalError):  # A read-only index of an earlier release still serves by file.
+            database.execute("CREATE TABLE IF NOT EXISTS blocks (first, start, digest, facts, UNIQUE (first, start))")
     except sqlite3.DatabaseError as failure:
         database.close()
         if failure.sqlite_errorcode in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
@@ -184,12 +219,18 @@ def _common_folder(first: str, last: str) -> Path:
     return next((folder for folder in folders if Path(last).is_relative_to(folder)), folders[-1])
 
 
-def _stamp(path: str, now: int) -> str | None:
-    """Give a file's size and times of change, or None if it could still change within the same tick of the clock."""
+def _status(path: str) -> _Status | None:
     try:
         status = os.stat(path)  # noqa: PTH116 (`Path` is too slow for a million files)
     except OSError:
         return None
-    changed = status.st_ctime_ns
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _stamp(status: _Status | None, now: int) -> str | None:
+    """Give a file's status as text, or None if the file could still change within the same tick of the clock."""
+    if status is None:
+        return None
+    size, modified, changed = status
     tick = _FINE_TICK if changed % 10**9 else _COARSE_TICK
-    return f"{status.st_size} {status.st_mtime_ns} {changed}" if changed < now - tick else None
+    return f"{size} {modified} {changed}" if changed < now - tick else None

@@ -40,6 +40,12 @@ def is_sample(path: AnyPath, rank: int | None = None) -> bool:
     return str(path).lower().endswith(_SAMPLE_SUFFIXES.get(rank, ".npy"))
 
 
+def samples_among(paths: list[str], rank: int) -> list[str]:
+    """Keep those for which `is_sample` holds, without a call for each."""
+    suffixes = _SAMPLE_SUFFIXES.get(rank, ".npy")
+    return [path for path in paths if path.lower().endswith(suffixes)]
+
+
 def channel_of(path: AnyPath) -> int | None:
     """Give the channel in the name of one of nnU-Net's scans, such as 1 for `case_0001.nii.gz`."""
     match = _CHANNEL_FILE.search(str(path))
@@ -59,16 +65,18 @@ def without_further_channels(paths: list[str], channels: int) -> list[str]:
 
 
 def _scan(folder: AnyPath) -> Iterator[os.DirEntry[str]]:
-    """Leave out what systems and editors leave behind, and runs, whose curves are no data."""
+    """Leave out what systems and editors leave behind."""
     with os.scandir(folder) as scan:
         for entry in scan:
-            is_hidden = entry.name.startswith((".", "~$")) or entry.name in _SYSTEM_NAMES
-            if not is_hidden and not (entry.is_dir() and is_run(entry.path)):
+            name = entry.name
+            if not name.startswith((".", "~$")) and name not in _SYSTEM_NAMES:
                 yield entry
 
 
 def folders_in(folder: Path) -> list[Path]:
-    return [folder / name for name in sorted(entry.name for entry in _scan(folder) if entry.is_dir())]
+    """Leave out runs, whose curves are no data."""
+    names = [entry.name for entry in _scan(folder) if entry.is_dir() and not is_run(entry.path)]
+    return [folder / name for name in sorted(names)]
 
 
 def files_in(folder: Path, suffixes: str | tuple[str, ...] = "") -> list[str]:
@@ -77,15 +85,16 @@ def files_in(folder: Path, suffixes: str | tuple[str, ...] = "") -> list[str]:
 
 
 def files_under(folder: AnyPath, in_order: bool = True, above: tuple[Path, ...] = ()) -> Iterator[str]:
-    """List the files in a folder and in all folders below it. `above` holds the folders that led here."""
-    walked = (*above, Path(folder).resolve())
+    """List the files in a folder and in all folders below it but runs. `above` holds the folders that led here."""
+    walked: tuple[Path, ...] = ()
     for entry in sorted(_scan(folder), key=operator.attrgetter("name")) if in_order else _scan(folder):
         if not entry.is_dir():
             yield entry.path
             continue
+        walked = walked or (*above, Path(folder).resolve())  # Resolving is slow, and most folders hold only files.
         place = Path(entry.path).resolve()
         leads_back_up = any(each.is_relative_to(place) for each in walked)
-        if not leads_back_up:
+        if not leads_back_up and not is_run(entry.path):
             yield from files_under(entry.path, in_order, walked)
 
 

@@ -43,6 +43,23 @@ def test_only_new_and_changed_files_are_read_again(tmp_path, decoded, monkeypatc
             read(tmp_path)
 
 
+def test_a_block_is_looked_up_by_file_only_if_it_has_changed(tmp_path, decoded, monkeypatch):
+    monkeypatch.setattr(index, "_BLOCK", 10)
+    first, looked_up, by_file = fingerprint(tmp_path), [], index._Index._by_file
+
+    def noting(self, paths, *more):
+        looked_up.extend(paths)
+        return by_file(self, paths, *more)
+
+    monkeypatch.setattr(index._Index, "_by_file", noting)
+    assert fingerprint(tmp_path) == first and not looked_up
+    before = (path := tmp_path / "a" / "002.bmp").stat()
+    save(path, noise(8, 8, seed=99))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert fingerprint(tmp_path) != first
+    assert (len(looked_up), decoded[40:]) == (10, ["002.bmp"])
+
+
 def test_a_cache_that_cannot_be_used_only_costs_time(tmp_path, decoded, monkeypatch):
     first = fingerprint(tmp_path)
     [database] = index.index_folder().glob("*.sqlite")

@@ -14,6 +14,7 @@ from archspec.data.listing import (
     folders_in,
     has_samples,
     is_sample,
+    samples_among,
     without_further_channels,
 )
 from archspec.data.names import is_wrapper, normal, parse_name, split_named
@@ -63,16 +64,16 @@ def _unwrapped(folder: Path, rank: int) -> Path:
 def _split_folders(root: Path, rank: int) -> dict[str, Path]:
     """Find folders such as `train` or `test_set` that hold classes. One whose files lie loose in it has no labels."""
     found: dict[str, Path] = {}
-    others = []
+    unnamed = []
     for folder in folders_in(root):
         name = parse_name(folder.name)
         if name.split and _holds_classes(folder, rank):
             if name.split in found:
                 raise ArchspecError(f"both {found[name.split]} and {folder} could be the {name.split} split")
             found[name.split] = folder
-        elif not name.is_structural and not name.split and has_samples(folder, rank):
-            others.append(folder.name)
-    if len(found) == 1 and others:
+        elif not name.is_structural and not name.split:
+            unnamed.append(folder)
+    if len(found) == 1 and (others := [folder.name for folder in unnamed if has_samples(folder, rank)]):
         [folder] = found.values()
         raise ArchspecError(
             f"{folder} is ambiguous: it could be a split with the classes "
@@ -102,12 +103,14 @@ def _read_classes(folder: Path, wanted: Wanted, ignored: list[AnyPath]) -> Class
     rank = wanted.rank
     ignored += files_in(folder)
     for inner in folders_in(folder):
-        samples, strays = list[str](), list[str]()
-        for file in files_under(inner):
-            (samples if is_sample(file, rank) else strays).append(file)
-        ignored += strays if samples else [inner]
-        if samples:
-            classes[inner] = without_further_channels(samples, wanted.first_input[0]) if rank == 3 else samples
+        files = list(files_under(inner))
+        samples = samples_among(files, rank)
+        if not samples:
+            ignored.append(inner)
+            continue
+        if len(samples) < len(files):
+            ignored += [file for file in files if not is_sample(file, rank)]
+        classes[inner] = without_further_channels(samples, wanted.first_input[0]) if rank == 3 else samples
     if not classes:
         axes = "" if rank == 2 else f", with samples in {rank}-D as the input has them"
         raise ArchspecError(
@@ -144,6 +147,8 @@ def _has_twin(name: str, names: list[str]) -> bool:
 
 def _splits_in_classes(root: Path, classes: Classes) -> dict[str, Classes]:
     """Divide classes that have folders for their splits, as in `cat/train/1.jpg` beside `cat/test/2.jpg`."""
+    if not any(_has_inner_folders(folder, files) for folder, files in classes.items()):
+        return {"train": classes}
     splits: dict[str | None, Classes] = {}
     for folder, files in classes.items():
         for inner, some in itertools.groupby(files, functools.partial(_inner_folder, len(f"{folder}{os.sep}"))):
@@ -157,6 +162,12 @@ def _splits_in_classes(root: Path, classes: Classes) -> dict[str, Classes]:
         inside, outside = _first_file(next(iter(named.values()))), _first_file(splits[None])
         raise ArchspecError(f"{root} is ambiguous: {inside.parent} is a split, but {outside} is in none")
     return named
+
+
+def _has_inner_folders(folder: Path, files: list[str]) -> bool:
+    """Whether any of a folder's files is not directly in it. One count is quicker than a look at each."""
+    depth = f"{folder}{os.sep}".count(os.sep)
+    return "".join(files).count(os.sep) > depth * len(files)
 
 
 def _inner_folder(start: int, file: str) -> str:
