@@ -151,5 +151,5 @@ def with_channels(batch: Tensor, channels: int) -> Tensor:
 def luminance(batch: Tensor) -> Tensor:
     if batch.shape[1] != 3:
         return batch.mean(1, keepdim=True)
-    red, green, blue = batch.split(1, 1)
+    red, green, blue = batch.chunk(3, 1)
     return red.mul(0.299).add_(green, alpha=0.587).add_(blue, alpha=0.114)

@@ -246,6 +246,9 @@ def test_inputs_far_from_training_are_said_to_be_so(tmp_path):
     for far in (signals * 1000, signals / 1000, signals + 20):
         assert "80 of the 80 samples are far from those of training" in notes(far)[0]
         assert "its values are far" in notes(far[0])[0]
+    drift = Drift(steps, ["input"])
+    drift.add(predicted(numpy.stack([signals[0], signals[1] + 20, signals[2]]), graph, steps))
+    assert drift.notes_by_sample() == {1: notes(signals[1] + 20)}
 
 
 @pytest.mark.parametrize(("first", "later"), [("u2", "f4"), ("f4", "u2")])

@@ -9,8 +9,10 @@ from torchvision.datasets import CocoDetection
 from torchvision.transforms import v2
 
 import archspec
+from archspec.data.boxes import Boxes
 from archspec.data.description import choose_preprocessing
 from archspec.data.loader import Loader
+from archspec.data.mosaic import Scene, paint_scenes
 from archspec.data.reader import read_dataset
 from archspec.diagnostics import ArchspecError
 from archspec.recipe import Recipe
@@ -241,9 +243,13 @@ def batches(source, **fields):
 
 
 @pytest.mark.parametrize("mosaic", [0, 1])
-@pytest.mark.parametrize("kind", ["large files", "dataset"])
+@pytest.mark.parametrize("kind", ["large files", "JPEGs", "dataset"])
 def test_boxes_follow_their_objects(kind, mosaic, tmp_path):
     source = Flipped() if kind == "dataset" else yolo_folder(tmp_path, {"train": 8}, (200, 260))
+    if kind == "JPEGs":
+        for path in list(tmp_path.rglob("*.png")):
+            Image.open(path).save(path.with_suffix(".jpg"), quality=98, subsampling=0)
+            path.unlink()
     painted = boxed = both = count = 0
     for batch in batches(source, mosaic=mosaic):
         for image, boxes in zip(batch.inputs[0], batch.targets.samples, strict=True):
@@ -256,3 +262,12 @@ def test_boxes_follow_their_objects(kind, mosaic, tmp_path):
     assert both > 0.96 * boxed
     assert both > 0.94 * painted  # Slivers at the edge lose their box.
     assert (count > 2) == bool(mosaic)
+
+
+def test_a_scene_that_misses_the_canvas_has_no_boxes():
+    boxes = Boxes(numpy.array([[0.0, 0, 8, 8]]), numpy.array([1]), numpy.array([False]), numpy.ones(1), (8, 8))
+    white, canvases = torch.ones(3, 8, 8), torch.zeros(20, 3, 8, 8)
+    recipe, random = Recipe(random_scale=0.9, random_shift=0.99), numpy.random.default_rng(0)
+    shown = [paint_scenes(canvas[None], [[Scene(white, boxes)]], recipe, random)[0] for canvas in canvases]
+    counts_on_blank = [len(each) for each, canvas in zip(shown, canvases, strict=True) if not canvas.any()]
+    assert set(counts_on_blank) == {0} and any(map(len, shown))

@@ -40,8 +40,8 @@ def cells_inside(corners: Tensor, cells: Cells) -> Tensor:
 def complete_iou(predicted: Tensor, wanted: Tensor) -> Tensor:
     """Row by row (Zheng et al. 2020). torchvision's takes twice the operations, and makes a GPU wait for a mask."""
     # With x and y as rows, the operations run along the boxes.
-    near, far = predicted.T.contiguous().split(2)
-    wanted_near, wanted_far = wanted.T.contiguous().split(2)
+    near, far = predicted.T.contiguous().chunk(2)
+    wanted_near, wanted_far = wanted.T.contiguous().chunk(2)
     sides = (far - near).clamp_min(0.01)  # A box of no height would have no aspect ratio.
     far = near + sides
     wanted_sides = wanted_far - wanted_near
