@@ -113,10 +113,16 @@ class Preprocessing(BaseModel):
         values = as_floats(batch) if batch.dtype == torch.uint8 else batch.clone()
         if values.dtype != torch.float64:
             values = values.float()
+        if set(self.mean) == {0} and set(self.std) == {1}:
+            return values.float()
         per_channel = (2, -1, *[1] * (batch.dim() - 2))
         both = torch.tensor([self.mean, self.std], dtype=values.dtype).view(per_channel)
         mean, std = both.to(values.device, non_blocking=True).unbind()
         return values.sub_(mean).div_(std).float()
+
+    def normalize_each(self, batches: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        """Normalise a batch for each input."""
+        return tuple(step.normalize(batch) for step, batch in zip(self.each, batches, strict=True))
 
     def prepare(self, picture: Path | str | Image.Image) -> Tensor:
         """Give an image, or the one in a file, as a batch of one that is ready for the network."""
