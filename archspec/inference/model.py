@@ -3,7 +3,6 @@
 import copy
 import functools
 import itertools
-import math
 import warnings
 from dataclasses import replace
 from typing import Any
@@ -22,7 +21,7 @@ from archspec.inference.entry import Entry
 from archspec.inference.native.target import host
 from archspec.inference.program import Program, copy_with_hooks, program_of
 from archspec.inference.rewrites import rewritten
-from archspec.inference.timing import fastest
+from archspec.inference.timing import fastest, plain_work
 from archspec.verification import Result, Runner, full_precision, map_result, relative_error, tolerance
 
 _BUILDERS = {
@@ -211,10 +210,8 @@ def for_samples(model: nn.Module, example: Tensor, samples: int) -> Runner:
     ):
         return model
     graph = resized(graph, [example.shape[1:]])
-    # Both in multiply-adds of the plain module, for which each value that it writes costs about as much as 40.
-    work = sum(graph.macs(node) + 40 * math.prod(node.shape) for node in graph.nodes)
-    start = 2e10 + 4e8 * len(graph.nodes)
-    if samples * work / 2 < start:
+    start = 2e10 + 4e8 * len(graph.nodes)  # In the same unit as the work.
+    if samples * plain_work(graph) / 2 < start:
         return model
     with warnings.catch_warnings(action="ignore"):  # If it falls back, it is only as slow as the model.
         return optimize(model, example)

@@ -1,5 +1,6 @@
 """Latency and memory, measured the same way wherever archspec reports or compares them."""
 
+import math
 import statistics
 import sys
 import time
@@ -8,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+
+from archspec.graph.graph import Graph
 
 
 @dataclass(frozen=True)
@@ -72,3 +75,8 @@ def peak_memory(device: torch.device) -> int | None:
 def _finish(device: torch.device) -> None:
     if device.type != "cpu":
         torch.accelerator.synchronize(device)
+
+
+def plain_work(graph: Graph) -> int:
+    """What the plain module spends on a sample, in multiply-adds. Each value that it writes costs about 40."""
+    return sum(graph.macs(node) + 40 * math.prod(node.shape) for node in graph.nodes)

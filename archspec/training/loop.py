@@ -22,7 +22,7 @@ from archspec.tasks.losses import Criterion
 from archspec.training.acceleration import accelerated, choose_layout, choose_precision, in_layout
 from archspec.training.optimizer import MovingAverage, learning_rate, make_optimizer, restore_optimizer
 from archspec.training.processes import Processes
-from archspec.training.scoring import Tally
+from archspec.training.scoring import Runner, Tally
 
 _STEPS_BETWEEN_CHECKS = 20
 
@@ -59,18 +59,25 @@ class Learner:
         self.model, self.task, self.criterion, self.recipe, self.processes = model, task, criterion, recipe, processes
         self.layout = choose_layout(model.to(processes.device), task.graph, processes.device)
         self.half = choose_precision(task.graph, recipe, processes.device)
-        stepped = accelerated(model, task.graph, recipe, processes, epoch_length * recipe.epochs)
+        self.stepped = accelerated(model, task.graph, recipe, processes, epoch_length * recipe.epochs)
         self.frozen = {key.rpartition(".")[0] for key in pretrained if not recipe.pretrained_rate}
         self.optimizer = make_optimizer(model, task.graph, recipe, pretrained)
         self.scaler = torch.amp.GradScaler(processes.device.type, enabled=self.half == torch.float16)
         self.average = MovingAverage(model, recipe.ema) if recipe.ema else None
-        self.parallel = processes.parallel(stepped)
+        self.parallel = processes.parallel(self.stepped)
         self.forward = torch.compile(self.parallel) if recipe.compile else self.parallel
 
     @property
     def scored(self) -> nn.Module:
         """The model that is scored and kept."""
         return self.average.model if self.average else self.model
+
+    def for_validation(self) -> Runner:
+        """Runs the scored model in eval mode, through the native engine's plans if the steps have those."""
+        if self.stepped is self.model:
+            return self.scored.eval()
+        engine, weights = self.stepped.eval(), self.scored.state_dict(prefix="model.")
+        return lambda *inputs: torch.func.functional_call(engine, weights, inputs, tie_weights=False)
 
     def state(self) -> dict[str, Any]:
         average = self.average and (self.average.model.state_dict(), self.average.updates)

@@ -27,7 +27,7 @@ from archspec.training.loop import Learner
 from archspec.training.processes import Processes, join_processes
 from archspec.training.request import Request
 from archspec.training.runs import Epoch, Result, Run
-from archspec.training.scoring import measure
+from archspec.training.scoring import Runner, measure
 from archspec.training.setup import Reader, Setup, set_up
 from archspec.training.writer import RunWriter
 from archspec.weights import WeightsFile, open_weights
@@ -174,7 +174,7 @@ class _Trainer:
         keys = [metric.key for metric in self.record.metrics]
         row = {f"train_{key}": trained[key] for key in ("loss", keys[0]) if key in trained}
         if "validation" in self.setup.splits:
-            scores = self.measure("validation", self.learner.scored, self.task)
+            scores = self.measure("validation", self.learner.for_validation(), self.task)
             self.check_finite("validation loss", scores["loss"], epoch)
             row |= {f"validation_{key}": scores[key] for key in ("loss", *keys)}
         return Epoch(epoch=epoch, learning_rate=learning_rate, seconds=round(time.perf_counter() - start, 3), **row)
@@ -215,15 +215,15 @@ class _Trainer:
         if "test" in self.setup.splits:
             file = self.processes.on_leader(lambda: open_weights(runs.weights_path(self.writer.folder, "best")))
             self.model.load_state_dict(file.state)
-            tested = self.measure("test", self.model, open_task(self.task.network, file.classes, file.task))
+            tested = self.measure("test", self.model.eval(), open_task(self.task.network, file.classes, file.task))
         keys = [metric.key for metric in self.record.metrics]
         scores = {f"validation_{key}": getattr(best, f"validation_{key}", None) for key in keys}
         scores |= {f"test_{key}": tested.get(key) for key in keys}
         return Result.model_validate({"best_epoch": best.epoch, **scores})
 
-    def measure(self, split: str, model: torch.nn.Module, task: Task) -> Scores:
+    def measure(self, split: str, run: Runner, task: Task) -> Scores:
         """With the recipe's kind of loss, but neither smoothed nor weighted."""
         preprocessing, criterion = self.start.preprocessing, replace(self.learner.criterion, smoothing=0, weights=None)
         loader, size = self.loader(split, preprocessing), self.recipe.batch_size
-        tally = measure(model.eval(), task, loader, preprocessing, self.processes, size, self.reporter, criterion)
+        tally = measure(run, task, loader, preprocessing, self.processes, size, self.reporter, criterion)
         return tally.scores(self.processes)

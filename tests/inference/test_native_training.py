@@ -112,7 +112,7 @@ def trainable(layers, shape, batch=3):
 @pytest.mark.parametrize("name", CASES)
 def test_a_step_agrees_with_autograd(name, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)  # Shares of one and two samples.
-    assert check(*trainable(*CASES[name]))._passes
+    assert check(*trainable(*CASES[name]))._chunk_plans
 
 
 def check_random(seeds):
@@ -131,7 +131,7 @@ def check_random(seeds):
         for layer in model.train().requires_grad_().modules():
             if "Drop" in type(layer).__name__ or "Stochastic" in type(layer).__name__:
                 layer.eval()  # Their noise differs with the precision and the layout.
-        count += bool(check(model, inputs)._passes)
+        count += bool(check(model, inputs)._chunk_plans)
     return count
 
 
@@ -146,9 +146,7 @@ def test_many_random_specs():
 
 def test_winograd_serves_all_three_products():
     engine = check(*trainable(*CASES["winograd"]))
-    kinds = [
-        type(step).__name__ for run in engine._passes.values() for plan in run.plans.values() for step in plan.steps
-    ]
+    kinds = [type(step).__name__ for plan in engine._chunk_plans.values() for step in plan.steps]
     assert kinds.count("WinogradGradient") >= 1 and kinds.count("Winograd") >= 2
 
 

@@ -150,9 +150,10 @@ def new_map(shape: Shape, item: int = FLOAT) -> View:
     return buffer.whole
 
 
-def dense(shape: Shape, **kind: bool) -> View:
+def dense(shape: Shape, *, is_constant: bool = False, is_external: bool = False, is_scratch: bool = False) -> View:
     """Floats without gaps, in a buffer of their own."""
-    return View(Buffer(math.prod(shape) * FLOAT, FLOAT, None, **kind), 0, shape, dense_strides(shape, FLOAT))
+    buffer = Buffer(math.prod(shape) * FLOAT, is_constant=is_constant, is_external=is_external, is_scratch=is_scratch)
+    return View(buffer, 0, shape, dense_strides(shape, FLOAT))
 
 
 def constant(tensor: Tensor) -> View:

@@ -57,7 +57,8 @@ class LayerGroup(NamedTuple):
     is_direct: bool  # Whether it must do without Winograd's algorithm.
 
     def shape_at(self, place: int) -> Shape:
-        return [each.shape for each in (*self.operands, *self.operations)][place]
+        shapes = [operand.shape for operand in self.operands] + [operation.shape for operation in self.operations]
+        return shapes[place]
 
     def stored_at(self, place: int) -> dict[str, Stored]:
         operation = self.operations[place - len(self.operands)]

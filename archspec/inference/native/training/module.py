@@ -15,13 +15,12 @@ from archspec.inference.engines.in_torch import Piece, Sequential
 from archspec.inference.native.planning.lowering.table import rectified
 from archspec.inference.native.runtime import openmp
 from archspec.inference.native.stability import direct_convolutions
-from archspec.inference.native.target import host
-from archspec.inference.native.training.groups import LayerGroup, has_kernels
-from archspec.inference.native.training.passes import Lowering, TrainingPass
+from archspec.inference.native.training.groups import has_kernels
+from archspec.inference.native.training.passes import ChunkPlans
 from archspec.inference.native.training.segment import Memory, TrainingSegment
 from archspec.inference.native.training.storage import Placement
+from archspec.inference.timing import plain_work
 from archspec.ops.joins import Join
-from archspec.ops.normalization import BatchNorm
 from archspec.ops.weighted import Conv
 from archspec.verification import Result
 
@@ -38,32 +37,20 @@ def repays(graph: Graph, batch_size: int, samples: int) -> bool:
         or any(node.op.kind == "custom" for node in graph.nodes)
     ):
         return False
-    # A transformer is nearly all plain products. torch's are as fast as ours, unless they leave AVX-512 unused.
-    has_more = any(isinstance(node.op, BatchNorm) or _has_overlapping_windows(graph, node) for node in graph.nodes)
-    if not has_more and host().lanes < 16:
-        return False
-    # In multiply-adds, of which each value that torch writes costs about as much as 40.
-    work = sum(graph.macs(node) + 40 * math.prod(node.shape) for node in graph.nodes) / len(graph.nodes)
+    work = plain_work(graph) / len(graph.nodes)
     return batch_size * work >= _LEAST_STEP_WORK and samples * work >= _LEAST_RUN_WORK
 
 
-def _has_overlapping_windows(graph: Graph, node: Node) -> bool:
-    if not isinstance(node.op, Conv):
-        return False
-    return any(window.kernel > window.stride for window in node.op.windows(graph.input_shapes(node)[0]))
-
-
 class NativeTraining(nn.Module):
-    """Gives `model`'s outputs and gradients in training mode, in float32 on the CPU. It holds no weights of its own.
+    """Gives `model`'s outputs and gradients in float32 on the CPU. It holds no weights of its own.
 
-    It plans for the size of the first batch, and for any number of samples. Other sizes go to the model.
+    It plans for the size of the first training batch, and for any number of samples. Other sizes go to the model.
+    In eval mode, it still gives the outputs that are only for training.
     """
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.model = model
-        self._passes: dict[tuple[LayerGroup, Lowering, int, int], TrainingPass] = {}
-        self._passing = Memory()
         self._sizes: list[torch.Size] = []
 
     def forward(self, *inputs: Tensor) -> Result:
@@ -73,7 +60,7 @@ class NativeTraining(nn.Module):
             assert graph is not None
             self._sizes, self._graph = sizes, resized(graph, sizes)
             self._run = self._plan(self._graph, len(inputs[0]))
-        if not self.training or sizes != self._sizes:
+        if sizes != self._sizes:
             result: Result = self.model(*inputs)
             return result
         names = [output.name for output in self._graph.outputs]
@@ -94,6 +81,7 @@ class NativeTraining(nn.Module):
 
         with_zeros = rectified(graph)
 
+        self._chunk_plans, passing = ChunkPlans(batch), Memory()
         pieces = []
         samples = batch // torch.get_num_threads()
         for is_native, run in itertools.groupby(nodes, lambda node: has_kernels(graph, node, samples)):
@@ -101,7 +89,7 @@ class NativeTraining(nn.Module):
             if is_native and any(node.op.kind in ("convolution", "normalization", "pooling") for node in members):
                 placement = Placement(graph, [node.id for node in members], learning, trained, direct, with_zeros)
                 own_layers = {node.id: layers[node.id] for node in members}
-                segment = TrainingSegment(placement, own_layers, self._find_pass, self._passing)
+                segment = TrainingSegment(placement, own_layers, self._chunk_plans, passing)
                 pieces.append(Piece(segment, placement.input_ids, placement.output_ids))
             else:
                 pieces += [Piece.of_layer(layers[node.id], node) for node in members]
@@ -111,12 +99,6 @@ class NativeTraining(nn.Module):
         if isinstance(node.op, Join):
             return boundary.Join(node.op.key)
         return self.model.get_submodule(graph.owner(node).path)
-
-    def _find_pass(self, group: LayerGroup, lowering: Lowering, batch: int, threads: int) -> TrainingPass:
-        key = group, lowering, batch, threads
-        if key not in self._passes:
-            self._passes[key] = TrainingPass(*key)
-        return self._passes[key]
 
 
 def _repays_tiling(graph: Graph, node: Node, batch: int) -> bool:

@@ -110,7 +110,7 @@ def transformation(target: Target, factors: Tensor, matrices: View, into: View) 
 
 
 def _in_runs(view: View, axis: int, size: int) -> Iterator[tuple[range, View]]:
-    """With the axis split as [run, item]: first its whole runs of that size, and then the rest. Each has its numbers."""
+    """With the axis split as [run, item]: its whole runs of that size, then the rest; each with its numbers."""
     for starts, count in pieces(range(view.shape[axis]), size):
         part = view.narrow(axis, range(starts[0], starts[-1] + count))
         yield range(starts[0] // size, starts[-1] // size + 1), part.split(axis, len(starts))

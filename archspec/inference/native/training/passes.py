@@ -67,16 +67,26 @@ class ChunkPlan:
         return KernelCall(subroutine(len(operands)), operands, [start, start + self._table.nbytes])
 
 
+class ChunkPlans(dict[tuple[LayerGroup, Lowering, int], ChunkPlan]):
+    """The plan for a pass of a group and a number of samples, made when it is first asked for."""
+
+    def __init__(self, usual_batch: int) -> None:
+        self.usual_batch = usual_batch
+
+    def __missing__(self, key: tuple[LayerGroup, Lowering, int]) -> ChunkPlan:
+        group, lowering, samples = key
+        builder = PassBuilder(host(), group, samples, self.usual_batch)
+        lowering(builder)
+        self[key] = ChunkPlan(builder)
+        return self[key]
+
+
 class TrainingPass:
-    def __init__(self, group: LayerGroup, lowering: Lowering, batch: int, threads: int) -> None:
+    def __init__(self, group: LayerGroup, lowering: Lowering, batch: int, threads: int, known: ChunkPlans) -> None:
         count = min(threads, batch)
         shares = [range(batch * share // count, batch * (share + 1) // count) for share in range(count)]
         self._chunks = [_chunks(group, samples) for samples in shares]
-        self.plans: dict[int, ChunkPlan] = {}
-        for size in {len(chunk) for chunks in self._chunks for chunk in chunks}:
-            builder = PassBuilder(host(), group, size, batch)
-            lowering(builder)
-            self.plans[size] = ChunkPlan(builder)
+        self.plans = {len(chunk): known[group, lowering, len(chunk)] for chunks in self._chunks for chunk in chunks}
         plans = self.plans.values()
         used = {plan.builder.names.get(buffer) for plan in plans for buffer in plan.buffers}
         self._packings = {name: each for plan in plans for name, each in plan.builder.packings.items() if name in used}

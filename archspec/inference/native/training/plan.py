@@ -12,15 +12,13 @@ from archspec.inference.native.target import host
 from archspec.inference.native.terms import Term, term_of
 from archspec.inference.native.training.backward import lower_backward
 from archspec.inference.native.training.forward import lower_forward
-from archspec.inference.native.training.groups import LayerGroup
 from archspec.inference.native.training.norms import Norm
-from archspec.inference.native.training.passes import Lowering, TrainingPass
+from archspec.inference.native.training.passes import ChunkPlans, TrainingPass
 from archspec.inference.native.training.storage import Place, Placement, Site, Storage
 from archspec.inference.native.training.timeline import Arenas, Timeline
 from archspec.inference.native.views import FLOAT, Buffer, View, dense
 from archspec.ops.normalization import BatchNorm
 
-FindPass = Callable[[LayerGroup, Lowering, int, int], TrainingPass]  # For a number of samples and of threads.
 TensorKey = tuple[int, str]  # A node, and the name of one of its parameters or buffers.
 
 
@@ -39,12 +37,16 @@ class SegmentPlan:
         frozen: Collection[int],
         batch: int,
         threads: int,
-        find_pass: FindPass,
+        chunk_plans: ChunkPlans,
         has_backward: bool,
     ) -> None:
         learning_sites = [site for site in reversed(placement.sites) if site.has_backward and has_backward]
-        forward_passes = [find_pass(site.group, lower_forward, batch, threads) for site in placement.sites]
-        backward_passes = [find_pass(site.group, lower_backward, batch, threads) for site in learning_sites]
+        forward_passes = [
+            TrainingPass(site.group, lower_forward, batch, threads, chunk_plans) for site in placement.sites
+        ]
+        backward_passes = [
+            TrainingPass(site.group, lower_backward, batch, threads, chunk_plans) for site in learning_sites
+        ]
         compile_all(
             library(), (kernel for each in forward_passes + backward_passes for kernel in each.kernels()), threads
         )

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from archspec.inference.native.planning.memory import allocate
-from archspec.inference.native.training.plan import FindPass, SegmentPlan, TensorKey
+from archspec.inference.native.training.passes import ChunkPlans
+from archspec.inference.native.training.plan import SegmentPlan, TensorKey
 from archspec.inference.native.training.storage import Placement, Storage
 from archspec.ops.normalization import BatchNorm
 
@@ -27,8 +28,8 @@ class Memory:
 class TrainingSegment:
     """`layers` has the module of each node. One pass runs at a time, so all segments share the `passing` memory."""
 
-    def __init__(self, placement: Placement, layers: dict[int, Any], find_pass: FindPass, passing: Memory) -> None:
-        self.placement, self.layers, self._find_pass = placement, layers, find_pass
+    def __init__(self, placement: Placement, layers: dict[int, Any], chunk_plans: ChunkPlans, passing: Memory) -> None:
+        self.placement, self.layers, self._chunk_plans = placement, layers, chunk_plans
         self._passing, self._kept = passing, Memory()
         self._plans: dict[tuple[int, int, frozenset[int], bool], SegmentPlan] = {}
         self._norms = {id: layers[id] for id in placement.ids if isinstance(placement.graph.nodes[id].op, BatchNorm)}
@@ -61,7 +62,7 @@ class TrainingSegment:
         key = batch, threads, frozen, has_backward
         if key not in self._plans:
             self._plans[key] = SegmentPlan(
-                self.placement, tensors, self._trained, frozen, batch, threads, self._find_pass, has_backward
+                self.placement, tensors, self._trained, frozen, batch, threads, self._chunk_plans, has_backward
             )
         return self._plans[key]
 
