@@ -25,6 +25,7 @@ import torch
 from PIL import Image
 
 import archspec
+from benchmarks.training_speed import alone
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 GARMENTS = ["t-shirt", "trouser", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag", "ankle boot"]
@@ -149,11 +150,13 @@ def compare_map(folder, clock):
 
 
 def compare_epochs(folder, clock):
-    """The second epoch, on a third of the scenes. Both make mosaics in it, and have set all up in the first."""
+    """The median of four epochs after the first, on a third of the scenes. Each side has a process of its own."""
     data = write_scenes(folder / "few", {"train": 320, "val": 40}, SIZE)
     with tempfile.TemporaryDirectory() as runs:
-        theirs = numpy.diff(train_ultralytics(data, Path(runs, "ultralytics"), 2, clock))[0]
-        ours = numpy.diff(train_archspec(data, Path(runs, "archspec"), 2, clock))[0]
+        theirs, ours = (
+            numpy.median(numpy.diff(alone(train, data, Path(runs, train.__name__), 5, clock)))
+            for train in (train_ultralytics, train_archspec)
+        )
     print(f"an epoch: Ultralytics {theirs:.2f} s, archspec {ours:.2f} s, ratio {theirs / ours:.2f}")
 
 

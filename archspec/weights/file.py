@@ -5,11 +5,13 @@ import binascii
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
+from typing import BinaryIO
 
 import safetensors
 import safetensors.torch
+import torch
 from pydantic import TypeAdapter, ValidationError
 from torch import Tensor
 
@@ -118,15 +120,32 @@ def save_weights(
         metadata["task"] = task.model_dump_json()
     if seen is not None:
         metadata["samples"] = base64.b64encode(seen.to_bytes()).decode()
-    # Copies, since safetensors refuses tensors that share memory or are channels-last.
-    tensors = {key: tensor.detach().to("cpu", copy=True).contiguous() for key, tensor in state.items()}
-    data = memoryview(safetensors.torch.save(tensors, metadata))
-    # safetensors writes the metadata in a random order. Sorted, equal weights are equal files.
-    length = int.from_bytes(data[:8], "little")
-    header = json.dumps(json.loads(bytes(data[8 : 8 + length])), sort_keys=True, separators=(",", ":")).encode()
-    header += b" " * (-len(header) % 8)
     with replacing(Path(path), force, receipt=False) as temporary, temporary.open("wb") as stream:
-        stream.writelines([len(header).to_bytes(8, "little"), header, data[8 + length :]])
+        _write_safetensors(stream, state, metadata)
+
+
+def _write_safetensors(stream: BinaryIO, state: Mapping[str, Tensor], metadata: dict[str, str]) -> None:
+    """One tensor at a time. The library's `save` holds three copies of all, and orders the metadata at random."""
+    keys = sorted(state, key=lambda key: (-state[key].element_size(), key))  # This aligns each tensor.
+    entries: dict[str, object] = {"__metadata__": metadata}
+    start = 0
+    for key in keys:
+        tensor, end = state[key], start + state[key].nbytes
+        entries[key] = {"dtype": _type_name(tensor.dtype), "shape": list(tensor.shape), "data_offsets": [start, end]}
+        start = end
+    header = json.dumps(entries, sort_keys=True, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % 8)
+    stream.writelines([len(header).to_bytes(8, "little"), header])
+    for key in keys:
+        values = state[key].detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+        stream.write(values.view(-1).view(torch.uint8).numpy().data)
+
+
+@cache
+def _type_name(dtype: torch.dtype) -> str:
+    """As the library writes it, such as `F32`."""
+    [(_, entry)] = safetensors.deserialize(safetensors.torch.save({"one": torch.zeros(1, dtype=dtype, device="cpu")}))
+    return str(entry["dtype"])
 
 
 def open_weights(path: Path | str) -> WeightsFile:

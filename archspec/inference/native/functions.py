@@ -135,6 +135,11 @@ def gelu(x: Term, approximate: str = "none") -> Term:
     return at_least(x, 0) - size * _tail(size)
 
 
+def normal_cdf(x: Term) -> Term:
+    tail = _tail(at_most(apply("abs", x), _TAIL_END))
+    return if_less(x, 0, tail, 1 - tail)
+
+
 def erf(x: Term) -> Term:
     size = apply("abs", x)
     far = 1 - 2 * _tail(at_most(size * math.sqrt(2), _TAIL_END))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from archspec.inference.native.functions import erf, exp, if_less, sigmoid, tanh
+from archspec.inference.native.functions import exp, if_less, normal_cdf, sigmoid, tanh
 from archspec.inference.native.terms import Term
 
 
@@ -31,9 +31,8 @@ def _gelu(x: Term, gradient: Term, approximate: str) -> Term:
         factor = math.sqrt(8 / math.pi)
         gate = sigmoid(x * (x * x * 0.044715 + 1) * factor)
         return gradient * gate * (x * (1 - gate) * (x * x * (3 * 0.044715) + 1) * factor + 1)
-    share_below = erf(x * math.sqrt(0.5)) * 0.5 + 0.5
     density = exp(x * x, -0.5) * (1 / math.sqrt(2 * math.pi))
-    return gradient * (share_below + x * density)
+    return gradient * (normal_cdf(x) + x * density)
 
 
 def _hardswish(x: Term, gradient: Term) -> Term:
