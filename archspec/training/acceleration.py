@@ -1,7 +1,6 @@
 """What makes a step faster without changing what it computes, but for rounding."""
 
 import ctypes
-import math
 import platform
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,9 +10,9 @@ from torch import Tensor, nn
 
 from archspec.backend.layout import may_see_only_padding
 from archspec.graph.graph import Graph, Node
-from archspec.inference.native import autograd
 from archspec.inference.native.training import NativeTraining, repays
 from archspec.recipe import Recipe
+from archspec.training.faster_layers import FASTER
 from archspec.training.processes import Processes
 
 _LEAST_MACS = 10**7  # For one sample. In a smaller network, converting to bfloat16 costs about what it saves.
@@ -55,13 +54,12 @@ def accelerated(model: nn.Module, graph: Graph, recipe: Recipe, processes: Proce
     if recipe.compile:
         return model
     use_faster_layers(model, device)
-    in_float32 = choose_precision(graph, recipe, device) is None
     batch_size = recipe.batch_size // processes.count
     # The engine's maps have their channels last, in which torch's kernels can crash on a window of only padding.
-    is_possible = device.type == "cpu" and in_float32 and not any(map(may_see_only_padding, model.modules()))
+    is_possible = device.type == "cpu" and not any(map(may_see_only_padding, model.modules()))
     if is_possible and not recipe.memory_efficient and repays(graph, batch_size, samples):
         return NativeTraining(model)
-    fuse_activations(model, graph)
+    activate_in_place(model, graph)
     return model
 
 
@@ -69,18 +67,15 @@ def use_faster_layers(model: nn.Module, device: torch.device) -> None:
     """Change the classes of the module's layers in place. Its keys stay the same."""
     if device.type == "cpu" and torch.backends.mkldnn.is_available():
         for layer in model.modules():
-            layer.__class__ = autograd.FASTER.get(type(layer), type(layer))
+            layer.__class__ = FASTER.get(type(layer), type(layer))
 
 
-def fuse_activations(model: nn.Module, graph: Graph) -> None:
-    """A ReLU moves into the BatchNorm before it, or else overwrites its input if nothing needs that again."""
+def activate_in_place(model: nn.Module, graph: Graph) -> None:
+    """A ReLU overwrites its input if nothing needs that again."""
     for source, node in _sole_activations(graph):
         layer = model.get_submodule(node.path)
-        norm = model.get_submodule(source.path) if source.op.kind == "normalization" else None
-        if isinstance(norm, autograd.BatchNorm2d) and isinstance(layer, nn.ReLU | nn.ReLU6):
-            norm.ceiling = 6 if isinstance(layer, nn.ReLU6) else math.inf
-            model.set_submodule(node.path, nn.Identity())
-        elif isinstance(layer, nn.ReLU) and (norm or source.op.kind == "convolution" or source.op.needs_equal_shapes):
+        is_new_map = source.op.kind in ("normalization", "convolution") or source.op.needs_equal_shapes
+        if isinstance(layer, nn.ReLU) and is_new_map:
             layer.inplace = not source.op.saved(graph.input_shapes(source), source.shape).output
 
 

@@ -144,8 +144,8 @@ def _write_safetensors(stream: BinaryIO, state: Mapping[str, Tensor], metadata: 
 @cache
 def _type_name(dtype: torch.dtype) -> str:
     """As the library writes it, such as `F32`."""
-    [(_, entry)] = safetensors.deserialize(safetensors.torch.save({"one": torch.zeros(1, dtype=dtype, device="cpu")}))
-    return str(entry["dtype"])
+    file = safetensors.torch.save({"empty": torch.zeros(0, dtype=dtype, device="cpu")})
+    return str(json.loads(file[8:])["empty"]["dtype"])
 
 
 def open_weights(path: Path | str) -> WeightsFile:

@@ -46,6 +46,12 @@ KERNEL_CASES = {
         (35, 22, 17),
         "Winograd",
     ),
+    "sparse": (
+        "[relu, conv: {out: 225, kernel: 1}, relu6, add: [conv: {out: 97, kernel: 1, stride: 2, bias: false}, "
+        "conv: {out: 97, kernel: 3, stride: 2, padding: 1}], silu]",
+        (73, 9, 11),
+        "SparseProduct",
+    ),
     "inverted": (f"[conv: {{out: 19, kernel: 1}}, {BLOCK}, {BLOCK}]", (5, 23, 19), "Depthwise"),
     "depthwise": (
         "[conv: {out: 21, kernel: [5, 9], stride: 2, padding: 4, groups: 21}, silu, se]",

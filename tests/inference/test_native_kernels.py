@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import dataclasses
 import itertools
 import json
 import random
@@ -15,6 +16,7 @@ from archspec.inference import optimize
 from archspec.inference.native.functions import FUNCTIONS
 from archspec.inference.native.planning import stages
 from archspec.inference.native.planning.lowering import NeedsTorch, products
+from archspec.inference.native.target import Target
 from archspec.verification import relative_error
 from tests.inference.cases import BLOCK, KERNEL_CASES, build, from_spec
 from tests.inference.guarded import PLANNED, TARGETS, plan_for, run_guarded
@@ -39,6 +41,11 @@ def check_guarded(model, inputs, target, **options):
     return plan
 
 
+def on_target(step, target):
+    """With narrow vectors, the product skips no zeros."""
+    return "Product" if step == "SparseProduct" and target.lanes < 8 else step
+
+
 @pytest.fixture
 def fine_tasks(monkeypatch):
     """Small maps are then shared among threads, as large ones are."""
@@ -54,7 +61,9 @@ def test_kernel(name, target, fine_tasks):
     layers, shape, step = KERNEL_CASES[name]
     model, inputs = build(layers, shape, batch=1 + (target != "host"))
     plan = check_guarded(model, inputs, TARGETS[target], cache=1 << 15)
-    assert step in {type(link.step).__name__ for stage in plan.stages for link in stage.links}
+    assert on_target(step, TARGETS[target]) in {
+        type(link.step).__name__ for stage in plan.stages for link in stage.links
+    }
 
 
 @pytest.mark.skipif(not TARGETS["host"].multiplies_bfloat16, reason="needs dot products in bfloat16")
@@ -100,6 +109,25 @@ def test_winograd_with_each_kind_of_tile(window, size, points, monkeypatch, fine
     assert check_guarded(model, inputs, TARGETS["host"], cache=1 << 12).needs_tame_input
 
 
+class WideTarget(Target):
+    """LLVM splits its vectors for the processor at hand."""
+
+    lanes = 16
+
+
+@pytest.mark.parametrize("kind", [Target, WideTarget])
+def test_skipping_zeros_is_right_with_none_all_or_a_nan(kind, fine_tasks):
+    model, (x,) = build("[relu, conv: {out: 230, kernel: 3, stride: 2, padding: 1}]", (131, 7, 9), batch=3)
+    x[0], x[1], x[2, 70, 3, 4] = x[0].abs(), -x[1].abs(), torch.nan
+    target = kind(**dataclasses.asdict(TARGETS["host"]))
+    plan, shapes = plan_for(model, [x], target)
+    assert on_target("SparseProduct", target) in {
+        type(link.step).__name__ for each in plan.stages for link in each.links
+    }
+    for (result,) in run_guarded(plan, [x], shapes, target):
+        torch.testing.assert_close(result, model(x), equal_nan=True)
+
+
 each_target = pytest.mark.parametrize("target", PLANNED.values(), ids=PLANNED)
 
 
@@ -112,7 +140,7 @@ def planned_bytes(plan):
 def test_each_target_plans_the_expected_step(name, target, fine_tasks):
     layers, shape, step = KERNEL_CASES[name]
     plan, _ = plan_for(*build(layers, shape), target, cache=1 << 15)
-    assert step in {type(link.step).__name__ for stage in plan.stages for link in stage.links}
+    assert on_target(step, target) in {type(link.step).__name__ for stage in plan.stages for link in stage.links}
 
 
 @each_target

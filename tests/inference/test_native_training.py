@@ -8,10 +8,13 @@ import torch
 
 import archspec
 from archspec.inference.native import runtime
-from archspec.inference.native.training import NativeTraining, groups, module, passes, segment
+from archspec.inference.native.target import host
+from archspec.inference.native.training import NativeTraining, groups, module, passes, plan, segment
 from archspec.verification import relative_error
 from tests.inference.cases import build, from_spec
+from tests.inference.guarded import TARGETS, library
 from tests.properties.generator import Generator
+from tests.support import randomize
 from tests.training.toys import same, train_toy, weights
 
 pytestmark = pytest.mark.skipif(runtime.openmp() is None, reason="needs torch's OpenMP")
@@ -113,6 +116,49 @@ def trainable(layers, shape, batch=3):
 def test_a_step_agrees_with_autograd(name, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)  # Shares of one and two samples.
     assert check(*trainable(*CASES[name]))._chunk_plans
+
+
+@pytest.fixture
+def writes_bfloat16(monkeypatch):
+    """AVX-512 without its instruction for that runs the kernels of AVX2."""
+    if host().lanes == 16 and not host().has("avx512bf16"):
+        narrow = TARGETS["avx2"]
+        for user in (passes, plan):
+            monkeypatch.setattr(user, "host", lambda: narrow)
+            monkeypatch.setattr(user, "library", lambda: library(narrow))
+
+
+@pytest.mark.usefixtures("writes_bfloat16")
+@pytest.mark.parametrize("name", ["stem", "residual", "depthwise", "dense", "slices", "upsampled", "transformer"])
+def test_a_step_under_autocast_is_as_exact_as_torch(name):
+    layers, shape = CASES[name]
+    model, (x,) = trainable(f"[pointwise: 7, {layers[1:]}", shape, batch=8)
+    exact, plain, engine = copy.deepcopy(model).double(), copy.deepcopy(model), NativeTraining(model)
+    expected = step(exact, exact, [x.double()])
+    theirs = step(torch.autocast("cpu")(plain), plain, [x])
+    ours = step(torch.autocast("cpu")(engine), model, [x])
+    assert {group.result.item for group, _, _ in engine._chunk_plans} == {2}
+    for key, truth in expected.items():
+        # A rounding can flip a ReLU, so single values can be far off.
+        our_error, their_error = ((found[key] - truth).double().norm() for found in (ours, theirs))
+        assert our_error <= max(0.02 * truth.double().norm(), 3 * their_error), key
+
+
+def test_under_autocast_an_input_in_float32_keeps_its_digits():
+    model, (x,) = trainable("[batch_norm]", (3, 9, 8))
+    with torch.autocast("cpu"):
+        assert relative_error(NativeTraining(model)(x + 300), model(x + 300)) < 1e-3
+
+
+def test_eval_mode_takes_other_weights_and_changes_none():
+    model, inputs = trainable(*CASES["residual"])
+    engine, other = NativeTraining(model), randomize(copy.deepcopy(model)).eval()
+    engine(*inputs)
+    before = copy.deepcopy([model.state_dict(), other.state_dict()])
+    with torch.no_grad():
+        ours = torch.func.functional_call(engine.eval(), other.state_dict(prefix="model."), tuple(inputs))
+        assert relative_error(ours, other(*inputs)) < 1e-5 < relative_error(ours, model(*inputs))
+    torch.testing.assert_close([model.state_dict(), other.state_dict()], before, rtol=0, atol=0)
 
 
 def check_random(seeds):

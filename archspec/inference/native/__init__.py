@@ -7,5 +7,5 @@
 4. `runtime.py` runs the table on several threads.
 
 `functions.py` builds activations from terms, and `stability.py` says where Winograd's algorithm is too inexact.
-`training/` adds the backward pass, and `autograd/` has faster torch layers for the runs that it does not take.
+`training/` adds the backward pass.
 """

@@ -159,8 +159,7 @@ class Kernel(Function):
         count = count or self.lanes
         scalar, code = ("float", "f32") if layout.item == FLOAT else ("i16", "i16")
         if layout.item != FLOAT:
-            halves = self.intrinsic("<16 x bfloat>", "x86.avx512bf16.cvtneps2bf16.512", vector)
-            vector = self.cast("bitcast", halves, "<16 x i16>")
+            vector = self._as_bfloat16(vector)
         rest = IrValue("i32", "1"), self.first_lanes(count)
         if count == 1:
             self.store(self.emit(scalar, f"extractelement {vector}, i64 0"), pointer)
@@ -174,6 +173,18 @@ class Kernel(Function):
             self.intrinsic("void", f"masked.store.v{self.lanes}{code}.p0", vector, pointer, *rest)
         else:
             self.store(vector, pointer)
+
+    def _as_bfloat16(self, vector: IrValue) -> IrValue:
+        """The upper half of each float's bits, rounded to the nearest, with ties to even."""
+        halves = f"<{self.lanes} x i16>"
+        if self.lanes == 16:
+            rounded = self.intrinsic("<16 x bfloat>", "x86.avx512bf16.cvtneps2bf16.512", vector)
+            return self.cast("bitcast", rounded, halves)
+        bits = self.cast("bitcast", vector, f"<{self.lanes} x i32>")
+        one, half, almost_tie, nan = (IrValue(bits.type, f"splat (i32 {each})") for each in (1, 16, 0x7FFF, 0x7FC0))
+        is_odd = self.binary("and", self.binary("lshr", bits, half), one)
+        upper = self.binary("lshr", self.binary("add", self.binary("add", bits, almost_tie), is_odd), half)
+        return self.cast("trunc", self.select(self.compare("fcmp ord", vector, vector), upper, nan), halves)
 
     def _spread(self, pointer: IrValue, stride: int) -> IrValue:
         offsets = self.listed("i64", (lane * stride for lane in range(self.lanes)))

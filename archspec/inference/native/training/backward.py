@@ -29,6 +29,9 @@ def lower_backward(builder: PassBuilder) -> None:
     if group.has_statistics:
         mean, shift, slope = (builder.per_channel(name, group.result.shape) for name in ("mean", "shift", "slope"))
         gradient = (term_of(builder.map("result", group.result)) - mean) * slope + shift + gradient
+    if not group.operands:
+        builder.store(gradient, builder.map("gradient", group.result))
+        return
 
     # By the place of an operand or an operation. What nothing needs is dropped when the builder finishes.
     gradients = {len(group.operands) + len(group.operations) - 1: gradient}

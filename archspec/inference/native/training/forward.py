@@ -19,11 +19,11 @@ from archspec.ops.weighted import Conv, ConvTranspose
 
 def lower_forward(builder: PassBuilder) -> None:
     group = builder.group
-    values = pointwise_values(builder)
-    value: Term | View = values[-1]
+    values, result = pointwise_values(builder), builder.map("result", group.result)
     if group.operations and not is_pointwise(group.operations[-1].op):
-        value = _last_operation(builder, values)
-    result = builder.store(value, builder.map("result", group.result))
+        builder.store(_last_operation(builder, values), result)
+    elif values:
+        builder.store(values[-1], result)
     if group.has_statistics:
         totals = builder.sums("moments", (GatherMoments.ROWS, group.result.shape[0]), _join_shares)
         builder.accumulate(GatherMoments(builder.target, result, totals))

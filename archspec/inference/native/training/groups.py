@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from archspec.graph.graph import Graph, Node
 from archspec.inference.native.planning.fusion import MOST_ADDED
 from archspec.inference.native.training.derivatives import DERIVATIVES
-from archspec.inference.native.views import FLOAT, Buffer, View, dense_strides
+from archspec.inference.native.views import Buffer, View, dense_strides
 from archspec.ops import activations, joins, normalization, pooling, reshaping, weighted
 from archspec.ops.attention import Attention
 from archspec.ops.base import Op, Shape, Stored, per_axis
@@ -28,13 +28,14 @@ class Operand(NamedTuple):
     """A map that a group reads, or its result."""
 
     shape: Shape  # Of one sample, channels first.
-    pitch: int  # Floats from one position to the next.
+    pitch: int  # Bytes from one position to the next.
+    item: int  # Bytes of one value.
     gradient: GradientWrite = "none"
 
     def new_map(self, samples: int) -> View:
         positions = (samples, *self.shape[1:])
-        buffer = Buffer(math.prod(positions) * self.pitch * FLOAT)
-        strides = (*dense_strides(positions, self.pitch * FLOAT), FLOAT)
+        buffer = Buffer(math.prod(positions) * self.pitch, self.item)
+        strides = (*dense_strides(positions, self.pitch), self.item)
         buffer.whole = View(buffer, 0, (*positions, self.shape[0]), strides)
         return buffer.whole
 
@@ -48,7 +49,10 @@ class Operation(NamedTuple):
 
 
 class LayerGroup(NamedTuple):
-    """All that its code depends on, so that equal layers share one plan. Without operations it is a copy."""
+    """All that its code depends on, so that equal layers share one plan.
+
+    Without operations it is a copy. Without operands too, it only takes the statistics of a map that it is given.
+    """
 
     operands: tuple[Operand, ...]
     operations: tuple[Operation, ...]  # All but the last are pointwise.
@@ -101,6 +105,13 @@ def has_kernels(graph: Graph, node: Node, samples_per_thread: int) -> bool:
         case joins.Add() | joins.Multiply():
             return all(shape == node.shape for shape in shapes)
     return isinstance(op, normalization.BatchNorm | joins.Concat)
+
+
+def has_kernels_in_bfloat16(graph: Graph, node: Node) -> bool:
+    """Of the nodes that have kernels. Products go to torch, which multiplies in bfloat16."""
+    if isinstance(node.op, weighted.Conv | weighted.ConvTranspose):
+        return 1 < node.op.groups == graph.input_shapes(node)[0][0] == node.shape[0]
+    return not isinstance(node.op, Attention)
 
 
 def _repeats_values(op: reshaping.Upsample, input: Shape, output: Shape) -> bool:

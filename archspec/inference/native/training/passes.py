@@ -12,9 +12,9 @@ import numpy
 from numpy.typing import NDArray
 
 from archspec.inference.native.ir import FunctionText
+from archspec.inference.native.jit import Library
 from archspec.inference.native.kernels.driver import subroutine
 from archspec.inference.native.kernels.elementwise import clearing
-from archspec.inference.native.launch import library
 from archspec.inference.native.plan import record
 from archspec.inference.native.planning.schedule import schedule
 from archspec.inference.native.planning.stages import plan_stages
@@ -29,6 +29,12 @@ _POSITIONS = 800  # In a chunk of small maps, so that fetching the weights costs
 _WINOGRAD_POSITIONS = 1600
 
 Lowering = Callable[[PassBuilder], None]
+
+
+@functools.cache
+def library() -> Library:
+    """The kernels of training, which all runs in a process share."""
+    return Library(host())
 
 
 class ChunkPlan:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from torch import Tensor
 
 from archspec.inference.native.kernels.elementwise import assignment, clearing
-from archspec.inference.native.launch import library
 from archspec.inference.native.plan import CallTable
 from archspec.inference.native.runtime import Executable, compile_all
 from archspec.inference.native.target import host
@@ -13,7 +12,7 @@ from archspec.inference.native.terms import Term, term_of
 from archspec.inference.native.training.backward import lower_backward
 from archspec.inference.native.training.forward import lower_forward
 from archspec.inference.native.training.norms import Norm
-from archspec.inference.native.training.passes import ChunkPlans, TrainingPass
+from archspec.inference.native.training.passes import ChunkPlans, TrainingPass, library
 from archspec.inference.native.training.storage import Place, Placement, Site, Storage
 from archspec.inference.native.training.timeline import Arenas, Timeline
 from archspec.inference.native.views import FLOAT, Buffer, View, dense
@@ -112,7 +111,7 @@ class _Planner:
 
         self.given_later: list[Buffer] = []
         self.output_gradients = [
-            _external(self._new_map(Storage(place.operand().shape, is_exposed=True)), self.given_later)
+            _external(self._new_map(Storage(place.shape, is_exposed=True)), self.given_later)
             for place in placement.outputs
         ]
         for place in placement.learning_inputs:
@@ -121,7 +120,7 @@ class _Planner:
             self.tensor_gradients[id][name] = _external(_view_like(tensors[id, name]), self.given_later)
 
     def _new_map(self, storage: Storage) -> View:
-        return Place.whole(storage).operand().new_map(self.batch)
+        return Place.whole(storage).operand(self.placement.item).new_map(self.batch)
 
     def _new_gradient(self, storage: Storage) -> View:
         gradient = self._new_map(storage)

@@ -10,7 +10,10 @@ from archspec.inference.native.planning.memory import allocate
 from archspec.inference.native.training.passes import ChunkPlans
 from archspec.inference.native.training.plan import SegmentPlan, TensorKey
 from archspec.inference.native.training.storage import Placement, Storage
+from archspec.inference.native.views import BFLOAT, FLOAT
 from archspec.ops.normalization import BatchNorm
+
+_DTYPES = {FLOAT: torch.float32, BFLOAT: torch.bfloat16}
 
 
 class Memory:
@@ -79,13 +82,14 @@ class _Step:
     ) -> None:
         self.segment, self.placement, self.plan = segment, segment.placement, plan
         self.tensors, self.parameters, self.number = tensors, parameters, segment.steps
+        self.dtype = _DTYPES[self.placement.item]
 
     def forward(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         pairs = zip(self.placement.inputs, inputs, strict=True)
-        maps = {place.storage: _channels_last(x) for place, x in pairs}
+        maps = {place.storage: self._channels_last(x) for place, x in pairs}
         for storage in self.placement.exposed:
             if storage not in maps:
-                maps[storage] = _new_map(storage, len(inputs[0]))
+                maps[storage] = self._new_map(storage, len(inputs[0]))
             self.tensors.append(maps[storage])
         self.plan.forward.run([tensor.data_ptr() for tensor in self.tensors])
         return [maps[storage][..., part.start : part.stop].movedim(-1, 1) for storage, part in self.placement.outputs]
@@ -94,20 +98,18 @@ class _Step:
         """The gradients of the segment's inputs, and then of its parameters."""
         assert self.number == self.segment.steps, "a later forward pass has overwritten the maps of this one"
         assert self.plan.backward is not None
-        of_inputs = {place: _new_map(place.storage, len(gradients[0])) for place in self.placement.learning_inputs}
+        of_inputs = {place: self._new_map(place.storage, len(gradients[0])) for place in self.placement.learning_inputs}
         of_parameters = list(map(torch.empty_like, self.parameters))
-        tensors = [*self.tensors, *map(_channels_last, gradients), *of_inputs.values(), *of_parameters]
+        tensors = [*self.tensors, *map(self._channels_last, gradients), *of_inputs.values(), *of_parameters]
         self.plan.backward.run([tensor.data_ptr() for tensor in tensors])
         flowing = [of_inputs[place].movedim(-1, 1) if place in of_inputs else None for place in self.placement.inputs]
         return [*flowing, *of_parameters]
 
+    def _channels_last(self, x: Tensor) -> Tensor:
+        return x.detach().movedim(1, -1).to(self.dtype).contiguous()
 
-def _channels_last(x: Tensor) -> Tensor:
-    return x.detach().movedim(1, -1).contiguous()
-
-
-def _new_map(storage: Storage, batch: int) -> Tensor:
-    return torch.empty(batch, *storage.shape[1:], storage.shape[0], dtype=torch.float32)
+    def _new_map(self, storage: Storage, batch: int) -> Tensor:
+        return torch.empty(batch, *storage.shape[1:], storage.shape[0], dtype=self.dtype)
 
 
 class _Function(torch.autograd.Function):

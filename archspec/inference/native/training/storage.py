@@ -5,7 +5,7 @@ side by side in its storage, and a slice is a range of its source, so neither co
 statistics lie in the same way: a dense block sums each new map once, however many norms read it.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from archspec.inference.native.training.groups import (
     is_pointwise,
     is_view,
 )
-from archspec.inference.native.views import CACHE_SET_PERIOD, FLOAT
+from archspec.inference.native.views import CACHE_SET_PERIOD
 from archspec.ops.base import Shape
 from archspec.ops.joins import Concat
 from archspec.ops.normalization import BatchNorm
@@ -34,12 +34,10 @@ class Storage:
     is_exposed: bool = False  # Whether torch sees it, as an input or an output of the segment.
     starts_at_zero: bool = False  # Whether its gradient must be cleared first, since no one write covers it.
 
-    @property
-    def pitch(self) -> int:
-        """Floats from one position to the next. A cache line more keeps the positions out of one set of the cache."""
-        channels = self.shape[0]
-        is_crowded = channels * FLOAT % CACHE_SET_PERIOD == 0
-        return channels + LINE // FLOAT if is_crowded and not self.is_exposed else channels
+    def pitch(self, item: int) -> int:
+        """Bytes from one position to the next. A cache line more keeps the positions out of one set of the cache."""
+        size = self.shape[0] * item
+        return size + LINE if size % CACHE_SET_PERIOD == 0 and not self.is_exposed else size
 
 
 class Place(NamedTuple):
@@ -54,8 +52,12 @@ class Place(NamedTuple):
         mine, theirs = self.channels, other.channels
         return self.storage is other.storage and mine.start < theirs.stop and theirs.start < mine.stop
 
-    def operand(self, gradient: GradientWrite = "none") -> Operand:
-        return Operand((len(self.channels), *self.storage.shape[1:]), self.storage.pitch, gradient)
+    @property
+    def shape(self) -> Shape:
+        return (len(self.channels), *self.storage.shape[1:])
+
+    def operand(self, item: int, gradient: GradientWrite = "none") -> Operand:
+        return Operand(self.shape, self.storage.pitch(item), item, gradient)
 
 
 class Site(NamedTuple):
@@ -79,20 +81,21 @@ class _Draft:
     writes: list[GradientWrite] = field(default_factory=list)
 
 
-class Placement:
-    """For the nodes `ids`, which are consecutive. `learning` are all nodes of the graph that need a gradient."""
+class NodeSets(NamedTuple):
+    """What is known of a graph's nodes in one run."""
 
-    def __init__(
-        self,
-        graph: Graph,
-        ids: Sequence[int],
-        learning: Collection[int],
-        trained: Collection[int],
-        direct: set[int],
-        with_zeros: set[int],
-    ) -> None:
-        self._with_zeros = with_zeros
-        self.graph, self.ids, self.learning, self.trained = graph, range(ids[0], ids[-1] + 1), learning, trained
+    trained: set[int]  # Their weights need gradients.
+    learning: set[int]  # Their results need gradients.
+    direct: set[int]  # They must do without Winograd's algorithm.
+    with_zeros: set[int]  # Many values of their results are zero.
+
+
+class Placement:
+    """For the nodes `ids`, which are consecutive. Each value of a map has `item` bytes."""
+
+    def __init__(self, graph: Graph, ids: Sequence[int], sets: NodeSets, item: int) -> None:
+        self.graph, self.ids, self.item = graph, range(ids[0], ids[-1] + 1), item
+        self.trained, self.learning, self._direct, self._with_zeros = sets
         self.input_ids = sorted({source for id in ids for source in graph.nodes[id].inputs if source < ids[0]})
         outputs = {output.node for output in graph.outputs}
         self.output_ids = [id for id in ids if id in outputs or max(graph.readers(id)) > ids[-1]]
@@ -101,12 +104,14 @@ class Placement:
         self._drafts: list[_Draft] = []
         self._place_nodes()
         self.outputs = [self.places[id] for id in self.output_ids]
-        self.learning_inputs = [place for id, place in zip(self.input_ids, self.inputs, strict=True) if id in learning]
+        self.learning_inputs = [
+            place for id, place in zip(self.input_ids, self.inputs, strict=True) if id in self.learning
+        ]
         self.exposed = list(dict.fromkeys(place.storage for place in (*self.inputs, *self.outputs)))
         for storage in self.exposed:
             storage.is_exposed = True
         self.output_writes = self._plan_gradients()
-        self.sites = [self._site(draft, direct) for draft in self._drafts]
+        self.sites = [self._site(draft) for draft in self._drafts]
 
     def is_unshared(self, output: Place) -> bool:
         """Whether nothing else adds to an output's gradient, so that the one from autograd needs no copy."""
@@ -140,10 +145,12 @@ class Placement:
 
     def _place_nodes(self) -> None:
         for id, given in zip(self.input_ids, self.inputs, strict=True):
-            if id in self.places or self._feeds_a_norm(id):
-                self._copy(id, given, self.places.setdefault(id, _new_place(self.graph.nodes[id].shape)), id)
-            else:
-                self.places[id] = given
+            if id in self.places:
+                self._copy(id, given, self.places[id], id)
+                continue
+            self.places[id] = given
+            if self._feeds_a_norm(id):
+                self._drafts.append(_Draft([], {}, given, has_statistics=True, has_backward=id in self.learning))
         waiting: dict[int, list[Node]] = {}  # For each node that joins its reader's group, all that it brings along.
         for node in (self.graph.nodes[id] for id in self.ids):
             if isinstance(node.op, Slice):
@@ -221,7 +228,7 @@ class Placement:
             read(place)
         return of_outputs
 
-    def _site(self, draft: _Draft, direct: set[int]) -> Site:
+    def _site(self, draft: _Draft) -> Site:
         sources = list(draft.sources)
         numbers = {id: sources.index(place) for id, place in draft.places.items()}
         operations = []
@@ -229,9 +236,11 @@ class Placement:
             numbers[node.id] = number
             inputs, has_zeros = tuple(numbers[id] for id in node.inputs), node.inputs[0] in self._with_zeros
             operations.append(Operation(node.op, inputs, node.shape, node.id in self.trained, has_zeros))
-        operands = tuple(place.operand(write) for place, write in zip(sources, draft.writes, strict=True))
-        is_direct = not draft.nodes or draft.nodes[-1].id in direct
-        group = LayerGroup(operands, tuple(operations), draft.result.operand(), draft.has_statistics, is_direct)
+        operands = tuple(place.operand(self.item, write) for place, write in zip(sources, draft.writes, strict=True))
+        is_direct = not draft.nodes or draft.nodes[-1].id in self._direct
+        group = LayerGroup(
+            operands, tuple(operations), draft.result.operand(self.item), draft.has_statistics, is_direct
+        )
         return Site(group, draft.nodes, sources, draft.result, draft.has_backward)
 
 

@@ -1,34 +1,22 @@
-"""Layers that give torch's values and gradients sooner on a CPU, and hand over to torch where they would not.
-
-They serve the runs that `native.training` does not take: those in bfloat16, and those too short to repay its planning.
-`batch_norm.py`, `depthwise.py` and `small_maps.py` each hold one such computation, and `repays` says when it runs.
-"""
+"""Layers that give torch's values and gradients sooner on a CPU, by other calls of torch."""
 
 import math
 from typing import cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from archspec.backend import layers, tokens, variants
-from archspec.inference.native.autograd import batch_norm, depthwise, small_maps
-
-
-def _in_bfloat16() -> bool:
-    return torch.is_autocast_enabled("cpu")
+from archspec.training import small_maps
 
 
 class Conv2d(nn.Conv2d):
     def _conv_forward(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        if self.padding_mode == "zeros" and not isinstance(self.padding, str) and weight.dtype == torch.float32:
+        is_plain = self.groups == 1 and self.padding_mode == "zeros" and not isinstance(self.padding, str)
+        in_bfloat16 = torch.is_autocast_enabled("cpu") and weight.dtype == torch.float32
+        if is_plain and in_bfloat16 and small_maps.repays(self, x):
             window = self.stride, self.padding, self.dilation
-            if self.groups > 1 and _in_bfloat16():
-                x = x.bfloat16()
-            if self.groups > 1 and depthwise.repays(self, x):
-                return cast(Tensor, depthwise.DepthwiseFunction.apply(x, weight, bias, *window))
-            if self.groups == 1 and _in_bfloat16() and small_maps.repays(self, x):
-                return cast(Tensor, small_maps.SmallMap.apply(x.bfloat16(), weight, bias, *window))
+            return cast(Tensor, small_maps.SmallMap.apply(x.bfloat16(), weight, bias, *window))
         return cast(Tensor, super()._conv_forward(x, weight, bias))
 
 
@@ -62,23 +50,8 @@ class ChannelShuffle(layers.ChannelShuffle):
         return torch.unflatten(x.movedim(1, -1), -1, (self.groups, -1)).mT.flatten(-2).movedim(-1, 1)
 
 
-class BatchNorm2d(nn.BatchNorm2d):
-    """With `ceiling`, it is also the ReLU or the ReLU6 that follows it."""
-
-    ceiling: float | None = None
-
-    def forward(self, x: Tensor) -> Tensor:
-        if self.training and self.affine and self.track_running_stats and batch_norm.repays(x):
-            return batch_norm.normalize(self, x, self.ceiling)
-        y: Tensor = super().forward(x)
-        if self.ceiling is None:
-            return y
-        return y.relu_() if self.ceiling == math.inf else functional.relu6(y)
-
-
 FASTER: dict[type[nn.Module], type[nn.Module]] = {
     nn.Conv2d: Conv2d,
-    nn.BatchNorm2d: BatchNorm2d,
     nn.AdaptiveAvgPool2d: AdaptiveAvgPool2d,
     layers.PaddedConv2d: PaddedConv2d,
     layers.ChannelShuffle: ChannelShuffle,
