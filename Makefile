@@ -3,17 +3,27 @@ BIN = .venv/bin
 TOO_OLD = archspec needs Python 3.11 or later, but $(PYTHON) is %d.%d; name a newer one, as in `make PYTHON=python3.12`
 DEBIAN = chromium fonts-liberation poppler-utils qemu-user binutils-aarch64-linux-gnu dataset-fashion-mnist
 
-.PHONY: demo test gpu pages docs
+# Containers often set this, and then each process of the tests would compile torch's modules again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test mypy pytest gpu pages docs
 
 demo: .venv/.installed
 	$(BIN)/archspec compile specs/skip2net50.yaml
 	$(BIN)/archspec draw specs/inception_v1.yaml
 
-test: .venv/.installed-dev .venv/.installed-programs
+# pip and mypy each use one core, so apt and pytest run beside them.
+test:
+	$(MAKE) --no-print-directory --jobs 2 .venv/.installed-browser
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
+	$(MAKE) --no-print-directory --jobs 2 mypy pytest
+
+mypy: .venv/.installed-dev
 	$(BIN)/mypy
+
+pytest: .venv/.installed-browser
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -q
 
 # Every test and benchmark that needs a GPU, with a table of the results. It installs nothing, so it works offline: it
@@ -39,15 +49,19 @@ $(BIN)/python:
 	$(BIN)/python -m compileall -q archspec
 	touch $@
 
+# pip would compile every module, and the tests import fewer than half. Python compiles those on their first import.
 .venv/.installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable ".[dev]"
-	$(BIN)/python -m compileall -q archspec
+	$(BIN)/pip install --quiet --no-compile --editable ".[dev]"
 	touch $@ .venv/.installed
 
 # What the tests run besides Python. Root on Debian, as in a container, gets it all. Anyone else gets a browser, and the
 # few tests of the other programs run where those are installed.
-.venv/.installed-programs: | .venv/.installed-dev
+.venv/.installed-programs: | $(BIN)/python
 	if [ "$$(id -u)" = 0 ] && grep -qsx ID=debian /etc/os-release; then \
 		apt-get update -qq && apt-get install -qqy --no-install-recommends $(DEBIAN) > /dev/null; \
-	else command -v chromium || $(BIN)/playwright install chromium; fi
+	fi
+	touch $@
+
+.venv/.installed-browser: .venv/.installed-dev .venv/.installed-programs
+	command -v chromium || $(BIN)/playwright install chromium
 	touch $@

@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import tempfile
@@ -5,6 +6,9 @@ import tempfile
 # The suite runs one worker per core, and more threads than cores make torch crawl.
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+# As in the commands: at Python's own threshold, the collector goes through all of torch's objects again and again.
+gc.set_threshold(50_000)
 
 # Indexes of the tests' data stay out of the user's cache.
 _CACHE = tempfile.TemporaryDirectory(prefix="archspec-tests-")

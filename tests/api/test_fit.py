@@ -1,5 +1,6 @@
 """Fitting a spec to a budget, judged by trying every value."""
 
+import functools
 import json
 
 import pytest
@@ -20,6 +21,7 @@ layers:
 """
 
 
+@functools.cache
 def macs(**params):
     try:
         return archspec.loads(NET, params).analyze().macs

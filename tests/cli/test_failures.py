@@ -1,5 +1,6 @@
 """When the machine fails a command, it says so in one line and leaves earlier files whole."""
 
+import json
 import os
 import signal
 import subprocess
@@ -7,12 +8,28 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 import archspec
-from tests.support import run_cli
+from tests.support import invoke, run_cli
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses signals, user ids and resource limits")
 COMMAND = [sys.executable, "-m", "archspec"]
+
+# One process runs all the commands, since importing torch takes longer than any of them.
+FAILING_COMMANDS = """
+import json, sys
+from archspec.cli.main import main
+
+for arguments in json.loads(sys.argv[1]):
+    sys.argv[1:] = arguments
+    status = 0
+    try:
+        main()
+    except SystemExit as ending:
+        status = ending.code
+    assert status == 1, arguments
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -32,19 +49,23 @@ def one_line(result, status=1):
     return line
 
 
-def run_after(preparation, *arguments):
-    program = f"{preparation}\nfrom archspec.cli.main import main\nmain()"
-    return subprocess.run([sys.executable, "-B", "-c", program, *arguments], capture_output=True, text=True)
+def errors_after(preparation, commands):
+    """The one line with which each command fails, in a process that has run `preparation` first."""
+    arguments = [sys.executable, "-B", "-c", preparation + FAILING_COMMANDS, json.dumps(commands)]
+    result = subprocess.run(arguments, capture_output=True, text=True)
+    lines = result.stderr.splitlines()
+    assert (result.returncode, len(lines)) == (0, len(commands)), result.stderr
+    return lines
 
 
-@pytest.mark.parametrize(
-    ("command", "file"),
-    [("draw", "earlier.svg"), ("draw", "earlier.png"), *(("compile", f"earlier.{s}") for s in ("py", "onnx", "pt2"))],
-)
-def test_a_disk_that_fills_up(command, file):
+def test_a_disk_that_fills_up():
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (300, 300))"
-    result = run_after(limit, command, "lenet5", "-o", file, *["--force"] * (command == "compile"))
-    assert one_line(result).startswith(f"error: cannot write {file}")
+    drawings = ["earlier.svg", "earlier.png"]
+    exports = ["earlier.py", "earlier.onnx", "earlier.pt2"]
+    commands = [["draw", "lenet5", "-o", file] for file in drawings]
+    commands += [["compile", "lenet5", "-o", file, "--force"] for file in exports]
+    for file, line in zip([*drawings, *exports], errors_after(limit, commands), strict=True):
+        assert line.startswith(f"error: cannot write {file}")
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs Linux's full device")
@@ -86,27 +107,28 @@ def test_ctrl_c():
     assert (process.communicate()[1], process.returncode) == ("interrupted\n", 130)
 
 
-@pytest.mark.parametrize(
-    ("package", "extra", "arguments"),
-    [
-        ("timm", "models", ["import", "timm:resnet18"]),
-        ("matplotlib", "plots", ["compare", "lenet5", "-o", "earlier.png"]),
-        ("onnxruntime", "onnx", ["compile", "lenet5", "-o", "earlier.onnx"]),
-    ],
-)
-def test_a_missing_extra(package, extra, arguments):
-    line = one_line(run_after(f"import sys; sys.modules[{package!r}] = None", *arguments))
-    assert package in line
-    assert f".[{extra}]" in line
+def test_missing_extras():
+    extras = {"timm": "models", "matplotlib": "plots", "onnxruntime": "onnx"}
+    commands = [
+        ["import", "timm:resnet18"],
+        ["compare", "lenet5", "-o", "earlier.png"],
+        ["compile", "lenet5", "-o", "earlier.onnx"],
+    ]
+    lines = errors_after(f"import sys; sys.modules.update(dict.fromkeys({list(extras)}))", commands)
+    for (package, extra), line in zip(extras.items(), lines, strict=True):
+        assert package in line
+        assert f".[{extra}]" in line
 
 
-def test_cuda_without_a_gpu():
-    result = run_cli("compile", "lenet5", "--device", "cuda", env={**os.environ, "CUDA_VISIBLE_DEVICES": ""})
+def test_cuda_without_a_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    result = invoke("compile", "lenet5", "--device", "cuda")
     assert one_line(result).startswith("error: device cuda is not available here")
 
 
 def test_out_of_memory():
-    result = run_cli("compile", "lenet5", "--batch", 10**12, "--device", "cpu", "-o", "earlier.py", "--force")
+    result = invoke("compile", "lenet5", "--batch", 10**12, "--device", "cpu", "-o", "earlier.py", "--force")
     assert one_line(result).startswith("error: out of memory")
 
 

@@ -13,7 +13,7 @@ import archspec
 from archspec.diagnostics import ArchspecError
 from archspec.importers.libraries.timm_models import timm_preprocessing
 from tests.importers.models import assert_same, photograph, run
-from tests.support import randomize, run_cli
+from tests.support import randomize
 from tests.zoo.catalog import FIGURES, judge, name_and_params
 
 TINY = "timm:test_efficientnet"
@@ -64,7 +64,7 @@ def model(tmp_path, monkeypatch):
 
 def test_import_writes_the_spec_and_the_weights(model):
     options = ["--checkpoint", "mine.pth", "--input", "3x32x32", "-o", "new.yaml", "--weights", "w.safetensors"]
-    result = run_cli("import", TINY, *options)
+    result = run("import", TINY, *options)
     assert result.stdout.startswith("Wrote new.yaml and w.safetensors: "), result.stderr
     assert "params: {classes: 7}" in Path("new.yaml").read_text()
     assert_same(model, loaded("new.yaml"), (3, 32, 32))

@@ -6,7 +6,7 @@ import archspec
 from archspec.cli.bench import command
 from archspec.diagnostics import ArchspecError
 from archspec.inference.native.target import host
-from tests.support import run_cli
+from tests.support import invoke, run_cli
 
 
 def test_json_figures_agree_with_each_other():
@@ -38,6 +38,6 @@ def test_python_gets_the_commands_checks(options):
 
 
 def test_an_unknown_engine_is_wrong_usage():
-    result = run_cli("bench", "lenet5", "--engine", "tensorrt")
+    result = invoke("bench", "lenet5", "--engine", "tensorrt")
     assert result.returncode == 2
     assert "onnxruntime" in result.stderr

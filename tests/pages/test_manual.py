@@ -85,7 +85,11 @@ def test_the_whole_tutorial(run, monkeypatch):
     for path in ["photo.jpg", *(f"photos/{kind}/{index}.jpg" for kind in ("cat", "dog") for index in range(3))]:
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(generator.integers(0, 255, (60, 80, 3), dtype=numpy.uint8)).save(path)
-    follow(ROOT / "docs/tutorial.md", run, lambda arguments: True)
+
+    def run_briefly(arguments):
+        return run([*arguments, "--epochs", "1"] if arguments[0] == "train" else arguments)
+
+    follow(ROOT / "docs/tutorial.md", run_briefly, lambda arguments: True)
     assert all(Path(name).stat().st_size for name in ("changes.svg", "why.png", "pets.onnx"))
 
 

@@ -1,7 +1,7 @@
 """What each bundled spec is checked against. The tests and docs/zoo.md both read this."""
 
 import json
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import timm
@@ -68,9 +68,15 @@ def _segmenter(name, **options):
     return getattr(segmentation_models_pytorch, name)(encoder_weights=None, **options)
 
 
+@cache
+def bundled_graph(name):
+    """Several tests and pages read each spec as it is, and loading them all takes seconds."""
+    return load_file(name).graph
+
+
 def small_input(name):
     """An input on which a spec runs quickly."""
-    shape = load_file(name).graph.inputs[0].shape
+    shape = bundled_graph(name).inputs[0].shape
     return [3, _SIZES.get(name, 35), _SIZES.get(name, 35)] if len(shape) == 3 and shape[-1] > 200 else list(shape)
 
 

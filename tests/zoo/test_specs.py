@@ -16,14 +16,14 @@ from archspec.backend.module import build_module
 from archspec.importers.transfer import carry_weights
 from archspec.language.expand import load_file
 from tests.zoo import sequences
-from tests.zoo.catalog import DETECTORS, FIGURES, NAMES, SPECS, judge, name_and_params, small_input
+from tests.zoo.catalog import DETECTORS, FIGURES, NAMES, SPECS, bundled_graph, judge, name_and_params, small_input
 
 CASES = sorted({*NAMES, *FIGURES} - {*sequences.MODELS})  # Those are in test_sequence_networks.py.
 
 # Each is a few lines of `extends`, with a relative that runs by default.
 SLOW = {"densenet161", "densenet169", "densenet201", "resnet101", "resnet152", "res2net101", "res2net50_cifar"}
 SLOW |= {"res2net50 --set scale=6", "res2net50 --set scale=8", "se_inception_v3", "vgg11", "vgg13", "vgg19"}
-SLOW |= {"resnet34", "res2net34", "skip2net34"}
+SLOW |= {"resnet34", "res2net34", "skip2net34", "vgg16"}
 
 LINES = {"skip2net50": 10, "resnet50": 42, "resnet50_stochastic": 8, "vit_tiny": 25, "unet_resnet18": 20}
 
@@ -33,6 +33,8 @@ NOISE = torch.rand(1_000_003, dtype=torch.float64, generator=torch.Generator().m
 
 def graph_of(case, small=False):
     name, params = name_and_params(case)
+    if not params and not small:
+        return bundled_graph(name)
     return load_file(name, params, small_input(name) if small else None).graph
 
 

@@ -3,9 +3,8 @@
 import re
 
 from archspec.analysis import analyze
-from archspec.language.expand import load_file
 from archspec.ops.base import show_shape
-from tests.zoo.catalog import NAMES, SPECS
+from tests.zoo.catalog import NAMES, SPECS, bundled_graph
 from tools.pages.zoo import in_order
 
 INTRODUCTION = """\
@@ -40,7 +39,7 @@ def family_of(name):
 
 
 def entry(name):
-    graph = load_file(name).graph
+    graph = bundled_graph(name)
     analysis = analyze(graph)
     costs = {
         "Input": show_shape(graph.inputs[0].shape),
