@@ -1,4 +1,4 @@
-"""The colours, fonts and type sizes of diagrams."""
+"""The colours, fonts, type sizes and spacing of diagrams."""
 
 from bisect import bisect_right
 from typing import NamedTuple
@@ -20,6 +20,56 @@ LANE = "#f1f3f6"
 ACCENT = "#d55e00"  # What is pointed out.
 QUIET_INK = "#6c737e"
 QUIET_WIRE = "#b4bac3"
+
+
+class Spacing(NamedTuple):
+    """The gaps of a figure. Lengths are in points."""
+
+    panel_gap: int
+    panel_padding: float
+    heading_gap: float  # Between a panel's title and its chart.
+    box_padding: float  # Above and below the text of a box.
+    side_share: float  # The share of a box's padding at the sides that is left in a figure of a given width.
+    branch_gap: float  # Between the branches of a column.
+    lead: float  # The straight start of a wire in a column.
+    turn: float  # How much further it runs if it then turns.
+    stub: float  # Its straight end, which holds the arrowhead.
+    lane_lead: float  # In lanes, the straight start of a level wire.
+    lane_stub: float  # In lanes, the straight end of a wire.
+    row_gap: float  # In lanes, between a label and the next row.
+    band_margin: float  # How far a lane's band reaches beyond its boxes.
+
+
+ROOMY = Spacing(
+    panel_gap=14,
+    panel_padding=11.0,
+    heading_gap=17.0,
+    box_padding=3.5,
+    side_share=0.6,
+    branch_gap=14.0,
+    lead=5.0,
+    turn=5.0,
+    stub=11.0,
+    lane_lead=6.0,
+    lane_stub=13.0,
+    row_gap=10.0,
+    band_margin=7.0,
+)
+COMPACT = Spacing(
+    panel_gap=5,
+    panel_padding=4.0,
+    heading_gap=6.0,
+    box_padding=1.5,
+    side_share=0.3,
+    branch_gap=8.0,
+    lead=1.0,
+    turn=3.0,
+    stub=9.0,
+    lane_lead=0.0,
+    lane_stub=11.0,
+    row_gap=5.0,
+    band_margin=4.0,
+)
 
 
 class Swatch(NamedTuple):

@@ -149,8 +149,8 @@ def test_a_column_taller_than_a_page_keeps_its_panels_and_says_so():
     ("name", "panels", "left_out"),
     [
         ("yolov8n", {"c2f", "sppf", "detect_level", "bottleneck"}, None),
-        ("yolo11n", {"c3k2", "sppf", "c2psa", "detect_level", "bottleneck"}, "the inside of `psa`"),
-        ("yolo26n", {"c3k2", "sppf", "c2psa", "detect_level", "bottleneck"}, "heads that run only in training"),
+        ("yolo11n", {"c3k2", "sppf", "c2psa", "detect_level", "bottleneck", "c3", "psa"}, None),
+        ("yolo26n", {"c3k2", "sppf", "c2psa", "detect_level", "bottleneck", "c3"}, "leaves out the inside of `psa`:"),
     ],
 )
 def test_a_detector_fits_one_page_and_says_what_it_left_out(name, panels, left_out, recwarn):
@@ -164,6 +164,20 @@ def test_a_detector_fits_one_page_and_says_what_it_left_out(name, panels, left_o
     assert letters == {panel.tag for panel in figure.panels}
     assert {"3×640×640", "80×80", "20×20", "followed by BN and SiLU"} <= set(sheet.words)
     assert [left_out in str(warning.message) for warning in recwarn] == ([True] if left_out else [])
+
+
+def test_a_detector_with_another_backbone_fits_one_page(recwarn):
+    graph = archspec.loads("extends: [yolov8n, yolo_backbone]").graph
+    sheet = Sheet(render(graph, bare=True, width="17cm"))
+    assert (sheet.flaws(), list(recwarn)) == ([], [])
+    assert {"followed by BN and SiLU", "followed by BN", "ReLU6"} <= set(sheet.words)
+
+
+def test_the_heads_for_training_give_way_to_the_essential_panels():
+    with pytest.warns(UserWarning, match="leaves out .*the heads that run only in training"):
+        sheet = Sheet(render(graph_of("yolo26n"), bare=True, width="13cm"))
+    assert "heads that run only in training are not shown" in sheet.words
+    assert sheet.flaws() == []
 
 
 def test_a_resize_from_bins_has_no_factor():

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from archspec.diagram.content.boxes import Box
+from archspec.diagram.style import ROOMY, Spacing
 from archspec.ops.formula.terms import Program
 
 Outline = Literal["box", "stack", "add", "multiply", "concat", "pill", "port", "frame"]
@@ -65,6 +66,7 @@ class Vertex:
     labels: dict[int, WireLabel] = field(default_factory=dict)  # For each tensor that it gives.
     lanes: range = range(1)
     line_width: float | None = None  # In a narrow figure, the width at which its lines break.
+    spacing: Spacing = ROOMY
     emphasis: Literal["normal", "marked", "quiet"] = "normal"
     is_optional: bool = False  # Only some uses of the panel have it.
     has_stride: bool = False  # Its title ends in one, as in /2.
@@ -113,7 +115,7 @@ class Chart:
     wires: list[Wire]
     lanes: list[str] = field(default_factory=list)  # The resolution of each lane, if it has lanes.
     sections: dict[str, list[int]] | None = None  # The vertices under each heading, unless headings are unwanted.
-    is_compact: bool = False  # Its figure is short of room, and so has smaller gaps.
+    spacing: Spacing = ROOMY
     has_stem_row: bool = False  # Its first lane holds the stem, after which the rest starts again from the left.
 
     @property

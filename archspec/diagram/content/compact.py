@@ -4,6 +4,7 @@ from collections import Counter
 from itertools import count
 
 from archspec.diagram.content.chart import Chart, Figure, Vertex
+from archspec.diagram.style import COMPACT
 from archspec.ops.formula.terms import Apply, Name
 
 _LEAST_STRIPED = 3
@@ -12,7 +13,9 @@ _STEM_LENGTHS = range(3, 7)
 
 def make_compact(figure: Figure, keep_shapes: bool) -> None:
     for chart in figure.charts():
-        chart.is_compact = True
+        chart.spacing = COMPACT
+        for vertex in chart.vertices:
+            vertex.spacing = COMPACT
     _stripe_commonest_chips(figure)
     _put_stem_in_one_row(figure.overview)
     if not keep_shapes:
@@ -47,7 +50,10 @@ def _only_detaches(vertex: Vertex) -> bool:
 
 
 def _stripe_commonest_chips(figure: Figure) -> None:
-    """The chips that follow most layers, such as `BN` `SiLU`, become stripes, which the legend explains."""
+    """The chips that follow most layers, such as `BN` `SiLU`, become stripes, which the legend explains.
+
+    So does the first of them where it stands alone, as `BN` does before a sum.
+    """
 
     def plain_chips(vertex: Vertex) -> tuple[tuple[str, str], ...]:
         if any(chip.is_optional or chip.is_marked for chip in vertex.after):
@@ -57,7 +63,7 @@ def _stripe_commonest_chips(figure: Figure) -> None:
     vertices = [vertex for chart in figure.charts() for vertex in chart.vertices if plain_chips(vertex)]
     for commonest, uses in Counter(map(plain_chips, vertices)).most_common(1):
         for vertex in vertices:
-            if uses >= _LEAST_STRIPED and plain_chips(vertex) == commonest:
+            if uses >= _LEAST_STRIPED and plain_chips(vertex) in (commonest, commonest[:1]):
                 vertex.stripes, vertex.after = vertex.after, []
 
 

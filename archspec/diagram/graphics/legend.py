@@ -60,12 +60,9 @@ def _colors(vertices: list[Vertex], view: DiagramView) -> Iterator[Picture]:
 
 
 def _stripes(vertices: list[Vertex]) -> list[Picture]:
-    row = next((vertex.stripes for vertex in vertices if vertex.stripes), None)
-    if row is None:
-        return []
+    rows = {" and ".join(chip.text for chip in vertex.stripes): vertex.stripes for vertex in vertices if vertex.stripes}
     sample = _SAMPLE._replace(width=26)
-    meaning = f"followed by {' and '.join(chip.text for chip in row)}"
-    return [_entry([sample, *stripes(row, sample)], meaning, sample.width)]
+    return [_entry([sample, *stripes(row, sample)], f"followed by {ops}", sample.width) for ops, row in rows.items()]
 
 
 def _connections(charts: list[Chart], vertices: list[Vertex]) -> Iterator[Picture]:

@@ -24,8 +24,7 @@ HEADER = 19.0  # The height of a frame's title.
 MARKED = 2.0  # The thickness of the border of what is pointed out.
 CIRCLE = 17.0
 _STACK = 3.0  # How far the sheet behind a repeated box shows.
-_PADDING_X, _PILL_PADDING_X, _PADDING_Y = 6.0, 10.0, 3.5
-_NARROW_PADDING = 0.6  # The share of the padding that is left in a figure of a given width.
+_PADDING_X, _PILL_PADDING_X = 6.0, 10.0
 _SMALL_LINE, _TITLE_LINE = 11.5, 14.0
 _CHIP_HEIGHT, _CHIP_GAP = 12.5, 3.0
 _STRIPE = 3.0
@@ -42,10 +41,11 @@ def measure(vertex: Vertex) -> Point:
     rows = _rows(vertex)
     padding = _PILL_PADDING_X if vertex.outline == "pill" else _PADDING_X
     if vertex.line_width is not None:
-        padding *= _NARROW_PADDING
+        padding *= vertex.spacing.side_share
     behind = _STACK if vertex.outline == "stack" else 0
+    padding = max(padding, behind)  # The text lies within both sheets of a stack.
     width = max(row.width for row in rows) + 2 * padding
-    height = sum(row.height for row in rows) + 2 * _PADDING_Y
+    height = sum(row.height for row in rows) + 2 * vertex.spacing.box_padding
     if vertex.stripes:
         height += _STRIPE - 1  # The padding has room for the rest.
     return width + behind, height + behind

@@ -15,14 +15,25 @@ from archspec.diagram.layout.candidates import (
     print_scale,
 )
 from archspec.diagram.layout.floorplan import Packer, Packing, Plot, TileShapes, plots
-from archspec.diagram.style import ACCENT, FAINT_INK, HEADING, INK, LEAST_SCALE, PAPER, QUIET_INK, RULE, SMALL, TITLE
+from archspec.diagram.style import (
+    ACCENT,
+    COMPACT,
+    FAINT_INK,
+    HEADING,
+    INK,
+    LEAST_SCALE,
+    PAPER,
+    QUIET_INK,
+    ROOMY,
+    RULE,
+    SMALL,
+    TITLE,
+)
 from archspec.diagram.text import break_paragraph, text_width
 from archspec.diagram.view import POINTS, DiagramView
 
 PAGE_HEIGHT = 24 * POINTS["cm"]  # About that of the text on A4.
 _MARGIN, _TIGHT_MARGIN = 14.0, 2.0
-_GAP, _PADDING = 14, 11.0  # Between panels, and within one.
-_COMPACT_GAP, _COMPACT_PADDING = 6, 5.0
 _NOTE_LINE = 13.0
 _LEAST_HEADING, _LEAST_NARROW_HEADING = 175.0, 125.0  # The width at which a panel's notes break, at the least.
 
@@ -32,7 +43,7 @@ def compose(figure: Figure, view: DiagramView) -> Picture:
     widest = math.floor(view.width / LEAST_SCALE) - 2 * margin if view.width else math.inf
     entries = legend_entries(list(figure.charts()), view, figure.remarks)
     tallest = math.inf
-    if figure.overview.is_compact:
+    if figure.overview.spacing is COMPACT:
         without_body = _with_trimmings(figure, view, Picture(0, 0, []), entries, widest)
         tallest = math.floor(PAGE_HEIGHT / LEAST_SCALE) - 2 * margin - without_body.height
     body = _FigureBody(figure, view, widest, tallest).picture()
@@ -73,7 +84,7 @@ def _heading(figure: Figure, width: float) -> Picture:
         for words in break_paragraph(note, SMALL + 0.5, width):
             texts.append(TextShape(0, y + _NOTE_LINE / 2, words, SMALL + 0.5, FAINT_INK, anchor="start"))
             y += _NOTE_LINE
-    return Picture(width, y + _GAP, texts)
+    return Picture(width, y + ROOMY.panel_gap, texts)
 
 
 def _with_trimmings(figure: Figure, view: DiagramView, body: Picture, entries: list[Picture], width: float) -> Picture:
@@ -83,7 +94,7 @@ def _with_trimmings(figure: Figure, view: DiagramView, body: Picture, entries: l
     y = heading.height + body.height
     if entries:
         key = legend(entries, width)
-        y += _COMPACT_GAP if figure.overview.is_compact else _GAP
+        y += figure.overview.spacing.panel_gap
         graphics += [line((0, y), (width, y), stroke=RULE, thickness=0.6), key.at(0, y + 4)]
         y += 4 + key.height
     return Picture(width, y, graphics)
@@ -98,7 +109,7 @@ class _FigureBody:
     def __init__(self, figure: Figure, view: DiagramView, widest: float, tallest: float) -> None:
         self._tallest = tallest
         self._panels, self._view, self._widest = figure.panels, view, widest
-        self._gap, self._padding = (_COMPACT_GAP, _COMPACT_PADDING) if figure.overview.is_compact else (_GAP, _PADDING)
+        self._gap, self._padding = figure.overview.spacing.panel_gap, figure.overview.spacing.panel_padding
         self._margin = self._padding if figure.panels else 0  # To the right of the overview and below it.
         self._overviews = candidates_for(figure.overview, view, widest - 1, is_panel=False)
         room = widest - 2 * self._padding
@@ -188,5 +199,4 @@ def _panel_heading(panel: Panel, room: float, padding: float) -> Picture:
             y += _NOTE_LINE - 1
             texts.append(TextShape(padding, y, words, color=faint_ink, anchor="start"))
     width = max(text.x + text.width for text in texts) + padding
-    below = 6 if panel.chart.is_compact else 6 + padding
-    return Picture(width, y + below, [*graphics, *texts])
+    return Picture(width, y + panel.chart.spacing.heading_gap, [*graphics, *texts])

@@ -8,16 +8,17 @@ from bisect import bisect_left, bisect_right
 from itertools import pairwise
 
 from archspec.diagram.graphics.shapes import Point
-from archspec.diagram.layout.column.wires import STUB, Arrangement
+from archspec.diagram.layout.column.wires import Arrangement
 from archspec.diagram.layout.geometry import Area
+from archspec.diagram.style import Spacing
 
 _GUTTER = 16.0
 _PITCH = 6.0  # Between wires that change columns together.
 _WIRE_COST = 110.0  # Points by which a column may be uneven so that one wire fewer is cut.
 
 
-def break_into_columns(tall: Arrangement, columns: int) -> Arrangement:
-    levels = [area.top - STUB for area in tall.areas]  # Where a cut above each row would be.
+def break_into_columns(tall: Arrangement, columns: int, spacing: Spacing) -> Arrangement:
+    levels = [area.top - spacing.stub for area in tall.areas]  # Where a cut above each row would be.
     passing = _passing_wires(tall, levels)
     cuts = _choose_cuts(levels, passing, tall.bounds.height, columns)
     if not cuts:

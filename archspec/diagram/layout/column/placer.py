@@ -36,13 +36,13 @@ class ColumnPlacer:
         self._sizes = [self._turned(*self._measure(vertex)) for vertex in chart.vertices]
         self._equalize_breadths()
         footprints = [self._footprint(index, sources) for index, sources in enumerate(_sources(chart))]
-        self._tall = arrange(footprints, abreast or len(footprints), chart.is_compact)
+        self._tall = arrange(footprints, abreast or len(footprints), chart.spacing)
         self.breadth, self.length = self._tall.bounds.width, self._tall.bounds.height
 
     def layout(self, columns: int = 1) -> ChartLayout:
         arrangement = self._tall
         if columns > 1 and not self._has_arcs:
-            arrangement = break_into_columns(arrangement, columns)
+            arrangement = break_into_columns(arrangement, columns, self.chart.spacing)
         bounds = arrangement.bounds
 
         def on_page(x: float, y: float) -> Point:

@@ -11,7 +11,6 @@ from itertools import pairwise
 
 from archspec.diagram.layout.column.rows import Footprint, Layering, RowSlot, WireSegment
 
-_GAP = 14.0
 _SWEEPS = 6
 _LIKE_LENGTHS = 3  # Rows by which the branches of a concat may differ and still count as equal.
 
@@ -26,8 +25,8 @@ class _Fans:
     gated: set[WireSegment] = field(default_factory=set)  # The way of x in `x * gate(x)`, which must run straight.
 
 
-def place_slots(layering: Layering) -> set[RowSlot]:
-    """Set `x` throughout. Returns the joins of fans."""
+def place_slots(layering: Layering, gap: float) -> set[RowSlot]:
+    """Set `x` throughout, with at least `gap` between neighbours. Returns the joins of fans."""
     fans = _find_fans(layering)
     ties = _tie(layering, fans)
     fans.forks -= {upper for upper, _ in fans.gated}
@@ -36,7 +35,7 @@ def place_slots(layering: Layering) -> set[RowSlot]:
     for first, last in pairwise(sorted({0, *narrows, len(layering.rows) - 1})):
         rows = layering.rows[first : last + 1]
         start = rows[0][0].x
-        _Stacks(rows, ties, fans).place()
+        _Stacks(rows, ties, fans, gap).place()
         shift = start - rows[0][0].x
         for row in rows:
             for slot in row:
@@ -140,7 +139,7 @@ def _merit(segment: WireSegment, fans: _Fans) -> int:
 class _Stacks:
     """The stacks of a stretch of rows, and how far apart neighbours must stay. A stack goes by its top slot."""
 
-    def __init__(self, rows: list[list[RowSlot]], ties: dict[RowSlot, RowSlot], fans: _Fans) -> None:
+    def __init__(self, rows: list[list[RowSlot]], ties: dict[RowSlot, RowSlot], fans: _Fans, gap: float) -> None:
         self._fans = fans
         self._stack_of: dict[RowSlot, RowSlot] = {}
         self._bottom: dict[RowSlot, RowSlot] = {}
@@ -155,7 +154,7 @@ class _Stacks:
         for row in rows:
             for left_slot, right_slot in pairwise(row):
                 left, right = self._stack_of[left_slot], self._stack_of[right_slot]
-                distance = max(left_slot.right + _GAP + right_slot.left, self._lefts[right].get(left, 0))
+                distance = max(left_slot.right + gap + right_slot.left, self._lefts[right].get(left, 0))
                 self._lefts[right][left] = self._rights[left][right] = distance
         self._x: dict[RowSlot, float] = defaultdict(float)
 

@@ -14,10 +14,9 @@ from archspec.diagram.graphics.shapes import Point
 from archspec.diagram.layout.column.rows import Footprint, Layering, RowSlot, WireSegment, make_layering
 from archspec.diagram.layout.column.stacks import place_slots
 from archspec.diagram.layout.geometry import PORT, Area, dock
+from archspec.diagram.style import Spacing
 
-STUB = 11.0  # The straight end of a wire, which holds the arrowhead.
 _CLEARANCE = 5.0
-_TURN = 5.0
 _SLOPE = 26.0
 _OVERHANG = 18.0
 _NEAR = 0.01
@@ -45,15 +44,15 @@ class Arrangement:
         return Area(min(lefts), min(tops), max(rights), max(bottoms))
 
 
-def arrange(footprints: Sequence[Footprint], abreast: int, is_compact: bool) -> Arrangement:
+def arrange(footprints: Sequence[Footprint], abreast: int, spacing: Spacing) -> Arrangement:
     """Lay out boxes that are in execution order, with at most `abreast` in a row."""
     layering = make_layering(footprints, abreast)
-    return _Router(layering, place_slots(layering), is_compact).arrangement()
+    return _Router(layering, place_slots(layering, spacing.branch_gap), spacing).arrangement()
 
 
 class _Router:
-    def __init__(self, layering: Layering, fan_joins: set[RowSlot], is_compact: bool) -> None:
-        self._lead = 1.0 if is_compact else _CLEARANCE  # The straight start of a wire.
+    def __init__(self, layering: Layering, fan_joins: set[RowSlot], spacing: Spacing) -> None:
+        self._spacing = spacing
         self._layering = layering
         self._footprints = layering.footprints
         self._bars: set[RowSlot] = set()  # The joins that have widened to meet their wires.
@@ -84,15 +83,15 @@ class _Router:
         turning = self._land(row, following)
         boxes = [self._footprints[slot.box] for slot in row if not slot.is_dummy]
         label_bottoms = [(area.top + area.bottom + box.height) / 2 + box.label_height for box in boxes]
-        level = max([area.bottom + self._lead, *label_bottoms])
+        level = max([area.bottom + self._spacing.lead, *label_bottoms])
         if not turning:
-            return level + STUB
-        level += _TURN
+            return level + self._spacing.stub
+        level += self._spacing.turn
         # Level wires that touch would read as connected, so those cross on a slope.
         drop = _SLOPE if _would_touch(turning) else 0
         for (upper, lower), x in turning.items():
             self._bends[upper, lower] = [(upper.x, level), (x, level + drop)]
-        return level + drop + STUB + 2
+        return level + drop + self._spacing.stub + 2
 
     def _land(self, row: list[RowSlot], following: list[RowSlot]) -> dict[WireSegment, float]:
         """Decide where each segment from a row ends. Returns those that must turn, with the x of their ends."""
@@ -127,7 +126,7 @@ class _Router:
         found = set()
         for upper, lower in sorted(segments, key=lambda segment: -abs(segment[0].x - segment[1].x)):
             box = self._footprints[lower.box]
-            if lower.is_dummy or box.join is None or abs(upper.x - lower.x) < box.left + STUB:
+            if lower.is_dummy or box.join is None or abs(upper.x - lower.x) < box.left + self._spacing.stub:
                 continue
             start, stop = min(upper.x, lower.x) - _CLEARANCE, max(upper.x, lower.x) + _CLEARANCE
             boxes_in_way = [other for other in row if not other.is_dummy and other.overlaps(start, stop)]
@@ -161,7 +160,7 @@ class _Router:
         bends = self._bends.get((upper, lower), [])
         x = self._landings.get((upper, lower), upper.x)
         if abs(x - target.x) > _NEAR and self._footprints[lower.box].join != "bar":
-            return [*bends, *dock(box, (x, target.y - PORT), (x, box.top - STUB))]
+            return [*bends, *dock(box, (x, target.y - PORT), (x, box.top - self._spacing.stub))]
         return [*bends, (x, box.top)]
 
 

@@ -10,11 +10,10 @@ from archspec.diagram.layout.geometry import PORT, Area, dock, sign
 from archspec.diagram.layout.lanes.grid import GridCell, LaneGrid
 from archspec.diagram.layout.lanes.maze import DOWN, LEFT, RIGHT, UP, Bearing, Junction, Routes
 from archspec.diagram.layout.lanes.threads import LaneLink
+from archspec.diagram.style import Spacing
 
 _PITCH = 10.0  # Between parallel wires.
-_STUB = 13.0  # The straight end of a wire, which holds the arrowhead.
 _CLEARANCE = 6.0
-_BAND = 7.0  # How far a lane's band reaches beyond its boxes.
 _HALF_WITH_PORTS = PORT + _CLEARANCE  # Half the side of a box that has wires beside its middle.
 
 
@@ -49,10 +48,15 @@ class _Obstacle(NamedTuple):
 
 
 def assign_coordinates(
-    grid: LaneGrid, links: Sequence[LaneLink], routes: Routes, sizes: Sequence[Point], rooms: dict[LinkEnd, Point]
+    grid: LaneGrid,
+    links: Sequence[LaneLink],
+    routes: Routes,
+    sizes: Sequence[Point],
+    rooms: dict[LinkEnd, Point],
+    spacing: Spacing,
 ) -> LaneGeometry:
     """`rooms` has the width and height that some links need beside their box, as for a label."""
-    return _Spacer(grid, links, routes, sizes, rooms).geometry()
+    return _Spacer(grid, links, routes, sizes, rooms, spacing).geometry()
 
 
 class _Spacer:
@@ -63,7 +67,10 @@ class _Spacer:
         routes: Routes,
         sizes: Sequence[Point],
         rooms: dict[LinkEnd, Point],
+        spacing: Spacing,
     ) -> None:
+        self._lead, self._stub = spacing.lane_lead, spacing.lane_stub
+        self._row_gap, self._margin = spacing.row_gap, spacing.band_margin
         self._grid, self._links, self._ruling, self._corners = grid, links, routes.ruling, routes.corners
         self._pieces = [piece for corners in routes.corners for piece in pairwise(corners)]
         self._sizes = list(sizes)
@@ -95,7 +102,9 @@ class _Spacer:
         bands = []
         for rows in self._grid.bands:
             first, last = rows[0], rows[-1]
-            bands.append((ys[middle(first)] - halves[first] - _BAND, ys[middle(last)] + halves[last] + _BAND))
+            bands.append(
+                (ys[middle(first)] - halves[first] - self._margin, ys[middle(last)] + halves[last] + self._margin)
+            )
         height = max(bands[-1][1], *(y + 1 for wire in wires for _, y in wire))
         return LaneGeometry(width, height, boxes, wires, bands)
 
@@ -130,7 +139,7 @@ class _Spacer:
         halves = []
         for row in range(self._grid.bands[-1].stop):
             has_outer_wires = not level_lines.isdisjoint([ruling.middle(row) - 1, ruling.middle(row) + 1])
-            halves.append(PORT if has_outer_wires else _STUB / 2)
+            halves.append(PORT if has_outer_wires else self._stub / 2)
         for box, cell in enumerate(self._grid.cells):
             for row in (cell.rows[0], cell.rows[-1]):
                 halves[row] = max(halves[row], self._half_height(box, cell))
@@ -152,17 +161,17 @@ class _Spacer:
         # The rows that start a band right below another need room for the margins of both.
         touching = {lower.start for upper, lower in pairwise(self._grid.bands) if upper.stop == lower.start}
         ys: dict[int, float] = {}
-        under_labels = under_boxes = _BAND - _STUB  # Where what has been placed so far ends.
+        under_labels = under_boxes = self._margin - self._stub  # Where what has been placed so far ends.
         for row in range(len(halves) + 1):
             spare_lines = sorted(used.intersection(self._ruling.spare_lines_before(row)))
             if spare_lines:
-                first = max(under_labels + _CLEARANCE / 2, under_boxes + _STUB)
+                first = max(under_labels + _CLEARANCE / 2, under_boxes + self._stub)
                 ys |= {line: first + index * _PITCH for index, line in enumerate(spare_lines)}
                 under_labels = under_boxes = ys[spare_lines[-1]]
             if row == len(halves):
                 break
-            gap = _STUB + _CLEARANCE if row in touching and not spare_lines else _STUB
-            y = max(under_labels + _PITCH + above[row], under_boxes + gap + halves[row])
+            gap = self._stub + _CLEARANCE if row in touching and not spare_lines else self._stub
+            y = max(under_labels + self._row_gap + above[row], under_boxes + gap + halves[row])
             ys |= {self._ruling.middle(row) + offset: y + offset * PORT for offset in (-1, 0, 1)}
             under_labels, under_boxes = y + below[row], y + halves[row]
         return ys
@@ -175,7 +184,7 @@ class _Spacer:
             half = max(width / 2, PORT - _CLEARANCE / 2) if width else 0
             left, right, up, down = (self._rooms[box, side][0] for side in (LEFT, RIGHT, UP, DOWN))
             lines = self._ruling.lines_through(cell.rows)
-            obstacle = _Obstacle(lines, half + max(_STUB, left), max(half + max(_CLEARANCE, right), up, down))
+            obstacle = _Obstacle(lines, half + max(self._stub, left), max(half + max(self._lead, right), up, down))
             obstacles[self._ruling.middle(cell.column)].append(obstacle)
         for (x, y), (to_x, to_y) in self._pieces:
             if x == to_x:

@@ -29,7 +29,8 @@ def lay_out_in_lanes(chart: Chart, style: GridStyle) -> ChartLayout | None:
 
     across = style != "file"
     words = _label_words(chart, graph)
-    geometry = assign_coordinates(grid, links, routes, _sizes(chart, grid, across), _rooms(wires, words, across))
+    sizes, rooms = _sizes(chart, grid, across), _rooms(wires, words, across)
+    geometry = assign_coordinates(grid, links, routes, sizes, rooms, chart.spacing)
     if across:
         backdrop, margins = level_backdrop(chart, grid, geometry)
     else:
