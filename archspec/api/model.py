@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -185,12 +185,33 @@ class Model:
             explanation.save(out, force)
         return explanation
 
-    def export(self, path: File, force: bool = False) -> Export:
-        """Write `.onnx` or `.pt2`, with the preprocessing and class names in its metadata, or `.py`."""
-        from archspec.exporters import export
+    def check_export(self, path: Path, force: bool = False) -> None:
+        """Refuse, before any long work, a file that `export` may not write."""
+        from archspec.exporters import check_target, is_python
 
+        check_target(path, force, self.module)
+        has_random_weights = bool(self.report.new or self.report.reshaped or self.report.uncertain)
+        if is_python(path) and has_random_weights and not force:  # No earlier file can have the same content.
+            check_replaceable(path.with_suffix(".safetensors"))
+
+    def export(self, path: File, force: bool = False) -> Export:
+        """Write `.onnx` or `.pt2`, with the preprocessing and class names in its metadata, or `.py`.
+
+        Weights that were loaded with `partial` do not fit the Python, so it gets a `.safetensors` file that does.
+        """
+        from archspec.exporters import export, is_python
+        from archspec.training.provenance import remembered
+        from archspec.weights import save_weights
+
+        path, network = Path(path), self.network
+        self.check_export(path, force)
         about: dict[str, Any] = {"preprocessing": self.preprocessing, "classes": self.classes, "task": self.report.task}
-        return export(self.network.graph, self.module, Path(path), spec=self.network.text(), force=force, **about)
+        written = export(network.graph, self.module, path, spec=network.text(), force=force, **about)
+        if not is_python(path) or self.report.is_exact:
+            return written
+        weights = path.with_suffix(".safetensors")
+        save_weights(weights, self.module.state_dict(), network.expansion, force=force, **remembered(self.module))
+        return replace(written, weights=weights)
 
     @cached_property
     def _tuner(self) -> Tuner:

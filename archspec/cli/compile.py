@@ -1,5 +1,6 @@
 """`archspec compile`."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,12 +15,12 @@ from archspec.cli.models import ModelArgument, PartialOption, WeightsOption, ope
 from archspec.cli.options import DeviceOption, ForceOption, InputOption, SetOption, WithOption, load_network
 from archspec.diagnostics import ArchspecError, printable
 from archspec.files import default_output
-from archspec.graph.graph import Graph
 from archspec.language.spec.limits import PARAMETERS
 
 if TYPE_CHECKING:
     import torch
 
+    from archspec.exporters import Export
     from archspec.verification import Specimen
 
 
@@ -46,84 +47,109 @@ def command(
     Shapes are checked against the analysis, and the device and the tuned inference path against the CPU. The file is
     kept only if it gives the module's outputs. Python is trainable source; only the other two hold weights.
     """
-    opened = None
+    source: Model | Network
     if weights or partial or names_weights(spec):
-        opened = open_model(spec, weights, partial, settings, inputs, patches, "cpu", max_parameters)
-    network = opened.network if opened else load_network(spec, settings, inputs, patches)
-    is_trained = opened is not None or isinstance(network, ImportedNetwork)
+        source = open_model(spec, weights, partial, settings, inputs, patches, "cpu", max_parameters)
+        network = source.network
+    else:
+        source = network = load_network(spec, settings, inputs, patches)
 
     # torch is imported only once the spec is known to be right.
-    from archspec.api.trial import check_analysis
     from archspec.backend.devices import choose_device
-    from archspec.exporters import check_target, export
-    from archspec.verification import Specimen
 
-    graph = network.graph
-    chosen, analysis = choose_device(device), GraphAnalysis(graph, 1)
+    job = _Compilation(network, choose_device(device), batch, max_parameters, force)
     with default_output(output, network.name, ".py", force) as path:
-        needs_weights = is_trained or not _is_python(path)
-        if opened:
-            module = opened.module
-        elif needs_weights:
-            module = network.compile("cpu", max_parameters=max_parameters)
+        if isinstance(source, Model | ImportedNetwork):
+            written, fault = job.with_weights(source, path)
         else:
-            module = _random_module(network, max_parameters)
-        check_target(path, force, module if is_trained else None)
-        fitting = _write_fitting_weights(opened, path, force) if opened else None
-        _show_costs(analysis, chosen)
-        check_analysis(graph, module)
-        _show("shapes", f"as analysed, in all {len(analysis.layers):,} layers")
-        samples = max(2, batch)
-        random = None if needs_weights else Specimen.of(graph, module, samples)
-        fault = _show_trial(graph, [random] if random else _copies(graph, module, samples, is_trained), chosen, batch)
-        if is_trained:
-            written = (opened or network).export(path, force=force)
-        else:
-            module.cpu()  # The trial has moved it, if it is the random one.
-            written = export(graph, module, path, spec=network.text(), force=force, is_trained=False, random=random)
+            written, fault = job.without_weights(path)
         _show("wrote", str(written))
-        if fitting:
+        if fitting := written.weights:
             _show("wrote", f"{fitting}, with the weights that were kept and newly initialised ones for the rest")
-    if note := _note_on_weights(path, spec, (fitting or opened.report.path) if opened else None, is_trained):
+    if note := _note_on_weights(source, spec, written):
         print_notes([note])
     if fault:
         raise ArchspecError(f"{fault}; {path} is not affected")
 
 
-def _is_python(path: Path) -> bool:
-    return path.suffix.lower() == ".py"
+@dataclass(frozen=True)
+class _Compilation:
+    """Checks a network and writes it. The result is the file, and what the device or the tuned path got wrong."""
 
+    network: Network
+    device: "torch.device"
+    batch: int
+    max_parameters: int
+    force: bool
 
-def _random_module(network: Network, max_parameters: int) -> "torch.fx.GraphModule":
-    """Python holds no weights, so one module with random ones serves all the checks."""
-    from archspec.backend.module import SkippingInitialisation
-    from archspec.verification import randomise
+    def with_weights(self, source: Model | ImportedNetwork, path: Path) -> "tuple[Export, str | None]":
+        from archspec.exporters import check_target
+        from archspec.verification import plain_copy, random_copy
 
-    with SkippingInitialisation():
-        module = network.compile("cpu", max_parameters=max_parameters)
-    return randomise(network.graph, module.eval())
+        if isinstance(source, Model):
+            module = source.module
+            source.check_export(path, self.force)
+        else:
+            module = self._module()
+            check_target(path, self.force, module)
+        self._show_analysis(module)
+        graph = self.network.graph
+        fault = self._show_trial([self._specimen(random_copy(graph, module)), self._specimen(plain_copy(module))])
+        return source.export(path, force=self.force), fault
 
+    def without_weights(self, path: Path) -> "tuple[Export, str | None]":
+        from archspec.exporters import check_target, export, is_python
+        from archspec.verification import random_copy
 
-def _copies(graph: Graph, module: "torch.fx.GraphModule", samples: int, is_trained: bool) -> "list[Specimen]":
-    """One with random weights, and one with the module's own if it `is_trained`."""
-    from archspec.verification import Specimen, plain_copy, random_copy
+        graph, spec = self.network.graph, self.network.text()
+        check_target(path, self.force)
+        module = self._random_module() if is_python(path) else self._module()
+        self._show_analysis(module)
+        if is_python(path):
+            random = self._specimen(module)
+            fault = self._show_trial([random])
+            module.cpu()  # The trial has moved it.
+        else:
+            random = None
+            fault = self._show_trial([self._specimen(random_copy(graph, module))])
+        return export(graph, module, path, spec=spec, force=self.force, is_trained=False, random=random), fault
 
-    copies = [random_copy(graph, module)]
-    if is_trained:
-        copies.append(plain_copy(module))
-    return [Specimen.of(graph, copy, samples) for copy in copies]
+    def _module(self) -> "torch.fx.GraphModule":
+        return self.network.compile("cpu", max_parameters=self.max_parameters)
 
+    def _random_module(self) -> "torch.fx.GraphModule":
+        """Python holds no weights, so one module with random ones serves all the checks."""
+        from archspec.backend.module import SkippingInitialisation
+        from archspec.verification import randomise
 
-def _write_fitting_weights(model: Model, path: Path, force: bool) -> Path | None:
-    """The stored weights do not fit an edited network, so its Python gets a file of weights that do."""
-    from archspec.training.provenance import remembered
-    from archspec.weights import save_weights
+        with SkippingInitialisation():
+            module = self._module()
+        return randomise(self.network.graph, module.eval())
 
-    if not _is_python(path) or model.report.is_exact:
-        return None
-    file = path.with_suffix(".safetensors")
-    save_weights(file, model.module.state_dict(), model.network.expansion, force=force, **remembered(model.module))
-    return file
+    def _specimen(self, module: "torch.fx.GraphModule") -> "Specimen":
+        from archspec.verification import Specimen
+
+        return Specimen.of(self.network.graph, module, samples=max(2, self.batch))
+
+    def _show_analysis(self, module: "torch.fx.GraphModule") -> None:
+        from archspec.api.trial import check_analysis
+
+        analysis = GraphAnalysis(self.network.graph, 1)
+        _show_costs(analysis, self.device)
+        check_analysis(self.network.graph, module)
+        _show("shapes", f"as analysed, in all {len(analysis.layers):,} layers")
+
+    def _show_trial(self, specimens: "list[Specimen]") -> str | None:
+        from archspec.api.trial import try_device
+
+        trial = try_device(self.network.graph, specimens, self.device, self.batch)
+        if trial.plain and trial.plain.holds:
+            _show("outputs", f"equal the CPU's {trial.plain}")
+        if not trial.fault:
+            tuned = f"gives the plain module's outputs {trial.tuned}"
+            _show("tuned", tuned if trial.is_tuned else "no: the network magnifies rounding, so it runs as it is")
+            _show("latency", f"{trial.latency} for a batch of {self.batch}")
+        return trial.fault
 
 
 def _show_costs(analysis: GraphAnalysis, device: "torch.device") -> None:
@@ -136,27 +162,18 @@ def _show_costs(analysis: GraphAnalysis, device: "torch.device") -> None:
     _show("MACs", f"{analysis.macs:,} (one sample, eval mode)")
 
 
-def _show_trial(graph: Graph, specimens: "list[Specimen]", device: "torch.device", batch: int) -> str | None:
-    """Runs the checks, and gives what the device or the tuned path got wrong, if anything."""
-    from archspec.api.trial import try_device
-
-    trial = try_device(graph, specimens, device, batch)
-    if trial.plain and trial.plain.holds:
-        _show("outputs", f"equal the CPU's {trial.plain}")
-    if not trial.fault:
-        tuned = f"gives the plain module's outputs {trial.tuned}"
-        _show("tuned", tuned if trial.is_tuned else "no: the network magnifies rounding, so it runs as it is")
-        _show("latency", f"{trial.latency} for a batch of {batch}")
-    return trial.fault
-
-
-def _note_on_weights(path: Path, spec: str, weights: Path | None, is_trained: bool) -> str | None:
+def _note_on_weights(source: Model | Network, spec: str, written: "Export") -> str | None:
     """For a file that lacks the trained weights which its user may expect in it."""
-    if not _is_python(path):
-        return None if is_trained else f"{path} holds untrained weights; see --weights"
-    if weights:
-        return f"{path} holds no weights; load {weights} into it"
-    return f"{path} holds no weights; `archspec import {spec} --weights FILE` writes them" if is_trained else None
+    from archspec.exporters import is_python
+
+    path = written.path
+    if not isinstance(source, Model | ImportedNetwork):
+        return None if is_python(path) else f"{path} holds untrained weights; see --weights"
+    if not is_python(path):
+        return None
+    if isinstance(source, Model):
+        return f"{path} holds no weights; load {written.weights or source.report.path} into it"
+    return f"{path} holds no weights; `archspec import {spec} --weights FILE` writes them"
 
 
 def _show(label: str, text: str) -> None:

@@ -4,6 +4,6 @@
 `python/` or `onnx/` doing the translation, then runs it beside the module. The file is kept only if they agree.
 """
 
-from archspec.exporters.formats import Export, check_target, export
+from archspec.exporters.formats import Export, check_target, export, is_python
 
-__all__ = ["Export", "check_target", "export"]
+__all__ = ["Export", "check_target", "export", "is_python"]

@@ -35,6 +35,7 @@ class Export:
 
     path: Path
     comparisons: dict[str, Agreement]
+    weights: Path | None = None  # A file that was written beside Python, for it to load.
 
     @property
     def agreement(self) -> Agreement:
@@ -42,6 +43,10 @@ class Export:
 
     def __str__(self) -> str:
         return f"{self.path}, which gives the module's outputs {self.agreement}"
+
+
+def is_python(path: Path) -> bool:
+    return path.suffix.lower() == ".py"
 
 
 def check_target(path: Path, force: bool = False, trained: nn.Module | None = None) -> None:

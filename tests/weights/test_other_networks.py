@@ -9,6 +9,7 @@ from PIL import Image
 from timm.layers import resample_abs_pos_embed
 
 import archspec
+from archspec.exporters import python_file
 from tests.support import invoke, randomize
 
 VIT = {"width": 16, "depth": 1, "heads": 2, "patch": 4, "classes": 3}
@@ -133,3 +134,18 @@ def test_python_from_partial_weights_gets_a_file_that_fits(tmp_path, monkeypatch
     assert result.returncode == 0 and "load z.safetensors into it" in result.stderr
     module = archspec.load("lenet5", {"classes": 3}).compile("cpu", weights="z.safetensors")
     assert torch.equal(next(module.parameters()), next(stored.parameters()))
+
+
+def test_python_from_partial_weights_is_written_with_its_weights_or_not_at_all(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    network = archspec.load("lenet5")
+    network.save_weights(network.compile("cpu"), "ten.safetensors")
+    model = archspec.open_model("lenet5", "ten.safetensors", partial=True, params={"classes": 3}, device="cpu")
+    with pytest.raises(archspec.ArchspecError, match=r"^ten\.safetensors .*force"):
+        model.export("ten.py")
+
+    source = python_file.python_source
+    monkeypatch.setattr(python_file, "python_source", lambda graph: source(graph).replace("Tanh", "Sigmoid"))
+    with pytest.raises(archspec.ArchspecError, match=r"z\.py was not written"):
+        model.export("z.py")
+    assert [path.name for path in tmp_path.iterdir()] == ["ten.safetensors"]
