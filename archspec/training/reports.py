@@ -15,6 +15,8 @@ _BY_CLASS = {"iou": "IoU (%)", "average_precision": "average precision (%)"}
 
 def evaluation_text(scores: Mapping[str, Any]) -> str:
     metrics = TASK_METRICS[scores["task"]]
+    if scores["task"] == "classification" and len(scores["classes"]) <= 5:  # The five likeliest are then all of them.
+        metrics = tuple(metric for metric in metrics if metric.key != "top5")
     shown = {metric.title: metric.show(scores[metric.key]) for metric in metrics}
     for size in ("small", "medium", "large"):
         if (value := scores.get(f"map_{size}")) is not None:

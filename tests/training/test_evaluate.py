@@ -36,7 +36,14 @@ def test_scores_are_scikit_learns(tmp_path, cli, classes):
     assert report["confusion"] == metrics.confusion_matrix(y, scores.argmax(1)).tolist()
     text = cli("evaluate", tmp_path / "run")[1]
     assert ["top-1", f"{report['top1']:.2%}"] in [line.split() for line in text.splitlines()]
+    assert "top-5" in text
     assert ("taken for" in text) == (classes > 20)
+
+
+def test_top_5_is_printed_only_for_more_than_five_classes(tmp_path, cli):
+    train_toy(tmp_path, overrides={"epochs": 1})
+    text = cli("evaluate", tmp_path / "run")[1]
+    assert "top-1" in text and "top-5" not in text
 
 
 def test_training_images_are_never_scored_unasked(tmp_path):
