@@ -192,6 +192,11 @@ class SpecError(ArchspecError):
         return "\n\n".join(map(str, self.diagnostics))
 
 
+def validation_reason(message: str) -> str:
+    """The message of one of pydantic's errors, without the words that it puts before those of a validator."""
+    return message.removeprefix("Value error, ")
+
+
 def error(position: Position, message: str, hint: str | None = None) -> SpecError:
     """A single mistake, ready to raise."""
     return SpecError(Diagnostic(position, message, hint))

@@ -9,7 +9,10 @@ from collections.abc import Iterable
 from enum import Enum
 from typing import Any, get_args
 
+from typer import BadParameter
 from typer.core import TyperCommand, TyperGroup
+
+from archspec.diagnostics import validation_reason
 
 _Row = tuple[str, str]  # What is typed, and what it means.
 
@@ -17,6 +20,13 @@ _WIDEST_NAME = 24
 
 
 class Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except BadParameter as refusal:
+            refusal.message = validation_reason(refusal.message)  # typer checks values with pydantic.
+            raise
+
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         arguments = [each for each in self.get_params(ctx) if each.param_type_name == "argument"]
         return ["[OPTIONS]", *map(_in_usage, arguments)]

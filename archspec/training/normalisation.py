@@ -6,7 +6,7 @@ import yaml
 from pydantic import ValidationError
 
 from archspec.data.preprocessing import Preprocessing
-from archspec.diagnostics import ArchspecError, argument, quoted
+from archspec.diagnostics import ArchspecError, argument, quoted, validation_reason
 from archspec.training.runs import find_weights
 from archspec.weights import open_weights
 
@@ -51,7 +51,7 @@ def _from_mapping(text: str, channels: int) -> Preprocessing:
         return Preprocessing.model_validate(fields)
     except ValidationError as failure:
         first = failure.errors()[0]
-        reason = ": ".join([*map(str, first["loc"][:1]), first["msg"]])
+        reason = ": ".join([*map(str, first["loc"][:1]), validation_reason(first["msg"])])
     except (yaml.YAMLError, ValueError, TypeError):
         reason = "write it like '{mean: [0.5, 0.5, 0.5], std: 0.25}'"
     raise ArchspecError(f"{argument('preprocessing')}: {reason}")

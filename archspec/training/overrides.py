@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from pydantic import ValidationError
 
-from archspec.diagnostics import ArchspecError, argument, quoted, suggest
+from archspec.diagnostics import ArchspecError, argument, quoted, suggest, validation_reason
 from archspec.language.expand import Expansion
 from archspec.language.spec.sources import is_bundled
 from archspec.recipe import AUGMENTATION_FIELDS, Recipe
@@ -39,7 +39,7 @@ def override(recipe: Recipe, overrides: Mapping[str, object]) -> Recipe:
         changed = Recipe.model_validate({**recipe.model_dump(exclude_unset=True), **overrides})
     except ValidationError as failure:
         first = failure.errors()[0]
-        reason = first["msg"].removeprefix("Value error, ").replace("Input should", "must")
+        reason = validation_reason(first["msg"]).replace("Input should", "must")
         raise ArchspecError(f"{argument(str(first['loc'][0]))} {reason}") from None
     for field, reason in changed.idle_fields().items():
         if field in overrides:

@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from archspec.data.record import DataRecord, Seen
-from archspec.diagnostics import ArchspecError, argument
+from archspec.diagnostics import ArchspecError, argument, validation_reason
 from archspec.files import RUN_RECORD, is_run
 from archspec.graph.graph import Graph
 from archspec.language.expand import load_file
@@ -283,5 +283,6 @@ def _read(path: Path) -> str:
 def _damaged(path: Path, failure: ValidationError) -> ArchspecError:
     first = failure.errors()[0]
     place = ".".join(map(str, first["loc"]))
-    reason = f"{place}: {first['msg']}" if place else first["msg"]
+    message = validation_reason(first["msg"])
+    reason = f"{place}: {message}" if place else message
     return ArchspecError(f"{path} is damaged: {reason}")

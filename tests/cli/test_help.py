@@ -23,6 +23,10 @@ def test_wrong_usage_shows_the_same_usage_line():
     assert "Usage: archspec predict [OPTIONS] SPEC INPUT...\n" in invoke("predict").stderr
 
 
+def test_a_bad_choice_is_refused_in_plain_words():
+    assert "Invalid value for '--match': 'size' is not one of" in invoke("train", "--match", "size").stderr
+
+
 def test_the_first_screen_of_train_holds_what_everyone_needs():
     page = invoke("train", "--help").stdout
     screen = "\n".join(page.splitlines()[:24])

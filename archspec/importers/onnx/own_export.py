@@ -12,7 +12,7 @@ from torch import Tensor
 
 from archspec.backend.module import build_module
 from archspec.data.preprocessing import Preprocessing
-from archspec.diagnostics import ArchspecError
+from archspec.diagnostics import ArchspecError, validation_reason
 from archspec.exporters.onnx import onnx_model
 from archspec.graph.graph import Graph, Node
 from archspec.graph.onnx_digest import onnx_digest
@@ -112,7 +112,8 @@ def with_stored_use(imported: Imported, metadata: Mapping[str, str]) -> Imported
         try:
             use[key] = TypeAdapter(_USE[key]).validate_json(metadata[key])
         except ValidationError as failure:
-            raise ArchspecError(f"the `{key}` in its metadata cannot be read: {failure.errors()[0]['msg']}") from None
+            reason = validation_reason(failure.errors()[0]["msg"])
+            raise ArchspecError(f"the `{key}` in its metadata cannot be read: {reason}") from None
     preprocessing, size = use.get("preprocessing"), imported.expansion.graph.inputs[0].shape[1:]
     if preprocessing and preprocessing.size and preprocessing.size != size:
         use["preprocessing"] = preprocessing.for_size(size)

@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 from pydantic import AliasChoices, BaseModel, Field, PositiveFloat, PositiveInt, TypeAdapter, ValidationError
 
-from archspec.diagnostics import ArchspecError, Position, Source, error, quoted
+from archspec.diagnostics import ArchspecError, Position, Source, error, quoted, validation_reason
 from archspec.language.spec.sources import read_file
 
 INPUT = -1  # In place of a row's number.
@@ -104,7 +104,7 @@ def parse_config(content: Mapping[str, Any], scale: str, source: Source, positio
         settings = Settings.model_validate(content)
     except ValidationError as failure:
         first = failure.errors()[0]
-        raise error(start, f"`{first['loc'][0]}`: {first['msg'].lower()}") from None
+        raise error(start, f"`{first['loc'][0]}`: {validation_reason(first['msg']).lower()}") from None
     notes = []
     if settings.scales and not scale:
         scale = next(iter(settings.scales))

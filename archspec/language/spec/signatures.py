@@ -18,6 +18,7 @@ from archspec.diagnostics import (
     needs_dollar,
     quoted,
     suggest,
+    validation_reason,
 )
 from archspec.language.spec.keywords import CONSTRUCTS, MODIFIERS
 from archspec.language.spec.syntax import Block, Call, Entries, Entry, Word
@@ -139,7 +140,7 @@ def field_problems(model: type[Fields], values: Mapping[str, object]) -> dict[st
     problems: dict[str, Problem] = {}
     for detail in details:
         name = str(detail["loc"][0]) if detail["loc"] else ""
-        message = detail["msg"].removeprefix("Value error, ").replace("'", "")
+        message = validation_reason(detail["msg"]).replace("'", "")
         if detail["type"] != "value_error":  # In pydantic's words, and not ours.
             message = f"must{message.removeprefix('Input should')}, not {show(values.get(name))}"
         if not name:
