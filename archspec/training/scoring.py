@@ -79,10 +79,14 @@ class Tally:
 
 
 def inference_batch_size(graph: Graph, device: torch.device) -> int:
-    """Give as many samples as keep the largest tensor within a CPU's caches, or give a GPU enough to do."""
+    """Give as many samples as keep the largest tensor within a CPU's caches, or give a GPU enough to do.
+
+    It is a power of two, as the native engine's passes are, so that one plan serves the whole batch.
+    """
     largest = max(math.prod(node.shape) for node in graph.nodes)
     values = _CPU_BATCH_VALUES if device.type == "cpu" else _GPU_BATCH_VALUES
-    return max(1, min(_LARGEST_BATCH, values // largest))
+    fitting = max(1, min(_LARGEST_BATCH, values // largest))
+    return 1 << (fitting.bit_length() - 1)
 
 
 class Tuner:

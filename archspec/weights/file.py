@@ -18,7 +18,7 @@ from torch import Tensor
 from archspec.analysis.detector import find_detector
 from archspec.data.preprocessing import Preprocessing
 from archspec.data.record import Seen
-from archspec.diagnostics import ArchspecError, SpecError, quoted
+from archspec.diagnostics import ArchspecError, SpecError, quoted, validation_reason
 from archspec.files import replacing
 from archspec.graph.graph import Graph, Node
 from archspec.language.expand import Expansion, load_text
@@ -181,7 +181,7 @@ def open_weights(path: Path | str) -> WeightsFile:
     except (binascii.Error, ArchspecError):
         raise ArchspecError(f"{path} is damaged: its list of training samples cannot be read") from None
     except ValidationError as failure:
-        reason = failure.errors()[0]["msg"]
+        reason = validation_reason(failure.errors()[0]["msg"])
         raise ArchspecError(
             f"{path} is damaged: its task, preprocessing or class names cannot be read: {reason}"
         ) from None

@@ -16,6 +16,7 @@ import numpy
 import torch
 from torch import Tensor
 
+from archspec.collector import collector_paused
 from archspec.graph.graph import Output
 from archspec.graph.sizes import SizeRefused, resized
 from archspec.inference.engines.in_torch import Piece, Sequential, TorchRunner, named, own_copy
@@ -213,7 +214,13 @@ class Sized:
 @contextmanager
 def _planning() -> Iterator[None]:
     """One thread at a time, and in none of the caller's modes."""
-    with _compiling, torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
+    with (
+        _compiling,
+        collector_paused(),
+        torch.inference_mode(False),
+        torch.no_grad(),
+        torch.autocast("cpu", enabled=False),
+    ):
         yield
 
 

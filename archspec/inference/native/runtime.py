@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from archspec.inference.native.ir import FunctionText
@@ -101,6 +102,7 @@ def side_by_side(passes: Sequence[Callable[[], None]], teams: int, threads: int)
                 return
             try:
                 run()
+                del run  # The caller then frees the pass's tensors, which is safe even as Python exits.
                 ends.put(None)
             except Exception as failure:  # The caller raises it.
                 ends.put(failure)
@@ -159,16 +161,16 @@ class Workspace:
 
     def __init__(self, executable: Executable) -> None:
         self._code, self._table, self._driver = executable.library, executable.table, executable.driver
-        self._memory: list[Tensor] = []
+        self._memory: list[NDArray[numpy.uint8]] = []
         self._state = allocate((CLAIMS + executable.tasks) * LINE)
-        self._state.numpy().fill(0)
+        self._state.fill(0)
         shared = self._addresses(executable.shared)
         shared |= {buffer: buffer.data.data_ptr() for buffer in executable.buffers if buffer.data is not None}
         threads = [shared | self._addresses(executable.private) for _ in range(executable.threads)]
         self._buffers = numpy.array(
             [[each.get(buffer, 0) for buffer in executable.buffers] for each in threads], numpy.int64
         )
-        fixed = self._table.ctypes.data, self._state.data_ptr()
+        fixed = self._table.ctypes.data, self._state.ctypes.data
         self._arguments = [
             (*fixed, row.ctypes.data, thread, len(threads), _give_way()) for thread, row in enumerate(self._buffers)
         ]
@@ -180,12 +182,12 @@ class Workspace:
 
     def _addresses(self, arena: Arena) -> dict[Buffer, int]:
         self._memory.append(allocate(arena.size))
-        return {buffer: self._memory[-1].data_ptr() + offset for buffer, offset in arena.offsets.items()}
+        return {buffer: self._memory[-1].ctypes.data + offset for buffer, offset in arena.offsets.items()}
 
     def run(self, addresses: Sequence[int]) -> None:
         self._buffers[:, : len(addresses)] = addresses
         if self._team_member:
-            self._state.numpy()[WORD:LINE] = 0
+            self._state[WORD:LINE] = 0
             if os.getpid() == _IMPORTER:
                 # All of torch's threads, even if some find no work: OpenMP would end those left out.
                 openmp()(self._team_member, self._team.ctypes.data, torch.get_num_threads(), 0)

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import gc
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from archspec.collector import collector_paused
 from archspec.diagnostics import Diagnostic, Position, Source, SpecError
 from archspec.graph.graph import Graph
 from archspec.language.expand.edit_counts import EditCount, check_edits_have_effect, count_places
@@ -142,7 +141,7 @@ def check_file(
     findings = Findings(SpecFiles(unsaved))
     report = Report(findings.files)
     try:
-        with report.raising(file), _collector_paused():
+        with report.raising(file), collector_paused():
             try:
                 spec = load_spec(file, params or {}, input, report, patches)
             except IncompleteError as incomplete:
@@ -175,15 +174,3 @@ def _check_and_run(spec: Spec, report: Report, findings: Findings) -> None:
     check_variables_are_used(spec, symbols, report)
     if expander.is_complete and not report:
         findings.expansion = Expansion(spec, findings.graph, recipe, findings.edits, report.has_spared)
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Expansion makes many objects and frees none, so Python's cycle collector would double its time for nothing."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -153,7 +153,7 @@ class Winograd(Step):
             yield self._transform_in(box, [count, first, *grid], spread)
             for start in channels[::width]:
                 some = range(start, min(start + width, channels.stop))
-                yield from self._multiply(spread, products, count, some)
+                yield from self._multiply(spread, products, count, some, is_first=first == 0)
                 yield self._transform_out((*box[:-1], some), [count, first, *grid], products)
 
     @property
@@ -179,20 +179,23 @@ class Winograd(Step):
         buffer.size = max(buffer.size, self.points * plane)
         return View(buffer, 0, (self.points, tiles, channels), (plane, pitch, FLOAT))
 
-    def _multiply(self, spread: View, products: View, tiles: int, channels: range) -> Iterator[KernelCall]:
-        """A product with other filters for each point."""
+    def _multiply(
+        self, spread: View, products: View, tiles: int, channels: range, is_first: bool
+    ) -> Iterator[KernelCall]:
+        """A product with other filters for each point. A task's first group of tiles finds those in no cache."""
         lanes, (point, vector, input, lane) = self.target.lanes, self.packed.strides
         vectors, offset = divide_up(len(channels), lanes), channels.start // lanes * vector
         filters = View(self.packed.buffer, offset, (1, vectors, self.inputs, 1, lanes), (0, vector, input, input, lane))
         result = products.crop((range(self.points), range(tiles), range(vectors * lanes)))
         step = Product(self.target, result.shape, spread.narrow(1, range(tiles)), [POINT], filters, moves=(point, 0))
         step.stores[result] = step.result
-        if self._weights_stay:
+        is_near = self._weights_stay or (not is_first and self.weight_bytes < 2 * self.target.cache)
+        if is_near:
             for call in step.calls(tuple(map(range, result.shape))):
                 call.weights = Span(Address(filters.buffer, 0), self.weight_bytes)
                 yield call
             return
-        # Else each point gets calls of its own, so that all tiles use its weights while those are in the cache.
+        # Weights from further away come point by point, each with calls that prefetch the next.
         strides = {spread.buffer: spread.strides[0], filters.buffer: point, products.buffer: products.strides[0]}
         calls = list(step.calls((range(1), *map(range, result.shape[1:]))))
         for index, call in itertools.product(range(self.points), calls):

@@ -4,17 +4,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy
-import torch
-from torch import Tensor
+from numpy.typing import NDArray
 
 from archspec.inference.native.target import LINE
 from archspec.inference.native.views import Buffer, round_up
 
 
-def allocate(size: int) -> Tensor:
-    """Bytes that start on a cache line. numpy asks for huge pages where the system has them; torch does not."""
-    memory = torch.from_numpy(numpy.empty(size + LINE, numpy.uint8))
-    return memory[-memory.data_ptr() % LINE :][:size]
+def allocate(size: int) -> NDArray[numpy.uint8]:
+    """Bytes that start on a cache line. numpy asks for huge pages where the system has them; torch does not.
+
+    A tensor would also be unsafe: if a helper thread frees one while Python exits, the process aborts.
+    """
+    memory = numpy.empty(size + LINE, numpy.uint8)
+    return memory[-memory.ctypes.data % LINE :][:size]
 
 
 class Life(NamedTuple):

@@ -1,6 +1,7 @@
 """Plans a segment's whole forward and backward pass for one batch size, so that each is one call from Python."""
 
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -12,7 +13,7 @@ from archspec.inference.native.terms import Term, term_of
 from archspec.inference.native.training.backward import lower_backward
 from archspec.inference.native.training.forward import lower_forward
 from archspec.inference.native.training.norms import Norm
-from archspec.inference.native.training.passes import ChunkPlans, TrainingPass, library
+from archspec.inference.native.training.passes import ChunkPlans, Lowering, TrainingPass, library
 from archspec.inference.native.training.storage import Place, Placement, Site, Storage
 from archspec.inference.native.training.timeline import Arenas, Timeline
 from archspec.inference.native.views import FLOAT, Buffer, View, dense
@@ -21,8 +22,17 @@ from archspec.ops.normalization import BatchNorm
 TensorKey = tuple[int, str]  # A node, and the name of one of its parameters or buffers.
 
 
+class Mode(NamedTuple):
+    """What may differ from one call of a segment to the next, and needs another plan."""
+
+    batch: int
+    threads: int
+    frozen: frozenset[int]  # The BatchNorms that use their running statistics.
+    has_backward: bool
+
+
 class SegmentPlan:
-    """`tensors` give only their layouts. The `frozen` nodes are BatchNorms that use their running statistics.
+    """The `tensors` give only their layouts.
 
     Both passes take the addresses of the two arenas, of the `tensors`, and of the placement's exposed storages. The
     backward pass then takes the gradients of the outputs, of the inputs that need one, and of the `trained` tensors.
@@ -33,24 +43,20 @@ class SegmentPlan:
         placement: Placement,
         tensors: Mapping[TensorKey, Tensor],
         trained: Sequence[TensorKey],
-        frozen: Collection[int],
-        batch: int,
-        threads: int,
+        mode: Mode,
         chunk_plans: ChunkPlans,
-        has_backward: bool,
     ) -> None:
-        learning_sites = [site for site in reversed(placement.sites) if site.has_backward and has_backward]
-        forward_passes = [
-            TrainingPass(site.group, lower_forward, batch, threads, chunk_plans) for site in placement.sites
-        ]
-        backward_passes = [
-            TrainingPass(site.group, lower_backward, batch, threads, chunk_plans) for site in learning_sites
-        ]
-        compile_all(
-            library(), (kernel for each in forward_passes + backward_passes for kernel in each.kernels()), threads
-        )
+        batch, threads, _, has_backward = mode
 
-        planner = _Planner(placement, tensors, trained, frozen, batch, threads)
+        def passes(sites: Sequence[Site], lowering: Lowering) -> list[TrainingPass]:
+            return [TrainingPass(site.group, lowering, batch, threads, chunk_plans) for site in sites]
+
+        learning_sites = [site for site in reversed(placement.sites) if site.has_backward and has_backward]
+        forward_passes, backward_passes = passes(placement.sites, lower_forward), passes(learning_sites, lower_backward)
+        kernels = (kernel for each in forward_passes + backward_passes for kernel in each.kernels())
+        compile_all(library(), kernels, threads)
+
+        planner = _Planner(placement, tensors, trained, mode)
         for site, forward_pass in zip(placement.sites, forward_passes, strict=True):
             planner.add_forward(site, forward_pass)
         if has_backward:
@@ -85,16 +91,10 @@ class _Views(dict[Storage, View]):
 
 class _Planner:
     def __init__(
-        self,
-        placement: Placement,
-        tensors: Mapping[TensorKey, Tensor],
-        trained: Sequence[TensorKey],
-        frozen: Collection[int],
-        batch: int,
-        threads: int,
+        self, placement: Placement, tensors: Mapping[TensorKey, Tensor], trained: Sequence[TensorKey], mode: Mode
     ) -> None:
-        self.placement, self.frozen, self.batch = placement, frozen, batch
-        self.forward, self.backward = Timeline(threads), Timeline(threads)
+        self.placement, self.frozen, self.batch = placement, mode.frozen, mode.batch
+        self.forward, self.backward = Timeline(mode.threads), Timeline(mode.threads)
         self.maps = _Views(self._new_map)
         self.gradients = _Views(self._new_gradient)
         self.moments = _Views(lambda storage: dense((3, storage.shape[0])))

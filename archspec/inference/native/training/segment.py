@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from archspec.collector import collector_paused
 from archspec.inference.native.planning.memory import allocate
 from archspec.inference.native.training.passes import ChunkPlans
-from archspec.inference.native.training.plan import SegmentPlan, TensorKey
+from archspec.inference.native.training.plan import Mode, SegmentPlan, TensorKey
 from archspec.inference.native.training.storage import Placement, Storage
 from archspec.inference.native.views import BFLOAT, FLOAT
 from archspec.ops.normalization import BatchNorm
@@ -20,11 +21,11 @@ class Memory:
     """An arena that grows to the largest size that a plan asks for."""
 
     def __init__(self) -> None:
-        self._bytes = allocate(0)
+        self._bytes = torch.empty(0)
 
     def of_size(self, size: int) -> Tensor:
         if len(self._bytes) < size:
-            self._bytes = allocate(size)
+            self._bytes = torch.from_numpy(allocate(size))
         return self._bytes
 
 
@@ -34,7 +35,7 @@ class TrainingSegment:
     def __init__(self, placement: Placement, layers: dict[int, Any], chunk_plans: ChunkPlans, passing: Memory) -> None:
         self.placement, self.layers, self._chunk_plans = placement, layers, chunk_plans
         self._passing, self._kept = passing, Memory()
-        self._plans: dict[tuple[int, int, frozenset[int], bool], SegmentPlan] = {}
+        self._plans: dict[Mode, SegmentPlan] = {}
         self._norms = {id: layers[id] for id in placement.ids if isinstance(placement.graph.nodes[id].op, BatchNorm)}
         self._keys = [(id, name) for id, layer in layers.items() for name in _float_tensors(layer)]
         self._trained = [
@@ -47,7 +48,7 @@ class TrainingSegment:
         tensors = {(id, name): getattr(self.layers[id], name) for id, name in self._keys}
         has_backward = torch.is_grad_enabled() and any(write != "none" for write in self.placement.output_writes)
         frozen = frozenset(id for id, layer in self._norms.items() if not layer.training)
-        plan = self._plan(tensors, len(inputs[0]), frozen, has_backward)
+        plan = self._plan(tensors, Mode(len(inputs[0]), torch.get_num_threads(), frozen, has_backward))
         for id in self._norms.keys() - frozen:
             self._norms[id].num_batches_tracked.add_(1)
 
@@ -58,16 +59,11 @@ class TrainingSegment:
         results: Sequence[Tensor] = _Function.apply(step, *inputs, *parameters)
         return results
 
-    def _plan(
-        self, tensors: dict[TensorKey, Tensor], batch: int, frozen: frozenset[int], has_backward: bool
-    ) -> SegmentPlan:
-        threads = torch.get_num_threads()
-        key = batch, threads, frozen, has_backward
-        if key not in self._plans:
-            self._plans[key] = SegmentPlan(
-                self.placement, tensors, self._trained, frozen, batch, threads, self._chunk_plans, has_backward
-            )
-        return self._plans[key]
+    def _plan(self, tensors: dict[TensorKey, Tensor], mode: Mode) -> SegmentPlan:
+        if mode not in self._plans:
+            with collector_paused():
+                self._plans[mode] = SegmentPlan(self.placement, tensors, self._trained, mode, self._chunk_plans)
+        return self._plans[mode]
 
 
 def _float_tensors(layer: nn.Module) -> list[str]:

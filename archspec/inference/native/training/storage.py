@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from archspec.graph.graph import Graph, Node
+from archspec.inference.native.planning.concatenations import find_homes, slots
 from archspec.inference.native.target import LINE
 from archspec.inference.native.training.groups import (
     GradientWrite,
@@ -120,28 +121,10 @@ class Placement:
         return sharing == [Place.whole(output.storage)]
 
     def _homes(self) -> dict[int, Place]:
-        """Where concatenations lie, and within them their parts."""
-        homes: dict[int, Place] = {}
-        for node in (self.graph.nodes[id] for id in reversed(self.ids)):
-            if not isinstance(node.op, Concat):
-                continue
-            # In a dense block, a later and longer concatenation has already put the same parts side by side.
-            if node.id not in homes and (first := homes.get(node.inputs[0])):
-                joined = Place(first.storage, range(first.channels.start, first.channels.start + node.shape[0]))
-                if self._slots(node, joined) == [homes.get(part) for part in node.inputs]:
-                    homes[node.id] = joined
-            home = homes.setdefault(node.id, _new_place(node.shape))
-            for part, slot in zip(node.inputs, self._slots(node, home), strict=True):
-                if not isinstance(self.graph.nodes[part].op, Slice) or part not in self.ids:
-                    homes.setdefault(part, slot)
-        return homes
-
-    def _slots(self, concat: Node, home: Place) -> list[Place]:
-        slots, start = [], home.channels.start
-        for shape in self.graph.input_shapes(concat):
-            slots.append(Place(home.storage, range(start, start + shape[0])))
-            start += shape[0]
-        return slots
+        nodes = [self.graph.nodes[id] for id in self.ids]
+        homes = find_homes(self.graph, nodes, settled={node.id for node in nodes if isinstance(node.op, Slice)})
+        storages = {home.owner: Storage(self.graph.nodes[home.owner].shape) for home in homes.values()}
+        return {id: Place(storages[owner], channels) for id, (owner, channels) in homes.items()}
 
     def _place_nodes(self) -> None:
         for id, given in zip(self.input_ids, self.inputs, strict=True):
@@ -158,8 +141,9 @@ class Placement:
                 kept = node.op.kept(self.graph.input_shapes(node)[0])
                 self.places[node.id] = Place(storage, channels[kept.start : kept.stop])
             elif isinstance(node.op, Concat):
-                for part, slot in zip(node.inputs, self._slots(node, self.places[node.id]), strict=True):
-                    if self.places[part] != slot:
+                storage, channels = self.places[node.id]
+                for part, own in zip(node.inputs, slots(self.graph, node, channels.start), strict=True):
+                    if self.places[part] != (slot := Place(storage, own)):
                         self._copy(part, self.places[part], slot, node.id)
             else:
                 nodes = [*(each for source in node.inputs for each in waiting.pop(source, [])), node]

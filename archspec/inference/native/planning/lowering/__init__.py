@@ -8,6 +8,7 @@ inputs. The entries are in a file for each family: `products`, `pools`, `pointwi
 from collections.abc import Sequence
 
 from archspec.graph.graph import Graph
+from archspec.inference.native.planning.concatenations import find_homes, slots
 from archspec.inference.native.planning.fusion import StepBuilder, Unsupported
 from archspec.inference.native.planning.lowering import (
     attention,
@@ -51,8 +52,8 @@ def lower_program(
             value = inputs[node.id] if node.shape[0] <= _MOST_PLANES else builder.channels_last(inputs[node.id])
         elif isinstance(node.op, Concat):
             value = homes[node.id]
-            for source, slot in zip(sources, _slots(graph, node.id, value), strict=True):
-                builder.store(source, slot)
+            for source, channels in zip(sources, slots(graph, node), strict=True):
+                builder.store(source, value.narrow(-1, channels))
         elif node.id not in declined:
             weights, has_zeros = program.weights[node.id], node.inputs[0] in with_zeros
             try:
@@ -67,28 +68,7 @@ def lower_program(
     return builder.finished()
 
 
-def _slots(graph: Graph, concat: int, whole: View) -> list[View]:
-    slots, start = [], 0
-    for shape in graph.input_shapes(graph.nodes[concat]):
-        slots.append(whole.narrow(-1, range(start, start + shape[0])))
-        start += shape[0]
-    return slots
-
-
 def _homes(graph: Graph, samples: int) -> dict[int, View]:
-    """Where concatenations lie, and within them their parts, which are then written in place."""
-    homes: dict[int, View] = {}
-    for node in reversed(graph.nodes):
-        if not isinstance(node.op, Concat):
-            continue
-        shape = view_shape(samples, node.shape)
-        # In a dense block, a later and longer concatenation has already put the same parts side by side.
-        if node.id not in homes and (first := homes.get(node.inputs[0])):
-            joined = first._replace(shape=shape)
-            if _slots(graph, node.id, joined) == [homes.get(part) for part in node.inputs]:
-                homes[node.id] = joined
-        for part, slot in zip(
-            node.inputs, _slots(graph, node.id, homes.setdefault(node.id, new_map(shape))), strict=True
-        ):
-            homes.setdefault(part, slot)
-    return homes
+    homes = find_homes(graph, graph.nodes)
+    maps = {home.owner: new_map(view_shape(samples, graph.nodes[home.owner].shape)) for home in homes.values()}
+    return {id: maps[owner].narrow(-1, channels) for id, (owner, channels) in homes.items()}
