@@ -5,7 +5,7 @@
 The tuned loop has channels-last tensors and a fused optimizer. With `--compile` it is also timed under torch.compile,
 and the faster of the two is the baseline. Our epoch runs from one checkpoint to the next, so it includes validation on
 a tenth as many samples and writing the run folder; the loop only trains. Each side has a process of its own, and its
-first epoch is not counted. Peak memory is that of the whole process.
+first epoch is left out; the quickest of the others counts. Peak memory is that of the whole process.
 """
 
 import argparse
@@ -107,7 +107,7 @@ def main():
     parser.add_argument("--bfloat16", action="store_true", help="Mixed precision on both sides.")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--samples", type=int, help="By default 320 on the CPU, and else 3200.")
-    for name, default in {"size": 112, "batch": 32, "epochs": 2}.items():
+    for name, default in {"size": 112, "batch": 32, "epochs": 3}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()
     options.samples = options.samples or (320 if options.device == "cpu" else 3200)
