@@ -32,7 +32,7 @@ GARMENTS = ["t-shirt", "trouser", "pullover", "dress", "coat", "sandal", "shirt"
 SCENES = {"train": 960, "val": 120, "test": 480}
 SIZE = 128
 EPOCHS = 15
-PREDICTED = {128: 1000, 640: 100}  # The number of files at each size.
+PREDICTED = 1000  # Files.
 
 
 def read_garments(part):
@@ -162,7 +162,7 @@ def compare_epochs(folder, clock):
 
 def compare_prediction(folder, clock, size):
     """Both run Ultralytics' weights on a folder of JPEGs, twice: the first call includes all that is set up."""
-    images = write_scenes(folder / f"predict{size}", {"test": PREDICTED[size]}, size).parent / "images/test"
+    images = write_scenes(folder / f"predict{size}", {"test": PREDICTED}, size).parent / "images/test"
     checkpoint = folder / "ultralytics/weights/best.pt"
     with tempfile.TemporaryDirectory() as files:
         archspec.import_model(checkpoint, (3, size, size)).save(Path(files, "net.yaml"), Path(files, "net.safetensors"))
@@ -174,9 +174,9 @@ def compare_prediction(folder, clock, size):
         their_boxes = sum(len(each.boxes) for each in peer.predict(images, imgsz=size, stream=True, verbose=False))
         middle = clock()
         our_boxes = sum(len(each["boxes"]) for each in model.predict(images))
-        theirs, ours = (1000 * seconds / PREDICTED[size] for seconds in (middle - start, clock() - middle))
+        theirs, ours = (1000 * seconds / PREDICTED for seconds in (middle - start, clock() - middle))
         print(
-            f"{PREDICTED[size]} files at {size}, {call} call: Ultralytics {theirs:.1f} ms each ({their_boxes} boxes), "
+            f"{PREDICTED} files at {size}, {call} call: Ultralytics {theirs:.1f} ms each ({their_boxes} boxes), "
             f"archspec {ours:.1f} ms ({our_boxes} boxes), ratio {theirs / ours:.2f}"
         )
 
@@ -184,7 +184,7 @@ def compare_prediction(folder, clock, size):
 def main():
     parts = {"scenes": lambda folder, _: write_scenes(folder / "scenes", SCENES, SIZE)}
     parts |= {"map": compare_map, "epoch": compare_epochs}
-    parts |= {f"predict{size}": functools.partial(compare_prediction, size=size) for size in PREDICTED}
+    parts |= {f"predict{size}": functools.partial(compare_prediction, size=size) for size in (128, 640)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("part", choices=parts)

@@ -229,7 +229,7 @@ def _samples_per_thread(program: Program) -> int:
     graph = program.graph
     values = sum(math.prod(node.shape) for node in graph.nodes)
     work = sum(map(graph.macs, graph.nodes)) + 8 * values
-    wanted = (200 * sum(map(graph.parameters, graph.nodes)) + 20_000_000) / work
+    wanted = (140 * sum(map(graph.parameters, graph.nodes)) + 20_000_000) / work
     return 1 << min(7, max(0, math.ceil(math.log2(wanted))))
 
 
