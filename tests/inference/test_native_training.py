@@ -66,7 +66,8 @@ CASES = {
         (3, 11),
     ),
     "attention on maps": (
-        f"[{STEM}, batch_norm: {{affine: false}}, pointwise: 36, attention: {{heads: 3, causal: true}}, batch_norm]",
+        f"[{STEM}, batch_norm: {{affine: false}}, pointwise: 36, attention: {{heads: 3, causal: true, over: [1, 2]}},"
+        " batch_norm]",
         (3, 4, 5),
     ),
     "among torch": (

@@ -21,7 +21,9 @@ def attention_gradients(
     def tokens(view: View) -> View:
         return builder.reshaped(view, (view.shape[0], math.prod(view.shape[1:-1]), view.shape[-1]))
 
-    heads = Heads(builder, op, op.layout(*((shape[0], math.prod(shape[1:])) for shape in shapes)))
+    along_tokens = op.model_copy(update={"over": None})  # The axes that `over` lists are now one.
+    token_shapes = [(shape[0], math.prod(shape[1:])) for shape in shapes]
+    heads = Heads(builder, along_tokens, along_tokens.layout(*token_shapes))
     query, key, value = query_key_value([tokens(builder.store(term)) for term in inputs])
     flowing = tokens(builder.store(gradient))
 
