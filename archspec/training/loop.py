@@ -43,6 +43,18 @@ def _seed(*parts: int) -> int:
     return int(numpy.random.SeedSequence(parts).generate_state(1)[0])
 
 
+def _tensors_of(model: nn.Module, prefix: str) -> dict[str, Tensor]:
+    """Unlike `state_dict`, it lists a layer that has two names only once.
+
+    `functional_call` would swap that layer's weights twice, and then fail to put its own back.
+    """
+    tensors: dict[str, Tensor] = {}
+    for path, layer in model.named_modules(prefix=prefix):
+        tensors.update(layer.named_parameters(path, recurse=False, remove_duplicate=False))
+        tensors.update(layer.named_buffers(path, recurse=False, remove_duplicate=False))
+    return tensors
+
+
 class Learner:
     """A model with its optimizer. `pretrained` holds the `state_dict` keys that get the reduced learning rate."""
 
@@ -76,7 +88,7 @@ class Learner:
         """Runs the scored model in eval mode, through the native engine's plans if the steps have those."""
         if self.stepped is self.model:
             return self.scored.eval()
-        engine, weights = self.stepped.eval(), self.scored.state_dict(prefix="model.")
+        engine, weights = self.stepped.eval(), _tensors_of(self.scored, prefix="model")
         return lambda *inputs: torch.func.functional_call(engine, weights, inputs, tie_weights=False)
 
     def state(self) -> dict[str, Any]:

@@ -5,11 +5,13 @@ import json
 
 import pytest
 import torch
+from torch import nn
 
 import archspec
 from archspec.inference.native import runtime
 from archspec.inference.native.target import host
 from archspec.inference.native.training import NativeTraining, groups, module, passes, plan, segment
+from archspec.ops import OPS
 from archspec.verification import relative_error
 from tests.inference.cases import build, from_spec
 from tests.inference.guarded import TARGETS, library
@@ -224,6 +226,27 @@ def test_a_run_through_it_learns_and_resumes_to_the_same_bits(tmp_path, monkeypa
         train_toy(tmp_path, "broken", on_epoch=interrupt)
     train_toy(tmp_path, "broken", resume=True)
     assert same(weights(tmp_path / "whole"), weights(tmp_path / "broken"))
+
+
+def test_a_users_op_may_call_view_and_give_a_layer_two_names(tmp_path, monkeypatch, request):
+    request.addfinalizer(lambda: OPS.pop("twice"))
+
+    @archspec.op("twice")
+    class Twice(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first = self.second = nn.Linear(24, 24)
+
+        def forward(self, x):
+            return self.second(self.first(x.view(-1, 24)))
+
+    spec = "input: [1, 8, 8]\nlayers: [reshape: [8, 8], conv: {out: 4, kernel: 3}, twice, linear: 3]"
+    options = {"spec": spec, "epochs": 2, "optimizer": "sgd", "ema": 0.5}
+    train_toy(tmp_path, "plain", **options)
+    monkeypatch.setattr(module, "_LEAST_STEP_WORK", 0)
+    monkeypatch.setattr(module, "_LEAST_RUN_WORK", 0)
+    train_toy(tmp_path, "native", **options)
+    torch.testing.assert_close(weights(tmp_path / "native"), weights(tmp_path / "plain"))
 
 
 def test_two_runs_give_the_same_bits_and_other_batches_work(monkeypatch):

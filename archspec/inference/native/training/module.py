@@ -13,7 +13,7 @@ from archspec.backend import boundary
 from archspec.backend.module import graph_of
 from archspec.graph.graph import Graph, Node
 from archspec.graph.sizes import resized
-from archspec.inference.engines.in_torch import Piece, Sequential
+from archspec.inference.engines.in_torch import Piece, Sequential, own_copy
 from archspec.inference.native.planning.lowering.table import rectified
 from archspec.inference.native.runtime import openmp
 from archspec.inference.native.stability import direct_convolutions
@@ -106,9 +106,9 @@ class NativeTraining(nn.Module):
 
 
 def _in_torch(layer: nn.Module, node: Node) -> Piece:
-    """A user's op may change its input, which a segment still needs, so it gets a copy."""
+    """A user's op gets a plain copy: it may call `view`, or change an input that a segment still needs."""
     if node.op.kind == "custom":
-        return Piece(lambda *inputs: [layer(*(x.clone() for x in inputs))], node.inputs, [node.id])
+        return Piece(lambda *inputs: [layer(*map(own_copy, inputs))], node.inputs, [node.id])
     return Piece.of_layer(layer, node)
 
 
