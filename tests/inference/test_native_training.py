@@ -212,6 +212,12 @@ def test_a_mean_far_from_zero_keeps_the_digits_of_the_variance():
     check(model, inputs)
 
 
+def test_a_spot_amid_an_empty_map_keeps_the_digits_of_the_variance():
+    model, (x,) = trainable("[batch_norm]", (3, 48, 48))
+    x.zero_()[..., 23:26, 23:26] = 0.7
+    assert relative_error(NativeTraining(model)(x), copy.deepcopy(model).double()(x.double())) < 1e-5
+
+
 def test_a_run_through_it_learns_and_resumes_to_the_same_bits(tmp_path, monkeypatch):
     monkeypatch.setattr(module, "_LEAST_STEP_WORK", 0)
     monkeypatch.setattr(module, "_LEAST_RUN_WORK", 0)

@@ -39,11 +39,11 @@ def if_less(left: Operand, right: Operand, yes: Operand, no: Operand) -> Term:
     return apply("if_less", left, right, yes, no)
 
 
-def at_least(x: Term, low: float) -> Term:
+def at_least(x: Term, low: Term | float) -> Term:
     return if_less(x, low, low, x)
 
 
-def at_most(x: Term, high: float) -> Term:
+def at_most(x: Term, high: Term | float) -> Term:
     return if_less(high, x, high, x)
 
 

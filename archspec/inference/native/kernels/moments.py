@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import torch
 
-from archspec.inference.native.functions import at_least
+from archspec.inference.native.functions import at_least, at_most
 from archspec.inference.native.kernels.elementwise import assignment
 from archspec.inference.native.kernels.totals import summing
 from archspec.inference.native.steps import KernelCall, Reach, Step
@@ -42,10 +42,10 @@ class Moments(NamedTuple):
 
 
 class GatherMoments(Step):
-    """`totals` starts at zero. It has the three rows of `Moments`, and two for the sums of the part in hand."""
+    """`totals` starts at zero. It has the three rows of `Moments`, then the centre and two sums of the part in hand."""
 
     accumulates = True
-    ROWS = 5
+    ROWS = 6
 
     def __init__(self, target: Target, source: View, totals: View) -> None:
         super().__init__(target, source.shape)
@@ -61,20 +61,34 @@ class GatherMoments(Step):
     def calls(self, box: Box) -> Iterator[KernelCall]:
         part, totals = self.source.crop(box), self.totals.narrow(1, box[-1])
         *positions, channels = part.shape
-        # A corner would be less typical, because of the padding.
-        middle = part.crop((*(range(size // 2, size // 2 + 1) for size in positions), range(channels)))
-        sums = totals.narrow(0, range(3, 5))
-        yield from summing(self.target, _DEVIATIONS, [part, middle.expand(part.shape)], sums)
+        one_row = range(1), range(channels)
+        centre, sums = totals.rows()[3], totals.narrow(0, range(4, 6))
+        yield from assignment(self.target, {centre: _typical(part)}).calls(one_row)
+        centres = centre.reshaped((*[1] * len(positions), channels)).expand(part.shape)
+        yield from summing(self.target, _DEVIATIONS, [part, centres], sums)
 
         size, (deviations, squares) = self._size(math.prod(positions)), map(term_of, sums.rows())
-        centre = middle._replace(shape=(1, channels), strides=middle.strides[-2:])
         offset = deviations / size
         own = Moments(term_of(size), offset + centre, at_least(squares - offset * deviations, 0))
         stores = Moments.of(totals).joined(own).stored_in(totals) | dict.fromkeys(sums.rows(), term_of(0))
-        yield from assignment(self.target, stores).calls((range(1), range(channels)))
+        yield from assignment(self.target, stores).calls(one_row)
 
     def _size(self, positions: int) -> View:
         """As an operand and not a number, so that one kernel serves all sizes."""
         if positions not in self._sizes:
             self._sizes[positions] = constant(torch.full((1, 1), positions, dtype=torch.float32, device="cpu"))
         return self._sizes[positions]
+
+
+def _typical(part: View) -> Term:
+    """For each channel, the median of three values along the diagonal. One alone could be a spot on an empty map."""
+    *positions, channels = part.shape
+
+    def value_at(quarter: int) -> Term:
+        indexes = (size * quarter // 4 for size in positions)
+        position = part.crop((*(range(index, index + 1) for index in indexes), range(channels)))
+        return term_of(position.reshaped((1, channels)))
+
+    first, second, third = map(value_at, (1, 2, 3))
+    low, high = at_most(first, second), at_least(first, second)
+    return at_least(at_most(third, high), low)
