@@ -21,7 +21,8 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4  # From glibc's m
 
 def choose_layout(model: nn.Module, graph: Graph, device: torch.device) -> torch.memory_format | None:
     """Put the kernels in channels-last where that is faster, which it is on CPUs as on GPUs."""
-    if device.type not in ("cuda", "cpu") or any(map(may_see_only_padding, model.modules())):
+    has_user_ops = any(node.op.kind == "custom" for node in graph.nodes)  # They may call `view`.
+    if device.type not in ("cuda", "cpu") or has_user_ops or any(map(may_see_only_padding, model.modules())):
         return None
     for layer in model.modules():
         if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):

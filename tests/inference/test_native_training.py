@@ -234,7 +234,8 @@ def test_a_run_through_it_learns_and_resumes_to_the_same_bits(tmp_path, monkeypa
     assert same(weights(tmp_path / "whole"), weights(tmp_path / "broken"))
 
 
-def test_a_users_op_may_call_view_and_give_a_layer_two_names(tmp_path, monkeypatch, request):
+@pytest.mark.parametrize("layers", ["reshape: [8, 8], conv: {out: 4, kernel: 3}", "conv: {out: 6, kernel: 7}"])
+def test_a_users_op_may_call_view_and_give_a_layer_two_names(layers, tmp_path, monkeypatch, request):
     request.addfinalizer(lambda: OPS.pop("twice"))
 
     @archspec.op("twice")
@@ -246,7 +247,7 @@ def test_a_users_op_may_call_view_and_give_a_layer_two_names(tmp_path, monkeypat
         def forward(self, x):
             return self.second(self.first(x.view(-1, 24)))
 
-    spec = "input: [1, 8, 8]\nlayers: [reshape: [8, 8], conv: {out: 4, kernel: 3}, twice, linear: 3]"
+    spec = f"input: [1, 8, 8]\nlayers: [{layers}, twice, linear: 3]"
     options = {"spec": spec, "epochs": 2, "optimizer": "sgd", "ema": 0.5}
     train_toy(tmp_path, "plain", **options)
     monkeypatch.setattr(module, "_LEAST_STEP_WORK", 0)

@@ -33,23 +33,23 @@ def lower_backward(builder: PassBuilder) -> None:
         builder.store(gradient, builder.map("gradient", group.result))
         return
 
-    # By the place of an operand or an operation. What nothing needs is dropped when the builder finishes.
+    # By the number of an operand or an operation. What nothing needs is dropped when the builder finishes.
     gradients = {len(group.operands) + len(group.operations) - 1: gradient}
-    for place, operation in reversed(list(enumerate(group.operations, start=len(group.operands)))):
+    for number, operation in reversed(list(enumerate(group.operations, start=len(group.operands)))):
         inputs = [values[source] for source in operation.inputs]
-        flowing = _through(builder, place, operation, inputs, gradients[place])
+        flowing = _through(builder, number, operation, inputs, gradients[number])
         for source, term in zip(operation.inputs, flowing, strict=True):
             gradients[source] = gradients[source] + term if source in gradients else term
 
-    for place, operand in enumerate(group.operands):
-        name = "gradient", place
+    for number, operand in enumerate(group.operands):
+        name = "gradient", number
         if operand.gradient == "add":
-            builder.store(gradients[place] + builder.map(name, operand), builder.map(name, operand))
+            builder.store(gradients[number] + builder.map(name, operand), builder.map(name, operand))
         elif operand.gradient == "store":
-            builder.store(gradients[place], builder.map(name, operand))
+            builder.store(gradients[number], builder.map(name, operand))
 
 
-def _through(builder: PassBuilder, place: int, operation: Operation, inputs: list[Term], gradient: Term) -> list[Term]:
+def _through(builder: PassBuilder, number: int, operation: Operation, inputs: list[Term], gradient: Term) -> list[Term]:
     """The gradient of each of an operation's inputs."""
     shapes = [builder.group.shape_at(source) for source in operation.inputs]
     match op := operation.op:
@@ -58,11 +58,11 @@ def _through(builder: PassBuilder, place: int, operation: Operation, inputs: lis
         case Multiply():
             return [product([gradient, *inputs[:index], *inputs[index + 1 :]]) for index in range(len(inputs))]
         case BatchNorm():
-            return [_through_batch_norm(builder, place, operation, inputs[0], gradient)]
+            return [_through_batch_norm(builder, number, operation, inputs[0], gradient)]
         case LayerNorm():
-            return [_through_layer_norm(builder, place, operation, op, inputs[0], gradient)]
+            return [_through_layer_norm(builder, number, operation, op, inputs[0], gradient)]
         case Conv() | ConvTranspose():
-            return [convolution_gradient(builder, place, operation, op, inputs[0], gradient)]
+            return [convolution_gradient(builder, number, operation, op, inputs[0], gradient)]
         case MaxPool() | AvgPool():
             return [pool_gradient(builder, op, shapes[0], inputs[0], gradient)]
         case Upsample():
@@ -72,24 +72,24 @@ def _through(builder: PassBuilder, place: int, operation: Operation, inputs: lis
     return [DERIVATIVES[op.key](inputs[0], gradient, **op.model_dump())]
 
 
-def _through_batch_norm(builder: PassBuilder, place: int, operation: Operation, x: Term, gradient: Term) -> Term:
-    mean, scale = (builder.per_channel((place, name), operation.shape) for name in ("mean", "scale"))
+def _through_batch_norm(builder: PassBuilder, number: int, operation: Operation, x: Term, gradient: Term) -> Term:
+    mean, scale = (builder.per_channel((number, name), operation.shape) for name in ("mean", "scale"))
     gradient = term_of(builder.store(gradient))
-    sums = builder.sums((place, "sums"), (2, operation.shape[0]))
+    sums = builder.sums((number, "sums"), (2, operation.shape[0]))
     builder.accumulate(Total(builder.target, [gradient, gradient * (x - mean)], sums))
     return gradient * scale
 
 
 def _through_layer_norm(
-    builder: PassBuilder, place: int, operation: Operation, op: LayerNorm, x: Term, gradient: Term
+    builder: PassBuilder, number: int, operation: Operation, op: LayerNorm, x: Term, gradient: Term
 ) -> Term:
     standard, inverse = builder.standardized(x, op.eps)
     gradient = term_of(builder.store(gradient))
     if operation.trains:
-        sum_gradient(builder, place, "weight", gradient * standard)
+        sum_gradient(builder, number, "weight", gradient * standard)
         if op.bias:
-            sum_gradient(builder, place, "bias", gradient)
-    scaled = gradient * builder.per_channel((place, "weight"), operation.shape)
+            sum_gradient(builder, number, "bias", gradient)
+    scaled = gradient * builder.per_channel((number, "weight"), operation.shape)
     through_mean = builder.mean(scaled, [-1])
     through_deviation = builder.mean(scaled * standard, [-1]) * standard
     return (scaled - through_mean - through_deviation) * inverse

@@ -1,4 +1,13 @@
-"""Collects the steps of one pass of a group, whose every operand changes from one training step to the next."""
+"""Collects the steps of one pass of a group, whose every operand changes from one training step to the next.
+
+So a pass knows its buffers only by these names, which `plan.py` binds at each site. `n` is a number in the group.
+
+    "result", "gradient"                       The group's result, and its gradient.
+    ("operand", n), ("gradient", n)            An operand, and its gradient.
+    (n, "weight"), (n, "weight", "gradient")   A parameter of an operation, and its gradient.
+    (n, "mean"), (n, "scale"), (n, "sums")     What a BatchNorm reads and adds up.
+    "moments"; "mean", "shift", "slope"        The result's statistics, and the gradient that flows through them.
+"""
 
 from collections.abc import Callable, Hashable, Mapping
 from typing import NamedTuple

@@ -19,7 +19,7 @@ from archspec.ops.windows import Window
 
 
 def convolution_gradient(
-    builder: PassBuilder, place: int, operation: Operation, op: Conv | ConvTranspose, input: Term, gradient: Term
+    builder: PassBuilder, number: int, operation: Operation, op: Conv | ConvTranspose, input: Term, gradient: Term
 ) -> Term:
     """A convolution and its transpose are each other's gradients."""
     windows = op.windows(builder.group.shape_at(operation.inputs[0]))
@@ -27,17 +27,17 @@ def convolution_gradient(
     if operation.trains:
         source = _as_factor(builder, input)
         small, large = (flowing, source) if isinstance(op, Conv) else (source, flowing)
-        _weight_gradient(builder, place, large, small, windows, op.groups)
+        _weight_gradient(builder, number, large, small, windows, op.groups)
         if op.bias:
-            sum_gradient(builder, place, "bias", term_of(flowing))
-    filters = TrainedFilters(builder, place, has_bias=False, groups=op.groups)
+            sum_gradient(builder, number, "bias", term_of(flowing))
+    filters = TrainedFilters(builder, number, has_bias=False, groups=op.groups)
     convolve = transposed_convolution if isinstance(op, Conv) else convolution
     return term_of(convolve(builder, flowing, windows, filters, input.shape))
 
 
-def sum_gradient(builder: PassBuilder, place: int, name: str, term: Term) -> None:
+def sum_gradient(builder: PassBuilder, number: int, name: str, term: Term) -> None:
     """The gradient of the parameter of that name is the term's sum over all positions."""
-    sums = builder.sums((place, name, "gradient"), term.shape[-1:])
+    sums = builder.sums((number, name, "gradient"), term.shape[-1:])
     builder.accumulate(Total(builder.target, [term], sums.split(0, 1)))
 
 
@@ -49,10 +49,10 @@ def _as_factor(builder: PassBuilder, term: Term) -> View:
 
 
 def _weight_gradient(
-    builder: PassBuilder, place: int, source: View, gradient: View, windows: tuple[Window, ...], groups: int
+    builder: PassBuilder, number: int, source: View, gradient: View, windows: tuple[Window, ...], groups: int
 ) -> None:
     target, outputs, inputs = builder.target, gradient.shape[-1], source.shape[-1] // groups
-    name, taps = (place, "weight", "gradient"), tuple(window.kernel for window in windows)
+    name, taps = (number, "weight", "gradient"), tuple(window.kernel for window in windows)
     # By the batch and not by this plan's samples, since all plans add to the same totals.
     all_inputs, all_outputs = ((builder.batch, *view.shape[1:]) for view in (source, gradient))
     tiling = choose_tiling(target, windows, all_inputs, all_outputs)

@@ -32,8 +32,8 @@ def lower_forward(builder: PassBuilder) -> None:
 def _last_operation(builder: PassBuilder, values: list[Term]) -> Term | View:
     operation = builder.group.operations[-1]
     op, shape = operation.op, view_shape(builder.samples, operation.shape)
-    sources = [builder.store(values[place]) for place in operation.inputs]
-    shapes = [builder.group.shape_at(place) for place in operation.inputs]
+    sources = [builder.store(values[number]) for number in operation.inputs]
+    shapes = [builder.group.shape_at(number) for number in operation.inputs]
     if not isinstance(op, Conv | ConvTranspose):
         return lower(op, Use(builder, sources, shapes, shape, {}))
     filters = TrainedFilters(builder, len(values), op.bias, groups=op.groups)
@@ -51,16 +51,16 @@ def _join_shares(target: Target, totals: View, into: View) -> list[Step]:
 def pointwise_values(builder: PassBuilder) -> list[Term]:
     """A term for each operand, and then for each operation that is pointwise."""
     operands = builder.group.operands
-    values = [term_of(builder.map(("operand", place), operand)) for place, operand in enumerate(operands)]
+    values = [term_of(builder.map(("operand", number), operand)) for number, operand in enumerate(operands)]
     for operation in builder.group.operations:
         if is_pointwise(operation.op):
-            values.append(_value(builder, len(values), operation, [values[place] for place in operation.inputs]))
+            values.append(_value(builder, len(values), operation, [values[number] for number in operation.inputs]))
     return values
 
 
-def _value(builder: PassBuilder, place: int, operation: Operation, inputs: list[Term]) -> Term:
+def _value(builder: PassBuilder, number: int, operation: Operation, inputs: list[Term]) -> Term:
     def vector(name: str) -> View:
-        return builder.per_channel((place, name), operation.shape)
+        return builder.per_channel((number, name), operation.shape)
 
     match op := operation.op:
         case BatchNorm():

@@ -42,7 +42,7 @@ class Operand(NamedTuple):
 
 class Operation(NamedTuple):
     op: Op
-    inputs: tuple[int, ...]  # Places among the group's operands, and then among its operations.
+    inputs: tuple[int, ...]  # Numbers, which count the group's operands and then its operations.
     shape: Shape
     trains: bool = False  # Whether its weights need gradients.
     has_zeros: bool = False  # Whether many values of its first input are zero.
@@ -60,12 +60,12 @@ class LayerGroup(NamedTuple):
     has_statistics: bool  # Whether a BatchNorm reads its result.
     is_direct: bool  # Whether it must do without Winograd's algorithm.
 
-    def shape_at(self, place: int) -> Shape:
+    def shape_at(self, number: int) -> Shape:
         shapes = [operand.shape for operand in self.operands] + [operation.shape for operation in self.operations]
-        return shapes[place]
+        return shapes[number]
 
-    def stored_at(self, place: int) -> dict[str, Stored]:
-        operation = self.operations[place - len(self.operands)]
+    def stored_at(self, number: int) -> dict[str, Stored]:
+        operation = self.operations[number - len(self.operands)]
         return operation.op.stored(self.shape_at(operation.inputs[0]))
 
 

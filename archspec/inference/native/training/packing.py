@@ -21,16 +21,16 @@ _STREAMS = 8  # Rows of a weight that are read side by side. More would crowd on
 
 @dataclass(frozen=True)
 class TrainedFilters(Filters):
-    """Those of the convolution at that `place` of the builder's group."""
+    """Those of the convolution with that `number` in the builder's group."""
 
     builder: PassBuilder
-    place: int
+    number: int
     has_bias: bool
 
     def bias(self) -> View | None:
         if not self.has_bias:
             return None
-        return self.builder.per_channel((self.place, "bias"), self.builder.group.shape_at(self.place))
+        return self.builder.per_channel((self.number, "bias"), self.builder.group.shape_at(self.number))
 
     def for_product(self, is_paired: bool) -> View:
         target = self.builder.target
@@ -80,7 +80,7 @@ class TrainedFilters(Filters):
         def fill(bindings: Bindings, packed: View) -> list[Step]:
             steps = [clearing(target, packed), *_groups_into_lanes(target, self._weight(bindings), packed, first_row=1)]
             if self.has_bias:
-                bias = bindings[self.place, "bias"].reshaped((groups, members, 1))
+                bias = bindings[self.number, "bias"].reshaped((groups, members, 1))
                 steps += _groups_into_lanes(target, bias, packed, first_row=0)
             return steps
 
@@ -88,12 +88,12 @@ class TrainedFilters(Filters):
 
     @property
     def _shape(self) -> Shape:
-        stored = self.builder.group.stored_at(self.place)
-        return self._weight({(self.place, "weight"): dense(stored["weight"].shape)}).shape
+        stored = self.builder.group.stored_at(self.number)
+        return self._weight({(self.number, "weight"): dense(stored["weight"].shape)}).shape
 
     def _weight(self, bindings: Bindings) -> View:
         """As [group, output, outer taps..., input, last tap]."""
-        weight = bindings[self.place, "weight"].split(0, self.groups)
+        weight = bindings[self.number, "weight"].split(0, self.groups)
         output, input = (2, 1) if self.phase_taps else (1, 2)
         for axis, taps in enumerate(self.phase_taps, start=3):
             weight = weight.narrow(axis, taps)
@@ -135,10 +135,15 @@ def _into_lanes(target: Target, weight: View, packed: View) -> Iterator[Step]:
 
 
 def _along_rows(view: View) -> View:
-    """Where a weight's rows lie along the outputs, the copy walks through a few rows at a time, and not across all."""
+    """Where a weight's rows lie along the outputs, the copy walks through a few rows at a time, and not across all.
+
+    From [group, vector, outer taps..., input, last tap, lane] to
+    [group, block of inputs, outer taps..., vector, input of the block, last tap, lane].
+    """
     input = len(view.shape) - 3
     blocks = view.split(input, view.shape[input] // math.gcd(view.shape[input], _STREAMS))
-    return blocks.permute([0, input, *range(2, input), 1, input + 1, input + 2, input + 3])
+    outer_taps, inner_axes = range(2, input), range(input + 1, input + 4)
+    return blocks.permute([0, input, *outer_taps, 1, *inner_axes])
 
 
 def _groups_into_lanes(target: Target, weight: View, packed: View, first_row: int) -> Iterator[Step]:

@@ -29,6 +29,7 @@ class Mode(NamedTuple):
     threads: int
     frozen: frozenset[int]  # The BatchNorms that use their running statistics.
     has_backward: bool
+    layouts: tuple[tuple[int, ...], ...]  # The strides of each of the layers' tensors.
 
 
 class SegmentPlan:
@@ -46,7 +47,7 @@ class SegmentPlan:
         mode: Mode,
         chunk_plans: ChunkPlans,
     ) -> None:
-        batch, threads, _, has_backward = mode
+        batch, threads, has_backward = mode.batch, mode.threads, mode.has_backward
 
         def passes(sites: Sequence[Site], lowering: Lowering) -> list[TrainingPass]:
             return [TrainingPass(site.group, lowering, batch, threads, chunk_plans) for site in sites]

@@ -48,7 +48,8 @@ class TrainingSegment:
         tensors = {(id, name): getattr(self.layers[id], name) for id, name in self._keys}
         has_backward = torch.is_grad_enabled() and any(write != "none" for write in self.placement.output_writes)
         frozen = frozenset(id for id, layer in self._norms.items() if not layer.training)
-        plan = self._plan(tensors, Mode(len(inputs[0]), torch.get_num_threads(), frozen, has_backward))
+        layouts = tuple(tensor.stride() for tensor in tensors.values())
+        plan = self._plan(tensors, Mode(len(inputs[0]), torch.get_num_threads(), frozen, has_backward, layouts))
         for id in self._norms.keys() - frozen:
             self._norms[id].num_batches_tracked.add_(1)
 
