@@ -18,7 +18,7 @@ from archspec.inference.native.views import Box, Buffer, View, divide_up, round_
 # Rough costs in vector multiply-adds, which only rank ways of cutting the same work.
 _NEAR, _FAR, _FURTHEST = 4, 12, 28  # A line of a map in some core's cache, in the shared cache, or in main memory.
 _SHARED = 8  # The shared cache holds about so many times a core's own for each thread.
-_WEIGHT = 20  # A line of weights, which come from furthest away.
+_WEIGHT = 32  # A line of weights, which come from furthest away.
 _DOUBLING = 4  # A line of a map or band, for each doubling of its size beyond the shared cache.
 _CALL, _WAIT = 300, 4000
 _LONGEST = 8  # Steps in a stage.
