@@ -1,8 +1,10 @@
 """`optimize`: rewrites a compiled module's graph, gives it to an engine, and checks the result."""
 
 import copy
+import ctypes
 import functools
 import itertools
+import platform
 import warnings
 from dataclasses import replace
 from typing import Any
@@ -96,6 +98,8 @@ def optimize(
     examples = tuple(x.detach() for x in entry.checked(examples, {}))
     with torch.inference_mode(False), torch.no_grad():
         fast, complaint = _tuned(model, entry, examples, engine or "native")
+    if platform.libc_ver()[0] == "glibc":  # It would keep what packing and the check have freed, up to 100 MB.
+        ctypes.CDLL(None).malloc_trim(0)
     if complaint:
         warnings.warn(complaint, stacklevel=2)
     return fast
