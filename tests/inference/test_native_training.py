@@ -142,6 +142,8 @@ def test_a_step_under_autocast_is_as_exact_as_torch(name):
     ours = step(torch.autocast("cpu")(engine), model, [x])
     assert {group.result.item for group, _, _ in engine._chunk_plans} == {2}
     for key, truth in expected.items():
+        if truth.abs().max() < 1e-9:  # A bias before a BatchNorm has no gradient, so both sides give only noise.
+            continue
         # A rounding can flip a ReLU, so single values can be far off.
         our_error, their_error = ((found[key] - truth).double().norm() for found in (ours, theirs))
         assert our_error <= max(0.02 * truth.double().norm(), 3 * their_error), key
