@@ -109,6 +109,13 @@ def test_winograd_with_each_kind_of_tile(window, size, points, monkeypatch, fine
     assert check_guarded(model, inputs, TARGETS["host"], cache=1 << 12).needs_tame_input
 
 
+@pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
+def test_a_sum_of_quotients_leaves_out_the_unused_lanes(target):
+    formula = {"result": "sum(x + x / (1 + gain ** 2), channels)", "weights": {"gain": {"shape": [2], "init": 1}}}
+    model, inputs = build([{"conv": {"out": 2, "kernel": 1}}, {"formula": formula}], (3, 5, 8))
+    check_guarded(model, inputs, target, threads=1)
+
+
 class WideTarget(Target):
     """LLVM splits its vectors for the processor at hand."""
 

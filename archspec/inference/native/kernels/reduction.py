@@ -97,11 +97,13 @@ def _across_lanes(
     k, loads = Kernel(lanes, len(term.layouts) + len(epilogue.layouts)), len(term.layouts)
     neutral, combine = k.constant(NEUTRAL[primitive]), PRIMITIVES[primitive]
     whole, rest = divmod(channels, lanes)
+    # For SSE2, LLVM takes the unused lanes of 0 / 0 to be zero already, and would drop a select of plain zeros.
+    filler = k.constant(-0.0) if primitive == "add" else neutral
 
     def gather(sources: list[IrValue], channel: int, count: int) -> None:
         (values,) = term.evaluate(k, sources, [Spot(position, channel, count) for position in range(positions)])
         for position, value in enumerate(values):
-            value = value if count == lanes else k.select(k.first_lanes(count), value, neutral)
+            value = value if count == lanes else k.select(k.first_lanes(count), value, filler)
             totals[position] = combine(k, totals[position], value)
 
     with k.nest() as pointers:
