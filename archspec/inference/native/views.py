@@ -142,9 +142,9 @@ def pitch_of(channels: int, item: int = FLOAT) -> int:
     return pitch if pitch % CACHE_SET_PERIOD else pitch + LINE
 
 
-def new_map(shape: Shape, item: int = FLOAT) -> View:
-    """A channels-last map in a buffer of its own."""
-    pitch = pitch_of(shape[-1], item)
+def new_map(shape: Shape, item: int = FLOAT, pitch: int | None = None) -> View:
+    """A channels-last map in a buffer of its own. `pitch` is the bytes from one position to the next."""
+    pitch = pitch or pitch_of(shape[-1], item)
     buffer = Buffer(math.prod(shape[:-1]) * pitch, item)
     buffer.whole = View(buffer, 0, shape, (*dense_strides(shape[:-1], pitch), item))
     return buffer.whole

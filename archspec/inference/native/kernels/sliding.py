@@ -47,6 +47,11 @@ def taps_inside(window: Window, size: int, count: int) -> int:
     return sum(len(inside(first, window.stride, count, size)) for first in firsts)
 
 
+def all_taps(windows: Sequence[Window]) -> Iterator[tuple[int, ...]]:
+    """Each tap as its index along each axis, in the order in which a weight lists them."""
+    return itertools.product(*(range(window.kernel) for window in windows))
+
+
 def tap_boxes(windows: Sequence[Window], source: Shape, box: Box, taps: Sequence[int]) -> tuple[Box, Box] | None:
     """The part of a result's box for which a tap is not in the padding, and what the tap reads of the source there."""
     outputs, inputs = [], []

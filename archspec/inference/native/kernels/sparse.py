@@ -8,7 +8,6 @@ The sums are those of the dense product, unless a weight is not finite. Without 
 """
 
 import functools
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -19,7 +18,7 @@ from archspec.inference.native.ir import FunctionText, IrValue
 from archspec.inference.native.kernels.arithmetic import Arithmetic
 from archspec.inference.native.kernels.kernel import WORD, Kernel, nests, pieces, position_loops
 from archspec.inference.native.kernels.product import pack_filters, unpack_filters
-from archspec.inference.native.kernels.sliding import cut_positions, tap_boxes, taps_inside
+from archspec.inference.native.kernels.sliding import all_taps, cut_positions, tap_boxes, taps_inside
 from archspec.inference.native.steps import Address, KernelCall, Reach, Span, Step
 from archspec.inference.native.target import LINE, Target
 from archspec.inference.native.terms import Routine
@@ -63,14 +62,10 @@ def can_skip_zeros(target: Target, source: Shape, windows: Sequence[Window], sha
     return source[-1] >= least_inputs and _whole_tap(source, windows, shape) is not None
 
 
-def _all_taps(windows: Sequence[Window]) -> Iterator[tuple[int, ...]]:
-    return itertools.product(*(range(window.kernel) for window in windows))
-
-
 def _whole_tap(source: Shape, windows: Sequence[Window], shape: Shape) -> tuple[int, ...] | None:
     """A tap that is in the padding at no position."""
     whole = tuple(map(range, shape))
-    for taps in _all_taps(windows):
+    for taps in all_taps(windows):
         if (boxes := tap_boxes(windows, source, whole, taps)) and boxes[0] == whole:
             return taps
     return None
@@ -100,7 +95,7 @@ class SparseProduct(Step):
         self.block_size = round_up(divide_up(self.inputs, divide_up(self.inputs, fitting)), 8)
         self.blocks = divide_up(self.inputs, self.block_size)
         whole = _whole_tap(source.shape, windows, shape)
-        self._taps = sorted(_all_taps(windows), key=lambda taps: taps != whole)
+        self._taps = sorted(all_taps(windows), key=lambda taps: taps != whole)
         self._marks, self._sums = Buffer(0, WORD, is_scratch=True), Buffer(0, is_scratch=True)
 
     @property

@@ -20,7 +20,7 @@ from archspec.inference.native.kernels.kernel import (
     position_loops,
 )
 from archspec.inference.native.kernels.product import ProductDesign, best_tile, product_kernel
-from archspec.inference.native.kernels.sliding import Tile, cut_positions, tap_boxes
+from archspec.inference.native.kernels.sliding import Tile, all_taps, cut_positions, tap_boxes
 from archspec.inference.native.steps import KernelCall, Reach, Step
 from archspec.inference.native.target import Target
 from archspec.inference.native.terms import Routine, Term, flattened
@@ -78,13 +78,12 @@ class WeightGradient(Step):
     def calls(self, box: Box) -> Iterator[KernelCall]:
         is_depthwise = self.groups == self.shape[-1] == self.source.shape[-1]
         for part in cut_positions(box, _DEPTH):
-            for taps in itertools.product(*(range(window.kernel) for window in self.windows)):
+            for taps in all_taps(self.windows):
                 if not (boxes := tap_boxes(self.windows, self.source.shape, part, taps)):
                     continue
-                gradient, source = (
-                    self.gradient.crop((*boxes[0][:-1], range(self.shape[-1]))),
-                    self.source.crop(boxes[1]),
-                )
+                (*positions, _), read = boxes
+                gradient = self.gradient.crop((*positions, range(self.shape[-1])))
+                source = self.source.crop(read)
                 offset = sum(tap * stride for tap, stride in zip(taps, self.totals.strides[1:], strict=False))
                 shape, strides = self.totals.shape, self.totals.strides
                 of_tap = View(self.totals.buffer, offset, (shape[0], shape[-1]), (strides[0], strides[-1]))

@@ -9,8 +9,9 @@ from typing import Literal, NamedTuple
 
 from archspec.graph.graph import Graph, Node
 from archspec.inference.native.planning.fusion import MOST_ADDED
+from archspec.inference.native.planning.lowering.table import view_shape
 from archspec.inference.native.training.derivatives import DERIVATIVES
-from archspec.inference.native.views import Buffer, View, dense_strides
+from archspec.inference.native.views import View, new_map
 from archspec.ops import activations, joins, normalization, pooling, reshaping, weighted
 from archspec.ops.attention import Attention
 from archspec.ops.base import Op, Shape, Stored, per_axis
@@ -33,11 +34,7 @@ class Operand(NamedTuple):
     gradient: GradientWrite = "none"
 
     def new_map(self, samples: int) -> View:
-        positions = (samples, *self.shape[1:])
-        buffer = Buffer(math.prod(positions) * self.pitch, self.item)
-        strides = (*dense_strides(positions, self.pitch), self.item)
-        buffer.whole = View(buffer, 0, (*positions, self.shape[0]), strides)
-        return buffer.whole
+        return new_map(view_shape(samples, self.shape), self.item, self.pitch)
 
 
 class Operation(NamedTuple):

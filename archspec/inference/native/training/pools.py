@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from archspec.inference.native.functions import if_less
 from archspec.inference.native.kernels.depthwise import Depthwise
+from archspec.inference.native.kernels.sliding import all_taps
 from archspec.inference.native.planning.fusion import StepBuilder
 from archspec.inference.native.planning.lowering.pools import window_shares
 from archspec.inference.native.planning.lowering.products import phases_of
@@ -23,7 +24,7 @@ def pool_gradient(builder: StepBuilder, op: MaxPool | AvgPool, shape: Shape, inp
     else:
         gradient = gradient * window_shares(op, shape, gradient.shape)
     flowing, result = builder.store(gradient), new_map(input.shape)
-    numbers = {taps: number for number, taps in enumerate(itertools.product(*(range(at.kernel) for at in windows)))}
+    numbers = {taps: number for number, taps in enumerate(all_taps(windows))}
     for phase in phases_of(windows, flowing.shape, input.shape):
         part = result.crop(phase.box)
         if not all(phase.taps):
@@ -69,7 +70,7 @@ def _taps(builder: StepBuilder, source: View, windows: Sequence[Window], shape: 
     if any(margin.before or margin.after > 0 for margin in margins):
         source = builder.run(Depthwise(builder.target, (shape[0], *spans, shape[-1]), source, margins, primitive))
     seen = []
-    for taps in itertools.product(*(range(window.kernel) for window in windows)):
+    for taps in all_taps(windows):
         places = (
             range(tap * window.dilation, tap * window.dilation + count * window.stride, window.stride)
             for tap, window, count in zip(taps, windows, shape[1:], strict=False)
